@@ -1,0 +1,53 @@
+"""The one interface through which the core changes a cluster."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeVar
+
+from kubesched.objects import Object, Pod
+
+O = TypeVar("O", bound=Object)  # noqa: E741
+
+
+class ApiError(Exception):
+    """A request failed. `code` is the HTTP status, or 0 when no answer came."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    regarding: Object
+    type: Literal["Normal", "Warning"]
+    reason: str
+    action: str
+    note: str
+    controller: str
+    """The profile's name."""
+    related: Object | None = None
+
+
+class Api(Protocol):
+    """Every method raises `ApiError` on failure. What a write changes comes back by the watch."""
+
+    async def bind(self, pod: Pod, node_name: str) -> None:
+        """Return or raise only once the outcome is known, so that the room stays reserved."""
+
+    async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
+        """Whether the pod is on that node, after someone else's bind request gave no answer."""
+
+    async def get(self, kind: type[O], name: str, namespace: str = "") -> O:
+        """Read from the server, not from the cache."""
+
+    async def patch_status(self, target: O, status: dict[str, Any]) -> O:
+        """Merge fields into the status (conditions by type), if the object still has its UID."""
+
+    async def update(self, changed: O, *, subresource: str = "") -> O:
+        """Replace an object. Fails with 409 if its resourceVersion is out of date."""
+
+    async def delete(self, target: Object) -> None:
+        """Delete with the default grace period, if the object still has its UID."""
+
+    def record_event(self, event: Event) -> None:
+        """Returns at once, and never fails."""

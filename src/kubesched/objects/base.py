@@ -1,0 +1,149 @@
+"""What all Kubernetes objects share.
+
+An object holds, as typed fields, what scheduling reads. It also keeps the JSON that it
+came from, so `raw` gives every other field and a write loses nothing.
+"""
+
+from datetime import datetime
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Self
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from kubesched.objects.patch import merge_patch, without_nulls
+
+
+class Struct(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
+    """A part of an object. Fields are snake_case here and camelCase in JSON; all need defaults."""
+
+
+class Kind(NamedTuple):
+    """How the API server names a kind of object."""
+
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+class OwnerReference(Struct, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Struct, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+
+class Condition(Struct, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    observed_generation: int = 0
+    last_transition_time: datetime | None = None
+
+
+class Object(Struct, frozen=True, eq=False):
+    """One version of one object. Subclass it with a `KIND` to read any other kind."""
+
+    KIND: ClassVar[Kind]
+
+    metadata: ObjectMeta = ObjectMeta()
+    _json: bytes = msgspec.field(default=b"{}", name="$json")
+
+    @classmethod
+    def from_json(cls, data: bytes | msgspec.Raw) -> Self:
+        """Decode an object; raises `msgspec.DecodeError`, which names the field."""
+        # A Raw is a view that would keep its whole list in memory.
+        data = bytes(data)
+        decoder = _decoder(cls)
+        try:
+            decoded: Self = decoder.decode(data)
+        except msgspec.ValidationError:
+            # To Kubernetes, a null field is an absent one.
+            decoded = decoder.decode(msgspec.json.encode(without_nulls(msgspec.json.decode(data))))
+        force_setattr(decoded, "_json", data)
+        return decoded
+
+    @classmethod
+    def from_dict(cls, raw: dict[str, Any]) -> Self:
+        return cls.from_json(msgspec.json.encode(raw))
+
+    def to_json(self) -> bytes:
+        return self._json
+
+    @property
+    def raw(self) -> dict[str, Any]:
+        """A fresh copy of the whole object, with every field, under its JSON names."""
+        raw: dict[str, Any] = msgspec.json.decode(self._json)
+        raw["apiVersion"] = self.KIND.api_version
+        raw["kind"] = self.KIND.name
+        return raw
+
+    def patched(self, patch: dict[str, Any]) -> Self:
+        """Return a changed copy. Maps merge, None removes, conditions merge by type."""
+        return self.from_dict(merge_patch(msgspec.json.decode(self._json), patch))
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name alone for a kind that has no namespace."""
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if self.KIND.namespaced else meta.name
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.metadata.owner_references:
+            if owner.controller:
+                return owner
+        return None
+
+    def __repr__(self) -> str:
+        return f"<{self.KIND.name} {self.key}>"
+
+
+@cache
+def _decoder(cls: type[Object]) -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(cls)

@@ -1,0 +1,1 @@
+"""The resource.k8s.io kinds: devices, their classes and the claims on them."""

@@ -1,0 +1,5 @@
+"""The error for input that the user can mend."""
+
+
+class InputError(Exception):
+    """Bad input. The message names the file, the object, the field and the fix."""

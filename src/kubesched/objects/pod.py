@@ -1,0 +1,77 @@
+"""Pods."""
+
+from collections.abc import Mapping
+
+from msgspec import field
+from msgspec.structs import force_setattr
+
+from kubesched.objects.base import Condition, Kind, Object
+from kubesched.objects.node import Node, Taint
+from kubesched.objects.podspec import PodSpec, PodStatus
+from kubesched.objects.requests import Requests, compute_requests
+from kubesched.objects.selectors import NodeSelector, NodeSelectorTerm, Selector
+
+
+class Pod(Object, frozen=True):
+    KIND = Kind("v1", "Pod", "pods")
+
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+    _totals: Requests | None = field(default=None, name="$totals")
+
+    @property
+    def requests(self) -> Mapping[str, int]:
+        """What the pod asks of a node, by resource: millicores for cpu, else whole units."""
+        return self.totals.wanted
+
+    @property
+    def totals(self) -> Requests:
+        totals = self._totals
+        if totals is None:
+            totals = compute_requests(self.spec, self.status)
+            force_setattr(self, "_totals", totals)
+        return totals
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def required_nodes(self) -> NodeSelector | None:
+        """`nodeSelector` and the required node affinity as one selector; None if it has neither."""
+        required = self.spec.affinity.node_affinity.required
+        if not self.spec.node_selector:
+            return required
+        by_label = Selector.from_labels(self.spec.node_selector).requirements
+        terms = [NodeSelectorTerm()] if required is None else required.usable_terms
+        return NodeSelector(
+            tuple(
+                NodeSelectorTerm(by_label + term.match_expressions, term.match_fields)
+                for term in terms
+            )
+        )
+
+    def selects(self, node: Node) -> bool:
+        required = self.required_nodes
+        return required is None or required.matches(node)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
+
+    def untolerated(self, taints: tuple[Taint, ...]) -> list[Taint]:
+        """Those of the taints that keep this pod off a node."""
+        return [
+            taint
+            for taint in taints
+            if taint.effect in ("NoSchedule", "NoExecute") and not self.tolerates(taint)
+        ]
+
+    def condition(self, type: str) -> Condition | None:
+        for condition in self.status.conditions:
+            if condition.type == type:
+                return condition
+        return None

@@ -1,0 +1,61 @@
+"""Kubernetes quantities, as exact integers."""
+
+import re
+from functools import lru_cache
+
+Quantity = str | int | float
+
+NANO = 10**9
+
+# Amounts saturate here (64 PiB), so that a hundred times any of them still fits in an int64.
+MAX_AMOUNT = 2**56
+
+_BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_SYNTAX = re.compile(
+    r"([+-]?)([0-9]{0,64})(?:\.([0-9]{0,64}))?(?:[eE]([+-]?[0-9]{1,9})|([KMGTPE]i|[numkMGTPE]?))"
+)
+# Past this power of ten, any digits that the syntax admits saturate or round up to one nano.
+_MAX_EXPONENT = 200
+
+
+@lru_cache(maxsize=8192)
+def parse_quantity(quantity: Quantity) -> int:
+    """Return the quantity in billionths, rounded away from zero as the API server does."""
+    match = _SYNTAX.fullmatch(str(quantity).strip())
+    if match is None or not (match[2] or match[3]):
+        raise ValueError(
+            f"{quantity!r} is not a quantity. "
+            "Write a number with an optional suffix, such as 512Mi or 2G."
+        )
+    sign, whole, fraction, exponent, suffix = match.groups(default="")
+    power = int(exponent) if exponent else _DECIMAL.get(suffix, 0)
+    power = max(-_MAX_EXPONENT, min(_MAX_EXPONENT, power)) + 9 - len(fraction)
+    digits = int(whole + fraction) * _BINARY.get(suffix, 1)
+    nanos: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    return -nanos if sign == "-" else nanos
+
+
+def to_amount(resource: str, nanos: int) -> int:
+    """Round up to the unit that the scheduler counts in: millicores for cpu, else whole units."""
+    unit = NANO // 1000 if resource == "cpu" else NANO
+    return max(0, min(-(-nanos // unit), MAX_AMOUNT))
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """Write an amount as the shortest quantity that means exactly that."""
+    if resource == "cpu":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if amount == 0 or not is_counted_in_bytes(resource):
+        return str(amount)
+    units = _BINARY | {suffix: 10**power for suffix, power in _DECIMAL.items() if power >= 0}
+    return min(
+        (f"{amount // size}{suffix}" for suffix, size in units.items() if amount % size == 0),
+        key=len,
+    )
+
+
+def is_counted_in_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage", "storage") or resource.startswith(
+        "hugepages-"
+    )

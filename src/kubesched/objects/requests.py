@@ -1,0 +1,146 @@
+"""What a pod asks of a node, worked out from its containers."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import msgspec
+
+from kubesched.objects.podspec import Container, ContainerStatus, PodSpec, PodStatus
+from kubesched.objects.quantity import Quantity, parse_quantity, to_amount
+
+_Nanos = dict[str, int]
+_Quantities = dict[str, Quantity]
+
+# What a container that names no request counts for when nodes are scored by how full they are.
+_ASSUMED: _Nanos = {"cpu": parse_quantity("100m"), "memory": parse_quantity("200Mi")}
+
+
+class Requests:
+    """A pod's totals, as amounts by resource, in the four ways that upstream counts them."""
+
+    __slots__ = ("held", "held_for_score", "wanted", "wanted_for_score")
+
+    wanted: Mapping[str, int]
+    """What the spec asks for."""
+    wanted_for_score: Mapping[str, int]
+    """The containers' part of that, with stand-ins for absent cpu and memory."""
+    held: Mapping[str, int]
+    """What the pod takes up on its node, which differs from `wanted` during a resize."""
+    held_for_score: Mapping[str, int]
+    """The same, with stand-ins for absent cpu and memory."""
+
+
+class _Demand(msgspec.Struct, array_like=True):
+    """One container's requests."""
+
+    spec: _Quantities
+    init: bool
+    sidecar: bool
+    # While it is resized, a container holds the largest of these.
+    resizing: list[_Quantities]
+
+
+class _Inputs(msgspec.Struct, array_like=True):
+    containers: list[_Demand]
+    pod_level: _Quantities
+    overhead: _Quantities | None
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Inputs).decode
+
+
+def compute_requests(spec: PodSpec, status: PodStatus) -> Requests:
+    """Replicas ask alike, so they share one result."""
+    statuses = {each.name: each for each in status.container_statuses}
+    statuses.update((each.name, each) for each in status.init_container_statuses)
+    infeasible = bool(statuses) and any(
+        condition.type == "PodResizePending" and condition.reason == "Infeasible"
+        for condition in status.conditions
+    )
+    demands = [
+        _demand(container, init, statuses.get(container.name), infeasible)
+        for init, containers in ((False, spec.containers), (True, spec.init_containers))
+        for container in containers
+    ]
+    return _compute(_encode(_Inputs(demands, spec.resources.requests, spec.overhead)))
+
+
+def _demand(
+    container: Container, init: bool, status: ContainerStatus | None, infeasible: bool
+) -> _Demand:
+    requests = container.resources.requests
+    sidecar = init and container.restart_policy == "Always"
+    resizing = []
+    if status is not None and status.resources is not None and (sidecar or not init):
+        resizing = [status.resources.requests, status.allocated_resources or {}]
+        if not infeasible:
+            resizing.append(requests)
+    return _Demand(requests, init, sidecar, resizing)
+
+
+@lru_cache(maxsize=4096)
+def _compute(encoded: bytes) -> Requests:
+    inputs = _decode(encoded)
+    pod_level = {
+        resource: nanos
+        for resource, nanos in _nanos(inputs.pod_level).items()
+        if resource in ("cpu", "memory") or resource.startswith("hugepages-")
+    }
+    overhead = _nanos(inputs.overhead or {})
+    asked = [_nanos(each.spec) for each in inputs.containers]
+    holding = [
+        _largest(*map(_nanos, each.resizing)) if each.resizing else spec
+        for each, spec in zip(inputs.containers, asked, strict=True)
+    ]
+
+    def total(requests: list[_Nanos], absent: _Nanos, replace: _Nanos) -> dict[str, int]:
+        summed = _peak(inputs.containers, [absent | each for each in requests]) | replace
+        return {name: to_amount(name, nanos) for name, nanos in _sum(summed, overhead).items()}
+
+    result = Requests()
+    result.wanted = total(asked, {}, pod_level)
+    result.wanted_for_score = total(asked, _ASSUMED, {})
+    if holding == asked and not pod_level:
+        result.held, result.held_for_score = result.wanted, result.wanted_for_score
+        return result
+    result.held = total(holding, {}, pod_level)
+    assumed = {
+        name: nanos for name, nanos in _ASSUMED.items() if not pod_level or name not in result.held
+    }
+    result.held_for_score = total(holding, assumed, pod_level)
+    return result
+
+
+def _peak(containers: list[_Demand], requests: list[_Nanos]) -> _Nanos:
+    """The most that the containers need at one time, from the first init container on."""
+    running: _Nanos = {}
+    sidecars: _Nanos = {}
+    starting: list[_Nanos] = []
+    for container, request in zip(containers, requests, strict=True):
+        if container.sidecar:
+            sidecars = _sum(sidecars, request)
+        elif container.init:
+            starting.append(_sum(sidecars, request))
+            continue
+        running = _sum(running, request)
+    return _largest(running, *starting)
+
+
+def _nanos(quantities: _Quantities) -> _Nanos:
+    return {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
+
+
+def _sum(first: _Nanos, second: _Nanos) -> _Nanos:
+    total = first.copy()
+    for resource, nanos in second.items():
+        total[resource] = total.get(resource, 0) + nanos
+    return total
+
+
+def _largest(first: _Nanos, *others: _Nanos) -> _Nanos:
+    largest = first.copy()
+    for other in others:
+        for resource, nanos in other.items():
+            largest[resource] = max(largest.get(resource, 0), nanos)
+    return largest

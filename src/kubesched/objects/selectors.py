@@ -1,0 +1,145 @@
+"""Label selectors and node selectors: as the API writes them, and compiled."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from kubesched.objects.base import Object, Struct
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+
+
+def _integer(text: str) -> int | None:
+    if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63:
+        return int(text)
+    return None
+
+
+class Requirement(Struct, frozen=True):
+    """One entry of `matchExpressions` or `matchFields`."""
+
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+    def admits(self, value: str | None) -> bool:
+        """Whether a label with this value passes; None stands for an absent label."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                have, bound = _integer(value), _integer(self.values[0])
+                if have is None or bound is None:
+                    return False
+                return have > bound if self.operator == "Gt" else have < bound
+        return False
+
+
+@lru_cache(maxsize=4096)
+def requirement_fault(requirement: Requirement) -> str | None:
+    """Why a label requirement is invalid, starting with the field at fault."""
+    operator, values = requirement.operator, requirement.values
+    if operator in ("In", "NotIn"):
+        if not values:
+            return f"values: must not be empty for the operator {operator}"
+    elif operator in ("Exists", "DoesNotExist"):
+        if values:
+            return f"values: must be empty for the operator {operator}"
+    elif operator not in ("Gt", "Lt"):
+        return f"operator: {operator!r} is not one of In, NotIn, Exists, DoesNotExist, Gt, Lt"
+    elif len(values) != 1:
+        return f"values: must hold exactly one value for the operator {operator}"
+    elif _integer(values[0]) is None:
+        return (
+            f'values[0]: Invalid value: "{values[0]}": '
+            "for 'Gt', 'Lt' operators, the value must be an integer"
+        )
+    for index, value in enumerate(values):
+        if not _LABEL_VALUE.fullmatch(value):
+            return f'values[{index}]: Invalid value: "{value}": not a valid label value'
+    return None
+
+
+class Selector(NamedTuple):
+    """Requirements that must all hold. Hashable; with none, it matches everything."""
+
+    requirements: tuple[Requirement, ...] = ()
+
+    @classmethod
+    def from_labels(cls, labels: Mapping[str, str]) -> "Selector":
+        return cls(tuple(Requirement(key, "In", (labels[key],)) for key in sorted(labels)))
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        for requirement in self.requirements:  # noqa: SIM110 (a generator would double the cost)
+            if not requirement.admits(labels.get(requirement.key)):
+                return False
+        return True
+
+    def __and__(self, other: "Selector") -> "Selector":
+        return Selector(tuple(dict.fromkeys(self.requirements + other.requirements)))
+
+
+# What an absent label selector means.
+NOTHING = Selector((Requirement("", "In", ()),))
+
+
+class LabelSelector(Struct, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+def compile_selector(selector: LabelSelector | None) -> Selector:
+    """An absent selector matches nothing, and an empty one everything."""
+    if selector is None:
+        return NOTHING
+    by_label = Selector.from_labels(selector.match_labels)
+    return Selector(by_label.requirements + selector.match_expressions)
+
+
+class NodeSelectorTerm(Struct, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    @property
+    def empty(self) -> bool:
+        return not (self.match_expressions or self.match_fields)
+
+    @property
+    def fault(self) -> str | None:
+        """Why the term is invalid, starting with the field at fault."""
+        for index, requirement in enumerate(self.match_expressions):
+            if fault := requirement_fault(requirement):
+                return f"matchExpressions[{index}].{fault}"
+        for index, requirement in enumerate(self.match_fields):
+            if requirement.operator not in ("In", "NotIn") or len(requirement.values) != 1:
+                return f"matchFields[{index}]: needs the operator In or NotIn, with one value"
+        return None
+
+
+class NodeSelector(Struct, frozen=True):
+    """Terms of which one must hold."""
+
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    @property
+    def usable_terms(self) -> list[NodeSelectorTerm]:
+        """An empty or invalid term matches no node."""
+        return [term for term in self.node_selector_terms if not (term.empty or term.fault)]
+
+    def matches(self, node: Object) -> bool:
+        return any(
+            Selector(term.match_expressions).matches(node.labels)
+            and all(
+                field.admits(node.name if field.key == "metadata.name" else "")
+                for field in term.match_fields
+            )
+            for term in self.usable_terms
+        )

@@ -1,0 +1,138 @@
+"""Child processes that do not outlive their parent.
+
+All children join the process group of a small watchdog, which reads a pipe that only the
+parent holds open. However the parent ends, SIGKILL included, the pipe closes, and the watchdog
+kills the group and removes the working folder. A group of their own also keeps the terminal's
+Ctrl-C from the children, so that the parent can stop them in order.
+"""
+
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kubesched.sandbox.errors import SandboxError
+
+_WATCHDOG = """
+import os, shutil, signal, sys, time
+sys.stdin.buffer.read()
+group = os.getpid()
+if os.fork():
+    time.sleep(60)
+    sys.exit()
+os.setpgid(0, 0)
+os.killpg(group, signal.SIGKILL)
+for _ in range(50):
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    if not os.path.exists(sys.argv[1]):
+        break
+    time.sleep(0.1)
+"""
+
+# What a program needs in order to run, and nothing that could lead it to another cluster.
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH")
+
+
+def free_port() -> int:
+    """Returns a loopback port that is free now.
+
+    It lies below the range from which the kernel hands out ports, so that no outgoing
+    connection takes it while its server restarts.
+    """
+    choose = random.SystemRandom()
+    for _ in range(200):
+        port = choose.randrange(15000, 32000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+    raise SandboxError("Found no free port on 127.0.0.1 between 15000 and 32000.")
+
+
+class Process(subprocess.Popen[bytes]):
+    """A child, with its name and the file that takes its output."""
+
+    name: str
+    log_path: Path
+
+    def log(self) -> str:
+        """Returns all that it has printed so far."""
+        return self.log_path.read_text(errors="replace")
+
+    def stop(self, grace: float = 0) -> None:
+        """Kills it and waits, after SIGTERM and up to `grace` seconds if those are given."""
+        if grace:
+            self.terminate()
+            try:
+                self.wait(grace)
+            except subprocess.TimeoutExpired:
+                self.kill()
+        else:
+            self.kill()
+        self.wait()
+
+    def check_running(self) -> None:
+        """Raises, with the end of its log, if it has exited."""
+        if self.poll() is not None:
+            tail = "".join(f"\n  {line}" for line in self.log().splitlines()[-15:])
+            raise SandboxError(f"{self.name} exited with status {self.returncode}.{tail}")
+
+
+class ProcessGroup:
+    """A working folder and the processes that use it; `close` removes both."""
+
+    def __init__(self) -> None:
+        self.directory = Path(tempfile.mkdtemp(prefix="kubesched-"))
+        self.processes: list[Process] = []
+        self._started = 0
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.directory)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def environment(self) -> dict[str, str]:
+        """Returns an environment in which default discovery finds no cluster and no proxy."""
+        kept = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        return kept | {"HOME": str(self.directory)}
+
+    def spawn(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        echo: bool = False,
+    ) -> Process:
+        """Starts a child. Its output goes to its log, or with `echo` to our standard error."""
+        self._started += 1
+        log_path = self.directory / f"{name}-{self._started}.log"
+        with log_path.open("wb") as log:
+            try:
+                process = Process(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=2 if echo else log,
+                    stderr=subprocess.STDOUT,
+                    env=self.environment() | dict(env or {}),
+                    process_group=self._watchdog.pid,
+                )
+            except OSError as error:
+                raise SandboxError(f"Cannot start {command[0]}: {error.strerror}.") from error
+        process.name, process.log_path = name, log_path
+        self.processes = [*(p for p in self.processes if p.poll() is None), process]
+        return process
+
+    def close(self) -> None:
+        for process in reversed(self.processes):
+            process.stop()
+        # Closes the pipe, and returns when the watchdog has finished cleaning up.
+        self._watchdog.communicate()

@@ -1,0 +1,1 @@
+"""The live edge: the API server, and all other HTTP."""

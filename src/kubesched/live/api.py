@@ -1,0 +1,189 @@
+"""The core's write interface, on a real API server."""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError, Event
+from kubesched.live.client import JSON, STRATEGIC_PATCH, Client, NoAnswer, is_transient
+from kubesched.live.events import EventRecorder
+from kubesched.live.pacing import Backoff
+from kubesched.live.resources import O, decode_one, object_path
+from kubesched.objects import Object, Pod
+
+# The server abandons any request after a minute, so one that gave no answer is over by then.
+DOUBT_SECONDS = 65.0
+# A bind that gets no answer is safe to send again, so the first wait is short.
+FIRST_BIND_SECONDS = 10.0
+MAX_TRIES = 6
+
+
+class LiveApi:
+    def __init__(self, client: Client) -> None:
+        self.binds_under_way = 0
+        self.abandoned_a_bind = False
+        """A bind was cancelled before its outcome was known, so it may yet land."""
+        self.events = EventRecorder(client, busy=lambda: self.binds_under_way > 0)
+        self._client = client
+
+    async def bind(self, pod: Pod, node_name: str) -> None:
+        self.binds_under_way += 1
+        try:
+            await self._bind(pod, node_name)
+        except asyncio.CancelledError:
+            self.abandoned_a_bind = True
+            raise
+        finally:
+            self.binds_under_way -= 1
+
+    async def _bind(self, pod: Pod, node_name: str) -> None:
+        try:
+            await self._post_binding(pod, node_name, FIRST_BIND_SECONDS)
+        except ApiError as error:
+            if not _may_have_been_written(error):
+                raise
+            log.info("A bind's outcome is unknown", v=1, pod=pod.key, err=str(error))
+            await self._settle(pod, node_name, error)
+
+    async def _post_binding(self, pod: Pod, node_name: str, seconds: float) -> None:
+        meta = pod.metadata
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid},
+            "target": {"kind": "Node", "name": node_name},
+        }
+        path = f"{_path(pod)}/binding"
+        await self._client.request("POST", path, msgspec.json.encode(binding), seconds=seconds)
+
+    async def _settle(self, pod: Pod, node_name: str, error: ApiError) -> None:
+        """Find out what became of a bind.
+
+        That the pod has no node yet proves nothing while the request may still be on its way.
+        Sending the same bind again settles it, since only one of them can succeed.
+        """
+        backoff = Backoff()
+        seconds = FIRST_BIND_SECONDS
+        in_doubt_until = 0.0
+        while True:
+            if _may_still_land(error):
+                in_doubt_until = time.monotonic() + DOUBT_SECONDS
+            settled = time.monotonic() > in_doubt_until
+            actual = await self._node_of(pod)
+            if actual == node_name:
+                return
+            if actual is None:
+                raise ApiError(404, f'pods "{pod.name}" not found')
+            if actual:
+                raise ApiError(409, f'pod {pod.name} is already assigned to node "{actual}"')
+            if settled:
+                raise error
+            await backoff.sleep()
+            seconds = min(seconds * 2, DOUBT_SECONDS)
+            try:
+                await self._post_binding(pod, node_name, seconds)
+                return
+            except ApiError as again:
+                error = again
+
+    async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
+        backoff = Backoff()
+        in_doubt_until = time.monotonic() + DOUBT_SECONDS
+        while True:
+            settled = time.monotonic() > in_doubt_until
+            actual = await self._node_of(pod)
+            if actual != "" or settled:
+                return actual == node_name
+            await backoff.sleep()
+
+    async def _node_of(self, pod: Pod) -> str | None:
+        """The pod's node, or None if the pod is gone. Asks until the server says."""
+        backoff = Backoff()
+        while True:
+            try:
+                answer = await self._client.request("GET", _path(pod), seconds=FIRST_BIND_SECONDS)
+                current = decode_one(Pod, answer)
+                return current.spec.node_name if current.uid == pod.uid else None
+            except ApiError as error:
+                if error.code == 404:
+                    return None
+                log.info("Cannot tell yet if a pod is bound", v=1, pod=pod.key, err=str(error))
+            await backoff.sleep()
+
+    async def get(self, kind: type[O], name: str, namespace: str = "") -> O:
+        return decode_one(kind, await self._repeat("GET", object_path(kind.KIND, name, namespace)))
+
+    async def patch_status(self, target: O, status: dict[str, Any]) -> O:
+        patch = {"metadata": {"uid": target.uid}, "status": status}
+        try:
+            answer = await self._repeat("PATCH", f"{_path(target)}/status", patch, STRATEGIC_PATCH)
+        except ApiError as error:
+            if error.code == 415:
+                return await self._patch_custom_status(target, status)
+            if error.code == 422 and "metadata.uid" in str(error):
+                raise _replaced(target) from error
+            raise
+        return decode_one(type(target), answer)
+
+    async def _patch_custom_status(self, target: O, status: dict[str, Any]) -> O:
+        """Custom resources have no strategic merge, so conditions are merged here."""
+        tries = MAX_TRIES
+        while True:
+            current = await self.get(type(target), target.name, target.namespace)
+            if current.uid != target.uid:
+                raise _replaced(target)
+            try:
+                return await self.update(current.patched({"status": status}), subresource="status")
+            except ApiError as error:
+                tries -= 1
+                if error.code != 409 or not tries:
+                    raise
+
+    async def update(self, changed: O, *, subresource: str = "") -> O:
+        path = f"{_path(changed)}/{subresource}" if subresource else _path(changed)
+        answer = await self._client.request("PUT", path, msgspec.json.encode(changed.raw))
+        return decode_one(type(changed), answer)
+
+    async def delete(self, target: Object) -> None:
+        await self._repeat("DELETE", _path(target), {"preconditions": {"uid": target.uid}})
+
+    def record_event(self, event: Event) -> None:
+        self.events.record(event)
+
+    async def _repeat(
+        self, method: str, path: str, body: object = None, content_type: str = JSON
+    ) -> bytes:
+        """For requests that do no harm when carried out twice."""
+        data = None if body is None else msgspec.json.encode(body)
+        backoff = Backoff()
+        tries = MAX_TRIES
+        while True:
+            try:
+                return await self._client.request(method, path, data, content_type=content_type)
+            except ApiError as error:
+                tries -= 1
+                if not tries or not is_transient(error):
+                    raise
+            await backoff.sleep()
+
+
+def _path(obj: Object) -> str:
+    return object_path(obj.KIND, obj.name, obj.namespace)
+
+
+def _replaced(obj: Object) -> ApiError:
+    return ApiError(409, f"{obj.KIND.name} {obj.key} was replaced by another of the same name")
+
+
+def _may_have_been_written(error: ApiError) -> bool:
+    return error.code >= 500 or _may_still_land(error)
+
+
+def _may_still_land(error: ApiError) -> bool:
+    """Whether someone on the way, or etcd, may still be working on the request."""
+    if isinstance(error, NoAnswer):
+        return error.sent
+    return error.code in (408, 502, 503, 504) or (error.code == 500 and "etcd" in str(error))

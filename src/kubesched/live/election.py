@@ -1,0 +1,238 @@
+"""Leader election on a Lease, by client-go's rules, on a thread of its own.
+
+A plugin that blocks the main loop cannot delay a renewal. Writes are allowed until
+`renew_deadline` after the last good renewal was *sent*; others wait `lease_duration` from when
+they *saw* it, so the difference is left for writes already on their way.
+
+A leader that cannot renew stops writing and keeps trying. If it then finds the Lease untouched,
+nobody has led in between and it goes on. That carries it through a restart of the API server.
+"""
+
+import asyncio
+import math
+import random
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.live.client import Client
+from kubesched.live.credentials import Credentials
+from kubesched.live.events import micro_time
+from kubesched.live.resources import collection_path, decode_answer, object_path
+from kubesched.objects import Kind
+
+LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
+GIVE_UP_AFTER_LEASES = 4
+
+Lease = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LeaseSettings:
+    """Times are in seconds."""
+
+    name: str
+    namespace: str
+    lease_duration: float = 15.0
+    renew_deadline: float = 10.0
+    retry_period: float = 2.0
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def _now() -> float:
+    """Where there is one, a clock that also counts the time that the machine was suspended."""
+    return time.clock_gettime(_BOOTTIME) if _BOOTTIME is not None else time.monotonic()
+
+
+_BOOTTIME: int | None = getattr(time, "CLOCK_BOOTTIME", None)
+
+
+class Elector:
+    """`healthy` is asked before each try, and `on_lost` is called once; both on its thread."""
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        settings: LeaseSettings,
+        *,
+        healthy: Callable[[], bool],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self.settings = settings
+        self.tried = False
+        self.leading_since: float | None = None
+        """By `time.monotonic()`."""
+        self._credentials = credentials
+        self._healthy = healthy
+        self._on_lost = on_lost
+        self._path = object_path(LEASES, settings.name, settings.namespace)
+        # The Lease holds whole seconds, and rounding down could put it before our deadline.
+        self._seconds = math.ceil(settings.lease_duration)
+        self._lease: Lease = {}
+        self._seen_at = 0.0
+        self._renewed_at = -math.inf
+        self._release = False
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._main, name="leader-election", daemon=True)
+
+    def may_write(self) -> bool:
+        return _now() < self._renewed_at + self.settings.renew_deadline
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, *, release: bool) -> None:
+        """Blocks until the thread has ended."""
+        self._release = release
+        with suppress(RuntimeError):  # The loop has closed already.
+            self._loop.call_soon_threadsafe(self._stopping.set)
+        self._thread.join(timeout=self.settings.renew_deadline)
+
+    def _main(self) -> None:
+        try:
+            self._loop.run_until_complete(self._campaign())
+        except Exception as error:
+            log.error("Leader election failed", exception=error)
+        finally:
+            self._renewed_at = -math.inf
+            self._loop.close()
+            if not self._stopping.is_set():
+                self._on_lost()
+
+    async def _campaign(self) -> None:
+        log.info("Attempting to acquire leader lease", lease=self.settings, identity=self.identity)
+        async with Client(self._credentials) as self._client:
+            while not self._stopping.is_set():
+                pause = await self._round()
+                self.tried = True
+                if reason := self._why_lost():
+                    log.error("Leaderelection lost", lease=self.settings, reason=reason)
+                    return
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), pause)
+            self._renewed_at = -math.inf
+            if self._release and self._holder == self.identity:
+                await self._step_down()
+
+    async def _round(self) -> float:
+        """Try once to get or keep the Lease. Returns how long to wait before the next try."""
+        period = self.settings.retry_period
+        if not self._healthy():
+            return period / 4
+        try:
+            await self._acquire_or_renew()
+        except ApiError as error:
+            if error.code != 409:
+                log.warning("Failed to update lease", lease=self.settings, err=str(error))
+            return period / 4 if self.leading_since is not None else period
+        return period if self.leading_since is not None else period * random.uniform(1, 1.5)
+
+    async def _acquire_or_renew(self) -> None:
+        if self.leading_since is not None:
+            try:
+                await self._hold()
+                return
+            except ApiError as error:
+                if error.code not in (404, 409):
+                    raise
+        await self._read()
+        if self._holder == self.identity or (self.leading_since is None and self._is_free()):
+            await self._hold()
+
+    def _why_lost(self) -> str:
+        if self.leading_since is None:
+            return ""
+        if self._holder != self.identity:
+            return f"it is now held by {self._holder or 'nobody'}"
+        if _now() - self._renewed_at > GIVE_UP_AFTER_LEASES * self.settings.lease_duration:
+            return f"it was last renewed {_now() - self._renewed_at:.0f} s ago"
+        return ""
+
+    @property
+    def _spec(self) -> dict[str, Any]:
+        return self._lease.get("spec") or {}
+
+    @property
+    def _holder(self) -> str:
+        return self._spec.get("holderIdentity") or ""
+
+    def _is_free(self) -> bool:
+        # By our own clock from when we saw it change; the holder's clock may be off.
+        seconds: int = self._spec.get("leaseDurationSeconds") or 0
+        return not self._holder or _now() > self._seen_at + seconds
+
+    async def _read(self) -> None:
+        try:
+            lease = await self._request("GET", self._path)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            # A holder does not know yet that its Lease was deleted, so its term must run out.
+            if self.leading_since is not None or self._is_free():
+                self._lease = {}
+            else:
+                self._lease.pop("metadata", None)
+            return
+        previous, holder = self._spec, self._holder
+        self._lease = lease
+        if self._spec != previous:
+            self._seen_at = _now()
+        if self._holder not in (holder, self.identity, ""):
+            log.info("The lease has a new holder", lease=self.settings, holder=self._holder)
+
+    async def _hold(self) -> None:
+        sent = _now()
+        now = micro_time(time.time())
+        spec = self._spec | {"leaseDurationSeconds": self._seconds, "renewTime": now}
+        if self._holder != self.identity:
+            transitions = self._spec.get("leaseTransitions", 0) + 1 if self._lease else 0
+            spec |= {
+                "holderIdentity": self.identity,
+                "acquireTime": now,
+                "leaseTransitions": transitions,
+            }
+        await self._write(spec)
+        self._renewed_at = sent
+        if self.leading_since is None:
+            self.leading_since = time.monotonic()
+            log.info("Successfully acquired lease", lease=self.settings)
+
+    async def _step_down(self) -> None:
+        now = micro_time(time.time())
+        vacant = {"holderIdentity": "", "leaseDurationSeconds": 1}
+        try:
+            await self._read()
+            if self._holder == self.identity:
+                await self._write(self._spec | vacant | {"acquireTime": now, "renewTime": now})
+                log.info("Released lease", lease=self.settings)
+        except ApiError as error:
+            log.warning("Failed to release lease", lease=self.settings, err=str(error))
+
+    async def _write(self, spec: dict[str, Any]) -> None:
+        lease = self._lease | {"apiVersion": LEASES.api_version, "kind": LEASES.name, "spec": spec}
+        if "metadata" in lease:
+            self._lease = await self._request("PUT", self._path, lease)
+        else:
+            path = collection_path(LEASES, self.settings.namespace)
+            lease["metadata"] = {"name": self.settings.name}
+            self._lease = await self._request("POST", path, lease)
+
+    async def _request(self, method: str, path: str, lease: Lease | None = None) -> Lease:
+        # Half the deadline, so that one stalled request leaves time for another.
+        seconds = max(self.settings.renew_deadline / 2, 1.0)
+        body = None if lease is None else msgspec.json.encode(lease)
+        answer = await self._client.request(method, path, body, seconds=seconds, tries=1)
+        return decode_answer(answer, Lease)

@@ -1,0 +1,254 @@
+"""Writes events in the background, folding repeats into series as client-go does.
+
+The first occurrence creates the event and the second patches in a series. Later ones are only
+counted, and written when the series has gone idle or has not been written for a long time.
+"""
+
+import asyncio
+import socket
+import time
+import uuid
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError, Event
+from kubesched.live.client import MERGE_PATCH, Client, is_transient
+from kubesched.live.pacing import Backoff
+from kubesched.live.resources import collection_path, object_path
+from kubesched.objects import Kind, Object
+
+EVENTS = Kind("events.k8s.io/v1", "Event", "events")
+
+IDLE_SECONDS = 6 * 60.0
+REFRESH_SECONDS = 30 * 60.0
+SWEEP_SECONDS = 30.0
+MAX_YIELD_SECONDS = 10.0
+MAX_QUEUED = 10_000
+MAX_REMEMBERED = 8_192
+MAX_NOTE_BYTES = 1024
+MAX_TRIES = 12
+WRITERS = 8
+
+
+class _Reference(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    kind: str
+    api_version: str
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Key(msgspec.Struct, frozen=True, gc=False):
+    type: str
+    reason: str
+    action: str
+    controller: str
+    regarding: _Reference
+    related: _Reference | None
+
+
+@dataclass(slots=True)
+class _Series:
+    key: _Key
+    note: str
+    first: float
+    last: float
+    queued_at: float = 0.0
+    queued: bool = False
+    name: str = ""
+    count: int = 1
+    written: int = 0
+
+
+class EventRecorder:
+    """`busy` says that more urgent writes are under way; events wait for them, up to a limit."""
+
+    def __init__(
+        self, client: Client, busy: Callable[[], bool], clock: Callable[[], float] = time.time
+    ) -> None:
+        self._client = client
+        self._busy = busy
+        self._clock = clock
+        self._host = socket.gethostname()
+        self._recent: OrderedDict[_Key, _Series] = OrderedDict()
+        self._queue: deque[_Series] = deque()
+        self._writers: set[asyncio.Task[None]] = set()
+        self._dropped = 0
+
+    def record(self, event: Event) -> None:
+        related = None if event.related is None else _reference(event.related)
+        key = _Key(
+            event.type,
+            event.reason,
+            event.action,
+            event.controller,
+            _reference(event.regarding),
+            related,
+        )
+        now = self._clock()
+        series = self._recent.get(key)
+        if series is None:
+            series = _Series(key, _cut(event.note), now, now)
+            # A pod is bound once, so there is no repeat to wait for.
+            if event.action != "Binding":
+                self._remember(series)
+        else:
+            series.count += 1
+            series.last = now
+            self._recent.move_to_end(key)
+        if series.count <= 2:
+            self._enqueue(series)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(SWEEP_SECONDS)
+                self.sweep()
+        finally:
+            self._queue.clear()
+            for writer in self._writers:
+                writer.cancel()
+
+    def sweep(self) -> None:
+        now = self._clock()
+        for series in list(self._recent.values()):
+            idle = now - series.last >= IDLE_SECONDS
+            if idle:
+                del self._recent[series.key]
+            if idle or now - series.queued_at >= REFRESH_SECONDS:
+                self._enqueue(series)
+        if self._dropped:
+            log.warning("Dropped events; raise the rate limit to keep up", count=self._dropped)
+            self._dropped = 0
+
+    async def flush(self, seconds: float) -> None:
+        if self._writers:
+            await asyncio.wait(self._writers, timeout=seconds)
+
+    def sizes(self) -> dict[str, int]:
+        return {"queued": len(self._queue), "remembered": len(self._recent)}
+
+    def _remember(self, series: _Series) -> None:
+        self._recent[series.key] = series
+        if len(self._recent) > MAX_REMEMBERED:
+            self._enqueue(self._recent.popitem(last=False)[1])
+
+    def _enqueue(self, series: _Series) -> None:
+        if series.queued or series.written == series.count:
+            return
+        if len(self._queue) >= MAX_QUEUED:
+            self._dropped += 1
+            return
+        series.queued, series.queued_at = True, self._clock()
+        self._queue.append(series)
+        if len(self._writers) < WRITERS:
+            self._writers.add(asyncio.create_task(self._drain()))
+
+    async def _drain(self) -> None:
+        try:
+            while self._queue:
+                if self._should_yield():
+                    await asyncio.sleep(0.1)
+                    continue
+                series = self._queue.popleft()
+                await self._write_with_retries(series)
+                series.queued = False
+                if (series.written, series.count > 1) == (1, True):
+                    self._enqueue(series)
+        finally:
+            # At once, not in a callback: an event recorded in between would find no writer.
+            self._writers.discard(asyncio.current_task())
+
+    def _should_yield(self) -> bool:
+        waited = self._clock() - self._queue[0].queued_at
+        return self._busy() and waited < MAX_YIELD_SECONDS and len(self._queue) < MAX_QUEUED * 0.75
+
+    async def _write_with_retries(self, series: _Series) -> None:
+        backoff = Backoff(first=0.5, longest=10)
+        count = series.count
+        for tries_left in reversed(range(MAX_TRIES)):
+            try:
+                await self._write(series)
+                break
+            except ApiError as error:
+                if not tries_left or not is_transient(error):
+                    log.warning("Cannot write an event", event=series.name, err=str(error))
+                    break
+            await backoff.sleep()
+        series.written = count
+
+    async def _write(self, series: _Series) -> None:
+        namespace = series.key.regarding.namespace or "default"
+        if series.name and series.count > 1:
+            path = object_path(EVENTS, series.name, namespace)
+            patch = msgspec.json.encode({"series": _progress(series)})
+            try:
+                await self._client.request(
+                    "PATCH", path, patch, content_type=MERGE_PATCH, background=True
+                )
+                return
+            except ApiError as error:
+                if error.code != 404:
+                    raise
+        series.name = series.name or _event_name(series)
+        path = collection_path(EVENTS, namespace)
+        try:
+            await self._client.request("POST", path, self._encode(series), background=True)
+        except ApiError as error:
+            # An earlier try got through, and its answer was lost.
+            if error.code != 409:
+                raise
+
+    def _encode(self, series: _Series) -> bytes:
+        key = series.key
+        return msgspec.json.encode(
+            {
+                "apiVersion": EVENTS.api_version,
+                "kind": EVENTS.name,
+                "metadata": {"name": series.name},
+                "eventTime": micro_time(series.first),
+                "series": _progress(series) if series.count > 1 else None,
+                "reportingController": key.controller,
+                "reportingInstance": f"{key.controller}-{self._host}"[:128],
+                "action": key.action,
+                "reason": key.reason,
+                "regarding": key.regarding,
+                "related": key.related,
+                "note": series.note,
+                "type": key.type,
+            }
+        )
+
+
+def micro_time(timestamp: float) -> str:
+    """The server insists on exactly six decimals."""
+    return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def _reference(obj: Object) -> _Reference:
+    kind, meta = obj.KIND, obj.metadata
+    return _Reference(
+        kind.name, kind.api_version, meta.name, meta.namespace, meta.uid, meta.resource_version
+    )
+
+
+def _progress(series: _Series) -> dict[str, object]:
+    return {"count": series.count, "lastObservedTime": micro_time(series.last)}
+
+
+def _event_name(series: _Series) -> str:
+    name = f"{series.key.regarding.name}.{time.time_ns():x}"
+    return name if len(name) <= 253 else str(uuid.uuid4())
+
+
+def _cut(note: str) -> str:
+    data = note.encode(errors="replace")
+    if len(data) > MAX_NOTE_BYTES:
+        data = data[: MAX_NOTE_BYTES - 4] + b" ..."
+    return data.decode(errors="ignore")

@@ -1,0 +1,85 @@
+"""Asks the server at start-up whether our writes will be allowed, so that it fails early."""
+
+import asyncio
+from typing import NamedTuple
+
+import msgspec
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.live.client import Client
+from kubesched.live.election import LeaseSettings
+from kubesched.live.resources import decode_answer
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class Permission(NamedTuple):
+    verb: str
+    resource: str
+    group: str = ""
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return " ".join(
+            filter(
+                None,
+                (
+                    self.verb,
+                    f"{resource}/{self.subresource}" if self.subresource else resource,
+                    self.name and f"named {self.name}",
+                    self.namespace and f"in {self.namespace}",
+                ),
+            )
+        )
+
+
+class _Verdict(msgspec.Struct):
+    allowed: bool = False
+
+
+class _Review(msgspec.Struct):
+    status: _Verdict
+
+
+_ESSENTIAL = (
+    Permission("get", "pods"),
+    Permission("create", "pods", subresource="binding"),
+    Permission("patch", "pods", subresource="status"),
+)
+_OPTIONAL = {
+    Permission("delete", "pods"): "preemption will fail",
+    Permission("create", "events", "events.k8s.io"): "no events will be recorded",
+}
+
+
+async def missing_permissions(client: Client, lease: LeaseSettings | None) -> list[Permission]:
+    """Returns those that scheduling cannot do without, and warns about the others."""
+    essential = list(_ESSENTIAL)
+    if lease is not None:
+        get = Permission("get", "leases", "coordination.k8s.io", "", lease.namespace, lease.name)
+        essential += [get, get._replace(verb="update")]
+    wanted = [*essential, *_OPTIONAL]
+    refusals = await asyncio.gather(*(_is_refused(client, each) for each in wanted))
+    missing = [each for each, refused in zip(wanted, refusals, strict=True) if refused]
+    for permission, consequence in _OPTIONAL.items():
+        if permission in missing:
+            log.warning("A permission is missing", permission=permission, effect=consequence)
+    return [each for each in missing if each in essential]
+
+
+async def _is_refused(client: Client, permission: Permission) -> bool:
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": permission._asdict()},
+    }
+    try:
+        answer = await client.request("POST", _REVIEWS, msgspec.json.encode(review), seconds=10)
+        return not decode_answer(answer, _Review).status.allowed
+    except ApiError as error:
+        log.info("Cannot check a permission", v=1, permission=permission, err=str(error))
+        return False

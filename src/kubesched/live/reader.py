@@ -1,0 +1,91 @@
+"""Reads a live cluster, for commands that only look. It sends nothing but GET."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from kubesched.framework.api import ApiError
+from kubesched.live import resources
+from kubesched.live.client import Client
+from kubesched.live.credentials import Credentials
+from kubesched.live.kubeconfig import find_target
+from kubesched.live.resources import UNFINISHED_PODS, Forbidden, NotServed, O, Page
+from kubesched.objects import Kind
+
+__all__ = ["UNFINISHED_PODS", "ClusterReader", "Forbidden", "NotServed"]
+
+T = TypeVar("T")
+
+
+class ClusterReader:
+    """A context manager with blocking calls; use it outside any running event loop.
+
+    A bad kubeconfig raises `InputError`. Reads raise `Forbidden`, `NotServed`, or their base
+    class `ApiError` for anything else.
+    """
+
+    def __init__(
+        self, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
+    ) -> None:
+        self.credentials = Credentials(partial(find_target, kubeconfig, context), interactive=True)
+        self.server = self.credentials.target.cluster.server
+        self.namespace = self.credentials.target.namespace
+        """The context's namespace, or "default"."""
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+
+    def __enter__(self) -> Self:
+        async def connect() -> Client:
+            return Client(self.credentials)
+
+        try:
+            self._client = self._runner.run(connect())
+        except BaseException:
+            self._runner.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.run(self._client.close())
+        self._runner.close()
+
+    def get(self, cls: type[O], name: str, namespace: str = "") -> O | None:
+        """Returns None if there is no such object."""
+        return self._runner.run(self._get(cls, name, namespace))
+
+    def list_raw(
+        self, kind: Kind, *, namespace: str = "", field_selector: str = ""
+    ) -> list[dict[str, Any]]:
+        """Whole objects as the server has them, with apiVersion and kind filled in."""
+
+        def decode(page: Page) -> list[dict[str, Any]]:
+            typed = {"apiVersion": kind.api_version, "kind": kind.name}
+            return [typed | msgspec.json.decode(item) for item in page.items or ()]
+
+        return self._runner.run(self._list(kind, namespace, field_selector, decode))
+
+    def list_objects(
+        self, cls: type[O], *, namespace: str = "", field_selector: str = ""
+    ) -> list[O]:
+        """An object that cannot be decoded is logged and left out."""
+        decode = partial(resources.decode_page, cls)
+        return self._runner.run(self._list(cls.KIND, namespace, field_selector, decode))
+
+    async def _get(self, cls: type[O], name: str, namespace: str) -> O | None:
+        path = resources.object_path(cls.KIND, name, namespace or self.namespace)
+        try:
+            answer = await self._client.request("GET", path)
+        except ApiError as error:
+            if error.code == 404 and await resources.is_served(self._client, cls.KIND):
+                return None
+            raise await resources.classified(self._client, cls.KIND, error) from None
+        return resources.decode_one(cls, answer)
+
+    async def _list(
+        self, kind: Kind, namespace: str, field_selector: str, decode: Callable[[Page], list[T]]
+    ) -> list[T]:
+        pages = resources.list_pages(self._client, kind, namespace, field_selector)
+        return [item async for page in pages for item in decode(page)]

@@ -1,0 +1,158 @@
+"""Where objects live on the server, and how they are listed and decoded."""
+
+from collections.abc import AsyncIterator
+from typing import TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.live.client import Client
+from kubesched.objects import Kind, Object
+
+O = TypeVar("O", bound=Object)  # noqa: E741
+T = TypeVar("T")
+
+PAGE_SIZE = 500
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Forbidden(ApiError):
+    """The server has this kind, and the user may not read it."""
+
+
+class NotServed(ApiError):
+    """The server does not have this kind, in this version."""
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
+    items: list[msgspec.Raw] | None = None
+
+
+class Identifiers(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    managed_fields: msgspec.Raw = msgspec.Raw()
+
+
+class _Head(msgspec.Struct, gc=False):
+    metadata: Identifiers = msgspec.field(default_factory=Identifiers)
+
+
+class _Resource(msgspec.Struct):
+    name: str = ""
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Resource] = []
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+
+
+def collection_path(kind: Kind, namespace: str = "") -> str:
+    if namespace and kind.namespaced:
+        return f"{_root(kind)}/namespaces/{quote(namespace, safe='')}/{kind.plural}"
+    return f"{_root(kind)}/{kind.plural}"
+
+
+def object_path(kind: Kind, name: str, namespace: str = "") -> str:
+    return f"{collection_path(kind, namespace)}/{quote(name, safe='')}"
+
+
+def with_query(path: str, **query: str | int) -> str:
+    return f"{path}?{urlencode({key: value for key, value in query.items() if value})}"
+
+
+def resource_name(kind: Kind) -> str:
+    """As RBAC and kubectl write it."""
+    return f"{kind.plural}.{kind.group}" if kind.group else kind.plural
+
+
+def _root(kind: Kind) -> str:
+    return f"/apis/{kind.api_version}" if "/" in kind.api_version else f"/api/{kind.api_version}"
+
+
+async def list_pages(
+    client: Client, kind: Kind, namespace: str = "", field_selector: str = ""
+) -> AsyncIterator[Page]:
+    """One consistent list, as of now. A 410 means that it took too long and must start again."""
+    token = ""
+    while True:
+        path = with_query(
+            collection_path(kind, namespace),
+            limit=PAGE_SIZE,
+            fieldSelector=field_selector,
+            **{"continue": token},
+        )
+        try:
+            page = decode_answer(await client.request("GET", path, seconds=65), Page)
+        except ApiError as error:
+            raise await classified(client, kind, error) from None
+        yield page
+        token = page.metadata.next_page
+        if not token:
+            return
+
+
+async def classified(client: Client, kind: Kind, error: ApiError) -> ApiError:
+    """The server authorizes first, so it answers 403 even for a kind that it does not have."""
+    if error.code == 404 or (error.code == 403 and not await is_served(client, kind)):
+        return NotServed(404, f"the server does not serve {kind.plural} in {kind.api_version}")
+    return Forbidden(403, str(error)) if error.code == 403 else error
+
+
+async def is_served(client: Client, kind: Kind) -> bool:
+    try:
+        discovery = decode_answer(await client.request("GET", _root(kind)), _Discovery)
+    except ApiError as error:
+        if error.code in (403, 404):
+            return error.code == 403
+        raise
+    return any(resource.name == kind.plural for resource in discovery.resources)
+
+
+def decode_answer(answer: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(answer, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ApiError(502, f"the answer is not an API server's: {error}") from None
+
+
+def identify(data: bytes | msgspec.Raw) -> Identifiers:
+    return _decode_head(data).metadata
+
+
+def decode_object(cls: type[O], data: bytes | msgspec.Raw, identifiers: Identifiers) -> O | None:
+    """Returns None for an object that cannot be decoded, after reporting it."""
+    data = bytes(data)
+    # Often half of an object's size. An update that leaves them out keeps the server's.
+    if identifiers.managed_fields:
+        data = data.replace(b',"managedFields":' + bytes(identifiers.managed_fields), b"", 1)
+    try:
+        return cls.from_json(data)
+    except (msgspec.DecodeError, ValueError) as error:
+        name = f"{identifiers.namespace}/{identifiers.name}".lstrip("/")
+        log.error("Cannot decode an object", kind=cls.KIND.name, object=name, err=str(error))
+        return None
+
+
+def decode_page(cls: type[O], page: Page) -> list[O]:
+    decoded = (decode_object(cls, item, identify(item)) for item in page.items or ())
+    return [each for each in decoded if each is not None]
+
+
+def decode_one(cls: type[O], answer: bytes) -> O:
+    decoded = decode_object(cls, answer, decode_answer(answer, _Head).metadata)
+    if decoded is None:
+        raise ApiError(502, f"cannot decode the {cls.KIND.name} that the server sent")
+    return decoded

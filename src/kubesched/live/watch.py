@@ -1,0 +1,197 @@
+"""Keeps a sink up to date with the server, through broken connections and restarts.
+
+Each kind is listed, then watched from the list's version. A watch that ends is resumed; one
+that cannot be resumed starts over with a list, and the sink works out what was missed.
+"""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import msgspec
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.live import resources
+from kubesched.live.client import Client
+from kubesched.live.pacing import Backoff
+from kubesched.live.resources import Forbidden, NotServed
+from kubesched.objects import Object, Pod
+
+# The server is asked to end each watch after about this long. So a connection that stays
+# silent for longer is dead, which would otherwise take TCP many minutes to notice.
+WATCH_SECONDS = 20
+SILENCE_MARGIN_SECONDS = 10
+NOT_SERVED_RETRY_SECONDS = 15.0
+
+
+class Sink(Protocol):
+    def notify(self, obj: Object, deleted: bool = False) -> None: ...
+
+    def replace(self, cls: type[Object], objects: Sequence[Object]) -> None: ...
+
+
+class _WatchEvent(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+_decode_events = msgspec.json.Decoder(_WatchEvent).decode_lines
+
+
+class Watch:
+    """One kind."""
+
+    def __init__(self, client: Client, cls: type[Object], sink: Sink) -> None:
+        self.cls = cls
+        self.current_as_of = -math.inf
+        """The sink has been given all that was written before this `time.monotonic()`."""
+        self.forbidden: Forbidden | None = None
+        self._client = client
+        self._sink = sink
+        self._selector = resources.UNFINISHED_PODS if cls is Pod else ""
+        self._version = ""
+        self._listed_at = -math.inf
+        self._served = True
+
+    async def run(self) -> None:
+        self._version = ""
+        backoff = Backoff()
+        while True:
+            started = time.monotonic()
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch()
+            except NotServed:
+                self._mark_not_served(started)
+                await asyncio.sleep(NOT_SERVED_RETRY_SECONDS)
+                continue
+            except ApiError as error:
+                self._note_failure(error)
+            if time.monotonic() - started > WATCH_SECONDS / 2:
+                backoff.reset()
+            else:
+                await backoff.sleep()
+
+    async def _list(self) -> None:
+        started = time.monotonic()
+        objects: list[Object] = []
+        version = ""
+        async for page in resources.list_pages(self._client, self.cls.KIND, "", self._selector):
+            objects += resources.decode_page(self.cls, page)
+            version = page.metadata.resource_version
+        self._sink.replace(self.cls, objects)
+        self._version, self._listed_at, self._served = version, started, True
+        log.info("Listed", v=2, kind=self.cls.KIND.name, count=len(objects))
+
+    async def _watch(self) -> None:
+        seconds = round(WATCH_SECONDS * random.uniform(1, 1.25))
+        path = resources.with_query(
+            resources.collection_path(self.cls.KIND),
+            watch="true",
+            resourceVersion=self._version,
+            allowWatchBookmarks="true",
+            timeoutSeconds=seconds,
+            fieldSelector=self._selector,
+        )
+        try:
+            async with self._client.stream(
+                path, silence=seconds + SILENCE_MARGIN_SECONDS
+            ) as chunks:
+                # Only now, so that a role with `list` but not `watch` fails at start-up.
+                self.current_as_of, self.forbidden = self._listed_at, None
+                partial_line = b""
+                async for chunk in chunks:
+                    lines, _, partial_line = (partial_line + chunk).rpartition(b"\n")
+                    self._deliver(lines)
+        except ApiError as error:
+            raise await resources.classified(self._client, self.cls.KIND, error) from None
+
+    def _deliver(self, lines: bytes) -> None:
+        try:
+            for event in _decode_events(lines):
+                if event.type == "ERROR":
+                    status = msgspec.json.decode(event.object, type=_Status)
+                    # The server will not go on from our version, whatever its reason.
+                    self._version = ""
+                    raise ApiError(status.code, status.message)
+                self._version = self._apply(event) or self._version
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            self._version = ""
+            raise ApiError(502, f"the watch sent something that is no event: {error}") from None
+
+    def _apply(self, event: _WatchEvent) -> str:
+        ids = resources.identify(event.object)
+        if event.type != "BOOKMARK":
+            deleted = event.type == "DELETED"
+            obj = resources.decode_object(self.cls, event.object, ids)
+            if obj is None and deleted:
+                metadata = {"name": ids.name, "namespace": ids.namespace, "uid": ids.uid}
+                obj = self.cls.from_dict({"metadata": metadata})
+            if obj is not None:
+                self._sink.notify(obj, deleted=deleted)
+        return ids.resource_version
+
+    def _mark_not_served(self, as_of: float) -> None:
+        if self._served:
+            log.warning(
+                "The server does not serve this kind; going on without it until it appears",
+                kind=self.cls.KIND.name,
+                apiVersion=self.cls.KIND.api_version,
+            )
+            self._sink.replace(self.cls, [])
+        self._version, self._served, self.current_as_of = "", False, as_of
+
+    def _note_failure(self, error: ApiError) -> None:
+        if isinstance(error, Forbidden):
+            self.forbidden = error
+        # 504 is also the answer to a version from the future, as after etcd was restored.
+        if error.code in (410, 504):
+            self._version = ""
+        if error.code == 410:
+            log.info("The watch expired; listing again", kind=self.cls.KIND.name)
+        else:
+            log.warning("Failed to watch; will try again", kind=self.cls.KIND.name, err=str(error))
+
+
+class Watches:
+    """All kinds. Tasks run in `group`, so that a fault in one of them ends the process."""
+
+    def __init__(
+        self, client: Client, kinds: Iterable[type[Object]], sink: Sink, group: asyncio.TaskGroup
+    ) -> None:
+        self._group = group
+        watches = [Watch(client, cls, sink) for cls in kinds]
+        self._tasks = {watch: group.create_task(watch.run()) for watch in watches}
+        self._started = time.monotonic()
+
+    async def first_sync(self) -> list[Watch]:
+        """Wait until each kind is either current or forbidden, and return the forbidden."""
+        while any(w.current_as_of < self._started and not w.forbidden for w in self._tasks):
+            await asyncio.sleep(0.01)
+        return [watch for watch in self._tasks if watch.forbidden]
+
+    async def catch_up(self, since: float) -> None:
+        """Return once the sink has all that was written before `since`.
+
+        A watch cannot tell how far behind it is, so this takes a new list.
+        """
+        for watch, task in self._tasks.items():
+            if watch.current_as_of < since:
+                task.cancel()
+                self._tasks[watch] = self._group.create_task(watch.run())
+        while any(watch.current_as_of < since for watch in self._tasks):
+            await asyncio.sleep(0.01)
+
+    def stop(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()

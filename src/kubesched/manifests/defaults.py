@@ -1,0 +1,107 @@
+"""What the API server fills in by itself, where it bears on placement. All work in place."""
+
+import msgspec
+
+from kubesched.manifests.amounts import as_text, container_totals
+from kubesched.manifests.kinds import Json
+from kubesched.objects.podspec import PodSpec
+
+NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+
+
+def containers_of(spec: Json) -> list[Json]:
+    return [*spec.get("containers", ()), *spec.get("initContainers", ())]
+
+
+def default_object(kind: str, raw: Json) -> None:
+    if kind == "Pod":
+        _default_pod(raw.setdefault("spec", {}))
+        raw.setdefault("status", {}).setdefault("phase", "Pending")
+    elif kind == "Node":
+        status = raw.setdefault("status", {})
+        if not status.get("allocatable") and "capacity" in status:
+            status["allocatable"] = status["capacity"]
+    elif kind == "Namespace":
+        raw["metadata"].setdefault("labels", {})[NAMESPACE_LABEL] = raw["metadata"]["name"]
+    elif kind == "StorageClass":
+        raw.setdefault("volumeBindingMode", "Immediate")
+    elif kind in ("PersistentVolume", "PersistentVolumeClaim"):
+        raw.setdefault("spec", {}).setdefault("volumeMode", "Filesystem")
+        # The volume controller makes a new volume Available at once.
+        phase = "Available" if kind == "PersistentVolume" else "Pending"
+        raw.setdefault("status", {}).setdefault("phase", phase)
+    elif kind == "ReplicationController":
+        spec = raw.setdefault("spec", {})
+        if not spec.get("selector"):
+            spec["selector"] = spec.get("template", {}).get("metadata", {}).get("labels", {})
+    elif kind == "ResourceClaim":
+        for request in device_requests(raw):
+            request.setdefault("allocationMode", "ExactCount")
+            if request["allocationMode"] == "ExactCount":
+                request.setdefault("count", 1)
+
+
+def device_requests(claim: Json) -> list[Json]:
+    """Every request of a ResourceClaim that names a class, alternatives included."""
+    return [
+        each
+        for request in claim.get("spec", {}).get("devices", {}).get("requests", ())
+        for each in (
+            [request["exactly"]] if "exactly" in request else request.get("firstAvailable", ())
+        )
+    ]
+
+
+def _default_pod(spec: Json) -> None:
+    if not spec.get("schedulerName"):
+        spec["schedulerName"] = "default-scheduler"
+    for container in containers_of(spec):
+        resources = container.get("resources", {})
+        if limits := resources.get("limits"):
+            resources["requests"] = limits | resources.get("requests", {})
+        for port in container.get("ports", ()):
+            port["protocol"] = port.get("protocol") or "TCP"
+            if spec.get("hostNetwork") and not port.get("hostPort"):
+                port["hostPort"] = port.get("containerPort", 0)
+    if any(spec.get("resources", {}).values()):
+        _default_pod_level(spec["resources"], msgspec.convert(spec, PodSpec))
+
+
+def _default_pod_level(resources: Json, spec: PodSpec) -> None:
+    requests, limits = resources.get("requests", {}), resources.get("limits", {})
+    for resource, nanos in container_totals(spec, "limits").items():
+        if resource.startswith("hugepages-") and resource not in requests:
+            limits.setdefault(resource, as_text(resource, nanos))
+    if limits:
+        summed = {
+            resource: as_text(resource, nanos)
+            for resource, nanos in container_totals(spec, "requests").items()
+            if resource in ("cpu", "memory")
+        }
+        resources.update(limits=limits, requests=limits | summed | requests)
+
+
+def merge_label_keys(pod: Json) -> None:
+    """Turn `matchLabelKeys` and `mismatchLabelKeys` into requirements on the pod's own values."""
+    spec, labels = pod["spec"], pod["metadata"].get("labels", {})
+    terms = list(spec.get("topologySpreadConstraints", ()))
+    for side in ("podAffinity", "podAntiAffinity"):
+        affinity = spec.get("affinity", {}).get(side, {})
+        terms += affinity.get("requiredDuringSchedulingIgnoredDuringExecution", ())
+        for weighted in affinity.get("preferredDuringSchedulingIgnoredDuringExecution", ()):
+            terms.append(weighted.get("podAffinityTerm", {}))
+    for term in terms:
+        if "labelSelector" not in term:
+            continue
+        for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
+            for key in term.get(field, ()):
+                if key in labels:
+                    add_once(
+                        term["labelSelector"].setdefault("matchExpressions", []),
+                        {"key": key, "operator": operator, "values": [labels[key]]},
+                    )
+
+
+def add_once(items: list[Json], item: Json) -> None:
+    if item not in items:
+        items.append(item)

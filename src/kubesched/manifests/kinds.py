@@ -1,0 +1,215 @@
+"""The kinds that the API server and the controllers read, and that the scheduler does not."""
+
+from functools import cache
+from typing import Any
+
+from kubesched.objects import Condition, Kind, Object, ObjectMeta, Quantity, Struct, builtin_classes
+from kubesched.objects.podspec import PodSpec, Toleration
+
+Json = dict[str, Any]
+
+WORKLOAD_KINDS = (
+    "DaemonSet",
+    "StatefulSet",
+    "Deployment",
+    "ReplicaSet",
+    "ReplicationController",
+    "Job",
+)
+
+
+class TemplateSpec(PodSpec, frozen=True):
+    host_network: bool = False
+    runtime_class_name: str = ""
+    active_deadline_seconds: int | None = None
+
+
+class PodTemplate(Struct, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: TemplateSpec = TemplateSpec()
+
+
+class RollingUpdate(Struct, frozen=True):
+    max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
+    partition: int = 0
+
+
+class Strategy(Struct, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class Ordinals(Struct, frozen=True):
+    start: int = 0
+
+
+class WorkloadSpec(Struct, frozen=True):
+    replicas: int = 1
+    selector: Json = {}
+    template: PodTemplate = PodTemplate()
+    strategy: Strategy = Strategy()
+    update_strategy: Strategy = Strategy()
+    paused: bool = False
+    service_name: str = ""
+    pod_management_policy: str = "OrderedReady"
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[Json, ...] = ()
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+    backoff_limit: int = 6
+    manual_selector: bool = False
+    suspend: bool = False
+
+
+class WorkloadStatus(Struct, frozen=True):
+    replicas: int | None = None
+    conditions: tuple[Condition, ...] = ()
+    update_revision: str = ""
+    start_time: str = ""
+    succeeded: int = 0
+    failed: int = 0
+    completed_indexes: str = ""
+
+
+class Workload(Object, frozen=True):
+    """The fields of all kinds that make pods. A kind leaves the others' at their defaults."""
+
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+    def has_condition(self, *types: str) -> bool:
+        return any(each.type in types and each.status == "True" for each in self.status.conditions)
+
+    @property
+    def size(self) -> int:
+        """How many pods run at one time; for a DaemonSet, on one node."""
+        spec = self.spec
+        if self.KIND.name != "Job":
+            return spec.replicas
+        return min(
+            spec.parallelism, spec.parallelism if spec.completions is None else spec.completions
+        )
+
+
+class Deployment(Workload, frozen=True):
+    KIND = Kind("apps/v1", "Deployment", "deployments")
+
+
+class DaemonSet(Workload, frozen=True):
+    KIND = Kind("apps/v1", "DaemonSet", "daemonsets")
+
+
+class Job(Workload, frozen=True):
+    KIND = Kind("batch/v1", "Job", "jobs")
+
+
+def as_workload(workload: Object) -> Workload:
+    """The scheduler's classes for ReplicaSets and StatefulSets hold only their selectors."""
+    if isinstance(workload, Workload):
+        return workload
+    return _view(workload.KIND).from_json(workload.to_json())
+
+
+@cache
+def _view(kind: Kind) -> type[Workload]:
+    return type(kind.name, (Workload,), {"KIND": kind}, frozen=True)
+
+
+class PriorityClass(Object, frozen=True):
+    KIND = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
+
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = "PreemptLowerPriority"
+
+
+class Overhead(Struct, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class Scheduling(Struct, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    KIND = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+
+    overhead: Overhead = Overhead()
+    scheduling: Scheduling = Scheduling()
+
+
+class LimitRangeItem(Struct, frozen=True):
+    type: str = ""
+    min: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
+
+
+class LimitRangeSpec(Struct, frozen=True):
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    KIND = Kind("v1", "LimitRange", "limitranges")
+
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class ScopeRequirement(Struct, frozen=True):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Struct, frozen=True):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class QuotaSpec(Struct, frozen=True):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class ResourceQuota(Object, frozen=True):
+    KIND = Kind("v1", "ResourceQuota", "resourcequotas")
+
+    spec: QuotaSpec = QuotaSpec()
+
+
+class ClaimTemplate(Struct, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: Json = {}
+
+
+class ResourceClaimTemplate(Object, frozen=True):
+    KIND = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
+
+    spec: ClaimTemplate = ClaimTemplate()
+
+
+@cache
+def known_classes() -> dict[str, type[Object]]:
+    """Every class that a manifest can become, by its kind's name."""
+    own: tuple[type[Object], ...] = (
+        Deployment,
+        DaemonSet,
+        Job,
+        PriorityClass,
+        RuntimeClass,
+        LimitRange,
+        ResourceQuota,
+        ResourceClaimTemplate,
+    )
+    return {cls.KIND.name: cls for cls in (*builtin_classes().values(), *own)}
+
+
+def builtin_kind(obj: Object) -> str:
+    """The kind's name; empty for a plugin's class, whose name may be any."""
+    name = obj.KIND.name
+    return name if known_classes().get(name) is type(obj) else ""

@@ -1,0 +1,69 @@
+"""LimitRanges: the defaults that they give, and the bounds that they set."""
+
+from collections.abc import Iterable, Iterator
+
+from kubesched.manifests.amounts import parse_all, pod_totals, side_of
+from kubesched.manifests.defaults import containers_of
+from kubesched.manifests.kinds import Json, LimitRange, LimitRangeItem
+from kubesched.objects import Object, Pod, Quantity, parse_quantity
+from kubesched.objects.quantity import NANO
+
+_Amounts = dict[str, int]
+
+
+def apply_defaults(limit_range: LimitRange, spec: Json) -> None:
+    limits: dict[str, Quantity] = {}
+    requests: dict[str, Quantity] = {}
+    for item in limit_range.spec.limits:
+        if item.type == "Container":
+            limits |= item.max | item.default
+            requests |= item.min | item.max | item.default | item.default_request
+    for container in containers_of(spec):
+        for side, defaults in (("limits", limits), ("requests", requests)):
+            if defaults:
+                resources = container.setdefault("resources", {})
+                resources[side] = defaults | resources.get(side, {})
+
+
+def violations(limit_ranges: Iterable[LimitRange], obj: Object) -> Iterator[str]:
+    for limit_range in limit_ranges:
+        for item in limit_range.spec.limits:
+            for requests, limits in _subjects(item.type, obj):
+                for fault in _faults(item, requests, limits):
+                    yield f"LimitRange {limit_range.name}: {fault}"
+
+
+def _subjects(scope: str, obj: Object) -> Iterator[tuple[_Amounts, _Amounts]]:
+    if not isinstance(obj, Pod):
+        if scope == obj.KIND.name:
+            # A claim has no limits, so its request is held to both bounds.
+            requests = parse_all(obj.raw["spec"].get("resources", {}).get("requests", {}))
+            yield requests, requests
+    elif scope == "Pod":
+        yield pod_totals(obj.spec, "requests"), pod_totals(obj.spec, "limits")
+    elif scope == "Container":
+        for container in obj.spec.containers + obj.spec.init_containers:
+            yield side_of(container.resources, "requests"), side_of(container.resources, "limits")
+
+
+def _faults(item: LimitRangeItem, requests: _Amounts, limits: _Amounts) -> Iterator[str]:
+    for resource, bound in item.min.items():
+        rule = f"minimum {resource} usage per {item.type} is {bound}"
+        if resource not in requests:
+            yield f"{rule}, but no request is specified"
+        elif min(requests[resource], limits.get(resource, requests[resource])) < parse_quantity(
+            bound
+        ):
+            yield f"{rule}, but less is asked for"
+    for resource, bound in item.max.items():
+        rule = f"maximum {resource} usage per {item.type} is {bound}"
+        if resource not in limits:
+            yield f"{rule}, but no limit is specified"
+        elif max(limits[resource], requests.get(resource, 0)) > parse_quantity(bound):
+            yield f"{rule}, but more is asked for"
+    for resource, bound in item.max_limit_request_ratio.items():
+        rule = f"{resource} max limit to request ratio per {item.type} is {bound}"
+        if not requests.get(resource) or not limits.get(resource):
+            yield f"{rule}, but the request or the limit is absent or 0"
+        elif limits[resource] * NANO > requests[resource] * parse_quantity(bound):
+            yield f"{rule}, but the ratio is {limits[resource] / requests[resource]:g}"

@@ -1,0 +1,284 @@
+"""Loads files into the objects that a cluster would hold once they had been applied."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from kubesched.manifests import limits
+from kubesched.manifests.admission import Admission, Refusal, Refused
+from kubesched.manifests.defaults import NAMESPACE_LABEL
+from kubesched.manifests.documents import read_entries, too_many_objects
+from kubesched.manifests.identity import Identities
+from kubesched.manifests.kinds import (
+    WORKLOAD_KINDS,
+    Json,
+    as_workload,
+    builtin_kind,
+    known_classes,
+)
+from kubesched.manifests.overlay import lay_over
+from kubesched.manifests.parser import Parser, Unexpanded
+from kubesched.manifests.partial import partial_dump_warnings
+from kubesched.manifests.quota import CHARGED_KINDS
+from kubesched.manifests.sources import PathLike, Source, find_sources
+from kubesched.objects import InputError, Namespace, Node, Object, Pod
+from kubesched.objects.patch import without_nulls
+
+_Key = tuple[type[Object], str, str]
+
+
+@dataclass(frozen=True)
+class Manifests:
+    objects: list[Object]
+    """In input order, defaulted and admitted. Namespaces that were only named come last."""
+    warnings: list[str] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Objects that have no bearing on scheduling, by kind."""
+    unexpanded: list[Unexpanded] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+    """Pods and claims that the API server would not create. They are not in `objects`."""
+    new_uids: frozenset[str] = frozenset()
+    """Of the objects that no server has seen in this form."""
+    pending_uids: frozenset[str] = frozenset()
+    """Of the pods that were already waiting for a node in a dump."""
+    replaced: Mapping[str, Object] = field(default_factory=dict)
+    """By UID, the dumped version of each object that a later file changed."""
+    paths: tuple[str, ...] = ()
+    extended_resource_toleration: bool = False
+
+    def is_new(self, obj: Object) -> bool:
+        return obj.uid in self.new_uids
+
+    def require_nodes(self) -> None:
+        if not any(isinstance(obj, Node) for obj in self.objects):
+            raise InputError(
+                f"{', '.join(self.paths)}: the input has no nodes to schedule on. Add a file of "
+                "Node objects with -f, such as the output of `kubesched snapshot` or of "
+                "`kubectl get nodes -o yaml`."
+            )
+
+
+def load(
+    paths: Iterable[PathLike],
+    *,
+    namespace: str = "default",
+    kinds: Iterable[type[Object]] = (),
+    extended_resource_toleration: bool = False,
+) -> Manifests:
+    """Read files, folders and `-`. `kinds` are more classes to read; raises `InputError`."""
+    paths, kinds = list(paths), list(kinds)
+    loader = _Loader(Parser(namespace=namespace, kinds=kinds))
+    for source in find_sources(paths):
+        loader.read(source)
+    names = tuple("standard input" if path == "-" else str(path) for path in paths)
+    return loader.finish(names, kinds, extended_resource_toleration)
+
+
+class _Loader:
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
+        self._identities = Identities("input")
+        self._objects: dict[_Key, Object] = {}
+        self._new: set[_Key] = set()
+        self._replaced: dict[_Key, Object] = {}
+        self._replicas = 0
+        self._refused: list[Refusal] = []
+
+    def read(self, source: Source) -> None:
+        warn = self._parser.warnings.append
+        for entry in read_entries(source, warn):
+            if source.in_folder and not entry.kind and not entry.api_version:
+                warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
+            elif parsed := self._parser.parse_entry(entry, source.name):
+                self._add(*parsed, source)
+
+    def _add(self, obj: Object, dumped: bool, source: Source) -> None:
+        cls, namespace = type(obj), obj.namespace
+        if not obj.name:
+            name = self._identities.name(
+                namespace,
+                obj.raw["metadata"]["generateName"],
+                lambda name: (cls, namespace, name) in self._objects,
+            )
+            obj = obj.patched({"metadata": {"name": name}})
+        key = (cls, namespace, obj.name)
+        old = self._objects.get(key)
+        if dumped:
+            self._new.discard(key)
+        elif old is not None and (key not in self._new or key in self._replaced):
+            if (merged := lay_over(old, obj)) is None:
+                return
+            obj = cls.from_dict(merged)
+        if old is not None and key not in self._new:
+            self._replaced.setdefault(key, old)
+        if not dumped:
+            self._new.add(key)
+        self._objects[key] = obj
+        if len(self._objects) > limits.MAX_OBJECTS:
+            raise too_many_objects(source)
+        if cls is not Pod:
+            self._count_replicas(old, obj, source)
+
+    def _count_replicas(self, old: Object | None, obj: Object, source: Source) -> None:
+        if builtin_kind(obj) not in WORKLOAD_KINDS:
+            return
+        for sign, each in ((-1, old), (1, obj)):
+            if each is not None and not (each.controller and each.controller.kind == "Deployment"):
+                self._replicas += sign * as_workload(each).size
+        if self._replicas > limits.MAX_REPLICAS:
+            raise InputError(
+                f"{source.name}: {obj.KIND.name} {obj.key}: spec.replicas: brings the pods that "
+                f"workloads ask for past the limit of {limits.MAX_REPLICAS:,}. Ask for fewer."
+            )
+
+    def finish(
+        self, paths: tuple[str, ...], kinds: list[type[Object]], tolerate_extended: bool
+    ) -> Manifests:
+        self._assign_uids()
+        self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
+        objects = list(self._objects.values())
+        dumped = [obj for key, obj in self._objects.items() if key not in self._new]
+        warnings = [*self._parser.warnings, *partial_dump_warnings(objects, dumped)]
+        warnings += _nodes_without_room(objects)
+        objects += self._implied_namespaces()
+        return Manifests(
+            objects=objects + _as_other_classes(objects, kinds),
+            warnings=list(dict.fromkeys(warnings)),
+            skipped=self._parser.skipped,
+            unexpanded=list(self._parser.unexpanded.values()),
+            refused=self._refused,
+            new_uids=frozenset(self._objects[key].uid for key in self._new),
+            pending_uids=frozenset(
+                obj.uid
+                for obj in dumped
+                if isinstance(obj, Pod) and not obj.spec.node_name and not obj.finished
+            ),
+            replaced={
+                self._objects[key].uid: old
+                for key, old in self._replaced.items()
+                if key in self._objects
+            },
+            paths=paths,
+            extended_resource_toleration=tolerate_extended,
+        )
+
+    def _assign_uids(self) -> None:
+        """Scrubbing blanks UIDs or makes them all alike, in references too; names still tell."""
+        uses = Counter(obj.uid for obj in self._objects.values())
+        fresh = {
+            (cls.KIND.name, namespace, name): self._identities.uid(cls.KIND.name, namespace, name)
+            for (cls, namespace, name), obj in self._objects.items()
+            if not obj.uid or uses[obj.uid] > 1
+        }
+        for key, obj in self._objects.items() if fresh else ():
+            uid = fresh.get((obj.KIND.name, *key[1:]))
+            if uid is None and not _may_refer(obj, fresh):
+                continue
+            raw = obj.raw
+            raw["metadata"]["uid"] = uid or obj.uid
+            for kind, namespace, reference in _references(obj, raw):
+                name = str(reference.get("name"))
+                if target := fresh.get((kind, namespace, name)) or fresh.get((kind, "", name)):
+                    reference["uid"] = target
+            self._objects[key] = obj.from_dict(raw)
+
+    def _admit(self, admission: Admission) -> None:
+        """Policies hold wherever they stand in the input, so pods and claims go last."""
+        waiting = []
+        for key, obj in self._objects.items():
+            updated = key in self._replaced and self._replaced[key].uid == obj.uid
+            if key in self._new and builtin_kind(obj) in CHARGED_KINDS and not updated:
+                waiting.append((key, True))
+                continue
+            if key in self._new or _lacks_defaults(obj):
+                if isinstance(obj, Pod):
+                    waiting.append((key, False))
+                    continue
+                obj = self._objects[key] = admission.admit_json(key[0], _json(obj), enforce=False)
+            admission.observe(None, obj)
+        for key, enforce in sorted(waiting, key=lambda each: each[1]):
+            obj = self._objects[key]
+            try:
+                self._objects[key] = admission.admit_json(key[0], _json(obj), enforce=enforce)
+            except Refused as refused:
+                self._refused.append(Refusal(obj.KIND.name, obj.key, str(refused)))
+                del self._objects[key]
+                self._new.remove(key)
+            else:
+                admission.observe(None, self._objects[key])
+
+    def _implied_namespaces(self) -> list[Namespace]:
+        return [
+            Namespace.from_dict(
+                {
+                    "metadata": {
+                        "name": name,
+                        "uid": self._identities.uid("Namespace", "", name),
+                        "labels": {NAMESPACE_LABEL: name},
+                    }
+                }
+            )
+            for name in sorted({namespace for _, namespace, _ in self._objects} - {""})
+            if (Namespace, "", name) not in self._objects
+        ]
+
+
+def _json(obj: Object) -> Json:
+    raw: Json = without_nulls(obj.raw) if b"null" in obj.to_json() else obj.raw
+    return raw
+
+
+def _lacks_defaults(obj: Object) -> bool:
+    """An object that was written by hand can pass for a dumped one."""
+    if isinstance(obj, Pod):
+        return not obj.metadata.resource_version and b'"dnsPolicy"' not in obj.to_json()
+    if isinstance(obj, Node):
+        return not obj.status.allocatable
+    if isinstance(obj, Namespace):
+        return NAMESPACE_LABEL not in obj.labels
+    return not obj.metadata.resource_version and builtin_kind(obj) != "PersistentVolumeClaim"
+
+
+def _may_refer(obj: Object, fresh: Mapping[tuple[str, str, str], str]) -> bool:
+    return builtin_kind(obj) in ("PersistentVolume", "ResourceClaim") or any(
+        (owner.kind, obj.namespace, owner.name) in fresh for owner in obj.metadata.owner_references
+    )
+
+
+def _references(obj: Object, raw: Json) -> Iterator[tuple[str, str, Json]]:
+    for owner in filter(None, raw["metadata"].get("ownerReferences") or ()):
+        yield owner.get("kind"), obj.namespace, owner
+    kind = builtin_kind(obj)
+    if kind == "PersistentVolume":
+        claim = (raw.get("spec") or {}).get("claimRef")
+        # With no UID, the volume is only set aside for a claim of that name.
+        if claim and (claim.get("uid") or (raw.get("status") or {}).get("phase") == "Bound"):
+            yield "PersistentVolumeClaim", claim.get("namespace"), claim
+    elif kind == "ResourceClaim":
+        for consumer in filter(None, (raw.get("status") or {}).get("reservedFor") or ()):
+            yield "Pod", obj.namespace, consumer
+
+
+def _nodes_without_room(objects: list[Object]) -> Iterator[str]:
+    names = [o.name for o in objects if isinstance(o, Node) and "pods" not in o.status.allocatable]
+    if names:
+        yield (
+            f"{len(names)} node(s), such as {names[0]}, have no `pods` in status.allocatable or "
+            "status.capacity, so no pod fits there. Add `pods: 110`."
+        )
+
+
+def _as_other_classes(objects: list[Object], kinds: list[type[Object]]) -> list[Object]:
+    """A plugin may have a class of its own for a kind that is also known here."""
+    others = [
+        (cls, known)
+        for cls in dict.fromkeys(kinds)
+        if (known := known_classes().get(cls.KIND.name)) and known is not cls
+        if known.KIND.api_version == cls.KIND.api_version
+    ]
+    return [
+        cls.from_json(obj.to_json())
+        for cls, known in others
+        for obj in objects
+        if type(obj) is known
+    ]

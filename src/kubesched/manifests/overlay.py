@@ -1,0 +1,49 @@
+"""What is left when an object is given twice: the later one, as if it had been applied."""
+
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, builtin_kind
+from kubesched.manifests.revisions import (
+    RESTARTED_ANNOTATION,
+    made_from,
+    template_hash,
+    template_of,
+)
+from kubesched.objects import Object, Pod
+from kubesched.objects.patch import merge_patch, without_nulls
+
+# Servers and controllers write much of these, and a manifest leaves that in place.
+_MERGED_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "ResourceClaim", "Namespace")
+
+
+def lay_over(old: Object, new: Object) -> Json | None:
+    """The JSON that results, or None if `old` stays as it is.
+
+    It has the UID of `old`, unless the change can be made only by replacing the object.
+    """
+    kind = builtin_kind(new)
+    before, after = without_nulls(old.raw), without_nulls(new.raw)
+    if isinstance(old, Pod):
+        return None if old.spec.node_name and made_from(old, template_of(new)) else after
+    if kind == "Job" and template_hash(template_of(old)) != template_hash(template_of(new)):
+        return after
+    if kind in _MERGED_KINDS:
+        after.pop("status", None)
+        return merge_patch(before, after)
+    for field in ("uid", "creationTimestamp", "ownerReferences"):
+        if field in before["metadata"]:
+            after["metadata"].setdefault(field, before["metadata"][field])
+    if kind in ("Node", "Job"):
+        after["status"] = before.get("status", {}) | after.get("status", {})
+        if "capacity" in (given := new.raw.get("status") or {}) and "allocatable" not in given:
+            after["status"].pop("allocatable", None)
+    if kind in WORKLOAD_KINDS:
+        _keep_unmanaged(before["spec"], after["spec"])
+    return after
+
+
+def _keep_unmanaged(before: Json, after: Json) -> None:
+    if "replicas" in before:
+        after.setdefault("replicas", before["replicas"])
+    annotations = before["template"].get("metadata", {}).get("annotations", {})
+    if RESTARTED_ANNOTATION in annotations:
+        kept = after["template"].setdefault("metadata", {}).setdefault("annotations", {})
+        kept.setdefault(RESTARTED_ANNOTATION, annotations[RESTARTED_ANNOTATION])

@@ -1,0 +1,215 @@
+"""Turns one manifest into a checked, typed object, and keeps account of those that it cannot."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kubesched.manifests.checks import Fault, check, type_fault
+from kubesched.manifests.documents import Entry, decode
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
+from kubesched.manifests.sources import kustomize_error
+from kubesched.manifests.typos import unknown_fields
+from kubesched.objects import InputError, Object, Pod
+from kubesched.objects.patch import without_nulls
+
+_STATUS_OF_A_SERVER = ("phase", "observedGeneration", "expectedPods", "disruptionsAllowed")
+# These have no pod template, but an operator installs workloads for them.
+_INSTALLERS = {
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+    ("argoproj.io", "Application"),
+    ("argoproj.io", "Workflow"),
+    ("helm.cattle.io", "HelmChart"),
+}
+_TEMPLATE_MARK = re.compile(rb'"containers":\[\{')
+_MAX_TYPOS = 20
+
+
+class Unexpanded(NamedTuple):
+    """A workload whose pods are missing from the simulation."""
+
+    kind: str
+    name: str
+    """`namespace/name`."""
+    reason: str
+    new: bool
+    """False if it came from a dump, which then holds the pods that it had."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name} is not turned into pods: {self.reason}"
+
+
+class Parser:
+    """`kinds` are more classes to read, such as custom resources that plugins watch."""
+
+    def __init__(self, *, namespace: str = "default", kinds: Iterable[type[Object]] = ()) -> None:
+        self.warnings: list[str] = []
+        self.skipped: Counter[str] = Counter()
+        self.unexpanded: dict[tuple[str, str], Unexpanded] = {}
+        self._namespace = namespace
+        self._classes = {
+            (cls.KIND.api_version, cls.KIND.name): cls
+            for cls in (*kinds, *known_classes().values())
+        }
+        self._typos = 0
+
+    def parse(self, raw: Json, place: str) -> Object | None:
+        """The object, not admitted yet, or None for a kind that does not matter.
+
+        Raises `InputError`, whose message starts with `place`.
+        """
+        api_version, kind = str(raw.get("apiVersion") or ""), str(raw.get("kind") or "")
+        parsed = self.parse_entry(Entry(api_version, kind, msgspec.json.encode(raw), 0), place)
+        return parsed[0] if parsed else None
+
+    def parse_entry(self, entry: Entry, place: str) -> tuple[Object, bool] | None:
+        """The object, and whether a server has seen it."""
+        cls = self._classes.get((entry.api_version, entry.kind))
+        if cls is None:
+            self._skip(entry, place)
+            return None
+        try:
+            obj = self._decode(cls, entry, place)
+            dumped = is_dumped(obj)
+            check(obj, dumped=dumped)
+        except Fault as fault:
+            raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
+        kind = builtin_kind(obj)
+        if not dumped or (kind in WORKLOAD_KINDS and obj.controller is None):
+            self._find_typos(obj, kind, dumped, place)
+        if kind == "Job":
+            self.unexpanded.pop((kind, obj.key), None)
+            if as_workload(obj).spec.suspend:
+                self._leave_unexpanded(kind, obj.key, "it is suspended", dumped)
+        elif not kind and cls.KIND.name not in known_classes():
+            self._note_workload(entry, place)
+        return obj, dumped
+
+    def _decode(self, cls: type[Object], entry: Entry, place: str) -> Object:
+        try:
+            obj = cls.from_json(entry.data)
+        except msgspec.DecodeError as error:
+            raise type_fault(error, without_nulls(decode(entry.data, place))) from error
+        meta = obj.metadata
+        if meta.name and bool(meta.namespace) == cls.KIND.namespaced:
+            return obj
+        raw = without_nulls(obj.raw)
+        metadata = raw.setdefault("metadata", {})
+        prefix = metadata.get("generateName")
+        if not meta.name and not (prefix and isinstance(prefix, str)):
+            raise Fault(
+                "metadata.name", "is missing. Add it, or check that the file is not cut off."
+            )
+        if cls.KIND.namespaced:
+            metadata["namespace"] = meta.namespace or self._namespace
+        else:
+            metadata.pop("namespace", None)
+        return cls.from_dict(raw)
+
+    def _find_typos(self, obj: Object, kind: str, dumped: bool, place: str) -> None:
+        if self._typos > _MAX_TYPOS:
+            return
+        cls = type(as_workload(obj) if kind in WORKLOAD_KINDS else obj)
+        for field, meant in unknown_fields(cls, obj.raw):
+            # A newer server's dump has fields that are merely unknown here.
+            if dumped and not meant:
+                continue
+            self._typos += 1
+            if self._typos > _MAX_TYPOS:
+                self.warnings.append(f"{place}: there are more unknown fields than are listed.")
+                return
+            hint = f"Did you mean {meant}?" if meant else "Check its spelling and indentation."
+            self.warnings.append(
+                f"{place}: {kind} {obj.key}: {field}: is not a field of Kubernetes, "
+                f"so it has no effect. {hint}"
+            )
+
+    def _skip(self, entry: Entry, place: str) -> None:
+        if not entry.kind or not entry.api_version:
+            line = f"line {entry.line}: " if entry.line else ""
+            raise InputError(
+                f"{place}: {line}the object has no {'apiVersion' if entry.kind else 'kind'}. "
+                "Add it, or check that this is a manifest and is not cut off."
+            )
+        if entry.api_version.startswith("kustomize.config.k8s.io/"):
+            raise kustomize_error(place)
+        self.skipped[entry.kind] += 1
+        group = entry.api_version.rpartition("/")[0]
+        for cls in known_classes().values():
+            if cls.KIND.name.lower() == entry.kind.lower() and (
+                "." not in group or group == cls.KIND.group
+            ):
+                self.warnings.append(
+                    f"{place}: {self._describe(entry, place)}: is left out, because it is not "
+                    f"written as `apiVersion: {cls.KIND.api_version}`, `kind: {cls.KIND.name}`."
+                )
+        self._note_workload(entry, place)
+
+    def _note_workload(self, entry: Entry, place: str) -> None:
+        group = entry.api_version.rpartition("/")[0]
+        installs = (group, entry.kind) in _INSTALLERS
+        if not installs and not _TEMPLATE_MARK.search(entry.data):
+            return
+        raw = decode(entry.data, place)
+        if entry.kind == "CronJob":
+            reason = (
+                "it runs on a schedule. To try one run, add the output of "
+                "`kubectl create job --from=cronjob/NAME --dry-run=client -o yaml`"
+            )
+        elif installs or _has_containers(raw.get("spec")):
+            reason = f"kubesched has no controller for {entry.kind} of {entry.api_version}"
+        else:
+            return
+        meta = _metadata(raw)
+        dumped = any(meta.get(field) for field in ("uid", "resourceVersion", "creationTimestamp"))
+        self._leave_unexpanded(entry.kind, self._key(meta, True), reason, dumped)
+
+    def _leave_unexpanded(self, kind: str, key: str, reason: str, dumped: bool) -> None:
+        self.unexpanded[kind, key] = Unexpanded(kind, key, reason, not dumped)
+
+    def _describe(self, entry: Entry, place: str) -> str:
+        meta = _metadata(decode(entry.data, place))
+        if not meta.get("name") and not meta.get("generateName"):
+            return f"the {entry.kind} on line {entry.line}" if entry.line else entry.kind
+        cls = self._classes.get((entry.api_version, entry.kind))
+        return (
+            f"{entry.kind} {self._key(meta, cls.KIND.namespaced if cls else 'namespace' in meta)}"
+        )
+
+    def _key(self, meta: Json, namespaced: bool) -> str:
+        name = str(meta.get("name") or meta.get("generateName") or "")
+        return f"{meta.get('namespace') or self._namespace}/{name}" if namespaced else name
+
+
+def is_dumped(obj: Object) -> bool:
+    """Whether a server has seen the object, even if the dump was scrubbed of some signs of it."""
+    meta = obj.metadata
+    if meta.resource_version:
+        return True
+    if isinstance(obj, Pod):
+        return bool(obj.status.phase or (meta.uid and meta.creation_timestamp))
+    if meta.uid or meta.creation_timestamp or meta.generation:
+        return True
+    status = obj.raw.get("status")
+    return isinstance(status, dict) and any(map(status.get, _STATUS_OF_A_SERVER))
+
+
+def _metadata(raw: Json) -> Json:
+    meta = raw.get("metadata")
+    return meta if isinstance(meta, dict) else {}
+
+
+def _has_containers(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_containers, value))
+    if not isinstance(value, dict):
+        return False
+    containers = value.get("containers")
+    if isinstance(containers, list) and any(
+        isinstance(each, dict) and ("image" in each or "resources" in each) for each in containers
+    ):
+        return True
+    return any(map(_has_containers, value.values()))

@@ -1,0 +1,156 @@
+"""ResourceQuotas on pods, volume claims and device claims."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from kubesched.manifests.amounts import as_text, parse_all, pod_totals, side_of
+from kubesched.manifests.defaults import device_requests
+from kubesched.manifests.kinds import Json, ResourceQuota, ScopeRequirement
+from kubesched.objects import Object, Pod, Requirement
+from kubesched.objects.podspec import PodSpec
+from kubesched.objects.quantity import NANO
+
+CHARGED_KINDS = ("Pod", "PersistentVolumeClaim", "ResourceClaim")
+BETA_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+
+_MUST_BE_SET = {
+    f"{prefix}{resource}"
+    for prefix in ("", "requests.", "limits.")
+    for resource in ("cpu", "memory")
+}
+# What a request for all matching devices is charged: the most that one claim can hold.
+_ALL_DEVICES = 32
+
+
+class Ledger:
+    """What one quota allows, and what the objects of its namespace use of it."""
+
+    def __init__(self, quota: ResourceQuota, objects: Iterable[Object]) -> None:
+        self._name = quota.name
+        self._hard = parse_all(quota.spec.hard)
+        self._scopes = [
+            *map(ScopeRequirement, quota.spec.scopes),
+            *quota.spec.scope_selector.match_expressions,
+        ]
+        self._used: Counter[str] = Counter()
+        for obj in objects:
+            self.record(None, obj)
+
+    def record(self, old: Object | None, new: Object | None) -> None:
+        if old is not None and self._covers(old):
+            self._used.subtract(_usage(old))
+        if new is not None and self._covers(new):
+            self._used.update(_usage(new))
+
+    def refusal(self, obj: Object) -> str | None:
+        if not self._covers(obj):
+            return None
+        if isinstance(obj, Pod) and (unset := self._unset(obj.spec)):
+            return f"failed quota: {self._name}: must specify {unset}"
+        usage = _usage(obj)
+        over = sorted(
+            name
+            for name, hard in self._hard.items()
+            if usage.get(name) and self._used[name] + usage[name] > hard
+        )
+        if not over:
+            return None
+        requested, used, limited = (
+            ",".join(f"{name}={as_text(name, amounts[name])}" for name in over)
+            for amounts in (usage, self._used, self._hard)
+        )
+        return (
+            f"exceeded quota: {self._name}, requested: {requested}, used: {used}, "
+            f"limited: {limited}"
+        )
+
+    def _unset(self, spec: PodSpec) -> str:
+        if spec.resources.requests or spec.resources.limits:
+            return ""
+        faults = []
+        for name in sorted(_MUST_BE_SET.intersection(self._hard)):
+            side, _, resource = name.rpartition(".")
+            lacking = sorted(
+                each.name
+                for each in spec.containers + spec.init_containers
+                if resource not in getattr(each.resources, side or "requests")
+            )
+            if lacking:
+                faults.append(f"{name} for: {','.join(lacking)}")
+        return "; ".join(faults)
+
+    def _covers(self, obj: Object) -> bool:
+        return all(_in_scope(scope, obj) for scope in self._scopes)
+
+
+def _in_scope(scope: ScopeRequirement, obj: Object) -> bool:
+    name = scope.scope_name
+    admits = Requirement("", scope.operator, scope.values).admits
+    if not isinstance(obj, Pod):
+        attributes = obj.raw["spec"].get("volumeAttributesClassName")
+        return name == "VolumeAttributesClass" and bool(attributes) and admits(attributes)
+    if name in ("Terminating", "NotTerminating"):
+        has_deadline = obj.raw["spec"].get("activeDeadlineSeconds") is not None
+        return has_deadline == (name == "Terminating")
+    if name in ("BestEffort", "NotBestEffort"):
+        return _best_effort(obj.spec) == (name == "BestEffort")
+    if name == "PriorityClass":
+        return admits(obj.spec.priority_class_name or None)
+    return name == "CrossNamespacePodAffinity" and any(
+        term.namespaces or term.namespace_selector is not None
+        for side in (obj.spec.affinity.pod_affinity, obj.spec.affinity.pod_anti_affinity)
+        for term in (*side.required, *(each.pod_affinity_term for each in side.preferred))
+    )
+
+
+def _best_effort(spec: PodSpec) -> bool:
+    everything = [spec.resources, *(c.resources for c in spec.containers + spec.init_containers)]
+    return not any(
+        amounts.get("cpu") or amounts.get("memory")
+        for each in everything
+        for amounts in (side_of(each, "requests"), side_of(each, "limits"))
+    )
+
+
+def _usage(obj: Object) -> dict[str, int]:
+    if isinstance(obj, Pod):
+        return _pod_usage(obj)
+    if obj.KIND.name == "ResourceClaim":
+        return _device_usage(obj.raw)
+    spec = obj.raw.get("spec", {})
+    size = parse_all(spec.get("resources", {}).get("requests", {})).get("storage", 0)
+    usage = {"persistentvolumeclaims": NANO, "requests.storage": size}
+    if name := obj.annotations.get(BETA_CLASS_ANNOTATION, spec.get("storageClassName")):
+        usage |= {f"{name}.storageclass.storage.k8s.io/{key}": usage[key] for key in usage}
+    return usage | {"count/persistentvolumeclaims": NANO}
+
+
+def _pod_usage(pod: Pod) -> dict[str, int]:
+    usage = {"count/pods": NANO}
+    if pod.finished:
+        return usage
+    usage["pods"] = NANO
+    overhead = parse_all(pod.spec.overhead or {})
+    requests = pod_totals(pod.spec, "requests")
+    for resource in requests | overhead:
+        total = requests.get(resource, 0) + overhead.get(resource, 0)
+        usage[f"requests.{resource}"] = total
+        if "/" not in resource:
+            usage[resource] = total
+    for resource, nanos in pod_totals(pod.spec, "limits").items():
+        if resource in ("cpu", "memory", "ephemeral-storage"):
+            usage[f"limits.{resource}"] = nanos + overhead.get(resource, 0)
+    return usage
+
+
+def _device_usage(claim: Json) -> dict[str, int]:
+    usage = Counter({"count/resourceclaims.resource.k8s.io": NANO})
+    for request in claim.get("spec", {}).get("devices", {}).get("requests", ()):
+        # Any of the alternatives may be picked, so each class is charged its largest.
+        largest: Counter[str] = Counter()
+        for each in device_requests({"spec": {"devices": {"requests": [request]}}}):
+            count = _ALL_DEVICES if each.get("allocationMode") == "All" else each.get("count", 1)
+            name = f"{each.get('deviceClassName')}.deviceclass.resource.k8s.io/devices"
+            largest[name] = max(largest[name], count * NANO)
+        usage.update(largest)
+    return usage

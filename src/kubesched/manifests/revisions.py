@@ -1,0 +1,138 @@
+"""Tells whether two pod templates are the same, though a server has filled in only one."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from kubesched.manifests.identity import digest, spell
+from kubesched.manifests.kinds import Json
+from kubesched.manifests.redaction import OMITTED_ANNOTATION, take_private
+from kubesched.objects import Object, Pod, parse_quantity
+from kubesched.objects.patch import without_nulls
+
+TEMPLATE_HASH_LABEL = "pod-template-hash"
+REVISION_LABEL = "controller-revision-hash"
+JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
+JOB_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
+
+_ADDED_LABELS = (TEMPLATE_HASH_LABEL, *JOB_NAME_LABELS, *JOB_UID_LABELS)
+# `kubectl rollout restart` sets this, and applying a manifest that lacks it leaves it in place.
+RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
+_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes")
+_QUANTITY_MAPS = ("requests", "limits", "overhead")
+# Values that mean the same as an absent field.
+_DEFAULTS: dict[str, tuple[Any, ...]] = {
+    "apiVersion": ("v1",),
+    "defaultMode": (0o644,),
+    "divisor": (0,),
+    "dnsPolicy": ("ClusterFirst",),
+    "expirationSeconds": (3600,),
+    "failureThreshold": (0, 3),
+    "hostPort": (0,),
+    "initialDelaySeconds": (0,),
+    "iscsiInterface": ("default",),
+    "path": ("/",),
+    "periodSeconds": (0, 10),
+    "protocol": ("TCP",),
+    "schedulerName": ("default-scheduler",),
+    "scheme": ("HTTP",),
+    "successThreshold": (0, 1),
+    "terminationGracePeriodSeconds": (30,),
+    "terminationMessagePath": ("/dev/termination-log",),
+    "terminationMessagePolicy": ("File",),
+    "timeoutSeconds": (0, 1),
+    "volumeMode": ("Filesystem",),
+} | dict.fromkeys(
+    ("hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty"), (False,)
+)
+
+
+def template_of(workload: Object) -> Json:
+    """A fresh copy of a workload's pod template, or of what a pod has of one."""
+    raw = workload.raw
+    template = without_nulls(
+        raw if isinstance(workload, Pod) else (raw.get("spec") or {}).get("template") or {}
+    )
+    meta = template.get("metadata", {})
+    return {
+        "metadata": {field: meta.get(field, {}) for field in ("labels", "annotations")},
+        "spec": template.get("spec", {}),
+    }
+
+
+def template_hash(template: Json) -> str:
+    """Equal for a manifest, the server's copy of it, and the copy in a snapshot."""
+    return spell(digest(json.dumps(_essence(template, private=False), sort_keys=True)), 10)
+
+
+def made_from(pod: Pod, template: Json) -> bool:
+    """Whether the pod has all that the template says. Admission may have added to it."""
+    private = OMITTED_ANNOTATION not in pod.annotations
+    have, wanted = _essence(template_of(pod), private), _essence(template, private)
+    if (owner := pod.controller) and owner.kind == "DaemonSet":
+        # Its controller replaces this by the name of the pod's node.
+        wanted["spec"].get("affinity", {}).pop("nodeAffinity", None)
+    return _contains(have, wanted)
+
+
+def _essence(template: Json, private: bool) -> Json:
+    template = msgspec.json.decode(msgspec.json.encode(template))
+    meta, spec = template["metadata"], template["spec"]
+    checksum = meta["annotations"].pop(OMITTED_ANNOTATION, "")
+    if not private:
+        checksum = take_private(spec) or checksum
+    for label in _ADDED_LABELS:
+        meta["labels"].pop(label, None)
+    if spec.get("restartPolicy") == "Always":
+        del spec["restartPolicy"]
+    account = spec.pop("serviceAccount", "")
+    spec["serviceAccountName"] = spec.get("serviceAccountName") or account
+    return {"metadata": _normal("", meta), "spec": _normal("", spec), "omitted": checksum}
+
+
+def _normal(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_normal("", item) for item in value]
+    if key in ("sizeLimit", "divisor"):
+        return _amount(value)
+    if not isinstance(value, dict) or key in _TEXT_MAPS:
+        return value
+    if key in _QUANTITY_MAPS:
+        return {resource: _amount(quantity) for resource, quantity in value.items()}
+    normal = {}
+    for name, item in value.items():
+        item = _normal(name, item)
+        # An empty label selector matches everything, and an absent one nothing.
+        empty = item in ("", [], {}) and name not in ("labelSelector", "namespaceSelector")
+        if not empty and item not in _DEFAULTS.get(name, ()):
+            normal[name] = item
+    for source, policy in (("image", "imagePullPolicy"), ("reference", "pullPolicy")):
+        if normal.get(policy) == _default_pull_policy(str(normal.get(source))):
+            del normal[policy]
+    return normal
+
+
+def _amount(quantity: Any) -> Any:
+    with suppress(ValueError):
+        # The server rounds up to thousandths.
+        return -(-parse_quantity(str(quantity)) // 10**6)
+    return quantity
+
+
+def _default_pull_policy(image: str) -> str:
+    name, _, pinned = image.partition("@")
+    tag = name.rpartition("/")[2].partition(":")[2]
+    return "Always" if tag == "latest" or not (tag or pinned) else "IfNotPresent"
+
+
+def _contains(have: Any, wanted: Any) -> bool:
+    if isinstance(have, dict) and isinstance(wanted, dict):
+        return all(
+            key == "omitted" or (key in have and _contains(have[key], item))
+            for key, item in wanted.items()
+        )
+    if isinstance(have, list) and isinstance(wanted, list):
+        return all(any(_contains(mine, item) for mine in have) for item in wanted)
+    return bool(have == wanted)

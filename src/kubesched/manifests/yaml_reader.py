@@ -1,0 +1,199 @@
+"""Builds values from the YAML parser's events, so that a long list is read item by item."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import yaml
+from yaml import (
+    AliasEvent,
+    DocumentStartEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+    StreamEndEvent,
+)
+
+from kubesched.manifests import limits
+from kubesched.manifests.pieces import (
+    CUT_OFF,
+    TOO_DEEP,
+    PastLimit,
+    Piece,
+    Unreadable,
+    check_depth,
+    too_large,
+)
+from kubesched.manifests.scalars import as_key, resolve
+
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_RESOLVED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+# What a value counts for beyond its text, so that many empty ones add up too.
+_OVERHEAD = 16
+
+
+def read_yaml(chunks: Iterator[bytes], *, split_lists: bool) -> Iterator[Piece]:
+    reader = _Reader(chunks, limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES)
+    try:
+        yield from reader.pieces(split_lists)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error) from error
+    except yaml.reader.ReaderError as error:
+        raise Unreadable(
+            reader.line, f"is not text ({error.reason}). Give a YAML or JSON file."
+        ) from error
+
+
+def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    start = error.context_mark.line + 1 if error.context_mark else line
+    problem = f"{error.problem} {error.context or ''}".strip()
+    if start != line:
+        problem += f" that starts on line {start}"
+    if "end of stream" in problem or "flow" in problem or "simple key" in problem:
+        fix = f"Mend that line. If it is the last one, the file is cut off. {CUT_OFF}"
+    else:
+        fix = "Check the indentation (spaces, not tabs), and quote text that holds ': '."
+    return Unreadable(line, f"is not valid YAML: {problem}. {fix}")
+
+
+class _Reader:
+    def __init__(self, chunks: Iterator[bytes], limit: int) -> None:
+        self.line = 1
+        self._chunks = chunks
+        self._limit = limit
+        self._held = memoryview(b"")
+        self._piece_size = 0
+        self._aliased = 0
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        # Grows with all that is built, so the difference across a value is its size.
+        self._built = 0
+        self._next: Callable[[], Any] = _Parser(self).get_event  # type: ignore[arg-type]
+
+    def read(self, size: int) -> bytes:
+        """Feeds the parser."""
+        while not self._held:
+            if (chunk := next(self._chunks, None)) is None:
+                return b""
+            self._held = memoryview(chunk)
+        data, self._held = bytes(self._held[:size]), self._held[size:]
+        self._grow(len(data))
+        return data
+
+    def pieces(self, split_lists: bool) -> Iterator[Piece]:
+        while type(event := self._next()) is not StreamEndEvent:
+            if type(event) is not DocumentStartEvent:
+                continue
+            self._anchors.clear()
+            event = self._next()
+            line = self._begin(event)
+            if split_lists and type(event) is SequenceStartEvent:
+                yield from self._items()
+                value = {"kind": "List", "items": []}
+            elif split_lists and type(event) is MappingStartEvent:
+                value = {}
+                yield from self._top_mapping(value)
+            else:
+                value = self._value(event, 1)
+            yield Piece(_encode(value, line), line)
+
+    def _top_mapping(self, mapping: dict[str, Any]) -> Iterator[Piece]:
+        while type(key := self._next()) is not MappingEndEvent:
+            event = self._next() if type(key) is ScalarEvent else None
+            if type(event) is SequenceStartEvent and key.value == "items":
+                yield from self._items()
+                mapping["items"] = []
+            else:
+                self._set(mapping, key, event, 1)
+
+    def _items(self) -> Iterator[Piece]:
+        while type(event := self._next()) is not SequenceEndEvent:
+            line = self._begin(event)
+            yield Piece(_encode(self._value(event, 1), line), line, True)
+
+    def _begin(self, event: Any) -> int:
+        self.line = event.start_mark.line + 1
+        self._piece_size = 0
+        return self.line
+
+    def _grow(self, size: int) -> None:
+        self._piece_size += size
+        if self._piece_size > self._limit:
+            raise too_large(self.line, self._limit)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        before = self._built
+        self._built += _OVERHEAD
+        value: Any
+        if kind is ScalarEvent:
+            value = event.value
+            self._built += len(value)
+            if event.tag in _RESOLVED_TAGS if event.tag else not event.style:
+                value = resolve(value)
+        elif kind is AliasEvent:
+            return self._alias(event)
+        elif depth > limits.MAX_DEPTH:
+            raise PastLimit(event.start_mark.line + 1, TOO_DEEP)
+        elif kind is MappingStartEvent:
+            value = {}
+            while type(key := self._next()) is not MappingEndEvent:
+                self._set(value, key, self._next() if type(key) is ScalarEvent else None, depth)
+        else:
+            value = []
+            while type(item := self._next()) is not SequenceEndEvent:
+                value.append(self._value(item, depth + 1))
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._built - before)
+        return value
+
+    def _set(self, mapping: dict[str, Any], key: Any, event: Any, depth: int) -> None:
+        """Add one entry. `event` starts its value, and is None unless the key is a scalar."""
+        name = self._value(key, depth + 1)
+        if type(name) is not str:
+            if isinstance(name, dict | list):
+                raise Unreadable(key.start_mark.line + 1, "a key must be plain text. Quote it.")
+            name = as_key(name)
+        value = self._value(event or self._next(), depth + 1)
+        if name != "<<" or event is None or key.style:
+            mapping[name] = value
+            return
+        # As in kubectl, a merge also replaces the keys that stand before it.
+        for merged in reversed(value) if isinstance(value, list) else [value]:
+            if not isinstance(merged, dict):
+                raise Unreadable(
+                    key.start_mark.line + 1, "`<<` merges only maps. Give it the alias of one."
+                )
+            mapping.update(merged)
+
+    def _alias(self, event: Any) -> Any:
+        line = event.start_mark.line + 1
+        if event.anchor not in self._anchors:
+            raise Unreadable(
+                line,
+                f"the alias *{event.anchor} has no finished anchor before it in its document. "
+                f"Define &{event.anchor} first, or quote the text.",
+            )
+        value, size = self._anchors[event.anchor]
+        self._built += size
+        self._aliased += size
+        self._piece_size += size
+        if self._piece_size > self._limit or self._aliased > limits.MAX_ALIAS_BYTES:
+            raise PastLimit(
+                line,
+                f"aliases expand past the limit of {limits.size_text(self._limit)} in one object "
+                f"or {limits.size_text(limits.MAX_ALIAS_BYTES)} in one file. Use fewer of them.",
+            )
+        return value
+
+
+def _encode(value: Any, line: int) -> bytes:
+    # Aliases can nest a value deeper than the text does.
+    try:
+        data = msgspec.json.encode(value)
+    except RecursionError as error:
+        raise PastLimit(line, TOO_DEEP) from error
+    check_depth(data, line)
+    return data

@@ -30,6 +30,7 @@ _HOP_BY_HOP = {"host", "connection", "content-length", "transfer-encoding", "kee
 class Fault(enum.Enum):
     THROTTLE = "answer 429 with a Retry-After of `seconds`"
     ERROR = "answer `status`"
+    PRETEND = "report success without forwarding"
     RESET = "reset the connection without forwarding"
     STALL = "wait `seconds`, then forward, even if the client has left"
     SILENCE = "neither forward nor answer, and keep the connection open"
@@ -187,6 +188,10 @@ class FaultProxy:
                 return _failure(429, {"Retry-After": str(math.ceil(rule.seconds))})
             case Fault.ERROR:
                 return _failure(rule.status)
+            case Fault.PRETEND:
+                return web.json_response(
+                    {"kind": "Status", "apiVersion": "v1", "status": "Success"}
+                )
             case Fault.RESET:
                 return _reset(request)
             case Fault.SILENCE:

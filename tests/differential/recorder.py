@@ -1,0 +1,230 @@
+"""Asks the real kube-scheduler about each probe of a case.
+
+The cluster is loaded first, with the probes held back by a scheduling gate, since claims must
+name their owner's UID. A new kube-scheduler then starts behind a proxy that lets no write through,
+so every probe meets the same cluster. One probe at a time is released, observed and deleted. The
+answer is read from the writes that the scheduler tried and from its log.
+"""
+
+import copy
+import json
+import re
+from contextlib import contextmanager
+from functools import partial
+
+from kubesched.sandbox import ControlPlane, wait_until
+from kubesched.sandbox.client import in_parallel
+from kubesched.sandbox.plane import NEEDS_CONTROLLERS
+from tests.support.proxy import Fault, FaultProxy
+
+_HOLD = [{"name": "example.com/recorder"}]
+# Without these, a pod can state its own priority and overhead, and comes back with less added.
+_UNWANTED_ADMISSION = ("Priority", "RuntimeClass", "DefaultTolerationSeconds")
+# An object is created after those whose UID it may hold.
+_WAVES = {"Namespace": 0, "Pod": 1, "PersistentVolume": 3}
+_LOGGING = (
+    "schedule_one=10,scheduling_queue=4,preemption=2,default_binder=3,"
+    "assume_cache=4,dynamicresources=5"
+)
+_SETTINGS = {
+    "percentageOfNodesToScore": 100,  # as kubesched does by default
+    "parallelism": 1,
+    "podInitialBackoffSeconds": 3600,
+    "podMaxBackoffSeconds": 3600,
+    "clientConnection": {"qps": -1, "contentType": "application/json"},
+}
+
+
+@contextmanager
+def recording(binaries=None):
+    """Starts a control plane, and yields a function from a generated case to a recorded one."""
+    disabled = (*NEEDS_CONTROLLERS, *_UNWANTED_ADMISSION)
+    with ControlPlane(binaries=binaries, disabled_admission=disabled) as plane:
+        yield lambda draft: _record(plane, draft)
+
+
+def _record(plane, draft):
+    try:
+        objects, pods = _load(plane.client, draft)
+        with FaultProxy(plane) as proxy:
+            session = _Session(plane, proxy, draft["config"], objects)
+            probes = [
+                session.ask(pod, probe["pod"])
+                for pod, probe in zip(pods, draft["probes"], strict=True)
+            ]
+            session.scheduler.stop()
+    finally:
+        plane.wipe()
+    return draft | {"objects": objects, "probes": probes}
+
+
+def _load(client, draft):
+    """Returns the objects and the held probes as the server has them."""
+    wanted = draft["objects"] + [_held(probe["pod"]) for probe in draft["probes"]]
+    stored, uids = {}, {}
+    for wave in range(max(_WAVES.values()) + 1):
+        batch = {i: obj for i, obj in enumerate(wanted) if _WAVES.get(obj["kind"], 2) == wave}
+        created = in_parallel(partial(_create, client, uids), batch.values())
+        stored |= zip(batch, created, strict=True)
+        uids |= {wanted[i]["metadata"]["uid"]: stored[i]["metadata"]["uid"] for i in batch}
+    ordered = [stored[i] for i in range(len(wanted))]
+    split = len(draft["objects"])
+    return [_tidy(client.get("Namespace", "default")), *ordered[:split]], ordered[split:]
+
+
+def _held(pod):
+    pod = copy.deepcopy(pod)
+    pod["spec"].setdefault("schedulingGates", _HOLD)
+    # Set only on release, or the other probes would meet this one as a nominee.
+    pod["status"].pop("nominatedNodeName", None)
+    return pod
+
+
+def _create(client, uids, obj):
+    obj = json.loads(re.sub(r'uid-of-[^"]+', lambda old: uids.get(old[0], old[0]), json.dumps(obj)))
+    del obj["metadata"]["uid"]
+    is_deleted = obj["metadata"].pop("deletionTimestamp", None)
+    created = client.create(obj, status=obj["kind"] != "Node")
+    if is_deleted:
+        client.delete(*_address(obj), grace=3600)
+        created = client.get(*_address(obj))
+    return _tidy(created)
+
+
+def _tidy(obj):
+    obj["metadata"].pop("managedFields", None)
+    return obj
+
+
+def _address(obj):
+    return obj["kind"], obj["metadata"]["name"], obj["metadata"].get("namespace", "default")
+
+
+class _Session:
+    """One kube-scheduler on one cluster."""
+
+    def __init__(self, plane, proxy, config, objects):
+        self._client, self._proxy, self._objects = plane.client, proxy, objects
+        # Evictions, deallocations and status seem to succeed. All that would bind a pod fails,
+        # which makes the scheduler forget it and release what it had reserved.
+        proxy.inject(Fault.PRETEND, method="POST|PUT|PATCH", path="/status$|/events")
+        proxy.inject(Fault.PRETEND, method="DELETE")
+        proxy.inject(Fault.ERROR, method="POST|PUT|PATCH", status=403)
+        self.scheduler = plane.start_scheduler(
+            (config or {}) | _SETTINGS, [f"--vmodule={_LOGGING}"], kubeconfig=proxy.kubeconfig
+        )
+
+    def ask(self, pod, wanted):
+        kind, name, namespace = _address(pod)
+        self._key = f"{namespace}/{name}"
+        self._status_path = f"{self._client.path(kind, name, namespace)}/status"
+        self._first_request = len(self._proxy.requests)
+        self._log_start = 0
+        self._is_held = pod["spec"]["schedulingGates"] == _HOLD
+        if self._is_held:
+            self._log_start = self.scheduler.log_path.stat().st_size
+            if node := wanted["status"].get("nominatedNodeName"):
+                self._client.patch_status(kind, name, {"nominatedNodeName": node}, namespace)
+            pod = _tidy(
+                self._client.patch(kind, name, {"spec": {"schedulingGates": None}}, namespace)
+            )
+            del pod["status"]["conditions"]
+        expect = wait_until(lambda: self._answer(pod), f"an answer for {self._key}", every=0.004)
+        self._client.delete(kind, name, namespace)
+        return {"pod": pod, "expect": expect}
+
+    def _answer(self, pod):
+        """Returns None until the attempt has ended."""
+        self.scheduler.check_running()
+        writes = [r for r in self._proxy.requests[self._first_request :] if r.method != "GET"]
+        failure = next((r for r in writes if r.path == self._status_path), None)
+        log = self._log()
+        if failure is None:
+            gates = {
+                e["plugin"] for e in self._about(log, "Status after running PreEnqueue plugin")
+            }
+            if self._is_held:
+                gates.discard("SchedulingGates")
+            return {"outcome": "gated"} if gates else None
+        condition = json.loads(failure.body)["status"]["conditions"][0]
+        if condition["message"].endswith("injected fault"):
+            binding = self._about(log, "Attempting to bind pod to node")
+            return self._fit(pod, (binding or self._about(log, "Plugin failed"))[0]["node"], log)
+        if condition["reason"] == "SchedulerError":
+            return {"outcome": "error", "message": condition["message"]}
+        expect = {"outcome": "unschedulable", "feasible": [], "message": condition["message"]}
+        if target := self._about(log, "the target node for the preemption is determined"):
+            if not self._about(log, "Async Preemption finished completely"):
+                return None
+            deleted = [
+                r for r in self._proxy.requests[self._first_request :] if r.method == "DELETE"
+            ]
+            victims = sorted("/".join(r.path.split("/")[-3::2]) for r in deleted)
+            expect |= {"outcome": "preempts", "node": target[0]["node"], "victims": victims}
+        return expect
+
+    def _fit(self, pod, node, log):
+        expect = {"outcome": "fits"}
+        totals = self._about(log, "Calculated node's final score for pod")
+        if totals:
+            expect["totals"] = {entry["node"]: int(entry["score"]) for entry in totals}
+            expect["feasible"] = sorted(expect["totals"])
+            expect["scores"] = {name: {} for name in expect["totals"]}
+            for entry in self._about(log, "Plugin scored node for pod"):
+                expect["scores"][entry["node"]][entry["plugin"]] = int(entry["score"])
+        elif node == pod["status"].get("nominatedNodeName"):
+            expect["node"] = node  # Upstream looked at no other node.
+        else:
+            expect["feasible"] = [node]
+        if picks := self._picks(node, log):
+            expect["picks"] = {"node": node, **picks}
+        return expect
+
+    def _picks(self, node, log):
+        picks = {}
+        assumed = [entry for message, entry in log if message == "Assumed object"]
+        if volumes := [e["cacheKey"] for e in assumed if e["description"] == "v1.PersistentVolume"]:
+            picks["volumes"] = sorted(volumes)
+        allocations = [
+            e for message, e in log if message == "Reserved resource in allocation result"
+        ]
+        if allocations and self._has_one_slice_per_driver(node):
+            picks["devices"] = {
+                entry["claim"]: [
+                    "{request} {driver}/{pool}/{device}".format(**result)
+                    for result in json.loads(entry["allocation"])["devices"]["results"]
+                ]
+                for entry in allocations
+            }
+        return picks
+
+    def _has_one_slice_per_driver(self, node):
+        """Upstream tries the slices of a node in random order."""
+        slices = [obj["spec"] for obj in self._objects if obj["kind"] == "ResourceSlice"]
+        drivers = [spec["driver"] for spec in slices if spec.get("nodeName", node) == node]
+        return len(drivers) == len(set(drivers))
+
+    def _about(self, log, wanted):
+        return [
+            entry
+            for message, entry in log
+            if message == wanted and self._key in (entry.get("pod"), entry.get("preemptor"))
+        ]
+
+    def _log(self):
+        """Parses what has been logged since the probe's release into (message, fields)."""
+        with self.scheduler.log_path.open("rb") as file:
+            file.seek(self._log_start)
+            text = file.read().decode(errors="replace")
+        return [
+            (
+                message,
+                {key: quoted or block or bare for key, quoted, block, bare in _FIELD.findall(rest)},
+            )
+            for message, rest in _ENTRY.findall(text)
+        ]
+
+
+# klog's text format. A value of several lines stands indented between `<` and `>`.
+_ENTRY = re.compile(r'^[IE]\d{4} [^\]]*\] "([^"]*)"(.*(?:\n[\t ].*)*)\n', re.MULTILINE)
+_FIELD = re.compile(r' (\w+)=(?:"((?:[^"\\]|\\.)*)"|<\n((?:\t.*\n)*) >|(\S+))')

@@ -1,0 +1,99 @@
+"""Compares kubesched with recorded decisions; tests/conformance/README.md has the format."""
+
+import gzip
+import json
+import re
+from dataclasses import dataclass
+
+from kubesched.explain import evaluate_pods
+from kubesched.objects import parse_object
+from kubesched.scheduler.config import load_config
+
+
+@dataclass(frozen=True)
+class Difference:
+    probe: str
+    field: str
+    upstream: object
+    ours: object
+
+    def __str__(self):
+        return f"{self.probe}: {self.field}\n  upstream:  {self.upstream}\n  kubesched: {self.ours}"
+
+
+def read_cases(folder):
+    cases = []
+    for path in sorted(folder.glob("*.jsonl.gz")):
+        with gzip.open(path, "rt") as lines:
+            cases += map(json.loads, lines)
+    return cases
+
+
+def differences(case):
+    """Answers each probe of a case with kubesched, and returns where that departs from upstream."""
+    objects = [parsed for parsed in map(parse_object, case["objects"]) if parsed is not None]
+    pods = [parse_object(probe["pod"]) for probe in case["probes"]]
+    evaluations = evaluate_pods(objects, pods, load_config(case["config"]))
+    return [
+        Difference(probe["pod"]["metadata"]["name"], *found)
+        for probe, evaluation in zip(case["probes"], evaluations, strict=True)
+        for found in _compare(probe["expect"], evaluation.to_json())
+    ]
+
+
+def _compare(expect, answer):
+    """Yields (field, upstream's value, ours). It stops where the rest would merely follow."""
+    feasible = {name: node for name, node in answer["nodes"].items() if not node["rejections"]}
+    if expect["outcome"] != answer["outcome"]:
+        yield "outcome", _summary(expect), _summary(answer)
+        return
+    if "feasible" in expect and expect["feasible"] != sorted(feasible):
+        yield "feasible", expect["feasible"], sorted(feasible)
+        return
+    if "message" in expect and _settled(expect["message"]) != _settled(answer["message"]):
+        yield "message", expect["message"], answer["message"]
+    for field in ("node", "victims"):
+        if field in expect and expect[field] != answer[field]:
+            yield field, expect[field], answer[field]
+    if "totals" in expect:
+        yield from _compare_scores(expect, feasible, answer["node"])
+
+
+def _settled(message):
+    """Drops the details of a Filter error: they depend on which node was tried first."""
+    return re.sub(r'(?s)\[?(running "\w+" filter plugin: ).*', r"\1", message or "")
+
+
+def _compare_scores(expect, feasible, chosen):
+    upstream = _by_plugin(expect["scores"])
+    ours = _by_plugin({name: node["scores"] for name, node in feasible.items()})
+    totals = {name: node["total"] for name, node in feasible.items()}
+    best = [name for name, total in expect["totals"].items() if total == max(totals.values())]
+    if upstream != ours:
+        for plugin in sorted(upstream.keys() | ours.keys()):
+            if upstream.get(plugin) != ours.get(plugin):
+                yield f"scores of {plugin}", *_unequal(upstream.get(plugin), ours.get(plugin))
+    elif expect["totals"] != totals:
+        yield "totals", *_unequal(expect["totals"], totals)
+    elif chosen not in best:
+        yield "node", f"one of {best}", chosen
+
+
+def _by_plugin(scores):
+    plugins = {}
+    for node, by_plugin in scores.items():
+        for plugin, score in by_plugin.items():
+            plugins.setdefault(plugin, {})[node] = score
+    return plugins
+
+
+def _unequal(left, right):
+    """Cuts two score tables down to the nodes on which they differ."""
+    if left is None or right is None:
+        return left or "skipped", right or "skipped"
+    names = [name for name in sorted(left | right) if left.get(name) != right.get(name)]
+    return {name: left.get(name) for name in names}, {name: right.get(name) for name in names}
+
+
+def _summary(answer):
+    return " ".join(filter(None, (answer["outcome"], answer.get("node"), answer.get("message"))))

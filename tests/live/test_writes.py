@@ -121,11 +121,11 @@ def test_retry_after_is_honoured(proxy, call, cart):
 
 def test_the_fence_is_checked_after_the_connection_is_made(plane, proxy, with_client, cart):
     async def scenario(client):
-        # Open when the request starts, and shut by the time that there is a connection.
-        answers = iter([True])
-        client.fence = lambda: next(answers, False)
         binding = asyncio.create_task(LiveApi(client).bind(cart, "n1"))
-        await asyncio.wait([binding], timeout=1)
+        # One turn of the loop starts the bind, and is too few to connect.
+        await asyncio.sleep(0)
+        client.fence = lambda: False
+        await asyncio.wait([binding], timeout=0.5)
         assert placements(plane.client) == {}
         client.fence = lambda: True
         await binding

@@ -157,7 +157,7 @@ class LiveApi:
         self, method: str, path: str, body: object = None, content_type: str = JSON
     ) -> bytes:
         """For requests that do no harm when carried out twice."""
-        data = None if body is None else msgspec.json.encode(body)
+        data = b"" if body is None else msgspec.json.encode(body)
         backoff = Backoff()
         tries = MAX_TRIES
         while True:

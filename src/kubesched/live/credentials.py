@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
@@ -40,6 +41,10 @@ class Identity:
     headers: tuple[tuple[str, str], ...]
     tls: ssl.SSLContext
     loaded: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def header_lines(self) -> bytes:
+        return "".join(f"{name}: {value}\r\n" for name, value in self.headers).encode()
 
 
 class _Issued(msgspec.Struct, rename="camel"):

@@ -233,6 +233,6 @@ class Elector:
     async def _request(self, method: str, path: str, lease: Lease | None = None) -> Lease:
         # Half the deadline, so that one stalled request leaves time for another.
         seconds = max(self.settings.renew_deadline / 2, 1.0)
-        body = None if lease is None else msgspec.json.encode(lease)
+        body = b"" if lease is None else msgspec.json.encode(lease)
         answer = await self._client.request(method, path, body, seconds=seconds, tries=1)
         return decode_answer(answer, Lease)

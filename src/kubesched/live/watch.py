@@ -59,6 +59,7 @@ class Watch:
         self._sink = sink
         self._selector = resources.UNFINISHED_PODS if cls is Pod else ""
         self._version = ""
+        self._partial_line = b""
         self._listed_at = -math.inf
         self._served = True
 
@@ -103,20 +104,17 @@ class Watch:
             timeoutSeconds=seconds,
             fieldSelector=self._selector,
         )
+        self._partial_line = b""
+        silence = seconds + SILENCE_MARGIN_SECONDS
         try:
-            async with self._client.stream(
-                path, silence=seconds + SILENCE_MARGIN_SECONDS
-            ) as chunks:
-                # Only now, so that a role with `list` but not `watch` fails at start-up.
-                self.current_as_of, self.forbidden = self._listed_at, None
-                partial_line = b""
-                async for chunk in chunks:
-                    lines, _, partial_line = (partial_line + chunk).rpartition(b"\n")
-                    self._deliver(lines)
+            await self._client.request("GET", path, seconds=silence, stream=self._receive)
         except ApiError as error:
             raise await resources.classified(self._client, self.cls.KIND, error) from None
 
-    def _deliver(self, lines: bytes) -> None:
+    def _receive(self, piece: bytes) -> None:
+        # Only now, so that a role with `list` but not `watch` fails at start-up.
+        self.current_as_of, self.forbidden = self._listed_at, None
+        lines, _, self._partial_line = (self._partial_line + piece).rpartition(b"\n")
         try:
             for event in _decode_events(lines):
                 if event.type == "ERROR":

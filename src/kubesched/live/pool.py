@@ -1,0 +1,120 @@
+"""Opens connections to the API server, directly or through a proxy, and keeps idle ones."""
+
+import asyncio
+import ipaddress
+import os
+import ssl
+from collections import deque
+from contextlib import suppress
+from typing import cast
+
+from yarl import URL
+
+from kubesched.live.credentials import basic_auth, is_loopback
+from kubesched.live.http import Connection
+from kubesched.live.kubeconfig import Target
+from kubesched.objects import InputError
+
+CONNECT_SECONDS = 10.0
+# Load balancers drop idle connections without a word, some after only a minute.
+MAX_IDLE_SECONDS = 30.0
+
+
+class Pool:
+    """It has no limit, which would put binds behind watches; callers bound their own requests."""
+
+    def __init__(self, target: Target) -> None:
+        self._server = URL(target.cluster.server)
+        self._server_name = target.cluster.tls_server_name or self._server.raw_host
+        self._proxy = _find_proxy(target, self._server)
+        self._idle: deque[tuple[Connection, ssl.SSLContext]] = deque()
+        self._loop = asyncio.get_running_loop()
+
+    def take_idle(self, tls: ssl.SSLContext) -> Connection | None:
+        oldest_allowed = self._loop.time() - MAX_IDLE_SECONDS
+        while self._idle and self._idle[0][0].active_at < oldest_allowed:
+            self._idle.popleft()[0].close()
+        while self._idle:
+            connection, opened_with = self._idle.pop()
+            if connection.reusable and opened_with is tls:
+                return connection
+            connection.close()
+        return None
+
+    def give_back(self, connection: Connection, tls: ssl.SSLContext) -> None:
+        self._idle.append((connection, tls))
+
+    def close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].close()
+
+    async def connect(self, tls: ssl.SSLContext, seconds: float) -> Connection:
+        secure = self._server.scheme == "https"
+        async with asyncio.timeout(min(seconds, CONNECT_SECONDS)):
+            if self._proxy is not None:
+                return await self._tunnel(self._proxy, tls if secure else None)
+            return await self._open(self._server, tls if secure else None, self._server_name)
+
+    async def _open(self, url: URL, tls: ssl.SSLContext | None, name: str | None) -> Connection:
+        _, connection = await self._loop.create_connection(
+            Connection,
+            url.raw_host or "",
+            url.port or 0,
+            ssl=tls,
+            server_hostname=name if tls else None,
+        )
+        return connection
+
+    async def _tunnel(self, proxy: URL, tls: ssl.SSLContext | None) -> Connection:
+        proxy_tls = ssl.create_default_context() if proxy.scheme == "https" else None
+        connection = await self._open(proxy, proxy_tls, proxy.raw_host)
+        address = f"{self._server.host_subcomponent}:{self._server.port}"
+        request = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n"
+        if proxy.user:
+            request += f"Proxy-Authorization: {basic_auth(proxy.user, proxy.password or '')}\r\n"
+        try:
+            response = await connection.send(f"{request}\r\n".encode(), CONNECT_SECONDS)
+            if response.status != 200:
+                raise ConnectionError(f"the proxy {proxy.host} answered {response.status}")
+            if tls is not None:
+                secured = await self._loop.start_tls(
+                    connection.transport, connection, tls, server_hostname=self._server_name
+                )
+                connection.transport = cast(asyncio.Transport, secured)
+        except BaseException:
+            connection.close()
+            raise
+        connection.reusable = True
+        return connection
+
+
+def _find_proxy(target: Target, server: URL) -> URL | None:
+    address = target.cluster.proxy_url or _proxy_from_environment(server)
+    if not address:
+        return None
+    with suppress(ValueError):
+        proxy = URL(address if "://" in address else f"http://{address}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise InputError(
+        f"{target.source}: proxy-url or $HTTPS_PROXY must be an http:// or https:// address."
+    )
+
+
+def _proxy_from_environment(server: URL) -> str:
+    def setting(name: str) -> str:
+        return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+    exemptions = [entry.strip().lower() for entry in setting("no_proxy").split(",")]
+    if is_loopback(server.host or "") or any(_exempts(entry, server) for entry in exemptions):
+        return ""
+    return setting(f"{server.scheme}_proxy")
+
+
+def _exempts(entry: str, server: URL) -> bool:
+    """An entry of NO_PROXY is `*`, an address range, or a domain with or without a port."""
+    host = server.host or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    domain = entry.removesuffix(f":{server.port}").lstrip("*.")
+    return entry == "*" or (bool(domain) and f".{host}".endswith(f".{domain}"))

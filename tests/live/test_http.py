@@ -1,0 +1,140 @@
+"""The HTTP layer: framing, however the bytes are split, and reaching the server."""
+
+import asyncio
+import json
+from unittest.mock import Mock
+
+import pytest
+from yarl import URL
+
+from kubesched.framework.api import ApiError
+from kubesched.live.http import Connection, ProtocolError
+from kubesched.live.pool import _proxy_from_environment
+from kubesched.sandbox.credentials import write_certificate, write_key
+from kubesched.sandbox.processes import free_port
+
+OK = b"HTTP/1.1 200 OK\r\n"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+async def receive(answer, size, stream=None):
+    connection = Connection()
+    connection.connection_made(Mock())
+    response = connection.send(b"GET / HTTP/1.1\r\n\r\n", 60, stream)
+    for start in range(0, len(answer), size):
+        connection.data_received(answer[start : start + size])
+    reusable = connection.reusable and response.done()
+    connection.eof_received()
+    connection.connection_lost(None)
+    return (await response).body, reusable
+
+
+@pytest.mark.parametrize(
+    ("answer", "body", "reusable"),
+    [
+        (OK + b"Content-Length: 6\r\n\r\nab\r\ncd", b"ab\r\ncd", True),
+        (OK + b"content-length:0\r\n\r\n", b"", True),
+        (OK + b"Connection: Close\r\nContent-Length: 2\r\n\r\nab", b"ab", False),
+        (CHUNKED + b"2\r\n\r\n\r\nA;x=y\r\n0123456789\r\n0\r\n\r\n", b"\r\n0123456789", True),
+        (CHUNKED + b"1\r\na\r\n0\r\nTrailer: x\r\n\r\n", b"a", True),
+        (b"HTTP/1.1 100 Continue\r\n\r\n" + OK + b"Content-Length: 1\r\n\r\na", b"a", True),
+        (b"HTTP/1.1 204 No Content\r\n\r\n", b"", True),
+        (b"HTTP/1.0 200 OK\r\n\r\nto the end", b"to the end", False),
+    ],
+)
+def test_an_answer_reads_the_same_in_pieces_of_any_size(answer, body, reusable):
+    async def scenario():
+        for size in range(1, len(answer) + 1):
+            assert await receive(answer, size) == (body, reusable)
+            pieces = []
+            await receive(answer, size, pieces.append)
+            assert b"".join(pieces) == body
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [
+        (OK + b"Content-Length: 6\r\n\r\nab", ConnectionResetError),
+        (CHUNKED + b"2\r\nab\r\n", ConnectionResetError),
+        (CHUNKED + b"xyz\r\n", ProtocolError),
+        (OK + b"Content-Length: -1\r\n\r\n", ProtocolError),
+        (b"SSH-2.0\r\n\r\n", ProtocolError),
+        pytest.param(b"x" * 100_000, ProtocolError, id="endless head"),
+    ],
+)
+def test_a_broken_answer_is_never_taken_for_a_whole_one(answer, error):
+    with pytest.raises(error):
+        asyncio.run(receive(answer, 4096))
+
+
+@pytest.mark.parametrize(
+    ("server", "no_proxy", "proxied"),
+    [
+        ("https://api.example.com", "", True),
+        ("https://api.example.com", "other.com, .example.com", False),
+        ("https://api.example.com:6443", "api.example.com:6443", False),
+        ("https://api.example.com:6443", "api.example.com:443,ample.com", True),
+        ("https://api.example.com", "*", False),
+        ("https://10.96.0.1", "10.96.0.0/12", False),
+        ("https://10.1.0.1", "10.96.0.0/12", True),
+        ("https://127.0.0.1", "", False),
+    ],
+)
+def test_no_proxy(monkeypatch, server, no_proxy, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.invalid")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    monkeypatch.delenv("no_proxy", raising=False)
+
+    assert bool(_proxy_from_environment(URL(server))) == proxied
+
+
+def kubeconfig_with(plane, **cluster):
+    config = json.loads(plane.kubeconfig.read_text())
+    config["clusters"][0]["cluster"] |= cluster
+    return plane.write_json("kubeconfig", config)
+
+
+def get_version(client):
+    return client.request("GET", "/version")
+
+
+def test_the_server_is_verified(plane, with_client, tmp_path):
+    other = tmp_path / "other.crt"
+    write_certificate(other, write_key(tmp_path / "other.key"))
+    wrong_authority = {"certificate-authority-data": None, "certificate-authority": str(other)}
+
+    for cluster in (wrong_authority, {"tls-server-name": "other.invalid"}):
+        with pytest.raises(ApiError, match="certificate is not trusted"):
+            with_client(kubeconfig_with(plane, **cluster), get_version)
+    unverified = kubeconfig_with(plane, **wrong_authority, **{"insecure-skip-tls-verify": True})
+    assert b"gitVersion" in with_client(unverified, get_version)
+
+
+def test_requests_share_one_tunnel_through_a_proxy(plane, with_client):
+    port, heads = free_port(), []
+
+    async def pipe(reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        from_plane, to_plane = await asyncio.open_connection("127.0.0.1", plane.port)
+        writer.write(b"HTTP/1.0 200 Connection established\r\n\r\n")
+        await asyncio.gather(pipe(reader, to_plane), pipe(from_plane, writer))
+
+    async def scenario(client):
+        server = await asyncio.start_server(tunnel, "127.0.0.1", port)
+        answers = [await get_version(client), await get_version(client)]
+        server.close()
+        return answers
+
+    kubeconfig = kubeconfig_with(plane, **{"proxy-url": f"http://me:pw@127.0.0.1:{port}"})
+
+    assert all(b"gitVersion" in answer for answer in with_client(kubeconfig, scenario))
+    [head] = heads
+    assert head.startswith(b"CONNECT 127.0.0.1:%d " % plane.port)
+    assert b"Proxy-Authorization: Basic bWU6cHc=" in head

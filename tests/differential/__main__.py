@@ -90,9 +90,9 @@ def _show_small(record, draft, difference, seconds):
 
     small = shrink(draft, difference.probe, alike, seconds)
     if found := alike(small):
-        click.echo(
-            f"--- # shrunk\n{yaml.safe_dump(json.loads(json.dumps(small)), default_flow_style=None)}{found[0]}"
-        )
+        # The round trip keeps YAML from writing shared parts as aliases.
+        text = yaml.safe_dump(json.loads(json.dumps(small)), default_flow_style=None)
+        click.echo(f"--- # shrunk\n{text}{found[0]}")
     else:
         click.echo(f"{draft['name']} {difference.probe}: upstream did not repeat its answer")
 

@@ -15,6 +15,7 @@ from functools import partial
 from kubesched.sandbox import ControlPlane, wait_until
 from kubesched.sandbox.client import in_parallel
 from kubesched.sandbox.plane import NEEDS_CONTROLLERS
+from tests.support.plane import pod as plain_pod
 from tests.support.proxy import Fault, FaultProxy
 
 _HOLD = [{"name": "example.com/recorder"}]
@@ -26,6 +27,7 @@ _LOGGING = (
     "schedule_one=10,scheduling_queue=4,preemption=2,default_binder=3,"
     "assume_cache=4,dynamicresources=5"
 )
+_GATED = "Status after running PreEnqueue plugin"
 _SETTINGS = {
     "percentageOfNodesToScore": 100,  # as kubesched does by default
     "parallelism": 1,
@@ -113,25 +115,43 @@ class _Session:
         self.scheduler = plane.start_scheduler(
             (config or {}) | _SETTINGS, [f"--vmodule={_LOGGING}"], kubeconfig=proxy.kubeconfig
         )
+        self._wait_for_sync()
+
+    def _wait_for_sync(self):
+        """Has one pod attempted, and notes which plugin gates each probe from then on.
+
+        PreEnqueue plugins run in random order, so another may have got in before our gate. It
+        will then not be asked again on release.
+        """
+        self._release(self._client.create(plain_pod("warm-up", schedulingGates=_HOLD)), None)
+        self._client.delete("Pod", "warm-up")
+        self._log_start = 0
+        self._gated_by = {e["pod"]: e["plugin"] for message, e in self._log() if message == _GATED}
 
     def ask(self, pod, wanted):
+        kind, name, namespace = _address(pod)
+        expect = {"outcome": "gated"}
+        if pod["spec"]["schedulingGates"] == _HOLD:
+            if self._gated_by[f"{namespace}/{name}"] == "SchedulingGates":
+                pod, expect = self._release(pod, wanted["status"].get("nominatedNodeName"))
+            else:
+                del pod["spec"]["schedulingGates"], pod["status"]["conditions"]
+        elif f"{namespace}/{name}" not in self._gated_by:
+            raise AssertionError(f"kube-scheduler did not gate {name}")
+        self._client.delete(kind, name, namespace)
+        return {"pod": pod, "expect": expect}
+
+    def _release(self, pod, nominated_node):
         kind, name, namespace = _address(pod)
         self._key = f"{namespace}/{name}"
         self._status_path = f"{self._client.path(kind, name, namespace)}/status"
         self._first_request = len(self._proxy.requests)
-        self._log_start = 0
-        self._is_held = pod["spec"]["schedulingGates"] == _HOLD
-        if self._is_held:
-            self._log_start = self.scheduler.log_path.stat().st_size
-            if node := wanted["status"].get("nominatedNodeName"):
-                self._client.patch_status(kind, name, {"nominatedNodeName": node}, namespace)
-            pod = _tidy(
-                self._client.patch(kind, name, {"spec": {"schedulingGates": None}}, namespace)
-            )
-            del pod["status"]["conditions"]
-        expect = wait_until(lambda: self._answer(pod), f"an answer for {self._key}", every=0.004)
-        self._client.delete(kind, name, namespace)
-        return {"pod": pod, "expect": expect}
+        self._log_start = self.scheduler.log_path.stat().st_size
+        if nominated_node:
+            self._client.patch_status(kind, name, {"nominatedNodeName": nominated_node}, namespace)
+        pod = _tidy(self._client.patch(kind, name, {"spec": {"schedulingGates": None}}, namespace))
+        del pod["status"]["conditions"]
+        return pod, wait_until(lambda: self._answer(pod), f"an answer for {name}", every=0.004)
 
     def _answer(self, pod):
         """Returns None until the attempt has ended."""
@@ -140,11 +160,7 @@ class _Session:
         failure = next((r for r in writes if r.path == self._status_path), None)
         log = self._log()
         if failure is None:
-            gates = {
-                e["plugin"] for e in self._about(log, "Status after running PreEnqueue plugin")
-            }
-            if self._is_held:
-                gates.discard("SchedulingGates")
+            gates = {entry["plugin"] for entry in self._about(log, _GATED)} - {"SchedulingGates"}
             return {"outcome": "gated"} if gates else None
         condition = json.loads(failure.body)["status"]["conditions"][0]
         if condition["message"].endswith("injected fault"):

@@ -27,7 +27,7 @@ def find_binaries(notify: Callable[[str], None] = lambda _: None) -> Path:
             program(folder, name)
         return folder
     if os.name != "posix":
-        raise SandboxError("The sandbox needs Linux or macOS. On Windows, run it under WSL.")
+        raise SandboxError("The sandbox does not run on Windows. Run it under WSL.")
     prefix = _cache() / f"kubernetes-{VERSION}"
     try:
         _install_once(prefix, notify)

@@ -163,6 +163,7 @@ class ControlPlane:
         flags: Sequence[str] = (),
         *,
         kubeconfig: Path | None = None,
+        echo: bool = False,
     ) -> Process:
         """Starts the real kube-scheduler. It takes no Lease unless `config` or `flags` say so."""
         full: Object = {
@@ -176,7 +177,9 @@ class ControlPlane:
             "kubeconfig": str(kubeconfig or self.kubeconfig),
         }
         path = self.write_json("scheduler", full)
-        return self._start("kube-scheduler", f"--config={path}", "--secure-port=0", *flags)
+        return self._start(
+            "kube-scheduler", f"--config={path}", "--secure-port=0", *flags, echo=echo
+        )
 
     def kill_apiserver(self) -> None:
         self._apiserver.stop()
@@ -202,7 +205,7 @@ class ControlPlane:
             "--allow-privileged=true",
             *self._apiserver_flags,
         )
-        _wait_for_server(self._apiserver, self._apiserver_is_ready)
+        wait_for_server(self._apiserver, self._apiserver_is_ready)
 
     def check_running(self) -> None:
         """Raises if etcd or kube-apiserver has exited."""
@@ -239,8 +242,8 @@ class ControlPlane:
         credentials.write_key(self.directory / "accounts.key")
         (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
 
-    def _start(self, name: str, *flags: str) -> Process:
-        return self.spawn(name, [program(self.binaries, name), *flags])
+    def _start(self, name: str, *flags: str, echo: bool = False) -> Process:
+        return self.spawn(name, [program(self.binaries, name), *flags], echo=echo)
 
     def _start_etcd(self) -> None:
         self._etcd = Etcd(free_port())
@@ -259,7 +262,7 @@ class ControlPlane:
             "--election-timeout=100",
         )
         # The name tells our etcd from one that took the port first.
-        _wait_for_server(self._etcd_process, lambda: self._etcd.member_name() == name)
+        wait_for_server(self._etcd_process, lambda: self._etcd.member_name() == name)
 
     def _start_first_apiserver(self) -> None:
         self.port = free_port()
@@ -272,7 +275,8 @@ class ControlPlane:
         return namespaces >= _SYSTEM_NAMESPACES and bool(self.client.find("Service", "kubernetes"))
 
 
-def _wait_for_server(process: Process, is_ready: Callable[[], bool]) -> None:
+def wait_for_server(process: Process, is_ready: Callable[[], bool]) -> None:
+    """Waits for `is_ready`, which may fail while the server starts, unless the server exits."""
     try:
         wait_until(partial(_answers, process, is_ready), process.name, timeout=_START_TIMEOUT)
     except TimeoutError as error:

@@ -81,7 +81,10 @@ class Process(subprocess.Popen[bytes]):
         """Raises, with the end of its log, if it has exited."""
         if self.poll() is not None:
             tail = "".join(f"\n  {line}" for line in self.log().splitlines()[-15:])
-            raise SandboxError(f"{self.name} exited with status {self.returncode}.{tail}")
+            raise SandboxError(
+                f"{self.name} exited with status {self.returncode}.{tail}",
+                is_bad_input=self.name == "kubesched" and self.returncode == 2,
+            )
 
 
 class ProcessGroup:

@@ -1,0 +1,70 @@
+"""Plays the kubelet of every node: starts bound pods and removes deleted ones. Nothing runs."""
+
+import datetime
+import http.client
+import sys
+import threading
+from contextlib import suppress
+
+from kubesched.sandbox.client import ApiError, Client, Object
+
+_CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
+_OVERTAKEN = (404, 409)
+
+
+class FakeKubelet(threading.Thread):
+    def __init__(self, client: Client) -> None:
+        super().__init__(name="kubelet", daemon=True)
+        self._client = client
+        self._stopping = threading.Event()
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            # A new watch starts with all pods as they are, so nothing is missed in between.
+            with suppress(OSError, http.client.HTTPException, ValueError, ApiError):
+                for change, pod in self._client.watch("Pod", fieldSelector="spec.nodeName!="):
+                    if change != "DELETED":
+                        self._sync(pod)
+            self._stopping.wait(0.5)
+
+    def stop(self) -> None:
+        """The thread ends when its watch does."""
+        self._stopping.set()
+
+    def _sync(self, pod: Object) -> None:
+        metadata = pod["metadata"]
+        path = self._client.path("Pod", metadata["name"], metadata["namespace"])
+        try:
+            if metadata.get("deletionGracePeriodSeconds"):
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+                self._client.request("DELETE", path, options)
+            elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
+                self._client.request("PUT", f"{path}/status", pod | {"status": _running(pod)})
+        except ApiError as error:
+            # If the pod has changed or gone, an event about that is on its way.
+            if error.status not in _OVERTAKEN:
+                print(f"warning: kubelet: pod {metadata['name']}: {error}", file=sys.stderr)
+
+
+def _running(pod: Object) -> Object:
+    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    running = {"running": {"startedAt": now}}
+    done = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}}
+    status: Object = pod["status"]
+    kept = [entry for entry in status.get("conditions", []) if entry["type"] not in _CONDITIONS]
+    met = [{"type": name, "status": "True", "lastTransitionTime": now} for name in _CONDITIONS]
+    return status | {
+        "phase": "Running",
+        "startTime": now,
+        "conditions": kept + met,
+        "containerStatuses": [_status(each, running) for each in pod["spec"]["containers"]],
+        "initContainerStatuses": [
+            _status(each, running if each.get("restartPolicy") == "Always" else done)
+            for each in pod["spec"].get("initContainers", [])
+        ],
+    }
+
+
+def _status(container: Object, state: Object) -> Object:
+    names = {"name": container["name"], "image": container["image"]}
+    return names | {"ready": True, "started": "running" in state, "state": state}

@@ -83,6 +83,9 @@ class Admission:
         """The object of one of the `OBSERVED_KINDS`, or None."""
         return self._objects[kind, namespace].get(name)
 
+    def all_in(self, kind: str, namespace: str) -> Iterable[Any]:
+        return self._objects[kind, namespace].values()
+
     def observe(self, old: Object | None, new: Object | None) -> None:
         """Note that an object came, changed or went. Hearing of it twice does no harm."""
         obj = new or old

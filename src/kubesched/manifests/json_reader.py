@@ -50,7 +50,7 @@ def _object(scanner: "_Scanner") -> Iterator[Piece]:
             fields += b",%b:%b" % (key, scanner.value())
         if len(fields) > limits.MAX_OBJECT_BYTES:
             raise too_large(line, limits.MAX_OBJECT_BYTES)
-    yield Piece(b"{%b}" % fields[1:], line)
+    yield Piece(b"{%b}" % bytes(fields[1:]), line)
 
 
 def _items(scanner: "_Scanner") -> Iterator[Piece]:
@@ -113,7 +113,8 @@ class _Scanner:
             raise too_large(self.line(), self._limit)
         check_depth(data, self._line)
         self._at = end
-        return data
+        # A copy, since msgspec leaves spare room after what it writes and objects keep their JSON.
+        return bytes(memoryview(data))
 
     def unexpected(self, wanted: str) -> Unreadable:
         if self.peek():

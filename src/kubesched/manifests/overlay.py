@@ -20,7 +20,8 @@ def lay_over(old: Object, new: Object) -> Json | None:
     It has the UID of `old`, unless the change can be made only by replacing the object.
     """
     kind = builtin_kind(new)
-    before, after = without_nulls(old.raw), without_nulls(new.raw)
+    before: Json = without_nulls(old.raw)
+    after: Json = without_nulls(new.raw)
     if isinstance(old, Pod):
         return None if old.spec.node_name and made_from(old, template_of(new)) else after
     if kind == "Job" and template_hash(template_of(old)) != template_hash(template_of(new)):

@@ -10,6 +10,7 @@ import msgspec
 from kubesched.manifests.checks import Fault, check, type_fault
 from kubesched.manifests.documents import Entry, decode
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
+from kubesched.manifests.siblings import Siblings
 from kubesched.manifests.sources import kustomize_error
 from kubesched.manifests.typos import unknown_fields
 from kubesched.objects import InputError, Object, Pod
@@ -55,6 +56,7 @@ class Parser:
             for cls in (*kinds, *known_classes().values())
         }
         self._typos = 0
+        self._siblings = Siblings()
 
     def parse(self, raw: Json, place: str) -> Object | None:
         """The object, not admitted yet, or None for a kind that does not matter.
@@ -74,9 +76,12 @@ class Parser:
         try:
             obj = self._decode(cls, entry, place)
             dumped = is_dumped(obj)
-            check(obj, dumped=dumped)
+            if not (dumped and isinstance(obj, Pod) and self._siblings.share(obj)):
+                check(obj, dumped=dumped)
         except Fault as fault:
             raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
+        if dumped and cls is Pod:
+            return obj, dumped
         kind = builtin_kind(obj)
         if not dumped or (kind in WORKLOAD_KINDS and obj.controller is None):
             self._find_typos(obj, kind, dumped, place)

@@ -10,9 +10,7 @@ _FIX = "`kubesched snapshot` saves all that is needed."
 _REFERENCES = (
     ("PersistentVolumeClaim", "Pod", b'"persistentVolumeClaim":{'),
     ("PersistentVolume", "PersistentVolumeClaim", b'"volumeName":"'),
-    ("ResourceClaim", "Pod", b'"resourceClaimName":"'),
     ("ResourceSlice", "ResourceClaim", b'"allocation":{'),
-    ("Namespace", "Pod", b'"namespaceSelector":{"'),
 )
 
 
@@ -39,8 +37,21 @@ def _signs(objects: Sequence[Object], dumped: Sequence[Object]) -> Iterator[str]
     for kind in ("ReplicaSet", "StatefulSet"):
         if kind in owners and not kinds[kind]:
             yield f"it has no {kind}s, so their pods are not spread by default"
+    if not kinds["ResourceClaim"] and any(pod.spec.resource_claims for pod in pods):
+        yield "it has no ResourceClaims, though its pods use some"
+    if not kinds["Namespace"] and any(map(_selects_namespaces, pods)):
+        yield "it has no Namespaces, though pods select them by label"
     for needed, user, text in _REFERENCES:
         if not kinds[needed] and kinds[user]:
             users = (obj for obj in dumped if obj.KIND.name == user and text in obj.to_json())
             if found := next(users, None):
                 yield f"it has no {needed}s, though {user} {found.key} needs one"
+
+
+def _selects_namespaces(pod: Pod) -> bool:
+    affinity = pod.spec.affinity
+    for term in affinity.pod_affinity.required + affinity.pod_anti_affinity.required:
+        selector = term.namespace_selector
+        if selector and (selector.match_labels or selector.match_expressions):
+            return True
+    return False

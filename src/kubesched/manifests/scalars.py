@@ -11,7 +11,8 @@ _WORDS: dict[str, Scalar] = {
     for value, words in ((True, "y yes on true"), (False, "n no off false"), (None, "null ~"))
     for word in words.split()
     for spelling in (word, word.capitalize(), word.upper())
-} | {"": None}
+}
+_WORDS[""] = None
 _INTEGER = re.compile(
     r"[-+]?(?:0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[oO][0-7]{1,22}|(0[0-7]{1,22})|[0-9]{1,20})"
 )

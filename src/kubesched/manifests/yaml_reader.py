@@ -50,6 +50,8 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     start = error.context_mark.line + 1 if error.context_mark else line
     problem = f"{error.problem} {error.context or ''}".strip()
+    if "exceeded maximum" in problem:
+        return PastLimit(line, TOO_DEEP)
     if start != line:
         problem += f" that starts on line {start}"
     if "end of stream" in problem or "flow" in problem or "simple key" in problem:
@@ -114,7 +116,7 @@ class _Reader:
             yield Piece(_encode(self._value(event, 1), line), line, True)
 
     def _begin(self, event: Any) -> int:
-        self.line = event.start_mark.line + 1
+        self.line = int(event.start_mark.line) + 1
         self._piece_size = 0
         return self.line
 

@@ -1,0 +1,67 @@
+"""`kubesched snapshot`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+import click
+
+
+@click.command("snapshot")
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
+@click.option("--kubeconfig", type=click.Path(), help="The kubeconfig file, as for kubectl.")
+@click.option("--context", help="The kubeconfig context to use.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["json", "yaml"]),
+    help="The format. Default: yaml if FILE is named so, else json, which loads much faster.",
+)
+def command(file: str, kubeconfig: str | None, context: str | None, output: str | None) -> None:
+    """Save what scheduling needs from a cluster to FILE, or to standard output.
+
+    Only reads. Leaves out environment values, commands and last-applied annotations.
+    A FILE that ends in .gz is gzipped.
+    """
+    from kubesched.framework.api import ApiError
+    from kubesched.live.reader import ClusterReader
+    from kubesched.live.snapshot import read_snapshot, write_list
+
+    named_yaml = file.removesuffix(".gz").endswith((".yaml", ".yml"))
+    as_yaml = output == "yaml" if output else named_yaml
+    try:
+        with ClusterReader(kubeconfig, context) as reader, _opened(file) as stream:
+            objects = read_snapshot(reader, lambda text: click.echo(f"warning: {text}", err=True))
+            count = write_list(objects, stream, as_yaml=as_yaml)
+    except ApiError as error:
+        raise click.ClickException(f"the cluster could not be read: {error}") from error
+    click.echo(f"Saved {count:,} objects.", err=True)
+
+
+@contextmanager
+def _opened(file: str) -> Iterator[IO[bytes]]:
+    """An earlier snapshot is replaced only by a whole one."""
+    import gzip
+    import tempfile
+
+    from kubesched.objects import InputError
+
+    if file == "-":
+        yield sys.stdout.buffer
+        return
+    path = Path(file)
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:
+                yield device
+            return
+        with tempfile.TemporaryDirectory(dir=path.resolve().parent, prefix=".snapshot-") as folder:
+            partial = Path(folder, path.name)
+            with (gzip.open if path.suffix == ".gz" else open)(partial, "wb") as stream:
+                yield cast(IO[bytes], stream)
+            os.replace(partial, path.resolve())
+    except OSError as error:
+        raise InputError(f"{file}: cannot be written: {error.strerror}. Check the path.") from error

@@ -1,0 +1,76 @@
+"""The parts of kube-controller-manager that make, replace and serve pods, for a simulation."""
+
+from dataclasses import dataclass
+
+from kubesched.manifests import Manifests, Refusal, Refused
+from kubesched.manifests.overlay import lay_over
+from kubesched.objects import Object, Pod
+from kubesched.objects.patch import without_nulls
+from kubesched.simulate.controllers.budgets import Budgets
+from kubesched.simulate.controllers.claims import PodClaims
+from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.family import Stall
+from kubesched.simulate.controllers.volumes import Volumes
+from kubesched.simulate.controllers.workloads import Workloads
+from kubesched.simulate.memory import MemoryApi
+
+__all__ = ["Controllers", "Findings", "Stall"]
+
+
+@dataclass(frozen=True)
+class Findings:
+    stalled: list[Stall]
+    refused: list[Refusal]
+    """What is refused now, or was when it was applied. `Manifests.refused` is not repeated."""
+    retired: list[Pod]
+    """The pods that a rollout, a scale-down or the deletion of their owner took away."""
+
+
+class Controllers:
+    """Starts every controller on an API server that already holds the first objects.
+
+    `manifests` tells which of those came from a dump; with none, all are new.
+    """
+
+    def __init__(self, api: MemoryApi, manifests: Manifests | None = None) -> None:
+        context = self._context = Context(api, manifests)
+        self._refused: list[Refusal] = []
+        self._workloads = Workloads(context)
+        self._claims = PodClaims(context)
+        Volumes(context)
+        Budgets(context, self._workloads.family_of, self._workloads.expected_pods)
+        context.settle()
+
+    def apply(self, obj: Object) -> Object | None:
+        """Create or change an object as `kubectl apply` would. None if admission refuses it."""
+        api, admission = self._context.api, self._context.admission
+        cls = type(obj)
+        old = api.find(cls, obj.name, obj.namespace)
+        raw = without_nulls(obj.raw) if old is None else lay_over(old, obj)
+        if raw is None:
+            return old
+        if old is not None and raw["metadata"].get("uid") == old.uid:
+            return api.put(
+                cls.from_dict(raw) if cls is Pod else admission.admit_json(cls, raw, enforce=False)
+            )
+        if old is not None:
+            api.remove(old)
+            self.settle()
+        try:
+            return self._context.create(cls, raw)
+        except Refused as refused:
+            name = f"{obj.namespace}/{raw['metadata']['name']}"
+            self._refused.append(Refusal(cls.KIND.name, name, str(refused)))
+            return None
+
+    def settle(self) -> None:
+        """Do at once the work that is due. A running event loop does this by itself."""
+        self._context.settle()
+
+    def findings(self) -> Findings:
+        """Ask when the simulation has ended; until then, a rollout under way looks stalled."""
+        return Findings(
+            stalled=self._workloads.stalls(),
+            refused=[*self._refused, *self._workloads.refusals(), *self._claims.refusals.values()],
+            retired=list(self._context.retired.values()),
+        )

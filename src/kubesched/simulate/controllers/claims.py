@@ -1,0 +1,86 @@
+"""The claims that belong to a pod: made when it comes, and released or removed when it goes."""
+
+from collections import defaultdict
+
+from kubesched.manifests import Refusal, Refused, blueprints
+from kubesched.manifests.kinds import known_classes
+from kubesched.objects import Object, Pod
+from kubesched.simulate.controllers.context import Context
+
+_FINALIZER = "resource.kubernetes.io/delete-protection"
+
+
+class PodClaims:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.refusals: dict[str, Refusal] = {}
+        self._owned: defaultdict[str, list[Object]] = defaultdict(list)
+        """Claims by the UID of their pod."""
+        for kind in ("PersistentVolumeClaim", "ResourceClaim"):
+            for claim in context.objects(kind):
+                self._claim_changed(None, claim)
+            context.subscribe(kind, self._claim_changed)
+        for pod in context.objects("Pod"):
+            if not context.is_dumped(pod):
+                self._pod_changed(None, pod)
+        context.subscribe("Pod", self._pod_changed)
+
+    def _claim_changed(self, old: Object | None, new: Object | None) -> None:
+        if old is None and new and (owner := new.controller) and owner.kind == "Pod":
+            self._owned[owner.uid].append(new)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None:
+            if new and (new.spec.resource_claims or b'"ephemeral":' in new.to_json()):
+                self._context.soon(self._make, new.namespace, new.name)
+        elif new is None or (new.finished and not old.finished):
+            self.refusals.pop(old.uid, None)
+            if old.spec.resource_claims or old.uid in self._owned:
+                self._context.soon(self._release, old, new is None)
+
+    def _make(self, namespace: str, name: str) -> None:
+        context = self._context
+        pod = context.api.find(Pod, name, namespace)
+        if pod is None or pod.terminating:
+            return
+        self.refusals.pop(pod.uid, None)
+        made: dict[str, str] = {}
+        try:
+            context.create_missing_claims(blueprints.ephemeral_claims(pod))
+            for entry, wanted in blueprints.unmade_device_claims(pod).items():
+                template = context.admission.find("ResourceClaimTemplate", namespace, wanted)
+                if template is None:
+                    raise Refused(f'ResourceClaimTemplate "{wanted}" is not in the input')
+                claim = blueprints.device_claim(pod, entry, template)
+                made[entry] = context.create(known_classes()["ResourceClaim"], claim).name
+        except Refused as refused:
+            reason = f"a claim of it cannot be created: {refused}"
+            self.refusals[pod.uid] = Refusal("Pod", pod.key, reason)
+            context.when_admission_eases(namespace, self._make, namespace, name)
+        if made:
+            context.api.put(blueprints.with_device_claims(pod, made))
+
+    def _release(self, pod: Pod, gone: bool) -> None:
+        context = self._context
+        for entry in pod.spec.resource_claims + pod.status.resource_claim_statuses:
+            name = entry.resource_claim_name or ""
+            if claim := context.admission.find("ResourceClaim", pod.namespace, name):
+                self._unreserve(claim, pod.uid)
+        for claim in self._owned.pop(pod.uid, []) if gone else self._owned.get(pod.uid, []):
+            stored = context.admission.find(claim.KIND.name, claim.namespace, claim.name)
+            # A finished pod keeps its volumes until it is deleted.
+            if stored and stored.uid == claim.uid and (gone or claim.KIND.name == "ResourceClaim"):
+                context.api.remove(stored)
+
+    def _unreserve(self, claim: Object, uid: str) -> None:
+        consumers = (claim.raw.get("status") or {}).get("reservedFor") or []
+        others = [consumer for consumer in consumers if consumer.get("uid") != uid]
+        if len(others) == len(consumers):
+            return
+        patch: dict[str, dict[str, object]] = {"status": {"reservedFor": others or None}}
+        # Only what the scheduler allocated, and so marked, is given back.
+        if not others and _FINALIZER in claim.metadata.finalizers:
+            patch["status"] |= {"allocation": None, "devices": None}
+            kept = [each for each in claim.metadata.finalizers if each != _FINALIZER]
+            patch["metadata"] = {"finalizers": kept or None}
+        self._context.api.put(claim.patched(patch))

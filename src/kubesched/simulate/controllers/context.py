@@ -1,0 +1,97 @@
+"""What the controllers share: the API server, its admission, and the work that is waiting.
+
+A change only marks work as due. The work is done together on the event loop's next turn, so
+no controller runs inside another's write, and a burst of changes costs one pass.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from kubesched.manifests import Admission, Manifests
+from kubesched.manifests.admission import OBSERVED_KINDS
+from kubesched.manifests.kinds import Json, known_classes
+from kubesched.objects import Object, Pod
+from kubesched.simulate.memory import MemoryApi
+
+O = TypeVar("O", bound=Object)  # noqa: E741
+
+_Task = tuple[Callable[..., None], tuple[Hashable, ...]]
+
+
+class Context:
+    def __init__(self, api: MemoryApi, manifests: Manifests | None) -> None:
+        self.api = api
+        self.manifests = manifests
+        self.retired: dict[str, Pod] = {}
+        """The pods that controllers deleted, by UID."""
+        self.admission = Admission(
+            (obj for kind in OBSERVED_KINDS for obj in self.objects(kind)),
+            extended_resource_toleration=bool(manifests and manifests.extended_resource_toleration),
+        )
+        self._due: OrderedDict[_Task, None] = OrderedDict()
+        self._scheduled = False
+        self._blocked: dict[str, dict[_Task, None]] = {}
+        for kind in OBSERVED_KINDS:
+            self.subscribe(kind, self._observe)
+
+    def objects(self, kind: str) -> Iterable[Any]:
+        return self.api.objects(known_classes()[kind])
+
+    def subscribe(self, kind: str, changed: Callable[[Any, Any], None]) -> None:
+        self.api.subscribe(known_classes()[kind], changed)
+
+    def is_dumped(self, obj: Object) -> bool:
+        return self.manifests is not None and not self.manifests.is_new(obj)
+
+    def create(self, cls: type[O], raw: Json) -> O:
+        """Raises `Refused`."""
+        return self.api.create(self.admission.admit_json(cls, raw))
+
+    def create_missing_claims(self, claims: Iterable[Json]) -> None:
+        kind = "PersistentVolumeClaim"
+        for claim in claims:
+            meta = claim["metadata"]
+            if not self.admission.find(kind, meta["namespace"], meta["name"]):
+                self.create(known_classes()[kind], claim)
+
+    def delete_pod(self, pod: Pod) -> None:
+        if not pod.terminating:
+            self.retired[pod.uid] = pod
+        self.api.terminate(pod)
+
+    def soon(self, work: Callable[..., None], *arguments: Hashable) -> None:
+        self._due[work, arguments] = None
+        if not self._scheduled:
+            # With no loop running, the work waits for `settle`.
+            with suppress(RuntimeError):
+                asyncio.get_running_loop().call_soon(self.settle)
+                self._scheduled = True
+
+    def when_admission_eases(
+        self, namespace: str, work: Callable[..., None], *arguments: Hashable
+    ) -> None:
+        """Try again once a policy changes, or once something gives back its share of a quota."""
+        self._blocked.setdefault(namespace, {})[work, arguments] = None
+
+    def settle(self) -> None:
+        self._scheduled = True
+        try:
+            while self._due:
+                (work, arguments), _ = self._due.popitem(last=False)
+                work(*arguments)
+        finally:
+            self._scheduled = False
+
+    def _observe(self, old: Object | None, new: Object | None) -> None:
+        self.admission.observe(old, new)
+        obj = new or old
+        if not self._blocked or obj is None or (isinstance(new, Pod) and not new.finished):
+            return
+        if new is not None and obj.KIND.name in ("PersistentVolumeClaim", "ResourceClaim"):
+            return
+        for namespace in [obj.namespace] if obj.KIND.namespaced else list(self._blocked):
+            for work, arguments in self._blocked.pop(namespace, ()):
+                self.soon(work, *arguments)

@@ -1,0 +1,137 @@
+"""DaemonSets: one pod on each node that it fits, replaced a few nodes at a time."""
+
+from collections import OrderedDict
+from itertools import islice
+
+from kubesched.manifests.kinds import Workload
+from kubesched.objects import Node, Pod
+from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.family import (
+    Controller,
+    Family,
+    Stall,
+    count_of,
+    is_active,
+    is_ready,
+)
+
+
+class DaemonSetController(Controller):
+    def __init__(self, context: Context, family: Family, workload: Workload) -> None:
+        super().__init__(context, family, workload)
+        self._on_node: dict[str, dict[str, Pod]] = {}
+        self._due: dict[str, None] = {}
+        """Nodes to look at."""
+        self._refused: dict[str, None] = {}
+        self._outdated: OrderedDict[str, None] = OrderedDict()
+        """Nodes whose pod is ready, and has yet to be replaced."""
+        self._unavailable: set[str] = set()
+        """Nodes that wait for a new pod to be ready."""
+        self._served: set[str] = set()
+        for pod in family.pods.values():
+            self._on_node.setdefault(_node_of(pod), {})[pod.name] = pod
+
+    def start(self) -> None:
+        if self.dumped is not self.blueprint or not self.family.pods:
+            self.changed(self.workload)
+
+    def changed(self, workload: Workload) -> None:
+        self._due = dict.fromkeys(node.name for node in self.context.api.objects(Node))
+        super().changed(workload)
+
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        before, after = (node and self.blueprint.fit_on(node) for node in (old, new))
+        if before != after and (node := new or old):
+            self._due[node.name] = None
+            self.wake()
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        node = _node_of(pod)
+        if new is None:
+            self._on_node.get(node, {}).pop(pod.name, None)
+        else:
+            self._on_node.setdefault(node, {})[pod.name] = new
+        self._due[node] = None
+        self.wake()
+
+    def sync(self) -> None:
+        due, self._due, self._refused = self._refused | self._due, {}, {}
+        for name in due:
+            self._sync_node(name)
+        if self._outdated:
+            surge, unavailable = self._bounds()
+            room = max(0, (surge or unavailable) - len(self._unavailable))
+            for name in list(islice(self._outdated, room)):
+                self._replace(name)
+        if self.refusal:
+            self.refusal = self.refusal._replace(count=len(self._refused))
+
+    def stall(self) -> Stall | None:
+        old = sum(not self.is_current(pod) for pod in self.family.ready.values())
+        if not old or not self._rolls or not self._unavailable:
+            return None
+        return self.stalled(f"{old} node(s) still run an old pod", self.family.waiting.values())
+
+    @property
+    def _rolls(self) -> bool:
+        return self.workload.spec.update_strategy.type == "RollingUpdate"
+
+    def _bounds(self) -> tuple[int, int]:
+        update, nodes = self.workload.spec.update_strategy.rolling_update, len(self._served)
+        surge = count_of(update.max_surge, nodes, 0, round_up=True)
+        return surge, max(1, count_of(update.max_unavailable, nodes, 1, round_up=True))
+
+    def _sync_node(self, name: str) -> None:
+        node = self.context.api.find(Node, name)
+        starts, stays = self.blueprint.fit_on(node) if node else (False, False)
+        pods = [pod for pod in self._on_node.get(name, {}).values() if not pod.finished]
+        self._outdated.pop(name, None)
+        self._unavailable.discard(name)
+        (self._served.add if starts else self._served.discard)(name)
+        if not stays:
+            self._delete(pods)
+        elif not pods:
+            if starts:
+                self._start_pod(name)
+        else:
+            self._classify(name, [pod for pod in pods if is_active(pod)])
+
+    def _classify(self, name: str, pods: list[Pod]) -> None:
+        old = [pod for pod in pods if self._rolls and not self.is_current(pod)]
+        new = [pod for pod in pods if pod not in old]
+        if any(map(is_ready, new)):
+            self._delete(old)
+        elif new or not old:
+            self._unavailable.add(name)
+        elif any(map(is_ready, old)):
+            self._outdated[name] = None
+        else:
+            self._replace(name)
+
+    def _replace(self, name: str) -> None:
+        self._outdated.pop(name, None)
+        if self._bounds()[0] and name in self._served:
+            self._start_pod(name)
+        else:
+            self._unavailable.add(name)
+            self._delete(list(self._on_node[name].values()))
+
+    def _start_pod(self, name: str) -> None:
+        self._unavailable.add(name)
+        # One refusal stands for all: the pods differ only in their node.
+        if self.refusal or not self.create(self.blueprint.pod(node=name), 1):
+            self._refused[name] = None
+
+    def _delete(self, pods: list[Pod]) -> None:
+        for pod in pods:
+            self.context.delete_pod(pod)
+
+
+def _node_of(pod: Pod) -> str:
+    if pod.spec.node_name:
+        return pod.spec.node_name
+    required = pod.spec.affinity.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    return next((name for term in terms for each in term.match_fields for name in each.values), "")

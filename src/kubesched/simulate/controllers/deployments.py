@@ -1,0 +1,155 @@
+"""Deployments: each version has a ReplicaSet, and a rollout moves replicas between them."""
+
+from kubesched.manifests import blueprints
+from kubesched.manifests.admission import newest_first
+from kubesched.manifests.kinds import Workload
+from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, made_from
+from kubesched.objects import Pod, ReplicaSet
+from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.family import Controller, Family, Stall, count_of
+from kubesched.simulate.controllers.replica_sets import ReplicaSetController
+
+_DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
+
+
+class DeploymentController(Controller):
+    def __init__(
+        self, context: Context, family: Family, workload: Workload, versions: list[Family]
+    ) -> None:
+        """`versions` is kept up to date by the caller. Those with no controller are only pods."""
+        super().__init__(context, family, workload)
+        self._versions = versions
+        self._rolling = False
+
+    def is_as_its_controller_left_it(self) -> bool:
+        """Replicas or a template that were edited in the dump disagree with its ReplicaSets."""
+        replicas = self.workload.size
+        if self.workload.terminating:
+            return True
+        if not any(version.pods for version in self._versions):
+            return False
+        if all(version.controller is None for version in self._versions):
+            active = sum(version.active for version in self._versions)
+            return active == replicas or len(self._versions) > 1
+        current = self._current()
+        if current is None:
+            return False
+        desired = current.workload.annotations.get(_DESIRED_REPLICAS, str(current.workload.size))
+        return desired == str(replicas)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """Its pods belong to its ReplicaSets."""
+
+    def sync(self) -> None:
+        for version in list(self._versions):
+            if version.controller is None and version.active:
+                self._restore(version)
+        spec, current = self.workload.spec, self._current()
+        old = [each for each in self._sets() if each is not current]
+        scaled = [each for each in self._sets() if each.workload.size]
+        self._rolling = any(each.workload.size or each.family.active for each in old)
+        if spec.paused:
+            if len(scaled) == 1 or (current and not scaled):
+                self._scale(scaled[0] if scaled else current, spec.replicas)
+        elif spec.strategy.type == "Recreate":
+            self._recreate(current, old)
+        elif self._rolling:
+            self._roll(current, old)
+        else:
+            self._scale(current, spec.replicas)
+        for each in self._sets():
+            each.notify_owner = self.wake if self._rolling else None
+
+    def stall(self) -> Stall | None:
+        if self.resting:
+            return None
+        spec, current = self.workload.spec, self._current()
+        if spec.paused:
+            return None if current else self.stalled("it is paused, so nothing rolls out", ())
+        old = sum(each.family.active for each in self._sets() if each is not current)
+        if not old or current is None:
+            return None
+        surge, unavailable = self._bounds()
+        return self.stalled(
+            f"{len(current.family.ready)} of {spec.replicas} replicas are updated and {old} old "
+            f"remain (maxSurge {surge}, maxUnavailable {unavailable})",
+            current.family.waiting.values(),
+        )
+
+    def _recreate(
+        self, current: ReplicaSetController | None, old: list[ReplicaSetController]
+    ) -> None:
+        for each in old:
+            self._scale(each, 0)
+            each.finish_terminating()
+        self._rolling = any(not pod.finished for each in old for pod in each.family.pods.values())
+        if not self._rolling:
+            self._scale(current, self.workload.size)
+
+    def _roll(self, current: ReplicaSetController | None, old: list[ReplicaSetController]) -> None:
+        replicas = self.workload.size
+        surge, unavailable = self._bounds()
+        old_size = sum(each.workload.size for each in old)
+        size = current.workload.size if current else 0
+        wanted = min(replicas, max(size, replicas + surge - old_size))
+        if current is None or wanted != size:
+            self._scale(current, wanted)
+            self.wake()
+            return
+        needed = replicas - unavailable
+        # New pods that are not ready count against what may be taken away.
+        spare = old_size + min(len(current.family.ready), size) - needed
+        ready = sum(min(len(each.family.ready), each.workload.size) for each in (*old, current))
+        old.sort(key=lambda each: newest_first(each.workload), reverse=True)
+        for each in old:
+            unready = max(0, min(spare, each.workload.size - len(each.family.ready)))
+            spare -= unready
+            self._shrink(each, unready)
+        spare = min(spare, ready - needed)
+        for each in old:
+            taken = max(0, min(spare, each.workload.size))
+            spare -= taken
+            self._shrink(each, taken)
+
+    def _bounds(self) -> tuple[int, int]:
+        update, replicas = self.workload.spec.strategy.rolling_update, self.workload.size
+        surge = count_of(update.max_surge, replicas, "25%", round_up=True)
+        unavailable = count_of(update.max_unavailable, replicas, "25%", round_up=False)
+        return surge, min(replicas, unavailable if surge or unavailable else 1)
+
+    def _sets(self) -> list[ReplicaSetController]:
+        controllers = (version.controller for version in self._versions)
+        return [each for each in controllers if isinstance(each, ReplicaSetController)]
+
+    def _current(self) -> ReplicaSetController | None:
+        # A template is hashed only when it is reached, and most old versions have no replicas.
+        for each in sorted(self._sets(), key=lambda each: -each.workload.size):
+            if each.blueprint.revision == self.blueprint.revision:
+                return each
+        return None
+
+    def _shrink(self, version: ReplicaSetController, by: int) -> None:
+        if by:
+            self._scale(version, version.workload.size - by)
+            self.wake()
+
+    def _scale(self, version: ReplicaSetController | None, replicas: int) -> None:
+        if version is None:
+            self.context.create(ReplicaSet, self.blueprint.replica_set(replicas))
+        elif version.workload.size != replicas:
+            stored = ReplicaSet.from_json(version.workload.to_json())
+            self.context.api.put(stored.patched({"spec": {"replicas": replicas}}))
+
+    def _restore(self, version: Family) -> None:
+        """Make the ReplicaSet that a dump left out, from one of its pods."""
+        pod = next(iter((version.ready or version.waiting).values()))
+        if self.dumped is not None and len(self._versions) == 1:
+            template = self.dumped.template
+        elif made_from(pod, self.blueprint.template):
+            template = self.blueprint.template
+        else:
+            template = blueprints.unbound_template(pod)
+        revision = pod.labels[TEMPLATE_HASH_LABEL]
+        raw = blueprints.replica_set(self.workload, revision, template, version.active)
+        raw["metadata"]["uid"] = pod.controller.uid if pod.controller else ""
+        self.context.create(ReplicaSet, raw)

@@ -1,0 +1,165 @@
+"""The pods of one owner, and what every workload's controller has in common."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kubesched.manifests import Refusal, Refused
+from kubesched.manifests.blueprints import Blueprint
+from kubesched.manifests.kinds import Json, Workload, as_workload
+from kubesched.manifests.revisions import REVISION_LABEL, made_from
+from kubesched.objects import Pod
+from kubesched.simulate.controllers.context import Context
+
+
+class Stall(NamedTuple):
+    """A workload that cannot reach what its spec asks for."""
+
+    kind: str
+    name: str
+    """`namespace/name`."""
+    reason: str
+    waiting: tuple[str, ...] = ()
+    """The pending pods that hold it up."""
+
+    def __str__(self) -> str:
+        pods = ", ".join(self.waiting[:3]) + (", ..." if len(self.waiting) > 3 else "")
+        return f"{self.kind} {self.name} is stalled: {self.reason}" + (
+            f"; waiting for {pods}" if pods else ""
+        )
+
+
+def is_active(pod: Pod | None) -> bool:
+    return pod is not None and not pod.terminating and not pod.finished
+
+
+def is_ready(pod: Pod | None) -> bool:
+    """There is no kubelet, so a pod that has a node counts as ready."""
+    return pod is not None and bool(pod.spec.node_name) and is_active(pod)
+
+
+def count_of(value: int | str | None, total: int, default: int | str, *, round_up: bool) -> int:
+    """A number, or a percentage of `total`."""
+    text = str(default if value is None else value)
+    if not text.endswith("%"):
+        return int(text)
+    return (int(text[:-1]) * total + (99 if round_up else 0)) // 100
+
+
+class Family:
+    """Owners are matched by name, so that a release finds its pods in a dump that lacks it."""
+
+    def __init__(self, kind: str, namespace: str, name: str) -> None:
+        self.kind, self.namespace, self.name = kind, namespace, name
+        self.pods: dict[str, Pod] = {}
+        self.ready: dict[str, Pod] = {}
+        self.waiting: dict[str, Pod] = {}
+        self.controller: Controller | None = None
+
+    @property
+    def active(self) -> int:
+        return len(self.ready) + len(self.waiting)
+
+    def update(self, name: str, pod: Pod | None) -> None:
+        self.ready.pop(name, None)
+        self.waiting.pop(name, None)
+        if pod is None:
+            self.pods.pop(name, None)
+            return
+        self.pods[name] = pod
+        if is_active(pod):
+            (self.ready if pod.spec.node_name else self.waiting)[name] = pod
+
+
+class Controller:
+    """Keeps the pods of one workload as its spec asks."""
+
+    def __init__(self, context: Context, family: Family, workload: Workload) -> None:
+        self.context = context
+        self.family = family
+        self.blueprint = Blueprint(workload)
+        self.refusal: Refusal | None = None
+        self.resting = False
+        """It is as the dump had it, and so is left alone."""
+        self.dumped: Blueprint | None = None
+        """The version that a dump held."""
+        if context.is_dumped(workload):
+            self.dumped = self.blueprint
+        elif context.manifests and (before := context.manifests.replaced.get(workload.uid)):
+            self.dumped = Blueprint(as_workload(before))
+        self._inherited = {pod.uid for pod in family.pods.values()}
+        self._terminating = [pod for pod in family.pods.values() if pod.terminating]
+        self._verdicts: dict[str, bool] = {}
+
+    @property
+    def workload(self) -> Workload:
+        return self.blueprint.workload
+
+    def start(self) -> None:
+        self.resting = self.dumped is self.blueprint and self.is_as_its_controller_left_it()
+        if self.dumped is not self.blueprint:
+            self.context.soon(self.finish_terminating)
+        if not self.resting:
+            self.wake()
+
+    def is_as_its_controller_left_it(self) -> bool:
+        return False
+
+    def changed(self, workload: Workload) -> None:
+        self.blueprint = Blueprint(workload)
+        self._verdicts.clear()
+        self.context.soon(self.finish_terminating)
+        self.wake()
+
+    def finish_terminating(self) -> None:
+        """A pod that a dump shows as terminating stays so, unless a change must wait for it."""
+        while self._terminating:
+            self.context.delete_pod(self._terminating.pop())
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """Called when a pod comes, goes, gets a node, starts to terminate or finishes."""
+        raise NotImplementedError
+
+    def sync(self) -> None:
+        raise NotImplementedError
+
+    def stall(self) -> Stall | None:
+        return None
+
+    def wake(self) -> None:
+        self.resting = False
+        self.context.soon(self._run)
+
+    def _run(self) -> None:
+        if self.family.controller is self:
+            self.refusal = None
+            self.sync()
+
+    def create(self, pod: Json, missing: int, claims: Iterable[Json] = ()) -> bool:
+        """`missing` pods are reported if this one is refused."""
+        try:
+            self.context.create_missing_claims(claims)
+            self.context.create(Pod, pod)
+        except Refused as refused:
+            self.refusal = Refusal(self.family.kind, self.workload.key, str(refused), missing)
+            self.context.when_admission_eases(self.family.namespace, self._run)
+            return False
+        return True
+
+    def is_current(self, pod: Pod) -> bool:
+        """Whether the pod was made from the present template, by its revision label."""
+        revision = pod.labels.get(REVISION_LABEL, "")
+        if pod.uid not in self._inherited:
+            return revision.endswith(self.blueprint.revision)
+        if revision not in self._verdicts:
+            self._verdicts[revision] = self.inherited_is_current(pod)
+        return self._verdicts[revision]
+
+    def inherited_is_current(self, pod: Pod) -> bool:
+        """A server's hashes cannot be worked out here, so ask whether the template changed."""
+        if self.dumped is None:
+            return made_from(pod, self.blueprint.template)
+        return self.dumped is self.blueprint or self.dumped.revision == self.blueprint.revision
+
+    def stalled(self, reason: str, waiting: Iterable[Pod]) -> Stall:
+        keys = tuple(sorted(pod.key for pod in waiting))
+        return Stall(self.family.kind, self.workload.key, reason, keys)

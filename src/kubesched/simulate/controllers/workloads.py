@@ -1,0 +1,200 @@
+"""Routes each change to the controller of the workload that it concerns."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kubesched.manifests import Refusal, Refused, blueprints
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
+from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
+from kubesched.objects import Node, Object, Pod, ReplicaSet
+from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.daemon_sets import DaemonSetController
+from kubesched.simulate.controllers.deployments import DeploymentController
+from kubesched.simulate.controllers.family import Controller, Family, Stall, is_active
+from kubesched.simulate.controllers.jobs import JobController
+from kubesched.simulate.controllers.replica_sets import ReplicaSetController
+from kubesched.simulate.controllers.stateful_sets import StatefulSetController
+
+_CONTROLLERS: dict[str, type[Controller]] = {
+    "ReplicaSet": ReplicaSetController,
+    "ReplicationController": ReplicaSetController,
+    "StatefulSet": StatefulSetController,
+    "DaemonSet": DaemonSetController,
+    "Job": JobController,
+}
+# These replace a pod as soon as it starts to terminate; other owners wait until it has gone.
+_EAGER = ("ReplicaSet", "ReplicationController", "Job")
+
+
+class Workloads:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._families: dict[tuple[str, str, str, str], Family] = {}
+        self._versions: defaultdict[tuple[str, str], list[Family]] = defaultdict(list)
+        """The ReplicaSets of each Deployment."""
+        self._daemon_sets: dict[Family, DaemonSetController] = {}
+        self._evicted: set[str] = set()
+        self._lost_nodes: set[str] = set()
+        self._refusals: dict[str, Refusal] = {}
+        for pod in context.objects("Pod"):
+            if family := self.family_of(pod):
+                family.update(pod.name, pod)
+        workloads = [obj for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
+        for controller in [self._add(as_workload(obj)) for obj in workloads]:
+            if controller:
+                controller.start()
+        context.subscribe("Pod", self._pod_changed)
+        context.subscribe("Node", self._node_changed)
+        for kind in WORKLOAD_KINDS:
+            context.subscribe(kind, self._workload_changed)
+
+    def expected_pods(self, families: list[Family]) -> int:
+        """How many pods their owners ask for. A Deployment counts once for all its versions."""
+        sizes = {}
+        for family in families:
+            owner = family.controller.workload.controller if family.controller else None
+            if owner and owner.kind == "Deployment":
+                deployment = self._family("", owner.kind, family.namespace, owner.name)
+                family = deployment if deployment.controller else family
+            scalable = family.controller if family.kind not in ("DaemonSet", "Job") else None
+            sizes[family] = scalable.workload.size if scalable else family.active
+        return sum(sizes.values())
+
+    def stalls(self) -> list[Stall]:
+        return sorted(filter(None, (each.stall() for each in self._controllers())))
+
+    def refusals(self) -> Iterator[Refusal]:
+        yield from self._refusals.values()
+        for controller in self._controllers():
+            if (refusal := controller.refusal) is None:
+                continue
+            owner = controller.workload.controller
+            if owner and owner.kind == "Deployment":
+                name = f"{controller.family.namespace}/{owner.name}"
+                refusal = refusal._replace(kind=owner.kind, name=name)
+            yield refusal
+
+    def _controllers(self) -> Iterator[Controller]:
+        return (family.controller for family in self._families.values() if family.controller)
+
+    def _family(self, api_version: str, kind: str, namespace: str, name: str) -> Family:
+        # Operators have kinds of their own that are called Job or StatefulSet too.
+        group = api_version.rpartition("/")[0]
+        key = (group if "." in group else "", kind, namespace, name)
+        if (family := self._families.get(key)) is None:
+            family = self._families[key] = Family(kind, namespace, name)
+        return family
+
+    def family_of(self, pod: Pod) -> Family | None:
+        owner = pod.controller
+        # A node owns the mirror of a static pod.
+        if owner is None or owner.kind == "Node":
+            return None
+        family = self._family(owner.api_version, owner.kind, pod.namespace, owner.name)
+        if not family.pods and not family.controller and owner.kind == "ReplicaSet":
+            suffix = f"-{pod.labels.get(TEMPLATE_HASH_LABEL)}"
+            if owner.name.endswith(suffix):
+                self._link(owner.name.removesuffix(suffix), family)
+        return family
+
+    def _link(self, deployment: str, version: Family) -> None:
+        versions = self._versions[version.namespace, deployment]
+        if version not in versions:
+            versions.append(version)
+
+    def _add(self, workload: Workload) -> Controller | None:
+        kind, namespace, name = workload.KIND.name, workload.namespace, workload.name
+        family = self._family("", kind, namespace, name)
+        if not workload.spec.template.spec.containers:
+            return None
+        if kind == "Deployment":
+            versions = self._versions[namespace, name]
+            family.controller = DeploymentController(self._context, family, workload, versions)
+        else:
+            family.controller = _CONTROLLERS[kind](self._context, family, workload)
+        if isinstance(family.controller, DaemonSetController):
+            self._daemon_sets[family] = family.controller
+        if (owner := workload.controller) and owner.kind == "Deployment":
+            self._link(owner.name, family)
+        return family.controller
+
+    def _workload_changed(self, old: Object | None, new: Object | None) -> None:
+        obj = new or old
+        assert obj is not None
+        family = self._family("", obj.KIND.name, obj.namespace, obj.name)
+        if new is None:
+            family.controller = None
+            self._daemon_sets.pop(family, None)
+            self._context.soon(self._collect, family, obj.uid)
+        elif family.controller is not None:
+            family.controller.changed(as_workload(new))
+        elif controller := self._add(as_workload(new)):
+            # Whatever arrives during a simulation is new, though it is not among the manifests.
+            controller.dumped = None
+            controller.start()
+
+    def _collect(self, family: Family, uid: str) -> None:
+        """Delete what a deleted workload owned."""
+        for pod in list(family.pods.values()):
+            if pod.controller and pod.controller.uid == uid:
+                self._context.delete_pod(pod)
+        if family.kind == "Deployment" and family.controller is None:
+            for version in self._versions.pop((family.namespace, family.name), ()):
+                if stored := self._context.api.find(ReplicaSet, version.name, version.namespace):
+                    self._context.api.remove(stored)
+                for pod in list(version.pods.values()):
+                    self._context.delete_pod(pod)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        if (family := self.family_of(pod)) is None:
+            return
+        family.update(pod.name, new)
+        if old and new and _stage(old) == _stage(new):
+            return
+        if family.controller:
+            family.controller.pod_changed(old, new)
+        elif old and not is_active(new) and not pod.finished:
+            self._note_eviction(family, old, new)
+
+    def _note_eviction(self, family: Family, old: Pod, new: Pod | None) -> None:
+        """The dump lacks the owner, or it is a custom resource, so a copy of the pod comes back."""
+        if is_active(old) and old.uid not in self._context.retired:
+            self._evicted.add(old.uid)
+        if old.uid in self._evicted and (new is None or family.kind in _EAGER):
+            self._evicted.remove(old.uid)
+            self._context.soon(self._bring_back, family, old)
+
+    def _bring_back(self, family: Family, pod: Pod) -> None:
+        self._refusals.pop(pod.uid, None)
+        node = self._context.api.find(Node, pod.spec.node_name)
+        if family.controller or (family.kind == "DaemonSet" and node is None):
+            return
+        keep_name = family.kind == "StatefulSet"
+        if keep_name and pod.name in family.pods:
+            return
+        try:
+            self._context.create(Pod, blueprints.copy_of(pod, keep_name=keep_name))
+        except Refused as refused:
+            name = f"{family.namespace}/{family.name}"
+            self._refusals[pod.uid] = Refusal(family.kind, name, str(refused))
+            self._context.when_admission_eases(family.namespace, self._bring_back, family, pod)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        for controller in self._daemon_sets.values():
+            controller.node_changed(old, new)
+        if old is not None and new is None:
+            self._lost_nodes.add(old.name)
+            self._context.soon(self._remove_stranded)
+
+    def _remove_stranded(self) -> None:
+        api = self._context.api
+        lost = {name for name in self._lost_nodes if api.find(Node, name) is None}
+        self._lost_nodes.clear()
+        for pod in [pod for pod in api.objects(Pod) if pod.spec.node_name in lost]:
+            api.remove(pod)
+
+
+def _stage(pod: Pod) -> tuple[str, bool, bool]:
+    return pod.spec.node_name, pod.terminating, pod.finished

@@ -38,10 +38,11 @@ class Context:
             self.subscribe(kind, self._observe)
 
     def objects(self, kind: str) -> Iterable[Any]:
-        return self.api.objects(known_classes()[kind])
+        return self.api.objects(known_classes()[kind]) if kind in known_classes() else ()
 
     def subscribe(self, kind: str, changed: Callable[[Any, Any], None]) -> None:
-        self.api.subscribe(known_classes()[kind], changed)
+        if kind in known_classes():
+            self.api.subscribe(known_classes()[kind], changed)
 
     def is_dumped(self, obj: Object) -> bool:
         return self.manifests is not None and not self.manifests.is_new(obj)

@@ -15,6 +15,7 @@ from functools import partial
 from kubesched.sandbox import ControlPlane, wait_until
 from kubesched.sandbox.client import in_parallel
 from kubesched.sandbox.plane import NEEDS_CONTROLLERS
+from tests.support.conformance_picks import devices_of
 from tests.support.plane import pod as plain_pod
 from tests.support.proxy import Fault, FaultProxy
 
@@ -206,11 +207,7 @@ class _Session:
         ]
         if allocations and self._has_one_slice_per_driver(node):
             picks["devices"] = {
-                entry["claim"]: [
-                    "{request} {driver}/{pool}/{device}".format(**result)
-                    for result in json.loads(entry["allocation"])["devices"]["results"]
-                ]
-                for entry in allocations
+                entry["claim"]: devices_of(json.loads(entry["allocation"])) for entry in allocations
             }
         return picks
 

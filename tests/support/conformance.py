@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kubesched.explain import evaluate_pods
 from kubesched.objects import parse_object
 from kubesched.scheduler.config import load_config
+from tests.support.conformance_picks import picks
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,16 @@ def differences(case):
     """Answers each probe of a case with kubesched, and returns where that departs from upstream."""
     objects = [parsed for parsed in map(parse_object, case["objects"]) if parsed is not None]
     pods = [parse_object(probe["pod"]) for probe in case["probes"]]
-    evaluations = evaluate_pods(objects, pods, load_config(case["config"]))
-    return [
-        Difference(probe["pod"]["metadata"]["name"], *found)
-        for probe, evaluation in zip(case["probes"], evaluations, strict=True)
-        for found in _compare(probe["expect"], evaluation.to_json())
-    ]
+    config = load_config(case["config"])
+    evaluations = evaluate_pods(objects, pods, config)
+    found = []
+    for pod, probe, evaluation in zip(pods, case["probes"], evaluations, strict=True):
+        unequal = list(_compare(probe["expect"], evaluation.to_json()))
+        if not unequal and (wanted := probe["expect"].get("picks")):
+            ours = picks(objects, pod, config, wanted["node"])
+            unequal = [(k, wanted[k], ours[k]) for k in ours if wanted.get(k, ours[k]) != ours[k]]
+        found += [Difference(pod.name, *each) for each in unequal]
+    return found
 
 
 def _compare(expect, answer):

@@ -1,6 +1,7 @@
 """The core's write interface, on a real API server."""
 
 import asyncio
+import math
 import time
 from typing import Any
 
@@ -24,17 +25,21 @@ MAX_TRIES = 6
 class LiveApi:
     def __init__(self, client: Client) -> None:
         self.binds_under_way = 0
-        self.abandoned_a_bind = False
-        """A bind was cancelled before its outcome was known, so it may yet land."""
         self.events = EventRecorder(client, busy=lambda: self.binds_under_way > 0)
         self._client = client
+        self._abandoned_at = -math.inf
+
+    @property
+    def has_binds_in_doubt(self) -> bool:
+        """Whether a bind may yet land: one under way, or one cancelled before its answer came."""
+        return self.binds_under_way > 0 or time.monotonic() < self._abandoned_at + DOUBT_SECONDS
 
     async def bind(self, pod: Pod, node_name: str) -> None:
         self.binds_under_way += 1
         try:
             await self._bind(pod, node_name)
         except asyncio.CancelledError:
-            self.abandoned_a_bind = True
+            self._abandoned_at = time.monotonic()
             raise
         finally:
             self.binds_under_way -= 1

@@ -96,6 +96,8 @@ class Elector:
 
     def stop(self, *, release: bool) -> None:
         """Blocks until the thread has ended."""
+        if not self._thread.is_alive():
+            return
         self._release = release
         with suppress(RuntimeError):  # The loop has closed already.
             self._loop.call_soon_threadsafe(self._stopping.set)

@@ -1,0 +1,159 @@
+"""`kubesched run`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kubesched.cli import options, runflags
+from kubesched.cli.output import say, warn
+
+if TYPE_CHECKING:
+    from kubesched.live.credentials import Credentials
+    from kubesched.live.election import LeaseSettings
+    from kubesched.scheduler.config import Config
+
+Flags = dict[str, Any]
+
+
+@click.command("run")
+@options.config_option
+@options.plugin_option
+@options.cluster_options
+@click.option("--master", metavar="URL", help="The API server, in place of the kubeconfig's.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Write nothing; judge the binds of the scheduler in charge, and report at the end.",
+)
+@click.option("--seed", type=int, help="Fixes tie-breaks. Default: random.")
+@options.precise_requeue_option
+@click.option(
+    "--hung-after",
+    type=options.Duration(),
+    default="60s",
+    help="How long a plugin may block before /livez fails and the Lease lapses. Default: 60s.",
+)
+@runflags.upstream_flags
+def command(**flags: Any) -> None:
+    """Schedule a live cluster.
+
+    Takes kube-scheduler's flags. Without --config, it schedules only pods with
+    `schedulerName: kubesched`, and its Lease is named kubesched.
+    """
+    import asyncio
+    from functools import partial
+
+    from kubesched.live.credentials import Credentials
+    from kubesched.live.kubeconfig import find_target
+    from kubesched.live.runner import RunError
+
+    runflags.check_unsupported(flags)
+    if flags["hung_after"] < 1:
+        raise click.BadParameter("must be at least 1s.", param_hint="--hung-after")
+    _set_up_logging(flags)
+    config = _read_config(flags)
+    kubeconfig = flags["kubeconfig"] or config.client_connection.kubeconfig
+    credentials = Credentials(partial(find_target, kubeconfig, flags["context"], flags["master"]))
+    try:
+        asyncio.run(_run(config, credentials, flags))
+    except RunError as error:
+        raise Failure(str(error)) from error
+
+
+class Failure(click.ClickException):
+    def show(self, file: Any = None) -> None:
+        say("error", self.message)
+
+
+def _set_up_logging(flags: Flags) -> None:
+    import logging
+
+    from kubesched.framework import log
+
+    logging.basicConfig(format="%(asctime)s %(message)s %(fields)s")
+    log.set_verbosity(flags["verbosity"])
+
+
+def _read_config(flags: Flags) -> "Config":
+    """The file, with the flags that override it."""
+    from dataclasses import replace
+
+    from msgspec import structs
+
+    from kubesched.objects import InputError
+
+    config = options.read_config(
+        flags["config_file"],
+        flags["plugin_sources"],
+        # A dry run has no pods of its own, so it looks at everyone's.
+        profile_name=None if flags["dry_run"] else "kubesched",
+        precise_requeue=flags["precise_requeue"],
+    )
+    election = structs.replace(config.leader_election, **_given(flags, runflags.ELECTION))
+    if faults := list(election.faults()):
+        raise InputError(f"the --leader-elect flags: {'; '.join(faults)}.")
+    limits = _given(flags, ("qps", "burst"))
+    if limits and flags["config_file"]:
+        warn("--kube-api-qps and --kube-api-burst are ignored with --config. Set clientConnection.")
+        limits = {}
+    # As in the file, zero stands for the default.
+    limits = {name: value for name, value in limits.items() if value}
+    document = structs.replace(
+        config.document,
+        leader_election=election,
+        client_connection=structs.replace(config.client_connection, **limits),
+    )
+    queue = replace(config.queue, **_given(flags, ("max_in_pool",)))
+    return replace(config, document=document, queue=queue)
+
+
+def _given(flags: Flags, names: tuple[str, ...]) -> Flags:
+    return {name: flags[name] for name in names if flags[name] is not None}
+
+
+def _lease(config: "Config") -> "LeaseSettings | None":
+    from kubesched.live.election import LeaseSettings
+    from kubesched.objects.duration import parse_duration
+
+    election = config.leader_election
+    if not election.leader_elect:
+        return None
+    durations = (election.lease_duration, election.renew_deadline, election.retry_period)
+    return LeaseSettings(
+        election.resource_name or config.profiles[0].name,
+        election.resource_namespace or "kube-system",
+        *map(parse_duration, durations),
+    )
+
+
+async def _run(config: "Config", credentials: "Credentials", flags: Flags) -> None:
+    from kubesched.live.api import LiveApi
+    from kubesched.live.client import Client
+    from kubesched.live.extender import ExtenderConnections
+    from kubesched.live.runner import Runner
+    from kubesched.scheduler import Scheduler
+
+    limits = config.client_connection
+    async with (
+        Client(credentials, qps=limits.qps, burst=limits.burst) as client,
+        ExtenderConnections() as transport,
+    ):
+        if flags["dry_run"]:
+            from kubesched.explain import Evaluator
+            from kubesched.live.dryrun import DryRun
+
+            dry_run = DryRun(Evaluator(config, seed=flags["seed"] or 0, transport=transport))
+            await Runner(dry_run, client, None, None, hung_after=flags["hung_after"]).run()
+            click.echo(dry_run.tally.report())
+            return
+        api = LiveApi(client)
+        scheduler = Scheduler(config, api, seed=flags["seed"], transport=transport)
+        runner = Runner(
+            scheduler,
+            client,
+            api,
+            _lease(config),
+            hung_after=flags["hung_after"],
+            sync_when_standby=not config.document.delay_cache_until_active,
+        )
+        await runner.run()

@@ -1,0 +1,32 @@
+"""Keeps the garbage collector's pauses short, however large the cluster.
+
+A full collection walks every object, and nearly all of ours are long-lived and in no cycle. So
+what survives one is frozen, and the next walks only what is newer. Frozen objects are still
+freed when their last reference goes; only cycles among them wait for the rare thaw.
+"""
+
+import asyncio
+import gc
+
+THRESHOLDS = (5_000, 4, 4)
+THAW_SECONDS = 3600.0
+
+
+async def keep_pauses_short() -> None:
+    """Runs until cancelled."""
+    before = gc.get_threshold()
+    gc.set_threshold(*THRESHOLDS)
+    gc.callbacks.append(_freeze_survivors)
+    try:
+        while True:
+            gc.unfreeze()
+            gc.collect()
+            await asyncio.sleep(THAW_SECONDS)
+    finally:
+        gc.callbacks.remove(_freeze_survivors)
+        gc.set_threshold(*before)
+
+
+def _freeze_survivors(phase: str, info: dict[str, int]) -> None:
+    if phase == "stop" and info["generation"] == 2:
+        gc.freeze()

@@ -1,0 +1,223 @@
+"""The life of `kubesched run`: connect, sync, stand by, lead, and step down."""
+
+import asyncio
+import signal
+import ssl
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.framework.hooks import Activity
+from kubesched.live.api import LiveApi
+from kubesched.live.client import Client, is_transient
+from kubesched.live.election import Elector, LeaseSettings
+from kubesched.live.memory import keep_pauses_short
+from kubesched.live.pacing import Backoff
+from kubesched.live.permissions import missing_permissions
+from kubesched.live.resources import resource_name
+from kubesched.live.watch import Sink, Watches
+from kubesched.live.watchdog import Watchdog
+from kubesched.objects import Object
+
+CONNECT_PATIENCE_SECONDS = 20.0
+# Together within the 30 s that a pod gets by default between SIGTERM and SIGKILL.
+FINISH_BINDS_SECONDS = 15.0
+FLUSH_EVENTS_SECONDS = 3.0
+EXIT_SECONDS = 27.0
+
+
+class RunError(Exception):
+    """`run` cannot start or cannot go on. The message says what to fix."""
+
+
+class Core(Sink, Protocol):
+    """The scheduler, or what stands in for it in a dry run."""
+
+    @property
+    def kinds(self) -> Iterable[type[Object]]: ...
+
+    @property
+    def activity(self) -> Activity: ...
+
+    async def catch_up(self) -> None: ...
+
+    async def run(self) -> None: ...
+
+    async def shutdown(self) -> None: ...
+
+
+class Runner:
+    """With no `api` nothing is written, and with no `lease` there is no election."""
+
+    def __init__(
+        self,
+        core: Core,
+        client: Client,
+        api: LiveApi | None,
+        lease: LeaseSettings | None,
+        *,
+        hung_after: float,
+        sync_when_standby: bool = True,
+    ) -> None:
+        self.watchdog = Watchdog(hung_after, core.activity.describe)
+        self._core = core
+        self._client = client
+        self._api = api
+        self._sync_when_standby = sync_when_standby
+        self._loop = asyncio.get_running_loop()
+        self._stop = asyncio.Event()
+        self._lost = False
+        self._ready = False
+        self._scheduling: asyncio.Task[None] | None = None
+        self._watches: Watches | None = None
+        self._elector = None
+        if lease is not None:
+            self._elector = Elector(
+                client.credentials,
+                lease,
+                healthy=lambda: self.watchdog.problem() is None,
+                on_lost=self._on_lost,
+            )
+
+    def unready(self) -> str | None:
+        """Why this replica could not take over now, if so. May be called from any thread."""
+        if self._stop.is_set():
+            return "shutting down"
+        return self.watchdog.problem() if self._ready else "the caches are not synced yet"
+
+    async def run(self) -> None:
+        """Returns after SIGTERM or SIGINT, and otherwise raises `RunError`."""
+        try:
+            with self._signals_handled():
+                async with asyncio.TaskGroup() as group:
+                    await self._run_until_stopped(group)
+        except* RunError as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            if self._elector is not None:
+                # A successor must not start while one of our binds may still land.
+                in_doubt = self._api is not None and self._api.has_binds_in_doubt
+                self._elector.stop(release=not in_doubt)
+            self.watchdog.stop()
+
+    async def _run_until_stopped(self, group: asyncio.TaskGroup) -> None:
+        chores = [self.watchdog.run(), keep_pauses_short()]
+        if self._api is not None:
+            chores.append(self._api.events.run())
+        tasks = [group.create_task(chore) for chore in chores]
+        starting = group.create_task(self._start(group))
+        await self._stop.wait()
+        if self._lost:
+            raise RunError("the leader lease was lost")
+        log.info("Shutting down")
+        starting.cancel()
+        if self._scheduling is not None:
+            await self._finish()
+            self._scheduling.cancel()
+        if self._watches is not None:
+            self._watches.stop()
+        for task in tasks:
+            task.cancel()
+
+    async def _start(self, group: asyncio.TaskGroup) -> None:
+        await self._connect()
+        await self._check_permissions()
+        elector = self._elector
+        if elector is not None:
+            self._client.fence = elector.may_write
+            elector.start()
+            # Leading before the first list saves a second one.
+            await _until(lambda: elector.tried)
+            if not self._sync_when_standby:
+                self._ready = True
+                await _until(lambda: elector.leading_since is not None)
+        watches = self._watches = Watches(self._client, self._core.kinds, self._core, group)
+        if forbidden := await watches.first_sync():
+            raise self._not_allowed(
+                [f"list and watch {resource_name(w.cls.KIND)}" for w in forbidden]
+            )
+        await self._core.catch_up()
+        self._ready = True
+        log.info("Caches are synced")
+        if elector is not None:
+            while elector.leading_since is None:
+                await asyncio.sleep(0.1)
+                await self._core.catch_up()
+            await watches.catch_up(elector.leading_since)
+            await self._core.catch_up()
+        log.info("Starting to schedule")
+        self._scheduling = group.create_task(self._core.run())
+
+    async def _finish(self) -> None:
+        try:
+            await asyncio.wait_for(self._core.shutdown(), FINISH_BINDS_SECONDS)
+        except TimeoutError:
+            log.warning("Some binds did not finish in time; leaving the lease to expire")
+        if self._api is not None:
+            await self._api.events.flush(FLUSH_EVENTS_SECONDS)
+
+    async def _connect(self) -> None:
+        """A control plane that is itself just starting gets a moment."""
+        give_up_at = time.monotonic() + CONNECT_PATIENCE_SECONDS
+        backoff = Backoff(first=0.5)
+        source = self._client.credentials.target.source
+        while True:
+            try:
+                await self._client.request("GET", "/api", seconds=10)
+                return
+            except ApiError as error:
+                if error.code == 403:
+                    return
+                if error.code == 401:
+                    raise RunError(
+                        f"{self._client.server} refused the credentials of {source}. Renew them."
+                    ) from error
+                untrusted = isinstance(error.__cause__, ssl.SSLCertVerificationError)
+                if untrusted or not is_transient(error) or time.monotonic() > give_up_at:
+                    raise RunError(f"{error}. Check the server of {source}.") from error
+                log.warning("Cannot reach the API server; will try again", err=str(error))
+            await backoff.sleep()
+
+    async def _check_permissions(self) -> None:
+        if self._api is None:
+            return
+        lease = None if self._elector is None else self._elector.settings
+        if missing := await missing_permissions(self._client, lease):
+            raise self._not_allowed([str(each) for each in missing])
+
+    def _not_allowed(self, actions: list[str]) -> RunError:
+        return RunError(
+            f"the user of {self._client.credentials.target.source} may not: {'; '.join(actions)}. "
+            "Grant these in its role; deploy/rbac.yaml has the rules."
+        )
+
+    def _on_lost(self) -> None:
+        self._lost = True
+        self._request_stop(within=3)
+
+    def _request_stop(self, within: float) -> None:
+        self.watchdog.exit_within(within)
+        with suppress(RuntimeError):  # The loop has closed already.
+            self._loop.call_soon_threadsafe(self._stop.set)
+
+    @contextmanager
+    def _signals_handled(self) -> Iterator[None]:
+        """Not through the loop, which a plugin may be blocking."""
+
+        def handle(*_: object) -> None:
+            self._request_stop(within=0 if self._stop.is_set() else EXIT_SECONDS)
+
+        before = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(0.02)

@@ -1,0 +1,1 @@
+"""Extension points and the code that runs them. Plugins get these names from `kubesched`."""

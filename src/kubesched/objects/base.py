@@ -101,7 +101,7 @@ class Object(Struct, frozen=True, eq=False):
 
     def patched(self, patch: dict[str, Any]) -> Self:
         """Return a changed copy. Maps merge, None removes, conditions merge by type."""
-        return self.from_dict(merge_patch(msgspec.json.decode(self._json), patch))
+        return self.from_dict(merge_patch(self.raw, patch))
 
     @property
     def name(self) -> str:

@@ -1,9 +1,10 @@
 """Pods."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import field
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from kubesched.objects.base import Condition, Kind, Object
 from kubesched.objects.node import Node, Taint
@@ -18,6 +19,17 @@ class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
     _totals: Requests | None = field(default=None, name="$totals")
+
+    @property
+    def raw(self) -> dict[str, Any]:
+        raw = super().raw
+        if self.spec.node_name:
+            raw.setdefault("spec", {})["nodeName"] = self.spec.node_name
+        return raw
+
+    def on(self, node_name: str) -> "Pod":
+        """A copy that is on this node, as the scheduler assumes before the server agrees."""
+        return replace(self, spec=replace(self.spec, node_name=node_name))
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -39,6 +51,15 @@ class Pod(Object, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def being_preempted(self) -> bool:
+        condition = self.condition("DisruptionTarget") if self.terminating else None
+        return (
+            condition is not None
+            and condition.status == "True"
+            and condition.reason == "PreemptionByScheduler"
+        )
 
     @property
     def required_nodes(self) -> NodeSelector | None:

@@ -59,3 +59,12 @@ def is_counted_in_bytes(resource: str) -> bool:
     return resource in ("memory", "ephemeral-storage", "storage") or resource.startswith(
         "hugepages-"
     )
+
+
+def is_extended_resource(resource: str) -> bool:
+    """Such as nvidia.com/gpu: one that Kubernetes itself does not define."""
+    return (
+        "/" in resource
+        and "kubernetes.io/" not in resource
+        and not resource.startswith("requests.")
+    )

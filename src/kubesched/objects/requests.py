@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Literal
 
 import msgspec
 
@@ -64,6 +65,16 @@ def compute_requests(spec: PodSpec, status: PodStatus) -> Requests:
         for container in containers
     ]
     return _compute(_encode(_Inputs(demands, spec.resources.requests, spec.overhead)))
+
+
+def container_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict[str, int]:
+    """The most that the containers ask for at one time, in billionths."""
+    containers = spec.containers + spec.init_containers
+    demands = [
+        _demand(container, index >= len(spec.containers), None, False)
+        for index, container in enumerate(containers)
+    ]
+    return _peak(demands, [_nanos(getattr(each.resources, side)) for each in containers])
 
 
 def _demand(

@@ -78,7 +78,7 @@ class Selector(NamedTuple):
         return cls(tuple(Requirement(key, "In", (labels[key],)) for key in sorted(labels)))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        for requirement in self.requirements:  # noqa: SIM110 (a generator would double the cost)
+        for requirement in self.requirements:
             if not requirement.admits(labels.get(requirement.key)):
                 return False
         return True

@@ -1,0 +1,28 @@
+"""What the scheduler believes: node columns, the pod index, assumed and nominated pods."""
+
+from kubesched.cluster.cache import Cache, fingerprint
+from kubesched.cluster.cluster import Cluster
+from kubesched.cluster.columns import BoolArray, IntArray, Values
+from kubesched.cluster.podsets import PodSet, Tally
+from kubesched.cluster.selectorindex import SelectorIndex
+from kubesched.cluster.state import Change, ClusterState
+from kubesched.cluster.store import Store
+from kubesched.cluster.view import NodeInfo, Nodes, PlacedPods
+
+__all__ = [
+    "BoolArray",
+    "Cache",
+    "Change",
+    "Cluster",
+    "ClusterState",
+    "IntArray",
+    "NodeInfo",
+    "Nodes",
+    "PlacedPods",
+    "PodSet",
+    "SelectorIndex",
+    "Store",
+    "Tally",
+    "Values",
+    "fingerprint",
+]

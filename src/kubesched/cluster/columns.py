@@ -1,0 +1,106 @@
+"""The arrays that tables are made of."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+IntArray = NDArray[np.int64]
+BoolArray = NDArray[np.bool_]
+Array = NDArray[Any]
+ArrayT = TypeVar("ArrayT", bound=Array)
+T = TypeVar("T", bound=Hashable)
+
+
+class Column:
+    """An array that can grow. Plugins get `frozen`, so that `x -= 1` cannot change the cluster."""
+
+    __slots__ = ("data", "fill", "frozen")
+
+    def __init__(self, capacity: int, fill: float = 0, dtype: type[np.number] = np.int64) -> None:
+        self.fill = fill
+        self._hold(np.full(capacity, fill, dtype))
+
+    def grow(self, capacity: int) -> None:
+        self._hold(np.pad(self.data, (0, capacity - len(self.data)), constant_values=self.fill))
+
+    def move(self, source: int, target: int) -> None:
+        self.data[target] = self.data[source]
+        self.data[source] = self.fill
+
+    def _hold(self, data: Array) -> None:
+        self.data = data
+        self.frozen = read_only(data.view())
+
+
+class CodedColumn(Column, Generic[T]):
+    """Values as small integers: equal values share a code, and code 0 is None."""
+
+    __slots__ = ("_free", "_uses", "code_of", "values")
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(capacity)
+        self.values: list[T | None] = [None]
+        self.code_of: dict[T, int] = {}
+        self._uses = [0]
+        self._free: list[int] = []
+
+    def set(self, row: int, value: T | None) -> None:
+        old = int(self.data[row])
+        self.data[row] = 0 if value is None else self._acquire(value)
+        if (released := self.values[old]) is not None:
+            self._uses[old] -= 1
+            if not self._uses[old]:
+                del self.code_of[released]
+                self.values[old] = None
+                self._free.append(old)
+
+    def _acquire(self, value: T) -> int:
+        code = self.code_of.get(value)
+        if code is None:
+            if not self._free:
+                self._free.append(len(self.values))
+                self.values.append(None)
+                self._uses.append(0)
+            code = self.code_of[value] = self._free.pop()
+            self.values[code] = value
+        self._uses[code] += 1
+        return code
+
+
+class Values(Generic[T]):
+    """One value per node, such as a label's. Work is done once per distinct value."""
+
+    __slots__ = ("_column", "codes")
+
+    def __init__(self, column: CodedColumn[T], codes: IntArray) -> None:
+        self._column = column
+        self.codes = codes
+        """A code per node: 0 where there is no value, and the same for equal values."""
+
+    @property
+    def distinct(self) -> list[T | None]:
+        """The value of each code; None for 0 and for codes that are not in use."""
+        return self._column.values
+
+    @property
+    def present(self) -> BoolArray:
+        return self.codes > 0
+
+    def isin(self, values: Iterable[T]) -> BoolArray:
+        wanted = np.zeros(len(self._column.values), np.bool_)
+        for value in values:
+            if code := self._column.code_of.get(value):
+                wanted[code] = True
+        return wanted[self.codes]
+
+    def map(self, function: Callable[[T | None], Any]) -> Array:
+        """An array of `function(value)` per node."""
+        results: Array = np.array([function(value) for value in self._column.values])
+        return results[self.codes]
+
+
+def read_only(array: ArrayT) -> ArrayT:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,22 @@
+"""Plugins hand the cluster functions to call. A fault in one must not corrupt the tables."""
+
+import logging
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def guarded(function: Callable[P, R], fallback: R) -> Callable[P, R]:
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except Exception:
+            name = getattr(function, "__qualname__", repr(function))
+            logging.getLogger("kubesched").exception(
+                "A plugin's callback failed", extra={"fields": {"callback": name}}
+            )
+            return fallback
+
+    return call

@@ -1,0 +1,102 @@
+"""Nodes as rows of columns.
+
+Rows have no gaps: when a node goes, the last row takes its place. So a plugin's arrays
+need no mask for deleted nodes, and all nodes are a slice rather than a copy.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from kubesched.cluster.cache import Cache
+from kubesched.cluster.columns import CodedColumn, Column
+from kubesched.cluster.guard import guarded
+from kubesched.objects import Node
+
+Reader = Callable[[Node], Any]
+
+
+class NodeTable:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.row_of: dict[str, int] = {}
+        self.capacity = 64
+        self.version = 0
+        """Rises when a node comes, goes or changes, but not on a heartbeat."""
+        self.allocatable: dict[str, Column] = {}
+        self.zeros: CodedColumn[Any] = CodedColumn(self.capacity)
+        self.coded: Cache[Hashable, tuple[Reader, CodedColumn[Any]]] = Cache(128)
+        self._label_keys: Counter[str] = Counter()
+
+    def put(self, node: Node) -> int:
+        row = self.row_of.get(node.name)
+        if row is None:
+            row = self.row_of[node.name] = len(self.nodes)
+            if row == self.capacity:
+                self.capacity *= 2
+                for column in self._columns():
+                    column.grow(self.capacity)
+            self.nodes.append(node)
+            self.version += 1
+        else:
+            old, self.nodes[row] = self.nodes[row], node
+            self._clear(row, old)
+            self.version += _substance(old) != _substance(node)
+        self._label_keys.update(node.labels.keys())
+        for resource, amount in node.allocatable.items():
+            if resource not in self.allocatable:
+                self.allocatable[resource] = Column(self.capacity)
+            self.allocatable[resource].data[row] = amount
+        for read, coded in self.coded.values():
+            coded.set(row, read(node))
+        return row
+
+    def remove(self, name: str) -> None:
+        row = self.row_of.pop(name)
+        self._clear(row, self.nodes[row])
+        for _, coded in self.coded.values():
+            coded.set(row, None)
+        last = self.nodes.pop()
+        if last.name != name:
+            self.nodes[row] = last
+            self.row_of[last.name] = row
+            for column in self._columns():
+                column.move(len(self.nodes), row)
+        self.version += 1
+
+    def label(self, key: str) -> CodedColumn[str]:
+        if key not in self._label_keys:
+            return self.zeros
+        return self.coded.get(key, lambda: self._build(lambda node: node.labels.get(key)))[1]
+
+    def column(self, read: Reader) -> CodedColumn[Any]:
+        def hashable(node: Node) -> Any:
+            value = read(node)
+            hash(value)
+            return value
+
+        return self.coded.get(read, lambda: self._build(hashable))[1]
+
+    def _build(self, read: Reader) -> tuple[Reader, CodedColumn[Any]]:
+        column: CodedColumn[Any] = CodedColumn(self.capacity)
+        for row, node in enumerate(self.nodes):
+            column.set(row, read(node))
+        return guarded(read, None), column
+
+    def _clear(self, row: int, node: Node) -> None:
+        for column in self.allocatable.values():
+            column.data[row] = 0
+        for key in node.labels:
+            self._label_keys[key] -= 1
+            if not self._label_keys[key]:
+                del self._label_keys[key]
+
+    def _columns(self) -> Iterator[Column]:
+        yield self.zeros
+        yield from self.allocatable.values()
+        for _, coded in self.coded.values():
+            yield coded
+
+
+def _substance(node: Node) -> object:
+    return node.labels, node.annotations, node.spec, node.status

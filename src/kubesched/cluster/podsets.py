@@ -1,0 +1,175 @@
+"""Sets of placed pods that are kept up to date as pods come and go."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, KeysView, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from kubesched.cluster.cache import Cache
+from kubesched.cluster.guard import guarded
+from kubesched.cluster.selectorindex import SelectorIndex
+from kubesched.objects import Pod, Selector
+
+K = TypeVar("K", bound=Hashable)
+
+
+class PodSet:
+    """Some of the pods that are on nodes. `nodes.count(pod_set)` counts them per node."""
+
+    __slots__ = ("slots",)
+
+    def __init__(self) -> None:
+        self.slots: set[int] = set()
+
+    def __bool__(self) -> bool:
+        """False only if there is no such pod, not even a nominated one."""
+        return bool(self.slots)
+
+
+NO_PODS = PodSet()
+
+
+class Tally(Generic[K]):
+    """Groups placed pods by the keys that a function gives each, such as its host ports."""
+
+    def __init__(
+        self, keys_of: Callable[[Pod], Iterable[K]], selector_of: Callable[[K], Selector] | None
+    ) -> None:
+        def distinct_keys(pod: Pod) -> tuple[K, ...]:
+            keys = keys_of(pod)
+            return tuple(dict.fromkeys(keys)) if keys else ()
+
+        distinct_keys.__qualname__ = getattr(keys_of, "__qualname__", repr(keys_of))
+        self._keys_of = guarded(distinct_keys, ())
+        self._selector_of = selector_of and guarded(selector_of, Selector())
+        self._sets: dict[K, PodSet] = {}
+        self._keys_at: dict[int, tuple[K, ...]] = {}
+        self._index: SelectorIndex[K] = SelectorIndex()
+
+    def __getitem__(self, key: K) -> PodSet:
+        return self._sets.get(key, NO_PODS)
+
+    def keys(self) -> KeysView[K]:
+        return self._sets.keys()
+
+    def selecting(self, labels: Mapping[str, str]) -> list[K]:
+        """The keys whose selector matches these labels."""
+        return self._index.matching(labels)
+
+    def _enter(self, slot: int, pod: Pod) -> Sequence[PodSet]:
+        keys = self._keys_of(pod)
+        if not keys:
+            return ()
+        self._keys_at[slot] = keys
+        for key in keys:
+            if key not in self._sets:
+                self._sets[key] = PodSet()
+                if self._selector_of is not None:
+                    self._index.add(key, self._selector_of(key))
+            self._sets[key].slots.add(slot)
+        return [self._sets[key] for key in keys]
+
+    def _leave(self, slot: int) -> list[PodSet]:
+        left = []
+        for key in self._keys_at.pop(slot, ()):
+            pod_set = self._sets[key]
+            pod_set.slots.remove(slot)
+            left.append(pod_set)
+            if not pod_set:
+                del self._sets[key]
+                if self._selector_of is not None:
+                    self._index.remove(key)
+        return left
+
+    def _unchanged(self, slot: int, pod: Pod) -> bool:
+        return self._keys_of(pod) == self._keys_at.get(slot, ())
+
+
+class Query(NamedTuple):
+    selector: Selector
+    namespaces: frozenset[str] | None
+    terminating: bool
+
+    def covers(self, pod: Pod) -> bool:
+        """Everything but the selector."""
+        return (self.namespaces is None or pod.metadata.namespace in self.namespaces) and (
+            self.terminating or pod.metadata.deletion_timestamp is None
+        )
+
+    @property
+    def label_keys(self) -> set[str]:
+        return {each.key for each in self.selector.requirements if each.operator == "In"}
+
+
+class Selections:
+    """The pods that each selector in use matches, seeded from an index of the keys in use."""
+
+    def __init__(self, pods: list[Pod | None]) -> None:
+        self._pods = pods
+        self.sets: Cache[Query, PodSet] = Cache(8192, self._drop)
+        self._queries: SelectorIndex[tuple[Query, PodSet]] = SelectorIndex()
+        self._by_label: dict[str, dict[str, set[int]]] = {}
+        self._key_uses: Counter[str] = Counter()
+
+    def get(self, query: Query) -> PodSet:
+        return self.sets.get(query, lambda: self._seed(query))
+
+    def enter(self, slot: int, pod: Pod) -> list[PodSet]:
+        for key, value in pod.metadata.labels.items():
+            if key in self._by_label:
+                self._by_label[key].setdefault(value, set()).add(slot)
+        sets = self._sets_of(pod)
+        for pod_set in sets:
+            pod_set.slots.add(slot)
+        return sets
+
+    def leave(self, slot: int, pod: Pod) -> list[PodSet]:
+        for key, value in pod.metadata.labels.items():
+            if (by_value := self._by_label.get(key)) is not None:
+                by_value[value].remove(slot)
+                if not by_value[value]:
+                    del by_value[value]
+        sets = self._sets_of(pod)
+        for pod_set in sets:
+            pod_set.slots.remove(slot)
+        return sets
+
+    def _sets_of(self, pod: Pod) -> list[PodSet]:
+        matching = self._queries.matching(pod.metadata.labels)
+        return [pod_set for query, pod_set in matching if query.covers(pod)]
+
+    def _seed(self, query: Query) -> PodSet:
+        for key in query.label_keys:
+            if key not in self._by_label:
+                self._index_key(key)
+            self._key_uses[key] += 1
+        pod_set = PodSet()
+        for slot in self._candidates(query.selector):
+            pod = self._pods[slot]
+            if pod is not None and query.covers(pod) and query.selector.matches(pod.labels):
+                pod_set.slots.add(slot)
+        self._queries.add((query, pod_set), query.selector)
+        return pod_set
+
+    def _candidates(self, selector: Selector) -> Iterable[int]:
+        choices = [
+            [self._by_label[each.key].get(value, ()) for value in each.values]
+            for each in selector.requirements
+            if each.operator == "In"
+        ]
+        if not choices:
+            return range(len(self._pods))
+        fewest = min(choices, key=lambda sets: sum(map(len, sets)))
+        return (slot for slots in fewest for slot in slots)
+
+    def _index_key(self, key: str) -> None:
+        by_value = self._by_label[key] = {}
+        for slot, pod in enumerate(self._pods):
+            if pod is not None and (value := pod.metadata.labels.get(key)) is not None:
+                by_value.setdefault(value, set()).add(slot)
+
+    def _drop(self, query: Query, pod_set: PodSet) -> None:
+        self._queries.remove((query, pod_set))
+        for key in query.label_keys:
+            self._key_uses[key] -= 1
+            if not self._key_uses[key]:
+                del self._key_uses[key], self._by_label[key]

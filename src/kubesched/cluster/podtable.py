@@ -1,0 +1,196 @@
+"""The pods that are on known nodes, and what they add up to on each.
+
+Each pod has a slot in columns of its own, so that a what-if run can take thousands of pods
+away without a loop. Nominated pods have slots and belong to pod sets too, but count only
+where an overlay adds them.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kubesched.cluster.cache import Cache
+from kubesched.cluster.columns import Column, IntArray
+from kubesched.cluster.podsets import PodSet, Selections, Tally
+from kubesched.objects import Pod, Selector
+
+# A node's total saturates here. The exact sum is kept beside it, so that it can come down again.
+MAX_TOTAL = 2**62
+# In the priority column of a slot that holds no pod which could be evicted.
+_UNEVICTABLE = np.iinfo(np.int64).max
+
+
+class _Totals:
+    """Sums per node and resource."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, Column] = {}
+        self._exact: dict[str, list[int]] = {}
+        self._capacity = 0
+
+    def add(self, row: int, resource: str, amount: int) -> None:
+        exact = self._exact.get(resource)
+        if exact is None:
+            exact = self._exact[resource] = [0] * self._capacity
+            self.columns[resource] = Column(self._capacity)
+        total = exact[row] = exact[row] + amount
+        self.columns[resource].data[row] = total if total < MAX_TOTAL else MAX_TOTAL
+
+    def grow(self, capacity: int) -> None:
+        for resource, column in self.columns.items():
+            column.grow(capacity)
+            self._exact[resource] += [0] * (capacity - self._capacity)
+        self._capacity = capacity
+
+    def move(self, source: int, target: int) -> None:
+        for resource, column in self.columns.items():
+            column.move(source, target)
+            exact = self._exact[resource]
+            exact[target], exact[source] = exact[source], 0
+
+
+class PodTable:
+    def __init__(self) -> None:
+        self.pods: list[Pod | None] = []
+        self.slot_of: dict[str, int] = {}
+        self.nominated: dict[int, int] = {}
+        """The priority of the nominee in each slot that holds one."""
+        self.row = Column(64)
+        self.priority = Column(64, _UNEVICTABLE)
+        self.started = Column(64, np.inf, np.float64)
+        self.held: dict[str, Column] = {}
+        self.requested = _Totals()
+        self.requested_for_score = _Totals()
+        self.selections = Selections(self.pods)
+        self.counts: Cache[PodSet, Column] = Cache(256)
+        self.tallies: dict[Hashable, Tally[Any]] = {}
+        self._free: list[int] = []
+        self._node_capacity = 0
+
+    def add(self, pod: Pod, row: int, *, nominated: bool) -> None:
+        slot = self._free.pop() if self._free else self._new_slot()
+        self.pods[slot] = pod
+        self.slot_of[pod.metadata.uid] = slot
+        self.row.data[slot] = row
+        self._set_held(slot, pod.totals.held)
+        sets = self.selections.enter(slot, pod)
+        for tally in self.tallies.values():
+            sets += tally._enter(slot, pod)
+        if nominated:
+            self.nominated[slot] = pod.spec.priority
+        else:
+            self.priority.data[slot] = pod.spec.priority
+            self._set_started(slot, pod)
+            self._charge(pod, row, sets, 1)
+
+    def remove(self, pod: Pod) -> None:
+        slot = self.slot_of.pop(pod.metadata.uid)
+        sets = self.selections.leave(slot, pod)
+        for tally in self.tallies.values():
+            sets += tally._leave(slot)
+        if slot in self.nominated:
+            del self.nominated[slot]
+        else:
+            self._charge(pod, int(self.row.data[slot]), sets, -1)
+        self._set_held(slot, dict.fromkeys(pod.totals.held, 0))
+        self.priority.data[slot] = _UNEVICTABLE
+        self.pods[slot] = None
+        self._free.append(slot)
+
+    def refresh(self, old: Pod, new: Pod) -> bool:
+        """Swap in a new version of a pod if no count changes; most updates are like that."""
+        slot = self.slot_of.get(old.metadata.uid)
+        if (
+            slot is None
+            or old.spec.node_name != new.spec.node_name
+            or old.metadata.labels != new.metadata.labels
+            or old.terminating != new.terminating
+            or old.totals is not new.totals
+            or old.spec.priority != new.spec.priority
+        ):
+            return False
+        for tally in self.tallies.values():
+            if not tally._unchanged(slot, new):
+                return False
+        self.pods[slot] = new
+        self._set_started(slot, new)
+        return True
+
+    def pod(self, slot: int) -> Pod:
+        pod = self.pods[slot]
+        assert pod is not None
+        return pod
+
+    def nominees_ahead_of(self, pod: Pod) -> IntArray:
+        slots = as_array(self.nominated)
+        ahead = as_array(self.nominated.values()) >= pod.spec.priority
+        found: IntArray = slots[ahead & (slots != self.slot_of.get(pod.uid, -1))]
+        return found
+
+    def fit_nodes(self, capacity: int) -> None:
+        if capacity != self._node_capacity:
+            self._node_capacity = capacity
+            self.requested.grow(capacity)
+            self.requested_for_score.grow(capacity)
+            self.counts.clear()
+
+    def move_node(self, source: int, target: int) -> None:
+        """Follow a node to another row, which must be empty."""
+        self.row.data[self.row.data == source] = target
+        self.requested.move(source, target)
+        self.requested_for_score.move(source, target)
+        for counts in self.counts.values():
+            counts.move(source, target)
+
+    def tally(
+        self, keys_of: Callable[[Pod], Iterable[Any]], selector_of: Callable[[Any], Selector] | None
+    ) -> Tally[Any]:
+        if (keys_of, selector_of) not in self.tallies:
+            tally = self.tallies[keys_of, selector_of] = Tally(keys_of, selector_of)
+            for slot in self.slot_of.values():
+                tally._enter(slot, self.pod(slot))
+        return self.tallies[keys_of, selector_of]
+
+    def counts_of(self, pod_set: PodSet) -> Column:
+        def count() -> Column:
+            counts = Column(self._node_capacity)
+            slots = as_array(pod_set.slots.difference(self.nominated))
+            np.add.at(counts.data, self.row.data[slots], 1)
+            return counts
+
+        return self.counts.get(pod_set, count)
+
+    def _charge(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
+        totals = pod.totals
+        self.requested.add(row, "pods", sign)
+        for resource, amount in totals.held.items():
+            self.requested.add(row, resource, sign * amount)
+        for resource in ("cpu", "memory"):
+            amount = totals.held_for_score.get(resource, 0)
+            self.requested_for_score.add(row, resource, sign * amount)
+        for pod_set in sets:
+            if (counts := self.counts.peek(pod_set)) is not None:
+                counts.data[row] += sign
+
+    def _set_held(self, slot: int, held: Mapping[str, int]) -> None:
+        for resource, amount in held.items():
+            if resource not in self.held:
+                self.held[resource] = Column(len(self.row.data))
+            self.held[resource].data[slot] = amount
+
+    def _set_started(self, slot: int, pod: Pod) -> None:
+        started = pod.status.start_time
+        self.started.data[slot] = np.inf if started is None else started.timestamp()
+
+    def _new_slot(self) -> int:
+        slot = len(self.pods)
+        self.pods.append(None)
+        if slot == len(self.row.data):
+            for column in (self.row, self.priority, self.started, *self.held.values()):
+                column.grow(2 * slot)
+        return slot
+
+
+def as_array(slots: Collection[int]) -> IntArray:
+    return np.fromiter(slots, np.int64, len(slots))

@@ -1,0 +1,187 @@
+"""The side of the cluster that only the scheduler uses: changing it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kubesched.cluster.cache import Cache
+from kubesched.cluster.cluster import Cluster
+from kubesched.objects import Node, Object, Pod
+
+
+class Change(NamedTuple):
+    old: Any
+    new: Any
+    placed: Pod | None = None
+    """For a pod: how it was counted on a node before, if it was."""
+    nominee: Pod | None = None
+    """For a pod: the nomination that it lost by this change, if any."""
+
+
+class ClusterState(Cluster):
+    def __init__(self, serves: Callable[[Pod], bool] = lambda pod: True) -> None:
+        """`serves` tells the pods whose nominations count."""
+        super().__init__()
+        self._serves = serves
+        self._assumed: set[str] = set()
+        # Pods whose nomination was decided here. Their status only echoes it, late.
+        self._decided: set[str] = set()
+        self.objects(Node)
+        self.objects(Pod)
+
+    @property
+    def kinds(self) -> list[type[Object]]:
+        return list(self._stores)
+
+    def apply(self, reported: Object, *, deleted: bool = False) -> list[Change]:
+        """Take a report from the server, and return what changed."""
+        store = self.objects(type(reported))
+        old = store._version_of(reported)
+        deleted = deleted or (isinstance(reported, Pod) and reported.finished)
+        changes = []
+        if old is not None and (deleted or old.metadata.uid != reported.metadata.uid):
+            changes.append(self._track(old, None))
+            store._remove(old)
+            old = None
+        if not deleted:
+            change = self._track(old, reported)
+            if store._put(old, reported):
+                changes.append(change)
+        return changes
+
+    def assume(self, pod: Pod, node_name: str) -> Pod:
+        """Count the pod on the node until the server confirms it, or until `forget`."""
+        assumed = pod.on(node_name)
+        self._assumed.add(pod.metadata.uid)
+        self._set_nominee(pod, "")
+        self._set_placed(pod, assumed)
+        return assumed
+
+    def forget(self, pod: Pod) -> Pod | None:
+        """Take an assumed pod off its node and return it. A bound pod stays."""
+        if pod.uid not in self._assumed:
+            return None
+        self._assumed.remove(pod.uid)
+        return self._set_placed(pod, None)
+
+    def is_assumed(self, pod: Pod) -> bool:
+        return pod.metadata.uid in self._assumed
+
+    def nominate(self, pod: Pod, node_name: str) -> Pod | None:
+        """Set or clear a pending pod's nomination, and return the one that it loses."""
+        current = self.current(pod)
+        if current is None or pod.uid in self._placed:
+            return None
+        self._decided.add(pod.uid)
+        return self._set_nominee(current, node_name)
+
+    def current(self, pod: Pod) -> Pod | None:
+        """The latest version of this very pod; None if it is gone or another has its name."""
+        latest = self.objects(Pod)._version_of(pod)
+        return latest if latest is not None and latest.metadata.uid == pod.metadata.uid else None
+
+    def age_caches(self) -> None:
+        """Drop what has not been used since the last call."""
+        for cache in self._all_caches():
+            cache.age()
+
+    def sizes(self) -> dict[str, int]:
+        return {
+            "nodes": len(self._tables.nodes.nodes),
+            "pods": len(self._placed),
+            "assumed_pods": len(self._assumed),
+            "nominated_pods": len(self._nominees),
+            "cache_entries": sum(map(len, self._all_caches())),
+        }
+
+    def _all_caches(self) -> list[Cache[Any, Any]]:
+        nodes, pods = self._tables.nodes, self._tables.pods
+        return [self._tables.derived, nodes.coded, pods.counts, pods.selections.sets, *self._caches]
+
+    def _track(self, old: Any, new: Any) -> Change:
+        subject = old if new is None else new
+        if type(subject) is Pod:
+            return self._track_pod(subject, old, new)
+        if type(subject) is Node:
+            tables = self._tables
+            version = tables.nodes.version
+            if new is None:
+                self._remove_node(old)
+            else:
+                self._put_node(new, known=old is not None)
+            if tables.nodes.version != version:
+                tables.derived.clear()
+        return Change(old, new)
+
+    def _track_pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> Change:
+        uid = pod.metadata.uid
+        if new is None or new.spec.node_name:
+            self._assumed.discard(uid)
+            self._decided.discard(uid)
+            nominee = self._set_nominee(pod, "")
+            return Change(old, new, self._set_placed(pod, new), nominee)
+        if uid in self._assumed or not self._serves(new):
+            return Change(old, new)
+        node_name = new.status.nominated_node_name
+        if uid in self._decided:
+            node_name = self.nominated_node(new)
+        return Change(old, new, None, self._set_nominee(new, node_name))
+
+    def _set_placed(self, pod: Pod, new: Pod | None) -> Pod | None:
+        old = self._placed.get(pod.metadata.uid)
+        if old is None and new is None:
+            return None
+        if old is None or new is None or not self._tables.pods.refresh(old, new):
+            self._retable(old, new, nominated=False)
+        _refile(self._placed, self._tables.pods_on, old, new)
+        for listener in self._placement_listeners:
+            listener(old, new)
+        return old
+
+    def _set_nominee(self, pod: Pod, node_name: str) -> Pod | None:
+        old = self._nominees.get(pod.metadata.uid)
+        new = pod.on(node_name) if node_name else None
+        if old is None and new is None:
+            return None
+        self._retable(old, new, nominated=True)
+        _refile(self._nominees, self._nominees_on, old, new)
+        return None if old is None or old.spec.node_name == node_name else old
+
+    def _retable(self, old: Pod | None, new: Pod | None, *, nominated: bool) -> None:
+        """Only pods on known nodes are in the table."""
+        table, row_of = self._tables.pods, self._tables.nodes.row_of
+        if old is not None and old.spec.node_name in row_of:
+            table.remove(old)
+        if new is not None and new.spec.node_name in row_of:
+            table.add(new, row_of[new.spec.node_name], nominated=nominated)
+
+    def _put_node(self, node: Node, *, known: bool) -> None:
+        tables = self._tables
+        row = tables.nodes.put(node)
+        if not known:
+            tables.pods.fit_nodes(tables.nodes.capacity)
+            for pod in tables.pods_on.get(node.name, {}).values():
+                tables.pods.add(pod, row, nominated=False)
+            for pod in self.nominees(node.name):
+                tables.pods.add(pod, row, nominated=True)
+
+    def _remove_node(self, node: Node) -> None:
+        tables = self._tables
+        for pod in (*tables.pods_on.get(node.name, {}).values(), *self.nominees(node.name)):
+            tables.pods.remove(pod)
+        row, last = tables.nodes.row_of[node.name], len(tables.nodes.nodes) - 1
+        tables.nodes.remove(node.name)
+        if row != last:
+            tables.pods.move_node(last, row)
+
+
+def _refile(
+    by_uid: dict[str, Pod], by_node: dict[str, dict[str, Pod]], old: Pod | None, new: Pod | None
+) -> None:
+    if old is not None:
+        uid, node_name = old.metadata.uid, old.spec.node_name
+        del by_uid[uid], by_node[node_name][uid]
+        if not by_node[node_name]:
+            del by_node[node_name]
+    if new is not None:
+        by_uid[new.metadata.uid] = new
+        by_node.setdefault(new.spec.node_name, {})[new.metadata.uid] = new

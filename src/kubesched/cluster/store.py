@@ -1,0 +1,102 @@
+"""The objects of one kind, as last seen, with the scheduler's own assumptions on top."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Generic, TypeVar
+
+from kubesched.cluster.guard import guarded
+from kubesched.objects import Object
+
+T = TypeVar("T", bound=Object)
+
+Listener = Callable[[T | None, T | None], None]
+
+
+class Store(Generic[T]):
+    def __init__(self, on_assumption: Callable[[T, T], None]) -> None:
+        self._on_assumption = on_assumption
+        self._by_namespace: dict[str, dict[str, T]] = {}
+        # What the server last said of each object that has an assumption in its place.
+        self._observed: dict[str, T] = {}
+        self._listeners: list[Listener[T]] = []
+        self.version = 0
+        """Rises with every change."""
+
+    def get(self, name: str, namespace: str = "") -> T | None:
+        in_namespace = self._by_namespace.get(namespace)
+        return None if in_namespace is None else in_namespace.get(name)
+
+    def observed(self, name: str, namespace: str = "") -> T | None:
+        """The object as the server last reported it, whatever has been assumed since."""
+        latest = self.get(name, namespace)
+        return None if latest is None else self._observed.get(latest.key, latest)
+
+    def in_namespace(self, namespace: str) -> Collection[T]:
+        return self._by_namespace.get(namespace, {}).values()
+
+    def __iter__(self) -> Iterator[T]:
+        for in_namespace in self._by_namespace.values():
+            yield from in_namespace.values()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_namespace.values()))
+
+    def subscribe(self, listener: Listener[T]) -> None:
+        """Call `listener(old, new)` for each object now, and after each change from now on."""
+        listener = guarded(listener, None)
+        self._listeners.append(listener)
+        for each in self:
+            listener(None, each)
+
+    def assume(self, changed: T) -> None:
+        """Show this version until the server reports a later one, or until `restore`."""
+        old = self.get(changed.name, _namespace(changed))
+        if old is not None and old.uid == changed.uid and _revision(changed) >= _revision(old):
+            self._observed.setdefault(old.key, old)
+            self._set(old, changed)
+            self._on_assumption(old, changed)
+
+    def restore(self, target: T) -> None:
+        """Take back an assumption, if it still stands."""
+        assumed = self.get(target.name, _namespace(target))
+        if assumed is not None and (observed := self._observed.pop(target.key, None)):
+            self._set(assumed, observed)
+            self._on_assumption(assumed, observed)
+
+    def _put(self, old: T | None, new: T) -> bool:
+        """Take a report from the server; False if an assumption still hides it."""
+        if old is not None and self._observed and new.key in self._observed:
+            if _revision(new) <= _revision(old):
+                self._observed[new.key] = new
+                return False
+            del self._observed[new.key]
+        self._set(old, new)
+        return True
+
+    def _remove(self, old: T) -> None:
+        self._observed.pop(old.key, None)
+        namespace = _namespace(old)
+        del self._by_namespace[namespace][old.name]
+        if not self._by_namespace[namespace]:
+            del self._by_namespace[namespace]
+        self._announce(old, None)
+
+    def _version_of(self, target: T) -> T | None:
+        return self.get(target.metadata.name, _namespace(target))
+
+    def _set(self, old: T | None, new: T) -> None:
+        self._by_namespace.setdefault(_namespace(new), {})[new.metadata.name] = new
+        self._announce(old, new)
+
+    def _announce(self, old: T | None, new: T | None) -> None:
+        self.version += 1
+        for listener in self._listeners:
+            listener(old, new)
+
+
+def _namespace(target: Object) -> str:
+    return target.metadata.namespace if target.KIND.namespaced else ""
+
+
+def _revision(target: Object) -> int:
+    version = target.metadata.resource_version
+    return int(version) if version.isdecimal() else 0

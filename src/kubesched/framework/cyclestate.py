@@ -1,0 +1,80 @@
+"""What plugins remember about one attempt to schedule one pod."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class StateKey(Generic[T]):
+    """Names a value in a `CycleState`. `clone` copies it for a what-if run."""
+
+    __slots__ = ("clone", "name")
+
+    def __init__(self, name: str, *, clone: Callable[[T], T] | None = copy.deepcopy) -> None:
+        """Pass `clone=None` for a value that is never changed, which clones can share."""
+        self.name = name
+        self.clone = clone
+
+
+class MissingStateError(KeyError):
+    def __str__(self) -> str:
+        return f'reading "{self.args[0]}" from cycleState: not found'
+
+
+class Attempt:
+    """The framework's own notes, which a state shares with its clones."""
+
+    __slots__ = ("counted", "known_only", "rejectors", "skip_filter", "timed")
+
+    def __init__(self, *, counted: bool = False, timed: bool = False, known_only: bool = False):
+        self.counted = counted
+        """Whether this is a real attempt, which the metrics count."""
+        self.timed = timed
+        """Whether each plugin's calls are timed."""
+        self.known_only = known_only
+        """Whether to leave out plugins that have not declared what they read."""
+        self.skip_filter: set[str] = set()
+        self.rejectors: set[str] = set()
+        """Plugins that rejected a node in a what-if run."""
+
+
+class CycleState:
+    """One per attempt. The binding cycle gets the same one as the scheduling cycle."""
+
+    __slots__ = ("_attempt", "_values")
+
+    def __init__(self, attempt: Attempt | None = None) -> None:
+        self._attempt = attempt or Attempt()
+        self._values: dict[StateKey[Any], Any] = {}
+
+    def __getitem__(self, key: StateKey[T]) -> T:
+        try:
+            value: T = self._values[key]
+        except KeyError:
+            raise MissingStateError(_checked(key).name) from None
+        return value
+
+    def __setitem__(self, key: StateKey[T], value: T) -> None:
+        self._values[_checked(key)] = value
+
+    def __contains__(self, key: StateKey[T]) -> bool:
+        return key in self._values
+
+    def get(self, key: StateKey[T]) -> T | None:
+        return self._values.get(key)
+
+    def clone(self) -> "CycleState":
+        clone = CycleState(self._attempt)
+        clone._values = {
+            key: value if key.clone is None else key.clone(value)
+            for key, value in self._values.items()
+        }
+        return clone
+
+
+def _checked(key: StateKey[T]) -> StateKey[T]:
+    if not isinstance(key, StateKey):
+        raise TypeError(f"state[{key!r}] needs a key: define KEY = StateKey({key!r}) and use that")
+    return key

@@ -1,0 +1,212 @@
+"""PreFilter and Filter, on the real cluster and in what-if worlds."""
+
+from collections.abc import Iterable
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kubesched.cluster import BoolArray, IntArray, NodeInfo, Nodes
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.hooks import Hook, describe
+from kubesched.framework.pernode import ask_each
+from kubesched.framework.status import SKIP, Code, Rejection, Status
+from kubesched.objects import Pod
+
+_Answer = list[tuple[Status, BoolArray | IntArray]]
+
+
+@dataclass(slots=True)
+class PreFilterResult:
+    rejections: list[Status] = field(default_factory=list)
+    """The last one counts."""
+    node_names: dict[str, AbstractSet[str]] = field(default_factory=dict)
+    """By plugin: the only nodes that it would accept."""
+
+    @property
+    def allowed(self) -> set[str]:
+        first, *others = self.node_names.values()
+        return set(first).intersection(*others)
+
+
+@dataclass
+class Filtering:
+    pre_filters: list[Hook]
+    filters: list[Hook]
+    add_pod: dict[str, Hook]
+    remove_pod: dict[str, Hook]
+    parallelism: int
+
+    async def pre_filter(
+        self, state: CycleState, pod: Pod, nodes: Nodes, *, exhaustive: bool = False
+    ) -> PreFilterResult:
+        """`exhaustive` goes on after a rejection, so that every plugin's view is known."""
+        attempt, outcome = state._attempt, PreFilterResult()
+        for hook in self.pre_filters:
+            if attempt.known_only and not hook.known:
+                continue
+            result = await hook.run(state, pod, nodes)
+            if result is SKIP:
+                attempt.skip_filter.add(hook.name)
+                continue
+            hook.evaluations += attempt.counted
+            if result is None:
+                continue
+            if isinstance(result, AbstractSet):
+                outcome.node_names[hook.name] = result
+                if not exhaustive and not outcome.allowed:
+                    outcome.rejections.append(_no_common_node(outcome).by(hook.name))
+                    break
+                continue
+            status = hook.status(result)
+            if status.code in (Code.UNSCHEDULABLE, Code.UNRESOLVABLE):
+                outcome.rejections.append(status.by(hook.name))
+                if exhaustive:
+                    attempt.skip_filter.add(hook.name)
+                elif status.code is Code.UNRESOLVABLE:
+                    break
+            elif status.code is Code.SKIP:
+                attempt.skip_filter.add(hook.name)
+            elif status.code is not Code.SUCCESS:
+                raise hook.error(status)
+        return outcome
+
+    async def filter(
+        self, state: CycleState, pod: Pod, nodes: Nodes, *, exhaustive: bool = False
+    ) -> Diagnosis:
+        """A node must pass with the pods that are nominated to it, and without them."""
+        diagnosis = Diagnosis(nodes)
+        if (nominated := nodes.with_nominees(pod)) is not None:
+            positions, with_nominees = nominated
+            first_pass = Diagnosis(with_nominees)
+            await self._sweep(state, pod, first_pass, exhaustive)
+            diagnosis.absorb(first_pass, positions)
+        await self._sweep(state, pod, diagnosis, exhaustive)
+        return diagnosis
+
+    def _state_in_world(
+        self, hook: Hook, state: CycleState, pod: Pod, node: NodeInfo | None = None
+    ) -> CycleState:
+        """A clone that has been told of the pods that this node's world adds and removes."""
+        clone: CycleState | Status = hook.call(function=state.clone)
+        if isinstance(clone, Status):
+            raise hook.error(clone)
+        if node is not None and hook.name in self.add_pod:
+            changes = (self.remove_pod, node.removed_pods), (self.add_pod, node.added_pods)
+            for hooks, others in changes:
+                told = hooks[hook.name]
+                for other in others:
+                    status = told.status(told.call(clone, pod, other, node))
+                    if status.code is not Code.SUCCESS:
+                        raise told.error(status)
+        return clone
+
+    async def _sweep(
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, exhaustive: bool
+    ) -> None:
+        attempt, nodes = state._attempt, diagnosis.nodes
+        remaining = int(np.count_nonzero(diagnosis.feasible))
+        for hook in self.filters:
+            if not (remaining or exhaustive):
+                return
+            if hook.name in attempt.skip_filter or (attempt.known_only and not hook.known):
+                continue
+            hook.evaluations += remaining * attempt.counted
+            one_world_at_a_time = nodes.what_if and not hook.plugin.many_worlds
+            if hook.per_node or one_world_at_a_time:
+                positions = np.flatnonzero(diagnosis.feasible | exhaustive)
+                ask = self._ask_in_each_world if one_world_at_a_time else self._ask_each
+                answer = await ask(hook, state, pod, nodes, positions)
+            else:
+                answer = await self._ask_all(hook, state, pod, nodes)
+            if answer:
+                for status, where in answer:
+                    if not status.rejected and diagnosis.feasible[where].any():
+                        raise hook.error(status)
+                diagnosis.reject(hook.name, [each for each in answer if each[0].rejected])
+                remaining = int(np.count_nonzero(diagnosis.feasible))
+
+    async def _ask_all(self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes) -> _Answer:
+        result = await hook.run(state, pod, nodes)
+        if result is None:
+            return []
+        answer = hook.call(result, len(nodes), function=_rejections)
+        if isinstance(answer, Status):
+            raise hook.error(answer)
+        assert isinstance(answer, list)
+        return answer
+
+    async def _ask_each(
+        self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, positions: IntArray
+    ) -> _Answer:
+        results = await ask_each(hook, state, pod, nodes.select(positions), self.parallelism)
+        if isinstance(results, Status):
+            raise hook.error(results)
+        return _grouped(
+            (position, hook.status(result))
+            for position, result in zip(positions.tolist(), results, strict=True)
+            if result is not None
+        )
+
+    async def _ask_in_each_world(
+        self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, positions: IntArray
+    ) -> _Answer:
+        if hook.per_node and hook.name not in self.add_pod:
+            clone = self._state_in_world(hook, state, pod)
+            return await self._ask_each(hook, clone, pod, nodes, positions)
+        statuses = []
+        for position in positions.tolist():
+            node = nodes[position]
+            its_state = self._state_in_world(hook, state, pod, node)
+            if hook.per_node:
+                statuses.append((position, hook.status(await hook.run(its_state, pod, node))))
+            else:
+                answer = await self._ask_all(hook, its_state, pod, node.alone)
+                statuses += [(position, status) for status, _ in answer]
+        return _grouped(statuses)
+
+
+def _rejections(result: Any, size: int) -> _Answer | Status:
+    """What `filter` returned or yielded, checked, without the rejections that cover no node."""
+    if isinstance(result, Status):
+        result = result.where(np.ones(size, np.bool_))
+    if isinstance(result, Rejection) or not isinstance(result, Iterable):
+        result = [result]
+    answer: _Answer = []
+    for each in result:
+        if not isinstance(each, Rejection):
+            return Status.error(
+                f"returned {describe(result)}; return None, or rejections such as "
+                'Status.unschedulable("why").where(mask)'
+            )
+        mask = np.asarray(each.mask)
+        if mask.shape != (size,) or (size and mask.dtype != np.bool_):
+            return Status.error(
+                f"gave a mask of {mask.dtype} with shape {mask.shape}; "
+                f"it needs one bool for each of the {size} nodes"
+            )
+        if each.status.code is not Code.SUCCESS and mask.any():
+            answer.append((each.status, mask))
+    return answer
+
+
+def _grouped(statuses: Iterable[tuple[int, Status]]) -> _Answer:
+    by_status: dict[Status, list[int]] = {}
+    for position, status in statuses:
+        if status.code is not Code.SUCCESS:
+            by_status.setdefault(status, []).append(position)
+    return [(status, np.array(positions)) for status, positions in by_status.items()]
+
+
+def _no_common_node(outcome: PreFilterResult) -> Status:
+    names = sorted(outcome.node_names)
+    if len(names) == 1:
+        return Status.unresolvable(f"node(s) didn't satisfy plugin {names[0]}")
+    return Status.unresolvable(f"{not_satisfied(names).message} simultaneously")
+
+
+def not_satisfied(plugins: Iterable[str]) -> Status:
+    """The status of a node that PreFilter left out."""
+    return Status.unresolvable(f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(plugins))}]")

@@ -1,0 +1,107 @@
+"""What a plugin can reach: `self.handle`."""
+
+import random
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from kubesched.cluster import Cluster, Nodes
+from kubesched.framework.api import Api, Event
+from kubesched.framework.clock import Clock
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.extender import Extender
+from kubesched.framework.hooks import Activity
+from kubesched.framework.metrics import Metrics
+from kubesched.framework.waiting import WaitingPod
+from kubesched.objects import Object, Pod
+
+if TYPE_CHECKING:
+    from kubesched.framework.runtime import Framework
+
+_NOTE_LIMIT = 1024
+
+
+class Host(Protocol):
+    """What only the owner of the queue and the inbox can do."""
+
+    def defer(self, change: Callable[[], object]) -> None: ...
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None: ...
+
+    def activate(self, pod: Pod) -> None: ...
+
+    def clear_nomination(self, pod: Pod) -> None: ...
+
+
+@dataclass
+class Services:
+    """What all profiles of a scheduler share."""
+
+    cluster: Cluster
+    api: Api
+    host: Host
+    clock: Clock
+    random: random.Random
+    extenders: Sequence[Extender] = ()
+    metrics: Metrics = field(default_factory=Metrics)
+    activity: Activity = field(default_factory=Activity)
+    waiting: dict[str, WaitingPod] = field(default_factory=dict)
+
+
+class Handle:
+    def __init__(self, framework: "Framework", services: Services) -> None:
+        self._framework = framework
+        self._services = services
+        self.profile = framework.name
+        self.cluster = services.cluster
+        self.api = services.api
+        self.clock = services.clock
+        self.random = services.random
+        """Seeded, so that a simulation can be repeated."""
+        self.metrics = services.metrics
+        self.extenders = services.extenders
+
+    async def run_filters(self, state: CycleState, pod: Pod, nodes: Nodes) -> Diagnosis:
+        """From PostFilter: run the profile's Filter plugins on a view, such as a what-if one."""
+        diagnosis = await self._framework.filtering.filter(state, pod, nodes)
+        state._attempt.rejectors |= diagnosis.rejectors
+        return diagnosis
+
+    def waiting_pods(self) -> list[WaitingPod]:
+        """The pods that Permit holds, in all profiles."""
+        return list(self._services.waiting.values())
+
+    def waiting_pod(self, pod: Pod) -> WaitingPod | None:
+        return self._services.waiting.get(pod.uid)
+
+    def activate(self, *pods: Pod) -> None:
+        """Have these pods tried next, whatever their backoff and hints say."""
+        for pod in pods:
+            self._services.host.activate(pod)
+
+    def clear_nomination(self, pod: Pod) -> None:
+        self._services.host.clear_nomination(pod)
+
+    def defer(self, change: Callable[[], object]) -> None:
+        """Run a function between scheduling cycles. A binding cycle or a background task
+        must change what Filter reads this way, or a cycle could see half of the change."""
+        self._services.host.defer(change)
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run a coroutine in the background, until it ends or the scheduler does."""
+        self._services.host.spawn(work)
+
+    def record_event(
+        self,
+        regarding: Object,
+        type: Literal["Normal", "Warning"],
+        reason: str,
+        action: str,
+        note: str,
+        related: Object | None = None,
+    ) -> None:
+        encoded = note.encode(errors="replace")
+        if len(encoded) > _NOTE_LIMIT:
+            note = encoded[: _NOTE_LIMIT - 4].decode(errors="ignore") + " ..."
+        self.api.record_event(Event(regarding, type, reason, action, note, self.profile, related))

@@ -1,0 +1,140 @@
+"""Calls one method of one plugin: with a deadline, and so that no exception gets out."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+from types import CoroutineType
+from typing import Any
+
+from kubesched.framework import log
+from kubesched.framework.cyclestate import CycleState, MissingStateError
+from kubesched.framework.metrics import Metrics
+from kubesched.framework.plugin import Plugin
+from kubesched.framework.status import SUCCESS, Code, PluginError, Status
+
+_BINDING_POINTS = ("PreBind", "Bind", "PostBind")
+_BINDING_TIMEOUT = 15 * 60
+
+
+class Activity:
+    """Which plugins are being called. Another thread may ask, to name one that hangs."""
+
+    def __init__(self) -> None:
+        self.running: Hook | None = None
+        self.awaited: dict[object, Hook] = {}
+        self.extender_calls = 0
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self.awaited or self.extender_calls)
+
+    def describe(self) -> str:
+        """Such as "GpuPacker (Score)"; empty when no plugin has been called."""
+        running = self.running
+        hooks = [running] if running is not None else list(self.awaited.copy().values())
+        in_cycle = [hook for hook in hooks if hook.point not in _BINDING_POINTS]
+        return ", ".join(sorted({f"{hook.name} ({hook.point})" for hook in in_cycle or hooks}))
+
+
+class Hook:
+    """A plugin at one extension point."""
+
+    def __init__(
+        self, plugin: Plugin, method: str, point: str, activity: Activity, metrics: Metrics
+    ) -> None:
+        self.plugin = plugin
+        self.name = plugin.name
+        self.point = point
+        self.function: Callable[..., Any] = getattr(plugin, method)
+        self.per_node = method in ("filter_node", "score_node")
+        self.known = hasattr(plugin, "sharing_key")
+        """Whether it has declared what it reads, and so that it can be asked without effect."""
+        self.evaluations = 0
+        self._activity = activity
+        self._durations = metrics.histogram(
+            "plugin_execution_duration_seconds",
+            "Time that one plugin took at one extension point, in a tenth of the attempts.",
+            ("plugin", "extension_point", "status"),
+            buckets=(0.00001, 1.5, 20),
+        )
+
+    def call(self, *arguments: Any, function: Callable[..., Any] | None = None) -> Any:
+        """An exception comes back as an Error status. `function` stands in for the method."""
+        activity = self._activity
+        outer, activity.running = activity.running, self
+        try:
+            return (function or self.function)(*arguments)
+        except (Exception, SystemExit) as error:
+            return self._failed(error)
+        finally:
+            activity.running = outer
+
+    async def run(
+        self, state: CycleState, *arguments: Any, function: Callable[..., Any] | None = None
+    ) -> Any:
+        """As `call`, for a method that may be `async`."""
+        started = perf_counter() if state._attempt.timed else 0
+        result = self.call(state, *arguments, function=function)
+        if type(result) is CoroutineType:
+            result = await self._wait(result)
+        if started:
+            code = result.code if isinstance(result, Status) else Code.SUCCESS
+            self._durations[self.name, self.point, code.value].observe(perf_counter() - started)
+        return result
+
+    def status(self, result: object) -> Status:
+        """A result where only None or a Status will do."""
+        if result is None:
+            return SUCCESS
+        if isinstance(result, Status):
+            return result
+        return Status.error(
+            f"returned {describe(result)}; return None for success, "
+            'or a status such as Status.unschedulable("why")'
+        )
+
+    def error(self, status: Status) -> PluginError:
+        """The error that ends an attempt, in upstream's words."""
+        message = status.message or f"returned {status.code.value}, which {self.point} may not"
+        prefix = {
+            "Filter": f'running "{self.name}" filter plugin',
+            "Score": f'running Score plugins: plugin "{self.name}" failed with',
+            "ScoreExtensionNormalize": (
+                f'running Score plugins: running Normalize on Score plugins: plugin "{self.name}" '
+                "failed with"
+            ),
+        }.get(self.point, f'running {self.point} plugin "{self.name}"')
+        return PluginError(self.name, f"{prefix}: {message}")
+
+    async def _wait(self, call: Awaitable[Any]) -> Any:
+        seconds = self.plugin.timeout
+        if self.point in _BINDING_POINTS:
+            seconds = max(seconds, _BINDING_TIMEOUT)
+        self._activity.awaited[call] = self
+        deadline = asyncio.timeout(None if seconds == math.inf else seconds)
+        try:
+            async with deadline:
+                return await call
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task is not None and task.cancelling():
+                raise
+            return self._failed(error)
+        except (Exception, SystemExit) as error:
+            if deadline.expired():
+                return Status.error(f"gave no answer within {seconds:g} s")
+            return self._failed(error)
+        finally:
+            del self._activity.awaited[call]
+
+    def _failed(self, error: BaseException) -> Status:
+        if isinstance(error, MissingStateError | PluginError):
+            return Status.error(str(error))
+        log.error("Plugin raised an exception", exception=error, plugin=self.name, point=self.point)
+        return Status.error(f"{type(error).__name__}: {error}")
+
+
+def describe(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 40 else f"a {type(value).__name__}"

@@ -1,0 +1,134 @@
+"""What the queue asks of a profile's plugins: may a pod enter, where, and is an event of use?"""
+
+from collections.abc import Hashable, Iterable
+from enum import IntEnum
+from time import perf_counter
+
+from kubesched.cluster import fingerprint
+from kubesched.framework.hints import Action, ClusterEvent, EventType, Hint
+from kubesched.framework.hooks import Hook, describe
+from kubesched.framework.metrics import Metrics
+from kubesched.framework.status import Code, Status
+from kubesched.objects import InputError, Node, Object, Pod
+
+
+class Wake(IntEnum):
+    NO = 0
+    AFTER_BACKOFF = 1
+    AT_ONCE = 2
+
+
+class Requeueing:
+    def __init__(
+        self,
+        *,
+        pre_enqueue: list[Hook],
+        queue_sort: Hook,
+        registrations: list[Hook],
+        sharing_keys: list[Hook],
+        metrics: Metrics,
+    ) -> None:
+        self._pre_enqueue = pre_enqueue
+        self._queue_sort = queue_sort
+        self._sharing_keys = sharing_keys
+        self._shares = {hook.name for hook in sharing_keys}
+        self._hooks = {hook.name: hook for hook in registrations}
+        self.hints = {hook.name: _registered(hook) for hook in registrations}
+        self._relevant: dict[tuple[str, EventType], list[Hint]] = {}
+        self._durations = metrics.histogram(
+            "queueing_hint_execution_duration_seconds",
+            "Time that a plugin's queueing hint took.",
+            ("plugin", "event", "hint"),
+            buckets=(0.00001, 1.5, 20),
+        )
+
+    def gate(self, pod: Pod) -> Status | None:
+        """The answer of the first PreEnqueue plugin that keeps the pod out."""
+        for hook in self._pre_enqueue:
+            result = hook.call(pod)
+            if result is not None and (status := hook.status(result)).code is not Code.SUCCESS:
+                return status.by(hook.name)
+        return None
+
+    def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:
+        """Tagged by type, so that no two keys can fail to compare inside the heap."""
+        key = self._queue_sort.call(pod, queued_at)
+        tagged: list[object] = []
+        for part in key if isinstance(key, tuple | list) else (key,):
+            tagged += (0, part) if isinstance(part, int | float) else (1, str(part))
+        return tuple(tagged)
+
+    def sharing_key(self, pod: Pod, rejectors: Iterable[str]) -> Hashable:
+        """Equal for pods that the declared plugins cannot tell apart; else the pod's own."""
+        if not self._shares.issuperset(rejectors):
+            return pod.uid
+        parts = [hook.call(pod) for hook in self._sharing_keys]
+        try:
+            if not any(isinstance(part, Status) for part in parts):
+                return fingerprint((pod.priority, parts))
+        except (TypeError, OverflowError):
+            pass
+        return pod.uid
+
+    def listens(self, plugins: Iterable[str], event: EventType) -> bool:
+        return any(self._hints_for(plugin, event) for plugin in plugins)
+
+    def wakes(
+        self, pod: Pod, rejectors: Iterable[str], pending: Iterable[str], event: ClusterEvent
+    ) -> Wake:
+        """`pending` are those of the rejectors that answered Pending."""
+        if any(self._says_queue(plugin, pod, event) for plugin in pending):
+            return Wake.AT_ONCE
+        if any(self._says_queue(plugin, pod, event) for plugin in rejectors):
+            return Wake.AFTER_BACKOFF
+        return Wake.NO
+
+    def _says_queue(self, plugin: str, pod: Pod, event: ClusterEvent) -> bool:
+        for hint in self._hints_for(plugin, event.type):
+            if hint.worth_retrying is None:
+                return True
+            started = perf_counter()
+            result = self._hooks[plugin].call(
+                pod, event.old, event.new, function=hint.worth_retrying
+            )
+            # A hint that fails or forgets to answer must not strand the pod.
+            failed = result is None or isinstance(result, Status)
+            answer = "Error" if failed else "Queue" if result else "QueueSkip"
+            self._durations[plugin, event.type.label, answer].observe(perf_counter() - started)
+            if answer != "QueueSkip":
+                return True
+        return False
+
+    def _hints_for(self, plugin: str, event: EventType) -> list[Hint]:
+        relevant = self._relevant.get((plugin, event))
+        if relevant is None:
+            # Any change may be the one that a plugin which registered nothing waits for.
+            hints = self.hints.get(plugin, [Hint(event.kind, pending=True)])
+            relevant = self._relevant[plugin, event] = list(filter(event.concerns, hints))
+        return relevant
+
+
+def _registered(hook: Hook) -> list[Hint]:
+    hints = hook.call(function=lambda: list(hook.function()))
+    if isinstance(hints, Status):
+        raise InputError(f"plugin {hook.name}: events_to_register() failed: {hints.message}")
+    node_actions = Action(0)
+    for hint in hints:
+        if not (
+            isinstance(hint, Hint)
+            and isinstance(hint.kind, type)
+            and issubclass(hint.kind, Object)
+            and hasattr(hint.kind, "KIND")
+            and isinstance(hint.actions, Action)
+        ):
+            raise InputError(
+                f"plugin {hook.name}: events_to_register() gave {describe(hint)}. "
+                "Give hints such as Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL)."
+            )
+        if hint.kind is Node:
+            node_actions |= hint.actions
+    # A node often arrives tainted as not ready, so its arrival only ends when the taint goes.
+    if Action.ADD in node_actions and Action.UPDATE_NODE_TAINT not in node_actions:
+        hints.append(Hint(Node, Action.UPDATE_NODE_TAINT))
+    assert isinstance(hints, list)
+    return hints

@@ -1,0 +1,246 @@
+"""One profile's plugins, and what each status means at each extension point."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import perf_counter
+
+from kubesched.framework import log
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.filtering import Filtering
+from kubesched.framework.handle import Handle, Services
+from kubesched.framework.hooks import Hook
+from kubesched.framework.plugin import POINTS, Plugin, PluginArgs
+from kubesched.framework.requeueing import Requeueing
+from kubesched.framework.scoring import Scoring
+from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, PostFilterResult, Status
+from kubesched.framework.waiting import WaitingPod
+from kubesched.objects import InputError, Pod
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A profile of the configuration, with all defaults and merges done."""
+
+    name: str
+    plugins: Mapping[str, tuple[type[Plugin], PluginArgs]]
+    points: Mapping[str, list[str]]
+    """The plugins at each extension point, in order."""
+    weights: Mapping[str, int]
+    percentage_of_nodes_to_score: int = 0
+    parallelism: int = 16
+
+
+class Framework:
+    def __init__(self, profile: Profile, services: Services) -> None:
+        self.name = profile.name
+        self.profile = profile
+        self.services = services
+        self.handle = Handle(self, services)
+        self.plugins = {
+            name: self._instantiate(cls, args) for name, (cls, args) in profile.plugins.items()
+        }
+        self.hooks: list[Hook] = []
+        self.filtering = Filtering(
+            self._at("preFilter"),
+            self._at("filter"),
+            self._extras("filter", "add_pod", "PreFilterExtensionAddPod"),
+            self._extras("filter", "remove_pod", "PreFilterExtensionRemovePod"),
+            profile.parallelism,
+        )
+        self.scoring = Scoring(
+            self._at("preScore"),
+            self._at("score"),
+            self._extras("score", "normalize_score", "ScoreExtensionNormalize"),
+            dict(profile.weights),
+            profile.parallelism,
+        )
+        self.post_filters = self._at("postFilter")
+        self.previews = self._extras("postFilter", "preview_post_filter", "PostFilter")
+        self.explainers = self._extras("filter", "explain_node", "Filter")
+        self._reservers = list(self._extras("reserve", "reserve", "Reserve").values())
+        self._unreservers = list(self._extras("reserve", "unreserve", "Unreserve").values())
+        self._permitters = self._at("permit")
+        self._pre_binders = self._at("preBind")
+        self._binders = self._at("bind")
+        self._post_binders = self._at("postBind")
+        self.requeueing = Requeueing(
+            pre_enqueue=self._at("preEnqueue"),
+            queue_sort=self._at("queueSort")[0],
+            registrations=self._everywhere("events_to_register", "QueueingHint"),
+            sharing_keys=self._everywhere("sharing_key", "SharingKey"),
+            metrics=services.metrics,
+        )
+        for hints in self.requeueing.hints.values():
+            for hint in hints:
+                services.cluster.objects(hint.kind)
+        filters = self.filtering.pre_filters + self.filtering.filters
+        self.works_per_node = bool(services.extenders) or any(hook.per_node for hook in self.hooks)
+        self.all_known = not services.extenders and all(hook.known for hook in filters)
+        self.can_preview = all(
+            hook.known and hook.name in self.previews for hook in self.post_filters
+        )
+        self._durations = services.metrics.histogram(
+            "framework_extension_point_duration_seconds",
+            "Time that all plugins of an extension point took together.",
+            ("extension_point", "status", "profile"),
+            buckets=(0.0001, 2, 12),
+        )
+
+    def observe(self, state: CycleState, point: str, code: Code, started: float) -> None:
+        if state._attempt.counted:
+            self._durations[point, code._value_, self.name].observe(perf_counter() - started)
+
+    async def post_filter(
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, *, preview: bool = False
+    ) -> PostFilterResult | None:
+        """With `preview`, plugins that can say what they would do are asked that instead.
+        None comes back only when one of them cannot tell without trying."""
+        started = perf_counter()
+        reasons: list[str] = []
+        outcome = PostFilterResult(Status.unschedulable())
+        for hook in self.post_filters:
+            previewing = preview and hook.name in self.previews
+            if previewing:
+                result = await self.previews[hook.name].run(state, pod, diagnosis)
+                if result is None and state._attempt.known_only:
+                    return None
+            if not previewing or result is None:
+                result = await hook.run(state, pod, diagnosis)
+            if result is None:
+                continue
+            if not isinstance(result, PostFilterResult):
+                result = PostFilterResult(hook.status(result))
+            status = result.status.by(hook.name)
+            if status.code in (Code.SUCCESS, Code.UNRESOLVABLE):
+                outcome = result._replace(status=status)
+                break
+            if not status.rejected:
+                log.error("PostFilter failed", plugin=hook.name, pod=pod.key, err=status.message)
+                outcome = PostFilterResult(Status.error(status.message).by(hook.name))
+                break
+            reasons += status.reasons
+            node = (
+                outcome.nominated_node if result.nominated_node is None else result.nominated_node
+            )
+            outcome = PostFilterResult(Status.unschedulable(*reasons), node)
+        if self.post_filters:
+            self.observe(state, "PostFilter", outcome.status.code, started)
+        return outcome
+
+    async def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status:
+        return await self._until_failure("Reserve", self._reservers, state, pod, node_name)
+
+    async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
+        """On every Reserve plugin, whether or not its `reserve` was reached."""
+        await self._on_all("Unreserve", self._unreservers[::-1], state, pod, node_name)
+
+    async def permit(self, state: CycleState, pod: Pod, node_name: str) -> Status:
+        started, outcome = perf_counter(), SUCCESS
+        timeouts = {}
+        for hook in self._permitters:
+            status = hook.status(await hook.run(state, pod, node_name))
+            if status.code is Code.WAIT:
+                timeouts[hook.name] = status.timeout
+                outcome = status
+            elif status.code is not Code.SUCCESS:
+                outcome = _failure(hook, status)
+                break
+        if outcome.code is Code.WAIT:
+            self.services.waiting[pod.uid] = WaitingPod(pod, timeouts)
+        self.observe(state, "Permit", outcome.code, started)
+        return outcome
+
+    async def wait_on_permit(self, pod: Pod) -> Status:
+        try:
+            return await self.services.waiting[pod.uid]._outcome
+        finally:
+            del self.services.waiting[pod.uid]
+
+    async def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status:
+        return await self._until_failure("PreBind", self._pre_binders, state, pod, node_name)
+
+    async def bind(self, state: CycleState, pod: Pod, node_name: str) -> Status:
+        """Skip comes back if no plugin took the pod."""
+        try:
+            for extender in self.services.extenders:
+                if extender.is_interested(pod) and await extender.bind(pod, node_name):
+                    return SUCCESS
+        except PluginError as error:
+            return error.status
+        started, outcome = perf_counter(), SKIP
+        for hook in self._binders:
+            status = hook.status(await hook.run(state, pod, node_name))
+            if status.code is not Code.SKIP:
+                outcome = status if status.code is Code.SUCCESS else _failure(hook, status)
+                break
+        self.observe(state, "Bind", outcome.code, started)
+        return outcome
+
+    async def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
+        await self._on_all("PostBind", self._post_binders, state, pod, node_name)
+
+    async def _until_failure(
+        self, point: str, hooks: list[Hook], state: CycleState, pod: Pod, node_name: str
+    ) -> Status:
+        started, outcome = perf_counter(), SUCCESS
+        for hook in hooks:
+            result = await hook.run(state, pod, node_name)
+            if result is not None and (status := hook.status(result)).code is not Code.SUCCESS:
+                outcome = _failure(hook, status)
+                break
+        self.observe(state, point, outcome.code, started)
+        return outcome
+
+    async def _on_all(
+        self, point: str, hooks: list[Hook], state: CycleState, pod: Pod, node_name: str
+    ) -> None:
+        started = perf_counter()
+        for hook in hooks:
+            result = await hook.run(state, pod, node_name)
+            if isinstance(result, Status) and result.code is not Code.SUCCESS:
+                log.error(f"{point} failed", plugin=hook.name, pod=pod.key, err=result.message)
+        self.observe(state, point, Code.SUCCESS, started)
+
+    def _instantiate(self, cls: type[Plugin], args: PluginArgs) -> Plugin:
+        try:
+            plugin = cls()
+            plugin.args, plugin.handle = args, self.handle
+            plugin.setup()
+        except Exception as error:
+            raise InputError(
+                f"profile {self.name}: plugin {cls.name} failed to start: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        return plugin
+
+    def _hook(self, plugin: Plugin, method: str, point: str) -> Hook:
+        self.hooks.append(
+            Hook(plugin, method, point, self.services.activity, self.services.metrics)
+        )
+        return self.hooks[-1]
+
+    def _at(self, point: str) -> list[Hook]:
+        return [
+            self._hook(self.plugins[name], method, point[0].upper() + point[1:])
+            for name in self.profile.points[point]
+            for method in POINTS[point]
+            if hasattr(self.plugins[name], method)
+        ]
+
+    def _extras(self, point: str, method: str, label: str) -> dict[str, Hook]:
+        """An optional method of the plugins at a point."""
+        plugins = [self.plugins[name] for name in self.profile.points[point]]
+        return {
+            plugin.name: self._hook(plugin, method, label)
+            for plugin in plugins
+            if hasattr(plugin, method)
+        }
+
+    def _everywhere(self, method: str, label: str) -> list[Hook]:
+        plugins = self.plugins.values()
+        return [self._hook(plugin, method, label) for plugin in plugins if hasattr(plugin, method)]
+
+
+def _failure(hook: Hook, status: Status) -> Status:
+    return status.by(hook.name) if status.rejected else hook.error(status).status

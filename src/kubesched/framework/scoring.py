@@ -1,0 +1,144 @@
+"""PreScore, Score and NormalizeScore."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kubesched.cluster import IntArray, Nodes
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.hooks import Hook, describe
+from kubesched.framework.pernode import ask_each
+from kubesched.framework.status import SKIP, Code, PluginError, Status
+from kubesched.objects import Pod
+
+MAX_SCORE = 100
+
+
+def scale_scores(scores: IntArray, *, reverse: bool = False) -> IntArray | int:
+    """For `normalize_score`: the highest score becomes 100, or 0 if `reverse`."""
+    highest = scores.max()
+    if highest <= 0:
+        return MAX_SCORE if reverse else 0
+    # Stay in integers and multiply first. In floats, 29 / 100 * 100 truncates to 28.
+    scaled: IntArray = scores * MAX_SCORE // highest
+    return MAX_SCORE - scaled if reverse else scaled
+
+
+class Scores:
+    """Each plugin's weighted scores for the feasible nodes. Good until the cycle ends."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self.nodes = nodes
+        self._by_plugin: dict[str, IntArray | int] = {}
+        self._varying: IntArray | None = None
+        self._constant = 0
+
+    def add(self, plugin: str, weighted: IntArray | int) -> None:
+        earlier = self._by_plugin.get(plugin)
+        self._by_plugin[plugin] = weighted if earlier is None else earlier + weighted
+        if isinstance(weighted, int):
+            self._constant += weighted
+        else:
+            self._varying = weighted if self._varying is None else self._varying + weighted
+
+    @property
+    def by_plugin(self) -> dict[str, IntArray]:
+        size = len(self.nodes)
+        return {name: np.broadcast_to(scores, size) for name, scores in self._by_plugin.items()}
+
+    @property
+    def totals(self) -> IntArray:
+        if self._varying is None:
+            return np.full(len(self.nodes), self._constant)
+        return self._varying + self._constant
+
+    @property
+    def best(self) -> IntArray:
+        """The positions of the nodes that share the top total."""
+        if self._varying is None:
+            return np.arange(len(self.nodes))
+        best: IntArray = (self._varying == self._varying.max()).nonzero()[0]
+        return best
+
+
+@dataclass
+class Scoring:
+    pre_scorers: list[Hook]
+    scorers: list[Hook]
+    normalizers: dict[str, Hook]
+    weights: dict[str, int]
+    parallelism: int
+
+    async def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> set[str]:
+        """Returns the plugins that skip."""
+        skipped = set()
+        for hook in self.pre_scorers:
+            result = await hook.run(state, pod, nodes)
+            if result is not None:
+                status = hook.status(result)
+                if status is SKIP or status.code is Code.SKIP:
+                    skipped.add(hook.name)
+                    continue
+                if status.code is not Code.SUCCESS:
+                    raise hook.error(status)
+            hook.evaluations += state._attempt.counted
+        return skipped
+
+    async def score(self, state: CycleState, pod: Pod, nodes: Nodes, skipped: set[str]) -> Scores:
+        scores, size = Scores(nodes), len(nodes)
+        for hook in self.scorers:
+            if hook.name in skipped:
+                continue
+            hook.evaluations += size * state._attempt.counted
+            if hook.per_node:
+                result = await ask_each(hook, state, pod, nodes, self.parallelism)
+            else:
+                result = await hook.run(state, pod, nodes)
+            raw = _numbers(hook, result, size)
+            if (normalizer := self.normalizers.get(hook.name)) is not None:
+                each = raw if isinstance(raw, np.ndarray) else np.full(size, raw)
+                raw = _numbers(normalizer, await normalizer.run(state, pod, each), size)
+            weight, final = self.weights[hook.name], _in_range(hook, raw)
+            scores.add(hook.name, final if weight == 1 else final * weight)
+        return scores
+
+
+def _numbers(hook: Hook, result: Any, size: int) -> Any:
+    """One number for all nodes, or an array with one for each."""
+    if type(result) is int:
+        return result
+    if isinstance(result, list):
+        result = next((each for each in result if isinstance(each, Status)), result)
+    if isinstance(result, Status):
+        raise hook.error(result)
+    try:
+        numbers = np.asarray(result)
+    except ValueError:
+        numbers = np.asarray(None)
+    if numbers.dtype.kind not in "iufb" or numbers.shape not in ((size,), ()):
+        wanted = "a number" if hook.per_node else f"a number for each of the {size} nodes"
+        raise hook.error(Status.error(f"returned {describe(result)}; return {wanted}"))
+    return numbers if numbers.shape else numbers.item()
+
+
+def _in_range(hook: Hook, raw: Any) -> IntArray | int:
+    """Fractions are cut off."""
+    if not isinstance(raw, np.ndarray):
+        if -1 < raw < MAX_SCORE + 1:
+            return int(raw)
+        invalid = raw
+    # As unsigned, a negative score is a huge one, so one pass checks both ends.
+    elif raw.dtype == np.int64 and raw.view(np.uint64).max() <= MAX_SCORE:
+        return raw
+    else:
+        valid = (raw > -1) & (raw < MAX_SCORE + 1)
+        if valid.all():
+            return raw.astype(np.int64)
+        invalid = raw[~valid][0]
+    raise PluginError(
+        hook.name,
+        "running Score plugins: applying score defaultWeights on Score plugins: "
+        f'plugin "{hook.name}" returns an invalid score {invalid}, '
+        "it should in the range of [0, 100] after normalizing",
+    )

@@ -1,0 +1,107 @@
+"""What a plugin answers. "Does not fit" is a value with a reason, not an exception."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import NamedTuple
+
+from kubesched.cluster import BoolArray
+from kubesched.objects import Pod
+
+
+class Code(Enum):
+    SUCCESS = "Success"
+    ERROR = "Error"
+    UNSCHEDULABLE = "Unschedulable"
+    UNRESOLVABLE = "UnschedulableAndUnresolvable"
+    WAIT = "Wait"
+    SKIP = "Skip"
+    PENDING = "Pending"
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """Returning None means success too."""
+
+    code: Code = Code.SUCCESS
+    reasons: tuple[str, ...] = ()
+    plugin: str = ""
+    """Filled in by the framework."""
+    timeout: float = 0
+
+    @staticmethod
+    def unschedulable(*reasons: str) -> "Status":
+        """The pod does not fit now; evicting other pods might help."""
+        return Status(Code.UNSCHEDULABLE, tuple(map(str, reasons)))
+
+    @staticmethod
+    def unresolvable(*reasons: str) -> "Status":
+        """The pod does not fit, and evicting other pods would not help."""
+        return Status(Code.UNRESOLVABLE, tuple(map(str, reasons)))
+
+    @staticmethod
+    def pending(*reasons: str) -> "Status":
+        """The pod waits for something outside; once that comes, it skips its backoff."""
+        return Status(Code.PENDING, tuple(map(str, reasons)))
+
+    @staticmethod
+    def error(*reasons: str) -> "Status":
+        """Something went wrong. The pod is tried again after its backoff."""
+        return Status(Code.ERROR, tuple(map(str, reasons)))
+
+    @staticmethod
+    def skip() -> "Status":
+        """This plugin has nothing to do for this pod."""
+        return SKIP
+
+    @staticmethod
+    def wait(seconds: float) -> "Status":
+        """From `permit`: hold the pod until it is allowed, or reject it after this long."""
+        return Status(Code.WAIT, timeout=float(seconds))
+
+    def where(self, mask: BoolArray) -> "Rejection":
+        """From `filter`: this status on the nodes where the mask is true."""
+        return Rejection(self, mask)
+
+    def by(self, plugin: str) -> "Status":
+        return replace(self, plugin=plugin)
+
+    @property
+    def rejected(self) -> bool:
+        return self.code in (Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING)
+
+    @property
+    def message(self) -> str:
+        return ", ".join(self.reasons)
+
+
+SUCCESS = Status()
+SKIP = Status(Code.SKIP)
+
+
+class Rejection(NamedTuple):
+    status: Status
+    mask: BoolArray
+
+
+class PostFilterResult(NamedTuple):
+    status: Status = SUCCESS
+    nominated_node: str | None = None
+    """None keeps the pod's nomination, and an empty string clears it."""
+    victims: tuple[Pod, ...] = ()
+
+
+class Cause(NamedTuple):
+    """Why one node refuses a pod, for people."""
+
+    summary: str
+    """Names the rule. Nodes with the same summaries are shown as one group."""
+    detail: str = ""
+    """This node's own names and numbers."""
+
+
+class PluginError(Exception):
+    """A plugin failed, which ends the attempt."""
+
+    def __init__(self, plugin: str, message: str) -> None:
+        super().__init__(message)
+        self.status = Status(Code.ERROR, (message,), plugin)

@@ -1,0 +1,94 @@
+"""HTTP and TLS for extenders."""
+
+import ssl
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from kubesched.framework.api import ApiError
+from kubesched.objects import InputError
+from kubesched.objects.duration import parse_duration
+from kubesched.scheduler.extenders import Transport
+from kubesched.scheduler.schema import ExtenderSection, ExtenderTLS
+
+if TYPE_CHECKING:
+    import aiohttp
+
+_DEFAULT_TIMEOUT = 5
+
+
+class ExtenderConnections:
+    """Makes each extender's transport. All are used on one event loop, and closed on it."""
+
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    def __call__(self, section: ExtenderSection) -> Transport:
+        import aiohttp
+
+        tls = _tls_context(section)
+        server_name = (section.tls_config or ExtenderTLS()).server_name or None
+        seconds = parse_duration(section.http_timeout) or _DEFAULT_TIMEOUT
+
+        async def post(verb: str, body: bytes) -> bytes:
+            url = f"{section.url_prefix.rstrip('/')}/{verb}"
+            if self._session is None:
+                self._session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+            try:
+                async with self._session.post(
+                    url,
+                    data=body,
+                    headers={"Content-Type": "application/json"},
+                    ssl=tls,
+                    server_hostname=server_name if url.startswith("https:") else None,
+                    timeout=aiohttp.ClientTimeout(total=seconds),
+                ) as response:
+                    if (code := response.status) != 200:
+                        raise ApiError(
+                            code, f"failed {verb} with extender at URL {url}, code {code}"
+                        )
+                    return await response.read()
+            except TimeoutError as error:
+                raise ApiError(0, f'Post "{url}": no answer within {seconds:g} s') from error
+            except (aiohttp.ClientError, OSError) as error:
+                raise ApiError(0, f'Post "{url}": {error}') from error
+
+        return post
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
+
+
+def _tls_context(section: ExtenderSection) -> ssl.SSLContext:
+    tls = section.tls_config or ExtenderTLS()
+    has_authority = bool(tls.ca_data or tls.ca_file)
+    try:
+        context = ssl.create_default_context(
+            cafile=None if tls.ca_data else tls.ca_file or None, cadata=tls.ca_data.decode() or None
+        )
+        if tls.cert_data or tls.cert_file:
+            # The ssl module reads a client certificate only from a file.
+            with tempfile.TemporaryDirectory() as folder:
+                pair = Path(folder, "pair.pem")
+                certificate = tls.cert_data or Path(tls.cert_file).read_bytes()
+                pair.write_bytes(
+                    certificate + b"\n" + (tls.key_data or Path(tls.key_file).read_bytes())
+                )
+                context.load_cert_chain(pair)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"extender {section.url_prefix}: tlsConfig: {error}. Give PEM certificates and a key."
+        ) from error
+    # Upstream, too, checks nothing when HTTPS is enabled without an authority to check against.
+    if tls.insecure or (section.enable_https and not has_authority):
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

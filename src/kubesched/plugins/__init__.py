@@ -1,0 +1,50 @@
+"""The plugins that ship. They use nothing that a plugin of your own cannot."""
+
+from kubesched import Plugin
+from kubesched.plugins.defaultbinder import DefaultBinder
+from kubesched.plugins.defaultpreemption import DefaultPreemption
+from kubesched.plugins.dynamicresources import DynamicResources
+from kubesched.plugins.imagelocality import ImageLocality
+from kubesched.plugins.interpodaffinity import InterPodAffinity
+from kubesched.plugins.nodeaffinity import NodeAffinity
+from kubesched.plugins.nodename import NodeName
+from kubesched.plugins.nodeports import NodePorts
+from kubesched.plugins.noderesources import NodeResourcesBalancedAllocation, NodeResourcesFit
+from kubesched.plugins.nodeunschedulable import NodeUnschedulable
+from kubesched.plugins.podtopologyspread import PodTopologySpread
+from kubesched.plugins.prioritysort import PrioritySort
+from kubesched.plugins.schedulinggates import SchedulingGates
+from kubesched.plugins.tainttoleration import TaintToleration
+from kubesched.plugins.volumes import (
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeRestrictions,
+    VolumeZone,
+)
+
+_DEFAULTS: list[tuple[type[Plugin], int]] = [
+    (SchedulingGates, 1),
+    (PrioritySort, 1),
+    (NodeUnschedulable, 1),
+    (NodeName, 1),
+    (TaintToleration, 3),
+    (NodeAffinity, 2),
+    (NodePorts, 1),
+    (NodeResourcesFit, 1),
+    (VolumeRestrictions, 1),
+    (NodeVolumeLimits, 1),
+    (VolumeBinding, 1),
+    (VolumeZone, 1),
+    (PodTopologySpread, 2),
+    (InterPodAffinity, 2),
+    (DynamicResources, 1),
+    (DefaultPreemption, 1),
+    (NodeResourcesBalancedAllocation, 1),
+    (ImageLocality, 1),
+    (DefaultBinder, 1),
+]
+
+DEFAULT_WEIGHTS = {plugin.name: weight for plugin, weight in _DEFAULTS}
+"""The default profile, in order."""
+
+SHIPPED = [plugin for plugin, _ in _DEFAULTS]

@@ -1,0 +1,8 @@
+"""x"""
+
+from kubesched import CycleState, Nodes, Plugin, Pod, Status
+
+
+class DynamicResources(Plugin):
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
+        return Status.skip()

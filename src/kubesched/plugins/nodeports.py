@@ -1,0 +1,91 @@
+"""Keeps two pods from taking the same port of a node."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kubesched import (
+    Action,
+    Cause,
+    CycleState,
+    Hint,
+    Node,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    Pod,
+    PodSet,
+    Rejection,
+    StateKey,
+    Status,
+)
+
+_EVERY_ADDRESS = "0.0.0.0"
+_TAKEN = Status.unschedulable("node(s) didn't have free ports for the requested pod ports")
+
+_Port = tuple[str, int, str | None]
+"""Protocol, number and address; an address of None stands for any one of them."""
+
+_CLASHES: StateKey[list[tuple[_Port, PodSet]]] = StateKey("PreFilterNodePorts", clone=None)
+
+
+class NodePorts(Plugin):
+    many_worlds = True
+
+    def setup(self) -> None:
+        self._holders = self.handle.cluster.tally(_held)
+
+    def events_to_register(self) -> list[Hint]:
+        return [Hint(Node, Action.ADD), Hint(Pod, Action.DELETE, _freed_a_port)]
+
+    def sharing_key(self, pod: Pod) -> object:
+        return _host_ports(pod)
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        if not (clashing := _clashing(pod)):
+            return Status.skip()
+        state[_CLASHES] = [(port, self._holders[port]) for port in clashing]
+        return None
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection:
+        taken = np.zeros(len(nodes), np.bool_)
+        for _, holders in state[_CLASHES]:
+            if holders:
+                taken |= nodes.count(holders) > 0
+        return _TAKEN.where(taken)
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        for (protocol, number, _), holders in state[_CLASHES]:
+            for holder in node.pods_in(holders):
+                yield Cause(f"host port {number}/{protocol} is taken", f"by {holder.key}")
+
+
+def _host_ports(pod: Pod) -> list[_Port]:
+    spec = pod.spec
+    running = spec.containers
+    if spec.init_containers:
+        running += tuple(each for each in spec.init_containers if each.restart_policy == "Always")
+    return [
+        (port.protocol or "TCP", port.host_port, port.host_ip or _EVERY_ADDRESS)
+        for container in running
+        for port in container.ports
+        if port.host_port > 0
+    ]
+
+
+def _held(pod: Pod) -> list[_Port]:
+    ports = _host_ports(pod)
+    return ports and ports + [(protocol, number, None) for protocol, number, _ in ports]
+
+
+def _clashing(pod: Pod) -> list[_Port]:
+    """What no other pod on the node may hold."""
+    return [
+        (protocol, number, other)
+        for protocol, number, address in _host_ports(pod)
+        for other in ((None,) if address == _EVERY_ADDRESS else (address, _EVERY_ADDRESS))
+    ]
+
+
+def _freed_a_port(pod: Pod, old: Pod, new: None) -> bool:
+    return not set(_held(old)).isdisjoint(_clashing(pod))

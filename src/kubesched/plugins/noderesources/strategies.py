@@ -1,0 +1,118 @@
+"""The ways to score a node by how full it would be."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from kubesched import MAX_SCORE, IntArray, Nodes, Struct
+
+_ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
+
+
+class ResourceSpec(Struct, frozen=True):
+    name: str = ""
+    weight: int = 0
+    """Zero means one."""
+
+
+DEFAULT_RESOURCES = (ResourceSpec("cpu", 1), ResourceSpec("memory", 1))
+
+
+def scored_resources(
+    resources: tuple[ResourceSpec, ...], requests: Mapping[str, int]
+) -> list[ResourceSpec]:
+    """A pod that wants no GPU is not judged by how many of them are in use."""
+    return [
+        resource
+        for resource in resources or DEFAULT_RESOURCES
+        if resource.name in _ALWAYS_SCORED or requests.get(resource.name)
+    ]
+
+
+class ShapePoint(Struct, frozen=True):
+    utilization: int = 0
+    score: int = 0
+
+
+class Ratio(Struct, frozen=True):
+    shape: tuple[ShapePoint, ...] = ()
+
+
+class ScoringStrategy(Struct, frozen=True):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
+    resources: tuple[ResourceSpec, ...] = ()
+    requested_to_capacity_ratio: Ratio | None = None
+
+    def faults(self) -> Iterator[str]:
+        for index, resource in enumerate(self.resources):
+            if not 0 <= resource.weight <= 100:
+                yield f"resources[{index}].weight: must be from 1 to 100"
+        ratio = self.requested_to_capacity_ratio
+        if ratio is None and self.type != "RequestedToCapacityRatio":
+            return
+        shape, path = (ratio or Ratio()).shape, "requestedToCapacityRatio.shape"
+        if not shape:
+            yield f"{path}: needs at least one point"
+        for index, point in enumerate(shape):
+            if index and point.utilization <= shape[index - 1].utilization:
+                yield f"{path}[{index}].utilization: must be above that of the point before"
+            if not 0 <= point.utilization <= 100:
+                yield f"{path}[{index}].utilization: must be from 0 to 100"
+            if not 0 <= point.score <= 10:
+                yield f"{path}[{index}].score: must be from 0 to 10"
+
+
+class Scorer:
+    def __init__(self, strategy: ScoringStrategy) -> None:
+        self._resources = strategy.resources
+        self._by_shape = strategy.type == "RequestedToCapacityRatio"
+        self._one_resource: Callable[[IntArray, IntArray, IntArray], IntArray]
+        if strategy.type == "LeastAllocated":
+            self._one_resource = _share_free
+        elif strategy.type == "MostAllocated":
+            self._one_resource = _share_used
+        else:
+            assert strategy.requested_to_capacity_ratio is not None
+            table = _tabulate(strategy.requested_to_capacity_ratio.shape)
+            self._one_resource = lambda *amounts: table[_share_used(*amounts)]
+
+    def score(self, requests: Mapping[str, int], nodes: Nodes) -> IntArray:
+        total = np.zeros(len(nodes), np.int64)
+        weights = np.zeros(len(nodes), np.int64)
+        for resource in scored_resources(self._resources, requests):
+            name, weight = resource.name, resource.weight or 1
+            allocatable = nodes.allocatable(name)
+            used = np.minimum(nodes.requested_for_score(name) + requests.get(name, 0), allocatable)
+            scores = self._one_resource(used, allocatable, np.maximum(allocatable, 1))
+            counted = allocatable > 0
+            if self._by_shape:
+                counted &= scores > 0
+                scores = scores * counted
+            total += scores if weight == 1 else scores * weight
+            weights += counted if weight == 1 else counted * weight
+        weights = np.maximum(weights, 1)
+        return (2 * total + weights) // (2 * weights) if self._by_shape else total // weights
+
+
+# Stay in integers and multiply first. In floats, 29 / 100 * 100 truncates to 28,
+# and one point is enough to pick a different node.
+def _share_free(used: IntArray, allocatable: IntArray, divisor: IntArray) -> IntArray:
+    return (allocatable - used) * MAX_SCORE // divisor
+
+
+def _share_used(used: IntArray, allocatable: IntArray, divisor: IntArray) -> IntArray:
+    return used * MAX_SCORE // divisor
+
+
+def _tabulate(shape: tuple[ShapePoint, ...]) -> IntArray:
+    """The score at each whole percentage of utilization."""
+    table = np.full(101, shape[-1].score * 10)
+    table[: shape[0].utilization + 1] = shape[0].score * 10
+    for left, right in pairwise(shape):
+        width, rise = right.utilization - left.utilization, (right.score - left.score) * 10
+        for step in range(1, width + 1):
+            # `int` rounds toward zero as Go does; `//` would round a falling slope down.
+            table[left.utilization + step] = left.score * 10 + int(rise * step / width)
+    return table

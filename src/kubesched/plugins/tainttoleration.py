@@ -1,0 +1,67 @@
+"""Keeps pods off nodes whose taints they do not tolerate, or steers them away."""
+
+from collections.abc import Iterator
+
+from kubesched import (
+    Action,
+    Cause,
+    CycleState,
+    Hint,
+    IntArray,
+    Node,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    Pod,
+    Rejection,
+    StateKey,
+    Status,
+    scale_scores,
+)
+from kubesched.objects import Taint
+from kubesched.plugins.common import is_own_update
+
+_UNTOLERATED = Status.unresolvable("node(s) had untolerated taint(s)")
+_DISLIKES: StateKey[IntArray] = StateKey("PreScoreTaintToleration", clone=None)
+
+
+class TaintToleration(Plugin):
+    many_worlds = True
+
+    def events_to_register(self) -> list[Hint]:
+        return [
+            Hint(Node, Action.ADD | Action.UPDATE_NODE_TAINT, _now_tolerated),
+            Hint(Pod, Action.UPDATE_POD_TOLERATION, is_own_update),
+        ]
+
+    def sharing_key(self, pod: Pod) -> object:
+        return pod.spec.tolerations
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | None:
+        tolerated = nodes.tolerated_by(pod)
+        return None if tolerated.all() else _UNTOLERATED.where(~tolerated)
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        for taint in pod.untolerated(node.spec.taints):
+            yield Cause(f"taint {taint} is not tolerated")
+
+    def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
+        def dislikes(taints: tuple[Taint, ...] | None) -> int:
+            return sum(
+                taint.effect == "PreferNoSchedule" and not pod.tolerates(taint)
+                for taint in taints or ()
+            )
+
+        key = TaintToleration, pod.spec.tolerations
+        state[_DISLIKES] = nodes.derive(key, lambda nodes: nodes.taints.map(dislikes))
+
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray:
+        return state[_DISLIKES]
+
+    def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
+        return scale_scores(scores, reverse=True)
+
+
+def _now_tolerated(pod: Pod, old: Node | None, new: Node) -> bool:
+    was_barred = old is None or bool(pod.untolerated(old.spec.taints))
+    return was_barred and not pod.untolerated(new.spec.taints)

@@ -1,0 +1,60 @@
+"""A pod in the queue: where it waits, and why."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from kubesched.framework.runtime import Framework
+from kubesched.objects import Pod
+
+
+class Place(StrEnum):
+    NEW = "new"
+    ACTIVE = "active"
+    BACKOFF = "backoff"
+    ERROR_BACKOFF = "error-backoff"
+    POOL = "unschedulable"
+    GATED = "gated"
+    IN_FLIGHT = "in-flight"
+    BINDING = "binding"
+    GONE = "gone"
+
+
+class Rejected(NamedTuple):
+    """Who keeps a pod waiting."""
+
+    plugins: frozenset[str] = frozenset()
+    """The rejectors: the first plugin to reject each node. None after an error."""
+    wakers: frozenset[str] = frozenset()
+    """Those whose hints are asked: the rejectors, and any that stood in preemption's way."""
+    pending: frozenset[str] = frozenset()
+    """The rejectors that answered Pending."""
+    causes: frozenset[str] = frozenset()
+    """The reasons, without their counts."""
+    must_try: bool = False
+    """Whether a hint's word is enough for an attempt, since only one can make progress."""
+
+
+NOBODY = Rejected()
+
+
+@dataclass(eq=False, slots=True)
+class QueuedPod:
+    pod: Pod
+    framework: Framework
+    timestamp: float
+    """When it arrived or last failed."""
+    place: Place = Place.NEW
+    sort_key: tuple[object, ...] = ()
+    rejected: Rejected = NOBODY
+    message: str = ""
+    """Why it last failed, or why it is gated."""
+    attempts: int = 0
+    rejections: int = 0
+    errors: int = 0
+    """Since the last rejection."""
+    first_attempt_at: float | None = None
+    backoff_ends: float = 0
+    activated_in_flight: bool = False
+    flushed: Rejected | None = None
+    """Who had rejected it, if nothing but the flush brought it to this attempt."""

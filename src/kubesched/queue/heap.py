@@ -1,0 +1,43 @@
+"""A priority queue from which any item can be taken out."""
+
+import heapq
+from collections.abc import Hashable, Iterator
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Heap(Generic[T]):
+    """Equal keys keep arrival order."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[Any, int, T]] = []
+        # An entry whose ticket is not its item's is stale, and is dropped when it surfaces.
+        self._tickets: dict[T, int] = {}
+        self._counter = count()
+
+    def push(self, item: T, key: Any) -> None:
+        ticket = self._tickets[item] = next(self._counter)
+        heapq.heappush(self._entries, (key, ticket, item))
+
+    def discard(self, item: T) -> None:
+        tickets = self._tickets
+        if tickets.pop(item, None) is not None and len(self._entries) > 2 * len(tickets):
+            self._entries = [each for each in self._entries if tickets.get(each[2]) == each[1]]
+            heapq.heapify(self._entries)
+
+    def first(self) -> T | None:
+        entries = self._entries
+        while entries:
+            _, ticket, item = entries[0]
+            if self._tickets.get(item) == ticket:
+                return item
+            heapq.heappop(entries)
+        return None
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._tickets)
+
+    def __len__(self) -> int:
+        return len(self._tickets)

@@ -1,0 +1,330 @@
+"""Moves pods between the places where they wait. docs/queue.md has the state machine.
+
+Nothing here sleeps: the caller asks what is due, so any clock will do.
+
+A hint that says Queue only *stirs* a group of pods in the pool. Its first pod then stands
+in line like any other, and when its turn comes, a look at the cluster decides whether it
+gets an attempt or the whole group goes back to rest. So room for one pod costs one attempt,
+and no room costs none.
+"""
+
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+
+from kubesched.framework.clock import Clock
+from kubesched.framework.hints import ClusterEvent, Whose
+from kubesched.framework.requeueing import Wake
+from kubesched.framework.runtime import Framework
+from kubesched.objects import Pod
+from kubesched.queue.entry import NOBODY, Place, QueuedPod, Rejected
+from kubesched.queue.eventlog import EventLog
+from kubesched.queue.heap import Heap
+from kubesched.queue.pool import Group, Pool
+
+FLUSH_INTERVAL = 30
+_EVENT_LOG_LIMIT = 20_000
+
+
+@dataclass(frozen=True)
+class QueueSettings:
+    initial_backoff: float = 1
+    max_backoff: float = 10
+    max_in_pool: float = 300
+    precise: bool = True
+    """False makes every hint that says Queue cost an attempt, as upstream's do."""
+
+
+Look = Callable[[QueuedPod], Awaitable[tuple[Rejected, str] | None]]
+"""None if the pod could now fit or preempt; else who rejects it now, and the message."""
+
+
+class SchedulingQueue:
+    def __init__(
+        self,
+        settings: QueueSettings,
+        clock: Clock,
+        *,
+        look: Look,
+        on_move: Callable[[QueuedPod, Place, str], None],
+        on_new_causes: Callable[[QueuedPod], None],
+    ) -> None:
+        """`on_move` gets the pod in its new place, the old place, and the cause."""
+        self._settings = settings
+        self._clock = clock
+        self._look = look
+        self._on_move = on_move
+        self._on_new_causes = on_new_causes
+        self._pods: dict[str, QueuedPod] = {}
+        self._active: Heap[QueuedPod] = Heap()
+        self._backoff: Heap[QueuedPod] = Heap()
+        self._error_backoff: Heap[QueuedPod] = Heap()
+        self.pool = Pool()
+        self.in_flight_events = EventLog(_EVENT_LOG_LIMIT)
+        self._flushed_events = EventLog(_EVENT_LOG_LIMIT)
+
+    def __iter__(self) -> Iterator[QueuedPod]:
+        return iter(list(self._pods.values()))
+
+    def __len__(self) -> int:
+        return len(self._pods)
+
+    def get(self, pod: Pod) -> QueuedPod | None:
+        return self._pods.get(pod.metadata.uid)
+
+    # Pods come, change and go.
+
+    def add(self, pod: Pod, framework: Framework) -> None:
+        queued = self._pods[pod.uid] = QueuedPod(pod, framework, self._clock.now())
+        queued.sort_key = framework.requeueing.sort_key(pod, queued.timestamp)
+        self._admit(queued, "UnschedulablePodAdd", at_once=True)
+
+    def update(self, pod: Pod, events: list[ClusterEvent]) -> None:
+        """`events` are the pod's own changes, which only it hears of."""
+        queued = self._pods[pod.uid]
+        queued.pod = pod
+        if not events or queued.place is Place.BINDING:
+            return
+        cause = events[0].type.label
+        queued.sort_key = queued.framework.requeueing.sort_key(pod, queued.timestamp)
+        for event in events:
+            self.in_flight_events.record(event)
+            self._flushed_events.record(event)
+        if queued.place is Place.GATED:
+            self._admit(queued, cause)
+        elif queued.place is Place.POOL:
+            old = self.pool.group_of[queued]
+            stirred_by = old.stirred_by
+            self._leave(queued)
+            group = self._join_pool(queued)
+            # What the plugins read of it has changed, so the old verdict says nothing.
+            changed = Wake.AFTER_BACKOFF if group.key != old.key or stirred_by else Wake.NO
+            self._wake(group, max(changed, self._hinted(queued, events)), stirred_by or cause)
+        elif queued.place is Place.ACTIVE:
+            self._active.push(queued, queued.sort_key)
+
+    def remove(self, pod: Pod, cause: str) -> None:
+        if (queued := self._pods.pop(pod.metadata.uid, None)) is not None:
+            self._leave(queued)
+            self._flushed_events.leave(queued)
+            self._move(queued, Place.GONE, cause)
+
+    # Attempts.
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._active or self._backoff)
+
+    async def pop(self) -> QueuedPod | None:
+        """The next pod to try. None if the first in line needed only a look, or is gated."""
+        queued = self._active.first() or self._backoff.first()
+        assert queued is not None, "ask has_work first"
+        if queued.place is Place.POOL:
+            group = self.pool.group_of[queued]
+            if (verdict := await self._look(queued)) is not None:
+                self._put_to_rest(group, *verdict)
+                return None
+            if not self._admit(queued, group.stirred_by):
+                return None
+        cause = "PopFromBackoffQ" if queued.place is Place.BACKOFF else "Pop"
+        self._leave(queued)
+        if queued.flushed is not None:
+            self._audit_flush(queued)
+        queued.attempts += 1
+        queued.rejected, queued.activated_in_flight = NOBODY, False
+        if queued.first_attempt_at is None:
+            queued.first_attempt_at = self._clock.now()
+        self.in_flight_events.join(queued)
+        self._move(queued, Place.IN_FLIGHT, cause)
+        return queued
+
+    def done(self, queued: QueuedPod) -> None:
+        """Nothing can reject the pod any more, so events need not be kept for it."""
+        if queued.place is Place.IN_FLIGHT:
+            self.in_flight_events.leave(queued)
+            self._move(queued, Place.BINDING, "Permitted")
+
+    def fail(self, queued: QueuedPod, rejected: Rejected, message: str) -> None:
+        if queued.place is Place.GONE:
+            return
+        if not self._settings.precise:
+            rejected = rejected._replace(wakers=rejected.plugins, must_try=True)
+        queued.rejected, queued.message, queued.flushed = rejected, message, None
+        if rejected.plugins:
+            queued.rejections, queued.errors = queued.rejections + 1, 0
+        else:
+            queued.errors += 1
+        self._start_backoff(queued)
+        wake = Wake.AFTER_BACKOFF
+        if rejected.plugins:
+            missed = self.in_flight_events.since_joining(queued)
+            wake = self._hinted(queued, missed)
+            wake = max(wake, Wake.AFTER_BACKOFF if queued.activated_in_flight else Wake.NO)
+        if wake:
+            self._admit(queued, "ScheduleAttemptFailure", at_once=wake is Wake.AT_ONCE)
+        else:
+            self._leave(queued)
+            self._join_pool(queued)
+            self._move(queued, Place.POOL, "ScheduleAttemptFailure")
+
+    # What ends a wait.
+
+    def on_event(self, event: ClusterEvent, max_priority: float = math.inf) -> None:
+        self.in_flight_events.record(event)
+        self._flushed_events.record(event)
+        if not self.pool.group_of:
+            return
+        for group in self.pool.listening(event.type):
+            head = group.head
+            if head.pod.priority <= max_priority:
+                self._wake(group, self._hinted(head, [event]), event.type.label)
+
+    def activate(self, pod: Pod) -> None:
+        queued = self.get(pod)
+        if queued is None or queued.place in (Place.ACTIVE, Place.BINDING):
+            return
+        if queued.place is Place.IN_FLIGHT:
+            queued.activated_in_flight = True
+        else:
+            self._admit(queued, "ForceActivate", at_once=True)
+
+    def release_expired(self) -> None:
+        now = self._clock.now()
+        for heap in (self._backoff, self._error_backoff):
+            while (queued := heap.first()) is not None and queued.backoff_ends <= now:
+                heap.discard(queued)
+                self._active.push(queued, queued.sort_key)
+                if queued.place is not Place.POOL:
+                    self._move(queued, Place.ACTIVE, "BackoffComplete")
+
+    @property
+    def next_expiry(self) -> float:
+        firsts = self._backoff.first(), self._error_backoff.first()
+        return min((each.backoff_ends for each in firsts if each is not None), default=math.inf)
+
+    def flush(self) -> None:
+        """The safety net under the hints; call it every `FLUSH_INTERVAL` seconds."""
+        oldest = self._clock.now() - self._settings.max_in_pool
+        for queued, group in list(self.pool.group_of.items()):
+            if queued.place is Place.POOL and queued.timestamp < oldest:
+                if not group.stirred_by:
+                    queued.flushed = queued.rejected
+                    self._flushed_events.leave(queued)
+                    self._flushed_events.join(queued)
+                self._admit(queued, "UnschedulableTimeout")
+
+    def _audit_flush(self, queued: QueuedPod) -> None:
+        """An event since the flush would have woken the pod anyway, so no hint is to blame."""
+        if self._hinted(queued, self._flushed_events.since_joining(queued)):
+            queued.flushed = None
+        self._flushed_events.leave(queued)
+
+    def _hinted(self, queued: QueuedPod, events: list[ClusterEvent] | None) -> Wake:
+        if events is None:
+            return Wake.AFTER_BACKOFF
+        pod, rejected, wake = queued.pod, queued.rejected, Wake.NO
+        wakes = queued.framework.requeueing.wakes
+        for event in events:
+            if event.type.whose is Whose.OWN and event.subject.uid != pod.uid:
+                continue
+            # The room that the pod itself gives back is of no use to it.
+            if event.type.whose is Whose.ASSIGNED and event.subject.uid == pod.uid:
+                continue
+            wake = max(wake, wakes(pod, rejected.wakers, rejected.pending, event))
+            if wake is Wake.AT_ONCE or (wake and not rejected.pending):
+                break
+        return wake
+
+    def _wake(self, group: Group, wake: Wake, cause: str) -> None:
+        if not wake:
+            return
+        if group.head.rejected.must_try:
+            self._admit(group.head, cause, at_once=wake is Wake.AT_ONCE)
+        elif not group.stirred_by:
+            group.stirred_by = cause
+            self._send_scout(group)
+
+    def _send_scout(self, group: Group) -> None:
+        group.scout = group.head
+        self._line_up(
+            group.scout, self._backoff if self._backing_off(group.scout) else self._active
+        )
+
+    def _put_to_rest(self, group: Group, rejected: Rejected, message: str) -> None:
+        scout = group.scout
+        assert scout is not None
+        self._active.discard(scout)
+        self._backoff.discard(scout)
+        group.stirred_by, group.scout = "", None
+        before, kind = group.key
+        if rejected != before:
+            for queued in list(group.members):
+                self.pool.remove(queued)
+                queued.rejected = rejected
+                self.pool.add(queued, kind)
+                if rejected.causes != before.causes:
+                    queued.message = message
+                    self._on_new_causes(queued)
+
+    # Moving.
+
+    def _admit(self, queued: QueuedPod, cause: str, *, at_once: bool = False) -> bool:
+        """To the active or a backoff queue; False if PreEnqueue gates the pod instead."""
+        self._leave(queued)
+        if (gate := queued.framework.requeueing.gate(queued.pod)) is not None:
+            plugins = frozenset([gate.plugin])
+            queued.rejected, queued.message = (
+                Rejected(plugins, plugins, must_try=True),
+                gate.message,
+            )
+            queued.flushed = None
+            self._flushed_events.leave(queued)
+            self._join_pool(queued)
+            if queued.place is not Place.GATED:
+                self._move(queued, Place.GATED, cause)
+            return False
+        if at_once or not self._backing_off(queued):
+            heap, place = self._active, Place.ACTIVE
+        elif queued.errors:
+            heap, place = self._error_backoff, Place.ERROR_BACKOFF
+        else:
+            heap, place = self._backoff, Place.BACKOFF
+        self._line_up(queued, heap)
+        self._move(queued, place, cause)
+        return True
+
+    def _line_up(self, queued: QueuedPod, heap: Heap[QueuedPod]) -> None:
+        key = queued.sort_key
+        heap.push(queued, key if heap is self._active else (queued.backoff_ends, key))
+
+    def _join_pool(self, queued: QueuedPod) -> Group:
+        pod, rejected = queued.pod, queued.rejected
+        if rejected.must_try:
+            return self.pool.add(queued, pod.uid)
+        return self.pool.add(queued, queued.framework.requeueing.sharing_key(pod, rejected.wakers))
+
+    def _leave(self, queued: QueuedPod) -> None:
+        if queued.place is Place.IN_FLIGHT:
+            self.in_flight_events.leave(queued)
+        elif queued.place not in (Place.NEW, Place.BINDING):
+            for heap in (self._active, self._backoff, self._error_backoff):
+                heap.discard(queued)
+            group = self.pool.remove(queued)
+            if group is not None and group.scout is queued and group.members:
+                self._send_scout(group)
+
+    def _move(self, queued: QueuedPod, place: Place, cause: str) -> None:
+        before, queued.place = queued.place, place
+        self._on_move(queued, before, cause)
+
+    def _start_backoff(self, queued: QueuedPod) -> None:
+        settings = self._settings
+        doublings = min((queued.errors or queued.rejections) - 1, 62)
+        delay = min(settings.initial_backoff * 2**doublings, settings.max_backoff)
+        queued.timestamp = self._clock.now()
+        # Upstream compares whole seconds, and a pod still backs off in the second of its expiry.
+        queued.backoff_ends = math.floor(queued.timestamp + delay) + 1
+        queued.sort_key = queued.framework.requeueing.sort_key(queued.pod, queued.timestamp)
+
+    def _backing_off(self, queued: QueuedPod) -> bool:
+        return queued.backoff_ends > self._clock.now()

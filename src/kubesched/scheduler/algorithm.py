@@ -1,0 +1,173 @@
+"""Finds the nodes that a pod fits and scores them. It changes nothing, so `explain` uses it too."""
+
+import asyncio
+from dataclasses import dataclass
+from random import Random
+from time import perf_counter
+
+import numpy as np
+
+from kubesched.cluster import Nodes
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
+from kubesched.framework.extender import EXTENDER
+from kubesched.framework.filtering import PreFilterResult, not_satisfied
+from kubesched.framework.runtime import Framework
+from kubesched.framework.scoring import Scores
+from kubesched.framework.status import Code, PluginError, PostFilterResult
+from kubesched.objects import Pod
+from kubesched.queue import Rejected
+from kubesched.scheduler.sampling import Sampler
+
+NO_NODES = "no nodes available to schedule pods"
+
+
+@dataclass(slots=True)
+class Search:
+    feasible: Nodes
+    diagnosis: Diagnosis
+    """Over all nodes. When some are feasible, the others may not all have been tried."""
+    pre_filter: PreFilterResult
+
+    def message(self, post_filter: PostFilterResult) -> str:
+        """The text of the PodScheduled condition when no node is feasible."""
+        count = len(self.diagnosis.nodes)
+        if self.pre_filter.rejections and (reason := self.pre_filter.rejections[-1].message):
+            text = f"{no_nodes_message(count, {})} {reason}."
+        else:
+            text = no_nodes_message(count, self.diagnosis.reason_counts())
+        return f"{text} {post_filter.status.message}" if post_filter.status.message else text
+
+    def rejected(self, state: CycleState) -> Rejected:
+        verdicts = self.diagnosis.first_verdicts
+        plugins = frozenset(self.diagnosis.rejectors.union(self.pre_filter.node_names))
+        pending = frozenset(each.plugin for each in verdicts if each.status.code is Code.PENDING)
+        return Rejected(
+            plugins,
+            plugins | state._attempt.rejectors,
+            pending,
+            frozenset(reason for each in verdicts for reason in each.status.reasons),
+            must_try=bool(pending),
+        )
+
+
+async def find_feasible(
+    framework: Framework, state: CycleState, pod: Pod, sampler: Sampler | None = None
+) -> Search:
+    """Raises `PluginError`. With no sampler, every node is tried."""
+    cluster = framework.services.cluster
+    nodes = cluster.nodes
+    started = perf_counter()
+    try:
+        pre_filter = await framework.filtering.pre_filter(state, pod, nodes)
+    except PluginError:
+        framework.observe(state, "PreFilter", Code.ERROR, started)
+        raise
+    if pre_filter.rejections:
+        status = pre_filter.rejections[-1]
+        framework.observe(state, "PreFilter", status.code, started)
+        diagnosis = Diagnosis(nodes)
+        diagnosis.reject(status.plugin, [(status, nodes.rows)])
+        return Search(nodes.select(diagnosis.feasible), diagnosis, pre_filter)
+    framework.observe(state, "PreFilter", Code.SUCCESS, started)
+
+    if (name := cluster.nominated_node(pod)) and (nominated := cluster.node(name)) is not None:
+        search = await _search(framework, state, pod, nominated.alone, pre_filter, None)
+        if search.feasible:
+            return search
+    if not pre_filter.node_names:
+        return await _search(framework, state, pod, nodes, pre_filter, sampler)
+    allowed = nodes.named(pre_filter.allowed)
+    search = await _search(framework, state, pod, nodes.select(allowed), pre_filter, sampler)
+    status = not_satisfied(pre_filter.node_names)
+    search.diagnosis.reject(min(pre_filter.node_names), [(status, ~allowed)])
+    return search
+
+
+async def score(framework: Framework, state: CycleState, pod: Pod, nodes: Nodes) -> Scores:
+    """Raises `PluginError`."""
+    point, started = "PreScore", perf_counter()
+    try:
+        skipped = await framework.scoring.pre_score(state, pod, nodes)
+        framework.observe(state, point, Code.SUCCESS, started)
+        point, started = "Score", perf_counter()
+        scores = await framework.scoring.score(state, pod, nodes, skipped)
+    except PluginError:
+        framework.observe(state, point, Code.ERROR, started)
+        raise
+    framework.observe(state, point, Code.SUCCESS, started)
+    if extenders := [each for each in framework.services.extenders if each.is_interested(pod)]:
+        answers = await asyncio.gather(*(each.prioritize(pod, nodes) for each in extenders))
+        for extender, answer in zip(extenders, answers, strict=True):
+            if answer is not None:
+                scores.add(extender.name, answer)
+    return scores
+
+
+def pick(scores: Scores, random: Random) -> int:
+    """The position of the winner: any of the nodes with the top total, with equal chance."""
+    best = scores.best
+    return int(best[random.randrange(len(best))])
+
+
+async def filter_by_extenders(framework: Framework, pod: Pod, diagnosis: Diagnosis) -> None:
+    """Lets the extenders reject some of the nodes that are still feasible."""
+    for extender in framework.services.extenders:
+        positions = np.flatnonzero(diagnosis.feasible)
+        if len(positions) and extender.is_interested(pod):
+            part = await extender.filter(pod, diagnosis.nodes.select(positions))
+            for _, status, rejected in part.verdicts:
+                diagnosis.reject(EXTENDER, [(status, positions[rejected])])
+
+
+async def _search(
+    framework: Framework,
+    state: CycleState,
+    pod: Pod,
+    nodes: Nodes,
+    pre_filter: PreFilterResult,
+    sampler: Sampler | None,
+) -> Search:
+    started = perf_counter()
+    try:
+        if sampler is not None and (wanted := sampler.wanted(framework, len(nodes))) < len(nodes):
+            part = await _sample(framework, state, pod, nodes, sampler, wanted)
+        else:
+            part = await framework.filtering.filter(state, pod, nodes)
+    except PluginError:
+        framework.observe(state, "Filter", Code.ERROR, started)
+        raise
+    framework.observe(state, "Filter", Code.SUCCESS, started)
+    if framework.services.extenders and not state._attempt.known_only:
+        await filter_by_extenders(framework, pod, part)
+    tried = part.nodes
+    feasible = tried if part.unanimous else tried.select(part.feasible)
+    if tried.is_all:
+        return Search(feasible, part, pre_filter)
+    diagnosis = Diagnosis(nodes.all)
+    diagnosis.absorb(part, tried.rows)
+    return Search(feasible, diagnosis, pre_filter)
+
+
+async def _sample(
+    framework: Framework, state: CycleState, pod: Pod, nodes: Nodes, sampler: Sampler, wanted: int
+) -> Diagnosis:
+    """Tries nodes in turn until enough are feasible. The result covers just those tried."""
+    order = sampler.order(nodes)
+    parts: list[tuple[Diagnosis, int]] = []
+    found = tried = 0
+    while found < wanted and tried < len(order):
+        # As many as the yield so far suggests, so that few batches and few extra nodes are needed.
+        size = max(16, (wanted - found) * (tried + 1) // (found + 1))
+        part = await framework.filtering.filter(state, pod, nodes.select(order[tried:][:size]))
+        enough = np.flatnonzero(part.feasible)[wanted - found - 1 :][:1]
+        used = int(enough[0]) + 1 if len(enough) else len(part.nodes)
+        parts.append((part, tried))
+        found += int(np.count_nonzero(part.feasible[:used]))
+        tried += used
+    sampler.advance(tried, len(nodes.all))
+    covered = Diagnosis(nodes.select(order[: parts[-1][1] + len(parts[-1][0].nodes)]))
+    for part, offset in parts:
+        covered.absorb(part, offset + np.arange(len(part.nodes)))
+    covered.leave_out(np.arange(tried, len(covered.nodes)))
+    return covered

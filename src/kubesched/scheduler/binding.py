@@ -1,0 +1,153 @@
+"""Binding cycles: tasks that overlap each other and later scheduling cycles."""
+
+import asyncio
+
+from kubesched.framework import log
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import no_nodes_message
+from kubesched.framework.status import Code, Status
+from kubesched.objects import Pod
+from kubesched.queue import QueuedPod, Rejected
+from kubesched.scheduler.context import Context
+
+# The core is faster than an API server. With no bound, an urgent pod would have to wait
+# behind thousands that are decided but not yet bound.
+MAX_BINDS_UNDER_WAY = 64
+
+_STOPPING = Status.error("the scheduler is shutting down")
+
+
+def late_rejection(status: Status) -> tuple[Status, Rejected]:
+    """What a failure at Reserve or Permit means for the pod's condition and for the queue."""
+    if not status.rejected:
+        return status, Rejected()
+    message = no_nodes_message(1, dict.fromkeys(status.reasons, 1))
+    plugins = frozenset([status.plugin])
+    pending = plugins if status.code is Code.PENDING else frozenset[str]()
+    rejected = Rejected(plugins, plugins, pending, frozenset(status.reasons), must_try=True)
+    return Status(status.code, (message,), status.plugin), rejected
+
+
+class Binder:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._tasks: set[asyncio.Task[None]] = set()
+        # Cycles that wait in Permit or PreBind take no slot, or a large gang would deadlock.
+        self._slots_taken = 0
+        self._waiting: dict[str, asyncio.Task[object]] = {}
+        self._stopping = False
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    @property
+    def has_free_slot(self) -> bool:
+        return self._slots_taken < MAX_BINDS_UNDER_WAY
+
+    def start(
+        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
+    ) -> None:
+        """`pod` is the assumed one; `held` says that Permit made it wait."""
+        self._slots_taken += 1
+        task = asyncio.create_task(self._run(queued, state, pod, held, started))
+        self._tasks.add(task)
+
+    def abandon(self, pod: Pod) -> None:
+        """The pod is gone, so stop waiting for its permit or its volumes."""
+        if (task := self._waiting.pop(pod.metadata.uid, None)) is not None:
+            task.cancel()
+
+    async def stop(self) -> None:
+        """Lets the binds that are under way finish, and fails the cycles that still wait."""
+        self._stopping = True
+        while self._waiting:
+            self._waiting.popitem()[1].cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def _run(
+        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
+    ) -> None:
+        context, framework, node_name = self._context, queued.framework, pod.spec.node_name
+        task = asyncio.current_task()
+        assert task is not None
+        try:
+            status, rejected = await self._prepare(task, queued, state, pod, held)
+            if status.code is Code.SUCCESS:
+                status = await self._bind(queued, state, pod)
+            for observer in context.observers:
+                observer.binding_ended(queued, node_name, status)
+            if status.code is not Code.SUCCESS:
+                context.inbox.put(self._undo, queued, state, pod, status, rejected, started)
+                return
+            note = f"Successfully assigned {pod.key} to {node_name}"
+            framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
+            if log.enabled(2):
+                log.info("Successfully bound pod to node", v=2, pod=pod.key, node=node_name)
+            context.metrics.attempt_ended(framework.name, "scheduled", started)
+            context.metrics.bound(queued, context.services.clock.now())
+            await framework.post_bind(state, pod, node_name)
+        finally:
+            self._tasks.remove(task)
+
+    async def _prepare(
+        self, task: asyncio.Task[object], queued: QueuedPod, state: CycleState, pod: Pod, held: bool
+    ) -> tuple[Status, Rejected]:
+        """Permit's wait and PreBind, which can be cut short because no bind has been sent."""
+        context, framework, uid = self._context, queued.framework, pod.metadata.uid
+        self._free_slot()
+        self._waiting[uid] = task
+        try:
+            if self._stopping and held:
+                task.cancel()
+            if held:
+                since = context.services.clock.now()
+                status = await framework.wait_on_permit(pod)
+                waited = context.services.clock.now() - since
+                context.metrics.permit_waits[status.code.value].observe(waited)
+                if status.code is not Code.SUCCESS:
+                    return late_rejection(status)
+                context.queue.done(queued)
+            return await framework.pre_bind(state, pod, pod.spec.node_name), Rejected()
+        except asyncio.CancelledError:
+            if uid in self._waiting and not self._stopping:
+                raise
+            task.uncancel()
+            return _STOPPING if self._stopping else Status.unschedulable("removed"), Rejected()
+        finally:
+            self._waiting.pop(uid, None)
+
+    async def _bind(self, queued: QueuedPod, state: CycleState, pod: Pod) -> Status:
+        self._slots_taken += 1
+        try:
+            if (write := self._context.statuses.under_way(pod)) is not None:
+                await asyncio.wait([write])
+            return await queued.framework.bind(state, pod, pod.spec.node_name)
+        finally:
+            self._free_slot()
+
+    def _free_slot(self) -> None:
+        self._slots_taken -= 1
+        if self._slots_taken == MAX_BINDS_UNDER_WAY - 1:
+            self._context.inbox.wake()
+
+    async def _undo(
+        self,
+        queued: QueuedPod,
+        state: CycleState,
+        pod: Pod,
+        status: Status,
+        rejected: Rejected,
+        started: float,
+    ) -> None:
+        context = self._context
+        await queued.framework.unreserve(state, pod, pod.spec.node_name)
+        forgotten = context.cluster.forget(pod)
+        if status is not _STOPPING:
+            context.fail(queued, status, rejected, "", started)
+        if forgotten is not None:
+            context.room_freed(forgotten)

@@ -1,0 +1,73 @@
+"""The state that the parts of one scheduler share, and the steps that several of them take."""
+
+import math
+from dataclasses import dataclass, field
+
+from kubesched.cluster import ClusterState
+from kubesched.framework import log
+from kubesched.framework.handle import Services
+from kubesched.framework.hints import Action, ClusterEvent, EventType, Whose
+from kubesched.framework.status import Status
+from kubesched.objects import Pod
+from kubesched.queue import QueuedPod, Rejected, SchedulingQueue
+from kubesched.scheduler.inbox import Inbox
+from kubesched.scheduler.metrics import SchedulerMetrics
+from kubesched.scheduler.observer import Observer
+from kubesched.scheduler.statuswriter import StatusWriter
+
+ASSIGNED_POD_ADD = EventType(Pod, Action.ADD, Whose.ASSIGNED)
+ASSIGNED_POD_DELETE = EventType(Pod, Action.DELETE, Whose.ASSIGNED)
+
+
+@dataclass
+class Context:
+    services: Services
+    cluster: ClusterState
+    queue: SchedulingQueue
+    inbox: Inbox
+    statuses: StatusWriter
+    metrics: SchedulerMetrics
+    observers: list[Observer] = field(default_factory=list)
+
+    def announce(self, event: ClusterEvent, max_priority: float = math.inf) -> None:
+        self.queue.on_event(event, max_priority)
+        for observer in self.observers:
+            observer.saw(event)
+
+    def room_freed(self, pod: Pod) -> None:
+        self.announce(ClusterEvent(ASSIGNED_POD_DELETE, pod, None))
+
+    def nomination_lost(self, nominee: Pod | None) -> None:
+        """The room that was kept for it was kept only from pods of no higher priority."""
+        if nominee is not None:
+            self.announce(ClusterEvent(ASSIGNED_POD_DELETE, nominee, None), nominee.priority)
+
+    def fail(
+        self,
+        queued: QueuedPod,
+        status: Status,
+        rejected: Rejected,
+        nominated_node: str | None,
+        started: float,
+    ) -> None:
+        """Ends an attempt. `nominated_node` is None to keep the pod's nomination."""
+        pod = queued.pod
+        result = "unschedulable" if status.rejected else "error"
+        self.metrics.attempt_ended(queued.framework.name, result, started)
+        if not status.rejected:
+            log.error("Error scheduling pod; retrying", pod=pod.key, err=status.message)
+        elif log.enabled(2):
+            log.info("Unable to schedule pod; waiting", v=2, pod=pod.key, err=status.message)
+        lost = None if nominated_node is None else self.cluster.nominate(pod, nominated_node)
+        if self.cluster.nominated_node(pod):
+            rejected = rejected._replace(must_try=True)
+        self.nomination_lost(lost)
+        self.queue.fail(queued, rejected, status.message)
+        if self.queue.get(pod) is queued and status.message:
+            reason = "Unschedulable" if status.rejected else "SchedulerError"
+            self.report(queued, reason, status.message)
+
+    def report(self, queued: QueuedPod, reason: str, message: str) -> None:
+        pod, handle = queued.pod, queued.framework.handle
+        handle.record_event(pod, "Warning", "FailedScheduling", "Scheduling", message)
+        self.statuses.report_failure(pod, reason, message)

@@ -1,0 +1,255 @@
+"""Upstream's extender protocol. The HTTP under it is passed in."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from kubesched.cluster import IntArray, Nodes
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.extender import EXTENDER, Candidates, Extender
+from kubesched.framework.handle import Services
+from kubesched.framework.status import PluginError, Status
+from kubesched.objects import InputError, Pod
+from kubesched.scheduler.schema import ExtenderSection
+
+Transport = Callable[[str, bytes], Awaitable[bytes]]
+"""Posts JSON to a verb and returns the answer. Raises `ApiError`, with code 0 for no answer."""
+
+TransportFactory = Callable[[ExtenderSection], Transport]
+
+# Extenders score from 0 to 10, and plugins from 0 to 100.
+_SCALE = 10
+
+
+def build_extenders(
+    sections: Sequence[ExtenderSection], services: Services, transport: TransportFactory | None
+) -> list[Extender]:
+    if not sections:
+        return []
+    if transport is None:
+        raise InputError("extenders: they cannot be called here. Remove them to go on without.")
+    # Ignorable ones go last, as upstream orders them.
+    ordered = sorted(sections, key=lambda section: section.ignorable)
+    return [HttpExtender(section, transport(section), services) for section in ordered]
+
+
+class HttpExtender:
+    def __init__(self, section: ExtenderSection, post: Transport, services: Services) -> None:
+        self.name = section.url_prefix
+        self._section = section
+        self._post = post
+        self._services = services
+        self._managed = {resource.name for resource in section.managed_resources}
+
+    def is_interested(self, pod: Pod) -> bool:
+        return not self._managed or any(
+            self._managed & (each.resources.requests.keys() | each.resources.limits.keys())
+            for each in pod.spec.containers + pod.spec.init_containers
+        )
+
+    async def filter(self, pod: Pod, nodes: Nodes) -> Diagnosis:
+        diagnosis = Diagnosis(nodes)
+        if not self._section.filter_verb:
+            return diagnosis
+        position_of = {name: position for position, name in enumerate(nodes.names)}
+        try:
+            request = self._about(pod, nodes)
+            answer = await self._ask(self._section.filter_verb, request, _FilterResult)
+            passed = self._passed(answer, position_of)
+        except PluginError as error:
+            self._tolerate(error, pod)
+            return diagnosis
+        by_status: dict[Status, list[int]] = {}
+        for name, position in position_of.items():
+            if name not in passed:
+                by_status.setdefault(answer.status_of(name), []).append(position)
+        diagnosis.reject(EXTENDER, [(status, np.array(at)) for status, at in by_status.items()])
+        return diagnosis
+
+    async def prioritize(self, pod: Pod, nodes: Nodes) -> IntArray | None:
+        if not self._section.prioritize_verb:
+            return None
+        try:
+            request = self._about(pod, nodes)
+            answer = await self._ask(self._section.prioritize_verb, request, list[_HostPriority])
+        except PluginError as error:
+            log.warning("Scoring without an extender", extender=self.name, err=str(error))
+            return None
+        by_host = dict.fromkeys(nodes.names, 0)
+        for each in answer:
+            if each.host in by_host:
+                by_host[each.host] += each.score * self._section.weight * _SCALE
+        return np.array([max(-(2**55), min(score, 2**55)) for score in by_host.values()], np.int64)
+
+    async def process_preemption(self, pod: Pod, candidates: Candidates) -> Candidates:
+        if not self._section.preempt_verb:
+            return candidates
+        cached = self._section.node_cache_capable
+        victims = {
+            name: {
+                "Pods": [{"UID": each.uid} if cached else each.raw for each in pods],
+                "NumPDBViolations": violations,
+            }
+            for name, (pods, violations) in candidates.items()
+        }
+        request = {
+            "Pod": pod.raw,
+            "NodeNameToVictims": None if cached else victims,
+            "NodeNameToMetaVictims": victims if cached else None,
+        }
+        try:
+            answer = await self._ask(self._section.preempt_verb, request, _PreemptionResult)
+            return {
+                name: (
+                    [self._victim(each.uid, name) for each in chosen.pods],
+                    chosen.numpdbviolations,
+                )
+                for name, chosen in answer.nodenametometavictims.items()
+            }
+        except PluginError as error:
+            self._tolerate(error, pod)
+            return candidates
+
+    async def bind(self, pod: Pod, node_name: str) -> bool:
+        if not self._section.bind_verb:
+            return False
+        request = {
+            "PodName": pod.name,
+            "PodNamespace": pod.namespace,
+            "PodUID": pod.uid,
+            "Node": node_name,
+        }
+        try:
+            await self._ask(self._section.bind_verb, request, _Result)
+        except PluginError as error:
+            # With no answer it may have bound the pod all the same, and the room must stay taken.
+            if not isinstance(error.__cause__, ApiError) or not await self._bound(pod, node_name):
+                raise
+        return True
+
+    async def _bound(self, pod: Pod, node_name: str) -> bool:
+        try:
+            return await self._services.api.binding_outcome(pod, node_name)
+        except ApiError:
+            return False
+
+    def _about(self, pod: Pod, nodes: Nodes) -> dict[str, Any]:
+        if self._section.node_cache_capable:
+            return {"Pod": pod.raw, "Nodes": None, "NodeNames": nodes.names}
+        items = [msgspec.Raw(each.node.to_json()) for each in nodes]
+        return {"Pod": pod.raw, "Nodes": {"metadata": {}, "items": items}, "NodeNames": None}
+
+    async def _ask(self, verb: str, request: object, answer_type: Any) -> Any:
+        self._services.activity.extender_calls += 1
+        try:
+            body = await self._post(verb, msgspec.json.encode(request))
+            answer = msgspec.convert(_folded(msgspec.json.decode(body)), answer_type)
+        except ApiError as error:
+            raise PluginError(EXTENDER, str(error)) from error
+        except msgspec.DecodeError as error:
+            message = f"extender {self.name} gave an answer to {verb} that is not valid: {error}"
+            raise PluginError(EXTENDER, message) from error
+        finally:
+            self._services.activity.extender_calls -= 1
+        if isinstance(answer, _Result) and answer.error:
+            raise PluginError(EXTENDER, answer.error)
+        return answer
+
+    def _passed(self, answer: "_FilterResult", offered: dict[str, int]) -> set[str]:
+        if self._section.node_cache_capable and answer.nodenames is not None:
+            passed = answer.nodenames
+        else:
+            passed = [each.metadata.get("name", "") for each in answer.nodes.items]
+        for name in passed:
+            if name not in offered:
+                raise PluginError(
+                    EXTENDER,
+                    f'extender "{self.name}" claims a filtered node "{name}" '
+                    "which is not found in the input node list",
+                )
+        return set(passed)
+
+    def _victim(self, uid: str, node_name: str) -> Pod:
+        node = self._services.cluster.node(node_name)
+        for pod in node.pods if node is not None else ():
+            if pod.uid == uid:
+                return pod
+        raise PluginError(
+            EXTENDER,
+            f"extender: {self.name} claims to preempt pod (UID: {uid}) on node: {node_name}, "
+            "but the pod is not found on that node",
+        )
+
+    def _tolerate(self, error: PluginError, pod: Pod) -> None:
+        if not self._section.ignorable:
+            raise error
+        log.warning(
+            "Skipping an ignorable extender", extender=self.name, pod=pod.key, err=str(error)
+        )
+
+
+# Go matches field names in any case, and extenders rely on it. So the answers' keys are
+# folded to lower case, except in the maps whose keys are names of nodes.
+_BY_NODE = ("failednodes", "failedandunresolvablenodes", "nodenametometavictims")
+
+
+def _folded(value: Any, keep_keys: bool = False) -> Any:
+    if isinstance(value, list):
+        return [_folded(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key if keep_keys else key.lower(): (
+            item if key == "metadata" else _folded(item, not keep_keys and key.lower() in _BY_NODE)
+        )
+        for key, item in value.items()
+        if item is not None and (keep_keys or key not in ("spec", "status"))
+    }
+
+
+class _Result(msgspec.Struct):
+    error: str = ""
+
+
+class _Named(msgspec.Struct):
+    metadata: dict[str, Any] = {}
+
+
+class _NodeList(msgspec.Struct, frozen=True):
+    items: tuple[_Named, ...] = ()
+
+
+class _FilterResult(_Result):
+    nodes: _NodeList = _NodeList()
+    nodenames: list[str] | None = None
+    failednodes: dict[str, str] = {}
+    failedandunresolvablenodes: dict[str, str] = {}
+
+    def status_of(self, name: str) -> Status:
+        if name in self.failedandunresolvablenodes:
+            return Status.unresolvable(self.failedandunresolvablenodes[name])
+        if name in self.failednodes:
+            return Status.unschedulable(self.failednodes[name])
+        return Status.unresolvable()
+
+
+class _HostPriority(msgspec.Struct):
+    host: str = ""
+    score: int = 0
+
+
+class _MetaPod(msgspec.Struct):
+    uid: str = ""
+
+
+class _MetaVictims(msgspec.Struct):
+    pods: list[_MetaPod] = []
+    numpdbviolations: int = 0
+
+
+class _PreemptionResult(msgspec.Struct):
+    nodenametometavictims: dict[str, _MetaVictims] = {}

@@ -1,0 +1,154 @@
+"""The metrics of the scheduler as a whole: attempts, the queue and the cache."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from time import perf_counter
+
+from kubesched.cluster import ClusterState
+from kubesched.framework.metrics import Metrics
+from kubesched.framework.runtime import Framework
+from kubesched.queue import Place, QueuedPod, SchedulingQueue
+
+_QUEUES = {
+    Place.ACTIVE: "active",
+    Place.BACKOFF: "backoff",
+    Place.ERROR_BACKOFF: "backoff",
+    Place.POOL: "unschedulable",
+    Place.GATED: "gated",
+}
+_MILLISECONDS = (0.001, 2, 15)
+_Samples = dict[tuple[str, ...], int]
+
+
+class SchedulerMetrics:
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._attempts = metrics.counter(
+            "schedule_attempts_total", "Attempts to schedule a pod.", ("result", "profile")
+        )
+        self._attempt_durations = metrics.histogram(
+            "scheduling_attempt_duration_seconds",
+            "Time that an attempt took, binding included.",
+            ("result", "profile"),
+            buckets=_MILLISECONDS,
+        )
+        self.algorithm_durations = metrics.histogram(
+            "scheduling_algorithm_duration_seconds",
+            "Time that choosing a node took.",
+            buckets=_MILLISECONDS,
+        )[()]
+        self._attempts_per_pod = metrics.histogram(
+            "pod_scheduling_attempts", "Attempts that a bound pod needed.", buckets=(1, 2, 5)
+        )[()]
+        self._waits = metrics.histogram(
+            "pod_scheduling_sli_duration_seconds",
+            "Time from a pod's first attempt to its binding.",
+            ("attempts",),
+            buckets=(0.01, 2, 20),
+        )
+        self.permit_waits = metrics.histogram(
+            "permit_wait_duration_seconds",
+            "Time that a pod waited at Permit.",
+            ("result",),
+            buckets=_MILLISECONDS,
+        )
+        self.event_durations = metrics.histogram(
+            "event_handling_duration_seconds",
+            "Time that handling a change in the cluster took.",
+            ("event",),
+            buckets=(0.0001, 2, 12),
+        )
+        self._incoming = metrics.counter(
+            "queue_incoming_pods_total", "Pods put in a queue, by cause.", ("queue", "event")
+        )
+        self.flush_rescues = metrics.counter(
+            "pod_scheduled_after_flush_total",
+            "Pods that fit after only the periodic flush woke them, so that a hint was wrong.",
+        )[()]
+        self.looks = metrics.counter(
+            "requeue_checks_total",
+            "Looks at a kind of pod that a hint woke: whether it was retried or held back.",
+            ("result",),
+        )
+
+    def attempt_ended(self, profile: str, result: str, started: float) -> None:
+        self._attempts[result, profile].inc()
+        self._attempt_durations[result, profile].observe(perf_counter() - started)
+
+    def bound(self, queued: QueuedPod, now: float) -> None:
+        self._attempts_per_pod.observe(queued.attempts)
+        attempts = str(queued.attempts) if queued.attempts < 15 else "15+"
+        assert queued.first_attempt_at is not None
+        self._waits[attempts].observe(now - queued.first_attempt_at)
+
+    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
+        queue = _QUEUES.get(queued.place)
+        if cause == "PopFromBackoffQ":
+            queue = "active"
+        elif queued.place is Place.GATED:
+            queue = None if before is Place.POOL else "unschedulable"
+        if queue is not None:
+            self._incoming[queue, cause].inc()
+
+    def watch(
+        self,
+        queue: SchedulingQueue,
+        cluster: ClusterState,
+        frameworks: Iterable[Framework],
+        binding_cycles: Callable[[], int],
+    ) -> None:
+        """Adds the metrics that are read off the scheduler's state, from any thread."""
+        rejectors_seen: set[tuple[str, ...]] = set()
+
+        def pending() -> _Samples:
+            places = Counter(_QUEUES.get(queued.place) for queued in queue)
+            return {(name,): places[name] for name in _QUEUES.values()}
+
+        def unschedulable() -> _Samples:
+            counts: Counter[tuple[str, ...]] = Counter(
+                (plugin, queued.framework.name)
+                for queued in queue
+                for plugin in queued.rejected.plugins
+            )
+            rejectors_seen.update(counts)
+            return {labels: counts[labels] for labels in sorted(rejectors_seen)}
+
+        def in_flight() -> _Samples:
+            events = Counter(event.type.label for event in queue.in_flight_events)
+            events["PodPopped"] = sum(queued.place is Place.IN_FLIGHT for queued in queue)
+            return {(label,): count for label, count in events.items()}
+
+        def cache() -> _Samples:
+            sizes = cluster.sizes()
+            return {(name,): sizes[name] for name in ("nodes", "pods", "assumed_pods")}
+
+        def evaluations() -> _Samples:
+            return {
+                (hook.name, hook.point, framework.name): hook.evaluations
+                for framework in frameworks
+                for hook in framework.hooks
+                if hook.evaluations
+            }
+
+        computed = self._metrics.computed
+        computed("pending_pods", "Pods that wait, by queue.", ["queue"], pending)
+        computed(
+            "unschedulable_pods",
+            "Waiting pods that each plugin has rejected.",
+            ["plugin", "profile"],
+            unschedulable,
+        )
+        computed("inflight_events", "Events kept for pods in flight.", ["event"], in_flight)
+        computed("cache_size", "Nodes and pods that the scheduler counts.", ["type"], cache)
+        computed(
+            "goroutines",
+            "Tasks under way, by their work.",
+            ["operation"],
+            lambda: {("binding",): binding_cycles()},
+        )
+        computed(
+            "plugin_evaluation_total",
+            "Times that a plugin judged a pod, or at Filter and Score a pod and a node.",
+            ["plugin", "extension_point", "profile"],
+            evaluations,
+        )

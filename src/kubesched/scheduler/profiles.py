@@ -1,0 +1,161 @@
+"""Merges a profile's plugin lists with the defaults, by upstream's rules."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import fields
+
+from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, points_of
+from kubesched.framework.runtime import Profile
+from kubesched.plugins import DEFAULT_WEIGHTS
+from kubesched.scheduler.schema import Document, PluginRef, PluginSet, ProfileSection
+from kubesched.scheduler.strict import convert, suggestion
+
+Registry = Mapping[str, type[Plugin]]
+
+
+def build_profile(
+    section: ProfileSection,
+    document: Document,
+    registry: Registry,
+    path: str,
+    faults: list[str],
+    warnings: list[str],
+) -> Profile:
+    sets: dict[str, PluginSet] = {
+        each.encode_name: getattr(section.plugins, each.name) for each in fields(section.plugins)
+    }
+    enabled = {
+        point: _usable(point, plugin_set, registry, f"{path}.plugins.{point}", faults, warnings)
+        for point, plugin_set in sets.items()
+    }
+    multi_point = _with_defaults(enabled["multiPoint"], sets["multiPoint"])
+    points = {
+        point: _order(point, enabled[point], sets[point], multi_point, registry) for point in POINTS
+    }
+    if len(points["queueSort"]) != 1:
+        faults.append(
+            f"{path}.plugins.queueSort: exactly one plugin must sort the queue, but there are "
+            f"{len(points['queueSort'])}. To replace PrioritySort, disable it."
+        )
+    if not points["bind"]:
+        faults.append(f"{path}.plugins.bind: no plugin binds. Enable one, such as DefaultBinder.")
+    weights = {ref.name: ref.weight or 1 for ref in (*multi_point, *enabled["score"])}
+    if sum(abs(weight) for weight in weights.values()) >= 2**48:
+        faults.append(f"{path}.plugins.score: the weights are so large that totals could overflow")
+    used = {name for names in points.values() for name in names}
+    args = _args(section, registry, f"{path}.pluginConfig", faults, warnings, used)
+    percentage = section.percentage_of_nodes_to_score
+    return Profile(
+        name=section.scheduler_name or "",
+        plugins={name: (registry[name], args[name]) for name in args},
+        points=points,
+        weights=weights,
+        percentage_of_nodes_to_score=(
+            document.percentage_of_nodes_to_score if percentage is None else percentage
+        ),
+        parallelism=document.parallelism,
+    )
+
+
+def _usable(
+    point: str,
+    plugin_set: PluginSet,
+    registry: Registry,
+    path: str,
+    faults: list[str],
+    warnings: list[str],
+) -> list[PluginRef]:
+    """The enabled plugins that can be enabled here."""
+    usable: dict[str, PluginRef] = {}
+    for index, ref in enumerate(plugin_set.enabled):
+        where = f"{path}.enabled[{index}]"
+        if ref.name not in registry:
+            faults.append(
+                f"{where}: there is no plugin {ref.name!r}. {suggestion(ref.name, list(registry))} "
+                "Load one of your own with --plugin."
+            )
+        elif point != "multiPoint" and point not in (points := points_of(registry[ref.name])):
+            faults.append(
+                f"{where}: {ref.name} does not extend {point}. It extends {', '.join(points)}."
+            )
+        elif ref.name in usable:
+            faults.append(f"{where}: {ref.name} is already enabled here. Remove one entry.")
+        else:
+            usable[ref.name] = ref
+    warnings += (
+        f"{path}.disabled[{index}]: there is no plugin {ref.name!r}, so this disables nothing. "
+        + suggestion(ref.name, list(registry))
+        for index, ref in enumerate(plugin_set.disabled)
+        if ref.name != "*" and ref.name not in registry
+    )
+    return list(usable.values())
+
+
+def _with_defaults(enabled: list[PluginRef], multi_point: PluginSet) -> list[PluginRef]:
+    disabled = {ref.name for ref in multi_point.disabled}
+    merged = {
+        name: PluginRef(name, weight)
+        for name, weight in DEFAULT_WEIGHTS.items()
+        if name not in disabled and "*" not in disabled
+    }
+    # A default that is enabled again keeps its place, and takes the new weight.
+    return list((merged | {ref.name: ref for ref in enabled}).values())
+
+
+def _order(
+    point: str,
+    enabled: list[PluginRef],
+    plugin_set: PluginSet,
+    multi_point: list[PluginRef],
+    registry: Registry,
+) -> list[str]:
+    own = [ref.name for ref in enabled]
+    disabled = {ref.name for ref in plugin_set.disabled}
+    inherited = [
+        ref.name
+        for ref in multi_point
+        if point in points_of(registry[ref.name]) and not disabled & {"*", ref.name}
+    ]
+    return list(dict.fromkeys([name for name in own if name in inherited] + inherited + own))
+
+
+def _args(
+    section: ProfileSection,
+    registry: Registry,
+    path: str,
+    faults: list[str],
+    warnings: list[str],
+    used: set[str],
+) -> dict[str, PluginArgs]:
+    """The arguments of each plugin in use, in the registry's order."""
+    given: dict[str, tuple[str, dict[str, object]]] = {}
+    for index, entry in enumerate(section.plugin_config):
+        where = f"{path}[{index}]"
+        if entry.name in given:
+            faults.append(f"{where}: {entry.name} is configured twice. Merge the entries.")
+        elif entry.name not in registry:
+            warnings.append(
+                f"{where}: there is no plugin {entry.name!r}, so these arguments are not used. "
+                + suggestion(entry.name, list(registry))
+            )
+        else:
+            given[entry.name] = f"{where}.args", entry.args
+            if entry.name not in used:
+                warnings.append(f"{where}: {entry.name} is not enabled, so it gets no arguments.")
+    args = {}
+    for name, plugin in registry.items():
+        if name in used or name in given:
+            where, raw = given.get(name, (f"{path}[name={name}].args", {}))
+            if raw.get("kind", f"{name}Args") != f"{name}Args":
+                faults.append(f"{where}.kind: must be {name}Args, or left out")
+            raw = {key: value for key, value in raw.items() if key not in ("apiVersion", "kind")}
+            if (typed := convert(raw, plugin.Args, where, faults)) is not None:
+                faults += (f"{where}.{fault}" for fault in typed.faults())
+                if name in used:
+                    args[name] = typed
+    return args
+
+
+def repeated(names: list[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]

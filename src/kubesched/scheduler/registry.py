@@ -1,0 +1,120 @@
+"""Finds plugins: those that ship, those that `--plugin` names, and installed ones."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+from kubesched.framework.inspection import class_faults
+from kubesched.framework.plugin import Plugin, points_of
+from kubesched.objects import InputError
+from kubesched.plugins import SHIPPED
+
+ENTRY_POINT_GROUP = "kubesched.plugins"
+
+
+def build_registry(given: Iterable[type[Plugin]], wanted: set[str]) -> dict[str, type[Plugin]]:
+    """Installed packages are imported only if a wanted plugin is not among the others."""
+    registry = {plugin.name: plugin for plugin in SHIPPED}
+    _register(registry, given)
+    if not wanted.issubset(registry):
+        installed = [plugin for each in _entry_points().values() for plugin in _load_entry(each)]
+        _register(registry, [plugin for plugin in installed if plugin.name not in registry])
+    return registry
+
+
+def load_plugins(source: str) -> list[type[Plugin]]:
+    """The plugins in a file or a module, or the installed or shipped plugin of this name."""
+    for plugin in SHIPPED:
+        if plugin.name == source:
+            return [plugin]
+    is_file = source.endswith(".py") or Path(source).name != source
+    if is_file and not Path(source).is_file():
+        raise InputError(f"--plugin {source}: there is no such file.")
+    if not is_file and (entry := _entry_points().get(source)) is not None:
+        return _load_entry(entry)
+    try:
+        module = _import_file(Path(source)) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"--plugin {source}: {_describe(error, source)}") from error
+    return _plugins_in(module, f"--plugin {source}")
+
+
+def _register(registry: dict[str, type[Plugin]], plugins: Iterable[type[Plugin]]) -> None:
+    for plugin in plugins:
+        module = sys.modules.get(plugin.__module__)
+        where = f"{getattr(module, '__file__', plugin.__module__)}: plugin {plugin.name}"
+        if faults := list(class_faults(plugin)):
+            raise InputError("\n".join(f"{where}: {fault}" for fault in faults))
+        if registry.setdefault(plugin.name, plugin) is not plugin:
+            raise InputError(f"{where}: another plugin has this name. Rename the class.")
+
+
+def _entry_points() -> "dict[str, importlib.metadata.EntryPoint]":
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _load_entry(entry: "importlib.metadata.EntryPoint") -> list[type[Plugin]]:
+    where = f"entry point {entry.name} = {entry.value}"
+    try:
+        loaded = entry.load()
+    except Exception as error:
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+    if isinstance(loaded, ModuleType):
+        return _plugins_in(loaded, where)
+    if not (isinstance(loaded, type) and issubclass(loaded, Plugin)):
+        raise InputError(f"{where}: must be a subclass of kubesched.Plugin, or a module with one.")
+    return [loaded]
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.resolve()
+    name = f"kubesched_plugin_{path.stem}"
+    # Two files may share a name, and one file may be named twice.
+    while name in sys.modules:
+        if sys.modules[name].__file__ == str(path):
+            return sys.modules[name]
+        name += "_"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # As for a script, so that it can import the files beside it; last, so that it shadows none.
+    sys.path.append(str(path.parent))
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _plugins_in(module: ModuleType, where: str) -> list[type[Plugin]]:
+    classes = [
+        member
+        for name, member in vars(module).items()
+        if isinstance(member, type) and issubclass(member, Plugin) and not name.startswith("_")
+    ]
+    prefix = f"{module.__name__}."
+    own = [each for each in dict.fromkeys(classes) if f"{each.__module__}.".startswith(prefix)]
+    # A base class that only holds helpers is not a plugin.
+    plugins = [each for each in own if points_of(each) or not each.__subclasses__()]
+    if not plugins:
+        raise InputError(f"{where}: it defines no plugin. Add a subclass of kubesched.Plugin.")
+    return plugins
+
+
+def _describe(error: BaseException, source: str) -> str:
+    if isinstance(error, SyntaxError):
+        return f"line {error.lineno}: {error.msg}"
+    if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
+        return "there is no such module or installed plugin. For a file, give its path with .py."
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(Path(source).resolve())]
+    return (f"line {lines[-1]}: " if lines else "") + f"{type(error).__name__}: {error}"

@@ -1,0 +1,125 @@
+"""Takes each report from the server to the cluster's state, and as events to the queue."""
+
+from collections.abc import Callable, Iterable
+from time import perf_counter
+
+from kubesched.cluster import Change
+from kubesched.framework.hints import (
+    Action,
+    ClusterEvent,
+    EventType,
+    Whose,
+    node_updates,
+    only_status_changed,
+    pod_updates,
+)
+from kubesched.framework.runtime import Framework
+from kubesched.objects import Node, Object, Pod
+from kubesched.scheduler.binding import Binder
+from kubesched.scheduler.context import ASSIGNED_POD_ADD, ASSIGNED_POD_DELETE, Context
+
+_PENDING_POD_ADD = EventType(Pod, Action.ADD, Whose.PENDING)
+_PENDING_POD_DELETE = EventType(Pod, Action.DELETE, Whose.PENDING)
+
+
+class Router:
+    def __init__(
+        self, context: Context, binder: Binder, framework_for: Callable[[Pod], Framework | None]
+    ) -> None:
+        self._context = context
+        self._binder = binder
+        self._framework_for = framework_for
+        context.cluster.on_assumption = self._assumed
+
+    def apply(self, reported: Object, deleted: bool) -> None:
+        started = perf_counter()
+        context = self._context
+        for change in context.cluster.apply(reported, deleted=deleted):
+            if type(reported) is Pod:
+                event = self._pod_changed(change)
+            else:
+                event = self._object_changed(change.old, change.new)
+            context.metrics.event_durations[event.label].observe(perf_counter() - started)
+
+    def replace(self, kind: type[Object], listed: Iterable[Object]) -> None:
+        """A fresh list: whatever is not in it was deleted while nobody was watching."""
+        by_key = {each.key: each for each in listed}
+        store = self._context.cluster.objects(kind)
+        for gone in [each for each in store if each.key not in by_key]:
+            self.apply(gone, True)
+        for each in by_key.values():
+            known = store.observed(each.name, each.namespace)
+            version = each.metadata.resource_version
+            if known is None or not version or known.metadata.resource_version != version:
+                self.apply(each, False)
+
+    def _assumed(self, old: Object, new: Object) -> None:
+        # Plugins assume in the middle of a cycle, when the queue must hold still.
+        self._context.inbox.put(self._object_changed, old, new)
+
+    def _object_changed(self, old: Object | None, new: Object | None) -> EventType:
+        kind = type(new if old is None else old)
+        assert issubclass(kind, Object)
+        if old is None or new is None:
+            action = Action.ADD if old is None else Action.DELETE
+            actions = [action]
+        else:
+            action = Action.UPDATE_OTHER
+            is_node = isinstance(old, Node) and isinstance(new, Node)
+            actions = node_updates(old, new) if is_node else [action]  # type: ignore[arg-type]
+        for each in actions:
+            self._context.announce(ClusterEvent(EventType(kind, each), old, new))
+        return EventType(kind, action)
+
+    def _pod_changed(self, change: Change) -> EventType:
+        old, new, placed, nominee = change
+        if new is not None and not new.spec.node_name:
+            if placed is not None:
+                self._context.room_freed(placed)
+            self._context.nomination_lost(nominee)
+            return self._pending_changed(old, new)
+        if old is not None and not old.spec.node_name:
+            self._no_longer_pending(old, "Deleted" if new is None else "Bound")
+        if new is None or (nominee is not None and nominee.spec.node_name != new.spec.node_name):
+            self._context.nomination_lost(nominee)
+        if placed is not None and (new is None or placed.spec.node_name != new.spec.node_name):
+            self._context.room_freed(placed)
+            placed = None
+        if new is None:
+            return ASSIGNED_POD_DELETE if old.spec.node_name else _PENDING_POD_DELETE
+        arrived = old is None or not old.spec.node_name or placed is None
+        if arrived:
+            self._context.announce(ClusterEvent(ASSIGNED_POD_ADD, None, new))
+        if placed is not None:
+            for action in pod_updates(placed, new):
+                if not (arrived and action is Action.UPDATE_OTHER):
+                    event = EventType(Pod, action, Whose.ASSIGNED)
+                    self._context.announce(ClusterEvent(event, placed, new))
+        return ASSIGNED_POD_ADD if arrived else EventType(Pod, Action.UPDATE_OTHER, Whose.ASSIGNED)
+
+    def _pending_changed(self, old: Pod | None, new: Pod) -> EventType:
+        context = self._context
+        if old is None:
+            context.announce(ClusterEvent(_PENDING_POD_ADD, None, new))
+            framework = self._framework_for(new)
+            if framework is not None:
+                context.queue.add(new, framework)
+            return _PENDING_POD_ADD
+        actions = [] if only_status_changed(old, new) else pod_updates(old, new)
+        if context.queue.get(new) is not None:
+            own = [ClusterEvent(EventType(Pod, each, Whose.OWN), old, new) for each in actions]
+            context.queue.update(new, own)
+        for action in actions:
+            context.announce(ClusterEvent(EventType(Pod, action, Whose.PENDING), old, new))
+        if actions and (node_name := context.cluster.nominated_node(new)):
+            # Others may have been yielding to the nominee as it was.
+            context.nomination_lost(old.on(node_name))
+        return EventType(Pod, Action.UPDATE_OTHER, Whose.PENDING)
+
+    def _no_longer_pending(self, pod: Pod, cause: str) -> None:
+        context = self._context
+        context.queue.remove(pod, cause)
+        context.statuses.forget(pod)
+        self._binder.abandon(pod)
+        if cause == "Deleted":
+            context.announce(ClusterEvent(_PENDING_POD_DELETE, pod, None))

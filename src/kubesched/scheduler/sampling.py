@@ -1,0 +1,46 @@
+"""Stops the search for feasible nodes early, where a profile asks for that or needs it."""
+
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from kubesched.cluster import IntArray, Nodes
+from kubesched.framework.runtime import Framework
+from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
+
+_MIN_NODES = 100
+
+
+class Sampler:
+    """Successive searches start where the last one stopped, so every node gets its turn."""
+
+    def __init__(self) -> None:
+        self._start = 0
+
+    def wanted(self, framework: Framework, node_count: int) -> int:
+        percentage = framework.profile.percentage_of_nodes_to_score
+        if not percentage:
+            # On columns, all nodes cost next to nothing more than some.
+            if not framework.works_per_node:
+                return node_count
+            percentage = max(5, 50 - node_count // 125)
+        return min(node_count, max(_MIN_NODES, node_count * percentage // 100))
+
+    def order(self, nodes: Nodes) -> IntArray:
+        """The positions of the nodes, in the order in which to try them."""
+        return np.roll(np.argsort(nodes.derive(Sampler, _ranks)), -self._start)
+
+    def advance(self, examined: int, node_count: int) -> None:
+        self._start = (self._start + examined) % node_count
+
+
+def _ranks(nodes: Nodes) -> IntArray:
+    """Each node's place when the zones take turns."""
+    zones: dict[tuple[str, str], list[int]] = {}
+    for row, node in enumerate(nodes):
+        labels = node.labels
+        region = labels.get(BETA_REGION_LABEL, labels.get(REGION_LABEL, ""))
+        zone = labels.get(BETA_ZONE_LABEL, labels.get(ZONE_LABEL, ""))
+        zones.setdefault((region, zone), []).append(row)
+    in_turns = chain.from_iterable(zip_longest(*zones.values()))
+    return np.argsort([row for row in in_turns if row is not None])

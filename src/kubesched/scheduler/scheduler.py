@@ -1,0 +1,193 @@
+"""The core: one loop that owns the cluster's state, and alternates changes with cycles."""
+
+import asyncio
+import random
+from collections.abc import Callable, Iterable
+from types import CoroutineType
+
+from kubesched.cluster import ClusterState
+from kubesched.cluster.guard import guarded
+from kubesched.framework.api import Api
+from kubesched.framework.clock import Clock
+from kubesched.framework.handle import Services
+from kubesched.framework.runtime import Framework
+from kubesched.objects import Object, Pod
+from kubesched.queue import FLUSH_INTERVAL, Place, QueuedPod, Rejected, SchedulingQueue
+from kubesched.scheduler.binding import Binder
+from kubesched.scheduler.config import Config
+from kubesched.scheduler.context import Context
+from kubesched.scheduler.cycle import SchedulingCycle
+from kubesched.scheduler.extenders import TransportFactory, build_extenders
+from kubesched.scheduler.inbox import Background, Inbox, Work
+from kubesched.scheduler.metrics import SchedulerMetrics
+from kubesched.scheduler.observer import Observer
+from kubesched.scheduler.recheck import recheck
+from kubesched.scheduler.routing import Router
+from kubesched.scheduler.statuswriter import StatusWriter
+
+
+class Scheduler:
+    """Feed it objects of each of `kinds`, and await `run`. All on one event loop."""
+
+    def __init__(
+        self,
+        config: Config,
+        api: Api,
+        *,
+        clock: Clock | None = None,
+        seed: int | None = None,
+        transport: TransportFactory | None = None,
+        observers: Iterable[Observer] = (),
+    ) -> None:
+        self.config = config
+        self.clock = clock or Clock()
+        self.cluster = ClusterState(lambda pod: self.framework_for(pod) is not None)
+        self._inbox = Inbox()
+        self._background = Background()
+        services = Services(self.cluster, api, self, self.clock, random.Random(seed))
+        services.extenders = build_extenders(config.extenders, services, transport)
+        self.metrics = services.metrics
+        self.activity = services.activity
+        self.queue = SchedulingQueue(
+            config.queue,
+            self.clock,
+            look=self._look,
+            on_move=self._moved,
+            on_new_causes=lambda queued: context.report(queued, "Unschedulable", queued.message),
+        )
+        context = self._context = Context(
+            services,
+            self.cluster,
+            self.queue,
+            self._inbox,
+            StatusWriter(self.cluster, api, self.clock),
+            SchedulerMetrics(services.metrics),
+            list(observers),
+        )
+        self.observers = context.observers
+        self.frameworks = {each.name: Framework(each, services) for each in config.profiles}
+        self._binder = Binder(context)
+        self._cycle = SchedulingCycle(context, self._binder)
+        self._router = Router(context, self._binder, self.framework_for)
+        context.metrics.watch(
+            self.queue, self.cluster, self.frameworks.values(), self._binder.__len__
+        )
+        self._stopping = False
+        self._owner = asyncio.Lock()
+
+    @property
+    def kinds(self) -> list[type[Object]]:
+        """What the profiles' plugins need watched."""
+        return self.cluster.kinds
+
+    def framework_for(self, pod: Pod) -> Framework | None:
+        return self.frameworks.get(self.config.profile_for(pod))
+
+    def notify(self, reported: Object, deleted: bool = False) -> None:
+        self._inbox.put(self._router.apply, reported, deleted)
+
+    def replace(self, kind: type[Object], listed: Iterable[Object]) -> None:
+        """Report a whole list, so that what is missing from it counts as deleted."""
+        self._inbox.put(self._router.replace, kind, listed)
+
+    async def catch_up(self) -> None:
+        """Apply what has been reported, without scheduling."""
+        async with self._owner:
+            await self._drain()
+
+    async def run(self) -> None:
+        """Schedule until `shutdown`. Cancelling it drops all work under way at once."""
+        async with self._owner:
+            self._background.start()
+            try:
+                await self._loop()
+            except BaseException:
+                self._cancel_work()
+                raise
+
+    async def shutdown(self) -> None:
+        """Finish the cycle and the binds that are under way, and un-reserve all other pods."""
+        self._stopping = True
+        self._inbox.wake()
+        try:
+            async with self._owner:
+                await self._binder.stop()
+                await self._drain()
+                await self._context.statuses.drain()
+        finally:
+            self._cancel_work()
+
+    def sizes(self) -> dict[str, int]:
+        """How much each queue and cache holds."""
+        return self.cluster.sizes() | {
+            "queued_pods": len(self.queue),
+            "in_flight_events": len(list(self.queue.in_flight_events)),
+            "binding_cycles": len(self._binder),
+            "waiting_pods": len(self._context.services.waiting),
+            "status_writes": len(self._context.statuses),
+            "inbox": len(self._inbox.entries),
+        }
+
+    # What plugins ask for through their handle.
+
+    def defer(self, change: Callable[[], object]) -> None:
+        self._inbox.put(guarded(change, None))
+
+    def spawn(self, work: Work) -> None:
+        self._background.spawn(work)
+
+    def activate(self, pod: Pod) -> None:
+        self._inbox.put(self.queue.activate, pod)
+
+    def clear_nomination(self, pod: Pod) -> None:
+        self._inbox.put(self._clear_nomination, pod)
+
+    def _clear_nomination(self, pod: Pod) -> None:
+        if (nominee := self.cluster.nominate(pod, "")) is not None:
+            self._context.nomination_lost(nominee)
+            self._context.statuses.sync(pod)
+            # It was waiting for room that is no longer its own, and must look elsewhere.
+            self.queue.activate(pod)
+
+    async def _loop(self) -> None:
+        queue, clock = self.queue, self.clock
+        next_flush = clock.now() + FLUSH_INTERVAL
+        while not self._stopping:
+            if self._inbox.entries:
+                await self._drain()
+            if clock.now() >= next_flush:
+                next_flush = clock.now() + FLUSH_INTERVAL
+                queue.flush()
+                self.cluster.age_caches()
+            queue.release_expired()
+            if queue.has_work and self._binder.has_free_slot:
+                if (queued := await queue.pop()) is not None:
+                    await self._cycle.run(queued)
+                await asyncio.sleep(0)
+            else:
+                await self._inbox.sleep(min(next_flush, queue.next_expiry) - clock.now())
+
+    async def _drain(self) -> None:
+        entries = self._inbox.entries
+        while entries:
+            function, arguments = entries.popleft()
+            result = function(*arguments)
+            if type(result) is CoroutineType:
+                await result
+            for observer in self.observers:
+                await observer.after_change()
+
+    async def _look(self, queued: QueuedPod) -> tuple[Rejected, str] | None:
+        verdict = await recheck(queued)
+        self._context.metrics.looks["retried" if verdict is None else "held"].inc()
+        return verdict
+
+    def _moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
+        self._context.metrics.moved(queued, before, cause)
+        for observer in self.observers:
+            observer.moved(queued, before, cause)
+
+    def _cancel_work(self) -> None:
+        self._binder.cancel()
+        self._context.statuses.cancel()
+        self._background.cancel()

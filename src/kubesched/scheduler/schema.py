@@ -1,0 +1,154 @@
+"""KubeSchedulerConfiguration v1, with upstream's defaults and limits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import field
+
+from kubesched.objects import Struct
+from kubesched.objects.duration import parse_duration
+
+API_VERSION = "kubescheduler.config.k8s.io/v1"
+KIND = "KubeSchedulerConfiguration"
+
+
+class Section(Struct, frozen=True, gc=True, omit_defaults=False):
+    pass
+
+
+class PluginRef(Section, frozen=True):
+    name: str = ""
+    weight: int = 0
+
+
+class PluginSet(Section, frozen=True):
+    enabled: tuple[PluginRef, ...] = ()
+    disabled: tuple[PluginRef, ...] = ()
+
+
+class Plugins(Section, frozen=True):
+    multi_point: PluginSet = PluginSet()
+    pre_enqueue: PluginSet = PluginSet()
+    queue_sort: PluginSet = PluginSet()
+    pre_filter: PluginSet = PluginSet()
+    filter: PluginSet = PluginSet()
+    post_filter: PluginSet = PluginSet()
+    pre_score: PluginSet = PluginSet()
+    score: PluginSet = PluginSet()
+    reserve: PluginSet = PluginSet()
+    permit: PluginSet = PluginSet()
+    pre_bind: PluginSet = PluginSet()
+    bind: PluginSet = PluginSet()
+    post_bind: PluginSet = PluginSet()
+
+
+class PluginConfig(Section, frozen=True):
+    name: str = ""
+    args: dict[str, Any] = {}
+
+
+class ProfileSection(Section, frozen=True):
+    scheduler_name: str | None = None
+    percentage_of_nodes_to_score: int | None = None
+    plugins: Plugins = Plugins()
+    plugin_config: tuple[PluginConfig, ...] = ()
+
+
+class LeaderElection(Section, frozen=True):
+    leader_elect: bool = True
+    lease_duration: str = "15s"
+    renew_deadline: str = "10s"
+    retry_period: str = "2s"
+    resource_lock: str = "leases"
+    resource_name: str = ""
+    resource_namespace: str = "kube-system"
+
+    def faults(self) -> Iterator[str]:
+        seconds = {}
+        durations = {
+            "leaseDuration": self.lease_duration,
+            "renewDeadline": self.renew_deadline,
+            "retryPeriod": self.retry_period,
+        }
+        for name, text in durations.items():
+            try:
+                seconds[name] = parse_duration(text)
+            except ValueError as error:
+                yield f"{name}: {error}"
+        if not self.leader_elect or len(seconds) < len(durations):
+            return
+        if not seconds["retryPeriod"]:
+            yield "retryPeriod: must be more than zero"
+        if seconds["leaseDuration"] <= seconds["renewDeadline"]:
+            yield "leaseDuration: must be longer than renewDeadline"
+        if seconds["renewDeadline"] <= 1.2 * seconds["retryPeriod"]:
+            yield "renewDeadline: must be longer than 1.2 times retryPeriod"
+        if self.resource_lock != "leases":
+            yield 'resourceLock: must be "leases"'
+
+
+class ClientConnection(Section, frozen=True):
+    kubeconfig: str = ""
+    accept_content_types: str = ""
+    content_type: str = ""
+    qps: float = 50
+    """Negative for no limit."""
+    burst: int = 100
+
+
+class ExtenderTLS(Section, frozen=True):
+    insecure: bool = False
+    server_name: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    ca_file: str = ""
+    cert_data: bytes = b""
+    key_data: bytes = b""
+    ca_data: bytes = b""
+
+
+class ManagedResource(Section, frozen=True):
+    name: str = ""
+    ignored_by_scheduler: bool = False
+
+
+class ExtenderSection(Section, frozen=True):
+    url_prefix: str = ""
+    filter_verb: str = ""
+    preempt_verb: str = ""
+    prioritize_verb: str = ""
+    weight: int = 0
+    bind_verb: str = ""
+    enable_https: bool = field(default=False, name="enableHTTPS")
+    tls_config: ExtenderTLS | None = None
+    http_timeout: str = "0s"
+    """Zero means 5 s."""
+    node_cache_capable: bool = False
+    managed_resources: tuple[ManagedResource, ...] = ()
+    ignorable: bool = False
+
+    def faults(self) -> Iterator[str]:
+        if not self.url_prefix.startswith(("http://", "https://")):
+            yield "urlPrefix: must start with http:// or https://"
+        if self.prioritize_verb and self.weight <= 0:
+            yield "weight: must be more than zero for an extender with a prioritizeVerb"
+        try:
+            parse_duration(self.http_timeout)
+        except ValueError as error:
+            yield f"httpTimeout: {error}"
+
+
+class Document(Section, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    parallelism: int = 16
+    leader_election: LeaderElection = LeaderElection()
+    client_connection: ClientConnection = ClientConnection()
+    enable_profiling: bool | None = None
+    enable_contention_profiling: bool | None = None
+    percentage_of_nodes_to_score: int = 0
+    pod_initial_backoff_seconds: int = 1
+    pod_max_backoff_seconds: int = 10
+    profiles: tuple[ProfileSection, ...] = ()
+    extenders: tuple[ExtenderSection, ...] = ()
+    delay_cache_until_active: bool = False

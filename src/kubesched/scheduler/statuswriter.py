@@ -1,0 +1,121 @@
+"""Writes the PodScheduled condition and the nominated node, behind the scheduler's back."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from kubesched.cluster import ClusterState
+from kubesched.framework import log
+from kubesched.framework.api import Api, ApiError
+from kubesched.framework.clock import Clock
+from kubesched.objects import Pod
+
+_MAX_WRITERS = 8
+
+
+class _Condition(NamedTuple):
+    reason: str
+    message: str
+    generation: int
+
+
+class _Said(NamedTuple):
+    """What a pod's status says."""
+
+    condition: _Condition | None
+    nominated_node: str
+
+
+class StatusWriter:
+    """A few writes at a time. Those of one pod stay in order, and the latest one wins."""
+
+    def __init__(self, cluster: ClusterState, api: Api, clock: Clock) -> None:
+        self._cluster = cluster
+        self._api = api
+        self._clock = clock
+        self._waiting: dict[str, Pod] = {}
+        self._conditions: dict[str, _Condition] = {}
+        # The watch may lag behind a write, so this is what to compare with once there is one.
+        self._written: dict[str, _Said] = {}
+        self._under_way: dict[str, asyncio.Task[None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._conditions) + len(self._written)
+
+    def report_failure(self, pod: Pod, reason: str, message: str) -> None:
+        self._conditions[pod.uid] = _Condition(reason, message, pod.metadata.generation)
+        self.sync(pod)
+
+    def sync(self, pod: Pod) -> None:
+        """Bring the pod's status in line with its last failure and its nomination."""
+        self._waiting[pod.uid] = pod
+        self._start_writes()
+
+    def drop(self, pod: Pod) -> None:
+        """The pod has a node now, so what was still to be said is out of date."""
+        self._waiting.pop(pod.metadata.uid, None)
+
+    def forget(self, pod: Pod) -> None:
+        for by_uid in (self._waiting, self._conditions, self._written):
+            by_uid.pop(pod.metadata.uid, None)
+
+    def under_way(self, pod: Pod) -> asyncio.Task[None] | None:
+        """A write that must end before the pod is bound, or it would mark a bound pod."""
+        return self._under_way.get(pod.metadata.uid)
+
+    async def drain(self) -> None:
+        while self._under_way:
+            await asyncio.wait(list(self._under_way.values()))
+
+    def cancel(self) -> None:
+        self._waiting.clear()
+        for task in self._under_way.values():
+            task.cancel()
+
+    def _start_writes(self) -> None:
+        while len(self._under_way) < _MAX_WRITERS:
+            uid = next((uid for uid in self._waiting if uid not in self._under_way), None)
+            if uid is None:
+                return
+            pod = self._cluster.current(self._waiting.pop(uid))
+            if pod is None or self._cluster.placed(pod) is not None:
+                continue
+            before = self._written.get(uid) or _said_by(pod)
+            wanted = _Said(
+                self._conditions.get(uid, before.condition), self._cluster.nominated_node(pod)
+            )
+            if wanted != before:
+                self._written[uid] = wanted
+                self._under_way[uid] = asyncio.create_task(self._write(pod, before, wanted))
+
+    async def _write(self, pod: Pod, before: _Said, wanted: _Said) -> None:
+        patch: dict[str, Any] = {}
+        if wanted.condition is not None and wanted.condition != before.condition:
+            condition = {
+                "type": "PodScheduled",
+                "status": "False",
+                "reason": wanted.condition.reason,
+                "message": wanted.condition.message,
+                "observedGeneration": wanted.condition.generation or None,
+            }
+            if before.condition is None:
+                condition["lastTransitionTime"] = self._clock.timestamp()
+            patch["conditions"] = [condition]
+        if wanted.nominated_node != before.nominated_node:
+            patch["nominatedNodeName"] = wanted.nominated_node or None
+        try:
+            await self._api.patch_status(pod, patch)
+        except ApiError as error:
+            self._written.pop(pod.uid, None)
+            if self._cluster.current(pod) is not None and error.code != 404:
+                log.error("Could not update the pod's status", pod=pod.key, err=str(error))
+        finally:
+            del self._under_way[pod.uid]
+            self._start_writes()
+
+
+def _said_by(pod: Pod) -> _Said:
+    said = pod.condition("PodScheduled")
+    condition = None
+    if said is not None and said.status == "False":
+        condition = _Condition(said.reason, said.message, said.observed_generation)
+    return _Said(condition, pod.status.nominated_node_name)

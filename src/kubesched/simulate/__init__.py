@@ -1,0 +1,1 @@
+"""The offline edge: the same core on virtual time, against an API server in memory."""

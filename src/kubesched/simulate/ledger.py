@@ -1,0 +1,130 @@
+"""What became of each pod in a simulation, and whether anything new can still happen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kubesched.framework.api import Event
+from kubesched.framework.status import Code, Status
+from kubesched.objects import Pod
+from kubesched.queue import Place, QueuedPod
+from kubesched.scheduler import Decision, Observer
+
+# An error may pass by itself, so it gets as many tries as it takes to reach the longest backoff.
+_SAME_REJECTIONS = 2
+_SAME_ERRORS = 6
+
+
+@dataclass(slots=True)
+class Fate:
+    pod: Pod
+    arrived_at: float
+    node: str | None = None
+    bound_at: float | None = None
+    attempts: int = 0
+    message: str | None = None
+    deleted: bool = False
+    preempted: bool = False
+
+    @property
+    def pending(self) -> bool:
+        return self.bound_at is None and not self.deleted
+
+    def to_json(self) -> dict[str, Any]:
+        entry = {
+            "pod": self.pod.key,
+            "node": None if self.preempted else self.node,
+            "attempts": self.attempts,
+            "message": self.message,
+        }
+        return entry | {"deleted": True} if self.deleted else entry
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    pod: Pod
+    by: Pod
+    at: float
+
+    def to_json(self) -> dict[str, Any]:
+        return {"pod": self.pod.key, "by": self.by.key, "node": self.pod.spec.node_name}
+
+
+@dataclass(slots=True)
+class _Streak:
+    """The same failure, in a row, with no pod coming or going in between."""
+
+    progress: int
+    failure: object
+    left: int
+
+
+class Ledger(Observer):
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
+        self.fates: dict[str, Fate] = {}
+        """By UID: every pod that needed a node."""
+        self.evictions: list[Eviction] = []
+        self._progress = 0
+        self._streaks: dict[str, _Streak] = {}
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None or new is None or old.spec.node_name != new.spec.node_name:
+            self._progress += 1
+        if old is not None and (new is None or new.uid != old.uid) and old.uid in self.fates:
+            self.fates[old.uid].deleted = True
+        if new is None:
+            return
+        fate = self.fates.get(new.uid)
+        if fate is None:
+            if not (new.spec.node_name or new.finished or new.terminating):
+                self.fates[new.uid] = Fate(new, self._now())
+        elif fate.bound_at is None and new.spec.node_name:
+            fate.node, fate.bound_at, fate.message = new.spec.node_name, self._now(), None
+
+    def event_recorded(self, event: Event) -> None:
+        victim, by = event.regarding, event.related
+        if event.reason == "Preempted" and isinstance(victim, Pod) and isinstance(by, Pod):
+            fate = self.fates.get(victim.uid)
+            # A pod that was only waiting at Permit goes back to the queue.
+            if fate is not None and fate.bound_at is None:
+                return
+            self.evictions.append(Eviction(victim, by, self._now()))
+            if fate is not None:
+                fate.preempted, fate.message = True, f"preempted by {by.key}"
+
+    def decided(self, decision: Decision) -> None:
+        if decision.status.code not in (Code.SUCCESS, Code.WAIT):
+            self._failed(decision.queued, decision.status)
+
+    def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
+        if status.code is not Code.SUCCESS:
+            self._failed(queued, status)
+
+    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
+        if (fate := self.fates.get(queued.pod.metadata.uid)) is not None:
+            fate.attempts = queued.attempts
+            if fate.bound_at is None and queued.message:
+                fate.message = queued.message
+        if queued.place is Place.GONE:
+            self._streaks.pop(queued.pod.metadata.uid, None)
+
+    def is_settled(self, queued: QueuedPod) -> bool:
+        """Whether all that is left for this pod is to fail in the same way again."""
+        if queued.place is Place.GATED:
+            return True
+        streak = self._streaks.get(queued.pod.metadata.uid)
+        return streak is not None and streak.left <= 0 and streak.progress == self._progress
+
+    def _failed(self, queued: QueuedPod, status: Status) -> None:
+        uid, failure = queued.pod.uid, (status.code, status.plugin)
+        streak = self._streaks.get(uid)
+        if streak is None or streak.failure != failure:
+            rejected = status.rejected and queued.place is not Place.BINDING
+            left = _SAME_REJECTIONS if rejected else _SAME_ERRORS
+            # A pod that alternates between failures must come to an end too.
+            if streak is not None and streak.progress == self._progress:
+                left = min(left, streak.left + (queued.attempts < 4 * _SAME_ERRORS))
+            streak = self._streaks[uid] = _Streak(self._progress, failure, left)
+        streak.progress = self._progress
+        streak.left -= 1

@@ -1,0 +1,180 @@
+"""An API server in memory, which also plays the kubelet: bound pods run, deleted ones stop."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from itertools import count
+from typing import Any, TypeVar
+from uuid import UUID
+
+from kubesched.framework.api import ApiError, Event
+from kubesched.framework.clock import Clock
+from kubesched.objects import Kind, Object, Pod
+
+T = TypeVar("T", bound=Object)
+
+Subscriber = Callable[[Any, Any], None]
+
+# Above any version in a dump, so that what is written here counts as later.
+_FIRST_VERSION = 10**15
+
+
+class MemoryApi:
+    def __init__(self, loop: asyncio.AbstractEventLoop, clock: Clock) -> None:
+        self._loop = loop
+        self.clock = clock
+        self._objects: dict[type[Object], dict[tuple[str, str], Any]] = {}
+        self._subscribers: dict[type[Object], list[Subscriber]] = {}
+        self._classes: dict[Kind, list[type[Object]]] = {}
+        self._versions = count(_FIRST_VERSION)
+        self._stopping: set[str] = set()
+        self.timers = 0
+        """How many calls from `later` are still to come."""
+        self.event_listeners: list[Callable[[Event], None]] = []
+
+    # For controllers, scenarios and tests.
+
+    def objects(self, cls: type[T]) -> Collection[T]:
+        return self._of(cls).values()
+
+    def find(self, cls: type[T], name: str, namespace: str = "") -> T | None:
+        return self._of(cls).get((namespace if cls.KIND.namespaced else "", name))
+
+    def subscribe(self, cls: type[Object], changed: Subscriber) -> None:
+        """`changed(old, new)` is called inside each later write."""
+        self._of(cls)
+        self._subscribers[cls].append(changed)
+
+    def restore(self, obj: Object) -> None:
+        """Take an object exactly as it is, as from a dump."""
+        self._store(type(obj), _key(obj), obj)
+
+    def create(self, obj: T) -> T:
+        version = next(self._versions)
+        stamps = {"uid": obj.uid or str(UUID(int=version)), "resourceVersion": str(version)}
+        if obj.metadata.creation_timestamp is None:
+            stamps["creationTimestamp"] = self.clock.timestamp()
+        return self._write(obj.patched({"metadata": stamps}))
+
+    def put(self, obj: T) -> T:
+        return self.patch(obj, {})
+
+    def patch(self, obj: T, patch: dict[str, Any]) -> T:
+        metadata = patch.get("metadata", {}) | {"resourceVersion": str(next(self._versions))}
+        return self._write(obj.patched(patch | {"metadata": metadata}))
+
+    def remove(self, obj: Object) -> None:
+        self._stopping.discard(obj.uid)
+        for cls in self._classes.get(obj.KIND, ()):
+            stored = self._objects[cls].get(_key(obj))
+            if stored is not None and stored.uid == obj.uid:
+                self._store(cls, _key(obj), None)
+
+    def terminate(self, pod: Pod) -> None:
+        """A running pod keeps its room for its whole grace period."""
+        current = self.find(Pod, pod.name, pod.namespace)
+        if current is None or current.uid != pod.uid or pod.uid in self._stopping:
+            return
+        grace = current.spec.termination_grace_period_seconds
+        if grace <= 0 or current.finished or not current.spec.node_name:
+            self.remove(current)
+            return
+        self._stopping.add(pod.uid)
+        self.later(grace, lambda: self.remove(pod))
+        if not current.terminating:
+            self.patch(current, {"metadata": {"deletionTimestamp": self.clock.timestamp()}})
+
+    def later(self, seconds: float, work: Callable[[], object]) -> None:
+        """The simulation does not end before this has run."""
+
+        def run() -> None:
+            self.timers -= 1
+            work()
+
+        self.timers += 1
+        self._loop.call_later(seconds, run)
+
+    # For the scheduler.
+
+    async def bind(self, pod: Pod, node_name: str) -> None:
+        current = self._current(pod)
+        if current.spec.node_name:
+            raise ApiError(
+                409, f'pod {pod.name} is already assigned to node "{current.spec.node_name}"'
+            )
+        now = self.clock.timestamp()
+        scheduled = {"type": "PodScheduled", "status": "True", "reason": None, "message": None}
+        status = {
+            "phase": "Running",
+            "startTime": now,
+            "nominatedNodeName": None,
+            "conditions": [scheduled],
+        }
+        self.patch(current, {"spec": {"nodeName": node_name}, "status": status})
+
+    async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
+        return self._current(pod).spec.node_name == node_name
+
+    async def get(self, kind: type[T], name: str, namespace: str = "") -> T:
+        found = self.find(kind, name, namespace)
+        if found is None:
+            raise ApiError(404, f'{kind.KIND.plural} "{name}" not found')
+        return found
+
+    async def patch_status(self, target: T, status: dict[str, Any]) -> T:
+        return self.patch(self._current(target), {"status": status})
+
+    async def update(self, changed: T, *, subresource: str = "") -> T:
+        current = self._current(changed)
+        if changed.metadata.resource_version != current.metadata.resource_version:
+            raise ApiError(
+                409,
+                f'Operation cannot be fulfilled on {changed.KIND.plural} "{changed.name}": '
+                "the object has been modified",
+            )
+        keeps_status, keeps_rest = (changed, current) if subresource else (current, changed)
+        raw = keeps_rest.raw | {"status": keeps_status.raw.get("status", {})}
+        return self.put(changed.from_dict(raw))
+
+    async def delete(self, target: Object) -> None:
+        current = self._current(target)
+        if isinstance(current, Pod):
+            self.terminate(current)
+        else:
+            self.remove(current)
+
+    def record_event(self, event: Event) -> None:
+        for listener in self.event_listeners:
+            listener(event)
+
+    def _current(self, target: T) -> T:
+        current: T | None = self._of(type(target)).get(_key(target))
+        if current is None or current.metadata.uid != target.metadata.uid:
+            raise ApiError(404, f'{target.KIND.plural} "{target.name}" not found')
+        return current
+
+    def _of(self, cls: type[Object]) -> dict[tuple[str, str], Any]:
+        if cls not in self._objects:
+            self._objects[cls], self._subscribers[cls] = {}, []
+            self._classes.setdefault(cls.KIND, []).append(cls)
+        return self._objects[cls]
+
+    def _write(self, obj: T) -> T:
+        """A plugin may read a kind through a class of its own, which must see the change too."""
+        self._of(type(obj))
+        for cls in self._classes[obj.KIND]:
+            self._store(cls, _key(obj), obj if cls is type(obj) else cls.from_json(obj.to_json()))
+        return obj
+
+    def _store(self, cls: type[Object], key: tuple[str, str], new: Object | None) -> None:
+        objects = self._of(cls)
+        old = objects.get(key)
+        if new is None:
+            del objects[key]
+        else:
+            objects[key] = new
+        for changed in self._subscribers[cls]:
+            changed(old, new)
+
+
+def _key(obj: Object) -> tuple[str, str]:
+    return obj.metadata.namespace if obj.KIND.namespaced else "", obj.metadata.name

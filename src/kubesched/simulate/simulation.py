@@ -1,0 +1,135 @@
+"""The core, the in-memory API server and the controllers, on one virtual clock."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Iterable
+from datetime import UTC, datetime
+from typing import Any, Self, TypeVar
+
+from kubesched.manifests import Manifests
+from kubesched.objects import Object, Pod
+from kubesched.scheduler import Observer, Scheduler
+from kubesched.scheduler.config import Config
+from kubesched.scheduler.extenders import TransportFactory
+from kubesched.simulate.controllers import Controllers
+from kubesched.simulate.ledger import Ledger
+from kubesched.simulate.memory import MemoryApi
+from kubesched.simulate.virtualtime import VirtualClock, VirtualLoop
+
+T = TypeVar("T")
+
+_EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
+
+
+class Simulation:
+    """Load it with objects of at least `scheduler.kinds`, run it, and close it."""
+
+    controllers: Controllers
+    """There once `load` has been called."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        seed: int = 0,
+        transport: TransportFactory | None = None,
+        observers: Iterable[Observer] = (),
+    ) -> None:
+        self.loop = VirtualLoop()
+        self.clock = VirtualClock(self.loop, _EPOCH)
+        self.api = MemoryApi(self.loop, self.clock)
+        self.ledger = Ledger(self.clock.now)
+        try:
+            self.scheduler = Scheduler(
+                config,
+                self.api,
+                clock=self.clock,
+                seed=seed,
+                transport=transport,
+                observers=[self.ledger, *observers],
+            )
+        except BaseException:
+            self.loop.close()
+            raise
+        self.loop.expects_answer = lambda: self.scheduler.activity.waiting
+        self.api.subscribe(Pod, self.ledger.pod_changed)
+        self.api.event_listeners.append(self.ledger.event_recorded)
+        for kind in self.scheduler.kinds:
+            self.api.subscribe(kind, self._report)
+        self._running: asyncio.Task[None] | None = None
+
+    def load(self, manifests: Manifests) -> None:
+        started = (each.status.start_time for each in manifests.objects if isinstance(each, Pod))
+        # Pods that start now must be the youngest, for preemption's sake.
+        self.clock.epoch = max([_EPOCH, *(at.astimezone(UTC) for at in started if at is not None)])
+        for obj in manifests.objects:
+            self.api.restore(obj)
+        for pod in [each for each in self.api.objects(Pod) if each.being_preempted]:
+            self.api.terminate(pod)
+        self.controllers = Controllers(self.api, manifests)
+
+    def run(self, until: float | None = None) -> None:
+        """Up to a virtual time; with none, until only retries of the same failures are left."""
+        if self._running is None:
+            self._running = self.loop.create_task(self.scheduler.run())
+            self._running.add_done_callback(self._stop_on_crash)
+        self.loop.call_soon(self.controllers.settle)
+        if until is None:
+            self.loop.run_until(math.inf, self._settled)
+        else:
+            self.loop.run_until(until, lambda: False)
+        if self._running.done():
+            self._running.result()
+
+    def complete(self, work: Awaitable[T]) -> T:
+        """Run a coroutine on the simulation's loop, between two runs."""
+        return self.loop.run_until_complete(work)
+
+    def to_json(self) -> dict[str, Any]:
+        fates = sorted(self.ledger.fates.values(), key=lambda fate: fate.pod.key)
+        for fate in fates:
+            if fate.pending:
+                fate.message = self._why_pending(fate.pod) or fate.message
+        evictions = sorted(self.ledger.evictions, key=lambda eviction: eviction.pod.key)
+        return {
+            "pods": [fate.to_json() for fate in fates],
+            "preempted": [eviction.to_json() for eviction in evictions],
+            "summary": {
+                "scheduled": sum(fate.node is not None and not fate.preempted for fate in fates),
+                "pending": sum(fate.pending for fate in fates),
+            },
+        }
+
+    def close(self) -> None:
+        if self._running is None:
+            self.complete(self.scheduler.shutdown())
+        self._running = None
+        if tasks := asyncio.all_tasks(self.loop):
+            for task in tasks:
+                task.cancel()
+            self.loop.run_until_complete(asyncio.wait(tasks, timeout=60))
+        self.loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _report(self, old: Object | None, new: Object | None) -> None:
+        reported = new or old
+        assert reported is not None
+        self.scheduler.notify(reported, new is None)
+
+    def _stop_on_crash(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            self.loop.stop()
+
+    def _settled(self) -> bool:
+        return not self.api.timers and all(map(self.ledger.is_settled, self.scheduler.queue))
+
+    def _why_pending(self, pod: Pod) -> str:
+        if self.scheduler.framework_for(pod) is None:
+            return f"no profile is named {pod.spec.scheduler_name!r}, which is the pod's scheduler"
+        queued = self.scheduler.queue.get(pod)
+        return "" if queued is None else queued.message

@@ -1,0 +1,60 @@
+"""The log's options, and where its lines go."""
+
+import click
+
+from kubesched.cli.options import together
+
+
+def _level(text: str) -> int:
+    """`-v=4` reaches here as `=4`."""
+    level = str(text).removeprefix("=")
+    if not level.isdecimal():
+        raise ValueError(f"{level!r} is not a level. Write a number, such as 4.")
+    return int(level)
+
+
+log_options = together(
+    click.option(
+        "-v",
+        "--v",
+        "verbosity",
+        type=_level,
+        default=0,
+        metavar="N",
+        help="Log level: 2 adds each outcome, 4 the best scores, 10 every score.",
+    ),
+    click.option(
+        "--logging-format",
+        type=click.Choice(["text", "json"]),
+        default="text",
+        help="Default: text.",
+    ),
+)
+
+
+def set_up(verbosity: int = 0, logging_format: str = "text", *, daemon: bool = False) -> None:
+    """Sends our log, and that of plugins and libraries, to standard error.
+
+    A daemon's lines have klog's header. A command's have none, and unless it is verbose it
+    says only once what goes wrong for pod after pod.
+    """
+    import logging
+
+    from kubesched.cli import logformat
+    from kubesched.framework import log
+
+    if logging_format == "json":
+        handler = logformat.StandardError(logformat.json_line)
+    else:
+        handler = logformat.StandardError(logformat.klog_line if daemon else logformat.plain_line)
+    if not daemon and not verbosity:
+        handler.addFilter(logformat.FirstOfItsKind())
+    root = logging.getLogger()
+    # A plugin may have called `basicConfig`, and its handler would repeat each line unquoted.
+    ours_or_basic = (logformat.StandardError, logging.StreamHandler)
+    root.handlers = [each for each in root.handlers if type(each) not in ours_or_basic]
+    root.addHandler(handler)
+    # Libraries stay at this level, since their debug lines can hold credentials.
+    root.setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    log.set_verbosity(verbosity)

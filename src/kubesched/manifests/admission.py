@@ -76,6 +76,7 @@ class Admission:
         self._tolerate_extended = extended_resource_toleration
         self._objects: defaultdict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
         self._ledgers: dict[str, list[Ledger]] = {}
+        self._unused: set[bytes] = set()
         for obj in objects:
             self.observe(None, obj)
 
@@ -207,10 +208,13 @@ class Admission:
     def _pod_that_names(self, field: str, name: str) -> Pod | None:
         """Most dumps leave the classes out, but a pod that uses one shows what it gives."""
         text = msgspec.json.encode({field: name})[1:-1]
+        if text in self._unused:
+            return None
         for (kind, _), held in self._objects.items():
             for pod in held.values() if kind == "Pod" else ():
                 if text in pod.to_json():
                     return pod  # type: ignore[no-any-return]
+        self._unused.add(text)
         return None
 
     def _add_tolerations(self, spec: Json) -> None:

@@ -40,6 +40,8 @@ class _Header(msgspec.Struct, rename="camel"):
     items: msgspec.Raw = msgspec.Raw()
 
 
+# To kubectl, 3.0 is the integer 3.
+_decode_any = msgspec.json.Decoder(float_hook=resolve).decode
 _decode_header = msgspec.json.Decoder(_Header).decode
 
 
@@ -56,14 +58,18 @@ def read_documents(path: PathLike) -> list[dict[str, Any]]:
 
 def decode(data: bytes, place: str) -> Any:
     try:
-        return msgspec.json.decode(data)
+        return _decode_any(data)
     except msgspec.DecodeError as error:
         raise InputError(f"{place}: {error}. Mend the value.") from error
 
 
 def read_entries(source: Source, warn: Callable[[str], None]) -> Iterator[Entry]:
     """The objects of a file in order, with lists taken apart."""
-    return _entries(source, _pieces(source, split_lists=True), warn)
+    pieces = (piece for piece in _pieces(source, split_lists=True) if piece.data != b"null")
+    if first := next(pieces, None):
+        yield from _entries(source, chain([first], pieces), warn)
+    elif not source.in_folder:
+        warn(f"{source.name}: is empty. Did the command that wrote it fail?")
 
 
 def _entries(
@@ -151,8 +157,7 @@ def _pieces(source: Source, *, split_lists: bool) -> Iterator[Piece]:
                 raise too_many_objects(source)
             yield piece
     except Unreadable as error:
-        line = None if isinstance(error, PastLimit) else _template_line(head, error.line)
-        problem = error if line is None else f"line {line}: {UNRENDERED}"
+        problem = error if isinstance(error, PastLimit) else _in_context(error, head)
         raise InputError(f"{source.name}: {problem}") from error
 
 
@@ -176,13 +181,15 @@ def _json_or_yaml(text: bytes, split_lists: bool) -> list[Piece]:
             raise (yaml_error if b"\n---" in text else json_error) from None
 
 
-def _template_line(text: bytes, line: int) -> int | None:
-    """The line of a template action at or just before a syntax error."""
-    lines = text.split(b"\n", line)
-    for number in range(min(line, len(lines)), max(0, line - 3), -1):
+def _in_context(error: Unreadable, text: bytes) -> str:
+    """Blame a template action at or just before a syntax error; else quote a short line."""
+    lines = text.split(b"\n", error.line)
+    for number in range(min(error.line, len(lines)), max(0, error.line - 3), -1):
         if _TEMPLATE_ACTION.search(lines[number - 1]):
-            return number
-    return None
+            return f"line {number}: {UNRENDERED}"
+    if len(lines) > error.line and 0 < len(line := lines[error.line - 1].rstrip()) <= 100:
+        return f"{error} The line is {line.decode(errors='replace')!r}."
+    return str(error)
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]

@@ -140,6 +140,7 @@ class _Loader:
         dumped = [obj for key, obj in self._objects.items() if key not in self._new]
         warnings = [*self._parser.warnings, *partial_dump_warnings(objects, dumped)]
         warnings += _nodes_without_room(objects)
+        warnings += _below_their_minimum(objects, self._parser.autoscaled)
         objects += self._implied_namespaces()
         return Manifests(
             objects=objects + _as_other_classes(objects, kinds),
@@ -186,7 +187,7 @@ class _Loader:
         """Policies hold wherever they stand in the input, so pods and claims go last."""
         waiting = []
         for key, obj in self._objects.items():
-            updated = key in self._replaced and self._replaced[key].uid == obj.uid
+            updated = key in self._replaced and not isinstance(obj, Pod)
             if key in self._new and builtin_kind(obj) in CHARGED_KINDS and not updated:
                 waiting.append((key, True))
                 continue
@@ -266,6 +267,18 @@ def _nodes_without_room(objects: list[Object]) -> Iterator[str]:
             f"{len(names)} node(s), such as {names[0]}, have no `pods` in status.allocatable or "
             "status.capacity, so no pod fits there. Add `pods: 110`."
         )
+
+
+def _below_their_minimum(
+    objects: list[Object], autoscaled: Mapping[tuple[str, str], int]
+) -> Iterator[str]:
+    for obj in objects if autoscaled else ():
+        minimum = autoscaled.get((obj.KIND.name, obj.key), 0)
+        if builtin_kind(obj) in WORKLOAD_KINDS and 0 < (size := as_workload(obj).size) < minimum:
+            yield (
+                f"{obj.KIND.name} {obj.key} is simulated with {size} replica(s), but its "
+                f"autoscaler would run at least {minimum}. Set spec.replicas to try that."
+            )
 
 
 def _as_other_classes(objects: list[Object], kinds: list[type[Object]]) -> list[Object]:

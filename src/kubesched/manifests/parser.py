@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,8 +13,9 @@ from kubesched.manifests.documents import Entry, decode
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
 from kubesched.manifests.siblings import Siblings
 from kubesched.manifests.sources import kustomize_error
-from kubesched.manifests.typos import unknown_fields
-from kubesched.objects import InputError, Object, Pod
+from kubesched.manifests.typos import MAX_SLIPS, Slip, find_slips
+from kubesched.objects import InputError, Object, Pod, Struct
+from kubesched.objects.base import OwnerReference
 from kubesched.objects.patch import without_nulls
 
 _STATUS_OF_A_SERVER = ("phase", "observedGeneration", "expectedPods", "disruptionsAllowed")
@@ -26,7 +28,8 @@ _INSTALLERS = {
     ("helm.cattle.io", "HelmChart"),
 }
 _TEMPLATE_MARK = re.compile(rb'"containers":\[\{')
-_MAX_TYPOS = 20
+_WHOLE_FLOAT = re.compile(rb'":[0-9]+\.0+[,}]')
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
 class Unexpanded(NamedTuple):
@@ -43,6 +46,15 @@ class Unexpanded(NamedTuple):
         return f"{self.kind} {self.name} is not turned into pods: {self.reason}"
 
 
+class _AutoscalerSpec(Struct, frozen=True):
+    scale_target_ref: OwnerReference = OwnerReference()
+    min_replicas: int = 1
+
+
+class _Autoscaler(Object, frozen=True):
+    spec: _AutoscalerSpec = _AutoscalerSpec()
+
+
 class Parser:
     """`kinds` are more classes to read, such as custom resources that plugins watch."""
 
@@ -50,6 +62,8 @@ class Parser:
         self.warnings: list[str] = []
         self.skipped: Counter[str] = Counter()
         self.unexpanded: dict[tuple[str, str], Unexpanded] = {}
+        self.autoscaled: dict[tuple[str, str], int] = {}
+        """The `minReplicas` of each workload that an autoscaler names, by kind and key."""
         self._namespace = namespace
         self._classes = {
             (cls.KIND.api_version, cls.KIND.name): cls
@@ -94,10 +108,13 @@ class Parser:
         return obj, dumped
 
     def _decode(self, cls: type[Object], entry: Entry, place: str) -> Object:
+        data = entry.data
+        if cls is not Pod and _WHOLE_FLOAT.search(data):
+            data = msgspec.json.encode(decode(data, place))
         try:
-            obj = cls.from_json(entry.data)
-        except msgspec.DecodeError as error:
-            raise type_fault(error, without_nulls(decode(entry.data, place))) from error
+            obj = cls.from_json(data)
+        except msgspec.DecodeError:
+            obj = _decode_leniently(cls, without_nulls(decode(data, place)))
         meta = obj.metadata
         if meta.name and bool(meta.namespace) == cls.KIND.namespaced:
             return obj
@@ -115,22 +132,21 @@ class Parser:
         return cls.from_dict(raw)
 
     def _find_typos(self, obj: Object, kind: str, dumped: bool, place: str) -> None:
-        if self._typos > _MAX_TYPOS:
+        if self._typos > MAX_SLIPS:
             return
         cls = type(as_workload(obj) if kind in WORKLOAD_KINDS else obj)
-        for field, meant in unknown_fields(cls, obj.raw):
-            # A newer server's dump has fields that are merely unknown here.
-            if dumped and not meant:
+        slips = find_slips(cls, obj.raw)
+        if kind and obj.name and not _NAME.fullmatch(obj.name):
+            problem = "would be refused by a server. Use lower-case letters, digits, '-' and '.'."
+            slips.append(Slip("metadata.name", problem))
+        for slip in slips:
+            if dumped and slip.may_be_newer:
                 continue
             self._typos += 1
-            if self._typos > _MAX_TYPOS:
-                self.warnings.append(f"{place}: there are more unknown fields than are listed.")
+            if self._typos > MAX_SLIPS:
+                self.warnings.append(f"{place}: more fields look mistyped than are listed.")
                 return
-            hint = f"Did you mean {meant}?" if meant else "Check its spelling and indentation."
-            self.warnings.append(
-                f"{place}: {kind} {obj.key}: {field}: is not a field of Kubernetes, "
-                f"so it has no effect. {hint}"
-            )
+            self.warnings.append(f"{place}: {kind} {obj.key}: {slip.field}: {slip.problem}")
 
     def _skip(self, entry: Entry, place: str) -> None:
         if not entry.kind or not entry.api_version:
@@ -142,6 +158,8 @@ class Parser:
         if entry.api_version.startswith("kustomize.config.k8s.io/"):
             raise kustomize_error(place)
         self.skipped[entry.kind] += 1
+        if entry.kind == "HorizontalPodAutoscaler":
+            self._note_autoscaler(entry)
         group = entry.api_version.rpartition("/")[0]
         for cls in known_classes().values():
             if cls.KIND.name.lower() == entry.kind.lower() and (
@@ -152,6 +170,13 @@ class Parser:
                     f"written as `apiVersion: {cls.KIND.api_version}`, `kind: {cls.KIND.name}`."
                 )
         self._note_workload(entry, place)
+
+    def _note_autoscaler(self, entry: Entry) -> None:
+        with suppress(msgspec.DecodeError):
+            scaler = _Autoscaler.from_json(entry.data)
+            target = scaler.spec.scale_target_ref
+            key = f"{scaler.namespace or self._namespace}/{target.name}"
+            self.autoscaled[target.kind, key] = scaler.spec.min_replicas
 
     def _note_workload(self, entry: Entry, place: str) -> None:
         group = entry.api_version.rpartition("/")[0]
@@ -187,6 +212,13 @@ class Parser:
     def _key(self, meta: Json, namespaced: bool) -> str:
         name = str(meta.get("name") or meta.get("generateName") or "")
         return f"{meta.get('namespace') or self._namespace}/{name}" if namespaced else name
+
+
+def _decode_leniently(cls: type[Object], raw: Json) -> Object:
+    try:
+        return cls.from_dict(raw)
+    except msgspec.DecodeError as error:
+        raise type_fault(error, raw) from error
 
 
 def is_dumped(obj: Object) -> bool:

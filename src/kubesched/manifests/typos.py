@@ -1,9 +1,8 @@
 """Finds fields that Kubernetes does not know, where a slip would change the placement."""
 
-from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 from msgspec.structs import fields
 
@@ -18,6 +17,12 @@ from kubesched.objects.podspec import (
     Toleration,
 )
 
+MAX_SLIPS = 20
+
+_NO_VALUE = (
+    "has no value. It is left out, as `kubectl apply` does; `kubectl create` and server-side "
+    "apply make it 0 or empty. Give it a value, or remove it."
+)
 _POD_SPEC = """
     activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
     ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
@@ -51,29 +56,40 @@ _UNREAD: dict[type, str] = {
 _UNCHECKED = ("volumes", "conditions", "ownerReferences")
 
 
-def unknown_fields(cls: type, raw: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
-    """The path of each unknown field, with the name that was probably meant."""
-    if issubclass(cls, Pod):
-        cls = PodTemplate
-    elif not issubclass(cls, Node | Workload):
-        return
-    ignored = ("apiVersion", "kind") if cls is Node else ("apiVersion", "kind", "status")
-    found: list[tuple[str, str | None]] = []
-    _search(cls, {key: raw[key] for key in raw if key not in ignored}, "", found)
-    yield from found
+class Slip(NamedTuple):
+    field: str
+    problem: str
+    may_be_newer: bool = False
+    """It resembles no known field, so a later version of Kubernetes may have added it."""
 
 
-def _search(cls: type, value: Any, path: str, found: list[tuple[str, str | None]]) -> None:
+def find_slips(cls: type, raw: dict[str, Any]) -> list[Slip]:
+    found: list[Slip] = []
+    if issubclass(cls, Pod | Node | Workload):
+        ignored = ("apiVersion", "kind") if cls is Node else ("apiVersion", "kind", "status")
+        rest = {key: raw[key] for key in raw if key not in ignored}
+        _search(PodTemplate if issubclass(cls, Pod) else cls, rest, "", found)
+    return found
+
+
+def _search(cls: type, value: Any, path: str, found: list[Slip]) -> None:
     if isinstance(value, list):
         for index, item in enumerate(value):
             _search(cls, item, f"{path}[{index}]", found)
-    elif isinstance(value, dict):
-        known = _known_fields(cls)
-        for key, item in value.items():
-            if key not in known:
-                found.append((f"{path}.{key}"[1:], _nearest(cls, key[:64])))
-            elif inner := known[key]:
-                _search(inner, item, f"{path}.{key}", found)
+        return
+    known = _known_fields(cls)
+    for key, item in value.items() if isinstance(value, dict) else ():
+        if len(found) > MAX_SLIPS:
+            return
+        if key not in known:
+            meant = _nearest(cls, key[:64])
+            hint = f"Did you mean {meant}?" if meant else "Check its spelling and indentation."
+            problem = f"is not a field of Kubernetes, so it has no effect. {hint}"
+            found.append(Slip(f"{path}.{key}"[1:], problem, may_be_newer=not meant))
+        elif inner := known[key]:
+            _search(inner, item, f"{path}.{key}", found)
+        elif key in ("requests", "limits", "nodeSelector") and isinstance(item, dict):
+            found += (Slip(f"{path}.{key}.{n}"[1:], _NO_VALUE) for n in item if item[n] is None)
 
 
 def _nearest(cls: type, key: str) -> str | None:

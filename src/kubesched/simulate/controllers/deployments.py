@@ -21,6 +21,14 @@ class DeploymentController(Controller):
         self._versions = versions
         self._rolling = False
 
+    def start(self) -> None:
+        super().start()
+        if self.resting and sum(bool(version.active) for version in self._versions) > 1:
+            # A dumped rollout goes on only if the pods that it waits for get a node.
+            current = self._current()
+            if current and current.family.waiting:
+                current.notify_owner = self.wake
+
     def is_as_its_controller_left_it(self) -> bool:
         """Replicas or a template that were edited in the dump disagree with its ReplicaSets."""
         replicas = self.workload.size
@@ -61,9 +69,11 @@ class DeploymentController(Controller):
             each.notify_owner = self.wake if self._rolling else None
 
     def stall(self) -> Stall | None:
-        if self.resting:
+        if self.resting and not any(version.waiting for version in self._versions):
             return None
         spec, current = self.workload.spec, self._current()
+        if self.resting and (spec.paused or not (current and current.family.waiting)):
+            return None
         if spec.paused:
             return None if current else self.stalled("it is paused, so nothing rolls out", ())
         old = sum(each.family.active for each in self._sets() if each is not current)

@@ -20,6 +20,8 @@ class Stall(NamedTuple):
     reason: str
     waiting: tuple[str, ...] = ()
     """The pending pods that hold it up."""
+    new: bool = True
+    """False if it was already stalled in a dump."""
 
     def __str__(self) -> str:
         pods = ", ".join(self.waiting[:3]) + (", ..." if len(self.waiting) > 3 else "")
@@ -161,5 +163,9 @@ class Controller:
         return self.dumped is self.blueprint or self.dumped.revision == self.blueprint.revision
 
     def stalled(self, reason: str, waiting: Iterable[Pod]) -> Stall:
-        keys = tuple(sorted(pod.key for pod in waiting))
-        return Stall(self.family.kind, self.workload.key, reason, keys)
+        pods = sorted(waiting, key=lambda pod: pod.name)
+        manifests = self.context.manifests
+        before = manifests.pending_uids if manifests and self.dumped is self.blueprint else ()
+        new = not pods or any(pod.uid not in before for pod in pods)
+        keys = tuple(pod.key for pod in pods)
+        return Stall(self.family.kind, self.workload.key, reason, keys, new)

@@ -14,8 +14,9 @@ from kubesched.simulate.controllers.family import Controller, Family, Stall, is_
 class JobController(Controller):
     def __init__(self, context: Context, family: Family, workload: Workload) -> None:
         super().__init__(context, family, workload)
-        before = self.dumped.workload.uid if self.dumped else workload.uid
-        self._of_replaced_job = list(family.pods.values()) if before != workload.uid else []
+        # A Job's template cannot be changed, so another one stands for a new Job of that name.
+        replaces = not all(map(self.inherited_is_current, islice(family.pods.values(), 1)))
+        self._of_replaced_job = list(family.pods.values()) if replaces else []
         own = () if self._of_replaced_job else family.pods.values()
         done = [pod for pod in own if pod.status.phase == "Succeeded"]
         self._succeeded = max(workload.status.succeeded, len(done))

@@ -1,26 +1,21 @@
 """StatefulSets: numbered pods with claims of their own, made and replaced in order."""
 
+import heapq
+
 from kubesched.manifests.blueprints import Blueprint
 from kubesched.manifests.kinds import Workload
 from kubesched.objects import Pod
-from kubesched.simulate.controllers.family import Controller, Stall, is_ready
+from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.family import Controller, Family, Stall, is_ready
 
 
 class StatefulSetController(Controller):
-    # So that a set of thousands is not walked from its start for each pod that is bound.
-    _ready_below = 0
-    _settled = False
-    """Nothing is left to do when another pod gets a node."""
-    _earlier: Blueprint | None = None
+    """Keeps lists of what is left to do, so that a large set is not walked at every step."""
 
-    @property
-    def _ordinals(self) -> range:
-        start = self.workload.spec.ordinals.start
-        return range(start, start + self.workload.size)
-
-    @property
-    def _in_order(self) -> bool:
-        return self.workload.spec.pod_management_policy == "OrderedReady"
+    def __init__(self, context: Context, family: Family, workload: Workload) -> None:
+        super().__init__(context, family, workload)
+        self._earlier = self.dumped
+        self._survey()
 
     def is_as_its_controller_left_it(self) -> bool:
         """A set that waits for a pod to become ready would not have gone on by itself."""
@@ -32,43 +27,34 @@ class StatefulSetController(Controller):
         )
 
     def changed(self, workload: Workload) -> None:
-        self._ready_below = 0
         before = self.blueprint
         super().changed(workload)
         if before.revision != self.blueprint.revision:
             self._earlier = before
+        self._survey()
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and not is_ready(new):
-            self._ready_below = 0
-        elif self._settled:
-            return
+        if old is not None and not is_ready(new) and _ordinal(old) in self._ordinals:
+            heapq.heappush(self._to_check, _ordinal(old))
         self.wake()
 
     def sync(self) -> None:
-        self._settled = False
         if not self._make_missing():
             return
-        pods = self.family.pods
-        names = {self._name(ordinal) for ordinal in self._ordinals}
-        surplus = sorted(pods.keys() - names, key=lambda name: (len(name), name), reverse=True)
-        for name in surplus[:1] if self._in_order else surplus:
-            self.context.delete_pod(pods[name])
-        if surplus and self._in_order:
-            return
-        self._settled = self._next_outdated() is None
-        for ordinal in () if self._settled else self._updatable():
-            pod = pods.get(self._name(ordinal))
-            if pod is not None and not self.is_current(pod):
+        while self._surplus:
+            if pod := self._pod(self._surplus[-1]):
                 self.context.delete_pod(pod)
-                return
-            if not is_ready(pod):
-                return
+                if self._in_order:
+                    return
+            self._surplus.pop()
+        pod = self._next_outdated()
+        if pod and not pod.terminating and self._updated_pods_are_ready(_ordinal(pod)):
+            self.context.delete_pod(pod)
 
     def stall(self) -> Stall | None:
-        if self.resting or not self.family.waiting:
+        if not self.family.waiting:
             return None
-        unmade = sum(self._name(ordinal) not in self.family.pods for ordinal in self._ordinals)
+        unmade = sum(self._pod(ordinal) is None for ordinal in self._ordinals)
         if unmade and self._in_order:
             reason = f"{unmade} more pod(s) are made only once the one before is ready"
         elif self._next_outdated():
@@ -77,42 +63,59 @@ class StatefulSetController(Controller):
             return None
         return self.stalled(reason, self.family.waiting.values())
 
+    def _survey(self) -> None:
+        spec = self.workload.spec
+        self._in_order = spec.pod_management_policy == "OrderedReady"
+        self._ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
+        self._partition = spec.ordinals.start + spec.update_strategy.rolling_update.partition
+        self._to_check = list(self._ordinals)
+        """A heap of the ordinals whose pod may be missing or, in an ordered set, not ready."""
+        held = sorted(map(_ordinal, self.family.pods.values()))
+        self._surplus = [ordinal for ordinal in held if ordinal not in self._ordinals]
+        rolls = spec.update_strategy.type == "RollingUpdate"
+        self._to_update = [
+            n for n in held if rolls and n in self._ordinals and n >= self._partition
+        ]
+
     def _make_missing(self) -> bool:
         """Whether the set may go on to shrink and to update."""
-        ordinals = self._ordinals
-        for ordinal in ordinals[self._ready_below :]:
-            pod = self.family.pods.get(self._name(ordinal))
-            if pod is None:
-                made = self._blueprint_for(ordinal).pod(ordinal=ordinal)
-                missing = max(1, len(ordinals) - len(self.family.pods))
+        while self._to_check:
+            ordinal = self._to_check[0]
+            pod = self._pod(ordinal)
+            if pod is not None and pod.finished:
+                self.context.delete_pod(pod)
+            if self._pod(ordinal) is None:
+                earlier = self._earlier if ordinal < self._partition else None
+                made = (earlier or self.blueprint).pod(ordinal=ordinal)
+                missing = max(1, len(self._ordinals) - len(self.family.pods))
                 if not self.create(made, missing, self.blueprint.claims(ordinal)):
                     return False
-            elif pod.finished:
-                self.context.delete_pod(pod)
-            if self._in_order:
-                if not is_ready(self.family.pods.get(self._name(ordinal))):
-                    return False
-                self._ready_below += 1
+            if self._in_order and not is_ready(self._pod(ordinal)):
+                return False
+            heapq.heappop(self._to_check)
         return True
 
-    def _blueprint_for(self, ordinal: int) -> Blueprint:
-        """Pods below the partition stay on the version before."""
-        partition = self.workload.spec.update_strategy.rolling_update.partition
-        earlier = self._earlier or self.dumped
-        return earlier if earlier and ordinal < self._ordinals.start + partition else self.blueprint
-
-    def _updatable(self) -> range:
-        strategy = self.workload.spec.update_strategy
-        if strategy.type == "OnDelete":
-            return range(0)
-        return self._ordinals[max(0, strategy.rolling_update.partition) :][::-1]
-
     def _next_outdated(self) -> Pod | None:
-        pods = (self.family.pods.get(self._name(ordinal)) for ordinal in self._updatable())
-        return next((pod for pod in pods if pod and not self.is_current(pod)), None)
+        while self._to_update:
+            pod = self._pod(self._to_update[-1])
+            if pod is not None and not self.is_current(pod):
+                return pod
+            self._to_update.pop()
+        return None
 
-    def _name(self, ordinal: int) -> str:
-        return f"{self.family.name}-{ordinal}"
+    def _updated_pods_are_ready(self, below: int) -> bool:
+        family = self.family
+        if len(family.ready) == len(family.pods):
+            return True
+        return all(is_ready(self._pod(n)) for n in range(below + 1, self._ordinals.stop))
+
+    def _pod(self, ordinal: int) -> Pod | None:
+        return self.family.pods.get(f"{self.family.name}-{ordinal}")
+
+
+def _ordinal(pod: Pod) -> int:
+    suffix = pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() and len(suffix) < 12 else -1
 
 
 def _reports_ready(pod: Pod) -> bool:

@@ -7,6 +7,7 @@ from kubesched.manifests import Refusal, Refused, blueprints
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
 from kubesched.objects import Node, Object, Pod, ReplicaSet
+from kubesched.simulate.controllers.adoption import adopt_orphans
 from kubesched.simulate.controllers.context import Context
 from kubesched.simulate.controllers.daemon_sets import DaemonSetController
 from kubesched.simulate.controllers.deployments import DeploymentController
@@ -36,11 +37,12 @@ class Workloads:
         self._evicted: set[str] = set()
         self._lost_nodes: set[str] = set()
         self._refusals: dict[str, Refusal] = {}
+        workloads = [as_workload(obj) for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
+        adopt_orphans(context.api, workloads)
         for pod in context.objects("Pod"):
             if family := self.family_of(pod):
                 family.update(pod.name, pod)
-        workloads = [obj for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
-        for controller in [self._add(as_workload(obj)) for obj in workloads]:
+        for controller in list(map(self._add, workloads)):
             if controller:
                 controller.start()
         context.subscribe("Pod", self._pod_changed)
@@ -92,10 +94,13 @@ class Workloads:
             return None
         family = self._family(owner.api_version, owner.kind, pod.namespace, owner.name)
         if not family.pods and not family.controller and owner.kind == "ReplicaSet":
-            suffix = f"-{pod.labels.get(TEMPLATE_HASH_LABEL)}"
-            if owner.name.endswith(suffix):
-                self._link(owner.name.removesuffix(suffix), family)
+            self._link_by_name(family, pod.labels)
         return family
+
+    def _link_by_name(self, version: Family, labels: dict[str, str]) -> None:
+        suffix = f"-{labels.get(TEMPLATE_HASH_LABEL)}"
+        if version.name.endswith(suffix):
+            self._link(version.name.removesuffix(suffix), version)
 
     def _link(self, deployment: str, version: Family) -> None:
         versions = self._versions[version.namespace, deployment]
@@ -116,6 +121,8 @@ class Workloads:
             self._daemon_sets[family] = family.controller
         if (owner := workload.controller) and owner.kind == "Deployment":
             self._link(owner.name, family)
+        elif owner is None and kind == "ReplicaSet":
+            self._link_by_name(family, workload.spec.template.metadata.labels)
         return family.controller
 
     def _workload_changed(self, old: Object | None, new: Object | None) -> None:

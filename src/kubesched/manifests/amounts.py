@@ -5,7 +5,7 @@ from typing import Literal
 
 from kubesched.objects import Quantity, format_amount, parse_quantity, to_amount
 from kubesched.objects.podspec import PodSpec, ResourceRequirements
-from kubesched.objects.requests import _Demand, _peak
+from kubesched.objects.requests import container_totals
 
 Side = Literal["requests", "limits"]
 
@@ -16,16 +16,6 @@ def parse_all(quantities: Mapping[str, Quantity]) -> dict[str, int]:
 
 def side_of(resources: ResourceRequirements, side: Side) -> dict[str, int]:
     return parse_all(resources.requests if side == "requests" else resources.limits)
-
-
-def container_totals(spec: PodSpec, side: Side) -> dict[str, int]:
-    """The most that the containers ask for at one time."""
-    demands = [_Demand({}, False, False, []) for _ in spec.containers] + [
-        _Demand({}, True, each.restart_policy == "Always", []) for each in spec.init_containers
-    ]
-    return _peak(
-        demands, [side_of(c.resources, side) for c in spec.containers + spec.init_containers]
-    )
 
 
 def pod_totals(spec: PodSpec, side: Side) -> dict[str, int]:

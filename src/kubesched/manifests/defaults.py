@@ -2,9 +2,10 @@
 
 import msgspec
 
-from kubesched.manifests.amounts import as_text, container_totals
+from kubesched.manifests.amounts import as_text
 from kubesched.manifests.kinds import Json
 from kubesched.objects.podspec import PodSpec
+from kubesched.objects.requests import container_totals
 
 NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 

@@ -118,8 +118,8 @@ class Parser:
         meta = obj.metadata
         if meta.name and bool(meta.namespace) == cls.KIND.namespaced:
             return obj
-        raw = without_nulls(obj.raw)
-        metadata = raw.setdefault("metadata", {})
+        raw = obj.raw
+        metadata = raw["metadata"] = _metadata(raw)
         prefix = metadata.get("generateName")
         if not meta.name and not (prefix and isinstance(prefix, str)):
             raise Fault(

@@ -2,7 +2,6 @@
 
 import heapq
 
-from kubesched.manifests.blueprints import Blueprint
 from kubesched.manifests.kinds import Workload
 from kubesched.objects import Pod
 from kubesched.simulate.controllers.context import Context

@@ -38,11 +38,10 @@ class Context:
             self.subscribe(kind, self._observe)
 
     def objects(self, kind: str) -> Iterable[Any]:
-        return self.api.objects(known_classes()[kind]) if kind in known_classes() else ()
+        return self.api.objects(known_classes()[kind])
 
     def subscribe(self, kind: str, changed: Callable[[Any, Any], None]) -> None:
-        if kind in known_classes():
-            self.api.subscribe(known_classes()[kind], changed)
+        self.api.subscribe(known_classes()[kind], changed)
 
     def is_dumped(self, obj: Object) -> bool:
         return self.manifests is not None and not self.manifests.is_new(obj)

@@ -158,10 +158,6 @@ class Nodes:
         slots, positions = slots[positions >= 0], positions[positions >= 0]
         return PlacedPods(slots, positions, table.priority.data[slots], table.started.data[slots])
 
-    def among(self, ids: IntArray, pods: PodSet) -> BoolArray:
-        """Which of the pods from `pods_below` belong to a set."""
-        return np.isin(ids, list(pods.slots))
-
     def pod(self, id: int) -> Pod:
         """The pod behind an id from `pods_below`."""
         return self._tables.pods.pod(id)

@@ -62,6 +62,11 @@ class CycleState:
     def __contains__(self, key: StateKey[T]) -> bool:
         return key in self._values
 
+    @property
+    def is_recheck(self) -> bool:
+        """Whether the queue is only looking whether an attempt is worth it, so do no I/O."""
+        return self._attempt.known_only
+
     def get(self, key: StateKey[T]) -> T | None:
         return self._values.get(key)
 

@@ -77,6 +77,10 @@ class Framework:
         filters = self.filtering.pre_filters + self.filtering.filters
         self.works_per_node = bool(services.extenders) or any(hook.per_node for hook in self.hooks)
         self.all_known = not services.extenders and all(hook.known for hook in filters)
+        self.nominators = frozenset(
+            hook.name for hook in self.post_filters if hook.name in self.requeueing.hints
+        )
+        """Their hints are asked for a pod that has a nominated node."""
         self.can_preview = all(
             hook.known and hook.name in self.previews for hook in self.post_filters
         )

@@ -60,7 +60,8 @@ class Context:
             log.info("Unable to schedule pod; waiting", v=2, pod=pod.key, err=status.message)
         lost = None if nominated_node is None else self.cluster.nominate(pod, nominated_node)
         if self.cluster.nominated_node(pod):
-            rejected = rejected._replace(must_try=True)
+            wakers = rejected.wakers | queued.framework.nominators
+            rejected = rejected._replace(wakers=wakers, must_try=True)
         self.nomination_lost(lost)
         self.queue.fail(queued, rejected, status.message)
         if self.queue.get(pod) is queued and status.message:

@@ -103,13 +103,16 @@ class HttpExtender:
         }
         try:
             answer = await self._ask(self._section.preempt_verb, request, _PreemptionResult)
-            return {
-                name: (
-                    [self._victim(each.uid, name) for each in chosen.pods],
-                    chosen.numpdbviolations,
-                )
-                for name, chosen in answer.nodenametometavictims.items()
-            }
+            accepted = {}
+            for name, chosen in answer.nodenametometavictims.items():
+                if chosen.pods:
+                    pods = [self._victim(each.uid, name) for each in chosen.pods]
+                    accepted[name] = pods, chosen.numpdbviolations
+                elif not self._section.ignorable:
+                    raise PluginError(
+                        EXTENDER, f'expected at least one victim pod on node "{name}"'
+                    )
+            return accepted
         except PluginError as error:
             self._tolerate(error, pod)
             return candidates

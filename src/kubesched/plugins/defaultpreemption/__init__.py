@@ -1,8 +1,5 @@
-"""x"""
+"""Makes room for a pod by evicting pods of lower priority."""
 
-from kubesched import CycleState, Nodes, Plugin, Pod, Status
+from kubesched.plugins.defaultpreemption.plugin import DefaultPreemption
 
-
-class DefaultPreemption(Plugin):
-    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        return Status.skip()
+__all__ = ["DefaultPreemption"]

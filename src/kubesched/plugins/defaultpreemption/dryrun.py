@@ -1,0 +1,124 @@
+"""Finds the victims on many nodes at once, each node in a world of its own."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kubesched import BoolArray, CycleState, Handle, IntArray, Nodes, PlacedPods, Pod
+from kubesched.plugins.defaultpreemption.budgets import Budgets
+
+_NO_VICTIMS = "No preemption victims found for incoming pod"
+
+
+class Victims(NamedTuple):
+    """Node by node, and on each the most important first."""
+
+    pods: PlacedPods
+    violating: BoolArray
+
+    def only(self, which: BoolArray | IntArray) -> "Victims":
+        return Victims(_only(self.pods, which), self.violating[which])
+
+
+@dataclass
+class DryRun:
+    handle: Handle
+    budgets: Budgets
+    state: CycleState
+    pod: Pod
+    nodes: Nodes
+    """Those on which evicting might help, in the order in which to try them."""
+
+    def __post_init__(self) -> None:
+        self.reasons: Counter[str] = Counter()
+        """Why the nodes that were tried are no candidates."""
+
+    async def find(self, wanted: int) -> Victims | None:
+        """Stops at `wanted` candidates, if by then one of them breaks no budget."""
+        below = self.nodes.pods_below(self.pod.priority)
+        occupied = np.unique(below.positions)
+        self.reasons[_NO_VICTIMS] = len(self.nodes) - len(occupied)
+        found: list[Victims] = []
+        start, size = 0, wanted
+        while start < len(occupied):
+            batch = occupied[start : start + size]
+            within = (below.positions >= batch[0]) & (below.positions <= batch[-1])
+            found.append(await self._on_batch(batch, _only(below, within)))
+            if (enough := _until_enough(_joined(found), wanted)) is not None:
+                return enough
+            start, size = start + size, 2 * size
+        victims = _joined(found) if found else None
+        return victims if victims is not None and len(victims.violating) else None
+
+    async def _on_batch(self, batch: IntArray, below: PlacedPods) -> Victims:
+        emptied = self.nodes.select(batch).without(below.ids)
+        diagnosis = await self.handle.run_filters(self.state, self.pod, emptied)
+        self.reasons.update(diagnosis.reason_counts())
+        helped = np.zeros(len(self.nodes), np.bool_)
+        helped[batch] = diagnosis.feasible
+        below = _only(below, helped[below.positions])
+        below = _only(below, np.lexsort((below.start_times, -below.priorities, below.positions)))
+        violating = np.zeros(len(below.ids), np.bool_)
+        if self.budgets:
+            pods = map(self.nodes.pod, below.ids.tolist())
+            violating[:] = self.budgets.violations(zip(below.positions.tolist(), pods, strict=True))
+        return Victims(below, violating).only(await self._reprieve(below, violating))
+
+    async def _reprieve(self, below: PlacedPods, violating: BoolArray) -> BoolArray:
+        """Puts one pod back on every node at each step, and returns those that cannot stay."""
+        # Pods whose eviction would break a budget get their chance first.
+        order = np.lexsort((~violating, below.positions))
+        turns = np.empty(len(order), np.int64)
+        turns[order] = np.arange(len(order)) - np.searchsorted(below.positions, below.positions)
+        evicted = np.ones(len(order), np.bool_)
+        for turn in range(turns.max(initial=-1) + 1):
+            returning = np.flatnonzero(turns == turn)
+            evicted[returning] = False
+            world = self.nodes.select(below.positions[returning]).without(below.ids[evicted])
+            diagnosis = await self.handle.run_filters(self.state, self.pod, world)
+            evicted[returning] = ~diagnosis.feasible
+        return evicted
+
+
+def least_harmful(victims: Victims) -> Victims:
+    """Those of the node where evicting costs least; among equals, the first."""
+    pods = victims.pods
+    first = _first_on_each_node(victims)
+    node = np.lexsort(
+        (
+            -pods.start_times[first],
+            np.diff(first, append=len(pods.ids)),
+            # Shifted so that no pod counts as negative, which would favour evicting more.
+            np.add.reduceat(pods.priorities + 2**31, first),
+            pods.priorities[first],
+            np.add.reduceat(victims.violating.astype(np.int64), first),
+        )
+    )[0]
+    return victims.only(pods.positions == pods.positions[first[node]])
+
+
+def _until_enough(victims: Victims, wanted: int) -> Victims | None:
+    first = _first_on_each_node(victims)
+    if len(first) < wanted:
+        return None
+    harmless = np.flatnonzero(~np.logical_or.reduceat(victims.violating, first))
+    if not len(harmless):
+        return None
+    last = first[max(wanted - 1, harmless[0])]
+    return victims.only(victims.pods.positions <= victims.pods.positions[last])
+
+
+def _first_on_each_node(victims: Victims) -> IntArray:
+    return np.flatnonzero(np.diff(victims.pods.positions, prepend=-1))
+
+
+def _only(pods: PlacedPods, which: BoolArray | IntArray) -> PlacedPods:
+    return PlacedPods._make(column[which] for column in pods)
+
+
+def _joined(parts: list[Victims]) -> Victims:
+    columns = zip(*(part.pods for part in parts), strict=True)
+    violating = np.concatenate([part.violating for part in parts])
+    return Victims(PlacedPods._make(map(np.concatenate, columns)), violating)

@@ -1,8 +1,5 @@
-"""x"""
+"""Draws a pod to the domains of some pods and keeps it from those of others."""
 
-from kubesched import CycleState, Nodes, Plugin, Pod, Status
+from kubesched.plugins.interpodaffinity.plugin import InterPodAffinity
 
-
-class InterPodAffinity(Plugin):
-    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        return Status.skip()
+__all__ = ["InterPodAffinity"]

@@ -1,8 +1,5 @@
-"""x"""
+"""Spreads the pods that a selector matches evenly over zones, hosts or other domains."""
 
-from kubesched import CycleState, Nodes, Plugin, Pod, Status
+from kubesched.plugins.podtopologyspread.plugin import PodTopologySpread
 
-
-class PodTopologySpread(Plugin):
-    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        return Status.skip()
+__all__ = ["PodTopologySpread"]

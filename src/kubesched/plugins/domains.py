@@ -1,0 +1,64 @@
+"""Counts pods by topology domain: the nodes that share a value of one label."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from kubesched import BoolArray, IntArray, Nodes, Selector, Values
+from kubesched.objects import Requirement
+from kubesched.objects.selectors import NOTHING
+
+
+def labelled(nodes: Nodes, keys: Iterable[str]) -> BoolArray:
+    """The nodes that have all of these labels."""
+    wanted = tuple(keys)
+
+    def has_all(nodes: Nodes) -> BoolArray:
+        mask = np.ones(len(nodes), np.bool_)
+        for key in wanted:
+            mask &= nodes.label(key).present
+        return mask
+
+    return nodes.derive((labelled, wanted), has_all)
+
+
+def sum_by_code(domains: Values[str], amounts: IntArray) -> IntArray:
+    """For each code, the sum over the nodes that have it. Code 0, no label, stays 0."""
+    # Few nodes hold any one app's pods, and finding those is cheaper than adding up zeros.
+    holders = (amounts != 0).nonzero()[0]
+    sums = np.zeros(len(domains.distinct), np.int64)
+    np.add.at(sums, domains.codes[holders], amounts[holders])
+    sums[0] = 0
+    return sums
+
+
+def sum_in_domain(nodes: Nodes, key: str, amounts: IntArray) -> IntArray:
+    """For each of all nodes, the sum over its domain; 0 if it has none. Do not change it."""
+
+    def is_alone(nodes: Nodes) -> BoolArray:
+        codes = nodes.label(key).codes
+        alone: BoolArray = (codes > 0) & (np.bincount(codes)[codes] == 1)
+        return alone
+
+    if nodes.derive((sum_in_domain, key), is_alone).all():
+        return amounts
+    domains = nodes.label(key)
+    return sum_by_code(domains, amounts).take(domains.codes)
+
+
+def spelled(selector: Selector) -> str:
+    """The pods that a selector matches, for people."""
+    if NOTHING.requirements[0] in selector.requirements:
+        return "no pods (there is no labelSelector)"
+    if not selector.requirements:
+        return "all pods"
+    return "pods with " + ",".join(dict.fromkeys(map(_as_for_kubectl, selector.requirements)))
+
+
+def _as_for_kubectl(requirement: Requirement) -> str:
+    key, operator, values = requirement.key, requirement.operator, requirement.values
+    if operator in ("Exists", "DoesNotExist"):
+        return key if operator == "Exists" else f"!{key}"
+    if len(values) == 1:
+        return f"{key}{'=' if operator == 'In' else '!='}{values[0]}"
+    return f"{key} {operator.lower()} ({','.join(values)})"

@@ -1,0 +1,179 @@
+"""Required terms: the pod's own, and the anti-affinity of the pods that are placed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kubesched import BoolArray, Cause, IntArray, NodeInfo, Nodes, Pod, PodSet, Rejection, Status
+from kubesched.plugins.domains import labelled, spelled, sum_in_domain
+from kubesched.plugins.interpodaffinity.terms import Target, Term, Terms
+
+_NO_PEER = Status.unresolvable("node(s) didn't match pod affinity rules")
+_AVOIDED = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
+_REPELLED = Status.unschedulable("node(s) didn't satisfy existing pods anti-affinity rules")
+
+
+class Presence:
+    """The domains of one key that hold any of some pods."""
+
+    def __init__(self, nodes: Nodes, key: str, pods: PodSet) -> None:
+        self.key = key
+        self._nodes, self._pods = nodes, pods
+        self.counts = sum_in_domain(nodes, key, nodes.count(pods))
+        """For each of all nodes, how many are in its domain."""
+
+    def around(self, nodes: Nodes) -> BoolArray:
+        counts = nodes.take(self.counts)
+        if nodes.what_if:
+            counts = counts + nodes.count_change(self._pods) * labelled(nodes, (self.key,))
+        return counts > 0
+
+    def holds(self, node: NodeInfo) -> bool:
+        return node.labels.get(self.key) in self._holders
+
+    def who(self, node: NodeInfo) -> str:
+        """Names a pod in the domain of a node that `holds` some."""
+        domain = node.labels[self.key]
+        if domain not in self._named:
+            row = self._holders[domain]
+            host = self._nodes[row]
+            first = min(pod.key for pod in host.pods_in(self._pods))
+            more = int(self.counts[row]) - 1
+            who = f"{first} and {more} more are" if more else f"{first} is"
+            where = "on this node" if domain == host.name and self._alone(row) else f"in {domain}"
+            self._named[domain] = f"{who} {where}"
+        return self._named[domain]
+
+    def _alone(self, row: int) -> bool:
+        return bool(self._domain_sizes[row] == 1)
+
+    @cached_property
+    def _domain_sizes(self) -> IntArray:
+        return sum_in_domain(self._nodes, self.key, np.ones(len(self._nodes), np.int64))
+
+    @cached_property
+    def _named(self) -> dict[str, str]:
+        return {}
+
+    @cached_property
+    def _holders(self) -> dict[str | None, int]:
+        """By domain, the row of a node that has one of the pods."""
+        domains = self._nodes.label(self.key)
+        rows = np.flatnonzero((self._nodes.count(self._pods) > 0) & domains.present)
+        names = (domains.distinct[code] for code in domains.codes[rows].tolist())
+        return dict(zip(names, rows.tolist(), strict=True))
+
+
+class Attraction:
+    """The pod's required affinity. Only a pod that matches all of the terms is a peer."""
+
+    def __init__(self, terms: Terms, pod: Pod, affinity: Sequence[Term], nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._target = terms.target(*affinity)
+        self._peers = terms.pods(self._target)
+        self._keys = tuple(dict.fromkeys(term.key for term in affinity))
+        self._presences = [Presence(nodes, key, self._peers) for key in self._keys]
+        self._is_own_peer = self._target.matches(pod)
+
+    def unmet(self, nodes: Nodes) -> BoolArray:
+        met = self._presences[0].around(nodes)
+        for presence in self._presences[1:]:
+            met &= presence.around(nodes)
+        # The first of a group that wants to be together may go to any domain.
+        if self._is_own_peer and (nodes.what_if or not self._has_peers):
+            is_first = nodes.count_change(self._peers) == -self._peer_count
+            met |= is_first & labelled(nodes, self._keys)
+        return ~met
+
+    def causes(self, node: NodeInfo) -> Iterator[Cause]:
+        for presence in self._presences:
+            key = presence.key
+            if (domain := node.labels.get(key)) is None:
+                yield Cause(f"no label {key}, which its pod affinity needs")
+            elif not presence.holds(node) and (self._has_peers or not self._is_own_peer):
+                where = f"in {domain}" if self._has_peers else "in any domain"
+                yield Cause(f"must share a {key} with {self._wording}", f"there is none {where}")
+
+    @cached_property
+    def _has_peers(self) -> bool:
+        return any(np.count_nonzero(presence.counts) for presence in self._presences)
+
+    @cached_property
+    def _peer_count(self) -> int:
+        """A peer on a node with none of the labels is in no domain, and does not count."""
+        in_a_domain = np.any([labelled(self._nodes, (key,)) for key in self._keys], axis=0)
+        return int(self._nodes.count(self._peers)[in_a_domain].sum())
+
+    @cached_property
+    def _wording(self) -> str:
+        return _spelled(self._target)
+
+
+@dataclass
+class Requirements:
+    attraction: Attraction | None
+    avoided: list[tuple[Target, Presence]]
+    """Those whom the pod's own anti-affinity matches."""
+    repelling: list[tuple[Term, Presence]]
+    """Those whose anti-affinity matches the pod."""
+
+    def rejections(self, nodes: Nodes) -> list[Rejection]:
+        """A node gets the first of the three reasons that applies."""
+        found = [] if self.attraction is None else [_NO_PEER.where(self.attraction.unmet(nodes))]
+        for status, rules in ((_AVOIDED, self.avoided), (_REPELLED, self.repelling)):
+            if rules:
+                mask = rules[0][1].around(nodes)
+                for _, presence in rules[1:]:
+                    mask |= presence.around(nodes)
+                for earlier in found:
+                    mask &= ~earlier.mask
+                found.append(status.where(mask))
+        return found
+
+    def causes(self, node: NodeInfo) -> Iterator[Cause]:
+        if self.attraction is not None:
+            yield from self.attraction.causes(node)
+        for summary, presence in self._summaries:
+            if presence.holds(node):
+                yield Cause(summary, presence.who(node))
+
+    @cached_property
+    def _summaries(self) -> list[tuple[str, Presence]]:
+        return [
+            (f"must not share a {presence.key} with {_spelled(target)}", presence)
+            for target, presence in self.avoided
+        ] + [
+            (f"another pod keeps {spelled(term.selector)} out of its {term.key}", presence)
+            for term, presence in self.repelling
+        ]
+
+
+def requirements(terms: Terms, pod: Pod, nodes: Nodes) -> Requirements | None:
+    """None if there is nothing to check. `nodes` are all nodes."""
+    rules, repellers = terms.of(pod), terms.repellers.matching(pod)
+    has_own = rules.affinity or rules.anti_affinity
+    if not (has_own or repellers):
+        return None
+    repelling = [(term, Presence(nodes, term.key, pods)) for term, _, pods in repellers]
+    # As upstream's, this looks only at placed pods: a nominee's terms alone do not count.
+    if not has_own and not any(presence.counts.any() for _, presence in repelling):
+        return None
+    avoided = []
+    for term in rules.anti_affinity:
+        target = terms.target(term)
+        if pods := terms.pods(target):
+            avoided.append((target, Presence(nodes, term.key, pods)))
+    attraction = Attraction(terms, pod, rules.affinity, nodes) if rules.affinity else None
+    return Requirements(attraction, avoided, repelling)
+
+
+def _spelled(target: Target) -> str:
+    if target.namespaces is None:
+        return f"{spelled(target.selector)} in any namespace"
+    names = sorted(target.namespaces)
+    if len(names) > 3:
+        return f"{spelled(target.selector)} in {len(names)} namespaces"
+    where = f"namespace {', '.join(names)}" if names else "no namespace that exists"
+    return f"{spelled(target.selector)} in {where}"

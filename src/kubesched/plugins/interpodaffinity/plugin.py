@@ -1,0 +1,150 @@
+"""The extension points and hints of InterPodAffinity."""
+
+from collections.abc import Iterable, Iterator
+
+from kubesched import (
+    Action,
+    Cause,
+    CycleState,
+    Hint,
+    IntArray,
+    Namespace,
+    Node,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    PluginArgs,
+    Pod,
+    Rejection,
+    StateKey,
+    Status,
+)
+from kubesched.plugins.interpodaffinity.filtering import Requirements, requirements
+from kubesched.plugins.interpodaffinity.scoring import normalized, weigh
+from kubesched.plugins.interpodaffinity.terms import PlacedTerms, Term, Terms, Weighted
+
+_REQUIRED: StateKey[Requirements] = StateKey("PreFilterInterPodAffinity", clone=None)
+_WEIGHTS: StateKey[IntArray] = StateKey("PreScoreInterPodAffinity", clone=None)
+_NO_PRE_FILTER = Status.error(f'error reading "{_REQUIRED.name}" from cycleState: not found')
+_NO_PRE_SCORE = Status.error(f'failed to read "{_WEIGHTS.name}" from cycleState: not found')
+
+
+class InterPodAffinity(Plugin):
+    class Args(PluginArgs, frozen=True):
+        hard_pod_affinity_weight: int = 1
+        ignore_preferred_terms_of_existing_pods: bool = False
+
+        def faults(self) -> Iterator[str]:
+            if not 0 <= (weight := self.hard_pod_affinity_weight) <= 100:
+                yield f"hardPodAffinityWeight: must be from 0 to 100, not {weight}"
+
+    args: Args
+    many_worlds = True
+
+    def setup(self) -> None:
+        cluster = self.handle.cluster
+        self._terms = cluster.shared(Terms)
+        self._preferences = PlacedTerms(cluster, self._terms, self._preferences_of)
+
+    def events_to_register(self) -> list[Hint]:
+        comes_or_goes = Action.ADD | Action.DELETE
+        return [
+            Hint(Pod, comes_or_goes | Action.UPDATE_POD_LABEL, self._pod_matters),
+            Hint(Node, comes_or_goes | Action.UPDATE_NODE_LABEL, self._node_matters),
+            Hint(Namespace, Action.ALL, self._namespace_matters),
+        ]
+
+    def sharing_key(self, pod: Pod) -> object:
+        meta, affinity = pod.metadata, pod.spec.affinity
+        to, away = affinity.pod_affinity, affinity.pod_anti_affinity
+        return meta.namespace, meta.labels, to.required, away.required
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        if (required := requirements(self._terms, pod, nodes)) is None:
+            return Status.skip()
+        state[_REQUIRED] = required
+        return None
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | Status:
+        required = state.get(_REQUIRED)
+        return _NO_PRE_FILTER if required is None else required.rejections(nodes)
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        return state[_REQUIRED].causes(node)
+
+    def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        terms = self._terms
+        own = terms.of(pod).preferred
+        if not own and self.args.ignore_preferred_terms_of_existing_pods:
+            return Status.skip()
+        pulls = self._preferences.matching(pod)
+        if own:
+            pulls = [*pulls, *((term, by, terms.pods(terms.target(term))) for term, by in own)]
+        if not pulls or (weights := weigh(pulls, nodes.all)) is None:
+            return Status.skip()
+        state[_WEIGHTS] = weights
+        return None
+
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | Status:
+        weights = state.get(_WEIGHTS)
+        return _NO_PRE_SCORE if weights is None else nodes.take(weights)
+
+    def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
+        return normalized(scores)
+
+    def _preferences_of(self, placed: Pod) -> Iterable[Weighted]:
+        """Summed by term, since a tally would count a pod once for two that are equal."""
+        rules = self._terms.of(placed)
+        if not (rules.preferred or rules.affinity):
+            return ()
+        weighted = list(rules.preferred)
+        if hard_weight := self.args.hard_pod_affinity_weight:
+            weighted += [(term, hard_weight) for term in rules.affinity]
+        sums: dict[Term, int] = {}
+        for term, weight in weighted:
+            sums[term] = sums.get(term, 0) + weight
+        return sums.items()
+
+    def _pod_matters(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+        if new is not None and new.uid == pod.uid:
+            return True
+        terms, rules = self._terms, self._terms.of(pod)
+        if rules.affinity:
+            peers = terms.target(*rules.affinity)
+            # Losing a peer helps only a pod that may then be the first of its group.
+            is_peer = peers.matches(new)
+            if is_peer != peers.matches(old) and (is_peer or peers.matches(pod)):
+                return True
+        if old is None:
+            return False
+        for avoided in map(terms.target, rules.anti_affinity):
+            if avoided.matches(old) and not avoided.matches(new):
+                return True
+        return new is None and any(
+            term.selector.matches(pod.labels) and terms.reaches(term, pod.namespace)
+            for term in terms.of(old).anti_affinity
+        )
+
+    def _node_matters(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
+        # The pods of a node that goes stop counting, and can no longer be looked up.
+        if old is None or new is None:
+            return True
+        rules = self._terms.of(pod)
+        repelling = (term for term, _, _ in self._terms.repellers.matching(pod))
+        return any(
+            old.labels.get(term.key) != new.labels.get(term.key)
+            for term in (*rules.affinity, *rules.anti_affinity, *repelling)
+        )
+
+    def _namespace_matters(self, pod: Pod, old: Namespace | None, new: Namespace | None) -> bool:
+        before, after = ({} if each is None else each.labels for each in (old, new))
+        if before == after:
+            return False
+        if any(each is not None and each.name == pod.namespace for each in (old, new)):
+            return True
+        rules = self._terms.of(pod)
+        return any(
+            selector.matches(before) != selector.matches(after)
+            for term in rules.affinity + rules.anti_affinity
+            if (selector := term.namespace_selector) is not None
+        )

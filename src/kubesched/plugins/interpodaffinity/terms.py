@@ -1,0 +1,164 @@
+"""Affinity terms, compiled: whom a pod's terms match, and whose terms match a pod."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+from kubesched import Cluster, Namespace, Pod, PodSet, Selector, fingerprint
+from kubesched.objects import Requirement, compile_selector
+from kubesched.objects.podspec import PodAffinityTerm
+
+# No label has such a key. Filing terms under it keeps a look-up from meeting those of all the
+# namespaces that run an app with the same labels.
+_NAMESPACE = " namespace"
+
+
+class Term(NamedTuple):
+    key: str
+    selector: Selector
+    namespaces: frozenset[str]
+    namespace_selector: Selector | None
+
+
+Weighted = tuple[Term, int]
+
+
+class Rules(NamedTuple):
+    """All the terms of one pod."""
+
+    affinity: tuple[Term, ...] = ()
+    anti_affinity: tuple[Term, ...] = ()
+    preferred: tuple[Weighted, ...] = ()
+    """Anti-affinity has a negative weight."""
+
+
+class Target(NamedTuple):
+    """The pods that terms of the incoming pod match."""
+
+    selector: Selector
+    namespaces: frozenset[str] | None
+    """None stands for all."""
+
+    def matches(self, pod: Pod | None) -> bool:
+        return (
+            pod is not None
+            and (self.namespaces is None or pod.metadata.namespace in self.namespaces)
+            and self.selector.matches(pod.metadata.labels)
+        )
+
+
+_NO_RULES = Rules()
+
+
+class Terms:
+    """One for all profiles."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._namespaces = cluster.objects(Namespace)
+        self._rules = cluster.cache(4096)
+        self._selected = cluster.cache(256)
+        self.repellers = PlacedTerms(cluster, self, self._repelling)
+        """The placed pods' required anti-affinity."""
+
+    def of(self, pod: Pod) -> Rules:
+        affinity = pod.spec.affinity
+        to, away = affinity.pod_affinity, affinity.pod_anti_affinity
+        if not (to.required or to.preferred or away.required or away.preferred):
+            return _NO_RULES
+        key = fingerprint((pod.metadata.namespace, to, away))
+        rules: Rules = self._rules.get(key, lambda: _compile_rules(pod))
+        return rules
+
+    def target(self, *terms: Term) -> Target:
+        """Whom all of these terms of the incoming pod match."""
+        if len(terms) == 1:
+            return Target(terms[0].selector, self._scope(terms[0]))
+        scopes = [scope for term in terms if (scope := self._scope(term)) is not None]
+        selector = reduce(and_, (term.selector for term in terms))
+        return Target(selector, reduce(and_, scopes) if scopes else None)
+
+    def pods(self, target: Target) -> PodSet:
+        return self._cluster.select(target.selector, target.namespaces)
+
+    def reaches(self, term: Term, namespace: str) -> bool:
+        """Whether a term of a placed pod covers this namespace."""
+        if namespace in term.namespaces:
+            return True
+        if term.namespace_selector is None:
+            return False
+        found = self._namespaces.get(namespace)
+        return term.namespace_selector.matches({} if found is None else found.labels)
+
+    def _scope(self, term: Term) -> frozenset[str] | None:
+        if (selector := term.namespace_selector) is None:
+            return term.namespaces
+        # Upstream also tries the incoming pod's namespace selectors on an empty set of labels,
+        # so one that has only NotIn and DoesNotExist lets in every namespace.
+        if selector.matches({}):
+            return None
+        scope: frozenset[str] = self._selected.get(
+            (selector, term.namespaces, self._namespaces.version),
+            lambda: term.namespaces.union(
+                each.name for each in self._namespaces if selector.matches(each.labels)
+            ),
+        )
+        return scope
+
+    def _repelling(self, pod: Pod) -> Sequence[Weighted]:
+        if not pod.spec.affinity.pod_anti_affinity.required:
+            return ()
+        return [(term, 1) for term in self.of(pod).anti_affinity]
+
+
+class PlacedTerms:
+    """Placed pods, grouped by the distinct terms that they carry."""
+
+    def __init__(
+        self, cluster: Cluster, terms: Terms, terms_of: Callable[[Pod], Iterable[Weighted]]
+    ) -> None:
+        self._terms = terms
+        self._tally = cluster.tally(terms_of, _filed_under)
+        self._in_use = self._tally.keys()
+
+    def matching(self, pod: Pod) -> Sequence[tuple[Term, int, PodSet]]:
+        """Each term that matches the pod, with its weight and the pods that carry it."""
+        if not self._in_use:
+            return ()
+        namespace = pod.metadata.namespace
+        labels: Mapping[str, str] = {**pod.metadata.labels, _NAMESPACE: namespace}
+        return [
+            (term, weight, self._tally[term, weight])
+            for term, weight in self._tally.selecting(labels)
+            if self._terms.reaches(term, namespace)
+        ]
+
+
+def _filed_under(weighted: Weighted) -> Selector:
+    term, _ = weighted
+    if term.namespace_selector is not None:
+        return term.selector
+    return term.selector & Selector((Requirement(_NAMESPACE, "In", tuple(term.namespaces)),))
+
+
+def _compile_rules(pod: Pod) -> Rules:
+    to, away = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
+    return Rules(
+        tuple(_compile(each, pod) for each in to.required),
+        tuple(_compile(each, pod) for each in away.required),
+        tuple(
+            (_compile(each.pod_affinity_term, pod), sign * each.weight)
+            for sign, affinity in ((1, to), (-1, away))
+            for each in affinity.preferred
+        ),
+    )
+
+
+def _compile(written: PodAffinityTerm, pod: Pod) -> Term:
+    """The API server has already merged matchLabelKeys and mismatchLabelKeys into the selector."""
+    key, selector = written.topology_key, compile_selector(written.label_selector)
+    if written.namespace_selector is None:
+        return Term(key, selector, frozenset(written.namespaces or (pod.namespace,)), None)
+    by_label = compile_selector(written.namespace_selector)
+    return Term(key, selector, frozenset(written.namespaces), by_label)

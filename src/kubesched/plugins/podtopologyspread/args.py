@@ -1,0 +1,59 @@
+"""PodTopologySpread's arguments."""
+
+import re
+from collections.abc import Iterator
+
+from kubesched import PluginArgs
+from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
+from kubesched.objects.podspec import TopologySpreadConstraint
+
+HARD = "DoNotSchedule"
+SOFT = "ScheduleAnyway"
+
+_SYSTEM_DEFAULTS = (
+    TopologySpreadConstraint(3, HOSTNAME_LABEL, SOFT),
+    TopologySpreadConstraint(5, ZONE_LABEL, SOFT),
+)
+_DNS_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_LABEL_KEY = re.compile(
+    rf"((?=[^/]{{1,253}}/){_DNS_PART}(\.{_DNS_PART})*/)?"
+    r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+)
+
+
+class SpreadArgs(PluginArgs, frozen=True):
+    default_constraints: tuple[TopologySpreadConstraint, ...] = ()
+    defaulting_type: str = "System"
+
+    @property
+    def system_defaulted(self) -> bool:
+        return self.defaulting_type in ("", "System")
+
+    @property
+    def defaults(self) -> tuple[TopologySpreadConstraint, ...]:
+        """The constraints of a pod that has none of its own."""
+        return _SYSTEM_DEFAULTS if self.system_defaulted else self.default_constraints
+
+    def faults(self) -> Iterator[str]:
+        if not self.system_defaulted and self.defaulting_type != "List":
+            yield f"defaultingType: {self.defaulting_type!r} is not one of System, List"
+        elif self.system_defaulted and self.default_constraints:
+            yield "defaultingType: must be List when there are defaultConstraints"
+        seen = set()
+        for index, each in enumerate(self.default_constraints):
+            path = f"defaultConstraints[{index}]"
+            yield from (f"{path}.{fault}" for fault in _constraint_faults(each))
+            if (each.topology_key, each.when_unsatisfiable) in seen:
+                yield f"{path}: repeats an earlier topologyKey and whenUnsatisfiable; keep one"
+            seen.add((each.topology_key, each.when_unsatisfiable))
+
+
+def _constraint_faults(constraint: TopologySpreadConstraint) -> Iterator[str]:
+    if not 0 < constraint.max_skew < 2**31:
+        yield f"maxSkew: must be from 1 to {2**31 - 1}, not {constraint.max_skew}"
+    if not _LABEL_KEY.fullmatch(constraint.topology_key):
+        yield f"topologyKey: {constraint.topology_key!r} is not a label key such as {ZONE_LABEL}"
+    if constraint.when_unsatisfiable not in (HARD, SOFT):
+        yield f"whenUnsatisfiable: {constraint.when_unsatisfiable!r} is not one of {HARD}, {SOFT}"
+    if constraint.label_selector is not None:
+        yield "labelSelector: remove it; each pod's Services and controller give the selector"

@@ -1,0 +1,132 @@
+"""Hard constraints: the nodes on which one more pod would make the spread too uneven."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from kubesched import (
+    BoolArray,
+    Cause,
+    Cluster,
+    IntArray,
+    NodeInfo,
+    Nodes,
+    Pod,
+    Rejection,
+    Status,
+)
+from kubesched.plugins.domains import labelled, spelled, sum_in_domain
+from kubesched.plugins.podtopologyspread.constraints import Constraint
+
+_SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
+_UNLABELLED = Status.unresolvable(f"{_SKEWED.message} (missing required label)")
+
+# The minimum over no domains, which no count exceeds.
+_NO_MINIMUM = 2**31 - 1
+
+
+class Spread:
+    """How the pods that one constraint counts lie now. Its arrays are over all nodes."""
+
+    def __init__(
+        self, cluster: Cluster, pod: Pod, constraint: Constraint, keys: Sequence[str]
+    ) -> None:
+        self.constraint = constraint
+        self._cluster, self._pod = cluster, pod
+        self._nodes = nodes = cluster.nodes
+        self._eligible = eligible = constraint.eligible(pod, nodes, keys)
+        peers = constraint.peers_on(cluster, pod)
+        counted = peers if eligible is None else peers * eligible
+        self._counts = sum_in_domain(nodes, constraint.key, counted)
+        self._itself = int(constraint.selector.matches(pod.metadata.labels))
+        candidates = self._of_eligible(self._counts)
+        self._too_few_domains = constraint.min_domains > (
+            self._domain_count if constraint.min_domains > 1 else len(candidates)
+        )
+        self._minimum = 0 if self._too_few_domains else int(candidates.min(initial=_NO_MINIMUM))
+
+    def exceeded(self, nodes: Nodes) -> BoolArray:
+        counts, allowed = nodes.take(self._counts), self.constraint.max_skew - self._itself
+        if not nodes.what_if:
+            return counts > self._minimum + allowed
+        # Upstream's AddPod and RemovePod count whatever the selector matches: unlike its
+        # PreFilter, also a terminating pod, and also under an empty selector.
+        matched = self._cluster.select(self.constraint.selector, (self._pod.metadata.namespace,))
+        change = nodes.count_change(matched)
+        if self._eligible is not None:
+            change = change * nodes.take(self._eligible)
+        # A world changes only its own domain. If that becomes the emptiest the pod fits, so
+        # what matters is how it compares with the others.
+        exceeded: BoolArray = counts + change > nodes.take(self._minimum_elsewhere) + allowed
+        return exceeded
+
+    def cause(self, node: NodeInfo) -> Cause | None:
+        key = self.constraint.key
+        if (domain := node.labels.get(key)) is None:
+            return Cause(f"no label {key} to spread over")
+        count = self._count_in[domain]
+        skew = count + self._itself - self._minimum
+        if skew <= self.constraint.max_skew:
+            return None
+        rule, minimum = self._wording
+        return Cause(rule, f"{domain} has {count} and {minimum}, so the skew would be {skew}")
+
+    def _of_eligible(self, array: IntArray) -> IntArray:
+        return array if self._eligible is None else array[self._eligible]
+
+    @cached_property
+    def _codes(self) -> IntArray:
+        return self._nodes.label(self.constraint.key).codes
+
+    @cached_property
+    def _domain_count(self) -> int:
+        return int(np.count_nonzero(np.bincount(self._of_eligible(self._codes))))
+
+    @cached_property
+    def _emptiest(self) -> int:
+        """The code of a domain that holds the minimum."""
+        return int(self._of_eligible(self._codes)[self._of_eligible(self._counts).argmin()])
+
+    @cached_property
+    def _minimum_elsewhere(self) -> IntArray:
+        """For each node, the minimum over the domains other than its own."""
+        if self._too_few_domains or self._minimum == _NO_MINIMUM:
+            return np.full(len(self._nodes), self._minimum)
+        in_emptiest = self._codes == self._emptiest
+        others = self._of_eligible(np.where(in_emptiest, _NO_MINIMUM, self._counts))
+        return np.where(in_emptiest, others.min(), self._minimum)
+
+    @cached_property
+    def _count_in(self) -> dict[str | None, int]:
+        names = self._nodes.label(self.constraint.key).distinct
+        pairs = zip(self._codes.tolist(), self._counts.tolist(), strict=True)
+        return {names[code]: count for code, count in pairs}
+
+    @cached_property
+    def _wording(self) -> tuple[str, str]:
+        key, max_skew, min_domains, *_, selector = self.constraint
+        rule = f"the spread of {spelled(selector)} over {key} would exceed maxSkew {max_skew}"
+        if self._too_few_domains:
+            found = f"{self._domain_count} of minDomains {min_domains}"
+            return rule, f"the minimum counts as 0 with only {found}"
+        emptiest = self._nodes.label(key).distinct[self._emptiest]
+        return rule, f"{emptiest} has {self._minimum}"
+
+
+def rejections(spreads: Sequence[Spread], nodes: Nodes) -> list[Rejection]:
+    """A node gets the reason of the first constraint that it fails."""
+    found: list[Rejection] = []
+    for spread in spreads:
+        has_label = labelled(nodes, (spread.constraint.key,))
+        exceeded = spread.exceeded(nodes)
+        if not has_label.all():
+            found.append(_UNLABELLED.where(_first(~has_label, found)))
+        found.append(_SKEWED.where(_first(exceeded, found)))
+    return found
+
+
+def _first(mask: BoolArray, earlier: list[Rejection]) -> BoolArray:
+    for rejection in earlier:
+        mask &= ~rejection.mask
+    return mask

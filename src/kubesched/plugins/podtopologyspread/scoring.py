@@ -1,0 +1,82 @@
+"""Soft constraints: the fewer of its peers share a node's domains, the better the node."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kubesched import MAX_SCORE, BoolArray, Cluster, IntArray, Node, Nodes, Pod
+from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
+from kubesched.plugins.domains import labelled, sum_by_code
+from kubesched.plugins.podtopologyspread.constraints import Constraint
+
+
+class Crowding(NamedTuple):
+    """Of the feasible nodes."""
+
+    raw: IntArray
+    ranked: BoolArray | None
+    """The nodes that take part, while the rest score 0. None if all do."""
+
+    def normalized(self, scores: IntArray) -> IntArray | int:
+        ranked = scores if self.ranked is None else scores[self.ranked]
+        if not len(ranked):
+            return 0
+        lowest, highest = int(ranked.min()), int(ranked.max())
+        result: IntArray | int = MAX_SCORE
+        if lowest < highest:
+            result = (highest + lowest - scores) * MAX_SCORE // highest
+        return result if self.ranked is None else result * self.ranked
+
+
+def measure(
+    cluster: Cluster, pod: Pod, constraints: Sequence[Constraint], nodes: Nodes, *, system: bool
+) -> Crowding:
+    """Under the `system` defaults a node takes part with whichever of the labels it has."""
+    keys = () if system else [each.key for each in constraints]
+    has_keys = labelled(nodes, keys)
+    ranked = None if has_keys.all() else has_keys
+    size = int(np.count_nonzero(has_keys))
+    total: NDArray[np.float64] | None = None
+    peers, selector = None, None
+    for constraint in constraints:
+        if peers is None or constraint.selector != selector:
+            peers, selector = constraint.peers_on(cluster, pod), constraint.selector
+        if constraint.key == HOSTNAME_LABEL:
+            cost = _cost(nodes.take(peers), size, constraint)
+        else:
+            eligible = constraint.eligible(pod, cluster.nodes, keys)
+            counted = peers if eligible is None else peers * eligible
+            cost = _cost_by_domain(nodes, counted, ranked, constraint, system)
+        if system and not (has_label := labelled(nodes, (constraint.key,))).all():
+            cost *= has_label
+        total = cost if total is None else total + cost
+    assert total is not None
+    # Halves round up, where NumPy's own rounding would go to the even number.
+    raw = (total + 0.5).astype(np.int64)
+    return Crowding(raw if ranked is None else raw * ranked, ranked)
+
+
+def _cost_by_domain(
+    nodes: Nodes, peers: IntArray, ranked: BoolArray | None, constraint: Constraint, system: bool
+) -> NDArray[np.float64]:
+    everywhere = nodes.all
+    domains = everywhere.column(_zone_or_blank) if system else everywhere.label(constraint.key)
+    codes = nodes.take(domains.codes)
+    in_play = np.zeros(len(domains.distinct), np.bool_)
+    in_play[codes if ranked is None else codes[ranked]] = True
+    size = int(np.count_nonzero(in_play))
+    return _cost(sum_by_code(domains, peers), size, constraint).take(codes)
+
+
+def _cost(counts: IntArray, domains: int, constraint: Constraint) -> NDArray[np.float64]:
+    cost: NDArray[np.float64] = counts * math.log(domains + 2)
+    cost += constraint.max_skew - 1
+    return cost
+
+
+def _zone_or_blank(node: Node) -> str:
+    """Under the system defaults, the nodes with no zone form the zone whose name is empty."""
+    return node.labels.get(ZONE_LABEL, "")

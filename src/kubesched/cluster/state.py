@@ -119,12 +119,12 @@ class ClusterState(Cluster):
             self._decided.discard(uid)
             nominee = self._set_nominee(pod, "")
             return Change(old, new, self._set_placed(pod, new), nominee)
-        if uid in self._assumed or not self._serves(new):
+        if uid in self._assumed:
             return Change(old, new)
-        node_name = new.status.nominated_node_name
+        node_name = new.status.nominated_node_name if self._serves(new) else ""
         if uid in self._decided:
             node_name = self.nominated_node(new)
-        return Change(old, new, None, self._set_nominee(new, node_name))
+        return Change(old, new, self._set_placed(pod, None), self._set_nominee(new, node_name))
 
     def _set_placed(self, pod: Pod, new: Pod | None) -> Pod | None:
         old = self._placed.get(pod.metadata.uid)

@@ -1,0 +1,37 @@
+# Each target sets up what it needs in .venv. It takes only Python 3.11 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint differential bench
+
+demo: .venv/installed
+	$(BIN)/kubesched simulate -f examples/shop
+	$(BIN)/kubesched explain -f examples/shop
+
+test: lint
+	$(BIN)/pytest -n 3 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+differential: .venv/installed-dev
+	$(BIN)/python -m tests.differential --probes 2000 $(ARGS)
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kubesched needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	@touch $@ .venv/installed

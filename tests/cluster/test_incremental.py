@@ -1,0 +1,218 @@
+"""After any sequence of changes, what is kept incrementally equals a count from scratch."""
+
+import random
+
+import numpy as np
+import pytest
+
+from kubesched import Node, Pod, Selector
+from kubesched.cluster import ClusterState
+from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement
+from kubesched.objects.quantity import MAX_AMOUNT
+from kubesched.testing import node, pod
+
+RESOURCES = ["cpu", "memory", "pods", "a.io/gpu"]
+SELECTORS = [
+    Selector(),
+    Selector.from_labels({"app": "a"}),
+    Selector.from_labels({"app": "b", "tier": "x"}),
+    Selector((Requirement("app", "In", ("a", "c")), Requirement("tier", "DoesNotExist"))),
+    Selector((Requirement("tier", "NotIn", ("x",)),)),
+]
+NODE_SELECTORS = [
+    NodeSelector((NodeSelectorTerm((Requirement("rack", operator, values),)),))
+    for operator, values in [("In", ("1",)), ("NotIn", ("2",)), ("Gt", ("1",)), ("Exists", ())]
+]
+
+
+def annotation_keys(placed):
+    return list(placed.annotations)
+
+
+class World:
+    """Makes random changes, and remembers in plain dicts what must be true."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.node_count = self.random.choice([4, 150])
+        self.cluster = ClusterState()
+        self.tally = self.cluster.tally(annotation_keys)
+        self.nodes, self.pods, self.assumed, self.nominated = {}, {}, {}, {}
+
+    def some(self, **choices):
+        picked = {key: self.random.choice([None, *values]) for key, values in choices.items()}
+        return {key: value for key, value in picked.items() if value is not None}
+
+    def node_name(self):
+        return f"n{self.random.randrange(self.node_count)}"
+
+    def put_node(self):
+        new = node(
+            self.node_name(),
+            cpu=self.random.randint(1, 8),
+            resources=self.some(**{"a.io/gpu": [1, 2]}),
+            labels=self.some(rack="123"),
+            taints=self.random.choice([[], ["a:NoSchedule"], ["b:PreferNoSchedule"]]),
+        )
+        self.nodes[new.name] = new
+        self.cluster.apply(new)
+
+    def delete_node(self):
+        if self.nodes:
+            self.cluster.apply(self.nodes.pop(self.random.choice(list(self.nodes))), deleted=True)
+
+    def put_pod(self):
+        number = self.random.randrange(2 * self.node_count)
+        new = pod(
+            f"p{number}",
+            namespace=f"ns{number % 2}",
+            cpu=self.random.choice(["100m", 1]),
+            resources=self.some(**{"a.io/gpu": [1], "memory": ["1Gi"]}),
+            labels=self.some(app="abc", tier="xy"),
+            annotations=self.some(k1="v", k2="v"),
+            priority=number % 3,
+            on=self.random.choice([None, self.node_name(), self.node_name()]),
+        )
+        meta = self.some(deletionTimestamp=["2025-01-01T00:00:00Z"])
+        new = new.patched({"metadata": meta | {"uid": f"{number}-{self.random.randrange(2)}"}})
+        old = self.pods.get(new.name)
+        if new.spec.node_name or (old and (old.uid != new.uid or old.spec.node_name)):
+            self.assumed.pop(new.name, None)
+            self.nominated.pop(new.name, None)
+        self.pods[new.name] = new
+        self.cluster.apply(new)
+
+    def delete_pod(self):
+        if self.pods:
+            name = self.random.choice(list(self.pods))
+            self.cluster.apply(self.pods.pop(name), deleted=True)
+            self.assumed.pop(name, None)
+            self.nominated.pop(name, None)
+
+    def decide(self):
+        pending = [each for each in self.pods.values() if not each.spec.node_name]
+        if not pending:
+            return
+        chosen, where = self.random.choice(pending), self.node_name()
+        if chosen.name in self.assumed:
+            self.cluster.forget(self.assumed.pop(chosen.name))
+        elif self.random.random() < 0.5:
+            self.assumed[chosen.name] = self.cluster.assume(chosen, where)
+            self.nominated.pop(chosen.name, None)
+        else:
+            self.cluster.nominate(chosen, where)
+            self.nominated[chosen.name] = where
+
+    def step(self):
+        steps = [self.put_node, self.delete_node, self.put_pod, self.delete_pod, self.decide]
+        self.random.choices([*steps, self.cluster.age_caches], [8, 2, 12, 3, 5, 1])[0]()
+
+    def placed_on(self, name):
+        placed = [*self.pods.values(), *self.assumed.values()]
+        return [each for each in placed if each.spec.node_name == name]
+
+    def check(self, view, pods_on):
+        held = [pods_on(name) for name in view.names]
+        nodes = [self.nodes[name] for name in view.names]
+
+        def expect(column, value_of):
+            assert column.tolist() == [sum(map(value_of, pods)) for pods in held]
+
+        for name in RESOURCES:
+            expect(view.requested(name), lambda p, r=name: ({"pods": 1} | p.requests).get(r, 0))
+            assert view.allocatable(name).tolist() == [n.allocatable.get(name, 0) for n in nodes]
+        for selector in self.random.sample(SELECTORS, 2):
+            expect(
+                view.count(self.cluster.select(selector)), lambda p, s=selector: s.matches(p.labels)
+            )
+            expect(
+                view.count(self.cluster.select(selector, ["ns0"], terminating=False)),
+                lambda p, s=selector: (
+                    s.matches(p.labels) and p.namespace == "ns0" and not p.terminating
+                ),
+            )
+        expect(view.count(self.tally["k1"]), lambda p: "k1" in p.annotations)
+        for selector in NODE_SELECTORS:
+            assert view.matching(selector).tolist() == [selector.matches(n) for n in nodes]
+        plain = pod("plain")
+        tolerated = [not plain.untolerated(n.spec.taints) for n in nodes]
+        assert view.tolerated_by(plain).tolist() == tolerated
+        assert [{p.uid for p in each.pods} for each in view] == [{p.uid for p in h} for h in held]
+
+    def check_all(self):
+        view = self.cluster.nodes
+        assert sorted(view.names) == sorted(self.nodes)
+        self.check(view, self.placed_on)
+        some = view.select(np.array([self.random.random() < 0.6 for _ in view], np.bool_))
+        emptied = some.without(some.pods_below(2).ids)
+
+        def staying(name):
+            return [each for each in self.placed_on(name) if each.priority >= 2]
+
+        def nominees(name):
+            pods = [self.pods[each] for each, where in self.nominated.items() if where == name]
+            return [each for each in pods if each.priority >= 1]
+
+        self.check(emptied, staying)
+        found = emptied.with_nominees(pod("new", priority=1))
+        with_nominees = [] if found is None else found[1].names
+        assert with_nominees == [name for name in some.names if nominees(name)]
+        if found is not None:
+            self.check(found[1], lambda name: staying(name) + nominees(name))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_columns_counts_and_caches_equal_a_rebuild(seed):
+    world = World(seed)
+    for _ in range(25):
+        for _ in range(world.node_count // 4 + 3):
+            world.step()
+        world.check_all()
+
+    for kind in (Pod, Node):
+        for each in list(world.cluster.objects(kind)):
+            world.cluster.apply(each, deleted=True)
+    world.cluster.age_caches()
+    world.cluster.age_caches()
+    assert not any(world.cluster.sizes().values())
+    assert not world.tally.keys()
+
+
+def test_totals_saturate_and_come_back_exactly():
+    cluster = ClusterState()
+    cluster.apply(node("n", memory="1Gi"))
+    huge = [
+        pod(f"p{i}", memory="50E", on="n").patched({"metadata": {"uid": f"{i}"}})
+        for i in range(300)
+    ]
+    for each in huge:
+        cluster.apply(each)
+    assert cluster.nodes.free("memory")[0] < -MAX_AMOUNT
+
+    for each in huge:
+        cluster.apply(each, deleted=True)
+    assert cluster.nodes.free("memory")[0] == 2**30
+
+
+def test_a_plugin_cannot_change_a_column_by_accident():
+    cluster = ClusterState()
+    cluster.apply(node("n"))
+    room = cluster.nodes.allocatable("cpu")
+    with pytest.raises(ValueError, match="read-only"):
+        room -= 1
+
+
+def test_an_assumption_outlives_a_stale_report_but_not_a_later_one():
+    cluster = ClusterState()
+    store = cluster.objects(Node)
+
+    def version(number, mark):
+        return node("n", labels={"is": mark}).patched({"metadata": {"resourceVersion": number}})
+
+    cluster.apply(version("5", "first"))
+    store.assume(version("7", "assumed"))
+    cluster.apply(version("6", "stale"))
+    assert (store.get("n").labels["is"], store.observed("n").labels["is"]) == ("assumed", "stale")
+    cluster.apply(version("8", "later"))
+    store.restore(version("7", "assumed"))
+    assert store.get("n").labels["is"] == "later"

@@ -8,10 +8,13 @@ import pytest
 from yarl import URL
 
 from kubesched.framework.api import ApiError
+from kubesched.live.client import NoAnswer
 from kubesched.live.http import Connection, ProtocolError
 from kubesched.live.pool import _proxy_from_environment
 from kubesched.sandbox.credentials import write_certificate, write_key
 from kubesched.sandbox.processes import free_port
+from tests.support.plane import pod
+from tests.support.proxy import Fault
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -138,3 +141,35 @@ def test_requests_share_one_tunnel_through_a_proxy(plane, with_client):
     [head] = heads
     assert head.startswith(b"CONNECT 127.0.0.1:%d " % plane.port)
     assert b"Proxy-Authorization: Basic bWU6cHc=" in head
+
+
+def test_a_read_is_repeated_when_a_kept_connection_breaks_but_a_write_is_not(proxy, with_client):
+    async def scenario(client):
+        await get_version(client)
+        proxy.inject(Fault.RESET, times=1)
+        await get_version(client)
+        proxy.inject(Fault.RESET, times=1)
+        with pytest.raises(NoAnswer) as raised:
+            await client.request("POST", "/api/v1/nodes", b"{}")
+        assert raised.value.sent
+
+    with_client(proxy.kubeconfig, scenario)
+
+    assert [each.method for each in proxy.seen()] == ["GET", "GET", "GET", "POST"]
+
+
+def test_a_redirect_is_refused(proxy, with_client):
+    proxy.inject(Fault.ERROR, status=307)
+
+    with pytest.raises(ApiError, match="redirects"):
+        with_client(proxy.kubeconfig, get_version)
+
+
+def test_a_list_large_enough_for_the_server_to_compress(plane, with_client):
+    large = pod("large")
+    large["metadata"]["annotations"] = {"text": "x" * 200_000}
+    plane.client.create(large)
+
+    answer = with_client(plane.kubeconfig, lambda client: client.request("GET", "/api/v1/pods"))
+
+    assert json.loads(answer)["items"][0]["metadata"]["annotations"] == {"text": "x" * 200_000}

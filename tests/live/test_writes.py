@@ -187,7 +187,7 @@ def test_repeats_fold_into_a_series(plane, proxy, with_client, cart):
         now += events.IDLE_SECONDS
         recorder.sweep()
         await recorder.flush(60)
-        assert recorder.sizes() == {"queued": 0, "remembered": 0}
+        assert recorder.sizes() == {"queued_events": 0, "event_series": 0}
 
     with_client(proxy.kubeconfig, scenario)
 
@@ -222,4 +222,4 @@ def test_events_take_bounded_memory_when_they_cannot_be_written(call, monkeypatc
         await api.events.flush(60)
         return sizes
 
-    assert call(scenario) == {"queued": 10, "remembered": 20}
+    assert call(scenario) == {"queued_events": 10, "event_series": 20}

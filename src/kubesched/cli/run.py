@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubesched.cli import options, runflags
+from kubesched.cli import logs, options, runflags
 from kubesched.cli.output import say, warn
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ Flags = dict[str, Any]
     help="How long a plugin may block before /livez fails and the Lease lapses. Default: 60s.",
 )
 @runflags.upstream_flags
+@logs.log_options
 def command(**flags: Any) -> None:
     """Schedule a live cluster.
 
@@ -50,7 +51,7 @@ def command(**flags: Any) -> None:
     runflags.check_unsupported(flags)
     if flags["hung_after"] < 1:
         raise click.BadParameter("must be at least 1s.", param_hint="--hung-after")
-    _set_up_logging(flags)
+    logs.set_up(flags["verbosity"], flags["logging_format"], daemon=True)
     config = _read_config(flags)
     kubeconfig = flags["kubeconfig"] or config.client_connection.kubeconfig
     credentials = Credentials(partial(find_target, kubeconfig, flags["context"], flags["master"]))
@@ -63,15 +64,6 @@ def command(**flags: Any) -> None:
 class Failure(click.ClickException):
     def show(self, file: Any = None) -> None:
         say("error", self.message)
-
-
-def _set_up_logging(flags: Flags) -> None:
-    import logging
-
-    from kubesched.framework import log
-
-    logging.basicConfig(format="%(asctime)s %(message)s %(fields)s")
-    log.set_verbosity(flags["verbosity"])
 
 
 def _read_config(flags: Flags) -> "Config":
@@ -127,6 +119,7 @@ def _lease(config: "Config") -> "LeaseSettings | None":
 
 
 async def _run(config: "Config", credentials: "Credentials", flags: Flags) -> None:
+    from kubesched.explain.scorelog import score_logs
     from kubesched.live.api import LiveApi
     from kubesched.live.client import Client
     from kubesched.live.extender import ExtenderConnections
@@ -147,7 +140,9 @@ async def _run(config: "Config", credentials: "Credentials", flags: Flags) -> No
             click.echo(dry_run.tally.report())
             return
         api = LiveApi(client)
-        scheduler = Scheduler(config, api, seed=flags["seed"], transport=transport)
+        scheduler = Scheduler(
+            config, api, seed=flags["seed"], transport=transport, observers=score_logs()
+        )
         runner = Runner(
             scheduler,
             client,

@@ -1,5 +1,6 @@
 """kube-scheduler's flags. Each is honoured, warned about or refused; none is ignored in silence."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -66,12 +67,11 @@ def switch(*names: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*names, type=bool, is_flag=False, flag_value=True, **settings)
 
 
-def _level(text: str) -> int:
-    """`-v=4` reaches here as `=4`."""
-    level = str(text).removeprefix("=")
-    if not level.isdecimal():
-        raise ValueError(f"{level!r} is not a level. Write a number, such as 4.")
-    return int(level)
+def _rate(text: str) -> float:
+    rate = float(text)
+    if not math.isfinite(rate):
+        raise ValueError("Write a number; a negative one lifts the limit.")
+    return rate
 
 
 def _unsupported_option(flag: str) -> Callable[[Any], Any]:
@@ -98,7 +98,9 @@ upstream_flags = together(
     _election_option("resource-name", "NAME", "after the profile"),
     _election_option("resource-namespace", "NAME", "kube-system"),
     click.option("--leader-elect-resource-lock", "resource_lock", hidden=True),
-    click.option("--kube-api-qps", "qps", type=float, help="Without --config. Default: 50."),
+    click.option(
+        "--kube-api-qps", "qps", type=_rate, metavar="N", help="Without --config. Default: 50."
+    ),
     click.option(
         "--kube-api-burst", "burst", type=click.IntRange(0), help="Without --config. Default: 100."
     ),
@@ -108,8 +110,8 @@ upstream_flags = together(
         type=Duration(),
         help="When a pod that nothing has woken is tried anyway. Default: 5m.",
     ),
+    click.version_option(package_name="kubesched", prog_name="kubesched", hidden=True),
     click.option("--feature-gates", multiple=True, hidden=True),
-    click.option("-v", "--v", "verbosity", type=_level, default=0, metavar="N", help="Log level."),
     click.option("--secure-port", type=click.IntRange(0, 65535), default=10259),
     click.option("--bind-address", default="0.0.0.0"),
     *(

@@ -44,7 +44,10 @@ class Client:
         """Writes wait while this is false. It is asked last of all, after every other wait."""
         url = URL(self.server)
         self._prefix = url.raw_path.rstrip("/")
-        self._common = f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\nAccept: {JSON}\r\n"
+        self._common = (
+            f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\n"
+            f"Accept: {JSON}\r\nAccept-Encoding: identity\r\n"
+        )
         self._limiter = RateLimiter(qps, burst) if qps > 0 else None
         self._pool = Pool(credentials.target)
 
@@ -101,14 +104,16 @@ class Client:
         seconds: float,
         stream: Callable[[bytes], None] | None,
     ) -> Response:
+        is_read = message.startswith(b"GET")
         while True:
+            idle = self._pool.take_idle(tls)
             try:
-                connection = self._pool.take_idle(tls) or await self._pool.connect(tls, seconds)
+                connection = idle or await self._pool.connect(tls, seconds)
             except OSError as error:
                 raise self._no_answer(error, sent=False) from error
             if not connection.reusable:
                 raise self._no_answer(ConnectionResetError("it hung up"), sent=False)
-            if message.startswith(b"GET") or self.fence():
+            if is_read or self.fence():
                 break
             connection.close()
             while not self.fence():
@@ -120,6 +125,9 @@ class Client:
             if isinstance(error, TimeoutError):
                 # Whatever swallowed this connection has probably swallowed the idle ones too.
                 self._pool.close_idle()
+            elif isinstance(error, OSError) and idle and is_read and stream is None:
+                # The server may close a kept connection just as we use it.
+                return await self._exchange(message, tls, seconds, stream)
             if isinstance(error, OSError):
                 raise self._no_answer(error, sent=True) from error
             raise
@@ -158,6 +166,9 @@ def is_transient(error: ApiError) -> bool:
 
 
 def _refusal(response: Response) -> ApiError:
+    if response.status < 400:
+        # Following it would show our credentials to whoever it names.
+        return ApiError(response.status, "the server redirects; set `server` to the final address")
     try:
         message = msgspec.json.decode(response.body, type=_Status).message
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -69,6 +69,9 @@ class DryRun:
     def replace(self, cls: type[Object], objects: Sequence[Object]) -> None:
         self._inbox.put(self._replace, cls, objects)
 
+    def sizes(self) -> dict[str, int]:
+        return self._cluster.sizes() | {"inbox": len(self._inbox.entries)}
+
     async def catch_up(self) -> None:
         while self._inbox.entries:
             function, arguments = self._inbox.entries.popleft()

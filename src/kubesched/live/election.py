@@ -132,10 +132,8 @@ class Elector:
     async def _round(self) -> float:
         """Try once to get or keep the Lease. Returns how long to wait before the next try."""
         period = self.settings.retry_period
-        if not self._healthy():
-            return period / 4
         try:
-            await self._acquire_or_renew()
+            await (self._acquire_or_renew() if self._healthy() else self._read())
         except ApiError as error:
             if error.code != 409:
                 log.warning("Failed to update lease", lease=self.settings, err=str(error))

@@ -132,7 +132,7 @@ class EventRecorder:
             await asyncio.wait(self._writers, timeout=seconds)
 
     def sizes(self) -> dict[str, int]:
-        return {"queued": len(self._queue), "remembered": len(self._recent)}
+        return {"queued_events": len(self._queue), "event_series": len(self._recent)}
 
     def _remember(self, series: _Series) -> None:
         self._recent[series.key] = series

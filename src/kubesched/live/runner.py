@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import ssl
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,6 +42,8 @@ class Core(Sink, Protocol):
 
     @property
     def activity(self) -> Activity: ...
+
+    def sizes(self) -> dict[str, int]: ...
 
     async def catch_up(self) -> None: ...
 
@@ -194,6 +197,10 @@ class Runner:
             "Grant these in its role; deploy/rbac.yaml has the rules."
         )
 
+    def _log_sizes(self) -> None:
+        events = {} if self._api is None else self._api.events.sizes()
+        log.info("Sizes of queues and caches", **self._core.sizes(), **events)
+
     def _on_lost(self) -> None:
         self._lost = True
         self._request_stop(within=3)
@@ -211,6 +218,8 @@ class Runner:
             self._request_stop(within=0 if self._stop.is_set() else EXIT_SECONDS)
 
         before = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
+        if sys.platform != "win32":
+            self._loop.add_signal_handler(signal.SIGUSR2, self._log_sizes)
         try:
             yield
         finally:

@@ -1,0 +1,76 @@
+"""`run --dry-run` beside another scheduler."""
+
+import re
+
+from kubesched.sandbox import wait_until
+from tests.support.plane import node, placements, pod
+from tests.support.run import STARTED, account_token, spawn_kubesched, wait_for_log
+
+ZONE = "topology.kubernetes.io/zone"
+
+
+def start_dry_run(plane, proxy):
+    kubeconfig = plane.write_kubeconfig(token=account_token(plane), server=proxy.url)
+    dry_run = spawn_kubesched(plane, "--dry-run", f"--kubeconfig={kubeconfig}", "--v=2")
+    wait_for_log(dry_run, STARTED)
+    return dry_run
+
+
+def report(dry_run):
+    dry_run.terminate()
+    assert dry_run.wait(60) == 0
+    rows = re.findall(r"^ +(\S.*?) +([\d,]+) +[\d.]+%$", dry_run.log(), re.MULTILINE)
+    return {label: int(count.replace(",", "")) for label, count in rows}
+
+
+def varied_pod(index):
+    labels = {"app": f"app{index % 4}"}
+    own = {"labelSelector": {"matchLabels": labels}}
+    spread = own | {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [own | {"topologyKey": "rack"}]}
+    rules = [
+        {},
+        {"nodeSelector": {ZONE: "z1"}},
+        {"topologySpreadConstraints": [spread]},
+        {"affinity": {"podAntiAffinity": apart}},
+    ]
+    return pod(f"p{index}", cpu=f"{100 + index}m", labels=labels, **rules[index % 4])
+
+
+def test_it_agrees_with_kube_scheduler_and_writes_nothing(plane, proxy):
+    plane.client.create_many(
+        node(f"n{i}", labels={ZONE: f"z{i % 3}", "rack": f"r{i}"}) for i in range(30)
+    )
+    dry_run = start_dry_run(plane, proxy)
+    plane.start_scheduler({"clientConnection": {"qps": 1000, "burst": 1000}})
+
+    plane.client.create_many(map(varied_pod, range(100)))
+
+    wait_until(lambda: len(placements(plane.client)) == 100, "kube-scheduler to bind")
+    wait_until(lambda: dry_run.log().count("Judged a bind") == 100, "all binds to be judged")
+    counts = report(dry_run)
+    assert (counts["feasible"], counts["not feasible"]) == (100, 0)
+    assert not proxy.writes()
+    assert not proxy.seen(path="/leases")
+
+
+def test_it_reports_a_bad_node_and_a_poor_one(plane, proxy):
+    plane.client.create_many(
+        [node("tiny", cpu=1), node("small", cpu=4), node("large", cpu=64)]
+        + [pod(name, cpu=2) for name in ("tiny", "small", "large")]
+    )
+    dry_run = start_dry_run(plane, proxy)
+
+    for name in ("tiny", "small", "large"):
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": name}}
+        plane.client.request("POST", f"/api/v1/namespaces/default/pods/{name}/binding", binding)
+
+    wait_for_log(dry_run, "NodeResourcesFit: Insufficient cpu")
+    assert report(dry_run) == {
+        "feasible": 2,
+        "our best, or tied with it": 1,
+        "2nd or 3rd": 1,
+        "4th to 10th": 0,
+        "lower": 0,
+        "not feasible": 1,
+    }

@@ -89,7 +89,7 @@ class ScoreSummary(NamedTuple):
 
 def summarize(scores: Scores, winner: int, count: int = BEST_FEW) -> ScoreSummary:
     """`winner` is the position of the node that was picked, one of `scores.best`."""
-    totals, parts = scores.totals, scores._by_plugin
+    totals, parts = scores.totals, scores.parts
     size = len(totals)
     tied = (totals == totals[winner]).nonzero()[0]
     leaders = [winner, *[each for each in tied[:count].tolist() if each != winner]][:count]
@@ -109,7 +109,7 @@ def scored_node(scores: Scores, position: int) -> ScoredNode:
     """Any feasible node, such as one to compare with the winner."""
     each = [
         part if isinstance(part, int) else part.item(position)
-        for part in scores._by_plugin.values()
+        for part in scores.parts.values()
     ]
     return ScoredNode(scores.nodes[position].name, sum(each), tuple(each))
 

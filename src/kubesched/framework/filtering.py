@@ -74,11 +74,17 @@ class Filtering:
         return outcome
 
     async def filter(
-        self, state: CycleState, pod: Pod, nodes: Nodes, *, exhaustive: bool = False
+        self,
+        state: CycleState,
+        pod: Pod,
+        nodes: Nodes,
+        *,
+        exhaustive: bool = False,
+        nominees: bool = True,
     ) -> Diagnosis:
         """A node must pass with the pods that are nominated to it, and without them."""
         diagnosis = Diagnosis(nodes)
-        if (nominated := nodes.with_nominees(pod)) is not None:
+        if nominees and (nominated := nodes.with_nominees(pod)) is not None:
             positions, with_nominees = nominated
             first_pass = Diagnosis(with_nominees)
             await self._sweep(state, pod, first_pass, exhaustive)

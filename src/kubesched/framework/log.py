@@ -19,15 +19,15 @@ def enabled(verbosity: int) -> bool:
 
 
 def info(message: str, /, *, v: int = 0, **fields: object) -> None:
-    _logger.log(_level(v), message, extra={"fields": fields})
+    _logger.log(_level(v), message, extra={"fields": fields}, stacklevel=2)
 
 
 def warning(message: str, /, **fields: object) -> None:
-    _logger.warning(message, extra={"fields": fields})
+    _logger.warning(message, extra={"fields": fields}, stacklevel=2)
 
 
 def error(message: str, /, *, exception: BaseException | None = None, **fields: object) -> None:
-    _logger.error(message, exc_info=exception, extra={"fields": fields})
+    _logger.error(message, exc_info=exception, extra={"fields": fields}, stacklevel=2)
 
 
 def _level(verbosity: int) -> int:

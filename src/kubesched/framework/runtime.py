@@ -17,6 +17,8 @@ from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, PostFil
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import InputError, Pod
 
+_NO_HELP = PostFilterResult(Status.unschedulable())
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -97,39 +99,36 @@ class Framework:
 
     async def post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis, *, preview: bool = False
-    ) -> PostFilterResult | None:
-        """With `preview`, plugins that can say what they would do are asked that instead.
-        None comes back only when one of them cannot tell without trying."""
-        started = perf_counter()
-        reasons: list[str] = []
-        outcome = PostFilterResult(Status.unschedulable())
+    ) -> PostFilterResult:
+        """With `preview`, a plugin that can say what it would do is asked that instead."""
+        started, outcome = perf_counter(), _NO_HELP
         for hook in self.post_filters:
-            previewing = preview and hook.name in self.previews
-            if previewing:
+            result = None
+            if preview and hook.name in self.previews:
                 result = await self.previews[hook.name].run(state, pod, diagnosis)
-                if result is None and state._attempt.known_only:
-                    return None
-            if not previewing or result is None:
-                result = await hook.run(state, pod, diagnosis)
             if result is None:
-                continue
-            if not isinstance(result, PostFilterResult):
-                result = PostFilterResult(hook.status(result))
-            status = result.status.by(hook.name)
-            if status.code in (Code.SUCCESS, Code.UNRESOLVABLE):
-                outcome = result._replace(status=status)
+                result = await hook.run(state, pod, diagnosis)
+            outcome = _combined(outcome, hook, result)
+            if outcome.status.code is not Code.UNSCHEDULABLE:
                 break
-            if not status.rejected:
-                log.error("PostFilter failed", plugin=hook.name, pod=pod.key, err=status.message)
-                outcome = PostFilterResult(Status.error(status.message).by(hook.name))
-                break
-            reasons += status.reasons
-            node = (
-                outcome.nominated_node if result.nominated_node is None else result.nominated_node
-            )
-            outcome = PostFilterResult(Status.unschedulable(*reasons), node)
+        if outcome.status.code is Code.ERROR and state._attempt.counted:
+            log.error("PostFilter failed", pod=pod.key, err=outcome.status.message)
         if self.post_filters:
             self.observe(state, "PostFilter", outcome.status.code, started)
+        return outcome
+
+    async def preview_post_filter(
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+    ) -> PostFilterResult | None:
+        """What PostFilter would do, with no effects. None if only trying would tell."""
+        outcome = _NO_HELP
+        for hook in self.post_filters:
+            preview = self.previews.get(hook.name)
+            if preview is None or (result := await preview.run(state, pod, diagnosis)) is None:
+                return None
+            outcome = _combined(outcome, hook, result)
+            if outcome.status.code is not Code.UNSCHEDULABLE:
+                break
         return outcome
 
     async def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status:
@@ -244,6 +243,21 @@ class Framework:
     def _everywhere(self, method: str, label: str) -> list[Hook]:
         plugins = self.plugins.values()
         return [self._hook(plugin, method, label) for plugin in plugins if hasattr(plugin, method)]
+
+
+def _combined(so_far: PostFilterResult, hook: Hook, result: object) -> PostFilterResult:
+    """It stays Unschedulable for as long as the next PostFilter plugin should be tried."""
+    if result is None:
+        return so_far
+    if not isinstance(result, PostFilterResult):
+        result = PostFilterResult(hook.status(result))
+    status = result.status.by(hook.name)
+    if status.code in (Code.SUCCESS, Code.UNRESOLVABLE):
+        return result._replace(status=status)
+    if not status.rejected:
+        return PostFilterResult(Status.error(status.message).by(hook.name))
+    node = so_far.nominated_node if result.nominated_node is None else result.nominated_node
+    return PostFilterResult(Status.unschedulable(*so_far.status.reasons, *status.reasons), node)
 
 
 def _failure(hook: Hook, status: Status) -> Status:

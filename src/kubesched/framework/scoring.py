@@ -30,13 +30,14 @@ class Scores:
 
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
-        self._by_plugin: dict[str, IntArray | int] = {}
+        self.parts: dict[str, IntArray | int] = {}
+        """By plugin: an array, or one number for all nodes."""
         self._varying: IntArray | None = None
         self._constant = 0
 
     def add(self, plugin: str, weighted: IntArray | int) -> None:
-        earlier = self._by_plugin.get(plugin)
-        self._by_plugin[plugin] = weighted if earlier is None else earlier + weighted
+        earlier = self.parts.get(plugin)
+        self.parts[plugin] = weighted if earlier is None else earlier + weighted
         if isinstance(weighted, int):
             self._constant += weighted
         else:
@@ -45,7 +46,7 @@ class Scores:
     @property
     def by_plugin(self) -> dict[str, IntArray]:
         size = len(self.nodes)
-        return {name: np.broadcast_to(scores, size) for name, scores in self._by_plugin.items()}
+        return {name: np.broadcast_to(scores, size) for name, scores in self.parts.items()}
 
     @property
     def totals(self) -> IntArray:

@@ -60,7 +60,6 @@ class SchedulingCycle:
         decision.feasible_count = len(feasible)
         if not feasible:
             outcome = await framework.post_filter(state, pod, search.diagnosis)
-            assert outcome is not None
             decision.status = Status.unschedulable(search.message(outcome))
             decision.nominated_node = outcome.nominated_node or ""
             decision.victims = outcome.victims
@@ -68,11 +67,10 @@ class SchedulingCycle:
             if not framework.can_preview:
                 rejected = rejected._replace(must_try=True)
             return rejected, outcome.nominated_node
-        winner = 0
         if len(feasible) > 1:
             decision.scores = await algorithm.score(framework, state, pod, feasible)
-            winner = algorithm.pick(decision.scores, self._context.services.random)
-        decision.node = feasible[winner].name
+            decision.winner = algorithm.pick(decision.scores, self._context.services.random)
+        decision.node = feasible[decision.winner].name
         return Rejected(), ""
 
     async def _reserve(self, state: CycleState, decision: Decision, started: float) -> Rejected:

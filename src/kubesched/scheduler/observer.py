@@ -23,6 +23,8 @@ class Decision:
     diagnosis: Diagnosis | None = None
     scores: Scores | None = None
     """None with fewer than two feasible nodes."""
+    winner: int = 0
+    """The chosen node's position among the feasible ones, and so in `scores`."""
     nominated_node: str = ""
     victims: tuple[Pod, ...] = ()
 

@@ -24,7 +24,7 @@ async def recheck(queued: QueuedPod) -> tuple[Rejected, str] | None:
         return None
     if search.feasible:
         return None
-    outcome = await framework.post_filter(state, pod, search.diagnosis, preview=True)
+    outcome = await framework.preview_post_filter(state, pod, search.diagnosis)
     if outcome is None or outcome.status.code is Code.SUCCESS:
         return None
     if outcome.status.code is Code.ERROR and not search.pre_filter.rejections:

@@ -1,0 +1,150 @@
+"""Extenders, against one that this test serves on loopback."""
+
+import base64
+import ssl
+import time
+
+import pytest
+
+from kubesched.live.extender import ExtenderConnections
+from kubesched.manifests import Manifests
+from kubesched.scheduler.config import load_config
+from kubesched.scheduler.schema import API_VERSION, KIND
+from kubesched.simulate.simulation import Simulation
+from kubesched.testing import node, pod
+from tests.support.extender import Extender, only, prefer
+
+
+def schedule(objects, *extenders, until=0):
+    config = load_config({"apiVersion": API_VERSION, "kind": KIND, "extenders": list(extenders)})
+    connections = ExtenderConnections()
+    with Simulation(config, transport=connections) as simulation:
+        simulation.load(Manifests([]))
+        for each in (*(node(name) for name in "abc"), *objects):
+            simulation.api.create(each)
+        simulation.run(until)
+        simulation.complete(connections.close())
+        return simulation.to_json()
+
+
+def fate(*extenders, until=0, **fields):
+    return schedule([pod("p", **fields)], *extenders, until=until)["pods"][0]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_an_extender_filters_and_scores(cached):
+    with Extender(filter=only("b", "c"), prioritize=prefer("c")) as extender:
+        assert fate(extender.config(nodeCacheCapable=cached))["node"] == "c"
+    verb, request = extender.requests[0]
+    assert (verb, request["Pod"]["metadata"]["name"]) == ("filter", "p")
+    assert (request["Nodes"] is None, request["NodeNames"] is None) == (cached, not cached)
+
+
+def test_its_reasons_reach_the_message_whatever_the_case_of_its_keys():
+    answer = {
+        "nodenames": [],
+        "failedNodes": {"a": "busy"},
+        "FailedAndUnresolvableNodes": {"b": "wrong kind"},
+    }
+    with Extender(filter=lambda request: answer) as extender:
+        message = fate(extender.config(nodeCacheCapable=True))["message"]
+    assert message.startswith("0/3 nodes are available: 1 busy, 1 wrong kind. ")
+    assert "1 No preemption victims found for incoming pod, 2 Preemption is not helpful" in message
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ({"Error": "database down"}, "database down"),
+        (500, "code 500"),
+        (b"<html>", "is not valid"),
+        ({"NodeNames": ["z"]}, 'claims a filtered node "z"'),
+    ],
+)
+def test_a_failure_fails_the_attempt_unless_the_extender_is_ignorable(answer, message):
+    with Extender(filter=lambda request: answer) as extender:
+        assert message in fate(extender.config(nodeCacheCapable=True))["message"]
+        assert fate(extender.config(nodeCacheCapable=True, ignorable=True))["node"]
+
+
+def test_a_failure_to_score_is_survived():
+    with Extender(prioritize=lambda request: 500) as extender:
+        assert fate(extender.config())["node"]
+
+
+def test_an_extender_that_does_not_answer_times_out():
+    with Extender(filter=lambda request: time.sleep(3)) as extender:
+        result = fate(extender.config(httpTimeout="100ms"), until=1)
+    assert "no answer within 0.1 s" in result["message"]
+
+
+def test_it_is_asked_only_about_pods_with_its_resources_which_fit_then_ignores():
+    managed = [{"name": "a.io/fpga", "ignoredByScheduler": True}]
+    pods = pod("plain"), pod("special", resources={"a.io/fpga": 1})
+    with Extender(filter=only("b")) as extender:
+        result = schedule(pods, extender.config(managedResources=managed))
+    assert [request["Pod"]["metadata"]["name"] for _, request in extender.requests] == ["special"]
+    assert result["pods"][1]["node"] == "b"
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_it_narrows_the_candidates_for_preemption(cached):
+    def only_c(request):
+        offered = request["NodeNameToMetaVictims" if cached else "NodeNameToVictims"]["c"]["Pods"]
+        uids = [{"UID": each["UID"] if cached else each["metadata"]["uid"]} for each in offered]
+        return {"NodeNameToMetaVictims": {"c": {"Pods": uids}}}
+
+    victims = [pod(f"on-{name}", cpu=4, priority=rank, on=name) for rank, name in enumerate("abc")]
+    with Extender(preempt=only_c) as extender:
+        objects = [*victims, pod("p", cpu=4, priority=9)]
+        result = schedule(objects, extender.config(nodeCacheCapable=cached), until=1)
+    assert result["preempted"] == [{"pod": "default/on-c", "by": "default/p", "node": "c"}]
+
+
+def test_it_binds_in_the_default_binder_s_place():
+    with Extender(filter=only("a"), bind=lambda request: {"Error": "not today"}) as extender:
+        assert fate(extender.config())["message"] == "not today"
+    request = extender.requests[-1][1]
+    assert (request["PodNamespace"], request["PodName"], request["Node"]) == ("default", "p", "a")
+
+
+def test_tls_checks_the_server_and_shows_the_client_s_certificate(tmp_path):
+    server, client = (certificate(tmp_path, name) for name in ("extender.test", "scheduler"))
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=client)
+    context.load_cert_chain(server)
+    context.verify_mode = ssl.CERT_REQUIRED
+    tls = {
+        "caData": base64.b64encode(server.read_bytes()).decode(),
+        "serverName": "extender.test",
+        "certFile": str(client),
+        "keyFile": str(client),
+    }
+    with Extender(context, filter=only("b")) as extender:
+        assert fate(extender.config(enableHTTPS=True, tlsConfig=tls))["node"] == "b"
+        wrong = extender.config(enableHTTPS=True, tlsConfig=tls | {"serverName": "other.test"})
+        assert "certificate verify failed" in fate(wrong)["message"]
+
+
+def certificate(folder, name):
+    """A self-signed certificate with its key, in one file."""
+    from datetime import UTC, datetime, timedelta
+
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject = x509.Name.from_rfc4514_string(f"CN={name}")
+    signed = (
+        x509.CertificateBuilder(
+            subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1)
+        )
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (folder / name).write_bytes(signed.public_bytes(pem) + private)
+    return folder / name

@@ -2,8 +2,11 @@
 
 import json
 import re
+import ssl
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPSConnection
 
 import pytest
 from click.testing import CliRunner
@@ -11,6 +14,7 @@ from click.testing import CliRunner
 from kubesched.cli import main
 from kubesched.cli.run import command
 from kubesched.sandbox import wait_until
+from kubesched.sandbox.processes import free_port
 from tests.support.plane import node, placements, pod, scheduled_condition, wait_for_node
 from tests.support.proxy import Fault
 from tests.support.run import (
@@ -219,10 +223,19 @@ def test_a_slow_plugin_does_not_cost_the_lease(plane, start_blocked, tmp_path):
 
 
 def test_a_hung_plugin_is_named_and_the_standby_takes_over(plane, start_blocked):
-    hung = start_blocked(*QUICK_LEASE, "--hung-after=1s")
-    spawn_kubesched(plane, f"--kubeconfig={plane.kubeconfig}", *QUICK_LEASE)
+    port = free_port()
+    tls = [f"--tls-cert-file={plane.certificate}", f"--tls-private-key-file={plane.key}"]
+    hung = start_blocked(*QUICK_LEASE, "--hung-after=1s", f"--secure-port={port}", *tls)
 
     wait_for_log(hung, "Blocker (PreFilter)")
+    trust = ssl.create_default_context(cafile=plane.certificate)
+    with closing(HTTPSConnection("127.0.0.1", port, context=trust)) as connection:
+        connection.request("GET", "/livez")
+        answer = connection.getresponse()
+        assert answer.status == 500
+        assert b"Blocker (PreFilter)" in answer.read()
+
+    spawn_kubesched(plane, f"--kubeconfig={plane.kubeconfig}", *QUICK_LEASE)
     assert wait_for_node(plane.client, "cart") == "n1"
     assert hung.wait(120) == 1
 

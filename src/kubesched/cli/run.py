@@ -4,13 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubesched.cli import logs, options, runflags
+from kubesched.cli import endpoint, logs, options, runflags
 from kubesched.cli.output import say, warn
 
 if TYPE_CHECKING:
+    from kubesched.live.client import Client
     from kubesched.live.credentials import Credentials
     from kubesched.live.election import LeaseSettings
+    from kubesched.live.runner import Runner
+    from kubesched.scheduler import Scheduler
     from kubesched.scheduler.config import Config
+    from kubesched.scheduler.extenders import TransportFactory
 
 Flags = dict[str, Any]
 
@@ -34,6 +38,7 @@ Flags = dict[str, Any]
     help="How long a plugin may block before /livez fails and the Lease lapses. Default: 60s.",
 )
 @runflags.upstream_flags
+@endpoint.endpoint_options
 @logs.log_options
 def command(**flags: Any) -> None:
     """Schedule a live cluster.
@@ -119,36 +124,67 @@ def _lease(config: "Config") -> "LeaseSettings | None":
 
 
 async def _run(config: "Config", credentials: "Credentials", flags: Flags) -> None:
-    from kubesched.explain.scorelog import score_logs
-    from kubesched.live.api import LiveApi
     from kubesched.live.client import Client
     from kubesched.live.extender import ExtenderConnections
-    from kubesched.live.runner import Runner
-    from kubesched.scheduler import Scheduler
 
     limits = config.client_connection
     async with (
         Client(credentials, qps=limits.qps, burst=limits.burst) as client,
         ExtenderConnections() as transport,
     ):
-        if flags["dry_run"]:
-            from kubesched.explain import Evaluator
-            from kubesched.live.dryrun import DryRun
+        await (_dry_run if flags["dry_run"] else _schedule)(config, client, transport, flags)
 
-            dry_run = DryRun(Evaluator(config, seed=flags["seed"] or 0, transport=transport))
-            await Runner(dry_run, client, None, None, hung_after=flags["hung_after"]).run()
-            click.echo(dry_run.tally.report())
-            return
-        api = LiveApi(client)
-        scheduler = Scheduler(
-            config, api, seed=flags["seed"], transport=transport, observers=score_logs()
-        )
-        runner = Runner(
-            scheduler,
-            client,
-            api,
-            _lease(config),
-            hung_after=flags["hung_after"],
-            sync_when_standby=not config.document.delay_cache_until_active,
-        )
+
+async def _schedule(
+    config: "Config", client: "Client", transport: "TransportFactory", flags: Flags
+) -> None:
+    from kubesched.explain.scorelog import score_logs
+    from kubesched.live.api import LiveApi
+    from kubesched.live.runner import Runner
+    from kubesched.scheduler import Scheduler
+
+    api = LiveApi(client)
+    scheduler = Scheduler(
+        config, api, seed=flags["seed"], transport=transport, observers=score_logs()
+    )
+    runner = Runner(
+        scheduler,
+        client,
+        api,
+        _lease(config),
+        hung_after=flags["hung_after"],
+        sync_when_standby=not config.document.delay_cache_until_active,
+    )
+    await _serve(runner, config, client, scheduler, flags)
+
+
+async def _dry_run(
+    config: "Config", client: "Client", transport: "TransportFactory", flags: Flags
+) -> None:
+    from kubesched.explain import Evaluator
+    from kubesched.live.dryrun import DryRun
+    from kubesched.live.runner import Runner
+
+    dry_run = DryRun(Evaluator(config, seed=flags["seed"] or 0, transport=transport))
+    runner = Runner(dry_run, client, api=None, lease=None, hung_after=flags["hung_after"])
+    await _serve(runner, config, client, None, flags)
+    click.echo(dry_run.tally.report())
+
+
+async def _serve(
+    runner: "Runner",
+    config: "Config",
+    client: "Client",
+    scheduler: "Scheduler | None",
+    flags: Flags,
+) -> None:
+    with endpoint.serving(
+        flags,
+        config,
+        scheduler,
+        client=client,
+        live=runner.watchdog.problem,
+        ready=runner.unready,
+        leading=runner.leading,
+    ):
         await runner.run()

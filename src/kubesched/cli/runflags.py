@@ -112,8 +112,6 @@ upstream_flags = together(
     ),
     click.version_option(package_name="kubesched", prog_name="kubesched", hidden=True),
     click.option("--feature-gates", multiple=True, hidden=True),
-    click.option("--secure-port", type=click.IntRange(0, 65535), default=10259),
-    click.option("--bind-address", default="0.0.0.0"),
     *(
         _unsupported_option(flag)
         for flags in (*_WITHOUT_EFFECT.values(), *_REFUSED.values())

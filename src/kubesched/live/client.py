@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Callable
 from typing import Self
 
@@ -42,6 +43,8 @@ class Client:
         self.server = credentials.target.cluster.server.rstrip("/")
         self.fence: Callable[[], bool] = lambda: True
         """Writes wait while this is false. It is asked last of all, after every other wait."""
+        self.on_answer: Callable[[str, int, float], None] | None = None
+        """Told the method, status (0 for no answer) and seconds of each try, but for streams."""
         url = URL(self.server)
         self._prefix = url.raw_path.rstrip("/")
         self._common = (
@@ -90,7 +93,13 @@ class Client:
                 await self.credentials.refresh()
             identity = self.credentials.identity
             message = b"%b%b\r\n%b" % (start.encode(), identity.header_lines, body)
-            response = await self._exchange(message, identity.tls, seconds, stream)
+            status, started = 0, time.perf_counter()
+            try:
+                response = await self._exchange(message, identity.tls, seconds, stream)
+                status = response.status
+            finally:
+                if self.on_answer is not None and stream is None:
+                    self.on_answer(method, status, time.perf_counter() - started)
             if response.status < 300:
                 return response.body
             tries -= 1

@@ -182,7 +182,7 @@ class Credentials:
             context.load_default_certs()
         if certificate or key:
             try:
-                _load_client_certificate(context, certificate + b"\n" + key)
+                load_certificate(context, certificate + b"\n" + key)
             except ssl.SSLError:
                 raise self._fault(
                     "client-certificate and client-key must be a matching pair, "
@@ -258,7 +258,7 @@ def _travels_in_clear(server: URL) -> bool:
     return server.scheme == "http" and not is_loopback(server.host or "")
 
 
-def _load_client_certificate(context: ssl.SSLContext, pem: bytes) -> None:
+def load_certificate(context: ssl.SSLContext, pem: bytes) -> None:
     """`ssl` reads keys only from files. One in memory also works on a read-only root."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with open(os.memfd_create("client-key"), "wb", buffering=0) as file:

@@ -99,7 +99,7 @@ def find_target(
     elif server:
         target = Target(Cluster(server=server), User(), "default", "--master")
     else:
-        target = _in_cluster()
+        target = in_cluster_target()
     _check_server(target)
     return target
 
@@ -110,7 +110,7 @@ def _default_paths() -> list[Path]:
     return [path for path in paths if os.path.exists(path)]
 
 
-def _in_cluster() -> Target:
+def in_cluster_target() -> Target:
     host = os.environ.get("KUBERNETES_SERVICE_HOST")
     port = os.environ.get("KUBERNETES_SERVICE_PORT")
     if not host or not port:

@@ -91,6 +91,11 @@ class Runner:
             return "shutting down"
         return self.watchdog.problem() if self._ready else "the caches are not synced yet"
 
+    @property
+    def leading(self) -> Callable[[], bool] | None:
+        """None where there is no election. The function may be called from any thread."""
+        return None if self._elector is None else self._elector.may_write
+
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT, and otherwise raises `RunError`."""
         try:

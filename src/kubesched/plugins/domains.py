@@ -47,12 +47,12 @@ def sum_in_domain(nodes: Nodes, key: str, amounts: IntArray) -> IntArray:
 
 
 def spelled(selector: Selector) -> str:
-    """The pods that a selector matches, for people."""
+    """A selector as kubectl takes it, for people."""
     if NOTHING.requirements[0] in selector.requirements:
-        return "no pods (there is no labelSelector)"
+        return "no pod (labelSelector is missing)"
     if not selector.requirements:
-        return "all pods"
-    return "pods with " + ",".join(dict.fromkeys(map(_as_for_kubectl, selector.requirements)))
+        return "any pod"
+    return ",".join(dict.fromkeys(map(_as_for_kubectl, selector.requirements)))
 
 
 def _as_for_kubectl(requirement: Requirement) -> str:

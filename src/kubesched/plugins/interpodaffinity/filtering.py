@@ -38,16 +38,12 @@ class Presence:
         domain = node.labels[self.key]
         if domain not in self._named:
             row = self._holders[domain]
-            host = self._nodes[row]
-            first = min(pod.key for pod in host.pods_in(self._pods))
+            first = min(pod.key for pod in self._nodes[row].pods_in(self._pods))
             more = int(self.counts[row]) - 1
             who = f"{first} and {more} more are" if more else f"{first} is"
-            where = "on this node" if domain == host.name and self._alone(row) else f"in {domain}"
+            where = "on this node" if self._domain_sizes[row] == 1 else f"in {domain}"
             self._named[domain] = f"{who} {where}"
         return self._named[domain]
-
-    def _alone(self, row: int) -> bool:
-        return bool(self._domain_sizes[row] == 1)
 
     @cached_property
     def _domain_sizes(self) -> IntArray:
@@ -93,8 +89,9 @@ class Attraction:
             if (domain := node.labels.get(key)) is None:
                 yield Cause(f"no label {key}, which its pod affinity needs")
             elif not presence.holds(node) and (self._has_peers or not self._is_own_peer):
-                where = f"in {domain}" if self._has_peers else "in any domain"
-                yield Cause(f"must share a {key} with {self._wording}", f"there is none {where}")
+                peers, among = self._wording
+                where = domain if self._has_peers else "any domain"
+                yield Cause(f"affinity to {peers} by {key}", f"no such pod of {among} in {where}")
 
     @cached_property
     def _has_peers(self) -> bool:
@@ -107,8 +104,8 @@ class Attraction:
         return int(self._nodes.count(self._peers)[in_a_domain].sum())
 
     @cached_property
-    def _wording(self) -> str:
-        return _spelled(self._target)
+    def _wording(self) -> tuple[str, str]:
+        return spelled(self._target.selector), _among(self._target.namespaces)
 
 
 @dataclass
@@ -142,10 +139,10 @@ class Requirements:
     @cached_property
     def _summaries(self) -> list[tuple[str, Presence]]:
         return [
-            (f"must not share a {presence.key} with {_spelled(target)}", presence)
+            (f"anti-affinity to {spelled(target.selector)} by {presence.key}", presence)
             for target, presence in self.avoided
         ] + [
-            (f"another pod keeps {spelled(term.selector)} out of its {term.key}", presence)
+            (f"another pod's anti-affinity to {spelled(term.selector)} by {term.key}", presence)
             for term, presence in self.repelling
         ]
 
@@ -169,11 +166,9 @@ def requirements(terms: Terms, pod: Pod, nodes: Nodes) -> Requirements | None:
     return Requirements(attraction, avoided, repelling)
 
 
-def _spelled(target: Target) -> str:
-    if target.namespaces is None:
-        return f"{spelled(target.selector)} in any namespace"
-    names = sorted(target.namespaces)
-    if len(names) > 3:
-        return f"{spelled(target.selector)} in {len(names)} namespaces"
-    where = f"namespace {', '.join(names)}" if names else "no namespace that exists"
-    return f"{spelled(target.selector)} in {where}"
+def _among(namespaces: frozenset[str] | None) -> str:
+    if namespaces is None:
+        return "any namespace"
+    if not 0 < len(namespaces) <= 3:
+        return f"the {len(namespaces)} namespaces that are selected"
+    return f"namespace {' or '.join(sorted(namespaces))}"

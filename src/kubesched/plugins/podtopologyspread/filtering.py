@@ -106,7 +106,7 @@ class Spread:
     @cached_property
     def _wording(self) -> tuple[str, str]:
         key, max_skew, min_domains, *_, selector = self.constraint
-        rule = f"the spread of {spelled(selector)} over {key} would exceed maxSkew {max_skew}"
+        rule = f"maxSkew {max_skew} for {spelled(selector)} over {key}"
         if self._too_few_domains:
             found = f"{self._domain_count} of minDomains {min_domains}"
             return rule, f"the minimum counts as 0 with only {found}"

@@ -37,9 +37,9 @@ def measure(
     """Under the `system` defaults a node takes part with whichever of the labels it has."""
     keys = () if system else [each.key for each in constraints]
     has_keys = labelled(nodes, keys)
-    ranked = None if has_keys.all() else has_keys
     size = int(np.count_nonzero(has_keys))
-    total: NDArray[np.float64] | None = None
+    ranked = None if size == len(nodes) else has_keys
+    costs = []
     peers, selector = None, None
     for constraint in constraints:
         if peers is None or constraint.selector != selector:
@@ -52,10 +52,13 @@ def measure(
             cost = _cost_by_domain(nodes, counted, ranked, constraint, system)
         if system and not (has_label := labelled(nodes, (constraint.key,))).all():
             cost *= has_label
-        total = cost if total is None else total + cost
-    assert total is not None
+        costs.append(cost)
+    total, *others = costs
+    for cost in others:
+        total += cost
     # Halves round up, where NumPy's own rounding would go to the even number.
-    raw = (total + 0.5).astype(np.int64)
+    total += 0.5
+    raw = total.astype(np.int64)
     return Crowding(raw if ranked is None else raw * ranked, ranked)
 
 
@@ -65,14 +68,18 @@ def _cost_by_domain(
     everywhere = nodes.all
     domains = everywhere.column(_zone_or_blank) if system else everywhere.label(constraint.key)
     codes = nodes.take(domains.codes)
-    in_play = np.zeros(len(domains.distinct), np.bool_)
-    in_play[codes if ranked is None else codes[ranked]] = True
-    size = int(np.count_nonzero(in_play))
+    if nodes.is_all and ranked is None:
+        size = len(domains.distinct) - domains.distinct.count(None)
+    else:
+        in_play = np.zeros(len(domains.distinct), np.bool_)
+        in_play[codes if ranked is None else codes[ranked]] = True
+        size = int(np.count_nonzero(in_play))
     return _cost(sum_by_code(domains, peers), size, constraint).take(codes)
 
 
 def _cost(counts: IntArray, domains: int, constraint: Constraint) -> NDArray[np.float64]:
-    cost: NDArray[np.float64] = counts * math.log(domains + 2)
+    cost: NDArray[np.float64] = counts.astype(np.float64)
+    cost *= math.log(domains + 2)
     cost += constraint.max_skew - 1
     return cost
 

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from kubesched.cli.options import plugin_option
+from kubesched.cli.output import say
+
 if TYPE_CHECKING:
     from kubesched.sandbox.client import Object
     from kubesched.sandbox.schedulers import Scheduler
 
 _DEFAULT_NODES = 3
-_say = partial(click.echo, err=True)
+_tell = partial(click.echo, err=True)
 
 
 @click.command("sandbox")
@@ -38,13 +41,7 @@ _say = partial(click.echo, err=True)
     show_default=True,
     help="upstream is the real kube-scheduler; with none, you start one yourself.",
 )
-@click.option(
-    "--plugin",
-    "plugins",
-    metavar="FILE_OR_MODULE",
-    multiple=True,
-    help="Load the plugins in it. Repeats.",
-)
+@plugin_option
 @click.option(
     "--config",
     type=click.Path(exists=True, dir_okay=False),
@@ -55,7 +52,7 @@ def command(
     count: int | None,
     paths: tuple[str, ...],
     choice: str,
-    plugins: tuple[str, ...],
+    plugin_sources: tuple[str, ...],
     config: str | None,
     verbosity: int | None,
 ) -> None:
@@ -65,7 +62,7 @@ def command(
     """
     if paths and count is not None:
         raise click.UsageError("Give either --nodes or -f, not both.")
-    if plugins and choice != "kubesched":
+    if plugin_sources and choice != "kubesched":
         raise click.UsageError("--plugin needs --scheduler kubesched.")
     if choice == "none" and (config or verbosity is not None):
         raise click.UsageError("With --scheduler none, give --config and --v to your scheduler.")
@@ -77,15 +74,15 @@ def command(
     nodes = nodes_from(paths) if paths else fake_nodes(_DEFAULT_NODES if count is None else count)
     scheduler = None
     if choice != "none":
-        scheduler = Scheduler(choice == "upstream", config, plugins, verbosity)
+        scheduler = Scheduler(choice == "upstream", config, plugin_sources, verbosity)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     try:
         _serve(nodes, scheduler)
     except KeyboardInterrupt:
-        _say("The sandbox has stopped.")
+        _tell("The sandbox has stopped.")
     except SandboxError as error:
-        _say(f"error: {error}")
+        say("error", str(error))
         raise SystemExit(2 if error.is_bad_input else 1) from error
 
 
@@ -93,15 +90,15 @@ def _serve(nodes: "list[Object]", scheduler: "Scheduler | None") -> NoReturn:
     from kubesched.sandbox.binaries import VERSION, find_binaries
     from kubesched.sandbox.session import open_sandbox
 
-    binaries = find_binaries(_say)
-    _say(f"Starting Kubernetes {VERSION} on 127.0.0.1 ...")
+    binaries = find_binaries(_tell)
+    _tell(f"Starting Kubernetes {VERSION} on 127.0.0.1 ...")
     with open_sandbox(binaries, nodes, scheduler) as sandbox:
         size = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
         name = scheduler.name if scheduler else "no scheduler"
-        _say(
+        _tell(
             f"The sandbox is ready, with {size} and {name}. Ctrl-C stops it. In another terminal:\n"
         )
         click.echo(f"export KUBECONFIG={shlex.quote(str(sandbox.plane.kubeconfig))}")
         click.echo(f'export PATH="$PATH":{shlex.quote(str(binaries))}')
-        _say()
+        _tell()
         sandbox.serve()

@@ -1,23 +1,8 @@
-"""x"""
+"""The four plugins that look at a pod's volumes."""
 
-from kubesched import CycleState, Nodes, Plugin, Pod, Status
+from kubesched.plugins.volumes.binding import VolumeBinding
+from kubesched.plugins.volumes.limits import NodeVolumeLimits
+from kubesched.plugins.volumes.restrictions import VolumeRestrictions
+from kubesched.plugins.volumes.zone import VolumeZone
 
-
-class VolumeRestrictions(Plugin):
-    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        return Status.skip()
-
-
-class NodeVolumeLimits(Plugin):
-    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        return Status.skip()
-
-
-class VolumeBinding(Plugin):
-    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        return Status.skip()
-
-
-class VolumeZone(Plugin):
-    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        return Status.skip()
+__all__ = ["NodeVolumeLimits", "VolumeBinding", "VolumeRestrictions", "VolumeZone"]

@@ -1,0 +1,252 @@
+"""How many volumes of each CSI driver each node has attached, or will have for its pods."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from kubesched import Cluster, Pod
+from kubesched.objects.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
+)
+from kubesched.plugins.volumes.claims import claim_keys, claim_name, ownership_fault
+from kubesched.plugins.volumes.inventory import unfile
+from kubesched.plugins.volumes.layout import FiguresByKey
+from kubesched.plugins.volumes.migration import (
+    NEVER_COUNTED,
+    PLUGINS,
+    InTreePlugin,
+    TranslationError,
+    is_migrated_on,
+    plugin_of,
+    volume_handle,
+)
+
+NO_LIMIT = 2**62
+
+
+class Disk(NamedTuple):
+    driver: str
+    handle: str
+    planned: bool = False
+    """The volume is not known yet, so `handle` is the key of its claim."""
+
+
+class Need(NamedTuple):
+    """What one volume of a pod asks of a node: a disk, or else a fault that ends the attempt."""
+
+    disk: Disk | None
+    plugin: InTreePlugin | None = None
+    """If set, it applies only to nodes on which this plugin is migrated."""
+    fault: str = ""
+
+    def applies_on(self, csi_node: CSINode | None) -> bool:
+        return self.plugin is None or is_migrated_on(self.plugin, csi_node)
+
+
+class Usage(NamedTuple):
+    """Of one node."""
+
+    by_pods: set[Disk]
+    counts: Counter[str]
+    """By driver, with the volumes that are still attached for pods that have gone."""
+    fault: str
+
+
+def attachable_volumes(pod: Pod) -> list[Volume]:
+    return [
+        each
+        for each in pod.spec.volumes
+        if each.persistent_volume_claim
+        or each.ephemeral
+        or plugin_of(each)
+        or each.azure_file
+        or each.vsphere_volume
+    ]
+
+
+def volume_need(volume: PersistentVolume) -> Need | None:
+    if csi := volume.spec.csi:
+        return Need(Disk(csi.driver, csi.volume_handle))
+    if (plugin := plugin_of(volume.spec)) is None:
+        return None
+    try:
+        return Need(Disk(plugin.driver, volume_handle(volume.spec, volume.labels)), plugin)
+    except TranslationError:
+        return None
+
+
+class Attachments:
+    """A change only marks the nodes that it touches; `refresh` counts them again."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.claims = cluster.objects(PersistentVolumeClaim)
+        self._volumes = cluster.objects(PersistentVolume)
+        self._classes = cluster.objects(StorageClass)
+        self.csi_nodes = cluster.objects(CSINode)
+        self.limits = FiguresByKey(cluster, NO_LIMIT)
+        self.counts = FiguresByKey(cluster)
+        self.users = cluster.tally(lambda pod: [True] if attachable_volumes(pod) else [])
+        self.nodes_with: dict[Disk, dict[str, None]] = {}
+        self.faults: dict[str, str] = {}
+        self._usage: dict[str, Usage] = {}
+        self._stale: set[str] = set()
+        self._pods_on: dict[str, dict[str, Pod]] = {}
+        self._pods_of_claim: dict[str, dict[str, Pod]] = {}
+        self._claims_of_volume: dict[str, dict[str, None]] = {}
+        self._attached_to: dict[str, dict[str, VolumeAttachment]] = {}
+        self._attachments_of: dict[str, dict[str, VolumeAttachment]] = {}
+        self.claims.subscribe(self._claim_changed)
+        self._volumes.subscribe(self._volume_changed)
+        self._classes.subscribe(self._class_changed)
+        self.csi_nodes.subscribe(self._csi_node_changed)
+        cluster.objects(VolumeAttachment).subscribe(self._attachment_changed)
+        cluster.subscribe_to_placements(self._pod_changed)
+
+    def needs(self, pod: Pod) -> Iterator[Need]:
+        """A claim that does not exist needs nothing."""
+        for volume in attachable_volumes(pod):
+            name = claim_name(pod, volume)
+            if name is None:
+                need = _inline_need(volume)
+            elif (claim := self.claims.get(name, pod.namespace)) is None:
+                continue
+            elif fault := ownership_fault(pod, volume, claim):
+                need = Need(None, fault=fault)
+            else:
+                need = self._claim_need(claim)
+            if need is not None:
+                yield need
+
+    def usage(self, node_name: str, pods: Iterable[Pod]) -> Usage:
+        """If these were the pods on the node."""
+        csi_node = self.csi_nodes.get(node_name)
+        needs = [need for pod in pods for need in self.needs(pod) if need.applies_on(csi_node)]
+        by_pods = {need.disk for need in needs if need.disk}
+        counts = Counter(disk.driver for disk in by_pods.union(self._attached(node_name)))
+        return Usage(by_pods, counts, next((need.fault for need in needs if need.fault), ""))
+
+    def refresh(self) -> None:
+        while self._stale:
+            self._count(self._stale.pop())
+
+    def _claim_need(self, claim: PersistentVolumeClaim) -> Need | None:
+        if volume := self._volumes.get(claim.spec.volume_name):
+            return volume_need(volume)
+        storage_class = self._classes.get(claim.storage_class)
+        if storage_class is None or storage_class.provisioner in NEVER_COUNTED:
+            return None
+        plugin = PLUGINS.get(storage_class.provisioner)
+        driver = plugin.driver if plugin else storage_class.provisioner
+        return Need(Disk(driver, claim.key, planned=True), plugin)
+
+    def _attached(self, node_name: str) -> Iterator[Disk]:
+        for attachment in self._attached_to.get(node_name, {}).values():
+            volume = self._volumes.get(attachment.spec.source.persistent_volume_name)
+            if volume is not None and volume.spec.csi:
+                yield Disk(attachment.spec.attacher, volume.spec.csi.volume_handle)
+
+    def _count(self, name: str) -> None:
+        if old := self._usage.pop(name, None):
+            self.faults.pop(name, None)
+            for disk in old.by_pods:
+                unfile(self.nodes_with, disk, name)
+            for driver in old.counts:
+                self.counts[driver].set(name, 0)
+        new = self.usage(name, self._pods_on.get(name, {}).values())
+        if new.counts or new.fault:
+            self._usage[name] = new
+        if new.fault:
+            self.faults[name] = new.fault
+        for disk in new.by_pods:
+            self.nodes_with.setdefault(disk, {})[name] = None
+        for driver, count in new.counts.items():
+            self.counts[driver].set(name, count)
+
+    def _touch(self, name: str) -> None:
+        if name in self._pods_on or name in self._attached_to:
+            self._stale.add(name)
+        else:
+            # Nobody may ever refresh, and the names of departed nodes must not pile up.
+            self._stale.discard(name)
+            self._count(name)
+
+    def _touch_claim(self, key: str) -> None:
+        for pod in self._pods_of_claim.get(key, {}).values():
+            self._touch(pod.spec.node_name)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (
+            old
+            and new
+            and (old.spec.node_name, old.spec.volumes) == (new.spec.node_name, new.spec.volumes)
+        ):
+            return
+        if old is not None and old.uid in self._pods_on.get(old.spec.node_name, ()):
+            unfile(self._pods_on, old.spec.node_name, old.uid)
+            for key in set(claim_keys(old)):
+                unfile(self._pods_of_claim, key, old.uid)
+            self._touch(old.spec.node_name)
+        if new is not None and attachable_volumes(new):
+            self._pods_on.setdefault(new.spec.node_name, {})[new.uid] = new
+            for key in claim_keys(new):
+                self._pods_of_claim.setdefault(key, {})[new.uid] = new
+            self._touch(new.spec.node_name)
+
+    def _claim_changed(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
+        if old is not None:
+            unfile(self._claims_of_volume, old.spec.volume_name, old.key)
+            self._touch_claim(old.key)
+        if new is not None:
+            self._claims_of_volume.setdefault(new.spec.volume_name, {})[new.key] = None
+            self._touch_claim(new.key)
+
+    def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        volume = new or old
+        assert volume is not None
+        for key in self._claims_of_volume.get(volume.name, ()):
+            self._touch_claim(key)
+        for attachment in self._attachments_of.get(volume.name, {}).values():
+            self._touch(attachment.spec.node_name)
+
+    def _class_changed(self, old: StorageClass | None, new: StorageClass | None) -> None:
+        if old is None or new is None or old.provisioner != new.provisioner:
+            self._stale.update(self._pods_on)
+
+    def _csi_node_changed(self, old: CSINode | None, new: CSINode | None) -> None:
+        if old is not None:
+            for driver in old.limits:
+                self.limits[driver].set(old.name, NO_LIMIT)
+            self._touch(old.name)
+        if new is not None:
+            for driver, limit in new.limits.items():
+                self.limits[driver].set(new.name, limit)
+            self._touch(new.name)
+
+    def _attachment_changed(
+        self, old: VolumeAttachment | None, new: VolumeAttachment | None
+    ) -> None:
+        if old is not None:
+            unfile(self._attached_to, old.spec.node_name, old.name)
+            unfile(self._attachments_of, old.spec.source.persistent_volume_name, old.name)
+            self._touch(old.spec.node_name)
+        if new is not None:
+            volume_name = new.spec.source.persistent_volume_name
+            self._attached_to.setdefault(new.spec.node_name, {})[new.name] = new
+            self._attachments_of.setdefault(volume_name, {})[new.name] = new
+            self._touch(new.spec.node_name)
+
+
+def _inline_need(volume: Volume) -> Need | None:
+    if (plugin := plugin_of(volume)) is None:
+        return None
+    try:
+        return Need(Disk(plugin.driver, volume_handle(volume, {})), plugin)
+    except TranslationError as error:
+        return Need(None, plugin, f"converting volume({volume.name}) from inline to csi: {error}")

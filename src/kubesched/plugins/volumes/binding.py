@@ -1,0 +1,235 @@
+"""Keeps a pod where its volumes are, and gets volumes for the claims that waited for it."""
+
+import asyncio
+import math
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+import numpy as np
+
+from kubesched import (
+    Action,
+    ApiError,
+    Cause,
+    Code,
+    CycleState,
+    Hint,
+    IntArray,
+    Node,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    PluginArgs,
+    Pod,
+    Rejection,
+    StateKey,
+    Status,
+)
+from kubesched.objects.storage import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    Volume,
+)
+from kubesched.plugins.volumes import causes
+from kubesched.plugins.volumes.claims import (
+    claim_keys,
+    claim_name,
+    claim_not_found,
+    claim_volumes,
+    claims_key,
+    is_own_claim,
+    ownership_fault,
+)
+from kubesched.plugins.volumes.inventory import Inventory
+from kubesched.plugins.volumes.matching import Matching
+from kubesched.plugins.volumes.reservations import BindingError, Reservation, Reservations, write
+
+_SKIP = Status.skip()
+_UNBOUND_IMMEDIATE = Status.unresolvable("pod has unbound immediate PersistentVolumeClaims")
+_NO_STATE = Status.error("not found")
+
+_MATCHING: StateKey[Matching] = StateKey("VolumeBinding", clone=None)
+_RESERVED: StateKey[list[Reservation]] = StateKey("VolumeBindingReserved", clone=None)
+
+
+class VolumeBinding(Plugin):
+    class Args(PluginArgs, frozen=True):
+        bind_timeout_seconds: int = 600
+        shape: tuple[dict[str, int], ...] | None = None
+
+        def faults(self) -> Iterator[str]:
+            if self.bind_timeout_seconds < 0:
+                yield "bindTimeoutSeconds: must not be negative"
+            if self.shape is not None:
+                yield "shape: needs the gate StorageCapacityScoring, which is off; remove it"
+
+    args: Args
+    many_worlds = True
+    timeout = math.inf  # bindTimeoutSeconds is the limit, and may be above the framework's.
+
+    def setup(self) -> None:
+        self._inventory = self.handle.cluster.shared(Inventory)
+        self._reservations = self.handle.cluster.shared(Reservations)
+        self._errors = self.handle.metrics.counter(
+            "volume_scheduling_stage_error_total", "Volume errors, by stage.", ("operation",)
+        )
+        # kube-scheduler declares this one and never counts anything in it.
+        self.handle.metrics.counter(
+            "volume_binder_cache_requests_total", "Requests to the binder's cache.", ("operation",)
+        )
+
+    def events_to_register(self) -> list[Hint]:
+        written = Action.ADD | Action.UPDATE
+        return [
+            Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
+            Hint(PersistentVolumeClaim, written, is_own_claim),
+            Hint(PersistentVolume, Action.ALL, self._volume_matters),
+            Hint(StorageClass, written, self._is_own_class),
+            Hint(CSINode, Action.ALL, _migration_changed),
+            Hint(CSIDriver, Action.UPDATE | Action.DELETE, _stopped_tracking_capacity),
+            Hint(CSIStorageCapacity, written, self._has_room),
+        ]
+
+    def sharing_key(self, pod: Pod) -> object:
+        return claims_key(pod, claim_volumes(pod))
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        if not (volumes := claim_volumes(pod)):
+            return _SKIP
+        claims = []
+        for volume in volumes:
+            claim = self._usable_claim(pod, volume)
+            if isinstance(claim, str):
+                return Status.unresolvable(claim)
+            claims.append(claim)
+        if not all(map(self._is_ready, claims)):
+            return _UNBOUND_IMMEDIATE
+        state[_MATCHING] = Matching(self._inventory, claims, nodes.all)
+        return None
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | Status:
+        if (matching := state.get(_MATCHING)) is None:
+            return _NO_STATE
+        rejections = [status.where(nodes.take(mask)) for status, mask in matching.rejections]
+        if any(status.code is Code.ERROR and mask.any() for status, mask in rejections):
+            self._errors["predicate"].inc()
+        return rejections
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        if (matching := state.get(_MATCHING)) is not None:
+            yield from causes.of_obstacles(self._inventory, matching.obstacles, node)
+            return
+        for volume in claim_volumes(pod):
+            claim = self._usable_claim(pod, volume)
+            if isinstance(claim, str):
+                yield Cause(claim)
+            elif not self._is_ready(claim):
+                yield causes.of_unbound(self._inventory, claim)
+
+    def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
+        """Scores need the gate StorageCapacityScoring, but configurations may name the point."""
+        return _SKIP
+
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray:
+        return np.zeros(len(nodes), np.int64)
+
+    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
+        matching = state.get(_MATCHING)
+        if matching is None or (node := self.handle.cluster.node(node_name)) is None:
+            return
+        row = int(node.alone.rows[0])
+        # A profile that leaves this plugin out of Filter may choose a node that it would refuse.
+        if not any(mask[row] for _, mask in matching.rejections):
+            state[_RESERVED] = self._reservations.reserve(pod, node_name, matching.choices_on(row))
+
+    def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
+        self._reservations.release(pod, state.get(_RESERVED) or [])
+
+    def pre_bind(
+        self, state: CycleState, pod: Pod, node_name: str
+    ) -> Coroutine[Any, Any, Status | None] | None:
+        reserved = state.get(_RESERVED)
+        return self._bind_volumes(pod, node_name, reserved) if reserved else None
+
+    async def _bind_volumes(
+        self, pod: Pod, node_name: str, reserved: list[Reservation]
+    ) -> Status | None:
+        try:
+            written = [await write(self.handle, each) for each in reserved]
+            async with asyncio.timeout(self.args.bind_timeout_seconds):
+                await self._reservations.wait_until_bound(pod, node_name, written)
+        except ApiError as error:
+            message = str(error)
+        except BindingError as error:
+            message = f"binding volumes: {error}"
+        except TimeoutError:
+            message = "binding volumes: context deadline exceeded"
+        else:
+            return None
+        self._errors["bind"].inc()
+        return Status.error(message)
+
+    def _usable_claim(self, pod: Pod, volume: Volume) -> PersistentVolumeClaim | str:
+        """The claim, or why the pod cannot have it."""
+        name = claim_name(pod, volume) or ""
+        claim = self._inventory.claims.get(name, pod.namespace)
+        named = f'persistentvolumeclaim "{name}"'
+        if claim is None:
+            if volume.ephemeral:
+                return f"waiting for ephemeral volume controller to create the {named}"
+            return claim_not_found(name)
+        if claim.status.phase == "Lost":
+            return f'{named} bound to non-existent persistentvolume "{claim.spec.volume_name}"'
+        if claim.terminating:
+            return f"{named} is being deleted"
+        return ownership_fault(pod, volume, claim) or claim
+
+    def _is_ready(self, claim: PersistentVolumeClaim) -> bool:
+        """Whether it is bound, or waits for the scheduler rather than for the controller."""
+        if claim.spec.volume_name:
+            return claim.bound
+        storage_class = self._inventory.classes.get(claim.storage_class)
+        return storage_class is not None and storage_class.waits_for_consumer
+
+    def _claims_of(self, pod: Pod) -> list[PersistentVolumeClaim]:
+        names = (claim_name(pod, volume) or "" for volume in claim_volumes(pod))
+        return [each for name in names if (each := self._inventory.claims.get(name, pod.namespace))]
+
+    def _volume_matters(
+        self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None
+    ) -> bool:
+        # A volume that was set aside for a claim keeps it from all others, so its going helps.
+        references = {
+            each.spec.claim_ref.key for each in (old, new) if each and each.spec.claim_ref
+        }
+        if not references.isdisjoint(claim_keys(pod)):
+            return True
+        return new is not None and any(
+            claim.spec.volume_name == new.name
+            or (new.free and not claim.bound and claim.storage_class == new.storage_class)
+            for claim in self._claims_of(pod)
+        )
+
+    def _is_own_class(self, pod: Pod, old: StorageClass | None, new: StorageClass) -> bool:
+        return any(claim.storage_class == new.name for claim in self._claims_of(pod))
+
+    def _has_room(self, pod: Pod, old: CSIStorageCapacity | None, new: CSIStorageCapacity) -> bool:
+        largest = new.largest_volume
+        return largest is not None and any(
+            not claim.bound
+            and claim.storage_class == new.storage_class_name
+            and claim.size <= largest
+            for claim in self._claims_of(pod)
+        )
+
+
+def _migration_changed(pod: Pod, old: CSINode | None, new: CSINode | None) -> bool:
+    return (old.migrated_plugins if old else []) != (new.migrated_plugins if new else [])
+
+
+def _stopped_tracking_capacity(pod: Pod, old: CSIDriver, new: CSIDriver | None) -> bool:
+    return old.spec.storage_capacity and not (new and new.spec.storage_capacity)

@@ -1,0 +1,120 @@
+"""The storage that claims can still get, indexed as it changes. All profiles share one."""
+
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from kubesched import Cluster, Selector
+from kubesched.objects import compile_selector
+from kubesched.objects.storage import (
+    CSIDriver,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+from kubesched.plugins.volumes.layout import Layout
+from kubesched.plugins.volumes.migration import Migrations
+from kubesched.plugins.volumes.shelf import Offer, Shelf
+from kubesched.plugins.volumes.topology import capacity_reach, volume_reach
+
+T = TypeVar("T")
+
+
+class VolumeDemand(NamedTuple):
+    """What a claim asks of a volume, but for its size and class."""
+
+    volume_mode: str
+    attributes_class: str
+    access_modes: frozenset[str]
+    selector: Selector
+
+    @classmethod
+    def of(cls, claim: PersistentVolumeClaim) -> "VolumeDemand":
+        spec = claim.spec
+        selector = Selector() if spec.selector is None else compile_selector(spec.selector)
+        modes = frozenset(spec.access_modes)
+        return cls(spec.volume_mode, spec.volume_attributes_class_name, modes, selector)
+
+    def same_sort(self, volume: PersistentVolume) -> bool:
+        return (
+            volume.spec.volume_mode == self.volume_mode
+            and volume.spec.volume_attributes_class_name == self.attributes_class
+        )
+
+    def admits(self, volume: PersistentVolume) -> bool:
+        return (
+            self.selector.matches(volume.metadata.labels)
+            and self.same_sort(volume)
+            and self.access_modes.issubset(volume.spec.access_modes)
+        )
+
+
+class Shelves(Generic[T]):
+    """One shelf for each storage class that has something on offer."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._by_class: dict[str, Shelf[T]] = {}
+
+    def get(self, storage_class: str) -> Shelf[T] | None:
+        return self._by_class.get(storage_class)
+
+    def put(self, storage_class: str, key: str, offer: Offer[T]) -> None:
+        if storage_class not in self._by_class:
+            self._by_class[storage_class] = Shelf(self._layout)
+        self._by_class[storage_class].put(key, offer)
+
+    def remove(self, storage_class: str, key: str) -> None:
+        self._by_class[storage_class].remove(key)
+        if not self._by_class[storage_class]:
+            del self._by_class[storage_class]
+
+
+class Inventory:
+    def __init__(self, cluster: Cluster) -> None:
+        self.claims = cluster.objects(PersistentVolumeClaim)
+        self.volumes = cluster.objects(PersistentVolume)
+        self.classes = cluster.objects(StorageClass)
+        self.drivers = cluster.objects(CSIDriver)
+        self.migrations = cluster.shared(Migrations)
+        self.free: Shelves[PersistentVolume] = Shelves(cluster.shared(Layout))
+        self.room: Shelves[CSIStorageCapacity] = Shelves(cluster.shared(Layout))
+        self._by_claim: dict[str, dict[str, PersistentVolume]] = {}
+        self.volumes.subscribe(self._volume_changed)
+        cluster.objects(CSIStorageCapacity).subscribe(self._capacity_changed)
+
+    def set_aside_for(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
+        """The volumes that name the claim and can hold it. They need not meet its other wishes."""
+        return [
+            volume
+            for _, volume in sorted(self._by_claim.get(claim.key, {}).items())
+            if volume.is_for(claim)
+            and not volume.terminating
+            and volume.storage_class == claim.storage_class
+            and volume.size >= claim.size
+            and VolumeDemand.of(claim).same_sort(volume)
+        ]
+
+    def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if old is not None and old.free:
+            self.free.remove(old.storage_class, old.name)
+        elif old is not None and (reference := old.spec.claim_ref):
+            unfile(self._by_claim, reference.key, old.name)
+        if new is not None and new.free:
+            self.free.put(new.storage_class, new.name, Offer(new, new.size, volume_reach(new)))
+        elif new is not None and (reference := new.spec.claim_ref):
+            self._by_claim.setdefault(reference.key, {})[new.name] = new
+
+    def _capacity_changed(
+        self, old: CSIStorageCapacity | None, new: CSIStorageCapacity | None
+    ) -> None:
+        if old is not None and old.largest_volume is not None:
+            self.room.remove(old.storage_class_name, old.key)
+        if new is not None and (size := new.largest_volume) is not None:
+            self.room.put(new.storage_class_name, new.key, Offer(new, size, capacity_reach(new)))
+
+
+def unfile(index: dict[Any, dict[str, Any]], key: object, entry: str) -> None:
+    """Take an entry out of a two-level index, and leave no empty level behind."""
+    del index[key][entry]
+    if not index[key]:
+        del index[key]

@@ -1,0 +1,119 @@
+"""Turns what storage objects say about nodes, by name or by label, into arrays over all nodes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from kubesched import Cluster, IntArray, Node, Selector
+from kubesched.objects import NodeSelectorTerm
+from kubesched.plugins.volumes.topology import Reach
+
+# Up to this many nodes, looking at each is faster than a pass over a column.
+_FEW = 16
+
+
+class Rows:
+    """Where each node is, until one comes, goes or is relabelled."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.nodes = cluster.nodes
+        self._by_label: dict[str, dict[str | None, list[int]]] = {}
+
+    @cached_property
+    def by_name(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.nodes.names)}
+
+    def within(self, reach: Reach) -> Sequence[int] | IntArray:
+        """Costs next to nothing for a reach that names its few nodes, as a local volume's does."""
+        if reach is None:
+            return self.nodes.rows
+        rows: list[int] = []
+        for term in reach.node_selector_terms:
+            if (few := self._few_within(term)) is None:
+                return np.flatnonzero(self.nodes.matching(reach))
+            rows += few
+        return rows
+
+    def _few_within(self, term: NodeSelectorTerm) -> list[int] | None:
+        requirements = term.match_expressions
+        for each in requirements:
+            if each.operator != "In":
+                continue
+            by_value = self._labelled(each.key)
+            groups = [by_value[value] for value in each.values if value in by_value]
+            if sum(map(len, groups)) <= _FEW:
+                rows = [row for group in groups for row in group]
+                if len(requirements) == 1:
+                    return rows
+                selector = Selector(requirements)
+                return [row for row in rows if selector.matches(self.nodes[row].labels)]
+        return None
+
+    def _labelled(self, key: str) -> dict[str | None, list[int]]:
+        if key not in self._by_label:
+            by_value = self._by_label[key] = {}
+            labels = self.nodes.label(key)
+            distinct = labels.distinct
+            for row, code in enumerate(labels.codes.tolist()):
+                by_value.setdefault(distinct[code], []).append(row)
+        return self._by_label[key]
+
+
+class Layout:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._rows: Rows | None = None
+        cluster.objects(Node).subscribe(self._node_changed)
+
+    @property
+    def rows(self) -> Rows:
+        """The same object for as long as arrays that were built from it are good."""
+        if self._rows is None:
+            self._rows = Rows(self._cluster)
+        return self._rows
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old is None or new is None or old.labels != new.labels:
+            self._rows = None
+
+
+class NodeFigures:
+    """A number for some nodes, by name, whether or not such a node exists yet."""
+
+    def __init__(self, layout: Layout, default: int) -> None:
+        self._layout = layout
+        self._default = default
+        self._by_name: dict[str, int] = {}
+        self._rows: Rows | None = None
+        self._array: IntArray = np.zeros(0, np.int64)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_name)
+
+    def set(self, name: str, figure: int) -> None:
+        if figure == self._default:
+            self._by_name.pop(name, None)
+        else:
+            self._by_name[name] = figure
+        if self._rows is not None and (row := self._rows.by_name.get(name)) is not None:
+            self._array[row] = figure
+
+    @property
+    def array(self) -> IntArray:
+        if (rows := self._layout.rows) is not self._rows:
+            figures = [self._by_name.get(name, self._default) for name in rows.by_name]
+            self._rows, self._array = rows, np.array(figures, np.int64)
+        return self._array
+
+
+class FiguresByKey(dict[str, NodeFigures]):
+    """Such as one limit per driver."""
+
+    def __init__(self, cluster: Cluster, default: int = 0) -> None:
+        self._layout = cluster.shared(Layout)
+        self._default = default
+
+    def __missing__(self, key: str) -> NodeFigures:
+        figures = self[key] = NodeFigures(self._layout, self._default)
+        return figures

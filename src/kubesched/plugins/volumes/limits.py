@@ -1,0 +1,188 @@
+"""Keeps a node from needing more volumes of a CSI driver than it can attach."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from kubesched import (
+    Action,
+    BoolArray,
+    Cause,
+    CycleState,
+    Hint,
+    Node,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    Pod,
+    Rejection,
+    Status,
+)
+from kubesched.objects.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
+from kubesched.plugins.volumes.attachments import (
+    NO_LIMIT,
+    Attachments,
+    Disk,
+    Need,
+    Usage,
+    attachable_volumes,
+    volume_need,
+)
+from kubesched.plugins.volumes.claims import (
+    claim_name,
+    claim_not_found,
+    claim_volumes,
+    claims_key,
+    is_own_claim,
+)
+from kubesched.plugins.volumes.migration import Migrations
+
+_SKIP = Status.skip()
+_TOO_MANY = Status.unschedulable("node(s) exceed max volume count")
+
+
+class NodeVolumeLimits(Plugin):
+    many_worlds = True
+
+    def setup(self) -> None:
+        self._attachments = self.handle.cluster.shared(Attachments)
+        self._migrations = self.handle.cluster.shared(Migrations)
+
+    def events_to_register(self) -> list[Hint]:
+        changed = Action.UPDATE | Action.DELETE
+        return [
+            Hint(Node, Action.ADD),
+            Hint(CSINode, changed, _limits_changed),
+            Hint(Pod, Action.DELETE, _had_volumes),
+            Hint(Pod, Action.ADD, self._brought_a_disk),
+            Hint(PersistentVolumeClaim, Action.ALL, self._claim_matters),
+            Hint(PersistentVolume, Action.ALL, _disk_changed),
+            Hint(StorageClass, Action.DELETE),
+            Hint(VolumeAttachment, Action.DELETE),
+        ]
+
+    def sharing_key(self, pod: Pod) -> object:
+        return claims_key(pod, attachable_volumes(pod))
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        return None if pod.spec.volumes and attachable_volumes(pod) else _SKIP
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | Status:
+        if name := next(self._missing_claims(pod), None):
+            return Status.unresolvable(
+                f"looking up PVC {pod.namespace}/{name}: {claim_not_found(name)}"
+            )
+        needs = list(self._attachments.needs(pod))
+        faulty = (need for need in needs if need.fault)
+        errors = [Status.error(need.fault).where(self._applies(need, nodes)) for need in faulty]
+        if not (needs and any(self._attachments.limits.values())):
+            return errors
+        self._attachments.refresh()
+        over, unsure = self._over_limit(needs, nodes)
+        unsure |= self._unsure_in_any_case(pod, nodes)
+        for position in np.flatnonzero(unsure).tolist():
+            node = nodes[position]
+            usage = self._attachments.usage(node.name, node.pods)
+            disks, limits = self._on_node(needs, node)
+            over[position] = any(_excess(disks, limits, usage))
+            if usage.fault and disks and limits:
+                errors.append(Status.error(usage.fault).where(np.arange(len(nodes)) == position))
+        return [*errors, _TOO_MANY.where(over)]
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        if missing := list(self._missing_claims(pod)):
+            yield from (Cause(claim_not_found(name)) for name in missing)
+            return
+        usage = self._attachments.usage(node.name, node.pods)
+        disks, limits = self._on_node(list(self._attachments.needs(pod)), node)
+        for driver, more in _excess(disks, limits, usage):
+            yield Cause(
+                f"too many volumes of {driver}",
+                f"{usage.counts[driver]} of {limits[driver]} attached, needs {more} more",
+            )
+
+    def _missing_claims(self, pod: Pod) -> Iterator[str]:
+        for volume in claim_volumes(pod):
+            name = claim_name(pod, volume) or ""
+            if self._attachments.claims.get(name, pod.namespace) is None:
+                yield name
+
+    def _applies(self, need: Need, nodes: Nodes) -> BoolArray:
+        if need.plugin is None:
+            return np.ones(len(nodes), np.bool_)
+        return nodes.take(self._migrations.counted(need.plugin))
+
+    def _over_limit(self, needs: list[Need], nodes: Nodes) -> tuple[BoolArray, BoolArray]:
+        """Where the pod is too much for the real node, and where a what-if world may differ."""
+        attachments = self._attachments
+        by_driver: defaultdict[str, dict[Disk, BoolArray]] = defaultdict(dict)
+        for need in needs:
+            if (disk := need.disk) and attachments.limits.get(disk.driver):
+                disks = by_driver[disk.driver]
+                disks[disk] = self._applies(need, nodes) | disks.get(disk, False)
+        over, tight = np.zeros((2, len(nodes)), np.bool_)
+        for driver, disks in by_driver.items():
+            left = nodes.take(attachments.limits[driver].array - attachments.counts[driver].array)
+            more = np.zeros(len(nodes), np.int64)
+            for disk, applies in disks.items():
+                there = attachments.nodes_with.get(disk)
+                more += applies & ~nodes.named(there) if there else applies
+            over |= (more > 0) & (more > left)
+            if nodes.what_if:
+                tight |= left < len(disks)
+        if nodes.what_if:
+            tight &= nodes.count_change(attachments.users[True]) != 0
+        return over, tight
+
+    def _unsure_in_any_case(self, pod: Pod, nodes: Nodes) -> BoolArray:
+        """Nodes that run a pod with a faulty volume, or that may have been given nominees."""
+        unsure = nodes.named(self._attachments.faults)
+        if nodes.what_if and (nominated := nodes.with_nominees(pod)) is not None:
+            unsure[nominated[0]] = True
+        return unsure
+
+    def _on_node(self, needs: list[Need], node: NodeInfo) -> tuple[set[Disk], dict[str, int]]:
+        """The disks that count on this node, and its limits."""
+        csi_node = self._attachments.csi_nodes.get(node.name)
+        disks = {need.disk for need in needs if need.disk and need.applies_on(csi_node)}
+        return disks, csi_node.limits if csi_node else {}
+
+    def _brought_a_disk(self, pod: Pod, old: None, new: Pod) -> bool:
+        """A disk that another pod already uses on a node is free of charge there."""
+        brought = {need.disk for need in self._attachments.needs(new)}
+        return bool(brought) and any(need.disk in brought for need in self._attachments.needs(pod))
+
+    def _claim_matters(
+        self, pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> bool:
+        """Any claim may be one that a placed or nominated pod is charged for."""
+        if old is None or new is None:
+            return True
+        before = old.spec.volume_name, old.storage_class
+        return before != (new.spec.volume_name, new.storage_class) or is_own_claim(pod, old, new)
+
+
+def _excess(disks: set[Disk], limits: dict[str, int], usage: Usage) -> Iterator[tuple[str, int]]:
+    """Each driver whose limit the disks would break, with how many of them are new."""
+    for driver, more in sorted(Counter(disk.driver for disk in disks - usage.by_pods).items()):
+        if usage.counts[driver] + more > limits.get(driver, NO_LIMIT):
+            yield driver, more
+
+
+def _limits_changed(pod: Pod, old: CSINode, new: CSINode | None) -> bool:
+    return new is None or (old.limits, old.migrated_plugins) != (new.limits, new.migrated_plugins)
+
+
+def _had_volumes(pod: Pod, old: Pod, new: None) -> bool:
+    return bool(attachable_volumes(old))
+
+
+def _disk_changed(pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None) -> bool:
+    return old is None or new is None or volume_need(old) != volume_need(new)

@@ -1,0 +1,165 @@
+"""Finds, for all nodes at once, where a pod's claims can have volumes, and which."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from kubesched import BoolArray, IntArray, Nodes, Rejection, Status
+from kubesched.objects.storage import NO_PROVISIONER, PersistentVolume, PersistentVolumeClaim
+from kubesched.plugins.volumes.inventory import Inventory, VolumeDemand
+from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_reach
+from kubesched.plugins.volumes.shelf import NONE
+from kubesched.plugins.volumes.topology import Reach, class_reach, volume_reach
+
+_WRONG_NODE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
+_NONE_TO_BIND = Status.unresolvable("node(s) didn't find available persistent volumes to bind")
+_NO_ROOM = Status.unresolvable("node(s) did not have enough free storage")
+_NO_VOLUME = Status.unresolvable(
+    "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+)
+
+
+class Why(Enum):
+    UNTRANSLATABLE = auto()
+    OUT_OF_REACH = auto()
+    OTHER_NODE_SELECTED = auto()
+    NO_PROVISIONER = auto()
+    TOPOLOGY_NOT_ALLOWED = auto()
+    NO_ROOM = auto()
+    VOLUME_MISSING = auto()
+
+
+class Obstacle(NamedTuple):
+    why: Why
+    status: Status
+    claim: PersistentVolumeClaim
+    nodes: BoolArray
+    reach: Reach = None
+    """What these nodes are outside of."""
+
+
+class _Match(NamedTuple):
+    claim: PersistentVolumeClaim
+    slots: IntArray
+    """For each node, an index into `volumes`, or NONE."""
+    volumes: list[PersistentVolume]
+
+
+class Choice(NamedTuple):
+    claim: PersistentVolumeClaim
+    volume: PersistentVolume | None
+    """None if one is to be provisioned."""
+
+
+class Matching:
+    """Every array is over all nodes. Other pods play no part, so it holds in what-if runs too."""
+
+    def __init__(
+        self, inventory: Inventory, claims: list[PersistentVolumeClaim], nodes: Nodes
+    ) -> None:
+        self._inventory = inventory
+        self._nodes = nodes
+        self._everywhere = np.ones(len(nodes), np.bool_)
+        self._unbound = [claim for claim in claims if not claim.bound]
+        self._matches = self._match_volumes() if self._unbound else []
+        of_bound = [each for claim in claims if claim.bound for each in self._check_bound(claim)]
+        of_unbound = list(self._check_unbound())
+        self.obstacles = of_bound + of_unbound
+        firsts = [*_first_on_each_node(of_bound), *_first_on_each_node(of_unbound)]
+        self.rejections = [
+            Rejection(each.status, each.nodes)
+            for each in sorted(firsts, key=lambda each: each.why.value)
+        ]
+
+    def choices_on(self, row: int) -> list[Choice]:
+        """What the unbound claims get on a node that has no obstacle."""
+        chosen = [Choice(claim, None) for claim in self._unbound if claim.selected_node is not None]
+        for claim, slots, volumes in self._matches:
+            chosen.append(Choice(claim, None if slots[row] == NONE else volumes[slots[row]]))
+        return chosen
+
+    def _check_bound(self, claim: PersistentVolumeClaim) -> Iterator[Obstacle]:
+        volume = self._inventory.volumes.get(claim.spec.volume_name)
+        if volume is None:
+            yield Obstacle(Why.VOLUME_MISSING, _NO_VOLUME, claim, self._everywhere)
+        else:
+            yield from reach_obstacles(self._inventory, claim, volume, self._nodes)
+
+    def _match_volumes(self) -> list[_Match]:
+        """Small claims choose first, so that they leave the large volumes to the large ones."""
+        seeking = [claim for claim in self._unbound if claim.selected_node is None]
+        matches = []
+        taken: defaultdict[str, list[IntArray]] = defaultdict(list)
+        used: list[PersistentVolume] = []
+        for claim in sorted(seeking, key=lambda claim: claim.size):
+            if own := [each for each in self._inventory.set_aside_for(claim) if each not in used]:
+                used.append(own[0])
+                slots = np.where(self._nodes.matching(volume_reach(own[0])), 0, NONE)
+                matches.append(_Match(claim, slots, own))
+            elif shelf := self._inventory.free.get(claim.storage_class):
+                earlier = taken[claim.storage_class]
+                earlier.append(shelf.smallest(claim.size, VolumeDemand.of(claim), earlier))
+                matches.append(_Match(claim, earlier[-1], shelf.items))
+            else:
+                matches.append(_Match(claim, np.full(len(self._nodes), NONE), []))
+        return matches
+
+    def _check_unbound(self) -> Iterator[Obstacle]:
+        under_way = [claim for claim in self._unbound if claim.selected_node is not None]
+        for claim in under_way:
+            elsewhere = ~self._nodes.named([claim.selected_node or ""])
+            yield Obstacle(Why.OTHER_NODE_SELECTED, _NONE_TO_BIND, claim, elsewhere)
+        for claim in under_way:
+            yield from self._check_provisioning(
+                claim, self._nodes.named([claim.selected_node or ""])
+            )
+        for claim, slots, _ in self._matches:
+            yield from self._check_provisioning(claim, slots == NONE)
+
+    def _check_provisioning(
+        self, claim: PersistentVolumeClaim, needed: BoolArray
+    ) -> Iterator[Obstacle]:
+        storage_class = self._inventory.classes.get(claim.storage_class)
+        if storage_class is None or storage_class.provisioner in ("", NO_PROVISIONER):
+            yield Obstacle(Why.NO_PROVISIONER, _NONE_TO_BIND, claim, needed)
+            return
+        if (reach := class_reach(storage_class)) is not None:
+            allowed = self._nodes.matching(reach)
+            yield Obstacle(Why.TOPOLOGY_NOT_ALLOWED, _NONE_TO_BIND, claim, needed & ~allowed, reach)
+            needed = needed & allowed
+        driver = self._inventory.drivers.get(storage_class.provisioner)
+        if driver and driver.spec.storage_capacity and "storage" in claim.spec.resources.requests:
+            if shelf := self._inventory.room.get(storage_class.name):
+                needed = needed & (shelf.smallest(claim.size) == NONE)
+            yield Obstacle(Why.NO_ROOM, _NO_ROOM, claim, needed)
+
+
+def reach_obstacles(
+    inventory: Inventory, claim: PersistentVolumeClaim, volume: PersistentVolume, nodes: Nodes
+) -> Iterator[Obstacle]:
+    """Where a claim's volume cannot be used."""
+    reach, plugin = volume_reach(volume), plugin_of(volume.spec)
+    if plugin is None:
+        if reach is not None:
+            yield Obstacle(Why.OUT_OF_REACH, _WRONG_NODE, claim, ~nodes.matching(reach), reach)
+        return
+    migrated = nodes.take(inventory.migrations.declared(plugin))
+    yield Obstacle(Why.OUT_OF_REACH, _WRONG_NODE, claim, ~(nodes.matching(reach) | migrated), reach)
+    try:
+        reach = translated_reach(volume, plugin)
+    except TranslationError as error:
+        status = Status.error(f"could not translate pv: {error}")
+        yield Obstacle(Why.UNTRANSLATABLE, status, claim, migrated)
+    else:
+        outside = migrated & ~nodes.matching(reach)
+        yield Obstacle(Why.OUT_OF_REACH, _WRONG_NODE, claim, outside, reach)
+
+
+def _first_on_each_node(obstacles: list[Obstacle]) -> Iterator[Obstacle]:
+    blocked = None
+    for each in obstacles:
+        yield each if blocked is None else each._replace(nodes=each.nodes & ~blocked)
+        blocked = each.nodes if blocked is None else blocked | each.nodes

@@ -1,0 +1,158 @@
+"""In-tree volumes, as the CSI drivers that have taken them over see them."""
+
+import re
+from typing import NamedTuple
+
+from kubesched import BoolArray, Cluster
+from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement
+from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
+from kubesched.objects.storage import CSINode, InTreeSources, PersistentVolume
+from kubesched.plugins.volumes.layout import FiguresByKey
+from kubesched.plugins.volumes.topology import ZONE_SEPARATOR, Reach, affinity_reach, volume_reach
+
+
+class InTreePlugin(NamedTuple):
+    name: str
+    driver: str
+    zone_label: str = ""
+    """The driver's own label for zones, if volumes are moved to it."""
+
+
+_EBS = InTreePlugin("kubernetes.io/aws-ebs", "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone")
+_GCE = InTreePlugin("kubernetes.io/gce-pd", "pd.csi.storage.gke.io", "topology.gke.io/zone")
+_AZURE = InTreePlugin("kubernetes.io/azure-disk", "disk.csi.azure.com")
+_CINDER = InTreePlugin(
+    "kubernetes.io/cinder", "cinder.csi.openstack.org", "topology.cinder.csi.openstack.org/zone"
+)
+_PORTWORX = InTreePlugin("kubernetes.io/portworx-volume", "pxd.portworx.com")
+
+PLUGINS = {each.name: each for each in (_EBS, _GCE, _AZURE, _CINDER, _PORTWORX)}
+NEVER_COUNTED = ("kubernetes.io/azure-file", "kubernetes.io/vsphere-volume")
+"""Migrated too, but kube-scheduler does not translate their volumes."""
+
+_EBS_URL = re.compile(r"aws://[^/]*/+(vol-[^/?#]*)/*(?:[?#].*)?")
+
+
+class TranslationError(Exception):
+    """The driver could not use this volume."""
+
+
+def plugin_of(source: InTreeSources) -> InTreePlugin | None:
+    if source.aws_elastic_block_store:
+        return _EBS
+    if source.gce_persistent_disk:
+        return _GCE
+    if source.azure_disk:
+        return _AZURE
+    if source.cinder:
+        return _CINDER
+    return _PORTWORX if source.portworx_volume else None
+
+
+def is_migrated_on(plugin: InTreePlugin, csi_node: CSINode | None) -> bool:
+    """For attach limits. Only Portworx still depends on what the node says."""
+    return csi_node is not None and (
+        plugin != _PORTWORX or plugin.name in csi_node.migrated_plugins
+    )
+
+
+def volume_handle(source: InTreeSources, labels: dict[str, str]) -> str:
+    """The driver's name for the volume. `labels` are those of its PersistentVolume."""
+    if ebs := source.aws_elastic_block_store:
+        return _ebs_handle(ebs.volume_id)
+    if gce := source.gce_persistent_disk:
+        return f"projects/UNSPECIFIED/{_gce_location(labels)}/disks/{gce.pd_name}"
+    if azure := source.azure_disk:
+        if azure.kind.lower() != "managed":
+            raise TranslationError(f"kind({azure.kind}) is not supported in csi migration")
+        return azure.disk_uri
+    disk = source.cinder or source.portworx_volume
+    return disk.volume_id if disk else ""
+
+
+def translated_reach(volume: PersistentVolume, plugin: InTreePlugin) -> Reach:
+    """The volume's node affinity, with its zones under the driver's label."""
+    volume_handle(volume.spec, volume.labels)
+    if not plugin.zone_label:
+        return volume_reach(volume)
+    required = volume.spec.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    in_affinity = [each for term in terms for each in term.match_expressions]
+    keys = {each.key for each in in_affinity}
+    source = keys if keys & {ZONE_LABEL, BETA_ZONE_LABEL} else volume.labels.keys()
+    zone = BETA_ZONE_LABEL if BETA_ZONE_LABEL in source and ZONE_LABEL not in source else ZONE_LABEL
+    with_values = {each.key for each in in_affinity if each.values}
+    renamed, added = {}, []
+    if zone in with_values:
+        renamed[zone] = plugin.zone_label
+    elif zones := {*map(str.strip, volume.labels.get(zone, "").split(ZONE_SEPARATOR))} - {""}:
+        added.append(Requirement(plugin.zone_label, "In", tuple(sorted(zones))))
+    if zone == BETA_ZONE_LABEL and BETA_REGION_LABEL in with_values:
+        renamed[BETA_REGION_LABEL] = REGION_LABEL
+    if not (renamed or added):
+        return volume_reach(volume)
+
+    def translated(term: NodeSelectorTerm) -> NodeSelectorTerm:
+        kept = [
+            Requirement(renamed.get(each.key, each.key), each.operator, each.values)
+            for each in term.match_expressions
+        ]
+        return NodeSelectorTerm((*kept, *added), term.match_fields)
+
+    return affinity_reach(NodeSelector(tuple(map(translated, terms or [NodeSelectorTerm()]))))
+
+
+def _ebs_handle(volume_id: str) -> str:
+    if not volume_id.startswith("aws://"):
+        return volume_id
+    if match := _EBS_URL.fullmatch(volume_id):
+        return match[1]
+    raise TranslationError(
+        "failed to translate Kubernetes ID to EBS Volume ID "
+        f"Invalid format for AWS volume ({volume_id})"
+    )
+
+
+def _gce_location(labels: dict[str, str]) -> str:
+    zones = (labels.get(BETA_ZONE_LABEL) or labels.get(ZONE_LABEL, "")).split(ZONE_SEPARATOR)
+    if len(zones) == 1:
+        return f"zones/{zones[0] or 'UNSPECIFIED'}"
+    for zone in zones:
+        if zone.count("-") != 2:
+            raise TranslationError(
+                "failed to get region from zones: zone in unexpected format, "
+                f"expected: {{locale}}-{{region}}-{{zone}}, got: {zone}"
+            )
+    regions = sorted({zone.rpartition("-")[0] for zone in zones})
+    if len(regions) > 1:
+        listed = " ".join(f"{region}:{{}}" for region in regions)
+        raise TranslationError(
+            "failed to get region from zones: "
+            f"multiple or no regions gotten from zones, got: map[{listed}]"
+        )
+    return f"regions/{regions[0]}"
+
+
+class Migrations:
+    """Where each in-tree plugin has given way to its driver."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._declared = FiguresByKey(cluster)
+        self._counted = FiguresByKey(cluster)
+        cluster.objects(CSINode).subscribe(self._changed)
+
+    def declared(self, plugin: InTreePlugin) -> BoolArray:
+        """The nodes whose CSINode says so, which is what node affinity goes by."""
+        return self._declared[plugin.name].array > 0
+
+    def counted(self, plugin: InTreePlugin) -> BoolArray:
+        """The nodes on which the plugin's volumes count against the driver's limit."""
+        return self._counted[plugin.name].array > 0
+
+    def _changed(self, old: CSINode | None, new: CSINode | None) -> None:
+        csi_node = new or old
+        assert csi_node is not None
+        declared = new.migrated_plugins if new else []
+        for plugin in PLUGINS.values():
+            self._declared[plugin.name].set(csi_node.name, plugin.name in declared)
+            self._counted[plugin.name].set(csi_node.name, is_migrated_on(plugin, new))

@@ -1,0 +1,191 @@
+"""From choosing a claim's volume to seeing it bound. All profiles share one ledger."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from kubesched import ApiError, Cluster, Handle, Node, NodeInfo, Object, Pod
+from kubesched.objects.storage import (
+    BOUND_BY_CONTROLLER_ANNOTATION,
+    SELECTED_NODE_ANNOTATION,
+    PersistentVolume,
+    PersistentVolumeClaim,
+)
+from kubesched.plugins.volumes.inventory import Inventory, unfile
+from kubesched.plugins.volumes.matching import Choice, Why, reach_obstacles
+
+
+class BindingError(Exception):
+    """A claim will not be bound as planned."""
+
+
+class Reservation(NamedTuple):
+    claim: PersistentVolumeClaim
+    change: PersistentVolume | PersistentVolumeClaim
+    """The volume with its reference to the claim, or the claim with its selected node."""
+
+
+class Reservations:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._inventory = cluster.shared(Inventory)
+        # Pods that share a claim share its assumption, which must outlast all but the last.
+        self._holders: dict[str, set[str]] = {}
+        self._sleepers: dict[str, dict[str, asyncio.Event]] = {}
+        self._inventory.volumes.subscribe(self._storage_changed)
+        self._inventory.claims.subscribe(self._storage_changed)
+        cluster.objects(Node).subscribe(self._wake)
+
+    def reserve(self, pod: Pod, node_name: str, choices: list[Choice]) -> list[Reservation]:
+        by_key: dict[str, Reservation] = {}
+        for claim, volume in choices:
+            before = volume or claim
+            after = _selecting(claim, node_name) if volume is None else _bound_to(volume, claim)
+            by_key[after.key] = Reservation(claim, after)
+            if after is not before:
+                self._cluster.objects(type(after)).assume(after)
+            if self._is_assumed(after):
+                self._holders.setdefault(after.key, set()).add(pod.uid)
+        # Volumes first: should one be gone, nothing has been provisioned in vain.
+        return sorted(by_key.values(), key=lambda each: each.change.KIND.namespaced)
+
+    def release(self, pod: Pod, reservations: list[Reservation]) -> None:
+        for _, change in reservations:
+            holders = self._holders.get(change.key)
+            if holders is not None and pod.uid in holders:
+                holders.remove(pod.uid)
+                if not holders:
+                    self._cluster.objects(type(change)).restore(change)
+
+    async def wait_until_bound(self, pod: Pod, node_name: str, written: list[Reservation]) -> None:
+        """Raises `BindingError`."""
+        while not self._all_bound(node_name, written):
+            await self._next_change(pod, {node_name, *self._keys_of(written)})
+
+    def _all_bound(self, node_name: str, written: list[Reservation]) -> bool:
+        node = self._cluster.node(node_name)
+        if node is None:
+            raise BindingError(f'failed to get node "{node_name}": node "{node_name}" not found')
+        # One claim's failure must not wait for another claim's success.
+        bound = [self._is_bound(node, *each) for each in written]
+        return all(bound)
+
+    def _is_bound(
+        self,
+        node: NodeInfo,
+        claim: PersistentVolumeClaim,
+        written: PersistentVolume | PersistentVolumeClaim,
+    ) -> bool:
+        latest = self._observed(written)
+        claim = self._observed(claim)
+        if _revision(latest) < _revision(written):
+            return False
+        if isinstance(latest, PersistentVolume):
+            self._check_reach(node, claim, latest)
+            if latest.spec.claim_ref is None or not latest.spec.claim_ref.uid:
+                raise BindingError(f'ClaimRef got reset for pv "{latest.name}"')
+        elif not claim.annotations:
+            raise BindingError(f'selectedNode annotation reset for PVC "{claim.name}"')
+        elif claim.selected_node != node.name:
+            # This is how a provisioner asks for another node.
+            raise BindingError(f'provisioning failed for PVC "{claim.name}"')
+        volume = self._inventory.volumes.observed(claim.spec.volume_name)
+        if volume is None:
+            return False
+        self._check_reach(node, claim, volume)
+        return claim.bound
+
+    def _check_reach(
+        self, node: NodeInfo, claim: PersistentVolumeClaim, volume: PersistentVolume
+    ) -> None:
+        for obstacle in reach_obstacles(self._inventory, claim, volume, node.alone):
+            if obstacle.nodes[0]:
+                raise BindingError(
+                    obstacle.status.message
+                    if obstacle.why is Why.UNTRANSLATABLE
+                    else f'pv "{volume.name}" node affinity doesn\'t match node "{node.name}": '
+                    "no matching NodeSelectorTerms"
+                )
+
+    def _observed(self, target: Object) -> Any:
+        latest = self._cluster.objects(type(target)).observed(target.name, target.namespace)
+        if latest is None or latest.uid != target.uid:
+            kind = target.KIND.name
+            raise BindingError(f'failed to check binding: could not find v1.{kind} "{target.key}"')
+        return latest
+
+    def _keys_of(self, written: list[Reservation]) -> Iterable[str]:
+        for claim, change in written:
+            yield from (claim.key, change.key, self._observed(claim).spec.volume_name)
+
+    async def _next_change(self, pod: Pod, keys: set[str]) -> None:
+        changed = asyncio.Event()
+        for key in keys:
+            self._sleepers.setdefault(key, {})[pod.uid] = changed
+        try:
+            await changed.wait()
+        finally:
+            for key in keys:
+                unfile(self._sleepers, key, pod.uid)
+
+    def _is_assumed(self, target: Object) -> bool:
+        store, name, namespace = self._cluster.objects(type(target)), target.name, target.namespace
+        return store.get(name, namespace) is not store.observed(name, namespace)
+
+    def _storage_changed(self, old: Object | None, new: Object | None) -> None:
+        if old is not None and old.key in self._holders and not self._is_assumed(old):
+            del self._holders[old.key]
+        self._wake(old, new)
+
+    def _wake(self, old: Object | None, new: Object | None) -> None:
+        if self._sleepers and (subject := new or old):
+            for changed in self._sleepers.get(subject.key, {}).values():
+                changed.set()
+
+
+async def write(handle: Handle, reservation: Reservation) -> Reservation:
+    """Returns it as the server has it. Raises `ApiError`."""
+    claim, change = reservation
+    try:
+        return Reservation(claim, await handle.api.update(change))
+    except ApiError as error:
+        if error.code != 409:
+            raise
+        # Another pod that uses the claim may have written the very same.
+        latest = await handle.api.get(type(change), change.name, change.namespace)
+        if latest.uid != change.uid or _decision(latest) != _decision(change):
+            raise
+        return Reservation(claim, latest)
+
+
+def _decision(target: PersistentVolume | PersistentVolumeClaim) -> object:
+    return target.spec.claim_ref if isinstance(target, PersistentVolume) else target.selected_node
+
+
+def _selecting(claim: PersistentVolumeClaim, node_name: str) -> PersistentVolumeClaim:
+    if claim.selected_node == node_name:
+        return claim
+    return claim.patched({"metadata": {"annotations": {SELECTED_NODE_ANNOTATION: node_name}}})
+
+
+def _bound_to(volume: PersistentVolume, claim: PersistentVolumeClaim) -> PersistentVolume:
+    if volume.spec.claim_ref is not None and volume.spec.claim_ref.uid:
+        return volume
+    reference = {
+        "apiVersion": claim.KIND.api_version,
+        "kind": claim.KIND.name,
+        "namespace": claim.namespace,
+        "name": claim.name,
+        "uid": claim.uid,
+        "resourceVersion": claim.metadata.resource_version,
+    }
+    patch: dict[str, Any] = {"spec": {"claimRef": reference}}
+    # The controller may undo a binding with this annotation, but not one that a person made.
+    if volume.spec.claim_ref is None:
+        patch["metadata"] = {"annotations": {BOUND_BY_CONTROLLER_ANNOTATION: "yes"}}
+    return volume.patched(patch)
+
+
+def _revision(target: Object) -> int:
+    version = target.metadata.resource_version
+    return int(version) if version.isdecimal() else 0

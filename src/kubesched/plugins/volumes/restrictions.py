@@ -1,0 +1,178 @@
+"""Keeps two pods from using a disk of one node, or a ReadWriteOncePod claim, that only one may."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from kubesched import (
+    Action,
+    Cause,
+    CycleState,
+    Hint,
+    Node,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    Pod,
+    PodSet,
+    Rejection,
+    StateKey,
+    Status,
+)
+from kubesched.objects.storage import PersistentVolumeClaim
+from kubesched.plugins.volumes.claims import claim_not_found, is_own_claim, named_claims
+
+_SKIP = Status.skip()
+_DISK_TAKEN = Status.unschedulable("node(s) had no available disk")
+_CLAIM_TAKEN = Status.unschedulable(
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
+    "already in-use by another pod"
+)
+_NO_STATE = Status.error('cannot read "PreFilterVolumeRestrictions" from cycleState')
+
+
+class _Use(NamedTuple):
+    disk: str
+    monitor: str
+    """Two RBD images are the same only if their pods name a monitor in common."""
+    writes: bool
+
+
+class _Exclusive(NamedTuple):
+    """The pod's ReadWriteOncePod claims."""
+
+    names: list[str]
+    in_use: list[str]
+
+
+_EXCLUSIVE: StateKey[_Exclusive] = StateKey("PreFilterVolumeRestrictions", clone=None)
+
+
+class VolumeRestrictions(Plugin):
+    many_worlds = True
+
+    def setup(self) -> None:
+        cluster = self.handle.cluster
+        self._claims = cluster.objects(PersistentVolumeClaim)
+        self._disk_users = cluster.tally(_held)
+        self._claim_users = cluster.tally(_claims_used)
+        self._mentions = cluster.tally(_mentions)
+
+    def events_to_register(self) -> list[Hint]:
+        return [
+            # The pods of a node that is gone no longer count, even before they go too.
+            Hint(Node, Action.ADD | Action.DELETE),
+            Hint(Pod, Action.DELETE, _let_go),
+            Hint(PersistentVolumeClaim, Action.ADD | Action.UPDATE, is_own_claim),
+        ]
+
+    def sharing_key(self, pod: Pod) -> object:
+        return _uses(pod), _claims_used(pod)
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        if not pod.spec.volumes:
+            return _SKIP
+        claims, disks = named_claims(pod), _uses(pod)
+        if not (claims or disks):
+            return _SKIP
+        names = []
+        for name in dict.fromkeys(claims):
+            if (claim := self._claims.get(name, pod.namespace)) is None:
+                return Status.unresolvable(claim_not_found(name))
+            if "ReadWriteOncePod" in claim.spec.access_modes:
+                names.append(name)
+        in_use = [
+            name
+            for name in names
+            if (users := self._claim_users[pod.namespace, name]) and nodes.all.count(users).any()
+        ]
+        if not (in_use or disks):
+            return _SKIP
+        state[_EXCLUSIVE] = _Exclusive(names, in_use)
+        return None
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection]:
+        disk_taken = np.zeros(len(nodes), np.bool_)
+        for use in _clashing(pod):
+            if users := self._disk_users[use]:
+                disk_taken |= nodes.count(users) > 0
+        if (exclusive := state.get(_EXCLUSIVE)) is None:
+            return [_DISK_TAKEN.where(disk_taken), _NO_STATE.where(~disk_taken)]
+        conflicts = np.full(len(nodes), len(exclusive.in_use))
+        # In a what-if world kube-scheduler counts each mention of the name, in any namespace.
+        for name in exclusive.names if nodes.what_if else ():
+            for nth in count():
+                if not (pods := self._mentions[name, nth]):
+                    break
+                conflicts += nodes.count_change(pods)
+        return [_DISK_TAKEN.where(disk_taken), _CLAIM_TAKEN.where((conflicts > 0) & ~disk_taken)]
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        for name in dict.fromkeys(named_claims(pod)):
+            if (claim := self._claims.get(name, pod.namespace)) is None:
+                yield Cause(claim_not_found(name))
+            elif "ReadWriteOncePod" in claim.spec.access_modes:
+                for holder in _holders(self._claim_users[pod.namespace, name], node):
+                    yield Cause(
+                        f"claim {name} is ReadWriteOncePod and in use",
+                        f"by {holder.key} on {holder.spec.node_name}",
+                    )
+        yield from dict.fromkeys(
+            Cause(f"{use.disk} is in use", f"by {holder.key}")
+            for use in _clashing(pod)
+            for holder in node.pods_in(self._disk_users[use])
+        )
+
+
+def _holders(users: PodSet, node: NodeInfo) -> list[Pod]:
+    """Those on any node, and the nominees of this one."""
+    nodes = node.alone.all
+    placed = [pod for each in nodes.select(nodes.count(users) > 0) for pod in each.pods_in(users)]
+    return list(dict.fromkeys(placed + node.pods_in(users)))
+
+
+def _uses(pod: Pod) -> list[_Use]:
+    uses = []
+    for volume in pod.spec.volumes:
+        if gce := volume.gce_persistent_disk:
+            uses.append(_Use(f"GCE disk {gce.pd_name}", "", not gce.read_only))
+        elif ebs := volume.aws_elastic_block_store:
+            # EBS cannot be shared even for reading.
+            uses.append(_Use(f"EBS volume {ebs.volume_id}", "", True))
+        elif iscsi := volume.iscsi:
+            uses.append(_Use(f"iSCSI target {iscsi.iqn}", "", not iscsi.read_only))
+        elif rbd := volume.rbd:
+            image = f"RBD image {rbd.pool}/{rbd.image}"
+            uses += [_Use(image, monitor, not rbd.read_only) for monitor in rbd.monitors]
+    return uses
+
+
+def _held(pod: Pod) -> list[_Use]:
+    """A pod that writes also reads."""
+    uses = _uses(pod)
+    return uses and uses + [use._replace(writes=False) for use in uses]
+
+
+def _clashing(pod: Pod) -> list[_Use]:
+    """A writer clashes with readers, and so with everyone; a reader only with writers."""
+    return [use._replace(writes=not use.writes) for use in _uses(pod)]
+
+
+def _claims_used(pod: Pod) -> list[tuple[str, str]]:
+    return [(pod.metadata.namespace, name) for name in named_claims(pod)]
+
+
+def _mentions(pod: Pod) -> list[tuple[str, int]]:
+    if not (names := named_claims(pod)):
+        return []
+    return [(name, nth) for name, times in Counter(names).items() for nth in range(times)]
+
+
+def _let_go(pod: Pod, old: Pod, new: None) -> bool:
+    return not (
+        set(_held(old)).isdisjoint(_clashing(pod))
+        and set(named_claims(old)).isdisjoint(named_claims(pod))
+    )

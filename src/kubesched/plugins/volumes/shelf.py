@@ -1,0 +1,134 @@
+"""Storage on offer, as columns: free volumes, or the room that drivers have for new ones."""
+
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from kubesched import BoolArray, Cache, IntArray
+from kubesched.plugins.volumes.layout import Layout, Rows
+from kubesched.plugins.volumes.topology import Reach
+
+T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+
+NONE = -1
+"""In place of a slot, and the size of a slot whose offer was withdrawn."""
+
+
+class Demand(Protocol[T_contra]):
+    """What a claim asks beyond a size. Equal demands share their work."""
+
+    def admits(self, item: T_contra, /) -> bool: ...
+
+    def __hash__(self) -> int: ...
+
+
+class Offer(NamedTuple, Generic[T]):
+    item: T
+    size: int
+    reach: Reach
+
+
+class Shelf(Generic[T]):
+    """Offers with an equal reach share their links to nodes. So a thousand volumes of one zone
+    cost one link for each of its nodes, and a local volume costs one."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._offers: dict[str, Offer[T]] = {}
+        self._reset(None)
+
+    def __len__(self) -> int:
+        return len(self._offers)
+
+    def put(self, key: str, offer: Offer[T]) -> None:
+        self._offers[key] = self._arrivals[key] = offer
+
+    def remove(self, key: str) -> None:
+        del self._offers[key]
+        if self._arrivals.pop(key, None) is None:
+            self._sizes[self._slot_of.pop(key)] = NONE
+
+    def smallest(
+        self, size: int, demand: Demand[T] | None = None, taken: Sequence[IntArray] = ()
+    ) -> IntArray:
+        """For each node, the slot in `items` of the smallest offer that will do, or NONE.
+
+        `taken` are earlier results, whose offers the same node cannot have again.
+        """
+        node_count = len(self._refresh().nodes)
+        suits = self._sizes >= size
+        if demand is not None:
+            suits &= self._admitted(demand)
+        ranked = self._by_size[suits[self._by_size]]
+        last = len(ranked)
+        slot_of_rank, ranks, reaches = (
+            np.append(ranked, NONE),
+            np.arange(last),
+            self._reaches[ranked],
+        )
+        best = np.full(node_count, last)
+        # Of each reach, only one more offer than have been taken can be the answer.
+        for _ in range(len(taken) + 1):
+            first = np.full(len(self._reach_ids), last)
+            np.minimum.at(first, reaches, ranks)
+            offered = first[self._link_reaches]
+            for earlier in taken:
+                offered[slot_of_rank[offered] == earlier[self._link_rows]] = last
+            np.minimum.at(best, self._link_rows, offered)
+            if taken:
+                rest = first[reaches] != ranks
+                reaches, ranks = reaches[rest], ranks[rest]
+        return slot_of_rank[best]
+
+    def at(self, row: int) -> list[T]:
+        """What is on offer to one node."""
+        self._refresh()
+        linked = np.zeros(len(self._reach_ids), np.bool_)
+        linked[self._link_reaches[self._link_rows == row]] = True
+        slots = np.flatnonzero(linked[self._reaches] & (self._sizes != NONE))
+        return [self.items[slot] for slot in slots.tolist()]
+
+    def _admitted(self, demand: Demand[T]) -> BoolArray:
+        known = self._verdicts.get(demand, bytearray)
+        known.extend(map(demand.admits, self.items[len(known) :]))
+        return np.frombuffer(bytes(known), np.bool_)
+
+    def _reset(self, rows: Rows | None) -> None:
+        self._rows = rows
+        self._arrivals = dict(self._offers)
+        self.items: list[T] = []
+        self._slot_of: dict[str, int] = {}
+        self._reach_ids: dict[Reach, int] = {}
+        self._verdicts: Cache[Demand[T], bytearray] = Cache(64)
+        empty: IntArray = np.zeros(0, np.int64)
+        self._sizes = self._reaches = self._by_size = empty
+        self._link_reaches = self._link_rows = empty
+
+    def _refresh(self) -> Rows:
+        rows = self._layout.rows
+        if rows is not self._rows or len(self.items) > 2 * len(self._offers) + 64:
+            self._reset(rows)
+        if self._arrivals:
+            self._take_in(rows)
+        return rows
+
+    def _take_in(self, rows: Rows) -> None:
+        sizes, reaches, links = [], [], []
+        known = len(self._reach_ids)
+        for key, (item, size, reach) in sorted(self._arrivals.items()):
+            self._slot_of[key] = len(self.items)
+            self.items.append(item)
+            sizes.append(size)
+            reaches.append(self._reach_ids.setdefault(reach, len(self._reach_ids)))
+            if len(self._reach_ids) > known + len(links):
+                links.append(rows.within(reach))
+        self._arrivals = {}
+        self._sizes = np.append(self._sizes, sizes)
+        self._reaches = np.append(self._reaches, reaches)
+        self._by_size = np.argsort(self._sizes, kind="stable")
+        if links:
+            linked = np.repeat(np.arange(known, known + len(links)), list(map(len, links)))
+            self._link_reaches = np.append(self._link_reaches, linked)
+            self._link_rows = np.concatenate([self._link_rows, *filter(len, links)])

@@ -1,0 +1,62 @@
+"""Which nodes a volume can reach. A reach is a node selector, or None for every node."""
+
+from collections.abc import Iterable
+
+from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement, compile_selector
+from kubesched.objects.storage import CSIStorageCapacity, PersistentVolume, StorageClass
+
+Reach = NodeSelector | None
+
+ZONE_SEPARATOR = "__"
+"""Between the zones in the label of a volume that spans several."""
+
+
+def affinity_reach(required: NodeSelector | None) -> Reach:
+    """Volumes are matched against labels alone, so `matchFields` restrict nothing."""
+    if required is None:
+        return None
+    terms = [NodeSelectorTerm(term.match_expressions) for term in required.usable_terms]
+    return None if any(term.empty for term in terms) else NodeSelector(tuple(terms))
+
+
+def volume_reach(volume: PersistentVolume) -> Reach:
+    return affinity_reach(volume.spec.node_affinity.required)
+
+
+def class_reach(storage_class: StorageClass) -> Reach:
+    if not storage_class.allowed_topologies:
+        return None
+    return _any_of(
+        tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
+        for term in storage_class.allowed_topologies
+    )
+
+
+def capacity_reach(capacity: CSIStorageCapacity) -> Reach:
+    requirements = compile_selector(capacity.node_topology).requirements
+    return _any_of([requirements]) if requirements else None
+
+
+def describe_reach(reach: Reach) -> str:
+    if reach is None:
+        return "any node"
+    terms = [
+        " and ".join(map(_describe, term.match_expressions)) for term in reach.node_selector_terms
+    ]
+    return " or ".join(terms) or "no node"
+
+
+def label_keys(reach: Reach) -> list[str]:
+    terms = () if reach is None else reach.node_selector_terms
+    return sorted({each.key for term in terms for each in term.match_expressions})
+
+
+def _any_of(terms: Iterable[tuple[Requirement, ...]]) -> NodeSelector:
+    return NodeSelector(tuple(NodeSelector(tuple(map(NodeSelectorTerm, terms))).usable_terms))
+
+
+def _describe(requirement: Requirement) -> str:
+    key, operator, values = requirement.key, requirement.operator, requirement.values
+    if operator == "In" and len(values) == 1:
+        return f"{key}={values[0]}"
+    return f"{key} {operator} ({', '.join(values)})" if values else f"{key} {operator}"

@@ -1,0 +1,164 @@
+"""Keeps a pod in the zones and regions that its volumes are labelled with."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kubesched import (
+    Action,
+    BoolArray,
+    Cause,
+    CycleState,
+    Hint,
+    Node,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    Pod,
+    Rejection,
+    StateKey,
+    Status,
+)
+from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
+from kubesched.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from kubesched.plugins.volumes.causes import node_labels
+from kubesched.plugins.volumes.claims import claim_not_found, is_own_claim, named_claims
+from kubesched.plugins.volumes.topology import ZONE_SEPARATOR
+
+_SKIP = Status.skip()
+_WRONG_ZONE = Status.unresolvable("node(s) had no available volume zone")
+
+# Each label of a volume, with the one that stands in for it on a node that lacks it.
+_LABELS = {
+    BETA_ZONE_LABEL: ZONE_LABEL,
+    BETA_REGION_LABEL: REGION_LABEL,
+    ZONE_LABEL: ZONE_LABEL,
+    REGION_LABEL: REGION_LABEL,
+}
+
+
+class _Place(NamedTuple):
+    volume: str
+    key: str
+    values: tuple[str, ...]
+
+
+_PLACES: StateKey[list[_Place]] = StateKey("PreFilterVolumeZone", clone=None)
+
+
+class VolumeZone(Plugin):
+    many_worlds = True
+
+    def setup(self) -> None:
+        self._claims = self.handle.cluster.objects(PersistentVolumeClaim)
+        self._volumes = self.handle.cluster.objects(PersistentVolume)
+        self._classes = self.handle.cluster.objects(StorageClass)
+
+    def events_to_register(self) -> list[Hint]:
+        written = Action.ADD | Action.UPDATE
+        return [
+            Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
+            Hint(PersistentVolumeClaim, written, is_own_claim),
+            Hint(PersistentVolume, written, self._is_own_volume),
+            Hint(StorageClass, Action.ADD, _waits_for_consumer),
+        ]
+
+    def sharing_key(self, pod: Pod) -> object:
+        names = named_claims(pod)
+        return (pod.namespace, names) if names else None
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        if not pod.spec.volumes or not (places := self._places(pod)):
+            return _SKIP
+        if isinstance(places, Status):
+            return places
+        state[_PLACES] = places
+        return None
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | Status:
+        places = state.get(_PLACES) or self._places(pod)
+        if isinstance(places, Status):
+            return places
+        outside = np.zeros(len(nodes), np.bool_)
+        for place in places:
+            outside |= _outside(place, nodes)
+        return _WRONG_ZONE.where(outside)
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        for name in named_claims(pod):
+            places = self._places_of(name, pod.namespace)
+            if isinstance(places, Status):
+                missing = places.message == claim_not_found(name)
+                yield Cause(places.message if missing else f"claim {name}: {places.message}")
+                continue
+            for place in places:
+                if _outside(place, node.alone)[0]:
+                    word = "zone" if _LABELS[place.key] == ZONE_LABEL else "region"
+                    where = f"{word} {' or '.join(place.values)}"
+                    key = place.key if place.key in node.labels else _LABELS[place.key]
+                    yield Cause(
+                        f"volume {place.volume} of claim {name} is in {where}",
+                        node_labels(node, [key]),
+                    )
+
+    def _places(self, pod: Pod) -> list[_Place] | Status:
+        places = []
+        for name in named_claims(pod):
+            found = self._places_of(name, pod.namespace)
+            if isinstance(found, Status):
+                return found
+            places += found
+        return places
+
+    def _places_of(self, name: str, namespace: str) -> list[_Place] | Status:
+        if not name:
+            return Status.unresolvable("PersistentVolumeClaim had no name")
+        claim = self._claims.get(name, namespace)
+        if claim is None:
+            return Status.unresolvable(claim_not_found(name))
+        if not claim.spec.volume_name:
+            return self._unbound_fault(claim) or []
+        volume = self._volumes.get(claim.spec.volume_name)
+        if volume is None:
+            return Status.unresolvable(f'persistentvolume "{claim.spec.volume_name}" not found')
+        places = [
+            _Place(volume.name, key, tuple(map(str.strip, label.split(ZONE_SEPARATOR))))
+            for key in _LABELS
+            if (label := volume.labels.get(key))
+        ]
+        # A label with an empty zone in it is ignored as a whole.
+        return [place for place in places if all(place.values)]
+
+    def _unbound_fault(self, claim: PersistentVolumeClaim) -> Status | None:
+        if not (name := claim.storage_class):
+            return Status.unresolvable("PersistentVolumeClaim had no pv name and storageClass name")
+        storage_class = self._classes.get(name)
+        if storage_class is None:
+            return Status.unresolvable(f'storageclass.storage.k8s.io "{name}" not found')
+        if not storage_class.waits_for_consumer:
+            return Status.unresolvable("PersistentVolume had no name")
+        return None
+
+    def _is_own_volume(self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume) -> bool:
+        claims = (self._claims.get(name, pod.namespace) for name in named_claims(pod))
+        return (old is None or old.labels != new.labels) and any(
+            claim is not None and claim.spec.volume_name == new.name for claim in claims
+        )
+
+
+def _outside(place: _Place, nodes: Nodes) -> BoolArray:
+    key, values = place.key, place.values
+
+    def compute(nodes: Nodes) -> BoolArray:
+        own, stand_in = nodes.label(key), nodes.label(_LABELS[key])
+        inside = np.where(own.present, own.isin(values), stand_in.isin(values))
+        # A node with none of the labels belongs to a cluster that has no zones.
+        zoned: BoolArray = np.logical_or.reduce([nodes.label(each).present for each in _LABELS])
+        return zoned & ~inside
+
+    return nodes.derive((VolumeZone, key, values), compute)
+
+
+def _waits_for_consumer(pod: Pod, old: None, new: StorageClass) -> bool:
+    return new.waits_for_consumer

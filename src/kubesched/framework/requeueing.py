@@ -1,6 +1,6 @@
 """What the queue asks of a profile's plugins: may a pod enter, where, and is an event of use?"""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from enum import IntEnum
 from time import perf_counter
 
@@ -27,8 +27,10 @@ class Requeueing:
         registrations: list[Hook],
         sharing_keys: list[Hook],
         metrics: Metrics,
+        observe: Callable[[str, Code, float], None],
     ) -> None:
         self._pre_enqueue = pre_enqueue
+        self._observe = observe
         self._queue_sort = queue_sort
         self._sharing_keys = sharing_keys
         self._shares = {hook.name for hook in sharing_keys}
@@ -44,11 +46,14 @@ class Requeueing:
 
     def gate(self, pod: Pod) -> Status | None:
         """The answer of the first PreEnqueue plugin that keeps the pod out."""
+        started, gate = perf_counter(), None
         for hook in self._pre_enqueue:
             result = hook.call(pod)
             if result is not None and (status := hook.status(result)).code is not Code.SUCCESS:
-                return status.by(hook.name)
-        return None
+                gate = status.by(hook.name)
+                break
+        self._observe("PreEnqueue", Code.SUCCESS if gate is None else gate.code, started)
+        return gate
 
     def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:
         """Tagged by type, so that no two keys can fail to compare inside the heap."""

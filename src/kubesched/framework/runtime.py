@@ -72,6 +72,7 @@ class Framework:
             registrations=self._everywhere("events_to_register", "QueueingHint"),
             sharing_keys=self._everywhere("sharing_key", "SharingKey"),
             metrics=services.metrics,
+            observe=self._observe,
         )
         for hints in self.requeueing.hints.values():
             for hint in hints:
@@ -95,7 +96,10 @@ class Framework:
 
     def observe(self, state: CycleState, point: str, code: Code, started: float) -> None:
         if state._attempt.counted:
-            self._durations[point, code._value_, self.name].observe(perf_counter() - started)
+            self._observe(point, code, started)
+
+    def _observe(self, point: str, code: Code, started: float) -> None:
+        self._durations[point, code._value_, self.name].observe(perf_counter() - started)
 
     async def post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis, *, preview: bool = False

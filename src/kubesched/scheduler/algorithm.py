@@ -71,14 +71,18 @@ async def find_feasible(
         return Search(nodes.select(diagnosis.feasible), diagnosis, pre_filter)
     framework.observe(state, "PreFilter", Code.SUCCESS, started)
 
+    first = None
     if (name := cluster.nominated_node(pod)) and (nominated := cluster.node(name)) is not None:
-        search = await _search(framework, state, pod, nominated.alone, pre_filter, None)
-        if search.feasible:
-            return search
+        first = await _search(framework, state, pod, nominated.alone, pre_filter, None)
+        if first.feasible:
+            return first
     if not pre_filter.node_names:
         return await _search(framework, state, pod, nodes, pre_filter, sampler)
     allowed = nodes.named(pre_filter.allowed)
     search = await _search(framework, state, pod, nodes.select(allowed), pre_filter, sampler)
+    if first is not None:
+        # The nominated node keeps its own verdict, even if PreFilter left it out.
+        search.diagnosis.absorb(first.diagnosis, nodes.rows)
     status = not_satisfied(pre_filter.node_names)
     search.diagnosis.reject(min(pre_filter.node_names), [(status, ~allowed)])
     return search

@@ -10,11 +10,15 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from kubesched.objects import Object
 
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 _KINDS_REMEMBERED = 1000
+
+_encode = msgspec.json.Encoder(
+    enc_hook=lambda value: value.tolist() if isinstance(value, np.generic) else str(value)
+).encode
 
 
 class StandardError(logging.Handler):

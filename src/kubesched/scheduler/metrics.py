@@ -1,7 +1,7 @@
 """The metrics of the scheduler as a whole: attempts, the queue and the cache."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 
 from kubesched.cluster import ClusterState
@@ -17,7 +17,16 @@ _QUEUES = {
     Place.GATED: "gated",
 }
 _MILLISECONDS = (0.001, 2, 15)
+_EVALUATING_POINTS = ("PreFilter", "Filter", "PreScore", "Score")
 _Samples = dict[tuple[str, ...], int]
+
+
+def pending_by_queue(places: Mapping[Place, int]) -> dict[str, int]:
+    """From the number of pods in each place to upstream's four queues."""
+    pending = dict.fromkeys(_QUEUES.values(), 0)
+    for place, name in _QUEUES.items():
+        pending[name] += places.get(place, 0)
+    return pending
 
 
 class SchedulerMetrics:
@@ -101,8 +110,8 @@ class SchedulerMetrics:
         rejectors_seen: set[tuple[str, ...]] = set()
 
         def pending() -> _Samples:
-            places = Counter(_QUEUES.get(queued.place) for queued in queue)
-            return {(name,): places[name] for name in _QUEUES.values()}
+            places = Counter(queued.place for queued in queue)
+            return {(name,): count for name, count in pending_by_queue(places).items()}
 
         def unschedulable() -> _Samples:
             counts: Counter[tuple[str, ...]] = Counter(
@@ -111,7 +120,7 @@ class SchedulerMetrics:
                 for plugin in queued.rejected.plugins
             )
             rejectors_seen.update(counts)
-            return {labels: counts[labels] for labels in sorted(rejectors_seen)}
+            return {labels: counts[labels] for labels in rejectors_seen}
 
         def in_flight() -> _Samples:
             events = Counter(event.type.label for event in queue.in_flight_events)
@@ -123,12 +132,12 @@ class SchedulerMetrics:
             return {(name,): sizes[name] for name in ("nodes", "pods", "assumed_pods")}
 
         def evaluations() -> _Samples:
-            return {
-                (hook.name, hook.point, framework.name): hook.evaluations
-                for framework in frameworks
-                for hook in framework.hooks
-                if hook.evaluations
-            }
+            counts: Counter[tuple[str, ...]] = Counter()
+            for framework in frameworks:
+                for hook in framework.hooks:
+                    if hook.point in _EVALUATING_POINTS:
+                        counts[hook.name, hook.point, framework.name] += hook.evaluations
+            return counts
 
         computed = self._metrics.computed
         computed("pending_pods", "Pods that wait, by queue.", ["queue"], pending)

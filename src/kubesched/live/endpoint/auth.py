@@ -1,0 +1,206 @@
+"""Who is asking, and whether they may. The API server decides both."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.live.client import Client
+from kubesched.live.credentials import Credentials
+
+T = TypeVar("T")
+
+MAX_CACHED = 4096
+REVIEW_SECONDS = 10.0
+_REVIEWS_PER_SECOND = 200
+_AUTHENTICATED = "system:authenticated"
+_UNAUTHENTICATED = "system:unauthenticated"
+_CLUSTER_CA = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
+
+
+@dataclass(frozen=True)
+class AuthSettings:
+    authentication: Credentials | None = None
+    """With none, a token makes no difference."""
+    authorization: Credentials | None = None
+    """With none, only the open paths are allowed, and everything to `system:masters`."""
+    open_paths: Sequence[str] = ("/healthz", "/readyz", "/livez")
+    """A trailing * stands for anything."""
+    token_ttl: float = 10
+    allowed_ttl: float = 10
+    denied_ttl: float = 10
+    look_up_client_ca: bool = True
+
+
+class User(msgspec.Struct):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+    uid: str = ""
+    extra: dict[str, list[str]] | None = None
+
+
+ANONYMOUS = User("system:anonymous", (_UNAUTHENTICATED,))
+
+
+class Verdict(msgspec.Struct):
+    allowed: bool = False
+    reason: str = ""
+
+
+class _TokenStatus(msgspec.Struct):
+    authenticated: bool = False
+    user: User = msgspec.field(default_factory=User)
+
+
+class _Review(msgspec.Struct, Generic[T]):
+    status: T
+
+
+class _ConfigMap(msgspec.Struct):
+    data: dict[str, str] = {}
+
+
+class _Answers(Generic[T]):
+    """Recent answers, by a digest of the question, so that no token stays in memory."""
+
+    def __init__(self, ttl: Callable[[T], float]) -> None:
+        self._ttl = ttl
+        self._entries: dict[bytes, tuple[float, T]] = {}
+
+    async def get(self, question: bytes, ask: Callable[[], Awaitable[T]]) -> T:
+        key, entries = hashlib.sha256(question).digest(), self._entries
+        if key in entries and time.monotonic() < entries[key][0]:
+            return entries[key][1]
+        answer = await ask()
+        entries.pop(key, None)
+        if len(entries) >= MAX_CACHED:
+            del entries[next(iter(entries))]
+        entries[key] = time.monotonic() + self._ttl(answer), answer
+        return answer
+
+
+class Guard:
+    """Belongs to the running event loop."""
+
+    def __init__(self, settings: AuthSettings) -> None:
+        self._settings = settings
+        self._authentication = _client(settings.authentication)
+        self._authorization = _client(settings.authorization)
+        self._tokens: _Answers[_TokenStatus] = _Answers(lambda _: settings.token_ttl)
+        self._verdicts: _Answers[Verdict] = _Answers(
+            lambda verdict: settings.allowed_ttl if verdict.allowed else settings.denied_ttl
+        )
+
+    async def close(self) -> None:
+        for client in filter(None, (self._authentication, self._authorization)):
+            await client.close()
+
+    async def authenticate(self, certificate: dict[str, Any] | None, header: str) -> User | None:
+        """`certificate` has been verified. None comes back for credentials that are refused."""
+        subject = [pair for part in (certificate or {}).get("subject", ()) for pair in part]
+        if name := dict(subject).get("commonName"):
+            groups = tuple(value for key, value in subject if key == "organizationName")
+            return _authenticated(User(name, groups))
+        scheme, _, rest = header.strip().partition(" ")
+        token = rest.partition(" ")[0]
+        if scheme.lower() != "bearer" or not token or self._authentication is None:
+            return ANONYMOUS
+        if not token.isascii():
+            return None
+        spec = {"token": token}
+        try:
+            status = await _review(
+                self._authentication,
+                "authentication",
+                "TokenReview",
+                spec,
+                self._tokens,
+                _TokenStatus,
+            )
+        except ApiError as error:
+            log.error("Unable to authenticate the request", err=str(error))
+            return None
+        return _authenticated(status.user) if status.authenticated else None
+
+    async def authorize(self, user: User, verb: str, path: str) -> Verdict:
+        """Raises `ApiError` if the API server cannot say."""
+        if "system:masters" in user.groups or self._is_open(path):
+            return Verdict(allowed=True)
+        if self._authorization is None:
+            return Verdict()
+        spec = {
+            "nonResourceAttributes": {"path": path, "verb": verb},
+            "user": user.username,
+            "groups": user.groups,
+            "uid": user.uid,
+            "extra": user.extra,
+        }
+        return await _review(
+            self._authorization,
+            "authorization",
+            "SubjectAccessReview",
+            spec,
+            self._verdicts,
+            Verdict,
+        )
+
+    async def cluster_ca(self) -> str:
+        """The authorities that the cluster trusts for clients, as PEM. Raises `ApiError`."""
+        if self._authentication is None or not self._settings.look_up_client_ca:
+            return ""
+        try:
+            found = await _ask(self._authentication, "GET", _CLUSTER_CA, b"", _ConfigMap)
+        except ApiError as error:
+            if error.code == 404:
+                return ""
+            raise
+        return found.data.get("client-ca-file", "")
+
+    def _is_open(self, path: str) -> bool:
+        path = path.removeprefix("/")
+        patterns = (each.removeprefix("/") for each in self._settings.open_paths)
+        return any(
+            path.startswith(each[:-1]) if each.endswith("*") else path == each for each in patterns
+        )
+
+
+def _client(credentials: Credentials | None) -> Client | None:
+    if credentials is None:
+        return None
+    return Client(credentials, qps=_REVIEWS_PER_SECOND, burst=2 * _REVIEWS_PER_SECOND)
+
+
+def _authenticated(user: User) -> User:
+    if user.username == ANONYMOUS.username or {_AUTHENTICATED, _UNAUTHENTICATED} & {*user.groups}:
+        return user
+    return msgspec.structs.replace(user, groups=(*user.groups, _AUTHENTICATED))
+
+
+async def _review(
+    client: Client, group: str, kind: str, spec: object, answers: _Answers[T], status: type[T]
+) -> T:
+    version = f"{group}.k8s.io/v1"
+    body = msgspec.json.encode({"apiVersion": version, "kind": kind, "spec": spec})
+
+    async def ask() -> T:
+        path = f"/apis/{version}/{kind.lower()}s"
+        review = await _ask(client, "POST", path, body, _Review[status])  # type: ignore[valid-type]
+        return review.status
+
+    return await answers.get(body, ask)
+
+
+async def _ask(client: Client, method: str, path: str, body: bytes, answer: type[T]) -> T:
+    try:
+        async with asyncio.timeout(REVIEW_SECONDS):
+            return msgspec.json.decode(await client.request(method, path, body), type=answer)
+    except TimeoutError as error:
+        raise ApiError(0, f"no answer from {client.server}: timed out") from error
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"cannot read the answer from {client.server}: {error}") from error

@@ -1,0 +1,70 @@
+"""The configuration in effect, with nothing in it that may be a secret."""
+
+from typing import Any
+
+import msgspec
+from yarl import URL
+
+from kubesched.framework.plugin import Plugin, PluginArgs
+from kubesched.framework.runtime import Profile
+from kubesched.scheduler.config import Config
+
+REDACTED = "REDACTED"
+
+
+def configz(config: Config) -> dict[str, Any]:
+    document = _plain(config.document)
+    document["profiles"] = [_profile(profile) for profile in config.profiles]
+    for extender in document["extenders"]:
+        extender["urlPrefix"] = _without_credentials(extender["urlPrefix"])
+        # A file of certificates often holds the key as well.
+        for field in ("keyData", "certData", "caData"):
+            if (extender["tlsConfig"] or {}).get(field):
+                extender["tlsConfig"][field] = REDACTED
+    return {"componentconfig": document}
+
+
+def _profile(profile: Profile) -> dict[str, Any]:
+    def entry(point: str, name: str) -> dict[str, Any]:
+        weight = {"weight": profile.weights[name]} if point == "score" else {}
+        return {"name": name, **weight}
+
+    points = {
+        point: {"enabled": [entry(point, name) for name in names]}
+        for point, names in profile.points.items()
+    }
+    return {
+        "schedulerName": profile.name,
+        "percentageOfNodesToScore": profile.percentage_of_nodes_to_score,
+        "plugins": {"multiPoint": {"disabled": [{"name": "*"}]}, **points},
+        "pluginConfig": [
+            {"name": name, "args": shown}
+            for name, (plugin, args) in sorted(profile.plugins.items())
+            if (shown := _args(plugin, args))
+        ],
+    }
+
+
+def _args(plugin: type[Plugin], args: PluginArgs) -> dict[str, Any]:
+    """Which arguments of other people's plugins are secrets, nobody can tell."""
+    if plugin.__module__.startswith("kubesched.plugins."):
+        shown: dict[str, Any] = _plain(args)
+        return shown
+    return {field.encode_name: REDACTED for field in msgspec.structs.fields(args)}
+
+
+def _without_credentials(url: str) -> str:
+    try:
+        return str(URL(url).with_user(None).with_query(None).with_fragment(None))
+    except ValueError:
+        return REDACTED
+
+
+def _plain(value: Any) -> Any:
+    """As `msgspec.to_builtins`, but with the fields that are at their defaults."""
+    if isinstance(value, msgspec.Struct):
+        fields = msgspec.structs.fields(value)
+        return {field.encode_name: _plain(getattr(value, field.name)) for field in fields}
+    if isinstance(value, tuple | list):
+        return [_plain(each) for each in value]
+    return msgspec.to_builtins(value)

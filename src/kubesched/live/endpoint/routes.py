@@ -1,0 +1,132 @@
+"""What each path answers, and the refusals, which are upstream's to the byte."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from kubesched.explain.recorder import DEFAULT_LIMIT, Recorder
+from kubesched.framework import log
+from kubesched.framework.api import ApiError
+from kubesched.framework.metrics import Metrics
+from kubesched.live.endpoint.auth import Guard
+from kubesched.live.endpoint.configz import configz
+from kubesched.live.endpoint.health import Health
+from kubesched.scheduler.config import Config
+
+MAX_LIMIT = 1000
+
+Route = Callable[[web.BaseRequest], web.Response]
+
+_HEADERS = {
+    "Cache-Control": "no-cache, private",
+    "X-Content-Type-Options": "nosniff",
+    "Server": "kubesched",
+}
+_TEXT = "text/plain; charset=utf-8"
+_METRICS = "text/plain; version=0.0.4; charset=utf-8"
+_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_FAILURE = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
+
+
+def build_routes(
+    config: Config, health: Health, metrics: Sequence[Metrics], recorder: Recorder | None
+) -> dict[str, Route]:
+    routes: dict[str, Route] = {
+        "/metrics": partial(_metrics, metrics),
+        "/metrics/slis": partial(_metrics, [health.metrics]),
+        "/configz": lambda _: _json(200, configz(config)),
+    }
+    for probe, checks in health.checks.items():
+        routes[f"/{probe}"] = partial(_probe, health, probe)
+        routes |= {f"/{probe}/{name}": partial(_check, health, probe, name) for name in checks}
+    if recorder is not None:
+        routes["/debug/decisions"] = partial(_debug, recorder.decisions)
+        routes["/debug/queue"] = partial(_debug, recorder.queue)
+    return routes
+
+
+async def respond(routes: dict[str, Route], guard: Guard, request: web.BaseRequest) -> web.Response:
+    certificate = request.get_extra_info("peercert")
+    response = await _refusal(guard, request, certificate)
+    if response is None:
+        route = routes.get(request.path)
+        response = _text(404, "404 page not found\n") if route is None else route(request)
+    if certificate:
+        # Only a handshake checks that the certificate is still good.
+        response.force_close()
+    return response
+
+
+async def _refusal(
+    guard: Guard, request: web.BaseRequest, certificate: dict[str, Any] | None
+) -> web.Response | None:
+    user = await guard.authenticate(certificate, request.headers.get("Authorization", ""))
+    if user is None:
+        status = {"message": "Unauthorized", "reason": "Unauthorized", "code": 401}
+        return _json(401, _FAILURE | status)
+    verb, path = request.method.lower(), request.path.encode(errors="replace").decode()
+    try:
+        verdict = await guard.authorize(user, verb, path)
+    except ApiError as error:
+        log.error("Unable to authorize the request", path=path, err=str(error))
+        return _text(500, f"Internal Server Error: {_quoted(path)}: cannot authorize it\n")
+    if verdict.allowed:
+        return None
+    message = f"forbidden: User {_quoted(user.username)} cannot {verb} path {_quoted(path)}"
+    message += f": {verdict.reason}" if verdict.reason else ""
+    return _json(
+        403, _FAILURE | {"message": message, "reason": "Forbidden", "details": {}, "code": 403}
+    )
+
+
+def _probe(health: Health, probe: str, request: web.BaseRequest) -> web.Response:
+    query = request.query
+    passed, text = health.report(
+        probe, verbose="verbose" in query, excluded=query.getall("exclude", [])
+    )
+    return _text(200 if passed else 500, text)
+
+
+def _check(health: Health, probe: str, name: str, _: web.BaseRequest) -> web.Response:
+    problem = health.problem(probe, name)
+    return (
+        _text(200, "ok") if problem is None else _text(500, f"internal server error: {problem}\n")
+    )
+
+
+def _metrics(sources: Sequence[Metrics], _: web.BaseRequest) -> web.Response:
+    return _text(200, "".join(source.exposition() for source in sources), _METRICS)
+
+
+def _debug(read: Callable[[str | None, int], object], request: web.BaseRequest) -> web.Response:
+    query = request.query
+    pod, limit = query.get("pod"), query.get("limit", str(DEFAULT_LIMIT))
+    if unknown := sorted({*query} - {"pod", "limit", "timeout"}):
+        fault = f"there is no parameter {unknown[0]!r}. Use pod and limit."
+    elif pod is not None and not re.fullmatch("[^/]+/[^/]+", pod):
+        fault = "pod: write namespace/name."
+    elif not re.fullmatch("[0-9]{1,9}", limit) or int(limit) > MAX_LIMIT:
+        fault = f"limit: write a number from 0 to {MAX_LIMIT}."
+    else:
+        return _json(200, read(pod, int(limit)))
+    return _json(400, _FAILURE | {"message": fault, "reason": "BadRequest", "code": 400})
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text.translate(_HTML), ensure_ascii=False)
+
+
+def _json(status: int, data: object) -> web.Response:
+    text = json.dumps(data, separators=(",", ":"))
+    for char in "&<>":
+        text = text.replace(char, f"\\u{ord(char):04x}")
+    return _text(status, f"{text}\n", "application/json")
+
+
+def _text(status: int, text: str, content_type: str = _TEXT) -> web.Response:
+    headers = _HEADERS | {"Content-Type": content_type}
+    return web.Response(status=status, body=text.encode(errors="replace"), headers=headers)

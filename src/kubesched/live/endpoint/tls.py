@@ -1,0 +1,103 @@
+"""The endpoint's certificate, and the authorities that it trusts for clients. Both can rotate."""
+
+import ipaddress
+import ssl
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from kubesched.live.credentials import load_certificate
+from kubesched.objects import InputError
+
+
+@dataclass(frozen=True)
+class TlsSettings:
+    cert_file: str = ""
+    key_file: str = ""
+    client_ca_file: str = ""
+    min_version: ssl.TLSVersion = ssl.TLSVersion.TLSv1_2
+
+
+class Tls:
+    """The constructor and `reload` raise `InputError`; after a fault the old context stands."""
+
+    def __init__(self, settings: TlsSettings, address: str) -> None:
+        if bool(settings.cert_file) != bool(settings.key_file):
+            raise InputError("give both --tls-cert-file and --tls-private-key-file, or neither.")
+        self.settings = settings
+        self._self_signed = b"" if settings.cert_file else _self_signed(address)
+        self._loaded = (b"", "")
+        self.reload()
+
+    def reload(self, cluster_ca: str = "") -> None:
+        """`cluster_ca` counts where no file names the clients' authorities."""
+        settings = self.settings
+        own = self._self_signed or b"\n".join(
+            [
+                _read("--tls-cert-file", settings.cert_file),
+                _read("--tls-private-key-file", settings.key_file),
+            ]
+        )
+        authorities = cluster_ca
+        if settings.client_ca_file:
+            pem = _read("--client-ca-file", settings.client_ca_file)
+            authorities = pem.decode("ascii", "ignore") or "\n"
+        if (own, authorities) != self._loaded:
+            self.context = self._context(own, authorities)
+            self._loaded = own, authorities
+
+    def _context(self, own: bytes, authorities: str) -> ssl.SSLContext:
+        settings = self.settings
+        # Not `create_default_context`, with which any public authority could vouch for a client.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = settings.min_version
+        # A resumed session would keep the identity of a certificate that has since expired.
+        context.options |= ssl.OP_NO_TICKET
+        context.num_tickets = 0
+        try:
+            load_certificate(context, own)
+        except ssl.SSLError as error:
+            raise InputError(
+                f"{settings.cert_file} and {settings.key_file} are not a certificate and its key. "
+                "Give both as PEM, the key without a password."
+            ) from error
+        if authorities:
+            try:
+                context.load_verify_locations(cadata=authorities)
+            except (ssl.SSLError, TypeError) as error:
+                source = settings.client_ca_file or "the cluster's client-ca-file"
+                raise InputError(f"{source} holds no certificate. Give it as PEM.") from error
+            context.verify_mode = ssl.CERT_OPTIONAL
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+
+def _read(flag: str, path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{flag}: cannot read {path}: {error.strerror}.") from error
+
+
+def _self_signed(address: str) -> bytes:
+    """A certificate and its key, as PEM."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
+    addresses = map(ipaddress.ip_address, {"127.0.0.1", address})
+    hosts = [x509.DNSName("localhost"), *map(x509.IPAddress, addresses)]
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return certificate.public_bytes(pem) + private

@@ -3,7 +3,7 @@
 import pytest
 
 from kubesched import Node, Pod
-from kubesched.objects import InputError, ReplicaSet, Service
+from kubesched.objects import InputError, ReplicaSet, ReplicationController, Service, StatefulSet
 from kubesched.testing import Cluster, node
 from tests.support.topology import (
     HOST,
@@ -36,8 +36,8 @@ def lopsided(**options):
     )
 
 
-def owned(pod):
-    return pod.patched({"metadata": {"ownerReferences": [OWNER]}})
+def owned(pod, owner=OWNER):
+    return pod.patched({"metadata": {"ownerReferences": [owner]}})
 
 
 @pytest.mark.parametrize(
@@ -153,11 +153,15 @@ def test_a_change_of_the_default_selector_binds_the_pod(source, change):
     assert cluster.run_for(seconds=15).node_of("new") == "a"
 
 
-def test_a_change_of_the_controller_binds_the_pod():
+@pytest.mark.parametrize("kind", [ReplicaSet, StatefulSet, ReplicationController])
+def test_a_controller_that_arrives_late_narrows_the_selector_and_binds_the_pod(kind):
+    owner = OWNER | {"apiVersion": kind.KIND.api_version, "kind": kind.KIND.name}
+    revision = {"revision": "2"}
     cluster = lopsided(args=HARD_DEFAULTS)
-    cluster.add(REPLICA_SET, owned(member("new", "web", labels={"revision": "2"})))
-    assert "new" in cluster.run().pending()
-    cluster.patch(ReplicaSet, "web", {"spec": {"selector": {"matchLabels": {"revision": "2"}}}})
+    cluster.add(service("front", app="web"), owned(member("new", "web", labels=revision), owner))
+    assert cluster.run().pending() == ["new"]
+    selector = revision if kind is ReplicationController else {"matchLabels": revision}
+    cluster.add(kind.from_dict({"metadata": {"name": "web"}, "spec": {"selector": selector}}))
     assert cluster.run_for(seconds=15).node_of("new") == "a"
 
 

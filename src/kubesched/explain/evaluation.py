@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from kubesched.explain.summary import ScoreSummary
+from kubesched.framework.status import Cause
 from kubesched.objects import Pod
 
 Outcome = Literal["fits", "preempts", "unschedulable", "gated", "unknown", "error"]
@@ -13,14 +15,32 @@ class NodeResult:
     rejections: dict[str, list[str]] = field(default_factory=dict)
     """The reasons of each plugin that refuses the node, in the profile's order."""
     scores: dict[str, int] | None = None
+    causes: dict[str, list[Cause]] | None = None
+    """The same rejections for people, if they were asked for."""
+    shortfall: dict[str, int] | None = None
+    """By resource, how much more the pod wants than is free."""
+    distance: float = 0
+    """How far the node is from taking the pod. Only the order means anything."""
+
+    @property
+    def all_causes(self) -> list[Cause]:
+        return list(dict.fromkeys(each for some in (self.causes or {}).values() for each in some))
+
+    @property
+    def summaries(self) -> tuple[str, ...]:
+        """Equal for the nodes that fail the same rules."""
+        return tuple(dict.fromkeys(cause.summary for cause in self.all_causes))
 
     def to_json(self) -> dict[str, Any]:
         rejections = [
             {"plugin": plugin, "reasons": reasons} for plugin, reasons in self.rejections.items()
         ]
-        if self.scores is None:
-            return {"rejections": rejections}
-        return {"rejections": rejections, "scores": self.scores, "total": sum(self.scores.values())}
+        data: dict[str, Any] = {"rejections": rejections}
+        if self.causes:
+            data["causes"] = [cause._asdict() for cause in self.all_causes]
+        if self.scores is not None:
+            data |= {"scores": self.scores, "total": sum(self.scores.values())}
+        return data
 
 
 @dataclass
@@ -31,6 +51,15 @@ class Evaluation:
     message: str | None = None
     victims: list[str] = field(default_factory=list)
     nodes: dict[str, NodeResult] = field(default_factory=dict)
+    summary: ScoreSummary | None = None
+    no_preemption: str = ""
+    """Why evicting pods would not help, if causes were asked for."""
+
+    @property
+    def misses(self) -> list[str]:
+        """The nodes that refuse the pod, the nearest first."""
+        refusing = (name for name, result in self.nodes.items() if result.rejections)
+        return sorted(refusing, key=lambda name: (self.nodes[name].distance, name))
 
     def to_json(self) -> dict[str, Any]:
         return {

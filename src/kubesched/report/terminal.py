@@ -14,7 +14,7 @@ GOOD, BAD, CAUTION, STRONG, FAINT = "green", "red", "yellow", "bold", "dim"
 Span = str | tuple[str, str] | Text
 """Text, or text with a style."""
 
-# Control characters move the cursor, those of direction reorder a line, surrogates cannot be written.
+# Control characters move the cursor or reorder a line, and lone surrogates cannot be written.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MAX_WIDTH = 110
 _MIN_TEXT_WIDTH = 20

@@ -1,0 +1,183 @@
+"""The smallest sound changes that would make a pod fit, each verified by evaluating it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from kubesched.explain.evaluation import Evaluation, NodeResult
+from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.shrinking import Cut, may_lower, ways_to_shrink
+from kubesched.explain.taints import is_lifecycle
+from kubesched.manifests.kinds import LimitRange
+from kubesched.manifests.limit_ranges import violations
+from kubesched.objects import Node, Pod, Taint, format_amount
+from kubesched.plugins.nodeunschedulable import CORDON
+
+MOST_ADVICE = 5
+# Each try runs the filters, so their number is bounded however many nodes and taints there are.
+_MOST_TRIES = 64
+_TRIES_PER_KIND = 4
+_CURABLE = {"NodeUnschedulable", "TaintToleration", "NodeResourcesFit"}
+_DRASTIC = 0.75
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Changes that have to be made together."""
+
+    cuts: tuple[Cut, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    """To tolerate."""
+    uncordon: str = ""
+    node: str = ""
+    """Where the pod then lands."""
+
+    @property
+    def steps(self) -> int:
+        return len({cut.resource for cut in self.cuts}) + len(self.taints) + bool(self.uncordon)
+
+    @property
+    def drastic(self) -> bool:
+        return any(cut.share > _DRASTIC for cut in self.cuts)
+
+    @property
+    def cost(self) -> float:
+        """A trim is less than undoing someone's cordon, and that less than intruding on a pool."""
+        deepest = {cut.resource: cut.share for cut in sorted(self.cuts, key=lambda cut: cut.share)}
+        return sum(deepest.values()) + 0.5 * bool(self.uncordon) + 0.6 * len(self.taints)
+
+    def changed(self, pod: Pod) -> Pod:
+        raw = pod.raw
+        spec = raw["spec"]
+        for cut in self.cuts:
+            cut.apply(spec)
+        spec["tolerations"] = [*(spec.get("tolerations") or ()), *map(toleration_of, self.taints)]
+        return Pod.from_dict(raw)
+
+    def to_json(self) -> dict[str, Any]:
+        requests = [
+            {
+                "container": cut.container,
+                "resource": cut.resource,
+                "from": format_amount(cut.resource, cut.before),
+                "to": format_amount(cut.resource, cut.after),
+            }
+            for cut in self.cuts
+        ]
+        return {
+            "requests": requests,
+            "tolerations": list(map(toleration_of, self.taints)),
+            "uncordon": self.uncordon or None,
+            "node": self.node,
+        }
+
+
+def toleration_of(taint: Taint) -> dict[str, str]:
+    match = {"value": taint.value} if taint.value else {"operator": "Exists"}
+    return {"key": taint.key, **match, "effect": taint.effect}
+
+
+async def advise(
+    evaluator: Evaluator, evaluation: Evaluation, limit_ranges: Sequence[LimitRange]
+) -> list[Advice]:
+    """The smallest first. The evaluation must have every node's causes."""
+    adviser = _Adviser(evaluator, evaluation, limit_ranges)
+    found = await adviser.verify(adviser.cures(single=True))
+    if not found:
+        found = await adviser.verify(adviser.long_shots())
+    if all(each.drastic for each in found):
+        combined = await adviser.verify(adviser.cures(single=False))
+        found += [each for each in combined if not (found and each.drastic)]
+    return sorted(found, key=lambda each: (each.drastic, each.cost))
+
+
+class _Adviser:
+    def __init__(
+        self, evaluator: Evaluator, evaluation: Evaluation, limit_ranges: Sequence[LimitRange]
+    ) -> None:
+        self._evaluator = evaluator
+        self._pod = evaluation.pod
+        self._limit_ranges = limit_ranges
+        nodes = evaluator.cluster.objects(Node)
+        self._misses = [
+            (node, evaluation.nodes[name])
+            for name in evaluation.misses
+            if (node := nodes.get(name))
+        ]
+
+    async def verify(self, candidates: Iterator[Advice]) -> list[Advice]:
+        """Of the candidates of one kind, only the first that works is kept."""
+        found: dict[object, Advice] = {}
+        for advice in islice(
+            (each for each in candidates if _kind(each) not in found), _MOST_TRIES
+        ):
+            uncordoned = [
+                _uncordoned(node) for node, _ in self._misses if node.name == advice.uncordon
+            ]
+            with self._evaluator.supposing(uncordoned):
+                if landing := await self._evaluator.fits(advice.changed(self._pod)):
+                    found[_kind(advice)] = replace(advice, node=landing)
+            if len(found) == MOST_ADVICE:
+                break
+        return list(found.values())
+
+    def cures(self, *, single: bool) -> Iterator[Advice]:
+        """For each node that only curable causes keep the pod off, the changes that undo them."""
+        tries: Counter[object] = Counter()
+        for node, result in self._misses:
+            advice, lacking = self._without_cuts(node, result), tuple(result.shortfall or ())
+            if advice is None or (advice.steps + len(lacking) == 1) != single:
+                continue
+            tries[advice.taints, bool(advice.uncordon), lacking] += 1
+            if tries[advice.taints, bool(advice.uncordon), lacking] <= _TRIES_PER_KIND:
+                ways = [self._cuts(*each) for each in (result.shortfall or {}).items()]
+                if all(ways):
+                    yield replace(advice, cuts=tuple(cut for cuts in ways for cut in cuts))
+
+    def long_shots(self) -> Iterator[Advice]:
+        """A spread constraint may count only tolerated nodes, so one taint can bar other nodes."""
+        seen: set[Taint] = set()
+        for node, _ in self._misses:
+            for taint in self._pod.untolerated(node.spec.taints):
+                if taint == CORDON and node.spec.unschedulable:
+                    yield Advice(uncordon=node.name)
+                elif taint not in seen and not is_lifecycle(taint):
+                    yield Advice(taints=(taint,))
+                seen.add(taint)
+
+    def _without_cuts(self, node: Node, result: NodeResult) -> Advice | None:
+        if not _CURABLE.issuperset(result.rejections):
+            return None
+        cordoned = "NodeUnschedulable" in result.rejections
+        taints = (
+            self._pod.untolerated(node.spec.taints)
+            if "TaintToleration" in result.rejections
+            else []
+        )
+        taints = [each for each in taints if not (cordoned and each == CORDON)]
+        if any(map(is_lifecycle, taints)) or not all(map(may_lower, result.shortfall or ())):
+            return None
+        if "Too many pods" in result.rejections.get("NodeResourcesFit", ()):
+            return None
+        return Advice(taints=tuple(taints), uncordon=node.name if cordoned else "")
+
+    def _cuts(self, resource: str, shortfall: int) -> list[Cut]:
+        """Empty when no lower request would do, or none that the namespace allows."""
+        broken = set(violations(self._limit_ranges, self._pod))
+        for cuts in ways_to_shrink(self._pod, resource, self._pod.requests[resource] - shortfall):
+            changed = Advice(tuple(cuts)).changed(self._pod)
+            if broken.issuperset(violations(self._limit_ranges, changed)):
+                return cuts
+        return []
+
+
+def _kind(advice: Advice) -> object:
+    return advice.taints, bool(advice.uncordon), frozenset(cut.resource for cut in advice.cuts)
+
+
+def _uncordoned(node: Node) -> Node:
+    """As after `kubectl uncordon`, once the node controller has removed the cordon's taint."""
+    taints = [each for each in node.raw["spec"].get("taints") or () if each["key"] != CORDON.key]
+    return node.patched({"spec": {"unschedulable": None, "taints": taints}})

@@ -1,0 +1,65 @@
+"""Events: what schedulers, autoscalers, kubelets and provisioners have said about an object."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from kubesched.objects import Kind, Object, Struct
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+class _Reference(Struct, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _Source(Struct, frozen=True):
+    component: str = ""
+
+
+class _Series(Struct, frozen=True):
+    last_observed_time: datetime | None = None
+
+
+class ClusterEvent(Object, frozen=True):
+    KIND = Kind("v1", "Event", "events")
+
+    involved_object: _Reference = _Reference()
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    source: _Source = _Source()
+    reporting_component: str = ""
+    series: _Series = _Series()
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+
+    @property
+    def reporter(self) -> str:
+        return self.reporting_component or self.source.component
+
+    @property
+    def time(self) -> datetime | None:
+        return (
+            self.series.last_observed_time
+            or self.last_timestamp
+            or self.event_time
+            or self.metadata.creation_timestamp
+        )
+
+    def is_about(self, obj: Object) -> bool:
+        """Not about an earlier object of the same name, as a StatefulSet's pods have."""
+        about = self.involved_object
+        named = (about.kind, self.namespace, about.name) == (obj.KIND.name, obj.namespace, obj.name)
+        return named and about.uid in ("", obj.uid)
+
+
+def latest_about(obj: Object, events: Iterable[ClusterEvent]) -> list[ClusterEvent]:
+    """The last event of each reason, the newest first."""
+    about = [each for each in events if each.is_about(obj)]
+    about.sort(key=lambda each: (each.time or _LONG_AGO).timestamp(), reverse=True)
+    latest: dict[str, ClusterEvent] = {}
+    for event in about:
+        latest.setdefault(event.reason, event)
+    return list(latest.values())

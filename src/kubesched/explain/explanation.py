@@ -1,0 +1,149 @@
+"""All that there is to say about one pod: the evaluation, and what makes it useful to a person."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from kubesched.explain.advice import Advice, advise
+from kubesched.explain.evaluation import Evaluation, NodeResult
+from kubesched.explain.evaluator import Detail, Evaluator
+from kubesched.explain.slips import mismatch_slips, quantity_slips
+from kubesched.explain.subjects import Subject
+from kubesched.explain.testimony import Statement, disagreement, statements
+from kubesched.explain.view import View
+from kubesched.framework.status import Cause
+from kubesched.objects import Pod
+
+UNSEEN = "NotVisible"
+"""Stands where a plugin's name would, for a node that passes all that could be checked."""
+
+# More pods, volumes or devices can only make these refuse more, so what they refuse is certain.
+_CERTAIN = ("NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit")
+
+
+@dataclass
+class Explanation:
+    subject: Subject
+    evaluation: Evaluation
+    said: list[Statement] = field(default_factory=list)
+    disagreement: str = ""
+    gaps: list[str] = field(default_factory=list)
+    """Why the outcome is unknown."""
+    advice: list[Advice] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    victims: list[Pod] = field(default_factory=list)
+    live: bool = False
+    exists: bool = False
+    """Whether the pod is in a real cluster, not only in a manifest."""
+    assumes_defaults: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        evaluation, summary = self.evaluation, self.evaluation.summary
+        data = evaluation.to_json()
+        nodes, workload = data.pop("nodes"), self.subject.workload
+        return data | {
+            "currentNode": self.subject.pod.spec.node_name or None,
+            "workload": workload and f"{workload.KIND.name} {workload.key}",
+            "said": [each.to_json() for each in self.said],
+            "disagreement": self.disagreement or None,
+            "hidden": self.gaps,
+            "advice": [each.to_json() for each in self.advice],
+            "noPreemption": evaluation.no_preemption or None,
+            "ranking": summary and summary.to_json(),
+            "notes": self.notes,
+            "nodes": nodes,
+        }
+
+
+class Explainer:
+    """Use it inside a running loop. `configured` says that the profiles are not just assumed."""
+
+    def __init__(self, evaluator: Evaluator, view: View, *, configured: bool) -> None:
+        self.evaluator = evaluator
+        self.view = view
+        self._configured = configured
+        evaluator.load(view.objects)
+        evaluator.background.start()
+
+    async def evaluate(self, subject: Subject, detail: Detail) -> Evaluation:
+        """As the evaluator would, but claiming no more than the view can show."""
+        with self.evaluator.supposing(subject.others):
+            evaluation = await self.evaluator.evaluate(subject.pod, detail)
+        if not self.view.gaps(subject.pod):
+            return evaluation
+        nodes = {name: _certain_part(result) for name, result in evaluation.nodes.items()}
+        if evaluation.outcome == "gated" and subject.pod.spec.scheduling_gates:
+            return Evaluation(evaluation.pod, "gated", message=evaluation.message, nodes=nodes)
+        return Evaluation(evaluation.pod, "unknown", nodes=nodes)
+
+    async def explain(self, subject: Subject) -> Explanation:
+        pod, view = subject.pod, self.view
+        evaluation = await self.evaluate(subject, Detail.CAUSES)
+        exists = self._exists(subject)
+        explanation = Explanation(
+            subject,
+            evaluation,
+            said=statements(pod, view) if exists else [],
+            disagreement=disagreement(pod, evaluation),
+            gaps=view.gaps(pod),
+            notes=list(dict.fromkeys(self._notes(subject, evaluation))),
+            victims=[view.find("Pod", *key.split("/")[::-1]) for key in evaluation.victims],
+            live=view.live,
+            exists=exists,
+            assumes_defaults=self.assumes_defaults(subject),
+        )
+        if evaluation.outcome == "unschedulable":
+            limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
+            with self.evaluator.supposing(subject.others):
+                explanation.advice = await advise(self.evaluator, evaluation, limits)
+        return explanation
+
+    def assumes_defaults(self, subject: Subject) -> bool:
+        """Whether a real cluster is judged by a configuration that may not be its own."""
+        return not self._configured and (self.view.live or self._exists(subject))
+
+    def _exists(self, subject: Subject) -> bool:
+        return subject.workload is None and subject.pod.uid not in self.view.new_uids
+
+    def _notes(self, subject: Subject, evaluation: Evaluation) -> Iterator[str]:
+        pod, nodes = subject.pod, self.evaluator.cluster.nodes
+        name, profile = pod.spec.scheduler_name, self.evaluator.framework_for(pod).name
+        if name != profile:
+            untried = not pod.spec.node_name and pod.condition("PodScheduled") is None
+            silent = untried and self._exists(subject)
+            yield (
+                f"The pod names the scheduler {name}, "
+                + (
+                    "which has not looked at it. Is it running? "
+                    if silent
+                    else "whose rules may differ. "
+                )
+                + f"It is judged here as {profile} would."
+            )
+        if pod.terminating and not pod.spec.node_name:
+            yield "The pod is being deleted, so no scheduler will place it."
+        yield from quantity_slips(pod, nodes)
+        if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
+            yield from mismatch_slips(pod, nodes)
+        if evaluation.outcome == "unschedulable" and self._waits_for_new_claim(subject, evaluation):
+            yield (
+                "A claim in the files is new, and nothing provisions or binds it here. "
+                "`kubesched simulate` does."
+            )
+        if blurs := self.view.blurs(evaluation.outcome):
+            choice = "another node" if evaluation.outcome == "fits" else "other victims"
+            yield f"The scheduler may pick {choice}: {'; '.join(blurs)}."
+
+    def _waits_for_new_claim(self, subject: Subject, evaluation: Evaluation) -> bool:
+        claims = self.view.claims_of(subject.pod).values()
+        new = any(claim is None or claim.uid in self.view.new_uids for claim in claims)
+        return new and "unbound immediate" in (evaluation.message or "")
+
+
+def _certain_part(result: NodeResult) -> NodeResult:
+    rejections = {name: each for name, each in result.rejections.items() if name in _CERTAIN}
+    if not rejections:
+        reason = "cannot be judged from what is visible"
+        return NodeResult({UNSEEN: [reason]}, causes={UNSEEN: [Cause(reason)]})
+    causes = {name: (result.causes or {}).get(name, []) for name in rejections}
+    return NodeResult(rejections, None, causes, result.shortfall, result.distance)

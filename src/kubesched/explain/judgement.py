@@ -1,0 +1,202 @@
+"""Every plugin on every node, where the scheduler stops at a node's first rejection."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kubesched.cluster import BoolArray, NodeInfo, Nodes
+from kubesched.explain.evaluation import NodeResult
+from kubesched.explain.taints import is_lifecycle
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.filtering import not_satisfied
+from kubesched.framework.runtime import Framework
+from kubesched.framework.status import Cause, PluginError, Status
+from kubesched.objects import Pod, Taint
+from kubesched.plugins.nodeunschedulable import CORDON
+from kubesched.scheduler import algorithm
+
+# A node that the pod does not want, or that is on its way out, is no near miss.
+_UNWANTED = 6
+_WEIGHTS = {"NodeAffinity": _UNWANTED, "TaintToleration": 0, "NodeUnschedulable": 1.5}
+_TAINTED = 2
+
+
+class Judgement:
+    """Good until the cluster changes."""
+
+    def __init__(
+        self, framework: Framework, pod: Pod, state: CycleState, diagnosis: Diagnosis
+    ) -> None:
+        self._framework = framework
+        self._pod = pod
+        self._state = state
+        self._nodes = diagnosis.nodes
+        self.feasible = diagnosis.feasible
+        points = framework.profile.points
+        order = list(dict.fromkeys(points["filter"] + points["preFilter"]))
+        self._verdicts = sorted(
+            diagnosis.verdicts,
+            key=lambda each: order.index(each.plugin) if each.plugin in order else len(order),
+        )
+
+    def results(self) -> dict[str, NodeResult]:
+        results = [NodeResult() for _ in range(len(self._nodes))]
+        self._add_rejections(dict(enumerate(results)), ~self.feasible)
+        return dict(zip(self._nodes.names, results, strict=True))
+
+    async def explain_all(self, results: dict[str, NodeResult]) -> None:
+        """Adds causes and distances to what `results` gave."""
+        await self._add_causes({at: r for at, r in enumerate(results.values()) if r.rejections})
+
+    async def explain_nearest(self) -> dict[str, NodeResult]:
+        """Only the nearest miss, which costs no loop over the nodes."""
+        if self.feasible.all():
+            return {}
+        distances = np.where(self.feasible, np.inf, self._distances(self._shortfalls()))
+        position, result = int(distances.argmin()), NodeResult()
+        self._add_rejections({position: result}, self._nodes.rows == position)
+        await self._add_causes({position: result})
+        return {self._nodes[position].name: result}
+
+    def _add_rejections(self, results: dict[int, NodeResult], wanted: BoolArray) -> None:
+        for plugin, status, positions in self._verdicts:
+            for position in positions[wanted[positions]].tolist():
+                reasons = results[position].rejections.setdefault(plugin, [])
+                reasons += [reason for reason in status.reasons if reason not in reasons]
+
+    async def _add_causes(self, results: dict[int, NodeResult]) -> None:
+        shortfalls = self._shortfalls()
+        distances = self._distances(shortfalls)
+        worlds, by_nominees = await self._nominee_worlds()
+        for position, result in results.items():
+            real = self._nodes[position]
+            node = worlds.get(position, real)
+            result.causes = {
+                plugin: self._ask(plugin, node)
+                or (self._ask(plugin, real) if node is not real else [])
+                or [Cause(f"{plugin}: {reason}") for reason in reasons or ["no reason given"]]
+                for plugin, reasons in result.rejections.items()
+            }
+            if "NodeUnschedulable" in result.causes:
+                _drop_cordon_taint(result.causes, self._pod, real)
+            if position in by_nominees:
+                names = ", ".join(sorted(each.key for each in node.added_pods))
+                held = Cause("the node is promised to a nominated pod", names)
+                next(reversed(result.causes.values())).append(held)
+            result.distance = float(distances[position])
+            result.shortfall = {
+                resource: int(short[position])
+                for resource, short in shortfalls.items()
+                if short[position]
+            }
+
+    def _ask(self, plugin: str, node: NodeInfo) -> list[Cause]:
+        hook = self._framework.explainers.get(plugin)
+        if hook is None:
+            return []
+        # A generator fails only when it is read, so that too happens inside the hook.
+        causes = hook.call(function=lambda: _checked(hook.function(self._state, self._pod, node)))
+        return causes if isinstance(causes, list) else []
+
+    async def _nominee_worlds(self) -> tuple[dict[int, NodeInfo], set[int]]:
+        """The nodes that have nominees as the pod sees them, and those where that matters."""
+        if (nominated := self._nodes.with_nominees(self._pod)) is None:
+            return {}, set()
+        positions, worlds = nominated
+        filtering, plain = self._framework.filtering, self._nodes.select(positions)
+        run = partial(filtering.filter, self._state, self._pod, plain, exhaustive=True)
+        added = set()
+        with suppress(PluginError):
+            added = _rejections(await run()) - _rejections(await run(nominees=False))
+        by_position = dict(zip(positions.tolist(), worlds, strict=True))
+        return by_position, {int(positions[index]) for index, _ in added}
+
+    def _shortfalls(self) -> dict[str, NDArray[np.int64]]:
+        nodes, wanted = self._nodes, self._pod.requests
+        nominated = nodes.with_nominees(self._pod)
+        refused = {reason for each in self._verdicts for reason in each.status.reasons}
+        shortfalls = {}
+        for resource in (each for each in wanted if f"Insufficient {each}" in refused):
+            free = nodes.free(resource)
+            if nominated is not None:
+                free[nominated[0]] = nominated[1].free(resource)
+            shortfalls[resource] = np.maximum(0, wanted[resource] - np.maximum(free, 0))
+        return shortfalls
+
+    def _distances(self, shortfalls: dict[str, NDArray[np.int64]]) -> NDArray[np.float64]:
+        """About one for each rule that a node fails, plus the share of requests that it lacks."""
+        failed: dict[tuple[str, str], BoolArray] = {}
+        for plugin, status, positions in self._verdicts:
+            for reason in ("",) if plugin in _WEIGHTS else status.reasons or ("",):
+                mask = failed.setdefault((plugin, reason), np.zeros(len(self._nodes), np.bool_))
+                mask[positions] = True
+        distances = np.zeros(len(self._nodes))
+        for (plugin, _), mask in failed.items():
+            distances += mask * _WEIGHTS.get(plugin, 1)
+        if (tainted := failed.get(("TaintToleration", ""))) is not None:
+            distances += tainted * self._nodes.taints.map(self._weigh_taints)
+        for resource, short in shortfalls.items():
+            distances += short / self._pod.requests[resource]
+            distances += (self._nodes.allocatable(resource) == 0) * _UNWANTED
+        return distances
+
+    def _weigh_taints(self, taints: tuple[Taint, ...] | None) -> int:
+        untolerated = (each for each in self._pod.untolerated(taints or ()) if each != CORDON)
+        return sum(_UNWANTED if is_lifecycle(each) else _TAINTED for each in untolerated)
+
+
+async def judge(framework: Framework, pod: Pod, nodes: Nodes) -> Judgement:
+    """Raises `PluginError`."""
+    state = CycleState()
+    pre_filter = await framework.filtering.pre_filter(state, pod, nodes, exhaustive=True)
+    while True:
+        try:
+            diagnosis = await framework.filtering.filter(state, pod, nodes, exhaustive=True)
+            break
+        except PluginError as error:
+            # After a PreFilter rejection the scheduler runs no Filter, so it meets no such error.
+            if not pre_filter.rejections or error.status.plugin in state._attempt.skip_filter:
+                raise
+            state._attempt.skip_filter.add(error.status.plugin)
+    for status in pre_filter.rejections:
+        diagnosis.reject(status.plugin, [(status, nodes.rows)])
+    for plugin, allowed in pre_filter.node_names.items():
+        diagnosis.reject(plugin, [(not_satisfied([plugin]), ~nodes.named(allowed))])
+    await algorithm.filter_by_extenders(framework, pod, diagnosis)
+    return Judgement(framework, pod, state, diagnosis)
+
+
+def as_far_as_searched(
+    framework: Framework, pod: Pod, state: CycleState, search: algorithm.Search, error: PluginError
+) -> Judgement:
+    """For when a plugin fails only where the scheduler would not have asked it."""
+    nodes = search.diagnosis.nodes
+    diagnosis = Diagnosis(nodes)
+    diagnosis.absorb(search.diagnosis, nodes.rows)
+    untried = diagnosis.feasible & ~nodes.named(search.feasible.names)
+    diagnosis.reject(error.status.plugin, [(Status.unresolvable(error.status.message), untried)])
+    return Judgement(framework, pod, state, diagnosis)
+
+
+def _checked(causes: Iterable[Cause] | Cause | None) -> list[Cause]:
+    listed = [causes] if isinstance(causes, Cause) else causes or ()
+    return [Cause(str(each.summary), str(each.detail)) for each in listed]
+
+
+def _rejections(diagnosis: Diagnosis) -> set[tuple[int, tuple[str, ...]]]:
+    return {
+        (position, (plugin, *status.reasons))
+        for plugin, status, positions in diagnosis.verdicts
+        for position in positions.tolist()
+    }
+
+
+def _drop_cordon_taint(causes: dict[str, list[Cause]], pod: Pod, node: NodeInfo) -> None:
+    """The node controller mirrors a cordon as a taint, which is the same cause twice."""
+    if CORDON in pod.untolerated(node.spec.taints):
+        taints = causes.get("TaintToleration", [])
+        taints[:] = [each for each in taints if str(CORDON) not in each.summary]

@@ -1,0 +1,71 @@
+"""Many pods at once, by cause and owner. Each kind of pod is evaluated only once."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from kubesched.explain.evaluation import Outcome
+from kubesched.explain.evaluator import Detail
+from kubesched.explain.explanation import Explainer
+from kubesched.explain.subjects import Subject, owner_of
+
+# Pods that lack the same resource have one cause, however much each of them wants.
+_AMOUNT = re.compile(r" \(wants [^()]*\)$")
+
+
+@dataclass
+class Group:
+    outcome: Outcome
+    causes: tuple[str, ...]
+    """For an unschedulable pod, those of the node that comes nearest to taking it."""
+    example: Subject
+    owners: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def size(self) -> int:
+        return self.owners.total()
+
+
+async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[Group]:
+    """The largest group first, and those that fit last."""
+    verdicts: dict[Hashable, tuple[Outcome, tuple[str, ...]]] = {}
+    groups: dict[Hashable, Group] = {}
+    for subject in subjects:
+        key = _likeness(explainer, subject)
+        if key not in verdicts:
+            verdicts[key] = await _verdict(explainer, subject)
+        group = groups.setdefault(verdicts[key], Group(*verdicts[key], subject))
+        group.owners[_owner(subject)] += subject.replicas
+    return sorted(groups.values(), key=lambda each: (each.outcome == "fits", -each.size))
+
+
+def _likeness(explainer: Explainer, subject: Subject) -> Hashable:
+    """Equal for pods that no filter, gate or preemption can tell apart."""
+    pod, evaluator = subject.pod, explainer.evaluator
+    framework = evaluator.framework_for(pod)
+    if pod.spec.node_name or pod.status.nominated_node_name or not framework.all_known:
+        return pod.uid
+    with evaluator.supposing(subject.others):
+        gate = framework.requeueing.gate(pod)
+        shared = framework.requeueing.sharing_key(pod, ())
+    return framework.name, gate, shared, pod.spec.preemption_policy, *explainer.view.gaps(pod)
+
+
+async def _verdict(explainer: Explainer, subject: Subject) -> tuple[Outcome, tuple[str, ...]]:
+    evaluation = await explainer.evaluate(subject, Detail.NEAREST)
+    if evaluation.outcome in ("fits", "preempts"):
+        return evaluation.outcome, ()
+    if evaluation.outcome == "unknown":
+        return "unknown", tuple(explainer.view.gaps(subject.pod))
+    if evaluation.outcome == "unschedulable" and evaluation.nodes:
+        [nearest] = evaluation.nodes.values()
+        return "unschedulable", tuple(_AMOUNT.sub("", each) for each in nearest.summaries)
+    return evaluation.outcome, (evaluation.message or "",)
+
+
+def _owner(subject: Subject) -> str:
+    """Spelled so that it can be given to `kubesched explain`."""
+    pod = subject.pod
+    owner = owner_of(pod)
+    return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"

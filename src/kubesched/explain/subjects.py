@@ -1,0 +1,205 @@
+"""From names on a command line to the pods that are to be explained."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kubesched.explain.view import View
+from kubesched.manifests import expand
+from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
+from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
+from kubesched.objects import InputError, Object, Pod
+
+_SHORT_NAMES = {
+    "Pod": "po",
+    "Deployment": "deploy",
+    "StatefulSet": "sts",
+    "DaemonSet": "ds",
+    "ReplicaSet": "rs",
+    "ReplicationController": "rc",
+    "Job": "job",
+}
+_KINDS = {
+    spelling: kind
+    for kind, short in _SHORT_NAMES.items()
+    for spelling in (kind.lower(), f"{kind.lower()}s", short)
+}
+
+
+class Target(NamedTuple):
+    kind: str
+    namespace: str
+    """Empty when the name gave none."""
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        """[NAMESPACE/][KIND/]NAME, where KIND is spelled as for kubectl."""
+        *before, name = text.split("/")
+        kind = _KINDS.get(before[-1].lower().partition(".")[0]) if before else None
+        namespaces = before[:-1] if kind else before
+        if len(namespaces) > 1 or not all((name, *namespaces)) or name in (".", ".."):
+            raise InputError(
+                f"{text!r} is not a name. Write POD, NAMESPACE/POD, KIND/NAME or "
+                f"NAMESPACE/KIND/NAME, where KIND is one of {', '.join(_SHORT_NAMES).lower()}."
+            )
+        return cls(kind or "Pod", "".join(namespaces), name)
+
+
+@dataclass(frozen=True)
+class Subject:
+    pod: Pod
+    others: Sequence[Object] = ()
+    """What would be made along with the pod, such as its claims."""
+    workload: Object | None = None
+    """Set when the pod does not exist yet, and this would make it."""
+    replicas: int = 1
+    """How many pods like it the workload would make."""
+
+
+@dataclass
+class Selection:
+    subjects: list[Subject] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+    """Why a workload makes no pod."""
+    starting: list[str] = field(default_factory=list)
+    """Other pods, which are Pending although they have a node."""
+    alike: int = 0
+    """Set when the first subject is shown for this many with one owner and one cause."""
+
+
+def owner_of(pod: Pod) -> tuple[str, str] | None:
+    """The kind and name of the workload that people know the pod by."""
+    if (owner := pod.controller) is None:
+        return None
+    suffix = f"-{pod.labels.get(TEMPLATE_HASH_LABEL)}"
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return "Deployment", owner.name.removesuffix(suffix)
+    return owner.kind, owner.name
+
+
+def select(view: View, targets: Sequence[Target], namespace: str | None, default: str) -> Selection:
+    """With no targets, every pending pod, in `namespace` if one is given."""
+    selector = _Selector(view)
+    if not targets:
+        selector.add_everything(namespace)
+    found = [_find(view, target, namespace, default) for target in targets]
+    for obj in dict.fromkeys(found):
+        if isinstance(obj, Pod):
+            selector.add_pod(obj)
+        else:
+            selector.add_workload(obj)
+    return selector.selection
+
+
+def _find(view: View, target: Target, namespace: str | None, default: str) -> Object:
+    stated = target.namespace or namespace
+    found: Object | None = view.find(target.kind, target.name, stated or default)
+    if found is not None:
+        return found
+    namesakes: list[Object] = [each for each in view.all(target.kind) if each.name == target.name]
+    if len(namesakes) == 1 and not stated:
+        return namesakes[0]
+    spellings = {
+        obj.key if kind == "Pod" else f"{obj.namespace}/{kind.lower()}/{obj.name}": obj.name
+        for kind in _SHORT_NAMES
+        for obj in view.all(kind)
+    }
+    close = [text for text, name in spellings.items() if name == target.name]
+    close = close or [text for text, name in spellings.items() if name.startswith(target.name)]
+    if not close:
+        alike = difflib.get_close_matches(target.name, set(spellings.values()), 1, cutoff=0.8)
+        close = [text for text, name in spellings.items() if name in alike]
+    fix = f"Did you mean {' or '.join(close[:2])}?" if close else "Check its name and namespace."
+    where = "the cluster" if view.live else "the files"
+    raise InputError(
+        f"there is no {target.kind} {stated or default}/{target.name} in {where}. {fix}"
+    )
+
+
+class _Selector:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.selection = Selection()
+        self._pods: list[Pod] = sorted(view.all("Pod"), key=lambda pod: pod.key)
+        self._owned: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
+        for pod in self._pods:
+            if (owner := pod.controller) is not None:
+                for kind, name in {(owner.kind, owner.name), owner_of(pod) or ("", "")}:
+                    self._owned[kind, pod.namespace, name].append(pod)
+
+    def add_everything(self, namespace: str | None) -> None:
+        for pod in self._pods:
+            if namespace in (None, pod.namespace):
+                if _needs_node(pod):
+                    self.add_pod(pod)
+                elif _is_starting(pod) and pod.uid not in self._view.new_uids:
+                    self.selection.starting.append(pod.key)
+        for kind in () if self._view.live else WORKLOAD_KINDS:
+            for workload in self._view.all(kind):
+                if namespace in (None, workload.namespace) and self._is_unstarted(workload):
+                    self._add_future_pods(workload, more=False)
+
+    def add_pod(self, pod: Pod) -> None:
+        others: Sequence[Object] = ()
+        has_templates = pod.spec.resource_claims or b'"ephemeral":' in pod.to_json()
+        if has_templates and pod.uid in self._view.new_uids:
+            expansion = expand(pod, self._view.objects)
+            pod, others = next(iter(expansion.pods), pod), expansion.others
+        self.selection.subjects.append(Subject(pod, others))
+
+    def add_workload(self, workload: Object) -> None:
+        """Its pending pods; if it has none or has been changed, the next that it would make."""
+        pods = self._pods_of(workload)
+        pending = [pod for pod in pods if _needs_node(pod)]
+        if pending and workload.uid not in self._view.new_uids:
+            for pod in pending:
+                self.add_pod(pod)
+        elif workload.KIND.name == "DaemonSet" and pods:
+            self.selection.refusals.append(
+                f"DaemonSet {workload.key} has no pending pod. Name one of its pods to judge it."
+            )
+        elif not self._add_future_pods(workload, more=bool(pods) or not as_workload(workload).size):
+            self.selection.refusals.append(f"{workload.KIND.name} {workload.key} makes no pod.")
+
+    def _pods_of(self, workload: Object) -> list[Pod]:
+        return self._owned[workload.KIND.name, workload.namespace, workload.name]
+
+    def _is_unstarted(self, workload: Object) -> bool:
+        typed, owner = as_workload(workload), workload.controller
+        if self._pods_of(workload) or not typed.size or (owner and owner.kind == "Deployment"):
+            return False
+        return not typed.spec.suspend and not typed.has_condition("Complete", "Failed")
+
+    def _add_future_pods(self, workload: Object, *, more: bool) -> bool:
+        """Returns whether there is anything to say. One pod stands for replicas that are alike."""
+        alike = workload.KIND.name not in ("StatefulSet", "DaemonSet")
+        expansion = expand(
+            workload,
+            self._view.objects,
+            count=1 if more or alike else None,
+            extended_resource_toleration=self._view.extended_resource_toleration,
+        )
+        if expansion.refusal is not None:
+            self.selection.refusals.append(str(expansion.refusal))
+        replicas = as_workload(workload).size if alike and not more else 1
+        self.selection.subjects += (
+            Subject(pod, _used_by(pod, expansion.others), workload, replicas)
+            for pod in expansion.pods
+        )
+        return bool(expansion.pods or expansion.refusal)
+
+
+def _needs_node(pod: Pod) -> bool:
+    return not (pod.spec.node_name or pod.finished or pod.terminating)
+
+
+def _is_starting(pod: Pod) -> bool:
+    return pod.status.phase == "Pending" and not pod.terminating
+
+
+def _used_by(pod: Pod, others: Sequence[Object]) -> list[Object]:
+    """Every claim's name holds its pod's, and a ReplicaSet serves all."""
+    return [each for each in others if each.KIND.name == "ReplicaSet" or pod.name in each.name]

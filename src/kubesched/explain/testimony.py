@@ -1,0 +1,98 @@
+"""What the cluster itself has said about a pod."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from kubesched.explain.evaluation import Evaluation
+from kubesched.explain.events import ClusterEvent, latest_about
+from kubesched.explain.view import View
+from kubesched.objects import Pod
+
+_NO_NODE = re.compile(r"0/\d+ nodes are available: (.*?)\.(?: |$)")
+
+
+class Statement(NamedTuple):
+    source: str
+    """The condition's type, a component, or a container or claim of the pod."""
+    message: str
+    time: datetime | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"time": self.time and self.time.isoformat()}
+
+
+def statements(pod: Pod, view: View) -> list[Statement]:
+    if not pod.spec.node_name:
+        return [*_of_scheduling(pod, view), *_of_claims(pod, view)]
+    if pod.status.phase == "Pending":
+        return [*_of_starting(pod, view), *_of_claims(pod, view)]
+    return []
+
+
+def disagreement(pod: Pod, evaluation: Evaluation) -> str:
+    """How our result departs from the pod's condition; empty when it does not."""
+    condition = pod.condition("PodScheduled")
+    if pod.spec.node_name or condition is None or condition.reason != "Unschedulable":
+        return ""
+    if evaluation.outcome == "fits":
+        return "it fits now"
+    if evaluation.outcome == "preempts" and not pod.status.nominated_node_name:
+        return "preemption would make room"
+    ours, theirs = _reasons(evaluation.message or ""), _reasons(condition.message)
+    if evaluation.outcome == "unschedulable" and theirs and ours != theirs:
+        return "it finds other reasons"
+    return ""
+
+
+def _reasons(message: str) -> set[str]:
+    """Without the counts, which change all the time, and the taints that older versions name."""
+    listed = _NO_NODE.match(re.sub(r"taint ?(\{.*?\}|\(s\))", "taint", message))
+    return {item.lstrip("0123456789 ") for item in listed[1].split(", ")} if listed else set()
+
+
+def _of_scheduling(pod: Pod, view: View) -> Iterator[Statement]:
+    condition = pod.condition("PodScheduled")
+    said = condition is not None and condition.status == "False" and bool(condition.message)
+    if condition is not None and said:
+        yield Statement("PodScheduled", condition.message, condition.last_transition_time)
+    for event in latest_about(pod, view.events):
+        # An autoscaler may use the scheduler's reason for a message of its own.
+        echo = event.reason == "FailedScheduling" and event.reporter in (
+            "",
+            pod.spec.scheduler_name,
+        )
+        if not (said and echo):
+            yield _quoted(event, event.reporter or event.reason)
+
+
+def _of_starting(pod: Pod, view: View) -> Iterator[Statement]:
+    status = pod.raw.get("status") or {}
+    for key in ("initContainerStatuses", "containerStatuses"):
+        for container in status.get(key) or ():
+            waiting = (container.get("state") or {}).get("waiting") or {}
+            if waiting.get("reason") not in (None, "PodInitializing"):
+                why = ": ".join(str(waiting[k]) for k in ("reason", "message") if waiting.get(k))
+                yield Statement(f"container {container.get('name')}", why)
+    for event in latest_about(pod, view.events):
+        if event.type == "Warning" and event.reason != "FailedScheduling":
+            yield _quoted(event, event.reporter or event.reason)
+
+
+def _of_claims(pod: Pod, view: View) -> Iterator[Statement]:
+    visible = "PersistentVolumeClaim" not in view.hidden
+    for name, claim in view.claims_of(pod).items():
+        if claim is None:
+            if view.live and visible:
+                yield Statement(f"claim {name}", "there is no such claim")
+        elif claim.uid not in view.new_uids:
+            phase = claim.status.phase or "Pending"
+            if phase != "Bound":
+                events = latest_about(claim, view.events)
+                why = f"{phase}: {events[0].message}" if events else phase
+                yield Statement(f"claim {name}", why, events[0].time if events else None)
+
+
+def _quoted(event: ClusterEvent, source: str) -> Statement:
+    return Statement(source, event.message, event.time)

@@ -1,0 +1,80 @@
+"""Asks a running kubesched what its flight recorder holds."""
+
+import asyncio
+import os
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+from yarl import URL
+
+from kubesched.framework.api import ApiError
+from kubesched.live.client import Client
+from kubesched.live.credentials import Credentials
+from kubesched.live.kubeconfig import Cluster, Target, User, find_target
+from kubesched.objects import InputError
+
+Json = dict[str, Any]
+
+
+def endpoint_target(
+    url: str,
+    *,
+    kubeconfig: str | None,
+    context: str | None,
+    token: str | None,
+    authority: str | None,
+    insecure: bool,
+) -> Target:
+    """The scheduler as the server, with the token or else the kubeconfig's user."""
+    try:
+        parsed = URL(url)
+    except ValueError:
+        parsed = URL()
+    if parsed.scheme != "https" or not parsed.host or parsed.user or parsed.query_string:
+        raise InputError(f"--scheduler: {url!r}: write an address such as https://HOST:10259.")
+    if token is not None and not (kubeconfig or context):
+        target = Target(Cluster(), User(), "default", "--scheduler")
+    else:
+        target = find_target(kubeconfig, context)
+    cluster = Cluster(
+        server=url,
+        certificate_authority=os.path.abspath(authority) if authority else "",
+        insecure_skip_tls_verify=insecure,
+    )
+    if not (authority or insecure):
+        cluster = msgspec.structs.replace(
+            cluster,
+            certificate_authority=target.cluster.certificate_authority,
+            certificate_authority_data=target.cluster.certificate_authority_data,
+        )
+    return replace(target, cluster=cluster, user=target.user if token is None else User(token))
+
+
+def read_records(target: Target, pods: list[str]) -> list[Json]:
+    """The decisions and the queue for each pod, or once for all. Raises `ApiError`."""
+
+    async def read() -> list[Json]:
+        async with Client(Credentials(lambda: target, interactive=True)) as client:
+            return [
+                {
+                    "pod": pod or None,
+                    "decisions": (await _get(client, "decisions", pod, "decisions"))["decisions"],
+                    "queue": await _get(client, "queue", pod, "pods"),
+                }
+                for pod in pods or [""]
+            ]
+
+    return asyncio.run(read())
+
+
+async def _get(client: Client, route: str, pod: str, listed: str) -> Json:
+    path = f"/debug/{route}" + (f"?{urlencode({'pod': pod})}" if pod else "")
+    try:
+        answer = msgspec.json.decode(await client.request("GET", path), type=Json)
+    except msgspec.DecodeError:
+        answer = {}
+    if not isinstance(answer.get(listed), list):
+        raise ApiError(404, f"/debug/{route} is not kubesched's")
+    return answer

@@ -1,0 +1,96 @@
+"""Reads what `explain` needs from a live cluster, as far as permissions allow."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from kubesched.explain.events import ClusterEvent
+from kubesched.explain.subjects import Target
+from kubesched.explain.view import SPREADING_KINDS, View
+from kubesched.live.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
+from kubesched.manifests.kinds import known_classes
+from kubesched.objects import Namespace, Object, Pod
+
+# What the API server consults when a workload makes a pod.
+_ADMISSION_KINDS = ("PriorityClass", "RuntimeClass", "ResourceQuota", "ResourceClaimTemplate")
+# Past this, asking for each namespace's pods in turn would take too long.
+_MOST_NAMESPACES = 200
+
+
+def read_view(
+    reader: ClusterReader,
+    kinds: Iterable[type[Object]],
+    targets: Sequence[Target],
+    namespace: str | None,
+) -> View:
+    """Raises `ApiError` if the cluster cannot be reached, or a named object may not be read."""
+    default = namespace or reader.namespace
+    own = sorted({target.namespace or default for target in targets} or {default})
+    lister = _Lister(reader, own)
+    # The namespaces come first, since they are the way to the rest when rights are narrow.
+    for cls in dict.fromkeys((Namespace, *kinds)):
+        lister.read(cls)
+    has_workload = any(target.kind != "Pod" for target in targets)
+    for name in ("LimitRange", *(_ADMISSION_KINDS if has_workload else ())):
+        lister.read_if_allowed(known_classes()[name])
+    listed = {(obj.KIND.name, obj.namespace, obj.name) for obj in lister.objects}
+    for kind, stated, name in dict.fromkeys(targets):
+        if (kind, stated or default, name) not in listed:
+            found = reader.get(known_classes()[kind], name, stated or default)
+            lister.objects += [] if found is None else [found]
+    if not targets and not lister.saw_pods:
+        raise Forbidden(403, f"you may not list pods in {default}. Name a pod, or pass -n.")
+    return View(lister.objects, live=True, hidden=lister.hidden)
+
+
+def read_events(reader: ClusterReader, view: View, pods: Iterable[Pod]) -> None:
+    """Adds those about the pods and their claims to the view, if they may be read."""
+    with suppress(Forbidden):
+        for pod in pods:
+            for obj in (pod, *filter(None, view.claims_of(pod).values())):
+                view.events += reader.list_objects(
+                    ClusterEvent,
+                    namespace=obj.namespace,
+                    field_selector=f"involvedObject.name={obj.name}",
+                )
+
+
+class _Lister:
+    def __init__(self, reader: ClusterReader, own: list[str]) -> None:
+        self._reader = reader
+        self._own = own
+        self.objects: list[Object] = []
+        self.hidden: dict[str, str] = {}
+        self.saw_pods = False
+
+    def read(self, cls: type[Object]) -> None:
+        kind = cls.KIND
+        if self._list(cls, ""):
+            return
+        known = [obj.name for obj in self.objects if isinstance(obj, Namespace)]
+        # A pod is spread by default only among the services and owners of its own namespace.
+        local = kind.name in SPREADING_KINDS
+        everywhere = not local and 0 < len(known) <= _MOST_NAMESPACES
+        tried = (known if everywhere else self._own) if kind.namespaced else []
+        allowed = [each for each in tried if self._list(cls, each)]
+        if not allowed:
+            self.hidden[kind.name] = f"you may not list {kind.plural}"
+        elif allowed != tried or not (local or everywhere):
+            where = allowed[0] if len(allowed) == 1 else f"{len(allowed)} namespaces"
+            self.hidden[kind.name] = f"you may list {kind.plural} only in {where}"
+
+    def read_if_allowed(self, cls: type[Object]) -> None:
+        for namespace in self._own if cls.KIND.namespaced else [""]:
+            self._list(cls, namespace)
+
+    def _list(self, cls: type[Object], namespace: str) -> bool:
+        """Returns whether it was allowed. Of a kind that is not served, there are no objects."""
+        selector = UNFINISHED_PODS if cls is Pod else ""
+        try:
+            with suppress(NotServed):
+                self.objects += self._reader.list_objects(
+                    cls, namespace=namespace, field_selector=selector
+                )
+        except Forbidden:
+            return False
+        self.saw_pods |= cls is Pod
+        return True

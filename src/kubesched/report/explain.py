@@ -1,0 +1,188 @@
+"""One pod's explanation for a terminal: the answer first, then as much as fits the screen."""
+
+from datetime import UTC, datetime
+
+from kubesched.explain.explanation import UNSEEN, Explanation
+from kubesched.explain.testimony import Statement
+from kubesched.report import explain_advice, explain_nodes, explain_scores
+from kubesched.report.explain_room import ROOMS, WHOLE, Room
+from kubesched.report.terminal import (
+    BAD,
+    CAUTION,
+    FAINT,
+    GOOD,
+    STRONG,
+    Page,
+    Span,
+    counted,
+    some,
+    span_of_time,
+)
+
+ASSUMED = "The default configuration is assumed. If yours differs, pass --config."
+
+
+def explanation_page(
+    explanation: Explanation,
+    *,
+    height: int,
+    width: int | None = None,
+    nodes: tuple[str, ...] = (),
+    all_nodes: bool = False,
+) -> Page:
+    """`nodes` are shown in full, in place of the summary."""
+    for room in [WHOLE] if all_nodes else ROOMS:
+        page = Page(width)
+        _answer(page, explanation, room)
+        _what_was_said(page, explanation, room)
+        if nodes or all_nodes:
+            _in_full(page, explanation, nodes)
+        elif not _is_starting(explanation):
+            _findings(page, explanation, room)
+        _notes(page, explanation, room)
+        if len(page.lines) <= height:
+            break
+    return page
+
+
+def when(time: datetime, *, live: bool) -> str:
+    """A file may be of any age, so only a live cluster's times are given as ages."""
+    if live:
+        return f"{span_of_time(datetime.now(UTC).timestamp() - time.timestamp())} ago"
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _is_starting(explanation: Explanation) -> bool:
+    pod = explanation.subject.pod
+    return explanation.exists and bool(pod.spec.node_name) and pod.status.phase == "Pending"
+
+
+def _answer(page: Page, explanation: Explanation, room: Room) -> None:
+    subject, evaluation = explanation.subject, explanation.evaluation
+    pod, workload = subject.pod, subject.workload
+    who: list[Span] = [(pod.key, STRONG)]
+    if workload is not None and workload.KIND.name == "DaemonSet":
+        target = pod.required_nodes and pod.required_nodes.usable_terms[0].match_fields[0].values
+        who = ["The pod of ", (f"DaemonSet {workload.key}", STRONG), f" for {some(target or ())}"]
+    elif workload is not None and workload.KIND.name != "StatefulSet":
+        who = ["A new pod of ", (f"{workload.KIND.name} {workload.key}", STRONG)]
+    if _is_starting(explanation):
+        page.say(*who, " is Pending, but ", ("it has a node", GOOD), f": {pod.spec.node_name}.")
+        page.say("The scheduler has done its part. Look at the kubelet, images and volumes.")
+        return
+    if pod.spec.node_name:
+        page.say(*who, " ran on " if pod.finished else " is on ", (pod.spec.node_name, GOOD), ".")
+        who = ["Re-evaluated on today's state, as if it had just arrived, it"]
+    page.say(*who, " ", *_verdict(explanation))
+    if evaluation.outcome == "unschedulable":
+        explain_advice.in_brief(page, explanation)
+    elif evaluation.outcome == "preempts":
+        victims = [f"{each.key} (priority {each.priority})" for each in explanation.victims]
+        page.say(f"With priority {pod.priority}, it would evict {some(victims, room.names + 1)}.")
+    elif evaluation.outcome == "gated" and pod.spec.scheduling_gates:
+        page.say("No scheduler tries it until whoever set a gate removes it.")
+    elif evaluation.outcome == "fits":
+        explain_scores.in_brief(page, evaluation)
+
+
+def _verdict(explanation: Explanation) -> list[Span]:
+    evaluation, pod = explanation.evaluation, explanation.subject.pod
+    waiting = explanation.exists and not pod.spec.node_name
+    total, node = len(evaluation.nodes), evaluation.node or ""
+    if evaluation.outcome == "fits":
+        same = node == pod.spec.node_name
+        verb = "would go there again" if same else "would go to "
+        lead: list[Span] = [("fits now", GOOD), ": it "] if waiting else []
+        return [*lead, verb, ("" if same else node, GOOD), "."]
+    if evaluation.outcome == "preempts":
+        return [("fits only by preemption", CAUTION), f", on {node}."]
+    if evaluation.outcome == "gated":
+        gates = [gate.name for gate in pod.spec.scheduling_gates]
+        if not gates:
+            return [("is held back", CAUTION), f" from the queue: {evaluation.message}."]
+        return [("is gated", CAUTION), f" by {some(gates, len(gates))}."]
+    if evaluation.outcome == "unknown":
+        return [("cannot be judged", CAUTION), f": {'; '.join(explanation.gaps)}."]
+    if evaluation.outcome == "error":
+        return [("makes a plugin fail", BAD), f": {evaluation.message}"]
+    none = {0: "the cluster has no nodes", 1: "the only node cannot take it"}
+    why = none.get(total, f"none of the {total:,} nodes can take it")
+    return [("is Pending" if waiting else "would stay Pending", BAD), f": {why}."]
+
+
+def _what_was_said(page: Page, explanation: Explanation, room: Room) -> None:
+    if not explanation.said:
+        return
+    first = explanation.said[0]
+    since = f" (since {when(first.time, live=explanation.live)})" if first.time else ""
+    page.heading("The cluster said", (since if first.source == "PodScheduled" else "", FAINT))
+    for statement in explanation.said[: room.statements]:
+        page.say(*_quote(statement, explanation.live), indent=2, limit=room.quote_lines)
+    if explanation.disagreement:
+        page.say(
+            (f"kubesched disagrees: {explanation.disagreement}.", CAUTION),
+            " The cluster has changed since, or its scheduler has other rules.",
+            indent=2,
+        )
+
+
+def _quote(statement: Statement, live: bool) -> list[Span]:
+    message = " ".join(statement.message.split())
+    if statement.source == "PodScheduled":
+        return [message]
+    age = f" ({when(statement.time, live=True)})" if statement.time and live else ""
+    return [(f"{statement.source}{age}: ", FAINT), message]
+
+
+def _findings(page: Page, explanation: Explanation, room: Room) -> None:
+    evaluation, own = explanation.evaluation, explanation.subject.pod.spec.node_name
+    results = evaluation.nodes
+    if evaluation.outcome == "fits":
+        explain_scores.ranking(page, evaluation, own)
+        if own in results and results[own].rejections:
+            explain_nodes.refusal(page, evaluation, own)
+        elif evaluation.misses:
+            explain_nodes.groups(page, "Nodes that refuse it", evaluation, room)
+    elif evaluation.outcome == "gated":
+        if fitting := len(results) - len(evaluation.misses):
+            page.say(f"Once released, it would fit on {counted(fitting, 'node')} as things stand.")
+        elif results:
+            explain_nodes.groups(page, "Once released, it would meet", evaluation, room)
+    elif evaluation.outcome == "unknown":
+        if any(UNSEEN not in each.rejections for each in results.values()):
+            explain_nodes.groups(page, "As far as can be seen", evaluation, room)
+    elif results:
+        explain_nodes.groups(page, "Why each node refuses it", evaluation, room)
+        explain_nodes.nearest(page, evaluation, room)
+        explain_advice.in_full(page, explanation, room)
+
+
+def _in_full(page: Page, explanation: Explanation, names: tuple[str, ...]) -> None:
+    evaluation = explanation.evaluation
+    if not names:
+        explain_scores.ranking(page, evaluation, "")
+        explain_nodes.every_node(page, evaluation)
+        explain_advice.in_full(page, explanation, WHOLE)
+    for name in names:
+        if name in evaluation.nodes and evaluation.nodes[name].rejections:
+            explain_nodes.refusal(page, evaluation, name)
+        elif name in evaluation.nodes:
+            explain_scores.why_not(page, evaluation, name)
+
+
+def _notes(page: Page, explanation: Explanation, room: Room) -> None:
+    evaluation, subject = explanation.evaluation, explanation.subject
+    page.gap()
+    for note in explanation.notes[: room.notes]:
+        page.say(note, lead=("Note: ", CAUTION))
+    if evaluation.no_preemption:
+        page.say(f"Preemption cannot help: {evaluation.no_preemption.rstrip('.')}.")
+    if subject.replicas > 1 and evaluation.outcome == "fits":
+        more = (
+            f"This is the first of {subject.replicas:,} pods. `kubesched simulate` places them all."
+        )
+        page.say((more, FAINT))
+    if explanation.assumes_defaults and not _is_starting(explanation) and evaluation.nodes:
+        page.say((ASSUMED, FAINT))
+    if not page.lines[-1]:
+        page.lines.pop()

@@ -1,0 +1,76 @@
+"""Advice in words, with the values to write and the commands to run."""
+
+import json
+import re
+import shlex
+
+from kubesched.explain.advice import Advice, toleration_of
+from kubesched.explain.explanation import Explanation
+from kubesched.explain.shrinking import Cut
+from kubesched.objects import format_amount
+from kubesched.report.explain_nodes import lacks
+from kubesched.report.explain_room import Room
+from kubesched.report.terminal import FAINT, GOOD, Page, some
+
+# What YAML reads as a string even with no quotes.
+_BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z][\w./-]*")
+
+
+def in_brief(page: Page, explanation: Explanation) -> None:
+    evaluation = explanation.evaluation
+    if explanation.advice and not explanation.advice[0].drastic:
+        advice = explanation.advice[0]
+        before, after = evaluation.pod.requests, advice.changed(evaluation.pod).requests
+        steps = [
+            f"lower its {resource} request from {format_amount(resource, before[resource])} "
+            f"to {format_amount(resource, after[resource])}"
+            for resource in dict.fromkeys(cut.resource for cut in advice.cuts)
+        ]
+        page.say("It would fit if you ", (_joined(steps + _other_steps(advice)), GOOD), ".")
+    elif misses := evaluation.misses:
+        nearest = evaluation.nodes[misses[0]]
+        if len({each.summaries for each in evaluation.nodes.values()}) > 1 or nearest.shortfall:
+            page.say(f"The nearest is {misses[0]}: {lacks(nearest)}.", limit=2)
+        else:
+            page.say(f"The cause: {'; '.join(nearest.summaries)}.", limit=2)
+
+
+def in_full(page: Page, explanation: Explanation, room: Room) -> None:
+    if not explanation.advice:
+        return
+    page.heading("What would make it fit", (" (each verified on its own)", FAINT))
+    for number, advice in enumerate(explanation.advice[: room.advice], 1):
+        sentence = _joined([*map(_lowering, advice.cuts), *_other_steps(advice)])
+        landing = "" if advice.node == advice.uncordon else f" It then goes to {advice.node}."
+        caveat = " Check that it can run on so little." if advice.drastic else ""
+        page.say(
+            f"{sentence[0].upper()}{sentence[1:]}.{caveat}",
+            (landing, FAINT),
+            indent=2,
+            lead=f"{number}. ",
+        )
+        for taint in advice.taints:
+            fields = (f"{key}: {_scalar(value)}" for key, value in toleration_of(taint).items())
+            page.verbatim("       ", (f"tolerations: [{{{', '.join(fields)}}}]", GOOD))
+        if advice.uncordon:
+            page.verbatim("       ", (f"kubectl uncordon {shlex.quote(advice.uncordon)}", GOOD))
+
+
+def _lowering(cut: Cut) -> str:
+    whose = "the pod's own" if cut.container is None else f"container {cut.container}'s"
+    what = "request and limit" if cut.resource.startswith("hugepages-") else "request"
+    before, after = (format_amount(cut.resource, each) for each in (cut.before, cut.after))
+    return f"lower {whose} {cut.resource} {what} from {before} to {after}"
+
+
+def _other_steps(advice: Advice) -> list[str]:
+    steps = [f"tolerate {taint}" for taint in advice.taints]
+    return steps + [f"uncordon {advice.uncordon}"] * bool(advice.uncordon)
+
+
+def _joined(steps: list[str]) -> str:
+    return some(steps, len(steps))
+
+
+def _scalar(value: str) -> str:
+    return value if _BARE.fullmatch(value) else json.dumps(value)

@@ -1,0 +1,90 @@
+"""Many pods for a terminal: by cause, then by owner."""
+
+import shlex
+from collections import Counter
+
+from kubesched.explain.overview import Group
+from kubesched.explain.subjects import Selection
+from kubesched.report.explain import ASSUMED
+from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, STRONG, Page, Span, counted, some
+
+_TALLIES = {
+    "unschedulable": "with no node that fits",
+    "preempts": "fitting only by preemption",
+    "gated": "gated",
+    "unknown": "not to be judged",
+    "error": "failing in a plugin",
+    "fits": "fitting now",
+}
+_OWNERS = 3
+
+
+def overview_page(
+    groups: list[Group], *, height: int | None, assumed: bool, width: int | None = None
+) -> Page:
+    """With no `height`, every group is shown."""
+    most = len(groups) if height is None else min(len(groups), height)
+    for shown in range(most, 0, -1):
+        page = Page(width)
+        _headline(page, groups)
+        _groups(page, groups[:shown])
+        if rest := groups[shown:]:
+            pods = counted(sum(each.size for each in rest), "more pod")
+            more = f"{pods} in {counted(len(rest), 'group')}: pass -n, or pipe to a pager"
+            page.say((more, FAINT), indent=2)
+        page.gap()
+        if assumed:
+            page.say((ASSUMED, FAINT))
+        example = groups[0].example
+        name = next(iter(groups[0].owners)) if example.workload else example.pod.key
+        page.verbatim(("For detail and advice: ", FAINT), f"kubesched explain {shlex.quote(name)}")
+        if height is None or len(page.lines) <= height:
+            break
+    return page
+
+
+def remarks_page(selection: Selection) -> Page:
+    """What is to be said beside the pods that were explained."""
+    page = Page()
+    if not selection.subjects and not selection.refusals:
+        page.say(("No pod is waiting for a node.", GOOD))
+    if selection.alike:
+        page.say(f"The same goes for {counted(selection.alike - 1, 'more pod')} of that owner.")
+    for refusal in selection.refusals:
+        page.say(refusal)
+    if starting := selection.starting:
+        page.say(f"Pending, but past the scheduler: {some(starting, 2)}.")
+    return page
+
+
+def _headline(page: Page, groups: list[Group]) -> None:
+    sizes: Counter[str] = Counter()
+    for group in groups:
+        sizes[group.outcome] += group.size
+    parts = [f"{sizes[each]:,} {words}" for each, words in _TALLIES.items() if sizes[each]]
+    page.say((f"{counted(sizes.total(), 'pod')} need a node", STRONG), f": {some(parts, 6)}.")
+    page.heading(
+        "By cause", (", as found on the node that comes nearest; each pod on its own", FAINT)
+    )
+
+
+def _groups(page: Page, groups: list[Group]) -> None:
+    width = max(len(f"{group.size:,}") for group in groups)
+    for group in groups:
+        lead = f"{group.size:>{width},} {'pod ' if group.size == 1 else 'pods'}  "
+        page.say(_cause(group), indent=2, lead=lead, limit=3)
+        owners = [
+            f"{owner} ({size:,})" if size > 1 and len(group.owners) > 1 else owner
+            for owner, size in group.owners.most_common()
+        ]
+        page.say((some(owners, _OWNERS), FAINT), indent=2 + len(lead), limit=2)
+
+
+def _cause(group: Group) -> Span:
+    causes = "; ".join(group.causes)
+    return {
+        "fits": ("would fit now", GOOD),
+        "preempts": ("would fit by evicting pods of lower priority", CAUTION),
+        "gated": (causes, CAUTION),
+        "unknown": (f"unknown: {causes}", CAUTION),
+    }.get(group.outcome, (causes, BAD))

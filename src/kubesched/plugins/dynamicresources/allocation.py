@@ -1,0 +1,73 @@
+"""Turns the solution of a search into what a claim's status records."""
+
+from collections.abc import Iterator
+
+from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement
+from kubesched.objects.devices import (
+    AllocatedDevice,
+    Allocation,
+    DeviceAllocation,
+    DeviceConfiguration,
+    ResourceClaim,
+)
+from kubesched.plugins.dynamicresources.demand import Demand, Option
+from kubesched.plugins.dynamicresources.pools import Offer
+from kubesched.plugins.dynamicresources.search import Solution
+
+
+def allocations(demand: Demand, solution: Solution, node_name: str) -> Iterator[Allocation]:
+    """One for each claim of the demand."""
+    for position, claim in enumerate(demand.claims):
+        picks = [(option, offer) for option, offer in solution.picks if option.claim == position]
+        chosen = [option for option in solution.chosen if option.claim == position]
+        results = tuple(
+            AllocatedDevice(option.name, *offer.id, admin_access=option.wanted.admin_access)
+            for option, offer in picks
+        )
+        config = (*_class_config(chosen), *_claim_config(claim, chosen))
+        reach = _reach([offer for _, offer in picks], node_name)
+        yield Allocation(DeviceAllocation(results, config), reach)
+
+
+def _class_config(chosen: list[Option]) -> Iterator[DeviceConfiguration]:
+    for device_class in dict.fromkeys(option.device_class for option in chosen):
+        requests = tuple(option.name for option in chosen if option.device_class is device_class)
+        for config in device_class.spec.config:
+            yield DeviceConfiguration("FromClass", requests, config.opaque)
+
+
+def _claim_config(claim: ResourceClaim, chosen: list[Option]) -> Iterator[DeviceConfiguration]:
+    """As upstream, an entry is repeated for each request that it names."""
+    for config in claim.spec.devices.config:
+        named = sum(
+            option.name in config.requests or option.name.partition("/")[0] in config.requests
+            for option in chosen
+        )
+        for _ in range(named if config.requests else 1):
+            yield DeviceConfiguration("FromClaim", config.requests, config.opaque)
+
+
+def _reach(offers: list[Offer], node_name: str) -> NodeSelector | None:
+    """The nodes that can use all of the devices; None for every node."""
+    if any(offer.slice.node_name or offer.device.binds_to_node for offer in offers):
+        this_node = Requirement("metadata.name", "In", (node_name,))
+        return NodeSelector((NodeSelectorTerm(match_fields=(this_node,)),))
+    # The API server admits only slices whose selector has one term.
+    terms = [
+        term
+        for offer in offers
+        if offer.slice.node_selector is not None
+        for term in offer.slice.node_selector.node_selector_terms
+    ]
+    merged = NodeSelectorTerm(
+        _distinct([each for term in terms for each in term.match_expressions]),
+        _distinct([each for term in terms for each in term.match_fields]),
+    )
+    return None if merged.empty else NodeSelector((merged,))
+
+
+def _distinct(requirements: list[Requirement]) -> tuple[Requirement, ...]:
+    first: dict[object, Requirement] = {}
+    for each in requirements:
+        first.setdefault((each.key, each.operator, frozenset(each.values)), each)
+    return tuple(first.values())

@@ -1,0 +1,143 @@
+"""Evaluates a CEL device selector, once for each device that it can tell from the others."""
+
+import re
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+from kubesched import Cache, fingerprint
+from kubesched.objects.devices import Device, DeviceAttribute
+from kubesched.plugins.dynamicresources import cel_values as values
+from kubesched.plugins.dynamicresources.pools import look_up
+
+_MAX_ANSWERS = 50_000
+
+_STRING_OR_COMMENT = (
+    r"""(?<!\w)[bB]?[rR][bB]?(?:"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"[^"]*"|'[^']*')"""
+    r"""|"{3}(?:\\.|[^\\])*?"{3}|'{3}(?:\\.|[^\\])*?'{3}"""
+    r"""|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//[^\n]*"""
+)
+_DOMAIN_LOOKUP = re.compile(
+    _STRING_OR_COMMENT + r"|(?<![\w.])(device)(?=\s*\.\s*(?:attributes|capacity)\s*\[)"
+)
+_PLAIN_READ = re.compile(
+    r"""device(?:\.driver\b|\.(attributes|capacity)\[["']([\w.-]+)["']\]"""
+    r"""(?:\.\??(\w+)\b(?!\s*\()|\[["'](\w+)["']\]))"""
+)
+_MISSING_KEY = re.compile(r'Key not found in map : "?(.*?)"?$')
+
+# Upstream's `device.attributes[domain]` is empty for an unknown domain, though `in` does not
+# find that domain. The runtime takes only plain maps, so lookups go to a padded copy.
+_PADDED = "_device"
+
+
+class CelError(Exception):
+    pass
+
+
+class CelSelector:
+    def __init__(self, expression: str) -> None:
+        self._expression = expression
+        self._reads = _plain_reads(expression)
+        self._answers: Cache[Hashable, bool | str] = Cache(_MAX_ANSWERS)
+
+    def matches(self, driver: str, device: Device) -> bool | str:
+        """A string is an error."""
+        return self._answers.get(self._seen_of(driver, device), lambda: self._ask(driver, device))
+
+    def _seen_of(self, driver: str, device: Device) -> Hashable:
+        """Most devices have a serial number, which few selectors read."""
+        if self._reads is None:
+            return fingerprint((driver, device.attributes, device.capacity))
+        return driver, *[look_up(getattr(device, part), driver, name) for part, name in self._reads]
+
+    def _ask(self, driver: str, device: Device) -> bool | str:
+        if isinstance(self._program, str):
+            return f"CEL compile error: compilation failed: {self._program}"
+        try:
+            return self._evaluate(_variable(driver, device))
+        except (CelError, RuntimeError, ValueError) as error:
+            return f"CEL runtime error: {_in_upstream_words(str(error))}"
+
+    @cached_property
+    def _program(self) -> Any:
+        """Or the text of the error."""
+        from kubesched.plugins.dynamicresources.cel_library import environment
+
+        source = _DOMAIN_LOOKUP.sub(lambda hit: _PADDED if hit[1] else hit[0], self._expression)
+        compile_ = environment("device", _PADDED).compile
+        try:
+            return compile_(source)
+        except RuntimeError as error:
+            # Kubernetes lets an int be compared with a double; only this type checker does not.
+            if re.search("no matching overload for '_[<>]=?_'", str(error)):
+                return compile_(source, disable_check=True)
+            return _in_upstream_words(str(error)).replace(f"{_PADDED}.", "device.")
+
+    def _evaluate(self, device: dict[str, Any]) -> bool:
+        variables = {_PADDED: device, "device": device}
+        while True:
+            result = self._program.eval(data=variables)
+            kind = result.type().name()
+            if kind == "BOOL":
+                return bool(result.value())
+            if kind != "ERROR":
+                raise CelError(f"CEL result of type {kind.lower()} could not be converted to bool")
+            missing = _MISSING_KEY.search(result.value())
+            if missing is None or not _pad(variables, missing[1]):
+                raise CelError(result.value())
+
+
+def _pad(variables: dict[str, Any], domain: str) -> bool:
+    """Add a key that may be a domain. `device` itself needs it only if `cel.bind` hid a lookup."""
+    for name, device in variables.items():
+        if domain not in device["attributes"] or domain not in device["capacity"]:
+            padded = {part: {domain: {}} | device[part] for part in ("attributes", "capacity")}
+            variables[name] = device | padded
+            return True
+    return False
+
+
+def _plain_reads(expression: str) -> list[tuple[str, str]] | None:
+    """The attributes and capacities that it reads, or None unless it names each one outright."""
+    reads = _PLAIN_READ.findall(expression)
+    if len(reads) != len(re.findall(r"\bdevice\b", expression)):
+        return None
+    return sorted(
+        {(part, f"{domain}/{field or key}") for part, domain, field, key in reads if part}
+    )
+
+
+def _variable(driver: str, device: Device) -> dict[str, Any]:
+    attributes = {name: _attribute(name, each) for name, each in device.attributes.items()}
+    capacity = {name: values.quantity(each.value) for name, each in device.capacity.items()}
+    return {
+        "driver": driver,
+        "attributes": _by_domain(driver, attributes),
+        "capacity": _by_domain(driver, capacity),
+    }
+
+
+def _attribute(name: str, attribute: DeviceAttribute) -> object:
+    if attribute.version is not None:
+        return values.semver(attribute.version)
+    for value in (attribute.integer, attribute.boolean, attribute.string):
+        if value is not None:
+            return value
+    raise CelError(f"attribute {name}: unsupported attribute value")
+
+
+def _by_domain(driver: str, entries: Mapping[str, object]) -> dict[str, dict[str, object]]:
+    domains: dict[str, dict[str, object]] = {}
+    for qualified_name, value in entries.items():
+        domain, _, name = qualified_name.rpartition("/")
+        domains.setdefault(domain or driver, {})[name] = value
+    return domains
+
+
+def _in_upstream_words(error: str) -> str:
+    if missing := _MISSING_KEY.search(error):
+        return f"no such key: {missing[1]}"
+    if "No matching overloads found" in error:
+        return values.NO_OVERLOAD
+    return re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", error).replace("divide by", "division by")

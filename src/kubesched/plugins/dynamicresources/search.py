@@ -1,0 +1,199 @@
+"""Finds devices for a demand on one node: the first solution, in upstream's order.
+
+Upstream tries every order of every set of devices. This tries each set once, and only one of
+several devices that are interchangeable, which leads to the same solution much sooner.
+"""
+
+import math
+import time
+from collections.abc import Generator, Iterable
+from typing import NamedTuple, TypeVar
+
+from kubesched.objects.devices import DeviceAttribute
+from kubesched.plugins.dynamicresources.demand import Candidate, Demand, Failure, Option, Traits
+from kubesched.plugins.dynamicresources.pools import Offer
+
+T = TypeVar("T")
+
+Steps = Generator[None, None, T]
+"""Work that pauses now and then, so that a long search does not block the event loop."""
+
+MAX_DEVICES_PER_CLAIM = 32
+_STEPS_BETWEEN_PAUSES = 500
+
+
+class SearchError(Exception):
+    def __init__(self, failure: Failure, *, names_device: bool = False) -> None:
+        self.failure = failure
+        self.names_device = names_device
+
+
+class Solution(NamedTuple):
+    chosen: list[Option]
+    """By request."""
+    picks: list[tuple[Option, Offer]]
+
+
+class Search:
+    def __init__(self, demand: Demand, candidates: Iterable[Candidate]) -> None:
+        self._demand = demand
+        self._candidates = list(candidates)
+        self._all: dict[int, list[int]] = {}
+        """By option that wants all devices: their positions among the candidates."""
+        self._picks: list[tuple[Option, int]] = []
+        self._users: list[list[int]] = [[] for _ in self._candidates]
+        self._sizes = [0] * len(demand.claims)
+        self._values: list[list[DeviceAttribute | None]] = [[] for _ in demand.constraints]
+        self._chosen: list[Option] = []
+        self._steps = 0
+        self._deadline = math.inf
+
+    def run(self, seconds: float = math.inf) -> Steps[Solution | None]:
+        """Raises `SearchError` and `TimeoutError`."""
+        self._deadline = time.monotonic() + seconds
+        for claim in range(len(self._demand.claims)):
+            self._check_claim(claim)
+        if not (yield from self._serve(0)):
+            return None
+        picks = [(option, self._offer(position)) for option, position in self._picks]
+        return Solution(self._chosen, picks)
+
+    def _check_claim(self, claim: int) -> None:
+        requests = [each for each in self._demand.requests if each[0].claim == claim]
+        for options in requests:
+            self._check_request(options)
+        fewest = sum(min(map(self._count, options)) for options in requests)
+        if fewest > MAX_DEVICES_PER_CLAIM:
+            text = f"{fewest} exceeds the claim limit of {MAX_DEVICES_PER_CLAIM}"
+            raise SearchError(Failure(f": number of requested devices {text}", claim))
+        for number, each in enumerate(self._demand.claims[claim].spec.devices.constraints):
+            if each.match_attribute is None and each.distinct_attribute is None:
+                text = f", constraint #{number}: empty constraint (unsupported constraint type?)"
+                raise SearchError(Failure(text, claim))
+
+    def _check_request(self, options: list[Option]) -> None:
+        first = options[0]
+        if any(option.wanted.capacity is not None for option in options):
+            text = "has capacity requests, but the DRAConsumableCapacity feature is disabled"
+            request = first.name.partition("/")[0]
+            raise SearchError(Failure(f", request {request}: {text}", first.claim))
+        for option in options:
+            for number, selector in enumerate(option.wanted.selectors):
+                if selector.cel is None:
+                    text = "CEL expression empty (unsupported selector type?)"
+                    raise SearchError(option.failure(f", selector #{number}: {text}"))
+            if option.wants_all:
+                # Upstream gives the second alternative the matches that it found for the first.
+                judge = first if first.wants_all and option.index == first.index + 1 else option
+                positions = range(len(self._candidates))
+                self._all[option.index] = [each for each in positions if self._selects(judge, each)]
+            elif (mode := option.wanted.allocation_mode) != "ExactCount":
+                raise SearchError(option.failure(f": unsupported count mode {mode}"))
+
+    def _serve(self, request: int) -> Steps[bool]:
+        """This request and all that follow."""
+        if request == len(self._demand.requests):
+            return True
+        for option in self._demand.requests[request]:
+            self._chosen.append(option)
+            if (yield from self._extend(request, option, 0, 0)):
+                return True
+            self._chosen.pop()
+        return False
+
+    def _extend(self, request: int, option: Option, have: int, start: int) -> Steps[bool]:
+        """`have` devices of the request are picked, and the next is at `start` or later."""
+        self._steps += 1
+        if not self._steps % _STEPS_BETWEEN_PAUSES:
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            yield
+        count = self._count(option)
+        if have >= count:
+            return count > 0 and (yield from self._serve(request + 1))
+        if self._sizes[option.claim] + count - have > MAX_DEVICES_PER_CLAIM:
+            return False
+        if option.wants_all:
+            return (yield from self._extend_all(request, option, have))
+        tried: set[tuple[Traits, tuple[int, ...]]] = set()
+        for position in range(start, len(self._candidates)):
+            if not (self._is_free(option, position) and self._selects(option, position)):
+                continue
+            traits = self._candidates[position].traits
+            likeness = traits, tuple(self._users[position])
+            if likeness in tried or traits.partition or not self._agrees(option, traits):
+                continue
+            tried.add(likeness)
+            self._push(option, position)
+            if (yield from self._extend(request, option, have + 1, position + 1)):
+                return True
+            self._pop()
+        return False
+
+    def _extend_all(self, request: int, option: Option, have: int) -> Steps[bool]:
+        positions, first = self._all[option.index], self._demand.requests[request][0]
+        position = positions[have]
+        traits = self._candidates[position].traits
+        if not self._is_free(option, position) or traits.partition:
+            return False
+        # Upstream checks only one device of a later alternative, from any of the slices.
+        if option is not first and not all(
+            self._is_free(option, each) for each in positions if self._opens_slice(option, each)
+        ):
+            return False
+        if not self._agrees(option, traits):
+            device = "/".join(self._offer(position).id)
+            text = f": cannot add device {device} because a claim constraint would not be satisfied"
+            raise SearchError(option.failure(text), names_device=True)
+        self._push(option, position)
+        # After one device, upstream goes on as if the request's first alternative had been chosen.
+        if (yield from self._extend(request, first, have + 1, 0)):
+            return True
+        self._pop()
+        return False
+
+    def _opens_slice(self, option: Option, position: int) -> bool:
+        """Whether it is the first device of its slice that the option selects."""
+        before = [each for each in self._all[option.index] if each < position]
+        return not before or self._offer(before[-1]).slice is not self._offer(position).slice
+
+    def _count(self, option: Option) -> int:
+        return len(self._all[option.index]) if option.wants_all else option.wanted.count
+
+    def _offer(self, position: int) -> Offer:
+        offer = self._candidates[position].offer
+        assert offer is not None
+        return offer
+
+    def _selects(self, option: Option, position: int) -> bool:
+        answer = self._candidates[position].traits.answers[option.index]
+        if isinstance(answer, Failure):
+            raise SearchError(answer)
+        return answer
+
+    def _is_free(self, option: Option, position: int) -> bool:
+        if option.wanted.admin_access:
+            return option.claim not in self._users[position]
+        return not (self._users[position] or self._candidates[position].traits.taken)
+
+    def _agrees(self, option: Option, traits: Traits) -> bool:
+        for index in option.constraints:
+            value, others = traits.values[index], self._values[index]
+            must_match = self._demand.constraints[index].match_attribute is not None
+            if value is None or (others and (value in others) != must_match):
+                return False
+        return True
+
+    def _push(self, option: Option, position: int) -> None:
+        self._picks.append((option, position))
+        self._users[position].append(option.claim)
+        self._sizes[option.claim] += 1
+        for index in option.constraints:
+            self._values[index].append(self._candidates[position].traits.values[index])
+
+    def _pop(self) -> None:
+        option, position = self._picks.pop()
+        self._users[position].pop()
+        self._sizes[option.claim] -= 1
+        for index in option.constraints:
+            self._values[index].pop()

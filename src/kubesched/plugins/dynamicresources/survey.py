@@ -1,0 +1,132 @@
+"""Every node's verdict on one shape of demand, kept from one pod to the next.
+
+Work is saved twice. Only supplies with a new stamp are looked at again, once for each stamp;
+and nodes whose devices look the same to the demand share one search.
+"""
+
+import math
+from collections.abc import Iterator
+from enum import IntEnum
+
+import numpy as np
+
+from kubesched import IntArray
+from kubesched.plugins.dynamicresources.demand import Demand, Failure, Traits
+from kubesched.plugins.dynamicresources.inventory import LAYERS, Inventory
+from kubesched.plugins.dynamicresources.search import Search, SearchError, Steps
+
+_SUPPLIES_BETWEEN_PAUSES = 256
+_SPARE_ENTRIES = 4096
+# Upstream searches this many nodes at once, so it gets through slow ones that much sooner.
+_UPSTREAM_WORKERS = 16
+
+
+class Verdict(IntEnum):
+    FITS = 0
+    NO_FIT = 1
+    TIMED_OUT = 2
+    FAILS_ON_A_DEVICE = 3
+    """The error names a device, so each node has its own."""
+    FAILS = 4
+    """This and all higher numbers stand for the entries of `Survey.failures`."""
+
+
+class Survey:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._forget()
+
+    def _forget(self) -> None:
+        self.failures: dict[Failure, int] = {}
+        self._view_numbers: dict[tuple[Traits, ...], int] = {}
+        self._verdict_of: dict[int, int] = {}
+        """By situation, which is a view of each layer."""
+        self._resize(0)
+
+    def _resize(self, size: int) -> None:
+        self.verdicts: IntArray = np.zeros(size, np.int64)
+        """By row; good for the rows that `update` was last asked about."""
+        self._stamps: IntArray = np.full((len(LAYERS), size), -1)
+        self._views: IntArray = np.zeros((len(LAYERS), size), np.int64)
+        self._judged = np.zeros(size, np.bool_)
+        self._timed_out: set[int] = set()
+
+    def start_attempt(self) -> None:
+        """A time-out says little about the next try, so it is not kept."""
+        if self._timed_out:
+            self._judged &= self.verdicts != Verdict.TIMED_OUT
+            self._timed_out.clear()
+
+    def update(self, demand: Demand, rows: IntArray | None, timeout: float) -> Steps[None]:
+        """Bring the verdicts of these rows up to date; None stands for all."""
+        self._inventory.refresh()
+        self._fit(self._inventory.stamps.shape[1])
+        yield from self._look(demand)
+        open_ = np.flatnonzero(~self._judged) if rows is None else rows[~self._judged[rows]]
+        situations = self._views[0, open_] << 32 | self._views[1, open_]
+        for situation, alike in _groups(situations, open_):
+            verdict = self._verdict_of.get(situation)
+            if verdict is None:
+                verdict = yield from self._judge(demand, situation, int(alike[0]), timeout)
+            self.verdicts[alike] = verdict
+            self._judged[alike] = True
+
+    def search(self, demand: Demand, row: int) -> Search:
+        inventory = self._inventory
+        return Search(demand, demand.candidates(inventory.pools_at(row), inventory.taken))
+
+    def _fit(self, size: int) -> None:
+        if len(self._view_numbers) + len(self._verdict_of) > 4 * size + _SPARE_ENTRIES:
+            self._forget()
+        if size != len(self.verdicts):
+            # A verdict follows from the stamps alone, so it does not matter whose row it was.
+            kept = min(size, len(self.verdicts))
+            stamps, views = self._stamps[:, :kept], self._views[:, :kept]
+            self._resize(size)
+            self._stamps[:, :kept], self._views[:, :kept] = stamps, views
+
+    def _look(self, demand: Demand) -> Steps[None]:
+        """Work out how the supplies that have changed look to the demand."""
+        inventory, numbers = self._inventory, self._view_numbers
+        for layer in LAYERS:
+            stamps = inventory.stamps[layer]
+            changed = np.flatnonzero(self._stamps[layer] != stamps)
+            for done, (stamp, alike) in enumerate(_groups(stamps[changed], changed), 1):
+                pools = inventory.supplies[layer][alike[0]].pools
+                view = tuple(each.traits for each in demand.candidates(pools, inventory.taken))
+                self._views[layer, alike] = numbers.setdefault(view, len(numbers))
+                self._stamps[layer, alike] = stamp
+                self._judged[alike] = False
+                if not done % _SUPPLIES_BETWEEN_PAUSES:
+                    yield
+
+    def _judge(self, demand: Demand, situation: int, row: int, timeout: float) -> Steps[int]:
+        if situation in self._timed_out:
+            return Verdict.TIMED_OUT
+        seconds = (timeout or math.inf) / (_UPSTREAM_WORKERS if self._timed_out else 1)
+        verdict: int
+        try:
+            solution = yield from self.search(demand, row).run(seconds)
+            verdict = Verdict.NO_FIT if solution is None else Verdict.FITS
+        except TimeoutError:
+            self._timed_out.add(situation)
+            return Verdict.TIMED_OUT
+        except SearchError as error:
+            verdict = Verdict.FAILS_ON_A_DEVICE
+            if not error.names_device:
+                number = Verdict.FAILS + len(self.failures)
+                verdict = self.failures.setdefault(error.failure, number)
+        self._verdict_of[situation] = verdict
+        return verdict
+
+
+def _groups(keys: IntArray, rows: IntArray) -> Iterator[tuple[int, IntArray]]:
+    """Each distinct key with the rows that have it."""
+    if len(keys) == 1:
+        yield int(keys[0]), rows
+    elif len(keys):
+        order = np.argsort(keys, kind="stable")
+        keys, rows = keys[order], rows[order]
+        starts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist()]
+        for start, end in zip(starts, [*starts[1:], None], strict=True):
+            yield int(keys[start]), rows[start:end]

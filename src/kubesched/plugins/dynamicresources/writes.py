@@ -1,0 +1,200 @@
+"""Writes allocations and reservations to claims, and takes them back."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from kubesched import ApiError, Handle, Pod, Status, log
+from kubesched.objects.devices import Allocation, Consumer, ResourceClaim
+from kubesched.plugins.dynamicresources.ledger import Ledger, allocated
+
+FINALIZER = "resource.kubernetes.io/delete-protection"
+_TRIES_ON_CONFLICT = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
+
+
+@dataclass(slots=True)
+class ClaimUse:
+    """One claim of one pod, during one attempt."""
+
+    claim: ResourceClaim
+    """The latest version that the attempt has seen."""
+    held: Allocation | None = None
+    """What Reserve allocated, until the server is known to have it."""
+    in_doubt: ResourceClaim | None = None
+    """A status that was sent, and that the server may or may not have taken."""
+
+
+class _WriteError(Exception):
+    def __init__(self, message: str, *, conflict: bool = False) -> None:
+        super().__init__(message)
+        self.conflict = conflict
+
+
+class ClaimWriter:
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._api = handle.api
+        self._ledger = handle.cluster.shared(Ledger)
+
+    async def bind(self, pod: Pod, uses: list[ClaimUse]) -> Status | None:
+        if (withdrawal := self._ledger.withdrawals.get(pod.uid)) is not None:
+            await withdrawal.wait()
+        for use in uses:
+            try:
+                async with self._ledger.locks.setdefault(use.claim.uid, asyncio.Lock()):
+                    use.claim = await self._bind_claim(pod, use)
+            except _WriteError as error:
+                return Status.error(str(error))
+            self._handle.defer(partial(self._conclude, use.claim, use.held))
+            use.held = None
+        return None
+
+    def undo(self, pod: Pod, uses: list[ClaimUse]) -> None:
+        """The allocations that were written stay, for the next attempt to use or deallocate."""
+        for use in uses:
+            if use.held is not None and use.in_doubt is not None:
+                self._handle.spawn(self._settle(use.in_doubt, use.held))
+            elif use.held is not None:
+                self._ledger.release(use.claim, use.held)
+        reserved = [use.claim for use in uses if use.claim.is_reserved_for(pod)]
+        if reserved and pod.uid not in self._ledger.withdrawals:
+            self._ledger.withdrawals[pod.uid] = asyncio.Event()
+            self._handle.spawn(self._withdraw(pod, reserved))
+
+    async def deallocate(self, claim: ResourceClaim) -> None:
+        """Raises `ApiError`."""
+        cleared = {"status": {"allocation": None, "reservedFor": None, "devices": None}}
+        written = await self._write_status(claim.patched(cleared))
+        self._handle.defer(partial(self._ledger.record, written))
+
+    async def _bind_claim(self, pod: Pod, use: ClaimUse) -> ResourceClaim:
+        # A reservation in the cache is from an attempt that failed, and may have been withdrawn.
+        claim = await self._reread(use.claim) if use.claim.is_reserved_for(pod) else use.claim
+        for _ in range(_TRIES_ON_CONFLICT - 1):
+            try:
+                return await self._reserve(pod, use, claim)
+            except _WriteError as error:
+                if not error.conflict:
+                    raise
+            claim = await self._reread(claim)
+        return await self._reserve(pod, use, claim)
+
+    async def _reserve(self, pod: Pod, use: ClaimUse, claim: ResourceClaim) -> ResourceClaim:
+        _check_unchanged(use, claim)
+        if claim.is_reserved_for(pod):
+            return claim
+        what = "reservation"
+        if use.held is not None:
+            what = "allocation and reservation"
+            claim = allocated(await self._protect(claim), use.held)
+        consumer = Consumer(resource="pods", name=pod.name, uid=pod.uid)
+        # The doubt stands if this is cancelled.
+        use.in_doubt = _with_consumers(claim, [*claim.status.reserved_for, consumer])
+        try:
+            written = await self._write_status(use.in_doubt)
+        except ApiError as error:
+            if _is_refusal(error):
+                use.in_doubt = None
+            raise _failed(f"add {what} to claim {claim.key}", error) from error
+        use.in_doubt = None
+        return written
+
+    async def _protect(self, claim: ResourceClaim) -> ResourceClaim:
+        if FINALIZER in claim.metadata.finalizers:
+            return claim
+        finalizers = [*claim.metadata.finalizers, FINALIZER]
+        try:
+            return await self._api.update(claim.patched({"metadata": {"finalizers": finalizers}}))
+        except ApiError as error:
+            raise _failed(f"add finalizer to claim {claim.key}", error) from error
+
+    async def _reread(self, claim: ResourceClaim) -> ResourceClaim:
+        try:
+            return await self._get(claim)
+        except ApiError as error:
+            raise _failed(f"get updated claim {claim.key} after conflict", error) from error
+
+    def _conclude(self, latest: ResourceClaim, held: Allocation | None) -> None:
+        self._ledger.record(latest)
+        if held is not None:
+            self._ledger.release(latest, held)
+
+    async def _settle(self, sent: ResourceClaim, held: Allocation) -> None:
+        """Keep the devices until the write in doubt has landed or no longer can.
+
+        That the claim has no allocation yet proves nothing while the write may be on its way.
+        Sending it again settles that: both name one resourceVersion, so at most one is taken.
+        """
+        latest = await _insist(partial(self._write_status, sent))
+        if isinstance(latest, ApiError):
+            latest = await _insist(partial(self._get, sent), also_after=(401, 403))
+        if isinstance(latest, ResourceClaim) and latest.uid == sent.uid:
+            self._handle.defer(partial(self._conclude, latest, held))
+        else:
+            self._handle.defer(partial(self._ledger.release, sent, held))
+
+    async def _withdraw(self, pod: Pod, claims: list[ResourceClaim]) -> None:
+        try:
+            for claim in claims:
+                latest = await _insist(partial(self._unreserve, pod, claim), also_after=(409,))
+                if isinstance(latest, ResourceClaim):
+                    self._handle.defer(partial(self._ledger.record, latest))
+                elif latest.code != 404:
+                    log.error("Cannot remove a reservation", claim=claim.key, err=str(latest))
+        finally:
+            self._ledger.withdrawals.pop(pod.uid).set()
+
+    async def _unreserve(self, pod: Pod, claim: ResourceClaim) -> ResourceClaim:
+        claim = await self._get(claim)
+        if not claim.is_reserved_for(pod):
+            return claim
+        others = [each for each in claim.status.reserved_for if each.uid != pod.uid]
+        return await self._write_status(_with_consumers(claim, others))
+
+    async def _get(self, claim: ResourceClaim) -> ResourceClaim:
+        return await self._api.get(ResourceClaim, claim.name, claim.namespace)
+
+    async def _write_status(self, claim: ResourceClaim) -> ResourceClaim:
+        return await self._api.update(claim, subresource="status")
+
+
+def _check_unchanged(use: ClaimUse, claim: ResourceClaim) -> None:
+    """The node was chosen for the claim as it was then."""
+    before, now = use.claim.status.allocation, claim.status.allocation
+    if claim.terminating or claim.uid != use.claim.uid:
+        raise _WriteError(f"claim {claim.key} got deleted in the meantime")
+    if now != before:
+        change = "deallocated" if now is None else "allocated elsewhere"
+        raise _WriteError(f"claim {claim.key} got {change} in the meantime")
+
+
+def _with_consumers(claim: ResourceClaim, consumers: list[Consumer]) -> ResourceClaim:
+    return claim.patched({"status": {"reservedFor": msgspec.to_builtins(consumers) or None}})
+
+
+def _failed(action: str, error: ApiError) -> _WriteError:
+    return _WriteError(f"{action}: {error}", conflict=error.code == 409)
+
+
+def _is_refusal(error: ApiError) -> bool:
+    """Whether the server has surely not carried out the request."""
+    return 400 <= error.code < 500 and error.code != 408
+
+
+async def _insist(
+    request: Callable[[], Awaitable[ResourceClaim]], also_after: tuple[int, ...] = ()
+) -> ResourceClaim | ApiError:
+    """Repeat a request until the server carries it out or refuses it for good."""
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            return await request()
+        except ApiError as error:
+            if _is_refusal(error) and error.code not in (429, *also_after):
+                return error
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, _LONGEST_PAUSE)

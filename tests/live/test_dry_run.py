@@ -4,7 +4,7 @@ import re
 
 from kubesched.sandbox import wait_until
 from tests.support.plane import node, placements, pod
-from tests.support.run import STARTED, account_token, spawn_kubesched, wait_for_log
+from tests.support.run import DEPLOY, STARTED, account_token, spawn_kubesched, wait_for_log
 
 ZONE = "topology.kubernetes.io/zone"
 
@@ -74,3 +74,5 @@ def test_it_reports_a_bad_node_and_a_poor_one(plane, proxy):
         "lower": 0,
         "not feasible": 1,
     }
+    manual = (DEPLOY.parent / "docs/operations.md").read_text()
+    assert re.search(r"```text\n(Judged.*?)```", manual, re.DOTALL)[1] in dry_run.log()

@@ -45,6 +45,20 @@ class Blocker(Plugin):
             time.sleep(0.01)
 """
 
+HOLDER = """
+from kubesched import Plugin, Status
+
+class Holder(Plugin):
+    def reserve(self, state, pod, node_name):
+        print("reserved", pod.name, flush=True)
+
+    def unreserve(self, state, pod, node_name):
+        print("gave back", pod.name, flush=True)
+
+    def permit(self, state, pod, node_name):
+        return Status.wait(600) if pod.name == "held" else None
+"""
+
 
 def run(*flags):
     return CliRunner().invoke(main, ["run", "--secure-port=0", *map(str, flags)])
@@ -211,6 +225,28 @@ def test_every_flag_of_kube_scheduler_is_known(binaries):
     assert theirs - ours == {"--help"}
 
 
+def test_sigterm_lets_binds_finish_and_unreserves_the_rest(plane, proxy, tmp_path):
+    (tmp_path / "holder.py").write_text(HOLDER)
+    pods = [pod(name, schedulerName="kubesched") for name in ("held", "binding")]
+    plane.client.create_many([node("n1"), *pods])
+    failing = proxy.inject(Fault.RESET, path="/binding")
+    scheduler = spawn_kubesched(
+        plane, f"--kubeconfig={proxy.kubeconfig}", f"--plugin={tmp_path}/holder.py"
+    )
+    wait_for_log(scheduler, "reserved held")
+    wait_until(lambda: failing.hits, "a bind")
+
+    scheduler.terminate()
+    wait_for_log(scheduler, "Shutting down")
+    assert lease(plane)["holderIdentity"]
+    proxy.heal()
+
+    assert scheduler.wait(60) == 0
+    assert placements(plane.client) == {"binding": "n1"}
+    assert re.findall(r"gave back (\w+)", scheduler.log()) == ["held"]
+    assert not lease(plane).get("holderIdentity")
+
+
 def test_a_slow_plugin_does_not_cost_the_lease(plane, start_blocked, tmp_path):
     start_blocked(*QUICK_LEASE)
     renewals = set()
@@ -225,15 +261,20 @@ def test_a_slow_plugin_does_not_cost_the_lease(plane, start_blocked, tmp_path):
 def test_a_hung_plugin_is_named_and_the_standby_takes_over(plane, start_blocked):
     port = free_port()
     tls = [f"--tls-cert-file={plane.certificate}", f"--tls-private-key-file={plane.key}"]
-    hung = start_blocked(*QUICK_LEASE, "--hung-after=1s", f"--secure-port={port}", *tls)
+    serving = [f"--secure-port={port}", "--authorization-always-allow-paths=/livez*", *tls]
+    hung = start_blocked(*QUICK_LEASE, "--hung-after=1s", *serving)
 
     wait_for_log(hung, "Blocker (PreFilter)")
     trust = ssl.create_default_context(cafile=plane.certificate)
     with closing(HTTPSConnection("127.0.0.1", port, context=trust)) as connection:
-        connection.request("GET", "/livez")
-        answer = connection.getresponse()
-        assert answer.status == 500
-        assert b"Blocker (PreFilter)" in answer.read()
+        for path, text in [
+            ("/livez", b"failed"),
+            ("/livez/scheduler-loop", b"Blocker (PreFilter)"),
+        ]:
+            connection.request("GET", path)
+            answer = connection.getresponse()
+            assert answer.status == 500
+            assert text in answer.read()
 
     spawn_kubesched(plane, f"--kubeconfig={plane.kubeconfig}", *QUICK_LEASE)
     assert wait_for_node(plane.client, "cart") == "n1"

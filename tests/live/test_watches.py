@@ -145,6 +145,18 @@ def test_a_cut_watch_resumes_without_a_list(plane, proxy, mirror):
     assert pods.lists == 1
 
 
+def test_a_stray_404_does_not_empty_the_cache(plane, proxy, mirror):
+    plane.client.create(pod("old"))
+    pods = mirror()
+
+    proxy.inject(Fault.ERROR, status=404, times=2)
+    proxy.cut_watches()
+    plane.client.create(pod("new"))
+
+    pods.wait_for("old", "new")
+    assert pods.lists == 1
+
+
 def test_a_silent_connection_is_noticed(plane, proxy, mirror, monkeypatch):
     monkeypatch.setattr(watch, "WATCH_SECONDS", 1)
     monkeypatch.setattr(watch, "SILENCE_MARGIN_SECONDS", 0.5)

@@ -8,9 +8,10 @@ import pytest
 from kubesched.framework.api import ApiError, Event
 from kubesched.live import api as live_api
 from kubesched.live import events
-from kubesched.live.api import LiveApi
+from kubesched.live.api import LiveApi, fenced
 from kubesched.live.pacing import RateLimiter
 from kubesched.objects import Pod
+from kubesched.scheduler.schema import ExtenderSection
 from tests.support.plane import placements, pod
 from tests.support.proxy import Fault
 
@@ -133,6 +134,26 @@ def test_the_fence_is_checked_after_the_connection_is_made(plane, proxy, with_cl
     with_client(proxy.kubeconfig, scenario)
 
     assert [write.status for write in proxy.writes()] == [201]
+
+
+def test_an_extenders_bind_waits_at_the_fence(plane, with_client):
+    posted = []
+
+    async def record(verb, body):
+        posted.append(verb)
+
+    async def scenario(client):
+        post = fenced(lambda section: record, client)(ExtenderSection(bind_verb="bind"))
+        client.fence = lambda: False
+        binding = asyncio.create_task(post("bind", b""))
+        await asyncio.create_task(post("filter", b""))
+        assert posted == ["filter"]
+        client.fence = lambda: True
+        await binding
+
+    with_client(plane.kubeconfig, scenario)
+
+    assert posted == ["filter", "bind"]
 
 
 def test_binds_go_ahead_of_events_within_the_rate_limit(plane, proxy, call):

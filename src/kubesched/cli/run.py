@@ -139,13 +139,13 @@ async def _schedule(
     config: "Config", client: "Client", transport: "TransportFactory", flags: Flags
 ) -> None:
     from kubesched.explain.scorelog import score_logs
-    from kubesched.live.api import LiveApi
+    from kubesched.live.api import LiveApi, fenced
     from kubesched.live.runner import Runner
     from kubesched.scheduler import Scheduler
 
     api = LiveApi(client)
     scheduler = Scheduler(
-        config, api, seed=flags["seed"], transport=transport, observers=score_logs()
+        config, api, seed=flags["seed"], transport=fenced(transport, client), observers=score_logs()
     )
     runner = Runner(
         scheduler,

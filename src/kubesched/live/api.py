@@ -14,6 +14,8 @@ from kubesched.live.events import EventRecorder
 from kubesched.live.pacing import Backoff
 from kubesched.live.resources import O, decode_one, object_path
 from kubesched.objects import Object, Pod
+from kubesched.scheduler.extenders import Transport, TransportFactory
+from kubesched.scheduler.schema import ExtenderSection
 
 # The server abandons any request after a minute, so one that gave no answer is over by then.
 DOUBT_SECONDS = 65.0
@@ -173,6 +175,22 @@ class LiveApi:
                 if not tries or not is_transient(error):
                     raise
             await backoff.sleep()
+
+
+def fenced(transport: TransportFactory, client: Client) -> TransportFactory:
+    """An extender's bind is a write too, so it waits for the lease as ours do."""
+
+    def connect(section: ExtenderSection) -> Transport:
+        post = transport(section)
+
+        async def post_if_leading(verb: str, body: bytes) -> bytes:
+            if verb == section.bind_verb:
+                await client.pass_fence()
+            return await post(verb, body)
+
+        return post_if_leading
+
+    return connect
 
 
 def _path(obj: Object) -> str:

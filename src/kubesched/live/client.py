@@ -65,6 +65,10 @@ class Client:
         # Transports close their sockets in the loop's next turn.
         await asyncio.sleep(0)
 
+    async def pass_fence(self) -> None:
+        while not self.fence():
+            await asyncio.sleep(0.05)
+
     async def request(
         self,
         method: str,
@@ -125,8 +129,7 @@ class Client:
             if is_read or self.fence():
                 break
             connection.close()
-            while not self.fence():
-                await asyncio.sleep(0.05)
+            await self.pass_fence()
         try:
             response = await connection.send(message, seconds, stream)
         except BaseException as error:

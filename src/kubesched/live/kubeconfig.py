@@ -171,7 +171,8 @@ def _read(path: Path) -> dict[str, Any]:
         # The reader's own message may quote the text, which holds secrets.
         line = re.search(r": line \d+", str(error))
         raise InputError(
-            f"{path}{line[0] if line else ''}: this is not a kubeconfig in valid YAML or JSON."
+            f"{path}{line[0] if line else ''}: this is not a kubeconfig in valid YAML or JSON. "
+            "Look for tabs, odd spaces and text that was pasted with it."
         ) from None
     return documents[0] if documents else {}
 

@@ -25,6 +25,7 @@ async def keep_pauses_short() -> None:
     finally:
         gc.callbacks.remove(_freeze_survivors)
         gc.set_threshold(*before)
+        gc.unfreeze()
 
 
 def _freeze_survivors(phase: str, info: dict[str, int]) -> None:

@@ -105,8 +105,11 @@ async def list_pages(
 
 
 async def classified(client: Client, kind: Kind, error: ApiError) -> ApiError:
-    """The server authorizes first, so it answers 403 even for a kind that it does not have."""
-    if error.code == 404 or (error.code == 403 and not await is_served(client, kind)):
+    """The server authorizes first, so it answers 403 even for a kind that it does not have.
+
+    A 404 needs confirming too. A stray one from a proxy must not pass for an empty cluster.
+    """
+    if error.code in (403, 404) and not await is_served(client, kind):
         return NotServed(404, f"the server does not serve {kind.plural} in {kind.api_version}")
     return Forbidden(403, str(error)) if error.code == 403 else error
 
@@ -115,8 +118,12 @@ async def is_served(client: Client, kind: Kind) -> bool:
     try:
         discovery = decode_answer(await client.request("GET", _root(kind)), _Discovery)
     except ApiError as error:
-        if error.code in (403, 404):
-            return error.code == 403
+        if error.code == 403:
+            return True
+        if error.code == 404 and kind.group:
+            # A real server always has the core group.
+            await client.request("GET", "/api/v1")
+            return False
         raise
     return any(resource.name == kind.plural for resource in discovery.resources)
 

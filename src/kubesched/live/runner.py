@@ -73,6 +73,7 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         self._stop = asyncio.Event()
         self._lost = False
+        self._cut_short = False
         self._ready = False
         self._scheduling: asyncio.Task[None] | None = None
         self._watches: Watches | None = None
@@ -108,7 +109,7 @@ class Runner:
             if self._elector is not None:
                 # A successor must not start while one of our binds may still land.
                 in_doubt = self._api is not None and self._api.has_binds_in_doubt
-                self._elector.stop(release=not in_doubt)
+                self._elector.stop(release=not (in_doubt or self._cut_short))
             self.watchdog.stop()
 
     async def _run_until_stopped(self, group: asyncio.TaskGroup) -> None:
@@ -163,6 +164,7 @@ class Runner:
         try:
             await asyncio.wait_for(self._core.shutdown(), FINISH_BINDS_SECONDS)
         except TimeoutError:
+            self._cut_short = True
             log.warning("Some binds did not finish in time; leaving the lease to expire")
         if self._api is not None:
             await self._api.events.flush(FLUSH_EVENTS_SECONDS)

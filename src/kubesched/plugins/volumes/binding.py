@@ -128,7 +128,7 @@ class VolumeBinding(Plugin):
             if isinstance(claim, str):
                 yield Cause(claim)
             elif not self._is_ready(claim):
-                yield causes.of_unbound(self._inventory, claim)
+                yield causes.of_unbound(self.handle.cluster, claim)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
         """Scores need the gate StorageCapacityScoring, but configurations may name the point."""

@@ -2,19 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 
-from kubesched import Cause, NodeInfo
+from kubesched import Cause, Cluster, NodeInfo
 from kubesched.objects import format_amount
-from kubesched.objects.storage import NO_PROVISIONER, PersistentVolumeClaim
+from kubesched.objects.storage import (
+    NO_PROVISIONER,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 from kubesched.plugins.volumes.inventory import Inventory, VolumeDemand
 from kubesched.plugins.volumes.matching import Obstacle, Why
 from kubesched.plugins.volumes.topology import describe_reach, label_keys, volume_reach
 
 
-def of_unbound(inventory: Inventory, claim: PersistentVolumeClaim) -> Cause:
+def of_unbound(cluster: Cluster, claim: PersistentVolumeClaim) -> Cause:
     """For a claim that the volume controller must bind before its pod can be placed."""
-    name, storage_class = claim.storage_class, inventory.classes.get(claim.storage_class)
+    name, storage_class = (
+        claim.storage_class,
+        cluster.objects(StorageClass).get(claim.storage_class),
+    )
     if volume := claim.spec.volume_name:
-        missing = inventory.volumes.get(volume) is None
+        missing = cluster.objects(PersistentVolume).get(volume) is None
         why = f"its volume {volume} " + (
             "does not exist" if missing else "has not been given to it"
         )
@@ -27,6 +35,10 @@ def of_unbound(inventory: Inventory, claim: PersistentVolumeClaim) -> Cause:
     else:
         why = f"waiting for {storage_class.provisioner} to provision it"
     return Cause(f"claim {claim.name} is not bound: {why}")
+
+
+def of_missing_volume(claim: PersistentVolumeClaim) -> Cause:
+    return Cause(f"volume {claim.spec.volume_name} of claim {claim.name} does not exist")
 
 
 def of_obstacles(
@@ -51,7 +63,7 @@ def _cause(inventory: Inventory, obstacle: Obstacle, node: NodeInfo, row: int) -
     labels = node_labels(node, keys) if (keys := label_keys(reach)) else ""
     match obstacle.why:
         case Why.VOLUME_MISSING:
-            return Cause(f"{volume} does not exist")
+            return of_missing_volume(claim)
         case Why.UNTRANSLATABLE:
             return Cause(f"{volume} cannot be used through CSI", obstacle.status.message)
         case Why.OUT_OF_REACH:

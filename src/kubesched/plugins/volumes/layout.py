@@ -24,14 +24,15 @@ class Rows:
     def by_name(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.nodes.names)}
 
-    def within(self, reach: Reach) -> Sequence[int] | IntArray:
+    def within(self, reach: Reach) -> Sequence[int]:
         """Costs next to nothing for a reach that names its few nodes, as a local volume's does."""
         if reach is None:
-            return self.nodes.rows
+            return range(len(self.nodes))
         rows: list[int] = []
         for term in reach.node_selector_terms:
             if (few := self._few_within(term)) is None:
-                return np.flatnonzero(self.nodes.matching(reach))
+                rows = np.flatnonzero(self.nodes.matching(reach)).tolist()
+                break
             rows += few
         return rows
 
@@ -41,9 +42,10 @@ class Rows:
             if each.operator != "In":
                 continue
             by_value = self._labelled(each.key)
-            groups = [by_value[value] for value in each.values if value in by_value]
-            if sum(map(len, groups)) <= _FEW:
-                rows = [row for group in groups for row in group]
+            rows: list[int] = []
+            for value in each.values:
+                rows += by_value.get(value, ())
+            if len(rows) <= _FEW:
                 if len(requirements) == 1:
                     return rows
                 selector = Selector(requirements)

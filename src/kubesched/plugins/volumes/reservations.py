@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kubesched import ApiError, Cluster, Handle, Node, NodeInfo, Object, Pod
 from kubesched.objects.storage import (
@@ -13,6 +13,8 @@ from kubesched.objects.storage import (
 )
 from kubesched.plugins.volumes.inventory import Inventory, unfile
 from kubesched.plugins.volumes.matching import Choice, Why, reach_obstacles
+
+T = TypeVar("T", bound=Object)
 
 
 class BindingError(Exception):
@@ -107,7 +109,7 @@ class Reservations:
                     "no matching NodeSelectorTerms"
                 )
 
-    def _observed(self, target: Object) -> Any:
+    def _observed(self, target: T) -> T:
         latest = self._cluster.objects(type(target)).observed(target.name, target.namespace)
         if latest is None or latest.uid != target.uid:
             kind = target.KIND.name

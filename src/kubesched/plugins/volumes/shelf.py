@@ -1,6 +1,7 @@
 """Storage on offer, as columns: free volumes, or the room that drivers have for new ones."""
 
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -14,6 +15,8 @@ T_contra = TypeVar("T_contra", contravariant=True)
 
 NONE = -1
 """In place of a slot, and the size of a slot whose offer was withdrawn."""
+
+_EMPTY: IntArray = np.zeros(0, np.int64)
 
 
 class Demand(Protocol[T_contra]):
@@ -37,7 +40,7 @@ class Shelf(Generic[T]):
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._offers: dict[str, Offer[T]] = {}
-        self._reset(None)
+        self._reset()
 
     def __len__(self) -> int:
         return len(self._offers)
@@ -57,7 +60,8 @@ class Shelf(Generic[T]):
 
         `taken` are earlier results, whose offers the same node cannot have again.
         """
-        node_count = len(self._refresh().nodes)
+        self._refresh()
+        node_count = len(self._layout.rows.nodes)
         suits = self._sizes >= size
         if demand is not None:
             suits &= self._admitted(demand)
@@ -80,7 +84,8 @@ class Shelf(Generic[T]):
             if taken:
                 rest = first[reaches] != ranks
                 reaches, ranks = reaches[rest], ranks[rest]
-        return slot_of_rank[best]
+        slots: IntArray = slot_of_rank[best]
+        return slots
 
     def at(self, row: int) -> list[T]:
         """What is on offer to one node."""
@@ -95,40 +100,45 @@ class Shelf(Generic[T]):
         known.extend(map(demand.admits, self.items[len(known) :]))
         return np.frombuffer(bytes(known), np.bool_)
 
-    def _reset(self, rows: Rows | None) -> None:
-        self._rows = rows
+    def _reset(self) -> None:
         self._arrivals = dict(self._offers)
         self.items: list[T] = []
         self._slot_of: dict[str, int] = {}
         self._reach_ids: dict[Reach, int] = {}
         self._verdicts: Cache[Demand[T], bytearray] = Cache(64)
-        empty: IntArray = np.zeros(0, np.int64)
-        self._sizes = self._reaches = self._by_size = empty
-        self._link_reaches = self._link_rows = empty
+        self._sizes = self._reaches = self._by_size = _EMPTY
+        self._unlink(None)
 
-    def _refresh(self) -> Rows:
-        rows = self._layout.rows
-        if rows is not self._rows or len(self.items) > 2 * len(self._offers) + 64:
-            self._reset(rows)
+    def _unlink(self, rows: Rows | None) -> None:
+        self._rows = rows
+        self._linked = 0
+        self._link_reaches = self._link_rows = _EMPTY
+
+    def _refresh(self) -> None:
+        if len(self.items) > 2 * len(self._offers) + 64:
+            self._reset()
         if self._arrivals:
-            self._take_in(rows)
-        return rows
+            self._take_in()
+        if (rows := self._layout.rows) is not self._rows:
+            self._unlink(rows)
+        if self._linked < len(self._reach_ids):
+            self._link(rows)
 
-    def _take_in(self, rows: Rows) -> None:
-        sizes, reaches, links = [], [], []
-        known = len(self._reach_ids)
+    def _take_in(self) -> None:
+        sizes, reaches = [], []
         for key, (item, size, reach) in sorted(self._arrivals.items()):
             self._slot_of[key] = len(self.items)
             self.items.append(item)
             sizes.append(size)
             reaches.append(self._reach_ids.setdefault(reach, len(self._reach_ids)))
-            if len(self._reach_ids) > known + len(links):
-                links.append(rows.within(reach))
         self._arrivals = {}
         self._sizes = np.append(self._sizes, sizes)
         self._reaches = np.append(self._reaches, reaches)
         self._by_size = np.argsort(self._sizes, kind="stable")
-        if links:
-            linked = np.repeat(np.arange(known, known + len(links)), list(map(len, links)))
-            self._link_reaches = np.append(self._link_reaches, linked)
-            self._link_rows = np.concatenate([self._link_rows, *filter(len, links)])
+
+    def _link(self, rows: Rows) -> None:
+        links = list(map(rows.within, islice(self._reach_ids, self._linked, None)))
+        reaches = np.repeat(np.arange(len(links)) + self._linked, list(map(len, links)))
+        self._link_reaches = np.append(self._link_reaches, reaches)
+        self._link_rows = np.append(self._link_rows, np.fromiter(chain(*links), np.int64))
+        self._linked += len(links)

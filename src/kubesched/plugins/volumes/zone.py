@@ -22,7 +22,7 @@ from kubesched import (
 )
 from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
 from kubesched.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
-from kubesched.plugins.volumes.causes import node_labels
+from kubesched.plugins.volumes import causes
 from kubesched.plugins.volumes.claims import claim_not_found, is_own_claim, named_claims
 from kubesched.plugins.volumes.topology import ZONE_SEPARATOR
 
@@ -89,8 +89,7 @@ class VolumeZone(Plugin):
         for name in named_claims(pod):
             places = self._places_of(name, pod.namespace)
             if isinstance(places, Status):
-                missing = places.message == claim_not_found(name)
-                yield Cause(places.message if missing else f"claim {name}: {places.message}")
+                yield self._cause_of_fault(name, pod.namespace)
                 continue
             for place in places:
                 if _outside(place, node.alone)[0]:
@@ -99,8 +98,16 @@ class VolumeZone(Plugin):
                     key = place.key if place.key in node.labels else _LABELS[place.key]
                     yield Cause(
                         f"volume {place.volume} of claim {name} is in {where}",
-                        node_labels(node, [key]),
+                        causes.node_labels(node, [key]),
                     )
+
+    def _cause_of_fault(self, name: str, namespace: str) -> Cause:
+        """In VolumeBinding's words, so that people are told once."""
+        if (claim := self._claims.get(name, namespace)) is None:
+            return Cause(claim_not_found(name))
+        if claim.bound:
+            return causes.of_missing_volume(claim)
+        return causes.of_unbound(self.handle.cluster, claim)
 
     def _places(self, pod: Pod) -> list[_Place] | Status:
         places = []

@@ -1,0 +1,123 @@
+"""What the volume plugins tell people about a node that they refuse."""
+
+import asyncio
+
+import pytest
+
+from kubesched import Cause
+from kubesched.explain.evaluator import Detail, Evaluator
+from kubesched.objects import parse_object
+from kubesched.objects.node import ZONE_LABEL
+from kubesched.objects.storage import SELECTED_NODE_ANNOTATION
+from kubesched.scheduler.config import load_config
+from kubesched.testing import node
+from tests.support.volumes import (
+    DRIVER,
+    bound,
+    capacity,
+    claim,
+    csi_driver,
+    csi_node,
+    reference,
+    storage_class,
+    user,
+    volume,
+)
+
+WEST = {ZONE_LABEL: ["west"]}
+IN_EAST = f"node has {ZONE_LABEL}=east"
+FAST = storage_class("fast", DRIVER)
+NEW = claim("data", storageClassName="fast")
+STATIC = [storage_class(), claim("data")]
+NO_VOLUME = "no free volume for claim data (5Gi, class local)"
+
+
+def causes(objects, *sources):
+    evaluator = Evaluator(load_config(None))
+    typed = [parse_object(each) if isinstance(each, dict) else each for each in objects]
+    everything = [node("a", zone="east"), *typed, user("db", *sources)]
+    *others, probe = (each.patched({"metadata": {"uid": each.key}}) for each in everything)
+    evaluator.load(others)
+    return asyncio.run(evaluator.evaluate(probe, Detail.CAUSES)).nodes["a"].all_causes
+
+
+@pytest.mark.parametrize(
+    ("objects", "summary", "detail"),
+    [
+        ([], 'persistentvolumeclaim "data" not found', ""),
+        ([NEW], "claim data is not bound: its storage class fast does not exist", ""),
+        (
+            [NEW, storage_class("fast", DRIVER, waits=False)],
+            f"claim data is not bound: waiting for {DRIVER} to provision it",
+            "",
+        ),
+        ([claim("data", bound_to="pv")], "volume pv of claim data does not exist", ""),
+        (
+            bound("data", where=WEST),
+            f"volume pv-data of claim data needs {ZONE_LABEL}=west",
+            IN_EAST,
+        ),
+        (
+            bound("data", labels={ZONE_LABEL: "west"}),
+            "volume pv-data of claim data is in zone west",
+            IN_EAST,
+        ),
+        ([*STATIC, volume("pv", on="b")], NO_VOLUME, "none of this class is free here"),
+        ([*STATIC, volume("pv", "1Gi")], NO_VOLUME, "the largest here, pv, has 1Gi"),
+        (
+            [*STATIC, volume("pv", volumeMode="Block")],
+            NO_VOLUME,
+            "1 free here, but with other modes, attributes or labels",
+        ),
+        (
+            [*STATIC, volume("pv", where=WEST, claimRef=reference("data"))],
+            NO_VOLUME,
+            f"pv is set aside for it, and needs {ZONE_LABEL}=west",
+        ),
+        (
+            [NEW, storage_class("fast", DRIVER, allowed=WEST)],
+            f"claim data (5Gi, class fast) can be provisioned only for {ZONE_LABEL}=west",
+            IN_EAST,
+        ),
+        (
+            [NEW, FAST, csi_driver(), capacity("c", "2Gi", {})],
+            "not enough storage to provision claim data (5Gi, class fast)",
+            "room for 2Gi",
+        ),
+        (
+            [
+                FAST,
+                claim(
+                    "data",
+                    storageClassName="fast",
+                    metadata={"annotations": {SELECTED_NODE_ANNOTATION: "b"}},
+                ),
+            ],
+            "claim data is being provisioned for node b",
+            "",
+        ),
+        (
+            [
+                *bound("data", accessModes=["ReadWriteOncePod"]),
+                node("b"),
+                user("p", "data", on="b"),
+            ],
+            "claim data is ReadWriteOncePod and in use",
+            "by default/p on b",
+        ),
+        (
+            [*bound("data"), *bound("other"), csi_node("a", 1), user("p", "other", on="a")],
+            f"too many volumes of {DRIVER}",
+            "1 of 1 attached, needs 1 more",
+        ),
+    ],
+)
+def test_one_fault_gives_one_cause(objects, summary, detail):
+    assert causes(objects, "data") == [Cause(summary, detail)]
+
+
+def test_a_disk_names_its_holder():
+    disk = {"gcePersistentDisk": {"pdName": "logs"}}
+    assert causes([user("p", disk, on="a")], disk) == [
+        Cause("GCE disk logs is in use", "by default/p")
+    ]

@@ -17,8 +17,9 @@ from kubesched.manifests.kinds import (
     builtin_kind,
     known_classes,
 )
-from kubesched.manifests.quota import BETA_CLASS_ANNOTATION, CHARGED_KINDS, Ledger
+from kubesched.manifests.quota import CHARGED_KINDS, Ledger
 from kubesched.objects import Object, Pod, parse_quantity
+from kubesched.objects.storage import BETA_CLASS_ANNOTATION
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 

@@ -165,8 +165,12 @@ def copy_of(pod: Pod, *, keep_name: bool) -> Json:
     return copy
 
 
+def has_ephemeral_volume(pod: Pod) -> bool:
+    return any(volume.ephemeral for volume in pod.spec.volumes)
+
+
 def ephemeral_claims(pod: Pod) -> Iterator[Json]:
-    if b'"ephemeral":' not in pod.to_json():
+    if not has_ephemeral_volume(pod):
         return
     for volume in without_nulls(pod.raw["spec"].get("volumes") or []):
         if template := volume.get("ephemeral", {}).get("volumeClaimTemplate"):

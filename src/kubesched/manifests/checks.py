@@ -9,7 +9,6 @@ import msgspec
 from kubesched.manifests import limits
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
-    ClaimTemplate,
     Json,
     LimitRange,
     PodTemplate,
@@ -20,7 +19,6 @@ from kubesched.manifests.kinds import (
     Workload,
     as_workload,
     builtin_kind,
-    known_classes,
 )
 from kubesched.manifests.pieces import UNRENDERED
 from kubesched.objects import (
@@ -33,9 +31,16 @@ from kubesched.objects import (
     compile_selector,
     parse_quantity,
 )
+from kubesched.objects.devices import ResourceClaimSpec
 from kubesched.objects.patch import without_nulls
 from kubesched.objects.podspec import PodSpec, ResourceRequirements
 from kubesched.objects.selectors import requirement_fault
+from kubesched.objects.storage import (
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 
 T = TypeVar("T")
 
@@ -130,16 +135,17 @@ def _check_other(obj: Object, kind: str) -> None:
             for field in item.keys() - {"type"}:
                 _check_quantities(f"spec.limits[{index}].{field}", item[field])
     elif isinstance(obj, ResourceClaimTemplate):
-        _convert({"spec": without_nulls(obj.spec.spec)}, known_classes()["ResourceClaim"], "spec")
-    elif kind == "PersistentVolumeClaim":
-        _check_claim("", without_nulls(obj.raw))
-    elif kind == "PersistentVolume":
-        _check_quantities(
-            "spec.capacity", without_nulls(obj.raw).get("spec", {}).get("capacity", {})
-        )
-    elif kind == "CSIStorageCapacity":
-        sizes = {key: obj.raw.get(key) or 0 for key in ("capacity", "maximumVolumeSize")}
+        _convert(without_nulls(obj.spec.spec), ResourceClaimSpec, "spec.spec")
+    elif isinstance(obj, PersistentVolumeClaim):
+        _check_quantities("spec.resources.requests", obj.spec.resources.requests)
+    elif isinstance(obj, PersistentVolume):
+        _check_quantities("spec.capacity", obj.spec.capacity)
+    elif isinstance(obj, CSIStorageCapacity):
+        sizes = {"capacity": obj.capacity or 0, "maximumVolumeSize": obj.maximum_volume_size or 0}
         _check_quantities("", sizes)
+    elif isinstance(obj, StorageClass):
+        modes = ("Immediate", "WaitForFirstConsumer")
+        _check_choice("volumeBindingMode", obj.volume_binding_mode, modes)
     elif kind == "PodDisruptionBudget":
         spec = obj.raw.get("spec") or {}
         for field in ("minAvailable", "maxUnavailable"):
@@ -271,10 +277,8 @@ def _check_selector(field: str, selector: LabelSelector | None) -> None:
 
 
 def _check_claim(field: str, raw: Any) -> None:
-    spec = _convert(raw, ClaimTemplate, field).spec
-    _convert({"spec": spec}, known_classes().get("PersistentVolumeClaim", Object), field)
-    place = f"{field}.spec.resources".lstrip(".")
-    _check_resources(place, _convert(spec.get("resources", {}), ResourceRequirements, place))
+    claim = _convert(raw, PersistentVolumeClaim, field)
+    _check_quantities(f"{field}.spec.resources.requests", claim.spec.resources.requests)
 
 
 def _convert(raw: Any, cls: type[T], field: str) -> T:

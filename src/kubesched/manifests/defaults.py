@@ -24,8 +24,6 @@ def default_object(kind: str, raw: Json) -> None:
             status["allocatable"] = status["capacity"]
     elif kind == "Namespace":
         raw["metadata"].setdefault("labels", {})[NAMESPACE_LABEL] = raw["metadata"]["name"]
-    elif kind == "StorageClass":
-        raw.setdefault("volumeBindingMode", "Immediate")
     elif kind in ("PersistentVolume", "PersistentVolumeClaim"):
         raw.setdefault("spec", {}).setdefault("volumeMode", "Filesystem")
         # The volume controller makes a new volume Available at once.
@@ -35,22 +33,6 @@ def default_object(kind: str, raw: Json) -> None:
         spec = raw.setdefault("spec", {})
         if not spec.get("selector"):
             spec["selector"] = spec.get("template", {}).get("metadata", {}).get("labels", {})
-    elif kind == "ResourceClaim":
-        for request in device_requests(raw):
-            request.setdefault("allocationMode", "ExactCount")
-            if request["allocationMode"] == "ExactCount":
-                request.setdefault("count", 1)
-
-
-def device_requests(claim: Json) -> list[Json]:
-    """Every request of a ResourceClaim that names a class, alternatives included."""
-    return [
-        each
-        for request in claim.get("spec", {}).get("devices", {}).get("requests", ())
-        for each in (
-            [request["exactly"]] if "exactly" in request else request.get("firstAvailable", ())
-        )
-    ]
 
 
 def _default_pod(spec: Json) -> None:

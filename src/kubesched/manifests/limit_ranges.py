@@ -7,6 +7,7 @@ from kubesched.manifests.defaults import containers_of
 from kubesched.manifests.kinds import Json, LimitRange, LimitRangeItem
 from kubesched.objects import Object, Pod, Quantity, parse_quantity
 from kubesched.objects.quantity import NANO
+from kubesched.objects.storage import PersistentVolumeClaim
 
 _Amounts = dict[str, int]
 
@@ -34,11 +35,12 @@ def violations(limit_ranges: Iterable[LimitRange], obj: Object) -> Iterator[str]
 
 
 def _subjects(scope: str, obj: Object) -> Iterator[tuple[_Amounts, _Amounts]]:
-    if not isinstance(obj, Pod):
-        if scope == obj.KIND.name:
-            # A claim has no limits, so its request is held to both bounds.
-            requests = parse_all(obj.raw["spec"].get("resources", {}).get("requests", {}))
-            yield requests, requests
+    if isinstance(obj, PersistentVolumeClaim) and scope == obj.KIND.name:
+        # A claim has no limits, so its request is held to both bounds.
+        requests = parse_all(obj.spec.resources.requests)
+        yield requests, requests
+    elif not isinstance(obj, Pod):
+        return
     elif scope == "Pod":
         yield pod_totals(obj.spec, "requests"), pod_totals(obj.spec, "limits")
     elif scope == "Container":

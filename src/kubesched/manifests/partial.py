@@ -19,6 +19,18 @@ def partial_dump_warnings(objects: Sequence[Object], dumped: Sequence[Object]) -
         yield f"The dump looks partial: {sign}. {_FIX}"
 
 
+def hidden_pods(dumped: Sequence[Object]) -> str:
+    """The sign that the nodes run pods which the dump lacks; empty if there is none."""
+    # A node with a kubelet all but always runs pods in kube-system.
+    if any(isinstance(obj, Node) and b'"kubeletVersion":"v' in obj.to_json() for obj in dumped):
+        namespaces = {obj.namespace for obj in dumped if isinstance(obj, Pod)}
+        if not namespaces:
+            return "it has nodes but no pods, so the nodes count as empty"
+        if len(namespaces) == 1 and namespaces != {"kube-system"}:
+            return f"all its pods are in the namespace {min(namespaces)}; was `-A` left out?"
+    return ""
+
+
 def _signs(objects: Sequence[Object], dumped: Sequence[Object]) -> Iterator[str]:
     kinds = Counter(obj.KIND.name for obj in objects)
     nodes = {obj.name for obj in objects if isinstance(obj, Node)}
@@ -26,13 +38,8 @@ def _signs(objects: Sequence[Object], dumped: Sequence[Object]) -> Iterator[str]
     absent = {pod.spec.node_name for pod in pods if not pod.finished} - nodes - {""}
     if nodes and absent:
         yield f"pods run on {len(absent)} node(s) that it lacks, such as {min(absent)}"
-    # A node with a kubelet all but always runs pods in kube-system.
-    if any(isinstance(obj, Node) and b'"kubeletVersion":"v' in obj.to_json() for obj in dumped):
-        namespaces = {pod.namespace for pod in pods}
-        if not namespaces:
-            yield "it has nodes but no pods, so the nodes count as empty"
-        elif len(namespaces) == 1 and namespaces != {"kube-system"}:
-            yield f"all its pods are in the namespace {min(namespaces)}; was `-A` left out?"
+    if sign := hidden_pods(dumped):
+        yield sign
     owners = {owner.kind for pod in pods if (owner := pod.controller)}
     for kind in ("ReplicaSet", "StatefulSet"):
         if kind in owners and not kinds[kind]:

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kubesched.manifests.amounts import as_text, parse_all, pod_totals, side_of
-from kubesched.manifests.defaults import device_requests
-from kubesched.manifests.kinds import Json, ResourceQuota, ScopeRequirement
+from kubesched.manifests.kinds import ResourceQuota, ScopeRequirement
 from kubesched.objects import Object, Pod, Requirement
+from kubesched.objects.devices import ResourceClaim
 from kubesched.objects.podspec import PodSpec
 from kubesched.objects.quantity import NANO
+from kubesched.objects.storage import PersistentVolumeClaim
 
 CHARGED_KINDS = ("Pod", "PersistentVolumeClaim", "ResourceClaim")
-BETA_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 
 _MUST_BE_SET = {
     f"{prefix}{resource}"
@@ -86,9 +86,10 @@ class Ledger:
 def _in_scope(scope: ScopeRequirement, obj: Object) -> bool:
     name = scope.scope_name
     admits = Requirement("", scope.operator, scope.values).admits
+    if isinstance(obj, PersistentVolumeClaim) and name == "VolumeAttributesClass":
+        return admits(obj.spec.volume_attributes_class_name or None)
     if not isinstance(obj, Pod):
-        attributes = obj.raw["spec"].get("volumeAttributesClassName")
-        return name == "VolumeAttributesClass" and bool(attributes) and admits(attributes)
+        return False
     if name in ("Terminating", "NotTerminating"):
         has_deadline = obj.raw["spec"].get("activeDeadlineSeconds") is not None
         return has_deadline == (name == "Terminating")
@@ -115,13 +116,14 @@ def _best_effort(spec: PodSpec) -> bool:
 def _usage(obj: Object) -> dict[str, int]:
     if isinstance(obj, Pod):
         return _pod_usage(obj)
-    if obj.KIND.name == "ResourceClaim":
-        return _device_usage(obj.raw)
-    spec = obj.raw.get("spec", {})
-    size = parse_all(spec.get("resources", {}).get("requests", {})).get("storage", 0)
-    usage = {"persistentvolumeclaims": NANO, "requests.storage": size}
-    if name := obj.annotations.get(BETA_CLASS_ANNOTATION, spec.get("storageClassName")):
-        usage |= {f"{name}.storageclass.storage.k8s.io/{key}": usage[key] for key in usage}
+    if isinstance(obj, ResourceClaim):
+        return _device_usage(obj)
+    assert isinstance(obj, PersistentVolumeClaim)
+    usage = {"persistentvolumeclaims": NANO, "requests.storage": obj.size * NANO}
+    if obj.storage_class:
+        usage |= {
+            f"{obj.storage_class}.storageclass.storage.k8s.io/{key}": usage[key] for key in usage
+        }
     return usage | {"count/persistentvolumeclaims": NANO}
 
 
@@ -143,14 +145,14 @@ def _pod_usage(pod: Pod) -> dict[str, int]:
     return usage
 
 
-def _device_usage(claim: Json) -> dict[str, int]:
+def _device_usage(claim: ResourceClaim) -> dict[str, int]:
     usage = Counter({"count/resourceclaims.resource.k8s.io": NANO})
-    for request in claim.get("spec", {}).get("devices", {}).get("requests", ()):
+    for request in claim.spec.devices.requests:
         # Any of the alternatives may be picked, so each class is charged its largest.
         largest: Counter[str] = Counter()
-        for each in device_requests({"spec": {"devices": {"requests": [request]}}}):
-            count = _ALL_DEVICES if each.get("allocationMode") == "All" else each.get("count", 1)
-            name = f"{each.get('deviceClassName')}.deviceclass.resource.k8s.io/devices"
+        for each in [request.exactly] if request.exactly else request.first_available:
+            count = _ALL_DEVICES if each.allocation_mode == "All" else each.count
+            name = f"{each.device_class_name}.deviceclass.resource.k8s.io/devices"
             largest[name] = max(largest[name], count * NANO)
         usage.update(largest)
     return usage

@@ -3,11 +3,10 @@
 from collections import defaultdict
 
 from kubesched.manifests import Refusal, Refused, blueprints
-from kubesched.manifests.kinds import known_classes
 from kubesched.objects import Object, Pod
+from kubesched.objects.devices import ResourceClaim
+from kubesched.plugins.dynamicresources.writes import FINALIZER
 from kubesched.simulate.controllers.context import Context
-
-_FINALIZER = "resource.kubernetes.io/delete-protection"
 
 
 class PodClaims:
@@ -31,7 +30,7 @@ class PodClaims:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None:
-            if new and (new.spec.resource_claims or b'"ephemeral":' in new.to_json()):
+            if new and (new.spec.resource_claims or blueprints.has_ephemeral_volume(new)):
                 self._context.soon(self._make, new.namespace, new.name)
         elif new is None or (new.finished and not old.finished):
             self.refusals.pop(old.uid, None)
@@ -52,7 +51,7 @@ class PodClaims:
                 if template is None:
                     raise Refused(f'ResourceClaimTemplate "{wanted}" is not in the input')
                 claim = blueprints.device_claim(pod, entry, template)
-                made[entry] = context.create(known_classes()["ResourceClaim"], claim).name
+                made[entry] = context.create(ResourceClaim, claim).name
         except Refused as refused:
             reason = f"a claim of it cannot be created: {refused}"
             self.refusals[pod.uid] = Refusal("Pod", pod.key, reason)
@@ -79,8 +78,8 @@ class PodClaims:
             return
         patch: dict[str, dict[str, object]] = {"status": {"reservedFor": others or None}}
         # Only what the scheduler allocated, and so marked, is given back.
-        if not others and _FINALIZER in claim.metadata.finalizers:
+        if not others and FINALIZER in claim.metadata.finalizers:
             patch["status"] |= {"allocation": None, "devices": None}
-            kept = [each for each in claim.metadata.finalizers if each != _FINALIZER]
+            kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
             patch["metadata"] = {"finalizers": kept or None}
-        self._context.api.put(claim.patched(patch))
+        self._context.api.patch(claim, patch)

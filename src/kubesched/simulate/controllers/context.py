@@ -14,6 +14,7 @@ from kubesched.manifests import Admission, Manifests
 from kubesched.manifests.admission import OBSERVED_KINDS
 from kubesched.manifests.kinds import Json, known_classes
 from kubesched.objects import Object, Pod
+from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.simulate.memory import MemoryApi
 
 O = TypeVar("O", bound=Object)  # noqa: E741
@@ -51,11 +52,10 @@ class Context:
         return self.api.create(self.admission.admit_json(cls, raw))
 
     def create_missing_claims(self, claims: Iterable[Json]) -> None:
-        kind = "PersistentVolumeClaim"
         for claim in claims:
             meta = claim["metadata"]
-            if not self.admission.find(kind, meta["namespace"], meta["name"]):
-                self.create(known_classes()[kind], claim)
+            if not self.api.find(PersistentVolumeClaim, meta["name"], meta["namespace"]):
+                self.create(PersistentVolumeClaim, claim)
 
     def delete_pod(self, pod: Pod) -> None:
         if not pod.terminating:

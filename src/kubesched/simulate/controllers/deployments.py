@@ -148,7 +148,7 @@ class DeploymentController(Controller):
             self.context.create(ReplicaSet, self.blueprint.replica_set(replicas))
         elif version.workload.size != replicas:
             stored = ReplicaSet.from_json(version.workload.to_json())
-            self.context.api.put(stored.patched({"spec": {"replicas": replicas}}))
+            self.context.api.patch(stored, {"spec": {"replicas": replicas}})
 
     def _restore(self, version: Family) -> None:
         """Make the ReplicaSet that a dump left out, from one of its pods."""

@@ -1,0 +1,204 @@
+"""What `load` tells of its input, and how later objects are laid over earlier ones."""
+
+import pytest
+
+from kubesched.manifests import load
+from kubesched.manifests.kinds import as_workload
+from tests.support.manifests import (
+    dumped,
+    load_objects,
+    manifest,
+    node,
+    of_kind,
+    pod,
+    pod_spec,
+    workload,
+)
+
+
+def custom(kind, spec, api_version="example.com/v1"):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, "spec": spec}
+
+
+def test_workloads_that_make_no_pods_are_named(tmp_path):
+    template = {"template": {"spec": pod_spec()}}
+    manifests = load_objects(
+        tmp_path,
+        custom("Rollout", template),
+        dumped(custom("CronJob", {"jobTemplate": {"spec": template}}, "batch/v1")),
+        custom("Deployment", template, "extensions/v1beta1"),
+        custom("HelmRelease", {}, "helm.toolkit.fluxcd.io/v2"),
+        custom("Certificate", {"containers": [{"of": "tea"}]}),
+        workload("Job", "held", suspend=True),
+        workload("Job", "resumed", suspend=True),
+        workload("Job", "resumed"),
+    )
+    assert [(each.kind, each.name, each.new) for each in manifests.unexpanded] == [
+        ("Rollout", "default/a", True),
+        ("CronJob", "default/a", False),
+        ("Deployment", "default/a", True),
+        ("HelmRelease", "default/a", True),
+        ("Job", "default/held", True),
+    ]
+    assert manifests.skipped["Certificate"] == 1
+    (warning,) = manifests.warnings
+    assert "apiVersion: apps/v1" in warning
+
+
+@pytest.mark.parametrize(
+    ("obj", "field", "hint"),
+    [
+        (pod("a", nodeselector={"a": "b"}), "spec.nodeselector", "nodeSelector?"),
+        (pod("a", resources={"request": {}}), "spec.containers[0].resources.request", "requests?"),
+        (
+            pod("a", affinity={"podAntiaffinity": {}}),
+            "affinity.podAntiaffinity",
+            "podAntiAffinity?",
+        ),
+        (workload("Deployment", "a", replica=3), "spec.replica", "replicas?"),
+        (workload("StatefulSet", "a", tolerations=[]), "spec.tolerations", "indentation."),
+        (dumped(workload("Job", "a", pod_spec(toleration=[]))), "spec.toleration", "tolerations?"),
+        (node("a", taint=[]), "spec.taint", "taints?"),
+    ],
+)
+def test_a_mistyped_field_gets_a_warning(obj, field, hint, tmp_path):
+    (warning,) = load_objects(tmp_path, obj).warnings
+    assert f"{field}: is not a field" in warning
+    assert warning.endswith(hint)
+
+
+@pytest.mark.parametrize(
+    ("obj", "phrase"),
+    [
+        (pod("a", resources={"limits": {"cpu": None}}), "resources.limits.cpu: has no value"),
+        (pod("a", nodeSelector={"disk": None}), "spec.nodeSelector.disk: has no value"),
+        (pod("Cart"), "metadata.name: would be refused"),
+    ],
+)
+def test_what_a_server_may_take_otherwise_gets_a_warning(obj, phrase, tmp_path):
+    (warning,) = load_objects(tmp_path, obj).warnings
+    assert phrase in warning
+
+
+def test_an_empty_file_gets_a_warning_and_an_empty_list_none(tmp_path):
+    (tmp_path / "empty").write_text("---\n")
+    assert "is empty" in load([tmp_path / "empty"]).warnings[0]
+    assert load_objects(tmp_path).warnings == []
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_whole_number_may_have_a_point(kind, tmp_path):
+    assert (
+        as_workload(load_objects(tmp_path, workload(kind, "a", replicas=3.0)).objects[0]).size == 3
+    )
+
+
+def test_fewer_replicas_than_an_autoscaler_would_run_get_a_warning(tmp_path):
+    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 5}
+    scaler = custom("HorizontalPodAutoscaler", spec, "autoscaling/v2")
+    (warning,) = load_objects(tmp_path, scaler, workload("Deployment", "web")).warnings
+    assert "at least 5" in warning
+
+
+REAL_NODE = dumped(node("n"))
+REAL_NODE["status"]["nodeInfo"] = {"kubeletVersion": "v1.34.3"}
+OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": True}
+
+
+@pytest.mark.parametrize(
+    ("objects", "sign"),
+    [
+        ([REAL_NODE], "nodes but no pods"),
+        ([REAL_NODE, dumped(pod("a"))], "`-A`"),
+        ([node("n"), dumped(pod("a", nodeName="gone"))], "such as gone"),
+        ([dumped(pod("a", meta={"ownerReferences": [OWNER]}))], "no ReplicaSets"),
+        (
+            [dumped(pod("a", volumes=[{"persistentVolumeClaim": {"claimName": "c"}}]))],
+            "no PersistentVolumeClaims",
+        ),
+        ([{"kind": "PodList", "metadata": {"continue": "abc"}, "items": []}], "only one page"),
+    ],
+)
+def test_a_partial_dump_gets_a_warning(objects, sign, tmp_path):
+    (warning,) = load_objects(tmp_path, *objects).warnings
+    assert sign in warning
+
+
+def test_new_pods_are_told_from_those_that_a_dump_had_pending(tmp_path):
+    manifests = load_objects(
+        tmp_path, dumped(pod("old")), dumped(pod("bound", nodeName="n")), pod("new")
+    )
+    pods = of_kind(manifests.objects, "Pod")
+    assert manifests.pending_uids == {pods["old"].uid}
+    assert [name for name, each in pods.items() if manifests.is_new(each)] == ["new"]
+
+
+def test_namespaces_are_filled_in_and_labelled(tmp_path):
+    manifests = load_objects(
+        tmp_path,
+        pod("a"),
+        pod("b", meta={"namespace": "lab"}),
+        manifest("PriorityClass", "c", meta={"namespace": "lab"}),
+        manifest("Namespace", "lab"),
+        namespace="shop",
+    )
+    assert [obj.namespace for obj in manifests.objects[:3]] == ["shop", "lab", ""]
+    assert [obj.labels for obj in manifests.objects[3:]] == [
+        {"kubernetes.io/metadata.name": name} for name in ("lab", "shop")
+    ]
+
+
+@pytest.mark.parametrize("scrubbed", ["", "REDACTED"])
+def test_scrubbed_uids_are_made_distinct_and_references_follow(scrubbed, tmp_path):
+    owner = {"kind": "Pod", "name": "b", "uid": scrubbed, "controller": True}
+    reference = {"namespace": "default", "name": "c", "uid": scrubbed}
+    objects = [
+        pod("a"),
+        pod("b"),
+        manifest("PersistentVolumeClaim", "c", meta={"ownerReferences": [owner]}),
+        manifest("PersistentVolume", "v", spec={"claimRef": reference}, status={"phase": "Bound"}),
+    ]
+    for obj in objects:
+        obj["metadata"] |= {"uid": scrubbed, "resourceVersion": "1"}
+    a, b, claim, volume, _ = load_objects(tmp_path, *objects).objects
+    assert len({a.uid, b.uid, claim.uid, volume.uid} - {scrubbed}) == 4
+    assert claim.controller.uid == b.uid
+    assert volume.raw["spec"]["claimRef"]["uid"] == claim.uid
+
+
+def test_the_later_object_wins_and_absent_replicas_keep_the_dumps(tmp_path):
+    before = dumped(workload("Deployment", "web", replicas=7))
+    before["metadata"]["uid"] = "web-uid"
+    after = workload("Deployment", "web", pod_spec(image="app:2"))
+    manifests = load_objects(tmp_path, before, after)
+    web = manifests.objects[0]
+    assert (web.uid, web.size, web.spec.template.spec.containers[0].image) == (
+        "web-uid",
+        7,
+        "app:2",
+    )
+    assert manifests.is_new(web)
+    assert manifests.replaced["web-uid"].spec.template.spec.containers[0].image == "app:1"
+
+
+def test_a_claim_laid_over_a_bound_one_stays_bound(tmp_path):
+    spec = {"resources": {"requests": {"storage": "1Gi"}}}
+    bound = manifest(
+        "PersistentVolumeClaim", "c", spec=spec | {"volumeName": "v"}, status={"phase": "Bound"}
+    )
+    claim = load_objects(
+        tmp_path, bound, manifest("PersistentVolumeClaim", "c", spec=spec)
+    ).objects[0]
+    assert (claim.raw["spec"]["volumeName"], claim.raw["status"]["phase"]) == ("v", "Bound")
+
+
+def test_a_node_laid_over_a_dumped_one_keeps_its_room(tmp_path):
+    cordon = manifest("Node", "n", spec={"unschedulable": True})
+    (result,) = load_objects(tmp_path, dumped(node("n", cpu=8)), cordon).objects
+    assert (result.spec.unschedulable, result.allocatable["cpu"]) == (True, 8000)
+
+
+@pytest.mark.parametrize(("cpu", "node_name"), [("1000m", "n"), (2, "")])
+def test_a_running_pod_is_replaced_only_by_a_different_one(cpu, node_name, tmp_path):
+    manifests = load_objects(tmp_path, dumped(pod("a", cpu=1, nodeName="n")), pod("a", cpu=cpu))
+    assert manifests.objects[0].spec.node_name == node_name

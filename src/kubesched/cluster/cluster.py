@@ -60,7 +60,7 @@ class Cluster:
         selector_of: Callable[[K], Selector] | None = None,
     ) -> Tally[K]:
         """Group placed pods by `keys_of(pod)` from now on. It may read nothing but the pod."""
-        return self._tables.pods.tally(keys_of, selector_of)
+        return self._tables.pods.tallies.get(keys_of, selector_of, self._tables.pods.pods)
 
     def placed(self, pod: Pod) -> Pod | None:
         """The pod as it is counted on its node, if it is bound or assumed."""

@@ -85,6 +85,11 @@ class Values(Generic[T]):
         return self._column.values
 
     @property
+    def unused(self) -> bool:
+        """Whether no node of the whole cluster has a value, which costs nothing to ask."""
+        return not self._column.code_of
+
+    @property
     def present(self) -> BoolArray:
         return self.codes > 0
 

@@ -13,10 +13,13 @@ def guarded(function: Callable[P, R], fallback: R) -> Callable[P, R]:
         try:
             return function(*args, **kwargs)
         except Exception:
-            name = getattr(function, "__qualname__", repr(function))
-            logging.getLogger("kubesched").exception(
-                "A plugin's callback failed", extra={"fields": {"callback": name}}
-            )
+            report_failure(function)
             return fallback
 
     return call
+
+
+def report_failure(function: object) -> None:
+    """Call it while handling the exception."""
+    fields = {"callback": getattr(function, "__qualname__", repr(function))}
+    logging.getLogger("kubesched").exception("A plugin's callback failed", extra={"fields": fields})

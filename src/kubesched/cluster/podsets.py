@@ -1,11 +1,11 @@
 """Sets of placed pods that are kept up to date as pods come and go."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, KeysView, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Iterable, KeysView, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from kubesched.cluster.cache import Cache
-from kubesched.cluster.guard import guarded
+from kubesched.cluster.guard import guarded, report_failure
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.objects import Pod, Selector
 
@@ -34,15 +34,9 @@ class Tally(Generic[K]):
     def __init__(
         self, keys_of: Callable[[Pod], Iterable[K]], selector_of: Callable[[K], Selector] | None
     ) -> None:
-        def distinct_keys(pod: Pod) -> tuple[K, ...]:
-            keys = keys_of(pod)
-            return tuple(dict.fromkeys(keys)) if keys else ()
-
-        distinct_keys.__qualname__ = getattr(keys_of, "__qualname__", repr(keys_of))
-        self._keys_of = guarded(distinct_keys, ())
+        self._keys_of = keys_of
         self._selector_of = selector_of and guarded(selector_of, Selector())
         self._sets: dict[K, PodSet] = {}
-        self._keys_at: dict[int, tuple[K, ...]] = {}
         self._index: SelectorIndex[K] = SelectorIndex()
 
     def __getitem__(self, key: K) -> PodSet:
@@ -55,11 +49,7 @@ class Tally(Generic[K]):
         """The keys whose selector matches these labels."""
         return self._index.matching(labels)
 
-    def _enter(self, slot: int, pod: Pod) -> Sequence[PodSet]:
-        keys = self._keys_of(pod)
-        if not keys:
-            return ()
-        self._keys_at[slot] = keys
+    def _enter(self, slot: int, keys: tuple[K, ...]) -> list[PodSet]:
         for key in keys:
             if key not in self._sets:
                 self._sets[key] = PodSet()
@@ -68,9 +58,9 @@ class Tally(Generic[K]):
             self._sets[key].slots.add(slot)
         return [self._sets[key] for key in keys]
 
-    def _leave(self, slot: int) -> list[PodSet]:
+    def _leave(self, slot: int, keys: tuple[K, ...]) -> list[PodSet]:
         left = []
-        for key in self._keys_at.pop(slot, ()):
+        for key in keys:
             pod_set = self._sets[key]
             pod_set.slots.remove(slot)
             left.append(pod_set)
@@ -80,8 +70,56 @@ class Tally(Generic[K]):
                     self._index.remove(key)
         return left
 
-    def _unchanged(self, slot: int, pod: Pod) -> bool:
-        return self._keys_of(pod) == self._keys_at.get(slot, ())
+
+_Keys = list[tuple[Tally[Any], tuple[Any, ...]]]
+
+
+class Tallies:
+    """All tallies, and the keys that each pod has in them. Most pods have none."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[Hashable, Tally[Any]] = {}
+        self._keys_at: dict[int, _Keys] = {}
+
+    def get(
+        self,
+        keys_of: Callable[[Pod], Iterable[K]],
+        selector_of: Callable[[K], Selector] | None,
+        pods: list[Pod | None],
+    ) -> Tally[K]:
+        if (keys_of, selector_of) not in self._tallies:
+            tally = self._tallies[keys_of, selector_of] = Tally(keys_of, selector_of)
+            for slot, pod in enumerate(pods):
+                if pod is not None:
+                    self._enter(slot, _keys(pod, [tally]))
+        return self._tallies[keys_of, selector_of]
+
+    def enter(self, slot: int, pod: Pod) -> list[PodSet]:
+        return self._enter(slot, _keys(pod, self._tallies.values()))
+
+    def leave(self, slot: int) -> list[PodSet]:
+        held = self._keys_at.pop(slot, ())
+        return [each for tally, keys in held for each in tally._leave(slot, keys)]
+
+    def unchanged(self, slot: int, pod: Pod) -> bool:
+        return _keys(pod, self._tallies.values()) == self._keys_at.get(slot, [])
+
+    def _enter(self, slot: int, held: _Keys) -> list[PodSet]:
+        if not held:
+            return []
+        self._keys_at.setdefault(slot, []).extend(held)
+        return [each for tally, keys in held for each in tally._enter(slot, keys)]
+
+
+def _keys(pod: Pod, tallies: Iterable[Tally[Any]]) -> _Keys:
+    held: _Keys = []
+    for tally in tallies:
+        try:
+            if (keys := tally._keys_of(pod)) and (distinct := tuple(dict.fromkeys(keys))):
+                held.append((tally, distinct))
+        except Exception:
+            report_failure(tally._keys_of)
+    return held
 
 
 class Query(NamedTuple):

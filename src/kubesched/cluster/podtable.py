@@ -5,15 +5,15 @@ away without a loop. Nominated pods have slots and belong to pod sets too, but c
 where an overlay adds them.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import Column, IntArray
-from kubesched.cluster.podsets import PodSet, Selections, Tally
-from kubesched.objects import Pod, Selector
+from kubesched.cluster.memo import Journal
+from kubesched.cluster.podsets import PodSet, Selections, Tallies
+from kubesched.objects import Pod
 
 # A node's total saturates here. The exact sum is kept beside it, so that it can come down again.
 MAX_TOTAL = 2**62
@@ -64,7 +64,8 @@ class PodTable:
         self.requested_for_score = _Totals()
         self.selections = Selections(self.pods)
         self.counts: Cache[PodSet, Column] = Cache(256)
-        self.tallies: dict[Hashable, Tally[Any]] = {}
+        self.tallies = Tallies()
+        self.journal = Journal()
         self._free: list[int] = []
         self._node_capacity = 0
 
@@ -74,9 +75,7 @@ class PodTable:
         self.slot_of[pod.metadata.uid] = slot
         self.row.data[slot] = row
         self._set_held(slot, pod.totals.held)
-        sets = self.selections.enter(slot, pod)
-        for tally in self.tallies.values():
-            sets += tally._enter(slot, pod)
+        sets = self.selections.enter(slot, pod) + self.tallies.enter(slot, pod)
         if nominated:
             self.nominated[slot] = pod.spec.priority
         else:
@@ -86,9 +85,7 @@ class PodTable:
 
     def remove(self, pod: Pod) -> None:
         slot = self.slot_of.pop(pod.metadata.uid)
-        sets = self.selections.leave(slot, pod)
-        for tally in self.tallies.values():
-            sets += tally._leave(slot)
+        sets = self.selections.leave(slot, pod) + self.tallies.leave(slot)
         if slot in self.nominated:
             del self.nominated[slot]
         else:
@@ -106,13 +103,11 @@ class PodTable:
             or old.spec.node_name != new.spec.node_name
             or old.metadata.labels != new.metadata.labels
             or old.terminating != new.terminating
-            or old.totals is not new.totals
+            or not old.totals.holds_same(new.totals)
             or old.spec.priority != new.spec.priority
+            or not self.tallies.unchanged(slot, new)
         ):
             return False
-        for tally in self.tallies.values():
-            if not tally._unchanged(slot, new):
-                return False
         self.pods[slot] = new
         self._set_started(slot, new)
         return True
@@ -143,15 +138,6 @@ class PodTable:
         for counts in self.counts.values():
             counts.move(source, target)
 
-    def tally(
-        self, keys_of: Callable[[Pod], Iterable[Any]], selector_of: Callable[[Any], Selector] | None
-    ) -> Tally[Any]:
-        if (keys_of, selector_of) not in self.tallies:
-            tally = self.tallies[keys_of, selector_of] = Tally(keys_of, selector_of)
-            for slot in self.slot_of.values():
-                tally._enter(slot, self.pod(slot))
-        return self.tallies[keys_of, selector_of]
-
     def counts_of(self, pod_set: PodSet) -> Column:
         def count() -> Column:
             counts = Column(self._node_capacity)
@@ -163,6 +149,7 @@ class PodTable:
 
     def _charge(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
         totals = pod.totals
+        self.journal.record(row)
         self.requested.add(row, "pods", sign)
         for resource, amount in totals.held.items():
             self.requested.add(row, resource, sign * amount)

@@ -94,8 +94,9 @@ class ClusterState(Cluster):
         }
 
     def _all_caches(self) -> list[Cache[Any, Any]]:
-        nodes, pods = self._tables.nodes, self._tables.pods
-        return [self._tables.derived, nodes.coded, pods.counts, pods.selections.sets, *self._caches]
+        tables, pods = self._tables, self._tables.pods
+        of_nodes: list[Cache[Any, Any]] = [tables.derived, tables.memos, tables.nodes.coded]
+        return [*of_nodes, pods.counts, pods.selections.sets, *self._caches]
 
     def _track(self, old: Any, new: Any) -> Change:
         subject = old if new is None else new
@@ -110,6 +111,7 @@ class ClusterState(Cluster):
                 self._put_node(new, known=old is not None)
             if tables.nodes.version != version:
                 tables.derived.clear()
+                tables.memos.clear()
         return Change(old, new)
 
     def _track_pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> Change:

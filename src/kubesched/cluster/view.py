@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray, Values, read_only
+from kubesched.cluster.memo import Memo
 from kubesched.cluster.nodetable import NodeTable
 from kubesched.cluster.overlay import Overlay
 from kubesched.cluster.podsets import PodSet
@@ -27,6 +28,7 @@ class Tables:
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """By node name and UID: bound and assumed pods, also on nodes that are not known."""
         self.derived: Cache[Hashable, Any] = Cache(256)
+        self.memos: Cache[Hashable, Memo] = Cache(128)
 
 
 class PlacedPods(NamedTuple):
@@ -137,6 +139,25 @@ class Nodes:
         tables = self._tables
         derived: ArrayT = tables.derived.get(key, lambda: read_only(compute(Nodes(tables))))
         return self.take(derived)
+
+    def memo(self, key: Hashable, compute: Callable[["Nodes"], ArrayT]) -> ArrayT:
+        """As `derive`, where a node's entry also depends on what is requested on it, but on no
+        other node. `compute` gets only the nodes that have changed since the key was last used."""
+        tables = self._tables
+        memo, journal = tables.memos.get(key, Memo), tables.pods.journal
+        # Many keys come only once, and for those the nodes of this view are all that is needed.
+        if self._overlay is not None or not memo.asked:
+            memo.asked = True
+            return compute(self)
+        changed = journal.since(memo.end)
+        if changed is None:
+            memo.array = compute(Nodes(tables)).copy()
+            memo.frozen = read_only(memo.array.view())
+        elif changed:
+            rows = np.array(changed)
+            memo.array[rows] = compute(Nodes(tables, rows))
+        memo.end = journal.end
+        return self.take(memo.frozen)  # type: ignore[return-value]
 
     # The pods on them.
 

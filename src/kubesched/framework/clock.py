@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 
 
 class Clock:
@@ -14,4 +15,9 @@ class Clock:
 
     def timestamp(self) -> str:
         """The time as the API writes it."""
-        return self.wall().strftime("%Y-%m-%dT%H:%M:%SZ")
+        return _formatted(int(self.wall().timestamp()))
+
+
+@lru_cache(maxsize=1)
+def _formatted(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -21,7 +21,8 @@ class Verdict(NamedTuple):
 class Diagnosis:
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
-        self.feasible: BoolArray = np.ones(len(nodes), np.bool_)
+        self.feasible: BoolArray = np.empty(len(nodes), np.bool_)
+        self.feasible.fill(True)
         self._answers: list[tuple[str, _Answer]] = []
         self._first: list[Verdict] | None = None
 
@@ -87,7 +88,7 @@ class Diagnosis:
                 self.feasible[where] = False
 
     def leave_out(self, positions: IntArray) -> None:
-        """Make nodes infeasible that nobody rejected, because the search had enough."""
+        """Make nodes infeasible that nobody rejected here, as when a search has found enough."""
         self._answers.append(("", []))
         self.feasible[positions] = False
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
+from types import CoroutineType
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,9 @@ class Filtering:
         for hook in self.pre_filters:
             if attempt.known_only and not hook.known:
                 continue
-            result = await hook.run(state, pod, nodes)
+            result = hook.start(state, pod, nodes)
+            if type(result) is CoroutineType:
+                result = await result
             if result is SKIP:
                 attempt.skip_filter.add(hook.name)
                 continue
@@ -81,12 +84,17 @@ class Filtering:
         *,
         exhaustive: bool = False,
         nominees: bool = True,
+        so_far: Diagnosis | None = None,
     ) -> Diagnosis:
-        """A node must pass with the pods that are nominated to it, and without them."""
-        diagnosis = Diagnosis(nodes)
+        """A node must pass with the pods that are nominated to it, and without them.
+
+        `so_far` has rejections to go on from. An error counts only on a node that is feasible.
+        """
+        diagnosis = so_far or Diagnosis(nodes)
         if nominees and (nominated := nodes.with_nominees(pod)) is not None:
             positions, with_nominees = nominated
             first_pass = Diagnosis(with_nominees)
+            first_pass.leave_out(np.flatnonzero(~diagnosis.feasible[positions]))
             await self._sweep(state, pod, first_pass, exhaustive)
             diagnosis.absorb(first_pass, positions)
         await self._sweep(state, pod, diagnosis, exhaustive)
@@ -113,36 +121,32 @@ class Filtering:
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis, exhaustive: bool
     ) -> None:
         attempt, nodes = state._attempt, diagnosis.nodes
-        remaining = int(np.count_nonzero(diagnosis.feasible))
+        remaining = len(nodes) if diagnosis.unanimous else int(np.count_nonzero(diagnosis.feasible))
+        what_if = nodes.what_if
         for hook in self.filters:
             if not (remaining or exhaustive):
                 return
             if hook.name in attempt.skip_filter or (attempt.known_only and not hook.known):
                 continue
             hook.evaluations += remaining * attempt.counted
-            one_world_at_a_time = nodes.what_if and not hook.plugin.many_worlds
+            one_world_at_a_time = what_if and not hook.plugin.many_worlds
             if hook.per_node or one_world_at_a_time:
                 positions = np.flatnonzero(diagnosis.feasible | exhaustive)
                 ask = self._ask_in_each_world if one_world_at_a_time else self._ask_each
                 answer = await ask(hook, state, pod, nodes, positions)
             else:
-                answer = await self._ask_all(hook, state, pod, nodes)
+                result = hook.start(state, pod, nodes)
+                if type(result) is CoroutineType:
+                    result = await result
+                if result is None:
+                    continue
+                answer = _checked(hook, result, len(nodes))
             if answer:
                 for status, where in answer:
                     if not status.rejected and diagnosis.feasible[where].any():
                         raise hook.error(status)
                 diagnosis.reject(hook.name, [each for each in answer if each[0].rejected])
                 remaining = int(np.count_nonzero(diagnosis.feasible))
-
-    async def _ask_all(self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes) -> _Answer:
-        result = await hook.run(state, pod, nodes)
-        if result is None:
-            return []
-        answer = hook.call(result, len(nodes), function=_rejections)
-        if isinstance(answer, Status):
-            raise hook.error(answer)
-        assert isinstance(answer, list)
-        return answer
 
     async def _ask_each(
         self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, positions: IntArray
@@ -169,9 +173,18 @@ class Filtering:
             if hook.per_node:
                 statuses.append((position, hook.status(await hook.run(its_state, pod, node))))
             else:
-                answer = await self._ask_all(hook, its_state, pod, node.alone)
+                result = await hook.run(its_state, pod, node.alone)
+                answer = [] if result is None else _checked(hook, result, 1)
                 statuses += [(position, status) for status, _ in answer]
         return _grouped(statuses)
+
+
+def _checked(hook: Hook, result: Any, size: int) -> _Answer:
+    # Through the hook, because a generator runs the plugin's code only now.
+    answer: _Answer | Status = hook.call(result, size, function=_rejections)
+    if isinstance(answer, Status):
+        raise hook.error(answer)
+    return answer
 
 
 def _rejections(result: Any, size: int) -> _Answer | Status:
@@ -193,7 +206,7 @@ def _rejections(result: Any, size: int) -> _Answer | Status:
                 f"gave a mask of {mask.dtype} with shape {mask.shape}; "
                 f"it needs one bool for each of the {size} nodes"
             )
-        if each.status.code is not Code.SUCCESS and mask.any():
+        if each.status.code is not Code.SUCCESS and np.count_nonzero(mask):
             answer.append((each.status, mask))
     return answer
 

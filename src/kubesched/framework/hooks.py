@@ -12,6 +12,7 @@ from kubesched.framework.cyclestate import CycleState, MissingStateError
 from kubesched.framework.metrics import Metrics
 from kubesched.framework.plugin import Plugin
 from kubesched.framework.status import SUCCESS, Code, PluginError, Status
+from kubesched.objects import Pod
 
 _BINDING_POINTS = ("PreBind", "Bind", "PostBind")
 _BINDING_TIMEOUT = 15 * 60
@@ -70,17 +71,34 @@ class Hook:
         finally:
             activity.running = outer
 
+    def start(self, state: CycleState, pod: Pod, argument: object) -> Any:
+        """As `call`, for a method that may be `async`: then a coroutine comes back, to await.
+
+        Most answers are None or Skip, and making a coroutine would cost more than they do.
+        """
+        if state._attempt.timed:
+            return self.run(state, pod, argument)
+        activity = self._activity
+        outer, activity.running = activity.running, self
+        try:
+            result = self.function(state, pod, argument)
+        except (Exception, SystemExit) as error:
+            return self._failed(error)
+        finally:
+            activity.running = outer
+        return self._wait(result) if type(result) is CoroutineType else result
+
     async def run(
         self, state: CycleState, *arguments: Any, function: Callable[..., Any] | None = None
     ) -> Any:
-        """As `call`, for a method that may be `async`."""
+        """As `start`, but always to be awaited."""
         started = perf_counter() if state._attempt.timed else 0
         result = self.call(state, *arguments, function=function)
         if type(result) is CoroutineType:
             result = await self._wait(result)
         if started:
             code = result.code if isinstance(result, Status) else Code.SUCCESS
-            self._durations[self.name, self.point, code.value].observe(perf_counter() - started)
+            self._durations[self.name, self.point, code._value_].observe(perf_counter() - started)
         return result
 
     def status(self, result: object) -> Status:
@@ -112,8 +130,10 @@ class Hook:
         if self.point in _BINDING_POINTS:
             seconds = max(seconds, _BINDING_TIMEOUT)
         self._activity.awaited[call] = self
-        deadline = asyncio.timeout(None if seconds == math.inf else seconds)
+        deadline = None if seconds == math.inf else asyncio.timeout(seconds)
         try:
+            if deadline is None:
+                return await call
             async with deadline:
                 return await call
         except asyncio.CancelledError as error:
@@ -122,7 +142,7 @@ class Hook:
                 raise
             return self._failed(error)
         except (Exception, SystemExit) as error:
-            if deadline.expired():
+            if deadline is not None and deadline.expired():
                 return Status.error(f"gave no answer within {seconds:g} s")
             return self._failed(error)
         finally:

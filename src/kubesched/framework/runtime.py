@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import perf_counter
+from types import CoroutineType
 
 from kubesched.framework import log
 from kubesched.framework.cyclestate import CycleState
@@ -192,7 +193,9 @@ class Framework:
     ) -> Status:
         started, outcome = perf_counter(), SUCCESS
         for hook in hooks:
-            result = await hook.run(state, pod, node_name)
+            result = hook.start(state, pod, node_name)
+            if type(result) is CoroutineType:
+                result = await result
             if result is not None and (status := hook.status(result)).code is not Code.SUCCESS:
                 outcome = _failure(hook, status)
                 break

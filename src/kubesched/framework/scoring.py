@@ -1,6 +1,7 @@
 """PreScore, Score and NormalizeScore."""
 
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ MAX_SCORE = 100
 
 def scale_scores(scores: IntArray, *, reverse: bool = False) -> IntArray | int:
     """For `normalize_score`: the highest score becomes 100, or 0 if `reverse`."""
-    highest = scores.max()
+    highest = _largest(scores)
     if highest <= 0:
         return MAX_SCORE if reverse else 0
     # Stay in integers and multiply first. In floats, 29 / 100 * 100 truncates to 28.
@@ -59,7 +60,7 @@ class Scores:
         """The positions of the nodes that share the top total."""
         if self._varying is None:
             return np.arange(len(self.nodes))
-        best: IntArray = (self._varying == self._varying.max()).nonzero()[0]
+        best: IntArray = (self._varying == _largest(self._varying)).nonzero()[0]
         return best
 
 
@@ -75,10 +76,12 @@ class Scoring:
         """Returns the plugins that skip."""
         skipped = set()
         for hook in self.pre_scorers:
-            result = await hook.run(state, pod, nodes)
+            result = hook.start(state, pod, nodes)
+            if type(result) is CoroutineType:
+                result = await result
             if result is not None:
-                status = hook.status(result)
-                if status is SKIP or status.code is Code.SKIP:
+                status = result if result is SKIP else hook.status(result)
+                if status.code is Code.SKIP:
                     skipped.add(hook.name)
                     continue
                 if status.code is not Code.SUCCESS:
@@ -95,7 +98,9 @@ class Scoring:
             if hook.per_node:
                 result = await ask_each(hook, state, pod, nodes, self.parallelism)
             else:
-                result = await hook.run(state, pod, nodes)
+                result = hook.start(state, pod, nodes)
+                if type(result) is CoroutineType:
+                    result = await result
             raw = _numbers(hook, result, size)
             if (normalizer := self.normalizers.get(hook.name)) is not None:
                 each = raw if isinstance(raw, np.ndarray) else np.full(size, raw)
@@ -105,9 +110,16 @@ class Scoring:
         return scores
 
 
+def _largest(numbers: Any) -> Any:
+    """`max` takes twice as long, most of it in Python."""
+    return numbers[numbers.argmax()]
+
+
 def _numbers(hook: Hook, result: Any, size: int) -> Any:
     """One number for all nodes, or an array with one for each."""
-    if type(result) is int:
+    if type(result) is int or (
+        type(result) is np.ndarray and result.dtype == np.int64 and result.shape == (size,)
+    ):
         return result
     if isinstance(result, list):
         result = next((each for each in result if isinstance(each, Status)), result)
@@ -130,7 +142,7 @@ def _in_range(hook: Hook, raw: Any) -> IntArray | int:
             return int(raw)
         invalid = raw
     # As unsigned, a negative score is a huge one, so one pass checks both ends.
-    elif raw.dtype == np.int64 and raw.view(np.uint64).max() <= MAX_SCORE:
+    elif raw.dtype == np.int64 and _largest(raw.view(np.uint64)) <= MAX_SCORE:
         return raw
     else:
         valid = (raw > -1) & (raw < MAX_SCORE + 1)

@@ -6,7 +6,13 @@ from kubesched.objects.errors import InputError
 from kubesched.objects.kinds import builtin_classes, parse_object
 from kubesched.objects.node import Node, Taint
 from kubesched.objects.pod import Pod
-from kubesched.objects.quantity import Quantity, format_amount, parse_quantity, to_amount
+from kubesched.objects.quantity import (
+    Quantity,
+    format_amount,
+    parse_quantity,
+    rough_amount,
+    to_amount,
+)
 from kubesched.objects.selectors import (
     LabelSelector,
     NodeSelector,
@@ -52,6 +58,7 @@ __all__ = [
     "format_amount",
     "parse_object",
     "parse_quantity",
+    "rough_amount",
     "storage",
     "to_amount",
 ]

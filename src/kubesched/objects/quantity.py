@@ -68,3 +68,12 @@ def is_extended_resource(resource: str) -> bool:
         and "kubernetes.io/" not in resource
         and not resource.startswith("requests.")
     )
+
+
+def rough_amount(resource: str, amount: int) -> str:
+    """As `format_amount`, but a long number of bytes is rounded down to one that can be read."""
+    exact = format_amount(resource, amount)
+    if len(exact) <= 6 or not is_counted_in_bytes(resource):
+        return exact
+    size, suffix = max((size, suffix) for suffix, size in _BINARY.items() if size <= amount)
+    return f"{amount * 10 // size / 10:g}{suffix}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -30,8 +30,14 @@ class Requests:
     held_for_score: Mapping[str, int]
     """The same, with stand-ins for absent cpu and memory."""
 
+    def holds_same(self, other: "Requests") -> bool:
+        return self is other or (self.held, self.held_for_score) == (
+            other.held,
+            other.held_for_score,
+        )
 
-class _Demand(msgspec.Struct, array_like=True):
+
+class _Demand(NamedTuple):
     """One container's requests."""
 
     spec: _Quantities
@@ -41,40 +47,43 @@ class _Demand(msgspec.Struct, array_like=True):
     resizing: list[_Quantities]
 
 
-class _Inputs(msgspec.Struct, array_like=True):
-    containers: list[_Demand]
-    pod_level: _Quantities
-    overhead: _Quantities | None
-
-
+_Inputs = tuple[PodSpec, tuple[ContainerStatus, ...], bool]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Inputs).decode
 
 
 def compute_requests(spec: PodSpec, status: PodStatus) -> Requests:
     """Replicas ask alike, so they share one result."""
-    statuses = {each.name: each for each in status.container_statuses}
-    statuses.update((each.name, each) for each in status.init_container_statuses)
+    statuses = status.container_statuses + status.init_container_statuses
     infeasible = bool(statuses) and any(
         condition.type == "PodResizePending" and condition.reason == "Infeasible"
         for condition in status.conditions
     )
-    demands = [
-        _demand(container, init, statuses.get(container.name), infeasible)
-        for init, containers in ((False, spec.containers), (True, spec.init_containers))
-        for container in containers
-    ]
-    return _compute(_encode(_Inputs(demands, spec.resources.requests, spec.overhead)))
+    read = PodSpec(
+        containers=spec.containers,
+        init_containers=spec.init_containers,
+        resources=spec.resources,
+        overhead=spec.overhead,
+    )
+    return _compute(_encode((read, statuses, infeasible)))
 
 
 def container_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict[str, int]:
     """The most that the containers ask for at one time, in billionths."""
     containers = spec.containers + spec.init_containers
-    demands = [
-        _demand(container, index >= len(spec.containers), None, False)
-        for index, container in enumerate(containers)
-    ]
+    demands = _demands(spec, (), False)
     return _peak(demands, [_nanos(getattr(each.resources, side)) for each in containers])
+
+
+def _demands(
+    spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: bool
+) -> list[_Demand]:
+    by_name = {each.name: each for each in statuses}
+    return [
+        _demand(container, init, by_name.get(container.name), infeasible)
+        for init, containers in ((False, spec.containers), (True, spec.init_containers))
+        for container in containers
+    ]
 
 
 def _demand(
@@ -90,23 +99,24 @@ def _demand(
     return _Demand(requests, init, sidecar, resizing)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def _compute(encoded: bytes) -> Requests:
-    inputs = _decode(encoded)
+    spec, statuses, infeasible = _decode(encoded)
+    demands = _demands(spec, statuses, infeasible)
     pod_level = {
         resource: nanos
-        for resource, nanos in _nanos(inputs.pod_level).items()
+        for resource, nanos in _nanos(spec.resources.requests).items()
         if resource in ("cpu", "memory") or resource.startswith("hugepages-")
     }
-    overhead = _nanos(inputs.overhead or {})
-    asked = [_nanos(each.spec) for each in inputs.containers]
+    overhead = _nanos(spec.overhead or {})
+    asked = [_nanos(each.spec) for each in demands]
     holding = [
-        _largest(*map(_nanos, each.resizing)) if each.resizing else spec
-        for each, spec in zip(inputs.containers, asked, strict=True)
+        _largest(*map(_nanos, each.resizing)) if each.resizing else own
+        for each, own in zip(demands, asked, strict=True)
     ]
 
     def total(requests: list[_Nanos], absent: _Nanos, replace: _Nanos) -> dict[str, int]:
-        summed = _peak(inputs.containers, [absent | each for each in requests]) | replace
+        summed = _peak(demands, [absent | each for each in requests]) | replace
         return {name: to_amount(name, nanos) for name, nanos in _sum(summed, overhead).items()}
 
     result = Requests()

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from kubesched import (
     Action,
-    BoolArray,
     Cause,
     CycleState,
     Hint,
@@ -35,19 +34,17 @@ class NodeUnschedulable(Plugin):
         return pod.tolerates(CORDON)
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | None:
-        cordoned = nodes.derive(NodeUnschedulable, _cordoned)
-        return _CORDONED.where(cordoned) if cordoned.any() and not pod.tolerates(CORDON) else None
+        cordoned = nodes.column(_cordon)
+        if cordoned.unused or pod.tolerates(CORDON):
+            return None
+        return _CORDONED.where(cordoned.present)
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         yield Cause("cordoned")
 
 
-def _cordoned(nodes: Nodes) -> BoolArray:
-    return nodes.column(_is_cordoned).isin([True])
-
-
-def _is_cordoned(node: Node) -> bool:
-    return node.spec.unschedulable
+def _cordon(node: Node) -> bool | None:
+    return node.spec.unschedulable or None
 
 
 def _now_open(pod: Pod, old: Node | None, new: Node) -> bool:

@@ -38,8 +38,7 @@ class TaintToleration(Plugin):
         return pod.spec.tolerations
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | None:
-        tolerated = nodes.tolerated_by(pod)
-        return None if tolerated.all() else _UNTOLERATED.where(~tolerated)
+        return None if nodes.taints.unused else _UNTOLERATED.where(~nodes.tolerated_by(pod))
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for taint in pod.untolerated(node.spec.taints):

@@ -25,6 +25,10 @@ from kubesched.scheduler.recheck import recheck
 from kubesched.scheduler.routing import Router
 from kubesched.scheduler.statuswriter import StatusWriter
 
+# How long cycles may follow each other before binds and watches get their turn. Doing each
+# kind of work in batches is markedly cheaper than taking turns after every pod.
+_TIME_SLICE = 0.005
+
 
 class Scheduler:
     """Feed it objects of each of `kinds`, and await `run`. All on one event loop."""
@@ -152,6 +156,7 @@ class Scheduler:
     async def _loop(self) -> None:
         queue, clock = self.queue, self.clock
         next_flush = clock.now() + FLUSH_INTERVAL
+        next_turn = clock.now() + _TIME_SLICE
         while not self._stopping:
             if self._inbox.entries:
                 await self._drain()
@@ -163,7 +168,9 @@ class Scheduler:
             if queue.has_work and self._binder.has_free_slot:
                 if (queued := await queue.pop()) is not None:
                     await self._cycle.run(queued)
-                await asyncio.sleep(0)
+                if clock.now() >= next_turn:
+                    await asyncio.sleep(0)
+                    next_turn = clock.now() + _TIME_SLICE
             else:
                 await self._inbox.sleep(min(next_flush, queue.next_expiry) - clock.now())
 

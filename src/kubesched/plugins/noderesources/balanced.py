@@ -1,6 +1,8 @@
 """Favours nodes whose resources would be used in equal shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -25,38 +27,47 @@ class NodeResourcesBalancedAllocation(Plugin):
 
     args: Args
 
+    def setup(self) -> None:
+        self._names = [each.name for each in self.args.resources or DEFAULT_RESOURCES]
+
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         # A pod that asks for nothing changes no balance, so all such pods would pick one node.
         return None if self._asks(pod) else Status.skip()
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
-        requests = pod.totals.held
-        resources = scored_resources(self.args.resources, requests)
         if not self._asks(pod):
             return 0
-        fractions, counted = [], []
-        for resource in resources:
-            allocatable = nodes.allocatable(resource.name)
-            used = nodes.requested(resource.name) + requests.get(resource.name, 0)
-            fractions.append(np.minimum(used, allocatable) / np.maximum(allocatable, 1))
-            counted.append(allocatable > 0)
-        if len(resources) == 2:
-            deviation = np.abs(fractions[0] - fractions[1]) / 2 * (counted[0] & counted[1])
+        requests = pod.totals.held
+        return nodes.memo((self, *requests.items()), partial(self._balance, requests))
+
+    def _balance(self, requests: Mapping[str, int], nodes: Nodes) -> IntArray:
+        names = [each.name for each in scored_resources(self.args.resources, requests)]
+        allocatable = [nodes.allocatable(name) for name in names]
+        used = [
+            np.minimum(nodes.requested(name) + requests.get(name, 0), room)
+            for name, room in zip(names, allocatable, strict=True)
+        ]
+        if len(names) == 2 and sum(map(np.count_nonzero, allocatable)) == 2 * len(nodes):
+            deviation = _deviation_of_two(used[0] / allocatable[0], used[1] / allocatable[1])
         else:
-            deviation = _deviation(np.array(fractions), np.array(counted))
+            deviation = _deviation(np.array(used), np.array(allocatable))
         scores: IntArray = ((1 - deviation) * MAX_SCORE).astype(np.int64)
         return scores
 
     def _asks(self, pod: Pod) -> bool:
         requests = pod.totals.held
-        return any(requests.get(each.name) for each in self.args.resources or DEFAULT_RESOURCES)
+        return any(map(requests.get, self._names))
 
 
-def _deviation(fractions: np.ndarray, counted: np.ndarray) -> np.ndarray:
+def _deviation_of_two(first: Any, second: Any) -> Any:
+    return np.abs(first - second) / 2
+
+
+def _deviation(used: IntArray, allocatable: IntArray) -> Any:
     """Over the resources that each node has. The order of operations decides the last digit."""
+    fractions, counted = used / np.maximum(allocatable, 1), allocatable > 0
     count = np.maximum(counted.sum(axis=0), 1)
     mean = sum(fractions) / count
     deviation = np.sqrt(sum((fractions - mean) ** 2 * counted) / count)
     lowest = np.where(counted, fractions, 1).min(axis=0)
-    of_two = (fractions.max(axis=0) - lowest) / 2
-    return np.asarray(np.where(count == 2, of_two, deviation))
+    return np.where(count == 2, _deviation_of_two(fractions.max(axis=0), lowest), deviation)

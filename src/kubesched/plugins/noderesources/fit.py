@@ -1,6 +1,9 @@
 """Keeps a pod off nodes that lack the room, and scores the others by how full they would be."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
 
 from kubesched import (
     Action,
@@ -18,7 +21,7 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.objects import format_amount
+from kubesched.objects import format_amount, rough_amount
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.plugins.noderesources.strategies import Scorer, ScoringStrategy
 
@@ -57,17 +60,18 @@ class NodeResourcesFit(Plugin):
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         state[_WANTED] = self._wanted(pod)
 
-    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection]:
-        rejections = [_TOO_MANY_PODS.where(nodes.requested("pods") >= nodes.allocatable("pods"))]
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | None:
+        full = nodes.requested("pods") >= nodes.allocatable("pods")
+        rejections = [_TOO_MANY_PODS.where(full)] if np.count_nonzero(full) else []
         for resource, amount in state[_WANTED].items():
             short = nodes.free(resource) < amount
-            if short.any():
+            if np.count_nonzero(short):
                 reason = f"Insufficient {resource}"
                 rejections += (
                     Status.unschedulable(reason).where(short),
                     Status.unresolvable(reason).where(nodes.allocatable(resource) < amount),
                 )
-        return rejections
+        return rejections or None
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         if node.free("pods") < 1:
@@ -78,14 +82,15 @@ class NodeResourcesFit(Plugin):
             if not allocatable:
                 yield Cause(f"no {resource} ({wanted})")
             elif free < amount:
-                left, whole = format_amount(resource, free), format_amount(resource, allocatable)
+                left, whole = rough_amount(resource, free), rough_amount(resource, allocatable)
                 yield Cause(f"not enough {resource} ({wanted})", f"{left} free of {whole}")
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         """Nothing to prepare, but configurations may name this plugin at PreScore."""
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray:
-        return self._scorer.score(pod.totals.wanted_for_score, nodes)
+        requests = pod.totals.wanted_for_score
+        return nodes.memo((self, *requests.items()), partial(self._scorer.score, requests))
 
     def _wanted(self, pod: Pod) -> Mapping[str, int]:
         """A request of zero fits even a node that is overcommitted."""

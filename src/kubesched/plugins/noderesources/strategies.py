@@ -1,8 +1,8 @@
 """The ways to score a node by how full it would be."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -67,43 +67,38 @@ class ScoringStrategy(Struct, frozen=True):
 class Scorer:
     def __init__(self, strategy: ScoringStrategy) -> None:
         self._resources = strategy.resources
-        self._by_shape = strategy.type == "RequestedToCapacityRatio"
-        self._one_resource: Callable[[IntArray, IntArray, IntArray], IntArray]
-        if strategy.type == "LeastAllocated":
-            self._one_resource = _share_free
-        elif strategy.type == "MostAllocated":
-            self._one_resource = _share_used
-        else:
-            assert strategy.requested_to_capacity_ratio is not None
-            table = _tabulate(strategy.requested_to_capacity_ratio.shape)
-            self._one_resource = lambda *amounts: table[_share_used(*amounts)]
+        self._by_free = strategy.type == "LeastAllocated"
+        ratio = strategy.requested_to_capacity_ratio
+        by_shape = strategy.type == "RequestedToCapacityRatio"
+        self._shape = _tabulate(ratio.shape) if by_shape and ratio is not None else None
 
     def score(self, requests: Mapping[str, int], nodes: Nodes) -> IntArray:
-        total = np.zeros(len(nodes), np.int64)
-        weights = np.zeros(len(nodes), np.int64)
+        """The weighted mean over the resources that each node has."""
+        total: Any = 0
+        weights: Any = 0
         for resource in scored_resources(self._resources, requests):
             name, weight = resource.name, resource.weight or 1
             allocatable = nodes.allocatable(name)
             used = np.minimum(nodes.requested_for_score(name) + requests.get(name, 0), allocatable)
-            scores = self._one_resource(used, allocatable, np.maximum(allocatable, 1))
-            counted = allocatable > 0
-            if self._by_shape:
-                counted &= scores > 0
-                scores = scores * counted
-            total += scores if weight == 1 else scores * weight
-            weights += counted if weight == 1 else counted * weight
-        weights = np.maximum(weights, 1)
-        return (2 * total + weights) // (2 * weights) if self._by_shape else total // weights
-
-
-# Stay in integers and multiply first. In floats, 29 / 100 * 100 truncates to 28,
-# and one point is enough to pick a different node.
-def _share_free(used: IntArray, allocatable: IntArray, divisor: IntArray) -> IntArray:
-    return (allocatable - used) * MAX_SCORE // divisor
-
-
-def _share_used(used: IntArray, allocatable: IntArray, divisor: IntArray) -> IntArray:
-    return used * MAX_SCORE // divisor
+            counted: Any = True
+            divisor = allocatable
+            if np.count_nonzero(allocatable) < len(nodes):
+                counted, divisor = allocatable > 0, np.maximum(allocatable, 1)
+            # Stay in integers and multiply first. In floats, 29 / 100 * 100 truncates to 28,
+            # and one point is enough to pick a different node.
+            scores = (allocatable - used if self._by_free else used) * MAX_SCORE // divisor
+            if self._shape is not None:
+                scores = self._shape[scores] * counted
+                counted = scores > 0
+            total = total + (scores if weight == 1 else scores * weight)
+            weights = weights + counted * weight
+        if isinstance(total, int):
+            return np.zeros(len(nodes), np.int64)
+        weights = weights if isinstance(weights, int) else np.maximum(weights, 1)
+        mean: IntArray = (
+            total // weights if self._shape is None else (2 * total + weights) // (2 * weights)
+        )
+        return mean
 
 
 def _tabulate(shape: tuple[ShapePoint, ...]) -> IntArray:

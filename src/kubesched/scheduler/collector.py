@@ -1,0 +1,32 @@
+"""Keeps the garbage collector's pauses short, however large the cluster.
+
+A full collection walks every object, and nearly all of ours are long-lived and in no cycle. So
+what survives one is frozen, and the next walks only what is newer. Frozen objects are still
+freed when their last reference goes; only cycles among them wait for a thaw.
+"""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_THRESHOLDS = (5_000, 4, 4)
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    """Leaving it is the thaw."""
+    before = gc.get_threshold()
+    gc.set_threshold(*_THRESHOLDS)
+    gc.callbacks.append(_freeze_survivors)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(_freeze_survivors)
+        gc.set_threshold(*before)
+        gc.unfreeze()
+
+
+def _freeze_survivors(phase: str, info: dict[str, int]) -> None:
+    # Not only after full collections: CPython puts those off for as long as the heap is growing.
+    if phase == "stop" and info["generation"] >= 1:
+        gc.freeze()

@@ -108,6 +108,13 @@ def test_a_change_that_helps_wakes_the_pod(objects, sign, subject):
     assert cluster.run_for(20).pending() == []
 
 
+def test_a_new_node_wakes_a_pod_whose_disk_is_taken():
+    cluster = Cluster(A, user("holder", EBS, on="a"), user("db", EBS))
+    assert "had no available disk" in cluster.run_for(20).message("db")
+    cluster.add(node("b"))
+    assert cluster.run_for(20).node_of("db") == "b"
+
+
 def test_volume_zone_alone_waits_for_the_class():
     config = {"profiles": [{"plugins": {"multiPoint": {"disabled": [{"name": "VolumeBinding"}]}}}]}
     cluster = Cluster(A, NEW, user("db", "data"), config=config)

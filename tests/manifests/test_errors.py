@@ -6,6 +6,7 @@ import json
 import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,16 @@ BAD = {
     "too many replicas": (
         json.dumps(workload("Deployment", "web", replicas=2**31 - 1)),
         ["Deployment default/web: spec.replicas", "500,000"],
+    ),
+    "too many large replicas": (
+        json.dumps(workload("Deployment", "web", pod_spec(image="x" * 10**5), replicas=10**5)),
+        ["Deployment default/web", "4,096 MiB"],
+    ),
+    "too many daemons": (
+        json.dumps(
+            [f(f"n{n}") for n in range(710) for f in (node, partial(workload, "DaemonSet"))]
+        ),
+        ["DaemonSet default/n704", "500,000"],
     ),
     "too many replicas in all": (
         json.dumps([workload("Job", name, parallelism=300_000) for name in "ab"]),

@@ -131,8 +131,9 @@ def test_every_form_of_a_dump_gives_one_result(released, tmp_path):
         assert all(each == results[0] for each in results)
         assert sum(map(bool, results[0].values())) == 11
 
-    outputs = [kubesched("simulate", "-f", path, "-o", "json").stdout for path in dumps[1:3]]
-    assert json.loads(outputs[0])["pods"] == json.loads(outputs[1])["pods"] != []
+    outputs = [kubesched("simulate", "-f", path, "-o", "json").stdout for path in dumps]
+    first, *others = (json.loads(output)["pods"] for output in outputs)
+    assert (len(first), others) == (12, [first] * 3)
 
 
 def test_the_commands_in_the_manual(released, tmp_path):

@@ -9,11 +9,13 @@ from typing import IO, cast
 
 import click
 
+from kubesched.cli import options
+from kubesched.cli.output import warn
+
 
 @click.command("snapshot")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
-@click.option("--kubeconfig", type=click.Path(), help="The kubeconfig file, as for kubectl.")
-@click.option("--context", help="The kubeconfig context to use.")
+@options.cluster_options
 @click.option(
     "-o",
     "--output",
@@ -34,7 +36,7 @@ def command(file: str, kubeconfig: str | None, context: str | None, output: str 
     as_yaml = output == "yaml" if output else named_yaml
     try:
         with ClusterReader(kubeconfig, context) as reader, _opened(file) as stream:
-            objects = read_snapshot(reader, lambda text: click.echo(f"warning: {text}", err=True))
+            objects = read_snapshot(reader, warn)
             count = write_list(objects, stream, as_yaml=as_yaml)
     except ApiError as error:
         raise click.ClickException(f"the cluster could not be read: {error}") from error

@@ -9,17 +9,14 @@ from kubesched.live.reader import ClusterReader, Forbidden, NotServed
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
 from kubesched.manifests.redaction import redact
-from kubesched.objects import Object
 
 # A snapshot without these would only mislead.
 _ESSENTIAL = ("Node", "Pod")
 
 
-def read_snapshot(
-    reader: ClusterReader, warn: Callable[[str], None], extra: Iterable[type[Object]] = ()
-) -> Iterator[Json]:
+def read_snapshot(reader: ClusterReader, warn: Callable[[str], None]) -> Iterator[Json]:
     """Every object, kind by kind. Raises `ApiError` if nodes or pods cannot be listed."""
-    kinds = {cls.KIND: cls for cls in (*extra, *known_classes().values())}
+    kinds = {cls.KIND: cls for cls in known_classes().values()}
     # Pods are read just after their owners, so that the two agree as nearly as they can.
     for kind in sorted(kinds, key=lambda kind: (kind.name == "Pod", kind.name in WORKLOAD_KINDS)):
         try:

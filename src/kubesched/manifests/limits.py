@@ -16,6 +16,8 @@ MAX_DEPTH = 200
 MAX_OBJECTS = 1_000_000
 MAX_REPLICAS = 500_000
 """The pods that workloads ask for, each and in all."""
+MAX_REPLICA_BYTES = 4096 * MIB
+"""What those pods would take up as JSON."""
 
 
 def size_text(size: int) -> str:

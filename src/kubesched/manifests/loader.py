@@ -11,6 +11,7 @@ from kubesched.manifests.documents import read_entries, too_many_objects
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
+    DaemonSet,
     Json,
     as_workload,
     builtin_kind,
@@ -81,7 +82,7 @@ class _Loader:
         self._objects: dict[_Key, Object] = {}
         self._new: set[_Key] = set()
         self._replaced: dict[_Key, Object] = {}
-        self._replicas = 0
+        self._workload_sources: dict[_Key, Source] = {}
         self._refused: list[Refusal] = []
 
     def read(self, source: Source) -> None:
@@ -116,24 +117,31 @@ class _Loader:
         self._objects[key] = obj
         if len(self._objects) > limits.MAX_OBJECTS:
             raise too_many_objects(source)
-        if cls is not Pod:
-            self._count_replicas(old, obj, source)
+        if cls is not Pod and builtin_kind(obj) in WORKLOAD_KINDS:
+            self._workload_sources[key] = source
 
-    def _count_replicas(self, old: Object | None, obj: Object, source: Source) -> None:
-        if builtin_kind(obj) not in WORKLOAD_KINDS:
-            return
-        for sign, each in ((-1, old), (1, obj)):
-            if each is not None and not (each.controller and each.controller.kind == "Deployment"):
-                self._replicas += sign * as_workload(each).size
-        if self._replicas > limits.MAX_REPLICAS:
-            raise InputError(
-                f"{source.name}: {obj.KIND.name} {obj.key}: spec.replicas: brings the pods that "
-                f"workloads ask for past the limit of {limits.MAX_REPLICAS:,}. Ask for fewer."
-            )
+    def _check_replicas(self) -> None:
+        nodes = sum(cls is Node for cls, _, _ in self._objects)
+        pods = size = 0
+        for key, source in self._workload_sources.items():
+            workload = as_workload(self._objects[key])
+            if workload.controller and workload.controller.kind == "Deployment":
+                continue
+            # A dumped DaemonSet has its pods already.
+            count = nodes * (key in self._new) if key[0] is DaemonSet else workload.size
+            pods += count
+            size += count * len(workload.to_json()) * (key in self._new)
+            if pods > limits.MAX_REPLICAS or size > limits.MAX_REPLICA_BYTES:
+                raise InputError(
+                    f"{source.name}: {workload.KIND.name} {workload.key}: brings the pods that "
+                    f"workloads ask for past the limit of {limits.MAX_REPLICAS:,}, or of "
+                    f"{limits.size_text(limits.MAX_REPLICA_BYTES)}. Ask for fewer replicas."
+                )
 
     def finish(
         self, paths: tuple[str, ...], kinds: list[type[Object]], tolerate_extended: bool
     ) -> Manifests:
+        self._check_replicas()
         self._assign_uids()
         self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
         objects = list(self._objects.values())

@@ -129,7 +129,7 @@ class ClaimWriter:
         That the claim has no allocation yet proves nothing while the write may be on its way.
         Sending it again settles that: both name one resourceVersion, so at most one is taken.
         """
-        latest = await _insist(partial(self._write_status, sent))
+        latest = await _insist(partial(self._write_status, sent), also_after=(401,))
         if isinstance(latest, ApiError):
             latest = await _insist(partial(self._get, sent), also_after=(401, 403))
         if isinstance(latest, ResourceClaim) and latest.uid == sent.uid:

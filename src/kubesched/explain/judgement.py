@@ -23,6 +23,7 @@ from kubesched.scheduler import algorithm
 _UNWANTED = 6
 _WEIGHTS = {"NodeAffinity": _UNWANTED, "TaintToleration": 0, "NodeUnschedulable": 1.5}
 _TAINTED = 2
+_PER_CAUSE = 1e-6
 
 
 class Judgement:
@@ -87,7 +88,7 @@ class Judgement:
                 names = ", ".join(sorted(each.key for each in node.added_pods))
                 held = Cause("the node is promised to a nominated pod", names)
                 next(reversed(result.causes.values())).append(held)
-            result.distance = float(distances[position])
+            result.distance = float(distances[position]) + _PER_CAUSE * len(result.summaries)
             result.shortfall = {
                 resource: int(short[position])
                 for resource, short in shortfalls.items()

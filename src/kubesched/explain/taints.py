@@ -28,7 +28,6 @@ _LIFECYCLE_WORDS = (
     "terminat",
     "shutdown",
     "reboot",
-    "maintenance",
 )
 
 

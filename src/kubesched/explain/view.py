@@ -1,6 +1,5 @@
 """What could be seen of a cluster, and what could not. A partial view must never look roomy."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 
 from kubesched.explain.events import ClusterEvent
 from kubesched.manifests import Manifests
+from kubesched.manifests.partial import hidden_pods
 from kubesched.objects import Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import claim_name
@@ -33,13 +33,10 @@ class View:
 
     @classmethod
     def of_files(cls, manifests: Manifests) -> "View":
-        signs = re.findall(
-            "it has nodes but no pods|all its pods are in [^;]*", str(manifests.warnings)
-        )
-        sign = next(iter(signs), "")
+        sign = hidden_pods([obj for obj in manifests.objects if not manifests.is_new(obj)])
         return cls(
             manifests.objects,
-            hidden={"Pod": f"the dump looks partial: {sign}"} if sign else {},
+            hidden={"Pod": f"the dump lacks pods ({sign})"} if sign else {},
             new_uids=manifests.new_uids,
             events=[obj for obj in manifests.objects if isinstance(obj, ClusterEvent)],
             extended_resource_toleration=manifests.extended_resource_toleration,

@@ -78,7 +78,7 @@ def _answer(page: Page, explanation: Explanation, room: Room) -> None:
         explain_advice.in_brief(page, explanation)
     elif evaluation.outcome == "preempts":
         victims = [f"{each.key} (priority {each.priority})" for each in explanation.victims]
-        page.say(f"With priority {pod.priority}, it would evict {some(victims, room.names + 1)}.")
+        page.say(f"With priority {pod.priority}, it would evict {some(victims, room.names)}.")
     elif evaluation.outcome == "gated" and pod.spec.scheduling_gates:
         page.say("No scheduler tries it until whoever set a gate removes it.")
     elif evaluation.outcome == "fits":

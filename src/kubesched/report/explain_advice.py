@@ -29,10 +29,9 @@ def in_brief(page: Page, explanation: Explanation) -> None:
         page.say("It would fit if you ", (_joined(steps + _other_steps(advice)), GOOD), ".")
     elif misses := evaluation.misses:
         nearest = evaluation.nodes[misses[0]]
-        if len({each.summaries for each in evaluation.nodes.values()}) > 1 or nearest.shortfall:
-            page.say(f"The nearest is {misses[0]}: {lacks(nearest)}.", limit=2)
-        else:
-            page.say(f"The cause: {'; '.join(nearest.summaries)}.", limit=2)
+        alike = all(each.all_causes == nearest.all_causes for each in evaluation.nodes.values())
+        start = "The cause" if alike else f"The nearest is {misses[0]}"
+        page.say(f"{start}: {lacks(nearest, 2 * page.width - len(start) - 20)}.", limit=3)
 
 
 def in_full(page: Page, explanation: Explanation, room: Room) -> None:

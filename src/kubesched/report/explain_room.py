@@ -8,6 +8,7 @@ class Room(NamedTuple):
     groups: int
     causes: int
     """In one group."""
+    cause_lines: int
     names: int
     nearest: int
     advice: int
@@ -18,11 +19,13 @@ class Room(NamedTuple):
 
 WHOLE = Room(*[sys.maxsize - 1] * len(Room._fields))
 ROOMS = (
-    Room(groups=8, causes=6, names=3, nearest=3, advice=5, statements=6, quote_lines=8, notes=6),
-    Room(groups=6, causes=4, names=3, nearest=3, advice=3, statements=4, quote_lines=4, notes=4),
-    Room(groups=5, causes=3, names=3, nearest=2, advice=3, statements=3, quote_lines=2, notes=3),
-    Room(groups=4, causes=3, names=2, nearest=2, advice=2, statements=3, quote_lines=2, notes=2),
-    Room(groups=3, causes=3, names=2, nearest=0, advice=2, statements=2, quote_lines=1, notes=2),
-    Room(groups=2, causes=3, names=1, nearest=0, advice=1, statements=2, quote_lines=1, notes=2),
-    Room(groups=1, causes=2, names=1, nearest=0, advice=1, statements=2, quote_lines=1, notes=1),
+    Room(8, 6, 4, names=3, nearest=3, advice=5, statements=6, quote_lines=8, notes=6),
+    Room(6, 4, 3, names=3, nearest=3, advice=3, statements=4, quote_lines=4, notes=4),
+    Room(5, 3, 3, names=3, nearest=3, advice=3, statements=3, quote_lines=2, notes=3),
+    Room(4, 3, 2, names=3, nearest=2, advice=3, statements=3, quote_lines=2, notes=2),
+    Room(3, 3, 2, names=3, nearest=0, advice=2, statements=2, quote_lines=2, notes=2),
+    Room(3, 2, 2, names=3, nearest=0, advice=1, statements=2, quote_lines=1, notes=2),
+    Room(2, 2, 2, names=3, nearest=0, advice=1, statements=2, quote_lines=1, notes=2),
+    Room(1, 2, 2, names=3, nearest=0, advice=1, statements=2, quote_lines=1, notes=1),
+    Room(1, 1, 1, names=3, nearest=0, advice=1, statements=1, quote_lines=1, notes=0),
 )

@@ -1,0 +1,189 @@
+"""`kubesched explain` on a real control plane: narrow rights, no writes, and the recorder."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from kubesched.sandbox import wait_until
+from kubesched.sandbox.processes import free_port
+from tests.support.endpoint import serve
+from tests.support.plane import node, pod, scheduled_condition, wait_for_node
+from tests.support.proxy import FaultProxy
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def named(api_version, kind, name, namespace="default", **fields):
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def event(about, reason, message, component):
+    reference = {"kind": about["kind"], "namespace": "default"}
+    reference |= {key: about["metadata"][key] for key in ("name", "uid")}
+    fields = {"reason": reason, "message": message, "source": {"component": component}}
+    return named("v1", "Event", reason.lower(), involvedObject=reference, type="Normal", **fields)
+
+
+@pytest.fixture
+def user(plane, explain, request):
+    """Makes `explain` a user who may only get and list, and returns the proxy in between."""
+    name = "".join(filter(str.isalpha, request.node.name))[-40:].lower()
+
+    def become(*, everywhere=(), in_default=(), verbs=("get", "list")):
+        plane.client.create(named("v1", "ServiceAccount", name))
+        account = {"kind": "ServiceAccount", "name": name, "namespace": "default"}
+        for kind, resources in (("ClusterRole", everywhere), ("Role", in_default)):
+            if resources:
+                rule = {"apiGroups": ["*"], "resources": resources, "verbs": verbs}
+                role = {"apiGroup": RBAC, "kind": kind, "name": name}
+                plane.client.create(named(f"{RBAC}/v1", kind, name, rules=[rule]))
+                plane.client.create(
+                    named(f"{RBAC}/v1", f"{kind}Binding", name, roleRef=role, subjects=[account])
+                )
+                wait_until(lambda resource=resources[0]: may_get(resource), "the role")
+        token = plane.service_account_token(name, "default")
+        proxy = stack.enter_context(FaultProxy(plane, token=token))
+        explain.with_flags("--kubeconfig", proxy.kubeconfig)
+        return proxy
+
+    def may_get(resource):
+        attributes = {"verb": "get", "resource": resource, "namespace": "default"}
+        spec = {"user": f"system:serviceaccount:default:{name}", "resourceAttributes": attributes}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return plane.client.request("POST", path, {"spec": spec})["status"]["allowed"]
+
+    with ExitStack() as stack:
+        yield become
+
+
+def test_it_agrees_with_kube_scheduler_and_writes_nothing(plane, explain, user):
+    client = plane.client
+    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 100}
+    client.create(high | {"metadata": {"name": "high"}})
+    client.create_many([node("a"), node("b", unschedulable=True), pod("low", cpu=3, nodeName="a")])
+    stuck = client.create(pod("stuck", cpu=2))
+    scheduler = plane.start_scheduler()
+    said = wait_until(lambda: scheduled_condition(client.get("Pod", "stuck")), "the condition")
+    scheduler.stop(grace=0)
+    client.create(event(stuck, "NotTriggerScaleUp", "max size reached", "cluster-autoscaler"))
+    client.create(pod("urgent", cpu=2, priorityClassName="high"))
+    template = {"metadata": {"labels": {"app": "web"}}, "spec": pod("web")["spec"]}
+    spec = {"selector": {"matchLabels": {"app": "web"}}, "template": template}
+    client.create(named("apps/v1", "Deployment", "web", spec=spec))
+    proxy = user(everywhere=["*"])
+
+    ours, urgent = explain.pods()
+
+    assert (ours["message"], ours["disagreement"]) == (said["message"], None)
+    assert (urgent["outcome"], urgent["victims"]) == ("preempts", ["default/low"])
+    assert "cluster-autoscaler (" in explain.text("stuck")
+    assert "kubectl uncordon b" in explain.text("stuck")
+    assert explain.text().startswith("2 pods need a node")
+    assert explain.pod("deployment/web", "-n", "default")["node"] == "a"
+    assert {record.method for record in proxy.requests} == {"GET"}
+    assert client.get("Pod", "low")["metadata"].get("deletionTimestamp") is None
+
+
+def test_with_no_right_to_list_nodes_it_tells_what_it_can(plane, explain, user):
+    client = plane.client
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = client.create(named("v1", "PersistentVolumeClaim", "data", spec=spec))
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    client.create_many([node("a"), pod("db", volumes=[volume])])
+    condition = {"type": "PodScheduled", "status": "False", "message": "an unbound claim"}
+    client.patch_status("Pod", "db", {"conditions": [condition]})
+    client.create(event(claim, "ProvisioningFailed", "the disk quota is used up", "csi"))
+    user(in_default=["pods", "events", "persistentvolumeclaims"])
+
+    answer, text = explain.pod("db"), explain.text("db")
+
+    assert (answer["outcome"], answer["nodes"]) == ("unknown", {})
+    assert text.startswith("default/db cannot be judged: you may not list nodes")
+    assert "an unbound claim" in text
+    assert "Pending: the disk quota is used up" in text
+
+
+def test_pods_that_are_hidden_do_not_leave_room(plane, explain, user):
+    hidden = pod("hidden", cpu=4, namespace="kube-system", nodeName="a")
+    plane.client.create_many([node("a"), hidden, pod("p", cpu=1)])
+    user(everywhere=["nodes", "namespaces"], in_default=["pods"])
+
+    result = explain.run("-o", "json")
+
+    [answer] = json.loads(result.stdout)["pods"]
+    assert (answer["outcome"], answer["node"]) == ("unknown", None)
+    assert answer["hidden"] == ["you may list pods only in default"]
+    assert "some pending pods may be missing" in result.stderr
+
+
+def test_kinds_that_the_pod_does_not_need_may_be_hidden(plane, explain, user):
+    plane.client.create_many([node("a"), pod("p")])
+    user(everywhere=["nodes", "pods"])
+
+    assert explain.pod("p")["outcome"] == "fits"
+    assert "The scheduler may pick another node: you may not list services" in explain.text("p")
+
+
+def test_the_right_to_get_one_pod_is_enough_to_quote_it(plane, explain, user):
+    plane.client.create(pod("p"))
+    user(in_default=["pods"], verbs=["get"])
+
+    assert explain.pod("p")["outcome"] == "unknown"
+    assert "you may not list pods" in explain.run(status=1).stderr
+    assert "there is no Pod default/q in the cluster" in explain.run("q", status=2).stderr
+
+
+def test_a_cluster_that_does_not_answer(plane, explain):
+    kubeconfig = plane.write_kubeconfig(server=f"https://127.0.0.1:{free_port()}")
+
+    assert "could not be read" in explain.run("--kubeconfig", kubeconfig, status=1).stderr
+
+
+FUSSY = """
+from kubesched import Plugin, Status
+
+class Fussy(Plugin):
+    def pre_bind(self, state, pod, node_name):
+        return Status.error("no network") if pod.name == "unlucky" else None
+"""
+
+
+def test_the_recorder_tells_what_happened_at_the_time(plane, explain, tmp_path):
+    (tmp_path / "fussy.py").write_text(FUSSY)
+    plane.client.create_many([node("small", cpu=2), node("large", cpu=8)])
+    profile = {"plugins": {"multiPoint": {"enabled": [{"name": "Fussy"}]}}}
+    served = serve(plane, f"--plugin={tmp_path / 'fussy.py'}", config={"profiles": [profile]})
+    plane.client.create_many([pod("cart", cpu=1), pod("huge", cpu=64), pod("unlucky")])
+    wait_for_node(plane.client, "cart")
+    endpoint = "--scheduler", f"https://127.0.0.1:{served.port}"
+    explain.with_flags(*endpoint, "--insecure-skip-tls-verify", "--kubeconfig", plane.kubeconfig)
+
+    def told(name, words):
+        return wait_until(lambda: words in (text := explain.text(name)) and text, words)
+
+    assert "put large ahead of small" in told("cart", "default/cart was bound to large")
+    huge = told("huge", "fit none of 2 nodes")
+    assert "Now it waits for a change that could help it" in huge
+    assert "2 nodes Insufficient cpu [NodeResourcesFit]" in huge
+    assert "no network" in told("unlucky", "but then Fussy failed it")
+    assert "nor among its latest decisions" in explain.text("other")
+    assert "Latest decisions" in explain.text()
+    [record] = json.loads(explain.run("cart", "-o", "json").stdout)["records"]
+    assert record["decisions"][0]["node"] == "large"
+
+    explain.with_flags(*endpoint)
+    assert "certificate" in explain.run("--token", plane.token, status=1).stderr
+    wrong = explain.run("--token", "wrong", "--insecure-skip-tls-verify", status=1)
+    assert "Unauthorized" in wrong.stderr
+
+
+def test_the_endpoints_certificate_can_be_verified(plane, explain):
+    keys = f"--tls-cert-file={plane.certificate}", f"--tls-private-key-file={plane.key}"
+    explain.with_flags("--scheduler", f"https://127.0.0.1:{serve(plane, *keys).port}")
+
+    by_kubeconfig = explain.text("--kubeconfig", plane.kubeconfig)
+    by_flags = explain.text("--token", plane.token, "--certificate-authority", plane.certificate)
+
+    assert by_kubeconfig == by_flags == "The queue holds no pods."

@@ -36,3 +36,17 @@ def test_shrinking_keeps_only_what_the_difference_needs():
     assert (node["metadata"]["name"], node["status"]) == ("node-001", {})
     assert probe["pod"]["metadata"]["name"] == "probe-03"
     assert sorted(probe["pod"]["spec"]) == ["containers", "priority"]
+
+
+@pytest.mark.parametrize(("family", "field"), [("volumes", "volumes"), ("dra", "devices")])
+def test_a_different_pick_is_noticed(record, family, field):
+    cases = (record(generate(f"{family}-0-{i}")) for i in range(20))
+    case, probe = next(
+        (case, probe)
+        for case in cases
+        for probe in case["probes"]
+        if field in probe["expect"].get("picks", {})
+    )
+    probe["expect"]["picks"][field] = ["another"]
+
+    assert [found.field for found in differences(case | {"probes": [probe]})] == [field]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from kubesched.explain import evaluate_pods
 from kubesched.objects import parse_object
 from kubesched.scheduler.config import load_config
-from tests.support.conformance_picks import picks
+from tests.support.conformance_picks import devices, volumes
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,20 @@ def differences(case):
     """Answers each probe of a case with kubesched, and returns where that departs from upstream."""
     objects = [parsed for parsed in map(parse_object, case["objects"]) if parsed is not None]
     pods = [parse_object(probe["pod"]) for probe in case["probes"]]
-    config = load_config(case["config"])
-    evaluations = evaluate_pods(objects, pods, config)
+    evaluations = evaluate_pods(objects, pods, load_config(case["config"]))
     found = []
     for pod, probe, evaluation in zip(pods, case["probes"], evaluations, strict=True):
         unequal = list(_compare(probe["expect"], evaluation.to_json()))
-        if not unequal and (wanted := probe["expect"].get("picks")):
-            ours = picks(objects, pod, config, wanted["node"])
-            unequal = [(k, wanted[k], ours[k]) for k in ours if wanted.get(k, ours[k]) != ours[k]]
-        found += [Difference(pod.name, *each) for each in unequal]
+        picks = probe["expect"].get("picks", {})
+        for each in unequal or _compare_picks(picks, objects, pod, case["config"]):
+            found.append(Difference(pod.name, *each))
     return found
+
+
+def _compare_picks(picks, objects, pod, config):
+    for field, pick in (("volumes", volumes), ("devices", devices)):
+        if field in picks and (ours := pick(objects, pod, config, picks["node"])) != picks[field]:
+            yield field, picks[field], ours
 
 
 def _compare(expect, answer):

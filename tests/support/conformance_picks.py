@@ -4,11 +4,38 @@
 controller runs, just as none did in the recording.
 """
 
+import copy
+
+from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
 
+_DEFAULTS = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 
-def picks(objects, pod, config, node):
-    with Simulation(config) as simulation:
+
+def volumes(objects, pod, config, node):
+    changed = _changes(objects, pod, config, node)
+    return sorted(new.name for _, new in changed if new.KIND.name == "PersistentVolume")
+
+
+def devices(objects, pod, config, node):
+    # VolumeBinding's PreBind comes first, and would wait for the volume controller.
+    config = copy.deepcopy(config or _DEFAULTS)
+    for profile in config.setdefault("profiles", [{}]):
+        profile.setdefault("plugins", {})["preBind"] = {"disabled": [{"name": "VolumeBinding"}]}
+    return {
+        new.key: devices_of(_allocation(new))
+        for old, new in _changes(objects, pod, config, node)
+        if _allocation(new) is not None and _allocation(old) is None
+    }
+
+
+def devices_of(allocation):
+    results = allocation.get("devices", {}).get("results", [])
+    return ["{request} {driver}/{pool}/{device}".format(**result) for result in results]
+
+
+def _changes(objects, pod, config, node):
+    with Simulation(load_config(config)) as simulation:
         api, loop = simulation.api, simulation.loop
         # A nomination steers the pod to upstream's node, which may have won a tie.
         for obj in [*objects, pod.patched({"status": {"nominatedNodeName": node}})]:
@@ -16,21 +43,8 @@ def picks(objects, pod, config, node):
         loop.create_task(simulation.scheduler.run())
         loop.run_until(0.5, lambda: False)
         pairs = [(old, api.find(type(old), old.name, old.namespace)) for old in objects]
-    changed = [(old.raw, new) for old, new in pairs if new not in (old, None)]
-    return {
-        "volumes": sorted(new.name for _, new in changed if new.KIND.name == "PersistentVolume"),
-        "devices": {
-            new.key: devices_of(_allocation(new.raw))
-            for old, new in changed
-            if _allocation(new.raw) and not _allocation(old)
-        },
-    }
+    return [(old, new) for old, new in pairs if new is not None and new is not old]
 
 
-def devices_of(allocation):
-    results = allocation["devices"]["results"]
-    return ["{request} {driver}/{pool}/{device}".format(**result) for result in results]
-
-
-def _allocation(raw):
-    return raw.get("status", {}).get("allocation")
+def _allocation(obj):
+    return obj.raw.get("status", {}).get("allocation")

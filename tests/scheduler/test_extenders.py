@@ -101,11 +101,10 @@ def test_it_narrows_the_candidates_for_preemption(cached):
     assert result["preempted"] == [{"pod": "default/on-c", "by": "default/p", "node": "c"}]
 
 
-def test_it_binds_in_the_default_binder_s_place():
-    with Extender(filter=only("a"), bind=lambda request: {"Error": "not today"}) as extender:
-        assert fate(extender.config())["message"] == "not today"
-    request = extender.requests[-1][1]
-    assert (request["PodNamespace"], request["PodName"], request["Node"]) == ("default", "p", "a")
+def test_a_simulation_never_lets_it_bind():
+    with Extender(filter=only("a"), bind=lambda request: {}) as extender:
+        assert fate(extender.config())["node"] == "a"
+    assert [verb for verb, _ in extender.requests] == ["filter"]
 
 
 def test_tls_checks_the_server_and_shows_the_client_s_certificate(tmp_path):

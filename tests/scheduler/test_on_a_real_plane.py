@@ -60,7 +60,11 @@ def test_a_preemptor_spares_a_budget_with_an_empty_selector_evicts_and_binds(pla
 
 
 def test_an_extender_filters_scores_and_binds(plane):
+    refusals = [{"Error": "not yet"}]
+
     def bind(request):
+        if refusals:
+            return refusals.pop()
         target = {"kind": "Node", "name": request["Node"]}
         binding = {"metadata": {"name": request["PodName"]}, "target": target}
         path = f"/api/v1/namespaces/default/pods/{request['PodName']}/binding"
@@ -72,7 +76,7 @@ def test_an_extender_filters_scores_and_binds(plane):
         start_kubesched(plane, {"extenders": [extender.config()]})
         create(plane, pod("p", cpu=1))
         assert wait_for_node(plane.client, "p") == "c"
-    assert [verb for verb, _ in extender.requests] == ["filter", "prioritize", "bind"]
+    assert [verb for verb, _ in extender.requests] == ["filter", "prioritize", "bind"] * 2
 
 
 READS_ANNOTATIONS = """

@@ -117,7 +117,7 @@ class Framework:
             if outcome.status.code is not Code.UNSCHEDULABLE:
                 break
         if outcome.status.code is Code.ERROR and state._attempt.counted:
-            log.error("PostFilter failed", pod=pod.key, err=outcome.status.message)
+            log.info("PostFilter failed", v=1, pod=pod.key, err=outcome.status.message)
         if self.post_filters:
             self.observe(state, "PostFilter", outcome.status.code, started)
         return outcome

@@ -7,7 +7,7 @@ from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
-from kubesched.queue import QueuedPod, Rejected
+from kubesched.queue import Place, QueuedPod, Rejected
 from kubesched.scheduler.context import Context
 
 # The core is faster than an API server. With no bound, an urgent pod would have to wait
@@ -102,8 +102,9 @@ class Binder:
         self._free_slot()
         self._waiting[uid] = task
         try:
-            if self._stopping and held:
-                task.cancel()
+            # Either may have happened before this task had its first turn.
+            if held and (self._stopping or queued.place is Place.GONE):
+                self.abandon(pod)
             if held:
                 since = context.services.clock.now()
                 status = await framework.wait_on_permit(pod)

@@ -33,6 +33,11 @@ class Config:
         """The name of the profile that would schedule the pod; there may be none by that name."""
         return self.profiles[0].name if self.serves_every_pod else pod.spec.scheduler_name
 
+    def without_extender_binds(self) -> "Config":
+        """For a simulation, in which an extender must not bind the real cluster's pods."""
+        extenders = tuple(structs.replace(each, bind_verb="") for each in self.extenders)
+        return replace(self, document=structs.replace(self.document, extenders=extenders))
+
     @property
     def leader_election(self) -> schema.LeaderElection:
         return self.document.leader_election

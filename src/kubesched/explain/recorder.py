@@ -12,7 +12,10 @@ from itertools import count
 from sys import getsizeof
 from typing import Any, NamedTuple
 
-from kubesched.explain.summary import ScoreSummary, summarize
+import numpy as np
+
+from kubesched.cluster import IntArray
+from kubesched.explain.summary import ScoreSummary, summarize_once
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.status import Code, Status
 from kubesched.queue import Place, QueuedPod
@@ -142,7 +145,7 @@ class Recorder(Observer):
             decision.node,
             len(self._scheduler.cluster.nodes if diagnosis is None else diagnosis.nodes),
             decision.feasible_count,
-            None if decision.scores is None else summarize(decision.scores, decision.winner),
+            None if decision.scores is None else summarize_once(decision.scores, decision.winner),
         )
         if decision.status.code in (Code.SUCCESS, Code.WAIT):
             if decision.status.code is Code.WAIT:
@@ -239,17 +242,21 @@ class Recorder(Observer):
 
 def _largest_rejections(diagnosis: Diagnosis) -> tuple[_Rejection, ...]:
     """A reason can name its node, and then there are as many verdicts as nodes."""
-    verdicts = nlargest(
-        _MAX_REJECTIONS, diagnosis.first_verdicts, key=lambda verdict: len(verdict.positions)
-    )
+    merged: dict[tuple[str, tuple[str, ...]], IntArray] = {}
+    for plugin, status, positions in diagnosis.first_verdicts:
+        # One reason can come twice: where evicting might help, and where it would not.
+        if (earlier := merged.get((plugin, status.reasons))) is not None:
+            positions = np.flatnonzero(np.bincount(np.concatenate((earlier, positions))) > 0)
+        merged[plugin, status.reasons] = positions
+    largest = nlargest(_MAX_REJECTIONS, merged.items(), key=lambda item: len(item[1]))
     return tuple(
         _Rejection(
             plugin,
-            tuple(_cut(reason, _MAX_REASON) for reason in status.reasons[:_MAX_REASONS]),
+            tuple(_cut(reason, _MAX_REASON) for reason in reasons[:_MAX_REASONS]),
             len(positions),
             tuple(diagnosis.nodes.select(positions[:_NODES_NAMED]).names),
         )
-        for plugin, status, positions in verdicts
+        for (plugin, reasons), positions in largest
     )
 
 

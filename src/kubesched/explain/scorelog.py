@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kubesched.explain.summary import ScoredNode, ScoreSummary, scored_node, summarize
+from kubesched.explain.summary import ScoredNode, ScoreSummary, scored_node, summarize_once
 from kubesched.framework import log
 from kubesched.framework.scoring import Scores
 from kubesched.scheduler import Decision, Observer
@@ -25,7 +25,7 @@ class _ScoreLog(Observer):
         if scores is None:
             log.info("Chose the only feasible node", v=SUMMARIES, pod=pod, node=decision.node)
             return
-        summary = summarize(scores, decision.winner)
+        summary = summarize_once(scores, decision.winner)
         means = summary.means
         log.info(
             "Chose the best node",

@@ -3,16 +3,18 @@
 A summary is taken for every pod, so it holds a few plain numbers and keeps no array.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kubesched.cluster import IntArray
 from kubesched.framework.scoring import Scores
 
 BEST_FEW = 3
-_TAKEN = np.iinfo(np.int64).min
+_TAKEN = 1
+"""A gap that is neither the least nor the greatest."""
 
 
 class ScoredNode(NamedTuple):
@@ -42,7 +44,7 @@ class ScoreSummary(NamedTuple):
     def means(self) -> dict[str, float]:
         """Each plugin's mean over all feasible nodes, to one decimal."""
         pairs = zip(self.plugins, self.sums, strict=True)
-        return {plugin: round(total / self.feasible, 1) for plugin, total in pairs}
+        return {plugin: round(10 * total / self.feasible) / 10 for plugin, total in pairs}
 
     def scores_of(self, node: ScoredNode) -> dict[str, int]:
         return dict(zip(self.plugins, node.scores, strict=True))
@@ -91,9 +93,12 @@ def summarize(scores: Scores, winner: int, count: int = BEST_FEW) -> ScoreSummar
     """`winner` is the position of the node that was picked, one of `scores.best`."""
     totals, parts = scores.totals, scores.parts
     size = len(totals)
-    tied = (totals == totals[winner]).nonzero()[0]
-    leaders = [winner, *[each for each in tied[:count].tolist() if each != winner]][:count]
-    followers = _highest_but(totals, tied, min(max(count - len(leaders), 1), size - len(tied)))
+    # As unsigned, a tie with the winner is the least gap, and the runner-up's the greatest.
+    gaps = (totals - totals[winner]).view(np.uint64)
+    behind = int(np.count_nonzero(gaps))
+    gaps[winner] = _TAKEN
+    leaders = [winner, *_take(gaps, gaps.argmin, min(count, size - behind) - 1)]
+    followers = _take(gaps, gaps.argmax, min(max(count - len(leaders), 1), behind))
     ranked = [scored_node(scores, position) for position in leaders + followers]
     sums = [
         part * size if isinstance(part, int) else int(np.add.reduce(part))
@@ -101,27 +106,26 @@ def summarize(scores: Scores, winner: int, count: int = BEST_FEW) -> ScoreSummar
     ]
     runner_up = ranked[len(leaders)] if followers else None
     return ScoreSummary(
-        tuple(parts), tuple(sums), size, len(tied), tuple(ranked[:count]), runner_up
+        tuple(parts), tuple(sums), size, size - behind, tuple(ranked[:count]), runner_up
     )
+
+
+summarize_once = lru_cache(maxsize=1)(summarize)
+"""For observers, so that a decision is summarized once however many of them there are."""
 
 
 def scored_node(scores: Scores, position: int) -> ScoredNode:
     """Any feasible node, such as one to compare with the winner."""
     each = [
-        part if isinstance(part, int) else part.item(position)
-        for part in scores.parts.values()
+        part if isinstance(part, int) else part.item(position) for part in scores.parts.values()
     ]
     return ScoredNode(scores.nodes[position].name, sum(each), tuple(each))
 
 
-def _highest_but(totals: IntArray, left_out: IntArray, count: int) -> list[int]:
-    """For a handful of nodes, repeated `argmax` is several times faster than a partial sort."""
-    if not count:
-        return []
-    rest = totals.copy()
-    rest[left_out] = _TAKEN
+def _take(gaps: NDArray[np.uint64], find: Callable[[], np.intp], count: int) -> list[int]:
+    """For a handful of nodes, one pass for each is several times faster than a partial sort."""
     positions = []
     for _ in range(count):
-        positions.append(int(rest.argmax()))
-        rest[positions[-1]] = _TAKEN
+        positions.append(int(find()))
+        gaps[positions[-1]] = _TAKEN
     return positions

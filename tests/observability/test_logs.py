@@ -1,0 +1,83 @@
+"""The log's formats."""
+
+import json
+import logging
+import re
+
+import numpy as np
+import pytest
+
+from kubesched import Plugin, log
+from kubesched.cli import logs
+from kubesched.testing import Cluster, node, pod
+
+ODD = 'x"\nE0101 00:00:00.000000 1 a.py:1] "forged"\r\x1b[2J\x7f\x9b\u2028\u202e\ud800 é'
+
+
+def test_text_has_the_header_of_klog(capsys):
+    logs.set_up(2, daemon=True)
+
+    log.info("Bound", v=2, pod="shop/cart", attempts=2, by={"Fit": 3})
+    log.info("Too detailed", v=3)
+
+    header = r"I\d{4} \d\d:\d\d:\d\d\.\d{6} +\d+ test_logs\.py:\d+\] "
+    rest = '"Bound" pod="shop/cart" attempts=2 by={"Fit":3}\n'
+    assert re.fullmatch(header + re.escape(rest), capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(("form", "daemon"), [("text", True), ("text", False), ("json", True)])
+def test_no_text_can_start_a_line_or_steer_a_terminal(capsys, form, daemon):
+    logs.set_up(0, form, daemon=daemon)
+
+    log.warning(ODD, value=ODD, nested=[{ODD: ODD}], **{ODD: 1})
+    logging.getLogger("a.plugin").info("%s", ODD)
+    log.error("Failed", exception=ValueError(ODD))
+
+    lines = capsys.readouterr().err.removesuffix("\n").split("\n")
+    assert len([line for line in lines if not line.startswith(("\t", " >"))]) == 3
+    assert all(line.removeprefix("\t").isprintable() for line in lines)
+
+
+def test_json_gives_back_what_was_logged(capsys):
+    logs.set_up(4, "json", daemon=True)
+    cycle = []
+    cycle.append(cycle)
+
+    log.info(ODD, v=4, text=ODD, msg="mine", pod=pod("cart"), cycle=cycle, score=np.int64(7))
+
+    line = json.loads(capsys.readouterr().err)
+    assert line.pop("ts") > 1e12
+    assert line.pop("caller").startswith("test_logs.py:")
+    assert line == {
+        "level": "info",
+        "msg": ODD,
+        "v": 4,
+        "text": ODD,
+        "msg_": "mine",
+        "pod": "default/cart",
+        "cycle": "[[...]]",
+        "score": 7,
+    }
+
+
+def test_a_library_does_not_get_verbose_with_us(capsys):
+    logs.set_up(10, daemon=True)
+
+    logging.getLogger("a.library").debug("Authorization: Bearer 123")
+
+    assert capsys.readouterr().err == ""
+
+
+def test_a_command_shows_a_plugin_error_once_with_its_traceback(capsys):
+    class Broken(Plugin):
+        def pre_filter(self, state, pod, nodes):
+            return 1 / 0
+
+    logs.set_up()
+    with Cluster(node("a"), pod("one"), pod("two"), plugins=[Broken]) as cluster:
+        cluster.run_for(seconds=30)
+
+    text = capsys.readouterr().err
+    assert text.count('error: Plugin raised an exception plugin="Broken"') == 1
+    assert text.count("error: Error scheduling pod") == 1
+    assert "return 1 / 0" in text

@@ -1,0 +1,117 @@
+"""The summary of a decision's scores, and its lines in the log."""
+
+import json
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from kubesched.cli import logs
+from kubesched.explain.scorelog import score_logs
+from kubesched.explain.summary import ScoreSummary, scored_node, summarize
+from kubesched.framework.scoring import Scores
+from kubesched.testing import Cluster, node, pod
+
+
+def scores_of(size, **by_plugin):
+    scores = Scores([SimpleNamespace(name=f"n{index}") for index in range(size)])
+    for plugin, each in by_plugin.items():
+        scores.add(plugin, each if isinstance(each, int) else np.array(each))
+    return scores
+
+
+def test_a_plugin_that_scores_all_nodes_alike_decides_nothing():
+    scores = scores_of(4, Taints=300, Fit=[10, 90, 70, 30], Spread=[0, 20, 25, 5])
+
+    summary = summarize(scores, winner=1)
+
+    assert [(each.name, each.total) for each in summary.best] == [
+        ("n1", 410),
+        ("n2", 395),
+        ("n3", 335),
+    ]
+    assert summary.means == {"Taints": 300, "Fit": 50, "Spread": 12.5}
+    assert summary.decided_by == {"Fit": 20}
+    assert summary.margins(summary.runner_up) == {"Fit": 20, "Spread": -5}
+    assert summary.margins(scored_node(scores, 0)) == {"Fit": 80, "Spread": 20}
+
+
+def test_ties_are_counted_and_the_runner_up_is_the_best_of_the_rest():
+    summary = summarize(scores_of(6, Fit=[9, 9, 2, 9, 9, 7]), winner=4)
+
+    assert [each.name for each in summary.best] == ["n4", "n0", "n1"]
+    assert (summary.tied, summary.runner_up.name, summary.decided_by) == (4, "n5", {"Fit": 2})
+
+
+@pytest.mark.parametrize("by_plugin", [{}, {"Taints": 300}, {"A": [1, 2], "B": [2, 1]}])
+def test_nothing_decides_when_all_tie(by_plugin):
+    summary = summarize(scores_of(2, **by_plugin), winner=1)
+
+    assert (summary.winner.name, summary.tied, len(summary.best)) == ("n1", 2, 2)
+    assert (summary.runner_up, summary.decided_by) == (None, {})
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_summary_agrees_with_sorting_and_survives_json(seed):
+    rng = random.Random(seed)
+    size, count = rng.randint(1, 12), rng.randint(1, 6)
+    columns = {name: [rng.randint(-2, 3) for _ in range(size)] for name in "ABC"}
+    scores = scores_of(size, D=7, **columns)
+    totals = [7 + sum(each) for each in zip(*columns.values(), strict=True)]
+    winner = rng.choice(scores.best.tolist())
+
+    summary = summarize(scores, winner, count)
+
+    assert summary.winner.name == f"n{winner}"
+    assert len({each.name for each in summary.best}) == min(size, count)
+    assert [each.total for each in summary.best] == sorted(totals, reverse=True)[:count]
+    lower = max((each for each in totals if each < max(totals)), default=None)
+    assert (summary.runner_up and summary.runner_up.total) == lower
+    data = json.loads(json.dumps(summary.to_json()))
+    assert ScoreSummary.from_json(data).to_json() == data
+
+
+def logged(capsys, verbosity, *objects):
+    logs.set_up(verbosity, "json")
+    with Cluster(*objects) as cluster:
+        cluster._simulation.scheduler.observers.extend(score_logs())
+        cluster.run()
+    return [json.loads(line) for line in capsys.readouterr().err.splitlines()]
+
+
+NODES = [node(f"n{cpu}", cpu=cpu) for cpu in (2, 4, 8, 16)]
+
+
+def test_below_level_4_there_is_not_even_an_observer():
+    logs.set_up(3)
+    assert score_logs() == []
+
+
+def test_level_4_logs_the_best_nodes_with_their_top_plugins(capsys):
+    lines = logged(capsys, 4, *NODES, pod("cart", cpu=1), pod("huge", cpu=99))
+
+    [line] = [each for each in lines if each.get("v") == 4]
+    assert (line["pod"], line["node"], line["runnerUp"]) == ("default/cart", "n16", "n8")
+    assert [each["node"] for each in line["best"]] == ["n16", "n8", "n4"]
+    assert line["decidedBy"] == {"NodeResourcesFit": 3, "NodeResourcesBalancedAllocation": 3}
+    assert line["best"][0]["plugins"] == {
+        "TaintToleration": {"score": 300, "mean": 300},
+        "NodeResourcesBalancedAllocation": {"score": 96, "mean": 87.8},
+        "NodeResourcesFit": {"score": 95, "mean": 86.8},
+    }
+
+
+def test_level_10_logs_every_score(capsys):
+    lines = logged(capsys, 10, *NODES, pod("cart", cpu=1))
+
+    each_node = {each["node"]: each for each in lines if each["v"] == 10}
+    assert sorted(each_node) == ["n16", "n2", "n4", "n8"]
+    assert each_node["n2"]["scores"]["NodeResourcesFit"] == 74
+    assert each_node["n2"]["total"] == sum(each_node["n2"]["scores"].values())
+
+
+def test_a_lone_feasible_node_is_logged_without_scores(capsys):
+    lines = logged(capsys, 4, *NODES, pod("cart", cpu=9))
+
+    assert (lines[0]["msg"], lines[0]["node"]) == ("Chose the only feasible node", "n16")

@@ -9,6 +9,7 @@ from typing import Any
 from cel_expr_python import cel
 
 from kubesched.objects.quantity import NANO
+from kubesched.plugins.dynamicresources import cel_network as network
 from kubesched.plugins.dynamicresources import cel_values as values
 
 _EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
@@ -28,6 +29,8 @@ def environment(*variables: str) -> Any:
     for signature, function in _functions():
         head, _, arguments = signature.removesuffix(")").partition("(")
         receiver, _, name = head.rpartition(".")
+        if receiver not in _TYPES:
+            receiver, name = "", head
         parameters = [_TYPES[each] for each in (receiver, *arguments.split(", ")) if each]
         overloads.setdefault(name, []).append(
             cel.Overload(signature, cel.Type.DYN, parameters, bool(receiver), function)
@@ -47,7 +50,7 @@ def _config(*extensions: str) -> Any:
 
 
 def _functions() -> Iterator[tuple[str, Callable[..., object]]]:
-    """A `value` is a quantity or a version."""
+    """A `value` is a quantity, a version, an IP address or a CIDR range."""
     yield "value.compareTo(value)", values.compare
     yield "value.isGreaterThan(value)", lambda left, right: values.compare(left, right) > 0
     yield "value.isLessThan(value)", lambda left, right: values.compare(left, right) < 0
@@ -68,6 +71,13 @@ def _functions() -> Iterator[tuple[str, Callable[..., object]]]:
     yield "value.major()", lambda value: values.release(value)[0]
     yield "value.minor()", lambda value: values.release(value)[1]
     yield "value.patch()", lambda value: values.release(value)[2]
+
+    yield "ip(string)", network.ip
+    yield "isIP(string)", _succeeds(network.ip)
+    yield "ip.isCanonical(string)", lambda text: network.ip(text) == text.encode()
+    yield "cidr(string)", network.cidr
+    yield "isCIDR(string)", _succeeds(network.cidr)
+    yield from network.methods()
 
     yield "list.isSorted()", lambda items: all(left <= right for left, right in pairwise(items))
     yield "list.sum()", lambda items: reduce(operator.add, items) if items else 0

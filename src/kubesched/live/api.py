@@ -9,11 +9,13 @@ import msgspec
 
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event
+from kubesched.live import claims
 from kubesched.live.client import JSON, STRATEGIC_PATCH, Client, NoAnswer, is_transient
 from kubesched.live.events import EventRecorder
 from kubesched.live.pacing import Backoff
 from kubesched.live.resources import O, decode_one, object_path
 from kubesched.objects import Object, Pod
+from kubesched.objects.devices import ResourceClaim
 from kubesched.scheduler.extenders import Transport, TransportFactory
 from kubesched.scheduler.schema import ExtenderSection
 
@@ -151,7 +153,12 @@ class LiveApi:
 
     async def update(self, changed: O, *, subresource: str = "") -> O:
         path = f"{_path(changed)}/{subresource}" if subresource else _path(changed)
-        answer = await self._client.request("PUT", path, msgspec.json.encode(changed.raw))
+        try:
+            answer = await self._client.request("PUT", path, msgspec.json.encode(changed.raw))
+        except ApiError as error:
+            if not (isinstance(changed, ResourceClaim) and claims.is_spurious(error)):
+                raise
+            answer = await claims.put_as_protobuf(self._client, changed, path, error)
         return decode_one(type(changed), answer)
 
     async def delete(self, target: Object) -> None:

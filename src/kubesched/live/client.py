@@ -48,8 +48,7 @@ class Client:
         url = URL(self.server)
         self._prefix = url.raw_path.rstrip("/")
         self._common = (
-            f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\n"
-            f"Accept: {JSON}\r\nAccept-Encoding: identity\r\n"
+            f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\nAccept-Encoding: identity\r\n"
         )
         self._limiter = RateLimiter(qps, burst) if qps > 0 else None
         self._pool = Pool(credentials.target)
@@ -76,6 +75,7 @@ class Client:
         body: bytes = b"",
         *,
         content_type: str = JSON,
+        accept: str = JSON,
         seconds: float = 30.0,
         background: bool = False,
         tries: int = MAX_THROTTLED_TRIES,
@@ -87,7 +87,7 @@ class Client:
         sent again. A try fails after `seconds` of silence. With `stream`, a good answer goes
         there in pieces, the first of them empty, and the rate limit does not apply.
         """
-        start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._common}"
+        start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._common}Accept: {accept}\r\n"
         if method != "GET":
             start += f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n"
         while True:

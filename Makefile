@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 
 demo: .venv/installed
 	$(BIN)/kubesched simulate -f examples/shop
-	$(BIN)/kubesched explain -f examples/shop
+	$(BIN)/kubesched explain -f examples/shop search
 
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal

@@ -185,3 +185,14 @@ def test_the_search_stops_at_enough_candidates_but_not_before_one_breaks_no_budg
     for seed in range(3):
         cluster = Cluster(*nodes, *guarded, free, budget({}), seed=seed)
         assert cluster.explain(pod("high", cpu=4, priority=9))["victims"] == ["default/free"]
+
+
+def test_an_error_on_one_node_rules_out_only_that_node():
+    def broken_on_a(self, state, pod, node):
+        return Status.error("boom") if node.name == "a" else None
+
+    victims = [pod(f"on-{name}", cpu=4, priority=rank, on=name) for rank, name in enumerate("ab")]
+    plugins, high = [scripted("X", filter_node=broken_on_a)], pod("high", cpu=4, priority=9)
+    assert Cluster(node("a"), node("b"), *victims, plugins=plugins).explain(high)["node"] == "b"
+    message = Cluster(node("a"), victims[0], plugins=plugins).explain(high)["message"]
+    assert message.endswith('preemption: running "X" filter plugin: boom')

@@ -19,8 +19,10 @@ class Verdict(NamedTuple):
 
 
 class Diagnosis:
-    def __init__(self, nodes: Nodes) -> None:
+    def __init__(self, nodes: Nodes, *, tolerates_errors: bool = False) -> None:
         self.nodes = nodes
+        self.tolerates_errors = tolerates_errors
+        """Whether an error on a node is only that node's verdict, and does not end the run."""
         self.feasible: BoolArray = np.empty(len(nodes), np.bool_)
         self.feasible.fill(True)
         self._answers: list[tuple[str, _Answer]] = []

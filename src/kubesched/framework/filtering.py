@@ -93,7 +93,7 @@ class Filtering:
         diagnosis = so_far or Diagnosis(nodes)
         if nominees and (nominated := nodes.with_nominees(pod)) is not None:
             positions, with_nominees = nominated
-            first_pass = Diagnosis(with_nominees)
+            first_pass = Diagnosis(with_nominees, tolerates_errors=diagnosis.tolerates_errors)
             first_pass.leave_out(np.flatnonzero(~diagnosis.feasible[positions]))
             await self._sweep(state, pod, first_pass, exhaustive)
             diagnosis.absorb(first_pass, positions)
@@ -142,10 +142,7 @@ class Filtering:
                     continue
                 answer = _checked(hook, result, len(nodes))
             if answer:
-                for status, where in answer:
-                    if not status.rejected and diagnosis.feasible[where].any():
-                        raise hook.error(status)
-                diagnosis.reject(hook.name, [each for each in answer if each[0].rejected])
+                _record(hook, answer, diagnosis)
                 remaining = int(np.count_nonzero(diagnosis.feasible))
 
     async def _ask_each(
@@ -177,6 +174,18 @@ class Filtering:
                 answer = [] if result is None else _checked(hook, result, 1)
                 statuses += [(position, status) for status, _ in answer]
         return _grouped(statuses)
+
+
+def _record(hook: Hook, answer: _Answer, diagnosis: Diagnosis) -> None:
+    recorded: _Answer = []
+    for status, where in answer:
+        if status.rejected:
+            recorded.append((status, where))
+        elif diagnosis.feasible[where].any():
+            if not diagnosis.tolerates_errors:
+                raise hook.error(status)
+            recorded.append((hook.error(status).status, where))
+    diagnosis.reject(hook.name, recorded)
 
 
 def _checked(hook: Hook, result: Any, size: int) -> _Answer:

@@ -63,8 +63,12 @@ class Handle:
         self.extenders = services.extenders
 
     async def run_filters(self, state: CycleState, pod: Pod, nodes: Nodes) -> Diagnosis:
-        """From PostFilter: run the profile's Filter plugins on a view, such as a what-if one."""
-        diagnosis = await self._framework.filtering.filter(state, pod, nodes)
+        """From PostFilter: run the profile's Filter plugins on a view, such as a what-if one.
+
+        A node on which a plugin answers Error is infeasible, with that status as its verdict.
+        """
+        diagnosis = Diagnosis(nodes, tolerates_errors=True)
+        await self._framework.filtering.filter(state, pod, nodes, so_far=diagnosis)
         state._attempt.rejectors |= diagnosis.rejectors
         return diagnosis
 

@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubesched import BoolArray, CycleState, Handle, IntArray, Nodes, PlacedPods, Pod
+from kubesched import (
+    BoolArray,
+    Code,
+    CycleState,
+    Diagnosis,
+    Handle,
+    IntArray,
+    Nodes,
+    PlacedPods,
+    Pod,
+)
 from kubesched.plugins.defaultpreemption.budgets import Budgets
 
 _NO_VICTIMS = "No preemption victims found for incoming pod"
@@ -34,6 +44,9 @@ class DryRun:
     def __post_init__(self) -> None:
         self.reasons: Counter[str] = Counter()
         """Why the nodes that were tried are no candidates."""
+        self.errors: dict[str, None] = {}
+        """The distinct errors that ruled a node out."""
+        self._failed = np.zeros(len(self.nodes), np.bool_)
 
     async def find(self, wanted: int) -> Victims | None:
         """Stops at `wanted` candidates, if by then one of them breaks no budget."""
@@ -53,8 +66,7 @@ class DryRun:
         return victims if victims is not None and len(victims.violating) else None
 
     async def _on_batch(self, batch: IntArray, below: PlacedPods) -> Victims:
-        emptied = self.nodes.select(batch).without(below.ids)
-        diagnosis = await self.handle.run_filters(self.state, self.pod, emptied)
+        diagnosis = await self._try(batch, below.ids)
         self.reasons.update(diagnosis.reason_counts())
         helped = np.zeros(len(self.nodes), np.bool_)
         helped[batch] = diagnosis.feasible
@@ -64,7 +76,17 @@ class DryRun:
         if self.budgets:
             pods = map(self.nodes.pod, below.ids.tolist())
             violating[:] = self.budgets.violations(zip(below.positions.tolist(), pods, strict=True))
-        return Victims(below, violating).only(await self._reprieve(below, violating))
+        evicted = await self._reprieve(below, violating)
+        return Victims(below, violating).only(evicted & ~self._failed[below.positions])
+
+    async def _try(self, positions: IntArray, removed: IntArray) -> Diagnosis:
+        world = self.nodes.select(positions).without(removed)
+        diagnosis = await self.handle.run_filters(self.state, self.pod, world)
+        for verdict in diagnosis.first_verdicts:
+            if verdict.status.code is Code.ERROR:
+                self.errors[verdict.status.message] = None
+                self._failed[positions[verdict.positions]] = True
+        return diagnosis
 
     async def _reprieve(self, below: PlacedPods, violating: BoolArray) -> BoolArray:
         """Puts one pod back on every node at each step, and returns those that cannot stay."""
@@ -76,8 +98,7 @@ class DryRun:
         for turn in range(turns.max(initial=-1) + 1):
             returning = np.flatnonzero(turns == turn)
             evicted[returning] = False
-            world = self.nodes.select(below.positions[returning]).without(below.ids[evicted])
-            diagnosis = await self.handle.run_filters(self.state, self.pod, world)
+            diagnosis = await self._try(below.positions[returning], below.ids[evicted])
             evicted[returning] = ~diagnosis.feasible
         return evicted
 

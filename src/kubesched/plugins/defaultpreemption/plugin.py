@@ -105,6 +105,9 @@ class DefaultPreemption(Plugin):
                     return _no("no candidate node for preemption")
                 chosen = tuple(map(nodes.pod, least_harmful(victims).pods.ids.tolist()))
                 return PostFilterResult(nominated_node=chosen[0].spec.node_name, victims=chosen)
+            if dry_run.errors:
+                listed = ", ".join(dry_run.errors)
+                raise PluginError(self.name, listed if len(dry_run.errors) == 1 else f"[{listed}]")
             reasons |= dry_run.reasons
         return _no(no_nodes_message(total, reasons))._replace(nominated_node="")
 

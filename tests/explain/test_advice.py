@@ -149,7 +149,7 @@ def test_a_drastic_cut_comes_last_and_with_a_warning(explain):
     explain.on(node("tiny", cpu=1), node("pool", cpu=16, taints=["pool"]), pod("p", cpu=8))
 
     assert [each["node"] for each in explain.pod()["advice"]] == ["pool", "tiny"]
-    assert "from 8 to 1. Check that it can run on so little." in explain.text()
+    assert "from 8 to 1 (to land on tiny). Check that it can run on so little." in explain.text()
 
 
 def test_room_that_is_promised_to_a_nominee_is_not_advised(explain):

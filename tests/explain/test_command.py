@@ -149,6 +149,38 @@ def test_why_preemption_cannot_help(explain, wanted, why):
     assert explain.on(node("a"), *running, wanted).pod()["noPreemption"] == why
 
 
+def test_a_preemptor_that_waits_for_its_victims(explain):
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    victim = ranked("low", 1, cpu=3, on="a").patched(
+        {
+            "metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"},
+            "status": {"conditions": [condition]},
+        }
+    )
+    waiting = ranked("p", 9, cpu=2).patched({"status": {"nominatedNodeName": "a"}})
+
+    text = explain.on(node("a"), victim, waiting).text()
+
+    assert "It has preempted pods on a, and waits for them to leave." in text
+
+
+def test_a_namespace_may_be_spelled_like_a_kind(explain):
+    assert explain.on(node("a"), pod("p", namespace="jobs")).pod("jobs/p")["pod"] == "jobs/p"
+
+
+def test_a_new_workload_comes_with_its_claims(explain):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"metadata": {"name": "data"}, "spec": spec | {"storageClassName": "disk"}}
+    database = workload("StatefulSet", "db", replicas=1, volumeClaimTemplates=[claim])
+    disk = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "csi.example"}
+    disk |= {"metadata": {"name": "disk"}}
+    late = disk | {"volumeBindingMode": "WaitForFirstConsumer"}
+
+    assert explain.on(node("a"), database, late).pod()["outcome"] == "fits"
+    assert "nothing provisions or binds it here" in explain.on(node("a"), database, disk).text()
+    assert explain.on(node("a"), database).pod()["outcome"] == "unknown"
+
+
 OUTSIDE = """
 from kubesched import Cause, Plugin, PostFilterResult, Status
 
@@ -229,6 +261,14 @@ def test_a_workload_stands_for_its_pending_pods(explain):
 
     assert text.startswith("default/web-0 is Pending")
     assert text.endswith("The same goes for 2 more pods of that owner.")
+
+
+def test_a_workload_whose_pods_were_scrubbed_of_their_owner_is_not_doubled(explain):
+    running = pod("web-1", labels={"app": "web"}, on="a", status=RUNNING)
+
+    text = explain.on(node("a"), workload("Deployment", "web"), running).text()
+
+    assert text == "No pod is waiting for a node."
 
 
 def test_a_workload_that_a_quota_stops_is_reported(explain):

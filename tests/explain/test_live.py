@@ -91,7 +91,8 @@ def test_with_no_right_to_list_nodes_it_tells_what_it_can(plane, explain, user):
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     claim = client.create(named("v1", "PersistentVolumeClaim", "data", spec=spec))
     volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
-    client.create_many([node("a"), pod("db", volumes=[volume])])
+    absent = {"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}
+    client.create_many([node("a"), pod("db", volumes=[volume, absent])])
     condition = {"type": "PodScheduled", "status": "False", "message": "an unbound claim"}
     client.patch_status("Pod", "db", {"conditions": [condition]})
     client.create(event(claim, "ProvisioningFailed", "the disk quota is used up", "csi"))
@@ -103,6 +104,7 @@ def test_with_no_right_to_list_nodes_it_tells_what_it_can(plane, explain, user):
     assert text.startswith("default/db cannot be judged: you may not list nodes")
     assert "an unbound claim" in text
     assert "Pending: the disk quota is used up" in text
+    assert "claim logs: there is no such claim" in text
 
 
 def test_pods_that_are_hidden_do_not_leave_room(plane, explain, user):

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from kubesched.explain.view import View
     from kubesched.report.terminal import Page
 
-# Up to this many pods that were named get a page each, and their events are fetched.
-_FEW = 10
+# Each pod's events take a request.
+_PODS_WITH_EVENTS = 10
 _HEIGHT_IN_A_PIPE = 44
 _LEAST_HEIGHT = 23
 
@@ -172,10 +172,7 @@ def _read_cluster(
         view = read_view(reader, evaluator.cluster.kinds, targets, flags.namespace)
         view.extended_resource_toleration = flags.extended_resource_toleration
         selection = select(view, targets, flags.scope, flags.namespace or reader.namespace)
-        if len(selection.subjects) <= _FEW:
-            read_events(reader, view, [each.pod for each in selection.subjects])
-        else:
-            read_events(reader, view, [selection.subjects[0].pod])
+        read_events(reader, view, [each.pod for each in selection.subjects[:_PODS_WITH_EVENTS]])
     if not targets and "Pod" in view.hidden:
         warn(f"some pending pods may be missing: {view.hidden['Pod']}.")
     return view, selection

@@ -48,6 +48,16 @@ class Advice:
         deepest = {cut.resource: cut.share for cut in sorted(self.cuts, key=lambda cut: cut.share)}
         return sum(deepest.values()) + 0.5 * bool(self.uncordon) + 0.6 * len(self.taints)
 
+    def outdoes(self, other: "Advice") -> bool:
+        """Whether the other takes all of these steps, and more that are not needed."""
+        return (
+            not self.drastic
+            and self.steps < other.steps
+            and set(self.taints) <= set(other.taints)
+            and self.uncordon in ("", other.uncordon)
+            and {cut.resource for cut in self.cuts} <= {cut.resource for cut in other.cuts}
+        )
+
     def changed(self, pod: Pod) -> Pod:
         raw = pod.raw
         spec = raw["spec"]
@@ -90,7 +100,8 @@ async def advise(
     if all(each.drastic for each in found):
         combined = await adviser.verify(adviser.cures(single=False))
         found += [each for each in combined if not (found and each.drastic)]
-    return sorted(found, key=lambda each: (each.drastic, each.cost))
+    needed = [each for each in found if not any(other.outdoes(each) for other in found)]
+    return sorted(needed, key=lambda each: (each.drastic, each.cost))
 
 
 class _Adviser:

@@ -1,7 +1,9 @@
 """A decision as data."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 from kubesched.explain.summary import ScoreSummary
 from kubesched.framework.status import Cause
@@ -43,6 +45,15 @@ class NodeResult:
         return data
 
 
+class NodeGroup(NamedTuple):
+    """Nodes that fail the same rules."""
+
+    names: list[str]
+    """The nearest first."""
+    alike: bool
+    """Whether their details are the same too."""
+
+
 @dataclass
 class Evaluation:
     pod: Pod
@@ -55,11 +66,22 @@ class Evaluation:
     no_preemption: str = ""
     """Why evicting pods would not help, if causes were asked for."""
 
-    @property
+    @cached_property
     def misses(self) -> list[str]:
         """The nodes that refuse the pod, the nearest first."""
         refusing = (name for name, result in self.nodes.items() if result.rejections)
         return sorted(refusing, key=lambda name: (self.nodes[name].distance, name))
+
+    @cached_property
+    def groups(self) -> list[NodeGroup]:
+        """The misses by their full set of causes, that of the nearest first."""
+        by_rules = defaultdict(list)
+        for name in self.misses:
+            by_rules[frozenset(self.nodes[name].summaries)].append(name)
+        return [
+            NodeGroup(names, len({tuple(self.nodes[name].all_causes) for name in names}) == 1)
+            for names in by_rules.values()
+        ]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 
-from kubesched.cluster import ClusterState
+from kubesched.cluster import ClusterState, Nodes
 from kubesched.explain.evaluation import Evaluation
 from kubesched.explain.judgement import Judgement, as_far_as_searched, judge
 from kubesched.explain.preemption import why_no_preemption
@@ -30,7 +30,7 @@ _EVICTION_TURNS = 10
 class Detail(Enum):
     """What an evaluation says about the nodes."""
 
-    NEAREST = "the nearest miss alone, with its causes"
+    NEAREST = "for a pod that fits nowhere, the nearest miss alone, with its causes"
     REASONS = "every node's rejections and scores"
     CAUSES = "the same, with causes for people"
 
@@ -153,6 +153,10 @@ async def evaluate(
         return Evaluation(pod, "unschedulable", message=algorithm.NO_NODES)
     state = CycleState()
     search = await algorithm.find_feasible(framework, state, pod)
+    if search.feasible and detail is Detail.NEAREST:
+        evaluation = Evaluation(pod, "fits")
+        await _score(framework, state, evaluation, search, search.feasible, favourite)
+        return evaluation
     try:
         judgement = await judge(framework, pod, nodes)
     except PluginError as error:
@@ -160,7 +164,8 @@ async def evaluate(
     evaluation = Evaluation(pod, "fits" if search.feasible else "unschedulable")
     await _describe_nodes(evaluation, judgement, detail)
     if search.feasible:
-        await _score(framework, state, evaluation, search, judgement, favourite)
+        feasible = nodes.select(judgement.feasible)
+        await _score(framework, state, evaluation, search, feasible, favourite)
         return evaluation
     outcome = await framework.post_filter(state, pod, search.diagnosis, preview=True)
     evaluation.message = search.message(outcome)
@@ -187,10 +192,10 @@ async def _score(
     state: CycleState,
     evaluation: Evaluation,
     search: algorithm.Search,
-    judgement: Judgement,
+    feasible: Nodes,
     favourite: str,
 ) -> None:
-    feasible = framework.services.cluster.nodes.select(judgement.feasible)
+    """`feasible` has every node that fits; the search stops at a nominated one."""
     evaluation.node = search.feasible[0].name
     if not feasible:
         return

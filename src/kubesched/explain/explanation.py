@@ -14,7 +14,7 @@ from kubesched.explain.view import View
 from kubesched.framework.status import Cause
 from kubesched.objects import Pod
 
-UNSEEN = "NotVisible"
+_UNSEEN = "NotVisible"
 """Stands where a plugin's name would, for a node that passes all that could be checked."""
 
 # More pods, volumes or devices can only make these refuse more, so what they refuse is certain.
@@ -80,6 +80,7 @@ class Explainer:
         pod, view = subject.pod, self.view
         evaluation = await self.evaluate(subject, Detail.CAUSES)
         exists = self._exists(subject)
+        victims = (view.find("Pod", *key.split("/")[::-1]) for key in evaluation.victims)
         explanation = Explanation(
             subject,
             evaluation,
@@ -87,7 +88,7 @@ class Explainer:
             disagreement=disagreement(pod, evaluation),
             gaps=view.gaps(pod),
             notes=list(dict.fromkeys(self._notes(subject, evaluation))),
-            victims=[view.find("Pod", *key.split("/")[::-1]) for key in evaluation.victims],
+            victims=[each for each in victims if each is not None],
             live=view.live,
             exists=exists,
             assumes_defaults=self.assumes_defaults(subject),
@@ -143,7 +144,7 @@ class Explainer:
 def _certain_part(result: NodeResult) -> NodeResult:
     rejections = {name: each for name, each in result.rejections.items() if name in _CERTAIN}
     if not rejections:
-        reason = "cannot be judged from what is visible"
-        return NodeResult({UNSEEN: [reason]}, causes={UNSEEN: [Cause(reason)]})
+        reason = "nothing visible refuses it, but what is hidden may"
+        return NodeResult({_UNSEEN: [reason]}, causes={_UNSEEN: [Cause(reason)]})
     causes = {name: (result.causes or {}).get(name, []) for name in rejections}
     return NodeResult(rejections, None, causes, result.shortfall, result.distance)

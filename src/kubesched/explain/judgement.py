@@ -154,19 +154,12 @@ async def judge(framework: Framework, pod: Pod, nodes: Nodes) -> Judgement:
     """Raises `PluginError`."""
     state = CycleState()
     pre_filter = await framework.filtering.pre_filter(state, pod, nodes, exhaustive=True)
-    while True:
-        try:
-            diagnosis = await framework.filtering.filter(state, pod, nodes, exhaustive=True)
-            break
-        except PluginError as error:
-            # After a PreFilter rejection the scheduler runs no Filter, so it meets no such error.
-            if not pre_filter.rejections or error.status.plugin in state._attempt.skip_filter:
-                raise
-            state._attempt.skip_filter.add(error.status.plugin)
+    diagnosis = Diagnosis(nodes)
     for status in pre_filter.rejections:
         diagnosis.reject(status.plugin, [(status, nodes.rows)])
     for plugin, allowed in pre_filter.node_names.items():
         diagnosis.reject(plugin, [(not_satisfied([plugin]), ~nodes.named(allowed))])
+    await framework.filtering.filter(state, pod, nodes, exhaustive=True, so_far=diagnosis)
     await algorithm.filter_by_extenders(framework, pod, diagnosis)
     return Judgement(framework, pod, state, diagnosis)
 

@@ -5,6 +5,8 @@ from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
 
+ALREADY_DONE = "it has been done already, and the victims are still terminating"
+
 
 def why_no_preemption(framework: Framework, pod: Pod, diagnosis: Diagnosis, status: Status) -> str:
     """The end of a sentence that starts "Preemption cannot help:". `status` is PostFilter's."""
@@ -13,8 +15,7 @@ def why_no_preemption(framework: Framework, pod: Pod, diagnosis: Diagnosis, stat
     if pod.spec.preemption_policy == "Never":
         return "the pod's preemptionPolicy is Never"
     if "terminating pod on the nominated node" in status.message:
-        node = framework.services.cluster.nominated_node(pod)
-        return f"it has been done already, and the pod waits for its victims to leave {node}"
+        return ALREADY_DONE
     candidates = diagnosis.nodes.select(diagnosis.resolvable)
     if not candidates:
         return "evicting pods would not remove these causes"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kubesched.explain.view import View
+from kubesched.explain.view import View, claim_names
 from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
@@ -33,6 +33,8 @@ class Target(NamedTuple):
     namespace: str
     """Empty when the name gave none."""
     name: str
+    word: str = ""
+    """The kind as it was spelled, if that could as well be a namespace, such as `jobs`."""
 
     @classmethod
     def parse(cls, text: str) -> "Target":
@@ -45,7 +47,8 @@ class Target(NamedTuple):
                 f"{text!r} is not a name. Write POD, NAMESPACE/POD, KIND/NAME or "
                 f"NAMESPACE/KIND/NAME, where KIND is one of {', '.join(_SHORT_NAMES).lower()}."
             )
-        return cls(kind or "Pod", "".join(namespaces), name)
+        word = before[0] if kind and not namespaces else ""
+        return cls(kind or "Pod", "".join(namespaces), name, word)
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ def select(view: View, targets: Sequence[Target], namespace: str | None, default
 def _find(view: View, target: Target, namespace: str | None, default: str) -> Object:
     stated = target.namespace or namespace
     found: Object | None = view.find(target.kind, target.name, stated or default)
+    if found is None and target.word:
+        found = view.find("Pod", target.name, target.word)
     if found is not None:
         return found
     namesakes: list[Object] = [each for each in view.all(target.kind) if each.name == target.name]
@@ -125,8 +130,11 @@ class _Selector:
         self.selection = Selection()
         self._pods: list[Pod] = sorted(view.all("Pod"), key=lambda pod: pod.key)
         self._owned: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
+        self._ownerless: dict[str, list[Pod]] = defaultdict(list)
         for pod in self._pods:
-            if (owner := pod.controller) is not None:
+            if (owner := pod.controller) is None:
+                self._ownerless[pod.namespace].append(pod)
+            else:
                 for kind, name in {(owner.kind, owner.name), owner_of(pod) or ("", "")}:
                     self._owned[kind, pod.namespace, name].append(pod)
 
@@ -165,7 +173,11 @@ class _Selector:
             self.selection.refusals.append(f"{workload.KIND.name} {workload.key} makes no pod.")
 
     def _pods_of(self, workload: Object) -> list[Pod]:
-        return self._owned[workload.KIND.name, workload.namespace, workload.name]
+        """A dump that was scrubbed of owners leaves only the labels to go by."""
+        labels = as_workload(workload).spec.template.metadata.labels.items()
+        ownerless = self._ownerless[workload.namespace] if labels and not self._view.live else []
+        owned = self._owned[workload.KIND.name, workload.namespace, workload.name]
+        return owned or [pod for pod in ownerless if labels <= pod.labels.items()]
 
     def _is_unstarted(self, workload: Object) -> bool:
         typed, owner = as_workload(workload), workload.controller
@@ -201,5 +213,6 @@ def _is_starting(pod: Pod) -> bool:
 
 
 def _used_by(pod: Pod, others: Sequence[Object]) -> list[Object]:
-    """Every claim's name holds its pod's, and a ReplicaSet serves all."""
-    return [each for each in others if each.KIND.name == "ReplicaSet" or pod.name in each.name]
+    devices = (each.resource_claim_name for each in pod.status.resource_claim_statuses)
+    claims = {*claim_names(pod), *devices}
+    return [each for each in others if each.KIND.name == "ReplicaSet" or each.name in claims]

@@ -81,7 +81,7 @@ def _of_starting(pod: Pod, view: View) -> Iterator[Statement]:
 
 
 def _of_claims(pod: Pod, view: View) -> Iterator[Statement]:
-    visible = "PersistentVolumeClaim" not in view.hidden
+    visible = pod.namespace in view.seen_in.get("PersistentVolumeClaim", [pod.namespace])
     for name, claim in view.claims_of(pod).items():
         if claim is None:
             if view.live and visible:

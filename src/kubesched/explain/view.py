@@ -26,6 +26,8 @@ class View:
     live: bool = False
     hidden: dict[str, str] = field(default_factory=dict)
     """By the name of a kind of which some objects cannot be seen: why, as a clause."""
+    seen_in: dict[str, list[str]] = field(default_factory=dict)
+    """By the name of a kind that may not be listed everywhere: the namespaces where it was."""
     new_uids: frozenset[str] = frozenset()
     """Of the objects that no server has seen in this form."""
     events: list[ClusterEvent] = field(default_factory=list)

@@ -27,19 +27,20 @@ def read_view(
     own = sorted({target.namespace or default for target in targets} or {default})
     lister = _Lister(reader, own)
     # The namespaces come first, since they are the way to the rest when rights are narrow.
-    for cls in dict.fromkeys((Namespace, *kinds)):
+    classes: list[type[Object]] = [Namespace, *kinds]
+    for cls in dict.fromkeys(classes):
         lister.read(cls)
     has_workload = any(target.kind != "Pod" for target in targets)
     for name in ("LimitRange", *(_ADMISSION_KINDS if has_workload else ())):
         lister.read_if_allowed(known_classes()[name])
     listed = {(obj.KIND.name, obj.namespace, obj.name) for obj in lister.objects}
-    for kind, stated, name in dict.fromkeys(targets):
-        if (kind, stated or default, name) not in listed:
+    for kind, stated, name, word in dict.fromkeys(targets):
+        if listed.isdisjoint([(kind, stated or default, name), ("Pod", word, name)]):
             found = reader.get(known_classes()[kind], name, stated or default)
             lister.objects += [] if found is None else [found]
-    if not targets and not lister.saw_pods:
+    if not targets and lister.seen_in.get("Pod") == []:
         raise Forbidden(403, f"you may not list pods in {default}. Name a pod, or pass -n.")
-    return View(lister.objects, live=True, hidden=lister.hidden)
+    return View(lister.objects, live=True, hidden=lister.hidden, seen_in=lister.seen_in)
 
 
 def read_events(reader: ClusterReader, view: View, pods: Iterable[Pod]) -> None:
@@ -60,7 +61,7 @@ class _Lister:
         self._own = own
         self.objects: list[Object] = []
         self.hidden: dict[str, str] = {}
-        self.saw_pods = False
+        self.seen_in: dict[str, list[str]] = {}
 
     def read(self, cls: type[Object]) -> None:
         kind = cls.KIND
@@ -72,6 +73,7 @@ class _Lister:
         everywhere = not local and 0 < len(known) <= _MOST_NAMESPACES
         tried = (known if everywhere else self._own) if kind.namespaced else []
         allowed = [each for each in tried if self._list(cls, each)]
+        self.seen_in[kind.name] = allowed
         if not allowed:
             self.hidden[kind.name] = f"you may not list {kind.plural}"
         elif allowed != tried or not (local or everywhere):
@@ -92,5 +94,4 @@ class _Lister:
                 )
         except Forbidden:
             return False
-        self.saw_pods |= cls is Pod
         return True

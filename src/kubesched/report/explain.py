@@ -2,10 +2,11 @@
 
 from datetime import UTC, datetime
 
-from kubesched.explain.explanation import UNSEEN, Explanation
+from kubesched.explain.explanation import Explanation
+from kubesched.explain.preemption import ALREADY_DONE
 from kubesched.explain.testimony import Statement
 from kubesched.report import explain_advice, explain_nodes, explain_scores
-from kubesched.report.explain_room import ROOMS, WHOLE, Room
+from kubesched.report.explain_room import WHOLE, Room, shrinking_rooms
 from kubesched.report.terminal import (
     BAD,
     CAUTION,
@@ -31,7 +32,7 @@ def explanation_page(
     all_nodes: bool = False,
 ) -> Page:
     """`nodes` are shown in full, in place of the summary."""
-    for room in [WHOLE] if all_nodes else ROOMS:
+    for room in [WHOLE] if all_nodes else shrinking_rooms():
         page = Page(width)
         _answer(page, explanation, room)
         _what_was_said(page, explanation, room)
@@ -74,11 +75,16 @@ def _answer(page: Page, explanation: Explanation, room: Room) -> None:
         page.say(*who, " ran on " if pod.finished else " is on ", (pod.spec.node_name, GOOD), ".")
         who = ["Re-evaluated on today's state, as if it had just arrived, it"]
     page.say(*who, " ", *_verdict(explanation))
-    if evaluation.outcome == "unschedulable":
+    if evaluation.no_preemption == ALREADY_DONE:
+        node = pod.status.nominated_node_name
+        page.say(
+            f"It has preempted pods on {node}, and ", ("waits for them to leave", CAUTION), "."
+        )
+    elif evaluation.outcome == "unschedulable":
         explain_advice.in_brief(page, explanation)
-    elif evaluation.outcome == "preempts":
+    elif explanation.victims:
         victims = [f"{each.key} (priority {each.priority})" for each in explanation.victims]
-        page.say(f"With priority {pod.priority}, it would evict {some(victims, room.names)}.")
+        page.say(f"With priority {pod.priority}, it would evict {some(victims, room.groups)}.")
     elif evaluation.outcome == "gated" and pod.spec.scheduling_gates:
         page.say("No scheduler tries it until whoever set a gate removes it.")
     elif evaluation.outcome == "fits":
@@ -102,7 +108,7 @@ def _verdict(explanation: Explanation) -> list[Span]:
             return [("is held back", CAUTION), f" from the queue: {evaluation.message}."]
         return [("is gated", CAUTION), f" by {some(gates, len(gates))}."]
     if evaluation.outcome == "unknown":
-        return [("cannot be judged", CAUTION), f": {'; '.join(explanation.gaps)}."]
+        return [("cannot be judged", CAUTION), f": {some(explanation.gaps, 2)}."]
     if evaluation.outcome == "error":
         return [("makes a plugin fail", BAD), f": {evaluation.message}"]
     none = {0: "the cluster has no nodes", 1: "the only node cannot take it"}
@@ -148,10 +154,9 @@ def _findings(page: Page, explanation: Explanation, room: Room) -> None:
             page.say(f"Once released, it would fit on {counted(fitting, 'node')} as things stand.")
         elif results:
             explain_nodes.groups(page, "Once released, it would meet", evaluation, room)
-    elif evaluation.outcome == "unknown":
-        if any(UNSEEN not in each.rejections for each in results.values()):
-            explain_nodes.groups(page, "As far as can be seen", evaluation, room)
-    elif results:
+    elif evaluation.outcome == "unknown" and results:
+        explain_nodes.groups(page, "As far as can be seen", evaluation, room)
+    elif evaluation.misses:
         explain_nodes.groups(page, "Why each node refuses it", evaluation, room)
         explain_nodes.nearest(page, evaluation, room)
         explain_advice.in_full(page, explanation, room)
@@ -175,7 +180,7 @@ def _notes(page: Page, explanation: Explanation, room: Room) -> None:
     page.gap()
     for note in explanation.notes[: room.notes]:
         page.say(note, lead=("Note: ", CAUTION))
-    if evaluation.no_preemption:
+    if evaluation.no_preemption not in ("", ALREADY_DONE):
         page.say(f"Preemption cannot help: {evaluation.no_preemption.rstrip('.')}.")
     if subject.replicas > 1 and evaluation.outcome == "fits":
         more = (

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Iterator
 
 from kubesched.explain.advice import Advice, toleration_of
 from kubesched.explain.explanation import Explanation
@@ -22,14 +23,15 @@ def in_brief(page: Page, explanation: Explanation) -> None:
         advice = explanation.advice[0]
         before, after = evaluation.pod.requests, advice.changed(evaluation.pod).requests
         steps = [
-            f"lower its {resource} request from {format_amount(resource, before[resource])} "
-            f"to {format_amount(resource, after[resource])}"
-            for resource in dict.fromkeys(cut.resource for cut in advice.cuts)
+            f"{'lower ' * (not index)}its {resource} request from "
+            f"{format_amount(resource, before[resource])} to "
+            f"{format_amount(resource, after[resource])}"
+            for index, resource in enumerate(dict.fromkeys(cut.resource for cut in advice.cuts))
         ]
         page.say("It would fit if you ", (_joined(steps + _other_steps(advice)), GOOD), ".")
     elif misses := evaluation.misses:
         nearest = evaluation.nodes[misses[0]]
-        alike = all(each.all_causes == nearest.all_causes for each in evaluation.nodes.values())
+        alike = len(evaluation.groups) == 1 and evaluation.groups[0].alike
         start = "The cause" if alike else f"The nearest is {misses[0]}"
         page.say(f"{start}: {lacks(nearest, 2 * page.width - len(start) - 20)}.", limit=3)
 
@@ -39,27 +41,32 @@ def in_full(page: Page, explanation: Explanation, room: Room) -> None:
         return
     page.heading("What would make it fit", (" (each verified on its own)", FAINT))
     for number, advice in enumerate(explanation.advice[: room.advice], 1):
-        sentence = _joined([*map(_lowering, advice.cuts), *_other_steps(advice)])
-        landing = "" if advice.node == advice.uncordon else f" It then goes to {advice.node}."
+        lead, uncordon = f"  {number}. ", f"kubectl uncordon {shlex.quote(advice.uncordon)}"
+        if advice.uncordon and advice.steps == 1:
+            page.verbatim(lead, "Run: ", (uncordon, GOOD))
+            continue
+        sentence = _joined([*_lowerings(advice.cuts), *_other_steps(advice)])
         caveat = " Check that it can run on so little." if advice.drastic else ""
-        page.say(
-            f"{sentence[0].upper()}{sentence[1:]}.{caveat}",
-            (landing, FAINT),
-            indent=2,
-            lead=f"{number}. ",
-        )
+        landing = f" (to land on {advice.node})"
+        # The node is worth a line of its own only when there are lines to spare.
+        if not room.nearest and len(lead + sentence + landing) >= page.width:
+            landing = ""
+        page.say(sentence[0].upper(), sentence[1:], (landing, FAINT), ".", caveat, lead=lead)
         for taint in advice.taints:
             fields = (f"{key}: {_scalar(value)}" for key, value in toleration_of(taint).items())
-            page.verbatim("       ", (f"tolerations: [{{{', '.join(fields)}}}]", GOOD))
+            page.verbatim(" " * len(lead), (f"tolerations: [{{{', '.join(fields)}}}]", GOOD))
         if advice.uncordon:
-            page.verbatim("       ", (f"kubectl uncordon {shlex.quote(advice.uncordon)}", GOOD))
+            page.verbatim(" " * len(lead), (uncordon, GOOD))
 
 
-def _lowering(cut: Cut) -> str:
-    whose = "the pod's own" if cut.container is None else f"container {cut.container}'s"
-    what = "request and limit" if cut.resource.startswith("hugepages-") else "request"
-    before, after = (format_amount(cut.resource, each) for each in (cut.before, cut.after))
-    return f"lower {whose} {cut.resource} {what} from {before} to {after}"
+def _lowerings(cuts: tuple[Cut, ...]) -> Iterator[str]:
+    for index, cut in enumerate(cuts):
+        whose = "the pod's own" if cut.container is None else f"container {cut.container}'s"
+        if index and cuts[index - 1].container == cut.container:
+            whose = "its"
+        what = "request and limit" if cut.resource.startswith("hugepages-") else "request"
+        before, after = (format_amount(cut.resource, each) for each in (cut.before, cut.after))
+        yield f"{'lower ' * (not index)}{whose} {cut.resource} {what} from {before} to {after}"
 
 
 def _other_steps(advice: Advice) -> list[str]:

@@ -1,10 +1,8 @@
 """The nodes that refuse a pod: by cause, the nearest, one, or all."""
 
-from collections import defaultdict
-
-from kubesched.explain.evaluation import Evaluation, NodeResult
+from kubesched.explain.evaluation import Evaluation, NodeGroup, NodeResult
 from kubesched.framework.status import Cause
-from kubesched.objects import format_amount
+from kubesched.objects import rough_amount
 from kubesched.report.explain_room import Room
 from kubesched.report.terminal import BAD, FAINT, GOOD, Page, Span, counted, some, text
 
@@ -15,27 +13,27 @@ _LINKS = {"by": " ", "has": ", but the node "}
 
 def groups(page: Page, title: str, evaluation: Evaluation, room: Room) -> None:
     """The largest first. That of the nearest miss is always among those shown."""
-    every = _grouped(evaluation)
-    ranked = [every[0], *sorted(every[1:], key=len, reverse=True)]
-    shown, rest = sorted(ranked[: room.groups], key=len, reverse=True), ranked[room.groups :]
+    closest, *others = evaluation.groups
+    ranked = [closest, *sorted(others, key=_size, reverse=True)]
+    shown, rest = sorted(ranked[: room.groups], key=_size, reverse=True), ranked[room.groups :]
     page.heading(title)
-    digits = len(f"{len(shown[0]):,}")
-    for names in shown:
-        lead = f"  {len(names):>{digits},} {'node ' if len(names) == 1 else 'nodes'}  "
-        _group(page, lead, names, evaluation, room)
+    digits = len(f"{_size(shown[0]):,}")
+    for group in shown:
+        lead = f"  {_size(group):>{digits},} {'node ' if _size(group) == 1 else 'nodes'}  "
+        _group(page, lead, group, evaluation, room)
     if rest:
-        nodes = counted(sum(map(len, rest)), "more node")
+        nodes = counted(sum(map(_size, rest)), "more node")
         page.say((f"{nodes} in {counted(len(rest), 'group')}: see --all-nodes", FAINT), indent=2)
 
 
 def nearest(page: Page, evaluation: Evaluation, room: Room) -> None:
     """Of those about as near as the nearest, one from each group before a second from any."""
-    every, results = _grouped(evaluation), evaluation.nodes
-    limit = results[every[0][0]].distance + _ABOUT_AS_NEAR
+    results = evaluation.nodes
+    limit = results[evaluation.misses[0]].distance + _ABOUT_AS_NEAR
     near = sorted(
         (rank, results[name].distance, name)
-        for names in every
-        for rank, name in enumerate(names[: room.nearest])
+        for group in evaluation.groups
+        for rank, name in enumerate(group.names[: room.nearest])
         if results[name].distance <= limit and (not rank or results[name].shortfall)
     )
     chosen = [name for _, name in sorted(each[1:] for each in near[: room.nearest])]
@@ -49,7 +47,7 @@ def nearest(page: Page, evaluation: Evaluation, room: Room) -> None:
 def lacks(result: NodeResult, space: int) -> str:
     """A node's causes in about so many characters, with what it lacks as a difference."""
     short = [
-        f"{format_amount(resource, amount)} {resource}"
+        f"{rough_amount(resource, amount)} {resource}"
         for resource, amount in (result.shortfall or {}).items()
     ]
     fit = (result.causes or {}).get("NodeResourcesFit", []) if short else []
@@ -60,7 +58,11 @@ def lacks(result: NodeResult, space: int) -> str:
         return whole
     first, *rest = start + list(dict.fromkeys(each.summary for each in others))
     brief = "; ".join([first, *rest])
-    return brief if len(brief) <= space or not rest else f"{first}, and {len(rest)} more"
+    return (
+        brief
+        if len(brief) <= space or not rest
+        else f"{first} (and {counted(len(rest), 'more cause')})"
+    )
 
 
 def refusal(page: Page, evaluation: Evaluation, name: str) -> None:
@@ -89,33 +91,32 @@ def every_node(page: Page, evaluation: Evaluation) -> None:
         page.table(rows, indent=2)
 
 
-def _grouped(evaluation: Evaluation) -> list[list[str]]:
-    """Groups and their members are in the order of nearness."""
-    by_causes = defaultdict(list)
-    for name in evaluation.misses:
-        by_causes[frozenset(evaluation.nodes[name].summaries)].append(name)
-    return list(by_causes.values())
+def _size(group: NodeGroup) -> int:
+    return len(group.names)
 
 
-def _group(page: Page, lead: str, names: list[str], evaluation: Evaluation, room: Room) -> None:
+def _group(page: Page, lead: str, group: NodeGroup, evaluation: Evaluation, room: Room) -> None:
     """The names and numbers are those of the group's nearest node."""
-    causes, indent = evaluation.nodes[names[0]].all_causes, len(lead)
-    sentences = _sentences(causes, 2)
-    for index, sentence in enumerate(sentences[: room.causes]):
-        first = " " * indent if index else lead
-        page.say("and " * bool(index), (sentence, BAD), lead=first, limit=room.cause_lines)
-    start, others = "", names
-    if len(sentences) > room.causes:
-        start = f"and {counted(len(sentences) - room.causes, 'more cause')}, "
-    if any(evaluation.nodes[name].all_causes != causes for name in names[1:]):
-        start, others = f"{start}on {names[0]}; likewise ", names[1:]
+    every, indent = _sentences(evaluation.nodes[group.names[0]].all_causes, 2), len(lead)
+    lines = [text("and " * bool(at), (each, BAD)) for at, each in enumerate(every[: room.causes])]
+    more = f"and {counted(len(every) - len(lines), 'more cause')}, " * (len(every) > len(lines))
+    places = [f"{more}{each}" for each in _places(group)]
+    if indent + len(lines[-1]) + len(places[0]) + 2 <= page.width:
+        lines[-1] = text(lines[-1], (f", {places[0]}", FAINT))
     else:
-        start += "on "
-    lines = [start + some(others, count) for count in range(room.names, 0, -1)]
-    if others is not names:
-        lines.append(f"{start}{len(others):,} more")
-    fitting = (line for line in lines if indent + len(line) <= page.width)
-    page.say((next(fitting, lines[-1]), FAINT), indent=indent)
+        fitting = (each for each in places if indent + len(each) <= page.width)
+        lines.append(text((next(fitting, places[-1]), FAINT)))
+    for at, line in enumerate(lines):
+        page.say(line, lead=" " * indent if at else lead, limit=room.cause_lines)
+
+
+def _places(group: NodeGroup) -> list[str]:
+    """Ways to name the nodes, the longest first."""
+    if group.alike:
+        return [f"on {some(group.names, count)}" for count in (3, 2, 1)]
+    first, *others = group.names
+    listed = [*(some(others, count) for count in (2, 1)), f"{len(others):,} more"]
+    return [f"on {first}; likewise {each}" for each in listed]
 
 
 def _sentences(causes: list[Cause], details: int = 3) -> list[str]:

@@ -16,7 +16,7 @@ _TALLIES = {
     "error": "failing in a plugin",
     "fits": "fitting now",
 }
-_OWNERS = 3
+_OWNERS = 4
 
 
 def overview_page(
@@ -77,7 +77,9 @@ def _groups(page: Page, groups: list[Group]) -> None:
             f"{owner} ({size:,})" if size > 1 and len(group.owners) > 1 else owner
             for owner, size in group.owners.most_common()
         ]
-        page.say((some(owners, _OWNERS), FAINT), indent=2 + len(lead), limit=2)
+        lines = (some(owners, count) for count in range(_OWNERS, 0, -1))
+        fitting = (line for line in lines if 2 + len(lead) + len(line) <= page.width)
+        page.say((next(fitting, some(owners, 1)), FAINT), indent=2 + len(lead))
 
 
 def _cause(group: Group) -> Span:

@@ -1,31 +1,49 @@
 """How much of each part of an explanation is shown. The first that fits the screen is used."""
 
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 
 class Room(NamedTuple):
-    groups: int
-    causes: int
+    groups: int = 8
+    causes: int = 6
     """In one group."""
-    cause_lines: int
-    names: int
-    nearest: int
-    advice: int
-    statements: int
-    quote_lines: int
-    notes: int
+    cause_lines: int = 4
+    nearest: int = 3
+    advice: int = 5
+    statements: int = 6
+    quote_lines: int = 8
+    notes: int = 6
 
 
-WHOLE = Room(*[sys.maxsize - 1] * len(Room._fields))
-ROOMS = (
-    Room(8, 6, 4, names=3, nearest=3, advice=5, statements=6, quote_lines=8, notes=6),
-    Room(6, 4, 3, names=3, nearest=3, advice=3, statements=4, quote_lines=4, notes=4),
-    Room(5, 3, 3, names=3, nearest=3, advice=3, statements=3, quote_lines=2, notes=3),
-    Room(4, 3, 2, names=3, nearest=2, advice=3, statements=3, quote_lines=2, notes=2),
-    Room(3, 3, 2, names=3, nearest=0, advice=2, statements=2, quote_lines=2, notes=2),
-    Room(3, 2, 2, names=3, nearest=0, advice=1, statements=2, quote_lines=1, notes=2),
-    Room(2, 2, 2, names=3, nearest=0, advice=1, statements=2, quote_lines=1, notes=2),
-    Room(1, 2, 2, names=3, nearest=0, advice=1, statements=2, quote_lines=1, notes=1),
-    Room(1, 1, 1, names=3, nearest=0, advice=1, statements=1, quote_lines=1, notes=0),
+WHOLE = Room(*[sys.maxsize] * len(Room._fields))
+
+# What is given up, the least useful first.
+_CUTS = (
+    {"groups": 6, "causes": 4, "cause_lines": 3, "quote_lines": 4},
+    {"advice": 3, "statements": 4, "notes": 4},
+    {"quote_lines": 2},
+    {"groups": 5, "causes": 3},
+    {"groups": 4},
+    {"nearest": 2},
+    {"nearest": 0},
+    {"cause_lines": 2, "statements": 3, "notes": 3},
+    {"groups": 3},
+    {"quote_lines": 1},
+    {"advice": 2},
+    {"causes": 2, "statements": 2, "notes": 2},
+    {"groups": 2},
+    {"advice": 1},
+    {"groups": 1},
+    {"notes": 1},
+    {"causes": 1, "cause_lines": 1, "statements": 1},
 )
+
+
+def shrinking_rooms() -> Iterator[Room]:
+    room = Room()
+    yield room
+    for cut in _CUTS:
+        room = room._replace(**cut)
+        yield room

@@ -128,7 +128,8 @@ def some(names: Sequence[str], limit: int = 3) -> str:
 
 def span_of_time(seconds: float) -> str:
     """In the two largest units, as kubectl writes ages: "45s", "3m20s", "2d5h"."""
-    left, parts = max(0, round(seconds)), []
+    left = max(0, round(seconds))
+    parts: list[str] = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         amount, left = divmod(left, size)
         if amount or parts:

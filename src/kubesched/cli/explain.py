@@ -241,6 +241,8 @@ def _show_records(flags: _Flags, url: str, targets: "list[Target]") -> None:
 
     if any(target.kind != "Pod" for target in targets):
         raise click.UsageError("--scheduler records pods, not workloads. Name a pod.")
+    if flags.scope and not targets:
+        raise click.UsageError("--scheduler covers all namespaces. Name a pod, or leave out -n.")
     endpoint = endpoint_target(
         url,
         kubeconfig=flags.kubeconfig,

@@ -144,7 +144,7 @@ class Explainer:
 def _certain_part(result: NodeResult) -> NodeResult:
     rejections = {name: each for name, each in result.rejections.items() if name in _CERTAIN}
     if not rejections:
-        reason = "nothing visible refuses it, but what is hidden may"
+        reason = "may or may not fit"
         return NodeResult({_UNSEEN: [reason]}, causes={_UNSEEN: [Cause(reason)]})
     causes = {name: (result.causes or {}).get(name, []) for name in rejections}
     return NodeResult(rejections, None, causes, result.shortfall, result.distance)

@@ -8,10 +8,7 @@ from dataclasses import dataclass, field
 from kubesched.explain.evaluation import Outcome
 from kubesched.explain.evaluator import Detail
 from kubesched.explain.explanation import Explainer
-from kubesched.explain.subjects import Subject, owner_of
-
-# Pods that lack the same resource have one cause, however much each of them wants.
-_AMOUNT = re.compile(r" \(wants [^()]*\)$")
+from kubesched.explain.subjects import Subject, owner_name
 
 
 @dataclass
@@ -36,7 +33,7 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
         if key not in verdicts:
             verdicts[key] = await _verdict(explainer, subject)
         group = groups.setdefault(verdicts[key], Group(*verdicts[key], subject))
-        group.owners[_owner(subject)] += subject.replicas
+        group.owners[owner_name(subject.pod)] += subject.replicas
     return sorted(groups.values(), key=lambda each: (each.outcome == "fits", -each.size))
 
 
@@ -60,12 +57,10 @@ async def _verdict(explainer: Explainer, subject: Subject) -> tuple[Outcome, tup
         return "unknown", tuple(explainer.view.gaps(subject.pod))
     if evaluation.outcome == "unschedulable" and evaluation.nodes:
         [nearest] = evaluation.nodes.values()
-        return "unschedulable", tuple(_AMOUNT.sub("", each) for each in nearest.summaries)
+        return "unschedulable", tuple(map(without_amount, nearest.summaries))
     return evaluation.outcome, (evaluation.message or "",)
 
 
-def _owner(subject: Subject) -> str:
-    """Spelled so that it can be given to `kubesched explain`."""
-    pod = subject.pod
-    owner = owner_of(pod)
-    return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
+def without_amount(summary: str) -> str:
+    """Pods that lack the same resource have one cause, however much each of them wants."""
+    return re.sub(r" \(wants [^()]*\)$", "", summary)

@@ -83,6 +83,12 @@ def owner_of(pod: Pod) -> tuple[str, str] | None:
     return owner.kind, owner.name
 
 
+def owner_name(pod: Pod) -> str:
+    """Spelled as `Target.parse` reads it. A pod with no owner stands for itself."""
+    owner = owner_of(pod)
+    return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
+
+
 def select(view: View, targets: Sequence[Target], namespace: str | None, default: str) -> Selection:
     """With no targets, every pending pod, in `namespace` if one is given."""
     selector = _Selector(view)

@@ -57,6 +57,8 @@ class View:
 
     def gaps(self, pod: Pod) -> list[str]:
         """Why it cannot be known whether the pod fits."""
+        if "Node" in self.hidden:
+            return [self.hidden["Node"]]
         gaps = [why for kind, why in self.hidden.items() if self._needs(pod, kind)]
         return gaps if self.live else gaps + list(self._absent_from_files(pod))
 

@@ -46,11 +46,8 @@ def explanation_page(
     return page
 
 
-def when(time: datetime, *, live: bool) -> str:
-    """A file may be of any age, so only a live cluster's times are given as ages."""
-    if live:
-        return f"{span_of_time(datetime.now(UTC).timestamp() - time.timestamp())} ago"
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+def age(time: datetime) -> str:
+    return span_of_time(datetime.now(UTC).timestamp() - time.timestamp())
 
 
 def _is_starting(explanation: Explanation) -> bool:
@@ -108,7 +105,9 @@ def _verdict(explanation: Explanation) -> list[Span]:
             return [("is held back", CAUTION), f" from the queue: {evaluation.message}."]
         return [("is gated", CAUTION), f" by {some(gates, len(gates))}."]
     if evaluation.outcome == "unknown":
-        return [("cannot be judged", CAUTION), f": {some(explanation.gaps, 2)}."]
+        gaps, rest = explanation.gaps[:2], explanation.gaps[2:]
+        more = f" (and {counted(len(rest), 'more gap')})" if rest else ""
+        return [("cannot be judged", CAUTION), f": {'; '.join(gaps)}{more}."]
     if evaluation.outcome == "error":
         return [("makes a plugin fail", BAD), f": {evaluation.message}"]
     none = {0: "the cluster has no nodes", 1: "the only node cannot take it"}
@@ -120,8 +119,12 @@ def _what_was_said(page: Page, explanation: Explanation, room: Room) -> None:
     if not explanation.said:
         return
     first = explanation.said[0]
-    since = f" (since {when(first.time, live=explanation.live)})" if first.time else ""
-    page.heading("The cluster said", (since if first.source == "PodScheduled" else "", FAINT))
+    since = ""
+    if first.time and first.source == "PodScheduled":
+        # A file may be of any age, so only a live cluster's times are given as ages.
+        date = f"{first.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        since = f" (for {age(first.time)})" if explanation.live else f" (since {date})"
+    page.heading("The cluster said", (since, FAINT))
     for statement in explanation.said[: room.statements]:
         page.say(*_quote(statement, explanation.live), indent=2, limit=room.quote_lines)
     if explanation.disagreement:
@@ -136,8 +139,8 @@ def _quote(statement: Statement, live: bool) -> list[Span]:
     message = " ".join(statement.message.split())
     if statement.source == "PodScheduled":
         return [message]
-    age = f" ({when(statement.time, live=True)})" if statement.time and live else ""
-    return [(f"{statement.source}{age}: ", FAINT), message]
+    when = f" ({age(statement.time)} ago)" if statement.time and live else ""
+    return [(f"{statement.source}{when}: ", FAINT), message]
 
 
 def _findings(page: Page, explanation: Explanation, room: Room) -> None:

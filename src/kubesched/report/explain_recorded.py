@@ -5,7 +5,7 @@ from typing import Any
 
 from kubesched.explain.summary import ScoreSummary
 from kubesched.report import explain_scores
-from kubesched.report.explain import when
+from kubesched.report.explain import age
 from kubesched.report.terminal import (
     BAD,
     CAUTION,
@@ -71,15 +71,16 @@ def _everything(page: Page, record: Json) -> None:
 
 
 def _attempt(page: Page, decision: Json) -> None:
+    if decision["message"]:
+        page.heading("The scheduler said")
+        page.say(decision["message"], indent=2, limit=5)
+        page.gap()
     if decision["scores"]:
         summary = ScoreSummary.from_json(decision["scores"])
         explain_scores.deciders(page, summary, decision["nodes"])
         explain_scores.best_nodes(page, summary)
     elif decision["feasible"] == 1:
         page.say("That was the only node to consider, so nothing was scored.")
-    if decision["message"]:
-        page.heading("The scheduler said")
-        page.say(decision["message"], indent=2, limit=5)
     if decision["rejections"]:
         page.heading("The first plugin to refuse each node")
         page.table(map(_rejection, decision["rejections"]), align=">", indent=2)
@@ -122,7 +123,7 @@ def _with_reason(decision: Json) -> Span:
 
 
 def _age(decision: Json) -> str:
-    return when(datetime.fromisoformat(decision["time"]), live=True)
+    return f"{age(datetime.fromisoformat(decision['time']))} ago"
 
 
 def _pending(counts: dict[str, int]) -> str:

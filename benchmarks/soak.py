@@ -3,7 +3,8 @@
     python -m benchmarks.soak [--pods 50000]
 
 Starts a control plane on loopback. Passes if every queue and cache ends up empty, and memory
-is within 10% of its level after the first fifth of the pods.
+is within 10% of its level after the first fifth of the pods. Memory takes some 10,000 pods to
+level off, so a short run can fail without a leak.
 """
 
 import argparse

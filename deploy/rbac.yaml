@@ -32,6 +32,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceclaims, resourceslices]
     verbs: [list, watch]
+  # Only with the Coscheduling plugin.
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
 
   # Binding, finding out whether a bind landed, and saying why a pod is pending.
   - apiGroups: [""]
@@ -63,7 +67,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
-    verbs: [patch, update]
+    verbs: [update]
 
   # Checking callers of /metrics, /configz and /debug.
   - apiGroups: [authentication.k8s.io]

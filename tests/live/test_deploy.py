@@ -4,8 +4,7 @@ import re
 import shutil
 
 from kubesched.manifests import read_documents
-from kubesched.scheduler import Scheduler
-from kubesched.scheduler.config import load_config
+from kubesched.testing import Cluster
 from tests.support.plane import node, pod, wait_for_node
 from tests.support.run import (
     DEPLOY,
@@ -101,12 +100,12 @@ def test_the_account_may_do_no_more_than_a_scheduler_must(plane):
 
 def test_the_alerts_in_the_manual_name_real_metrics():
     manual = (ROOT / "docs/operations.md").read_text()
-    named = set(re.findall(r"\b(scheduler_\w+?)(?:_bucket)?\b", manual))
+    named = set(re.findall(r"\bscheduler_\w+", manual))
 
-    served = Scheduler(load_config(), api=None).metrics.exposition()
-
-    assert len(named) == 4
-    assert [name for name in named if f"# TYPE {name} " not in served] == []
+    with Cluster(node("n1"), *(pod(f"p{i}") for i in range(50))) as cluster:
+        cluster.run()
+        assert len(named) == 4
+        assert [name for name in named if not cluster.metric(name)] == []
 
 
 def test_the_dockerfile_copies_files_that_exist():

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 import math
 from collections import Counter
 from pathlib import Path
@@ -27,6 +28,8 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--replay", type=_FOLDER, help="Compare with saved recordings; start nothing.")
 @click.option("--shrink", "seconds", default=60, help="Seconds in all to spend on shrinking.")
 def main(probes, seed, families, names, save, replay, seconds):
+    # Some probes make a plugin fail on purpose, which the scheduler would log.
+    logging.disable(logging.ERROR)
     families = families or list(FAMILIES)
     tally = Counter()
     if replay:

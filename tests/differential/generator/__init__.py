@@ -1,8 +1,9 @@
 """Makes random clusters and probes. A case's name, such as `spread-7-3`, is also its seed.
 
 It stays clear of the cases in which kubesched differs on purpose: no budget has an empty
-selector, no request overflows, and all nodes give an image the same size. It also leaves upstream
-no ties to break at random: start times and volume sizes are all distinct.
+selector, no request overflows, all nodes give an image the same size, and no two bound pods hold
+the same host port. It also leaves upstream no ties to break at random: start times and volume
+sizes are all distinct.
 """
 
 from tests.differential.generator import (

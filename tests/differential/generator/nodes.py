@@ -35,8 +35,9 @@ def add(draft):
         pod["spec"]["nodeSelector"] = draft.labels(NODE_LABELS, 0.3)
     for pod in draft.pods(probes=0.6, others=0):
         pod["spec"].setdefault("affinity", {})["nodeAffinity"] = node_affinity(draft, faulty=0.03)
+    taken = set()
     for pod in draft.pods(probes=0.3, others=0.3):
-        _add_port(draft, pod["spec"])
+        _add_port(draft, pod["spec"], taken)
     for pod in draft.pods(probes=0.7, others=0):
         for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
             container["image"] = draft.choice(_IMAGE_NAMES)
@@ -88,10 +89,15 @@ def _toleration(draft):
     return {"key": key, **match, **effect}
 
 
-def _add_port(draft, spec):
+def _add_port(draft, spec, taken):
     port = {"containerPort": 80, "hostPort": draft.one(80, 80, 443)} | draft.maybe(
         0.35, protocol=draft.one("UDP", "TCP"), hostIP=draft.one("0.0.0.0", "10.0.0.1", "10.0.0.2")
     )
+    if node := spec.get("nodeName"):
+        use = (node, port["hostPort"], port.get("protocol", "TCP"), port.get("hostIP", "0.0.0.0"))
+        if use in taken:
+            return
+        taken.add(use)
     if draft.chance(0.8):
         spec["containers"][0]["ports"] = [port]
     else:

@@ -30,6 +30,16 @@ class Fate:
     def pending(self) -> bool:
         return self.bound_at is None and not self.deleted
 
+    @property
+    def placed(self) -> bool:
+        """It got a node and was not preempted, though it may have ended since."""
+        return self.node is not None and not self.preempted
+
+    @property
+    def waited(self) -> float:
+        """From its arrival to its binding; 0 if it was never bound."""
+        return 0 if self.bound_at is None else self.bound_at - self.arrived_at
+
     def to_json(self) -> dict[str, Any]:
         entry = {
             "pod": self.pod.key,

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
@@ -12,7 +13,7 @@ from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory
 from kubesched.simulate.controllers import Controllers
-from kubesched.simulate.ledger import Ledger
+from kubesched.simulate.ledger import Fate, Ledger
 from kubesched.simulate.memory import MemoryApi
 from kubesched.simulate.virtualtime import VirtualClock, VirtualLoop
 
@@ -57,6 +58,7 @@ class Simulation:
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, self._report)
         self._running: asyncio.Task[None] | None = None
+        self._screen: Callable[[Pod], Pod | None] | None = None
 
     def load(self, manifests: Manifests) -> None:
         started = (each.status.start_time for each in manifests.objects if isinstance(each, Pod))
@@ -85,17 +87,42 @@ class Simulation:
         """Run a coroutine on the simulation's loop, between two runs."""
         return self.loop.run_until_complete(work)
 
-    def to_json(self) -> dict[str, Any]:
+    @contextmanager
+    def screening(self, screen: Callable[[Pod], Pod | None]) -> Iterator[None]:
+        """For a while, show the scheduler waiting pods as `screen` returns them, or not at all."""
+        outer, hidden = self._screen, {}
+
+        def screened(pod: Pod) -> Pod | None:
+            if (shown := screen(pod)) is None:
+                hidden[pod.uid] = pod
+                return None
+            return shown if outer is None else outer(shown)
+
+        self._screen = screened
+        try:
+            yield
+        finally:
+            self._screen = outer
+        for uid, pod in hidden.items():
+            if (current := self.api.find(Pod, pod.name, pod.namespace)) and current.uid == uid:
+                self._report(None, current)
+
+    def fates(self) -> list[Fate]:
+        """Every pod that needed a node, by name."""
         fates = sorted(self.ledger.fates.values(), key=lambda fate: fate.pod.key)
         for fate in fates:
             if fate.pending:
                 fate.message = self._why_pending(fate.pod) or fate.message
+        return fates
+
+    def to_json(self) -> dict[str, Any]:
+        fates = self.fates()
         evictions = sorted(self.ledger.evictions, key=lambda eviction: eviction.pod.key)
         return {
             "pods": [fate.to_json() for fate in fates],
             "preempted": [eviction.to_json() for eviction in evictions],
             "summary": {
-                "scheduled": sum(fate.node is not None and not fate.preempted for fate in fates),
+                "scheduled": sum(fate.placed for fate in fates),
                 "pending": sum(fate.pending for fate in fates),
             },
         }
@@ -118,8 +145,10 @@ class Simulation:
 
     def _report(self, old: Object | None, new: Object | None) -> None:
         reported = new or old
-        assert reported is not None
-        self.scheduler.notify(reported, new is None)
+        if self._screen is not None and isinstance(new, Pod) and not new.spec.node_name:
+            reported = self._screen(new)
+        if reported is not None:
+            self.scheduler.notify(reported, new is None)
 
     def _stop_on_crash(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():

@@ -1,0 +1,90 @@
+// Puts the page together.
+
+const OWNERS_NAMED = 3;
+const MOST_CAUSES = 200;
+
+function tiles(run) {
+  const count = (...states) => run.pods.filter((pod) => states.includes(pod.state)).length;
+  const tile = (label, value, ...more) => box("div.tile", box("span.faint", label), value, ...more);
+  const pending = count("pending");
+  const evicted = count("preempted", "drained", "lost");
+  const used = run.nodes.resources.filter(({ name }) => name !== "pods").map((resource) => {
+    const [requested, allocatable] = resource.totals;
+    const share = allocatable ? requested / allocatable : 0;
+    return tile(resource.name, box("b", percent(share)), bar(share),
+      box("span.caption", `${amount(resource, requested)} of ${amount(resource, allocatable)} requested`));
+  });
+  const cordoned = run.nodes.open.filter((open) => !open).length;
+  return box("div.tiles",
+    tile("Pending", box(`b.${pending ? "bad" : "good"}`, number(pending)), box("span.caption", `of ${counted(run.pods.filter((pod) => pod.arrived !== null).length, "pod")} to place`)),
+    tile("Evicted", box("b", number(evicted)), box("span.caption", "preempted or drained")),
+    tile("Nodes", box("b", number(run.nodes.names.length)), box("span.caption", `${number(cordoned)} cordoned`)),
+    used);
+}
+
+function causesCard(run, showPods) {
+  const rows = run.causes.slice(0, MOST_CAUSES).map(({ cause, pods, owners }) => {
+    const named = owners.slice(0, OWNERS_NAMED).map(([name, count]) => (count > 1 ? `${name} (${number(count)})` : name));
+    const more = owners.length > OWNERS_NAMED ? ` and ${number(owners.length - OWNERS_NAMED)} more` : "";
+    return element("button.cause", { onclick: () => showPods(cause) },
+      box("b", number(pods)),
+      box("div", cause, bar(pods / run.causes[0].pods, "bad"), box("span.caption", named.join(", ") + more)));
+  });
+  const rest = run.causes.length - rows.length;
+  const note = rows.length ? "As found on the node that comes nearest to taking each pod." : "No pod is pending.";
+  return card("Pending pods by cause", [], box("div.scroll", rows),
+    box("p.caption", note, rest > 0 && ` ${counted(rest, "smaller group")} show only in the list of pods.`));
+}
+
+function problemsCard(run) {
+  const sections = Object.entries({ ...run.problems, "Warnings about the input": run.warnings })
+    .filter(([, lines]) => lines.length)
+    .map(([title, lines]) => {
+      const table = pagedTable("table", [box("th", `${title} (${number(lines.length)})`)], (line) => box("tr", box("td.text", line)), 5);
+      table.show(lines);
+      return table;
+    });
+  return sections.length > 0 && card("Needs attention", [], sections);
+}
+
+function runView(run, title) {
+  const pods = podsCard(run);
+  return box("div.run",
+    box("div", box(`${title}.${run.good ? "good" : ""}`, run.answer), run.remarks && box("p", run.remarks)),
+    tiles(run),
+    box("div.pair", causesCard(run, (cause) => pods.showOnly("cause", cause)), queueCard(run)),
+    problemsCard(run),
+    nodesCard(run.nodes, (node) => pods.showOnly("node", node)),
+    pods);
+}
+
+function comparisonCard(comparison, runs) {
+  const rows = comparison.rows.map(({ label, cells }) => {
+    const scale = Math.max(...cells.map(({ spread }) => spread[2])) || 1;
+    return box("tr", box("td", label), cells.map(({ text, range, standsOut, spread: [mean, least, most] }) => {
+      const drawn = bar(mean / scale);
+      drawn.append(element("u", { style: `left:${(least / scale) * 100}%;width:${((most - least) / scale) * 100}%` }));
+      return box("td", box("div.amounts", standsOut ? box("b", `${text} *`) : text, box("span.faint", range)), drawn);
+    }));
+  });
+  const head = box("tr", box("th"), runs.map((run) => box("th", run.name)));
+  return card("Side by side", [], box("div.wide", box("table.even", box("thead", head), box("tbody", rows))),
+    box("p.caption", comparison.method));
+}
+
+function showReport({ runs, comparison }) {
+  const main = document.querySelector("main");
+  for (const run of runs) run.pods = readPods(run);
+  const origin = box("div.faint", `kubesched ${comparison ? "compare" : "simulate"} · ${runs[0].inputs.join(", ")}`);
+  if (!comparison) {
+    main.append(origin, runView(runs[0], "h1"));
+    return;
+  }
+  const view = box("div");
+  const picker = choice(runs.map((run) => run.name), (index) => view.replaceChildren(runView(runs[index], "h2")));
+  picker.prepend(box("span.faint", `One run in detail, with seed ${comparison.seed}:`));
+  const verdicts = box("div", comparison.verdicts.map((verdict) => box("h1.long", verdict)));
+  main.append(origin, verdicts, comparisonCard(comparison, runs), picker, view);
+}
+
+showReport(JSON.parse(document.getElementById("data").textContent));

@@ -1,0 +1,163 @@
+"""What the HTML report shows, as compact JSON.
+
+Pods and nodes repeat the same few texts, so they refer to them by their place in `strings`.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kubesched.explain.summary import ScoreSummary
+from kubesched.objects import Pod, rough_amount
+from kubesched.objects.quantity import is_counted_in_bytes
+from kubesched.report import comparison as comparison_text
+from kubesched.report.simulation import headline, problems, remarks
+from kubesched.simulate.comparison import Comparison
+from kubesched.simulate.history import Depth, History, Story
+from kubesched.simulate.ledger import Fate
+from kubesched.simulate.outcome import Outcome
+from kubesched.simulate.pending import owner_name
+
+Json = dict[str, Any]
+
+_CHART_POINTS = 600
+_LONGEST_ANNOTATION = 300
+# It repeats the whole manifest, with its environment values.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class _Strings(dict[str, int]):
+    def __missing__(self, text: str) -> int:
+        self[text] = len(self)
+        return self[text]
+
+
+def run_data(outcome: Outcome, history: History, name: str) -> Json:
+    strings, depths = _Strings({"": 0}), history.depths
+    answer, good = headline(outcome)
+    return {
+        "name": name,
+        "answer": answer,
+        "good": good,
+        "remarks": " ".join(remarks(outcome)),
+        "inputs": outcome.question.manifests.paths,
+        "warnings": outcome.question.manifests.warnings,
+        "problems": problems(outcome),
+        "causes": [
+            {"cause": group.cause, "pods": len(group.fates), "owners": group.owners}
+            for group in outcome.groups
+        ],
+        "nodes": _nodes(outcome),
+        "depthByTime": _thinned(depths, 0),
+        "depthByAttempt": _thinned(depths, 1),
+        "pods": list(_pods(outcome, history, strings)),
+        "strings": list(strings),
+    }
+
+
+def comparison_data(comparison: Comparison) -> Json:
+    return {
+        "verdicts": comparison_text.verdicts(comparison),
+        "method": comparison_text.method(comparison),
+        "seed": comparison.seeds[0],
+        "rows": [
+            {
+                "label": figure.label,
+                "cells": [
+                    {
+                        "text": comparison_text.figure_text(figure, each.spread(figure).mean),
+                        "range": comparison_text.range_text(figure, each),
+                        "standsOut": comparison_text.stands_out(comparison, each, figure),
+                        "spread": each.spread(figure),
+                    }
+                    for each in comparison.contenders
+                ],
+            }
+            for figure in comparison.figures
+        ],
+    }
+
+
+def _nodes(outcome: Outcome) -> Json:
+    usage, added = outcome.usage, set(outcome.added)
+    notes = [
+        "drained" if name in outcome.drain.nodes else "added" if name in added else ""
+        for name in usage.names
+    ]
+    return {
+        "names": usage.names,
+        "open": usage.schedulable.tolist(),
+        "notes": notes,
+        "resources": [
+            {
+                "name": resource,
+                "bytes": is_counted_in_bytes(resource),
+                "totals": usage.totals(resource),
+                "requested": requested.tolist(),
+                "allocatable": usage.allocatable[resource].tolist(),
+            }
+            for resource, requested in usage.requested.items()
+        ],
+    }
+
+
+def _thinned(depths: list[Depth], axis: int) -> list[tuple[float, ...]]:
+    """For each stretch of the axis: the deepest point and the last."""
+    span = depths[-1][axis] or 1
+    stretches: dict[int, list[Depth]] = {}
+    for depth in depths:
+        stretch = stretches.setdefault(int(depth[axis] / span * _CHART_POINTS), [depth, depth])
+        stretch[:] = max(stretch[0], depth, key=lambda each: sum(each[2:])), depth
+    return [(each[axis], *each[2:]) for pair in stretches.values() for each in dict.fromkeys(pair)]
+
+
+def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[list[Any]]:
+    """Those that needed a node, and those that were taken off one. pods.js names the columns."""
+    causes = {fate.pod.uid: group.cause for group in outcome.groups for fate in group.fates}
+    removed = {pod.uid: (pod, "retired", "") for pod in outcome.retired}
+    for pod in outcome.drain.evicted:
+        removed[pod.uid] = pod, "drained" if pod.controller else "lost", ""
+    for each in outcome.evictions:
+        removed[each.pod.uid] = each.pod, "preempted", f"preempted by {each.by.key}"
+    known = {fate.pod.uid for fate in outcome.fates}
+    were_running = [
+        Fate(pod, 0, pod.spec.node_name) for pod, _, _ in removed.values() if pod.uid not in known
+    ]
+    for fate in (*outcome.fates, *were_running):
+        pod, story = fate.pod, history.stories.get(fate.pod.uid) or Story()
+        state = "pending" if fate.pending else "placed" if fate.node else "deleted"
+        _, state, message = removed.get(pod.uid, (pod, state, fate.message or ""))
+        owner = owner_name(pod) if pod.controller else ""
+        texts = (state, owner, fate.node or "", causes.get(pod.uid, ""), message, *_described(pod))
+        yield [
+            pod.key,
+            *(strings[text] for text in texts),
+            fate.attempts,
+            round(fate.waited, 3),
+            fate.arrived_at if pod.uid in known else None,
+            story.length - len(story.entries),
+            [(time, strings[what], strings[detail]) for time, what, detail in story.entries],
+            story.scores and _scores(story.scores, strings),
+        ]
+
+
+def _described(pod: Pod) -> tuple[str, str, str]:
+    requests = (f"{name} {rough_amount(name, amount)}" for name, amount in pod.requests.items())
+    annotations = (
+        f"{key}: {value[:_LONGEST_ANNOTATION]}{'…' * (len(value) > _LONGEST_ANNOTATION)}"
+        for key, value in pod.annotations.items()
+        if key != _LAST_APPLIED
+    )
+    labels = (f"{key}={value}" for key, value in pod.labels.items())
+    return ", ".join(requests), "\n".join(labels), "\n".join(annotations)
+
+
+def _scores(summary: ScoreSummary, strings: _Strings) -> list[Any]:
+    nodes = dict.fromkeys((*summary.best, *filter(None, [summary.runner_up])))
+    return [
+        strings["\n".join(summary.plugins)],
+        summary.feasible,
+        summary.tied,
+        strings[", ".join(f"{plugin} (+{lead})" for plugin, lead in summary.decided_by.items())],
+        list(summary.means.values()),
+        [(strings[node.name], *node.scores) for node in nodes],
+    ]

@@ -1,0 +1,52 @@
+"""One line on a terminal that shows that a long run is moving."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from kubesched.report.terminal import counted, printable, span_of_time
+from kubesched.scheduler import Decision, Observer
+from kubesched.simulate.simulation import Simulation
+
+_QUIET_SECONDS = 1.0
+_REFRESH_SECONDS = 0.2
+_CLEAR = "\r\x1b[K"
+
+
+class Progress(Observer):
+    def __init__(self) -> None:
+        self._due = monotonic() + _QUIET_SECONDS
+        self._attempts = 0
+        self._shown = False
+
+    @contextmanager
+    def following(self, simulation: Simulation, label: str) -> Iterator[None]:
+        """Does nothing unless standard error is a terminal."""
+        self._simulation, self._label, self._attempts = simulation, label, 0
+        if sys.stderr.isatty():
+            simulation.scheduler.observers.append(self)
+        try:
+            yield
+        finally:
+            self.clear()
+
+    def clear(self) -> None:
+        if self._shown:
+            self._shown = False
+            print(_CLEAR, end="", file=sys.stderr, flush=True)
+
+    def decided(self, decision: Decision) -> None:
+        self._attempts += 1
+        if monotonic() < self._due:
+            return
+        self._due, self._shown = monotonic() + _REFRESH_SECONDS, True
+        line = (
+            f"{printable(self._label)}: {counted(self._attempts, 'attempt')}, "
+            f"{len(self._simulation.scheduler.queue):,} waiting, "
+            f"at {span_of_time(self._simulation.clock.now())}"
+        )
+        # The cursor goes back to the margin, so that a log line covers this one.
+        line = line[: shutil.get_terminal_size().columns - 1]
+        print(_CLEAR, line, "\r", sep="", end="", file=sys.stderr, flush=True)

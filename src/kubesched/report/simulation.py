@@ -1,0 +1,201 @@
+"""A simulation for a terminal: the answer first, and one screen however large the cluster."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from kubesched.objects import rough_amount
+from kubesched.report.terminal import (
+    BAD,
+    CAUTION,
+    FAINT,
+    GOOD,
+    STRONG,
+    Page,
+    counted,
+    some,
+    span_of_time,
+)
+from kubesched.simulate.audit import MissedEvent
+from kubesched.simulate.outcome import Failure, Outcome
+from kubesched.simulate.pending import Group, owner_name
+from kubesched.simulate.trace import Move
+from kubesched.simulate.usage import Usage
+
+_FAILURES = {
+    "pending": ("pod", "left pending"),
+    "preempted": ("pod", "preempted"),
+    "lost": ("pod", "lost"),
+    "blocked": ("eviction", "blocked by a budget"),
+    "stalled": ("workload", "stalled"),
+    "refused": ("object", "refused"),
+    "unexpanded": ("workload", "not turned into pods"),
+}
+_MOST_ROWS = 8
+_BAR = 20
+
+
+def describe_failures(failures: Sequence[Failure]) -> str:
+    words = [f"{counted(n, _FAILURES[kind][0])} {_FAILURES[kind][1]}" for kind, n in failures]
+    return some(words, len(words))
+
+
+def headline(outcome: Outcome) -> tuple[str, bool]:
+    """The answer in one sentence, and whether it is good news."""
+    placed, pending = len(outcome.placed), len(outcome.pending)
+    if pending:
+        verb = "stays" if pending == 1 else "stay"
+        answer = f"{counted(pending, 'pod')} {verb} pending; {placed:,} placed"
+    elif placed:
+        answer = f"{counted(placed, 'pod')} placed; none pending"
+    else:
+        answer = "No pod was placed, and none is pending"
+    counts = dict(outcome.failures()) | {"pending": 0, "preempted": len(outcome.evictions)}
+    others = [Failure(kind, counts[kind]) for kind in _FAILURES if counts.get(kind)]
+    return f"{answer}{'; ' * bool(others)}{describe_failures(others)}.", not (pending or others)
+
+
+def remarks(outcome: Outcome) -> list[str]:
+    """What was done, and what else the headline needs to be read rightly."""
+    drain, said = outcome.drain, []
+    if outcome.added:
+        said.append(f"Added {counted(len(outcome.added), 'node')}.")
+    if drain.nodes:
+        evicted = counted(len(drain.evicted), "pod")
+        said.append(f"Draining {some(sorted(drain.nodes), 2)} evicted {evicted}.")
+    if outcome.retired:
+        said.append(f"Controllers retired {counted(len(outcome.retired), 'pod')}.")
+    if old := len(outcome.pending) - len(outcome.newly_pending):
+        said.append(f"The input already had {old:,} of the pending pods waiting.")
+    if left := sum(fate.deleted and fate.node is None for fate in outcome.fates):
+        said.append(f"{counted(left, 'pod')} went without ever getting a node.")
+    if longest := max((fate.waited for fate in outcome.placed), default=0):
+        said.append(f"The longest wait for a node was {span_of_time(max(longest, 1))}.")
+    if outcome.question.until is not None:
+        said.append(f"Stopped at {span_of_time(outcome.seconds)}.")
+    return said
+
+
+def problems(outcome: Outcome) -> dict[str, list[str]]:
+    """By heading, a sentence for each thing that went wrong, pending pods aside."""
+    victims = Counter((owner_name(each.pod), owner_name(each.by)) for each in outcome.evictions)
+    sections = {
+        "Preempted": [
+            f"{victim}{f' ({number:,} pods)' if number > 1 else ''}, for {preemptor}"
+            for (victim, preemptor), number in victims.most_common()
+        ],
+        "Lost": [
+            f"{pod.key} on {pod.spec.node_name} has no owner to bring it back"
+            for pod in outcome.drain.lost
+        ],
+        "Blocked": [str(each) for each in outcome.blocked],
+        "Stalled": [
+            f"{each}{'' if each.new else ' (as in the input)'}" for each in outcome.stalled
+        ],
+        "Refused": [str(each) for each in outcome.refused],
+        "Not simulated": [str(each) for each in outcome.unexpanded if each.new],
+    }
+    return {title: lines for title, lines in sections.items() if lines}
+
+
+def simulation_page(outcome: Outcome, *, height: int, width: int | None = None) -> Page:
+    """Lists are cut until the page is no higher than `height`, or can be cut no more."""
+    answer, good = headline(outcome)
+    said, found, placements = " ".join(remarks(outcome)), problems(outcome), _placements(outcome)
+    for rows in range(_MOST_ROWS, 0, -1):
+        page = Page(width)
+        page.say((answer, f"{STRONG} {GOOD if good else BAD}"))
+        if said:
+            page.say(said)
+        add_groups(page, outcome.groups, rows)
+        for title, lines in found.items():
+            page.heading(title)
+            for line in lines[:rows]:
+                page.say(line, indent=2, limit=4)
+            _more(page, len(lines) - rows)
+        if placements and (rows > 1 or not (found or outcome.groups)):
+            page.heading("Placed")
+            page.table(placements[:rows], align="><", indent=2)
+            _more(page, len(placements) - rows)
+        _add_usage(page, outcome.usage)
+        if len(page.lines) <= height:
+            break
+    return page
+
+
+def add_groups(page: Page, groups: Sequence[Group], rows: int = _MOST_ROWS) -> None:
+    if not groups:
+        return
+    page.heading("Pending", (", by the cause on the node that comes nearest", FAINT))
+    width = len(f"{len(groups[0].fates):,}")
+    for group in groups[:rows]:
+        size, owners = len(group.fates), group.owners
+        lead = f"{size:>{width},} {'pod ' if size == 1 else 'pods'}  "
+        page.say((group.cause, BAD), indent=2, lead=lead, limit=3)
+        names = [f"{name} ({n:,})" if n > 1 and len(owners) > 1 else name for name, n in owners]
+        page.say((some(names), FAINT), indent=2 + len(lead), limit=2)
+    _more(page, len(groups) - rows)
+
+
+def trace_page(moves: Sequence[Move]) -> Page:
+    page = Page()
+    page.heading("Trace")
+    width = max((len(move.pod) for move in moves), default=0)
+    for move in moves:
+        why = f"{move.cause} ({', '.join(move.rejected_by)})" if move.rejected_by else move.cause
+        step = f"{move.before} -> {move.after}"
+        page.verbatim(f"{move.time:>9.3f}s  {move.pod:<{width}}  {step:<26}  ", (why, FAINT))
+    return page
+
+
+def audit_page(missed: Sequence[MissedEvent]) -> Page:
+    page = Page()
+    page.heading("Hint audit")
+    for each in missed:
+        page.say((str(each), CAUTION), indent=2)
+    if not missed:
+        page.say("No hint skipped an event that would have let a pod fit.", indent=2)
+    return page
+
+
+def _more(page: Page, left: int) -> None:
+    if left > 0:
+        page.say((f"and {left:,} more; see --report or -o json", FAINT), indent=2)
+
+
+def _placements(outcome: Outcome) -> list[tuple[str, str, str]]:
+    nodes: dict[str, Counter[str]] = {}
+    many = sum(fate.pod.controller is None for fate in outcome.placed) > _MOST_ROWS
+    for fate in outcome.placed:
+        owner = "with no owner" if many and not fate.pod.controller else owner_name(fate.pod)
+        nodes.setdefault(owner, Counter())[fate.node or ""] += 1
+    return [
+        (
+            f"{on.total():,} {'pod ' if on.total() == 1 else 'pods'}",
+            owner,
+            f"on {some(sorted(on)) if len(on) <= 3 else counted(len(on), 'node')}",
+        )
+        for owner, on in sorted(nodes.items(), key=lambda each: -each[1].total())
+    ]
+
+
+def _add_usage(page: Page, usage: Usage) -> None:
+    cordoned = len(usage.names) - int(usage.schedulable.sum())
+    scope = f", on {counted(len(usage.names) - cordoned, 'node')}"
+    page.heading(
+        "Requested", (f"{scope} ({cordoned:,} more cordoned)" if cordoned else scope, FAINT)
+    )
+    rows = []
+    for resource in usage.requested:
+        requested, allocatable = (rough_amount(resource, each) for each in usage.totals(resource))
+        share, fullest = usage.share(resource), usage.shares(resource).max(initial=0)
+        filled = min(round(share * _BAR), _BAR)
+        rows.append(
+            (
+                resource,
+                "#" * filled + "." * (_BAR - filled),
+                f"{share:.0%}",
+                f"{requested} of {allocatable}",
+                (f"fullest {fullest:.0%}", FAINT),
+            )
+        )
+    page.table(rows, align="<<><<", indent=2)

@@ -1,0 +1,193 @@
+"""How many more pods of a workload fit, and how many more nodes the pending pods need.
+
+Both are answered by scheduling, and neither counts room that only preemption would make.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+from kubesched.explain.subjects import owner_of
+from kubesched.manifests import blueprints
+from kubesched.manifests.kinds import as_workload
+from kubesched.objects import InputError, Object, Pod
+from kubesched.simulate.pending import Group, by_cause
+from kubesched.simulate.question import Question, check_scalable, play, scale, spelled
+from kubesched.simulate.shapes import Shape
+from kubesched.simulate.simulation import Simulation
+from kubesched.simulate.usage import belongs_to_its_node, occupied_nodes
+
+Start = Callable[[str], AbstractContextManager[Simulation]]
+"""Gives a fresh simulation; the argument says what it is for."""
+
+_FIRST_BATCH = 8
+_LARGEST_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class Room:
+    workload: str
+    running: int
+    """Before any was added."""
+    waiting: int
+    """Those that it already wanted, and that found no node."""
+    more: int
+    stopped_by: str | None
+    """None if the search reached its bound."""
+    message: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "workload": self.workload,
+            "running": self.running,
+            "pending": self.waiting,
+            "more": self.more,
+            "bounded": self.stopped_by is None,
+            "stoppedBy": self.stopped_by,
+            "message": self.message,
+        }
+
+
+@dataclass(frozen=True)
+class Need:
+    shape: str
+    pending: int
+    """With no node added."""
+    nodes: int
+    left: list[Group]
+    """Still pending with them."""
+    bounded: bool
+    """Whether more nodes than the bound might place more."""
+
+    @property
+    def left_count(self) -> int:
+        return sum(len(group.fates) for group in self.left)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "shape": self.shape,
+            "pending": self.pending,
+            "nodes": self.nodes,
+            "bounded": self.bounded,
+            "stillPending": [
+                {"cause": group.cause, "pods": sorted(fate.pod.key for fate in group.fates)}
+                for group in self.left
+            ],
+        }
+
+
+def room_for(start: Start, question: Question, workload: Object, bound: int) -> Room:
+    if workload.KIND.name == "DaemonSet":
+        raise InputError(f"{spelled(workload)} runs one pod on each node. Name another workload.")
+    if not isinstance(workload, Pod):
+        check_scalable(workload, spelled(workload))
+    with start("filling the cluster") as simulation:
+        play(simulation, question)
+        copies = _Copies(simulation, workload)
+        running, waiting = copies.running(), len(copies.waiting())
+        added, batch = 0, _FIRST_BATCH
+        with simulation.screening(_never_preempting):
+            while (stop := copies.obstacle(running + added)) is None and added < bound:
+                copies.add(number := min(batch, bound - added))
+                added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
+                simulation.run()
+        more = max(0, copies.running() - running)
+        return Room(spelled(workload), running, waiting, more, *(stop or (None, None)))
+
+
+def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> Need:
+    @cache
+    def attempt(number: int) -> _Trial:
+        with start(f"trying {number:,} more nodes") as simulation:
+            return _try_nodes(simulation, question, shape, number)
+
+    high = 0
+    while attempt(high).wants_more and high < bound:
+        high = min(max(1, 2 * high), bound)
+    best, low = attempt(high), -1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if attempt(middle).placed >= best.placed and attempt(middle).pending <= best.pending:
+            high = middle
+        else:
+            low = middle
+    return Need(shape.node.name, attempt(0).pending, high, attempt(high).left, best.wants_more)
+
+
+class _Trial(NamedTuple):
+    placed: int
+    pending: int
+    left: list[Group]
+    wants_more: bool
+
+
+def _try_nodes(simulation: Simulation, question: Question, shape: Shape, number: int) -> _Trial:
+    enlarged = replace(question, additions=[*question.additions, (shape, number)])
+    with simulation.screening(_never_preempting):
+        added = play(simulation, enlarged).added
+    fates = [fate for fate in simulation.fates() if not belongs_to_its_node(fate.pod)]
+    pending = [fate for fate in fates if fate.pending]
+    # What will not go on one empty node of this shape will not go on another.
+    all_used = occupied_nodes(simulation).issuperset(added[len(added) - number :])
+    placed = sum(fate.placed and not fate.deleted for fate in fates)
+    return _Trial(placed, len(pending), by_cause(simulation, pending), bool(pending) and all_used)
+
+
+def _never_preempting(pod: Pod) -> Pod:
+    return pod.patched({"spec": {"preemptionPolicy": "Never"}})
+
+
+class _Copies:
+    """The pods of a workload, or a pod and its copies."""
+
+    def __init__(self, simulation: Simulation, workload: Object) -> None:
+        self._simulation, self._workload = simulation, workload
+        self._uids = {workload.uid}
+        self._refused_before = set(simulation.controllers.findings().refused)
+
+    def running(self) -> int:
+        return sum(bool(pod.spec.node_name) for pod in self._pods())
+
+    def waiting(self) -> list[Pod]:
+        return [pod for pod in self._pods() if not pod.spec.node_name]
+
+    def add(self, number: int) -> None:
+        simulation, workload = self._simulation, self._workload
+        if not isinstance(workload, Pod):
+            current = simulation.api.find(type(workload), workload.name, workload.namespace)
+            scale(simulation, workload, as_workload(current or workload).size + number)
+            return
+        raw = blueprints.copy_of(workload, keep_name=False)
+        # An owner would take the copies for its own, and delete them.
+        raw["metadata"]["ownerReferences"] = []
+        for _ in range(number):
+            if (copy := simulation.controllers.apply(Pod.from_dict(raw))) is None:
+                return
+            self._uids.add(copy.uid)
+
+    def obstacle(self, expected: int) -> tuple[str, str | None] | None:
+        """Why fewer run than are expected: the cause, and the scheduler's message if it has one."""
+        simulation, workload = self._simulation, self._workload
+        if waiting := self.waiting():
+            fate = next(each for each in simulation.fates() if each.pod.uid == waiting[0].uid)
+            return by_cause(simulation, [fate])[0].cause, fate.message
+        if self.running() >= expected:
+            return None
+        findings = simulation.controllers.findings()
+        refused = [each for each in findings.refused if each not in self._refused_before]
+        refused += (each for each in findings.refused if each.name == workload.key)
+        stalled = [each for each in findings.stalled if each.name == workload.key]
+        reasons = [each.reason for each in refused] + [each.reason for each in stalled]
+        return reasons[0] if reasons else "its controller makes no more pods", None
+
+    def _pods(self) -> list[Pod]:
+        workload = self._workload
+        owner = (workload.KIND.name, workload.name)
+        return [
+            pod
+            for pod in self._simulation.api.objects(Pod)
+            if pod.namespace == workload.namespace and not (pod.finished or pod.terminating)
+            if pod.uid in self._uids or owner_of(pod) == owner
+        ]

@@ -1,0 +1,144 @@
+"""The figures by which runs of several configurations are compared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from kubesched.manifests import Manifests
+from kubesched.objects import Pod
+from kubesched.simulate.outcome import Outcome
+from kubesched.simulate.question import Question, play
+from kubesched.simulate.simulation import Simulation
+from kubesched.simulate.usage import Usage, belongs_to_its_node, occupied_nodes, typical_requests
+
+_LOOKS = 50
+
+
+class Figure(NamedTuple):
+    key: str
+    label: str
+    unit: Literal["count", "share", "seconds"]
+
+
+class Spread(NamedTuple):
+    mean: float
+    least: float
+    most: float
+
+
+@dataclass
+class Contender:
+    name: str
+    runs: list[dict[Figure, float]] = field(default_factory=list)
+    """One for each seed."""
+
+    def values(self, figure: Figure) -> list[float]:
+        return [run.get(figure, 0) for run in self.runs]
+
+    def spread(self, figure: Figure) -> Spread:
+        values = self.values(figure)
+        return Spread(round(fmean(values), 6), min(values), max(values))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    seeds: list[int]
+    contenders: list[Contender]
+    """The first is the one that the others are held against."""
+    over_time: bool
+
+    @property
+    def figures(self) -> list[Figure]:
+        runs = (run for contender in self.contenders for run in contender.runs)
+        return list(dict.fromkeys(figure for run in runs for figure in run))
+
+    def differs(self, contender: Contender, figure: Figure) -> bool:
+        """Whether all its runs lie on one side of all those of the first."""
+        ours, first = contender.spread(figure), self.contenders[0].spread(figure)
+        return ours.least > first.most or ours.most < first.least
+
+    def to_json(self) -> dict[str, Any]:
+        def entry(contender: Contender, figure: Figure) -> dict[str, Any]:
+            mean, least, most = contender.spread(figure)
+            data = {"mean": mean, "min": least, "max": most, "values": contender.values(figure)}
+            return data | {"differs": self.differs(contender, figure)}
+
+        return {
+            "seeds": self.seeds,
+            "configurations": [
+                {"name": each.name, "figures": {f.key: entry(each, f) for f in self.figures}}
+                for each in self.contenders
+            ],
+        }
+
+
+def from_scratch(manifests: Manifests) -> Manifests:
+    """As if the running pods had yet to be scheduled."""
+    objects = [
+        _unbound(obj) if isinstance(obj, Pod) and _is_movable(obj) else obj
+        for obj in manifests.objects
+    ]
+    return replace(manifests, objects=objects)
+
+
+def measure(simulation: Simulation, question: Question) -> tuple[Outcome, dict[Figure, float]]:
+    """The nodes are looked at when the run ends; with a scenario, at even times throughout."""
+    looks: list[tuple[Usage, set[str]]] = []
+
+    def look() -> None:
+        # What was done at this very time must have reached the scheduler.
+        simulation.run(simulation.clock.now())
+        looks.append((Usage.of(simulation), occupied_nodes(simulation)))
+
+    span = question.scenario.span if question.scenario else 0
+    span = span if question.until is None else min(span, question.until)
+    times = [round(span * (index + 0.5) / _LOOKS, 6) for index in range(_LOOKS if span else 0)]
+    outcome = Outcome(simulation, question, play(simulation, question, ((t, look) for t in times)))
+    if not looks:
+        look()
+    figures = (*_of_pods(outcome), *_of_nodes(outcome, looks), *_of_waits(outcome))
+    return outcome, {figure: round(value, 6) for figure, value in figures}
+
+
+def _is_movable(pod: Pod) -> bool:
+    ending = pod.finished or pod.terminating
+    return bool(pod.spec.node_name) and not (ending or belongs_to_its_node(pod))
+
+
+def _unbound(pod: Pod) -> Pod:
+    stale = dict.fromkeys(pod.raw.get("status", {}).keys() - {"resourceClaimStatuses"})
+    return pod.patched({"spec": {"nodeName": None}, "status": stale})
+
+
+def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
+    yield Figure("placed", "pods placed", "count"), len(outcome.placed)
+    yield Figure("pending", "pods pending", "count"), len(outcome.pending)
+    yield Figure("preempted", "pods preempted", "count"), len(outcome.evictions)
+
+
+def _of_nodes(
+    outcome: Outcome, looks: list[tuple[Usage, set[str]]]
+) -> Iterator[tuple[Figure, float]]:
+    empty = (
+        sum(name not in occupied for name in np.array(usage.names)[usage.schedulable].tolist())
+        for usage, occupied in looks
+    )
+    yield Figure("emptyNodes", "empty nodes", "count"), fmean(empty)
+    held = dict.fromkeys(each for usage, _ in looks for each in usage.requested if each != "pods")
+    for resource in held:
+        share = fmean(usage.share(resource) for usage, _ in looks)
+        yield Figure(f"utilisation.{resource}", f"{resource} requested", "share"), share
+    for resource in held:
+        typical = typical_requests((fate.pod for fate in outcome.fates), resource)
+        share = fmean(usage.stranded(resource, typical) for usage, _ in looks)
+        yield Figure(f"stranded.{resource}", f"{resource} stranded", "share"), share
+
+
+def _of_waits(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
+    waits = [fate.waited for fate in outcome.placed] or [0.0]
+    yield Figure("wait.mean", "mean wait", "seconds"), fmean(waits)
+    yield Figure("wait.p95", "95th percentile wait", "seconds"), float(np.percentile(waits, 95))
+    yield Figure("wait.max", "longest wait", "seconds"), max(waits)

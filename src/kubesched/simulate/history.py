@@ -1,0 +1,110 @@
+"""What happened to each pod, and how deep the queue was, for the report."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kubesched.explain.summary import ScoreSummary, summarize_once
+from kubesched.framework.status import Code, Status
+from kubesched.objects import Pod
+from kubesched.queue import Place, QueuedPod
+from kubesched.scheduler import Decision, Observer
+from kubesched.simulate.simulation import Simulation
+
+_KEPT_ENTRIES = 20
+
+
+class Entry(NamedTuple):
+    time: float
+    what: str
+    detail: str = ""
+
+
+class Depth(NamedTuple):
+    time: float
+    attempts: int
+    active: int
+    backoff: int
+    unschedulable: int
+    gated: int
+
+
+@dataclass(slots=True)
+class Story:
+    entries: deque[Entry] = field(default_factory=lambda: deque(maxlen=_KEPT_ENTRIES))
+    """The latest ones."""
+    length: int = 0
+    scores: ScoreSummary | None = None
+
+
+class History(Observer):
+    def __init__(self, simulation: Simulation) -> None:
+        self._now = simulation.clock.now
+        self.stories: dict[str, Story] = {}
+        """By UID."""
+        self._depths: list[Depth] = []
+        self._places: Counter[Place] = Counter()
+        self._attempts = 0
+        self._last_move = 0.0
+        simulation.api.subscribe(Pod, self._pod_changed)
+
+    @property
+    def depths(self) -> list[Depth]:
+        """At each attempt, at the end of each moment in which a pod moved, and now."""
+        return [*self._depths, self._depth(self._last_move), self._depth(self._now())]
+
+    def decided(self, decision: Decision) -> None:
+        pod, status = decision.queued.pod, decision.status
+        self._depths.append(self._depth(self._now()))
+        self._attempts += 1
+        if decision.node:
+            self._tell(pod, "chose", decision.node).scores = decision.scores and summarize_once(
+                decision.scores, decision.winner
+            )
+        if status.code is Code.WAIT:
+            self._tell(pod, "waits at Permit")
+        elif status.code is not Code.SUCCESS:
+            self._tell(pod, "rejected" if status.rejected else "failed", status.message)
+        if decision.victims:
+            victims = ", ".join(sorted(victim.key for victim in decision.victims))
+            self._tell(pod, "preempts", f"{victims} on {decision.nominated_node}")
+
+    def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
+        if status.code is not Code.SUCCESS:
+            self._tell(queued.pod, "failed", f"{status.plugin}: {status.message}")
+
+    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
+        if self._now() > self._last_move:
+            self._depths.append(self._depth(self._last_move))
+            self._last_move = self._now()
+        self._places[before] -= 1
+        self._places[queued.place] += 1
+        if queued.place is Place.GATED:
+            self._tell(queued.pod, "gated", queued.message)
+        elif before in (Place.POOL, Place.GATED) and queued.place not in (before, Place.GONE):
+            self._tell(queued.pod, "woken by", cause)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None:
+            return
+        if new is None:
+            self._tell(old, "deleted")
+        elif new.spec.node_name and not old.spec.node_name:
+            self._tell(new, "bound to", new.spec.node_name)
+        elif new.finished and not old.finished:
+            self._tell(new, "ended")
+        elif new.terminating and not old.terminating:
+            self._tell(new, "told to stop")
+
+    def _tell(self, pod: Pod, what: str, detail: str = "") -> Story:
+        if (story := self.stories.get(pod.uid)) is None:
+            story = self.stories[pod.uid] = Story()
+        story.entries.append(Entry(self._now(), what, detail))
+        story.length += 1
+        return story
+
+    def _depth(self, time: float) -> Depth:
+        places = self._places
+        active = places[Place.ACTIVE] + places[Place.IN_FLIGHT]
+        backoff = places[Place.BACKOFF] + places[Place.ERROR_BACKOFF]
+        return Depth(time, self._attempts, active, backoff, places[Place.POOL], places[Place.GATED])

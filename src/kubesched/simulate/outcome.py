@@ -1,0 +1,86 @@
+"""What a simulation came to, and which of it is the change's fault."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from kubesched.simulate.ledger import Fate
+from kubesched.simulate.pending import Group, by_cause, owner_name
+from kubesched.simulate.question import Played, Question
+from kubesched.simulate.simulation import Simulation
+from kubesched.simulate.usage import Usage
+
+
+class Failure(NamedTuple):
+    """One reason for which `--fail-on-pending` fails."""
+
+    kind: str
+    count: int  # type: ignore[assignment]
+
+
+class Outcome:
+    """`groups` and `to_json` need the simulation to be still open."""
+
+    def __init__(self, simulation: Simulation, question: Question, played: Played) -> None:
+        self._simulation = simulation
+        self.question = question
+        self.added, self.drain = played
+        manifests, findings = question.manifests, simulation.controllers.findings()
+        self.seconds = simulation.clock.now()
+        self.fates = simulation.fates()
+        self.pending = [fate for fate in self.fates if fate.pending]
+        self.evictions = sorted(simulation.ledger.evictions, key=lambda each: each.pod.key)
+        self.stalled = findings.stalled
+        self.refused = [*manifests.refused, *findings.refused]
+        self.retired = findings.retired
+        scenario = question.scenario
+        self.unexpanded = [*manifests.unexpanded, *(scenario.unexpanded if scenario else ())]
+        self.blocked = self.drain.blocked()
+        self.usage = Usage.of(simulation)
+
+    @cached_property
+    def placed(self) -> list[Fate]:
+        return [fate for fate in self.fates if fate.placed]
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return by_cause(self._simulation, self.pending)
+
+    @cached_property
+    def newly_pending(self) -> list[Fate]:
+        """Not those that the dump had pending, nor the successors of their victims."""
+        old = self.question.manifests.pending_uids
+        excused = Counter(owner_name(each.pod) for each in self.evictions if each.by.uid in old)
+        new = []
+        for fate in self.pending:
+            if fate.pod.uid not in old:
+                excused[owner := owner_name(fate.pod)] -= 1
+                if excused[owner] < 0:
+                    new.append(fate)
+        return new
+
+    def failures(self, *, allow_unexpanded: bool = False) -> list[Failure]:
+        old = self.question.manifests.pending_uids
+        counts = {
+            "pending": len(self.newly_pending),
+            "preempted": sum(each.by.uid not in old for each in self.evictions),
+            "lost": len(self.drain.lost),
+            "blocked": sum(len(each.pods) for each in self.blocked),
+            "stalled": sum(each.new for each in self.stalled),
+            "refused": sum(each.count for each in self.refused),
+            "unexpanded": 0 if allow_unexpanded else sum(each.new for each in self.unexpanded),
+        }
+        return [Failure(kind, count) for kind, count in counts.items() if count]
+
+    def to_json(self) -> dict[str, Any]:
+        data = self._simulation.to_json() | {
+            "stalled": [each._asdict() for each in self.stalled],
+            "refused": [each._asdict() for each in self.refused],
+            "unexpanded": [each._asdict() for each in self.unexpanded],
+            "utilisation": self.usage.to_json(),
+        }
+        if self.added:
+            data["addedNodes"] = self.added
+        if self.drain.nodes:
+            data["drain"] = self.drain.to_json()
+        return data

@@ -1,0 +1,86 @@
+"""Carries out a scenario's events on a simulation."""
+
+from kubesched.manifests import Manifests, Parser
+from kubesched.manifests.kinds import WORKLOAD_KINDS
+from kubesched.objects import InputError, Namespace, Node, Object, Pod
+from kubesched.objects.patch import merge_patch
+from kubesched.simulate.drain import Drain, pick_nodes
+from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Event, Patch, Reference
+from kubesched.simulate.simulation import Simulation
+
+
+class Player:
+    def __init__(self, simulation: Simulation, manifests: Manifests, drain: Drain) -> None:
+        self._simulation, self._api, self._drain = simulation, simulation.api, drain
+        self._parser = Parser(kinds=simulation.scheduler.kinds)
+        self._known = {Reference.to(obj) for obj in manifests.objects}
+        self._run_times: dict[str, float] = {}
+        """By the UID of a pod or a Job."""
+        self._api.subscribe(Pod, self._pod_changed)
+
+    def play(self, event: Event) -> None:
+        """Raises `InputError` for an event that turns out to make no sense."""
+        match event.action:
+            case Apply() as arrival:
+                self._apply(arrival)
+            case DrainNodes(text):
+                self._drain.start(pick_nodes(self._api.objects(Node), text, event.place))
+            case Delete(target):
+                obj = self._find(target, event)
+                if isinstance(obj, Pod):
+                    self._api.terminate(obj)
+                elif obj is not None:
+                    self._api.remove(obj)
+            case Patch(target, patch):
+                if (obj := self._find(target, event)) is not None:
+                    self._patch(obj, patch, event.place)
+        self._simulation.controllers.settle()
+
+    def _apply(self, arrival: Apply) -> None:
+        obj, controllers = arrival.obj, self._simulation.controllers
+        if arrival.copy is not None and obj.name:
+            obj = obj.patched({"metadata": {"name": f"{obj.name}-{arrival.copy}", "uid": None}})
+        if obj.namespace and self._api.find(Namespace, obj.namespace) is None:
+            controllers.apply(Namespace.from_dict({"metadata": {"name": obj.namespace}}))
+        self._known.add(Reference.to(obj))
+        stored = controllers.apply(obj)
+        if stored is not None and arrival.run_for is not None:
+            self._run_times[stored.uid] = arrival.run_for
+            if isinstance(stored, Pod):
+                self._pod_changed(None, stored)
+
+    def _patch(self, obj: Object, patch: dict[str, object], place: str) -> None:
+        try:
+            raw = merge_patch(obj.raw, patch)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{place}: conditions: give a list, and each its type.") from error
+        if obj.KIND.name in WORKLOAD_KINDS:
+            # Checked as a manifest, which is stricter than for what a server has stored.
+            self._parser.parse(raw | {"metadata": {"name": obj.name}, "status": {}}, place)
+        changed = self._parser.parse(raw, place)
+        if changed is None or changed.uid != obj.uid:
+            raise InputError(f"{place}: changes the apiVersion or the UID. Leave those out.")
+        self._api.put(changed)
+
+    def _find(self, target: Reference, event: Event) -> Object | None:
+        """None for an object that has gone, as a preempted pod has."""
+        found = self._api.find(*target)
+        if found is None and target not in self._known:
+            raise InputError(
+                f"{event.place}: there is no {target} at {event.at:g}s. "
+                "Check its name and namespace, and that it arrives earlier."
+            )
+        return found
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None or not new.spec.node_name or (old is not None and old.spec.node_name):
+            return
+        owner = new.controller
+        seconds = self._run_times.get(new.uid, self._run_times.get(owner.uid if owner else ""))
+        if seconds is not None:
+            self._api.later(seconds, lambda: self._finish(new))
+
+    def _finish(self, pod: Pod) -> None:
+        now = self._api.find(Pod, pod.name, pod.namespace)
+        if now is not None and now.uid == pod.uid and not now.terminating:
+            self._api.patch(now, {"status": {"phase": "Succeeded"}})

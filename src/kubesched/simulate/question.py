@@ -1,0 +1,151 @@
+"""A what-if question: an input, the changes to try on it, and how they are played."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from kubesched.explain.subjects import Target
+from kubesched.manifests import Manifests, limits
+from kubesched.manifests.kinds import as_workload, known_classes
+from kubesched.objects import InputError, Node, Object, Pod
+from kubesched.scheduler.strict import suggestion
+from kubesched.simulate.drain import Drain, pick_nodes
+from kubesched.simulate.player import Player
+from kubesched.simulate.scenario import Scenario
+from kubesched.simulate.shapes import Shape
+from kubesched.simulate.simulation import Simulation
+from kubesched.simulate.usage import belongs_to_its_node
+
+Step = tuple[float, Callable[[], None]]
+
+
+class Scaling(NamedTuple):
+    workload: Object
+    replicas: int
+
+
+@dataclass(frozen=True)
+class Question:
+    manifests: Manifests
+    additions: Sequence[tuple[Shape, int]] = ()
+    scalings: Sequence[Scaling] = ()
+    drains: Sequence[str] = ()
+    scenario: Scenario | None = None
+    until: float | None = None
+
+
+class Played(NamedTuple):
+    added: list[str]
+    drain: Drain
+
+
+def play(simulation: Simulation, question: Question, looks: Iterable[Step] = ()) -> Played:
+    """All changes are made at the start. `looks` are called at their times, which must rise."""
+    with simulation.screening(_daemons_only) if question.additions else nullcontext():
+        simulation.load(question.manifests)
+        added = [name for each in question.additions for name in _add_nodes(simulation, *each)]
+        drain = Drain(simulation)
+        if question.drains:
+            originals = [node for node in question.manifests.objects if isinstance(node, Node)]
+            picked = (pick_nodes(originals, text, "--drain") for text in question.drains)
+            drain.start(node for nodes in picked for node in nodes)
+        if added:
+            # The new nodes' DaemonSets take their share before other pods see the room.
+            simulation.run(0)
+    for workload, replicas in question.scalings:
+        scale(simulation, workload, replicas)
+    end = math.inf if question.until is None else question.until
+    steps = heapq.merge(_events(simulation, question, drain), looks, key=lambda step: step[0])
+    for time, work in steps:
+        if time > end:
+            break
+        if time > simulation.clock.now():
+            simulation.run(time)
+        work()
+    simulation.run(question.until)
+    return Played(added, drain)
+
+
+def find_workload(manifests: Manifests, text: str, namespace: str | None, place: str) -> Object:
+    """`text` is [NAMESPACE/][KIND/]NAME. What is left out may be anything, if one object fits."""
+    target = Target.parse(text)
+    has_kind = text.count("/") > bool(target.namespace)
+    kinds = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "DaemonSet")
+    classes = {known_classes()[kind] for kind in (*kinds, "Pod")}
+    named = [obj for obj in manifests.objects if obj.name == target.name and type(obj) in classes]
+    found = [
+        obj
+        for obj in named
+        if (target.namespace or namespace) in (None, obj.namespace)
+        if not has_kind or obj.KIND.name == target.kind
+    ]
+    if len(found) == 1:
+        return found[0]
+    spellings = " or ".join(spelled(obj) for obj in (found or named)[:3])
+    if found:
+        raise InputError(f"{place}: {text!r} could be {spellings}. Write one of those.")
+    names = [obj.name for obj in manifests.objects if obj.KIND.name in kinds]
+    fix = f"Did you mean {spellings}?" if named else suggestion(target.name, names)
+    if not fix.startswith("Did"):
+        fix = "Add its manifest with -f, and name it as KIND/NAME."
+    raise InputError(f"{place}: there is no workload {text!r} in the input. {fix}")
+
+
+def spelled(obj: Object) -> str:
+    return f"{obj.namespace}/{obj.KIND.name.lower()}/{obj.name}"
+
+
+def scaling(workload: Object, amount: str, place: str) -> Scaling:
+    """`amount` is a whole number; with a sign, it is added to what the workload has."""
+    check_scalable(workload, place)
+    replicas = int(amount) + (as_workload(workload).size if amount[0] in "+-" else 0)
+    if not 0 <= replicas <= limits.MAX_REPLICAS:
+        raise InputError(
+            f"{place}: that is {replicas:,} replicas. Ask for 0 to {limits.MAX_REPLICAS:,}."
+        )
+    return Scaling(workload, replicas)
+
+
+def check_scalable(workload: Object, place: str) -> None:
+    kind, owner = workload.KIND.name, workload.controller
+    if kind in ("Pod", "DaemonSet"):
+        raise InputError(
+            f"{place}: a {kind} has no replicas. Name a Deployment, StatefulSet, ReplicaSet or Job."
+        )
+    if owner is not None and owner.kind == "Deployment":
+        raise InputError(f"{place}: its Deployment would undo that. Name deployment/{owner.name}.")
+
+
+def scale(simulation: Simulation, workload: Object, replicas: int) -> None:
+    current = simulation.api.find(type(workload), workload.name, workload.namespace)
+    assert current is not None
+    spec = {"replicas": replicas}
+    if workload.KIND.name == "Job":
+        job, spec = as_workload(current), {"parallelism": replicas}
+        if job.spec.completions is not None:
+            spec["completions"] = max(job.spec.completions, job.status.succeeded + replicas)
+    simulation.api.patch(current, {"spec": spec})
+    simulation.controllers.settle()
+
+
+def _daemons_only(pod: Pod) -> Pod | None:
+    return pod if belongs_to_its_node(pod) else None
+
+
+def _add_nodes(simulation: Simulation, shape: Shape, number: int) -> list[str]:
+    names = shape.names(number, {node.name for node in simulation.api.objects(Node)})
+    for name in names:
+        for obj in shape.named(name):
+            simulation.controllers.apply(obj)
+    return names
+
+
+def _events(simulation: Simulation, question: Question, drain: Drain) -> Iterator[Step]:
+    if question.scenario is not None:
+        player = Player(simulation, question.manifests, drain)
+        for event in question.scenario.events:
+            yield event.at, partial(player.play, event)

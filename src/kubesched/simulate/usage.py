@@ -1,0 +1,98 @@
+"""How full the nodes are at one moment."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from statistics import median_high
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kubesched.objects import Pod
+from kubesched.simulate.simulation import Simulation
+
+_FIRST = ("cpu", "memory")
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+def belongs_to_its_node(pod: Pod) -> bool:
+    """A DaemonSet's pod or a static one: it comes and goes with the node."""
+    owner = pod.controller
+    return _MIRROR in pod.annotations or (owner is not None and owner.kind in ("DaemonSet", "Node"))
+
+
+def occupied_nodes(simulation: Simulation) -> set[str]:
+    return {
+        pod.spec.node_name
+        for pod in simulation.api.objects(Pod)
+        if pod.spec.node_name and not pod.finished and not belongs_to_its_node(pod)
+    }
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Arrays are by node. It has cpu, memory, pods and each resource that some pod holds."""
+
+    names: list[str]
+    schedulable: NDArray[np.bool_]
+    requested: dict[str, NDArray[np.int64]]
+    allocatable: dict[str, NDArray[np.int64]]
+
+    @classmethod
+    def of(cls, simulation: Simulation) -> Self:
+        nodes = simulation.scheduler.cluster.nodes
+        offered = {resource for node in nodes for resource in node.status.allocatable}
+        requested, allocatable = {}, {}
+        for resource in (*_FIRST, *sorted(offered - {*_FIRST, "pods"})):
+            used = np.array(nodes.requested(resource))
+            if resource in _FIRST or used.any():
+                requested[resource] = used
+                allocatable[resource] = np.array(nodes.allocatable(resource))
+        requested["pods"] = np.array(nodes.requested("pods"))
+        allocatable["pods"] = np.array(nodes.allocatable("pods"))
+        schedulable = np.array([not node.spec.unschedulable for node in nodes], np.bool_)
+        return cls(list(nodes.names), schedulable, requested, allocatable)
+
+    def totals(self, resource: str) -> tuple[int, int]:
+        """Requested and allocatable, on the nodes that are not cordoned."""
+        if resource not in self.requested:
+            return 0, 0
+        # Python's integers, since the sum may not fit in 64 bits.
+        return (
+            sum(self.requested[resource][self.schedulable].tolist()),
+            sum(self.allocatable[resource][self.schedulable].tolist()),
+        )
+
+    def share(self, resource: str) -> float:
+        requested, allocatable = self.totals(resource)
+        return requested / allocatable if allocatable else 0.0
+
+    def shares(self, resource: str) -> NDArray[np.float64]:
+        """Of each node that has the resource and is not cordoned."""
+        has = self.schedulable & (self.allocatable[resource] > 0)
+        return self.requested[resource][has] / self.allocatable[resource][has]
+
+    def stranded(self, resource: str, typical: Mapping[str, int]) -> float:
+        """The share of a resource that is free, but on nodes with no room for a typical pod."""
+        if not (whole := self.totals(resource)[1]):
+            return 0.0
+        free = {each: self.allocatable[each] - used for each, used in self.requested.items()}
+        full = free["pods"] < 1
+        for each in typical.keys() & free.keys():
+            full |= free[each] < typical[each]
+        return float(sum(free[resource][full & self.schedulable].clip(0).tolist()) / whole)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            resource: dict(zip(("requested", "allocatable"), self.totals(resource), strict=True))
+            for resource in self.requested
+        }
+
+
+def typical_requests(pods: Iterable[Pod], resource: str) -> dict[str, int]:
+    """The median requests of the pods that ask for a resource."""
+    asking = [pod.requests for pod in pods if pod.requests.get(resource)]
+    return {
+        each: median_high(requests.get(each, 0) for requests in asking)
+        for each in ((*_FIRST, resource) if asking else ())
+    }

@@ -70,12 +70,12 @@ def command(**flags: Any) -> None:
                     reported.append(run_data(outcome, history, contender.name))
     if not had_work:
         warn("no pod needs a node, so there is nothing to compare. Try --from-scratch.")
+    if flags["report"]:
+        whatif.write_file(flags["report"], comparison_report(comparison, reported))
     if flags["output"] == "table":
         comparison_page(comparison).print()
     else:
         print_data(comparison.to_json(), flags["output"])
-    if flags["report"]:
-        whatif.write_file(flags["report"], comparison_report(comparison, reported))
 
 
 def _read_contenders(flags: whatif.Flags) -> "dict[str, Config]":

@@ -58,14 +58,14 @@ def command(**flags: Any) -> None:
         scheduler.observers.extend(filter(None, (trace, audit, history)))
         outcome = Outcome(simulation, question, play(simulation, question))
         progress.clear()
-        metrics = scheduler.metrics.exposition() if flags["metrics"] else None
-        _print(outcome, trace, audit, flags)
-        if metrics is not None:
-            whatif.write_file(flags["metrics"], metrics)
+        # Files go first, so that a pipe that closes early does not lose them.
+        if flags["metrics"]:
+            whatif.write_file(flags["metrics"], scheduler.metrics.exposition())
         if history is not None:
             from kubesched.report.html import simulation_report
 
             whatif.write_file(flags["report"], simulation_report(outcome, history))
+        _print(outcome, trace, audit, flags)
     if flags["fail_on_pending"]:
         _gate(outcome, allow_unexpanded=flags["allow_unexpanded"])
 

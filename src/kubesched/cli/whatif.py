@@ -34,9 +34,9 @@ class _Counted(click.ParamType):  # type: ignore[type-arg]
         self._syntax, self._example = re.compile(rf"(.+)=({sign}[0-9]{{1,9}})"), example
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if match := self._syntax.fullmatch(value):
-            return match[1], match[2]
-        self.fail(f"{value!r} does not end in a number. Write, say, {self._example}.", param, ctx)
+        if (match := self._syntax.fullmatch(value)) is None:
+            self.fail(f"{value!r} lacks its =NUMBER. Write, say, {self._example}.", param, ctx)
+        return match[1], match[2]
 
 
 class OutputFile(click.ParamType):  # type: ignore[type-arg]

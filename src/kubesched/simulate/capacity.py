@@ -172,7 +172,9 @@ class _Copies:
         simulation, workload = self._simulation, self._workload
         if waiting := self.waiting():
             fate = next(each for each in simulation.fates() if each.pod.uid == waiting[0].uid)
-            return by_cause(simulation, [fate])[0].cause, fate.message
+            # What follows the first sentence is about preemption, which is switched off.
+            counts = (fate.message or "").partition(". ")[0]
+            return by_cause(simulation, [fate])[0].cause, counts or None
         if self.running() >= expected:
             return None
         findings = simulation.controllers.findings()

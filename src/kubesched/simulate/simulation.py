@@ -42,7 +42,7 @@ class Simulation:
         self.ledger = Ledger(self.clock.now)
         try:
             self.scheduler = Scheduler(
-                config,
+                config.without_extender_binds(),
                 self.api,
                 clock=self.clock,
                 seed=seed,

@@ -3,7 +3,7 @@
 from kubesched.cluster import (
     BoolArray,
     Cache,
-    Cluster,
+    ClusterView,
     IntArray,
     NodeInfo,
     Nodes,
@@ -25,7 +25,21 @@ from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.scoring import MAX_SCORE, scale_scores
 from kubesched.framework.status import Cause, Code, PluginError, PostFilterResult, Rejection, Status
 from kubesched.framework.waiting import WaitingPod
-from kubesched.objects import Kind, Namespace, Node, Object, Pod, Selector, Struct
+from kubesched.objects import (
+    Kind,
+    LabelSelector,
+    Namespace,
+    Node,
+    Object,
+    Pod,
+    Quantity,
+    Selector,
+    Struct,
+    Taint,
+    compile_selector,
+    format_amount,
+    parse_amount,
+)
 
 __all__ = [
     "MAX_SCORE",
@@ -34,7 +48,7 @@ __all__ = [
     "BoolArray",
     "Cache",
     "Cause",
-    "Cluster",
+    "ClusterView",
     "Code",
     "CycleState",
     "Diagnosis",
@@ -42,6 +56,7 @@ __all__ = [
     "Hint",
     "IntArray",
     "Kind",
+    "LabelSelector",
     "Namespace",
     "Node",
     "NodeInfo",
@@ -54,6 +69,7 @@ __all__ = [
     "Pod",
     "PodSet",
     "PostFilterResult",
+    "Quantity",
     "Rejection",
     "Selector",
     "SelectorIndex",
@@ -61,11 +77,15 @@ __all__ = [
     "Status",
     "Store",
     "Struct",
+    "Taint",
     "Tally",
     "Values",
     "WaitingPod",
+    "compile_selector",
     "fingerprint",
+    "format_amount",
     "log",
     "no_nodes_message",
+    "parse_amount",
     "scale_scores",
 ]

@@ -1,7 +1,7 @@
 """What the scheduler believes: node columns, the pod index, assumed and nominated pods."""
 
 from kubesched.cluster.cache import Cache, fingerprint
-from kubesched.cluster.cluster import Cluster
+from kubesched.cluster.cluster import ClusterView
 from kubesched.cluster.columns import BoolArray, IntArray, Values
 from kubesched.cluster.podsets import PodSet, Tally
 from kubesched.cluster.selectorindex import SelectorIndex
@@ -13,8 +13,8 @@ __all__ = [
     "BoolArray",
     "Cache",
     "Change",
-    "Cluster",
     "ClusterState",
+    "ClusterView",
     "IntArray",
     "NodeInfo",
     "Nodes",

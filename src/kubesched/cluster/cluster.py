@@ -15,7 +15,7 @@ K = TypeVar("K", bound=Hashable)
 S = TypeVar("S")
 
 
-class Cluster:
+class ClusterView:
     """The side that plugins read. It changes only between scheduling cycles."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Cluster:
     def nominees(self, node_name: str) -> list[Pod]:
         return list(self._nominees_on.get(node_name, {}).values())
 
-    def shared(self, factory: "Callable[[Cluster], S]") -> S:
+    def shared(self, factory: "Callable[[ClusterView], S]") -> S:
         """One `factory(cluster)` for all profiles, for what they must not hand out twice."""
         if factory not in self._shared:
             self._shared[factory] = factory(self)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kubesched.cluster.cache import Cache
-from kubesched.cluster.cluster import Cluster
+from kubesched.cluster.cluster import ClusterView
 from kubesched.objects import Node, Object, Pod
 
 
@@ -17,7 +17,7 @@ class Change(NamedTuple):
     """For a pod: the nomination that it lost by this change, if any."""
 
 
-class ClusterState(Cluster):
+class ClusterState(ClusterView):
     def __init__(self, serves: Callable[[Pod], bool] = lambda pod: True) -> None:
         """`serves` tells the pods whose nominations count."""
         super().__init__()

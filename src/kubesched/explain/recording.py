@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from kubesched.cluster import Cluster
+from kubesched.cluster import ClusterView
 from kubesched.framework.api import ApiError, Event
 from kubesched.objects import Object, Pod
 
@@ -10,7 +10,7 @@ T = TypeVar("T", bound=Object)
 
 
 class RecordingApi:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self.deleted: list[Object] = []
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from kubesched.cluster import Cluster, Nodes
+from kubesched.cluster import ClusterView, Nodes
 from kubesched.framework.api import Api, Event
 from kubesched.framework.clock import Clock
 from kubesched.framework.cyclestate import CycleState
@@ -38,7 +38,7 @@ class Host(Protocol):
 class Services:
     """What all profiles of a scheduler share."""
 
-    cluster: Cluster
+    cluster: ClusterView
     api: Api
     host: Host
     clock: Clock

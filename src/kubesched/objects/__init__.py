@@ -9,6 +9,7 @@ from kubesched.objects.pod import Pod
 from kubesched.objects.quantity import (
     Quantity,
     format_amount,
+    parse_amount,
     parse_quantity,
     rough_amount,
     to_amount,
@@ -56,6 +57,7 @@ __all__ = [
     "compile_selector",
     "devices",
     "format_amount",
+    "parse_amount",
     "parse_object",
     "parse_quantity",
     "rough_amount",

@@ -1,7 +1,7 @@
 """Nodes and their taints."""
 
 from kubesched.objects.base import Condition, Kind, Object, Struct
-from kubesched.objects.quantity import MAX_AMOUNT, Quantity, parse_quantity, to_amount
+from kubesched.objects.quantity import MAX_AMOUNT, Quantity, parse_amount
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
@@ -49,6 +49,6 @@ class Node(Object, frozen=True):
         """Amounts by resource: millicores for cpu, else whole units."""
         # One short of the limit, so that a request which saturated fits nowhere.
         return {
-            resource: min(to_amount(resource, parse_quantity(quantity)), MAX_AMOUNT - 1)
+            resource: min(parse_amount(resource, quantity), MAX_AMOUNT - 1)
             for resource, quantity in self.status.allocatable.items()
         }

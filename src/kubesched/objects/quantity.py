@@ -42,6 +42,11 @@ def to_amount(resource: str, nanos: int) -> int:
     return max(0, min(-(-nanos // unit), MAX_AMOUNT))
 
 
+def parse_amount(resource: str, quantity: Quantity) -> int:
+    """A quantity such as "500m" or "2Gi", in the unit of `pod.requests`."""
+    return to_amount(resource, parse_quantity(quantity))
+
+
 def format_amount(resource: str, amount: int) -> str:
     """Write an amount as the shortest quantity that means exactly that."""
     if resource == "cpu":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kubesched import MAX_SCORE, Cluster, CycleState, IntArray, Node, Nodes, Plugin, Pod
+from kubesched import MAX_SCORE, ClusterView, CycleState, IntArray, Node, Nodes, Plugin, Pod
 
 _MIB = 2**20
 # A smaller total is not worth a point, and each container's images count up to the larger.
@@ -13,7 +13,7 @@ _MAX_BYTES_PER_CONTAINER = 1000 * _MIB
 class _Images:
     """For each image name: the nodes that have it, with the size that each reports."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.holders: dict[str, dict[str, int]] = {}
         cluster.objects(Node).subscribe(self._changed)
 

@@ -80,10 +80,13 @@ async def find_feasible(
         return await _search(framework, state, pod, nodes, pre_filter, sampler)
     allowed = nodes.named(pre_filter.allowed)
     search = await _search(framework, state, pod, nodes.select(allowed), pre_filter, sampler)
+    named = set(pre_filter.node_names)
     if first is not None:
         # The nominated node keeps its own verdict, even if PreFilter left it out.
+        # Upstream then also lists that verdict's plugin among those that left nodes out.
         search.diagnosis.absorb(first.diagnosis, nodes.rows)
-    status = not_satisfied(pre_filter.node_names)
+        named |= first.diagnosis.rejectors - {EXTENDER}
+    status = not_satisfied(named)
     search.diagnosis.reject(min(pre_filter.node_names), [(status, ~allowed)])
     return search
 

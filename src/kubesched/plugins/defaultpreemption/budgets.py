@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from kubesched import Cluster, Pod, SelectorIndex
+from kubesched import ClusterView, Pod, SelectorIndex
 from kubesched.objects import PodDisruptionBudget, compile_selector
 
 
 class Budgets:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._by_namespace: dict[str, SelectorIndex[PodDisruptionBudget]] = {}
         cluster.objects(PodDisruptionBudget).subscribe(self._changed)
 

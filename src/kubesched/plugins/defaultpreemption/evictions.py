@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from kubesched import ApiError, Cluster, Handle, Pod, log
+from kubesched import ApiError, ClusterView, Handle, Pod, log
 
 # How long a preemptor stays gated after its evictions. Victims with no grace period are
 # gone by then, so it needs no attempt in between; and a failed eviction is not retried hotly.
@@ -22,7 +22,7 @@ class _Run:
 class Evictions:
     """Shared by all profiles."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self._runs: dict[str, _Run] = {}
         # The watch may not show these as terminating yet, and a preemptor must not evict twice.

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from kubesched import Cluster, IntArray, Node, Nodes, fingerprint
+from kubesched import ClusterView, IntArray, Node, Nodes, fingerprint
 from kubesched.objects import NodeSelector
 from kubesched.objects.devices import DeviceId, ResourceSlice
 from kubesched.plugins.dynamicresources.ledger import Ledger
@@ -36,7 +36,7 @@ class Supply:
 class Inventory:
     """One for all profiles. Changes are only noted, until `refresh` is called."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.stamps: IntArray = np.zeros((len(LAYERS), 0), np.int64)
         """By layer and row. Equal stamps stand for equal devices, equally taken."""
         self.supplies: list[list[Supply]] = [[], []]

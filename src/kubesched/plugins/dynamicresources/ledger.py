@@ -7,14 +7,14 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from kubesched import Cluster
+from kubesched import ClusterView
 from kubesched.objects.devices import Allocation, DeviceId, ResourceClaim
 
 
 class Ledger:
     """One for all profiles. Change it only in a scheduling cycle or through `handle.defer`."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.taken: Counter[DeviceId] = Counter()
         self.on_change: Callable[[DeviceId], None] = lambda device: None
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

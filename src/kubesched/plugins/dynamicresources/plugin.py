@@ -13,7 +13,7 @@ from kubesched import (
     ApiError,
     BoolArray,
     Cause,
-    Cluster,
+    ClusterView,
     CycleState,
     Diagnosis,
     Hint,
@@ -72,7 +72,7 @@ _PLAN: StateKey[_Plan] = StateKey("DynamicResources", clone=None)
 
 
 class _Caches:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.selectors = cluster.cache(128)
         self.surveys = cluster.cache(32)
 

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-from kubesched import Cluster, Namespace, Pod, PodSet, Selector, fingerprint
+from kubesched import ClusterView, Namespace, Pod, PodSet, Selector, fingerprint
 from kubesched.objects import Requirement, compile_selector
 from kubesched.objects.podspec import PodAffinityTerm
 
@@ -54,7 +54,7 @@ _NO_RULES = Rules()
 class Terms:
     """One for all profiles."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self._namespaces = cluster.objects(Namespace)
         self._rules = cluster.cache(4096)
@@ -116,7 +116,7 @@ class PlacedTerms:
     """Placed pods, grouped by the distinct terms that they carry."""
 
     def __init__(
-        self, cluster: Cluster, terms: Terms, terms_of: Callable[[Pod], Iterable[Weighted]]
+        self, cluster: ClusterView, terms: Terms, terms_of: Callable[[Pod], Iterable[Weighted]]
     ) -> None:
         self._terms = terms
         self._tally = cluster.tally(terms_of, _filed_under)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubesched import BoolArray, Cluster, IntArray, Nodes, Pod, Selector, fingerprint
+from kubesched import BoolArray, ClusterView, IntArray, Nodes, Pod, Selector, fingerprint
 from kubesched.objects import compile_selector
 from kubesched.objects.podspec import TopologySpreadConstraint
 from kubesched.plugins.domains import labelled
@@ -20,7 +20,7 @@ class Constraint(NamedTuple):
     honors_taints: bool
     selector: Selector
 
-    def peers_on(self, cluster: Cluster, pod: Pod) -> IntArray:
+    def peers_on(self, cluster: ClusterView, pod: Pod) -> IntArray:
         """How many pods count on each of all nodes."""
         nodes = cluster.nodes
         # To upstream, an empty selector counts nobody.
@@ -43,7 +43,7 @@ class Constraints:
     """Finds a pod's hard constraints, or its soft ones."""
 
     def __init__(
-        self, cluster: Cluster, when: str, defaults: Sequence[TopologySpreadConstraint]
+        self, cluster: ClusterView, when: str, defaults: Sequence[TopologySpreadConstraint]
     ) -> None:
         self._when = when
         self.defaults = [each for each in defaults if each.when_unsatisfiable == when]

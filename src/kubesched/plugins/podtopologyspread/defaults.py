@@ -1,6 +1,6 @@
 """The selector of default constraints, which comes from a pod's Services and its controller."""
 
-from kubesched import Cluster, Pod, Selector, SelectorIndex
+from kubesched import ClusterView, Pod, Selector, SelectorIndex
 from kubesched.objects import (
     ReplicaSet,
     ReplicationController,
@@ -18,7 +18,7 @@ CONTROLLERS: dict[tuple[str, str], type[Controller]] = {
 
 
 class DefaultSelectors:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._controllers = {name: cluster.objects(kind) for name, kind in CONTROLLERS.items()}
         self._services: dict[str, SelectorIndex[Service]] = {}
         cluster.objects(Service).subscribe(self._service_changed)

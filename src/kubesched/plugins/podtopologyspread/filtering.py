@@ -8,7 +8,7 @@ import numpy as np
 from kubesched import (
     BoolArray,
     Cause,
-    Cluster,
+    ClusterView,
     IntArray,
     NodeInfo,
     Nodes,
@@ -30,7 +30,7 @@ class Spread:
     """How the pods that one constraint counts lie now. Its arrays are over all nodes."""
 
     def __init__(
-        self, cluster: Cluster, pod: Pod, constraint: Constraint, keys: Sequence[str]
+        self, cluster: ClusterView, pod: Pod, constraint: Constraint, keys: Sequence[str]
     ) -> None:
         self.constraint = constraint
         self._cluster, self._pod = cluster, pod
@@ -65,7 +65,11 @@ class Spread:
         key = self.constraint.key
         if (domain := node.labels.get(key)) is None:
             return Cause(f"no label {key} to spread over")
-        count = self._count_in[domain]
+        count = self._count_in[domain] + sum(
+            other.namespace == self._pod.namespace
+            and self.constraint.selector.matches(other.labels)
+            for other in node.added_pods
+        )
         skew = count + self._itself - self._minimum
         if skew <= self.constraint.max_skew:
             return None

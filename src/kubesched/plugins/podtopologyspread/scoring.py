@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kubesched import MAX_SCORE, BoolArray, Cluster, IntArray, Node, Nodes, Pod
+from kubesched import MAX_SCORE, BoolArray, ClusterView, IntArray, Node, Nodes, Pod
 from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
 from kubesched.plugins.domains import labelled, sum_by_code
 from kubesched.plugins.podtopologyspread.constraints import Constraint
@@ -32,7 +32,7 @@ class Crowding(NamedTuple):
 
 
 def measure(
-    cluster: Cluster, pod: Pod, constraints: Sequence[Constraint], nodes: Nodes, *, system: bool
+    cluster: ClusterView, pod: Pod, constraints: Sequence[Constraint], nodes: Nodes, *, system: bool
 ) -> Crowding:
     """Under the `system` defaults a node takes part with whichever of the labels it has."""
     keys = () if system else [each.key for each in constraints]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from kubesched import Cluster, Pod
+from kubesched import ClusterView, Pod
 from kubesched.objects.storage import (
     CSINode,
     PersistentVolume,
@@ -83,7 +83,7 @@ def volume_need(volume: PersistentVolume) -> Need | None:
 class Attachments:
     """A change only marks the nodes that it touches; `refresh` counts them again."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.claims = cluster.objects(PersistentVolumeClaim)
         self._volumes = cluster.objects(PersistentVolume)
         self._classes = cluster.objects(StorageClass)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from kubesched import Cause, Cluster, NodeInfo
+from kubesched import Cause, ClusterView, NodeInfo
 from kubesched.objects import format_amount
 from kubesched.objects.storage import (
     NO_PROVISIONER,
@@ -15,7 +15,7 @@ from kubesched.plugins.volumes.matching import Obstacle, Why
 from kubesched.plugins.volumes.topology import describe_reach, label_keys, volume_reach
 
 
-def of_unbound(cluster: Cluster, claim: PersistentVolumeClaim) -> Cause:
+def of_unbound(cluster: ClusterView, claim: PersistentVolumeClaim) -> Cause:
     """For a claim that the volume controller must bind before its pod can be placed."""
     name, storage_class = (
         claim.storage_class,

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from kubesched import Cluster, Selector
+from kubesched import ClusterView, Selector
 from kubesched.objects import compile_selector
 from kubesched.objects.storage import (
     CSIDriver,
@@ -70,7 +70,7 @@ class Shelves(Generic[T]):
 
 
 class Inventory:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.claims = cluster.objects(PersistentVolumeClaim)
         self.volumes = cluster.objects(PersistentVolume)
         self.classes = cluster.objects(StorageClass)

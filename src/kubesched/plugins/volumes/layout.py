@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kubesched import Cluster, IntArray, Node, Selector
+from kubesched import ClusterView, IntArray, Node, Selector
 from kubesched.objects import NodeSelectorTerm
 from kubesched.plugins.volumes.topology import Reach
 
@@ -16,7 +16,7 @@ _FEW = 16
 class Rows:
     """Where each node is, until one comes, goes or is relabelled."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.nodes = cluster.nodes
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
 
@@ -63,7 +63,7 @@ class Rows:
 
 
 class Layout:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self._rows: Rows | None = None
         cluster.objects(Node).subscribe(self._node_changed)
@@ -112,7 +112,7 @@ class NodeFigures:
 class FiguresByKey(dict[str, NodeFigures]):
     """Such as one limit per driver."""
 
-    def __init__(self, cluster: Cluster, default: int = 0) -> None:
+    def __init__(self, cluster: ClusterView, default: int = 0) -> None:
         self._layout = cluster.shared(Layout)
         self._default = default
 

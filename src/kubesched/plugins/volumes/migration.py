@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from kubesched import BoolArray, Cluster
+from kubesched import BoolArray, ClusterView
 from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement
 from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
 from kubesched.objects.storage import CSINode, InTreeSources, PersistentVolume
@@ -136,7 +136,7 @@ def _gce_location(labels: dict[str, str]) -> str:
 class Migrations:
     """Where each in-tree plugin has given way to its driver."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._declared = FiguresByKey(cluster)
         self._counted = FiguresByKey(cluster)
         cluster.objects(CSINode).subscribe(self._changed)

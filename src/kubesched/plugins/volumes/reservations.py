@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from kubesched import ApiError, Cluster, Handle, Node, NodeInfo, Object, Pod
+from kubesched import ApiError, ClusterView, Handle, Node, NodeInfo, Object, Pod
 from kubesched.objects.storage import (
     BOUND_BY_CONTROLLER_ANNOTATION,
     SELECTED_NODE_ANNOTATION,
@@ -28,7 +28,7 @@ class Reservation(NamedTuple):
 
 
 class Reservations:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self._inventory = cluster.shared(Inventory)
         # Pods that share a claim share its assumption, which must outlast all but the last.

@@ -51,7 +51,7 @@ def command(**flags: Any) -> None:
         flags["config_file"], flags["plugin_sources"], precise_requeue=flags["precise_requeue"]
     )
     question = whatif.read_question_for(flags, [config], progress)
-    start = partial(whatif.simulating, config, flags["seed"], progress)
+    start = partial(whatif.simulating_again, config, flags["seed"], progress)
     answer: Room | Need
     if name:
         workload = find_workload(question.manifests, name, flags["namespace"], "WORKLOAD")

@@ -60,7 +60,8 @@ def command(**flags: Any) -> None:
     for contender in comparison.contenders:
         for seed in seeds:
             label = f"{contender.name}, run {len(contender.runs) + 1} of {len(seeds)}"
-            with whatif.simulating(configs[contender.name], seed, progress, label) as simulation:
+            config = configs[contender.name]
+            with whatif.simulating_again(config, seed, progress, label) as simulation:
                 history = History(simulation) if flags["report"] and seed == seeds[0] else None
                 simulation.scheduler.observers.extend([history] if history else [])
                 outcome, figures = measure(simulation, question)

@@ -3,7 +3,7 @@
 import gc
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -107,8 +107,6 @@ def simulating(
     from kubesched.scheduler.collector import short_pauses
     from kubesched.simulate.simulation import Simulation
 
-    # An earlier simulation is one large cycle, which `short_pauses` would keep.
-    gc.collect()
     connections = None
     if config.extenders:
         from kubesched.live.extender import ExtenderConnections
@@ -121,6 +119,14 @@ def simulating(
         finally:
             if connections is not None:
                 simulation.complete(connections.close())
+
+
+def simulating_again(
+    config: "Config", seed: int, progress: "Progress", label: str
+) -> "AbstractContextManager[Simulation]":
+    """For one run of many. Each leaves one large cycle, which `short_pauses` would keep."""
+    gc.collect()
+    return simulating(config, seed, progress, label)
 
 
 def read_question_for(

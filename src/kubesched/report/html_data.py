@@ -6,6 +6,7 @@ Pods and nodes repeat the same few texts, so they refer to them by their place i
 from collections.abc import Iterator
 from typing import Any
 
+from kubesched.explain.subjects import owner_name
 from kubesched.explain.summary import ScoreSummary
 from kubesched.objects import Pod, rough_amount
 from kubesched.objects.quantity import is_counted_in_bytes
@@ -15,7 +16,6 @@ from kubesched.simulate.comparison import Comparison
 from kubesched.simulate.history import Depth, History, Story
 from kubesched.simulate.ledger import Fate
 from kubesched.simulate.outcome import Outcome
-from kubesched.simulate.pending import owner_name
 
 Json = dict[str, Any]
 
@@ -62,6 +62,7 @@ def comparison_data(comparison: Comparison) -> Json:
         "rows": [
             {
                 "label": figure.label,
+                "unit": figure.unit,
                 "cells": [
                     {
                         "text": comparison_text.figure_text(figure, each.spread(figure).mean),

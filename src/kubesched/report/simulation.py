@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from kubesched.explain.subjects import owner_name
 from kubesched.objects import rough_amount
 from kubesched.report.terminal import (
     BAD,
@@ -17,7 +18,7 @@ from kubesched.report.terminal import (
 )
 from kubesched.simulate.audit import MissedEvent
 from kubesched.simulate.outcome import Failure, Outcome
-from kubesched.simulate.pending import Group, owner_name
+from kubesched.simulate.pending import Group
 from kubesched.simulate.trace import Move
 from kubesched.simulate.usage import Usage
 

@@ -39,6 +39,13 @@ class Blocked(NamedTuple):
         )
 
 
+def cordoned(node: Node, cordon: bool) -> Node:
+    """With the taint that the node controller keeps in step with `spec.unschedulable`."""
+    taints = (node.raw.get("spec") or {}).get("taints") or []
+    taints = [taint for taint in taints if taint.get("key") != _CORDON["key"]] + [_CORDON] * cordon
+    return node.patched({"spec": {"unschedulable": cordon, "taints": taints}})
+
+
 def pick_nodes(nodes: Iterable[Node], text: str, place: str) -> list[Node]:
     """`text` is names with commas between them, or a label selector as for kubectl."""
     by_name = {node.name: node for node in nodes}
@@ -89,10 +96,7 @@ class Drain:
         fresh = {node.name: node for node in nodes}
         self.nodes |= dict.fromkeys(fresh)
         for node in fresh.values():
-            taints = (node.raw.get("spec") or {}).get("taints") or []
-            if not any(taint.key == _CORDON["key"] for taint in node.spec.taints):
-                taints.append(_CORDON)
-            self._api.patch(node, {"spec": {"unschedulable": True, "taints": taints}})
+            self._api.put(cordoned(node, True))
         budgets = defaultdict(list)
         for budget in self._api.objects(PodDisruptionBudget):
             budgets[budget.namespace].append((budget, compile_selector(budget.spec.selector)))

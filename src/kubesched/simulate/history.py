@@ -55,12 +55,9 @@ class History(Observer):
 
     def decided(self, decision: Decision) -> None:
         pod, status = decision.queued.pod, decision.status
-        self._depths.append(self._depth(self._now()))
-        self._attempts += 1
         if decision.node:
-            self._tell(pod, "chose", decision.node).scores = decision.scores and summarize_once(
-                decision.scores, decision.winner
-            )
+            story, scores = self._tell(pod, "chose", decision.node), decision.scores
+            story.scores = None if scores is None else summarize_once(scores, decision.winner)
         if status.code is Code.WAIT:
             self._tell(pod, "waits at Permit")
         elif status.code is not Code.SUCCESS:
@@ -79,7 +76,10 @@ class History(Observer):
             self._last_move = self._now()
         self._places[before] -= 1
         self._places[queued.place] += 1
-        if queued.place is Place.GATED:
+        if queued.place is Place.IN_FLIGHT:
+            self._depths.append(self._depth(self._now()))
+            self._attempts += 1
+        elif queued.place is Place.GATED:
             self._tell(queued.pod, "gated", queued.message)
         elif before in (Place.POOL, Place.GATED) and queued.place not in (before, Place.GONE):
             self._tell(queued.pod, "woken by", cause)

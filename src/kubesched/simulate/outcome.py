@@ -4,8 +4,9 @@ from collections import Counter
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kubesched.explain.subjects import owner_name
 from kubesched.simulate.ledger import Fate
-from kubesched.simulate.pending import Group, by_cause, owner_name
+from kubesched.simulate.pending import Group, by_cause
 from kubesched.simulate.question import Played, Question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage
@@ -24,7 +25,7 @@ class Outcome:
     def __init__(self, simulation: Simulation, question: Question, played: Played) -> None:
         self._simulation = simulation
         self.question = question
-        self.added, self.drain = played
+        self.added, self.drain, self._refused_before = played
         manifests, findings = question.manifests, simulation.controllers.findings()
         self.seconds = simulation.clock.now()
         self.fates = simulation.fates()
@@ -61,13 +62,16 @@ class Outcome:
 
     def failures(self, *, allow_unexpanded: bool = False) -> list[Failure]:
         old = self.question.manifests.pending_uids
+        refused: Counter[tuple[str, str]] = Counter()
+        for refusal in self.refused:
+            refused[refusal.kind, refusal.name] += refusal.count
         counts = {
             "pending": len(self.newly_pending),
             "preempted": sum(each.by.uid not in old for each in self.evictions),
             "lost": len(self.drain.lost),
             "blocked": sum(len(each.pods) for each in self.blocked),
             "stalled": sum(each.new for each in self.stalled),
-            "refused": sum(each.count for each in self.refused),
+            "refused": (refused - self._refused_before).total(),
             "unexpanded": 0 if allow_unexpanded else sum(each.new for each in self.unexpanded),
         }
         return [Failure(kind, count) for kind, count in counts.items() if count]

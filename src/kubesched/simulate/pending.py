@@ -1,20 +1,17 @@
 """The pods that a simulation left pending, by cause and owner."""
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from kubesched.explain.evaluator import Detail, evaluate
-from kubesched.explain.subjects import owner_of
+from kubesched.explain.overview import without_amount
+from kubesched.explain.subjects import owner_name
 from kubesched.framework.status import PluginError
-from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.simulate.ledger import Fate
 from kubesched.simulate.simulation import Simulation
 
-# Pods that lack the same resource have one cause, however much each of them wants.
-_AMOUNT = re.compile(r" \(wants [^()]*\)$")
 _UNDER_WAY = "still being scheduled when the run stopped"
 
 
@@ -26,12 +23,6 @@ class Group:
     @property
     def owners(self) -> list[tuple[str, int]]:
         return Counter(owner_name(fate.pod) for fate in self.fates).most_common()
-
-
-def owner_name(pod: Pod) -> str:
-    """Spelled so that it can be given to `explain`, `capacity` and `--scale`."""
-    owner = owner_of(pod)
-    return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
 
 
 def by_cause(simulation: Simulation, pending: Iterable[Fate]) -> list[Group]:
@@ -47,7 +38,7 @@ def by_cause(simulation: Simulation, pending: Iterable[Fate]) -> list[Group]:
     groups: dict[str, Group] = {}
     for queued, fates in alike.values():
         causes = simulation.complete(nearest_causes(queued)) if queued else ()
-        cause = "; ".join(_AMOUNT.sub("", each) for each in causes) or fates[0].message
+        cause = "; ".join(map(without_amount, causes)) or fates[0].message
         groups.setdefault(cause or _UNDER_WAY, Group(cause or _UNDER_WAY)).fates.extend(fates)
     return sorted(groups.values(), key=lambda group: (-len(group.fates), group.cause))
 

@@ -4,7 +4,7 @@ from kubesched.manifests import Manifests, Parser
 from kubesched.manifests.kinds import WORKLOAD_KINDS
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch
-from kubesched.simulate.drain import Drain, pick_nodes
+from kubesched.simulate.drain import Drain, cordoned, pick_nodes
 from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Event, Patch, Reference
 from kubesched.simulate.simulation import Simulation
 
@@ -60,6 +60,8 @@ class Player:
         changed = self._parser.parse(raw, place)
         if changed is None or changed.uid != obj.uid:
             raise InputError(f"{place}: changes the apiVersion or the UID. Leave those out.")
+        if isinstance(changed, Node):
+            changed = cordoned(changed, changed.spec.unschedulable)
         self._api.put(changed)
 
     def _find(self, target: Reference, event: Event) -> Object | None:

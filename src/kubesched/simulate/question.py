@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -41,12 +42,15 @@ class Question:
 class Played(NamedTuple):
     added: list[str]
     drain: Drain
+    refused_before: Counter[tuple[str, str]]
+    """By kind and name, how many pods the dump's own workloads were already being refused."""
 
 
 def play(simulation: Simulation, question: Question, looks: Iterable[Step] = ()) -> Played:
     """All changes are made at the start. `looks` are called at their times, which must rise."""
     with simulation.screening(_daemons_only) if question.additions else nullcontext():
         simulation.load(question.manifests)
+        refused_before = _refused_in_dump(simulation, question.manifests)
         added = [name for each in question.additions for name in _add_nodes(simulation, *each)]
         drain = Drain(simulation)
         if question.drains:
@@ -67,7 +71,7 @@ def play(simulation: Simulation, question: Question, looks: Iterable[Step] = ())
             simulation.run(time)
         work()
     simulation.run(question.until)
-    return Played(added, drain)
+    return Played(added, drain, refused_before)
 
 
 def find_workload(manifests: Manifests, text: str, namespace: str | None, place: str) -> Object:
@@ -130,6 +134,18 @@ def scale(simulation: Simulation, workload: Object, replicas: int) -> None:
             spec["completions"] = max(job.spec.completions, job.status.succeeded + replicas)
     simulation.api.patch(current, {"spec": spec})
     simulation.controllers.settle()
+
+
+def _refused_in_dump(simulation: Simulation, manifests: Manifests) -> Counter[tuple[str, str]]:
+    refused: Counter[tuple[str, str]] = Counter()
+    for refusal in simulation.controllers.findings().refused:
+        namespace, _, name = refusal.name.partition("/")
+        cls = known_classes().get(refusal.kind)
+        if (owner := cls and simulation.api.find(cls, name, namespace)) and not manifests.is_new(
+            owner
+        ):
+            refused[refusal.kind, refusal.name] += refusal.count
+    return refused
 
 
 def _daemons_only(pod: Pod) -> Pod | None:

@@ -167,8 +167,8 @@ class _Reader:
             patch = as_given["patch"]
             meta = patch["metadata"] if isinstance(patch.get("metadata"), dict) else {}
             parts = (patch.get("kind"), meta.get("name"), meta.get("namespace"))
-            name = _Name(*(str(part or "") for part in parts))
-            yield Event(at, place, Patch(self._reference(name, place), patch))
+            target = self._reference(_Name(*(str(part or "") for part in parts)), place)
+            yield Event(at, place, Patch(target, patch))
 
     def _arrivals(self, event: _Event, raw: Json, at: float, place: str) -> Iterator[Event]:
         obj = self.parser.parse(raw, f"{place}.apply")

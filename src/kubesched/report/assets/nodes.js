@@ -1,7 +1,7 @@
 // Utilisation per node: all of them as one picture, and a table.
 
 const NODES_LISTED = 8;
-const SKYLINE_HEIGHT = 130;
+const SKYLINE_HEIGHT = 110;
 
 const shareOf = (resource, index) =>
   resource.allocatable[index] ? resource.requested[index] / resource.allocatable[index] : 0;

@@ -31,8 +31,8 @@ function causesCard(run, showPods) {
       box("div", cause, bar(pods / run.causes[0].pods, "bad"), box("span.caption", named.join(", ") + more)));
   });
   const rest = run.causes.length - rows.length;
-  const note = rows.length ? "As found on the node that comes nearest to taking each pod." : "No pod is pending.";
-  return card("Pending pods by cause", [], box("div.scroll", rows),
+  const note = "As found on the node that comes nearest to taking each pod.";
+  return rows.length > 0 && card("Pending pods by cause", [], box("div.scroll", rows),
     box("p.caption", note, rest > 0 && ` ${counted(rest, "smaller group")} show only in the list of pods.`));
 }
 
@@ -49,22 +49,26 @@ function problemsCard(run) {
 
 function runView(run, title) {
   const pods = podsCard(run);
+  const causes = causesCard(run, (cause) => pods.showOnly("cause", cause));
+  const problems = problemsCard(run);
+  const allWell = card("Pending pods by cause", [], box("p.good", "No pod is pending."));
   return box("div.run",
     box("div", box(`${title}.${run.good ? "good" : ""}`, run.answer), run.remarks && box("p", run.remarks)),
     tiles(run),
-    box("div.pair", causesCard(run, (cause) => pods.showOnly("cause", cause)), queueCard(run)),
-    problemsCard(run),
+    box("div.pair", causes || problems || allWell, queueCard(run)),
+    causes && problems,
     nodesCard(run.nodes, (node) => pods.showOnly("node", node)),
     pods);
 }
 
 function comparisonCard(comparison, runs) {
-  const rows = comparison.rows.map(({ label, cells }) => {
-    const scale = Math.max(...cells.map(({ spread }) => spread[2])) || 1;
+  const rows = comparison.rows.map(({ label, unit, cells }) => {
+    const largest = Math.max(...cells.map(({ spread }) => spread[2]));
+    const scale = unit === "share" ? 1 : largest || 1;
     return box("tr", box("td", label), cells.map(({ text, range, standsOut, spread: [mean, least, most] }) => {
       const drawn = bar(mean / scale);
       drawn.append(element("u", { style: `left:${(least / scale) * 100}%;width:${((most - least) / scale) * 100}%` }));
-      return box("td", box("div.amounts", standsOut ? box("b", `${text} *`) : text, box("span.faint", range)), drawn);
+      return box("td", box("div.amounts", standsOut ? box("b", `${text} *`) : text, box("span.faint", range)), largest > 0 && drawn);
     }));
   });
   const head = box("tr", box("th"), runs.map((run) => box("th", run.name)));
@@ -83,7 +87,7 @@ function showReport({ runs, comparison }) {
   const view = box("div");
   const picker = choice(runs.map((run) => run.name), (index) => view.replaceChildren(runView(runs[index], "h2")));
   picker.prepend(box("span.faint", `One run in detail, with seed ${comparison.seed}:`));
-  const verdicts = box("div", comparison.verdicts.map((verdict) => box("h1.long", verdict)));
+  const verdicts = box("div", comparison.verdicts.map((verdict) => box("h1.long", verdict.replaceAll(" -> ", "\u00a0→\u00a0"))));
   main.append(origin, verdicts, comparisonCard(comparison, runs), picker, view);
 }
 

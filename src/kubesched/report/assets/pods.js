@@ -15,7 +15,12 @@ function readPods(run) {
 
 function historyTable(pod, strings) {
   const row = (time, what, detail) => box("tr", box("td.number.faint", time), box("td.text", box("b", what), ` ${detail}`));
-  const rows = pod.history.map(([time, what, detail]) => row(duration(time), strings[what], strings[detail]));
+  let lastRejection = null;
+  const rows = pod.history.map(([time, what, detail]) => {
+    const again = strings[what] === "rejected" && detail === lastRejection;
+    if (strings[what] === "rejected") lastRejection = detail;
+    return row(duration(time), strings[what], again ? "for the same reasons" : strings[detail]);
+  });
   const first = pod.arrived === null ? row("0s", "running on", pod.node) : row(duration(pod.arrived), "arrived", "");
   const gap = pod.omitted > 0 && row("", "…", `${number(pod.omitted)} earlier entries are left out`);
   return box("table", element("col", { style: "width:5em" }), box("tbody", first, gap, rows));
@@ -52,7 +57,7 @@ function openPod(pod, strings) {
     onclose: () => dialog.remove(),
     onclick: (event) => event.target === dialog && dialog.close(),
   }, card(pod.name, [element("button", { onclick: () => dialog.close() }, "Close")],
-    box("dl", facts), box("h3", "History"), historyTable(pod, strings), box("h3", "Scores"), scoreTable(pod, strings)));
+    box("dl", facts), box("h3", "Scores"), scoreTable(pod, strings), box("h3", "History"), historyTable(pod, strings)));
   document.querySelector("main").append(dialog);
   dialog.showModal();
 }
@@ -66,7 +71,7 @@ function podsCard(run) {
     box("td.number", number(pod.attempts)), box("td.number", pod.node && pod.arrived !== null && duration(pod.waited)));
   const head = [box("th", "Pod"), box("th", "State"), box("th", "Node, or cause"), box("th.number", "Attempts"), box("th.number", "Waited")];
   const table = pagedTable("table", head, row);
-  const filter = search("Find a pod, owner, node or cause", () => { exact = null; list(); });
+  const filter = search("Pod, owner, node or cause", () => { exact = null; list(); });
 
   function list() {
     const text = filter.value.trim().toLowerCase();

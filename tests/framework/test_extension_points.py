@@ -354,3 +354,26 @@ class TestPermit:
 
         cluster = Cluster(node("n"), *(pod(f"p{i}") for i in range(100)), plugins=[Gang])
         assert cluster.run().pending() == []
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "advice"),
+    [
+        ("filter_node", asyncio.CancelledError(), "CancelledError"),
+        ("pre_bind", asyncio.CancelledError(), "CancelledError"),
+        ("filter_node", lambda *_: Status(NO.code, ["why"]), "make a status with a method"),
+        ("permit", lambda *_: Status.wait(float("nan")), "must be a number of seconds"),
+        ("reserve", lambda self, *_: self.handle.activate("default/p"), "this needs a Pod"),
+        ("reserve", lambda self, *_: self.handle.defer(asyncio.sleep), "a plain function"),
+        ("reserve", lambda self, *_: self.handle.spawn(asyncio.sleep), "takes a coroutine"),
+    ],
+)
+def test_a_misuse_of_the_api_fails_only_the_attempt(method, answer, advice):
+    cluster = attempt(scripted("X", **{method: answer}))
+    assert advice in cluster.message("p")
+    assert cluster.metric("scheduler_cache_size", type="assumed_pods") == 0
+
+
+def test_a_post_filter_result_of_the_wrong_shape_says_what_to_write():
+    cluster = attempt(scripted("X", filter=NO, post_filter=PostFilterResult("n1")))
+    assert "PostFilterResult(status, nominated_node=name)" in cluster.message("p")

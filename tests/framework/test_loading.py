@@ -1,7 +1,10 @@
 """Plugins are found, checked and given their arguments at start-up."""
 
 import textwrap
+from datetime import timedelta
+from fractions import Fraction
 
+import numpy as np
 import pytest
 
 from kubesched import Plugin, PluginArgs, Status
@@ -9,7 +12,9 @@ from kubesched.objects import InputError
 from kubesched.scheduler.config import load_config
 from kubesched.scheduler.registry import load_plugins
 from kubesched.testing import Cluster, node, pod
+from tests.support.scripted import scripted
 
+NEVER = {"preemptionPolicy": "Never"}
 HEADER = "from kubesched import *\n"
 
 
@@ -131,3 +136,16 @@ def test_a_queue_sort_plugin_takes_the_default_one_s_place():
 
     pods = pod("b", cpu=3), pod("a", cpu=3)
     assert Cluster(node("n"), *pods, plugins=[ByName]).run().pods_on("n") == ["a"]
+
+
+@pytest.mark.parametrize("number", [int, float, np.int64, np.float32, Fraction, timedelta])
+def test_a_queue_sort_key_may_be_any_kind_of_number(number):
+    plugin = scripted("X", queue_sort=lambda self, pod, queued_at: [(number(pod.priority),)])
+    pods = [pod(f"p{rank}", cpu=3, priority=rank, spec=NEVER) for rank in (100, 9, 20)]
+    assert Cluster(node("n"), *pods, plugins=[plugin]).run().pods_on("n") == ["p9"]
+
+
+def test_a_timeout_that_is_no_number_is_caught():
+    plugin = type("Slow", (scripted("Base", pre_bind=None),), {"timeout": "5s"})
+    with pytest.raises(InputError, match="timeout must be a number of seconds, not '5s'"):
+        Cluster(plugins=[plugin])

@@ -129,3 +129,14 @@ def test_what_has_no_effect_is_warned_about():
 def test_an_older_api_version_is_refused():
     with pytest.raises(InputError, match=f"apiVersion: must be {API_VERSION}"):
         load(apiVersion=f"{API_VERSION}beta3")
+
+
+def test_a_negative_weight_is_refused():
+    with pytest.raises(InputError, match=r"score.enabled\[0\].weight: must be from 1"):
+        profile(score={"enabled": refs(NodeResourcesFit=-1)})
+
+
+def test_empty_values_mean_the_defaults():
+    ignored = {"managedResources": [{"name": "a.io/b", "ignoredByScheduler": True}]}
+    config = load(leaderElection={"leaseDuration": "0s", "resourceLock": ""}, extenders=[ignored])
+    assert config.leader_election == load().leader_election

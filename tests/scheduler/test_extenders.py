@@ -58,6 +58,8 @@ def test_its_reasons_reach_the_message_whatever_the_case_of_its_keys():
         ({"Error": "database down"}, "database down"),
         (500, "code 500"),
         (b"<html>", "is not valid"),
+        pytest.param(b'{"x":' + b"[" * 2000 + b"]" * 2000 + b"}", "is not valid", id="deep"),
+        ({"Nodes": {"items": [{"metadata": {"name": ["a"]}}]}}, "is not valid"),
         ({"NodeNames": ["z"]}, 'claims a filtered node "z"'),
     ],
 )

@@ -78,3 +78,34 @@ def test_evictions_are_reported():
     result, now = simulate(pods=[pod("low", cpu=4, on="n"), pod("high", cpu=4, priority=1)])
     assert result["preempted"] == [{"pod": "default/low", "by": "default/high", "node": "n"}]
     assert (result["summary"], now) == ({"scheduled": 1, "pending": 0}, 30)
+
+
+def test_a_bind_plugin_that_writes_nothing_here_still_places_the_pod():
+    result, _ = simulate(scripted("Elsewhere", bind=None))
+    assert result["pods"][0]["node"] == "n"
+
+
+def test_pods_that_wake_each_other_in_no_time_end_the_run():
+    pods = [pod("a", cpu=3), pod("b", cpu=3)]
+    result, _ = simulate(scripted("X", permit=Status.wait(0)), pods=pods)
+    assert result["summary"] == {"scheduled": 0, "pending": 2}
+
+
+def test_a_slow_post_bind_is_waited_for():
+    async def slowly(self, state, pod, node_name):
+        await asyncio.sleep(5)
+
+    assert simulate(scripted("X", post_bind=slowly))[1] == 5
+
+
+def test_a_pod_that_evicts_and_fails_round_after_round_is_reported():
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1"}
+    victim = pod("web-1", cpu=4, on="n", labels={"app": "web"})
+    victim = victim.patched({"metadata": {"ownerReferences": [owner | {"controller": True}]}})
+    fails = scripted(
+        "X", pre_bind=lambda self, state, pod, _: (pod.priority and Status.error("x")) or None
+    )
+    result, _ = simulate(fails, pods=[victim, pod("high", cpu=4, priority=1)])
+    message = result["pods"][0]["message"]
+    assert message.startswith("preempts in a loop")
+    assert message.endswith('running PreBind plugin "X": x')

@@ -109,3 +109,11 @@ class Values(Generic[T]):
 def read_only(array: ArrayT) -> ArrayT:
     array.flags.writeable = False
     return array
+
+
+def drop_unused(columns: dict[str, Column]) -> list[str]:
+    """Drops the columns that are all zero, which read the same when absent; returns their keys."""
+    unused = [key for key, column in columns.items() if not column.data.any()]
+    for key in unused:
+        del columns[key]
+    return unused

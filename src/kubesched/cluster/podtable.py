@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from kubesched.cluster.cache import Cache
-from kubesched.cluster.columns import Column, IntArray
+from kubesched.cluster.columns import Column, IntArray, drop_unused
 from kubesched.cluster.memo import Journal
 from kubesched.cluster.podsets import PodSet, Selections, Tallies
 from kubesched.objects import Pod
@@ -42,6 +42,10 @@ class _Totals:
             column.grow(capacity)
             self._exact[resource] += [0] * (capacity - self._capacity)
         self._capacity = capacity
+
+    def drop_unused(self) -> None:
+        for resource in drop_unused(self.columns):
+            del self._exact[resource]
 
     def move(self, source: int, target: int) -> None:
         for resource, column in self.columns.items():
@@ -122,6 +126,10 @@ class PodTable:
         ahead = as_array(self.nominated.values()) >= pod.spec.priority
         found: IntArray = slots[ahead & (slots != self.slot_of.get(pod.uid, -1))]
         return found
+
+    def drop_unused_resources(self) -> None:
+        drop_unused(self.held)
+        self.requested.drop_unused()
 
     def fit_nodes(self, capacity: int) -> None:
         if capacity != self._node_capacity:

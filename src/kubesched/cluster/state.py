@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.cluster import ClusterView
+from kubesched.cluster.columns import drop_unused
 from kubesched.objects import Node, Object, Pod
 
 
@@ -83,6 +84,8 @@ class ClusterState(ClusterView):
         """Drop what has not been used since the last call."""
         for cache in self._all_caches():
             cache.age()
+        drop_unused(self._tables.nodes.allocatable)
+        self._tables.pods.drop_unused_resources()
 
     def sizes(self) -> dict[str, int]:
         return {

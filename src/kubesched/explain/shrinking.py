@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from kubesched.objects import Pod, format_amount, parse_quantity, to_amount
+from kubesched.objects import Pod, format_amount, parse_amount, parse_quantity, to_amount
 from kubesched.objects.podspec import Container, ResourceRequirements
 from kubesched.objects.quantity import NANO
 from kubesched.objects.requests import container_totals
@@ -45,8 +45,8 @@ def may_lower(resource: str) -> bool:
 
 def ways_to_shrink(pod: Pod, resource: str, total: int) -> Iterator[list[Cut]]:
     """The gentlest first. No request goes to zero, which would only hide what the pod needs."""
-    room = total - _amount(resource, (pod.spec.overhead or {}).get(resource, 0))
-    shared = _amount(resource, pod.spec.resources.requests.get(resource, 0))
+    room = total - parse_amount(resource, (pod.spec.overhead or {}).get(resource, 0))
+    shared = parse_amount(resource, pod.spec.resources.requests.get(resource, 0))
     pod_level = []
     if shared:
         room = _rounded(resource, room)
@@ -62,7 +62,7 @@ class _Containers:
         self._asked = {
             each.name: amount
             for each in pod.spec.containers + pod.spec.init_containers
-            if (amount := _amount(resource, each.resources.requests.get(resource, 0)))
+            if (amount := parse_amount(resource, each.resources.requests.get(resource, 0)))
         }
 
     def ways(self) -> list[list[Cut]]:
@@ -114,10 +114,6 @@ class _Containers:
 
 def _deepest(cuts: list[Cut]) -> float:
     return max(cut.share for cut in cuts)
-
-
-def _amount(resource: str, quantity: str | float) -> int:
-    return to_amount(resource, parse_quantity(quantity))
 
 
 def _step(resource: str) -> int:

@@ -1,5 +1,6 @@
 """What a plugin can reach: `self.handle`."""
 
+import inspect
 import random
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
@@ -82,18 +83,22 @@ class Handle:
     def activate(self, *pods: Pod) -> None:
         """Have these pods tried next, whatever their backoff and hints say."""
         for pod in pods:
-            self._services.host.activate(pod)
+            self._services.host.activate(_a_pod(pod))
 
     def clear_nomination(self, pod: Pod) -> None:
-        self._services.host.clear_nomination(pod)
+        self._services.host.clear_nomination(_a_pod(pod))
 
     def defer(self, change: Callable[[], object]) -> None:
         """Run a function between scheduling cycles. A binding cycle or a background task
         must change what Filter reads this way, or a cycle could see half of the change."""
+        if not callable(change) or inspect.iscoroutinefunction(change):
+            raise TypeError("defer takes a plain function; for a coroutine, use spawn")
         self._services.host.defer(change)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:
         """Run a coroutine in the background, until it ends or the scheduler does."""
+        if not inspect.iscoroutine(work):
+            raise TypeError("spawn takes a coroutine: call the async function, as in spawn(f())")
         self._services.host.spawn(work)
 
     def record_event(
@@ -109,3 +114,10 @@ class Handle:
         if len(encoded) > _NOTE_LIMIT:
             note = encoded[: _NOTE_LIMIT - 4].decode(errors="ignore") + " ..."
         self.api.record_event(Event(regarding, type, reason, action, note, self.profile, related))
+
+
+def _a_pod(pod: Pod) -> Pod:
+    """Checked here, where the mistake is the plugin's, and not later inside the queue."""
+    if not isinstance(pod, Pod):
+        raise TypeError(f"this needs a Pod, not {pod!r:.60}")
+    return pod

@@ -14,6 +14,9 @@ from kubesched.framework.plugin import Plugin
 from kubesched.framework.status import SUCCESS, Code, PluginError, Status
 from kubesched.objects import Pod
 
+# Where nothing is awaited, a CancelledError can only be the plugin's own.
+PLUGIN_FAULTS = (Exception, SystemExit, asyncio.CancelledError)
+
 _BINDING_POINTS = ("PreBind", "Bind", "PostBind")
 _BINDING_TIMEOUT = 15 * 60
 
@@ -66,7 +69,7 @@ class Hook:
         outer, activity.running = activity.running, self
         try:
             return (function or self.function)(*arguments)
-        except (Exception, SystemExit) as error:
+        except PLUGIN_FAULTS as error:
             return self._failed(error)
         finally:
             activity.running = outer
@@ -82,7 +85,7 @@ class Hook:
         outer, activity.running = activity.running, self
         try:
             result = self.function(state, pod, argument)
-        except (Exception, SystemExit) as error:
+        except PLUGIN_FAULTS as error:
             return self._failed(error)
         finally:
             activity.running = outer

@@ -217,6 +217,8 @@ class Framework:
             plugin = cls()
             plugin.args, plugin.handle = args, self.handle
             plugin.setup()
+            if not (isinstance(plugin.timeout, int | float) and plugin.timeout > 0):
+                raise ValueError(f"timeout must be a number of seconds, not {plugin.timeout!r}")
         except Exception as error:
             raise InputError(
                 f"profile {self.name}: plugin {cls.name} failed to start: "
@@ -258,6 +260,9 @@ def _combined(so_far: PostFilterResult, hook: Hook, result: object) -> PostFilte
         return so_far
     if not isinstance(result, PostFilterResult):
         result = PostFilterResult(hook.status(result))
+    if not (isinstance(result.status, Status) and isinstance(result.nominated_node, str | None)):
+        advice = "write PostFilterResult(status, nominated_node=name), or leave the status out"
+        result = PostFilterResult(Status.error(f"{hook.name} returned a wrong result; {advice}"))
     status = result.status.by(hook.name)
     if status.code in (Code.SUCCESS, Code.UNRESOLVABLE):
         return result._replace(status=status)

@@ -1,5 +1,6 @@
 """What a plugin answers. "Does not fit" is a value with a reason, not an exception."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
@@ -27,6 +28,12 @@ class Status:
     plugin: str = ""
     """Filled in by the framework."""
     timeout: float = 0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.code, Code) and type(self.reasons) is tuple):
+            raise TypeError('make a status with a method, such as Status.unschedulable("why")')
+        if math.isnan(self.timeout):
+            raise ValueError("the time to wait must be a number of seconds")
 
     @staticmethod
     def unschedulable(*reasons: str) -> "Status":

@@ -6,12 +6,15 @@ came from, so `raw` gives every other field and a write loses nothing.
 
 from datetime import datetime
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import force_setattr
 
 from kubesched.objects.patch import merge_patch, without_nulls
+
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Struct(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):

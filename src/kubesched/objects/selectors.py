@@ -8,7 +8,15 @@ from typing import NamedTuple
 from kubesched.objects.base import Object, Struct
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_LABEL_VALUE = re.compile(f"({_NAME})?")
+_QUALIFIED_NAME = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_PART}(\.{_DNS_PART})*/)?{_NAME}")
+
+
+def is_qualified_name(text: str) -> bool:
+    """As a label's key or a resource's name must be."""
+    return _QUALIFIED_NAME.fullmatch(text) is not None
 
 
 def _integer(text: str) -> int | None:

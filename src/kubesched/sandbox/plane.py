@@ -43,7 +43,10 @@ class ControlPlane:
         binaries: Path | None = None,
         apiserver_flags: Sequence[str] = (),
         disabled_admission: Sequence[str] = NEEDS_CONTROLLERS,
+        etcd_data: Path | None = None,
     ) -> None:
+        """`etcd_data` is a folder that outlives the plane, to start another from."""
+        self._etcd_data = etcd_data
         self.binaries = binaries or find_binaries()
         self.token = secrets.token_hex(16)
         self._apiserver_flags = [
@@ -252,7 +255,7 @@ class ControlPlane:
         self._etcd_process = self._start(
             "etcd",
             f"--name={name}",
-            f"--data-dir={self.directory / name}",
+            f"--data-dir={self._etcd_data or self.directory / name}",
             f"--listen-client-urls={url}",
             f"--advertise-client-urls={url}",
             "--listen-peer-urls=http://127.0.0.1:0",

@@ -1,6 +1,7 @@
 """Finds the nodes that a pod fits and scores them. It changes nothing, so `explain` uses it too."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 from time import perf_counter
@@ -73,8 +74,10 @@ async def find_feasible(
 
     first = None
     if (name := cluster.nominated_node(pod)) and (nominated := cluster.node(name)) is not None:
-        first = await _search(framework, state, pod, nominated.alone, pre_filter, None)
-        if first.feasible:
+        # An error on this node will be met again, among all nodes, if it matters.
+        with suppress(PluginError):
+            first = await _search(framework, state, pod, nominated.alone, pre_filter, None)
+        if first is not None and first.feasible:
             return first
     if not pre_filter.node_names:
         return await _search(framework, state, pod, nodes, pre_filter, sampler)

@@ -5,7 +5,7 @@ import asyncio
 from kubesched.framework import log
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
-from kubesched.framework.status import Code, Status
+from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod, Rejected
 from kubesched.scheduler.context import Context
@@ -26,6 +26,15 @@ def late_rejection(status: Status) -> tuple[Status, Rejected]:
     pending = plugins if status.code is Code.PENDING else frozenset[str]()
     rejected = Rejected(plugins, plugins, pending, frozenset(status.reasons), must_try=True)
     return Status(status.code, (message,), status.plugin), rejected
+
+
+def as_status(error: Exception) -> Status:
+    """Whatever went wrong with one pod, such as a plugin's answer that no check foresaw, ends
+    that pod's attempt and no more."""
+    if isinstance(error, PluginError):
+        return error.status
+    log.error("Unexpected failure in an attempt", exception=error)
+    return Status.error(f"unexpected {type(error).__name__}: {error}")
 
 
 class Binder:
@@ -76,9 +85,12 @@ class Binder:
         task = asyncio.current_task()
         assert task is not None
         try:
-            status, rejected = await self._prepare(task, queued, state, pod, held)
-            if status.code is Code.SUCCESS:
-                status = await self._bind(queued, state, pod)
+            try:
+                status, rejected = await self._prepare(task, queued, state, pod, held)
+                if status.code is Code.SUCCESS:
+                    status = await self._bind(queued, state, pod)
+            except Exception as error:
+                status, rejected = as_status(error), Rejected()
             for observer in context.observers:
                 observer.binding_ended(queued, node_name, status)
             if status.code is not Code.SUCCESS:

@@ -125,7 +125,7 @@ def _with_defaults(document: schema.Document) -> schema.Document:
     return structs.replace(
         document,
         profiles=profiles,
-        leader_election=structs.replace(election, resource_name=election.resource_name or lease),
+        leader_election=election.with_defaults(lease),
         client_connection=structs.replace(
             connection, qps=connection.qps or 50, burst=connection.burst or 100
         ),

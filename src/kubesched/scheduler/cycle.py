@@ -5,10 +5,10 @@ from time import perf_counter
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.hints import ClusterEvent
-from kubesched.framework.status import Code, PluginError, Status
+from kubesched.framework.status import Code, Status
 from kubesched.queue import Place, QueuedPod, Rejected
 from kubesched.scheduler import algorithm
-from kubesched.scheduler.binding import Binder, late_rejection
+from kubesched.scheduler.binding import Binder, as_status, late_rejection
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, Context
 from kubesched.scheduler.observer import Decision
 from kubesched.scheduler.sampling import Sampler
@@ -39,8 +39,8 @@ class SchedulingCycle:
         decision = Decision(queued)
         try:
             rejected, nominated_node = await self._choose(state, decision)
-        except PluginError as error:
-            decision.status, rejected, nominated_node = error.status, Rejected(), ""
+        except Exception as error:
+            decision.status, rejected, nominated_node = as_status(error), Rejected(), ""
         context.metrics.algorithm_durations.observe(perf_counter() - started)
         if decision.node:
             rejected = await self._reserve(state, decision, started)

@@ -153,7 +153,7 @@ class HttpExtender:
             answer = msgspec.convert(_folded(msgspec.json.decode(body)), answer_type)
         except ApiError as error:
             raise PluginError(EXTENDER, str(error)) from error
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             message = f"extender {self.name} gave an answer to {verb} that is not valid: {error}"
             raise PluginError(EXTENDER, message) from error
         finally:
@@ -166,7 +166,7 @@ class HttpExtender:
         if self._section.node_cache_capable and answer.nodenames is not None:
             passed = answer.nodenames
         else:
-            passed = [each.metadata.get("name", "") for each in answer.nodes.items]
+            passed = [each.metadata.name for each in answer.nodes.items]
         for name in passed:
             if name not in offered:
                 raise PluginError(
@@ -218,8 +218,12 @@ class _Result(msgspec.Struct):
     error: str = ""
 
 
+class _Metadata(msgspec.Struct, frozen=True):
+    name: str = ""
+
+
 class _Named(msgspec.Struct):
-    metadata: dict[str, Any] = {}
+    metadata: _Metadata = _Metadata()
 
 
 class _NodeList(msgspec.Struct, frozen=True):

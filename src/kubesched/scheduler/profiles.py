@@ -8,7 +8,7 @@ from msgspec.structs import fields
 from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, points_of
 from kubesched.framework.runtime import Profile
 from kubesched.plugins import DEFAULT_WEIGHTS
-from kubesched.scheduler.schema import Document, PluginRef, PluginSet, ProfileSection
+from kubesched.scheduler.schema import API_VERSION, Document, PluginRef, PluginSet, ProfileSection
 from kubesched.scheduler.strict import convert, suggestion
 
 Registry = Mapping[str, type[Plugin]]
@@ -41,8 +41,6 @@ def build_profile(
     if not points["bind"]:
         faults.append(f"{path}.plugins.bind: no plugin binds. Enable one, such as DefaultBinder.")
     weights = {ref.name: ref.weight or 1 for ref in (*multi_point, *enabled["score"])}
-    if sum(abs(weight) for weight in weights.values()) >= 2**48:
-        faults.append(f"{path}.plugins.score: the weights are so large that totals could overflow")
     used = {name for names in points.values() for name in names}
     args = _args(section, registry, f"{path}.pluginConfig", faults, warnings, used)
     percentage = section.percentage_of_nodes_to_score
@@ -79,6 +77,8 @@ def _usable(
             faults.append(
                 f"{where}: {ref.name} does not extend {point}. It extends {', '.join(points)}."
             )
+        elif not 0 <= ref.weight < 2**31:
+            faults.append(f"{where}.weight: must be from 1 to {2**31 - 1}, or left out")
         elif ref.name in usable:
             faults.append(f"{where}: {ref.name} is already enabled here. Remove one entry.")
         else:
@@ -149,12 +149,21 @@ def _args(
             where, raw = given.get(name, (f"{path}[name={name}].args", {}))
             if raw.get("kind", f"{name}Args") != f"{name}Args":
                 faults.append(f"{where}.kind: must be {name}Args, or left out")
+            if raw.get("apiVersion", API_VERSION) != API_VERSION:
+                faults.append(f"{where}.apiVersion: must be {API_VERSION}, or left out")
             raw = {key: value for key, value in raw.items() if key not in ("apiVersion", "kind")}
             if (typed := convert(raw, plugin.Args, where, faults)) is not None:
-                faults += (f"{where}.{fault}" for fault in typed.faults())
+                faults += _own_faults(typed, where)
                 if name in used:
                     args[name] = typed
     return args
+
+
+def _own_faults(args: PluginArgs, path: str) -> list[str]:
+    try:
+        return [f"{path}.{fault}" for fault in args.faults() or ()]
+    except Exception as error:
+        return [f"{path}: the plugin's faults() failed: {type(error).__name__}: {error}"]
 
 
 def repeated(names: list[str]) -> list[str]:

@@ -28,6 +28,8 @@ from kubesched.scheduler.statuswriter import StatusWriter
 # How long cycles may follow each other before binds and watches get their turn. Doing each
 # kind of work in batches is markedly cheaper than taking turns after every pod.
 _TIME_SLICE = 0.005
+_MANY_ATTEMPTS = 100
+_BREATHER = 0.1
 
 
 class Scheduler:
@@ -135,7 +137,12 @@ class Scheduler:
     # What plugins ask for through their handle.
 
     def defer(self, change: Callable[[], object]) -> None:
-        self._inbox.put(guarded(change, None))
+        def apply() -> None:
+            # Whatever it returns is dropped, or the inbox would await it with no deadline.
+            change()
+
+        apply.__qualname__ = getattr(change, "__qualname__", repr(change))
+        self._inbox.put(guarded(apply, None))
 
     def spawn(self, work: Work) -> None:
         self._background.spawn(work)
@@ -167,6 +174,9 @@ class Scheduler:
             queue.release_expired()
             if queue.has_work and self._binder.has_free_slot:
                 if (queued := await queue.pop()) is not None:
+                    if queued.attempts > _MANY_ATTEMPTS and queued.timestamp == clock.now():
+                        # Pods that wake each other for ever must at least let time pass.
+                        await asyncio.sleep(_BREATHER)
                     await self._cycle.run(queued)
                 if clock.now() >= next_turn:
                     await asyncio.sleep(0)

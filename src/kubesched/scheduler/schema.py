@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import field
+from msgspec.structs import asdict, replace
 
 from kubesched.objects import Struct
 from kubesched.objects.duration import parse_duration
@@ -62,6 +63,12 @@ class LeaderElection(Section, frozen=True):
     resource_lock: str = "leases"
     resource_name: str = ""
     resource_namespace: str = "kube-system"
+
+    def with_defaults(self, resource_name: str) -> "LeaderElection":
+        """To upstream, an empty or zero value is an absent one."""
+        defaults = LeaderElection(resource_name=resource_name)
+        unset = [name for name, value in asdict(self).items() if value in ("", "0s")]
+        return replace(self, **{name: getattr(defaults, name) for name in unset})
 
     def faults(self) -> Iterator[str]:
         seconds = {}
@@ -128,7 +135,8 @@ class ExtenderSection(Section, frozen=True):
     ignorable: bool = False
 
     def faults(self) -> Iterator[str]:
-        if not self.url_prefix.startswith(("http://", "https://")):
+        called = self.filter_verb or self.preempt_verb or self.prioritize_verb or self.bind_verb
+        if called and not self.url_prefix.startswith(("http://", "https://")):
             yield "urlPrefix: must start with http:// or https://"
         if self.prioritize_verb and self.weight <= 0:
             yield "weight: must be more than zero for an extender with a prioritizeVerb"

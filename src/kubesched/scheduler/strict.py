@@ -85,6 +85,8 @@ def _mismatch(value: object, type: inspect.Type) -> str | None:
             return "true or false"
         case inspect.IntType() if not (number and isinstance(value, int)):
             return "a whole number"
+        case inspect.IntType() if isinstance(value, int) and not -(2**63) <= value < 2**63:
+            return "a whole number that fits in 64 bits"
         case inspect.FloatType() if not number:
             return "a number"
         case inspect.LiteralType() if value not in type.values:

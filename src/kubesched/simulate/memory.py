@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID
 
+from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event
 from kubesched.framework.clock import Clock
 from kubesched.objects import Kind, Object, Pod
@@ -16,6 +17,8 @@ Subscriber = Callable[[Any, Any], None]
 
 # Above any version in a dump, so that what is written here counts as later.
 _FIRST_VERSION = 10**15
+# Waiting pods are retried all through it, so a grace period of years would never be sat out.
+_LONGEST_GRACE = 7 * 24 * 3600
 
 
 class MemoryApi:
@@ -78,6 +81,9 @@ class MemoryApi:
         if grace <= 0 or current.finished or not current.spec.node_name:
             self.remove(current)
             return
+        if grace > _LONGEST_GRACE:
+            log.warning("Cutting a pod's grace period to a week", pod=pod.key, seconds=grace)
+            grace = _LONGEST_GRACE
         self._stopping.add(pod.uid)
         self.later(grace, lambda: self.remove(pod))
         if not current.terminating:
@@ -101,6 +107,9 @@ class MemoryApi:
             raise ApiError(
                 409, f'pod {pod.name} is already assigned to node "{current.spec.node_name}"'
             )
+        self.assign(current, node_name)
+
+    def assign(self, pod: Pod, node_name: str) -> None:
         now = self.clock.timestamp()
         scheduled = {"type": "PodScheduled", "status": "True", "reason": None, "message": None}
         status = {
@@ -109,7 +118,7 @@ class MemoryApi:
             "nominatedNodeName": None,
             "conditions": [scheduled],
         }
-        self.patch(current, {"spec": {"nodeName": node_name}, "status": status})
+        self.patch(pod, {"spec": {"nodeName": node_name}, "status": status})
 
     async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
         return self._current(pod).spec.node_name == node_name

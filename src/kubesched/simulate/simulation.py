@@ -12,6 +12,7 @@ from kubesched.objects import Object, Pod
 from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory
+from kubesched.simulate.backstop import Backstop
 from kubesched.simulate.controllers import Controllers
 from kubesched.simulate.ledger import Fate, Ledger
 from kubesched.simulate.memory import MemoryApi
@@ -20,6 +21,7 @@ from kubesched.simulate.virtualtime import VirtualClock, VirtualLoop
 T = TypeVar("T")
 
 _EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
+_FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class Simulation:
@@ -52,6 +54,7 @@ class Simulation:
         except BaseException:
             self.loop.close()
             raise
+        self.scheduler.observers.append(Backstop(self.scheduler, self.api))
         self.loop.expects_answer = lambda: self.scheduler.activity.waiting
         self.api.subscribe(Pod, self.ledger.pod_changed)
         self.api.event_listeners.append(self.ledger.event_recorded)
@@ -63,7 +66,9 @@ class Simulation:
     def load(self, manifests: Manifests) -> None:
         started = (each.status.start_time for each in manifests.objects if isinstance(each, Pod))
         # Pods that start now must be the youngest, for preemption's sake.
-        self.clock.epoch = max([_EPOCH, *(at.astimezone(UTC) for at in started if at is not None)])
+        self.clock.epoch = max(
+            [_EPOCH, *(at for at in started if at and _EPOCH < at < _FAR_FUTURE)]
+        )
         for obj in manifests.objects:
             self.api.restore(obj)
         for pod in [each for each in self.api.objects(Pod) if each.being_preempted]:
@@ -155,7 +160,10 @@ class Simulation:
             self.loop.stop()
 
     def _settled(self) -> bool:
-        return not self.api.timers and all(map(self.ledger.is_settled, self.scheduler.queue))
+        awaited = self.scheduler.activity.awaited.values()
+        if self.api.timers or any(hook.point == "PostBind" for hook in awaited):
+            return False
+        return all(map(self.ledger.is_settled, self.scheduler.queue))
 
     def _why_pending(self, pod: Pod) -> str:
         if self.scheduler.framework_for(pod) is None:

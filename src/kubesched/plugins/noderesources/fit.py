@@ -23,6 +23,7 @@ from kubesched import (
 )
 from kubesched.objects import format_amount, rough_amount
 from kubesched.objects.quantity import is_extended_resource
+from kubesched.objects.selectors import is_qualified_name
 from kubesched.plugins.noderesources.strategies import Scorer, ScoringStrategy
 
 _TOO_MANY_PODS = Status.unschedulable("Too many pods")
@@ -36,9 +37,12 @@ class NodeResourcesFit(Plugin):
         scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
 
         def faults(self) -> Iterator[str]:
+            for index, name in enumerate(self.ignored_resources):
+                if not is_qualified_name(name):
+                    yield f"ignoredResources[{index}]: must be a name such as example.com/gpu"
             for index, group in enumerate(self.ignored_resource_groups):
-                if "/" in group:
-                    yield f"ignoredResourceGroups[{index}]: must be only the part before the /"
+                if "/" in group or not is_qualified_name(group):
+                    yield f"ignoredResourceGroups[{index}]: must be a name such as example.com"
             yield from (f"scoringStrategy.{fault}" for fault in self.scoring_strategy.faults())
 
     args: Args

@@ -1,11 +1,11 @@
 """PodTopologySpread's arguments."""
 
-import re
 from collections.abc import Iterator
 
 from kubesched import PluginArgs
 from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
 from kubesched.objects.podspec import TopologySpreadConstraint
+from kubesched.objects.selectors import is_qualified_name
 
 HARD = "DoNotSchedule"
 SOFT = "ScheduleAnyway"
@@ -13,11 +13,6 @@ SOFT = "ScheduleAnyway"
 _SYSTEM_DEFAULTS = (
     TopologySpreadConstraint(3, HOSTNAME_LABEL, SOFT),
     TopologySpreadConstraint(5, ZONE_LABEL, SOFT),
-)
-_DNS_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_LABEL_KEY = re.compile(
-    rf"((?=[^/]{{1,253}}/){_DNS_PART}(\.{_DNS_PART})*/)?"
-    r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 )
 
 
@@ -51,7 +46,7 @@ class SpreadArgs(PluginArgs, frozen=True):
 def _constraint_faults(constraint: TopologySpreadConstraint) -> Iterator[str]:
     if not 0 < constraint.max_skew < 2**31:
         yield f"maxSkew: must be from 1 to {2**31 - 1}, not {constraint.max_skew}"
-    if not _LABEL_KEY.fullmatch(constraint.topology_key):
+    if not is_qualified_name(constraint.topology_key):
         yield f"topologyKey: {constraint.topology_key!r} is not a label key such as {ZONE_LABEL}"
     if constraint.when_unsatisfiable not in (HARD, SOFT):
         yield f"whenUnsatisfiable: {constraint.when_unsatisfiable!r} is not one of {HARD}, {SOFT}"

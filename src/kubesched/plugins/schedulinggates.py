@@ -1,12 +1,12 @@
 """Keeps a pod out of the queue while it has scheduling gates."""
 
-from kubesched import Action, Hint, Plugin, Pod, Status
-from kubesched.plugins.common import is_own_update
+from kubesched import Hint, Plugin, Pod, Status
 
 
 class SchedulingGates(Plugin):
     def events_to_register(self) -> list[Hint]:
-        return [Hint(Pod, Action.UPDATE_POD_SCHEDULING_GATES_ELIMINATED, is_own_update)]
+        """None is needed, since any update of a gated pod has PreEnqueue run again."""
+        return []
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         if not pod.spec.scheduling_gates:

@@ -19,7 +19,6 @@ from kubesched import (
     scale_scores,
 )
 from kubesched.objects import Taint
-from kubesched.plugins.common import is_own_update
 
 _UNTOLERATED = Status.unresolvable("node(s) had untolerated taint(s)")
 _DISLIKES: StateKey[IntArray] = StateKey("PreScoreTaintToleration", clone=None)
@@ -31,7 +30,7 @@ class TaintToleration(Plugin):
     def events_to_register(self) -> list[Hint]:
         return [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_TAINT, _now_tolerated),
-            Hint(Pod, Action.UPDATE_POD_TOLERATION, is_own_update),
+            Hint(Pod, Action.UPDATE_POD_TOLERATION, _is_own_update),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
@@ -64,3 +63,7 @@ class TaintToleration(Plugin):
 def _now_tolerated(pod: Pod, old: Node | None, new: Node) -> bool:
     was_barred = old is None or bool(pod.untolerated(old.spec.taints))
     return was_barred and not pod.untolerated(new.spec.taints)
+
+
+def _is_own_update(pod: Pod, old: Pod, new: Pod) -> bool:
+    return new.uid == pod.uid

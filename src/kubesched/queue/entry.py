@@ -56,5 +56,7 @@ class QueuedPod:
     first_attempt_at: float | None = None
     backoff_ends: float = 0
     activated_in_flight: bool = False
+    gate_failed: bool = False
+    """Whether it is gated by an error, which no event need follow."""
     flushed: Rejected | None = None
     """Who had rejected it, if nothing but the flush brought it to this attempt."""

@@ -9,13 +9,14 @@ and no room costs none.
 """
 
 import math
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from kubesched.framework.clock import Clock
 from kubesched.framework.hints import ClusterEvent, Whose
 from kubesched.framework.requeueing import Wake
 from kubesched.framework.runtime import Framework
+from kubesched.framework.status import Code
 from kubesched.objects import Pod
 from kubesched.queue.entry import NOBODY, Place, QueuedPod, Rejected
 from kubesched.queue.eventlog import EventLog
@@ -90,7 +91,7 @@ class SchedulingQueue:
         for event in events:
             self.in_flight_events.record(event)
             self._flushed_events.record(event)
-        if queued.place is Place.GATED:
+        if queued.place is Place.GATED or (queued.place is Place.POOL and pod.terminating):
             self._admit(queued, cause)
         elif queued.place is Place.POOL:
             old = self.pool.group_of[queued]
@@ -120,11 +121,8 @@ class SchedulingQueue:
         queued = self._active.first() or self._backoff.first()
         assert queued is not None, "ask has_work first"
         if queued.place is Place.POOL:
-            group = self.pool.group_of[queued]
-            if (verdict := await self._look(queued)) is not None:
-                self._put_to_rest(group, *verdict)
-                return None
-            if not self._admit(queued, group.stirred_by):
+            cause = self.pool.group_of[queued].stirred_by
+            if not (await self._deserves_attempt(queued) and self._admit(queued, cause)):
                 return None
         cause = "PopFromBackoffQ" if queued.place is Place.BACKOFF else "Pop"
         self._leave(queued)
@@ -148,7 +146,7 @@ class SchedulingQueue:
         if queued.place is Place.GONE:
             return
         if not self._settings.precise:
-            rejected = rejected._replace(wakers=rejected.plugins, must_try=True)
+            rejected = rejected._replace(must_try=True)
         queued.rejected, queued.message, queued.flushed = rejected, message, None
         if rejected.plugins:
             queued.rejections, queued.errors = queued.rejections + 1, 0
@@ -164,7 +162,8 @@ class SchedulingQueue:
             self._admit(queued, "ScheduleAttemptFailure", at_once=wake is Wake.AT_ONCE)
         else:
             self._leave(queued)
-            self._join_pool(queued)
+            # Its failure speaks for its group, whose pods would otherwise take turns for ever.
+            self._calm(self._join_pool(queued))
             self._move(queued, Place.POOL, "ScheduleAttemptFailure")
 
     # What ends a wait.
@@ -212,6 +211,8 @@ class SchedulingQueue:
                     self._flushed_events.leave(queued)
                     self._flushed_events.join(queued)
                 self._admit(queued, "UnschedulableTimeout")
+            elif queued.gate_failed:
+                self._admit(queued, "UnschedulableTimeout")
 
     def _audit_flush(self, queued: QueuedPod) -> None:
         """An event since the flush would have woken the pod anyway, so no hint is to blame."""
@@ -250,14 +251,34 @@ class SchedulingQueue:
             group.scout, self._backoff if self._backing_off(group.scout) else self._active
         )
 
-    def _put_to_rest(self, group: Group, rejected: Rejected, message: str) -> None:
-        scout = group.scout
-        assert scout is not None
-        self._active.discard(scout)
-        self._backoff.discard(scout)
+    async def _deserves_attempt(self, scout: QueuedPod) -> bool:
+        group, kind = self.pool.group_of[scout], self._kind(scout)
+        if kind != group.key[1] and len(group.members) > 1:
+            self._regroup(group)
+            return False
+        if (verdict := await self._look(scout)) is not None:
+            self._put_to_rest(group, kind, *verdict)
+        return verdict is None
+
+    def _regroup(self, group: Group) -> None:
+        """A plugin now reads more of the pods than when they were found alike."""
+        cause, members = group.stirred_by, list(group.members)
+        self._calm(group)
+        for queued in members:
+            self.pool.remove(queued)
+        for each in dict.fromkeys(map(self._join_pool, members)):
+            self._wake(each, Wake.AFTER_BACKOFF, cause)
+
+    def _calm(self, group: Group) -> None:
+        if group.scout is not None:
+            self._active.discard(group.scout)
+            self._backoff.discard(group.scout)
         group.stirred_by, group.scout = "", None
-        before, kind = group.key
-        if rejected != before:
+
+    def _put_to_rest(self, group: Group, kind: Hashable, rejected: Rejected, message: str) -> None:
+        self._calm(group)
+        before, _ = group.key
+        if (rejected, kind) != group.key:
             for queued in list(group.members):
                 self.pool.remove(queued)
                 queued.rejected = rejected
@@ -271,7 +292,10 @@ class SchedulingQueue:
     def _admit(self, queued: QueuedPod, cause: str, *, at_once: bool = False) -> bool:
         """To the active or a backoff queue; False if PreEnqueue gates the pod instead."""
         self._leave(queued)
-        if (gate := queued.framework.requeueing.gate(queued.pod)) is not None:
+        # A terminating pod's turn removes it, and frees any room that is kept for it.
+        gate = None if queued.pod.terminating else queued.framework.requeueing.gate(queued.pod)
+        queued.gate_failed = gate is not None and gate.code is Code.ERROR
+        if gate is not None:
             plugins = frozenset([gate.plugin])
             queued.rejected, queued.message = (
                 Rejected(plugins, plugins, must_try=True),
@@ -298,10 +322,13 @@ class SchedulingQueue:
         heap.push(queued, key if heap is self._active else (queued.backoff_ends, key))
 
     def _join_pool(self, queued: QueuedPod) -> Group:
+        return self.pool.add(queued, self._kind(queued))
+
+    def _kind(self, queued: QueuedPod) -> Hashable:
         pod, rejected = queued.pod, queued.rejected
         if rejected.must_try:
-            return self.pool.add(queued, pod.uid)
-        return self.pool.add(queued, queued.framework.requeueing.sharing_key(pod, rejected.wakers))
+            return pod.uid
+        return queued.framework.requeueing.sharing_key(pod, rejected.wakers)
 
     def _leave(self, queued: QueuedPod) -> None:
         if queued.place is Place.IN_FLIGHT:

@@ -8,8 +8,8 @@ from kubesched.framework import log
 from kubesched.framework.handle import Services
 from kubesched.framework.hints import Action, ClusterEvent, EventType, Whose
 from kubesched.framework.status import Status
-from kubesched.objects import Pod
-from kubesched.queue import QueuedPod, Rejected, SchedulingQueue
+from kubesched.objects import Object, Pod
+from kubesched.queue import Place, QueuedPod, Rejected, SchedulingQueue
 from kubesched.scheduler.inbox import Inbox
 from kubesched.scheduler.metrics import SchedulerMetrics
 from kubesched.scheduler.observer import Observer
@@ -28,6 +28,8 @@ class Context:
     statuses: StatusWriter
     metrics: SchedulerMetrics
     observers: list[Observer] = field(default_factory=list)
+    assumptions: list[tuple[Object, Object]] = field(default_factory=list)
+    """What plugins have assumed and taken back, as old and new, until it is announced."""
 
     def announce(self, event: ClusterEvent, max_priority: float = math.inf) -> None:
         self.queue.on_event(event, max_priority)
@@ -41,6 +43,15 @@ class Context:
         """The room that was kept for it was kept only from pods of no higher priority."""
         if nominee is not None:
             self.announce(ClusterEvent(ASSIGNED_POD_DELETE, nominee, None), nominee.priority)
+
+    def drop_undone_assumptions(self) -> None:
+        """Nobody saw what one cycle both assumed and took back. As events, it would wake the
+        very pod that Reserve has just rejected, again and again."""
+        net: dict[tuple[type[Object], str], tuple[Object, Object]] = {}
+        for old, new in self.assumptions:
+            key = type(new), new.key
+            net[key] = net[key][0] if key in net else old, new
+        self.assumptions = [(old, new) for old, new in net.values() if old is not new]
 
     def fail(
         self,
@@ -63,6 +74,8 @@ class Context:
             wakers = rejected.wakers | queued.framework.nominators
             rejected = rejected._replace(wakers=wakers, must_try=True)
         self.nomination_lost(lost)
+        if _is_bystander(queued, status):
+            self.queue.activate(pod)
         self.queue.fail(queued, rejected, status.message)
         if self.queue.get(pod) is queued and status.message:
             reason = "Unschedulable" if status.rejected else "SchedulerError"
@@ -72,3 +85,11 @@ class Context:
         pod, handle = queued.pod, queued.framework.handle
         handle.record_event(pod, "Warning", "FailedScheduling", "Scheduling", message)
         self.statuses.report_failure(pod, reason, message)
+
+
+def _is_bystander(queued: QueuedPod, status: Status) -> bool:
+    """Whether a plugin with no say at Reserve or Permit ended the pod's wait, as preemption
+    does. Other nodes may have room, and that plugin's hints would never tell."""
+    points = queued.framework.profile.points
+    late = queued.place is Place.IN_FLIGHT and status.rejected and bool(status.plugin)
+    return late and status.plugin not in points["reserve"] + points["permit"]

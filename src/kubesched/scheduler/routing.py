@@ -15,6 +15,7 @@ from kubesched.framework.hints import (
 )
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Node, Object, Pod
+from kubesched.queue import Place
 from kubesched.scheduler.binding import Binder
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, ASSIGNED_POD_DELETE, Context
 
@@ -55,7 +56,13 @@ class Router:
 
     def _assumed(self, old: Object, new: Object) -> None:
         # Plugins assume in the middle of a cycle, when the queue must hold still.
-        self._context.inbox.put(self._object_changed, old, new)
+        self._context.assumptions.append((old, new))
+        self._context.inbox.put(self._announce_assumptions)
+
+    def _announce_assumptions(self) -> None:
+        assumptions, self._context.assumptions = self._context.assumptions, []
+        for old, new in assumptions:
+            self._object_changed(old, new)
 
     def _object_changed(self, old: Object | None, new: Object | None) -> EventType:
         kind = type(new if old is None else old)
@@ -106,9 +113,13 @@ class Router:
                 context.queue.add(new, framework)
             return _PENDING_POD_ADD
         actions = [] if only_status_changed(old, new) else pod_updates(old, new)
-        if context.queue.get(new) is not None:
+        if (queued := context.queue.get(new)) is not None:
             own = [ClusterEvent(EventType(Pod, each, Whose.OWN), old, new) for each in actions]
             context.queue.update(new, own)
+            in_a_group = queued.place is Place.POOL and not queued.rejected.must_try
+            if in_a_group and context.cluster.nominated_node(new):
+                # Someone else nominated it. The others now yield to it, so cannot speak for it.
+                context.queue.activate(new)
         for action in actions:
             context.announce(ClusterEvent(EventType(Pod, action, Whose.PENDING), old, new))
         if actions and (node_name := context.cluster.nominated_node(new)):

@@ -55,9 +55,8 @@ class InterPodAffinity(Plugin):
         ]
 
     def sharing_key(self, pod: Pod) -> object:
-        meta, affinity = pod.metadata, pod.spec.affinity
-        to, away = affinity.pod_affinity, affinity.pod_anti_affinity
-        return meta.namespace, meta.labels, to.required, away.required
+        to, away = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
+        return pod.namespace, self._terms.labels_that_matter(pod), to.required, away.required
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         if (required := requirements(self._terms, pod, nodes)) is None:

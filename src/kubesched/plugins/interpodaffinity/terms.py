@@ -13,6 +13,8 @@ from kubesched.objects.podspec import PodAffinityTerm
 # namespaces that run an app with the same labels.
 _NAMESPACE = " namespace"
 
+_MAX_LABEL_KEYS = 1024
+
 
 class Term(NamedTuple):
     key: str
@@ -59,6 +61,8 @@ class Terms:
         self._namespaces = cluster.objects(Namespace)
         self._rules = cluster.cache(4096)
         self._selected = cluster.cache(256)
+        # The label keys that the anti-affinity of a placed pod has ever asked about.
+        self._keys_read: set[str] = set()
         self.repellers = PlacedTerms(cluster, self, self._repelling)
         """The placed pods' required anti-affinity."""
 
@@ -70,6 +74,17 @@ class Terms:
         key = fingerprint((pod.metadata.namespace, to, away))
         rules: Rules = self._rules.get(key, lambda: _compile_rules(pod))
         return rules
+
+    def labels_that_matter(self, pod: Pod) -> object:
+        """Leaves out those that no required term reads, such as a replica's index. The result
+        changes for every pod as soon as a placed pod's term reads one more."""
+        read, labels = self._keys_read, pod.metadata.labels
+        if len(read) > _MAX_LABEL_KEYS:
+            return labels
+        own = _label_keys(self.of(pod).affinity)
+        return len(read), sorted(
+            each for each in labels.items() if each[0] in read or each[0] in own
+        )
 
     def target(self, *terms: Term) -> Target:
         """Whom all of these terms of the incoming pod match."""
@@ -109,7 +124,10 @@ class Terms:
     def _repelling(self, pod: Pod) -> Sequence[Weighted]:
         if not pod.spec.affinity.pod_anti_affinity.required:
             return ()
-        return [(term, 1) for term in self.of(pod).anti_affinity]
+        terms = self.of(pod).anti_affinity
+        if len(self._keys_read) <= _MAX_LABEL_KEYS:
+            self._keys_read |= _label_keys(terms)
+        return [(term, 1) for term in terms]
 
 
 class PlacedTerms:
@@ -133,6 +151,10 @@ class PlacedTerms:
             for term, weight in self._tally.selecting(labels)
             if self._terms.reaches(term, namespace)
         ]
+
+
+def _label_keys(terms: Iterable[Term]) -> set[str]:
+    return {each.key for term in terms for each in term.selector.requirements}
 
 
 def _filed_under(weighted: Weighted) -> Selector:

@@ -66,12 +66,17 @@ class PodTopologySpread(Plugin):
 
     def sharing_key(self, pod: Pod) -> object:
         spec = pod.spec
-        if not (spec.topology_spread_constraints or self._hard.defaults):
+        rules: object = None
+        if spec.topology_spread_constraints:
+            rules = [(each, each.selector.matches(pod.labels)) for each in self._hard.of(pod)]
+        elif self._hard.defaults:
+            # A Service may come to select any label.
+            rules = pod.labels, pod.controller
+        if not rules:
             return None
         return (
             pod.namespace,
-            pod.labels,
-            spec.topology_spread_constraints or pod.controller,
+            rules,
             spec.node_selector,
             spec.affinity.node_affinity.required,
             spec.tolerations,

@@ -1,6 +1,7 @@
 """The plugins that ship. They use nothing that a plugin of your own cannot."""
 
 from kubesched import Plugin
+from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.defaultbinder import DefaultBinder
 from kubesched.plugins.defaultpreemption import DefaultPreemption
 from kubesched.plugins.dynamicresources import DynamicResources
@@ -47,4 +48,4 @@ _DEFAULTS: list[tuple[type[Plugin], int]] = [
 DEFAULT_WEIGHTS = {plugin.name: weight for plugin, weight in _DEFAULTS}
 """The default profile, in order."""
 
-SHIPPED = [plugin for plugin, _ in _DEFAULTS]
+SHIPPED = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling]

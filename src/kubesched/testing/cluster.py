@@ -10,7 +10,7 @@ from kubesched.framework.plugin import Plugin
 from kubesched.manifests import Manifests
 from kubesched.objects import Namespace, Object, Pod, builtin_classes
 from kubesched.scheduler import schema
-from kubesched.scheduler.config import implied_document, load_config
+from kubesched.scheduler.config import Config, implied_document, load_config
 from kubesched.simulate.simulation import Simulation
 
 T = TypeVar("T", bound=Object)
@@ -37,7 +37,7 @@ class Cluster:
             given = [{"name": name, "args": each} for name, each in (args or {}).items()]
             config["profiles"][0]["pluginConfig"] = given
         header = {"apiVersion": schema.API_VERSION, "kind": schema.KIND}
-        self._simulation = Simulation(load_config(header | config, plugins), seed=seed)
+        self._simulation = Simulation(self._configured(header | config, plugins), seed=seed)
         self._close = weakref.finalize(self, self._simulation.close)
         self._api = self._simulation.api
         self._simulation.load(Manifests([]))
@@ -49,8 +49,6 @@ class Cluster:
     def add(self, *objects: Object | Json) -> None:
         """Create each object, or replace the one that has its name."""
         for obj in map(self._typed, objects):
-            if obj.KIND.namespaced and not obj.namespace:
-                obj = obj.patched({"metadata": {"namespace": "default"}})
             if obj.namespace and self._api.find(Namespace, obj.namespace) is None:
                 labels = {"kubernetes.io/metadata.name": obj.namespace}
                 meta = {"name": obj.namespace, "labels": labels}
@@ -133,9 +131,16 @@ class Cluster:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
+        return load_config(document, plugins, source="Cluster")
+
     def _typed(self, obj: Object | Json) -> Object:
-        if isinstance(obj, Object):
-            return obj
+        typed = obj if isinstance(obj, Object) else self._parsed(obj)
+        if typed.KIND.namespaced and not typed.namespace:
+            return typed.patched({"metadata": {"namespace": "default"}})
+        return typed
+
+    def _parsed(self, obj: Json) -> Object:
         watched = {
             (cls.KIND.api_version, cls.KIND.name): cls for cls in self._simulation.scheduler.kinds
         }

@@ -1,0 +1,41 @@
+"""Tells from the columns that a gang cannot fit, before it takes any room or evicts anyone."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from kubesched import Nodes, Pod, Quantity, fingerprint, parse_amount
+
+
+def lacking(min_resources: Mapping[str, Quantity], placed: list[Pod], nodes: Nodes) -> list[str]:
+    """The resources of which the free room and the gang's own are less than the minimum."""
+    short = []
+    for resource, quantity in sorted(min_resources.items()):
+        own = sum(1 if resource == "pods" else pod.requests.get(resource, 0) for pod in placed)
+        free = sum(np.maximum(nodes.free(resource), 0).tolist())
+        if own + free < parse_amount(resource, quantity):
+            short.append(resource)
+    return short
+
+
+def most_that_fit(pods: list[Pod], nodes: Nodes) -> int:
+    """An upper bound: each sort of pod is given the cluster to itself, and evicts all it may."""
+    sorts: dict[bytes, list[Pod]] = {}
+    for pod in pods:
+        spec = pod.spec
+        rules = spec.node_selector, spec.affinity.node_affinity.required, spec.tolerations
+        key = fingerprint((pod.requests, rules, spec.priority, spec.preemption_policy))
+        sorts.setdefault(key, []).append(pod)
+    return sum(_copies_that_fit(alike[0], len(alike), nodes) for alike in sorts.values())
+
+
+def _copies_that_fit(pod: Pod, wanted: int, nodes: Nodes) -> int:
+    eligible = nodes.matching(pod.required_nodes) & nodes.tolerated_by(pod)
+    if pod.spec.preemption_policy != "Never":
+        nodes = nodes.without(nodes.pods_below(pod.priority).ids)
+    copies = np.where(eligible, wanted, 0)
+    for resource, amount in {**pod.requests, "pods": 1}.items():
+        # A resource that no node offers may be an extender's. If not, Filter says so at once.
+        if amount and nodes.allocatable(resource).any():
+            copies = np.minimum(copies, np.maximum(nodes.free(resource), 0) // amount)
+    return min(wanted, int(copies.sum()))

@@ -1,0 +1,109 @@
+"""Finds out which labels, annotations and resources a plugin reads, by watching it."""
+
+import sys
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import force_setattr, replace
+
+from kubesched.cluster import NodeInfo, Nodes
+from kubesched.objects import Node, Object, Pod
+
+T = TypeVar("T", bound=Object)
+
+_RESOURCE_READERS = {
+    method.__code__
+    for method in (Nodes.allocatable, Nodes.requested, NodeInfo.allocatable, NodeInfo.requested)
+}
+
+
+class Read(NamedTuple):
+    kind: type[Object]
+    part: str
+    """labels, annotations or resources."""
+    key: str
+
+
+class Reads:
+    def __init__(self) -> None:
+        self.seen: dict[Read, None] = {}
+
+    def tapped(self, obj: T) -> T:
+        """A copy that reports every key which is looked up in it."""
+        kind, meta = type(obj), obj.metadata
+        labels = self._tap(kind, "labels", meta.labels)
+        annotations = self._tap(kind, "annotations", meta.annotations)
+        obj = replace(obj, metadata=replace(meta, labels=labels, annotations=annotations))
+        if isinstance(obj, Pod):
+            totals = copy(obj.totals)
+            totals.wanted = self._tap(Pod, "resources", totals.wanted)
+            force_setattr(obj, "_totals", totals)
+        elif isinstance(obj, Node):
+            offered = self._tap(Pod, "resources", obj.status.allocatable)
+            force_setattr(obj, "status", replace(obj.status, allocatable=offered))
+        return obj
+
+    def note_call(self, frame: FrameType, event: str, argument: object) -> None:
+        """The columns answer for a key that no node has without looking at any."""
+        if event == "call" and frame.f_code is Nodes.label.__code__:
+            self._note(Node, "labels", frame.f_locals["key"])
+        elif event == "call" and frame.f_code in _RESOURCE_READERS:
+            self._note(Pod, "resources", frame.f_locals["resource"])
+
+    def _note(self, kind: type[Object], part: str, key: object) -> None:
+        if isinstance(key, str) and key:
+            self.seen[Read(kind, part, key)] = None
+
+    def _tap(self, kind: type[Object], part: str, items: Mapping[str, Any]) -> dict[str, Any]:
+        tapped = _Tapped(items)
+        tapped.note = lambda key: self._note(kind, part, key)
+        return tapped
+
+
+class _Tapped(dict[str, Any]):
+    note: Callable[[object], None] = staticmethod(lambda key: None)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.note(key)
+        return super().get(key, default)
+
+    def __getitem__(self, key: str) -> Any:
+        self.note(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self.note(key)
+        return super().__contains__(key)
+
+
+@contextmanager
+def lines_run(code: Container[CodeType]) -> Iterator[set[object]]:
+    """Collects the instructions of this code that run, which tell one branch from another."""
+    lines: set[object] = set()
+
+    def trace(frame: FrameType, event: str, argument: object) -> Any:
+        if frame.f_code not in code:
+            return None
+        frame.f_trace_opcodes = True
+        lines.add((frame.f_code, frame.f_lasti))
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield lines
+    finally:
+        sys.settrace(before)
+
+
+@contextmanager
+def profiled(listener: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    before = sys.getprofile()
+    sys.setprofile(listener)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)

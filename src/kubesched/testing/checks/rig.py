@@ -1,0 +1,219 @@
+"""A cluster with the plugin in it, and a second plugin that makes things go wrong on cue."""
+
+import logging
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from kubesched.cluster import Nodes
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.hints import Hint
+from kubesched.framework.hooks import Hook
+from kubesched.framework.plugin import Plugin
+from kubesched.framework.status import Code, PluginError, Status
+from kubesched.objects import Object, Pod
+from kubesched.scheduler import algorithm
+from kubesched.scheduler.config import Config
+from kubesched.testing.checks.anatomy import Anatomy, Saved
+from kubesched.testing.cluster import Cluster, Json
+
+FIT = "NodeResourcesFit"
+_ON_CUE = Status.unresolvable("on cue")
+
+
+class Crash(NamedTuple):
+    where: str
+    error: BaseException
+
+
+@dataclass
+class Subject:
+    plugin: type[Plugin]
+    args: Json
+    anatomy: Anatomy
+    crashes: list[Crash] = field(default_factory=list)
+    """The exceptions that the core has caught, latest last."""
+
+    def has(self, *methods: str) -> bool:
+        return any(hasattr(self.plugin, method) for method in methods)
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Takes the log, which would be full of staged failures, and leaves nothing behind."""
+        logger, handler = logging.getLogger("kubesched"), _CrashCollector(self.crashes)
+        before, chance = (logger.handlers, logger.propagate), random.getstate()
+        logger.handlers, logger.propagate = [handler], False
+        try:
+            yield
+        finally:
+            logger.handlers, logger.propagate = before
+            random.setstate(chance)
+            self.anatomy.reset()
+
+
+class _CrashCollector(logging.Handler):
+    def __init__(self, crashes: list[Crash]) -> None:
+        super().__init__()
+        self._crashes = crashes
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = getattr(record, "fields", {})
+        if record.exc_info and record.exc_info[1] and fields.keys() & {"point", "callback", "task"}:
+            self._crashes.append(Crash(fields.get("point", "a callback"), record.exc_info[1]))
+        elif record.msg == "Unreserve failed":
+            self._crashes.append(Crash("Unreserve", RuntimeError(fields["err"])))
+
+
+class Stagehand(Plugin):
+    """Keeps every pod out of the queue until it is cued."""
+
+    def setup(self) -> None:
+        self.cues: dict[str, str] = {}
+        self.favourite = ""
+
+    def events_to_register(self) -> list[Hint]:
+        return []
+
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        return None if pod.key in self.cues else _ON_CUE
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        is_real = state._attempt.counted
+        return _ON_CUE if is_real and self.cues.get(pod.key) == "fail at Filter" else None
+
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Any:
+        return nodes.named([self.favourite]) * 100
+
+    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        return self._fail(pod, "Reserve")
+
+    def permit(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        return Status.wait(600) if self.cues.get(pod.key) == "wait" else None
+
+    def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        return self._fail(pod, "PreBind")
+
+    def _fail(self, pod: Pod, point: str) -> Status | None:
+        if self.cues.get(pod.key) != f"fail at {point}":
+            return None
+        del self.cues[pod.key]
+        return _ON_CUE
+
+
+class Verdict(NamedTuple):
+    """What the plugin makes of a pod, short of reserving anything."""
+
+    gate: str | None
+    nodes: dict[str, int | str]
+    """The score, or the reason for refusing. Nodes that lack the room are left out."""
+    error: str = ""
+
+    @property
+    def feasible(self) -> list[str]:
+        return [name for name, answer in self.nodes.items() if isinstance(answer, int)]
+
+    @property
+    def fits(self) -> bool:
+        return self.gate is None and bool(self.feasible)
+
+    def on(self, node: str) -> str:
+        answer = self.nodes.get(node)
+        if self.error or self.gate is not None:
+            return f"fails with: {self.error}" if self.error else f'is gated ("{self.gate}")'
+        if isinstance(answer, int):
+            return f"fits {node} with a score of {answer}" if answer else f"fits {node}"
+        return f'is rejected on {node} ("{answer or "no room"}")'
+
+    def differs_on(self, other: "Verdict") -> str:
+        names = self.nodes | other.nodes
+        return next((name for name in names if self.on(name) != other.on(name)), "any node")
+
+
+class Rig(Cluster):
+    """Of the default plugins it has only those without which nothing is placed sensibly."""
+
+    def __init__(self, subject: Subject, objects: Iterable[Object], *, first: bool = False):
+        """With `first`, the stagehand runs before the plugin instead of after it."""
+        subject.anatomy.reset()
+        random.seed(0)
+        self.subject = subject
+        super().__init__(plugins=[subject.plugin, Stagehand], config=_config(subject, first))
+        self.scheduler = self._simulation.scheduler
+        (self.framework,) = self.scheduler.frameworks.values()
+        self.instance = self.framework.plugins[subject.plugin.name]
+        self.hooks = [hook for hook in self.framework.hooks if hook.plugin is self.instance]
+        self.stagehand: Any = self.framework.plugins[Stagehand.name]
+        self.add(*objects)
+        self.run()
+
+    def cue(self, pod: Pod, cue: str = "go", node: str = "") -> None:
+        """Has the pod tried now, and steered to `node` if it fits there."""
+        self.stagehand.cues[pod.key], self.stagehand.favourite = cue, node
+        # Ties must break alike in runs that are compared, however many came before.
+        self.framework.handle.random.seed(0)
+        self.scheduler.activate(self.get(Pod, pod.key))
+        self.run()
+
+    def placed_on(self, pod: Pod) -> str:
+        placed = self.scheduler.cluster.placed(self.get(Pod, pod.key))
+        return "" if placed is None else placed.spec.node_name
+
+    def variables(self) -> dict[str, Saved]:
+        return self.subject.anatomy.save(self.instance)
+
+    def hook(self, point: str) -> Hook | None:
+        return next((hook for hook in self.hooks if hook.point == point), None)
+
+    def complete(self, work: Any) -> Any:
+        return self._simulation.complete(work)
+
+    def look(self, *pods: Pod, scores: bool = True) -> list[Verdict]:
+        async def each() -> list[Verdict]:
+            return [await self._look(pod, scores) for pod in pods]
+
+        return self._simulation.complete(each())
+
+    async def _look(self, pod: Pod, scores: bool) -> Verdict:
+        state, name, gate = CycleState(), self.instance.name, None
+        if (hook := self.hook("PreEnqueue")) is not None:
+            status = hook.status(hook.call(pod))
+            gate = None if status.code is Code.SUCCESS else status.message
+        try:
+            search = await algorithm.find_feasible(self.framework, state, pod)
+            names = search.diagnosis.nodes.names
+            answers: dict[str, int | str] = dict.fromkeys(search.feasible.names, 0)
+            for verdict in search.diagnosis.first_verdicts:
+                if verdict.plugin == name:
+                    reason = verdict.status.message or "no reason given"
+                    answers |= {names[position]: reason for position in verdict.positions}
+            if scores and search.feasible:
+                scored = await algorithm.score(self.framework, state, pod, search.feasible)
+                if name in scored.parts:
+                    own = scored.by_plugin[name].tolist()
+                    answers |= zip(search.feasible.names, own, strict=True)
+        except PluginError as error:
+            return Verdict(gate, {}, str(error))
+        return Verdict(gate, dict(sorted(answers.items())))
+
+    def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
+        config = super()._configured(document, plugins)
+        # Each pod waits on its own, so that a wrong sharing key is not taken for a wrong hint.
+        return replace(config, queue=replace(config.queue, precise=False))
+
+
+def _config(subject: Subject, first: bool) -> Json:
+    name = subject.plugin.name
+    pair = [Stagehand.name, name] if first else [name, Stagehand.name]
+    sorter = [] if subject.has("queue_sort") else ["PrioritySort"]
+    enabled = [
+        {"name": each, "weight": 1000 if each == Stagehand.name else 1}
+        for each in dict.fromkeys([*sorter, FIT, *pair, "DefaultBinder"])
+    ]
+    plugins: Json = {"multiPoint": {"disabled": [{"name": "*"}], "enabled": enabled}}
+    if name != FIT:
+        plugins["score"] = {"disabled": [{"name": FIT}]}
+    return {
+        "profiles": [{"plugins": plugins, "pluginConfig": [{"name": name, "args": subject.args}]}],
+    }

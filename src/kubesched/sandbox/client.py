@@ -99,11 +99,13 @@ class Client:
         header = {"apiVersion": resource.api_version, "kind": resource.kind}
         return [header | item for item in page["items"]]
 
-    def watch(self, kind: str, **query: str) -> Iterator[tuple[str, Object]]:
+    def watch(
+        self, kind: str, *, accept: str = "application/json", **query: str
+    ) -> Iterator[tuple[str, Object]]:
         """Yields (`ADDED`, object) for what exists, then each change, until the server hangs up."""
         path = f"{self.path(kind)}?{urlencode({'watch': 'true', **query})}"
         with closing(self._connect(timeout=None)) as connection:
-            connection.request("GET", path, headers=self._authorization)
+            connection.request("GET", path, headers=self._authorization | {"Accept": accept})
             response = connection.getresponse()
             if response.status != 200:
                 raise ApiError(response.status, response.read().decode())

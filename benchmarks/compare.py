@@ -1,0 +1,91 @@
+"""kubesched against kube-scheduler, in turns, each on a fresh control plane.
+
+python -m benchmarks.compare [--workload NAME]... [--pairs 3] [--size 5000]
+"""
+
+import argparse
+import statistics
+from functools import partial
+
+from benchmarks import measure
+from benchmarks.offline import seconds_per_pod
+from benchmarks.workloads import RULES, WORKLOADS
+from kubesched.sandbox.processes import free_port
+from kubesched.scheduler.collector import short_pauses
+
+
+def spread(values, digits=2):
+    """The median, with the lowest and the highest."""
+    values = sorted(values)
+    text = f"{statistics.median(values):.{digits}f}"
+    return text if len(values) == 1 else f"{text} ({values[0]:.{digits}f}-{values[-1]:.{digits}f})"
+
+
+def describe(label, results):
+    line = (
+        f"  {label:16}{spread([each.pods_per_second for each in results], 0):>16} pods/s"
+        f"{spread([each.cpu_per_pod * 1000 for each in results]):>22} ms CPU per pod"
+        f"{spread([each.peak_memory / 1e6 for each in results], 0):>15} MB"
+    )
+    if results[0].latencies:
+        median, tail = ([each.latencies[i] * 1000 for each in results] for i in (0, 1))
+        line += f"   latency {spread(median, 0)} ms, 99th percentile {spread(tail, 0)} ms"
+    print(line)
+
+
+def compare(label, ours, theirs):
+    ratios = [
+        spread([getattr(a, name) / getattr(b, name) for a, b in zip(ours, theirs, strict=True)])
+        for name in ("pods_per_second", "cpu_per_pod", "peak_memory")
+    ]
+    print(f"  {label}: pods/s x{ratios[0]}, CPU x{ratios[1]}, memory x{ratios[2]}", flush=True)
+
+
+def verbose(plane, workload):
+    """With score summaries in the log, and the endpoint, which brings the flight recorder."""
+    return measure.kubesched(plane, workload, ["--v=4", f"--secure-port={free_port()}"])
+
+
+def run_workload(name, size, pairs):
+    workload = WORKLOADS[name](size)
+    run = measure.trickle if name == "trickle" else measure.burst
+    contestants = {"kube-scheduler": measure.upstream, "kubesched": measure.kubesched}
+    if name == "basic":
+        contestants |= {"kubesched --v=4": verbose, "no deciding": measure.ceiling}
+    results = {label: [] for label in contestants}
+    print(f"{name}: {len(workload.pods):,} pods", flush=True)
+    with measure.prepared(workload) as fresh_plane:
+        for _ in range(pairs):
+            for label, contestant in contestants.items():
+                with fresh_plane() as plane:
+                    results[label].append(run(plane, workload, contestant))
+    for label, each in results.items():
+        describe(label, each)
+    compare("kubesched against kube-scheduler", results["kubesched"], results["kube-scheduler"])
+    if name == "basic":
+        compare(
+            "--v=4 and the recorder against neither",
+            results["kubesched --v=4"],
+            results["kubesched"],
+        )
+    if name in RULES:
+        simulate = partial(seconds_per_pod, RULES[name], size, size)
+        with short_pauses():
+            rates = [1 / simulate() for _ in range(pairs)]
+        theirs = statistics.median(each.pods_per_second for each in results["kube-scheduler"])
+        times = spread([rate / theirs for rate in rates], 1)
+        print(f"  simulate: {spread(rates, 0)} pods/s, x{times} of kube-scheduler", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", action="append", choices=WORKLOADS)
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--size", type=int, default=5000, help="the number of nodes and of pods")
+    options = parser.parse_args()
+    for name in options.workload or WORKLOADS:
+        run_workload(name, options.size, options.pairs)
+
+
+if __name__ == "__main__":
+    main()

@@ -47,7 +47,8 @@ def run_data(outcome: Outcome, history: History, name: str) -> Json:
             for group in outcome.groups
         ],
         "nodes": _nodes(outcome),
-        "depthByTime": _thinned(depths, 0),
+        # Only as each moment ends: a pod that is placed in no time has not waited.
+        "depthByTime": _thinned(list({each.time: each for each in depths}.values()), 0),
         "depthByAttempt": _thinned(depths, 1),
         "pods": list(_pods(outcome, history, strings)),
         "strings": list(strings),

@@ -17,9 +17,9 @@ const stacked = (point, layers) => PLACES.slice(0, layers).reduce((sum, [, colum
 function depthChart(points, byTime) {
   const { width, height, left, right, top, bottom } = PLOT;
   const end = points.at(-1)[0] || 1;
-  const deepest = Math.max(1, ...points.map((point) => stacked(point, PLACES.length)));
-  const rise = roundStep(deepest / 4);
-  const ceiling = Math.ceil(deepest / rise) * rise;
+  const deepest = Math.max(...points.map((point) => stacked(point, PLACES.length)));
+  const rise = roundStep(deepest / 5);
+  const ceiling = Math.ceil(deepest / rise) * rise || 1;
   const x = (value) => left + (value / end) * (width - left - right);
   const y = (value) => height - bottom - (value / ceiling) * (height - top - bottom);
   const format = byTime ? duration : number;
@@ -35,7 +35,7 @@ function depthChart(points, byTime) {
     return shape("path", { d: `M${left},${y(0)}${steps}H${x(end)}V${y(0)}Z`, fill: `var(--${place})` });
   }).reverse();
 
-  const caption = box("div.caption", `At most ${counted(deepest, "pod")} in the queue.`);
+  const caption = box("div.caption", `At most ${counted(deepest, "pod")} ${byTime ? "waiting" : "in the queue"}.`);
   function point(event) {
     const frame = event.currentTarget.getBoundingClientRect();
     const at = ((event.clientX - frame.left) / frame.width) * width;

@@ -18,7 +18,8 @@ function drawSkyline(canvas, nodes, resource, order) {
   order.forEach((index, place) => {
     const left = Math.round(place * pitch);
     const width = Math.max(1, Math.round((place + 1) * pitch - gap) - left);
-    const height = Math.min(shareOf(resource, index), 1) * canvas.height;
+    // An empty node keeps a sliver of its colour.
+    const height = Math.max(Math.min(shareOf(resource, index), 1) * canvas.height, 2 * scale);
     context.fillStyle = track;
     context.fillRect(left, 0, width, canvas.height);
     context.fillStyle = !nodes.open[index] ? closed : nodes.notes[index] === "added" ? added : open;

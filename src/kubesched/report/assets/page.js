@@ -7,17 +7,18 @@ function tiles(run) {
   const count = (...states) => run.pods.filter((pod) => states.includes(pod.state)).length;
   const tile = (label, value, ...more) => box("div.tile", box("span.faint", label), value, ...more);
   const pending = count("pending");
+  const needing = run.pods.filter((pod) => pod.arrived !== null).length;
   const evicted = count("preempted", "drained", "lost");
   const used = run.nodes.resources.filter(({ name }) => name !== "pods").map((resource) => {
     const [requested, allocatable] = resource.totals;
     const share = allocatable ? requested / allocatable : 0;
-    return tile(resource.name, box("b", percent(share)), bar(share),
-      box("span.caption", `${amount(resource, requested)} of ${amount(resource, allocatable)} requested`));
+    return tile(resource.name, box("b", percent(share), box("small", "requested")), bar(share),
+      box("span.caption", `${amount(resource, requested)} of ${amount(resource, allocatable)}`));
   });
   const cordoned = run.nodes.open.filter((open) => !open).length;
   return box("div.tiles",
-    tile("Pending", box(`b.${pending ? "bad" : "good"}`, number(pending)), box("span.caption", `of ${counted(run.pods.filter((pod) => pod.arrived !== null).length, "pod")} to place`)),
-    tile("Evicted", box("b", number(evicted)), box("span.caption", "preempted or drained")),
+    tile("Pending", box(`b.${pending ? "bad" : "good"}`, number(pending)), box("span.caption", `of ${counted(needing, "pod")}`)),
+    tile("Evicted", box("b", number(evicted)), box("span.caption", `${number(count("preempted"))} by preemption`)),
     tile("Nodes", box("b", number(run.nodes.names.length)), box("span.caption", `${number(cordoned)} cordoned`)),
     used);
 }

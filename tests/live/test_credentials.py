@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from kubesched.live import credentials, kubeconfig
+from kubesched.live.certificates import self_signed
 from kubesched.live.credentials import Credentials
 from kubesched.live.kubeconfig import find_target
 from kubesched.live.reader import ClusterReader
 from kubesched.objects import InputError
-from kubesched.sandbox.credentials import write_certificate, write_key
 
 SECRET = "s3cr3t-s3cr3t"
 NOWHERE = "https://127.0.0.1:1"
@@ -183,7 +183,9 @@ def test_client_certificates_from_files_data_and_plugins(
     make_plane, as_user, with_client, tmp_path
 ):
     certificate, key = tmp_path / "client.crt", tmp_path / "client.key"
-    write_certificate(certificate, write_key(key))
+    pair = self_signed()
+    certificate.write_bytes(pair.certificate)
+    key.write_bytes(pair.key)
     plane = make_plane(apiserver_flags=[f"--client-ca-file={certificate}"])
     output = tmp_path / "output"
     issue(output, clientCertificateData=certificate.read_text(), clientKeyData=key.read_text())

@@ -8,10 +8,10 @@ import pytest
 from yarl import URL
 
 from kubesched.framework.api import ApiError
+from kubesched.live.certificates import self_signed
 from kubesched.live.client import NoAnswer
 from kubesched.live.http import Connection, ProtocolError
 from kubesched.live.pool import _proxy_from_environment
-from kubesched.sandbox.credentials import write_certificate, write_key
 from kubesched.sandbox.processes import free_port
 from tests.support.plane import pod
 from tests.support.proxy import Fault
@@ -105,7 +105,7 @@ def get_version(client):
 
 def test_the_server_is_verified(plane, with_client, tmp_path):
     other = tmp_path / "other.crt"
-    write_certificate(other, write_key(tmp_path / "other.key"))
+    other.write_bytes(self_signed().certificate)
     wrong_authority = {"certificate-authority-data": None, "certificate-authority": str(other)}
 
     for cluster in (wrong_authority, {"tls-server-name": "other.invalid"}):

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from kubesched.live.certificates import self_signed
 from kubesched.live.extender import ExtenderConnections
 from kubesched.manifests import Manifests
 from kubesched.scheduler.config import load_config
@@ -110,7 +111,9 @@ def test_a_simulation_never_lets_it_bind():
 
 
 def test_tls_checks_the_server_and_shows_the_client_s_certificate(tmp_path):
-    server, client = (certificate(tmp_path, name) for name in ("extender.test", "scheduler"))
+    server, client = tmp_path / "extender.test", tmp_path / "scheduler"
+    for path in (server, client):
+        path.write_bytes(b"".join(self_signed(path.name)))
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=client)
     context.load_cert_chain(server)
     context.verify_mode = ssl.CERT_REQUIRED
@@ -124,28 +127,3 @@ def test_tls_checks_the_server_and_shows_the_client_s_certificate(tmp_path):
         assert fate(extender.config(enableHTTPS=True, tlsConfig=tls))["node"] == "b"
         wrong = extender.config(enableHTTPS=True, tlsConfig=tls | {"serverName": "other.test"})
         assert "certificate verify failed" in fate(wrong)["message"]
-
-
-def certificate(folder, name):
-    """A self-signed certificate with its key, in one file."""
-    from datetime import UTC, datetime, timedelta
-
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    subject = x509.Name.from_rfc4514_string(f"CN={name}")
-    signed = (
-        x509.CertificateBuilder(
-            subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1)
-        )
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    (folder / name).write_bytes(signed.public_bytes(pem) + private)
-    return folder / name

@@ -15,13 +15,13 @@ from kubesched.framework.hooks import Activity
 from kubesched.live.api import LiveApi
 from kubesched.live.client import Client, is_transient
 from kubesched.live.election import Elector, LeaseSettings
-from kubesched.live.memory import keep_pauses_short
 from kubesched.live.pacing import Backoff
 from kubesched.live.permissions import missing_permissions
 from kubesched.live.resources import resource_name
 from kubesched.live.watch import Sink, Watches
 from kubesched.live.watchdog import Watchdog
 from kubesched.objects import Object
+from kubesched.scheduler.collector import keep_pauses_short
 
 CONNECT_PATIENCE_SECONDS = 20.0
 # Together within the 30 s that a pod gets by default between SIGTERM and SIGKILL.

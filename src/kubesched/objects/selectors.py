@@ -32,6 +32,16 @@ class Requirement(Struct, frozen=True):
     operator: str = ""
     values: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        """As kubectl's --selector takes it."""
+        key, operator, values = self.key, self.operator, self.values
+        if operator in ("Exists", "DoesNotExist"):
+            return key if operator == "Exists" else f"!{key}"
+        sign = {"In": "=", "NotIn": "!=", "Gt": ">", "Lt": "<"}.get(operator)
+        if sign and len(values) == 1:
+            return f"{key}{sign}{values[0]}"
+        return f"{key} {operator.lower()} ({','.join(values)})"
+
     def admits(self, value: str | None) -> bool:
         """Whether a label with this value passes; None stands for an absent label."""
         match self.operator:

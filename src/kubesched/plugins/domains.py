@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from kubesched import BoolArray, IntArray, Nodes, Selector, Values
-from kubesched.objects import Requirement
 from kubesched.objects.selectors import NOTHING
 
 
@@ -52,13 +51,4 @@ def spelled(selector: Selector) -> str:
         return "no pod (labelSelector is missing)"
     if not selector.requirements:
         return "any pod"
-    return ",".join(dict.fromkeys(map(_as_for_kubectl, selector.requirements)))
-
-
-def _as_for_kubectl(requirement: Requirement) -> str:
-    key, operator, values = requirement.key, requirement.operator, requirement.values
-    if operator in ("Exists", "DoesNotExist"):
-        return key if operator == "Exists" else f"!{key}"
-    if len(values) == 1:
-        return f"{key}{'=' if operator == 'In' else '!='}{values[0]}"
-    return f"{key} {operator.lower()} ({','.join(values)})"
+    return ",".join(dict.fromkeys(map(str, selector.requirements)))

@@ -20,7 +20,7 @@ from kubesched import (
     Status,
     scale_scores,
 )
-from kubesched.objects import NodeSelector, Requirement, podspec
+from kubesched.objects import NodeSelector, podspec
 
 _MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 _ENFORCED = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")
@@ -134,17 +134,4 @@ def _unmet(who: str, selector: NodeSelector, node: NodeInfo) -> Iterator[Cause]:
         yield Cause(f"{who} a node affinity with no valid term")
     for each in min(failures, key=len, default=[]):
         has = f"has {each.key}={values[each.key]}" if each.key in values else f"has no {each.key}"
-        yield Cause(f"{who} {_spelled(each)}", has)
-
-
-def _spelled(requirement: Requirement) -> str:
-    key, values = requirement.key, requirement.values
-    listed = ", ".join(values)
-    return {
-        "In": f"{key}={listed}" if len(values) == 1 else f"{key} in ({listed})",
-        "NotIn": f"{key} notin ({listed})",
-        "Exists": f"the label {key}",
-        "DoesNotExist": f"no label {key}",
-        "Gt": f"{key} > {listed}",
-        "Lt": f"{key} < {listed}",
-    }[requirement.operator]
+        yield Cause(f"{who} {each}", has)

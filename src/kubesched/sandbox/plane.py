@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from kubesched.sandbox import credentials
+from kubesched.live.certificates import self_signed
 from kubesched.sandbox.binaries import find_binaries, program
 from kubesched.sandbox.client import ApiError, Client, Object, wait_until
 from kubesched.sandbox.errors import SandboxError
@@ -241,8 +241,10 @@ class ControlPlane:
         return not any(self.client.list(kind, resourceVersion="0") for kind in ("Pod", "Node"))
 
     def _write_credentials(self) -> None:
-        credentials.write_certificate(self.certificate, credentials.write_key(self.key))
-        credentials.write_key(self.directory / "accounts.key")
+        pair = self_signed()
+        self.certificate.write_bytes(pair.certificate)
+        self.key.write_bytes(pair.key)
+        (self.directory / "accounts.key").write_bytes(self_signed().key)
         (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
 
     def _start(self, name: str, *flags: str, echo: bool = False) -> Process:

@@ -5,11 +5,13 @@ what survives one is frozen, and the next walks only what is newer. Frozen objec
 freed when their last reference goes; only cycles among them wait for a thaw.
 """
 
+import asyncio
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _THRESHOLDS = (5_000, 4, 4)
+THAW_SECONDS = 3600.0
 
 
 @contextmanager
@@ -26,7 +28,14 @@ def short_pauses() -> Iterator[None]:
         gc.unfreeze()
 
 
+async def keep_pauses_short() -> None:
+    """For a process that runs for months: thaws every hour, until cancelled."""
+    while True:
+        with short_pauses():
+            gc.collect()
+            await asyncio.sleep(THAW_SECONDS)
+
+
 def _freeze_survivors(phase: str, info: dict[str, int]) -> None:
-    # Not only after full collections: CPython puts those off for as long as the heap is growing.
-    if phase == "stop" and info["generation"] >= 1:
+    if phase == "stop" and info["generation"] == 2:
         gc.freeze()

@@ -1,11 +1,10 @@
 """The endpoint's certificate, and the authorities that it trusts for clients. Both can rotate."""
 
-import ipaddress
 import ssl
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from kubesched.live.certificates import self_signed
 from kubesched.live.credentials import load_certificate
 from kubesched.objects import InputError
 
@@ -25,7 +24,7 @@ class Tls:
         if bool(settings.cert_file) != bool(settings.key_file):
             raise InputError("give both --tls-cert-file and --tls-private-key-file, or neither.")
         self.settings = settings
-        self._self_signed = b"" if settings.cert_file else _self_signed(address)
+        self._self_signed = b"" if settings.cert_file else b"".join(self_signed(address=address))
         self._loaded = (b"", "")
         self.reload()
 
@@ -77,27 +76,3 @@ def _read(flag: str, path: str) -> bytes:
         return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{flag}: cannot read {path}: {error.strerror}.") from error
-
-
-def _self_signed(address: str) -> bytes:
-    """A certificate and its key, as PEM."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
-    addresses = map(ipaddress.ip_address, {"127.0.0.1", address})
-    hosts = [x509.DNSName("localhost"), *map(x509.IPAddress, addresses)]
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    return certificate.public_bytes(pem) + private

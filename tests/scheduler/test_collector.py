@@ -4,7 +4,7 @@ import asyncio
 import gc
 import weakref
 
-from kubesched.live import memory
+from kubesched.scheduler import collector
 
 
 class Cycle:
@@ -14,7 +14,7 @@ class Cycle:
 
 def test_collections_skip_old_objects_and_their_cycles_are_freed_at_the_thaw(monkeypatch):
     async def scenario():
-        tuning = asyncio.create_task(memory.keep_pauses_short())
+        tuning = asyncio.create_task(collector.keep_pauses_short())
         await asyncio.sleep(0)
         old = Cycle()
         kept = [[] for _ in range(600_000)]
@@ -30,7 +30,7 @@ def test_collections_skip_old_objects_and_their_cycles_are_freed_at_the_thaw(mon
         assert gone() is None
         tuning.cancel()
 
-    monkeypatch.setattr(memory, "THAW_SECONDS", 0.01)
+    monkeypatch.setattr(collector, "THAW_SECONDS", 0.01)
     before = gc.get_threshold(), list(gc.callbacks)
     asyncio.run(scenario())
 

@@ -183,7 +183,7 @@ def test_client_certificates_from_files_data_and_plugins(
     make_plane, as_user, with_client, tmp_path
 ):
     certificate, key = tmp_path / "client.crt", tmp_path / "client.key"
-    pair = self_signed()
+    pair = self_signed("a-client")
     certificate.write_bytes(pair.certificate)
     key.write_bytes(pair.key)
     plane = make_plane(apiserver_flags=[f"--client-ca-file={certificate}"])
@@ -199,4 +199,4 @@ def test_client_certificates_from_files_data_and_plugins(
     ]
 
     for user in users:
-        assert with_client(as_user(plane, user), who_am_i) == "kubesched-sandbox"
+        assert with_client(as_user(plane, user), who_am_i) == "a-client"

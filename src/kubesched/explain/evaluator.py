@@ -87,11 +87,7 @@ class Evaluator:
     @contextmanager
     def as_arrival(self, pod: Pod) -> Iterator[Pod]:
         """Puts the pod in the cluster with no node, in place of any version that is there."""
-        arrival = pod
-        if pod.spec.node_name or pod.finished:
-            claims = pod.raw.get("status", {}).get("resourceClaimStatuses")
-            bare = pod.patched({"spec": {"nodeName": None}, "status": None})
-            arrival = bare.patched({"status": {"resourceClaimStatuses": claims}})
+        arrival = pod.unbound() if pod.spec.node_name or pod.finished else pod
         with self.supposing([arrival]):
             yield arrival
 

@@ -31,6 +31,11 @@ class Pod(Object, frozen=True):
         """A copy that is on this node, as the scheduler assumes before the server agrees."""
         return replace(self, spec=replace(self.spec, node_name=node_name))
 
+    def unbound(self) -> "Pod":
+        """A copy as it was when it arrived: with no node, and of its status only its claims."""
+        stale = dict.fromkeys(self.raw.get("status", {}).keys() - {"resourceClaimStatuses"})
+        return self.patched({"spec": {"nodeName": None}, "status": stale})
+
     @property
     def requests(self) -> Mapping[str, int]:
         """What the pod asks of a node, by resource: millicores for cpu, else whole units."""

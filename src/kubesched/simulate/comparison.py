@@ -78,7 +78,7 @@ class Comparison:
 def from_scratch(manifests: Manifests) -> Manifests:
     """As if the running pods had yet to be scheduled."""
     objects = [
-        _unbound(obj) if isinstance(obj, Pod) and _is_movable(obj) else obj
+        obj.unbound() if isinstance(obj, Pod) and _is_movable(obj) else obj
         for obj in manifests.objects
     ]
     return replace(manifests, objects=objects)
@@ -106,11 +106,6 @@ def measure(simulation: Simulation, question: Question) -> tuple[Outcome, dict[F
 def _is_movable(pod: Pod) -> bool:
     ending = pod.finished or pod.terminating
     return bool(pod.spec.node_name) and not (ending or belongs_to_its_node(pod))
-
-
-def _unbound(pod: Pod) -> Pod:
-    stale = dict.fromkeys(pod.raw.get("status", {}).keys() - {"resourceClaimStatuses"})
-    return pod.patched({"spec": {"nodeName": None}, "status": stale})
 
 
 def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:

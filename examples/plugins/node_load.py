@@ -28,17 +28,17 @@ class NodeLoad(Plugin):
     def setup(self):
         self.loads, self.read_at = {}, 0
         # Once before the first pod, so that it too has figures.
-        self.store(read_loads(self.args.source))
-        self.handle.spawn(self.keep_fresh())
+        self._keep(read_loads(self.args.source))
+        self.handle.spawn(self._refresh())
 
-    async def keep_fresh(self):
+    async def _refresh(self):
         while True:
             await asyncio.sleep(self.args.refresh_seconds)
             loads = await asyncio.to_thread(read_loads, self.args.source)
             # Between two cycles, so that each of them sees one set of figures.
-            self.handle.defer(partial(self.store, loads))
+            self.handle.defer(partial(self._keep, loads))
 
-    def store(self, loads):
+    def _keep(self, loads):
         if loads is not None:
             self.loads, self.read_at = loads, self.handle.clock.now()
 

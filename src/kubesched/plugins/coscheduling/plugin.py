@@ -48,7 +48,8 @@ class Coscheduling(Plugin):
         return [
             Hint(Pod, Action.ALL, self._pod_may_help, pending=True),
             Hint(PodGroup, Action.ADD | Action.UPDATE, self._is_own_group),
-            *(Hint(kind, Action.ALL, self._is_awake) for kind in (Node, *SUPPLIES)),
+            Hint(Node, Action.ALL, self._is_awake),
+            *(Hint(kind, Action.ALL, self._is_awake) for kind in SUPPLIES),
         ]
 
     def sharing_key(self, pod: Pod) -> object:

@@ -109,7 +109,8 @@ def sharing_key(subject: Subject, scene: Scene) -> Result:
                 if alike and usual == again and (node := _disputed(usual, verdict)):
                     steps_ = (
                         f"{scene.describe(pod)} {usual._replace(gate=None).on(node)}.",
-                        f"A pod that differs only by {change} {verdict._replace(gate=None).on(node)}.",
+                        f"A pod that differs only by {change} "
+                        f"{verdict._replace(gate=None).on(node)}.",
                         f"Both have the key {keys[0]!r}, so they would wait as one group, and the "
                         "one that fits could be left asleep behind the other.",
                     )

@@ -215,8 +215,9 @@ async def _what_if(rig: Rig, scene: Scene, pod: Pod) -> Result | bool:
     is_steady = np.array_equal(before, (await filtering.filter(state, pod, nodes)).feasible)
     for point, method in (("RemovePod", "remove_pod"), ("AddPod", "add_pod")):
         hook = rig.hook(f"PreFilterExtension{point}")
-        for node, other in [(node, other) for node in nodes for other in node.pods] if hook else ():
-            assert hook is not None
+        if hook is None:
+            break
+        for node, other in [(each, other) for each in nodes for other in each.pods]:
             values = {key: (freeze(each), reprlib.repr(each)) for key, each in _items(state)}
             hook.call(state.clone(), pod, other, node)
             for key, value in _items(state):

@@ -212,6 +212,8 @@ def _config(subject: Subject, first: bool) -> Json:
         for each in dict.fromkeys([*sorter, FIT, *pair, "DefaultBinder"])
     ]
     plugins: Json = {"multiPoint": {"disabled": [{"name": "*"}], "enabled": enabled}}
+    # What a plugin's own PreBind has written to the cluster is not for Unreserve to take back.
+    plugins["preBind"] = {"enabled": [{"name": Stagehand.name}]}
     if name != FIT:
         plugins["score"] = {"disabled": [{"name": FIT}]}
     return {

@@ -14,6 +14,7 @@ _REPEATS = (1, 8, 128)
 _PROBES = 4
 _MOST_PODS = 32
 _PATIENCE = 30
+_CALLS = "scheduler_framework_extension_point_duration_seconds_count"
 
 
 class _Failure(NamedTuple):
@@ -25,8 +26,8 @@ class _Failure(NamedTuple):
 _FAILURES = [
     _Failure("Reserve", False, "An earlier plugin fails at Reserve, so reserve() is not called."),
     _Failure("Reserve", True, "reserve() is called, and then a later plugin fails at Reserve."),
-    _Failure("PreBind", True, "reserve() is called, and then the binding cycle fails."),
 ]
+_AFTER_PERMIT = _Failure("PreBind", True, "permit() lets it through, and then its binding fails.")
 
 
 class _Aftermath(NamedTuple):
@@ -46,7 +47,7 @@ def unreserve(subject: Subject, scene: Scene) -> Result:
     fitting = [(pod, v) for pod, v in zip(scene.pods, verdicts, strict=True) if v.fits]
     reached, residue = False, dict[str, None]()
     for pod, verdict in fitting[:_MOST_PODS]:
-        for failure in _FAILURES:
+        for failure in _FAILURES + [_AFTER_PERMIT] * subject.has("permit"):
             trial = _Trial(subject, scene, pod, verdict.feasible[0], failure)
             if (found := trial.convict(harmless=residue)) is not None:
                 return found
@@ -72,7 +73,9 @@ class _Trial:
         """`harmless` are the variables whose residue has been piled up before, to no effect."""
         for count in _REPEATS:
             real, muted = self._run(count), self._run(count, mute=True)
-            self.reached |= real.reached
+            if not real.reached:
+                break
+            self.reached = True
             if real.crash:
                 return self._guilty(f"It fails: {real.crash}", count=1)
             self.residue = differing(real.variables, muted.variables)
@@ -87,7 +90,7 @@ class _Trial:
         return None
 
     def _run(self, count: int, mute: bool = False) -> _Aftermath:
-        """With `mute`, the failures are the same but the plugin is not told of them."""
+        """With `mute`, the pods fail at Reserve without the plugin hearing of it."""
         scene, crashes = self._scene, self._subject.crashes
         doomed = [renamed(self._pod, f"{self._pod.name}-copy-{n}") for n in range(count)]
         probes = [renamed(self._pod, f"{self._pod.name}-next-{n}") for n in range(_PROBES)]
@@ -99,13 +102,12 @@ class _Trial:
                 hook.function = lambda *arguments: None
             crashes.clear()
             for pod in doomed:
-                rig.cue(pod, f"fail at {self._failure.point}", self._node)
-                if (waiting := rig.framework.handle.waiting_pod(pod)) is not None:
-                    waiting.allow(rig.instance.name)
-                    rig.run()
+                rig.cue(pod, f"fail at {'Reserve' if mute else self._failure.point}", self._node)
                 rig.stagehand.cues.pop(pod.key, None)
             errors = [crash.error for crash in crashes if crash.where == "Unreserve"]
-            reached = bool(rig.metric(_CALLS, extension_point="Unreserve"))
+            # A pod that the plugin itself still holds at Permit has not failed.
+            is_held = any(map(rig.placed_on, doomed))
+            reached = not is_held and bool(rig.metric(_CALLS, extension_point="Unreserve"))
             for hook, function in zip(hooks, functions, strict=True):
                 hook.function = function
             # Time for a plugin that cleans up late, or that shuns a node for a while.
@@ -151,9 +153,6 @@ class _Trial:
             return Result("failed", "unreserve() breaks when reserve() never ran", steps, fix)
         fix = "Have unreserve() give back all that reserve() took."
         return Result("failed", "what reserve() took is not given back", steps, fix)
-
-
-_CALLS = "scheduler_framework_extension_point_duration_seconds_count"
 
 
 def _worded(error: BaseException) -> str:

@@ -1,0 +1,9 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - plugins:
+      multiPoint:
+        enabled: [{name: FailOnDemand}]
+    pluginConfig:
+      - name: FailOnDemand
+        args: {rejectEverything: true}

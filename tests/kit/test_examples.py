@@ -1,0 +1,83 @@
+import json
+import logging
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import kubesched
+import kubesched.testing
+from kubesched.cli import main
+from kubesched.framework.plugin import METHODS
+from kubesched.scheduler.registry import load_plugins
+from kubesched.testing import Cluster, node, pod
+from tests.kit import faulty
+
+ROOT = Path(__file__).parents[2]
+GPU = "nvidia.com/gpu"
+
+
+def example(name):
+    return load_plugins(str(ROOT / "examples" / "plugins" / f"{name}.py"))
+
+
+def test_team_nodes_keeps_others_out():
+    pods = pod("ours", labels={"team": "ml"}), pod("theirs")
+    cluster = Cluster(node("n", labels={"team": "ml"}), *pods, plugins=example("team_nodes"))
+    assert cluster.run().pending() == ["theirs"]
+
+
+def test_gpu_packer_packs_gpus_and_spreads_cpu():
+    nodes = [node(f"gpu-{n}", cpu=32, resources={GPU: 4}) for n in range(3)]
+    nodes += [node(f"cpu-{n}", cpu=8) for n in range(2)]
+    trainers = [pod(f"train-{n}", cpu=1, resources={GPU: 1}) for n in range(3)]
+    servers = [pod(f"web-{n}", cpu=1) for n in range(4)]
+    cluster = Cluster(*nodes, *trainers, *servers, plugins=example("gpu_packer")).run()
+    assert len({cluster.node_of(each.name) for each in trainers}) == 1
+    assert [len(cluster.pods_on(f"cpu-{n}")) for n in range(2)] == [2, 2]
+
+
+def test_node_load_follows_its_source_and_distrusts_stale_figures(tmp_path, caplog):
+    source = tmp_path / "load.json"
+    source.write_text('{"a": 0.9, "b": 0.1}')
+    args = {"NodeLoad": {"source": str(source)}}
+    cluster = Cluster(node("a"), node("b"), plugins=example("node_load"), args=args)
+
+    def points():
+        nodes = cluster.explain(pod("probe"))["nodes"]
+        return [nodes[name]["scores"].get("NodeLoad") for name in "ab"]
+
+    assert points() == [10, 90]
+    source.write_text('{"a": 0.2, "b": 7}')
+    cluster.run_for(16)
+    assert points() == [80, 0]
+    source.write_text("not JSON")
+    with caplog.at_level(logging.WARNING, "kubesched"):
+        cluster.run_for(30)
+    assert (points(), "Failed to read node load" in caplog.text) == ([80, 0], True)
+    cluster.run_for(60)
+    assert points() == [None, None]
+
+
+@pytest.mark.parametrize(("is_open", "placed"), [("true", "big"), ("false", None)])
+def test_simulate_gives_a_plugin_its_custom_resources(tmp_path, is_open, placed):
+    (tmp_path / "gate.yaml").write_text(
+        f"apiVersion: example.com/v1\nkind: Gate\nmetadata: {{name: main}}\n"
+        f"spec: {{open: {is_open}}}"
+    )
+    (tmp_path / "config.yaml").write_text(
+        "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, "
+        "profiles: [{plugins: {preFilter: {enabled: [{name: Gatekeeper}]}}}]}"
+    )
+    files = f"-f{ROOT / 'examples/tutorial/cluster.yaml'}", f"-f{tmp_path / 'gate.yaml'}"
+    plugin = f"--plugin={faulty.__file__}", f"--config={tmp_path / 'config.yaml'}"
+    result = CliRunner().invoke(main, ["simulate", *files, *plugin, "-ojson"])
+    assert json.loads(result.stdout)["pods"][0]["node"] == placed
+
+
+def test_the_manual_names_everything_that_is_public():
+    page = (ROOT / "docs" / "plugins.md").read_text()
+    methods = [name for name in vars(Cluster) if not name.startswith("_")]
+    names = [*kubesched.__all__, *kubesched.testing.__all__, *METHODS, *methods]
+    names += kubesched.Action.__members__
+    assert [name for name in names if not any(f"`{name}{end}" in page for end in "`(.[")] == []

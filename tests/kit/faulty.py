@@ -39,6 +39,16 @@ class PodOnClass(Plugin):
         audit.append(self.current)
 
 
+class ReadsAfterAwaiting(Plugin):
+    async def pre_filter(self, state, pod, nodes):
+        await asyncio.sleep(0.01)
+        self.team = pod.labels.get("team")
+
+    async def pre_bind(self, state, pod, node_name):
+        await asyncio.sleep(1)
+        return NO if self.team != pod.labels.get("team") else None
+
+
 class StaleRack(Plugin):
     def pre_filter(self, state, pod, nodes):
         global wanted_rack
@@ -150,6 +160,11 @@ class Disk(Plugin):
 
     def _helps(self, pod, old, new):
         return new.labels.get("disk") == pod.labels.get("disk")
+
+
+class AwaitsItsAnswer(Disk):
+    async def pre_filter(self, state, pod, nodes):
+        await asyncio.sleep(0.01)
 
 
 class HintSkipsUpdates(Disk):

@@ -54,6 +54,7 @@ def check(plugin, **options):
         ("NodeOnInstance", "per-pod data", "pre_bind() acts on the value that"),
         ("NodeInModule", "per-pod data", "chosen is overwritten"),
         ("PodOnClass", "per-pod data", "PodOnClass.current is overwritten"),
+        ("ReadsAfterAwaiting", "per-pod data", "self.team is overwritten"),
         ("StaleRack", "per-pod data", "wanted_rack carries one pod's data"),
         ("ShallowClone", "clones", 'a clone shares "counts"'),
         ("CountsOnInstance", "clones", "a what-if run changes the answer"),
@@ -95,7 +96,7 @@ def test_a_plugin_within_its_budget_passes():
     [
         ("OnePerNode", "clones"),
         ("Seats", "unreserve"),
-        ("Disk", "hints"),
+        ("AwaitsItsAnswer", "hints"),
         ("Disk", "sharing key"),
         ("Gatekeeper", "hints"),
         ("KeepsStatistics", "per-pod data"),

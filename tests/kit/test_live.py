@@ -1,6 +1,7 @@
 """Plugins, custom resources and gangs on a real control plane."""
 
 import re
+import signal
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -8,11 +9,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from kubesched.plugins.coscheduling.gangs import LABEL, PodGroup
 from kubesched.sandbox import ApiError, wait_until
 from tests.kit import faulty
+from tests.sandbox.test_command import sandbox  # noqa: F401
+from tests.support.docs import ROOT, blocks
 from tests.support.endpoint import serve
 from tests.support.plane import node, placements, pod, scheduled_condition, wait_for_node
 from tests.support.run import grant, start_kubesched, wait_for_log
 
-FAIL_ON_DEMAND = Path(__file__).parents[2] / "examples" / "plugins" / "fail_on_demand.py"
+FAIL_ON_DEMAND = ROOT / "examples" / "plugins" / "fail_on_demand.py"
 BYSTANDERS = """
 from kubesched import Plugin, log
 
@@ -122,10 +125,14 @@ def test_failing_at_reserve_costs_more_than_failing_at_filter(plane, tmp_path):
     assert calls == each_time * attempts
 
 
-def test_a_plugin_hears_of_a_kind_that_is_installed_after_it_starts(plane):
+def test_a_plugin_hears_of_a_kind_that_is_installed_after_it_starts(plane, tmp_path):
+    (tmp_path / "impatient.py").write_text(
+        "from kubesched.live import watch\n"
+        "watch.NOT_SERVED_RETRY_SECONDS = 1\n" + Path(faulty.__file__).read_text()
+    )
     grant(plane, "example.com", "gates", "list", "watch")
     config = {"profiles": [enabling("Gatekeeper")]}
-    scheduler = start_kubesched(plane, config, [f"--plugin={faulty.__file__}"])
+    scheduler = start_kubesched(plane, config, [f"--plugin={tmp_path / 'impatient.py'}"])
     wait_for_log(scheduler, "does not serve this kind")
     plane.client.create_many([node("n1"), pod("web")])
     wait_for_message(plane, "web", "the gate is shut")
@@ -169,3 +176,14 @@ def test_two_gangs_take_turns_at_room_for_one(plane):
     for name in first:
         plane.client.delete("Pod", name)
     assert wait_until(running, "the other gang") == [f"{loser}-{n}" for n in range(3)]
+
+
+def test_the_manuals_first_plugin_places_a_deployment_in_the_sandbox(sandbox, tmp_path):  # noqa: F811
+    page = blocks(ROOT / "docs" / "plugins.md")
+    for _, title, text in page:
+        if title:
+            (tmp_path / title).write_text(text)
+    (script,) = [text for language, _, text in page if language == "sh"]
+    with sandbox("--plugin", str(tmp_path / "same_disk.py"), stop=signal.SIGTERM) as terminal:
+        terminal.run(f"cd '{tmp_path}'\n{script}")
+        assert list(terminal.running().values()) == ["node-2"] * 3

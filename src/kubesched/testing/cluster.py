@@ -132,7 +132,7 @@ class Cluster:
         self.close()
 
     def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
-        return load_config(document, plugins, source="Cluster")
+        return load_config(document, plugins, source="the plugins' configuration")
 
     def _typed(self, obj: Object | Json) -> Object:
         typed = obj if isinstance(obj, Object) else self._parsed(obj)

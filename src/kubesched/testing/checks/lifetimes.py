@@ -28,18 +28,24 @@ _Placement = tuple[Pod, str]
 def per_pod_data(subject: Subject, scene: Scene) -> Result:
     with Rig(subject, scene.everything) as rig:
         verdicts = rig.look(*scene.pods)
+    if all(verdict.error for verdict in verdicts):
+        return Result("untested", f"every pod failed with: {verdicts[0].error}")
     if (found := _carried_over(subject, scene, verdicts)) is not None:
         return found
     if not subject.has(*_LATE_METHODS):
         return Result("passed", "no pod's answer depended on the pod before it")
-    overlapped = 0
+    overlapped, suspects = 0, dict[str, None]()
     for first, second in _pairs(scene, verdicts):
         variables = _overwritten(subject, scene, first, second)
         overlapped += variables is not None
+        suspects |= dict.fromkeys(variables or ())
         if variables and (found := _misread(subject, scene, first, second, variables)):
             return found
     if not overlapped:
         return Result("untested", "no two pods got as far as binding. Give samples that do.")
+    if suspects:
+        names = ", ".join(suspects)
+        return Result("passed", f"each pod overwrites {names}, but no binding cycle acted on that")
     return Result("passed", "no binding cycle was affected by the next pod's scheduling cycle")
 
 
@@ -117,8 +123,7 @@ def _misread(
             mended, overlapped = run.effects(mend=True), run.effects(mend=False)
             if overlapped == mended or overlapped != run.effects(mend=False):
                 continue
-            effect = next((each for each in overlapped if each not in mended), None)
-            method = (effect or next(each for each in mended if each not in overlapped))[0]
+            method = " or ".join(run.readers) or "the plugin"
             ending = "goes on" if succeeds else "fails"
             steps = (
                 f"{scene.describe(pod)} gets {run.nodes[0]}, and leaves {shown(run.own, names)}.",
@@ -146,9 +151,11 @@ class _Overlap:
         self._subject, self._scene, self._order = subject, scene, order
         self._names, self._succeeds = names, succeeds
         self._effects: list[tuple[Any, ...]] = []
+        self.readers: dict[str, None] = {}
+        """The functions that ran and mention one of the variables."""
 
     def effects(self, *, mend: bool) -> list[tuple[Any, ...]]:
-        """Each with the method first: results, calls to the outside, output, other variables."""
+        """Its results, calls to the outside, output, other variables."""
         (pod, node), (rival, rivals_node) = self._order
         self._effects = []
         with Rig(self._subject, self._scene.everything) as rig:
@@ -169,19 +176,21 @@ class _Overlap:
             with redirect_stdout(io.StringIO()) as printed, profiled(self._note):
                 rig.run()
             rest = {n: s.frozen for n, s in rig.variables().items() if n not in self._names}
-        methods = [each[0] for each in self._effects if each[1] == "returns"]
-        return [*self._effects, (" or ".join(dict.fromkeys(methods)), printed.getvalue(), rest)]
+        return [*self._effects, (printed.getvalue(), rest)]
 
     def _note(self, frame: FrameType, event: str, argument: object) -> None:
         own, code, caller = self._subject.anatomy.code, frame.f_code, frame.f_back
-        if event == "return" and code in own and code.co_name in _LATE_METHODS:
-            self._effects.append((f"{code.co_name}()", "returns", freeze(argument)))
+        if event == "call" and code in own:
+            mentioned = {*code.co_names, *code.co_freevars}
+            if any(name.rpartition(".")[2] in mentioned for name in self._names):
+                self.readers[f"{code.co_name}()"] = None
+        elif event == "return" and code in own and code.co_name in _LATE_METHODS:
+            self._effects.append((code.co_name, freeze(argument)))
         elif event == "call" and code not in own and caller is not None and caller.f_code in own:
             module = frame.f_globals.get("__name__", "")
             # Reading an object or the cluster is no effect.
             if not module.startswith(("kubesched.objects", "kubesched.cluster")):
-                method = f"{caller.f_code.co_name}()"
-                self._effects.append((method, code.co_name, freeze(dict(frame.f_locals), 4)))
+                self._effects.append((code.co_name, freeze(dict(frame.f_locals), 4)))
 
 
 def clones(subject: Subject, scene: Scene) -> Result:

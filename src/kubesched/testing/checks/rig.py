@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from kubesched.cluster import Nodes
 from kubesched.framework.cyclestate import CycleState
@@ -147,6 +147,14 @@ class Rig(Cluster):
         self.stagehand: Any = self.framework.plugins[Stagehand.name]
         self.add(*objects)
         self.run()
+
+    def run(self) -> Self:
+        """Also lets time pass for a plugin that is awaiting something, for up to a minute."""
+        super().run()
+        give_up_at = self.now + 60
+        while self.scheduler.activity.waiting and self.now < give_up_at:
+            self.run_for(1)
+        return self
 
     def cue(self, pod: Pod, cue: str = "go", node: str = "") -> None:
         """Has the pod tried now, and steered to `node` if it fits there."""

@@ -92,6 +92,11 @@ def test_min_resources_must_be_free():
     assert bound(cluster.run(), "a") == 2
 
 
+def test_a_minimum_that_is_no_quantity_is_named():
+    cluster = cluster_of(1, group("a", 1, minResources={"cpu": "lots"}), *members("a", 1))
+    assert "default/a has wrong minResources: 'lots' is not" in cluster.run().message("a-0")
+
+
 @pytest.mark.parametrize("apart", [False, True])
 def test_of_two_gangs_that_compete_for_room_for_one_each_runs_in_turn(apart):
     a, b = members("a", 3, apart=apart), members("b", 3, apart=apart)

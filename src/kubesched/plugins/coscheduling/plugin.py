@@ -125,7 +125,11 @@ class Coscheduling(Plugin):
             return rest.reason
         if now < gang.not_before:
             return "is backing off after a failure"
-        if short := lacking(spec.min_resources, secured, nodes):
+        try:
+            short = lacking(spec.min_resources, secured, nodes)
+        except ValueError as error:
+            return f"has wrong minResources: {str(error).removesuffix('.')}"
+        if short:
             return f"cannot get its minResources: too little {' and '.join(short)} is free"
         if most_that_fit(self._gangs.unplaced(gang), nodes) < missing:
             return f"has no room for its minMember of {spec.min_member}"

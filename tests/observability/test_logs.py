@@ -14,6 +14,12 @@ from kubesched.testing import Cluster, node, pod
 ODD = 'x"\nE0101 00:00:00.000000 1 a.py:1] "forged"\r\x1b[2J\x7f\x9b\u2028\u202e\ud800 é'
 
 
+def set_up_uncaptured(*arguments, daemon):
+    """pytest cannot send its own copy of the log between workers if it holds a lone surrogate."""
+    logging.getLogger().handlers.clear()
+    logs.set_up(*arguments, daemon=daemon)
+
+
 def test_text_has_the_header_of_klog(capsys):
     logs.set_up(2, daemon=True)
 
@@ -27,7 +33,7 @@ def test_text_has_the_header_of_klog(capsys):
 
 @pytest.mark.parametrize(("form", "daemon"), [("text", True), ("text", False), ("json", True)])
 def test_no_text_can_start_a_line_or_steer_a_terminal(capsys, form, daemon):
-    logs.set_up(0, form, daemon=daemon)
+    set_up_uncaptured(0, form, daemon=daemon)
 
     log.warning(ODD, value=ODD, nested=[{ODD: ODD}], **{ODD: 1})
     logging.getLogger("a.plugin").info("%s", ODD)
@@ -39,7 +45,7 @@ def test_no_text_can_start_a_line_or_steer_a_terminal(capsys, form, daemon):
 
 
 def test_json_gives_back_what_was_logged(capsys):
-    logs.set_up(4, "json", daemon=True)
+    set_up_uncaptured(4, "json", daemon=True)
     cycle = []
     cycle.append(cycle)
 

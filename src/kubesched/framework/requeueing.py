@@ -1,8 +1,13 @@
 """What the queue asks of a profile's plugins: may a pod enter, where, and is an event of use?"""
 
 from collections.abc import Callable, Hashable, Iterable
+from datetime import datetime, timedelta
+from decimal import Decimal
 from enum import IntEnum
+from numbers import Real
 from time import perf_counter
+
+import numpy as np
 
 from kubesched.cluster import fingerprint
 from kubesched.framework.hints import Action, ClusterEvent, EventType, Hint
@@ -57,14 +62,14 @@ class Requeueing:
 
     def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:
         """Tagged by type, so that no two keys can fail to compare inside the heap."""
-        key = self._queue_sort.call(pod, queued_at)
-        tagged: list[object] = []
-        for part in key if isinstance(key, tuple | list) else (key,):
-            tagged += (0, part) if isinstance(part, int | float) else (1, str(part))
-        return tuple(tagged)
+        return tuple(_tagged(self._queue_sort.call(pod, queued_at)))
 
     def sharing_key(self, pod: Pod, rejectors: Iterable[str]) -> Hashable:
-        """Equal for pods that the declared plugins cannot tell apart; else the pod's own."""
+        """Equal for pods that the declared plugins cannot tell apart; else the pod's own.
+
+        A plugin that comes to read more of pods must change the key of all of them. Before
+        each look, the queue asks again for that of one pod of the group.
+        """
         if not self._shares.issuperset(rejectors):
             return pod.uid
         parts = [hook.call(pod) for hook in self._sharing_keys]
@@ -111,6 +116,17 @@ class Requeueing:
             hints = self.hints.get(plugin, [Hint(event.kind, pending=True)])
             relevant = self._relevant[plugin, event] = list(filter(event.concerns, hints))
         return relevant
+
+
+def _tagged(key: object) -> list[object]:
+    if isinstance(key, tuple | list):
+        return [each for part in key for each in _tagged(part)]
+    if isinstance(key, int | float | Real | Decimal | np.bool_):
+        return [0, key]
+    if isinstance(key, datetime | timedelta):
+        return [0, key.timestamp() if isinstance(key, datetime) else key.total_seconds()]
+    # What is neither a number nor text, such as None or a failure, sorts last.
+    return [1, key] if isinstance(key, str) else [2, 0]
 
 
 def _registered(hook: Hook) -> list[Hint]:

@@ -1,4 +1,4 @@
-"""The plugins that ship. They use nothing that a plugin of your own cannot."""
+"""The plugins that ship. They reach the scheduler only through the public API."""
 
 from kubesched import Plugin
 from kubesched.plugins.coscheduling import Coscheduling

@@ -92,6 +92,7 @@ class SchedulingCycle:
         if status.code not in (Code.SUCCESS, Code.WAIT):
             await framework.unreserve(state, assumed, node_name)
             context.cluster.forget(assumed)
+            context.drop_undone_assumptions()
             context.nomination_lost(nominee)
             decision.status, rejected = late_rejection(status)
             return rejected

@@ -1,6 +1,7 @@
 """The names that `kubesched` exports, which it imports only when one is asked for."""
 
 from kubesched.cluster import (
+    Amounts,
     BoolArray,
     Cache,
     ClusterView,
@@ -44,6 +45,7 @@ from kubesched.objects import (
 __all__ = [
     "MAX_SCORE",
     "Action",
+    "Amounts",
     "ApiError",
     "BoolArray",
     "Cache",

@@ -25,6 +25,10 @@ NODE_SELECTORS = [
 ]
 
 
+def room(nodes):
+    return sum(nodes.free(name) for name in RESOURCES) - nodes.requested_for_score("memory")
+
+
 def annotation_keys(placed):
     return list(placed.annotations)
 
@@ -121,6 +125,7 @@ class World:
         for name in RESOURCES:
             expect(view.requested(name), lambda p, r=name: ({"pods": 1} | p.requests).get(r, 0))
             assert view.allocatable(name).tolist() == [n.allocatable.get(name, 0) for n in nodes]
+        assert view.memo("room", room).tolist() == room(view).tolist()
         for selector in self.random.sample(SELECTORS, 2):
             expect(
                 view.count(self.cluster.select(selector)), lambda p, s=selector: s.matches(p.labels)
@@ -167,6 +172,8 @@ def test_columns_counts_and_caches_equal_a_rebuild(seed):
     for _ in range(25):
         for _ in range(world.node_count // 4 + 3):
             world.step()
+            nodes = world.cluster.nodes
+            assert nodes.memo("room", room).tolist() == room(nodes).tolist()
         world.check_all()
 
     for kind in (Pod, Node):

@@ -146,7 +146,7 @@ def test_the_commands_in_the_manual(released, tmp_path):
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-    assert "shop/train-" in done.stdout
+    assert done.stdout.startswith("1 pod stays pending; 11 placed")
 
 
 def test_cluster_info_dump_is_read(released, tmp_path):

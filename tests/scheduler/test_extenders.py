@@ -3,6 +3,7 @@
 import base64
 import ssl
 import time
+from functools import partial
 
 import pytest
 
@@ -16,13 +17,15 @@ from kubesched.testing import node, pod
 from tests.support.extender import Extender, only, prefer
 
 
-def schedule(objects, *extenders, until=0):
+def schedule(objects, *extenders, until=0, later=()):
     config = load_config({"apiVersion": API_VERSION, "kind": KIND, "extenders": list(extenders)})
     connections = ExtenderConnections()
     with Simulation(config, transport=connections) as simulation:
         simulation.load(Manifests([]))
         for each in (*(node(name) for name in "abc"), *objects):
             simulation.api.create(each)
+        for each in later:
+            simulation.api.later(1, partial(simulation.api.create, each))
         simulation.run(until)
         simulation.complete(connections.close())
         return simulation.to_json()
@@ -102,6 +105,14 @@ def test_it_narrows_the_candidates_for_preemption(cached):
         objects = [*victims, pod("p", cpu=4, priority=9)]
         result = schedule(objects, extender.config(nodeCacheCapable=cached), until=1)
     assert result["preempted"] == [{"pod": "default/on-c", "by": "default/p", "node": "c"}]
+
+
+def test_a_pod_whose_preemption_it_vetoed_is_tried_again_on_any_change():
+    objects = [*(pod(f"on-{name}", cpu=4, on=name) for name in "abc"), pod("p", cpu=4, priority=9)]
+    with Extender(preempt=lambda request: {}) as extender:
+        result = schedule(objects, extender.config(), until=5, later=[pod("unrelated", on="a")])
+    assert "no candidate node for preemption" in result["pods"][0]["message"]
+    assert result["pods"][0]["attempts"] == 2
 
 
 def test_a_simulation_never_lets_it_bind():

@@ -1,5 +1,6 @@
 """What the scheduler believes: node columns, the pod index, assumed and nominated pods."""
 
+from kubesched.cluster.amounts import Amounts
 from kubesched.cluster.cache import Cache, fingerprint
 from kubesched.cluster.cluster import ClusterView
 from kubesched.cluster.columns import BoolArray, IntArray, Values
@@ -10,6 +11,7 @@ from kubesched.cluster.store import Store
 from kubesched.cluster.view import NodeInfo, Nodes, PlacedPods
 
 __all__ = [
+    "Amounts",
     "BoolArray",
     "Cache",
     "Change",

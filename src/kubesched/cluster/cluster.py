@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+from kubesched.cluster.amounts import Tables
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.guard import guarded
 from kubesched.cluster.podsets import PodSet, Query, Tally
 from kubesched.cluster.store import Listener, Store
-from kubesched.cluster.view import NodeInfo, Nodes, Tables
+from kubesched.cluster.view import NodeInfo, Nodes
 from kubesched.objects import Object, Pod, Selector
 
 T = TypeVar("T", bound=Object)

@@ -1,8 +1,14 @@
 """Arrays over the nodes that are patched as pods come and go, rather than worked out anew."""
 
-from kubesched.cluster.columns import Array
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from kubesched.cluster.columns import Array, IntArray, read_only
 
 _LIMIT = 1024
+_STATES = 64
 
 
 class Journal:
@@ -25,12 +31,35 @@ class Journal:
 
 
 class Memo:
-    __slots__ = ("array", "asked", "end", "frozen")
+    __slots__ = ("_by_state", "_writable", "array", "asked", "end")
 
     array: Array
-    frozen: Array
 
     def __init__(self) -> None:
         self.asked = False
         self.end = -(10**18)
         """The journal's end when the array was last right."""
+        self._by_state: dict[Hashable, Any] = {}
+
+    def fill(self, array: Array) -> None:
+        self._writable = array.copy()
+        self.array = read_only(self._writable.view())
+
+    def patch(
+        self,
+        rows: list[int],
+        compute: Callable[[IntArray], Array],
+        state_of: Callable[[int], Hashable],
+    ) -> None:
+        if len(rows) > 1:
+            changed = np.array(rows)
+            self._writable[changed] = compute(changed)
+        elif rows:
+            # Replicas come one after another, and take like nodes through the same states.
+            # Looking one up costs a tenth of what NumPy takes to work on a single row.
+            state = state_of(rows[0])
+            if state not in self._by_state:
+                if len(self._by_state) == _STATES:
+                    self._by_state.clear()
+                self._by_state[state] = compute(np.array(rows))[0]
+            self._writable[rows[0]] = self._by_state[state]

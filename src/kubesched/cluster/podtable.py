@@ -43,6 +43,9 @@ class _Totals:
             self._exact[resource] += [0] * (capacity - self._capacity)
         self._capacity = capacity
 
+    def at(self, row: int) -> list[tuple[str, int]]:
+        return [(resource, exact[row]) for resource, exact in self._exact.items()]
+
     def drop_unused(self) -> None:
         for resource in drop_unused(self.columns):
             del self._exact[resource]

@@ -6,29 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from kubesched.cluster.cache import Cache
+from kubesched.cluster.amounts import Amounts
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray, Values, read_only
 from kubesched.cluster.memo import Memo
-from kubesched.cluster.nodetable import NodeTable
 from kubesched.cluster.overlay import Overlay
 from kubesched.cluster.podsets import PodSet
-from kubesched.cluster.podtable import MAX_TOTAL, PodTable
 from kubesched.objects import Node, NodeSelector, NodeSelectorTerm, Pod, Requirement, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
 
 T = TypeVar("T", bound=Hashable)
-
-
-class Tables:
-    """What all views of one cluster share."""
-
-    def __init__(self) -> None:
-        self.nodes = NodeTable()
-        self.pods = PodTable()
-        self.pods_on: dict[str, dict[str, Pod]] = {}
-        """By node name and UID: bound and assumed pods, also on nodes that are not known."""
-        self.derived: Cache[Hashable, Any] = Cache(256)
-        self.memos: Cache[Hashable, Memo] = Cache(128)
 
 
 class PlacedPods(NamedTuple):
@@ -42,25 +28,14 @@ class PlacedPods(NamedTuple):
     """In seconds since the epoch; infinite for a pod that has not started."""
 
 
-class Nodes:
+class Nodes(Amounts):
     """Some nodes, as columns: every array has one entry per node, in the same order.
 
     A view is good for one scheduling cycle. In a what-if run it shows each node as a world
     of its own, with pods added or removed.
     """
 
-    __slots__ = ("_overlay", "_rows", "_size", "_tables")
-
-    def __init__(
-        self, tables: Tables, rows: IntArray | None = None, overlay: Overlay | None = None
-    ) -> None:
-        self._tables = tables
-        self._rows = rows
-        self._overlay = overlay
-        self._size = len(tables.nodes.nodes) if rows is None else len(rows)
-
-    def __len__(self) -> int:
-        return self._size
+    __slots__ = ()
 
     def __iter__(self) -> Iterator["NodeInfo"]:
         nodes = self._tables.nodes.nodes
@@ -74,30 +49,6 @@ class Nodes:
     def names(self) -> list[str]:
         nodes = self._tables.nodes.nodes
         return [nodes[row].metadata.name for row in self._row_list()]
-
-    # Resources, in millicores for cpu and whole units for the rest. "pods" is one of them.
-
-    def allocatable(self, resource: str) -> IntArray:
-        table = self._tables.nodes
-        return self.take(table.allocatable.get(resource, table.zeros).frozen)
-
-    def requested(self, resource: str) -> IntArray:
-        """The sum over the pods on each node."""
-        column = self._tables.pods.requested.columns.get(resource, self._tables.nodes.zeros)
-        requested: IntArray = self.take(column.frozen)
-        if self._overlay is None:
-            return requested
-        changed = requested + self.take(self._overlay.change(resource))
-        return np.where(requested < MAX_TOTAL, changed, MAX_TOTAL)
-
-    def free(self, resource: str) -> IntArray:
-        """Negative on a node that is overcommitted."""
-        return self.allocatable(resource) - self.requested(resource)
-
-    def requested_for_score(self, resource: str) -> IntArray:
-        """As `requested`, but a container with no cpu or memory request counts as a small one."""
-        column = self._tables.pods.requested_for_score.columns.get(resource)
-        return self.requested(resource) if column is None else self.take(column.frozen)
 
     # The Node objects.
 
@@ -140,24 +91,22 @@ class Nodes:
         derived: ArrayT = tables.derived.get(key, lambda: read_only(compute(Nodes(tables))))
         return self.take(derived)
 
-    def memo(self, key: Hashable, compute: Callable[["Nodes"], ArrayT]) -> ArrayT:
-        """As `derive`, where a node's entry also depends on what is requested on it, but on no
-        other node. `compute` gets only the nodes that have changed since the key was last used."""
+    def memo(self, key: Hashable, compute: Callable[[Amounts], ArrayT]) -> ArrayT:
+        """An array in which a node's entry depends only on `key` and on that node's own amounts:
+        allocatable and requested. `compute` gets only nodes whose amounts have changed."""
         tables = self._tables
         memo, journal = tables.memos.get(key, Memo), tables.pods.journal
         # Many keys come only once, and for those the nodes of this view are all that is needed.
         if self._overlay is not None or not memo.asked:
             memo.asked = True
-            return compute(self)
+            return compute(Amounts(tables, self._rows, self._overlay))
         changed = journal.since(memo.end)
         if changed is None:
-            memo.array = compute(Nodes(tables)).copy()
-            memo.frozen = read_only(memo.array.view())
-        elif changed:
-            rows = np.array(changed)
-            memo.array[rows] = compute(Nodes(tables, rows))
+            memo.fill(compute(Amounts(tables)))
+        else:
+            memo.patch(changed, lambda rows: compute(Amounts(tables, rows)), tables.amounts)
         memo.end = journal.end
-        return self.take(memo.frozen)  # type: ignore[return-value]
+        return self.take(memo.array)  # type: ignore[return-value]
 
     # The pods on them.
 
@@ -202,11 +151,6 @@ class Nodes:
     def rows(self) -> IntArray:
         """Where each of these nodes is in `all`."""
         return np.arange(self._size) if self._rows is None else self._rows
-
-    def take(self, array: ArrayT) -> ArrayT:
-        """Narrow an array over `all` to these nodes."""
-        taken: ArrayT = array[: self._size] if self._rows is None else array[self._rows]  # type: ignore[assignment]
-        return taken
 
     def select(self, which: BoolArray | IntArray) -> "Nodes":
         """Some of these nodes, by mask or by positions."""

@@ -48,4 +48,4 @@ _DEFAULTS: list[tuple[type[Plugin], int]] = [
 DEFAULT_WEIGHTS = {plugin.name: weight for plugin, weight in _DEFAULTS}
 """The default profile, in order."""
 
-SHIPPED = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling]
+SHIPPED: list[type[Plugin]] = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling]

@@ -4,6 +4,7 @@ from time import perf_counter
 
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt, CycleState
+from kubesched.framework.extender import EXTENDER
 from kubesched.framework.hints import ClusterEvent
 from kubesched.framework.status import Code, Status
 from kubesched.queue import Place, QueuedPod, Rejected
@@ -66,6 +67,12 @@ class SchedulingCycle:
             rejected = search.rejected(state)
             if not framework.can_preview:
                 rejected = rejected._replace(must_try=True)
+            extenders = framework.services.extenders
+            if outcome.nominated_node is None and any(
+                each.is_interested(pod) for each in extenders
+            ):
+                # One may have vetoed preemption, and any change may change its mind.
+                rejected = rejected._replace(wakers=rejected.wakers | {EXTENDER})
             return rejected, outcome.nominated_node
         if len(feasible) > 1:
             decision.scores = await algorithm.score(framework, state, pod, feasible)

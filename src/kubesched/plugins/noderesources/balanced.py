@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from kubesched import MAX_SCORE, CycleState, IntArray, Nodes, Plugin, PluginArgs, Pod, Status
+from kubesched import (
+    MAX_SCORE,
+    Amounts,
+    CycleState,
+    IntArray,
+    Nodes,
+    Plugin,
+    PluginArgs,
+    Pod,
+    Status,
+)
 from kubesched.plugins.noderesources.strategies import (
     DEFAULT_RESOURCES,
     ResourceSpec,
@@ -40,7 +50,7 @@ class NodeResourcesBalancedAllocation(Plugin):
         requests = pod.totals.held
         return nodes.memo((self, *requests.items()), partial(self._balance, requests))
 
-    def _balance(self, requests: Mapping[str, int], nodes: Nodes) -> IntArray:
+    def _balance(self, requests: Mapping[str, int], nodes: Amounts) -> IntArray:
         names = [each.name for each in scored_resources(self.args.resources, requests)]
         allocatable = [nodes.allocatable(name) for name in names]
         used = [

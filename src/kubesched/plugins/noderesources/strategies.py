@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kubesched import MAX_SCORE, IntArray, Nodes, Struct
+from kubesched import MAX_SCORE, Amounts, IntArray, Struct
 
 _ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 
@@ -72,7 +72,7 @@ class Scorer:
         by_shape = strategy.type == "RequestedToCapacityRatio"
         self._shape = _tabulate(ratio.shape) if by_shape and ratio is not None else None
 
-    def score(self, requests: Mapping[str, int], nodes: Nodes) -> IntArray:
+    def score(self, requests: Mapping[str, int], nodes: Amounts) -> IntArray:
         """The weighted mean over the resources that each node has."""
         total: Any = 0
         weights: Any = 0

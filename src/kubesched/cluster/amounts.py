@@ -1,0 +1,76 @@
+"""The part of a view that tells what nodes offer and what is requested on them."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from kubesched.cluster.cache import Cache
+from kubesched.cluster.columns import ArrayT, IntArray
+from kubesched.cluster.memo import Memo
+from kubesched.cluster.nodetable import NodeTable
+from kubesched.cluster.overlay import Overlay
+from kubesched.cluster.podtable import MAX_TOTAL, PodTable
+from kubesched.objects import Pod
+
+
+class Tables:
+    """What all views of one cluster share."""
+
+    def __init__(self) -> None:
+        self.nodes = NodeTable()
+        self.pods = PodTable()
+        self.pods_on: dict[str, dict[str, Pod]] = {}
+        """By node name and UID: bound and assumed pods, also on nodes that are not known."""
+        self.derived: Cache[Hashable, Any] = Cache(256)
+        self.memos: Cache[Hashable, Memo] = Cache(128)
+
+    def amounts(self, row: int) -> Hashable:
+        """Equal for nodes that offer the same, and have the same requested."""
+        offered = self.nodes.nodes[row].status.allocatable
+        pods = self.pods
+        return *offered.items(), *pods.requested.at(row), None, *pods.requested_for_score.at(row)
+
+
+class Amounts:
+    """In millicores for cpu and whole units for the rest. "pods" is a resource too."""
+
+    __slots__ = ("_overlay", "_rows", "_size", "_tables")
+
+    def __init__(
+        self, tables: Tables, rows: IntArray | None = None, overlay: Overlay | None = None
+    ) -> None:
+        self._tables = tables
+        self._rows = rows
+        self._overlay = overlay
+        self._size = len(tables.nodes.nodes) if rows is None else len(rows)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def allocatable(self, resource: str) -> IntArray:
+        table = self._tables.nodes
+        return self.take(table.allocatable.get(resource, table.zeros).frozen)
+
+    def requested(self, resource: str) -> IntArray:
+        """The sum over the pods on each node."""
+        column = self._tables.pods.requested.columns.get(resource, self._tables.nodes.zeros)
+        requested: IntArray = self.take(column.frozen)
+        if self._overlay is None:
+            return requested
+        changed = requested + self.take(self._overlay.change(resource))
+        return np.where(requested < MAX_TOTAL, changed, MAX_TOTAL)
+
+    def free(self, resource: str) -> IntArray:
+        """Negative on a node that is overcommitted."""
+        return self.allocatable(resource) - self.requested(resource)
+
+    def requested_for_score(self, resource: str) -> IntArray:
+        """As `requested`, but a container with no cpu or memory request counts as a small one."""
+        column = self._tables.pods.requested_for_score.columns.get(resource)
+        return self.requested(resource) if column is None else self.take(column.frozen)
+
+    def take(self, array: ArrayT) -> ArrayT:
+        """Narrow an array over all nodes to these nodes."""
+        taken: ArrayT = array[: self._size] if self._rows is None else array[self._rows]  # type: ignore[assignment]
+        return taken

@@ -22,6 +22,7 @@ differential: .venv/installed-dev
 	$(BIN)/python -m tests.differential --probes 2000 $(ARGS)
 
 bench: .venv/installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 $(BIN)/python:

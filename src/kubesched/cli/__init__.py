@@ -5,7 +5,16 @@ from typing import Any
 
 import click
 
-_COMMANDS = ["run", "simulate", "explain", "capacity", "compare", "check-plugin", "sandbox", "snapshot"]
+_COMMANDS = [
+    "run",
+    "simulate",
+    "explain",
+    "capacity",
+    "compare",
+    "check-plugin",
+    "sandbox",
+    "snapshot",
+]
 
 
 class BadInput(click.ClickException):

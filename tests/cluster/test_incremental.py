@@ -125,6 +125,9 @@ class World:
         for name in RESOURCES:
             expect(view.requested(name), lambda p, r=name: ({"pods": 1} | p.requests).get(r, 0))
             assert view.allocatable(name).tolist() == [n.allocatable.get(name, 0) for n in nodes]
+            for amount in {0, 1, *view.free(name).tolist(), *(view.free(name) + 1).tolist()}:
+                short, found = view.free(name) < amount, view.short_of(name, amount)
+                assert found.tolist() == short.tolist() if short.any() else found is None
         assert view.memo("room", room).tolist() == room(view).tolist()
         for selector in self.random.sample(SELECTORS, 2):
             expect(

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from kubesched import Pod
@@ -62,3 +64,29 @@ def test_fields_that_scheduling_does_not_read_survive_a_patch():
 def test_a_null_field_is_an_absent_one():
     decoded = Pod.from_dict({"metadata": {"name": "p", "labels": None}, "spec": None})
     assert (decoded.labels, decoded.spec.containers) == ({}, ())
+
+
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        [],
+        [
+            {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no"},
+            {"type": "Other", "status": "True", "lastProbeTime": "2025-01-01T00:00:00Z"},
+        ],
+    ],
+)
+def test_a_started_pod_reads_the_same_typed_and_as_json(conditions):
+    status = {"conditions": conditions, "nominatedNodeName": "b", "qosClass": "BestEffort"}
+    pending = Pod.from_dict({"metadata": {"name": "p", "resourceVersion": "1"}, "status": status})
+    started = pending._started_on("a", datetime(2025, 1, 2, 3, 4, 5, tzinfo=UTC), "2")
+    read_back = Pod.from_json(started.to_json())
+    for part in ("metadata", "spec", "status", "raw"):
+        assert getattr(read_back, part) == getattr(started, part)
+    assert started.raw["status"] == {
+        "phase": "Running",
+        "startTime": "2025-01-02T03:04:05Z",
+        "qosClass": "BestEffort",
+        "conditions": [{"type": "PodScheduled", "status": "True"}, *conditions[1:]],
+    }
+    assert started.unbound().status == Pod().status

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kubesched.cluster.cache import Cache
-from kubesched.cluster.columns import ArrayT, IntArray
+from kubesched.cluster.columns import ArrayT, BoolArray, IntArray
 from kubesched.cluster.memo import Memo
 from kubesched.cluster.nodetable import NodeTable
 from kubesched.cluster.overlay import Overlay
@@ -19,17 +19,28 @@ class Tables:
 
     def __init__(self) -> None:
         self.nodes = NodeTable()
-        self.pods = PodTable()
+        self.pods = PodTable(self.nodes.allocatable)
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """By node name and UID: bound and assumed pods, also on nodes that are not known."""
         self.derived: Cache[Hashable, Any] = Cache(256)
         self.memos: Cache[Hashable, Memo] = Cache(128)
+        self._latest: tuple[int, Hashable] = -1, None
 
-    def amounts(self, row: int) -> Hashable:
-        """Equal for nodes that offer the same, and have the same requested."""
-        offered = self.nodes.nodes[row].status.allocatable
+    def forget_nodes(self) -> None:
+        """Drops all that was worked out from the nodes as they were."""
+        self.derived.clear()
+        self.memos.clear()
+        self.pods.least_free.clear()
+        self._latest = -1, None
+
+    def latest_amounts(self, row: int) -> Hashable:
+        """Of the journal's last row. Equal for nodes that offer and hold the same."""
         pods = self.pods
-        return *offered.items(), *pods.requested.at(row), None, *pods.requested_for_score.at(row)
+        if self._latest[0] != pods.journal.end:
+            offered = self.nodes.nodes[row].status.allocatable
+            held = pods.requested.at(row), pods.requested_for_score.at(row)
+            self._latest = pods.journal.end, (tuple(offered.items()), held)
+        return self._latest[1]
 
 
 class Amounts:
@@ -64,6 +75,17 @@ class Amounts:
     def free(self, resource: str) -> IntArray:
         """Negative on a node that is overcommitted."""
         return self.allocatable(resource) - self.requested(resource)
+
+    def short_of(self, resource: str, amount: int) -> BoolArray | None:
+        """The nodes that have less than this free; None if there is no such node."""
+        if self._overlay is None and self._size:
+            least_free = self._tables.pods.least_free
+            if resource not in least_free:
+                least_free[resource] = int(Amounts(self._tables).free(resource).min())
+            if amount <= least_free[resource]:
+                return None
+        short = self.free(resource) < amount
+        return short if np.count_nonzero(short) else None
 
     def requested_for_score(self, resource: str) -> IntArray:
         """As `requested`, but a container with no cpu or memory request counts as a small one."""

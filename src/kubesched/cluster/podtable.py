@@ -5,7 +5,8 @@ away without a loop. Nominated pods have slots and belong to pod sets too, but c
 where an overlay adds them.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
+from operator import itemgetter
 
 import numpy as np
 
@@ -29,13 +30,14 @@ class _Totals:
         self._exact: dict[str, list[int]] = {}
         self._capacity = 0
 
-    def add(self, row: int, resource: str, amount: int) -> None:
+    def add(self, row: int, resource: str, amount: int) -> int:
         exact = self._exact.get(resource)
         if exact is None:
             exact = self._exact[resource] = [0] * self._capacity
             self.columns[resource] = Column(self._capacity)
         total = exact[row] = exact[row] + amount
         self.columns[resource].data[row] = total if total < MAX_TOTAL else MAX_TOTAL
+        return total
 
     def grow(self, capacity: int) -> None:
         for resource, column in self.columns.items():
@@ -43,8 +45,8 @@ class _Totals:
             self._exact[resource] += [0] * (capacity - self._capacity)
         self._capacity = capacity
 
-    def at(self, row: int) -> list[tuple[str, int]]:
-        return [(resource, exact[row]) for resource, exact in self._exact.items()]
+    def at(self, row: int) -> Hashable:
+        return *self._exact, *map(itemgetter(row), self._exact.values())
 
     def drop_unused(self) -> None:
         for resource in drop_unused(self.columns):
@@ -58,7 +60,10 @@ class _Totals:
 
 
 class PodTable:
-    def __init__(self) -> None:
+    def __init__(self, allocatable: Mapping[str, Column]) -> None:
+        self._allocatable = allocatable
+        self.least_free: dict[str, int] = {}
+        """By resource: no node has less free. Clear it when a node changes."""
         self.pods: list[Pod | None] = []
         self.slot_of: dict[str, int] = {}
         self.nominated: dict[int, int] = {}
@@ -131,6 +136,7 @@ class PodTable:
         return found
 
     def drop_unused_resources(self) -> None:
+        self.least_free.clear()
         drop_unused(self.held)
         self.requested.drop_unused()
 
@@ -161,9 +167,13 @@ class PodTable:
     def _charge(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
         totals = pod.totals
         self.journal.record(row)
-        self.requested.add(row, "pods", sign)
-        for resource, amount in totals.held.items():
-            self.requested.add(row, resource, sign * amount)
+        for resource, amount in (("pods", 1), *totals.held.items()):
+            requested = self.requested.add(row, resource, sign * amount)
+            if resource in self.least_free:
+                offered = self._allocatable.get(resource)
+                free = (0 if offered is None else offered.data.item(row)) - requested
+                if free < self.least_free[resource]:
+                    self.least_free[resource] = free
         for resource in ("cpu", "memory"):
             amount = totals.held_for_score.get(resource, 0)
             self.requested_for_score.add(row, resource, sign * amount)

@@ -1,7 +1,9 @@
 """The side of the cluster that only the scheduler uses: changing it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.cluster import ClusterView
@@ -9,7 +11,7 @@ from kubesched.cluster.columns import drop_unused
 from kubesched.objects import Node, Object, Pod
 
 
-class Change(NamedTuple):
+class Change(Struct):
     old: Any
     new: Any
     placed: Pod | None = None
@@ -113,8 +115,7 @@ class ClusterState(ClusterView):
             else:
                 self._put_node(new, known=old is not None)
             if tables.nodes.version != version:
-                tables.derived.clear()
-                tables.memos.clear()
+                tables.forget_nodes()
         return Change(old, new)
 
     def _track_pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> Change:

@@ -1,9 +1,11 @@
 """What plugins see of the nodes: all of them as columns, or one at a time."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from kubesched.cluster.amounts import Amounts
@@ -39,7 +41,8 @@ class Nodes(Amounts):
 
     def __iter__(self) -> Iterator["NodeInfo"]:
         nodes = self._tables.nodes.nodes
-        return (NodeInfo(self, row, nodes[row]) for row in self._row_list())
+        rows = self._row_list()
+        return map(NodeInfo, repeat(self), rows, map(nodes.__getitem__, rows))
 
     def __getitem__(self, position: int) -> "NodeInfo":
         row = range(self._size)[position] if self._rows is None else int(self._rows[position])
@@ -104,7 +107,7 @@ class Nodes(Amounts):
         if changed is None:
             memo.fill(compute(Amounts(tables)))
         else:
-            memo.patch(changed, lambda rows: compute(Amounts(tables, rows)), tables.amounts)
+            memo.patch(changed, lambda rows: compute(Amounts(tables, rows)), tables.latest_amounts)
         memo.end = journal.end
         return self.take(memo.array)  # type: ignore[return-value]
 
@@ -189,7 +192,7 @@ class Nodes(Amounts):
         overlay = Overlay(self._tables.pods, len(self._tables.nodes.nodes), slots, signs)
         return Nodes(self._tables, self._rows, overlay)
 
-    def _row_list(self) -> Iterable[int]:
+    def _row_list(self) -> Sequence[int]:
         return range(self._size) if self._rows is None else self._rows.tolist()
 
     def _match(self, selector: NodeSelector | None) -> BoolArray:
@@ -228,15 +231,12 @@ def _name(node: Node) -> str:
     return node.name
 
 
-class NodeInfo:
+class NodeInfo(Struct, eq=False):
     """One node and the pods on it."""
 
-    __slots__ = ("_nodes", "_row", "node")
-
-    def __init__(self, nodes: Nodes, row: int, node: Node) -> None:
-        self._nodes = nodes
-        self._row = row
-        self.node = node
+    _nodes: Nodes
+    _row: int
+    node: Node
 
     @property
     def name(self) -> str:

@@ -1,7 +1,6 @@
 """The one interface through which the core changes a cluster."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from kubesched.objects import Object, Pod
 
@@ -16,8 +15,7 @@ class ApiError(Exception):
         self.code = code
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     regarding: Object
     type: Literal["Normal", "Warning"]
     reason: str

@@ -23,10 +23,16 @@ class Diagnosis:
         self.nodes = nodes
         self.tolerates_errors = tolerates_errors
         """Whether an error on a node is only that node's verdict, and does not end the run."""
-        self.feasible: BoolArray = np.empty(len(nodes), np.bool_)
-        self.feasible.fill(True)
+        self._feasible: BoolArray | None = None
         self._answers: list[tuple[str, _Answer]] = []
         self._first: list[Verdict] | None = None
+
+    @property
+    def feasible(self) -> BoolArray:
+        if self._feasible is None:
+            self._feasible = np.empty(len(self.nodes), np.bool_)
+            self._feasible.fill(True)
+        return self._feasible
 
     @property
     def unanimous(self) -> bool:
@@ -83,11 +89,12 @@ class Diagnosis:
     def reject(self, plugin: str, answer: _Answer) -> None:
         self._answers.append((plugin, answer))
         self._first = None
+        feasible = self.feasible
         for _, where in answer:
             if where.dtype == np.bool_:
-                self.feasible &= ~where  # type: ignore[arg-type]
+                feasible &= ~where  # type: ignore[arg-type]
             else:
-                self.feasible[where] = False
+                feasible[where] = False
 
     def leave_out(self, positions: IntArray) -> None:
         """Make nodes infeasible that nobody rejected here, as when a search has found enough."""

@@ -1,12 +1,14 @@
 """PreFilter and Filter, on the real cluster and in what-if worlds."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, field
 
 from kubesched.cluster import BoolArray, IntArray, NodeInfo, Nodes
 from kubesched.framework.cyclestate import CycleState
@@ -19,8 +21,7 @@ from kubesched.objects import Pod
 _Answer = list[tuple[Status, BoolArray | IntArray]]
 
 
-@dataclass(slots=True)
-class PreFilterResult:
+class PreFilterResult(Struct):
     rejections: list[Status] = field(default_factory=list)
     """The last one counts."""
     node_names: dict[str, AbstractSet[str]] = field(default_factory=dict)
@@ -45,11 +46,9 @@ class Filtering:
     ) -> PreFilterResult:
         """`exhaustive` goes on after a rejection, so that every plugin's view is known."""
         attempt, outcome = state._attempt, PreFilterResult()
-        for hook in self.pre_filters:
-            if attempt.known_only and not hook.known:
-                continue
+        for hook in _known(self.pre_filters) if attempt.known_only else self.pre_filters:
             result = hook.start(state, pod, nodes)
-            if type(result) is CoroutineType:
+            if result is not SKIP and type(result) is CoroutineType:
                 result = await result
             if result is SKIP:
                 attempt.skip_filter.add(hook.name)
@@ -122,12 +121,12 @@ class Filtering:
     ) -> None:
         attempt, nodes = state._attempt, diagnosis.nodes
         remaining = len(nodes) if diagnosis.unanimous else int(np.count_nonzero(diagnosis.feasible))
-        what_if = nodes.what_if
-        for hook in self.filters:
+        what_if, skipped = nodes.what_if, attempt.skip_filter
+        for hook in _known(self.filters) if attempt.known_only else self.filters:
+            if hook.name in skipped:
+                continue
             if not (remaining or exhaustive):
                 return
-            if hook.name in attempt.skip_filter or (attempt.known_only and not hook.known):
-                continue
             hook.evaluations += remaining * attempt.counted
             one_world_at_a_time = what_if and not hook.plugin.many_worlds
             if hook.per_node or one_world_at_a_time:
@@ -151,11 +150,8 @@ class Filtering:
         results = await ask_each(hook, state, pod, nodes.select(positions), self.parallelism)
         if isinstance(results, Status):
             raise hook.error(results)
-        return _grouped(
-            (position, hook.status(result))
-            for position, result in zip(positions.tolist(), results, strict=True)
-            if result is not None
-        )
+        answers = zip(positions.tolist(), results, strict=True)
+        return _grouped([(at, hook.status(each)) for at, each in answers if each is not None])
 
     async def _ask_in_each_world(
         self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, positions: IntArray
@@ -174,6 +170,10 @@ class Filtering:
                 answer = [] if result is None else _checked(hook, result, 1)
                 statuses += [(position, status) for status, _ in answer]
         return _grouped(statuses)
+
+
+def _known(hooks: list[Hook]) -> list[Hook]:
+    return [hook for hook in hooks if hook.known]
 
 
 def _record(hook: Hook, answer: _Answer, diagnosis: Diagnosis) -> None:
@@ -221,11 +221,14 @@ def _rejections(result: Any, size: int) -> _Answer | Status:
 
 
 def _grouped(statuses: Iterable[tuple[int, Status]]) -> _Answer:
-    by_status: dict[Status, list[int]] = {}
+    by_status: dict[Status, list[int]] = defaultdict(list)
     for position, status in statuses:
-        if status.code is not Code.SUCCESS:
-            by_status.setdefault(status, []).append(position)
-    return [(status, np.array(positions)) for status, positions in by_status.items()]
+        by_status[status].append(position)
+    return [
+        (status, np.array(positions))
+        for status, positions in by_status.items()
+        if status.code is not Code.SUCCESS
+    ]
 
 
 def _no_common_node(outcome: PreFilterResult) -> Status:

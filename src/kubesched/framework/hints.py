@@ -6,6 +6,8 @@ from enum import IntEnum, IntFlag, auto
 from functools import cache
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from kubesched.objects import Node, Object, Pod
 
 
@@ -84,7 +86,7 @@ def _label(event: EventType) -> str:
     return resource + action.title().replace("_", "")
 
 
-class ClusterEvent(NamedTuple):
+class ClusterEvent(Struct):
     type: EventType
     old: Any
     new: Any

@@ -11,7 +11,7 @@ from kubesched.framework import log
 from kubesched.framework.cyclestate import CycleState, MissingStateError
 from kubesched.framework.metrics import Metrics
 from kubesched.framework.plugin import Plugin
-from kubesched.framework.status import SUCCESS, Code, PluginError, Status
+from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, Status
 from kubesched.objects import Pod
 
 # Where nothing is awaited, a CancelledError can only be the plugin's own.
@@ -81,15 +81,16 @@ class Hook:
         """
         if state._attempt.timed:
             return self.run(state, pod, argument)
-        activity = self._activity
-        outer, activity.running = activity.running, self
+        self._activity.running = self
         try:
             result = self.function(state, pod, argument)
         except PLUGIN_FAULTS as error:
             return self._failed(error)
         finally:
-            activity.running = outer
-        return self._wait(result) if type(result) is CoroutineType else result
+            self._activity.running = None
+        if result is None or result is SKIP or type(result) is not CoroutineType:
+            return result
+        return self._wait(result)
 
     async def run(
         self, state: CycleState, *arguments: Any, function: Callable[..., Any] | None = None

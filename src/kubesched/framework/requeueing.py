@@ -16,6 +16,8 @@ from kubesched.framework.metrics import Metrics
 from kubesched.framework.status import Code, Status
 from kubesched.objects import InputError, Node, Object, Pod
 
+_NUMBERS = (int, float, Real, Decimal, np.bool_)
+
 
 class Wake(IntEnum):
     NO = 0
@@ -62,7 +64,7 @@ class Requeueing:
 
     def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:
         """Tagged by type, so that no two keys can fail to compare inside the heap."""
-        return tuple(_tagged(self._queue_sort.call(pod, queued_at)))
+        return _tagged(self._queue_sort.call(pod, queued_at))
 
     def sharing_key(self, pod: Pod, rejectors: Iterable[str]) -> Hashable:
         """Equal for pods that the declared plugins cannot tell apart; else the pod's own.
@@ -118,15 +120,15 @@ class Requeueing:
         return relevant
 
 
-def _tagged(key: object) -> list[object]:
-    if isinstance(key, tuple | list):
-        return [each for part in key for each in _tagged(part)]
-    if isinstance(key, int | float | Real | Decimal | np.bool_):
-        return [0, key]
+def _tagged(key: object) -> tuple[object, ...]:
+    if isinstance(key, (tuple, list)):
+        return sum(map(_tagged, key), ())
+    if isinstance(key, _NUMBERS):
+        return 0, key
     if isinstance(key, datetime | timedelta):
-        return [0, key.timestamp() if isinstance(key, datetime) else key.total_seconds()]
+        return 0, key.timestamp() if isinstance(key, datetime) else key.total_seconds()
     # What is neither a number nor text, such as None or a failure, sorts last.
-    return [1, key] if isinstance(key, str) else [2, 0]
+    return (1, key) if isinstance(key, str) else (2, 0)
 
 
 def _registered(hook: Hook) -> list[Hint]:

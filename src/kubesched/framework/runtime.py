@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from types import CoroutineType
 
 from kubesched.framework import log
-from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import Filtering
 from kubesched.framework.handle import Handle, Services
@@ -73,7 +74,7 @@ class Framework:
             registrations=self._everywhere("events_to_register", "QueueingHint"),
             sharing_keys=self._everywhere("sharing_key", "SharingKey"),
             metrics=services.metrics,
-            observe=self._observe,
+            observe=partial(self.observe, CycleState(Attempt(counted=True))),
         )
         for hints in self.requeueing.hints.values():
             for hint in hints:
@@ -97,10 +98,7 @@ class Framework:
 
     def observe(self, state: CycleState, point: str, code: Code, started: float) -> None:
         if state._attempt.counted:
-            self._observe(point, code, started)
-
-    def _observe(self, point: str, code: Code, started: float) -> None:
-        self._durations[point, code._value_, self.name].observe(perf_counter() - started)
+            self._durations[point, code._value_, self.name].observe(perf_counter() - started)
 
     async def post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis, *, preview: bool = False

@@ -77,10 +77,13 @@ class Scoring:
         skipped = set()
         for hook in self.pre_scorers:
             result = hook.start(state, pod, nodes)
+            if result is SKIP:
+                skipped.add(hook.name)
+                continue
             if type(result) is CoroutineType:
                 result = await result
             if result is not None:
-                status = result if result is SKIP else hook.status(result)
+                status = hook.status(result)
                 if status.code is Code.SKIP:
                     skipped.add(hook.name)
                     continue
@@ -104,7 +107,10 @@ class Scoring:
             raw = _numbers(hook, result, size)
             if (normalizer := self.normalizers.get(hook.name)) is not None:
                 each = raw if isinstance(raw, np.ndarray) else np.full(size, raw)
-                raw = _numbers(normalizer, await normalizer.run(state, pod, each), size)
+                result = normalizer.start(state, pod, each)
+                if type(result) is CoroutineType:
+                    result = await result
+                raw = _numbers(normalizer, result, size)
             weight, final = self.weights[hook.name], _in_range(hook, raw)
             scores.add(hook.name, final if weight == 1 else final * weight)
         return scores

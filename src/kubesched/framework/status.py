@@ -1,9 +1,11 @@
 """What a plugin answers. "Does not fit" is a value with a reason, not an exception."""
 
 import math
-from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from kubesched.cluster import BoolArray
 from kubesched.objects import Pod
@@ -18,9 +20,14 @@ class Code(Enum):
     SKIP = "Skip"
     PENDING = "Pending"
 
+    # Enum's own is written in Python, and statuses are hashed once per node.
+    __hash__ = object.__hash__
 
-@dataclass(frozen=True, slots=True)
-class Status:
+
+_REJECTIONS = frozenset([Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING])
+
+
+class Status(msgspec.Struct, frozen=True, gc=False):
     """Returning None means success too."""
 
     code: Code = Code.SUCCESS
@@ -74,7 +81,7 @@ class Status:
 
     @property
     def rejected(self) -> bool:
-        return self.code in (Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING)
+        return self.code in _REJECTIONS
 
     @property
     def message(self) -> str:

@@ -1,16 +1,26 @@
 """Pods."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec import field
 from msgspec.structs import force_setattr, replace
 
 from kubesched.objects.base import Condition, Kind, Object
 from kubesched.objects.node import Node, Taint
+from kubesched.objects.patch import merge_patch
 from kubesched.objects.podspec import PodSpec, PodStatus
 from kubesched.objects.requests import Requests, compute_requests
 from kubesched.objects.selectors import NodeSelector, NodeSelectorTerm, Selector
+
+_SCHEDULED = Condition("PodScheduled")
+_RUNNING = {
+    "phase": "Running",
+    "nominatedNodeName": None,
+    "conditions": [{"type": "PodScheduled", "status": "True", "reason": None, "message": None}],
+}
 
 
 class Pod(Object, frozen=True):
@@ -19,17 +29,41 @@ class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
     _totals: Requests | None = field(default=None, name="$totals")
+    _started: bool = field(default=False, name="$started")
 
     @property
     def raw(self) -> dict[str, Any]:
         raw = super().raw
         if self.spec.node_name:
             raw.setdefault("spec", {})["nodeName"] = self.spec.node_name
+        if self._started:
+            version = {"resourceVersion": self.metadata.resource_version}
+            status = _RUNNING | {"startTime": msgspec.to_builtins(self.status.start_time)}
+            merge_patch(raw, {"metadata": version, "status": status})
         return raw
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self.raw) if self._started else self._json
 
     def on(self, node_name: str) -> "Pod":
         """A copy that is on this node, as the scheduler assumes before the server agrees."""
         return replace(self, spec=replace(self.spec, node_name=node_name))
+
+    def _started_on(self, node_name: str, at: datetime, version: str) -> "Pod":
+        """A copy that is bound and running. Rewriting its JSON waits until someone reads that."""
+        conditions = {each.type: each for each in self.status.conditions}
+        conditions["PodScheduled"] = replace(
+            conditions.get("PodScheduled", _SCHEDULED), status="True", reason="", message=""
+        )
+        status = replace(
+            self.status,
+            phase="Running",
+            start_time=at,
+            nominated_node_name="",
+            conditions=tuple(conditions.values()),
+        )
+        metadata = replace(self.metadata, resource_version=version)
+        return replace(self.on(node_name), metadata=metadata, status=status, _started=True)
 
     def unbound(self) -> "Pod":
         """A copy as it was when it arrived: with no node, and of its status only its claims."""

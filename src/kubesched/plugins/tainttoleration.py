@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kubesched import (
+    MAX_SCORE,
     Action,
     Cause,
     CycleState,
@@ -21,7 +22,7 @@ from kubesched import (
 from kubesched.objects import Taint
 
 _UNTOLERATED = Status.unresolvable("node(s) had untolerated taint(s)")
-_DISLIKES: StateKey[IntArray] = StateKey("PreScoreTaintToleration", clone=None)
+_DISLIKES: StateKey[IntArray | None] = StateKey("PreScoreTaintToleration", clone=None)
 
 
 class TaintToleration(Plugin):
@@ -45,19 +46,24 @@ class TaintToleration(Plugin):
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         def dislikes(taints: tuple[Taint, ...] | None) -> int:
-            return sum(
-                taint.effect == "PreferNoSchedule" and not pod.tolerates(taint)
-                for taint in taints or ()
-            )
+            return sum(not pod.tolerates(taint) for taint in taints or ())
 
-        key = TaintToleration, pod.spec.tolerations
-        state[_DISLIKES] = nodes.derive(key, lambda nodes: nodes.taints.map(dislikes))
+        if nodes.column(_soft_taints).unused:
+            state[_DISLIKES] = None
+        else:
+            key = TaintToleration, pod.spec.tolerations
+            state[_DISLIKES] = nodes.derive(key, lambda of: of.column(_soft_taints).map(dislikes))
 
-    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray:
-        return state[_DISLIKES]
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
+        dislikes = state[_DISLIKES]
+        return 0 if dislikes is None else dislikes
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
-        return scale_scores(scores, reverse=True)
+        return MAX_SCORE if state[_DISLIKES] is None else scale_scores(scores, reverse=True)
+
+
+def _soft_taints(node: Node) -> tuple[Taint, ...] | None:
+    return tuple(each for each in node.spec.taints if each.effect == "PreferNoSchedule") or None
 
 
 def _now_tolerated(pod: Pod, old: Node | None, new: Node) -> bool:

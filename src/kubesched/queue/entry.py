@@ -1,8 +1,9 @@
 """A pod in the queue: where it waits, and why."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
@@ -18,6 +19,9 @@ class Place(StrEnum):
     IN_FLIGHT = "in-flight"
     BINDING = "binding"
     GONE = "gone"
+
+    # Enum's own is written in Python, and every move looks its place up.
+    __hash__ = str.__hash__
 
 
 class Rejected(NamedTuple):
@@ -38,8 +42,7 @@ class Rejected(NamedTuple):
 NOBODY = Rejected()
 
 
-@dataclass(eq=False, slots=True)
-class QueuedPod:
+class QueuedPod(Struct, eq=False):
     pod: Pod
     framework: Framework
     timestamp: float

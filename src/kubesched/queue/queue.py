@@ -25,6 +25,7 @@ from kubesched.queue.pool import Group, Pool
 
 FLUSH_INTERVAL = 30
 _EVENT_LOG_LIMIT = 20_000
+_IN_NO_LINE = (Place.NEW, Place.BINDING)
 
 
 @dataclass(frozen=True)
@@ -333,7 +334,7 @@ class SchedulingQueue:
     def _leave(self, queued: QueuedPod) -> None:
         if queued.place is Place.IN_FLIGHT:
             self.in_flight_events.leave(queued)
-        elif queued.place not in (Place.NEW, Place.BINDING):
+        elif queued.place not in _IN_NO_LINE:
             for heap in (self._active, self._backoff, self._error_backoff):
                 heap.discard(queued)
             group = self.pool.remove(queued)

@@ -2,11 +2,11 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
 from random import Random
 from time import perf_counter
 
 import numpy as np
+from msgspec import Struct
 
 from kubesched.cluster import Nodes
 from kubesched.framework.cyclestate import CycleState
@@ -23,8 +23,7 @@ from kubesched.scheduler.sampling import Sampler
 NO_NODES = "no nodes available to schedule pods"
 
 
-@dataclass(slots=True)
-class Search:
+class Search(Struct):
     feasible: Nodes
     diagnosis: Diagnosis
     """Over all nodes. When some are feasible, the others may not all have been tried."""

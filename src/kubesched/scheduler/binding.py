@@ -40,10 +40,10 @@ def as_status(error: Exception) -> Status:
 class Binder:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[CycleState, asyncio.Task[None]] = {}
         # Cycles that wait in Permit or PreBind take no slot, or a large gang would deadlock.
         self._slots_taken = 0
-        self._waiting: dict[str, asyncio.Task[object]] = {}
+        self._waiting: dict[str, asyncio.Task[None]] = {}
         self._stopping = False
 
     def __len__(self) -> int:
@@ -58,8 +58,7 @@ class Binder:
     ) -> None:
         """`pod` is the assumed one; `held` says that Permit made it wait."""
         self._slots_taken += 1
-        task = asyncio.create_task(self._run(queued, state, pod, held, started))
-        self._tasks.add(task)
+        self._tasks[state] = asyncio.Task(self._run(queued, state, pod, held, started))
 
     def abandon(self, pod: Pod) -> None:
         """The pod is gone, so stop waiting for its permit or its volumes."""
@@ -72,21 +71,19 @@ class Binder:
         while self._waiting:
             self._waiting.popitem()[1].cancel()
         if self._tasks:
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks.values())
 
     def cancel(self) -> None:
-        for task in self._tasks:
+        for task in self._tasks.values():
             task.cancel()
 
     async def _run(
         self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
     ) -> None:
         context, framework, node_name = self._context, queued.framework, pod.spec.node_name
-        task = asyncio.current_task()
-        assert task is not None
         try:
             try:
-                status, rejected = await self._prepare(task, queued, state, pod, held)
+                status, rejected = await self._prepare(queued, state, pod, held)
                 if status.code is Code.SUCCESS:
                     status = await self._bind(queued, state, pod)
             except Exception as error:
@@ -104,15 +101,15 @@ class Binder:
             context.metrics.bound(queued, context.services.clock.now())
             await framework.post_bind(state, pod, node_name)
         finally:
-            self._tasks.remove(task)
+            del self._tasks[state]
 
     async def _prepare(
-        self, task: asyncio.Task[object], queued: QueuedPod, state: CycleState, pod: Pod, held: bool
+        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool
     ) -> tuple[Status, Rejected]:
         """Permit's wait and PreBind, which can be cut short because no bind has been sent."""
         context, framework, uid = self._context, queued.framework, pod.metadata.uid
         self._free_slot()
-        self._waiting[uid] = task
+        task = self._waiting[uid] = self._tasks[state]
         try:
             # Either may have happened before this task had its first turn.
             if held and (self._stopping or queued.place is Place.GONE):

@@ -91,10 +91,8 @@ class SchedulerMetrics:
         self._waits[attempts].observe(now - queued.first_attempt_at)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
-        queue = _QUEUES.get(queued.place)
-        if cause == "PopFromBackoffQ":
-            queue = "active"
-        elif queued.place is Place.GATED:
+        queue = "active" if cause == "PopFromBackoffQ" else _QUEUES.get(queued.place)
+        if queue == "gated":
             queue = None if before is Place.POOL else "unschedulable"
         if queue is not None:
             self._incoming[queue, cause].inc()

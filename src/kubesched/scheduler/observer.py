@@ -1,6 +1,8 @@
 """What the scheduler tells those who record, log or trace its work."""
 
-from dataclasses import dataclass
+from collections.abc import Awaitable
+
+from msgspec import Struct
 
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.hints import ClusterEvent
@@ -10,8 +12,7 @@ from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(Struct):
     """One scheduling cycle. Its arrays and views are good only while an observer is called."""
 
     queued: QueuedPod
@@ -44,5 +45,5 @@ class Observer:
     def saw(self, event: ClusterEvent) -> None:
         """The queue has been told of a change."""
 
-    async def after_change(self) -> None:
-        """One entry of the inbox has been applied. The next waits for this to return."""
+    def after_change(self) -> Awaitable[None] | None:
+        """One entry of the inbox has been applied. The next waits for what this returns."""

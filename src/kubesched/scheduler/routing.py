@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from time import perf_counter
 
+from msgspec.structs import astuple
+
 from kubesched.cluster import Change
 from kubesched.framework.hints import (
     Action,
@@ -79,7 +81,7 @@ class Router:
         return EventType(kind, action)
 
     def _pod_changed(self, change: Change) -> EventType:
-        old, new, placed, nominee = change
+        old, new, placed, nominee = astuple(change)
         if new is not None and not new.spec.node_name:
             if placed is not None:
                 self._context.room_freed(placed)

@@ -28,14 +28,18 @@ class Sampler:
 
     def order(self, nodes: Nodes) -> IntArray:
         """The positions of the nodes, in the order in which to try them."""
-        return np.roll(np.argsort(nodes.derive(Sampler, _ranks)), -self._start)
+        if nodes.is_all:
+            order = nodes.derive(_in_turns, _in_turns)
+        else:
+            order = np.argsort(nodes.derive(Sampler, lambda every: np.argsort(_in_turns(every))))
+        return np.roll(order, -self._start)
 
     def advance(self, examined: int, node_count: int) -> None:
         self._start = (self._start + examined) % node_count
 
 
-def _ranks(nodes: Nodes) -> IntArray:
-    """Each node's place when the zones take turns."""
+def _in_turns(nodes: Nodes) -> IntArray:
+    """The rows, with the zones taking turns."""
     zones: dict[tuple[str, str], list[int]] = {}
     for row, node in enumerate(nodes):
         labels = node.labels
@@ -43,4 +47,4 @@ def _ranks(nodes: Nodes) -> IntArray:
         zone = labels.get(BETA_ZONE_LABEL, labels.get(ZONE_LABEL, ""))
         zones.setdefault((region, zone), []).append(row)
     in_turns = chain.from_iterable(zip_longest(*zones.values()))
-    return np.argsort([row for row in in_turns if row is not None])
+    return np.array([row for row in in_turns if row is not None], np.int64)

@@ -192,7 +192,8 @@ class Scheduler:
             if type(result) is CoroutineType:
                 await result
             for observer in self.observers:
-                await observer.after_change()
+                if (work := observer.after_change()) is not None:
+                    await work
 
     async def _look(self, queued: QueuedPod) -> tuple[Rejected, str] | None:
         verdict = await recheck(queued)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from kubesched.framework.api import Event
 from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
@@ -15,8 +17,7 @@ _SAME_REJECTIONS = 2
 _SAME_ERRORS = 6
 
 
-@dataclass(slots=True)
-class Fate:
+class Fate(Struct):
     pod: Pod
     arrived_at: float
     node: str | None = None
@@ -81,11 +82,12 @@ class Ledger(Observer):
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None or new is None or old.spec.node_name != new.spec.node_name:
             self._progress += 1
-        if old is not None and (new is None or new.uid != old.uid) and old.uid in self.fates:
+        uid = None if new is None else new.metadata.uid
+        if old is not None and old.metadata.uid != uid and old.uid in self.fates:
             self.fates[old.uid].deleted = True
         if new is None:
             return
-        fate = self.fates.get(new.uid)
+        fate = self.fates.get(new.metadata.uid)
         if fate is None:
             if not (new.spec.node_name or new.finished or new.terminating):
                 self.fates[new.uid] = Fate(new, self._now())
@@ -116,7 +118,7 @@ class Ledger(Observer):
             fate.attempts = queued.attempts
             if fate.bound_at is None and queued.message:
                 fate.message = queued.message
-        if queued.place is Place.GONE:
+        if self._streaks and queued.place is Place.GONE:
             self._streaks.pop(queued.pod.metadata.uid, None)
 
     def is_settled(self, queued: QueuedPod) -> bool:

@@ -110,15 +110,8 @@ class MemoryApi:
         self.assign(current, node_name)
 
     def assign(self, pod: Pod, node_name: str) -> None:
-        now = self.clock.timestamp()
-        scheduled = {"type": "PodScheduled", "status": "True", "reason": None, "message": None}
-        status = {
-            "phase": "Running",
-            "startTime": now,
-            "nominatedNodeName": None,
-            "conditions": [scheduled],
-        }
-        self.patch(pod, {"spec": {"nodeName": node_name}, "status": status})
+        now = self.clock.wall().replace(microsecond=0)
+        self._write(pod._started_on(node_name, now, str(next(self._versions))))
 
     async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
         return self._current(pod).spec.node_name == node_name

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-import numpy as np
-
 from kubesched import (
     Action,
     Cause,
@@ -65,11 +63,10 @@ class NodeResourcesFit(Plugin):
         state[_WANTED] = self._wanted(pod)
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | None:
-        full = nodes.requested("pods") >= nodes.allocatable("pods")
-        rejections = [_TOO_MANY_PODS.where(full)] if np.count_nonzero(full) else []
+        full = nodes.short_of("pods", 1)
+        rejections = [] if full is None else [_TOO_MANY_PODS.where(full)]
         for resource, amount in state[_WANTED].items():
-            short = nodes.free(resource) < amount
-            if np.count_nonzero(short):
+            if (short := nodes.short_of(resource, amount)) is not None:
                 reason = f"Insufficient {resource}"
                 rejections += (
                     Status.unschedulable(reason).where(short),

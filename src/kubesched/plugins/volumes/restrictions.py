@@ -162,11 +162,13 @@ def _clashing(pod: Pod) -> list[_Use]:
 
 
 def _claims_used(pod: Pod) -> list[tuple[str, str]]:
+    if not pod.spec.volumes:
+        return []
     return [(pod.metadata.namespace, name) for name in named_claims(pod)]
 
 
 def _mentions(pod: Pod) -> list[tuple[str, int]]:
-    if not (names := named_claims(pod)):
+    if not (pod.spec.volumes and (names := named_claims(pod))):
         return []
     return [(name, nth) for name, times in Counter(names).items() for nth in range(times)]
 

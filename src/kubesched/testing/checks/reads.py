@@ -15,8 +15,8 @@ from kubesched.objects import Node, Object, Pod
 T = TypeVar("T", bound=Object)
 
 _RESOURCE_READERS = {
-    method.__code__
-    for method in (Nodes.allocatable, Nodes.requested, NodeInfo.allocatable, NodeInfo.requested)
+    *(method.__code__ for method in (Nodes.allocatable, Nodes.requested, Nodes.short_of)),
+    *(method.__code__ for method in (NodeInfo.allocatable, NodeInfo.requested)),
 }
 
 

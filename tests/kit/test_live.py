@@ -1,5 +1,6 @@
 """Plugins, custom resources and gangs on a real control plane."""
 
+import json
 import re
 import signal
 from pathlib import Path
@@ -9,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from kubesched.plugins.coscheduling.gangs import LABEL, PodGroup
 from kubesched.sandbox import ApiError, wait_until
 from tests.kit import faulty
+from tests.manifests.test_real_cluster import kubesched
 from tests.sandbox.test_command import sandbox  # noqa: F401
 from tests.support.docs import ROOT, blocks
 from tests.support.endpoint import serve
@@ -28,6 +30,19 @@ class Early(Plugin):
 
 class Late(Early):
     pass
+"""
+NOSY = """
+from kubesched import Kind, Object, Plugin
+
+class Secret(Object, frozen=True):
+    KIND = Kind("v1", "Secret", "secrets")
+
+class Nosy(Plugin):
+    def setup(self):
+        self.secrets = self.handle.cluster.objects(Secret)
+
+    def score_node(self, state, pod, node):
+        return len(self.secrets)
 """
 
 
@@ -187,3 +202,18 @@ def test_the_manuals_first_plugin_places_a_deployment_in_the_sandbox(sandbox, tm
     with sandbox("--plugin", str(tmp_path / "same_disk.py"), stop=signal.SIGTERM) as terminal:
         terminal.run(f"cd '{tmp_path}'\n{script}")
         assert list(terminal.running().values()) == ["node-2"] * 3
+
+
+def test_a_snapshot_saves_the_kinds_that_plugins_watch_but_no_secrets(plane, tmp_path):
+    install(plane, PodGroup.KIND)("train", minMember=3)
+    plane.kubectl("create", "secret", "generic", "password", "--from-literal=key=hunter2")
+    (tmp_path / "nosy.py").write_text(NOSY)
+
+    def kinds(*flags):
+        done = kubesched("snapshot", "--kubeconfig", plane.kubeconfig, *flags)
+        return {each["kind"] for each in json.loads(done.stdout)["items"]}, done.stderr
+
+    usual, _ = kinds()
+    more, said = kinds("--plugin", "Coscheduling", "--plugin", tmp_path / "nosy.py")
+    assert more - usual == {"PodGroup"}
+    assert "no secrets, though a plugin watches them" in said

@@ -16,27 +16,42 @@ from kubesched.cli.output import warn
 @click.command("snapshot")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @options.cluster_options
+@options.config_option
+@options.plugin_option
 @click.option(
     "-o",
     "--output",
     type=click.Choice(["json", "yaml"]),
     help="The format. Default: yaml if FILE is named so, else json, which loads much faster.",
 )
-def command(file: str, kubeconfig: str | None, context: str | None, output: str | None) -> None:
+def command(
+    file: str,
+    kubeconfig: str | None,
+    context: str | None,
+    config_file: str | None,
+    plugin_sources: tuple[str, ...],
+    output: str | None,
+) -> None:
     """Save what scheduling needs from a cluster to FILE, or to standard output.
 
     Only reads. Leaves out environment values, commands and last-applied annotations.
-    A FILE that ends in .gz is gzipped.
+    A FILE that ends in .gz is gzipped. With --config or --plugin, the kinds that those plugins
+    watch are saved too.
     """
+    from kubesched.explain.evaluator import Evaluator
     from kubesched.framework.api import ApiError
+    from kubesched.live.extender import ExtenderConnections
     from kubesched.live.reader import ClusterReader
     from kubesched.live.snapshot import read_snapshot, write_list
 
+    config = options.read_config(config_file, plugin_sources)
+    evaluator = Evaluator(config, transport=ExtenderConnections())
+    evaluator.background.cancel()
     named_yaml = file.removesuffix(".gz").endswith((".yaml", ".yml"))
     as_yaml = output == "yaml" if output else named_yaml
     try:
         with ClusterReader(kubeconfig, context) as reader, _opened(file) as stream:
-            objects = read_snapshot(reader, warn)
+            objects = read_snapshot(reader, evaluator.cluster.kinds, warn)
             count = write_list(objects, stream, as_yaml=as_yaml)
     except ApiError as error:
         raise click.ClickException(f"the cluster could not be read: {error}") from error

@@ -9,14 +9,23 @@ from kubesched.live.reader import ClusterReader, Forbidden, NotServed
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
 from kubesched.manifests.redaction import redact
+from kubesched.objects import Kind, Object
 
 # A snapshot without these would only mislead.
 _ESSENTIAL = ("Node", "Pod")
+_SECRET = Kind("v1", "Secret", "secrets")
 
 
-def read_snapshot(reader: ClusterReader, warn: Callable[[str], None]) -> Iterator[Json]:
-    """Every object, kind by kind. Raises `ApiError` if nodes or pods cannot be listed."""
-    kinds = {cls.KIND: cls for cls in known_classes().values()}
+def read_snapshot(
+    reader: ClusterReader, watched: Iterable[type[Object]], warn: Callable[[str], None]
+) -> Iterator[Json]:
+    """Every object of the usual kinds and of those that plugins watch, kind by kind.
+
+    Raises `ApiError` if nodes or pods cannot be listed.
+    """
+    kinds = {cls.KIND: cls for cls in (*watched, *known_classes().values())}
+    if kinds.pop(_SECRET, None):
+        warn("The snapshot has no secrets, though a plugin watches them. They are never saved.")
     # Pods are read just after their owners, so that the two agree as nearly as they can.
     for kind in sorted(kinds, key=lambda kind: (kind.name == "Pod", kind.name in WORKLOAD_KINDS)):
         try:

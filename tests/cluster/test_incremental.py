@@ -226,3 +226,17 @@ def test_an_assumption_outlives_a_stale_report_but_not_a_later_one():
     cluster.apply(version("8", "later"))
     store.restore(version("7", "assumed"))
     assert store.get("n").labels["is"] == "later"
+
+
+def test_a_node_column_outlasts_idle_time_until_nodes_change():
+    cluster, reads = ClusterState(), []
+    cluster.apply(node("a"))
+    cluster.nodes.column(reads.append)
+    for _ in range(3):
+        cluster.age_caches()
+    cluster.nodes.column(reads.append)
+    assert (len(reads), cluster.has_caches_to_age) == (1, False)
+    for name in "bc":
+        cluster.apply(node(name))
+        cluster.age_caches()
+    assert cluster.sizes()["cache_entries"] == 0

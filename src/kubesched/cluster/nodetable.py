@@ -80,7 +80,8 @@ class NodeTable:
     def _build(self, read: Reader) -> tuple[Reader, CodedColumn[Any]]:
         column: CodedColumn[Any] = CodedColumn(self.capacity)
         for row, node in enumerate(self.nodes):
-            column.set(row, read(node))
+            if (value := read(node)) is not None:
+                column.set(row, value)
         return guarded(read, None), column
 
     def _clear(self, row: int, node: Node) -> None:

@@ -28,12 +28,16 @@ class ClusterState(ClusterView):
         self._assumed: set[str] = set()
         # Pods whose nomination was decided here. Their status only echoes it, late.
         self._decided: set[str] = set()
+        self._aged_at = 0
         self.objects(Node)
         self.objects(Pod)
 
     @property
     def kinds(self) -> list[type[Object]]:
         return list(self._stores)
+
+    def has_listeners(self, kind: type[Object]) -> bool:
+        return bool(self.objects(kind)._listeners)
 
     def apply(self, reported: Object, *, deleted: bool = False) -> list[Change]:
         """Take a report from the server, and return what changed."""
@@ -84,10 +88,15 @@ class ClusterState(ClusterView):
 
     def age_caches(self) -> None:
         """Drop what has not been used since the last call."""
-        for cache in self._all_caches():
+        for cache in self._aging_caches():
             cache.age()
+        self._aged_at = self._tables.nodes.version
         drop_unused(self._tables.nodes.allocatable)
         self._tables.pods.drop_unused_resources()
+
+    @property
+    def has_caches_to_age(self) -> bool:
+        return any(self._aging_caches())
 
     def sizes(self) -> dict[str, int]:
         return {
@@ -95,13 +104,17 @@ class ClusterState(ClusterView):
             "pods": len(self._placed),
             "assumed_pods": len(self._assumed),
             "nominated_pods": len(self._nominees),
-            "cache_entries": sum(map(len, self._all_caches())),
+            "cache_entries": sum(map(len, {*self._aging_caches(), self._tables.nodes.coded})),
         }
 
-    def _all_caches(self) -> list[Cache[Any, Any]]:
-        tables, pods = self._tables, self._tables.pods
-        of_nodes: list[Cache[Any, Any]] = [tables.derived, tables.memos, tables.nodes.coded]
-        return [*of_nodes, pods.counts, pods.selections.sets, *self._caches]
+    def _aging_caches(self) -> list[Cache[Any, Any]]:
+        tables, nodes, pods = self._tables, self._tables.nodes, self._tables.pods
+        caches: list[Cache[Any, Any]] = [tables.derived, tables.memos, *self._caches]
+        caches += pods.counts, pods.selections.sets
+        # A column takes a pass over all nodes to build, and no work to keep while none changes.
+        if nodes.version != self._aged_at or not nodes.nodes:
+            caches.append(nodes.coded)
+        return caches
 
     def _track(self, old: Any, new: Any) -> Change:
         subject = old if new is None else new

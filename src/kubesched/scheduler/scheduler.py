@@ -30,6 +30,7 @@ from kubesched.scheduler.statuswriter import StatusWriter
 _TIME_SLICE = 0.005
 _MANY_ATTEMPTS = 100
 _BREATHER = 0.1
+_IDLE_SLEEP = 3600
 
 
 class Scheduler:
@@ -168,7 +169,7 @@ class Scheduler:
             if self._inbox.entries:
                 await self._drain()
             if clock.now() >= next_flush:
-                next_flush = clock.now() + FLUSH_INTERVAL
+                next_flush += ((clock.now() - next_flush) // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
                 queue.flush()
                 self.cluster.age_caches()
             queue.release_expired()
@@ -181,6 +182,9 @@ class Scheduler:
                 if clock.now() >= next_turn:
                     await asyncio.sleep(0)
                     next_turn = clock.now() + _TIME_SLICE
+            elif not (queue or self.cluster.has_caches_to_age):
+                # Nothing to flush or to age. A scenario may have months of this.
+                await self._inbox.sleep(_IDLE_SLEEP)
             else:
                 await self._inbox.sleep(min(next_flush, queue.next_expiry) - clock.now())
 

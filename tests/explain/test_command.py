@@ -3,6 +3,7 @@
 import pytest
 
 from kubesched.explain import Evaluator
+from kubesched.plugins.coscheduling.gangs import LABEL, PodGroup
 from kubesched.testing import node, pod
 
 PENDING = {"phase": "Pending"}
@@ -324,3 +325,16 @@ def test_bad_usage(explain, arguments, message):
     explain.on(node("a"), pod("checkout", namespace="shop"), workload("Deployment", "web"))
 
     assert message in explain.run(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+@pytest.mark.parametrize(
+    ("members", "cpu", "said"),
+    [(3, "1", "would go to a"), (3, "2", "has no room"), (2, "1", "has fewer pods")],
+)
+def test_a_gang_that_is_yet_to_be_made_is_judged_whole(explain, kind, members, cpu, said):
+    gang = workload(kind, "train", members, cpu)
+    gang["spec"]["template"]["metadata"]["labels"][LABEL] = "train"
+    group = PodGroup.from_dict({"metadata": {"name": "train"}, "spec": {"minMember": 3}})
+    explain.on(node("a", cpu=4), group, gang)
+    assert said in explain.text("--plugin", "Coscheduling", f"{kind}/train")

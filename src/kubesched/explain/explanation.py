@@ -1,6 +1,7 @@
 """All that there is to say about one pod: the evaluation, and what makes it useful to a person."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,7 +68,7 @@ class Explainer:
 
     async def evaluate(self, subject: Subject, detail: Detail) -> Evaluation:
         """As the evaluator would, but claiming no more than the view can show."""
-        with self.evaluator.supposing(subject.others):
+        with self.supposing(subject):
             evaluation = await self.evaluator.evaluate(subject.pod, detail)
         if not self.view.gaps(subject.pod):
             return evaluation
@@ -95,9 +96,14 @@ class Explainer:
         )
         if evaluation.outcome == "unschedulable":
             limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
-            with self.evaluator.supposing(subject.others):
+            with self.supposing(subject):
                 explanation.advice = await advise(self.evaluator, evaluation, limits)
         return explanation
+
+    def supposing(self, subject: Subject) -> AbstractContextManager[None]:
+        """Adds what comes with the pod; its siblings if a plugin, such as a gang's, counts them."""
+        siblings = subject.siblings() if self.evaluator.cluster.has_listeners(Pod) else ()
+        return self.evaluator.supposing([*subject.others, *siblings])
 
     def assumes_defaults(self, subject: Subject) -> bool:
         """Whether a real cluster is judged by a configuration that may not be its own."""

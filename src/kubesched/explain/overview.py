@@ -43,7 +43,7 @@ def _likeness(explainer: Explainer, subject: Subject) -> Hashable:
     framework = evaluator.framework_for(pod)
     if pod.spec.node_name or pod.status.nominated_node_name or not framework.all_known:
         return pod.uid
-    with evaluator.supposing(subject.others):
+    with explainer.supposing(subject):
         gate = framework.requeueing.gate(pod)
         shared = framework.requeueing.sharing_key(pod, ())
     return framework.name, gate, shared, pod.spec.preemption_policy, *explainer.view.gaps(pod)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ _KINDS = {
     for kind, short in _SHORT_NAMES.items()
     for spelling in (kind.lower(), f"{kind.lower()}s", short)
 }
+_MAX_SIBLINGS = 10_000
 
 
 class Target(NamedTuple):
@@ -60,6 +61,14 @@ class Subject:
     """Set when the pod does not exist yet, and this would make it."""
     replicas: int = 1
     """How many pods like it the workload would make."""
+    made_with: int = 0
+    """How many other pods the workload would make at the same time."""
+
+    def siblings(self) -> Iterator[Pod]:
+        """Copies that stand for those pods."""
+        for index in range(min(self.made_with, _MAX_SIBLINGS)):
+            names = {"name": f"{self.pod.name}.{index}", "uid": f"{self.pod.uid}.{index}"}
+            yield self.pod.patched({"metadata": names})
 
 
 @dataclass
@@ -203,8 +212,9 @@ class _Selector:
         if expansion.refusal is not None:
             self.selection.refusals.append(str(expansion.refusal))
         replicas = as_workload(workload).size if alike and not more else 1
+        made_with = 0 if workload.KIND.name == "DaemonSet" else replicas * len(expansion.pods) - 1
         self.selection.subjects += (
-            Subject(pod, _used_by(pod, expansion.others), workload, replicas)
+            Subject(pod, _used_by(pod, expansion.others), workload, replicas, made_with)
             for pod in expansion.pods
         )
         return bool(expansion.pods or expansion.refusal)

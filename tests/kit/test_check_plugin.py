@@ -113,6 +113,11 @@ def test_every_plugin_that_ships_passes(plugin):
     assert check(plugin).failed == []
 
 
+def test_hints_that_wake_a_pod_hundreds_of_times_are_no_mistake():
+    (plugin,) = load_plugins("Coscheduling")
+    assert check_plugin(plugin, budget_ms=None).results["hints"].outcome == "passed"
+
+
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_every_example_passes(path):
     (plugin,) = load_plugins(str(path))

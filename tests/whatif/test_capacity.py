@@ -78,6 +78,16 @@ def test_how_many_nodes_the_pending_pods_need(cli, objects, nodes, left):
     assert sum(len(group["pods"]) for group in data["stillPending"]) == left
 
 
+def test_a_shape_that_does_not_help_is_given_with_its_own_cause(cli):
+    rule = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    rule["labelSelector"] = {"matchLabels": {"app": "web"}}
+    web = workload("Deployment", "web", pod_spec(cpu=4, topologySpreadConstraints=[rule]))
+    nodes = [node("a", labels={"zone": "a"}), node("b", cpu=1, labels={"zone": "b"})]
+    data = cli.json("capacity", [*nodes, web], "--scale=web=2", "--nodes=a")
+    assert data["nodes"] == 0
+    assert [group["cause"] for group in data["stillPending"]] == ["maxSkew 1 for app=web over zone"]
+
+
 def test_the_count_of_nodes_is_bounded(cli):
     objects = [node("n"), workload("Deployment", "web", pod_spec(cpu=4), replicas=9)]
     said = cli.run("capacity", objects, "--nodes=n", "--max=3").stdout

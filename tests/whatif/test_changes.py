@@ -31,6 +31,21 @@ def test_nodes_are_drained_by_name_or_selector(cli, text, nodes):
     assert cli.json("simulate", ZONES, "--drain", text)["drain"]["nodes"] == nodes
 
 
+def test_what_a_drain_leaves_pending_is_blamed_on_the_nodes_that_stay(cli):
+    objects = [node("a"), node("b"), *replicas(1, "a", cpu=3), running("full", "b", cpu=4)]
+    assert "1 pod   not enough cpu\n" in cli.run("simulate", objects, "--drain=a").stdout
+    assert cli.json("capacity", objects, "full", "--drain=a")["stoppedBy"] == "not enough cpu"
+    assert "cordoned\n" in cli.run("simulate", objects, "--drain=a,b").stdout
+
+
+def test_a_node_that_is_kept_for_others_does_not_stand_in_for_a_drained_one(cli):
+    kept = node("kept") | {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}
+    objects = [node("a"), node("b"), kept, running("full", "b", cpu=4)]
+    objects += replicas(1, "a", cpu=3, affinity=one_per_node("full"))
+    said = cli.run("simulate", objects, "--drain=a").stdout
+    assert "not enough cpu; anti-affinity to app=full" in said
+
+
 def test_a_drain_moves_owned_pods_loses_bare_ones_and_leaves_the_nodes_own(cli):
     mirror = {"annotations": {"kubernetes.io/config.mirror": "1"}}
     objects = [node("a"), node("b"), *replicas(1, "a"), running("bare", "a")]

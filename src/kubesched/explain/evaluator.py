@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 
@@ -136,9 +136,16 @@ class Evaluator:
 
 
 async def evaluate(
-    framework: Framework, pod: Pod, detail: Detail = Detail.REASONS, favourite: str = ""
+    framework: Framework,
+    pod: Pod,
+    detail: Detail = Detail.REASONS,
+    favourite: str = "",
+    passed_over: Collection[str] = (),
 ) -> Evaluation:
-    """`favourite` is a node that wins a tie. Raises `PluginError`."""
+    """Raises `PluginError`.
+
+    `favourite` is a node that wins a tie. Those `passed_over` are not taken for the nearest miss.
+    """
     nodes = framework.services.cluster.nodes
     if (gate := framework.requeueing.gate(pod)) is not None:
         evaluation = Evaluation(pod, "gated", message=gate.message)
@@ -158,7 +165,7 @@ async def evaluate(
     except PluginError as error:
         judgement = as_far_as_searched(framework, pod, state, search, error)
     evaluation = Evaluation(pod, "fits" if search.feasible else "unschedulable")
-    await _describe_nodes(evaluation, judgement, detail)
+    await _describe_nodes(evaluation, judgement, detail, passed_over)
     if search.feasible:
         feasible = nodes.select(judgement.feasible)
         await _score(framework, state, evaluation, search, feasible, favourite)
@@ -174,9 +181,11 @@ async def evaluate(
     return evaluation
 
 
-async def _describe_nodes(evaluation: Evaluation, judgement: Judgement, detail: Detail) -> None:
+async def _describe_nodes(
+    evaluation: Evaluation, judgement: Judgement, detail: Detail, passed_over: Collection[str] = ()
+) -> None:
     if detail is Detail.NEAREST:
-        evaluation.nodes = await judgement.explain_nearest()
+        evaluation.nodes = await judgement.explain_nearest(passed_over)
         return
     evaluation.nodes = judgement.results()
     if detail is Detail.CAUSES:

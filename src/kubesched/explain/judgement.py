@@ -1,6 +1,6 @@
 """Every plugin on every node, where the scheduler stops at a node's first rejection."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -53,11 +53,18 @@ class Judgement:
         """Adds causes and distances to what `results` gave."""
         await self._add_causes({at: r for at, r in enumerate(results.values()) if r.rejections})
 
-    async def explain_nearest(self) -> dict[str, NodeResult]:
-        """Only the nearest miss, which costs no loop over the nodes."""
+    async def explain_nearest(self, passed_over: Collection[str] = ()) -> dict[str, NodeResult]:
+        """Only the nearest miss, which costs no loop over the nodes.
+
+        If it is `passed_over`, the next stands in for it, and one that the pod tolerates first.
+        """
         if self.feasible.all():
             return {}
         distances = np.where(self.feasible, np.inf, self._distances(self._shortfalls()))
+        others = ~(self.feasible | self._nodes.named(passed_over))
+        if others.any() and not others[distances.argmin()]:
+            tolerated = others & self._nodes.tolerated_by(self._pod)
+            distances[~(tolerated if tolerated.any() else others)] = np.inf
         position, result = int(distances.argmin()), NodeResult()
         self._add_rejections({position: result}, self._nodes.rows == position)
         await self._add_causes({position: result})

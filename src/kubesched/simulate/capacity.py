@@ -13,6 +13,7 @@ from kubesched.explain.subjects import owner_of
 from kubesched.manifests import blueprints
 from kubesched.manifests.kinds import as_workload
 from kubesched.objects import InputError, Object, Pod
+from kubesched.simulate.drain import Drain
 from kubesched.simulate.pending import Group, by_cause
 from kubesched.simulate.question import Question, check_scalable, play, scale, spelled
 from kubesched.simulate.shapes import Shape
@@ -84,8 +85,7 @@ def room_for(start: Start, question: Question, workload: Object, bound: int) -> 
     if not isinstance(workload, Pod):
         check_scalable(workload, spelled(workload))
     with start("filling the cluster") as simulation:
-        play(simulation, question)
-        copies = _Copies(simulation, workload)
+        copies = _Copies(simulation, workload, play(simulation, question).drain)
         running, waiting = copies.running(), len(copies.waiting())
         added, batch = 0, _FIRST_BATCH
         with simulation.screening(_never_preempting):
@@ -113,7 +113,9 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
             high = middle
         else:
             low = middle
-    return Need(shape.node.name, attempt(0).pending, high, attempt(high).left, best.wants_more)
+    # Only a trial with a node to spare shows why one more would not help.
+    left = best.left if best.pending == attempt(high).pending else attempt(high).left
+    return Need(shape.node.name, attempt(0).pending, high, left, best.wants_more)
 
 
 class _Trial(NamedTuple):
@@ -126,13 +128,14 @@ class _Trial(NamedTuple):
 def _try_nodes(simulation: Simulation, question: Question, shape: Shape, number: int) -> _Trial:
     enlarged = replace(question, additions=[*question.additions, (shape, number)])
     with simulation.screening(_never_preempting):
-        added = play(simulation, enlarged).added
+        added, drain, _ = play(simulation, enlarged)
     fates = [fate for fate in simulation.fates() if not belongs_to_its_node(fate.pod)]
     pending = [fate for fate in fates if fate.pending]
     # What will not go on one empty node of this shape will not go on another.
     all_used = occupied_nodes(simulation).issuperset(added[len(added) - number :])
     placed = sum(fate.placed and not fate.deleted for fate in fates)
-    return _Trial(placed, len(pending), by_cause(simulation, pending), bool(pending) and all_used)
+    left = by_cause(simulation, pending, drain)
+    return _Trial(placed, len(pending), left, bool(pending) and all_used)
 
 
 def _never_preempting(pod: Pod) -> Pod:
@@ -142,8 +145,8 @@ def _never_preempting(pod: Pod) -> Pod:
 class _Copies:
     """The pods of a workload, or a pod and its copies."""
 
-    def __init__(self, simulation: Simulation, workload: Object) -> None:
-        self._simulation, self._workload = simulation, workload
+    def __init__(self, simulation: Simulation, workload: Object, drain: Drain) -> None:
+        self._simulation, self._workload, self._drain = simulation, workload, drain
         self._uids = {workload.uid}
         self._refused_before = set(simulation.controllers.findings().refused)
 
@@ -174,7 +177,7 @@ class _Copies:
             fate = next(each for each in simulation.fates() if each.pod.uid == waiting[0].uid)
             # What follows the first sentence is about preemption, which is switched off.
             counts = (fate.message or "").partition(". ")[0]
-            return by_cause(simulation, [fate])[0].cause, counts or None
+            return by_cause(simulation, [fate], self._drain)[0].cause, counts or None
         if self.running() >= expected:
             return None
         findings = simulation.controllers.findings()

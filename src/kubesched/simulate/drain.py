@@ -92,6 +92,10 @@ class Drain:
         """Evicted pods that nothing brings back."""
         return [pod for pod in self.evicted if pod.controller is None]
 
+    def still_cordoned(self) -> list[str]:
+        nodes = (self._api.find(Node, name) for name in self.nodes)
+        return [node.name for node in nodes if node is not None and node.spec.unschedulable]
+
     def start(self, nodes: Iterable[Node]) -> None:
         fresh = {node.name: node for node in nodes}
         self.nodes |= dict.fromkeys(fresh)

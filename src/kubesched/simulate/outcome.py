@@ -45,7 +45,7 @@ class Outcome:
 
     @cached_property
     def groups(self) -> list[Group]:
-        return by_cause(self._simulation, self.pending)
+        return by_cause(self._simulation, self.pending, self.drain)
 
     @cached_property
     def newly_pending(self) -> list[Fate]:

@@ -1,7 +1,7 @@
 """The pods that a simulation left pending, by cause and owner."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from kubesched.explain.evaluator import Detail, evaluate
@@ -9,6 +9,7 @@ from kubesched.explain.overview import without_amount
 from kubesched.explain.subjects import owner_name
 from kubesched.framework.status import PluginError
 from kubesched.queue import Place, QueuedPod
+from kubesched.simulate.drain import Drain
 from kubesched.simulate.ledger import Fate
 from kubesched.simulate.simulation import Simulation
 
@@ -25,7 +26,7 @@ class Group:
         return Counter(owner_name(fate.pod) for fate in self.fates).most_common()
 
 
-def by_cause(simulation: Simulation, pending: Iterable[Fate]) -> list[Group]:
+def by_cause(simulation: Simulation, pending: Iterable[Fate], drain: Drain) -> list[Group]:
     """The largest group first. Each kind of pod is evaluated once, which calls the plugins."""
     alike: dict[Hashable, tuple[QueuedPod | None, list[Fate]]] = {}
     for fate in pending:
@@ -36,17 +37,21 @@ def by_cause(simulation: Simulation, pending: Iterable[Fate]) -> list[Group]:
             likeness = queued.framework.requeueing.sharing_key(queued.pod, ())
         alike.setdefault((likeness, fate.message), (queued, []))[1].append(fate)
     groups: dict[str, Group] = {}
+    # Whoever drains a node knows that it is cordoned, and asks why the others will not do.
+    drained = drain.still_cordoned()
     for queued, fates in alike.values():
-        causes = simulation.complete(nearest_causes(queued)) if queued else ()
+        causes = simulation.complete(nearest_causes(queued, drained)) if queued else ()
         cause = "; ".join(map(without_amount, causes)) or fates[0].message
         groups.setdefault(cause or _UNDER_WAY, Group(cause or _UNDER_WAY)).fates.extend(fates)
     return sorted(groups.values(), key=lambda group: (-len(group.fates), group.cause))
 
 
-async def nearest_causes(queued: QueuedPod) -> tuple[str, ...]:
+async def nearest_causes(queued: QueuedPod, drained: Collection[str]) -> tuple[str, ...]:
     """What keeps the pod off the node that comes nearest to taking it; nothing if one would."""
     try:
-        evaluation = await evaluate(queued.framework, queued.pod, Detail.NEAREST)
+        evaluation = await evaluate(
+            queued.framework, queued.pod, Detail.NEAREST, passed_over=drained
+        )
     except PluginError:
         return ()
     if evaluation.outcome == "preempts":

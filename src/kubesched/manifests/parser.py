@@ -187,7 +187,7 @@ class Parser:
         if entry.kind == "CronJob":
             reason = (
                 "it runs on a schedule. To try one run, add the output of "
-                "`kubectl create job --from=cronjob/NAME --dry-run=client -o yaml`"
+                "`kubectl create job trial --from=cronjob/NAME --dry-run=client -o yaml`"
             )
         elif installs or _has_containers(raw.get("spec")):
             reason = f"kubesched has no controller for {entry.kind} of {entry.api_version}"

@@ -12,7 +12,9 @@ _MOST_PODS = 10_000
 _MOST_NODES = 1_000
 
 
-@click.command("capacity")
+@click.command(
+    "capacity", short_help="Count the pods that still fit, or the nodes that are needed."
+)
 @click.argument("workload", required=False)
 @click.option(
     "--nodes",

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from kubesched import Object, Plugin
 
 
-@click.command("check-plugin")
+@click.command("check-plugin", short_help="Test plugins for the classic mistakes.")
 @click.argument("sources", metavar="FILE_OR_MODULE...", nargs=-1, required=True)
 @click.option(
     "-f",

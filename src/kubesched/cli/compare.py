@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _DEFAULT = "default"
 
 
-@click.command("compare")
+@click.command("compare", short_help="Set configurations or plugins side by side.")
 @click.option(
     "--config",
     "config_files",

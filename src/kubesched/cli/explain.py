@@ -76,7 +76,8 @@ def command(**given: Any) -> None:
 
     Reads the files given with -f, or else the cluster, to which it writes nothing.
     A POD is NAME or NAMESPACE/NAME; a workload is such as deployment/web.
-    With no name, it covers every pending pod.
+    With no name, it covers every pending pod,
+    or with -n those of that namespace.
     """
     from kubesched.explain.subjects import Target
     from kubesched.objects import InputError

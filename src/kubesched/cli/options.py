@@ -55,7 +55,11 @@ precise_requeue_option = click.option(
 )
 seed_option = click.option("--seed", type=int, default=0, help="Fixes tie-breaks. Default: 0.")
 output_option = click.option(
-    "-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table"
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml"]),
+    default="table",
+    help="The format. Default: table.",
 )
 cluster_options = together(
     click.option("--kubeconfig", metavar="FILE", help="The kubeconfig file, as for kubectl."),
@@ -74,7 +78,7 @@ def file_options(*, required: bool) -> Callable[[F], F]:
             required=required,
             help="Manifests or a dump: a file, a folder, or - for standard input. Repeats.",
         ),
-        click.option("-n", "--namespace", help="The namespace of what names none."),
+        click.option("-n", "--namespace", help="The namespace of objects and names with none."),
         click.option(
             "--extended-resource-toleration",
             is_flag=True,

@@ -18,7 +18,7 @@ _DEFAULT_NODES = 3
 _tell = partial(click.echo, err=True)
 
 
-@click.command("sandbox")
+@click.command("sandbox", short_help="Start a real local control plane with fake nodes.")
 @click.option(
     "--nodes",
     "count",

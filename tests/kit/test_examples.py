@@ -27,6 +27,13 @@ def test_team_nodes_keeps_others_out():
     assert cluster.run().pending() == ["theirs"]
 
 
+def test_the_kit_refuses_a_plugins_instance_and_a_lone_taint():
+    with pytest.raises(TypeError, match="give subclasses"):
+        Cluster(plugins=[faulty.Disk()])
+    with pytest.raises(TypeError, match="give taints as a list"):
+        node("n", taints="gpu:NoSchedule")
+
+
 def test_gpu_packer_packs_gpus_and_spreads_cpu():
     nodes = [node(f"gpu-{n}", cpu=32, resources={GPU: 4}) for n in range(3)]
     nodes += [node(f"cpu-{n}", cpu=8) for n in range(2)]

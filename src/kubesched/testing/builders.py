@@ -24,6 +24,8 @@ def node(
     status: Json | None = None,
 ) -> Node:
     """A taint is "key=value:Effect", as for kubectl. `spec` and `status` are as in YAML."""
+    if isinstance(taints, str):
+        raise TypeError(f"give taints as a list: [{taints!r}]")
     amounts = {"cpu": cpu, "memory": memory, "pods": pods} | (resources or {})
     allocatable = {resource: str(amount) for resource, amount in amounts.items()}
     raw = {

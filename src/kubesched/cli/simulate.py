@@ -24,7 +24,8 @@ _SCREEN_LINES = 32
 @click.option(
     "--fail-on-pending",
     is_flag=True,
-    help="Exit 1 if the change leaves pods pending, preempts or loses any, or stalls a rollout.",
+    help="Exit 1 if the change has pods pending, preempted, lost, refused or not simulated, "
+    "or if it blocks a drain or stalls a rollout.",
 )
 @click.option(
     "--allow-unexpanded",
@@ -49,7 +50,8 @@ def command(**flags: Any) -> None:
     config = options.read_config(
         flags["config_file"], flags["plugin_sources"], precise_requeue=flags["precise_requeue"]
     )
-    with whatif.simulating(config, flags["seed"], progress, "simulating") as simulation:
+    seed, timing = flags["seed"], bool(flags["metrics"])
+    with whatif.simulating(config, seed, progress, "simulating", timing=timing) as simulation:
         scheduler = simulation.scheduler
         question = whatif.read_question(flags, config, scheduler.kinds)
         trace = Trace(simulation.clock) if flags["trace"] else None
@@ -98,6 +100,6 @@ def _gate(outcome: "Outcome", *, allow_unexpanded: bool) -> None:
 
     if failures := outcome.failures(allow_unexpanded=allow_unexpanded):
         waivable = any(each.kind == "unexpanded" for each in failures)
-        waiver = " To accept the last, pass --allow-unexpanded." if waivable else ""
+        waiver = " To accept such workloads, pass --allow-unexpanded." if waivable else ""
         say("failed", f"{describe_failures(failures)}.{waiver}")
         raise SystemExit(1)

@@ -101,7 +101,7 @@ def set_up(flags: Flags) -> "Progress":
 
 @contextmanager
 def simulating(
-    config: "Config", seed: int, progress: "Progress", label: str
+    config: "Config", seed: int, progress: "Progress", label: str, *, timing: bool = False
 ) -> Iterator["Simulation"]:
     from kubesched.explain.scorelog import score_logs
     from kubesched.scheduler.collector import short_pauses
@@ -112,7 +112,9 @@ def simulating(
         from kubesched.live.extender import ExtenderConnections
 
         connections = ExtenderConnections()
-    with Simulation(config, seed=seed, transport=connections, observers=score_logs()) as simulation:
+    with Simulation(
+        config, seed=seed, transport=connections, observers=score_logs(), timing=timing
+    ) as simulation:
         try:
             with short_pauses(), progress.following(simulation, label):
                 yield simulation

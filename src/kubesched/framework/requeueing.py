@@ -13,7 +13,7 @@ from kubesched.cluster import fingerprint
 from kubesched.framework.hints import Action, ClusterEvent, EventType, Hint
 from kubesched.framework.hooks import Hook, describe
 from kubesched.framework.metrics import Metrics
-from kubesched.framework.status import Code, Status
+from kubesched.framework.status import SUCCESS, Code, Status
 from kubesched.objects import InputError, Node, Object, Pod
 
 _NUMBERS = (int, float, Real, Decimal, np.bool_)
@@ -34,7 +34,7 @@ class Requeueing:
         registrations: list[Hook],
         sharing_keys: list[Hook],
         metrics: Metrics,
-        observe: Callable[[str, Code, float], None],
+        observe: Callable[[str, float, Code], None],
     ) -> None:
         self._pre_enqueue = pre_enqueue
         self._observe = observe
@@ -59,7 +59,7 @@ class Requeueing:
             if result is not None and (status := hook.status(result)).code is not Code.SUCCESS:
                 gate = status.by(hook.name)
                 break
-        self._observe("PreEnqueue", Code.SUCCESS if gate is None else gate.code, started)
+        self._observe("PreEnqueue", started, (gate or SUCCESS).code)
         return gate
 
     def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:

@@ -96,8 +96,10 @@ class Framework:
             buckets=(0.0001, 2, 12),
         )
 
-    def observe(self, state: CycleState, point: str, code: Code, started: float) -> None:
-        if state._attempt.counted:
+    def observe(
+        self, state: CycleState, point: str, started: float, code: Code = Code.SUCCESS
+    ) -> None:
+        if self.services.timing and state._attempt.counted:
             self._durations[point, code._value_, self.name].observe(perf_counter() - started)
 
     async def post_filter(
@@ -117,7 +119,7 @@ class Framework:
         if outcome.status.code is Code.ERROR and state._attempt.counted:
             log.info("PostFilter failed", v=1, pod=pod.key, err=outcome.status.message)
         if self.post_filters:
-            self.observe(state, "PostFilter", outcome.status.code, started)
+            self.observe(state, "PostFilter", started, outcome.status.code)
         return outcome
 
     async def preview_post_filter(
@@ -154,7 +156,7 @@ class Framework:
                 break
         if outcome.code is Code.WAIT:
             self.services.waiting[pod.uid] = WaitingPod(pod, timeouts)
-        self.observe(state, "Permit", outcome.code, started)
+        self.observe(state, "Permit", started, outcome.code)
         return outcome
 
     async def wait_on_permit(self, pod: Pod) -> Status:
@@ -180,7 +182,7 @@ class Framework:
             if status.code is not Code.SKIP:
                 outcome = status if status.code is Code.SUCCESS else _failure(hook, status)
                 break
-        self.observe(state, "Bind", outcome.code, started)
+        self.observe(state, "Bind", started, outcome.code)
         return outcome
 
     async def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
@@ -197,7 +199,7 @@ class Framework:
             if result is not None and (status := hook.status(result)).code is not Code.SUCCESS:
                 outcome = _failure(hook, status)
                 break
-        self.observe(state, point, outcome.code, started)
+        self.observe(state, point, started, outcome.code)
         return outcome
 
     async def _on_all(
@@ -208,7 +210,7 @@ class Framework:
             result = await hook.run(state, pod, node_name)
             if isinstance(result, Status) and result.code is not Code.SUCCESS:
                 log.error(f"{point} failed", plugin=hook.name, pod=pod.key, err=result.message)
-        self.observe(state, point, Code.SUCCESS, started)
+        self.observe(state, point, started)
 
     def _instantiate(self, cls: type[Plugin], args: PluginArgs) -> Plugin:
         try:

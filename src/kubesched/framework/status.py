@@ -24,6 +24,8 @@ class Code(Enum):
     __hash__ = object.__hash__
 
 
+PROCEEDING = frozenset([Code.SUCCESS, Code.WAIT])
+"""With these, a pod goes on from its scheduling cycle to a binding cycle."""
 _REJECTIONS = frozenset([Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING])
 
 

@@ -61,15 +61,15 @@ async def find_feasible(
     try:
         pre_filter = await framework.filtering.pre_filter(state, pod, nodes)
     except PluginError:
-        framework.observe(state, "PreFilter", Code.ERROR, started)
+        framework.observe(state, "PreFilter", started, Code.ERROR)
         raise
     if pre_filter.rejections:
         status = pre_filter.rejections[-1]
-        framework.observe(state, "PreFilter", status.code, started)
+        framework.observe(state, "PreFilter", started, status.code)
         diagnosis = Diagnosis(nodes)
         diagnosis.reject(status.plugin, [(status, nodes.rows)])
         return Search(nodes.select(diagnosis.feasible), diagnosis, pre_filter)
-    framework.observe(state, "PreFilter", Code.SUCCESS, started)
+    framework.observe(state, "PreFilter", started)
 
     first = None
     if (name := cluster.nominated_node(pod)) and (nominated := cluster.node(name)) is not None:
@@ -98,13 +98,13 @@ async def score(framework: Framework, state: CycleState, pod: Pod, nodes: Nodes)
     point, started = "PreScore", perf_counter()
     try:
         skipped = await framework.scoring.pre_score(state, pod, nodes)
-        framework.observe(state, point, Code.SUCCESS, started)
+        framework.observe(state, point, started)
         point, started = "Score", perf_counter()
         scores = await framework.scoring.score(state, pod, nodes, skipped)
     except PluginError:
-        framework.observe(state, point, Code.ERROR, started)
+        framework.observe(state, point, started, Code.ERROR)
         raise
-    framework.observe(state, point, Code.SUCCESS, started)
+    framework.observe(state, point, started)
     if extenders := [each for each in framework.services.extenders if each.is_interested(pod)]:
         answers = await asyncio.gather(*(each.prioritize(pod, nodes) for each in extenders))
         for extender, answer in zip(extenders, answers, strict=True):
@@ -144,9 +144,9 @@ async def _search(
         else:
             part = await framework.filtering.filter(state, pod, nodes)
     except PluginError:
-        framework.observe(state, "Filter", Code.ERROR, started)
+        framework.observe(state, "Filter", started, Code.ERROR)
         raise
-    framework.observe(state, "Filter", Code.SUCCESS, started)
+    framework.observe(state, "Filter", started)
     if framework.services.extenders and not state._attempt.known_only:
         await filter_by_extenders(framework, pod, part)
     tried = part.nodes

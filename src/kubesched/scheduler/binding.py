@@ -7,7 +7,7 @@ from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Pod
-from kubesched.queue import Place, QueuedPod, Rejected
+from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
 from kubesched.scheduler.context import Context
 
 # The core is faster than an API server. With no bound, an urgent pod would have to wait
@@ -20,7 +20,7 @@ _STOPPING = Status.error("the scheduler is shutting down")
 def late_rejection(status: Status) -> tuple[Status, Rejected]:
     """What a failure at Reserve or Permit means for the pod's condition and for the queue."""
     if not status.rejected:
-        return status, Rejected()
+        return status, NOBODY
     message = no_nodes_message(1, dict.fromkeys(status.reasons, 1))
     plugins = frozenset([status.plugin])
     pending = plugins if status.code is Code.PENDING else frozenset[str]()
@@ -87,7 +87,7 @@ class Binder:
                 if status.code is Code.SUCCESS:
                     status = await self._bind(queued, state, pod)
             except Exception as error:
-                status, rejected = as_status(error), Rejected()
+                status, rejected = as_status(error), NOBODY
             for observer in context.observers:
                 observer.binding_ended(queued, node_name, status)
             if status.code is not Code.SUCCESS:
@@ -122,12 +122,12 @@ class Binder:
                 if status.code is not Code.SUCCESS:
                     return late_rejection(status)
                 context.queue.done(queued)
-            return await framework.pre_bind(state, pod, pod.spec.node_name), Rejected()
+            return await framework.pre_bind(state, pod, pod.spec.node_name), NOBODY
         except asyncio.CancelledError:
             if uid in self._waiting and not self._stopping:
                 raise
             task.uncancel()
-            return _STOPPING if self._stopping else Status.unschedulable("removed"), Rejected()
+            return _STOPPING if self._stopping else Status.unschedulable("removed"), NOBODY
         finally:
             self._waiting.pop(uid, None)
 

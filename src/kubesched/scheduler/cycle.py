@@ -6,8 +6,8 @@ from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.extender import EXTENDER
 from kubesched.framework.hints import ClusterEvent
-from kubesched.framework.status import Code, Status
-from kubesched.queue import Place, QueuedPod, Rejected
+from kubesched.framework.status import PROCEEDING, Code, Status
+from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
 from kubesched.scheduler import algorithm
 from kubesched.scheduler.binding import Binder, as_status, late_rejection
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, Context
@@ -35,19 +35,20 @@ class SchedulingCycle:
             context.nomination_lost(context.cluster.nominate(pod, ""))
             return
         started = perf_counter()
-        state = CycleState(Attempt(counted=True, timed=self._count % _TIME_PLUGINS_EVERY == 0))
+        timed = context.services.timing and self._count % _TIME_PLUGINS_EVERY == 0
+        state = CycleState(Attempt(counted=True, timed=timed))
         self._count += 1
         decision = Decision(queued)
         try:
             rejected, nominated_node = await self._choose(state, decision)
         except Exception as error:
-            decision.status, rejected, nominated_node = as_status(error), Rejected(), ""
+            decision.status, rejected, nominated_node = as_status(error), NOBODY, ""
         context.metrics.algorithm_durations.observe(perf_counter() - started)
         if decision.node:
             rejected = await self._reserve(state, decision, started)
         for observer in context.observers:
             observer.decided(decision)
-        if decision.status.code not in (Code.SUCCESS, Code.WAIT):
+        if decision.status.code not in PROCEEDING:
             context.fail(queued, decision.status, rejected, nominated_node, started)
 
     async def _choose(self, state: CycleState, decision: Decision) -> tuple[Rejected, str | None]:
@@ -55,7 +56,7 @@ class SchedulingCycle:
         pod, framework = decision.queued.pod, decision.queued.framework
         if not self._context.cluster.nodes:
             decision.status = Status.unresolvable(algorithm.NO_NODES)
-            return Rejected(), ""
+            return NOBODY, ""
         search = await algorithm.find_feasible(framework, state, pod, self._sampler)
         decision.diagnosis, feasible = search.diagnosis, search.feasible
         decision.feasible_count = len(feasible)
@@ -78,7 +79,7 @@ class SchedulingCycle:
             decision.scores = await algorithm.score(framework, state, pod, feasible)
             decision.winner = algorithm.pick(decision.scores, self._context.services.random)
         decision.node = feasible[decision.winner].name
-        return Rejected(), ""
+        return NOBODY, ""
 
     async def _reserve(self, state: CycleState, decision: Decision, started: float) -> Rejected:
         context, queued, node_name = self._context, decision.queued, decision.node
@@ -96,7 +97,7 @@ class SchedulingCycle:
         status = await framework.reserve(state, assumed, node_name)
         if status.code is Code.SUCCESS:
             status = await framework.permit(state, assumed, node_name)
-        if status.code not in (Code.SUCCESS, Code.WAIT):
+        if status.code not in PROCEEDING:
             await framework.unreserve(state, assumed, node_name)
             context.cluster.forget(assumed)
             context.drop_undone_assumptions()
@@ -112,4 +113,4 @@ class SchedulingCycle:
         else:
             context.queue.done(queued)
         self._binder.start(queued, state, assumed, queued.place is Place.IN_FLIGHT, started)
-        return Rejected()
+        return NOBODY

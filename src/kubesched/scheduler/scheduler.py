@@ -45,6 +45,7 @@ class Scheduler:
         seed: int | None = None,
         transport: TransportFactory | None = None,
         observers: Iterable[Observer] = (),
+        timing: bool = True,
     ) -> None:
         self.config = config
         self.clock = clock or Clock()
@@ -52,6 +53,7 @@ class Scheduler:
         self._inbox = Inbox()
         self._background = Background()
         services = Services(self.cluster, api, self, self.clock, random.Random(seed))
+        services.timing = timing
         services.extenders = build_extenders(config.extenders, services, transport)
         self.metrics = services.metrics
         self.activity = services.activity

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from kubesched.framework.api import Event
-from kubesched.framework.status import Code, Status
+from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer
@@ -106,7 +106,7 @@ class Ledger(Observer):
                 fate.preempted, fate.message = True, f"preempted by {by.key}"
 
     def decided(self, decision: Decision) -> None:
-        if decision.status.code not in (Code.SUCCESS, Code.WAIT):
+        if decision.status.code not in PROCEEDING:
             self._failed(decision.queued, decision.status)
 
     def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:

@@ -37,7 +37,9 @@ class Simulation:
         seed: int = 0,
         transport: TransportFactory | None = None,
         observers: Iterable[Observer] = (),
+        timing: bool = False,
     ) -> None:
+        """`timing` is for those who will read the metrics of extension points and plugins."""
         self.loop = VirtualLoop()
         self.clock = VirtualClock(self.loop, _EPOCH)
         self.api = MemoryApi(self.loop, self.clock)
@@ -50,6 +52,7 @@ class Simulation:
                 seed=seed,
                 transport=transport,
                 observers=[self.ledger, *observers],
+                timing=timing,
             )
         except BaseException:
             self.loop.close()

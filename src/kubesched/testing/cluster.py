@@ -32,12 +32,17 @@ class Cluster:
         with it, as on the command line, `plugins` are made available but not enabled."""
         if config is not None and args:
             raise TypeError("with config, put the arguments in its pluginConfig")
+        for plugin in plugins:
+            if not (isinstance(plugin, type) and issubclass(plugin, Plugin)):
+                raise TypeError(f"give subclasses of kubesched.Plugin as plugins, not {plugin!r}")
         if config is None:
             config = implied_document(plugins)
             given = [{"name": name, "args": each} for name, each in (args or {}).items()]
             config["profiles"][0]["pluginConfig"] = given
         header = {"apiVersion": schema.API_VERSION, "kind": schema.KIND}
-        self._simulation = Simulation(self._configured(header | config, plugins), seed=seed)
+        self._simulation = Simulation(
+            self._configured(header | config, plugins), seed=seed, timing=True
+        )
         self._close = weakref.finalize(self, self._simulation.close)
         self._api = self._simulation.api
         self._simulation.load(Manifests([]))

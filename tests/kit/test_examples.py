@@ -88,3 +88,15 @@ def test_the_manual_names_everything_that_is_public():
     names = [*kubesched.__all__, *kubesched.testing.__all__, *METHODS, *methods]
     names += kubesched.Action.__members__
     assert [name for name in names if not any(f"`{name}{end}" in page for end in "`(.[")] == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_forgotten_cluster_may_be_collected_while_another_runs():
+    forgotten = [Cluster(node("a")).run()]
+
+    class Tidy(kubesched.Plugin):
+        def score_node(self, state, pod, node):
+            forgotten.clear()
+            return 0
+
+    assert Cluster(node("a"), node("b"), pod("p"), plugins=[Tidy]).run().pending() == []

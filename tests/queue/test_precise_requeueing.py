@@ -175,3 +175,15 @@ def test_the_audit_names_the_plugin_and_the_event_that_it_skipped():
     assert list(map(str, audit.missed)) == [
         "WrongHint skipped NodeUpdateNodeLabel of n at 7 s, after which default/p fits n"
     ]
+
+
+def test_hundreds_of_changes_at_one_instant_are_each_heard():
+    class Picky(Plugin):
+        def filter_node(self, state, pod, node):
+            return None if node.labels.get("turn") == "200" else Status.unresolvable("not yet")
+
+    cluster = Cluster(node("a"), pod("p"), plugins=[Picky]).run()
+    for turn in range(1, 201):
+        cluster.patch(Node, "a", {"metadata": {"labels": {"turn": str(turn)}}})
+        cluster.run()
+    assert (cluster.node_of("p"), cluster.attempts("p"), cluster.now) == ("a", 201, 0)

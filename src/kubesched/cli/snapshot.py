@@ -13,7 +13,7 @@ from kubesched.cli import options
 from kubesched.cli.output import warn
 
 
-@click.command("snapshot")
+@click.command("snapshot", short_help="Save what scheduling needs from a live cluster.")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @options.cluster_options
 @options.config_option

@@ -34,14 +34,14 @@ def load_plugins(source: str) -> list[type[Plugin]]:
             return [plugin]
     is_file = source.endswith(".py") or Path(source).name != source
     if is_file and not Path(source).is_file():
-        raise InputError(f"--plugin {source}: there is no such file.")
+        raise InputError(f"plugin {source}: there is no such file.")
     if not is_file and (entry := _entry_points().get(source)) is not None:
         return _load_entry(entry)
     try:
         module = _import_file(Path(source)) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
-        raise InputError(f"--plugin {source}: {_describe(error, source)}") from error
-    return _plugins_in(module, f"--plugin {source}")
+        raise InputError(f"plugin {source}: {_describe(error, source)}") from error
+    return _plugins_in(module, f"plugin {source}")
 
 
 def _register(registry: dict[str, type[Plugin]], plugins: Iterable[type[Plugin]]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable
 from types import CoroutineType
 
@@ -81,6 +82,8 @@ class Scheduler:
         context.metrics.watch(
             self.queue, self.cluster, self.frameworks.values(), self._binder.__len__
         )
+        self.instant_retries: Counter[str] = Counter()
+        """By UID: attempts that followed a failure at the same instant of virtual time."""
         self._stopping = False
         self._owner = asyncio.Lock()
 
@@ -172,12 +175,13 @@ class Scheduler:
                 await self._drain()
             if clock.now() >= next_flush:
                 next_flush += ((clock.now() - next_flush) // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
+                self.instant_retries.clear()
                 queue.flush()
                 self.cluster.age_caches()
             queue.release_expired()
             if queue.has_work and self._binder.has_free_slot:
                 if (queued := await queue.pop()) is not None:
-                    if queued.attempts > _MANY_ATTEMPTS and queued.timestamp == clock.now():
+                    if queued.attempts > 1 and self._is_spinning(queued):
                         # Pods that wake each other for ever must at least let time pass.
                         await asyncio.sleep(_BREATHER)
                     await self._cycle.run(queued)
@@ -189,6 +193,12 @@ class Scheduler:
                 await self._inbox.sleep(_IDLE_SLEEP)
             else:
                 await self._inbox.sleep(min(next_flush, queue.next_expiry) - clock.now())
+
+    def _is_spinning(self, queued: QueuedPod) -> bool:
+        if queued.timestamp != self.clock.now():
+            return False
+        self.instant_retries[queued.pod.uid] += 1
+        return self.instant_retries[queued.pod.uid] > _MANY_ATTEMPTS
 
     async def _drain(self) -> None:
         entries = self._inbox.entries

@@ -83,6 +83,8 @@ class Simulation:
         if self._running is None:
             self._running = self.loop.create_task(self.scheduler.run())
             self._running.add_done_callback(self._stop_on_crash)
+        # Retries that the caller's own changes bring about are no endless loop.
+        self.scheduler.instant_retries.clear()
         self.loop.call_soon(self.controllers.settle)
         if until is None:
             self.loop.run_until(math.inf, self._settled)

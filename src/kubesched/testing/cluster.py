@@ -1,5 +1,7 @@
 """A cluster for tests: the real core, on virtual time."""
 
+import asyncio
+import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeVar
@@ -43,7 +45,7 @@ class Cluster:
         self._simulation = Simulation(
             self._configured(header | config, plugins), seed=seed, timing=True
         )
-        self._close = weakref.finalize(self, self._simulation.close)
+        self._close = weakref.finalize(self, _close, self._simulation)
         self._api = self._simulation.api
         self._simulation.load(Manifests([]))
         self.events: list[Event] = []
@@ -146,6 +148,8 @@ class Cluster:
         return typed
 
     def _parsed(self, obj: Json) -> Object:
+        if not isinstance(obj, dict):
+            raise TypeError(f"give objects one by one, as in Cluster(*objects), not {obj!r:.60}")
         watched = {
             (cls.KIND.api_version, cls.KIND.name): cls for cls in self._simulation.scheduler.kinds
         }
@@ -153,6 +157,16 @@ class Cluster:
         if cls is None:
             raise ValueError(f"no plugin reads {obj.get('apiVersion')} {obj.get('kind')} objects")
         return cls.from_dict(obj)
+
+
+def _close(simulation: Simulation) -> None:
+    """The collector may call this inside another cluster's loop, where no second one can run."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        simulation.close()
+    else:
+        threading.Thread(target=simulation.close).start()
 
 
 def _names(pods: Iterable[Pod]) -> list[str]:

@@ -16,8 +16,6 @@ from kubesched.testing.checks.scene import Scene, renamed, resident
 _STEPS_PER_POD = 30
 _MOST_STEPS = 300
 _MOST_RESIDENTS = 3
-# The scheduler pauses when one pod is tried very often at one instant, and then hears of nothing.
-_MOMENT = 0.001
 
 
 def hints(subject: Subject, scene: Scene) -> Result:
@@ -61,9 +59,7 @@ class _Walk(Observer):
         self._woken.setdefault(queued.pod.key, cause)
 
     def step(self) -> Result | None:
-        self._rig.run_for(_MOMENT)
         asleep, before = self._asleep(), self._verdicts
-        self._rig.run_for(_MOMENT)
         nodes = self._rig.all(Node)
         known = {node.name for node in nodes}
         self._events.clear()

@@ -5,7 +5,6 @@ python -m benchmarks.compare [--workload NAME]... [--pairs 3] [--size 5000]
 
 import argparse
 import statistics
-from functools import partial
 
 from benchmarks import measure
 from benchmarks.offline import seconds_per_pod
@@ -53,12 +52,16 @@ def run_workload(name, size, pairs):
     if name == "basic":
         contestants |= {"kubesched --v=4": verbose, "no deciding": measure.ceiling}
     results = {label: [] for label in contestants}
+    simulated = []
     print(f"{name}: {len(workload.pods):,} pods", flush=True)
     with measure.prepared(workload) as fresh_plane:
         for _ in range(pairs):
             for label, contestant in contestants.items():
                 with fresh_plane() as plane:
                     results[label].append(run(plane, workload, contestant))
+            if name in RULES:
+                with short_pauses():
+                    simulated.append(1 / seconds_per_pod(RULES[name], size, size))
     for label, each in results.items():
         describe(label, each)
     compare("kubesched against kube-scheduler", results["kubesched"], results["kube-scheduler"])
@@ -68,13 +71,10 @@ def run_workload(name, size, pairs):
             results["kubesched --v=4"],
             results["kubesched"],
         )
-    if name in RULES:
-        simulate = partial(seconds_per_pod, RULES[name], size, size)
-        with short_pauses():
-            rates = [1 / simulate() for _ in range(pairs)]
-        theirs = statistics.median(each.pods_per_second for each in results["kube-scheduler"])
-        times = spread([rate / theirs for rate in rates], 1)
-        print(f"  simulate: {spread(rates, 0)} pods/s, x{times} of kube-scheduler", flush=True)
+    if simulated:
+        runs = zip(simulated, results["kube-scheduler"], strict=True)
+        times = spread([rate / theirs.pods_per_second for rate, theirs in runs], 1)
+        print(f"  simulate: {spread(simulated, 0)} pods/s, x{times} of kube-scheduler", flush=True)
 
 
 def main():

@@ -1,21 +1,26 @@
 """The summary of a decision's scores, and its lines in the log."""
 
 import json
+import logging
 import random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from kubesched import log
 from kubesched.cli import logs
+from kubesched.cluster import ClusterState
 from kubesched.explain.scorelog import score_logs
-from kubesched.explain.summary import ScoreSummary, scored_node, summarize
+from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize
 from kubesched.framework.scoring import Scores
 from kubesched.testing import Cluster, node, pod
 
 
 def scores_of(size, **by_plugin):
-    scores = Scores([SimpleNamespace(name=f"n{index}") for index in range(size)])
+    cluster = ClusterState()
+    for index in range(size):
+        cluster.apply(node(f"n{index}"))
+    scores = Scores(cluster.nodes)
     for plugin, each in by_plugin.items():
         scores.add(plugin, each if isinstance(each, int) else np.array(each))
     return scores
@@ -34,7 +39,7 @@ def test_a_plugin_that_scores_all_nodes_alike_decides_nothing():
     assert summary.means == {"Taints": 300, "Fit": 50, "Spread": 12.5}
     assert summary.decided_by == {"Fit": 20}
     assert summary.margins(summary.runner_up) == {"Fit": 20, "Spread": -5}
-    assert summary.margins(scored_node(scores, 0)) == {"Fit": 80, "Spread": 20}
+    assert summary.margins(*scored_nodes(scores, np.array([0]))) == {"Fit": 80, "Spread": 20}
 
 
 def test_ties_are_counted_and_the_runner_up_is_the_best_of_the_rest():
@@ -115,3 +120,14 @@ def test_a_lone_feasible_node_is_logged_without_scores(capsys):
     lines = logged(capsys, 4, *NODES, pod("cart", cpu=9))
 
     assert (lines[0]["msg"], lines[0]["node"]) == ("Chose the only feasible node", "n16")
+
+
+def test_a_record_suits_any_handler_of_the_logging_module(caplog):
+    caplog.set_level(logging.INFO, "kubesched")
+    for turn in (1, 2):
+        log.info("100% done", turn=turn)
+    first, second = caplog.records
+    line = logging.Formatter("%(levelname)s %(name)s %(module)s %(message)s %(fields)s").format
+    assert line(second) == "INFO kubesched test_scores 100% done {'turn': 2}"
+    assert first.fields == {"turn": 1}
+    assert first.created <= second.created

@@ -6,7 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -33,8 +33,10 @@ class StandardError(logging.Handler):
             self.handleError(record)
             return
         # A closed pipe or a full disk must not stop the scheduler.
-        with suppress(OSError, ValueError):
+        try:
             sys.stderr.write(f"{line}\n")
+        except (OSError, ValueError):
+            return
 
 
 class FirstOfItsKind(logging.Filter):
@@ -57,9 +59,9 @@ class FirstOfItsKind(logging.Filter):
 
 
 def klog_line(record: logging.LogRecord) -> str:
-    moment = time.strftime("%m%d %H:%M:%S", time.localtime(record.created))
+    second, microsecond = divmod(int(record.created * 1e6), 1_000_000)
     header = (
-        f"{_severity(record)[0].upper()}{moment}.{int(record.created % 1 * 1e6):06d} "
+        f"{_severity(record)[0].upper()}{_moment(second)}.{microsecond:06d} "
         f"{record.process:7d} {record.filename}:{record.lineno}]"
     )
     return _text(f"{header} {_json(record.getMessage())}", record)
@@ -83,6 +85,11 @@ def json_line(record: logging.LogRecord) -> str:
     for key, value in _fields(record).items():
         entry[f"{key}_" if key in entry else key] = value
     return _printable(_json(entry))
+
+
+@lru_cache(maxsize=1)
+def _moment(second: int) -> str:
+    return time.strftime("%m%d %H:%M:%S", time.localtime(second))
 
 
 def _text(start: str, record: logging.LogRecord) -> str:

@@ -5,7 +5,6 @@ of the containers, each in one step, and does all the formatting.
 """
 
 from collections import Counter, deque
-from dataclasses import dataclass
 from datetime import timedelta
 from heapq import nlargest, nsmallest
 from itertools import count
@@ -13,11 +12,12 @@ from sys import getsizeof
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from kubesched.cluster import IntArray
 from kubesched.explain.summary import ScoreSummary, summarize_once
 from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.status import Code, Status
+from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
 from kubesched.scheduler.metrics import pending_by_queue
@@ -48,8 +48,7 @@ class _Rejection(NamedTuple):
     nodes: tuple[str, ...]
 
 
-@dataclass(slots=True)
-class _Record:
+class _Record(Struct):
     number: int
     at: float
     pod: str
@@ -147,7 +146,7 @@ class Recorder(Observer):
             decision.feasible_count,
             None if decision.scores is None else summarize_once(decision.scores, decision.winner),
         )
-        if decision.status.code in (Code.SUCCESS, Code.WAIT):
+        if decision.status.code in PROCEEDING:
             if decision.status.code is Code.WAIT:
                 record.outcome = "waiting"
             self._binding[queued] = record

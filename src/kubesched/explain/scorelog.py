@@ -1,8 +1,11 @@
 """Logs why each pod went where it did."""
 
+from functools import lru_cache
 from typing import Any
 
-from kubesched.explain.summary import ScoredNode, ScoreSummary, scored_node, summarize_once
+import numpy as np
+
+from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize_once
 from kubesched.framework import log
 from kubesched.framework.scoring import Scores
 from kubesched.scheduler import Decision, Observer
@@ -26,7 +29,7 @@ class _ScoreLog(Observer):
             log.info("Chose the only feasible node", v=SUMMARIES, pod=pod, node=decision.node)
             return
         summary = summarize_once(scores, decision.winner)
-        means = summary.means
+        means = tuple(summary.means.items())
         log.info(
             "Chose the best node",
             v=SUMMARIES,
@@ -36,24 +39,24 @@ class _ScoreLog(Observer):
             tied=summary.tied,
             runnerUp=summary.runner_up and summary.runner_up.name,
             decidedBy=summary.decided_by,
-            best=[_top_plugins(summary, node, means) for node in summary.best],
+            best=[
+                {"node": node.name, "total": node.total, "plugins": _top(node.scores, means)}
+                for node in summary.best
+            ],
         )
         if log.enabled(EVERY_SCORE):
             _log_every_score(pod, scores, summary)
 
 
-def _top_plugins(
-    summary: ScoreSummary, node: ScoredNode, means: dict[str, float]
-) -> dict[str, Any]:
-    scores = summary.scores_of(node)
-    top = sorted(scores, key=scores.__getitem__, reverse=True)[:_TOP_PLUGINS]
-    plugins = {plugin: {"score": scores[plugin], "mean": means[plugin]} for plugin in top}
-    return {"node": node.name, "total": node.total, "plugins": plugins}
+@lru_cache(maxsize=16)
+def _top(scores: tuple[int, ...], means: tuple[tuple[str, float], ...]) -> dict[str, Any]:
+    """The best nodes often tie, and then share this."""
+    top = sorted(zip(scores, means, strict=True), key=lambda each: -each[0])[:_TOP_PLUGINS]
+    return {plugin: {"score": score, "mean": mean} for score, (plugin, mean) in top}
 
 
 def _log_every_score(pod: str, scores: Scores, summary: ScoreSummary) -> None:
-    for position in range(summary.feasible):
-        node = scored_node(scores, position)
+    for node in scored_nodes(scores, np.arange(summary.feasible)):
         log.info(
             "Scored a node",
             v=EVERY_SCORE,

@@ -3,28 +3,29 @@
 A summary is taken for every pod, so it holds a few plain numbers and keeps no array.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from operator import itemgetter, sub
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from msgspec import Struct
 
+from kubesched.cluster import IntArray
 from kubesched.framework.scoring import Scores
 
 BEST_FEW = 3
-_TAKEN = 1
-"""A gap that is neither the least nor the greatest."""
+_lead = itemgetter(1)
 
 
-class ScoredNode(NamedTuple):
+class ScoredNode(Struct, frozen=True):
     name: str
     total: int
     scores: tuple[int, ...]
     """Weighted, in the order of the summary's `plugins`."""
 
 
-class ScoreSummary(NamedTuple):
+class ScoreSummary(Struct, frozen=True):
     plugins: tuple[str, ...]
     sums: tuple[int, ...]
     """Each plugin's scores, added up over all feasible nodes."""
@@ -51,9 +52,8 @@ class ScoreSummary(NamedTuple):
 
     def margins(self, other: ScoredNode) -> dict[str, int]:
         """The winner's lead over a node by plugin, the largest first. Some may be negative."""
-        scores = zip(self.plugins, self.winner.scores, other.scores, strict=True)
-        leads = {plugin: ours - theirs for plugin, ours, theirs in scores if ours != theirs}
-        return dict(sorted(leads.items(), key=lambda lead: -lead[1]))
+        leads = zip(self.plugins, map(sub, self.best[0].scores, other.scores), strict=True)
+        return dict(sorted(filter(_lead, leads), key=_lead, reverse=True))
 
     @property
     def decided_by(self) -> dict[str, int]:
@@ -91,22 +91,17 @@ class ScoreSummary(NamedTuple):
 
 def summarize(scores: Scores, winner: int, count: int = BEST_FEW) -> ScoreSummary:
     """`winner` is the position of the node that was picked, one of `scores.best`."""
-    totals, parts = scores.totals, scores.parts
-    size = len(totals)
-    # As unsigned, a tie with the winner is the least gap, and the runner-up's the greatest.
-    gaps = (totals - totals[winner]).view(np.uint64)
-    behind = int(np.count_nonzero(gaps))
-    gaps[winner] = _TAKEN
-    leaders = [winner, *_take(gaps, gaps.argmin, min(count, size - behind) - 1)]
-    followers = _take(gaps, gaps.argmax, min(max(count - len(leaders), 1), behind))
-    ranked = [scored_node(scores, position) for position in leaders + followers]
+    best, parts, size = scores.best, scores.parts, len(scores.nodes)
+    leaders = [*dict.fromkeys([winner, *best[:count].tolist()])][:count]
+    followers = scores.behind(max(count - len(leaders), 1))
+    ranked = scored_nodes(scores, np.array(leaders + followers))
     sums = [
         part * size if isinstance(part, int) else int(np.add.reduce(part))
         for part in parts.values()
     ]
     runner_up = ranked[len(leaders)] if followers else None
     return ScoreSummary(
-        tuple(parts), tuple(sums), size, size - behind, tuple(ranked[:count]), runner_up
+        tuple(parts), tuple(sums), size, len(best), tuple(ranked[:count]), runner_up
     )
 
 
@@ -114,18 +109,12 @@ summarize_once = lru_cache(maxsize=1)(summarize)
 """For observers, so that a decision is summarized once however many of them there are."""
 
 
-def scored_node(scores: Scores, position: int) -> ScoredNode:
-    """Any feasible node, such as one to compare with the winner."""
-    each = [
-        part if isinstance(part, int) else part.item(position) for part in scores.parts.values()
+def scored_nodes(scores: Scores, positions: IntArray) -> list[ScoredNode]:
+    """Any of the feasible nodes."""
+    size = len(positions)
+    columns = [
+        [part] * size if isinstance(part, int) else part[positions].tolist()
+        for part in scores.parts.values()
     ]
-    return ScoredNode(scores.nodes[position].name, sum(each), tuple(each))
-
-
-def _take(gaps: NDArray[np.uint64], find: Callable[[], np.intp], count: int) -> list[int]:
-    """For a handful of nodes, one pass for each is several times faster than a partial sort."""
-    positions = []
-    for _ in range(count):
-        positions.append(int(find()))
-        gaps[positions[-1]] = _TAKEN
-    return positions
+    rows = list(zip(*columns, strict=True)) or [()] * size
+    return list(map(ScoredNode, scores.nodes.select(positions).names, map(sum, rows), rows))

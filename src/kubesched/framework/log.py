@@ -4,6 +4,10 @@ Records go to the standard `logging` module, under "kubesched", with a `fields` 
 """
 
 import logging
+import sys
+import threading
+import time
+from functools import lru_cache
 
 _logger = logging.getLogger("kubesched")
 
@@ -19,7 +23,20 @@ def enabled(verbosity: int) -> bool:
 
 
 def info(message: str, /, *, v: int = 0, **fields: object) -> None:
-    _logger.log(_level(v), message, extra={"fields": fields}, stacklevel=2)
+    level = _level(v)
+    if not _logger.isEnabledFor(level):
+        return
+    # These can come for every pod, and copying a record takes a third of the time of making one.
+    caller, now = sys._getframe(1), time.time()
+    record = logging.LogRecord.__new__(logging.LogRecord)
+    record.__dict__ = {
+        **_blank_record(level, caller.f_code.co_filename, caller.f_lineno, threading.get_ident()),
+        "msg": message,
+        "fields": fields,
+        "created": now,
+        "msecs": now % 1 * 1000,
+    }
+    _logger.handle(record)
 
 
 def warning(message: str, /, **fields: object) -> None:
@@ -30,5 +47,11 @@ def error(message: str, /, *, exception: BaseException | None = None, **fields: 
     _logger.error(message, exc_info=exception, extra={"fields": fields}, stacklevel=2)
 
 
+@lru_cache(maxsize=256)
+def _blank_record(level: int, file: str, line: int, thread: int) -> dict[str, object]:
+    return vars(_logger.makeRecord(_logger.name, level, file, line, "", (), None))
+
+
+@lru_cache(maxsize=16)
 def _level(verbosity: int) -> int:
     return max(1, logging.INFO - verbosity)

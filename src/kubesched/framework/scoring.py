@@ -34,14 +34,12 @@ class Scores:
         self.parts: dict[str, IntArray | int] = {}
         """By plugin: an array, or one number for all nodes."""
         self._varying: IntArray | None = None
-        self._constant = 0
+        self._best: IntArray | None = None
 
     def add(self, plugin: str, weighted: IntArray | int) -> None:
-        earlier = self.parts.get(plugin)
+        earlier, self._best = self.parts.get(plugin), None
         self.parts[plugin] = weighted if earlier is None else earlier + weighted
-        if isinstance(weighted, int):
-            self._constant += weighted
-        else:
+        if not isinstance(weighted, int):
             self._varying = weighted if self._varying is None else self._varying + weighted
 
     @property
@@ -50,18 +48,25 @@ class Scores:
         return {name: np.broadcast_to(scores, size) for name, scores in self.parts.items()}
 
     @property
-    def totals(self) -> IntArray:
-        if self._varying is None:
-            return np.full(len(self.nodes), self._constant)
-        return self._varying + self._constant
-
-    @property
     def best(self) -> IntArray:
         """The positions of the nodes that share the top total."""
         if self._varying is None:
             return np.arange(len(self.nodes))
-        best: IntArray = (self._varying == _largest(self._varying)).nonzero()[0]
-        return best
+        if self._best is None:
+            self._best = (self._varying == _largest(self._varying)).nonzero()[0]
+        return self._best
+
+    def behind(self, count: int) -> list[int]:
+        """The positions of up to this many nodes below the top total, by falling total."""
+        varying, best, found = self._varying, self.best, []
+        if varying is not None:
+            # As unsigned, a tie for the top is the least gap, and the runner-up's the greatest.
+            gaps = (varying - varying[best[0]]).view(np.uint64)
+            # For a handful, one pass for each is several times faster than a partial sort.
+            for _ in range(min(count, len(gaps) - len(best))):
+                found.append(int(gaps.argmax()))
+                gaps[found[-1]] = 0
+        return found
 
 
 @dataclass

@@ -125,6 +125,8 @@ class World:
         for name in RESOURCES:
             expect(view.requested(name), lambda p, r=name: ({"pods": 1} | p.requests).get(r, 0))
             assert view.allocatable(name).tolist() == [n.allocatable.get(name, 0) for n in nodes]
+            offered = [each.allocatable.get(name, 0) for each in self.nodes.values()] or [0]
+            assert view.allocatable_range(name) == (min(offered), max(offered))
             for amount in {0, 1, *view.free(name).tolist(), *(view.free(name) + 1).tolist()}:
                 short, found = view.free(name) < amount, view.short_of(name, amount)
                 assert found.tolist() == short.tolist() if short.any() else found is None

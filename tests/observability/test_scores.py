@@ -1,8 +1,10 @@
 """The summary of a decision's scores, and its lines in the log."""
 
+import asyncio
 import json
 import logging
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from kubesched.cli import logs
 from kubesched.cluster import ClusterState
 from kubesched.explain.scorelog import score_logs
 from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize
+from kubesched.framework.backlog import backlog
 from kubesched.framework.scoring import Scores
 from kubesched.testing import Cluster, node, pod
 
@@ -122,11 +125,25 @@ def test_a_lone_feasible_node_is_logged_without_scores(capsys):
     assert (lines[0]["msg"], lines[0]["node"]) == ("Chose the only feasible node", "n16")
 
 
-def test_a_record_suits_any_handler_of_the_logging_module(caplog):
+def test_lines_in_batches_keep_their_order_and_suit_any_handler(caplog):
     caplog.set_level(logging.INFO, "kubesched")
-    for turn in (1, 2):
-        log.info("100% done", turn=turn)
-    first, second = caplog.records
+
+    async def speak():
+        with backlog.batching():
+            for turn in (1, 2):
+                backlog.add(0, "100% done", partial(dict, turn=turn))
+            assert caplog.records == []
+            log.warning("After both")
+            for _ in range(2):
+                backlog.add(0, "Written unasked", dict)
+                count = len(caplog.records)
+                await asyncio.sleep(0.2)
+                assert len(caplog.records) == count + 1
+            backlog.add(0, "Written at the end", dict)
+
+    asyncio.run(speak())
+    first, second, warning, *_, last = caplog.records
+    assert (warning.msg, last.msg) == ("After both", "Written at the end")
     line = logging.Formatter("%(levelname)s %(name)s %(module)s %(message)s %(fields)s").format
     assert line(second) == "INFO kubesched test_scores 100% done {'turn': 2}"
     assert first.fields == {"turn": 1}

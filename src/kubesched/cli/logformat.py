@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -25,18 +26,18 @@ class StandardError(logging.Handler):
     def __init__(self, line: Callable[[logging.LogRecord], str]) -> None:
         super().__init__()
         self._line = line
+        self._unwritten: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            line = self._line(record)
+            self._unwritten.append(f"{self._line(record)}\n")
         except Exception:
             self.handleError(record)
-            return
-        # A closed pipe or a full disk must not stop the scheduler.
-        try:
-            sys.stderr.write(f"{line}\n")
-        except (OSError, ValueError):
-            return
+        if not getattr(record, "more", False):
+            lines, self._unwritten = self._unwritten, []
+            # A closed pipe or a full disk must not stop the scheduler.
+            with suppress(OSError, ValueError):
+                sys.stderr.write("".join(lines))
 
 
 class FirstOfItsKind(logging.Filter):

@@ -139,6 +139,7 @@ async def _schedule(
     config: "Config", client: "Client", transport: "TransportFactory", flags: Flags
 ) -> None:
     from kubesched.explain.scorelog import score_logs
+    from kubesched.framework.backlog import backlog
     from kubesched.live.api import LiveApi, fenced
     from kubesched.live.runner import Runner
     from kubesched.scheduler import Scheduler
@@ -155,7 +156,8 @@ async def _schedule(
         hung_after=flags["hung_after"],
         sync_when_standby=not config.document.delay_cache_until_active,
     )
-    await _serve(runner, config, client, scheduler, flags)
+    with backlog.batching():
+        await _serve(runner, config, client, scheduler, flags)
 
 
 async def _dry_run(

@@ -24,12 +24,14 @@ class Tables:
         """By node name and UID: bound and assumed pods, also on nodes that are not known."""
         self.derived: Cache[Hashable, Any] = Cache(256)
         self.memos: Cache[Hashable, Memo] = Cache(128)
+        self.ranges: dict[str, tuple[int, int]] = {}
         self._latest: tuple[int, Hashable] = -1, None
 
     def forget_nodes(self) -> None:
         """Drops all that was worked out from the nodes as they were."""
         self.derived.clear()
         self.memos.clear()
+        self.ranges.clear()
         self.pods.least_free.clear()
         self._latest = -1, None
 
@@ -63,6 +65,15 @@ class Amounts:
         table = self._tables.nodes
         return self.take(table.allocatable.get(resource, table.zeros).frozen)
 
+    def allocatable_range(self, resource: str) -> tuple[int, int]:
+        """Bounds on `allocatable`, from all nodes of the cluster, at next to no cost."""
+        tables = self._tables
+        if resource not in tables.ranges:
+            offered = Amounts(tables).allocatable(resource)
+            most = int(offered.max(initial=0))
+            tables.ranges[resource] = int(offered.min(initial=most)), most
+        return tables.ranges[resource]
+
     def requested(self, resource: str) -> IntArray:
         """The sum over the pods on each node."""
         column = self._tables.pods.requested.columns.get(resource, self._tables.nodes.zeros)
@@ -94,5 +105,6 @@ class Amounts:
 
     def take(self, array: ArrayT) -> ArrayT:
         """Narrow an array over all nodes to these nodes."""
-        taken: ArrayT = array[: self._size] if self._rows is None else array[self._rows]  # type: ignore[assignment]
+        rows = self._rows
+        taken: ArrayT = array[: self._size] if rows is None else array.take(rows, 0)  # type: ignore[assignment]
         return taken

@@ -1,12 +1,14 @@
 """A bounded cache that also lets go of what nobody asks for any more."""
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+_ABSENT: Any = object()
 
 fingerprint: Callable[[object], bytes] = msgspec.msgpack.Encoder().encode
 """A hashable key for parts of objects, which hold dicts and so cannot be hashed."""
@@ -22,11 +24,11 @@ class Cache(Generic[K, V]):
         self._old: dict[K, V] = {}
 
     def get(self, key: K, compute: Callable[[], V]) -> V:
-        try:
-            return self._young[key]
-        except KeyError:
-            pass
-        value = self._old.pop(key) if key in self._old else compute()
+        value: V = self._young.get(key, _ABSENT)
+        if value is not _ABSENT:
+            return value
+        if (value := self._old.pop(key, _ABSENT)) is _ABSENT:
+            value = compute()
         if len(self._young) >= self._size:
             self.age()
         self._young[key] = value

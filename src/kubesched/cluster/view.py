@@ -157,7 +157,7 @@ class Nodes(Amounts):
 
     def select(self, which: BoolArray | IntArray) -> "Nodes":
         """Some of these nodes, by mask or by positions."""
-        positions: Any = np.flatnonzero(which) if which.dtype == np.bool_ else which
+        positions: Any = which.nonzero()[0] if which.dtype == np.bool_ else which
         rows = positions if self._rows is None else self._rows[positions]
         return Nodes(self._tables, rows, self._overlay)
 

@@ -118,9 +118,9 @@ class Recorder(Observer):
         self._places.update(Counter(queued.place for queued in scheduler.queue))
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
-        place = queued.place
-        self._places[before] -= 1
-        self._places[place] += 1
+        place, places = queued.place, self._places
+        places[before] -= 1
+        places[place] += 1
         if place in _IN_LINE:
             if cause != "BackoffComplete":
                 self._woken_by[queued] = cause

@@ -1,13 +1,15 @@
 """Logs why each pod went where it did."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize_once
 from kubesched.framework import log
+from kubesched.framework.backlog import backlog
 from kubesched.framework.scoring import Scores
+from kubesched.objects import Pod
 from kubesched.scheduler import Decision, Observer
 
 SUMMARIES = 4
@@ -21,31 +23,36 @@ def score_logs() -> list[Observer]:
 
 
 class _ScoreLog(Observer):
+    def __init__(self) -> None:
+        self._every_score = log.enabled(EVERY_SCORE)
+
     def decided(self, decision: Decision) -> None:
-        pod, scores = decision.queued.pod.key, decision.scores
+        pod, scores = decision.queued.pod, decision.scores
         if not decision.node:
             return
         if scores is None:
-            log.info("Chose the only feasible node", v=SUMMARIES, pod=pod, node=decision.node)
+            log.info("Chose the only feasible node", v=SUMMARIES, pod=pod.key, node=decision.node)
             return
         summary = summarize_once(scores, decision.winner)
-        means = tuple(summary.means.items())
-        log.info(
-            "Chose the best node",
-            v=SUMMARIES,
-            pod=pod,
-            node=decision.node,
-            feasible=summary.feasible,
-            tied=summary.tied,
-            runnerUp=summary.runner_up and summary.runner_up.name,
-            decidedBy=summary.decided_by,
-            best=[
-                {"node": node.name, "total": node.total, "plugins": _top(node.scores, means)}
-                for node in summary.best
-            ],
-        )
-        if log.enabled(EVERY_SCORE):
-            _log_every_score(pod, scores, summary)
+        backlog.add(SUMMARIES, "Chose the best node", partial(_fields, pod, summary))
+        if self._every_score:
+            _log_every_score(pod.key, scores, summary)
+
+
+def _fields(pod: Pod, summary: ScoreSummary) -> dict[str, Any]:
+    means = tuple(summary.means.items())
+    return {
+        "pod": pod.key,
+        "node": summary.winner.name,
+        "feasible": summary.feasible,
+        "tied": summary.tied,
+        "runnerUp": summary.runner_up and summary.runner_up.name,
+        "decidedBy": summary.decided_by,
+        "best": [
+            {"node": node.name, "total": node.total, "plugins": _top(node.scores, means)}
+            for node in summary.best
+        ],
+    }
 
 
 @lru_cache(maxsize=16)

@@ -47,7 +47,7 @@ class Services:
     extenders: Sequence[Extender] = ()
     metrics: Metrics = field(default_factory=Metrics)
     timing: bool = True
-    """Whether to time extension points and plugins, which takes a tenth of a cycle."""
+    """Whether to time events, extension points and plugins, which takes a tenth of a cycle."""
     activity: Activity = field(default_factory=Activity)
     waiting: dict[str, WaitingPod] = field(default_factory=dict)
 

@@ -121,7 +121,8 @@ def _compute(encoded: bytes) -> Requests:
 
     result = Requests()
     result.wanted = total(asked, {}, pod_level)
-    result.wanted_for_score = total(asked, _ASSUMED, {})
+    names_both = not pod_level and all(each.keys() >= _ASSUMED.keys() for each in asked)
+    result.wanted_for_score = result.wanted if names_both else total(asked, _ASSUMED, {})
     if holding == asked and not pod_level:
         result.held, result.held_for_score = result.wanted, result.wanted_for_score
         return result
@@ -153,6 +154,8 @@ def _nanos(quantities: _Quantities) -> _Nanos:
 
 
 def _sum(first: _Nanos, second: _Nanos) -> _Nanos:
+    if not first:
+        return second.copy()
     total = first.copy()
     for resource, nanos in second.items():
         total[resource] = total.get(resource, 0) + nanos

@@ -3,6 +3,7 @@
 import asyncio
 
 from kubesched.framework import log
+from kubesched.framework.backlog import backlog
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.framework.status import Code, PluginError, Status
@@ -96,7 +97,9 @@ class Binder:
             note = f"Successfully assigned {pod.key} to {node_name}"
             framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
             if log.enabled(2):
-                log.info("Successfully bound pod to node", v=2, pod=pod.key, node=node_name)
+                backlog.add(
+                    2, "Successfully bound pod to node", lambda: {"pod": pod.key, "node": node_name}
+                )
             context.metrics.attempt_ended(framework.name, "scheduled", started)
             context.metrics.bound(queued, context.services.clock.now())
             await framework.post_bind(state, pod, node_name)

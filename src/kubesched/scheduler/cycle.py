@@ -43,7 +43,8 @@ class SchedulingCycle:
             rejected, nominated_node = await self._choose(state, decision)
         except Exception as error:
             decision.status, rejected, nominated_node = as_status(error), NOBODY, ""
-        context.metrics.algorithm_durations.observe(perf_counter() - started)
+        if context.services.timing:
+            context.metrics.algorithm_durations.observe(perf_counter() - started)
         if decision.node:
             rejected = await self._reserve(state, decision, started)
         for observer in context.observers:

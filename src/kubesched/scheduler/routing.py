@@ -42,7 +42,8 @@ class Router:
                 event = self._pod_changed(change)
             else:
                 event = self._object_changed(change.old, change.new)
-            context.metrics.event_durations[event.label].observe(perf_counter() - started)
+            if context.services.timing:
+                context.metrics.event_durations[event.label].observe(perf_counter() - started)
 
     def replace(self, kind: type[Object], listed: Iterable[Object]) -> None:
         """A fresh list: whatever is not in it was deleted while nobody was watching."""

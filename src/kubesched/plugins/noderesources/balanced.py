@@ -53,15 +53,18 @@ class NodeResourcesBalancedAllocation(Plugin):
     def _balance(self, requests: Mapping[str, int], nodes: Amounts) -> IntArray:
         names = [each.name for each in scored_resources(self.args.resources, requests)]
         allocatable = [nodes.allocatable(name) for name in names]
-        used = [
-            np.minimum(nodes.requested(name) + requests.get(name, 0), room)
-            for name, room in zip(names, allocatable, strict=True)
-        ]
-        if len(names) == 2 and sum(map(np.count_nonzero, allocatable)) == 2 * len(nodes):
+        used = [nodes.requested(name) + requests.get(name, 0) for name in names]
+        on_all = len(names) == 2
+        for name, amounts, room in zip(names, used, allocatable, strict=True):
+            np.minimum(amounts, room, out=amounts)
+            on_all = on_all and (nodes.allocatable_range(name)[0] > 0 or bool(room.all()))
+        if on_all:
             deviation = _deviation_of_two(used[0] / allocatable[0], used[1] / allocatable[1])
         else:
             deviation = _deviation(np.array(used), np.array(allocatable))
-        scores: IntArray = ((1 - deviation) * MAX_SCORE).astype(np.int64)
+        balance = np.subtract(1, deviation, out=deviation)
+        balance *= MAX_SCORE
+        scores: IntArray = balance.astype(np.int64)
         return scores
 
     def _asks(self, pod: Pod) -> bool:
@@ -70,7 +73,11 @@ class NodeResourcesBalancedAllocation(Plugin):
 
 
 def _deviation_of_two(first: Any, second: Any) -> Any:
-    return np.abs(first - second) / 2
+    """Overwrites `first`."""
+    first -= second
+    np.abs(first, out=first)
+    first *= 0.5
+    return first
 
 
 def _deviation(used: IntArray, allocatable: IntArray) -> Any:

@@ -9,6 +9,9 @@ import numpy as np
 from kubesched import MAX_SCORE, Amounts, IntArray, Struct
 
 _ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
+# Floats divide faster. Below this, 100 times an amount is exact in one, and a quotient that is
+# short of a whole percentage is too far from it to be rounded up to it.
+_EXACT_IN_FLOATS = 2**46
 
 
 class ResourceSpec(Struct, frozen=True):
@@ -74,31 +77,49 @@ class Scorer:
 
     def score(self, requests: Mapping[str, int], nodes: Amounts) -> IntArray:
         """The weighted mean over the resources that each node has."""
-        total: Any = 0
+        total: Any = None
         weights: Any = 0
         for resource in scored_resources(self._resources, requests):
             name, weight = resource.name, resource.weight or 1
             allocatable = nodes.allocatable(name)
-            used = np.minimum(nodes.requested_for_score(name) + requests.get(name, 0), allocatable)
+            part = nodes.requested_for_score(name) + requests.get(name, 0)
+            np.minimum(part, allocatable, out=part)
+            if self._by_free:
+                np.subtract(allocatable, part, out=part)
             counted: Any = True
-            divisor = allocatable
-            if np.count_nonzero(allocatable) < len(nodes):
-                counted, divisor = allocatable > 0, np.maximum(allocatable, 1)
-            # Stay in integers and multiply first. In floats, 29 / 100 * 100 truncates to 28,
-            # and one point is enough to pick a different node.
-            scores = (allocatable - used if self._by_free else used) * MAX_SCORE // divisor
+            least, most = nodes.allocatable_range(name)
+            if least <= 0:
+                counted, allocatable = allocatable > 0, np.maximum(allocatable, 1)
+            scores = percent(part, allocatable, most)
             if self._shape is not None:
                 scores = self._shape[scores] * counted
                 counted = scores > 0
-            total = total + (scores if weight == 1 else scores * weight)
+            if weight != 1:
+                scores *= weight
+            total = scores if total is None else np.add(total, scores, out=total)
             weights = weights + counted * weight
-        if isinstance(total, int):
+        if total is None:
             return np.zeros(len(nodes), np.int64)
-        weights = weights if isinstance(weights, int) else np.maximum(weights, 1)
+        if not isinstance(weights, int):
+            weights = np.maximum(weights, 1)
+        elif weights == 2 and self._shape is None:
+            # The default, for which a shift takes a quarter of the time of a division.
+            halved: IntArray = total >> 1
+            return halved
         mean: IntArray = (
             total // weights if self._shape is None else (2 * total + weights) // (2 * weights)
         )
         return mean
+
+
+def percent(part: IntArray, whole: IntArray, most: int) -> IntArray:
+    """Rounded down, for a part of a whole that is at most `most`."""
+    # Multiply first: 29 / 100 * 100 truncates to 28, and one point can pick a different node.
+    if most >= _EXACT_IN_FLOATS:
+        return part * MAX_SCORE // whole
+    shares = part * float(MAX_SCORE)
+    shares /= whole
+    return shares.astype(np.int64)
 
 
 def _tabulate(shape: tuple[ShapePoint, ...]) -> IntArray:

@@ -15,8 +15,11 @@ from kubesched.objects import Node, Object, Pod
 T = TypeVar("T", bound=Object)
 
 _RESOURCE_READERS = {
-    *(method.__code__ for method in (Nodes.allocatable, Nodes.requested, Nodes.short_of)),
-    *(method.__code__ for method in (NodeInfo.allocatable, NodeInfo.requested)),
+    method.__code__
+    for method in (
+        *(Nodes.allocatable, Nodes.allocatable_range, Nodes.requested, Nodes.short_of),
+        *(NodeInfo.allocatable, NodeInfo.requested),
+    )
 }
 
 

@@ -50,7 +50,9 @@ def run_workload(name, size, pairs):
     run = measure.trickle if name == "trickle" else measure.burst
     contestants = {"kube-scheduler": measure.upstream, "kubesched": measure.kubesched}
     if name == "basic":
-        contestants |= {"kubesched --v=4": verbose, "no deciding": measure.ceiling}
+        contestants["no deciding"] = measure.ceiling
+    elif name == "verbose":
+        contestants = {"kubesched": measure.kubesched, "kubesched --v=4": verbose}
     results = {label: [] for label in contestants}
     simulated = []
     print(f"{name}: {len(workload.pods):,} pods", flush=True)
@@ -64,13 +66,8 @@ def run_workload(name, size, pairs):
                     simulated.append(1 / seconds_per_pod(RULES[name], size, size))
     for label, each in results.items():
         describe(label, each)
-    compare("kubesched against kube-scheduler", results["kubesched"], results["kube-scheduler"])
-    if name == "basic":
-        compare(
-            "--v=4 and the recorder against neither",
-            results["kubesched --v=4"],
-            results["kubesched"],
-        )
+    first, second, *_ = results
+    compare(f"{second} against {first}", results[second], results[first])
     if simulated:
         runs = zip(simulated, results["kube-scheduler"], strict=True)
         times = spread([rate / theirs.pods_per_second for rate, theirs in runs], 1)

@@ -172,4 +172,5 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "deployments": deployments,
     "python-filter": python_filter,
     "trickle": trickle,
+    "verbose": by_rule(RULES["basic"]),
 }

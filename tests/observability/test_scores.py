@@ -14,7 +14,7 @@ from kubesched.cli import logs
 from kubesched.cluster import ClusterState
 from kubesched.explain.scorelog import score_logs
 from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize
-from kubesched.framework.backlog import backlog
+from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores
 from kubesched.testing import Cluster, node, pod
 
@@ -42,7 +42,7 @@ def test_a_plugin_that_scores_all_nodes_alike_decides_nothing():
     assert summary.means == {"Taints": 300, "Fit": 50, "Spread": 12.5}
     assert summary.decided_by == {"Fit": 20}
     assert summary.margins(summary.runner_up) == {"Fit": 20, "Spread": -5}
-    assert summary.margins(*scored_nodes(scores, np.array([0]))) == {"Fit": 80, "Spread": 20}
+    assert summary.margins(*scored_nodes(scores, [0])) == {"Fit": 80, "Spread": 20}
 
 
 def test_ties_are_counted_and_the_runner_up_is_the_best_of_the_rest():
@@ -131,15 +131,15 @@ def test_lines_in_batches_keep_their_order_and_suit_any_handler(caplog):
     async def speak():
         with backlog.batching():
             for turn in (1, 2):
-                backlog.add(0, "100% done", partial(dict, turn=turn))
+                backlog.add(Line(0, "100% done"), partial(dict, turn=turn))
             assert caplog.records == []
             log.warning("After both")
             for _ in range(2):
-                backlog.add(0, "Written unasked", dict)
+                backlog.add(Line(0, "Written unasked"), dict)
                 count = len(caplog.records)
                 await asyncio.sleep(0.2)
                 assert len(caplog.records) == count + 1
-            backlog.add(0, "Written at the end", dict)
+            backlog.add(Line(0, "Written at the end"), dict)
 
     asyncio.run(speak())
     first, second, warning, *_, last = caplog.records

@@ -13,8 +13,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from kubesched.objects import Object
-
 _KINDS_REMEMBERED = 1000
 
 _encode = msgspec.json.Encoder(
@@ -61,11 +59,9 @@ class FirstOfItsKind(logging.Filter):
 
 def klog_line(record: logging.LogRecord) -> str:
     second, microsecond = divmod(int(record.created * 1e6), 1_000_000)
-    header = (
-        f"{_severity(record)[0].upper()}{_moment(second)}.{microsecond:06d} "
-        f"{record.process:7d} {record.filename}:{record.lineno}]"
-    )
-    return _text(f"{header} {_json(record.getMessage())}", record)
+    rest = _source(record.process, record.filename, record.lineno, record.getMessage())
+    letter = _severity(record)[0].upper()
+    return _text(f"{letter}{_moment(second)}.{microsecond:06d} {rest}", record)
 
 
 def plain_line(record: logging.LogRecord) -> str:
@@ -93,6 +89,11 @@ def _moment(second: int) -> str:
     return time.strftime("%m%d %H:%M:%S", time.localtime(second))
 
 
+@lru_cache(maxsize=16)
+def _source(process: int, file: str, line: int, message: str) -> str:
+    return f"{process:7d} {file}:{line}] {_json(message)}"
+
+
 def _text(start: str, record: logging.LogRecord) -> str:
     fields = "".join([f" {key}={_json(value)}" for key, value in _fields(record).items()])
     line = _printable(start + fields)
@@ -111,11 +112,7 @@ def _severity(record: logging.LogRecord) -> str:
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
     given = getattr(record, "fields", None)
-    # An object stands for its name: a pod's spec can hold secrets.
-    fields = {
-        key: value.key if isinstance(value, Object) else value
-        for key, value in (given.items() if isinstance(given, dict) else ())
-    }
+    fields = given.copy() if isinstance(given, dict) else {}
     if record.exc_info and (error := record.exc_info[1]) is not None:
         fields.setdefault("err", traceback.format_exception_only(error)[-1].rstrip())
     return fields

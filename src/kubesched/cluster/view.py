@@ -50,8 +50,12 @@ class Nodes(Amounts):
 
     @property
     def names(self) -> list[str]:
+        return self._names_at(range(self._size))
+
+    def _names_at(self, positions: Iterable[int]) -> list[str]:
         nodes = self._tables.nodes.nodes
-        return [nodes[row].metadata.name for row in self._row_list()]
+        rows = positions if self._rows is None else map(self._rows.item, positions)
+        return [nodes[row].metadata.name for row in rows]
 
     # The Node objects.
 

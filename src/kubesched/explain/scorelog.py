@@ -3,11 +3,9 @@
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize_once
 from kubesched.framework import log
-from kubesched.framework.backlog import backlog
+from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores
 from kubesched.objects import Pod
 from kubesched.scheduler import Decision, Observer
@@ -15,6 +13,7 @@ from kubesched.scheduler import Decision, Observer
 SUMMARIES = 4
 EVERY_SCORE = 10
 _TOP_PLUGINS = 3
+_CHOSEN = Line(SUMMARIES, "Chose the best node")
 
 
 def score_logs() -> list[Observer]:
@@ -34,7 +33,7 @@ class _ScoreLog(Observer):
             log.info("Chose the only feasible node", v=SUMMARIES, pod=pod.key, node=decision.node)
             return
         summary = summarize_once(scores, decision.winner)
-        backlog.add(SUMMARIES, "Chose the best node", partial(_fields, pod, summary))
+        backlog.add(_CHOSEN, partial(_fields, pod, summary))
         if self._every_score:
             _log_every_score(pod.key, scores, summary)
 
@@ -63,7 +62,7 @@ def _top(scores: tuple[int, ...], means: tuple[tuple[str, float], ...]) -> dict[
 
 
 def _log_every_score(pod: str, scores: Scores, summary: ScoreSummary) -> None:
-    for node in scored_nodes(scores, np.arange(summary.feasible)):
+    for node in scored_nodes(scores, range(summary.feasible)):
         log.info(
             "Scored a node",
             v=EVERY_SCORE,

@@ -3,7 +3,7 @@
 A summary is taken for every pod, so it holds a few plain numbers and keeps no array.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter, sub
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from kubesched.cluster import IntArray
 from kubesched.framework.scoring import Scores
 
 BEST_FEW = 3
@@ -94,7 +93,7 @@ def summarize(scores: Scores, winner: int, count: int = BEST_FEW) -> ScoreSummar
     best, parts, size = scores.best, scores.parts, len(scores.nodes)
     leaders = [*dict.fromkeys([winner, *best[:count].tolist()])][:count]
     followers = scores.behind(max(count - len(leaders), 1))
-    ranked = scored_nodes(scores, np.array(leaders + followers))
+    ranked = scored_nodes(scores, leaders + followers)
     sums = [
         part * size if isinstance(part, int) else int(np.add.reduce(part))
         for part in parts.values()
@@ -109,12 +108,12 @@ summarize_once = lru_cache(maxsize=1)(summarize)
 """For observers, so that a decision is summarized once however many of them there are."""
 
 
-def scored_nodes(scores: Scores, positions: IntArray) -> list[ScoredNode]:
+def scored_nodes(scores: Scores, positions: Sequence[int]) -> list[ScoredNode]:
     """Any of the feasible nodes."""
     size = len(positions)
-    columns = [
-        [part] * size if isinstance(part, int) else part[positions].tolist()
+    columns: list[Iterable[int]] = [
+        [part] * size if isinstance(part, int) else map(part.item, positions)
         for part in scores.parts.values()
     ]
     rows = list(zip(*columns, strict=True)) or [()] * size
-    return list(map(ScoredNode, scores.nodes.select(positions).names, map(sum, rows), rows))
+    return list(map(ScoredNode, scores.nodes._names_at(positions), map(sum, rows), rows))

@@ -25,9 +25,19 @@ def level_of(verbosity: int) -> int:
     return max(1, logging.INFO - verbosity)
 
 
+class Line:
+    """One kind of line. Copying its record takes a third of the time of making one."""
+
+    def __init__(self, verbosity: int, message: str) -> None:
+        caller = sys._getframe(1)
+        place = caller.f_code.co_filename, caller.f_lineno
+        level = level_of(verbosity)
+        self.blank = vars(_logger.makeRecord(_logger.name, level, *place, message, (), None))
+
+
 class Backlog:
     def __init__(self) -> None:
-        self._lines: deque[tuple[float, int, str, int, str, Fields]] = deque()
+        self._lines: deque[tuple[float, Line, Fields]] = deque()
         self._loop: asyncio.AbstractEventLoop | None = None
         # Any thread that logs writes these first, and a field may itself log.
         self._writing = threading.RLock()
@@ -42,11 +52,9 @@ class Backlog:
             self._loop = None
             self.write()
 
-    def add(self, verbosity: int, message: str, fields: Fields) -> None:
+    def add(self, line: Line, fields: Fields) -> None:
         """Ask `log.enabled` first. `fields` is called later, so must read nothing that changes."""
-        caller = sys._getframe(1)
-        file, line = caller.f_code.co_filename, caller.f_lineno
-        self._lines.append((time.time(), verbosity, file, line, message, fields))
+        self._lines.append((time.time(), line, fields))
         if self._loop is None:
             self.write()
         elif len(self._lines) == 1:
@@ -56,23 +64,12 @@ class Backlog:
         """Each record keeps its own time, and says with `more` whether another follows at once."""
         with self._writing:
             while self._lines:
-                at, verbosity, file, line, message, fields = self._lines.popleft()
-                # Copying a record takes a third of the time of making one.
-                record = logging.LogRecord.__new__(logging.LogRecord)
-                record.__dict__ = {
-                    **_blank(verbosity, file, line, message),
-                    "fields": fields(),
-                    "created": at,
-                    "msecs": at % 1 * 1000,
-                    "more": bool(self._lines),
-                }
+                at, line, fields = self._lines.popleft()
+                record: Any = logging.LogRecord.__new__(logging.LogRecord)
+                record.__dict__ = line.blank.copy()
+                record.created, record.msecs = at, at % 1 * 1000
+                record.fields, record.more = fields(), bool(self._lines)
                 _logger.handle(record)
 
 
 backlog = Backlog()
-
-
-@lru_cache(maxsize=16)
-def _blank(verbosity: int, file: str, line: int, message: str) -> dict[str, object]:
-    level = level_of(verbosity)
-    return vars(_logger.makeRecord(_logger.name, level, file, line, message, (), None))

@@ -6,6 +6,7 @@ Records go to the standard `logging` module, under "kubesched", with a `fields` 
 import logging
 
 from kubesched.framework.backlog import backlog, level_of
+from kubesched.objects import Object
 
 _logger = logging.getLogger("kubesched")
 
@@ -23,14 +24,20 @@ def enabled(verbosity: int) -> bool:
 def info(message: str, /, *, v: int = 0, **fields: object) -> None:
     if enabled(v):
         backlog.write()
-        _logger.log(level_of(v), message, extra={"fields": fields}, stacklevel=2)
+        _logger.log(level_of(v), message, extra=_extra(fields), stacklevel=2)
 
 
 def warning(message: str, /, **fields: object) -> None:
     backlog.write()
-    _logger.warning(message, extra={"fields": fields}, stacklevel=2)
+    _logger.warning(message, extra=_extra(fields), stacklevel=2)
 
 
 def error(message: str, /, *, exception: BaseException | None = None, **fields: object) -> None:
     backlog.write()
-    _logger.error(message, exc_info=exception, extra={"fields": fields}, stacklevel=2)
+    _logger.error(message, exc_info=exception, extra=_extra(fields), stacklevel=2)
+
+
+def _extra(fields: dict[str, object]) -> dict[str, object]:
+    # An object stands for its name: a pod's spec can hold secrets.
+    named = {key: each.key if isinstance(each, Object) else each for key, each in fields.items()}
+    return {"fields": named}

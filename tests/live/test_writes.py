@@ -136,6 +136,26 @@ def test_the_fence_is_checked_after_the_connection_is_made(plane, proxy, with_cl
     assert [write.status for write in proxy.writes()] == [201]
 
 
+def test_a_write_that_was_frozen_just_past_the_fence_does_not_leave(plane, with_client, cart):
+    async def scenario(client):
+        def passes_and_then_freezes():
+            if client._about_to_write is not None:
+                client.fence = lambda: False
+                client.thawed()
+            return True
+
+        client.fence = passes_and_then_freezes
+        binding = asyncio.create_task(LiveApi(client).bind(cart, "n1"))
+        await asyncio.wait([binding], timeout=1)
+        assert (client.fence(), placements(plane.client)) == (False, {})
+        client.fence = lambda: True
+        await binding
+
+    with_client(plane.kubeconfig, scenario)
+
+    assert placements(plane.client) == {cart.name: "n1"}
+
+
 def test_an_extenders_bind_waits_at_the_fence(plane, with_client):
     posted = []
 

@@ -11,7 +11,7 @@ from yarl import URL
 
 from kubesched.framework.api import ApiError
 from kubesched.live.credentials import Credentials, Identity
-from kubesched.live.http import Response
+from kubesched.live.http import Connection, Response
 from kubesched.live.pacing import RateLimiter
 from kubesched.live.pool import Pool
 
@@ -52,6 +52,7 @@ class Client:
         )
         self._limiter = RateLimiter(qps, burst) if qps > 0 else None
         self._pool = Pool(credentials.target)
+        self._about_to_write: Connection | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -63,6 +64,11 @@ class Client:
         self._pool.close_idle()
         # Transports close their sockets in the loop's next turn.
         await asyncio.sleep(0)
+
+    def thawed(self) -> None:
+        """For a signal handler. The process may have been frozen just after it asked the fence."""
+        if self._about_to_write is not None and not self.fence():
+            self._about_to_write.cut()
 
     async def pass_fence(self) -> None:
         while not self.fence():
@@ -126,12 +132,16 @@ class Client:
                 raise self._no_answer(error, sent=False) from error
             if not connection.reusable:
                 raise self._no_answer(ConnectionResetError("it hung up"), sent=False)
+            self._about_to_write = None if is_read else connection
             if is_read or self.fence():
                 break
+            self._about_to_write = None
             connection.close()
             await self.pass_fence()
         try:
-            response = await connection.send(message, seconds, stream)
+            answer = connection.send(message, seconds, stream)
+            self._about_to_write = None
+            response = await answer
         except BaseException as error:
             connection.close()
             if isinstance(error, TimeoutError):

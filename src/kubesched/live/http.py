@@ -7,7 +7,9 @@ it was sent, and lets them check the lease with nothing in between.
 
 import asyncio
 import re
+import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
 
@@ -63,6 +65,11 @@ class Connection(asyncio.Protocol):
         self._timer = self._loop.call_later(silence, self._check_silence, silence)
         self.transport.write(request)
         return self._answer
+
+    def cut(self) -> None:
+        """Lets no more bytes out. Unlike `close`, it is safe in the middle of `send`."""
+        with suppress(OSError):
+            self.transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.reusable = False

@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import os
 import ssl
+from asyncio.sslproto import SSLProtocol
 from collections import deque
 from contextlib import suppress
 from typing import cast
@@ -18,6 +19,10 @@ from kubesched.objects import InputError
 CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections without a word, some after only a minute.
 MAX_IDLE_SECONDS = 30.0
+
+# asyncio gives each TLS connection a buffer of 256 KiB. With one connection for each bind under
+# way, memory would rise by megabytes with every burst that is larger than those before.
+SSLProtocol.max_size = 32 * 1024
 
 
 class Pool:

@@ -227,6 +227,7 @@ class Runner:
         before = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
         if sys.platform != "win32":
             self._loop.add_signal_handler(signal.SIGUSR2, self._log_sizes)
+            before[signal.SIGCONT] = signal.signal(signal.SIGCONT, lambda *_: self._client.thawed())
         try:
             yield
         finally:

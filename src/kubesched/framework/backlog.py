@@ -1,6 +1,6 @@
 """The log lines that come for every pod, which a live scheduler writes in batches.
 
-Between two cycles a line costs three times what it does in a row with others like it.
+A batch takes one write, and its lines are formatted in a row, which is cheaper.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ def level_of(verbosity: int) -> int:
 
 
 class Line:
-    """One kind of line. Copying its record takes a third of the time of making one."""
+    """One kind of line. Copying its record is cheaper than making one."""
 
     def __init__(self, verbosity: int, message: str) -> None:
         caller = sys._getframe(1)

@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -143,12 +144,17 @@ def _unreadable(name: str, error: OSError) -> InputError:
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    decoder = None
-    for chunk in chunks:
-        # Like kubectl, let a stray byte pass: it is most often in a comment.
-        decoder = decoder or codecs.getincrementaldecoder(_encoding(chunk))(errors="replace")
-        # Files that were joined end to end have a byte-order mark each.
-        yield decoder.decode(chunk).replace("\n\ufeff", "\n").removeprefix("\ufeff").encode()
+    first = next(chunks, b"")
+    encoding = _encoding(first)
+    # Like kubectl, let a stray byte pass: it is most often in a comment.
+    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+    for chunk in chain([first], chunks):
+        mid_character = decoder.getstate()[0]
+        if encoding == "utf-8" and not mid_character and chunk.isascii():
+            yield chunk
+        else:
+            # Files that were joined end to end have a byte-order mark each.
+            yield decoder.decode(chunk).replace("\n\ufeff", "\n").removeprefix("\ufeff").encode()
 
 
 def _encoding(start: bytes) -> str:

@@ -53,6 +53,19 @@ def test_the_table_leads_with_the_answer_and_groups_by_cause_and_owner(cli):
     assert "disk=ssd" in lines[5]
 
 
+def test_the_cause_is_that_of_the_pods_own_nodes_though_a_tainted_one_fails_fewer_rules(cli):
+    requests = {"requests": {"cpu": 4, "memory": "1Ti"}}
+    reserved = node("reserved", taints=[{"key": "dedicated", "effect": "NoSchedule"}])
+    reserved["status"] = {"allocatable": {"cpu": 8, "memory": "2Ti", "pods": 110}}
+    ports = [{"containerPort": 80, "hostPort": 80}]
+    old, new = running("old", "n", cpu=4), pod("new", resources=requests)
+    for each in (old, new):
+        each["spec"]["containers"][0]["ports"] = ports
+    table = cli.run("simulate", [node("n"), reserved, old, new]).stdout
+    assert "not enough cpu" in table
+    assert "taint" not in table
+
+
 def test_the_table_fits_one_screen_however_much_is_wrong(cli):
     objects = [node(f"n{index}") for index in range(40)]
     objects += [running(f"bare{index}", f"n{index}") for index in range(20)]

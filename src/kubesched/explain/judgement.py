@@ -21,8 +21,16 @@ from kubesched.scheduler import algorithm
 
 # A node that the pod does not want, or that is on its way out, is no near miss.
 _UNWANTED = 6
-_WEIGHTS = {"NodeAffinity": _UNWANTED, "TaintToleration": 0, "NodeUnschedulable": 1.5}
-_TAINTED = 2
+_WEIGHTS = {
+    "NodeAffinity": _UNWANTED,
+    "TaintToleration": 0,
+    "NodeUnschedulable": 1.5,
+    # A full node lacks cpu and memory at once, which is one cause.
+    "NodeResourcesFit": 1,
+}
+# A node that is kept for other pods is farther than one of the pod's own that fails two rules.
+_TAINTED = 2.5
+_NO_ROOM_AT_ALL = 0.45
 _PER_CAUSE = 1e-6
 
 
@@ -136,7 +144,7 @@ class Judgement:
         return shortfalls
 
     def _distances(self, shortfalls: dict[str, NDArray[np.int64]]) -> NDArray[np.float64]:
-        """About one for each rule that a node fails, plus the share of requests that it lacks."""
+        """About one for each rule that a node fails, and a little for the room that it lacks."""
         failed: dict[tuple[str, str], BoolArray] = {}
         for plugin, status, positions in self._verdicts:
             for reason in ("",) if plugin in _WEIGHTS else status.reasons or ("",):
@@ -148,11 +156,11 @@ class Judgement:
         if (tainted := failed.get(("TaintToleration", ""))) is not None:
             distances += tainted * self._nodes.taints.map(self._weigh_taints)
         for resource, short in shortfalls.items():
-            distances += short / self._pod.requests[resource]
+            distances += short / self._pod.requests[resource] * _NO_ROOM_AT_ALL / len(shortfalls)
             distances += (self._nodes.allocatable(resource) == 0) * _UNWANTED
         return distances
 
-    def _weigh_taints(self, taints: tuple[Taint, ...] | None) -> int:
+    def _weigh_taints(self, taints: tuple[Taint, ...] | None) -> float:
         untolerated = (each for each in self._pod.untolerated(taints or ()) if each != CORDON)
         return sum(_UNWANTED if is_lifecycle(each) else _TAINTED for each in untolerated)
 

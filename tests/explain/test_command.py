@@ -315,6 +315,8 @@ def test_names_and_namespaces(explain):
         (["chekout"], "there is no Pod default/chekout in the files. Did you mean shop/checkout?"),
         (["web"], "Did you mean default/deployment/web?"),
         (["a/b/c"], "is not a name"),
+        (["cronjob/nightly"], "If 'cronjob' is meant as a kind, use one of pod, deployment,"),
+        (["shop/nightly"], "Check its name and namespace."),
         (["checkout", "--node", "b"], "no node named 'b'"),
         (["--all-nodes"], "need one pod"),
         (["--token", "t"], "are for --scheduler"),
@@ -325,6 +327,14 @@ def test_bad_usage(explain, arguments, message):
     explain.on(node("a"), pod("checkout", namespace="shop"), workload("Deployment", "web"))
 
     assert message in explain.run(*arguments, status=2).stderr
+
+
+def test_a_workload_that_only_its_pods_tell_of_is_suggested(explain):
+    owner = {"kind": "StatefulSet", "name": "db", "uid": "1", "controller": True}
+    replica = pod("db-0", namespace="shop").patched({"metadata": {"ownerReferences": [owner]}})
+
+    error = explain.on(node("a"), replica).run("sts/db", status=2).stderr
+    assert "Did you mean shop/statefulset/db?" in error
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])

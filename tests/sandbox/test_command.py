@@ -137,6 +137,7 @@ def test_a_broken_plugin_ends_the_sandbox_as_bad_input(binaries, tmp_path):
         ("--nodes 2 -f pod.json", 2, "either --nodes or -f"),
         ("--scheduler upstream --plugin p.py", 2, "--plugin needs --scheduler kubesched"),
         ("--scheduler none --config pod.json", 2, "give --config and --v to your scheduler"),
+        ("--plugin missing.py", 2, "plugin missing.py: there is no such file"),
         ("-f pod.json", 2, "has no nodes"),
         ("--config pod.json", 2, "pod.json: expected one document, of kind KubeScheduler"),
         ("--scheduler none", 1, "has no executable etcd"),

@@ -26,6 +26,7 @@ _KINDS = {
     for kind, short in _SHORT_NAMES.items()
     for spelling in (kind.lower(), f"{kind.lower()}s", short)
 }
+_KIND_LIST = ", ".join(_SHORT_NAMES).lower()
 _MAX_SIBLINGS = 10_000
 
 
@@ -46,7 +47,7 @@ class Target(NamedTuple):
         if len(namespaces) > 1 or not all((name, *namespaces)) or name in (".", ".."):
             raise InputError(
                 f"{text!r} is not a name. Write POD, NAMESPACE/POD, KIND/NAME or "
-                f"NAMESPACE/KIND/NAME, where KIND is one of {', '.join(_SHORT_NAMES).lower()}."
+                f"NAMESPACE/KIND/NAME, where KIND is one of {_KIND_LIST}."
             )
         word = before[0] if kind and not namespaces else ""
         return cls(kind or "Pod", "".join(namespaces), name, word)
@@ -127,16 +128,28 @@ def _find(view: View, target: Target, namespace: str | None, default: str) -> Ob
         for kind in _SHORT_NAMES
         for obj in view.all(kind)
     }
+    # A live view lacks most workloads, but their pods name them.
+    for pod in view.all("Pod"):
+        if (owner := owner_of(pod)) and owner[0] in _SHORT_NAMES:
+            spellings[owner_name(pod)] = owner[1]
     close = [text for text, name in spellings.items() if name == target.name]
     close = close or [text for text, name in spellings.items() if name.startswith(target.name)]
     if not close:
         alike = difflib.get_close_matches(target.name, set(spellings.values()), 1, cutoff=0.8)
         close = [text for text, name in spellings.items() if name in alike]
     fix = f"Did you mean {' or '.join(close[:2])}?" if close else "Check its name and namespace."
+    if not close and _may_be_another_kind(view, target):
+        fix = f"If {target.namespace!r} is meant as a kind, use one of {_KIND_LIST}."
     where = "the cluster" if view.live else "the files"
     raise InputError(
         f"there is no {target.kind} {stated or default}/{target.name} in {where}. {fix}"
     )
+
+
+def _may_be_another_kind(view: View, target: Target) -> bool:
+    """`cronjob/nightly` reads as a pod in the namespace `cronjob`."""
+    namespaces = {each.name for each in view.all("Namespace")}
+    return target.kind == "Pod" and target.namespace not in {"", *namespaces}
 
 
 class _Selector:

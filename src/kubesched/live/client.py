@@ -139,8 +139,10 @@ class Client:
             connection.close()
             await self.pass_fence()
         try:
-            answer = connection.send(message, seconds, stream)
-            self._about_to_write = None
+            try:
+                answer = connection.send(message, seconds, stream)
+            finally:
+                self._about_to_write = None
             response = await answer
         except BaseException as error:
             connection.close()

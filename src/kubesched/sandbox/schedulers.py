@@ -10,11 +10,12 @@ from kubesched.objects import InputError
 from kubesched.sandbox.client import Client, Object
 from kubesched.sandbox.plane import ControlPlane, wait_for_server
 from kubesched.sandbox.processes import Process
+from kubesched.scheduler.registry import plugin_file
 
 
 @dataclass
 class Scheduler:
-    """Which scheduler to run, and how. Reads its configuration file at once."""
+    """Which scheduler to run, and how. Looks for its files at once."""
 
     upstream: bool = False
     config_path: str | None = None
@@ -24,6 +25,8 @@ class Scheduler:
 
     def __post_init__(self) -> None:
         self.config = _read_config(self.config_path) if self.config_path else None
+        for source in self.plugins:
+            plugin_file(source)
 
     @property
     def name(self) -> str:

@@ -32,16 +32,24 @@ def load_plugins(source: str) -> list[type[Plugin]]:
     for plugin in SHIPPED:
         if plugin.name == source:
             return [plugin]
-    is_file = source.endswith(".py") or Path(source).name != source
-    if is_file and not Path(source).is_file():
-        raise InputError(f"plugin {source}: there is no such file.")
-    if not is_file and (entry := _entry_points().get(source)) is not None:
+    file = plugin_file(source)
+    if file is None and (entry := _entry_points().get(source)) is not None:
         return _load_entry(entry)
     try:
-        module = _import_file(Path(source)) if is_file else importlib.import_module(source)
+        module = _import_file(file) if file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise InputError(f"plugin {source}: {_describe(error, source)}") from error
     return _plugins_in(module, f"plugin {source}")
+
+
+def plugin_file(source: str) -> Path | None:
+    """None if `source` names a module or a plugin. Raises `InputError` for a missing file."""
+    path = Path(source)
+    if path.name == source and not source.endswith(".py"):
+        return None
+    if not path.is_file():
+        raise InputError(f"plugin {source}: there is no such file. Check the path.")
+    return path
 
 
 def _register(registry: dict[str, type[Plugin]], plugins: Iterable[type[Plugin]]) -> None:

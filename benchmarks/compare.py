@@ -57,8 +57,9 @@ def run_workload(name, size, pairs):
     simulated = []
     print(f"{name}: {len(workload.pods):,} pods", flush=True)
     with measure.prepared(workload) as fresh_plane:
-        for _ in range(pairs):
-            for label, contestant in contestants.items():
+        for pair in range(pairs):
+            # Whoever always went first would gain, or lose, by the machine's drift.
+            for label, contestant in list(contestants.items())[:: -1 if pair % 2 else 1]:
                 with fresh_plane() as plane:
                     results[label].append(run(plane, workload, contestant))
             if name in RULES:

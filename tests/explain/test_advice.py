@@ -88,6 +88,8 @@ def test_memory_is_rounded_down_to_mebibytes(explain):
         "ToBeDeletedByClusterAutoscaler",
         "karpenter.sh/disrupted",
         "node.cilium.io/agent-not-ready",
+        "example.com/state=draining",
+        "UpdateInProgress",
     ],
 )
 def test_a_lifecycle_taint_is_never_to_be_tolerated(explain, key):
@@ -127,13 +129,68 @@ def test_what_is_not_advised(explain, objects):
     assert (answer["outcome"], answer["advice"]) == ("unschedulable", [])
 
 
+CORDONED = {"unschedulable": True}
+CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
+WINDOWS = {"kubernetes.io/os": "windows"}
+
+
+@pytest.mark.parametrize(
+    "closed",
+    [
+        node("a", taints=["os=windows"], labels=WINDOWS),
+        node("a", taints=["dedicated=master"], labels=CONTROL_PLANE),
+        node("a", spec=CORDONED, labels=CONTROL_PLANE),
+        node("a", taints=["serverless"], labels={"eks.amazonaws.com/compute-type": "fargate"}),
+        node("a", spec=CORDONED).patched(
+            {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}
+        ),
+    ],
+    ids=["windows", "tainted control plane", "cordoned control plane", "fargate", "deleted"],
+)
+def test_a_node_that_is_not_for_the_pod_is_not_advised(explain, closed):
+    answer = explain.on(closed, node("b", taints=["pool"]), pod("p")).pod()
+
+    assert [each["node"] for each in answer["advice"]] == ["b"]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [node("a", spec=CORDONED, labels=CONTROL_PLANE), pod("p")],
+        [node("a", taints=["os=windows"], labels=WINDOWS), pod("p", node_selector=WINDOWS)],
+        [node("a", taints=["x"], labels=WINDOWS), pod("p", spec={"os": {"name": "windows"}})],
+    ],
+    ids=["the only node", "selected", "named"],
+)
+def test_unless_the_pod_belongs_there(explain, objects):
+    assert [each["node"] for each in explain.on(*objects).pod()["advice"]] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("taint", "caveat"),
+    [
+        ("nvidia.com/gpu", "uses no GPU"),
+        ("kubernetes.io/arch=arm64", "run on arm64"),
+        ("maintenance", "about to go down"),
+    ],
+)
+def test_a_doubtful_toleration_comes_after_a_deep_cut(explain, taint, caveat):
+    explain.on(node("a", cpu=16, taints=[taint]), node("b", cpu=3), pod("p", cpu=10))
+
+    cut, toleration = explain.pod()["advice"]
+
+    assert (cut["node"], cut["caveat"], toleration["node"]) == ("b", None, "a")
+    assert caveat in toleration["caveat"]
+
+
 def test_a_cordon_and_its_taint_are_one_cause_with_one_cure(explain):
     cordoned = node("a", taints=["node.kubernetes.io/unschedulable"], spec={"unschedulable": True})
 
     answer = explain.on(cordoned, pod("p")).pod()
 
     assert answer["nodes"]["a"]["causes"] == [{"summary": "cordoned", "detail": ""}]
-    assert answer["advice"] == [{"requests": [], "tolerations": [], "uncordon": "a", "node": "a"}]
+    cure = {"requests": [], "tolerations": [], "uncordon": "a", "node": "a", "caveat": None}
+    assert answer["advice"] == [cure]
 
 
 def test_changes_are_combined_when_none_is_enough(explain):

@@ -276,7 +276,7 @@ def test_a_workload_that_a_quota_stops_is_reported(explain):
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}}
     explain.on(node("a"), workload("Deployment", "web"), quota | {"spec": {"hard": {"pods": "0"}}})
 
-    assert "exceeded quota" in explain.text("deploy/web")
+    assert "its next pod cannot be created: exceeded quota" in explain.text("deploy/web")
 
 
 def test_each_kind_of_pod_is_evaluated_once_for_the_table(explain, monkeypatch):

@@ -111,10 +111,11 @@ OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controll
         ([REAL_NODE], "nodes but no pods"),
         ([REAL_NODE, dumped(pod("a"))], "`-A`"),
         ([node("n"), dumped(pod("a", nodeName="gone"))], "such as gone"),
+        ([dumped(pod("a", meta={"ownerReferences": [OWNER | {"kind": "DaemonSet"}]}))], "not pay"),
         ([dumped(pod("a", meta={"ownerReferences": [OWNER]}))], "no ReplicaSets"),
         (
             [dumped(pod("a", volumes=[{"persistentVolumeClaim": {"claimName": "c"}}]))],
-            "no PersistentVolumeClaims",
+            "no PersistentVolumeClaim,",
         ),
         ([{"kind": "PodList", "metadata": {"continue": "abc"}, "items": []}], "only one page"),
     ],

@@ -138,6 +138,7 @@ def _evaluate(flags: _Flags, targets: "list[Target]") -> None:
     try:
         view, selection = (_read_files if flags.paths else _read_cluster)(flags, evaluator, targets)
         _check_nodes(flags, view)
+        _check_namespace(flags, view)
         asyncio.run(report())
     finally:
         evaluator.background.cancel()
@@ -146,7 +147,7 @@ def _evaluate(flags: _Flags, targets: "list[Target]") -> None:
 def _read_files(
     flags: _Flags, evaluator: "Evaluator", targets: "list[Target]"
 ) -> "tuple[View, Selection]":
-    from kubesched.explain.events import ClusterEvent
+    from kubesched.explain.events import ClusterEvent, GroupedEvent
     from kubesched.explain.subjects import select
     from kubesched.explain.view import View
 
@@ -155,7 +156,7 @@ def _read_files(
         flags.namespace,
         flags.extended_resource_toleration,
         evaluator.config,
-        [*evaluator.cluster.kinds, ClusterEvent],
+        [*evaluator.cluster.kinds, ClusterEvent, GroupedEvent],
     )
     manifests.require_nodes()
     view = View.of_files(manifests)
@@ -197,6 +198,16 @@ def _check_nodes(flags: _Flags, view: "View") -> None:
         if view.find("Node", name) is None:
             why = view.hidden.get("Node", "--all-nodes lists them")
             raise InputError(f"--node: no node named {name!r} can be seen; {why}.")
+
+
+def _check_namespace(flags: _Flags, view: "View") -> None:
+    import difflib
+
+    known = [each.name for each in view.all("Namespace")]
+    if flags.scope and known and flags.scope not in known:
+        close = difflib.get_close_matches(flags.scope, known, 1)
+        fix = f"Did you mean {close[0]}?" if close else "Check -n."
+        warn(f"there is no namespace {flags.scope!r}. {fix}")
 
 
 async def _report(flags: _Flags, explainer: "Explainer", selection: "Selection") -> None:

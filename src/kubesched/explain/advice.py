@@ -9,7 +9,7 @@ from typing import Any
 from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.shrinking import Cut, may_lower, ways_to_shrink
-from kubesched.explain.taints import is_lifecycle
+from kubesched.explain.taints import doubt_about, is_lifecycle, is_off_limits
 from kubesched.manifests.kinds import LimitRange
 from kubesched.manifests.limit_ranges import violations
 from kubesched.objects import Node, Pod, Taint, format_amount
@@ -33,14 +33,18 @@ class Advice:
     uncordon: str = ""
     node: str = ""
     """Where the pod then lands."""
+    doubt: str = ""
+    """About one of the taints."""
 
     @property
     def steps(self) -> int:
         return len({cut.resource for cut in self.cuts}) + len(self.taints) + bool(self.uncordon)
 
     @property
-    def drastic(self) -> bool:
-        return any(cut.share > _DRASTIC for cut in self.cuts)
+    def caveat(self) -> str:
+        """Advice that has one comes last, and is not the headline."""
+        drastic = any(cut.share > _DRASTIC for cut in self.cuts)
+        return "Check that it can run on so little." if drastic else self.doubt
 
     @property
     def cost(self) -> float:
@@ -51,7 +55,7 @@ class Advice:
     def outdoes(self, other: "Advice") -> bool:
         """Whether the other takes all of these steps, and more that are not needed."""
         return (
-            not self.drastic
+            not self.caveat
             and self.steps < other.steps
             and set(self.taints) <= set(other.taints)
             and self.uncordon in ("", other.uncordon)
@@ -81,6 +85,7 @@ class Advice:
             "tolerations": list(map(toleration_of, self.taints)),
             "uncordon": self.uncordon or None,
             "node": self.node,
+            "caveat": self.caveat or None,
         }
 
 
@@ -97,11 +102,11 @@ async def advise(
     found = await adviser.verify(adviser.cures(single=True))
     if not found:
         found = await adviser.verify(adviser.long_shots())
-    if all(each.drastic for each in found):
+    if all(each.caveat for each in found):
         combined = await adviser.verify(adviser.cures(single=False))
-        found += [each for each in combined if not (found and each.drastic)]
+        found += [each for each in combined if not (found and each.caveat)]
     needed = [each for each in found if not any(other.outdoes(each) for other in found)]
-    return sorted(needed, key=lambda each: (each.drastic, each.cost))
+    return sorted(needed, key=lambda each: (bool(each.caveat), each.cost))
 
 
 class _Adviser:
@@ -111,11 +116,11 @@ class _Adviser:
         self._evaluator = evaluator
         self._pod = evaluation.pod
         self._limit_ranges = limit_ranges
-        nodes = evaluator.cluster.objects(Node)
+        self._nodes = evaluator.cluster.objects(Node)
         self._misses = [
             (node, evaluation.nodes[name])
             for name in evaluation.misses
-            if (node := nodes.get(name))
+            if (node := self._nodes.get(name))
         ]
 
     async def verify(self, candidates: Iterator[Advice]) -> list[Advice]:
@@ -128,8 +133,10 @@ class _Adviser:
                 _uncordoned(node) for node, _ in self._misses if node.name == advice.uncordon
             ]
             with self._evaluator.supposing(uncordoned):
-                if landing := await self._evaluator.fits(advice.changed(self._pod)):
-                    found[_kind(advice)] = replace(advice, node=landing)
+                landing = await self._evaluator.fits(advice.changed(self._pod))
+            if (node := self._nodes.get(landing or "")) and not self._is_off_limits(node, advice):
+                doubts = filter(None, (doubt_about(each, self._pod) for each in advice.taints))
+                found[_kind(advice)] = replace(advice, node=node.name, doubt=next(doubts, ""))
             if len(found) == MOST_ADVICE:
                 break
         return list(found.values())
@@ -172,7 +179,13 @@ class _Adviser:
             return None
         if "Too many pods" in result.rejections.get("NodeResourcesFit", ()):
             return None
-        return Advice(taints=tuple(taints), uncordon=node.name if cordoned else "")
+        advice = Advice(taints=tuple(taints), uncordon=node.name if cordoned else "")
+        return None if self._is_off_limits(node, advice) else advice
+
+    def _is_off_limits(self, node: Node, advice: Advice) -> bool:
+        # In a cluster of one node, the control plane's is for every pod.
+        intrudes = bool(advice.taints) or (advice.uncordon == node.name and len(self._misses) > 1)
+        return is_off_limits(node, self._pod, intruding=intrudes)
 
     def _cuts(self, resource: str, shortfall: int) -> list[Cut]:
         """Empty when no lower request would do, or none that the namespace allows."""

@@ -1,11 +1,18 @@
 """Events: what schedulers, autoscalers, kubelets and provisioners have said about an object."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from kubesched.objects import Kind, Object, Struct
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
+_CORE_NAMES = {
+    "regarding": "involvedObject",
+    "note": "message",
+    "reportingController": "reportingComponent",
+    "deprecatedSource": "source",
+    "deprecatedLastTimestamp": "lastTimestamp",
+}
 
 
 class _Reference(Struct, frozen=True):
@@ -55,11 +62,25 @@ class ClusterEvent(Object, frozen=True):
         return named and about.uid in ("", obj.uid)
 
 
+class GroupedEvent(Object, frozen=True):
+    """The same event, as `kubectl get events.events.k8s.io` saves it."""
+
+    KIND = Kind("events.k8s.io/v1", "Event", "events")
+
+
+def core_events(objects: Iterable[Object]) -> Iterator[ClusterEvent]:
+    for obj in objects:
+        if isinstance(obj, ClusterEvent):
+            yield obj
+        elif isinstance(obj, GroupedEvent):
+            yield ClusterEvent.from_dict({_CORE_NAMES.get(k, k): v for k, v in obj.raw.items()})
+
+
 def latest_about(obj: Object, events: Iterable[ClusterEvent]) -> list[ClusterEvent]:
-    """The last event of each reason, the newest first."""
+    """The last event of each reporter and reason, the newest first."""
     about = [each for each in events if each.is_about(obj)]
     about.sort(key=lambda each: (each.time or _LONG_AGO).timestamp(), reverse=True)
-    latest: dict[str, ClusterEvent] = {}
+    latest: dict[tuple[str, str], ClusterEvent] = {}
     for event in about:
-        latest.setdefault(event.reason, event)
+        latest.setdefault((event.reporter, event.reason), event)
     return list(latest.values())

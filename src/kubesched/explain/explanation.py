@@ -5,9 +5,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+from kubesched.explain import circumstances
 from kubesched.explain.advice import Advice, advise
 from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Detail, Evaluator
+from kubesched.explain.preemption import ALREADY_DONE
 from kubesched.explain.slips import mismatch_slips, quantity_slips
 from kubesched.explain.subjects import Subject
 from kubesched.explain.testimony import Statement, disagreement, statements
@@ -37,6 +39,9 @@ class Explanation:
     exists: bool = False
     """Whether the pod is in a real cluster, not only in a manifest."""
     assumes_defaults: bool = False
+    provisioning: str = ""
+    """What the pod waits for, if a scheduler has chosen its node and holds it for a volume."""
+    missing_node: str = ""
 
     def to_json(self) -> dict[str, Any]:
         evaluation, summary = self.evaluation, self.evaluation.summary
@@ -51,7 +56,8 @@ class Explanation:
             "advice": [each.to_json() for each in self.advice],
             "noPreemption": evaluation.no_preemption or None,
             "ranking": summary and summary.to_json(),
-            "notes": self.notes,
+            "provisioning": self.provisioning or None,
+            "notes": [*filter(None, [self.missing_node]), *self.notes],
             "nodes": nodes,
         }
 
@@ -81,7 +87,6 @@ class Explainer:
         pod, view = subject.pod, self.view
         evaluation = await self.evaluate(subject, Detail.CAUSES)
         exists = self._exists(subject)
-        victims = (view.find("Pod", *key.split("/")[::-1]) for key in evaluation.victims)
         explanation = Explanation(
             subject,
             evaluation,
@@ -89,10 +94,12 @@ class Explainer:
             disagreement=disagreement(pod, evaluation),
             gaps=view.gaps(pod),
             notes=list(dict.fromkeys(self._notes(subject, evaluation))),
-            victims=[each for each in victims if each is not None],
+            victims=self._victims(evaluation),
             live=view.live,
             exists=exists,
             assumes_defaults=self.assumes_defaults(subject),
+            provisioning=circumstances.provisioning(pod, view) if exists else "",
+            missing_node=circumstances.missing_node(pod, view),
         )
         if evaluation.outcome == "unschedulable":
             limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
@@ -109,15 +116,25 @@ class Explainer:
         """Whether a real cluster is judged by a configuration that may not be its own."""
         return not self._configured and (self.view.live or self._exists(subject))
 
+    def other_scheduler(self, pod: Pod) -> str:
+        """The scheduler that the pod names, if another's profile stands in for it."""
+        name = pod.spec.scheduler_name
+        return "" if name == self.evaluator.framework_for(pod).name else name
+
+    def _victims(self, evaluation: Evaluation) -> list[Pod]:
+        found = (self.view.find("Pod", *key.split("/")[::-1]) for key in evaluation.victims)
+        return [each for each in found if each is not None]
+
     def _exists(self, subject: Subject) -> bool:
         return subject.workload is None and subject.pod.uid not in self.view.new_uids
 
     def _notes(self, subject: Subject, evaluation: Evaluation) -> Iterator[str]:
-        pod, nodes = subject.pod, self.evaluator.cluster.nodes
-        name, profile = pod.spec.scheduler_name, self.evaluator.framework_for(pod).name
-        if name != profile:
+        pod, cluster = subject.pod, self.evaluator.cluster
+        nodes = cluster.nodes
+        if name := self.other_scheduler(pod):
             untried = not pod.spec.node_name and pod.condition("PodScheduled") is None
-            silent = untried and self._exists(subject)
+            held = circumstances.provisioning(pod, self.view)
+            silent = untried and self._exists(subject) and not held
             yield (
                 f"The pod names the scheduler {name}, "
                 + (
@@ -125,11 +142,15 @@ class Explainer:
                     if silent
                     else "whose rules may differ. "
                 )
-                + f"It is judged here as {profile} would."
+                + f"It is judged here as {self.evaluator.framework_for(pod).name} would."
             )
         if pod.terminating and not pod.spec.node_name:
             yield "The pod is being deleted, so no scheduler will place it."
         yield from quantity_slips(pod, nodes)
+        if evaluation.victims:
+            yield from circumstances.broken_budgets(self._victims(evaluation), cluster)
+        elif evaluation.outcome == "unschedulable" and evaluation.no_preemption != ALREADY_DONE:
+            yield from circumstances.leaving_pods(evaluation, cluster)
         if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
             yield from mismatch_slips(pod, nodes)
         if evaluation.outcome == "unschedulable" and self._waits_for_new_claim(subject, evaluation):

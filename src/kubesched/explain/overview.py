@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+from kubesched.explain.circumstances import provisioning
 from kubesched.explain.evaluation import Outcome
 from kubesched.explain.evaluator import Detail
 from kubesched.explain.explanation import Explainer
 from kubesched.explain.subjects import Subject, owner_name
+from kubesched.explain.testimony import recorded_reasons
+from kubesched.objects import Pod
 
 
 @dataclass
@@ -16,6 +19,8 @@ class Group:
     outcome: Outcome
     causes: tuple[str, ...]
     """For an unschedulable pod, those of the node that comes nearest to taking it."""
+    remark: str
+    """What the cluster adds to that, or against it."""
     example: Subject
     owners: Counter[str] = field(default_factory=Counter)
 
@@ -32,9 +37,23 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
         key = _likeness(explainer, subject)
         if key not in verdicts:
             verdicts[key] = await _verdict(explainer, subject)
-        group = groups.setdefault(verdicts[key], Group(*verdicts[key], subject))
+        outcome, causes = verdicts[key]
+        remark = _remark(explainer, subject.pod, outcome)
+        group = groups.setdefault(
+            (outcome, causes, remark), Group(outcome, causes, remark, subject)
+        )
         group.owners[owner_name(subject.pod)] += subject.replicas
     return sorted(groups.values(), key=lambda each: (each.outcome == "fits", -each.size))
+
+
+def _remark(explainer: Explainer, pod: Pod, outcome: Outcome) -> str:
+    if provisioning(pod, explainer.view):
+        return "its node is chosen, and a volume is still to be provisioned"
+    if name := explainer.other_scheduler(pod):
+        return f"names the scheduler {name}"
+    if outcome in ("fits", "unknown") and (reasons := recorded_reasons(pod)):
+        return f"the cluster said: {', '.join(reasons)}"
+    return ""
 
 
 def _likeness(explainer: Explainer, subject: Subject) -> Hashable:

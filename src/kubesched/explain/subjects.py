@@ -222,8 +222,10 @@ class _Selector:
             count=1 if more or alike else None,
             extended_resource_toleration=self._view.extended_resource_toleration,
         )
-        if expansion.refusal is not None:
-            self.selection.refusals.append(str(expansion.refusal))
+        if (refusal := expansion.refusal) is not None:
+            # Only one pod may have been tried, so how many are refused is not known.
+            lead = f"{refusal.kind} {refusal.name}: its next pod cannot be created"
+            self.selection.refusals.append(f"{lead}: {refusal.reason}")
         replicas = as_workload(workload).size if alike and not more else 1
         made_with = 0 if workload.KIND.name == "DaemonSet" else replicas * len(expansion.pods) - 1
         self.selection.subjects += (

@@ -1,6 +1,7 @@
-"""The taints that a workload must respect, whatever tolerating them would gain."""
+"""The taints and nodes that a workload must keep away from, whatever it would gain there."""
 
-from kubesched.objects import Taint
+from kubesched.objects import Node, Pod, Taint
+from kubesched.objects.quantity import is_extended_resource
 
 # They mark a node that is starting, failing, being drained, or runs the control plane.
 _LIFECYCLE_PREFIXES = (
@@ -22,6 +23,8 @@ _LIFECYCLE_WORDS = (
     "not-ready",
     "notready",
     "uninitialized",
+    "unschedulable",
+    "inprogress",
     "startup",
     "drain",
     "disrupt",
@@ -29,8 +32,43 @@ _LIFECYCLE_WORDS = (
     "shutdown",
     "reboot",
 )
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_OS = "kubernetes.io/os"
+_ARCH = "kubernetes.io/arch"
 
 
 def is_lifecycle(taint: Taint) -> bool:
-    key = taint.key.lower()
-    return taint.key.startswith(_LIFECYCLE_PREFIXES) or any(w in key for w in _LIFECYCLE_WORDS)
+    text = f"{taint.key}={taint.value}".lower()
+    return taint.key.startswith(_LIFECYCLE_PREFIXES) or any(w in text for w in _LIFECYCLE_WORDS)
+
+
+def is_off_limits(node: Node, pod: Pod, *, intruding: bool) -> bool:
+    """By what the node says of itself. `intruding` is for one that was closed to the pod."""
+    labels = node.labels
+    # A Fargate node is made for one pod.
+    if node.terminating or labels.get("eks.amazonaws.com/compute-type") == "fargate":
+        return True
+    if intruding and any(role in labels for role in _CONTROL_PLANE):
+        return True
+    if _OS not in labels or _selects_by(pod, _OS):
+        return False
+    return labels[_OS] != ((pod.raw["spec"].get("os") or {}).get("name") or "linux")
+
+
+def doubt_about(taint: Taint, pod: Pod) -> str:
+    """What to check before tolerating it, if that is more than whose nodes they are."""
+    text = f"{taint.key}={taint.value}".lower()
+    if taint.key == _ARCH and not _selects_by(pod, _ARCH):
+        return f"Check that its images run on {taint.value}."
+    if "gpu" in text and not (
+        any(map(is_extended_resource, pod.requests)) or pod.spec.resource_claims
+    ):
+        return "It would take room on a GPU node, and uses no GPU."
+    if "maintenance" in text or "upgrad" in text:
+        return "Check that the node is not about to go down."
+    return ""
+
+
+def _selects_by(pod: Pod, key: str) -> bool:
+    terms = required.usable_terms if (required := pod.required_nodes) else ()
+    return any(each.key == key for term in terms for each in term.match_expressions)

@@ -46,6 +46,12 @@ def disagreement(pod: Pod, evaluation: Evaluation) -> str:
     return ""
 
 
+def recorded_reasons(pod: Pod) -> list[str]:
+    """Those of the pod's condition, if it says that no node fits."""
+    condition = pod.condition("PodScheduled")
+    return sorted(_reasons(condition.message)) if condition else []
+
+
 def _reasons(message: str) -> set[str]:
     """Without the counts, which change all the time, and the taints that older versions name."""
     listed = _NO_NODE.match(re.sub(r"taint ?(\{.*?\}|\(s\))", "taint", message))

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kubesched.explain.events import ClusterEvent
+from kubesched.explain.events import ClusterEvent, core_events
 from kubesched.manifests import Manifests
-from kubesched.manifests.partial import hidden_pods
+from kubesched.manifests.partial import has_kubelet, namespace_labels
 from kubesched.objects import Object, Pod
+from kubesched.objects.node import HOSTNAME_LABEL
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import claim_name
 
@@ -18,6 +19,7 @@ _DRIVER_KINDS = ("CSINode", "CSIDriver", "CSIStorageCapacity", "VolumeAttachment
 _DEVICE_KINDS = ("ResourceClaim", "ResourceSlice", "DeviceClass")
 SPREADING_KINDS = ("Service", "ReplicaSet", "ReplicationController", "StatefulSet")
 _BUDGETS = "PodDisruptionBudget"
+_PROVISIONED = "pv.kubernetes.io/provisioned-by"
 
 
 @dataclass
@@ -35,12 +37,15 @@ class View:
 
     @classmethod
     def of_files(cls, manifests: Manifests) -> "View":
-        sign = hidden_pods([obj for obj in manifests.objects if not manifests.is_new(obj)])
         return cls(
             manifests.objects,
-            hidden={"Pod": f"the dump lacks pods ({sign})"} if sign else {},
+            hidden={
+                kind: f"the dump is partial ({sign})"
+                for kind, sign in manifests.lacks
+                if kind in ("Pod", "Namespace")
+            },
             new_uids=manifests.new_uids,
-            events=[obj for obj in manifests.objects if isinstance(obj, ClusterEvent)],
+            events=list(core_events(manifests.objects)),
             extended_resource_toleration=manifests.extended_resource_toleration,
         )
 
@@ -80,30 +85,82 @@ class View:
         if kind in _DEVICE_KINDS:
             return bool(pod.spec.resource_claims)
         if kind == "Namespace":
-            return _selects_namespaces(pod) or self._any_selects_namespaces
+            return bool(namespace_labels(pod)) or self._any_selects_namespaces
         return kind not in (*SPREADING_KINDS, _BUDGETS)
 
     @cached_property
     def _any_selects_namespaces(self) -> bool:
-        return any(_selects_namespaces(each) for each in self.all("Pod") if each.spec.node_name)
+        return any(namespace_labels(each) for each in self.all("Pod") if each.spec.node_name)
 
     def _absent_from_files(self, pod: Pod) -> Iterator[str]:
         claims = self.claims_of(pod)
         if claims and not any(self._by_kind[kind] for kind in _VOLUME_KINDS):
             yield f"it uses the claim {next(iter(claims))}, and the files hold no volume objects"
-        elif not self._by_kind["PersistentVolume"]:
-            for claim in filter(None, claims.values()):
-                if claim.status.phase == "Bound":
-                    yield f"its claim {claim.name} is bound, and the files hold no volumes"
+        else:
+            yield from filter(None, (self._claim_gap(pod, *each) for each in claims.items()))
+        if self._on_absent_nodes and (_counts_pods(pod) or self._repelled_from_absent_nodes):
+            name = self._on_absent_nodes[0].spec.node_name
+            yield f"pods on nodes that the files lack, such as {name}, may count for or against it"
         if pod.spec.resource_claims and not any(self._by_kind[kind] for kind in _DEVICE_KINDS[1:]):
             yield "it claims devices, and the files hold no ResourceSlices or DeviceClasses"
+
+    def _claim_gap(self, pod: Pod, name: str, claim: PersistentVolumeClaim | None) -> str:
+        """A kind may be absent because the cluster has none, so there must be a sign of more."""
+        if claim is None:
+            if not self._by_kind["PersistentVolumeClaim"] and (
+                _got_past_claims(pod) or self._has_bound
+            ):
+                return f"it uses the claim {name}, and the files hold no claims"
+        elif claim.status.phase == "Bound":
+            if not self._by_kind["PersistentVolume"]:
+                return f"its claim {name} is bound, and the files hold no volumes"
+        elif _got_past_claims(pod) or claim.selected_node or self._has_provisioned:
+            lacking = claim.storage_class and not self._by_kind["StorageClass"]
+            return f"its claim {name} has a class, and the files hold none" if lacking else ""
+        return ""
+
+    @cached_property
+    def _has_bound(self) -> bool:
+        return any(each.status.phase == "Bound" for each in self.all("PersistentVolume"))
+
+    @cached_property
+    def _has_provisioned(self) -> bool:
+        return any(_PROVISIONED in each.annotations for each in self.all("PersistentVolume"))
+
+    @cached_property
+    def _on_absent_nodes(self) -> list[Pod]:
+        nodes = self._by_kind["Node"]
+        return [
+            pod
+            for pod in (self.all("Pod") if any(map(has_kubelet, nodes.values())) else ())
+            if pod.status.phase == "Running" and not pod.terminating
+            if ("", pod.spec.node_name) not in nodes
+        ]
+
+    @cached_property
+    def _repelled_from_absent_nodes(self) -> bool:
+        return any(_reaches_other_nodes(each) for each in self._on_absent_nodes)
 
 
 def claim_names(pod: Pod) -> list[str]:
     return [name for volume in pod.spec.volumes if (name := claim_name(pod, volume))]
 
 
-def _selects_namespaces(pod: Pod) -> bool:
-    affinity = pod.spec.affinity
-    terms = affinity.pod_affinity.required + affinity.pod_anti_affinity.required
-    return any(term.namespace_selector is not None for term in terms)
+def _got_past_claims(pod: Pod) -> bool:
+    """Whether the cluster's scheduler found the pod's claims and their classes."""
+    said = pod.condition("PodScheduled")
+    if said is None or pod.spec.scheduling_gates:
+        return False
+    return "persistentvolumeclaim" not in said.message.lower()
+
+
+def _reaches_other_nodes(pod: Pod) -> bool:
+    return any(
+        each.topology_key != HOSTNAME_LABEL for each in pod.spec.affinity.pod_anti_affinity.required
+    )
+
+
+def _counts_pods(pod: Pod) -> bool:
+    spreads = (each.when_unsatisfiable for each in pod.spec.topology_spread_constraints)
+    attracted = bool(pod.spec.affinity.pod_affinity.required)
+    return attracted or "DoNotSchedule" in spreads or _reaches_other_nodes(pod)

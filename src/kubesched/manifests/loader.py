@@ -19,7 +19,7 @@ from kubesched.manifests.kinds import (
 )
 from kubesched.manifests.overlay import lay_over
 from kubesched.manifests.parser import Parser, Unexpanded
-from kubesched.manifests.partial import partial_dump_warnings
+from kubesched.manifests.partial import Lack, find_lacks
 from kubesched.manifests.quota import CHARGED_KINDS
 from kubesched.manifests.sources import PathLike, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
@@ -46,6 +46,8 @@ class Manifests:
     """By UID, the dumped version of each object that a later file changed."""
     paths: tuple[str, ...] = ()
     extended_resource_toleration: bool = False
+    lacks: list[Lack] = field(default_factory=list)
+    """Signs that the dump is partial. Each is among the warnings too."""
 
     def is_new(self, obj: Object) -> bool:
         return obj.uid in self.new_uids
@@ -146,13 +148,15 @@ class _Loader:
         self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
         objects = list(self._objects.values())
         dumped = [obj for key, obj in self._objects.items() if key not in self._new]
-        warnings = [*self._parser.warnings, *partial_dump_warnings(objects, dumped)]
+        lacks = list(find_lacks(objects, dumped))
+        warnings = [*self._parser.warnings, *map(str, lacks)]
         warnings += _nodes_without_room(objects)
         warnings += _below_their_minimum(objects, self._parser.autoscaled)
         objects += self._implied_namespaces()
         return Manifests(
             objects=objects + _as_other_classes(objects, kinds),
             warnings=list(dict.fromkeys(warnings)),
+            lacks=lacks,
             skipped=self._parser.skipped,
             unexpanded=list(self._parser.unexpanded.values()),
             refused=self._refused,

@@ -2,63 +2,83 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from kubesched.objects import Node, Object, Pod
+from kubesched.manifests.defaults import NAMESPACE_LABEL
+from kubesched.objects import Node, Object, Pod, compile_selector
 
-_FIX = "`kubesched snapshot` saves all that is needed."
 # A kind that is needed, and the text by which an object of another kind refers to one.
 _REFERENCES = (
     ("PersistentVolumeClaim", "Pod", b'"persistentVolumeClaim":{'),
     ("PersistentVolume", "PersistentVolumeClaim", b'"volumeName":"'),
+    ("StorageClass", "PersistentVolumeClaim", b'kubernetes.io/storage-provisioner":"'),
     ("ResourceSlice", "ResourceClaim", b'"allocation":{'),
 )
+_OWNERS = {
+    "ReplicaSet": "their pods are not spread by default",
+    "StatefulSet": "their pods are not spread by default",
+    "DaemonSet": "added nodes do not pay for their pods",
+}
 
 
-def partial_dump_warnings(objects: Sequence[Object], dumped: Sequence[Object]) -> Iterator[str]:
-    for sign in _signs(objects, dumped):
-        yield f"The dump looks partial: {sign}. {_FIX}"
+class Lack(NamedTuple):
+    kind: str
+    sign: str
+
+    def __str__(self) -> str:
+        return (
+            f"The dump looks partial: {self.sign}. `kubesched snapshot` saves all that is needed."
+        )
 
 
-def hidden_pods(dumped: Sequence[Object]) -> str:
-    """The sign that the nodes run pods which the dump lacks; empty if there is none."""
-    # A node with a kubelet all but always runs pods in kube-system.
-    if any(isinstance(obj, Node) and b'"kubeletVersion":"v' in obj.to_json() for obj in dumped):
-        namespaces = {obj.namespace for obj in dumped if isinstance(obj, Pod)}
-        if not namespaces:
-            return "it has nodes but no pods, so the nodes count as empty"
-        if len(namespaces) == 1 and namespaces != {"kube-system"}:
-            return f"all its pods are in the namespace {min(namespaces)}; was `-A` left out?"
-    return ""
-
-
-def _signs(objects: Sequence[Object], dumped: Sequence[Object]) -> Iterator[str]:
+def find_lacks(objects: Sequence[Object], dumped: Sequence[Object]) -> Iterator[Lack]:
     kinds = Counter(obj.KIND.name for obj in objects)
     nodes = {obj.name for obj in objects if isinstance(obj, Node)}
     pods = [obj for obj in dumped if isinstance(obj, Pod)]
     absent = {pod.spec.node_name for pod in pods if not pod.finished} - nodes - {""}
     if nodes and absent:
-        yield f"pods run on {len(absent)} node(s) that it lacks, such as {min(absent)}"
-    if sign := hidden_pods(dumped):
-        yield sign
+        yield Lack(
+            "Node", f"pods run on {len(absent)} node(s) that it lacks, such as {min(absent)}"
+        )
+    if any(map(has_kubelet, dumped)) and (sign := _too_few(pods)):
+        yield Lack("Pod", sign)
     owners = {owner.kind for pod in pods if (owner := pod.controller)}
-    for kind in ("ReplicaSet", "StatefulSet"):
+    for kind, effect in _OWNERS.items():
         if kind in owners and not kinds[kind]:
-            yield f"it has no {kind}s, so their pods are not spread by default"
+            yield Lack(kind, f"it has no {kind}s, so {effect}")
     if not kinds["ResourceClaim"] and any(pod.spec.resource_claims for pod in pods):
-        yield "it has no ResourceClaims, though its pods use some"
-    if not kinds["Namespace"] and any(map(_selects_namespaces, pods)):
-        yield "it has no Namespaces, though pods select them by label"
+        yield Lack("ResourceClaim", "it has no ResourceClaims, though its pods use some")
+    if not kinds["Namespace"] and any(namespace_labels(pod) - {NAMESPACE_LABEL} for pod in pods):
+        yield Lack("Namespace", "it has no Namespaces, though pods select them by label")
     for needed, user, text in _REFERENCES:
         if not kinds[needed] and kinds[user]:
             users = (obj for obj in dumped if obj.KIND.name == user and text in obj.to_json())
             if found := next(users, None):
-                yield f"it has no {needed}s, though {user} {found.key} needs one"
+                yield Lack(needed, f"it has no {needed}, though {user} {found.key} needs one")
 
 
-def _selects_namespaces(pod: Pod) -> bool:
+def has_kubelet(obj: Object) -> bool:
+    return isinstance(obj, Node) and b'"kubeletVersion":"v' in obj.to_json()
+
+
+def namespace_labels(pod: Pod) -> set[str]:
+    """The keys of the labels of namespaces that decide where the pod, or another, may go."""
     affinity = pod.spec.affinity
-    for term in affinity.pod_affinity.required + affinity.pod_anti_affinity.required:
-        selector = term.namespace_selector
-        if selector and (selector.match_labels or selector.match_expressions):
-            return True
-    return False
+    return {
+        requirement.key
+        for term in affinity.pod_affinity.required + affinity.pod_anti_affinity.required
+        if term.namespace_selector is not None
+        for requirement in compile_selector(term.namespace_selector).requirements
+    }
+
+
+def _too_few(pods: Sequence[Pod]) -> str:
+    """A node with a kubelet all but always runs pods in kube-system; a new cluster, no others."""
+    namespaces = {pod.namespace for pod in pods}
+    if not namespaces:
+        return "it has nodes but no pods, so the nodes count as empty"
+    if len(namespaces) == 1 and namespaces != {"kube-system"}:
+        return f"all its pods are in the namespace {min(namespaces)}; was `-A` left out?"
+    if not any(pod.spec.node_name for pod in pods):
+        return "none of its pods has a node, so the nodes count as empty"
+    return ""

@@ -38,7 +38,7 @@ def explanation_page(
         _what_was_said(page, explanation, room)
         if nodes or all_nodes:
             _in_full(page, explanation, nodes)
-        elif not _is_starting(explanation):
+        elif not _is_placed(explanation):
             _findings(page, explanation, room)
         _notes(page, explanation, room)
         if len(page.lines) <= height:
@@ -55,6 +55,11 @@ def _is_starting(explanation: Explanation) -> bool:
     return explanation.exists and bool(pod.spec.node_name) and pod.status.phase == "Pending"
 
 
+def _is_placed(explanation: Explanation) -> bool:
+    """Whether it is held up by something that comes after the choice of a node."""
+    return bool(_is_starting(explanation) or explanation.provisioning or explanation.missing_node)
+
+
 def _answer(page: Page, explanation: Explanation, room: Room) -> None:
     subject, evaluation = explanation.subject, explanation.evaluation
     pod, workload = subject.pod, subject.workload
@@ -64,6 +69,14 @@ def _answer(page: Page, explanation: Explanation, room: Room) -> None:
         who = ["The pod of ", (f"DaemonSet {workload.key}", STRONG), f" for {some(target or ())}"]
     elif workload is not None and workload.KIND.name != "StatefulSet":
         who = ["A new pod of ", (f"{workload.KIND.name} {workload.key}", STRONG)]
+    if explanation.missing_node:
+        page.say(*who, " ", ("names a node that is not there", BAD), ".")
+        page.say(explanation.missing_node)
+        return
+    if explanation.provisioning:
+        page.say(*who, " ", (explanation.provisioning, CAUTION), ".")
+        page.say("A scheduler has chosen that node. Look at the provisioner and the claim.")
+        return
     if _is_starting(explanation):
         page.say(*who, " is Pending, but ", ("it has a node", GOOD), f": {pod.spec.node_name}.")
         page.say("The scheduler has done its part. Look at the kubelet, images and volumes.")
@@ -127,10 +140,11 @@ def _what_was_said(page: Page, explanation: Explanation, room: Room) -> None:
     page.heading("The cluster said", (since, FAINT))
     for statement in explanation.said[: room.statements]:
         page.say(*_quote(statement, explanation.live), indent=2, limit=room.quote_lines)
-    if explanation.disagreement:
+    if explanation.disagreement and not explanation.provisioning:
+        partial = "" if explanation.live else "the files lack something, "
         page.say(
             (f"kubesched disagrees: {explanation.disagreement}.", CAUTION),
-            " The cluster has changed since, or its scheduler has other rules.",
+            f" The cluster has changed since, {partial}or its scheduler has other rules.",
             indent=2,
         )
 
@@ -190,7 +204,7 @@ def _notes(page: Page, explanation: Explanation, room: Room) -> None:
             f"This is the first of {subject.replicas:,} pods. `kubesched simulate` places them all."
         )
         page.say((more, FAINT))
-    if explanation.assumes_defaults and not _is_starting(explanation) and evaluation.nodes:
+    if explanation.assumes_defaults and not _is_placed(explanation) and evaluation.nodes:
         page.say((ASSUMED, FAINT))
     if not page.lines[-1]:
         page.lines.pop()

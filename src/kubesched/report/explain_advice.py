@@ -19,7 +19,7 @@ _BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z][\w./-]*
 
 def in_brief(page: Page, explanation: Explanation) -> None:
     evaluation = explanation.evaluation
-    if explanation.advice and not explanation.advice[0].drastic:
+    if explanation.advice and not explanation.advice[0].caveat:
         advice = explanation.advice[0]
         before, after = evaluation.pod.requests, advice.changed(evaluation.pod).requests
         steps = [
@@ -31,7 +31,8 @@ def in_brief(page: Page, explanation: Explanation) -> None:
         page.say("It would fit if you ", (_joined(steps + _other_steps(advice)), GOOD), ".")
     elif misses := evaluation.misses:
         nearest = evaluation.nodes[misses[0]]
-        alike = len(evaluation.groups) == 1 and evaluation.groups[0].alike
+        causes = set(nearest.all_causes)
+        alike = all(causes.issubset(evaluation.nodes[name].all_causes) for name in misses)
         start = "The cause" if alike else f"The nearest is {misses[0]}"
         page.say(f"{start}: {lacks(nearest, 2 * page.width - len(start) - 20)}.", limit=3)
 
@@ -46,7 +47,7 @@ def in_full(page: Page, explanation: Explanation, room: Room) -> None:
             page.verbatim(lead, "Run: ", (uncordon, GOOD))
             continue
         sentence = _joined([*_lowerings(advice.cuts), *_other_steps(advice)])
-        caveat = " Check that it can run on so little." if advice.drastic else ""
+        caveat = advice.caveat and f" {advice.caveat}"
         landing = f" (to land on {advice.node})"
         # The node is worth a line of its own only when there are lines to spare.
         if not room.nearest and len(lead + sentence + landing) >= page.width:

@@ -116,7 +116,7 @@ def _places(group: NodeGroup) -> list[str]:
         return [f"on {some(group.names, count)}" for count in (3, 2, 1)]
     first, *others = group.names
     listed = [*(some(others, count) for count in (2, 1)), f"{len(others):,} more"]
-    return [f"on {first}; likewise {each}" for each in listed]
+    return [f"on {first}; similar on {each}" for each in listed]
 
 
 def _sentences(causes: list[Cause], details: int = 3) -> list[str]:

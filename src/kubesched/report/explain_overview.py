@@ -72,7 +72,8 @@ def _groups(page: Page, groups: list[Group]) -> None:
     width = max(len(f"{group.size:,}") for group in groups)
     for group in groups:
         lead = f"{group.size:>{width},} {'pod ' if group.size == 1 else 'pods'}  "
-        page.say(_cause(group), indent=2, lead=lead, limit=3)
+        remark = group.remark and f" ({group.remark})"
+        page.say(_cause(group), (remark, CAUTION), indent=2, lead=lead, limit=3)
         owners = [
             f"{owner} ({size:,})" if size > 1 and len(group.owners) > 1 else owner
             for owner, size in group.owners.most_common()

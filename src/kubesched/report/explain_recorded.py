@@ -119,7 +119,8 @@ def _outcome(decision: Json) -> Span:
 
 def _with_reason(decision: Json) -> Span:
     reasons = dict.fromkeys(why for each in decision["rejections"] for why in each["reasons"])
-    return text(_outcome(decision), f": {some(list(reasons), 2)}" if reasons else "")
+    why = some(list(reasons), 2) if reasons else decision["message"]
+    return text(_outcome(decision), f": {why}" if why else "")
 
 
 def _age(decision: Json) -> str:

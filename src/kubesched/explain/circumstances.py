@@ -1,0 +1,51 @@
+"""What no filter or score sees, but changes what an operator should do next."""
+
+from collections.abc import Iterator, Sequence
+
+from kubesched.cluster import ClusterState
+from kubesched.explain.evaluation import Evaluation
+from kubesched.explain.view import View
+from kubesched.objects import Pod
+from kubesched.plugins.defaultpreemption.budgets import Budgets
+
+
+def provisioning(pod: Pod, view: View) -> str:
+    """For a pod that a scheduler holds in PreBind: the end of a sentence that starts with it."""
+    for claim in () if pod.spec.node_name else filter(None, view.claims_of(pod).values()):
+        if claim.selected_node and not claim.spec.volume_name:
+            storage_class = view.find("StorageClass", claim.storage_class)
+            maker = storage_class.provisioner if storage_class else "a provisioner"
+            return f"waits for {maker} to make the volume of {claim.name} for {claim.selected_node}"
+    return ""
+
+
+def missing_node(pod: Pod, view: View) -> str:
+    name = pod.spec.node_name
+    if not name or pod.finished or "Node" in view.hidden or view.find("Node", name):
+        return ""
+    if view.live:
+        return f"The cluster has no node {name}, so the pod cannot run. Check spec.nodeName."
+    return f"The files have no node {name}. Check spec.nodeName, or add the node."
+
+
+def broken_budgets(victims: Sequence[Pod], cluster: ClusterState) -> Iterator[str]:
+    violating = cluster.shared(Budgets).violations((0, each) for each in victims)
+    if keys := [each.key for each, breaks in zip(victims, violating, strict=True) if breaks]:
+        yield f"Evicting {keys[0]} breaks a PodDisruptionBudget. Preemption does so if it must."
+
+
+def leaving_pods(evaluation: Evaluation, cluster: ClusterState) -> Iterator[str]:
+    """Names the nearest node that lacks only room which terminating pods still hold."""
+    for name in evaluation.misses:
+        result, node = evaluation.nodes[name], cluster.node(name)
+        if node and result.shortfall and list(result.rejections) == ["NodeResourcesFit"]:
+            leaving = [each for each in node.pods if each.terminating]
+            if all(
+                sum(each.requests.get(resource, 0) for each in leaving) >= amount
+                for resource, amount in result.shortfall.items()
+            ):
+                yield (
+                    f"{name} has the room once its terminating pods are gone, "
+                    f"such as {leaving[0].key}. If they stay, look at their finalizers."
+                )
+                return

@@ -69,11 +69,6 @@ rules:
     resources: [resourceclaims/status]
     verbs: [update]
 
-  # Coscheduling, if it is enabled.
-  - apiGroups: [scheduling.x-k8s.io]
-    resources: [podgroups]
-    verbs: [list, watch]
-
   # Checking callers of /metrics, /configz and /debug.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

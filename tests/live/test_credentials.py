@@ -137,6 +137,19 @@ def test_a_refused_token_file_is_read_again(plane, as_user, with_client, tmp_pat
     assert with_client(as_user(plane, {"tokenFile": "token"}), scenario) == "second"
 
 
+def test_a_token_file_that_is_being_rewritten_leaves_the_old_token(
+    plane, as_user, with_client, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(credentials, "RELOAD_SECONDS", 0)
+    token = save(tmp_path / "token", plane.service_account_token("first"))
+
+    async def scenario(client):
+        save(token, "")
+        return await who_am_i(client)
+
+    assert with_client(as_user(plane, {"tokenFile": "token"}), scenario) == "first"
+
+
 def test_an_in_cluster_token_rotates(plane, with_client, tmp_path, monkeypatch):
     monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setattr(credentials, "RELOAD_SECONDS", 0)

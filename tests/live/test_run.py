@@ -292,3 +292,83 @@ def test_a_standby_can_leave_its_caches_empty(plane, proxy):
     leader.terminate()
 
     wait_for_log(standby, STARTED)
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+def test_a_leader_that_cannot_catch_up_leaves_the_lease(plane, proxy, delayed):
+    leader = start_kubesched(plane, flags=["--leader-elect", QUICK_LEASE[1]])
+    config, flags = {"delayCacheUntilActive": delayed}, [*QUICK_LEASE, "--hung-after=2s"]
+    standby = start_kubesched(plane, config, flags, server=proxy.url, wait_for="new holder")
+    proxy.inject(Fault.ERROR, path="/volumeattachments")
+
+    leader.terminate()
+
+    assert standby.wait(120) == 1
+    assert "error: volumeattachments.storage.k8s.io could not be listed for 2 s" in standby.log()
+    assert not lease(plane).get("holderIdentity")
+
+
+def test_a_replica_that_cannot_sync_does_not_ask_for_the_lease(plane, proxy):
+    failing = proxy.inject(Fault.ERROR, path="/volumeattachments")
+
+    scheduler = start_kubesched(plane, flags=QUICK_LEASE, server=proxy.url, wait_for=None)
+
+    wait_until(lambda: failing.hits > 2, "a few tries")
+    assert not proxy.seen(path="/leases")
+    proxy.heal()
+    wait_for_log(scheduler, STARTED)
+
+
+def test_a_lease_that_cannot_be_created_ends_the_start(plane):
+    flags = [*QUICK_LEASE, "--leader-elect-resource-namespace=kube-sytem"]
+
+    scheduler = spawn_kubesched(plane, f"--kubeconfig={plane.kubeconfig}", *flags)
+
+    assert scheduler.wait(120) == 1
+    assert "error: the lease kube-sytem/kubesched cannot be created" in scheduler.log()
+
+
+def test_nothing_is_decided_while_the_lease_cannot_be_renewed(plane, proxy):
+    plane.client.create_many([node("n1", cpu=1), node("n2", cpu=1)])
+    flags = [*QUICK_LEASE, "--leader-elect-lease-duration=60s"]
+    start_kubesched(plane, flags=flags, server=proxy.url)
+    failing = proxy.inject(Fault.ERROR, path="/leases/")
+
+    def let_time_pass():
+        # A leader tries every 50 ms, so these take longer than its deadline.
+        enough = failing.hits + 40
+        wait_until(lambda: failing.hits > enough, "failed renewals")
+
+    let_time_pass()
+    plane.client.create(pod("cart", cpu=1))
+    let_time_pass()
+    plane.client.create_many([pod("static", cpu=1, nodeName="n1"), node("n3", cpu=1)])
+    plane.client.delete("Node", "n2")
+    let_time_pass()
+    proxy.heal()
+
+    assert wait_for_node(plane.client, "cart") == "n3"
+
+
+NEVER_BINDS = """
+import asyncio
+from kubesched import Plugin
+
+class NeverBinds(Plugin):
+    async def bind(self, state, pod, node_name):
+        await asyncio.Event().wait()
+"""
+
+
+def test_binds_that_hang_are_named_and_count_as_hung_once_they_hold_up_all(plane, tmp_path):
+    (tmp_path / "never.py").write_text(NEVER_BINDS)
+    binders = {"enabled": [{"name": "NeverBinds"}], "disabled": [{"name": "*"}]}
+    config = {"profiles": [{"plugins": {"bind": binders}}]}
+    plane.client.create_many([node("n1", cpu=100), pod("first")])
+
+    scheduler = start_kubesched(plane, config, [f"--plugin={tmp_path}/never.py", "--hung-after=1s"])
+
+    wait_for_log(scheduler, 'has not answered" plugin="NeverBinds (Bind)"')
+    assert "failing /livez" not in scheduler.log()
+    plane.client.create_many([pod(f"p{index}") for index in range(70)])
+    wait_for_log(scheduler, 'failing /livez and no longer renewing" plugin="NeverBinds (Bind)"')

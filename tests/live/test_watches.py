@@ -68,8 +68,8 @@ class Mirror:
         else:
             self.objects[obj.name] = obj
 
-    def replace(self, cls, objects):
-        self.objects = {obj.name: obj for obj in objects}
+    def replace(self, cls, objects, unreadable=()):
+        self.objects, self.unreadable = {obj.name: obj for obj in objects}, set(unreadable)
         self.lists += 1
 
     def wait_for(self, *names):
@@ -203,3 +203,5 @@ def test_a_kind_that_appears_later_is_picked_up_and_a_bad_object_is_skipped(
     [report] = [record for record in caplog.records if "Cannot decode" in record.message]
     assert report.fields["object"] == "default/bad"
     assert "spec.size" in report.fields["err"]
+    widgets.catch_up()
+    assert widgets.unreadable == {"default/bad"}

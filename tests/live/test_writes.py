@@ -65,6 +65,22 @@ def test_a_bind_is_not_called_failed_while_an_earlier_try_may_land(
     assert placements(plane.client) == {"cart": "n1"}
 
 
+def test_a_stray_404_does_not_settle_a_bind(plane, proxy, call, cart):
+    proxy.inject(Fault.LOSE_REPLY, path="/binding", times=1)
+    stray = proxy.inject(Fault.ERROR, method="GET", path="/pods/cart$", times=1, status=404)
+
+    call(lambda api: api.bind(cart, "n1"))
+
+    assert (stray.hits, placements(plane.client)) == (1, {"cart": "n1"})
+
+
+def test_a_bind_in_doubt_ends_when_the_pod_is_gone(plane, proxy, call, cart):
+    plane.client.delete("Pod", "cart")
+    proxy.inject(Fault.LOSE_REPLY, path="/binding")
+
+    assert code_of(call, lambda api: api.bind(cart, "n1")) == 404
+
+
 def test_a_bind_that_the_server_keeps_failing_fails(plane, proxy, call, cart):
     proxy.inject(Fault.ERROR, path="/binding")
 
@@ -126,14 +142,26 @@ def test_the_fence_is_checked_after_the_connection_is_made(plane, proxy, with_cl
         # One turn of the loop starts the bind, and is too few to connect.
         await asyncio.sleep(0)
         client.fence = lambda: False
-        await asyncio.wait([binding], timeout=0.5)
-        assert placements(plane.client) == {}
-        client.fence = lambda: True
-        await binding
+        with pytest.raises(ApiError, match="lease has not been renewed"):
+            await binding
 
     with_client(proxy.kubeconfig, scenario)
 
-    assert [write.status for write in proxy.writes()] == [201]
+    assert proxy.writes() == []
+
+
+def test_other_writes_wait_for_the_fence(proxy, with_client, cart):
+    async def scenario(client):
+        client.fence = lambda: False
+        writing = asyncio.create_task(LiveApi(client).patch_status(cart, {"message": "hello"}))
+        await asyncio.wait([writing], timeout=0.5)
+        assert proxy.writes() == []
+        client.fence = lambda: True
+        await writing
+
+    with_client(proxy.kubeconfig, scenario)
+
+    assert [write.status for write in proxy.writes()] == [200]
 
 
 def test_a_write_that_was_frozen_just_past_the_fence_does_not_leave(plane, with_client, cart):
@@ -156,7 +184,7 @@ def test_a_write_that_was_frozen_just_past_the_fence_does_not_leave(plane, with_
     assert placements(plane.client) == {cart.name: "n1"}
 
 
-def test_an_extenders_bind_waits_at_the_fence(plane, with_client):
+def test_an_extenders_bind_stops_at_the_fence(plane, with_client):
     posted = []
 
     async def record(verb, body):
@@ -165,11 +193,11 @@ def test_an_extenders_bind_waits_at_the_fence(plane, with_client):
     async def scenario(client):
         post = fenced(lambda section: record, client)(ExtenderSection(bind_verb="bind"))
         client.fence = lambda: False
-        binding = asyncio.create_task(post("bind", b""))
-        await asyncio.create_task(post("filter", b""))
-        assert posted == ["filter"]
+        with pytest.raises(ApiError, match="lease has not been renewed"):
+            await post("bind", b"")
+        await post("filter", b"")
         client.fence = lambda: True
-        await binding
+        await post("bind", b"")
 
     with_client(plane.kubeconfig, scenario)
 

@@ -73,6 +73,18 @@ def test_a_failure_fails_the_attempt_unless_the_extender_is_ignorable(answer, me
         assert fate(extender.config(nodeCacheCapable=True, ignorable=True))["node"]
 
 
+@pytest.mark.parametrize("answer", [500, b"<html>", {"NodeNames": ["z"]}, "down"])
+def test_a_password_in_its_url_reaches_no_message_or_log(answer, caplog):
+    with Extender(filter=lambda request: answer) as extender:
+        config = extender.config(nodeCacheCapable=True)
+        config["urlPrefix"] = config["urlPrefix"].replace("://", "://bob:s3cr3t@")
+        message = "" if answer == "down" else fate(config)["message"]
+    message = message or fate(config)["message"]
+
+    assert "http://127.0.0.1" in message
+    assert "s3cr3t" not in message + str([vars(record) for record in caplog.records])
+
+
 def test_a_failure_to_score_is_survived():
     with Extender(prioritize=lambda request: 500) as extender:
         assert fate(extender.config())["node"]

@@ -156,6 +156,7 @@ async def _schedule(
         hung_after=flags["hung_after"],
         sync_when_standby=not config.document.delay_cache_until_active,
     )
+    scheduler.may_decide = runner.leading
     with backlog.batching():
         await _serve(runner, config, client, scheduler, flags)
 

@@ -37,8 +37,8 @@ class Activity:
         """Such as "GpuPacker (Score)"; empty when no plugin has been called."""
         running = self.running
         hooks = [running] if running is not None else list(self.awaited.copy().values())
-        in_cycle = [hook for hook in hooks if hook.point not in _BINDING_POINTS]
-        return ", ".join(sorted({f"{hook.name} ({hook.point})" for hook in in_cycle or hooks}))
+        in_cycle = [hook for hook in hooks if not hook.in_binding_cycle]
+        return ", ".join(sorted({str(hook) for hook in in_cycle or hooks}))
 
 
 class Hook:
@@ -50,6 +50,7 @@ class Hook:
         self.plugin = plugin
         self.name = plugin.name
         self.point = point
+        self.in_binding_cycle = point in _BINDING_POINTS
         self.function: Callable[..., Any] = getattr(plugin, method)
         self.per_node = method in ("filter_node", "score_node")
         self.known = hasattr(plugin, "sharing_key")
@@ -62,6 +63,9 @@ class Hook:
             ("plugin", "extension_point", "status"),
             buckets=(0.00001, 1.5, 20),
         )
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.point})"
 
     def call(self, *arguments: Any, function: Callable[..., Any] | None = None) -> Any:
         """An exception comes back as an Error status. `function` stands in for the method."""
@@ -131,7 +135,7 @@ class Hook:
 
     async def _wait(self, call: Awaitable[Any]) -> Any:
         seconds = self.plugin.timeout
-        if self.point in _BINDING_POINTS:
+        if self.in_binding_cycle:
             seconds = max(seconds, _BINDING_TIMEOUT)
         self._activity.awaited[call] = self
         deadline = None if seconds == math.inf else asyncio.timeout(seconds)

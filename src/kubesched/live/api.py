@@ -50,14 +50,17 @@ class LiveApi:
 
     async def _bind(self, pod: Pod, node_name: str) -> None:
         try:
-            await self._post_binding(pod, node_name, FIRST_BIND_SECONDS)
+            await self._post_binding(pod, node_name, FIRST_BIND_SECONDS, first=True)
         except ApiError as error:
             if not _may_have_been_written(error):
                 raise
             log.info("A bind's outcome is unknown", v=1, pod=pod.key, err=str(error))
             await self._settle(pod, node_name, error)
 
-    async def _post_binding(self, pod: Pod, node_name: str, seconds: float) -> None:
+    async def _post_binding(
+        self, pod: Pod, node_name: str, seconds: float, *, first: bool = False
+    ) -> None:
+        """By the time the lease is renewed, the node may be full. So a first try does not wait."""
         meta = pod.metadata
         binding = {
             "apiVersion": "v1",
@@ -66,7 +69,8 @@ class LiveApi:
             "target": {"kind": "Node", "name": node_name},
         }
         path = f"{_path(pod)}/binding"
-        await self._client.request("POST", path, msgspec.json.encode(binding), seconds=seconds)
+        body = msgspec.json.encode(binding)
+        await self._client.request("POST", path, body, seconds=seconds, perishable=first)
 
     async def _settle(self, pod: Pod, node_name: str, error: ApiError) -> None:
         """Find out what became of a bind.
@@ -85,7 +89,7 @@ class LiveApi:
             if actual == node_name:
                 return
             if actual is None:
-                raise ApiError(404, f'pods "{pod.name}" not found')
+                raise ApiError(404, _not_found(pod))
             if actual:
                 raise ApiError(409, f'pod {pod.name} is already assigned to node "{actual}"')
             if settled:
@@ -117,7 +121,8 @@ class LiveApi:
                 current = decode_one(Pod, answer)
                 return current.spec.node_name if current.uid == pod.uid else None
             except ApiError as error:
-                if error.code == 404:
+                # A stray 404 from a proxy must not free the room.
+                if error.code == 404 and str(error) == _not_found(pod):
                     return None
                 log.info("Cannot tell yet if a pod is bound", v=1, pod=pod.key, err=str(error))
             await backoff.sleep()
@@ -185,14 +190,14 @@ class LiveApi:
 
 
 def fenced(transport: TransportFactory, client: Client) -> TransportFactory:
-    """An extender's bind is a write too, so it waits for the lease as ours do."""
+    """An extender's bind is a write too, so it needs the lease as ours do."""
 
     def connect(section: ExtenderSection) -> Transport:
         post = transport(section)
 
         async def post_if_leading(verb: str, body: bytes) -> bytes:
             if verb == section.bind_verb:
-                await client.pass_fence()
+                client.require_fence_open()
             return await post(verb, body)
 
         return post_if_leading
@@ -202,6 +207,10 @@ def fenced(transport: TransportFactory, client: Client) -> TransportFactory:
 
 def _path(obj: Object) -> str:
     return object_path(obj.KIND, obj.name, obj.namespace)
+
+
+def _not_found(pod: Pod) -> str:
+    return f'pods "{pod.name}" not found'
 
 
 def _replaced(obj: Object) -> ApiError:

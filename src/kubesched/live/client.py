@@ -70,9 +70,9 @@ class Client:
         if self._about_to_write is not None and not self.fence():
             self._about_to_write.cut()
 
-    async def pass_fence(self) -> None:
-        while not self.fence():
-            await asyncio.sleep(0.05)
+    def require_fence_open(self) -> None:
+        if not self.fence():
+            raise NoAnswer("the lease has not been renewed in time", sent=False)
 
     async def request(
         self,
@@ -84,6 +84,7 @@ class Client:
         accept: str = JSON,
         seconds: float = 30.0,
         background: bool = False,
+        perishable: bool = False,
         tries: int = MAX_THROTTLED_TRIES,
         stream: Callable[[bytes], None] | None = None,
     ) -> bytes:
@@ -91,7 +92,8 @@ class Client:
 
         A request that the server turned away unread (429, or 401 with stale credentials) is
         sent again. A try fails after `seconds` of silence. With `stream`, a good answer goes
-        there in pieces, the first of them empty, and the rate limit does not apply.
+        there in pieces, the first of them empty, and the rate limit does not apply. A
+        `perishable` write fails where another would wait for the fence.
         """
         start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._common}Accept: {accept}\r\n"
         if method != "GET":
@@ -105,7 +107,7 @@ class Client:
             message = b"%b%b\r\n%b" % (start.encode(), identity.header_lines, body)
             status, started = 0, time.perf_counter()
             try:
-                response = await self._exchange(message, identity.tls, seconds, stream)
+                response = await self._exchange(message, identity.tls, seconds, stream, perishable)
                 status = response.status
             finally:
                 if self.on_answer is not None and stream is None:
@@ -122,6 +124,7 @@ class Client:
         tls: ssl.SSLContext,
         seconds: float,
         stream: Callable[[bytes], None] | None,
+        perishable: bool,
     ) -> Response:
         is_read = message.startswith(b"GET")
         while True:
@@ -137,7 +140,10 @@ class Client:
                 break
             self._about_to_write = None
             connection.close()
-            await self.pass_fence()
+            if perishable:
+                self.require_fence_open()
+            while not self.fence():
+                await asyncio.sleep(0.05)
         try:
             try:
                 answer = connection.send(message, seconds, stream)
@@ -151,7 +157,7 @@ class Client:
                 self._pool.close_idle()
             elif isinstance(error, OSError) and idle and is_read and stream is None:
                 # The server may close a kept connection just as we use it.
-                return await self._exchange(message, tls, seconds, stream)
+                return await self._exchange(message, tls, seconds, stream, perishable)
             if isinstance(error, OSError):
                 raise self._no_answer(error, sent=True) from error
             raise

@@ -32,6 +32,7 @@ from kubesched.objects import InputError
 RELOAD_SECONDS = 60.0
 RETRY_SECONDS = 1.0
 EXEC_TIMEOUT_SECONDS = 120.0
+_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,10 +82,19 @@ class Credentials:
         return time.monotonic() >= self._reload_at
 
     async def refresh(self, refused: Identity | None = None) -> None:
-        await asyncio.to_thread(self._refresh, refused)
+        """On a daemon thread, so that a slow exec plugin cannot hold up the process's exit."""
+        while not self._lock.acquire(blocking=False):
+            await asyncio.sleep(_POLL_SECONDS)
+        if not (self.due or refused is self.identity):
+            self._lock.release()
+            return
+        thread = threading.Thread(target=self._refresh, args=(refused,), daemon=True)
+        thread.start()
+        while thread.is_alive():
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _refresh(self, refused: Identity | None) -> None:
-        with self._lock:
+        try:
             if refused is self.identity and time.monotonic() - refused.loaded >= RETRY_SECONDS:
                 self._issued = None
             elif not self.due:
@@ -95,6 +105,8 @@ class Credentials:
                 log.error("Cannot renew the credentials; using the old ones", err=str(error))
                 self.identity = Identity(self.identity.headers, self.identity.tls)
                 self._reload_at = time.monotonic() + 5 * RETRY_SECONDS
+        finally:
+            self._lock.release()
 
     def _current_user(self) -> User:
         try:
@@ -126,9 +138,14 @@ class Credentials:
 
     def _token(self, user: User) -> str:
         if user.token_file:
-            return self._read(user.token_file).decode("utf-8-sig", errors="replace").strip()
+            token = self._read(user.token_file).decode("utf-8-sig", errors="replace").strip()
+            if not token:
+                raise self._fault(
+                    f"the token file {user.token_file} is empty. Put the token in it."
+                )
+            return token
         if user.auth_provider and not user.token:
-            token = user.auth_provider.config.get("id-token")
+            token = user.auth_provider.config.get("id-token", "")
             if user.auth_provider.name != "oidc" or not token:
                 raise self._fault(
                     f"auth-provider {user.auth_provider.name!r} has no id-token to use. "

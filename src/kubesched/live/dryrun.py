@@ -8,7 +8,7 @@ So a node that looks infeasible gets a second look, once the stragglers are in.
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from kubesched.explain import Evaluator
 from kubesched.framework import log
@@ -66,8 +66,10 @@ class DryRun:
     def notify(self, obj: Object, deleted: bool = False) -> None:
         self._inbox.put(self._apply, obj, deleted, time.monotonic())
 
-    def replace(self, cls: type[Object], objects: Sequence[Object]) -> None:
-        self._inbox.put(self._replace, cls, objects)
+    def replace(
+        self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str] = ()
+    ) -> None:
+        self._inbox.put(self._replace, cls, objects, unreadable)
 
     def sizes(self) -> dict[str, int]:
         return self._cluster.sizes() | {"inbox": len(self._inbox.entries)}
@@ -100,9 +102,11 @@ class DryRun:
         async with self._owner:
             self._log_tally()
 
-    async def _replace(self, cls: type[Object], objects: Sequence[Object]) -> None:
+    async def _replace(
+        self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str]
+    ) -> None:
         """Binds that only a list shows are not judged, since their order is lost."""
-        keys = {each.key for each in objects}
+        keys = {each.key for each in objects}.union(unreadable)
         for gone in [each for each in self._cluster.objects(cls) if each.key not in keys]:
             self._cluster.apply(gone, deleted=True)
         self._evaluator.load(objects)

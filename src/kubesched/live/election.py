@@ -32,6 +32,8 @@ from kubesched.objects import Kind
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 GIVE_UP_AFTER_LEASES = 4
+# A server that is starting, or a proxy, may refuse once without meaning it.
+_REFUSALS_TO_BELIEVE = 3
 
 Lease = dict[str, Any]
 
@@ -72,6 +74,9 @@ class Elector:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.settings = settings
         self.tried = False
+        self.refusal: ApiError | None = None
+        """Why the Lease, which does not exist, cannot be created."""
+        self._refusals = 0
         self.leading_since: float | None = None
         """By `time.monotonic()`."""
         self._credentials = credentials
@@ -154,7 +159,7 @@ class Elector:
 
     def _why_lost(self) -> str:
         if self.leading_since is None:
-            return ""
+            return "it cannot be created" if self._refusals >= _REFUSALS_TO_BELIEVE else ""
         if self._holder != self.identity:
             return f"it is now held by {self._holder or 'nobody'}"
         if _now() - self._renewed_at > GIVE_UP_AFTER_LEASES * self.settings.lease_duration:
@@ -228,11 +233,17 @@ class Elector:
         else:
             path = collection_path(LEASES, self.settings.namespace)
             lease["metadata"] = {"name": self.settings.name}
-            self._lease = await self._request("POST", path, lease)
+            try:
+                self._lease = await self._request("POST", path, lease)
+            except ApiError as error:
+                if error.code in (403, 404) and self.leading_since is None:
+                    self.refusal, self._refusals = error, self._refusals + 1
+                raise
 
     async def _request(self, method: str, path: str, lease: Lease | None = None) -> Lease:
         # Half the deadline, so that one stalled request leaves time for another.
         seconds = max(self.settings.renew_deadline / 2, 1.0)
         body = b"" if lease is None else msgspec.json.encode(lease)
         answer = await self._client.request(method, path, body, seconds=seconds, tries=1)
+        self.refusal, self._refusals = None, 0
         return decode_answer(answer, Lease)

@@ -32,6 +32,7 @@ class ExtenderConnections:
 
         async def post(verb: str, body: bytes) -> bytes:
             url = f"{section.url_prefix.rstrip('/')}/{verb}"
+            shown = f"{section.name.rstrip('/')}/{verb}"
             if self._session is None:
                 self._session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
             try:
@@ -45,13 +46,15 @@ class ExtenderConnections:
                 ) as response:
                     if (code := response.status) != 200:
                         raise ApiError(
-                            code, f"failed {verb} with extender at URL {url}, code {code}"
+                            code, f"failed {verb} with extender at URL {shown}, code {code}"
                         )
                     return await response.read()
             except TimeoutError as error:
-                raise ApiError(0, f'Post "{url}": no answer within {seconds:g} s') from error
+                raise ApiError(0, f'Post "{shown}": no answer within {seconds:g} s') from error
             except (aiohttp.ClientError, OSError) as error:
-                raise ApiError(0, f'Post "{url}": {error}') from error
+                # Some of these errors quote the URL.
+                why = "the URL is not valid" if isinstance(error, aiohttp.InvalidURL) else error
+                raise ApiError(0, f'Post "{shown}": {why}') from None
 
         return post
 
@@ -85,7 +88,7 @@ def _tls_context(section: ExtenderSection) -> ssl.SSLContext:
                 context.load_cert_chain(pair)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"extender {section.url_prefix}: tlsConfig: {error}. Give PEM certificates and a key."
+            f"extender {section.name}: tlsConfig: {error}. Give PEM certificates and a key."
         ) from error
     # Upstream, too, checks nothing when HTTPS is enabled without an authority to check against.
     if tls.insecure or (section.enable_https and not has_authority):

@@ -53,6 +53,11 @@ _ESSENTIAL = (
 _OPTIONAL = {
     Permission("delete", "pods"): "preemption will fail",
     Permission("create", "events", "events.k8s.io"): "no events will be recorded",
+    Permission("update", "persistentvolumeclaims"): "volumes will not be provisioned",
+    Permission("update", "persistentvolumes"): "claims will not be matched with volumes",
+    Permission(
+        "update", "resourceclaims", "resource.k8s.io", "status"
+    ): "no device will be allocated",
 }
 
 

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar
 
-import msgspec
-
 from kubesched.framework.api import ApiError
 from kubesched.live import resources
 from kubesched.live.client import Client
@@ -63,7 +61,7 @@ class ClusterReader:
 
         def decode(page: Page) -> list[dict[str, Any]]:
             typed = {"apiVersion": kind.api_version, "kind": kind.name}
-            return [typed | msgspec.json.decode(item) for item in page.items or ()]
+            return [typed | resources.decode_answer(bytes(item), dict) for item in page.items or ()]
 
         return self._runner.run(self._list(kind, namespace, field_selector, decode))
 
@@ -71,7 +69,10 @@ class ClusterReader:
         self, cls: type[O], *, namespace: str = "", field_selector: str = ""
     ) -> list[O]:
         """An object that cannot be decoded is logged and left out."""
-        decode = partial(resources.decode_page, cls)
+
+        def decode(page: Page) -> list[O]:
+            return [each for _, each in resources.decode_page(cls, page) if each is not None]
+
         return self._runner.run(self._list(cls.KIND, namespace, field_selector, decode))
 
     async def _get(self, cls: type[O], name: str, namespace: str) -> O | None:

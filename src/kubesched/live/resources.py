@@ -1,6 +1,6 @@
 """Where objects live on the server, and how they are listed and decoded."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
@@ -9,6 +9,7 @@ import msgspec
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.live.client import Client
+from kubesched.live.mending import UNREADABLE, as_utf8, read_or_mend
 from kubesched.objects import Kind, Object
 
 O = TypeVar("O", bound=Object)  # noqa: E741
@@ -42,6 +43,10 @@ class Identifiers(msgspec.Struct, rename="camel", gc=False):
     uid: str = ""
     resource_version: str = ""
     managed_fields: msgspec.Raw = msgspec.Raw()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}".lstrip("/")
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -130,32 +135,33 @@ async def is_served(client: Client, kind: Kind) -> bool:
 
 def decode_answer(answer: bytes, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(answer, type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return read_or_mend(lambda data: msgspec.json.decode(data, type=shape), answer)
+    except UNREADABLE as error:
         raise ApiError(502, f"the answer is not an API server's: {error}") from None
 
 
-def identify(data: bytes | msgspec.Raw) -> Identifiers:
-    return _decode_head(data).metadata
+def identify(data: bytes) -> Identifiers:
+    return read_or_mend(_decode_head, data).metadata
 
 
-def decode_object(cls: type[O], data: bytes | msgspec.Raw, identifiers: Identifiers) -> O | None:
+def decode_object(cls: type[O], data: bytes, identifiers: Identifiers) -> O | None:
     """Returns None for an object that cannot be decoded, after reporting it."""
-    data = bytes(data)
     # Often half of an object's size. An update that leaves them out keeps the server's.
     if identifiers.managed_fields:
         data = data.replace(b',"managedFields":' + bytes(identifiers.managed_fields), b"", 1)
     try:
-        return cls.from_json(data)
-    except (msgspec.DecodeError, ValueError) as error:
-        name = f"{identifiers.namespace}/{identifiers.name}".lstrip("/")
-        log.error("Cannot decode an object", kind=cls.KIND.name, object=name, err=str(error))
+        # A stray byte in a field that is not read would come to light only in `raw`.
+        return read_or_mend(cls.from_json, data if data.isascii() else as_utf8(data))
+    except UNREADABLE as error:
+        key = identifiers.key
+        log.error("Cannot decode an object", kind=cls.KIND.name, object=key, err=str(error))
         return None
 
 
-def decode_page(cls: type[O], page: Page) -> list[O]:
-    decoded = (decode_object(cls, item, identify(item)) for item in page.items or ())
-    return [each for each in decoded if each is not None]
+def decode_page(cls: type[O], page: Page) -> Iterator[tuple[Identifiers, O | None]]:
+    for item in map(bytes, page.items or ()):
+        identifiers = identify(item)
+        yield identifiers, decode_object(cls, item, identifiers)
 
 
 def decode_one(cls: type[O], answer: bytes) -> O:

@@ -1,6 +1,7 @@
 """The life of `kubesched run`: connect, sync, stand by, lead, and step down."""
 
 import asyncio
+import math
 import signal
 import ssl
 import sys
@@ -18,7 +19,7 @@ from kubesched.live.election import Elector, LeaseSettings
 from kubesched.live.pacing import Backoff
 from kubesched.live.permissions import missing_permissions
 from kubesched.live.resources import resource_name
-from kubesched.live.watch import Sink, Watches
+from kubesched.live.watch import CannotSync, Sink, Watches
 from kubesched.live.watchdog import Watchdog
 from kubesched.objects import Object
 from kubesched.scheduler.collector import keep_pauses_short
@@ -65,7 +66,8 @@ class Runner:
         hung_after: float,
         sync_when_standby: bool = True,
     ) -> None:
-        self.watchdog = Watchdog(hung_after, core.activity.describe)
+        self.watchdog = Watchdog(hung_after, core.activity)
+        self._hung_after = hung_after
         self._core = core
         self._client = client
         self._api = api
@@ -90,6 +92,8 @@ class Runner:
         """Why this replica could not take over now, if so. May be called from any thread."""
         if self._stop.is_set():
             return "shutting down"
+        if self._elector is not None and self._elector.refusal is not None:
+            return "the lease cannot be created"
         return self.watchdog.problem() if self._ready else "the caches are not synced yet"
 
     @property
@@ -105,6 +109,8 @@ class Runner:
                     await self._run_until_stopped(group)
         except* RunError as errors:
             raise errors.exceptions[0] from None
+        except* CannotSync as errors:
+            raise RunError(f"{errors.exceptions[0]}. Leaving the lease to another.") from None
         finally:
             if self._elector is not None:
                 # A successor must not start while one of our binds may still land.
@@ -120,7 +126,7 @@ class Runner:
         starting = group.create_task(self._start(group))
         await self._stop.wait()
         if self._lost:
-            raise RunError("the leader lease was lost")
+            raise self._why_lost()
         log.info("Shutting down")
         starting.cancel()
         if self._scheduling is not None:
@@ -135,30 +141,48 @@ class Runner:
         await self._connect()
         await self._check_permissions()
         elector = self._elector
-        if elector is not None:
-            self._client.fence = elector.may_write
-            elector.start()
-            # Leading before the first list saves a second one.
-            await _until(lambda: elector.tried)
-            if not self._sync_when_standby:
-                self._ready = True
-                await _until(lambda: elector.leading_since is not None)
+        if elector is None or self._sync_when_standby:
+            # A replica that cannot sync must not take the Lease from one that can.
+            watches = await self._sync(group, math.inf)
+            if elector is not None:
+                await self._stand_by(elector)
+                assert elector.leading_since is not None
+                await watches.catch_up(elector.leading_since, self._hung_after)
+                await self._core.catch_up()
+        else:
+            await self._stand_by(elector)
+            await self._sync(group, self._hung_after)
+        self._ready = True
+        log.info("Starting to schedule")
+        self._scheduling = group.create_task(self._core.run())
+
+    async def _sync(self, group: asyncio.TaskGroup, patience: float) -> Watches:
         watches = self._watches = Watches(self._client, self._core.kinds, self._core, group)
-        if forbidden := await watches.first_sync():
+        if forbidden := await watches.first_sync(patience):
             raise self._not_allowed(
                 [f"list and watch {resource_name(w.cls.KIND)}" for w in forbidden]
             )
         await self._core.catch_up()
-        self._ready = True
         log.info("Caches are synced")
-        if elector is not None:
-            while elector.leading_since is None:
-                await asyncio.sleep(0.1)
-                await self._core.catch_up()
-            await watches.catch_up(elector.leading_since)
+        return watches
+
+    async def _stand_by(self, elector: Elector) -> None:
+        """Returns as the leader."""
+        self._client.fence = elector.may_write
+        elector.start()
+        while elector.leading_since is None:
+            await asyncio.sleep(0.05)
+            self._ready = elector.tried
             await self._core.catch_up()
-        log.info("Starting to schedule")
-        self._scheduling = group.create_task(self._core.run())
+
+    def _why_lost(self) -> RunError:
+        assert self._elector is not None
+        if (refusal := self._elector.refusal) is None:
+            return RunError("the leader lease was lost")
+        return RunError(
+            f"the lease {self._elector.settings} cannot be created: {refusal}. Check "
+            "leaderElection.resourceNamespace, and that the role may create leases there."
+        )
 
     async def _finish(self) -> None:
         try:
@@ -233,8 +257,3 @@ class Runner:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
-
-
-async def _until(condition: Callable[[], bool]) -> None:
-    while not condition():
-        await asyncio.sleep(0.02)

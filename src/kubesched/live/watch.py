@@ -8,7 +8,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
 import msgspec
@@ -17,6 +17,7 @@ from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.live import resources
 from kubesched.live.client import Client
+from kubesched.live.mending import UNREADABLE, read_or_mend
 from kubesched.live.pacing import Backoff
 from kubesched.live.resources import Forbidden, NotServed
 from kubesched.objects import Object, Pod
@@ -28,10 +29,17 @@ SILENCE_MARGIN_SECONDS = 10
 NOT_SERVED_RETRY_SECONDS = 15.0
 
 
+class CannotSync(Exception):
+    """A kind has failed to be listed for as long as the caller's patience, in seconds."""
+
+
 class Sink(Protocol):
     def notify(self, obj: Object, deleted: bool = False) -> None: ...
 
-    def replace(self, cls: type[Object], objects: Sequence[Object]) -> None: ...
+    def replace(
+        self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str] = (), /
+    ) -> None:
+        """`unreadable` are the keys of more objects, which keep the version that is known."""
 
 
 class _WatchEvent(msgspec.Struct, gc=False):
@@ -55,6 +63,8 @@ class Watch:
         self.current_as_of = -math.inf
         """The sink has been given all that was written before this `time.monotonic()`."""
         self.forbidden: Forbidden | None = None
+        self.failing: tuple[float, ApiError] | None = None
+        """Since when it has only failed, and how it last did."""
         self._client = client
         self._sink = sink
         self._selector = resources.UNFINISHED_PODS if cls is Pod else ""
@@ -64,7 +74,7 @@ class Watch:
         self._served = True
 
     async def run(self) -> None:
-        self._version = ""
+        self._version, self.failing = "", None
         backoff = Backoff()
         while True:
             started = time.monotonic()
@@ -86,11 +96,15 @@ class Watch:
     async def _list(self) -> None:
         started = time.monotonic()
         objects: list[Object] = []
-        version = ""
+        version, unreadable = "", set()
         async for page in resources.list_pages(self._client, self.cls.KIND, "", self._selector):
-            objects += resources.decode_page(self.cls, page)
+            for identifiers, obj in resources.decode_page(self.cls, page):
+                if obj is None:
+                    unreadable.add(identifiers.key)
+                else:
+                    objects.append(obj)
             version = page.metadata.resource_version
-        self._sink.replace(self.cls, objects)
+        self._sink.replace(self.cls, objects, unreadable)
         self._version, self._listed_at, self._served = version, started, True
         log.info("Listed", v=2, kind=self.cls.KIND.name, count=len(objects))
 
@@ -113,25 +127,26 @@ class Watch:
 
     def _receive(self, piece: bytes) -> None:
         # Only now, so that a role with `list` but not `watch` fails at start-up.
-        self.current_as_of, self.forbidden = self._listed_at, None
+        self.current_as_of, self.forbidden, self.failing = self._listed_at, None, None
         lines, _, self._partial_line = (self._partial_line + piece).rpartition(b"\n")
         try:
-            for event in _decode_events(lines):
+            for event in read_or_mend(_decode_events, lines):
                 if event.type == "ERROR":
                     status = msgspec.json.decode(event.object, type=_Status)
                     # The server will not go on from our version, whatever its reason.
                     self._version = ""
                     raise ApiError(status.code, status.message)
                 self._version = self._apply(event) or self._version
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except UNREADABLE as error:
             self._version = ""
             raise ApiError(502, f"the watch sent something that is no event: {error}") from None
 
     def _apply(self, event: _WatchEvent) -> str:
-        ids = resources.identify(event.object)
+        data = bytes(event.object)
+        ids = resources.identify(data)
         if event.type != "BOOKMARK":
             deleted = event.type == "DELETED"
-            obj = resources.decode_object(self.cls, event.object, ids)
+            obj = resources.decode_object(self.cls, data, ids)
             if obj is None and deleted:
                 metadata = {"name": ids.name, "namespace": ids.namespace, "uid": ids.uid}
                 obj = self.cls.from_dict({"metadata": metadata})
@@ -150,6 +165,7 @@ class Watch:
         self._version, self._served, self.current_as_of = "", False, as_of
 
     def _note_failure(self, error: ApiError) -> None:
+        self.failing = self.failing[0] if self.failing else time.monotonic(), error
         if isinstance(error, Forbidden):
             self.forbidden = error
         # 504 is also the answer to a version from the future, as after etcd was restored.
@@ -172,13 +188,15 @@ class Watches:
         self._tasks = {watch: group.create_task(watch.run()) for watch in watches}
         self._started = time.monotonic()
 
-    async def first_sync(self) -> list[Watch]:
+    async def first_sync(self, patience: float = math.inf) -> list[Watch]:
         """Wait until each kind is either current or forbidden, and return the forbidden."""
-        while any(w.current_as_of < self._started and not w.forbidden for w in self._tasks):
-            await asyncio.sleep(0.01)
+        while late := [
+            w for w in self._tasks if w.current_as_of < self._started and not w.forbidden
+        ]:
+            await _wait_for(late, patience)
         return [watch for watch in self._tasks if watch.forbidden]
 
-    async def catch_up(self, since: float) -> None:
+    async def catch_up(self, since: float, patience: float = math.inf) -> None:
         """Return once the sink has all that was written before `since`.
 
         A watch cannot tell how far behind it is, so this takes a new list.
@@ -187,9 +205,17 @@ class Watches:
             if watch.current_as_of < since:
                 task.cancel()
                 self._tasks[watch] = self._group.create_task(watch.run())
-        while any(watch.current_as_of < since for watch in self._tasks):
-            await asyncio.sleep(0.01)
+        while late := [watch for watch in self._tasks if watch.current_as_of < since]:
+            await _wait_for(late, patience)
 
     def stop(self) -> None:
         for task in self._tasks.values():
             task.cancel()
+
+
+async def _wait_for(watches: Iterable[Watch], patience: float) -> None:
+    await asyncio.sleep(0.01)
+    for watch in watches:
+        if watch.failing and time.monotonic() - watch.failing[0] > patience:
+            name = resources.resource_name(watch.cls.KIND)
+            raise CannotSync(f"{name} could not be listed for {patience:g} s: {watch.failing[1]}")

@@ -1,4 +1,4 @@
-"""Notices, from a thread of its own, that the main loop has stopped, and names the plugin."""
+"""Notices, from a thread of its own, that scheduling has stopped, and names the plugin."""
 
 import asyncio
 import os
@@ -6,20 +6,22 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 
 from kubesched.framework import log
+from kubesched.framework.hooks import Activity, Hook
+from kubesched.scheduler.binding import MAX_BINDS_UNDER_WAY
 
 BEAT_SECONDS = 0.25
 
 
 class Watchdog:
-    """`culprit` names the plugin that is running, if any. It is called from other threads."""
-
-    def __init__(self, hung_after: float, culprit: Callable[[], str]) -> None:
+    def __init__(self, hung_after: float, activity: Activity) -> None:
         self._hung_after = hung_after
-        self._culprit = culprit
+        self._activity = activity
         self._stalled = 0.0
+        self._awaited_since: dict[object, float] = {}
+        self._overdue: set[Hook] = set()
+        self._held_up: str | None = None
         self._exit_at: float | None = None
         self._loop_thread = threading.get_ident()
         self._stopped = threading.Event()
@@ -34,10 +36,10 @@ class Watchdog:
         self._stopped.set()
 
     def problem(self) -> str | None:
-        """What is wrong, if the loop is hung."""
+        """What is wrong, if the loop is hung or a plugin that it awaits holds up every pod."""
         if self._stalled < self._hung_after:
-            return None
-        plugin = self._culprit()
+            return self._held_up
+        plugin = self._activity.describe()
         where = f" in plugin {plugin}" if plugin else ""
         return f"the scheduler has been stuck{where} for {self._stalled:.0f} s"
 
@@ -52,7 +54,8 @@ class Watchdog:
             now = time.monotonic()
             self._stalled += now - last
             last = now
-            hung = self._stalled >= self._hung_after
+            self._check_awaited(now)
+            hung = self.problem() is not None
             if hung and not reported:
                 self._report("The scheduler is hung; failing /livez and no longer renewing")
             elif reported and not hung:
@@ -62,12 +65,30 @@ class Watchdog:
                 self._report("The scheduler did not stop in time; exiting")
                 os._exit(1)
 
+    def _check_awaited(self, now: float) -> None:
+        awaited = self._activity.awaited.copy()
+        since = self._awaited_since = {call: self._awaited_since.get(call, now) for call in awaited}
+        late = [
+            hook
+            for call, hook in awaited.items()
+            # DefaultBinder waits only for the API server, which a restart would not bring back.
+            if now - since[call] >= self._hung_after and hook.name != "DefaultBinder"
+        ]
+        for hook in set(late) - self._overdue:
+            log.warning("A plugin has not answered", plugin=str(hook), seconds=self._hung_after)
+        self._overdue = set(late)
+        # Other pods pass one that waits in its binding cycle, until it takes the last slot.
+        binds = [hook for hook in late if hook.point == "Bind"]
+        blocking = [hook for hook in late if not hook.in_binding_cycle]
+        blocking += binds if len(binds) >= MAX_BINDS_UNDER_WAY else ()
+        self._held_up = f"every pod waits for plugin {blocking[0]}" if blocking else None
+
     def _report(self, message: str) -> None:
         frame = sys._current_frames().get(self._loop_thread)
         stack = traceback.extract_stack(frame, limit=5) if frame else []
         log.error(
             message,
-            plugin=self._culprit(),
-            seconds=round(self._stalled),
+            plugin=self._activity.describe(),
+            seconds=round(max(self._stalled, self._hung_after if self._held_up else 0)),
             stack=" > ".join(f"{each.filename}:{each.lineno} {each.name}" for each in stack),
         )

@@ -39,7 +39,7 @@ def build_extenders(
 
 class HttpExtender:
     def __init__(self, section: ExtenderSection, post: Transport, services: Services) -> None:
-        self.name = section.url_prefix
+        self.name = section.name
         self._section = section
         self._post = post
         self._services = services

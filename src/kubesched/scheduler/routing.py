@@ -1,6 +1,6 @@
 """Takes each report from the server to the cluster's state, and as events to the queue."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from time import perf_counter
 
 from msgspec.structs import astuple
@@ -45,12 +45,15 @@ class Router:
             if context.services.timing:
                 context.metrics.event_durations[event.label].observe(perf_counter() - started)
 
-    def replace(self, kind: type[Object], listed: Iterable[Object]) -> None:
+    def replace(
+        self, kind: type[Object], listed: Iterable[Object], unreadable: Collection[str]
+    ) -> None:
         """A fresh list: whatever is not in it was deleted while nobody was watching."""
         by_key = {each.key: each for each in listed}
         store = self._context.cluster.objects(kind)
         for gone in [each for each in store if each.key not in by_key]:
-            self.apply(gone, True)
+            if gone.key not in unreadable:
+                self.apply(gone, True)
         for each in by_key.values():
             known = store.observed(each.name, each.namespace)
             version = each.metadata.resource_version

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from types import CoroutineType
 
 from kubesched.cluster import ClusterState
@@ -84,6 +84,8 @@ class Scheduler:
         )
         self.instant_retries: Counter[str] = Counter()
         """By UID: attempts that followed a failure at the same instant of virtual time."""
+        self.may_decide: Callable[[], bool] | None = None
+        """Pods wait while it is false. A decision would be stale before it could be written."""
         self._stopping = False
         self._owner = asyncio.Lock()
 
@@ -98,9 +100,11 @@ class Scheduler:
     def notify(self, reported: Object, deleted: bool = False) -> None:
         self._inbox.put(self._router.apply, reported, deleted)
 
-    def replace(self, kind: type[Object], listed: Iterable[Object]) -> None:
-        """Report a whole list, so that what is missing from it counts as deleted."""
-        self._inbox.put(self._router.replace, kind, listed)
+    def replace(
+        self, kind: type[Object], listed: Iterable[Object], unreadable: Collection[str] = ()
+    ) -> None:
+        """Report a whole list. What is neither in it nor, by key, `unreadable` was deleted."""
+        self._inbox.put(self._router.replace, kind, listed, unreadable)
 
     async def catch_up(self) -> None:
         """Apply what has been reported, without scheduling."""
@@ -179,7 +183,9 @@ class Scheduler:
                 queue.flush()
                 self.cluster.age_caches()
             queue.release_expired()
-            if queue.has_work and self._binder.has_free_slot:
+            if self.may_decide is not None and not self.may_decide():
+                await self._inbox.sleep(_BREATHER)
+            elif queue.has_work and self._binder.has_free_slot:
                 if (queued := await queue.pop()) is not None:
                     if queued.attempts > 1 and self._is_spinning(queued):
                         # Pods that wake each other for ever must at least let time pass.

@@ -1,5 +1,6 @@
 """KubeSchedulerConfiguration v1, with upstream's defaults and limits."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -133,6 +134,12 @@ class ExtenderSection(Section, frozen=True):
     node_cache_capable: bool = False
     managed_resources: tuple[ManagedResource, ...] = ()
     ignorable: bool = False
+
+    @property
+    def name(self) -> str:
+        """The URL without what may be a secret, for messages that a pod's owner can read."""
+        scheme, mark, rest = self.url_prefix.partition("://")
+        return scheme + mark + re.split("[?#]", rest.rpartition("@")[2])[0]
 
     def faults(self) -> Iterator[str]:
         called = self.filter_verb or self.preempt_verb or self.prioritize_verb or self.bind_verb

@@ -3,7 +3,6 @@
 from typing import Any
 
 import msgspec
-from yarl import URL
 
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.runtime import Profile
@@ -15,8 +14,8 @@ REDACTED = "REDACTED"
 def configz(config: Config) -> dict[str, Any]:
     document = _plain(config.document)
     document["profiles"] = [_profile(profile) for profile in config.profiles]
-    for extender in document["extenders"]:
-        extender["urlPrefix"] = _without_credentials(extender["urlPrefix"])
+    for section, extender in zip(config.document.extenders, document["extenders"], strict=True):
+        extender["urlPrefix"] = section.name
         # A file of certificates often holds the key as well.
         for field in ("keyData", "certData", "caData"):
             if (extender["tlsConfig"] or {}).get(field):
@@ -51,13 +50,6 @@ def _args(plugin: type[Plugin], args: PluginArgs) -> dict[str, Any]:
         shown: dict[str, Any] = _plain(args)
         return shown
     return {field.encode_name: REDACTED for field in msgspec.structs.fields(args)}
-
-
-def _without_credentials(url: str) -> str:
-    try:
-        return str(URL(url).with_user(None).with_query(None).with_fragment(None))
-    except ValueError:
-        return REDACTED
 
 
 def _plain(value: Any) -> Any:

@@ -29,6 +29,9 @@ def test_workloads_that_make_no_pods_are_named(tmp_path):
         custom("Deployment", template, "extensions/v1beta1"),
         custom("HelmRelease", {}, "helm.toolkit.fluxcd.io/v2"),
         custom("Certificate", {"containers": [{"of": "tea"}]}),
+        custom("Search", {"nodeSets": [{"podTemplate": {"spec": {}}}]}),
+        custom("Database", {"instances": 3, "resources": {"requests": {"cpu": 2}}}),
+        custom("Backup", {"claim": {"resources": {"requests": {"storage": "1Gi"}}}}),
         workload("Job", "held", suspend=True),
         workload("Job", "resumed", suspend=True),
         workload("Job", "resumed"),
@@ -38,6 +41,8 @@ def test_workloads_that_make_no_pods_are_named(tmp_path):
         ("CronJob", "default/a", False),
         ("Deployment", "default/a", True),
         ("HelmRelease", "default/a", True),
+        ("Search", "default/a", True),
+        ("Database", "default/a", True),
         ("Job", "default/held", True),
     ]
     assert manifests.skipped["Certificate"] == 1
@@ -59,6 +64,33 @@ def test_workloads_that_make_no_pods_are_named(tmp_path):
         (workload("StatefulSet", "a", tolerations=[]), "spec.tolerations", "indentation."),
         (dumped(workload("Job", "a", pod_spec(toleration=[]))), "spec.toleration", "tolerations?"),
         (node("a", taint=[]), "spec.taint", "taints?"),
+        (
+            pod("a", volumes=[{"persistentVolumeclaim": {}}, {"emptyDir": {}}]),
+            "volumes[0].persistentVolumeclaim",
+            "persistentVolumeClaim?",
+        ),
+        (
+            workload(
+                "StatefulSet",
+                "a",
+                volumeClaimTemplates=[
+                    {"metadata": {"name": "d"}, "spec": {"storageclassName": "x"}}
+                ],
+            ),
+            "spec.storageclassName",
+            "storageClassName?",
+        ),
+        (manifest("PriorityClass", "a", globaldefault=True), "globaldefault", "globalDefault?"),
+        (
+            manifest("PodDisruptionBudget", "a", spec={"minavailable": 1}),
+            "spec.minavailable",
+            "minAvailable?",
+        ),
+        (
+            manifest("PodDisruptionBudget", "a", spec={"selector": {"app": "a"}}),
+            "spec.selector.app",
+            "indentation.",
+        ),
     ],
 )
 def test_a_mistyped_field_gets_a_warning(obj, field, hint, tmp_path):

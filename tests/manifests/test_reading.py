@@ -78,6 +78,7 @@ FORMS = {
     "a byte-order mark": TEXT.encode("utf-8-sig"),
     "JSON with a byte-order mark": json.dumps(LIST).encode("utf-8-sig"),
     "joined files with byte-order marks": TEXT.replace("\n---", "\n\ufeff---").encode(),
+    "Helm's word of a pulled chart": f"Pulled: example/a:1\nDigest: sha256:a\n---\n{TEXT}".encode(),
     "a Latin-1 comment": b"# caf\xe9\n" + TEXT.encode(),
     "UTF-16 from PowerShell": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16, big-endian": codecs.BOM_UTF16_BE + json.dumps(LIST).encode("utf-16-be"),

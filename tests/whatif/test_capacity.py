@@ -106,3 +106,26 @@ def test_the_count_of_nodes_is_bounded(cli):
 )
 def test_a_question_that_has_no_answer_is_refused(cli, flags, said):
     assert said in cli.error("capacity", [node("n"), workload("DaemonSet", "agent")], *flags)
+
+
+def test_a_new_workload_does_not_preempt_before_its_room_is_counted(cli):
+    web = workload("Deployment", "web", pod_spec(cpu=1, priorityClassName="urgent"))
+    objects = [node("n"), manifest("PriorityClass", "urgent", value=9), running("low", "n", cpu=4)]
+    data = cli.json("capacity", [*objects, web], "web")
+    assert (data["running"], data["more"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("web", "message"),
+    [
+        (workload("Deployment", "web", pod_spec(nodeName="a")), "with no scheduler"),
+        (workload("Job", "web", suspend=True), "makes no pods"),
+        (
+            workload("Job", "web")
+            | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}},
+            "makes no pods",
+        ),
+    ],
+)
+def test_a_workload_that_cannot_be_measured_is_refused(cli, web, message):
+    assert message in cli.error("capacity", [*NODES, web], "web")

@@ -117,3 +117,27 @@ def test_the_openb_benchmark_replays_arrival_and_end_times(cli, monkeypatch, cap
     openb.main()
     lines = {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
     assert {"2 pods placed", "1 pods that ended with no node", "1m longest wait"} <= lines
+
+
+@pytest.mark.parametrize(
+    ("spec", "warning"),
+    [
+        ({"replica": 2}, "Did you mean replicas?"),
+        ({"template": {"spec": pod_spec(image="app:2")}}, "container app's requests are gone"),
+        ({"replicas": 2, "template": {"spec": {"nodeSelector": {"a": None}}}}, None),
+    ],
+)
+def test_a_patch_that_hardly_does_what_was_meant_gets_a_warning(cli, spec, warning):
+    objects = [node("n"), workload("Deployment", "web", pod_spec(cpu=1))]
+    said = cli.run("simulate", objects, cli.scenario(patch("Deployment", "web", spec=spec))).stderr
+    assert warning in said if warning else not said
+
+
+def test_a_deleted_namespace_takes_its_pods_along(cli):
+    lab = {"namespace": "lab"}
+    objects = [node("n"), running("p", "n", cpu=2, owner="ReplicaSet/absent", meta=lab)]
+    objects.append(workload("Deployment", "web", pod_spec(cpu=2)))
+    objects[-1]["metadata"] |= lab
+    events = [{"at": "1s", "apply": pod("next", cpu=4)}]
+    events.append({"at": "1m", "delete": {"kind": "Namespace", "name": "lab"}})
+    assert bound_at(cli, objects, *events)["next"] == 90

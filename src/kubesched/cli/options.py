@@ -130,6 +130,7 @@ def read_manifests(
     from collections import Counter
 
     from kubesched.manifests import load
+    from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
     from kubesched.objects import Pod
 
     manifests = load(
@@ -141,12 +142,15 @@ def read_manifests(
     for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
         warn(str(warning))
     served = {profile.name for profile in config.profiles}
-    foreign = Counter(
-        pod.spec.scheduler_name
-        for pod in manifests.objects
-        if isinstance(pod, Pod) and not pod.spec.node_name and pod.spec.scheduler_name not in served
-    )
-    for name, count in foreign.items():
+    waiting: Counter[tuple[str, str]] = Counter()
+    for obj in manifests.objects:
+        if isinstance(obj, Pod):
+            if not obj.spec.node_name:
+                waiting["pending pod(s)", obj.spec.scheduler_name] += 1
+        elif manifests.is_new(obj) and builtin_kind(obj) in WORKLOAD_KINDS:
+            waiting["workload(s)", as_workload(obj).spec.template.spec.scheduler_name] += 1
+    for (what, name), count in waiting.items():
         fate = "the default profile stands in" if config.serves_every_pod else "no profile has it"
-        warn(f"{count} pending pod(s) name the scheduler {name!r}; {fate}.")
+        if name not in served:
+            warn(f"{count} {what} name the scheduler {name!r}; {fate}.")
     return manifests

@@ -148,7 +148,7 @@ def read_question_for(
 def read_question(flags: Flags, config: "Config", kinds: "Sequence[type[Object]]") -> "Question":
     from kubesched.objects import InputError, Node
     from kubesched.simulate import scenario as scenarios
-    from kubesched.simulate.question import Question, find_workload, scaling
+    from kubesched.simulate.question import Question, Scaling, find_workload, scaling
     from kubesched.simulate.shapes import MAX_ADDED_NODES
 
     namespace, until = flags["namespace"], flags.get("until")
@@ -156,6 +156,7 @@ def read_question(flags: Flags, config: "Config", kinds: "Sequence[type[Object]]
         raise InputError("--until: goes past the limit of a year. Use a shorter time.")
     if sum(int(number) for _, number in flags["additions"]) > MAX_ADDED_NODES:
         raise InputError(f"--add-nodes: the limit is {MAX_ADDED_NODES:,} nodes. Add fewer.")
+    _check_outputs(flags)
     manifests = options.read_manifests(
         flags["paths"], namespace, flags["extended_resource_toleration"], config, kinds
     )
@@ -168,10 +169,10 @@ def read_question(flags: Flags, config: "Config", kinds: "Sequence[type[Object]]
     ]
     if not (additions or flags.get("shape") or (scenario and scenario.applies(Node))):
         manifests.require_nodes()
-    scalings = [
-        scaling(find_workload(manifests, name, namespace, "--scale"), amount, f"--scale {name}")
-        for name, amount in flags["scalings"]
-    ]
+    scalings: list[Scaling] = []
+    for name, amount in flags["scalings"]:
+        workload = find_workload(manifests, name, namespace, "--scale")
+        scalings.append(scaling(workload, amount, f"--scale {name}", scalings))
     return Question(manifests, additions, scalings, flags["drains"], scenario or None, until)
 
 
@@ -204,6 +205,19 @@ def write_file(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}. Choose another.") from error
+
+
+def _check_outputs(flags: Flags) -> None:
+    configs = flags.get("config_files") or [flags.get("config_file")]
+    given = filter(
+        None, (*flags["paths"], *flags["plugin_sources"], *configs, flags.get("scenario"))
+    )
+    inputs = {Path(each).resolve() for each in given}
+    for option in ("report", "metrics"):
+        if (path := flags.get(option)) and path.resolve() in inputs:
+            raise click.UsageError(
+                f"--{option} would overwrite the input {path}. Name another file."
+            )
 
 
 def _read_scenario(path: str, namespace: str | None, kinds: "Sequence[type[Object]]") -> "Scenario":

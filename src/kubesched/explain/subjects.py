@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubesched.explain.view import View, claim_names
 from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
-from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
+from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
 
 _SHORT_NAMES = {
@@ -81,16 +81,6 @@ class Selection:
     """Other pods, which are Pending although they have a node."""
     alike: int = 0
     """Set when the first subject is shown for this many with one owner and one cause."""
-
-
-def owner_of(pod: Pod) -> tuple[str, str] | None:
-    """The kind and name of the workload that people know the pod by."""
-    if (owner := pod.controller) is None:
-        return None
-    suffix = f"-{pod.labels.get(TEMPLATE_HASH_LABEL)}"
-    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
-        return "Deployment", owner.name.removesuffix(suffix)
-    return owner.kind, owner.name
 
 
 def owner_name(pod: Pod) -> str:

@@ -1,10 +1,10 @@
 """Loads files into the objects that a cluster would hold once they had been applied."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from kubesched.manifests import limits
+from kubesched.manifests import doubts, limits
 from kubesched.manifests.admission import Admission, Refusal, Refused
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.documents import read_entries, too_many_objects
@@ -17,10 +17,11 @@ from kubesched.manifests.kinds import (
     builtin_kind,
     known_classes,
 )
-from kubesched.manifests.overlay import lay_over
+from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
 from kubesched.manifests.parser import Parser, Unexpanded
 from kubesched.manifests.partial import Lack, find_lacks
 from kubesched.manifests.quota import CHARGED_KINDS
+from kubesched.manifests.revisions import owner_of
 from kubesched.manifests.sources import PathLike, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import without_nulls
@@ -85,6 +86,7 @@ class _Loader:
         self._new: set[_Key] = set()
         self._replaced: dict[_Key, Object] = {}
         self._workload_sources: dict[_Key, Source] = {}
+        self._sources_with_pods: set[Source] = set()
         self._refused: list[Refusal] = []
 
     def read(self, source: Source) -> None:
@@ -106,9 +108,15 @@ class _Loader:
             obj = obj.patched({"metadata": {"name": name}})
         key = (cls, namespace, obj.name)
         old = self._objects.get(key)
-        if dumped:
-            self._new.discard(key)
-        elif old is not None and (key not in self._new or key in self._replaced):
+        if dumped and old is not None and key not in self._new and is_edited_copy(old, obj):
+            obj, dumped = obj.patched({"status": None}), False
+        if dumped and key in self._new:
+            self._new.remove(key)
+            self._parser.warnings.append(
+                f"{source.name}: its dumped {cls.KIND.name} {obj.key} replaces the one given "
+                "before. To lay a release over a dump, give the dump first."
+            )
+        elif not dumped and old is not None and (key not in self._new or key in self._replaced):
             if (merged := lay_over(old, obj)) is None:
                 return
             obj = cls.from_dict(merged)
@@ -119,8 +127,30 @@ class _Loader:
         self._objects[key] = obj
         if len(self._objects) > limits.MAX_OBJECTS:
             raise too_many_objects(source)
-        if cls is not Pod and builtin_kind(obj) in WORKLOAD_KINDS:
+        if cls is Pod:
+            self._sources_with_pods.add(source)
+        elif builtin_kind(obj) in WORKLOAD_KINDS:
             self._workload_sources[key] = source
+
+    def _meet_dumped_pods(self) -> None:
+        """For the workloads that a dump knows only by their pods, or that came apart from them."""
+        strangers = [
+            key
+            for key, source in self._workload_sources.items()
+            if key not in self._replaced
+            if key in self._new or source not in self._sources_with_pods
+        ]
+        owned = defaultdict(list)
+        for key, obj in self._objects.items() if strangers else ():
+            if isinstance(obj, Pod) and not (key in self._new or obj.finished or obj.terminating):
+                owned[obj.namespace, owner_of(obj)].append(obj)
+        for key in strangers:
+            workload = self._objects[key]
+            pods = owned[workload.namespace, (workload.KIND.name, workload.name)]
+            if key in self._new:
+                self._objects[key] = with_replicas_of(pods, workload)
+            else:
+                self._parser.warnings += doubts.edited_in_vain(workload, pods)
 
     def _check_replicas(self) -> None:
         nodes = sum(cls is Node for cls, _, _ in self._objects)
@@ -143,6 +173,7 @@ class _Loader:
     def finish(
         self, paths: tuple[str, ...], kinds: list[type[Object]], tolerate_extended: bool
     ) -> Manifests:
+        self._meet_dumped_pods()
         self._check_replicas()
         self._assign_uids()
         self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
@@ -150,8 +181,8 @@ class _Loader:
         dumped = [obj for key, obj in self._objects.items() if key not in self._new]
         lacks = list(find_lacks(objects, dumped))
         warnings = [*self._parser.warnings, *map(str, lacks)]
-        warnings += _nodes_without_room(objects)
-        warnings += _below_their_minimum(objects, self._parser.autoscaled)
+        warnings += doubts.nodes_without_room(objects)
+        warnings += doubts.below_their_minimum(objects, self._parser.autoscaled)
         objects += self._implied_namespaces()
         return Manifests(
             objects=objects + _as_other_classes(objects, kinds),
@@ -270,27 +301,6 @@ def _references(obj: Object, raw: Json) -> Iterator[tuple[str, str, Json]]:
     elif kind == "ResourceClaim":
         for consumer in filter(None, (raw.get("status") or {}).get("reservedFor") or ()):
             yield "Pod", obj.namespace, consumer
-
-
-def _nodes_without_room(objects: list[Object]) -> Iterator[str]:
-    names = [o.name for o in objects if isinstance(o, Node) and "pods" not in o.status.allocatable]
-    if names:
-        yield (
-            f"{len(names)} node(s), such as {names[0]}, have no `pods` in status.allocatable or "
-            "status.capacity, so no pod fits there. Add `pods: 110`."
-        )
-
-
-def _below_their_minimum(
-    objects: list[Object], autoscaled: Mapping[tuple[str, str], int]
-) -> Iterator[str]:
-    for obj in objects if autoscaled else ():
-        minimum = autoscaled.get((obj.KIND.name, obj.key), 0)
-        if builtin_kind(obj) in WORKLOAD_KINDS and 0 < (size := as_workload(obj).size) < minimum:
-            yield (
-                f"{obj.KIND.name} {obj.key} is simulated with {size} replica(s), but its "
-                f"autoscaler would run at least {minimum}. Set spec.replicas to try that."
-            )
 
 
 def _as_other_classes(objects: list[Object], kinds: list[type[Object]]) -> list[Object]:

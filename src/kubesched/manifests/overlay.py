@@ -1,5 +1,7 @@
 """What is left when an object is given twice: the later one, as if it had been applied."""
 
+from collections.abc import Sequence
+
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, builtin_kind
 from kubesched.manifests.revisions import (
     RESTARTED_ANNOTATION,
@@ -36,9 +38,30 @@ def lay_over(old: Object, new: Object) -> Json | None:
         after["status"] = before.get("status", {}) | after.get("status", {})
         if "capacity" in (given := new.raw.get("status") or {}) and "allocatable" not in given:
             after["status"].pop("allocatable", None)
+    if kind == "Node" and "status" not in new.raw:
+        # It describes no whole node, and the kubelet's labels outlive a `kubectl apply`.
+        labels = new.raw["metadata"].get("labels") or {}
+        after["metadata"]["labels"] = merge_patch(dict(old.labels), labels)
     if kind in WORKLOAD_KINDS:
         _keep_unmanaged(before["spec"], after["spec"])
     return after
+
+
+def is_edited_copy(old: Object, new: Object) -> bool:
+    """Whether a workload that looks dumped changes the template of one that was dumped before."""
+    return (
+        builtin_kind(new) in ("Deployment", "StatefulSet", "DaemonSet", "Job")
+        and new.uid in ("", old.uid)
+        and template_hash(template_of(old)) != template_hash(template_of(new))
+    )
+
+
+def with_replicas_of(pods: Sequence[Pod], workload: Object) -> Object:
+    """Absent `replicas` keeps what runs, also where a dump has the pods but not their owner."""
+    given = workload.raw["spec"].get("replicas") is not None
+    if given or not pods or workload.KIND.name in ("DaemonSet", "Job"):
+        return workload
+    return workload.patched({"spec": {"replicas": len(pods)}})
 
 
 def _keep_unmanaged(before: Json, after: Json) -> None:

@@ -24,10 +24,14 @@ _INSTALLERS = {
     ("helm.toolkit.fluxcd.io", "HelmRelease"),
     ("kustomize.toolkit.fluxcd.io", "Kustomization"),
     ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
     ("argoproj.io", "Workflow"),
+    ("argoproj.io", "CronWorkflow"),
     ("helm.cattle.io", "HelmChart"),
 }
-_TEMPLATE_MARK = re.compile(rb'"containers":\[\{')
+_TEMPLATE_MARK = re.compile(rb'"containers":\[\{|"(?:podTemplate|workloadRef|requests)":\{')
+# Helm prints this ahead of the manifests of a chart from an OCI registry.
+_HELM_PULL = re.compile(rb'\{"Pulled":"[^"]*","Digest":"[^"]*"\}')
 _WHOLE_FLOAT = re.compile(rb'":[0-9]+\.0+[,}]')
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
@@ -135,7 +139,7 @@ class Parser:
         if self._typos > MAX_SLIPS:
             return
         cls = type(as_workload(obj) if kind in WORKLOAD_KINDS else obj)
-        slips = find_slips(cls, obj.raw)
+        slips = find_slips(cls, obj.raw) if kind else []
         if kind and obj.name and not _NAME.fullmatch(obj.name):
             problem = "would be refused by a server. Use lower-case letters, digits, '-' and '.'."
             slips.append(Slip("metadata.name", problem))
@@ -149,6 +153,13 @@ class Parser:
             self.warnings.append(f"{place}: {kind} {obj.key}: {slip.field}: {slip.problem}")
 
     def _skip(self, entry: Entry, place: str) -> None:
+        if not entry.kind and _HELM_PULL.fullmatch(entry.data):
+            return
+        if not entry.kind and entry.data.startswith(b'{"NAME":'):
+            raise InputError(
+                f"{place}: is a report of `helm install` or `helm upgrade`, not only manifests. "
+                "Give the output of `helm template RELEASE CHART`."
+            )
         if not entry.kind or not entry.api_version:
             line = f"line {entry.line}: " if entry.line else ""
             raise InputError(
@@ -189,7 +200,7 @@ class Parser:
                 "it runs on a schedule. To try one run, add the output of "
                 "`kubectl create job trial --from=cronjob/NAME --dry-run=client -o yaml`"
             )
-        elif installs or _has_containers(raw.get("spec")):
+        elif installs or _describes_pods(raw.get("spec")):
             reason = f"kubesched has no controller for {entry.kind} of {entry.api_version}"
         else:
             return
@@ -239,14 +250,21 @@ def _metadata(raw: Json) -> Json:
     return meta if isinstance(meta, dict) else {}
 
 
-def _has_containers(value: Any) -> bool:
+def _describes_pods(value: Any) -> bool:
     if isinstance(value, list):
-        return any(map(_has_containers, value))
+        return any(map(_describes_pods, value))
     if not isinstance(value, dict):
         return False
+    if isinstance(value.get("podTemplate") or value.get("workloadRef"), dict):
+        return True
+    # An operator's resource often has no template, only what its pods are to ask for.
+    resources = value.get("resources")
+    requests = resources.get("requests") if isinstance(resources, dict) else None
+    if isinstance(requests, dict) and ("cpu" in requests or "memory" in requests):
+        return True
     containers = value.get("containers")
     if isinstance(containers, list) and any(
         isinstance(each, dict) and ("image" in each or "resources" in each) for each in containers
     ):
         return True
-    return any(map(_has_containers, value.values()))
+    return any(map(_describes_pods, value.values()))

@@ -49,6 +49,16 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 )
 
 
+def owner_of(pod: Pod) -> tuple[str, str] | None:
+    """The kind and name of the workload that people know the pod by."""
+    if (owner := pod.controller) is None:
+        return None
+    suffix = f"-{pod.labels.get(TEMPLATE_HASH_LABEL)}"
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return "Deployment", owner.name.removesuffix(suffix)
+    return owner.kind, owner.name
+
+
 def template_of(workload: Object) -> Json:
     """A fresh copy of a workload's pod template, or of what a pod has of one."""
     raw = workload.raw

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 from msgspec.structs import fields
 
 from kubesched.manifests.kinds import PodTemplate, TemplateSpec, Workload, WorkloadSpec
-from kubesched.objects import Node, ObjectMeta, Pod, Struct, Taint
+from kubesched.objects import LabelSelector, Node, ObjectMeta, Pod, Struct, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
 from kubesched.objects.podspec import (
     Container,
@@ -16,6 +16,8 @@ from kubesched.objects.podspec import (
     ResourceRequirements,
     Toleration,
 )
+from kubesched.objects.storage import PersistentVolumeClaim
+from kubesched.objects.workloads import SpecWithSelector
 
 MAX_SLIPS = 20
 
@@ -47,13 +49,15 @@ _UNREAD: dict[type, str] = {
     NodeStatus: """
         addresses config daemonEndpoints features nodeInfo phase runtimeHandlers volumesAttached
         volumesInUse""",
+    SpecWithSelector: "maxUnavailable minAvailable",
     WorkloadSpec: """
         activeDeadlineSeconds backoffLimitPerIndex managedBy maxFailedIndexes minReadySeconds
         persistentVolumeClaimRetentionPolicy podFailurePolicy podReplacementPolicy
         progressDeadlineSeconds revisionHistoryLimit successPolicy ttlSecondsAfterFinished""",
 }
-# These have more fields than their classes, and no list of them here.
-_UNCHECKED = ("volumes", "conditions", "ownerReferences")
+# These, and kinds other than pods, nodes and workloads, have more fields than their classes and
+# no list of them here. So only a known field in the wrong case is sure to be a slip.
+_OPEN = ("volumes", "conditions", "ownerReferences", "volumeClaimTemplates")
 
 
 class Slip(NamedTuple):
@@ -68,14 +72,16 @@ def find_slips(cls: type, raw: dict[str, Any]) -> list[Slip]:
     if issubclass(cls, Pod | Node | Workload):
         ignored = ("apiVersion", "kind") if cls is Node else ("apiVersion", "kind", "status")
         rest = {key: raw[key] for key in raw if key not in ignored}
-        _search(PodTemplate if issubclass(cls, Pod) else cls, rest, "", found)
+        _search(PodTemplate if issubclass(cls, Pod) else cls, rest, "", found, closed=True)
+    else:
+        _search(cls, raw, "", found, closed=False)
     return found
 
 
-def _search(cls: type, value: Any, path: str, found: list[Slip]) -> None:
+def _search(cls: type, value: Any, path: str, found: list[Slip], *, closed: bool) -> None:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            _search(cls, item, f"{path}[{index}]", found)
+            _search(cls, item, f"{path}[{index}]", found, closed=closed)
         return
     known = _known_fields(cls)
     for key, item in value.items() if isinstance(value, dict) else ():
@@ -83,11 +89,13 @@ def _search(cls: type, value: Any, path: str, found: list[Slip]) -> None:
             return
         if key not in known:
             meant = _nearest(cls, key[:64])
+            if not (closed or cls is LabelSelector or (meant or "").lower() == key.lower()):
+                continue
             hint = f"Did you mean {meant}?" if meant else "Check its spelling and indentation."
             problem = f"is not a field of Kubernetes, so it has no effect. {hint}"
             found.append(Slip(f"{path}.{key}"[1:], problem, may_be_newer=not meant))
         elif inner := known[key]:
-            _search(inner, item, f"{path}.{key}", found)
+            _search(inner, item, f"{path}.{key}", found, closed=closed and key not in _OPEN)
         elif key in ("requests", "limits", "nodeSelector") and isinstance(item, dict):
             found += (Slip(f"{path}.{key}.{n}"[1:], _NO_VALUE) for n in item if item[n] is None)
 
@@ -102,8 +110,9 @@ def _known_fields(cls: type) -> dict[str, type | None]:
     known: dict[str, type | None] = dict.fromkeys(_UNREAD.get(cls, "").split())
     for field in fields(cls):
         if not field.encode_name.startswith("$"):
-            checked = field.encode_name not in _UNCHECKED
-            known[field.encode_name] = _struct_in(field.type) if checked else None
+            known[field.encode_name] = _struct_in(field.type)
+    if cls is WorkloadSpec:
+        known["volumeClaimTemplates"] = PersistentVolumeClaim
     return known
 
 

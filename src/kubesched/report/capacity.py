@@ -1,6 +1,6 @@
 """The answers of `capacity`, for a terminal."""
 
-from kubesched.report.simulation import add_groups
+from kubesched.report.simulation import add_groups, describe_failures
 from kubesched.report.terminal import BAD, FAINT, STRONG, Page, counted
 from kubesched.simulate.capacity import Need, Room
 
@@ -37,6 +37,11 @@ def need_page(need: Need) -> Page:
     else:
         answer = f"{nodes} like {need.shape} would leave {need.left_count:,} of the {pending}."
     page.say((answer, STRONG))
+    if need.followers:
+        page.say(f"That counts {counted(need.followers, 'more pod')} made once those are placed.")
+    if need.failures:
+        others = describe_failures(need.failures)
+        page.say((f"That still leaves {others}", BAD), "; `kubesched simulate` tells more.")
     if need.bounded:
         page.say("The search stopped at its bound, and more may help; --max raises it.")
     elif need.left and need.nodes:

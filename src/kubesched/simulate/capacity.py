@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from kubesched.explain.subjects import owner_of
 from kubesched.manifests import blueprints
-from kubesched.manifests.kinds import as_workload
+from kubesched.manifests.kinds import Workload, as_workload
+from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.simulate.drain import Drain
+from kubesched.simulate.outcome import Failure, Outcome
 from kubesched.simulate.pending import Group, by_cause
 from kubesched.simulate.question import Question, check_scalable, play, scale, spelled
 from kubesched.simulate.shapes import Shape
@@ -61,6 +62,10 @@ class Need:
     """Still pending with them."""
     bounded: bool
     """Whether more nodes than the bound might place more."""
+    followers: int
+    """Pods that are made only once those are placed, as an ordered StatefulSet's are."""
+    failures: list[Failure]
+    """What else is wrong with them."""
 
     @property
     def left_count(self) -> int:
@@ -76,6 +81,7 @@ class Need:
                 {"cause": group.cause, "pods": sorted(fate.pod.key for fate in group.fates)}
                 for group in self.left
             ],
+            "otherFailures": dict(self.failures),
         }
 
 
@@ -84,15 +90,15 @@ def room_for(start: Start, question: Question, workload: Object, bound: int) -> 
         raise InputError(f"{spelled(workload)} runs one pod on each node. Name another workload.")
     if not isinstance(workload, Pod):
         check_scalable(workload, spelled(workload))
-    with start("filling the cluster") as simulation:
+        _check_can_grow(as_workload(workload))
+    with start("filling the cluster") as simulation, simulation.screening(_never_preempting):
         copies = _Copies(simulation, workload, play(simulation, question).drain)
         running, waiting = copies.running(), len(copies.waiting())
         added, batch = 0, _FIRST_BATCH
-        with simulation.screening(_never_preempting):
-            while (stop := copies.obstacle(running + added)) is None and added < bound:
-                copies.add(number := min(batch, bound - added))
-                added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
-                simulation.run()
+        while (stop := copies.obstacle(running + added)) is None and added < bound:
+            copies.add(number := min(batch, bound - added))
+            added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
+            simulation.run()
         more = max(0, copies.running() - running)
         return Room(spelled(workload), running, waiting, more, *(stop or (None, None)))
 
@@ -115,7 +121,24 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
             low = middle
     # Only a trial with a node to spare shows why one more would not help.
     left = best.left if best.pending == attempt(high).pending else attempt(high).left
-    return Need(shape.node.name, attempt(0).pending, high, left, best.wants_more)
+    first, last = attempt(0), attempt(high)
+    followers = max(0, last.placed + last.pending - first.placed - first.pending)
+    return Need(
+        shape.node.name, first.pending, high, left, best.wants_more, followers, last.failures
+    )
+
+
+def _check_can_grow(workload: Workload) -> None:
+    if node := workload.spec.template.spec.node_name:
+        raise InputError(
+            f"{spelled(workload)}: spec.template.spec.nodeName puts its pods on {node} with no "
+            "scheduler. Select the node by its kubernetes.io/hostname label instead."
+        )
+    if workload.spec.suspend or workload.has_condition("Complete", "Failed"):
+        raise InputError(
+            f"{spelled(workload)} has ended or is suspended, so it makes no pods. "
+            "Name one of its pods, or give its manifest under another name."
+        )
 
 
 class _Trial(NamedTuple):
@@ -123,19 +146,21 @@ class _Trial(NamedTuple):
     pending: int
     left: list[Group]
     wants_more: bool
+    failures: list[Failure]
 
 
 def _try_nodes(simulation: Simulation, question: Question, shape: Shape, number: int) -> _Trial:
     enlarged = replace(question, additions=[*question.additions, (shape, number)])
     with simulation.screening(_never_preempting):
-        added, drain, _ = play(simulation, enlarged)
-    fates = [fate for fate in simulation.fates() if not belongs_to_its_node(fate.pod)]
+        outcome = Outcome(simulation, enlarged, play(simulation, enlarged))
+    added, drain = outcome.added, outcome.drain
+    fates = [fate for fate in outcome.fates if not belongs_to_its_node(fate.pod)]
     pending = [fate for fate in fates if fate.pending]
     # What will not go on one empty node of this shape will not go on another.
     all_used = occupied_nodes(simulation).issuperset(added[len(added) - number :])
     placed = sum(fate.placed and not fate.deleted for fate in fates)
     left = by_cause(simulation, pending, drain)
-    return _Trial(placed, len(pending), left, bool(pending) and all_used)
+    return _Trial(placed, len(pending), left, bool(pending) and all_used, outcome.other_failures())
 
 
 def _never_preempting(pod: Pod) -> Pod:

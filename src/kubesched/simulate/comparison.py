@@ -15,6 +15,13 @@ from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage, belongs_to_its_node, occupied_nodes, typical_requests
 
 _LOOKS = 50
+# Shown only where there are any.
+_LABELS = {
+    "lost": "pods lost",
+    "blocked": "evictions blocked",
+    "stalled": "workloads stalled",
+    "refused": "objects refused",
+}
 
 
 class Figure(NamedTuple):
@@ -112,6 +119,9 @@ def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
     yield Figure("placed", "pods placed", "count"), len(outcome.placed)
     yield Figure("pending", "pods pending", "count"), len(outcome.pending)
     yield Figure("preempted", "pods preempted", "count"), len(outcome.evictions)
+    for kind, count in outcome.other_failures():
+        if kind in _LABELS:
+            yield Figure(kind, _LABELS[kind], "count"), count
 
 
 def _of_nodes(

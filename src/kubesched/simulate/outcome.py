@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kubesched.explain.subjects import owner_name
 from kubesched.simulate.ledger import Fate
 from kubesched.simulate.pending import Group, by_cause
+from kubesched.simulate.pinned import refused_by_their_nodes
 from kubesched.simulate.question import Played, Question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage
@@ -32,7 +33,8 @@ class Outcome:
         self.pending = [fate for fate in self.fates if fate.pending]
         self.evictions = sorted(simulation.ledger.evictions, key=lambda each: each.pod.key)
         self.stalled = findings.stalled
-        self.refused = [*manifests.refused, *findings.refused]
+        pinned = refused_by_their_nodes(simulation, manifests)
+        self.refused = [*manifests.refused, *findings.refused, *pinned]
         self.retired = findings.retired
         scenario = question.scenario
         self.unexpanded = [*manifests.unexpanded, *(scenario.unexpanded if scenario else ())]
@@ -76,6 +78,10 @@ class Outcome:
         }
         return [Failure(kind, count) for kind, count in counts.items() if count]
 
+    def other_failures(self) -> list[Failure]:
+        """Those that leave no pod pending or preempted to be counted."""
+        return [each for each in self.failures() if each.kind not in ("pending", "preempted")]
+
     def to_json(self) -> dict[str, Any]:
         data = self._simulation.to_json() | {
             "stalled": [each._asdict() for each in self.stalled],
@@ -83,6 +89,8 @@ class Outcome:
             "unexpanded": [each._asdict() for each in self.unexpanded],
             "utilisation": self.usage.to_json(),
         }
+        if skipped := self.question.manifests.skipped:
+            data["skipped"] = dict(sorted(skipped.items()))
         if self.added:
             data["addedNodes"] = self.added
         if self.drain.nodes:

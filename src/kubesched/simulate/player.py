@@ -1,9 +1,13 @@
 """Carries out a scenario's events on a simulation."""
 
+from collections.abc import Iterator
+
+from kubesched.framework import log
 from kubesched.manifests import Manifests, Parser
-from kubesched.manifests.kinds import WORKLOAD_KINDS
+from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.typos import find_slips
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
-from kubesched.objects.patch import merge_patch
+from kubesched.objects.patch import merge_patch, without_nulls
 from kubesched.simulate.drain import Drain, cordoned, pick_nodes
 from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Event, Patch, Reference
 from kubesched.simulate.simulation import Simulation
@@ -30,6 +34,8 @@ class Player:
                 if isinstance(obj, Pod):
                     self._api.terminate(obj)
                 elif obj is not None:
+                    if isinstance(obj, Namespace):
+                        self._simulation.controllers.empty(obj.name)
                     self._api.remove(obj)
             case Patch(target, patch):
                 if (obj := self._find(target, event)) is not None:
@@ -60,6 +66,8 @@ class Player:
         changed = self._parser.parse(raw, place)
         if changed is None or changed.uid != obj.uid:
             raise InputError(f"{place}: changes the apiVersion or the UID. Leave those out.")
+        for warning in _doubts(obj, changed, patch):
+            log.warning("A patch may not do what was meant", event=place, problem=warning)
         if isinstance(changed, Node):
             changed = cordoned(changed, changed.spec.unschedulable)
         self._api.put(changed)
@@ -86,3 +94,15 @@ class Player:
         now = self._api.find(Pod, pod.name, pod.namespace)
         if now is not None and now.uid == pod.uid and not now.terminating:
             self._api.patch(now, {"status": {"phase": "Succeeded"}})
+
+
+def _doubts(old: Object, new: Object, patch: dict[str, object]) -> Iterator[str]:
+    if (kind := builtin_kind(old)) in WORKLOAD_KINDS:
+        before, after = (as_workload(each).spec.template.spec.containers for each in (old, new))
+        asking = {each.name for each in after if each.resources.requests or each.resources.limits}
+        for each in before:
+            if each.resources.requests and each.name not in asking:
+                yield f"a list is replaced whole, so container {each.name}'s requests are gone"
+        old = as_workload(old)
+    for slip in find_slips(type(old), without_nulls(patch)) if kind else ():
+        yield f"{slip.field}: {slip.problem}"

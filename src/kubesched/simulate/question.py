@@ -12,8 +12,10 @@ from typing import NamedTuple
 from kubesched.explain.subjects import Target
 from kubesched.manifests import Manifests, limits
 from kubesched.manifests.kinds import as_workload, known_classes
-from kubesched.objects import InputError, Node, Object, Pod
+from kubesched.objects import InputError, Node, Object, Pod, ReplicaSet
+from kubesched.objects.workloads import ReplicationController
 from kubesched.scheduler.strict import suggestion
+from kubesched.simulate.controllers.workloads import known_as
 from kubesched.simulate.drain import Drain, pick_nodes
 from kubesched.simulate.player import Player
 from kubesched.simulate.scenario import Scenario
@@ -103,10 +105,11 @@ def spelled(obj: Object) -> str:
     return f"{obj.namespace}/{obj.KIND.name.lower()}/{obj.name}"
 
 
-def scaling(workload: Object, amount: str, place: str) -> Scaling:
-    """`amount` is a whole number; with a sign, it is added to what the workload has."""
+def scaling(workload: Object, amount: str, place: str, earlier: Sequence[Scaling]) -> Scaling:
+    """`amount` is a whole number; with a sign, it is added to what the workload has by then."""
     check_scalable(workload, place)
-    replicas = int(amount) + (as_workload(workload).size if amount[0] in "+-" else 0)
+    has = dict(earlier).get(workload, as_workload(workload).size)
+    replicas = int(amount) + (has if amount[0] in "+-" else 0)
     if not 0 <= replicas <= limits.MAX_REPLICAS:
         raise InputError(
             f"{place}: that is {replicas:,} replicas. Ask for 0 to {limits.MAX_REPLICAS:,}."
@@ -145,6 +148,15 @@ def _refused_in_dump(simulation: Simulation, manifests: Manifests) -> Counter[tu
             owner
         ):
             refused[refusal.kind, refusal.name] += refusal.count
+    # One that was failing is left alone, so is not refused here until something wakes it.
+    for obj in manifests.objects:
+        failing = (
+            isinstance(obj, ReplicaSet | ReplicationController)
+            and b'"ReplicaFailure"' in obj.to_json()
+        )
+        if failing and (workload := as_workload(obj)).has_condition("ReplicaFailure"):
+            missing = max(0, workload.size - (workload.status.replicas or 0))
+            refused[known_as(workload)] += missing
     return refused
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kubesched.manifests import Manifests, Refusal, Refused
+from kubesched.manifests.kinds import WORKLOAD_KINDS
 from kubesched.manifests.overlay import lay_over
 from kubesched.objects import Object, Pod
 from kubesched.objects.patch import without_nulls
@@ -62,6 +63,15 @@ class Controllers:
             name = f"{obj.namespace}/{raw['metadata']['name']}"
             self._refused.append(Refusal(cls.KIND.name, name, str(refused)))
             return None
+
+    def empty(self, namespace: str) -> None:
+        """As when the namespace is deleted, nothing brings its pods back."""
+        context = self._context
+        for kind in WORKLOAD_KINDS:
+            for workload in [each for each in context.objects(kind) if each.namespace == namespace]:
+                context.api.remove(workload)
+        for pod in [each for each in context.objects("Pod") if each.namespace == namespace]:
+            context.delete_pod(pod)
 
     def settle(self) -> None:
         """Do at once the work that is due. A running event loop does this by itself."""

@@ -165,7 +165,13 @@ class Controller:
     def stalled(self, reason: str, waiting: Iterable[Pod]) -> Stall:
         pods = sorted(waiting, key=lambda pod: pod.name)
         manifests = self.context.manifests
-        before = manifests.pending_uids if manifests and self.dumped is self.blueprint else ()
+        before = manifests.pending_uids if manifests and self._asks_nothing_new(pods) else ()
         new = not pods or any(pod.uid not in before for pod in pods)
         keys = tuple(pod.key for pod in pods)
         return Stall(self.family.kind, self.workload.key, reason, keys, new)
+
+    def _asks_nothing_new(self, waiting: Iterable[Pod]) -> bool:
+        if self.dumped is None:
+            return all(made_from(pod, self.blueprint.template) for pod in waiting)
+        same = self.dumped is self.blueprint or self.dumped.revision == self.blueprint.revision
+        return same and self.workload.size <= self.dumped.workload.size

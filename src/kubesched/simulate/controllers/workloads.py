@@ -68,13 +68,9 @@ class Workloads:
     def refusals(self) -> Iterator[Refusal]:
         yield from self._refusals.values()
         for controller in self._controllers():
-            if (refusal := controller.refusal) is None:
-                continue
-            owner = controller.workload.controller
-            if owner and owner.kind == "Deployment":
-                name = f"{controller.family.namespace}/{owner.name}"
-                refusal = refusal._replace(kind=owner.kind, name=name)
-            yield refusal
+            if (refusal := controller.refusal) is not None:
+                kind, name = known_as(controller.workload)
+                yield refusal._replace(kind=kind, name=name)
 
     def _controllers(self) -> Iterator[Controller]:
         return (family.controller for family in self._families.values() if family.controller)
@@ -201,6 +197,13 @@ class Workloads:
         self._lost_nodes.clear()
         for pod in [pod for pod in api.objects(Pod) if pod.spec.node_name in lost]:
             api.remove(pod)
+
+
+def known_as(workload: Workload) -> tuple[str, str]:
+    """Its kind and key, or those of its Deployment."""
+    if (owner := workload.controller) and owner.kind == "Deployment":
+        return owner.kind, f"{workload.namespace}/{owner.name}"
+    return workload.KIND.name, workload.key
 
 
 def _stage(pod: Pod) -> tuple[str, bool, bool]:

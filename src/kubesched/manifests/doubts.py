@@ -1,0 +1,39 @@
+"""Warnings about input that is valid, but will hardly be simulated as its author expects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.revisions import made_from, template_of
+from kubesched.objects import Node, Object, Pod
+
+
+def nodes_without_room(objects: list[Object]) -> Iterator[str]:
+    names = [o.name for o in objects if isinstance(o, Node) and "pods" not in o.status.allocatable]
+    if names:
+        yield (
+            f"{len(names)} node(s), such as {names[0]}, have no `pods` in status.allocatable or "
+            "status.capacity, so no pod fits there. Add `pods: 110`."
+        )
+
+
+def below_their_minimum(
+    objects: list[Object], autoscaled: Mapping[tuple[str, str], int]
+) -> Iterator[str]:
+    for obj in objects if autoscaled else ():
+        minimum = autoscaled.get((obj.KIND.name, obj.key), 0)
+        if builtin_kind(obj) in WORKLOAD_KINDS and 0 < (size := as_workload(obj).size) < minimum:
+            yield (
+                f"{obj.KIND.name} {obj.key} is simulated with {size} replica(s), but its "
+                f"autoscaler would run at least {minimum}. Set spec.replicas to try that."
+            )
+
+
+def edited_in_vain(workload: Object, pods: Sequence[Pod]) -> Iterator[str]:
+    """For a dumped workload that comes in a file apart from its pods."""
+    template = template_of(workload)
+    if pods and not any(made_from(pod, template) for pod in pods):
+        yield (
+            f"{workload.KIND.name} {workload.key} looks dumped, so it starts no rollout, though "
+            "none of its pods has its template. If it is an edited copy, remove its status, uid, "
+            "generation, creationTimestamp and resourceVersion."
+        )

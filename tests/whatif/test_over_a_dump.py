@@ -1,0 +1,122 @@
+"""A change over a dump: the gate fails on all that the change does, and on nothing else."""
+
+import pytest
+
+from tests.support.manifests import dumped, manifest, node, one_per_node, pod, pod_spec, workload
+from tests.support.whatif import budget, quota, running
+
+SMALL = pod_spec(cpu=1)
+
+
+def failures(cli, objects, *later, flags=()):
+    release = ["-f", cli.file("release.json", later)] if later else []
+    return cli.json("simulate", objects, *release, "--fail-on-pending", *flags)["failures"]
+
+
+def warnings(cli, objects, *later):
+    return cli.run("simulate", objects, "-f", cli.file("release.json", later)).stderr
+
+
+def replica(name, on, owner="StatefulSet/db", app="db", **more):
+    return dumped(running(name, on, owner=owner, app=app, cpu=1, **more))
+
+
+DATABASE = [node("n"), dumped(workload("StatefulSet", "db", SMALL)), replica("db-0", "n")]
+EDITED = dumped(workload("StatefulSet", "db", pod_spec(cpu=30)))
+
+
+def test_an_exported_workload_that_was_edited_rolls_out(cli):
+    assert failures(cli, DATABASE, DATABASE[1]) == {}
+    assert failures(cli, DATABASE, EDITED) == {"pending": 1}
+
+
+def test_with_no_earlier_version_to_tell_by_there_is_a_warning(cli):
+    pods_only = [node("n"), replica("db-0", "n")]
+    assert "db looks dumped, so it starts no rollout" in warnings(cli, pods_only, EDITED)
+    assert warnings(cli, pods_only, DATABASE[1]) == ""
+
+
+def test_a_dump_after_its_release_gets_a_warning(cli):
+    assert "give the dump first" in warnings(cli, [workload("StatefulSet", "db")], *DATABASE)
+
+
+def test_absent_replicas_keep_the_pods_of_a_dump_that_lacks_the_workload(cli):
+    pods = [replica(f"db-{index}", "n") for index in range(3)]
+    release = workload("StatefulSet", "db", SMALL), pod("big", cpu=2)
+    assert failures(cli, [node("n"), *pods], *release) == {"pending": 1}
+
+
+def test_a_node_with_no_status_keeps_its_other_labels(cli):
+    relabelled = manifest("Node", "n", meta={"labels": {"pool": "x"}})
+    picky = pod("p", nodeSelector={"pool": "x", "zone": "a"})
+    assert failures(cli, [dumped(node("n", labels={"zone": "a"}))], relabelled, picky) == {}
+
+
+@pytest.mark.parametrize(
+    ("pinned", "expected"),
+    [
+        (pod("p", cpu=4, nodeName="n"), {}),
+        (pod("p", cpu=5, nodeName="n"), {"refused": 1}),
+        (pod("p", nodeName="absent"), {"refused": 1}),
+        (workload("Deployment", "d", pod_spec(cpu=5, nodeName="n")), {"refused": 1}),
+        (running("p", "n", cpu=5), {}),
+    ],
+)
+def test_a_new_pod_that_names_its_node_must_fit_there(cli, pinned, expected):
+    assert failures(cli, [node("n"), pinned]) == expected
+
+
+def test_a_drain_is_not_blamed_for_a_replica_that_was_already_refused(cli):
+    failing = {"replicas": 1, "conditions": [{"type": "ReplicaFailure", "status": "True"}]}
+    owner = dumped(workload("ReplicaSet", "web", SMALL, replicas=2)) | {"status": failing}
+    only = replica("web-a", "a", "ReplicaSet/web", "web")
+    objects = [node("a"), node("b"), dumped(quota(pods=1)), owner, only]
+    assert failures(cli, objects, flags=["--drain=a"]) == {}
+    assert failures(cli, objects, flags=["--drain=a", "--scale=web=3"]) == {"refused": 1}
+
+
+@pytest.mark.parametrize(("image", "expected"), [("app:1", {}), ("app:2", {"stalled": 1})])
+def test_only_a_changed_release_is_blamed_for_a_stall_that_the_dump_had(cli, image, expected):
+    def database(image):
+        template = pod_spec(cpu=1, image=image, affinity=one_per_node("db"))
+        return workload("StatefulSet", "db", template, replicas=3)
+
+    pods = [replica(f"db-{i}", on, affinity=one_per_node("db")) for i, on in enumerate(["n", ""])]
+    objects = [node("n"), dumped(database("app:1")), *pods]
+    assert failures(cli, objects, database(image)) == expected
+
+
+def test_skipped_kinds_are_counted(cli):
+    objects = [node("n"), {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}}]
+    assert cli.json("simulate", objects)["skipped"] == {"ConfigMap": 1}
+    assert "Skipped 1 object of other kinds: ConfigMap (1)." in cli.run("simulate", objects).stdout
+
+
+def test_a_workload_for_another_scheduler_gets_a_warning(cli):
+    foreign = workload("Deployment", "web", pod_spec(schedulerName="volcano"))
+    assert "1 workload(s) name the scheduler 'volcano'" in warnings(cli, [node("n")], foreign)
+
+
+def test_relative_scalings_add_up(cli):
+    data = cli.json("simulate", DATABASE, "--scale=db=+1", "--scale=db=+1")
+    assert data["summary"]["scheduled"] == 2
+
+
+@pytest.mark.parametrize("option", ["--report", "--metrics"])
+def test_no_input_is_overwritten(cli, option):
+    assert "would overwrite" in cli.error("simulate", DATABASE, option, cli.folder / "input.json")
+
+
+def test_capacity_and_compare_tell_of_a_blocked_drain(cli):
+    objects = [*DATABASE, budget("b", "db", maxUnavailable=0)]
+    need = cli.json("capacity", objects, "--drain=n", "--nodes=n")
+    assert (need["nodes"], need["otherFailures"]) == (0, {"blocked": 1})
+    assert "1 eviction blocked" in cli.run("capacity", objects, "--drain=n", "--nodes=n").stdout
+    packing = cli.run("compare", objects, "--drain=n", "--plugin=Coscheduling", "--seeds=1")
+    assert "evictions blocked" in packing.stdout
+
+
+def test_capacity_tells_of_the_pods_that_follow_the_pending_one(cli):
+    objects = [node("n"), workload("StatefulSet", "db", pod_spec(cpu=4), replicas=4)]
+    text = cli.run("capacity", objects, "--nodes=n").stdout
+    assert "3 more nodes like n would place the 1 pending pod.\nThat counts 2 more pods" in text

@@ -147,19 +147,23 @@ def test_the_real_server_refuses_the_same(plane):
         def create(obj, namespace=namespace):
             return client.create(obj | {"metadata": obj["metadata"] | {"namespace": namespace}})
 
-        for policy in policies:
-            if policy is not RUNTIME:
-                create(policy)
-            if hard := policy.get("spec", {}).get("hard"):
-                status = {"hard": hard, "used": dict.fromkeys(hard, 0)}
-                client.patch_status("ResourceQuota", "share", status, namespace)
-
         def refusal(obj=objects[-1], namespace=namespace):
             path = client.path(obj["kind"], namespace=namespace)
             try:
                 client.request("POST", f"{path}?dryRun=All", obj)
             except ApiError as error:
-                return None if "status unknown" in str(error) else str(error)
+                return str(error)
+
+        for policy in policies:
+            if policy is not RUNTIME:
+                create(policy)
+            if hard := policy.get("spec", {}).get("hard"):
+                # Until admission has seen the status, it charges nothing. With no `used`, it
+                # refuses everything instead, so no object can slip in before the second patch.
+                client.patch_status("ResourceQuota", "share", {"hard": hard}, namespace)
+                wait_until(lambda: "quota" in (refusal() or ""), "the quota to be seen")
+                used = {"used": dict.fromkeys(hard, 0)}
+                client.patch_status("ResourceQuota", "share", used, namespace)
 
         for obj in objects[:-1]:
             wait_until(lambda obj=obj: _created(create, obj), "the quota to be known")

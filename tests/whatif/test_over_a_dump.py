@@ -88,8 +88,7 @@ def test_only_a_changed_release_is_blamed_for_a_stall_that_the_dump_had(cli, ima
 
 def test_skipped_kinds_are_counted(cli):
     objects = [node("n"), {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}}]
-    assert cli.json("simulate", objects)["skipped"] == {"ConfigMap": 1}
-    assert "Skipped 1 object of other kinds: ConfigMap (1)." in cli.run("simulate", objects).stdout
+    assert "skipped 1 object(s) of other kinds: 1 ConfigMap." in cli.run("simulate", objects).stderr
 
 
 def test_a_workload_for_another_scheduler_gets_a_warning(cli):

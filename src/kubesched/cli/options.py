@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from kubesched.cli.output import warn
+from kubesched.cli.output import say, warn
 
 if TYPE_CHECKING:
     from kubesched.manifests import Manifests
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from kubesched.scheduler.config import Config
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_KINDS_NAMED = 8
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg]
@@ -141,6 +143,13 @@ def read_manifests(
     )
     for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
         warn(str(warning))
+    if skipped := manifests.skipped:
+        listed = [f"{count:,} {kind}" for kind, count in skipped.most_common(_KINDS_NAMED)]
+        more = " and more" if len(skipped) > len(listed) else ""
+        say(
+            "note",
+            f"skipped {skipped.total():,} object(s) of other kinds: {', '.join(listed)}{more}.",
+        )
     served = {profile.name for profile in config.profiles}
     waiting: Counter[tuple[str, str]] = Counter()
     for obj in manifests.objects:

@@ -73,9 +73,6 @@ def remarks(outcome: Outcome) -> list[str]:
         said.append(f"The longest wait for a node was {span_of_time(max(longest, 1))}.")
     if outcome.question.until is not None:
         said.append(f"Stopped at {span_of_time(outcome.seconds)}.")
-    if skipped := outcome.question.manifests.skipped:
-        kinds = some([f"{kind} ({number:,})" for kind, number in skipped.most_common()])
-        said.append(f"Skipped {counted(skipped.total(), 'object')} of other kinds: {kinds}.")
     return said
 
 

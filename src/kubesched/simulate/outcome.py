@@ -89,8 +89,6 @@ class Outcome:
             "unexpanded": [each._asdict() for each in self.unexpanded],
             "utilisation": self.usage.to_json(),
         }
-        if skipped := self.question.manifests.skipped:
-            data["skipped"] = dict(sorted(skipped.items()))
         if self.added:
             data["addedNodes"] = self.added
         if self.drain.nodes:

@@ -156,11 +156,18 @@ def test_a_node_that_is_not_for_the_pod_is_not_advised(explain, closed):
 @pytest.mark.parametrize(
     "objects",
     [
-        [node("a", spec=CORDONED, labels=CONTROL_PLANE), pod("p")],
+        [
+            node("a", spec=CORDONED, labels=CONTROL_PLANE),
+            node("b", cpu=1, labels=CONTROL_PLANE),
+            pod("full", cpu=1, on="b"),
+            pod("p", cpu=1),
+        ],
+        [node("a", taints=["dedicated=startup-team"]), pod("p")],
+        [node("a", cpu=4, labels=WINDOWS), pod("p", cpu=5)],
         [node("a", taints=["os=windows"], labels=WINDOWS), pod("p", node_selector=WINDOWS)],
         [node("a", taints=["x"], labels=WINDOWS), pod("p", spec={"os": {"name": "windows"}})],
     ],
-    ids=["the only node", "selected", "named"],
+    ids=["no workers", "a team's", "open to it", "selected", "named"],
 )
 def test_unless_the_pod_belongs_there(explain, objects):
     assert [each["node"] for each in explain.on(*objects).pod()["advice"]] == ["a"]

@@ -7,7 +7,8 @@ from tests.explain.test_command import CLAIM, PENDING, REAL_NODE, RUNNING, ranke
 from tests.support.manifests import dumped, manifest
 
 ZONE = "topology.kubernetes.io/zone"
-NO_CPU = stuck("0/1 nodes are available: 1 Insufficient cpu.")
+NONE = "0/1 nodes are available: "
+NO_CPU = stuck(f"{NONE}1 Insufficient cpu.")
 SYSTEM = pod("proxy", namespace="kube-system", on="a", status=RUNNING)
 CLASS = manifest(
     "StorageClass", "disk", provisioner="csi.example", volumeBindingMode="WaitForFirstConsumer"
@@ -63,13 +64,22 @@ def test_what_a_dump_lacks_makes_the_outcome_unknown(explain, objects, why):
             "fits",
         ),
         (
-            [CLASS, pod("p", spec=CLAIM, status=stuck('persistentvolumeclaim "data" not found'))],
+            [
+                CLASS,
+                pod("p", spec=CLAIM, status=stuck(f'{NONE}persistentvolumeclaim "data" not found')),
+            ],
+            "unschedulable",
+        ),
+        (
+            [CLASS, pod("p", spec=CLAIM, status=stuck("no nodes available to schedule pods"))],
             "unschedulable",
         ),
         (
             [
                 claim(),
-                pod("p", spec=CLAIM, status=stuck("unbound immediate PersistentVolumeClaims")),
+                pod(
+                    "p", spec=CLAIM, status=stuck(f"{NONE}unbound immediate PersistentVolumeClaims")
+                ),
             ],
             "unschedulable",
         ),
@@ -117,6 +127,15 @@ def test_a_pod_that_waits_for_its_volume_is_not_said_to_fit(explain):
     assert "a volume is still to be provisioned" in explain.on(*objects, pod("q")).text()
 
 
+@pytest.mark.parametrize(("selected", "cpu"), [("a", 9), ("gone", 1)])
+def test_the_provisioner_is_not_blamed_if_the_chosen_node_will_not_do(explain, selected, cpu):
+    chosen = claim({"volume.kubernetes.io/selected-node": selected})
+
+    text = explain.on(node("a"), CLASS, chosen, pod("p", cpu=cpu, spec=CLAIM, status=NO_CPU)).text()
+
+    assert text.startswith("default/p is Pending: the only node cannot take it.")
+
+
 def test_the_overview_keeps_apart_pods_of_which_the_cluster_knows_more(explain):
     foreign = pod("f", spec={"schedulerName": "volcano"}, status=PENDING)
 
@@ -130,7 +149,7 @@ def test_the_overview_keeps_apart_pods_of_which_the_cluster_knows_more(explain):
 def test_a_mistyped_namespace_gets_no_silent_all_clear(explain):
     result = explain.on(node("a"), pod("p", namespace="shop")).run("-n", "shpo")
 
-    assert "there is no namespace 'shpo'. Did you mean shop?" in result.stderr
+    assert "nothing is in the namespace 'shpo'. Did you mean shop?" in result.stderr
 
 
 def test_a_node_that_is_not_there_is_not_blamed_on_its_kubelet(explain):

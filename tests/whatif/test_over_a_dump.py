@@ -119,3 +119,13 @@ def test_capacity_tells_of_the_pods_that_follow_the_pending_one(cli):
     objects = [node("n"), workload("StatefulSet", "db", pod_spec(cpu=4), replicas=4)]
     text = cli.run("capacity", objects, "--nodes=n").stdout
     assert "3 more nodes like n would place the 1 pending pod.\nThat counts 2 more pods" in text
+
+
+def test_a_surge_pod_is_not_taken_for_a_replica(cli):
+    def version(name, on, revision):
+        labels = {"labels": {"app": "web", "pod-template-hash": revision}}
+        return replica(name, on, f"ReplicaSet/web-{revision}", meta=labels)
+
+    objects = [node("n"), version("a", "n", "1"), version("b", "n", "1"), version("c", "", "2")]
+    said = warnings(cli, objects, workload("Deployment", "web", SMALL))
+    assert "its 2 running pod(s) are taken for them" in said

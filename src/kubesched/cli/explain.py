@@ -207,7 +207,7 @@ def _check_namespace(flags: _Flags, view: "View") -> None:
     if flags.scope and known and flags.scope not in known:
         close = difflib.get_close_matches(flags.scope, known, 1)
         fix = f"Did you mean {close[0]}?" if close else "Check -n."
-        warn(f"there is no namespace {flags.scope!r}. {fix}")
+        warn(f"nothing is in the namespace {flags.scope!r}. {fix}")
 
 
 async def _report(flags: _Flags, explainer: "Explainer", selection: "Selection") -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.shrinking import Cut, may_lower, ways_to_shrink
-from kubesched.explain.taints import doubt_about, is_lifecycle, is_off_limits
+from kubesched.explain.taints import doubt_about, is_lifecycle, is_off_limits, runs_control_plane
 from kubesched.manifests.kinds import LimitRange
 from kubesched.manifests.limit_ranges import violations
 from kubesched.objects import Node, Pod, Taint, format_amount
@@ -117,6 +117,8 @@ class _Adviser:
         self._pod = evaluation.pod
         self._limit_ranges = limit_ranges
         self._nodes = evaluator.cluster.objects(Node)
+        # A small cluster may run every pod on its control plane.
+        self._has_workers = not all(map(runs_control_plane, self._nodes))
         self._misses = [
             (node, evaluation.nodes[name])
             for name in evaluation.misses
@@ -183,8 +185,9 @@ class _Adviser:
         return None if self._is_off_limits(node, advice) else advice
 
     def _is_off_limits(self, node: Node, advice: Advice) -> bool:
-        # In a cluster of one node, the control plane's is for every pod.
-        intrudes = bool(advice.taints) or (advice.uncordon == node.name and len(self._misses) > 1)
+        intrudes = bool(advice.taints) or advice.uncordon == node.name
+        if intrudes and self._has_workers and runs_control_plane(node):
+            return True
         return is_off_limits(node, self._pod, intruding=intrudes)
 
     def _cuts(self, resource: str, shortfall: int) -> list[Cut]:

@@ -3,15 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 from kubesched.cluster import ClusterState
-from kubesched.explain.evaluation import Evaluation
+from kubesched.explain.evaluation import Evaluation, Outcome
 from kubesched.explain.view import View
 from kubesched.objects import Pod
 from kubesched.plugins.defaultpreemption.budgets import Budgets
 
 
-def provisioning(pod: Pod, view: View) -> str:
-    """For a pod that a scheduler holds in PreBind: the end of a sentence that starts with it."""
-    for claim in () if pod.spec.node_name else filter(None, view.claims_of(pod).values()):
+def provisioning(pod: Pod, view: View, outcome: Outcome) -> str:
+    """If a scheduler holds the pod in PreBind: the end of a sentence that starts with it.
+
+    A claim keeps its node after a failed attempt, so this holds only where the pod still fits.
+    """
+    if pod.spec.node_name or outcome not in ("fits", "unknown"):
+        return ""
+    for claim in filter(None, view.claims_of(pod).values()):
         if claim.selected_node and not claim.spec.volume_name:
             storage_class = view.find("StorageClass", claim.storage_class)
             maker = storage_class.provisioner if storage_class else "a provisioner"

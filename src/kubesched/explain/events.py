@@ -1,18 +1,13 @@
 """Events: what schedulers, autoscalers, kubelets and provisioners have said about an object."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime
+
+from msgspec import field
 
 from kubesched.objects import Kind, Object, Struct
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
-_CORE_NAMES = {
-    "regarding": "involvedObject",
-    "note": "message",
-    "reportingController": "reportingComponent",
-    "deprecatedSource": "source",
-    "deprecatedLastTimestamp": "lastTimestamp",
-}
 
 
 class _Reference(Struct, frozen=True):
@@ -62,18 +57,16 @@ class ClusterEvent(Object, frozen=True):
         return named and about.uid in ("", obj.uid)
 
 
-class GroupedEvent(Object, frozen=True):
+class GroupedEvent(ClusterEvent, frozen=True):
     """The same event, as `kubectl get events.events.k8s.io` saves it."""
 
     KIND = Kind("events.k8s.io/v1", "Event", "events")
 
-
-def core_events(objects: Iterable[Object]) -> Iterator[ClusterEvent]:
-    for obj in objects:
-        if isinstance(obj, ClusterEvent):
-            yield obj
-        elif isinstance(obj, GroupedEvent):
-            yield ClusterEvent.from_dict({_CORE_NAMES.get(k, k): v for k, v in obj.raw.items()})
+    involved_object: _Reference = field(default=_Reference(), name="regarding")
+    message: str = field(default="", name="note")
+    source: _Source = field(default=_Source(), name="deprecatedSource")
+    reporting_component: str = field(default="", name="reportingController")
+    last_timestamp: datetime | None = field(default=None, name="deprecatedLastTimestamp")
 
 
 def latest_about(obj: Object, events: Iterable[ClusterEvent]) -> list[ClusterEvent]:

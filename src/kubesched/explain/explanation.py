@@ -98,7 +98,9 @@ class Explainer:
             live=view.live,
             exists=exists,
             assumes_defaults=self.assumes_defaults(subject),
-            provisioning=circumstances.provisioning(pod, view) if exists else "",
+            provisioning=circumstances.provisioning(pod, view, evaluation.outcome)
+            if exists
+            else "",
             missing_node=circumstances.missing_node(pod, view),
         )
         if evaluation.outcome == "unschedulable":
@@ -133,7 +135,7 @@ class Explainer:
         nodes = cluster.nodes
         if name := self.other_scheduler(pod):
             untried = not pod.spec.node_name and pod.condition("PodScheduled") is None
-            held = circumstances.provisioning(pod, self.view)
+            held = circumstances.provisioning(pod, self.view, evaluation.outcome)
             silent = untried and self._exists(subject) and not held
             yield (
                 f"The pod names the scheduler {name}, "

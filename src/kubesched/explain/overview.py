@@ -47,7 +47,7 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
 
 
 def _remark(explainer: Explainer, pod: Pod, outcome: Outcome) -> str:
-    if provisioning(pod, explainer.view):
+    if provisioning(pod, explainer.view, outcome):
         return "its node is chosen, and a volume is still to be provisioned"
     if name := explainer.other_scheduler(pod):
         return f"names the scheduler {name}"

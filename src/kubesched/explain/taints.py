@@ -32,14 +32,20 @@ _LIFECYCLE_WORDS = (
     "shutdown",
     "reboot",
 )
+_LIFECYCLE_VALUES = ("drain", "terminating", "shutdown", "reboot")
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _OS = "kubernetes.io/os"
 _ARCH = "kubernetes.io/arch"
 
 
 def is_lifecycle(taint: Taint) -> bool:
-    text = f"{taint.key}={taint.value}".lower()
-    return taint.key.startswith(_LIFECYCLE_PREFIXES) or any(w in text for w in _LIFECYCLE_WORDS)
+    key, value = taint.key.lower(), taint.value.lower()
+    by_word = any(word in key for word in _LIFECYCLE_WORDS) or value.startswith(_LIFECYCLE_VALUES)
+    return by_word or taint.key.startswith(_LIFECYCLE_PREFIXES)
+
+
+def runs_control_plane(node: Node) -> bool:
+    return any(role in node.labels for role in _CONTROL_PLANE)
 
 
 def is_off_limits(node: Node, pod: Pod, *, intruding: bool) -> bool:
@@ -48,11 +54,10 @@ def is_off_limits(node: Node, pod: Pod, *, intruding: bool) -> bool:
     # A Fargate node is made for one pod.
     if node.terminating or labels.get("eks.amazonaws.com/compute-type") == "fargate":
         return True
-    if intruding and any(role in labels for role in _CONTROL_PLANE):
-        return True
-    if _OS not in labels or _selects_by(pod, _OS):
-        return False
-    return labels[_OS] != ((pod.raw["spec"].get("os") or {}).get("name") or "linux")
+    if named := (pod.raw["spec"].get("os") or {}).get("name"):
+        return bool(labels.get(_OS, named) != named)
+    chosen = _selects_by(pod, _OS) or _selects_by(pod, "node.kubernetes.io/windows-build")
+    return intruding and not chosen and labels.get(_OS, "linux") != "linux"
 
 
 def doubt_about(taint: Taint, pod: Pod) -> str:

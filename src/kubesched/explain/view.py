@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kubesched.explain.events import ClusterEvent, core_events
+from kubesched.explain.events import ClusterEvent
 from kubesched.manifests import Manifests
 from kubesched.manifests.partial import has_kubelet, namespace_labels
 from kubesched.objects import Object, Pod
@@ -45,7 +45,7 @@ class View:
                 if kind in ("Pod", "Namespace")
             },
             new_uids=manifests.new_uids,
-            events=list(core_events(manifests.objects)),
+            events=[obj for obj in manifests.objects if isinstance(obj, ClusterEvent)],
             extended_resource_toleration=manifests.extended_resource_toleration,
         )
 
@@ -149,9 +149,10 @@ def claim_names(pod: Pod) -> list[str]:
 def _got_past_claims(pod: Pod) -> bool:
     """Whether the cluster's scheduler found the pod's claims and their classes."""
     said = pod.condition("PodScheduled")
-    if said is None or pod.spec.scheduling_gates:
-        return False
-    return "persistentvolumeclaim" not in said.message.lower()
+    if said is None or said.status == "True":
+        return said is not None
+    filtered = " nodes are available: " in said.message
+    return filtered and "persistentvolumeclaim" not in said.message.lower()
 
 
 def _reaches_other_nodes(pod: Pod) -> bool:

@@ -140,7 +140,8 @@ class Runner:
     async def _start(self, group: asyncio.TaskGroup) -> None:
         await self._connect()
         await self._check_permissions()
-        elector = self._elector
+        if (elector := self._elector) is not None:
+            self._client.fence = elector.may_write
         if elector is None or self._sync_when_standby:
             # A replica that cannot sync must not take the Lease from one that can.
             watches = await self._sync(group, math.inf)
@@ -168,7 +169,6 @@ class Runner:
 
     async def _stand_by(self, elector: Elector) -> None:
         """Returns as the leader."""
-        self._client.fence = elector.may_write
         elector.start()
         while elector.leading_since is None:
             await asyncio.sleep(0.05)

@@ -31,7 +31,7 @@ def below_their_minimum(
 def edited_in_vain(workload: Object, pods: Sequence[Pod]) -> Iterator[str]:
     """For a dumped workload that comes in a file apart from its pods."""
     template = template_of(workload)
-    if pods and not any(made_from(pod, template) for pod in pods):
+    if not any(made_from(pod, template) for pod in pods):
         yield (
             f"{workload.KIND.name} {workload.key} looks dumped, so it starts no rollout, though "
             "none of its pods has its template. If it is an edited copy, remove its status, uid, "

@@ -23,7 +23,7 @@ from kubesched.manifests.partial import Lack, find_lacks
 from kubesched.manifests.quota import CHARGED_KINDS
 from kubesched.manifests.revisions import owner_of
 from kubesched.manifests.sources import PathLike, Source, find_sources
-from kubesched.objects import InputError, Namespace, Node, Object, Pod
+from kubesched.objects import InputError, Namespace, Node, Object, Pod, ReplicaSet
 from kubesched.objects.patch import without_nulls
 
 _Key = tuple[type[Object], str, str]
@@ -138,7 +138,7 @@ class _Loader:
             key
             for key, source in self._workload_sources.items()
             if key not in self._replaced
-            if key in self._new or source not in self._sources_with_pods
+            if key in self._new or not (source.in_folder or source in self._sources_with_pods)
         ]
         owned = defaultdict(list)
         for key, obj in self._objects.items() if strangers else ():
@@ -148,9 +148,14 @@ class _Loader:
             workload = self._objects[key]
             pods = owned[workload.namespace, (workload.KIND.name, workload.name)]
             if key in self._new:
-                self._objects[key] = with_replicas_of(pods, workload)
-            else:
+                self._objects[key] = with_replicas_of(pods, workload, self._parser.warnings.append)
+            elif pods and not self._has_replica_set(pods[0]):
                 self._parser.warnings += doubts.edited_in_vain(workload, pods)
+
+    def _has_replica_set(self, pod: Pod) -> bool:
+        """With it, an edit to a dumped Deployment shows, and rolls out."""
+        owner = pod.controller
+        return owner is not None and (ReplicaSet, pod.namespace, owner.name) in self._objects
 
     def _check_replicas(self) -> None:
         nodes = sum(cls is Node for cls, _, _ in self._objects)

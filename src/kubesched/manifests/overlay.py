@@ -1,10 +1,11 @@
 """What is left when an object is given twice: the later one, as if it had been applied."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, builtin_kind
 from kubesched.manifests.revisions import (
     RESTARTED_ANNOTATION,
+    TEMPLATE_HASH_LABEL,
     made_from,
     template_hash,
     template_of,
@@ -56,12 +57,19 @@ def is_edited_copy(old: Object, new: Object) -> bool:
     )
 
 
-def with_replicas_of(pods: Sequence[Pod], workload: Object) -> Object:
+def with_replicas_of(pods: Sequence[Pod], workload: Object, warn: Callable[[str], None]) -> Object:
     """Absent `replicas` keeps what runs, also where a dump has the pods but not their owner."""
     given = workload.raw["spec"].get("replicas") is not None
     if given or not pods or workload.KIND.name in ("DaemonSet", "Job"):
         return workload
-    return workload.patched({"spec": {"replicas": len(pods)}})
+    replicas = len(pods)
+    if len({pod.labels.get(TEMPLATE_HASH_LABEL) for pod in pods}) > 1:
+        replicas = max(1, sum(bool(pod.spec.node_name) for pod in pods))
+        warn(
+            f"{workload.KIND.name} {workload.key} has no replicas and is in a rollout, so its "
+            f"{replicas} running pod(s) are taken for them. Add the dump's Deployments."
+        )
+    return workload.patched({"spec": {"replicas": replicas}})
 
 
 def _keep_unmanaged(before: Json, after: Json) -> None:

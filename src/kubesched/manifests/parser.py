@@ -250,17 +250,22 @@ def _metadata(raw: Json) -> Json:
     return meta if isinstance(meta, dict) else {}
 
 
+def _is_replicated(value: Json) -> bool:
+    """An operator's resource often has only a number of pods, and how they differ from its own."""
+    if not any(type(value.get(key)) is int for key in ("replicas", "instances", "count")):
+        return False
+    resources = value.get("resources")
+    requests = resources.get("requests") if isinstance(resources, dict) else None
+    sized = isinstance(requests, dict) and ("cpu" in requests or "memory" in requests)
+    return sized or "podTemplate" in value or "workloadRef" in value
+
+
 def _describes_pods(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_describes_pods, value))
     if not isinstance(value, dict):
         return False
-    if isinstance(value.get("podTemplate") or value.get("workloadRef"), dict):
-        return True
-    # An operator's resource often has no template, only what its pods are to ask for.
-    resources = value.get("resources")
-    requests = resources.get("requests") if isinstance(resources, dict) else None
-    if isinstance(requests, dict) and ("cpu" in requests or "memory" in requests):
+    if _is_replicated(value):
         return True
     containers = value.get("containers")
     if isinstance(containers, list) and any(

@@ -15,7 +15,7 @@ def room_page(room: Room) -> Page:
         f", beside the {room.running:,} placed.",
     )
     if room.waiting:
-        page.say(f"It already has {counted(room.waiting, 'pod')} pending.")
+        page.say(f"It already has {counted(room.waiting, 'pod')} pending, preemption aside.")
     if room.stopped_by is None:
         page.say("The search stopped at its bound; --max raises it.")
     else:

@@ -120,8 +120,7 @@ def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
     yield Figure("pending", "pods pending", "count"), len(outcome.pending)
     yield Figure("preempted", "pods preempted", "count"), len(outcome.evictions)
     for kind, count in outcome.other_failures():
-        if kind in _LABELS:
-            yield Figure(kind, _LABELS[kind], "count"), count
+        yield Figure(kind, _LABELS[kind], "count"), count
 
 
 def _of_nodes(

@@ -80,7 +80,8 @@ class Outcome:
 
     def other_failures(self) -> list[Failure]:
         """Those that leave no pod pending or preempted to be counted."""
-        return [each for each in self.failures() if each.kind not in ("pending", "preempted")]
+        failures = self.failures(allow_unexpanded=True)
+        return [each for each in failures if each.kind not in ("pending", "preempted")]
 
     def to_json(self) -> dict[str, Any]:
         data = self._simulation.to_json() | {

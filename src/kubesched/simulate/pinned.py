@@ -21,5 +21,6 @@ def _problem(simulation: Simulation, pod: Pod) -> str:
     node = simulation.scheduler.cluster.node(pod.spec.node_name)
     if node is None:
         return "and there is no such node"
-    short = [name for name, amount in pod.requests.items() if amount and node.free(name) < 0]
-    return f"which has not enough {short[0]}" if short else ""
+    wanted = {**pod.requests, "pods": 1}
+    short = [name for name, amount in wanted.items() if amount and node.free(name) < 0]
+    return f"which has no room for it ({short[0]})" if short else ""

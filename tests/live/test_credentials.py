@@ -1,8 +1,11 @@
 """Finding a cluster, proving who we are, and keeping that proof fresh."""
 
+import asyncio
 import base64
 import json
+import os
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -15,6 +18,7 @@ from kubesched.live.credentials import Credentials
 from kubesched.live.kubeconfig import find_target
 from kubesched.live.reader import ClusterReader
 from kubesched.objects import InputError
+from kubesched.sandbox import wait_until
 
 SECRET = "s3cr3t-s3cr3t"
 NOWHERE = "https://127.0.0.1:1"
@@ -186,6 +190,26 @@ def test_an_exec_plugin_runs_again_only_when_its_token_expires(
     names = with_client(as_user(plane, printing(str(output))), scenario)
 
     assert names == ["first", "second", "second"]
+
+
+def test_an_exec_plugin_that_hangs_does_not_hold_up_the_exit(tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "RETRY_SECONDS", 0)
+    output = tmp_path / "output"
+    issue(output, token="first")
+    path = save(tmp_path / "kubeconfig", config(printing(str(output))))
+    held = Credentials(partial(find_target, path))
+    output.unlink()
+    os.mkfifo(output)
+
+    async def give_up():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(held.refresh(refused=held.identity), 0.1)
+
+    asyncio.run(give_up())
+
+    # Only a plugin that still runs opens the other end of the pipe.
+    issue(output, token="second")
+    wait_until(lambda: "Bearer second" in dict(held.identity.headers).values(), "the renewal")
 
 
 def test_impersonation_is_honoured(plane, as_user, with_client):

@@ -129,3 +129,13 @@ def test_a_surge_pod_is_not_taken_for_a_replica(cli):
     objects = [node("n"), version("a", "n", "1"), version("b", "n", "1"), version("c", "", "2")]
     said = warnings(cli, objects, workload("Deployment", "web", SMALL))
     assert "its 2 running pod(s) are taken for them" in said
+
+
+def test_a_later_dump_is_no_edit(cli):
+    def at(generation, obj):
+        metadata = obj["metadata"] | {"generation": generation}
+        return obj | {"metadata": metadata, "status": {"observedGeneration": generation}}
+
+    earlier = [node("n"), at(1, DATABASE[1]), DATABASE[2]]
+    assert failures(cli, earlier, at(1, EDITED)) == {"pending": 1}
+    assert failures(cli, earlier, at(2, EDITED)) == {}

@@ -50,6 +50,11 @@ def lay_over(old: Object, new: Object) -> Json | None:
 
 def is_edited_copy(old: Object, new: Object) -> bool:
     """Whether a workload that looks dumped changes the template of one that was dumped before."""
+    status = new.raw.get("status") if builtin_kind(new) in WORKLOAD_KINDS else None
+    observed = status.get("observedGeneration") if isinstance(status, dict) else None
+    if isinstance(observed, int) and observed > old.metadata.generation > 0:
+        # Its controller has acted on the change, so this is only a later dump.
+        return False
     return (
         builtin_kind(new) in ("Deployment", "StatefulSet", "DaemonSet", "Job")
         and new.uid in ("", old.uid)

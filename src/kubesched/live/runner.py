@@ -21,7 +21,7 @@ from kubesched.live.permissions import missing_permissions
 from kubesched.live.resources import resource_name
 from kubesched.live.watch import CannotSync, Sink, Watches
 from kubesched.live.watchdog import Watchdog
-from kubesched.objects import Object
+from kubesched.objects import Object, parsed
 from kubesched.scheduler.collector import keep_pauses_short
 
 CONNECT_PATIENCE_SECONDS = 20.0
@@ -29,6 +29,7 @@ CONNECT_PATIENCE_SECONDS = 20.0
 FINISH_BINDS_SECONDS = 15.0
 FLUSH_EVENTS_SECONDS = 3.0
 EXIT_SECONDS = 27.0
+FORGET_SECONDS = 120.0
 
 
 class RunError(Exception):
@@ -119,7 +120,7 @@ class Runner:
             self.watchdog.stop()
 
     async def _run_until_stopped(self, group: asyncio.TaskGroup) -> None:
-        chores = [self.watchdog.run(), keep_pauses_short()]
+        chores = [self.watchdog.run(), keep_pauses_short(), _forget_parsed()]
         if self._api is not None:
             chores.append(self._api.events.run())
         tasks = [group.create_task(chore) for chore in chores]
@@ -230,7 +231,8 @@ class Runner:
 
     def _log_sizes(self) -> None:
         events = {} if self._api is None else self._api.events.sizes()
-        log.info("Sizes of queues and caches", **self._core.sizes(), **events)
+        sizes = self._core.sizes() | events | {"parsed_values": parsed.count_remembered()}
+        log.info("Sizes of queues and caches", **sizes)
 
     def _on_lost(self) -> None:
         self._lost = True
@@ -257,3 +259,9 @@ class Runner:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+async def _forget_parsed() -> None:
+    while True:
+        await asyncio.sleep(FORGET_SECONDS)
+        parsed.forget_unused()

@@ -1,7 +1,8 @@
 """Kubernetes quantities, as exact integers."""
 
 import re
-from functools import lru_cache
+
+from kubesched.objects.parsed import remembered
 
 Quantity = str | int | float
 
@@ -19,7 +20,7 @@ _SYNTAX = re.compile(
 _MAX_EXPONENT = 200
 
 
-@lru_cache(maxsize=8192)
+@remembered(8192)
 def parse_quantity(quantity: Quantity) -> int:
     """Return the quantity in billionths, rounded away from zero as the API server does."""
     match = _SYNTAX.fullmatch(str(quantity).strip())

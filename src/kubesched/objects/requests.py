@@ -1,11 +1,11 @@
 """What a pod asks of a node, worked out from its containers."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from kubesched.objects.parsed import remembered
 from kubesched.objects.podspec import Container, ContainerStatus, PodSpec, PodStatus
 from kubesched.objects.quantity import Quantity, parse_quantity, to_amount
 
@@ -99,7 +99,7 @@ def _demand(
     return _Demand(requests, init, sidecar, resizing)
 
 
-@lru_cache(maxsize=8192)
+@remembered(8192)
 def _compute(encoded: bytes) -> Requests:
     spec, statuses, infeasible = _decode(encoded)
     demands = _demands(spec, statuses, infeasible)

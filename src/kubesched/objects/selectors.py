@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 from kubesched.objects.base import Object, Struct
+from kubesched.objects.parsed import remembered
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -61,7 +61,7 @@ class Requirement(Struct, frozen=True):
         return False
 
 
-@lru_cache(maxsize=4096)
+@remembered(4096)
 def requirement_fault(requirement: Requirement) -> str | None:
     """Why a label requirement is invalid, starting with the field at fault."""
     operator, values = requirement.operator, requirement.values

@@ -116,7 +116,7 @@ def main(arguments=None):
         "--settle",
         type=float,
         default=420,
-        help="seconds to wait for caches to age out; an event series is kept for six minutes",
+        help="seconds to wait for caches to age out, which takes up to four minutes",
     )
     options = parser.parse_args(arguments)
     if options.pods < WAVES_AT_LEAST:

@@ -266,6 +266,28 @@ def test_repeats_fold_into_a_series(plane, proxy, with_client, cart):
     assert event["regarding"]["uid"] == cart.uid
 
 
+@pytest.mark.parametrize("now_there", ["itself", "nothing", "a namesake"])
+def test_a_series_ends_with_its_pod_and_loses_no_count(plane, with_client, cart, now_there):
+    namesake = cart.patched({"metadata": {"uid": "another"}})
+    found = {"itself": cart, "nothing": None, "a namesake": namesake}[now_there]
+    goes_on = found is cart
+
+    async def scenario(client):
+        recorder = events.EventRecorder(client, busy=lambda: False)
+        recorder.find_pod = lambda *key: {("cart", "default"): found}[key]
+        for _ in range(5):
+            recorder.record(failure(cart))
+            await recorder.flush(60)
+        recorder.sweep()
+        await recorder.flush(60)
+        assert recorder.sizes()["event_series"] == int(goes_on)
+
+    with_client(plane.kubeconfig, scenario)
+
+    [event] = plane.client.list("Event.events.k8s.io", "default")
+    assert event["series"]["count"] == (2 if goes_on else 5)
+
+
 def test_an_event_survives_a_long_name_a_long_note_and_a_lost_reply(plane, proxy, call):
     about = Pod.from_dict(plane.client.create(pod("p" * 253)))
     proxy.inject(Fault.LOSE_REPLY, path="/events", times=1)

@@ -142,6 +142,7 @@ async def _schedule(
     from kubesched.framework.backlog import backlog
     from kubesched.live.api import LiveApi, fenced
     from kubesched.live.runner import Runner
+    from kubesched.objects import Pod
     from kubesched.scheduler import Scheduler
 
     api = LiveApi(client)
@@ -157,6 +158,7 @@ async def _schedule(
         sync_when_standby=not config.document.delay_cache_until_active,
     )
     scheduler.may_decide = runner.leading
+    api.events.find_pod = scheduler.cluster.objects(Pod).get
     with backlog.batching():
         await _serve(runner, config, client, scheduler, flags)
 

@@ -1,7 +1,8 @@
 """Writes events in the background, folding repeats into series as client-go does.
 
 The first occurrence creates the event and the second patches in a series. Later ones are only
-counted, and written when the series has gone idle or has not been written for a long time.
+counted, and written when the series has gone idle or has not been written for a long time. The
+series of a pod that has gone cannot go on, so it ends without waiting to go idle.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from kubesched.framework.api import ApiError, Event
 from kubesched.live.client import MERGE_PATCH, Client, is_transient
 from kubesched.live.pacing import Backoff
 from kubesched.live.resources import collection_path, object_path
-from kubesched.objects import Kind, Object
+from kubesched.objects import Kind, Object, Pod
 
 EVENTS = Kind("events.k8s.io/v1", "Event", "events")
 
@@ -72,6 +73,8 @@ class EventRecorder:
     def __init__(
         self, client: Client, busy: Callable[[], bool], clock: Callable[[], float] = time.time
     ) -> None:
+        self.find_pod: Callable[[str, str], Pod | None] | None = None
+        """By name and namespace."""
         self._client = client
         self._busy = busy
         self._clock = clock
@@ -118,10 +121,10 @@ class EventRecorder:
     def sweep(self) -> None:
         now = self._clock()
         for series in list(self._recent.values()):
-            idle = now - series.last >= IDLE_SECONDS
-            if idle:
+            over = now - series.last >= IDLE_SECONDS or self._has_gone(series.key.regarding)
+            if over:
                 del self._recent[series.key]
-            if idle or now - series.queued_at >= REFRESH_SECONDS:
+            if over or now - series.queued_at >= REFRESH_SECONDS:
                 self._enqueue(series)
         if self._dropped:
             log.warning("Dropped events; raise the rate limit to keep up", count=self._dropped)
@@ -133,6 +136,12 @@ class EventRecorder:
 
     def sizes(self) -> dict[str, int]:
         return {"queued_events": len(self._queue), "event_series": len(self._recent)}
+
+    def _has_gone(self, subject: _Reference) -> bool:
+        if self.find_pod is None or subject.kind != Pod.KIND.name:
+            return False
+        pod = self.find_pod(subject.name, subject.namespace)
+        return pod is None or pod.uid != subject.uid
 
     def _remember(self, series: _Series) -> None:
         self._recent[series.key] = series

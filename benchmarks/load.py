@@ -1,15 +1,15 @@
 """How long a large dump takes to load, and how much memory it needs.
 
-    python -m benchmarks.load [--nodes 5000] [--format json yaml]
+    python -m benchmarks.load [--nodes 5000] [--format json yaml] [--runs 3]
 
 Writes a dump as `kubectl get -o json` (or `-o yaml`) does, with 30 pods per node, at a tenth of
-the size and at the full size. Each is loaded in a process of its own.
+the size and at the full size. Each run has a process of its own, and the medians are printed.
 """
 
 import argparse
 import json
-import multiprocessing
 import resource
+import statistics
 import tempfile
 import textwrap
 import time
@@ -212,6 +212,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--format", nargs="+", choices=["json", "yaml"], default=["json"])
+    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args(arguments)
     print("format   nodes     pods  file MB  seconds  CPU seconds  peak MB")
     for suffix in options.format:
@@ -219,8 +220,9 @@ def main(arguments=None):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"dump.{suffix}")
                 write_dump(path, nodes)
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    pods, seconds, cpu, peak = pool.submit(measure, path).result()
+                with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+                    runs = pool.map(measure, [path] * options.runs)
+                    pods, seconds, cpu, peak = map(statistics.median_high, zip(*runs, strict=True))
                 size = path.stat().st_size / 1e6
             print(
                 f"{suffix:6} {nodes:7} {pods:8} {size:8.0f} {seconds:8.1f} {cpu:12.1f} {peak:8.0f}",

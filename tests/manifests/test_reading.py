@@ -258,3 +258,11 @@ def test_kinds_that_plugins_watch_are_read(tmp_path):
     objects = load([tmp_path, DATA / "cluster.yaml"], kinds=[PodGroup, OwnPriorityClass]).objects
     assert (objects[0].key, objects[0].spec.min_member) == ("default/g", 3)
     assert [obj.name for obj in objects if type(obj) is OwnPriorityClass] == ["standard", "batch"]
+
+
+def test_logs_are_blanked_wherever_a_chunk_ends():
+    log = b"\n==== START logs for container a ====\n{\n==== END logs for container a ====\n"
+    text = b'{"a": 1}' + log + b'{"b": "x=y"}' + log
+    for size in range(1, len(text)):
+        chunks = (text[at : at + size] for at in range(0, len(text), size))
+        assert b"".join(sources._without_logs(chunks)) == b'{"a": 1}\n\n\n\n{"b": "x=y"}\n\n\n\n'

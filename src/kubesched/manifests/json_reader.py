@@ -1,9 +1,10 @@
-"""Splits a stream of JSON values into objects, holding little more than one at a time."""
+"""Splits a stream of JSON values into objects, holding little more than a chunk at a time."""
 
 import re
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 
 from kubesched.manifests import limits
 from kubesched.manifests.pieces import (
@@ -17,6 +18,7 @@ from kubesched.manifests.pieces import (
 )
 
 _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _SIGNIFICANT = re.compile(rb"[^ \t\r\n]")
 _MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 
@@ -57,7 +59,7 @@ def _items(scanner: "_Scanner") -> Iterator[Piece]:
     for _ in scanner.members(b"[", b"]"):
         scanner.peek()
         line = scanner.line()
-        yield Piece(scanner.value(), line, True)
+        yield from scanner.indented_items() or [Piece(scanner.value(), line, True)]
 
 
 class _Scanner:
@@ -68,6 +70,7 @@ class _Scanner:
         self._at = 0
         self._line = 1
         self._counted = 0
+        self._tried_at_once = False
 
     def line(self) -> int:
         self._line += self._buffer.count(b"\n", self._counted, self._at)
@@ -109,12 +112,47 @@ class _Scanner:
             self._at = len(self._buffer)
             raise self.unexpected("more")
         data = msgspec.json.format(memoryview(self._buffer)[self._at : end], indent=-1)
-        if len(data) > self._limit:
-            raise too_large(self.line(), self._limit)
-        check_depth(data, self._line)
+        kept = self._kept(data, self.line())
         self._at = end
+        return kept
+
+    def indented_items(self) -> list[Piece]:
+        """All the whole items that are held, if they are laid out as kubectl does; else none.
+
+        Two thirds of such a text are spaces, which this passes over once and `value` twice.
+        """
+        # Once for each buffer, or a text of another layout would be searched for every item.
+        if self._tried_at_once:
+            return []
+        buffer, at, self._tried_at_once = self._buffer, self._at, True
+        margin = buffer[buffer.rfind(b"\n", 0, at) : at]
+        if not margin.isspace() or (last := buffer.rfind(margin + b"}", at)) < 0:
+            return []
+        end = last + len(margin) + 1
+        text = b"".join((b"[", memoryview(buffer)[at:end], b"]"))
+        try:
+            items = _split_array(msgspec.json.format(text, indent=-1))
+        except (msgspec.DecodeError, RecursionError):
+            return []
+        codes = np.frombuffer(text, np.uint8)
+        breaks = np.flatnonzero(codes == ord("\n"))
+        opening = np.flatnonzero(codes.take(breaks + len(margin), mode="clip") == ord("{"))
+        lines = [self.line(), *(opening + self.line() + 1).tolist()]
+        if len(lines) != len(items):
+            return []
+        self._at, self._counted, self._line = end, end, self._line + len(breaks)
+        return [
+            Piece(self._kept(item, line), line, True)
+            for item, line in zip(items, lines, strict=True)
+        ]
+
+    def _kept(self, compact: bytes | msgspec.Raw, line: int) -> bytes:
         # A copy, since msgspec leaves spare room after what it writes and objects keep their JSON.
-        return bytes(memoryview(data))
+        data = bytes(memoryview(compact))
+        if len(data) > self._limit:
+            raise too_large(line, self._limit)
+        check_depth(data, line)
+        return data
 
     def unexpected(self, wanted: str) -> Unreadable:
         if self.peek():
@@ -156,4 +194,5 @@ class _Scanner:
             if added > len(parts[0]):
                 break
         self._buffer, self._at, self._counted = b"".join(parts), 0, 0
+        self._tried_at_once = False
         return added > 0

@@ -182,7 +182,10 @@ def _without_logs(chunks: Iterator[bytes]) -> Iterator[bytes]:
         while (at := held.find(markers[state])) >= 0:
             yield passed(held[:at])
             held, state = held[at:], (state + 1) % len(markers)
-        # A marker may straddle two chunks.
-        yield passed(held[: -len(_LOG_START)])
-        held = held[-len(_LOG_START) :]
+        # A marker may straddle two chunks. Where none can, the chunk passes without a copy.
+        tail = held[-len(_LOG_START) :]
+        may_straddle = b"=" in tail or tail.endswith(b"\n")
+        at = len(held) - len(tail) if may_straddle else len(held)
+        yield passed(held[:at])
+        held = held[at:]
     yield passed(held)

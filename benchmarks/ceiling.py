@@ -8,12 +8,12 @@ import sys
 from functools import partial
 from itertools import cycle
 
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import find_target
+from kubesched.apiclient.reader import ClusterReader
 from kubesched.framework.api import Event
 from kubesched.live.api import LiveApi
-from kubesched.live.client import Client
-from kubesched.live.credentials import Credentials
-from kubesched.live.kubeconfig import find_target
-from kubesched.live.reader import ClusterReader
 from kubesched.objects import Node, Pod
 from kubesched.scheduler.binding import MAX_BINDS_UNDER_WAY
 

@@ -85,10 +85,12 @@ def replay(nodes_file, document, config_file, seed):
         started, cpu = time.perf_counter(), time.process_time()
         outcome, figures = measure(simulation, question)
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
-    print(f"{len(outcome.usage.names):,} nodes and {len(outcome.fates):,} pods")
+    print(f"{len(outcome.usage.names):,} nodes and {len(outcome.pod_outcomes):,} pods")
     print(f"{outcome.seconds / 86400:.1f} days replayed in {seconds:.1f} s ({cpu:.1f} s of CPU)")
-    print(f"{sum(fate.attempts for fate in outcome.fates):>10,}  attempts")
-    print(f"{sum(fate.node is None for fate in outcome.fates):>10,}  pods that ended with no node")
+    print(f"{sum(each.attempts for each in outcome.pod_outcomes):>10,}  attempts")
+    print(
+        f"{sum(each.node is None for each in outcome.pod_outcomes):>10,}  pods that ended with no node"
+    )
     for figure, value in figures.items():
         print(f"{figure_text(figure, value):>10}  {figure.label}")
 

@@ -142,7 +142,7 @@ def test_failing_at_reserve_costs_more_than_failing_at_filter(plane, tmp_path):
 
 def test_a_plugin_hears_of_a_kind_that_is_installed_after_it_starts(plane, tmp_path):
     (tmp_path / "impatient.py").write_text(
-        "from kubesched.live import watch\n"
+        "from kubesched.apiclient import watch\n"
         "watch.NOT_SERVED_RETRY_SECONDS = 1\n" + Path(faulty.__file__).read_text()
     )
     grant(plane, "example.com", "gates", "list", "watch")

@@ -3,9 +3,9 @@ from functools import partial
 
 import pytest
 
-from kubesched.live.client import Client
-from kubesched.live.credentials import Credentials
-from kubesched.live.kubeconfig import find_target
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import find_target
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ from functools import partial
 import pytest
 import yaml
 
-from kubesched.live import credentials, kubeconfig
-from kubesched.live.certificates import self_signed
-from kubesched.live.credentials import Credentials
-from kubesched.live.kubeconfig import find_target
-from kubesched.live.reader import ClusterReader
+from kubesched.apiclient import credentials, kubeconfig
+from kubesched.apiclient.certificates import self_signed
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import find_target
+from kubesched.apiclient.reader import ClusterReader
 from kubesched.objects import InputError
 from kubesched.sandbox import wait_until
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
-from kubesched.live.credentials import Credentials
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import find_target
 from kubesched.live.election import Elector, LeaseSettings
-from kubesched.live.kubeconfig import find_target
 from kubesched.sandbox import wait_until
 from tests.support.proxy import Fault
 

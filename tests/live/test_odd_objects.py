@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from kubesched import testing
-from kubesched.live.mending import read_or_mend
+from kubesched.apiclient.repair import read_or_mend
 from kubesched.manifests import Manifests
 from kubesched.objects import Pod
 from kubesched.sandbox import wait_until

@@ -8,10 +8,10 @@ from functools import partial
 
 import pytest
 
-from kubesched.live import resources, watch
-from kubesched.live.client import Client
-from kubesched.live.credentials import Credentials
-from kubesched.live.kubeconfig import find_target
+from kubesched.apiclient import resources, watch
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import find_target
 from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.sandbox import wait_until
 from tests.support.plane import pod

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
+from kubesched.apiclient.pacing import RateLimiter
 from kubesched.framework.api import ApiError, Event
 from kubesched.live import api as live_api
 from kubesched.live import events
 from kubesched.live.api import LiveApi, fenced
-from kubesched.live.pacing import RateLimiter
 from kubesched.objects import Pod
 from kubesched.scheduler.schema import ExtenderSection
 from tests.support.plane import placements, pod

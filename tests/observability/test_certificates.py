@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from kubesched.live.endpoint import auth, server
-from kubesched.live.endpoint.tls import Tls, TlsSettings
+from kubesched.endpoint import auth, server
+from kubesched.endpoint.tls import Tls, TlsSettings
 from kubesched.objects import InputError
 from kubesched.sandbox import wait_until
 from tests.support.endpoint import Served, serve, trusting

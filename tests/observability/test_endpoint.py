@@ -10,10 +10,10 @@ from contextlib import ExitStack
 import pytest
 
 from kubesched import Plugin, PluginArgs
+from kubesched.apiclient import kubeconfig
 from kubesched.cli import endpoint
-from kubesched.live import kubeconfig
-from kubesched.live.endpoint.configz import configz
-from kubesched.live.endpoint.server import MAX_CONNECTIONS
+from kubesched.endpoint.configz import configz
+from kubesched.endpoint.server import MAX_CONNECTIONS
 from kubesched.sandbox import wait_until
 from kubesched.scheduler.config import load_config
 from tests.support.endpoint import serve

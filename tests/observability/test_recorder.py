@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType
 import pytest
 
 from kubesched import Plugin, Status
-from kubesched.explain.recorder import Recorder
+from kubesched.explain.flight_recorder import Recorder
 from kubesched.objects import Pod
 from kubesched.testing import Cluster, node, pod
 

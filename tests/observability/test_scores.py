@@ -12,8 +12,8 @@ import pytest
 from kubesched import log
 from kubesched.cli import logs
 from kubesched.cluster import ClusterState
+from kubesched.explain.score_summary import ScoreSummary, scored_nodes, summarize
 from kubesched.explain.scorelog import score_logs
-from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize
 from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores
 from kubesched.testing import Cluster, node, pod

@@ -13,10 +13,10 @@ from kubesched.objects import InputError, parse_object
 from kubesched.objects.devices import DeviceClass, ResourceClaim, ResourceSlice
 from kubesched.plugins.dynamicresources import search
 from kubesched.plugins.dynamicresources.cel import CelSelector
-from kubesched.plugins.dynamicresources.demand import Demand
-from kubesched.plugins.dynamicresources.inventory import Inventory
+from kubesched.plugins.dynamicresources.demand import DeviceDemand
+from kubesched.plugins.dynamicresources.inventory import DeviceInventory
+from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
 from kubesched.plugins.dynamicresources.pools import gather_pools
-from kubesched.plugins.dynamicresources.survey import Survey, Verdict
 from kubesched.scheduler.config import load_config
 from kubesched.testing import Cluster, node, pod
 from tests.support.devices import (
@@ -221,7 +221,7 @@ def test_causes_name_the_request_and_give_the_numbers_of_the_node():
 
 def demand_of(*claims):
     classes = {"gpu": DeviceClass.from_dict(device_class())}
-    return Demand([ResourceClaim.from_dict(each) for each in claims], classes, CelSelector)
+    return DeviceDemand([ResourceClaim.from_dict(each) for each in claims], classes, CelSelector)
 
 
 def test_the_search_finds_the_first_solution_of_trying_every_order():
@@ -246,7 +246,7 @@ def test_the_search_finds_the_first_solution_of_trying_every_order():
         pools = gather_pools([ResourceSlice.from_dict(resource_slice("n", devices))])
         asked = [wanted(count, f"{GPU}.kind != {kind}") for count, kind in requests]
         demand = demand_of(claim("c", *asked, constraints=SAME_NUMA * same_numa))
-        found = finish(search.Search(demand, demand.candidates(pools, ())).run())
+        found = finish(search.DeviceSearch(demand, demand.candidates(pools, ())).run())
 
         assert (found and tuple(int(offer.id[2]) for _, offer in found.picks)) == expected
         solved += found is not None
@@ -287,23 +287,25 @@ def verdict_from_scratch(cluster, demand, target):
     ]
     taken = {id for each in cluster.objects(ResourceClaim) for id in each.status.allocation.taken}
     try:
-        found = finish(search.Search(demand, demand.candidates(gather_pools(reached), taken)).run())
+        found = finish(
+            search.DeviceSearch(demand, demand.candidates(gather_pools(reached), taken)).run()
+        )
     except search.SearchError:
-        return Verdict.FAILS
-    return Verdict.FITS if found else Verdict.NO_FIT
+        return NodeFit.FAILS
+    return NodeFit.FITS if found else NodeFit.NO_FIT
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_kept_verdicts_equal_fresh_ones_after_any_changes(seed, monkeypatch):
-    monkeypatch.setattr("kubesched.plugins.dynamicresources.survey._SPARE_ENTRIES", 0)
+    monkeypatch.setattr("kubesched.plugins.dynamicresources.node_fits._SPARE_ENTRIES", 0)
     rng, cluster = random.Random(seed), ClusterState(lambda pod: True)
-    inventory = cluster.shared(Inventory)
+    inventory = cluster.shared(DeviceInventory)
     demands = [
         demand_of(claim("c", wanted(2), constraints=SAME_NUMA)),
         demand_of(claim("c", wanted(3, f"{GPU}.index > 0")), claim("d")),
         demand_of(claim("c", wanted("All", f"{GPU}.numa == 1"))),
     ]
-    surveys = [Survey(inventory) for _ in demands]
+    surveys = [NodeFits(inventory) for _ in demands]
     for _ in range(250):
         for _ in range(rng.randint(1, 3)):
             random_change(rng, cluster)
@@ -311,7 +313,7 @@ def test_kept_verdicts_equal_fresh_ones_after_any_changes(seed, monkeypatch):
         nodes = cluster.nodes
         rows = nodes.rows[rng.randrange(2) :]
         finish(survey.update(demand, rows, 0))
-        assert [min(each, Verdict.FAILS) for each in survey.verdicts[rows]] == [
+        assert [min(each, NodeFit.FAILS) for each in survey.verdicts[rows]] == [
             verdict_from_scratch(cluster, demand, each.node) for each in nodes.select(rows)
         ]
 
@@ -329,8 +331,10 @@ def test_only_the_node_that_changed_is_looked_at_again(monkeypatch):
         cluster.add(node(name), resource_slice(name, gpus(4, serial=name)))
     cluster.add(claim("c0"), pod("p0", spec=using("c0")))
     cluster.run()
-    looks, candidates = [], Demand.candidates
-    monkeypatch.setattr(Demand, "candidates", lambda *args: looks.append(1) or candidates(*args))
+    looks, candidates = [], DeviceDemand.candidates
+    monkeypatch.setattr(
+        DeviceDemand, "candidates", lambda *args: looks.append(1) or candidates(*args)
+    )
 
     cluster.add(claim("c1"), pod("p1", spec=using("c1")))
 

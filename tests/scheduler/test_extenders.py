@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from kubesched.live.certificates import self_signed
+from kubesched.apiclient.certificates import self_signed
 from kubesched.live.extender import ExtenderConnections
 from kubesched.manifests import Manifests
 from kubesched.scheduler.config import load_config
@@ -31,14 +31,14 @@ def schedule(objects, *extenders, until=0, later=()):
         return simulation.to_json()
 
 
-def fate(*extenders, until=0, **fields):
+def outcome_with(*extenders, until=0, **fields):
     return schedule([pod("p", **fields)], *extenders, until=until)["pods"][0]
 
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_an_extender_filters_and_scores(cached):
     with Extender(filter=only("b", "c"), prioritize=prefer("c")) as extender:
-        assert fate(extender.config(nodeCacheCapable=cached))["node"] == "c"
+        assert outcome_with(extender.config(nodeCacheCapable=cached))["node"] == "c"
     verb, request = extender.requests[0]
     assert (verb, request["Pod"]["metadata"]["name"]) == ("filter", "p")
     assert (request["Nodes"] is None, request["NodeNames"] is None) == (cached, not cached)
@@ -51,7 +51,7 @@ def test_its_reasons_reach_the_message_whatever_the_case_of_its_keys():
         "FailedAndUnresolvableNodes": {"b": "wrong kind"},
     }
     with Extender(filter=lambda request: answer) as extender:
-        message = fate(extender.config(nodeCacheCapable=True))["message"]
+        message = outcome_with(extender.config(nodeCacheCapable=True))["message"]
     assert message.startswith("0/3 nodes are available: 1 busy, 1 wrong kind. ")
     assert "1 No preemption victims found for incoming pod, 2 Preemption is not helpful" in message
 
@@ -69,8 +69,8 @@ def test_its_reasons_reach_the_message_whatever_the_case_of_its_keys():
 )
 def test_a_failure_fails_the_attempt_unless_the_extender_is_ignorable(answer, message):
     with Extender(filter=lambda request: answer) as extender:
-        assert message in fate(extender.config(nodeCacheCapable=True))["message"]
-        assert fate(extender.config(nodeCacheCapable=True, ignorable=True))["node"]
+        assert message in outcome_with(extender.config(nodeCacheCapable=True))["message"]
+        assert outcome_with(extender.config(nodeCacheCapable=True, ignorable=True))["node"]
 
 
 @pytest.mark.parametrize("answer", [500, b"<html>", {"NodeNames": ["z"]}, "down"])
@@ -78,8 +78,8 @@ def test_a_password_in_its_url_reaches_no_message_or_log(answer, caplog):
     with Extender(filter=lambda request: answer) as extender:
         config = extender.config(nodeCacheCapable=True)
         config["urlPrefix"] = config["urlPrefix"].replace("://", "://bob:s3cr3t@")
-        message = "" if answer == "down" else fate(config)["message"]
-    message = message or fate(config)["message"]
+        message = "" if answer == "down" else outcome_with(config)["message"]
+    message = message or outcome_with(config)["message"]
 
     assert "http://127.0.0.1" in message
     assert "s3cr3t" not in message + str([vars(record) for record in caplog.records])
@@ -87,12 +87,12 @@ def test_a_password_in_its_url_reaches_no_message_or_log(answer, caplog):
 
 def test_a_failure_to_score_is_survived():
     with Extender(prioritize=lambda request: 500) as extender:
-        assert fate(extender.config())["node"]
+        assert outcome_with(extender.config())["node"]
 
 
 def test_an_extender_that_does_not_answer_times_out():
     with Extender(filter=lambda request: time.sleep(3)) as extender:
-        result = fate(extender.config(httpTimeout="100ms"), until=1)
+        result = outcome_with(extender.config(httpTimeout="100ms"), until=1)
     assert "no answer within 0.1 s" in result["message"]
 
 
@@ -129,7 +129,7 @@ def test_a_pod_whose_preemption_it_vetoed_is_tried_again_on_any_change():
 
 def test_a_simulation_never_lets_it_bind():
     with Extender(filter=only("a"), bind=lambda request: {}) as extender:
-        assert fate(extender.config())["node"] == "a"
+        assert outcome_with(extender.config())["node"] == "a"
     assert [verb for verb, _ in extender.requests] == ["filter"]
 
 
@@ -147,6 +147,6 @@ def test_tls_checks_the_server_and_shows_the_client_s_certificate(tmp_path):
         "keyFile": str(client),
     }
     with Extender(context, filter=only("b")) as extender:
-        assert fate(extender.config(enableHTTPS=True, tlsConfig=tls))["node"] == "b"
+        assert outcome_with(extender.config(enableHTTPS=True, tlsConfig=tls))["node"] == "b"
         wrong = extender.config(enableHTTPS=True, tlsConfig=tls | {"serverName": "other.test"})
-        assert "certificate verify failed" in fate(wrong)["message"]
+        assert "certificate verify failed" in outcome_with(wrong)["message"]

@@ -9,7 +9,7 @@ from kubesched.manifests import Parser, load
 from kubesched.manifests.kinds import known_classes
 from kubesched.objects import Pod
 from kubesched.scheduler.config import load_config
-from kubesched.simulate.controllers.family import is_active, is_ready
+from kubesched.simulate.controllers.owned_pods import is_active, is_ready
 from kubesched.simulate.simulation import Simulation
 from tests.support.manifests import dumped, load_objects
 

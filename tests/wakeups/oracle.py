@@ -88,7 +88,9 @@ def _nothing_is_left_over(scheduler, api):
     sizes = scheduler.sizes()
     under_way = "assumed_pods", "in_flight_events", "binding_cycles", "waiting_pods", "inbox"
     left = [name for name in under_way if sizes[name]]
-    left += [f"a look for {group.head.pod.key}" for group in scheduler.queue.pool if group.scout]
+    left += [
+        f"a look for {group.head.pod.key}" for group in scheduler.queue.pool if group.representative
+    ]
     pending = {pod.uid for pod in api.objects(Pod) if _is_pending(pod)}
     left += [each.pod.key for each in scheduler.queue if each.pod.uid not in pending]
     for kind in scheduler.kinds:

@@ -100,13 +100,13 @@ def _run(setup, steps_for, prepare):
                 world.take(step)
         except Violation as caught:
             violation = caught
-        fates = world.ledger.fates.values()
+        pod_outcomes = world.outcomes.pod_outcomes.values()
         tally = Counter(
             steps=len(taken),
             checks=taken.count(["settle"]),
-            attempts=sum(fate.attempts for fate in fates),
-            woken=sum(fate.attempts > 1 and fate.node is not None for fate in fates),
-            evictions=len(world.ledger.evictions),
+            attempts=sum(each.attempts for each in pod_outcomes),
+            woken=sum(each.attempts > 1 and each.node is not None for each in pod_outcomes),
+            evictions=len(world.outcomes.evictions),
         )
     return Run(Sequence(setup, taken), violation, tally)
 

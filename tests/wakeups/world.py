@@ -17,7 +17,7 @@ from kubesched.queue import Place
 from kubesched.scheduler import Observer
 from kubesched.scheduler.config import implied_document, load_config
 from kubesched.simulate.controllers.claims import PodClaims
-from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.volumes import Volumes
 from kubesched.simulate.simulation import Simulation
 from tests.support.topology import ZONE
@@ -143,7 +143,7 @@ class World(Simulation):
         (self.framework,) = self.scheduler.frameworks.values()
         self.framework.plugins["Tripwire"].world = self
         # No workload controllers: pods come and go only by steps, and outlive their nodes.
-        self.controllers = Context(self.api, None)
+        self.controllers = ControllerContext(self.api, None)
         PodClaims(self.controllers)
         Volumes(self.controllers)
 

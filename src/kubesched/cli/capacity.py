@@ -39,7 +39,7 @@ def command(**flags: Any) -> None:
     """
     from kubesched.manifests.limits import MAX_REPLICAS
     from kubesched.report.capacity import need_page, room_page
-    from kubesched.simulate.capacity import Need, Room, nodes_needed, room_for
+    from kubesched.simulate.capacity import NodeCapacity, PodCapacity, nodes_needed, room_for
     from kubesched.simulate.question import find_workload
     from kubesched.simulate.shapes import MAX_ADDED_NODES
 
@@ -54,7 +54,7 @@ def command(**flags: Any) -> None:
     )
     question = whatif.read_question_for(flags, [config], progress)
     start = partial(whatif.simulating_again, config, flags["seed"], progress)
-    answer: Room | Need
+    answer: PodCapacity | NodeCapacity
     if name:
         workload = find_workload(question.manifests, name, flags["namespace"], "WORKLOAD")
         answer = room_for(start, question, workload, bound or _MOST_PODS)

@@ -66,7 +66,7 @@ def command(**flags: Any) -> None:
                 simulation.scheduler.observers.extend([history] if history else [])
                 outcome, figures = measure(simulation, question)
                 contender.runs.append(figures)
-                had_work |= bool(outcome.fates)
+                had_work |= bool(outcome.pod_outcomes)
                 if history is not None:
                     reported.append(run_data(outcome, history, contender.name))
     if not had_work:

@@ -11,10 +11,10 @@ from kubesched.cli.output import warn
 from kubesched.cli.runflags import switch
 
 if TYPE_CHECKING:
-    from kubesched.live.client import Client
-    from kubesched.live.credentials import Credentials
-    from kubesched.live.endpoint.auth import AuthSettings
-    from kubesched.live.endpoint.tls import TlsSettings
+    from kubesched.apiclient.client import Client
+    from kubesched.apiclient.credentials import Credentials
+    from kubesched.endpoint.auth import AuthSettings
+    from kubesched.endpoint.tls import TlsSettings
     from kubesched.scheduler import Scheduler
     from kubesched.scheduler.config import Config
 
@@ -117,12 +117,12 @@ def serving(
     if not flags["secure_port"]:
         return nullcontext()
 
-    from kubesched.explain.recorder import Recorder
-    from kubesched.live.endpoint.health import Health
-    from kubesched.live.endpoint.metrics import process_metrics
-    from kubesched.live.endpoint.routes import build_routes
-    from kubesched.live.endpoint.server import Endpoint
-    from kubesched.live.endpoint.tls import Tls
+    from kubesched.endpoint.health import Health
+    from kubesched.endpoint.metrics import process_metrics
+    from kubesched.endpoint.routes import build_routes
+    from kubesched.endpoint.server import Endpoint
+    from kubesched.endpoint.tls import Tls
+    from kubesched.explain.flight_recorder import Recorder
 
     _warn_of_unsupported(flags)
     metrics, recorder = [process_metrics(client, leading)], None
@@ -149,7 +149,7 @@ def _warn_of_unsupported(flags: Flags) -> None:
 def _tls_settings(flags: Flags) -> "TlsSettings":
     from ssl import TLSVersion
 
-    from kubesched.live.endpoint.tls import TlsSettings
+    from kubesched.endpoint.tls import TlsSettings
 
     return TlsSettings(
         flags["tls_cert_file"],
@@ -160,7 +160,7 @@ def _tls_settings(flags: Flags) -> "TlsSettings":
 
 
 def _auth_settings(flags: Flags) -> "AuthSettings":
-    from kubesched.live.endpoint.auth import AuthSettings
+    from kubesched.endpoint.auth import AuthSettings
 
     return AuthSettings(
         _credentials(flags, "authentication"),
@@ -176,9 +176,9 @@ def _auth_settings(flags: Flags) -> "AuthSettings":
 def _credentials(flags: Flags, purpose: str) -> "Credentials | None":
     from functools import partial
 
+    from kubesched.apiclient.credentials import Credentials
+    from kubesched.apiclient.kubeconfig import find_target, in_cluster_target
     from kubesched.framework import log
-    from kubesched.live.credentials import Credentials
-    from kubesched.live.kubeconfig import find_target, in_cluster_target
     from kubesched.objects import InputError
 
     if kubeconfig := flags[f"{purpose}_kubeconfig"]:

@@ -15,7 +15,7 @@ from kubesched.cli.output import print_data, warn
 if TYPE_CHECKING:
     from kubesched.explain import Evaluator
     from kubesched.explain.explanation import Explainer
-    from kubesched.explain.subjects import Selection, Target
+    from kubesched.explain.subjects import ObjectName, Selection
     from kubesched.explain.view import View
     from kubesched.report.terminal import Page
 
@@ -79,14 +79,14 @@ def command(**given: Any) -> None:
     With no name, it covers every pending pod,
     or with -n those of that namespace.
     """
-    from kubesched.explain.subjects import Target
+    from kubesched.explain.subjects import ObjectName
     from kubesched.objects import InputError
 
     flags = _Flags(**given)
     _check(flags)
     logs.set_up()
     try:
-        targets = [Target.parse(name) for name in flags.names]
+        targets = [ObjectName.parse(name) for name in flags.names]
         if flags.scheduler is None:
             _evaluate(flags, targets)
         else:
@@ -119,7 +119,7 @@ def _check(flags: _Flags) -> None:
         raise click.UsageError("Give --node or --all-nodes, not both.")
 
 
-def _evaluate(flags: _Flags, targets: "list[Target]") -> None:
+def _evaluate(flags: _Flags, targets: "list[ObjectName]") -> None:
     import asyncio
 
     from kubesched.explain import Evaluator
@@ -145,9 +145,9 @@ def _evaluate(flags: _Flags, targets: "list[Target]") -> None:
 
 
 def _read_files(
-    flags: _Flags, evaluator: "Evaluator", targets: "list[Target]"
+    flags: _Flags, evaluator: "Evaluator", targets: "list[ObjectName]"
 ) -> "tuple[View, Selection]":
-    from kubesched.explain.events import ClusterEvent, GroupedEvent
+    from kubesched.explain.event_kinds import CoreEvent, EventsApiEvent
     from kubesched.explain.subjects import select
     from kubesched.explain.view import View
 
@@ -156,7 +156,7 @@ def _read_files(
         flags.namespace,
         flags.extended_resource_toleration,
         evaluator.config,
-        [*evaluator.cluster.kinds, ClusterEvent, GroupedEvent],
+        [*evaluator.cluster.kinds, CoreEvent, EventsApiEvent],
     )
     manifests.require_nodes()
     view = View.of_files(manifests)
@@ -164,10 +164,10 @@ def _read_files(
 
 
 def _read_cluster(
-    flags: _Flags, evaluator: "Evaluator", targets: "list[Target]"
+    flags: _Flags, evaluator: "Evaluator", targets: "list[ObjectName]"
 ) -> "tuple[View, Selection]":
+    from kubesched.apiclient.reader import ClusterReader
     from kubesched.explain.subjects import select
-    from kubesched.live.reader import ClusterReader
     from kubesched.live.view import read_events, read_view
 
     with _reading("the cluster"), ClusterReader(flags.kubeconfig, flags.context) as reader:
@@ -247,7 +247,7 @@ async def _report(flags: _Flags, explainer: "Explainer", selection: "Selection")
     _print([*pages, remarks_page(selection)])
 
 
-def _show_records(flags: _Flags, url: str, targets: "list[Target]") -> None:
+def _show_records(flags: _Flags, url: str, targets: "list[ObjectName]") -> None:
     from kubesched.live.recorded import endpoint_target, read_records
     from kubesched.report.explain_recorded import recorded_page
 

@@ -159,7 +159,9 @@ def read_manifests(
         elif manifests.is_new(obj) and builtin_kind(obj) in WORKLOAD_KINDS:
             waiting["workload(s)", as_workload(obj).spec.template.spec.scheduler_name] += 1
     for (what, name), count in waiting.items():
-        fate = "the default profile stands in" if config.serves_every_pod else "no profile has it"
+        consequence = (
+            "the default profile stands in" if config.serves_every_pod else "no profile has it"
+        )
         if name not in served:
-            warn(f"{count} {what} name the scheduler {name!r}; {fate}.")
+            warn(f"{count} {what} name the scheduler {name!r}; {consequence}.")
     return manifests

@@ -8,8 +8,8 @@ from kubesched.cli import endpoint, logs, options, runflags
 from kubesched.cli.output import say, warn
 
 if TYPE_CHECKING:
-    from kubesched.live.client import Client
-    from kubesched.live.credentials import Credentials
+    from kubesched.apiclient.client import Client
+    from kubesched.apiclient.credentials import Credentials
     from kubesched.live.election import LeaseSettings
     from kubesched.live.runner import Runner
     from kubesched.scheduler import Scheduler
@@ -49,8 +49,8 @@ def command(**flags: Any) -> None:
     import asyncio
     from functools import partial
 
-    from kubesched.live.credentials import Credentials
-    from kubesched.live.kubeconfig import find_target
+    from kubesched.apiclient.credentials import Credentials
+    from kubesched.apiclient.kubeconfig import find_target
     from kubesched.live.runner import RunError
 
     runflags.check_unsupported(flags)
@@ -63,10 +63,10 @@ def command(**flags: Any) -> None:
     try:
         asyncio.run(_run(config, credentials, flags))
     except RunError as error:
-        raise Failure(str(error)) from error
+        raise RunFailure(str(error)) from error
 
 
-class Failure(click.ClickException):
+class RunFailure(click.ClickException):
     def show(self, file: Any = None) -> None:
         say("error", self.message)
 
@@ -124,7 +124,7 @@ def _lease(config: "Config") -> "LeaseSettings | None":
 
 
 async def _run(config: "Config", credentials: "Credentials", flags: Flags) -> None:
-    from kubesched.live.client import Client
+    from kubesched.apiclient.client import Client
     from kubesched.live.extender import ExtenderConnections
 
     limits = config.client_connection

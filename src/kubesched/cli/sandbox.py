@@ -12,7 +12,7 @@ from kubesched.cli.output import say
 
 if TYPE_CHECKING:
     from kubesched.sandbox.client import Object
-    from kubesched.sandbox.schedulers import Scheduler
+    from kubesched.sandbox.schedulers import SchedulerProgram
 
 _DEFAULT_NODES = 3
 _tell = partial(click.echo, err=True)
@@ -69,12 +69,12 @@ def command(
 
     from kubesched.sandbox import SandboxError
     from kubesched.sandbox.nodes import fake_nodes, nodes_from
-    from kubesched.sandbox.schedulers import Scheduler
+    from kubesched.sandbox.schedulers import SchedulerProgram
 
     nodes = nodes_from(paths) if paths else fake_nodes(_DEFAULT_NODES if count is None else count)
     scheduler = None
     if choice != "none":
-        scheduler = Scheduler(choice == "upstream", config, plugin_sources, verbosity)
+        scheduler = SchedulerProgram(choice == "upstream", config, plugin_sources, verbosity)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     try:
@@ -86,7 +86,7 @@ def command(
         raise SystemExit(2 if error.is_bad_input else 1) from error
 
 
-def _serve(nodes: "list[Object]", scheduler: "Scheduler | None") -> NoReturn:
+def _serve(nodes: "list[Object]", scheduler: "SchedulerProgram | None") -> NoReturn:
     from kubesched.sandbox.binaries import VERSION, find_binaries
     from kubesched.sandbox.session import open_sandbox
 

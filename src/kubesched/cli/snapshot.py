@@ -38,10 +38,10 @@ def command(
     A FILE that ends in .gz is gzipped. With --config or --plugin, the kinds that those plugins
     watch are saved too.
     """
+    from kubesched.apiclient.reader import ClusterReader
     from kubesched.explain.evaluator import Evaluator
     from kubesched.framework.api import ApiError
     from kubesched.live.extender import ExtenderConnections
-    from kubesched.live.reader import ClusterReader
     from kubesched.live.snapshot import read_snapshot, write_list
 
     config = options.read_config(config_file, plugin_sources)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Flags = dict[str, Any]
 
 
-class _Counted(click.ParamType):  # type: ignore[type-arg]
+class _NameAndNumber(click.ParamType):  # type: ignore[type-arg]
     """THING=NUMBER."""
 
     name = "assignment"
@@ -63,7 +63,7 @@ common_options = options.together(
     click.option(
         "--add-nodes",
         "additions",
-        type=_Counted("", "worker-1=3"),
+        type=_NameAndNumber("", "worker-1=3"),
         metavar="SHAPE=N",
         multiple=True,
         help="Add N nodes like SHAPE: a node's name, or a file with one Node. Repeats.",
@@ -71,7 +71,7 @@ common_options = options.together(
     click.option(
         "--scale",
         "scalings",
-        type=_Counted("[+-]?", "deployment/web=10"),
+        type=_NameAndNumber("[+-]?", "deployment/web=10"),
         metavar="WORKLOAD=N",
         multiple=True,
         help="Set replicas, as in deployment/web=10 or deployment/web=+2. Repeats.",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from kubesched.explain.summary import ScoreSummary
+from kubesched.explain.score_summary import ScoreSummary
 from kubesched.framework.status import Cause
 from kubesched.objects import Pod
 

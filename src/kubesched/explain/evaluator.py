@@ -11,7 +11,7 @@ from kubesched.explain.evaluation import Evaluation
 from kubesched.explain.judgement import Judgement, as_far_as_searched, judge
 from kubesched.explain.preemption import why_no_preemption
 from kubesched.explain.recording import RecordingApi
-from kubesched.explain.summary import summarize
+from kubesched.explain.score_summary import summarize
 from kubesched.framework.clock import Clock
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.handle import Services

@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubesched.explain import circumstances
+from kubesched.explain import notes
 from kubesched.explain.advice import Advice, advise
+from kubesched.explain.cluster_reports import Statement, disagreement, statements
 from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Detail, Evaluator
+from kubesched.explain.likely_mistakes import mismatch_slips, quantity_slips
 from kubesched.explain.preemption import ALREADY_DONE
-from kubesched.explain.slips import mismatch_slips, quantity_slips
 from kubesched.explain.subjects import Subject
-from kubesched.explain.testimony import Statement, disagreement, statements
 from kubesched.explain.view import View
 from kubesched.framework.status import Cause
 from kubesched.objects import Pod
@@ -98,10 +98,8 @@ class Explainer:
             live=view.live,
             exists=exists,
             assumes_defaults=self.assumes_defaults(subject),
-            provisioning=circumstances.provisioning(pod, view, evaluation.outcome)
-            if exists
-            else "",
-            missing_node=circumstances.missing_node(pod, view),
+            provisioning=notes.provisioning(pod, view, evaluation.outcome) if exists else "",
+            missing_node=notes.missing_node(pod, view),
         )
         if evaluation.outcome == "unschedulable":
             limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
@@ -135,7 +133,7 @@ class Explainer:
         nodes = cluster.nodes
         if name := self.other_scheduler(pod):
             untried = not pod.spec.node_name and pod.condition("PodScheduled") is None
-            held = circumstances.provisioning(pod, self.view, evaluation.outcome)
+            held = notes.provisioning(pod, self.view, evaluation.outcome)
             silent = untried and self._exists(subject) and not held
             yield (
                 f"The pod names the scheduler {name}, "
@@ -150,9 +148,9 @@ class Explainer:
             yield "The pod is being deleted, so no scheduler will place it."
         yield from quantity_slips(pod, nodes)
         if evaluation.victims:
-            yield from circumstances.broken_budgets(self._victims(evaluation), cluster)
+            yield from notes.broken_budgets(self._victims(evaluation), cluster)
         elif evaluation.outcome == "unschedulable" and evaluation.no_preemption != ALREADY_DONE:
-            yield from circumstances.leaving_pods(evaluation, cluster)
+            yield from notes.leaving_pods(evaluation, cluster)
         if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
             yield from mismatch_slips(pod, nodes)
         if evaluation.outcome == "unschedulable" and self._waits_for_new_claim(subject, evaluation):

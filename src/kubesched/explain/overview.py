@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from kubesched.explain.circumstances import provisioning
+from kubesched.explain.cluster_reports import recorded_reasons
 from kubesched.explain.evaluation import Outcome
 from kubesched.explain.evaluator import Detail
 from kubesched.explain.explanation import Explainer
+from kubesched.explain.notes import provisioning
 from kubesched.explain.subjects import Subject, owner_name
-from kubesched.explain.testimony import recorded_reasons
 from kubesched.objects import Pod
 
 
 @dataclass
-class Group:
+class CauseGroup:
     outcome: Outcome
     causes: tuple[str, ...]
     """For an unschedulable pod, those of the node that comes nearest to taking it."""
@@ -29,10 +29,10 @@ class Group:
         return self.owners.total()
 
 
-async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[Group]:
+async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[CauseGroup]:
     """The largest group first, and those that fit last."""
     verdicts: dict[Hashable, tuple[Outcome, tuple[str, ...]]] = {}
-    groups: dict[Hashable, Group] = {}
+    groups: dict[Hashable, CauseGroup] = {}
     for subject in subjects:
         key = _likeness(explainer, subject)
         if key not in verdicts:
@@ -40,7 +40,7 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
         outcome, causes = verdicts[key]
         remark = _remark(explainer, subject.pod, outcome)
         group = groups.setdefault(
-            (outcome, causes, remark), Group(outcome, causes, remark, subject)
+            (outcome, causes, remark), CauseGroup(outcome, causes, remark, subject)
         )
         group.owners[owner_name(subject.pod)] += subject.replicas
     return sorted(groups.values(), key=lambda each: (each.outcome == "fits", -each.size))

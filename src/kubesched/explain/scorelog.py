@@ -3,7 +3,7 @@
 from functools import lru_cache, partial
 from typing import Any
 
-from kubesched.explain.summary import ScoreSummary, scored_nodes, summarize_once
+from kubesched.explain.score_summary import ScoreSummary, scored_nodes, summarize_once
 from kubesched.framework import log
 from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores

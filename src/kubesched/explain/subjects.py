@@ -30,7 +30,7 @@ _KIND_LIST = ", ".join(_SHORT_NAMES).lower()
 _MAX_SIBLINGS = 10_000
 
 
-class Target(NamedTuple):
+class ObjectName(NamedTuple):
     kind: str
     namespace: str
     """Empty when the name gave none."""
@@ -39,7 +39,7 @@ class Target(NamedTuple):
     """The kind as it was spelled, if that could as well be a namespace, such as `jobs`."""
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str) -> "ObjectName":
         """[NAMESPACE/][KIND/]NAME, where KIND is spelled as for kubectl."""
         *before, name = text.split("/")
         kind = _KINDS.get(before[-1].lower().partition(".")[0]) if before else None
@@ -89,9 +89,11 @@ def owner_name(pod: Pod) -> str:
     return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
 
 
-def select(view: View, targets: Sequence[Target], namespace: str | None, default: str) -> Selection:
+def select(
+    view: View, targets: Sequence[ObjectName], namespace: str | None, default: str
+) -> Selection:
     """With no targets, every pending pod, in `namespace` if one is given."""
-    selector = _Selector(view)
+    selector = _SubjectFinder(view)
     if not targets:
         selector.add_everything(namespace)
     found = [_find(view, target, namespace, default) for target in targets]
@@ -103,7 +105,7 @@ def select(view: View, targets: Sequence[Target], namespace: str | None, default
     return selector.selection
 
 
-def _find(view: View, target: Target, namespace: str | None, default: str) -> Object:
+def _find(view: View, target: ObjectName, namespace: str | None, default: str) -> Object:
     stated = target.namespace or namespace
     found: Object | None = view.find(target.kind, target.name, stated or default)
     if found is None and target.word:
@@ -136,13 +138,13 @@ def _find(view: View, target: Target, namespace: str | None, default: str) -> Ob
     )
 
 
-def _may_be_another_kind(view: View, target: Target) -> bool:
+def _may_be_another_kind(view: View, target: ObjectName) -> bool:
     """`cronjob/nightly` reads as a pod in the namespace `cronjob`."""
     namespaces = {each.name for each in view.all("Namespace")}
     return target.kind == "Pod" and target.namespace not in {"", *namespaces}
 
 
-class _Selector:
+class _SubjectFinder:
     def __init__(self, view: View) -> None:
         self._view = view
         self.selection = Selection()

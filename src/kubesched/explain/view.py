@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kubesched.explain.events import ClusterEvent
+from kubesched.explain.event_kinds import CoreEvent
 from kubesched.manifests import Manifests
 from kubesched.manifests.partial import has_kubelet, namespace_labels
 from kubesched.objects import Object, Pod
@@ -32,7 +32,7 @@ class View:
     """By the name of a kind that may not be listed everywhere: the namespaces where it was."""
     new_uids: frozenset[str] = frozenset()
     """Of the objects that no server has seen in this form."""
-    events: list[ClusterEvent] = field(default_factory=list)
+    events: list[CoreEvent] = field(default_factory=list)
     extended_resource_toleration: bool = False
 
     @classmethod
@@ -45,7 +45,7 @@ class View:
                 if kind in ("Pod", "Namespace")
             },
             new_uids=manifests.new_uids,
-            events=[obj for obj in manifests.objects if isinstance(obj, ClusterEvent)],
+            events=[obj for obj in manifests.objects if isinstance(obj, CoreEvent)],
             extended_resource_toleration=manifests.extended_resource_toleration,
         )
 

@@ -1,1 +1,1 @@
-"""The live edge: the API server, and all other HTTP."""
+"""Runs a scheduler on a real cluster, and reads one for the commands that only look."""

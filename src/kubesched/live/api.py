@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
+from kubesched.apiclient.client import JSON, STRATEGIC_PATCH, Client, NoAnswer, is_transient
+from kubesched.apiclient.pacing import Backoff
+from kubesched.apiclient.resources import O, decode_one, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event
 from kubesched.live import claims
-from kubesched.live.client import JSON, STRATEGIC_PATCH, Client, NoAnswer, is_transient
 from kubesched.live.events import EventRecorder
-from kubesched.live.pacing import Backoff
-from kubesched.live.resources import O, decode_one, object_path
 from kubesched.objects import Object, Pod
 from kubesched.objects.devices import ResourceClaim
 from kubesched.scheduler.extenders import Transport, TransportFactory

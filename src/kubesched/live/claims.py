@@ -8,9 +8,9 @@ they are, and needs no schema to replace a few fields.
 
 from collections.abc import Iterable, Iterator
 
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.resources import decode_one, object_path
 from kubesched.framework.api import ApiError
-from kubesched.live.client import Client
-from kubesched.live.resources import decode_one, object_path
 from kubesched.objects.devices import Consumer, ResourceClaim
 
 _PROTOBUF = "application/vnd.kubernetes.protobuf"

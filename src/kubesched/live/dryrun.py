@@ -24,7 +24,7 @@ _RANKS = {1: "our best, or tied with it", 3: "2nd or 3rd", 10: "4th to 10th"}
 _LOWER = "lower"
 
 
-class Tally:
+class BindCounts:
     def __init__(self) -> None:
         self.ranks: Counter[str] = Counter()
         self.infeasible = 0
@@ -52,7 +52,7 @@ class DryRun:
     """Takes the scheduler's place in the `Runner`."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        self.tally = Tally()
+        self.tally = BindCounts()
         self.kinds = evaluator.cluster.kinds
         self.activity = next(iter(evaluator.frameworks.values())).services.activity
         self._evaluator = evaluator

@@ -22,12 +22,12 @@ from typing import Any
 
 import msgspec
 
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.resources import collection_path, decode_answer, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.live.client import Client
-from kubesched.live.credentials import Credentials
 from kubesched.live.events import micro_time
-from kubesched.live.resources import collection_path, decode_answer, object_path
 from kubesched.objects import Kind
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")

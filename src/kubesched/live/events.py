@@ -16,11 +16,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from kubesched.apiclient.client import MERGE_PATCH, Client, is_transient
+from kubesched.apiclient.pacing import Backoff
+from kubesched.apiclient.resources import collection_path, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event
-from kubesched.live.client import MERGE_PATCH, Client, is_transient
-from kubesched.live.pacing import Backoff
-from kubesched.live.resources import collection_path, object_path
 from kubesched.objects import Kind, Object, Pod
 
 EVENTS = Kind("events.k8s.io/v1", "Event", "events")
@@ -36,7 +36,7 @@ MAX_TRIES = 12
 WRITERS = 8
 
 
-class _Reference(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+class _ObjectReference(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     kind: str
     api_version: str
     name: str
@@ -50,12 +50,12 @@ class _Key(msgspec.Struct, frozen=True, gc=False):
     reason: str
     action: str
     controller: str
-    regarding: _Reference
-    related: _Reference | None
+    regarding: _ObjectReference
+    related: _ObjectReference | None
 
 
 @dataclass(slots=True)
-class _Series:
+class _RepeatedEvent:
     key: _Key
     note: str
     first: float
@@ -79,8 +79,8 @@ class EventRecorder:
         self._busy = busy
         self._clock = clock
         self._host = socket.gethostname()
-        self._recent: OrderedDict[_Key, _Series] = OrderedDict()
-        self._queue: deque[_Series] = deque()
+        self._recent: OrderedDict[_Key, _RepeatedEvent] = OrderedDict()
+        self._queue: deque[_RepeatedEvent] = deque()
         self._writers: set[asyncio.Task[None]] = set()
         self._dropped = 0
 
@@ -97,7 +97,7 @@ class EventRecorder:
         now = self._clock()
         series = self._recent.get(key)
         if series is None:
-            series = _Series(key, _cut(event.note), now, now)
+            series = _RepeatedEvent(key, _cut(event.note), now, now)
             # A pod is bound once, so there is no repeat to wait for.
             if event.action != "Binding":
                 self._remember(series)
@@ -137,18 +137,18 @@ class EventRecorder:
     def sizes(self) -> dict[str, int]:
         return {"queued_events": len(self._queue), "event_series": len(self._recent)}
 
-    def _has_gone(self, subject: _Reference) -> bool:
+    def _has_gone(self, subject: _ObjectReference) -> bool:
         if self.find_pod is None or subject.kind != Pod.KIND.name:
             return False
         pod = self.find_pod(subject.name, subject.namespace)
         return pod is None or pod.uid != subject.uid
 
-    def _remember(self, series: _Series) -> None:
+    def _remember(self, series: _RepeatedEvent) -> None:
         self._recent[series.key] = series
         if len(self._recent) > MAX_REMEMBERED:
             self._enqueue(self._recent.popitem(last=False)[1])
 
-    def _enqueue(self, series: _Series) -> None:
+    def _enqueue(self, series: _RepeatedEvent) -> None:
         if series.queued or series.written == series.count:
             return
         if len(self._queue) >= MAX_QUEUED:
@@ -178,7 +178,7 @@ class EventRecorder:
         waited = self._clock() - self._queue[0].queued_at
         return self._busy() and waited < MAX_YIELD_SECONDS and len(self._queue) < MAX_QUEUED * 0.75
 
-    async def _write_with_retries(self, series: _Series) -> None:
+    async def _write_with_retries(self, series: _RepeatedEvent) -> None:
         backoff = Backoff(first=0.5, longest=10)
         count = series.count
         for tries_left in reversed(range(MAX_TRIES)):
@@ -192,7 +192,7 @@ class EventRecorder:
             await backoff.sleep()
         series.written = count
 
-    async def _write(self, series: _Series) -> None:
+    async def _write(self, series: _RepeatedEvent) -> None:
         namespace = series.key.regarding.namespace or "default"
         if series.name and series.count > 1:
             path = object_path(EVENTS, series.name, namespace)
@@ -214,7 +214,7 @@ class EventRecorder:
             if error.code != 409:
                 raise
 
-    def _encode(self, series: _Series) -> bytes:
+    def _encode(self, series: _RepeatedEvent) -> bytes:
         key = series.key
         return msgspec.json.encode(
             {
@@ -240,18 +240,18 @@ def micro_time(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
-def _reference(obj: Object) -> _Reference:
+def _reference(obj: Object) -> _ObjectReference:
     kind, meta = obj.KIND, obj.metadata
-    return _Reference(
+    return _ObjectReference(
         kind.name, kind.api_version, meta.name, meta.namespace, meta.uid, meta.resource_version
     )
 
 
-def _progress(series: _Series) -> dict[str, object]:
+def _progress(series: _RepeatedEvent) -> dict[str, object]:
     return {"count": series.count, "lastObservedTime": micro_time(series.last)}
 
 
-def _event_name(series: _Series) -> str:
+def _event_name(series: _RepeatedEvent) -> str:
     name = f"{series.key.regarding.name}.{time.time_ns():x}"
     return name if len(name) <= 253 else str(uuid.uuid4())
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.resources import decode_answer
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.live.client import Client
 from kubesched.live.election import LeaseSettings
-from kubesched.live.resources import decode_answer
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -37,12 +37,12 @@ class Permission(NamedTuple):
         )
 
 
-class _Verdict(msgspec.Struct):
+class _SelfReviewStatus(msgspec.Struct):
     allowed: bool = False
 
 
-class _Review(msgspec.Struct):
-    status: _Verdict
+class _SelfReview(msgspec.Struct):
+    status: _SelfReviewStatus
 
 
 _ESSENTIAL = (
@@ -84,7 +84,7 @@ async def _is_refused(client: Client, permission: Permission) -> bool:
     }
     try:
         answer = await client.request("POST", _REVIEWS, msgspec.json.encode(review), seconds=10)
-        return not decode_answer(answer, _Review).status.allowed
+        return not decode_answer(answer, _SelfReview).status.allowed
     except ApiError as error:
         log.info("Cannot check a permission", v=1, permission=permission, err=str(error))
         return False

@@ -9,10 +9,15 @@ from urllib.parse import urlencode
 import msgspec
 from yarl import URL
 
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import (
+    KubeconfigCluster,
+    KubeconfigUser,
+    ServerAndUser,
+    find_target,
+)
 from kubesched.framework.api import ApiError
-from kubesched.live.client import Client
-from kubesched.live.credentials import Credentials
-from kubesched.live.kubeconfig import Cluster, Target, User, find_target
 from kubesched.objects import InputError
 
 Json = dict[str, Any]
@@ -26,7 +31,7 @@ def endpoint_target(
     token: str | None,
     authority: str | None,
     insecure: bool,
-) -> Target:
+) -> ServerAndUser:
     """The scheduler as the server, with the token or else the kubeconfig's user."""
     try:
         parsed = URL(url)
@@ -35,10 +40,10 @@ def endpoint_target(
     if parsed.scheme != "https" or not parsed.host or parsed.user or parsed.query_string:
         raise InputError(f"--scheduler: {url!r}: write an address such as https://HOST:10259.")
     if token is not None and not (kubeconfig or context):
-        target = Target(Cluster(), User(), "default", "--scheduler")
+        target = ServerAndUser(KubeconfigCluster(), KubeconfigUser(), "default", "--scheduler")
     else:
         target = find_target(kubeconfig, context)
-    cluster = Cluster(
+    cluster = KubeconfigCluster(
         server=url,
         certificate_authority=os.path.abspath(authority) if authority else "",
         insecure_skip_tls_verify=insecure,
@@ -49,10 +54,12 @@ def endpoint_target(
             certificate_authority=target.cluster.certificate_authority,
             certificate_authority_data=target.cluster.certificate_authority_data,
         )
-    return replace(target, cluster=cluster, user=target.user if token is None else User(token))
+    return replace(
+        target, cluster=cluster, user=target.user if token is None else KubeconfigUser(token)
+    )
 
 
-def read_records(target: Target, pods: list[str]) -> list[Json]:
+def read_records(target: ServerAndUser, pods: list[str]) -> list[Json]:
     """The decisions and the queue for each pod, or once for all. Raises `ApiError`."""
 
     async def read() -> list[Json]:

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
+from kubesched.apiclient.client import Client, is_transient
+from kubesched.apiclient.pacing import Backoff
+from kubesched.apiclient.resources import resource_name
+from kubesched.apiclient.watch import CannotSync, Sink, Watches
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.framework.hooks import Activity
 from kubesched.live.api import LiveApi
-from kubesched.live.client import Client, is_transient
 from kubesched.live.election import Elector, LeaseSettings
-from kubesched.live.pacing import Backoff
 from kubesched.live.permissions import missing_permissions
-from kubesched.live.resources import resource_name
-from kubesched.live.watch import CannotSync, Sink, Watches
 from kubesched.live.watchdog import Watchdog
 from kubesched.objects import Object, parsed
 from kubesched.scheduler.collector import keep_pauses_short

@@ -5,7 +5,7 @@ from typing import IO
 
 import msgspec
 
-from kubesched.live.reader import ClusterReader, Forbidden, NotServed
+from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
 from kubesched.manifests.redaction import redact

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from kubesched.explain.events import ClusterEvent
-from kubesched.explain.subjects import Target
+from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
+from kubesched.explain.event_kinds import CoreEvent
+from kubesched.explain.subjects import ObjectName
 from kubesched.explain.view import SPREADING_KINDS, View
-from kubesched.live.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
 from kubesched.manifests.kinds import known_classes
 from kubesched.objects import Namespace, Object, Pod
 
@@ -19,7 +19,7 @@ _MOST_NAMESPACES = 200
 def read_view(
     reader: ClusterReader,
     kinds: Iterable[type[Object]],
-    targets: Sequence[Target],
+    targets: Sequence[ObjectName],
     namespace: str | None,
 ) -> View:
     """Raises `ApiError` if the cluster cannot be reached, or a named object may not be read."""
@@ -49,7 +49,7 @@ def read_events(reader: ClusterReader, view: View, pods: Iterable[Pod]) -> None:
         for pod in pods:
             for obj in (pod, *filter(None, view.claims_of(pod).values())):
                 view.events += reader.list_objects(
-                    ClusterEvent,
+                    CoreEvent,
                     namespace=obj.namespace,
                     field_selector=f"involvedObject.name={obj.name}",
                 )

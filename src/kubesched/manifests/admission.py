@@ -17,7 +17,7 @@ from kubesched.manifests.kinds import (
     builtin_kind,
     known_classes,
 )
-from kubesched.manifests.quota import CHARGED_KINDS, Ledger
+from kubesched.manifests.quota import CHARGED_KINDS, QuotaUsage
 from kubesched.objects import Object, Pod, parse_quantity
 from kubesched.objects.storage import BETA_CLASS_ANNOTATION
 
@@ -76,7 +76,7 @@ class Admission:
         self.identities = Identities(salt)
         self._tolerate_extended = extended_resource_toleration
         self._objects: defaultdict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-        self._ledgers: dict[str, list[Ledger]] = {}
+        self._ledgers: dict[str, list[QuotaUsage]] = {}
         self._unused: set[bytes] = set()
         for obj in objects:
             self.observe(None, obj)
@@ -260,7 +260,7 @@ class Admission:
             quotas = self._objects["ResourceQuota", namespace]
             charged = [self._objects[kind, namespace].values() for kind in CHARGED_KINDS]
             self._ledgers[namespace] = [
-                Ledger(quotas[name], (each for held in charged for each in held))
+                QuotaUsage(quotas[name], (each for held in charged for each in held))
                 for name in sorted(quotas)
             ]
         for ledger in self._ledgers[namespace]:

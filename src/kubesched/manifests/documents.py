@@ -25,7 +25,7 @@ _CONTINUED = re.compile(rb'"continue":"[^"]')
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
 
 
-class Entry(NamedTuple):
+class DocumentEntry(NamedTuple):
     """One object, as compact JSON. `kind` and `api_version` are empty where it has none."""
 
     api_version: str
@@ -63,7 +63,7 @@ def decode(data: bytes, place: str) -> Any:
         raise InputError(f"{place}: {error}. Mend the value.") from error
 
 
-def read_entries(source: Source, warn: Callable[[str], None]) -> Iterator[Entry]:
+def read_entries(source: Source, warn: Callable[[str], None]) -> Iterator[DocumentEntry]:
     """The objects of a file in order, with lists taken apart."""
     pieces = (piece for piece in _pieces(source, split_lists=True) if piece.data != b"null")
     if first := next(pieces, None):
@@ -74,16 +74,16 @@ def read_entries(source: Source, warn: Callable[[str], None]) -> Iterator[Entry]
 
 def _entries(
     source: Source, pieces: Iterator[Piece], warn: Callable[[str], None]
-) -> Iterator[Entry]:
+) -> Iterator[DocumentEntry]:
     # The items of a typed list have no kind, and the list may give its own only at its end.
-    waiting: list[Entry] = []
+    waiting: list[DocumentEntry] = []
     for piece in pieces:
         data, line, is_item = piece
         if data == b"null" or data == b"{}":
             continue
         found = _USUAL_START.match(data)
         if found and not found[2].endswith(b"List"):
-            entry, items = Entry(found[1].decode(), found[2].decode(), data, line), b""
+            entry, items = DocumentEntry(found[1].decode(), found[2].decode(), data, line), b""
         else:
             entry, items = _inspect(source, piece)
         is_list = items.startswith(b"[") or (items == b"null" and entry.kind.endswith("List"))
@@ -103,19 +103,23 @@ def _entries(
             yield entry
 
 
-def _inspect(source: Source, piece: Piece) -> tuple[Entry, bytes]:
+def _inspect(source: Source, piece: Piece) -> tuple[DocumentEntry, bytes]:
     if source.in_folder and not piece.data.startswith(b"{"):
-        return Entry("", "", b"{}", piece.line), b""
+        return DocumentEntry("", "", b"{}", piece.line), b""
     _require_map(source, piece)
     try:
         header = _decode_header(piece.data)
     except msgspec.DecodeError as error:
         raise InputError(f"{source.name}: line {piece.line}: {error}. Mend it.") from error
-    entry = Entry(str(header.api_version or ""), str(header.kind or ""), piece.data, piece.line)
+    entry = DocumentEntry(
+        str(header.api_version or ""), str(header.kind or ""), piece.data, piece.line
+    )
     return entry, bytes(header.items)
 
 
-def _close_list(source: Source, whole: Entry, waiting: list[Entry]) -> Iterator[Entry]:
+def _close_list(
+    source: Source, whole: DocumentEntry, waiting: list[DocumentEntry]
+) -> Iterator[DocumentEntry]:
     if whole.api_version and not whole.kind:
         raise InputError(
             f"{source.name}: line {whole.line}: the list lacks the `kind: List` that kubectl "
@@ -125,7 +129,7 @@ def _close_list(source: Source, whole: Entry, waiting: list[Entry]) -> Iterator[
     for item in waiting:
         if item_kind:
             api_version = item.api_version or whole.api_version
-            item = Entry(api_version, item.kind or item_kind, item.data, item.line)
+            item = DocumentEntry(api_version, item.kind or item_kind, item.data, item.line)
         yield item
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import count as count_from
 from itertools import islice
 
-from kubesched.manifests import blueprints, limits
+from kubesched.manifests import limits, pod_templates
 from kubesched.manifests.admission import Admission, Refusal, Refused
-from kubesched.manifests.blueprints import Blueprint
 from kubesched.manifests.kinds import Json, Workload, as_workload, known_classes
+from kubesched.manifests.pod_templates import TemplateVersion
 from kubesched.objects import InputError, Node, Object, Pod, ReplicaSet
 
 
@@ -54,7 +54,7 @@ def expand(
             expander.complete(workload)
         else:
             for _ in range(count):
-                expander.add_pod(blueprints.copy_of(workload, keep_name=False))
+                expander.add_pod(pod_templates.copy_of(workload, keep_name=False))
     except Refused as refused:
         missing = wanted - len(expander.result.pods)
         expander.result.refusal = Refusal(workload.KIND.name, workload.key, str(refused), missing)
@@ -62,7 +62,7 @@ def expand(
 
 
 def _slots(
-    blueprint: Blueprint, cluster: Sequence[Object], admission: Admission, count: int | None
+    blueprint: TemplateVersion, cluster: Sequence[Object], admission: Admission, count: int | None
 ) -> Iterator[tuple[int, str]]:
     workload = blueprint.workload
     if workload.KIND.name == "DaemonSet":
@@ -83,13 +83,13 @@ class _Expander:
         self._admission = admission
         self.result = Expansion()
 
-    def blueprint(self, workload: Workload) -> Blueprint:
-        blueprint = Blueprint(workload)
+    def blueprint(self, workload: Workload) -> TemplateVersion:
+        blueprint = TemplateVersion(workload)
         if workload.KIND.name != "Deployment":
             return blueprint
         owner = self._admission.admit_json(ReplicaSet, blueprint.replica_set(workload.size))
         self.result.others.append(owner)
-        return Blueprint(as_workload(owner))
+        return TemplateVersion(as_workload(owner))
 
     def add_pod(self, raw: Json) -> None:
         meta = raw["metadata"]
@@ -102,13 +102,13 @@ class _Expander:
         self.complete(pod)
 
     def complete(self, pod: Pod) -> None:
-        self.add_missing_claims(blueprints.ephemeral_claims(pod))
+        self.add_missing_claims(pod_templates.ephemeral_claims(pod))
         made = {
-            entry: self._add("ResourceClaim", blueprints.device_claim(pod, entry, template)).name
-            for entry, name in blueprints.unmade_device_claims(pod).items()
+            entry: self._add("ResourceClaim", pod_templates.device_claim(pod, entry, template)).name
+            for entry, name in pod_templates.unmade_device_claims(pod).items()
             if (template := self._admission.find("ResourceClaimTemplate", pod.namespace, name))
         }
-        self.result.pods.append(blueprints.with_device_claims(pod, made) if made else pod)
+        self.result.pods.append(pod_templates.with_device_claims(pod, made) if made else pod)
 
     def add_missing_claims(self, claims: Iterator[Json]) -> None:
         for claim in claims:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from kubesched.manifests import doubts, limits
+from kubesched.manifests import limits, warnings
 from kubesched.manifests.admission import Admission, Refusal, Refused
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.documents import read_entries, too_many_objects
@@ -150,7 +150,7 @@ class _Loader:
             if key in self._new:
                 self._objects[key] = with_replicas_of(pods, workload, self._parser.warnings.append)
             elif pods and not self._has_replica_set(pods[0]):
-                self._parser.warnings += doubts.edited_in_vain(workload, pods)
+                self._parser.warnings += warnings.edited_in_vain(workload, pods)
 
     def _has_replica_set(self, pod: Pod) -> bool:
         """With it, an edit to a dumped Deployment shows, and rolls out."""
@@ -185,13 +185,13 @@ class _Loader:
         objects = list(self._objects.values())
         dumped = [obj for key, obj in self._objects.items() if key not in self._new]
         lacks = list(find_lacks(objects, dumped))
-        warnings = [*self._parser.warnings, *map(str, lacks)]
-        warnings += doubts.nodes_without_room(objects)
-        warnings += doubts.below_their_minimum(objects, self._parser.autoscaled)
+        notices = [*self._parser.warnings, *map(str, lacks)]
+        notices += warnings.nodes_without_room(objects)
+        notices += warnings.below_their_minimum(objects, self._parser.autoscaled)
         objects += self._implied_namespaces()
         return Manifests(
             objects=objects + _as_other_classes(objects, kinds),
-            warnings=list(dict.fromkeys(warnings)),
+            warnings=list(dict.fromkeys(notices)),
             lacks=lacks,
             skipped=self._parser.skipped,
             unexpanded=list(self._parser.unexpanded.values()),

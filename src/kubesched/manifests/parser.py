@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kubesched.manifests.checks import Fault, check, type_fault
-from kubesched.manifests.documents import Entry, decode
+from kubesched.manifests.documents import DocumentEntry, decode
+from kubesched.manifests.interning import PodInterner
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
-from kubesched.manifests.siblings import Siblings
 from kubesched.manifests.sources import kustomize_error
-from kubesched.manifests.typos import MAX_SLIPS, Slip, find_slips
+from kubesched.manifests.typos import MAX_SLIPS, UnknownField, find_slips
 from kubesched.objects import InputError, Object, Pod, Struct
 from kubesched.objects.base import OwnerReference
 from kubesched.objects.patch import without_nulls
@@ -74,7 +74,7 @@ class Parser:
             for cls in (*kinds, *known_classes().values())
         }
         self._typos = 0
-        self._siblings = Siblings()
+        self._siblings = PodInterner()
 
     def parse(self, raw: Json, place: str) -> Object | None:
         """The object, not admitted yet, or None for a kind that does not matter.
@@ -82,10 +82,12 @@ class Parser:
         Raises `InputError`, whose message starts with `place`.
         """
         api_version, kind = str(raw.get("apiVersion") or ""), str(raw.get("kind") or "")
-        parsed = self.parse_entry(Entry(api_version, kind, msgspec.json.encode(raw), 0), place)
+        parsed = self.parse_entry(
+            DocumentEntry(api_version, kind, msgspec.json.encode(raw), 0), place
+        )
         return parsed[0] if parsed else None
 
-    def parse_entry(self, entry: Entry, place: str) -> tuple[Object, bool] | None:
+    def parse_entry(self, entry: DocumentEntry, place: str) -> tuple[Object, bool] | None:
         """The object, and whether a server has seen it."""
         cls = self._classes.get((entry.api_version, entry.kind))
         if cls is None:
@@ -111,7 +113,7 @@ class Parser:
             self._note_workload(entry, place)
         return obj, dumped
 
-    def _decode(self, cls: type[Object], entry: Entry, place: str) -> Object:
+    def _decode(self, cls: type[Object], entry: DocumentEntry, place: str) -> Object:
         data = entry.data
         if cls is not Pod and _WHOLE_FLOAT.search(data):
             data = msgspec.json.encode(decode(data, place))
@@ -142,7 +144,7 @@ class Parser:
         slips = find_slips(cls, obj.raw) if kind else []
         if kind and obj.name and not _NAME.fullmatch(obj.name):
             problem = "would be refused by a server. Use lower-case letters, digits, '-' and '.'."
-            slips.append(Slip("metadata.name", problem))
+            slips.append(UnknownField("metadata.name", problem))
         for slip in slips:
             if dumped and slip.may_be_newer:
                 continue
@@ -152,7 +154,7 @@ class Parser:
                 return
             self.warnings.append(f"{place}: {kind} {obj.key}: {slip.field}: {slip.problem}")
 
-    def _skip(self, entry: Entry, place: str) -> None:
+    def _skip(self, entry: DocumentEntry, place: str) -> None:
         if not entry.kind and _HELM_PULL.fullmatch(entry.data):
             return
         if not entry.kind and entry.data.startswith(b'{"NAME":'):
@@ -182,14 +184,14 @@ class Parser:
                 )
         self._note_workload(entry, place)
 
-    def _note_autoscaler(self, entry: Entry) -> None:
+    def _note_autoscaler(self, entry: DocumentEntry) -> None:
         with suppress(msgspec.DecodeError):
             scaler = _Autoscaler.from_json(entry.data)
             target = scaler.spec.scale_target_ref
             key = f"{scaler.namespace or self._namespace}/{target.name}"
             self.autoscaled[target.kind, key] = scaler.spec.min_replicas
 
-    def _note_workload(self, entry: Entry, place: str) -> None:
+    def _note_workload(self, entry: DocumentEntry, place: str) -> None:
         group = entry.api_version.rpartition("/")[0]
         installs = (group, entry.kind) in _INSTALLERS
         if not installs and not _TEMPLATE_MARK.search(entry.data):
@@ -211,7 +213,7 @@ class Parser:
     def _leave_unexpanded(self, kind: str, key: str, reason: str, dumped: bool) -> None:
         self.unexpanded[kind, key] = Unexpanded(kind, key, reason, not dumped)
 
-    def _describe(self, entry: Entry, place: str) -> str:
+    def _describe(self, entry: DocumentEntry, place: str) -> str:
         meta = _metadata(decode(entry.data, place))
         if not meta.get("name") and not meta.get("generateName"):
             return f"the {entry.kind} on line {entry.line}" if entry.line else entry.kind

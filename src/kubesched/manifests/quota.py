@@ -22,7 +22,7 @@ _MUST_BE_SET = {
 _ALL_DEVICES = 32
 
 
-class Ledger:
+class QuotaUsage:
     """What one quota allows, and what the objects of its namespace use of it."""
 
     def __init__(self, quota: ResourceQuota, objects: Iterable[Object]) -> None:

@@ -52,7 +52,7 @@ class Source(NamedTuple):
             raise _unreadable(self.name, error) from error
 
     def _unpacked(self, file: IO[bytes]) -> Iterator[bytes]:
-        counted = _Counted(file)
+        counted = _CountingReader(file)
         stream = gzip.GzipFile(fileobj=counted, mode="rb") if counted.gzipped else counted  # type: ignore[call-overload]
         size = 0
         while chunk := stream.read(_CHUNK):
@@ -74,7 +74,7 @@ class Source(NamedTuple):
             )
 
 
-class _Counted:
+class _CountingReader:
     """Counts what is read, and looks ahead without seeking, which a pipe cannot do."""
 
     def __init__(self, file: IO[bytes]) -> None:

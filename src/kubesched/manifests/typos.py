@@ -60,15 +60,15 @@ _UNREAD: dict[type, str] = {
 _OPEN = ("volumes", "conditions", "ownerReferences", "volumeClaimTemplates")
 
 
-class Slip(NamedTuple):
+class UnknownField(NamedTuple):
     field: str
     problem: str
     may_be_newer: bool = False
     """It resembles no known field, so a later version of Kubernetes may have added it."""
 
 
-def find_slips(cls: type, raw: dict[str, Any]) -> list[Slip]:
-    found: list[Slip] = []
+def find_slips(cls: type, raw: dict[str, Any]) -> list[UnknownField]:
+    found: list[UnknownField] = []
     if issubclass(cls, Pod | Node | Workload):
         ignored = ("apiVersion", "kind") if cls is Node else ("apiVersion", "kind", "status")
         rest = {key: raw[key] for key in raw if key not in ignored}
@@ -78,7 +78,7 @@ def find_slips(cls: type, raw: dict[str, Any]) -> list[Slip]:
     return found
 
 
-def _search(cls: type, value: Any, path: str, found: list[Slip], *, closed: bool) -> None:
+def _search(cls: type, value: Any, path: str, found: list[UnknownField], *, closed: bool) -> None:
     if isinstance(value, list):
         for index, item in enumerate(value):
             _search(cls, item, f"{path}[{index}]", found, closed=closed)
@@ -93,11 +93,13 @@ def _search(cls: type, value: Any, path: str, found: list[Slip], *, closed: bool
                 continue
             hint = f"Did you mean {meant}?" if meant else "Check its spelling and indentation."
             problem = f"is not a field of Kubernetes, so it has no effect. {hint}"
-            found.append(Slip(f"{path}.{key}"[1:], problem, may_be_newer=not meant))
+            found.append(UnknownField(f"{path}.{key}"[1:], problem, may_be_newer=not meant))
         elif inner := known[key]:
             _search(inner, item, f"{path}.{key}", found, closed=closed and key not in _OPEN)
         elif key in ("requests", "limits", "nodeSelector") and isinstance(item, dict):
-            found += (Slip(f"{path}.{key}.{n}"[1:], _NO_VALUE) for n in item if item[n] is None)
+            found += (
+                UnknownField(f"{path}.{key}.{n}"[1:], _NO_VALUE) for n in item if item[n] is None
+            )
 
 
 def _nearest(cls: type, key: str) -> str | None:

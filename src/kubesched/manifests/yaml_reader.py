@@ -35,7 +35,9 @@ _OVERHEAD = 16
 
 
 def read_yaml(chunks: Iterator[bytes], *, split_lists: bool) -> Iterator[Piece]:
-    reader = _Reader(chunks, limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES)
+    reader = _YamlReader(
+        chunks, limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES
+    )
     try:
         yield from reader.pieces(split_lists)
     except yaml.MarkedYAMLError as error:
@@ -61,7 +63,7 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
     return Unreadable(line, f"is not valid YAML: {problem}. {fix}")
 
 
-class _Reader:
+class _YamlReader:
     def __init__(self, chunks: Iterator[bytes], limit: int) -> None:
         self.line = 1
         self._chunks = chunks

@@ -52,7 +52,7 @@ class PreferredSchedulingTerm(Struct, frozen=True):
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
-class NodeAffinity(Struct, frozen=True):
+class NodeAffinitySpec(Struct, frozen=True):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredSchedulingTerm, ...] = field(default=(), name=_PREFERRED)
 
@@ -79,7 +79,7 @@ class PodAffinity(Struct, frozen=True):
 
 
 class Affinity(Struct, frozen=True):
-    node_affinity: NodeAffinity = NodeAffinity()
+    node_affinity: NodeAffinitySpec = NodeAffinitySpec()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
 

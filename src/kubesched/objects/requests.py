@@ -37,7 +37,7 @@ class Requests:
         )
 
 
-class _Demand(NamedTuple):
+class _ContainerRequests(NamedTuple):
     """One container's requests."""
 
     spec: _Quantities
@@ -77,7 +77,7 @@ def container_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict
 
 def _demands(
     spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: bool
-) -> list[_Demand]:
+) -> list[_ContainerRequests]:
     by_name = {each.name: each for each in statuses}
     return [
         _demand(container, init, by_name.get(container.name), infeasible)
@@ -88,7 +88,7 @@ def _demands(
 
 def _demand(
     container: Container, init: bool, status: ContainerStatus | None, infeasible: bool
-) -> _Demand:
+) -> _ContainerRequests:
     requests = container.resources.requests
     sidecar = init and container.restart_policy == "Always"
     resizing = []
@@ -96,7 +96,7 @@ def _demand(
         resizing = [status.resources.requests, status.allocated_resources or {}]
         if not infeasible:
             resizing.append(requests)
-    return _Demand(requests, init, sidecar, resizing)
+    return _ContainerRequests(requests, init, sidecar, resizing)
 
 
 @remembered(8192)
@@ -134,7 +134,7 @@ def _compute(encoded: bytes) -> Requests:
     return result
 
 
-def _peak(containers: list[_Demand], requests: list[_Nanos]) -> _Nanos:
+def _peak(containers: list[_ContainerRequests], requests: list[_Nanos]) -> _Nanos:
     """The most that the containers need at one time, from the first init container on."""
     running: _Nanos = {}
     sidecars: _Nanos = {}

@@ -29,7 +29,7 @@ _CONFLICT = Status.unresolvable("pod affinity terms conflict")
 
 class NodeAffinity(Plugin):
     class Args(PluginArgs, frozen=True):
-        added_affinity: podspec.NodeAffinity = podspec.NodeAffinity()
+        added_affinity: podspec.NodeAffinitySpec = podspec.NodeAffinitySpec()
 
         def faults(self) -> Iterator[str]:
             required = self.added_affinity.required or NodeSelector()

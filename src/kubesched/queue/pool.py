@@ -12,13 +12,13 @@ _Audience = tuple[Framework, frozenset[str]]
 
 
 @dataclass(eq=False, slots=True)
-class Group:
+class WaitingGroup:
     audience: _Audience
     key: tuple[Rejected, Hashable]
     members: Heap[QueuedPod] = field(default_factory=Heap)
-    stirred_by: str = ""
+    woken_by: str = ""
     """The event that a hint thought worth a look, until a look finds no room."""
-    scout: QueuedPod | None = None
+    representative: QueuedPod | None = None
     """While stirred: the member that stands in line for the look."""
 
     @property
@@ -28,21 +28,21 @@ class Group:
         return head
 
 
-class Pool:
+class UnschedulablePool:
     def __init__(self) -> None:
-        self._groups: dict[_Audience, dict[tuple[Rejected, Hashable], Group]] = {}
-        self.group_of: dict[QueuedPod, Group] = {}
+        self._groups: dict[_Audience, dict[tuple[Rejected, Hashable], WaitingGroup]] = {}
+        self.group_of: dict[QueuedPod, WaitingGroup] = {}
 
-    def add(self, queued: QueuedPod, kind: Hashable) -> Group:
+    def add(self, queued: QueuedPod, kind: Hashable) -> WaitingGroup:
         audience, key = (queued.framework, queued.rejected.wakers), (queued.rejected, kind)
         groups = self._groups.setdefault(audience, {})
         if key not in groups:
-            groups[key] = Group(audience, key)
+            groups[key] = WaitingGroup(audience, key)
         group = self.group_of[queued] = groups[key]
         group.members.push(queued, queued.sort_key)
         return group
 
-    def remove(self, queued: QueuedPod) -> Group | None:
+    def remove(self, queued: QueuedPod) -> WaitingGroup | None:
         group = self.group_of.pop(queued, None)
         if group is not None:
             group.members.discard(queued)
@@ -53,15 +53,15 @@ class Pool:
                     del self._groups[group.audience]
         return group
 
-    def listening(self, event: EventType) -> list[Group]:
+    def listening(self, event: EventType) -> list[WaitingGroup]:
         """The groups that are at rest, and whose wakers registered this event."""
         return [
             group
             for (framework, wakers), groups in self._groups.items()
             if framework.requeueing.listens(wakers, event)
             for group in groups.values()
-            if not group.stirred_by
+            if not group.woken_by
         ]
 
-    def __iter__(self) -> Iterator[Group]:
+    def __iter__(self) -> Iterator[WaitingGroup]:
         return iter([group for groups in self._groups.values() for group in groups.values()])

@@ -21,7 +21,7 @@ from kubesched.objects import Pod
 from kubesched.queue.entry import NOBODY, Place, QueuedPod, Rejected
 from kubesched.queue.eventlog import EventLog
 from kubesched.queue.heap import Heap
-from kubesched.queue.pool import Group, Pool
+from kubesched.queue.pool import UnschedulablePool, WaitingGroup
 
 FLUSH_INTERVAL = 30
 _EVENT_LOG_LIMIT = 20_000
@@ -61,7 +61,7 @@ class SchedulingQueue:
         self._active: Heap[QueuedPod] = Heap()
         self._backoff: Heap[QueuedPod] = Heap()
         self._error_backoff: Heap[QueuedPod] = Heap()
-        self.pool = Pool()
+        self.pool = UnschedulablePool()
         self.in_flight_events = EventLog(_EVENT_LOG_LIMIT)
         self._flushed_events = EventLog(_EVENT_LOG_LIMIT)
 
@@ -96,12 +96,12 @@ class SchedulingQueue:
             self._admit(queued, cause)
         elif queued.place is Place.POOL:
             old = self.pool.group_of[queued]
-            stirred_by = old.stirred_by
+            woken_by = old.woken_by
             self._leave(queued)
             group = self._join_pool(queued)
             # What the plugins read of it has changed, so the old verdict says nothing.
-            changed = Wake.AFTER_BACKOFF if group.key != old.key or stirred_by else Wake.NO
-            self._wake(group, max(changed, self._hinted(queued, events)), stirred_by or cause)
+            changed = Wake.AFTER_BACKOFF if group.key != old.key or woken_by else Wake.NO
+            self._wake(group, max(changed, self._hinted(queued, events)), woken_by or cause)
         elif queued.place is Place.ACTIVE:
             self._active.push(queued, queued.sort_key)
 
@@ -122,7 +122,7 @@ class SchedulingQueue:
         queued = self._active.first() or self._backoff.first()
         assert queued is not None, "ask has_work first"
         if queued.place is Place.POOL:
-            cause = self.pool.group_of[queued].stirred_by
+            cause = self.pool.group_of[queued].woken_by
             if not (await self._deserves_attempt(queued) and self._admit(queued, cause)):
                 return None
         cause = "PopFromBackoffQ" if queued.place is Place.BACKOFF else "Pop"
@@ -164,7 +164,7 @@ class SchedulingQueue:
         else:
             self._leave(queued)
             # Its failure speaks for its group, whose pods would otherwise take turns for ever.
-            self._calm(self._join_pool(queued))
+            self._clear_wake(self._join_pool(queued))
             self._move(queued, Place.POOL, "ScheduleAttemptFailure")
 
     # What ends a wait.
@@ -207,7 +207,7 @@ class SchedulingQueue:
         oldest = self._clock.now() - self._settings.max_in_pool
         for queued, group in list(self.pool.group_of.items()):
             if queued.place is Place.POOL and queued.timestamp < oldest:
-                if not group.stirred_by:
+                if not group.woken_by:
                     queued.flushed = queued.rejected
                     self._flushed_events.leave(queued)
                     self._flushed_events.join(queued)
@@ -237,47 +237,50 @@ class SchedulingQueue:
                 break
         return wake
 
-    def _wake(self, group: Group, wake: Wake, cause: str) -> None:
+    def _wake(self, group: WaitingGroup, wake: Wake, cause: str) -> None:
         if not wake:
             return
         if group.head.rejected.must_try:
             self._admit(group.head, cause, at_once=wake is Wake.AT_ONCE)
-        elif not group.stirred_by:
-            group.stirred_by = cause
-            self._send_scout(group)
+        elif not group.woken_by:
+            group.woken_by = cause
+            self._line_up_representative(group)
 
-    def _send_scout(self, group: Group) -> None:
-        group.scout = group.head
+    def _line_up_representative(self, group: WaitingGroup) -> None:
+        group.representative = group.head
         self._line_up(
-            group.scout, self._backoff if self._backing_off(group.scout) else self._active
+            group.representative,
+            self._backoff if self._backing_off(group.representative) else self._active,
         )
 
-    async def _deserves_attempt(self, scout: QueuedPod) -> bool:
-        group, kind = self.pool.group_of[scout], self._kind(scout)
+    async def _deserves_attempt(self, representative: QueuedPod) -> bool:
+        group, kind = self.pool.group_of[representative], self._kind(representative)
         if kind != group.key[1] and len(group.members) > 1:
             self._regroup(group)
             return False
-        if (verdict := await self._look(scout)) is not None:
+        if (verdict := await self._look(representative)) is not None:
             self._put_to_rest(group, kind, *verdict)
         return verdict is None
 
-    def _regroup(self, group: Group) -> None:
+    def _regroup(self, group: WaitingGroup) -> None:
         """A plugin now reads more of the pods than when they were found alike."""
-        cause, members = group.stirred_by, list(group.members)
-        self._calm(group)
+        cause, members = group.woken_by, list(group.members)
+        self._clear_wake(group)
         for queued in members:
             self.pool.remove(queued)
         for each in dict.fromkeys(map(self._join_pool, members)):
             self._wake(each, Wake.AFTER_BACKOFF, cause)
 
-    def _calm(self, group: Group) -> None:
-        if group.scout is not None:
-            self._active.discard(group.scout)
-            self._backoff.discard(group.scout)
-        group.stirred_by, group.scout = "", None
+    def _clear_wake(self, group: WaitingGroup) -> None:
+        if group.representative is not None:
+            self._active.discard(group.representative)
+            self._backoff.discard(group.representative)
+        group.woken_by, group.representative = "", None
 
-    def _put_to_rest(self, group: Group, kind: Hashable, rejected: Rejected, message: str) -> None:
-        self._calm(group)
+    def _put_to_rest(
+        self, group: WaitingGroup, kind: Hashable, rejected: Rejected, message: str
+    ) -> None:
+        self._clear_wake(group)
         before, _ = group.key
         if (rejected, kind) != group.key:
             for queued in list(group.members):
@@ -322,7 +325,7 @@ class SchedulingQueue:
         key = queued.sort_key
         heap.push(queued, key if heap is self._active else (queued.backoff_ends, key))
 
-    def _join_pool(self, queued: QueuedPod) -> Group:
+    def _join_pool(self, queued: QueuedPod) -> WaitingGroup:
         return self.pool.add(queued, self._kind(queued))
 
     def _kind(self, queued: QueuedPod) -> Hashable:
@@ -338,8 +341,8 @@ class SchedulingQueue:
             for heap in (self._active, self._backoff, self._error_backoff):
                 heap.discard(queued)
             group = self.pool.remove(queued)
-            if group is not None and group.scout is queued and group.members:
-                self._send_scout(group)
+            if group is not None and group.representative is queued and group.members:
+                self._line_up_representative(group)
 
     def _move(self, queued: QueuedPod, place: Place, cause: str) -> None:
         before, queued.place = queued.place, place

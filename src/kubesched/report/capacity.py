@@ -2,10 +2,10 @@
 
 from kubesched.report.simulation import add_groups, describe_failures
 from kubesched.report.terminal import BAD, FAINT, STRONG, Page, counted
-from kubesched.simulate.capacity import Need, Room
+from kubesched.simulate.capacity import NodeCapacity, PodCapacity
 
 
-def room_page(room: Room) -> Page:
+def room_page(room: PodCapacity) -> Page:
     page = Page()
     more = counted(room.more, "more pod") if room.more else "No more pods"
     verb = "fits" if room.more == 1 else "fit"
@@ -25,7 +25,7 @@ def room_page(room: Room) -> Page:
     return page
 
 
-def need_page(need: Need) -> Page:
+def need_page(need: NodeCapacity) -> Page:
     page = Page()
     nodes, pending = counted(need.nodes, "more node"), counted(need.pending, "pending pod")
     if not need.pending:

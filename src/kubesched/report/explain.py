@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
+from kubesched.explain.cluster_reports import Statement
 from kubesched.explain.explanation import Explanation
 from kubesched.explain.preemption import ALREADY_DONE
-from kubesched.explain.testimony import Statement
 from kubesched.report import explain_advice, explain_nodes, explain_scores
-from kubesched.report.explain_room import WHOLE, Room, shrinking_rooms
+from kubesched.report.explain_limits import WHOLE, Limits, shrinking_rooms
 from kubesched.report.terminal import (
     BAD,
     CAUTION,
@@ -60,7 +60,7 @@ def _is_placed(explanation: Explanation) -> bool:
     return bool(_is_starting(explanation) or explanation.provisioning or explanation.missing_node)
 
 
-def _answer(page: Page, explanation: Explanation, room: Room) -> None:
+def _answer(page: Page, explanation: Explanation, room: Limits) -> None:
     subject, evaluation = explanation.subject, explanation.evaluation
     pod, workload = subject.pod, subject.workload
     who: list[Span] = [(pod.key, STRONG)]
@@ -128,7 +128,7 @@ def _verdict(explanation: Explanation) -> list[Span]:
     return [("is Pending" if waiting else "would stay Pending", BAD), f": {why}."]
 
 
-def _what_was_said(page: Page, explanation: Explanation, room: Room) -> None:
+def _what_was_said(page: Page, explanation: Explanation, room: Limits) -> None:
     if not explanation.said:
         return
     first = explanation.said[0]
@@ -157,7 +157,7 @@ def _quote(statement: Statement, live: bool) -> list[Span]:
     return [(f"{statement.source}{when}: ", FAINT), message]
 
 
-def _findings(page: Page, explanation: Explanation, room: Room) -> None:
+def _findings(page: Page, explanation: Explanation, room: Limits) -> None:
     evaluation, own = explanation.evaluation, explanation.subject.pod.spec.node_name
     results = evaluation.nodes
     if evaluation.outcome == "fits":
@@ -192,7 +192,7 @@ def _in_full(page: Page, explanation: Explanation, names: tuple[str, ...]) -> No
             explain_scores.why_not(page, evaluation, name)
 
 
-def _notes(page: Page, explanation: Explanation, room: Room) -> None:
+def _notes(page: Page, explanation: Explanation, room: Limits) -> None:
     evaluation, subject = explanation.evaluation, explanation.subject
     page.gap()
     for note in explanation.notes[: room.notes]:

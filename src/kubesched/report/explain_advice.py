@@ -9,8 +9,8 @@ from kubesched.explain.advice import Advice, toleration_of
 from kubesched.explain.explanation import Explanation
 from kubesched.explain.shrinking import Cut
 from kubesched.objects import format_amount
+from kubesched.report.explain_limits import Limits
 from kubesched.report.explain_nodes import lacks
-from kubesched.report.explain_room import Room
 from kubesched.report.terminal import FAINT, GOOD, Page, some
 
 # What YAML reads as a string even with no quotes.
@@ -37,7 +37,7 @@ def in_brief(page: Page, explanation: Explanation) -> None:
         page.say(f"{start}: {lacks(nearest, 2 * page.width - len(start) - 20)}.", limit=3)
 
 
-def in_full(page: Page, explanation: Explanation, room: Room) -> None:
+def in_full(page: Page, explanation: Explanation, room: Limits) -> None:
     if not explanation.advice:
         return
     page.heading("What would make it fit", (" (each verified on its own)", FAINT))

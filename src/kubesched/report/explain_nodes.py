@@ -3,7 +3,7 @@
 from kubesched.explain.evaluation import Evaluation, NodeGroup, NodeResult
 from kubesched.framework.status import Cause
 from kubesched.objects import rough_amount
-from kubesched.report.explain_room import Room
+from kubesched.report.explain_limits import Limits
 from kubesched.report.terminal import BAD, FAINT, GOOD, Page, Span, counted, some, text
 
 _ABOUT_AS_NEAR = 1.5
@@ -11,7 +11,7 @@ _ABOUT_AS_NEAR = 1.5
 _LINKS = {"by": " ", "has": ", but the node "}
 
 
-def groups(page: Page, title: str, evaluation: Evaluation, room: Room) -> None:
+def groups(page: Page, title: str, evaluation: Evaluation, room: Limits) -> None:
     """The largest first. That of the nearest miss is always among those shown."""
     closest, *others = evaluation.groups
     ranked = [closest, *sorted(others, key=_size, reverse=True)]
@@ -26,7 +26,7 @@ def groups(page: Page, title: str, evaluation: Evaluation, room: Room) -> None:
         page.say((f"{nodes} in {counted(len(rest), 'group')}: see --all-nodes", FAINT), indent=2)
 
 
-def nearest(page: Page, evaluation: Evaluation, room: Room) -> None:
+def nearest(page: Page, evaluation: Evaluation, room: Limits) -> None:
     """Of those about as near as the nearest, one from each group before a second from any."""
     results = evaluation.nodes
     limit = results[evaluation.misses[0]].distance + _ABOUT_AS_NEAR
@@ -95,7 +95,7 @@ def _size(group: NodeGroup) -> int:
     return len(group.names)
 
 
-def _group(page: Page, lead: str, group: NodeGroup, evaluation: Evaluation, room: Room) -> None:
+def _group(page: Page, lead: str, group: NodeGroup, evaluation: Evaluation, room: Limits) -> None:
     """The names and numbers are those of the group's nearest node."""
     every, indent = _sentences(evaluation.nodes[group.names[0]].all_causes, 2), len(lead)
     lines = [text("and " * bool(at), (each, BAD)) for at, each in enumerate(every[: room.causes])]

@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 
-from kubesched.explain.overview import Group
+from kubesched.explain.overview import CauseGroup
 from kubesched.explain.subjects import Selection
 from kubesched.report.explain import ASSUMED
 from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, STRONG, Page, Span, counted, some
@@ -20,7 +20,7 @@ _OWNERS = 4
 
 
 def overview_page(
-    groups: list[Group], *, height: int | None, assumed: bool, width: int | None = None
+    groups: list[CauseGroup], *, height: int | None, assumed: bool, width: int | None = None
 ) -> Page:
     """With no `height`, every group is shown."""
     most = len(groups) if height is None else min(len(groups), height)
@@ -57,7 +57,7 @@ def remarks_page(selection: Selection) -> Page:
     return page
 
 
-def _headline(page: Page, groups: list[Group]) -> None:
+def _headline(page: Page, groups: list[CauseGroup]) -> None:
     sizes: Counter[str] = Counter()
     for group in groups:
         sizes[group.outcome] += group.size
@@ -68,7 +68,7 @@ def _headline(page: Page, groups: list[Group]) -> None:
     )
 
 
-def _groups(page: Page, groups: list[Group]) -> None:
+def _groups(page: Page, groups: list[CauseGroup]) -> None:
     width = max(len(f"{group.size:,}") for group in groups)
     for group in groups:
         lead = f"{group.size:>{width},} {'pod ' if group.size == 1 else 'pods'}  "
@@ -83,7 +83,7 @@ def _groups(page: Page, groups: list[Group]) -> None:
         page.say((next(fitting, some(owners, 1)), FAINT), indent=2 + len(lead))
 
 
-def _cause(group: Group) -> Span:
+def _cause(group: CauseGroup) -> Span:
     causes = "; ".join(group.causes)
     return {
         "fits": ("would fit now", GOOD),

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from kubesched.explain.summary import ScoreSummary
+from kubesched.explain.score_summary import ScoreSummary
 from kubesched.report import explain_scores
 from kubesched.report.explain import age
 from kubesched.report.terminal import (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kubesched.explain.evaluation import Evaluation
-from kubesched.explain.summary import ScoredNode, ScoreSummary
+from kubesched.explain.score_summary import ScoredNode, ScoreSummary
 from kubesched.report.terminal import FAINT, GOOD, STRONG, Page, Span, counted, some
 
 # What the plugin's name and the mean leave of a line is for the nodes' names.

@@ -6,16 +6,16 @@ Pods and nodes repeat the same few texts, so they refer to them by their place i
 from collections.abc import Iterator
 from typing import Any
 
+from kubesched.explain.score_summary import ScoreSummary
 from kubesched.explain.subjects import owner_name
-from kubesched.explain.summary import ScoreSummary
 from kubesched.objects import Pod, rough_amount
 from kubesched.objects.quantity import is_counted_in_bytes
 from kubesched.report import comparison as comparison_text
 from kubesched.report.simulation import headline, problems, remarks
 from kubesched.simulate.comparison import Comparison
-from kubesched.simulate.history import Depth, History, Story
-from kubesched.simulate.ledger import Fate
+from kubesched.simulate.history import Depth, History, PodHistory
 from kubesched.simulate.outcome import Outcome
+from kubesched.simulate.pod_outcomes import PodOutcome
 
 Json = dict[str, Any]
 
@@ -43,7 +43,7 @@ def run_data(outcome: Outcome, history: History, name: str) -> Json:
         "warnings": outcome.question.manifests.warnings,
         "problems": problems(outcome),
         "causes": [
-            {"cause": group.cause, "pods": len(group.fates), "owners": group.owners}
+            {"cause": group.cause, "pods": len(group.pod_outcomes), "owners": group.owners}
             for group in outcome.groups
         ],
         "nodes": _nodes(outcome),
@@ -114,28 +114,37 @@ def _thinned(depths: list[Depth], axis: int) -> list[tuple[float, ...]]:
 
 def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[list[Any]]:
     """Those that needed a node, and those that were taken off one. pods.js names the columns."""
-    causes = {fate.pod.uid: group.cause for group in outcome.groups for fate in group.fates}
+    causes = {each.pod.uid: group.cause for group in outcome.groups for each in group.pod_outcomes}
     removed = {pod.uid: (pod, "retired", "") for pod in outcome.retired}
     for pod in outcome.drain.evicted:
         removed[pod.uid] = pod, "drained" if pod.controller else "lost", ""
     for each in outcome.evictions:
         removed[each.pod.uid] = each.pod, "preempted", f"preempted by {each.by.key}"
-    known = {fate.pod.uid for fate in outcome.fates}
+    known = {each.pod.uid for each in outcome.pod_outcomes}
     were_running = [
-        Fate(pod, 0, pod.spec.node_name) for pod, _, _ in removed.values() if pod.uid not in known
+        PodOutcome(pod, 0, pod.spec.node_name)
+        for pod, _, _ in removed.values()
+        if pod.uid not in known
     ]
-    for fate in (*outcome.fates, *were_running):
-        pod, story = fate.pod, history.stories.get(fate.pod.uid) or Story()
-        state = "pending" if fate.pending else "placed" if fate.node else "deleted"
-        _, state, message = removed.get(pod.uid, (pod, state, fate.message or ""))
+    for pod_outcome in (*outcome.pod_outcomes, *were_running):
+        pod, story = pod_outcome.pod, history.stories.get(pod_outcome.pod.uid) or PodHistory()
+        state = "pending" if pod_outcome.pending else "placed" if pod_outcome.node else "deleted"
+        _, state, message = removed.get(pod.uid, (pod, state, pod_outcome.message or ""))
         owner = owner_name(pod) if pod.controller else ""
-        texts = (state, owner, fate.node or "", causes.get(pod.uid, ""), message, *_described(pod))
+        texts = (
+            state,
+            owner,
+            pod_outcome.node or "",
+            causes.get(pod.uid, ""),
+            message,
+            *_described(pod),
+        )
         yield [
             pod.key,
             *(strings[text] for text in texts),
-            fate.attempts,
-            round(fate.waited, 3),
-            fate.arrived_at if pod.uid in known else None,
+            pod_outcome.attempts,
+            round(pod_outcome.waited, 3),
+            pod_outcome.arrived_at if pod.uid in known else None,
             story.length - len(story.entries),
             [(time, strings[what], strings[detail]) for time, what, detail in story.entries],
             story.scores and _scores(story.scores, strings),

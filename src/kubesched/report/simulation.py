@@ -17,8 +17,8 @@ from kubesched.report.terminal import (
     span_of_time,
 )
 from kubesched.simulate.audit import MissedEvent
-from kubesched.simulate.outcome import Failure, Outcome
-from kubesched.simulate.pending import Group
+from kubesched.simulate.outcome import GateFailure, Outcome
+from kubesched.simulate.pending import PendingGroup
 from kubesched.simulate.trace import Move
 from kubesched.simulate.usage import Usage
 
@@ -35,7 +35,7 @@ _MOST_ROWS = 8
 _BAR = 20
 
 
-def describe_failures(failures: Sequence[Failure]) -> str:
+def describe_failures(failures: Sequence[GateFailure]) -> str:
     words = [f"{counted(n, _FAILURES[kind][0])} {_FAILURES[kind][1]}" for kind, n in failures]
     return some(words, len(words))
 
@@ -51,7 +51,7 @@ def headline(outcome: Outcome) -> tuple[str, bool]:
     else:
         answer = "No pod was placed, and none is pending"
     counts = dict(outcome.failures()) | {"pending": 0, "preempted": len(outcome.evictions)}
-    others = [Failure(kind, counts[kind]) for kind in _FAILURES if counts.get(kind)]
+    others = [GateFailure(kind, counts[kind]) for kind in _FAILURES if counts.get(kind)]
     return f"{answer}{'; ' * bool(others)}{describe_failures(others)}.", not (pending or others)
 
 
@@ -67,9 +67,9 @@ def remarks(outcome: Outcome) -> list[str]:
         said.append(f"Controllers retired {counted(len(outcome.retired), 'pod')}.")
     if old := len(outcome.pending) - len(outcome.newly_pending):
         said.append(f"The input already had {old:,} of the pending pods waiting.")
-    if left := sum(fate.deleted and fate.node is None for fate in outcome.fates):
+    if left := sum(each.deleted and each.node is None for each in outcome.pod_outcomes):
         said.append(f"{counted(left, 'pod')} went without ever getting a node.")
-    if longest := max((fate.waited for fate in outcome.placed), default=0):
+    if longest := max((each.waited for each in outcome.placed), default=0):
         said.append(f"The longest wait for a node was {span_of_time(max(longest, 1))}.")
     if outcome.question.until is not None:
         said.append(f"Stopped at {span_of_time(outcome.seconds)}.")
@@ -123,13 +123,13 @@ def simulation_page(outcome: Outcome, *, height: int, width: int | None = None) 
     return page
 
 
-def add_groups(page: Page, groups: Sequence[Group], rows: int = _MOST_ROWS) -> None:
+def add_groups(page: Page, groups: Sequence[PendingGroup], rows: int = _MOST_ROWS) -> None:
     if not groups:
         return
     page.heading("Pending", (", by the cause on the node that comes nearest", FAINT))
-    width = len(f"{len(groups[0].fates):,}")
+    width = len(f"{len(groups[0].pod_outcomes):,}")
     for group in groups[:rows]:
-        size, owners = len(group.fates), group.owners
+        size, owners = len(group.pod_outcomes), group.owners
         lead = f"{size:>{width},} {'pod ' if size == 1 else 'pods'}  "
         page.say((group.cause, BAD), indent=2, lead=lead, limit=3)
         names = [f"{name} ({n:,})" if n > 1 and len(owners) > 1 else name for name, n in owners]
@@ -165,10 +165,14 @@ def _more(page: Page, left: int) -> None:
 
 def _placements(outcome: Outcome) -> list[tuple[str, str, str]]:
     nodes: dict[str, Counter[str]] = {}
-    many = sum(fate.pod.controller is None for fate in outcome.placed) > _MOST_ROWS
-    for fate in outcome.placed:
-        owner = "with no owner" if many and not fate.pod.controller else owner_name(fate.pod)
-        nodes.setdefault(owner, Counter())[fate.node or ""] += 1
+    many = sum(each.pod.controller is None for each in outcome.placed) > _MOST_ROWS
+    for pod_outcome in outcome.placed:
+        owner = (
+            "with no owner"
+            if many and not pod_outcome.pod.controller
+            else owner_name(pod_outcome.pod)
+        )
+        nodes.setdefault(owner, Counter())[pod_outcome.node or ""] += 1
     return [
         (
             f"{on.total():,} {'pod ' if on.total() == 1 else 'pods'}",

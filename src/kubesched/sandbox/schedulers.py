@@ -14,7 +14,7 @@ from kubesched.scheduler.registry import plugin_file
 
 
 @dataclass
-class Scheduler:
+class SchedulerProgram:
     """Which scheduler to run, and how. Looks for its files at once."""
 
     upstream: bool = False

@@ -14,7 +14,7 @@ from kubesched.sandbox.client import ApiError, Client, Object, in_parallel
 from kubesched.sandbox.kubelet import FakeKubelet
 from kubesched.sandbox.plane import ControlPlane, wait_for_server
 from kubesched.sandbox.processes import Process, free_port
-from kubesched.sandbox.schedulers import Scheduler
+from kubesched.sandbox.schedulers import SchedulerProgram
 
 # With no controller that misses their heartbeats, nodes stay as they were created.
 _CONTROLLERS = ("*", "-node-lifecycle-controller")
@@ -37,7 +37,7 @@ class Sandbox:
 
 @contextmanager
 def open_sandbox(
-    binaries: Path, nodes: Sequence[Object], scheduler: Scheduler | None
+    binaries: Path, nodes: Sequence[Object], scheduler: SchedulerProgram | None
 ) -> Iterator[Sandbox]:
     """Yields a sandbox in which pods can be created and will be scheduled."""
     with ControlPlane(

@@ -127,7 +127,7 @@ class HttpExtender:
             "Node": node_name,
         }
         try:
-            await self._ask(self._section.bind_verb, request, _Result)
+            await self._ask(self._section.bind_verb, request, _ExtenderResult)
         except PluginError as error:
             # With no answer it may have bound the pod all the same, and the room must stay taken.
             if not isinstance(error.__cause__, ApiError) or not await self._bound(pod, node_name):
@@ -158,7 +158,7 @@ class HttpExtender:
             raise PluginError(EXTENDER, message) from error
         finally:
             self._services.activity.extender_calls -= 1
-        if isinstance(answer, _Result) and answer.error:
+        if isinstance(answer, _ExtenderResult) and answer.error:
             raise PluginError(EXTENDER, answer.error)
         return answer
 
@@ -214,7 +214,7 @@ def _folded(value: Any, keep_keys: bool = False) -> Any:
     }
 
 
-class _Result(msgspec.Struct):
+class _ExtenderResult(msgspec.Struct):
     error: str = ""
 
 
@@ -222,15 +222,15 @@ class _Metadata(msgspec.Struct, frozen=True):
     name: str = ""
 
 
-class _Named(msgspec.Struct):
+class _NodeItem(msgspec.Struct):
     metadata: _Metadata = _Metadata()
 
 
 class _NodeList(msgspec.Struct, frozen=True):
-    items: tuple[_Named, ...] = ()
+    items: tuple[_NodeItem, ...] = ()
 
 
-class _FilterResult(_Result):
+class _FilterResult(_ExtenderResult):
     nodes: _NodeList = _NodeList()
     nodenames: list[str] | None = None
     failednodes: dict[str, str] = {}

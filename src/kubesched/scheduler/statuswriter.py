@@ -12,16 +12,16 @@ from kubesched.objects import Pod
 _MAX_WRITERS = 8
 
 
-class _Condition(NamedTuple):
+class _ScheduledCondition(NamedTuple):
     reason: str
     message: str
     generation: int
 
 
-class _Said(NamedTuple):
+class _SchedulingStatus(NamedTuple):
     """What a pod's status says."""
 
-    condition: _Condition | None
+    condition: _ScheduledCondition | None
     nominated_node: str
 
 
@@ -33,16 +33,16 @@ class StatusWriter:
         self._api = api
         self._clock = clock
         self._waiting: dict[str, Pod] = {}
-        self._conditions: dict[str, _Condition] = {}
+        self._conditions: dict[str, _ScheduledCondition] = {}
         # The watch may lag behind a write, so this is what to compare with once there is one.
-        self._written: dict[str, _Said] = {}
+        self._written: dict[str, _SchedulingStatus] = {}
         self._under_way: dict[str, asyncio.Task[None]] = {}
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._conditions) + len(self._written)
 
     def report_failure(self, pod: Pod, reason: str, message: str) -> None:
-        self._conditions[pod.uid] = _Condition(reason, message, pod.metadata.generation)
+        self._conditions[pod.uid] = _ScheduledCondition(reason, message, pod.metadata.generation)
         self.sync(pod)
 
     def sync(self, pod: Pod) -> None:
@@ -80,14 +80,14 @@ class StatusWriter:
             if pod is None or self._cluster.placed(pod) is not None:
                 continue
             before = self._written.get(uid) or _said_by(pod)
-            wanted = _Said(
+            wanted = _SchedulingStatus(
                 self._conditions.get(uid, before.condition), self._cluster.nominated_node(pod)
             )
             if wanted != before:
                 self._written[uid] = wanted
                 self._under_way[uid] = asyncio.create_task(self._write(pod, before, wanted))
 
-    async def _write(self, pod: Pod, before: _Said, wanted: _Said) -> None:
+    async def _write(self, pod: Pod, before: _SchedulingStatus, wanted: _SchedulingStatus) -> None:
         patch: dict[str, Any] = {}
         if wanted.condition is not None and wanted.condition != before.condition:
             condition = {
@@ -113,9 +113,9 @@ class StatusWriter:
             self._start_writes()
 
 
-def _said_by(pod: Pod) -> _Said:
+def _said_by(pod: Pod) -> _SchedulingStatus:
     said = pod.condition("PodScheduled")
     condition = None
     if said is not None and said.status == "False":
-        condition = _Condition(said.reason, said.message, said.observed_generation)
-    return _Said(condition, pod.status.nominated_node_name)
+        condition = _ScheduledCondition(said.reason, said.message, said.observed_generation)
+    return _SchedulingStatus(condition, pod.status.nominated_node_name)

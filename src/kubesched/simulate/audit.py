@@ -74,7 +74,7 @@ class HintAudit(Observer):
             return
         for group in self._scheduler.queue.pool:
             head = group.head
-            asleep = head.place is Place.POOL and not group.stirred_by
+            asleep = head.place is Place.POOL and not group.woken_by
             if asleep and head in self._blame and head not in self._convicted:
                 await self._try(head, events[-1])
 

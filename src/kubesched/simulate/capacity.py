@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from kubesched.manifests import blueprints
+from kubesched.manifests import pod_templates
 from kubesched.manifests.kinds import Workload, as_workload
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.simulate.drain import Drain
-from kubesched.simulate.outcome import Failure, Outcome
-from kubesched.simulate.pending import Group, by_cause
+from kubesched.simulate.outcome import GateFailure, Outcome
+from kubesched.simulate.pending import PendingGroup, by_cause
 from kubesched.simulate.question import Question, check_scalable, play, scale, spelled
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
@@ -29,7 +29,7 @@ _LARGEST_BATCH = 1024
 
 
 @dataclass(frozen=True)
-class Room:
+class PodCapacity:
     workload: str
     running: int
     """Before any was added."""
@@ -53,23 +53,23 @@ class Room:
 
 
 @dataclass(frozen=True)
-class Need:
+class NodeCapacity:
     shape: str
     pending: int
     """With no node added."""
     nodes: int
-    left: list[Group]
+    left: list[PendingGroup]
     """Still pending with them."""
     bounded: bool
     """Whether more nodes than the bound might place more."""
     followers: int
     """Pods that are made only once those are placed, as an ordered StatefulSet's are."""
-    failures: list[Failure]
+    failures: list[GateFailure]
     """What else is wrong with them."""
 
     @property
     def left_count(self) -> int:
-        return sum(len(group.fates) for group in self.left)
+        return sum(len(group.pod_outcomes) for group in self.left)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -78,14 +78,17 @@ class Need:
             "nodes": self.nodes,
             "bounded": self.bounded,
             "stillPending": [
-                {"cause": group.cause, "pods": sorted(fate.pod.key for fate in group.fates)}
+                {
+                    "cause": group.cause,
+                    "pods": sorted(each.pod.key for each in group.pod_outcomes),
+                }
                 for group in self.left
             ],
             "otherFailures": dict(self.failures),
         }
 
 
-def room_for(start: Start, question: Question, workload: Object, bound: int) -> Room:
+def room_for(start: Start, question: Question, workload: Object, bound: int) -> PodCapacity:
     if workload.KIND.name == "DaemonSet":
         raise InputError(f"{spelled(workload)} runs one pod on each node. Name another workload.")
     if not isinstance(workload, Pod):
@@ -100,12 +103,12 @@ def room_for(start: Start, question: Question, workload: Object, bound: int) -> 
             added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
             simulation.run()
         more = max(0, copies.running() - running)
-        return Room(spelled(workload), running, waiting, more, *(stop or (None, None)))
+        return PodCapacity(spelled(workload), running, waiting, more, *(stop or (None, None)))
 
 
-def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> Need:
+def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> NodeCapacity:
     @cache
-    def attempt(number: int) -> _Trial:
+    def attempt(number: int) -> _NodeCountResult:
         with start(f"trying {number:,} more nodes") as simulation:
             return _try_nodes(simulation, question, shape, number)
 
@@ -123,7 +126,7 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
     left = best.left if best.pending == attempt(high).pending else attempt(high).left
     first, last = attempt(0), attempt(high)
     followers = max(0, last.placed + last.pending - first.placed - first.pending)
-    return Need(
+    return NodeCapacity(
         shape.node.name, first.pending, high, left, best.wants_more, followers, last.failures
     )
 
@@ -141,26 +144,30 @@ def _check_can_grow(workload: Workload) -> None:
         )
 
 
-class _Trial(NamedTuple):
+class _NodeCountResult(NamedTuple):
     placed: int
     pending: int
-    left: list[Group]
+    left: list[PendingGroup]
     wants_more: bool
-    failures: list[Failure]
+    failures: list[GateFailure]
 
 
-def _try_nodes(simulation: Simulation, question: Question, shape: Shape, number: int) -> _Trial:
+def _try_nodes(
+    simulation: Simulation, question: Question, shape: Shape, number: int
+) -> _NodeCountResult:
     enlarged = replace(question, additions=[*question.additions, (shape, number)])
     with simulation.screening(_never_preempting):
         outcome = Outcome(simulation, enlarged, play(simulation, enlarged))
     added, drain = outcome.added, outcome.drain
-    fates = [fate for fate in outcome.fates if not belongs_to_its_node(fate.pod)]
-    pending = [fate for fate in fates if fate.pending]
+    pod_outcomes = [each for each in outcome.pod_outcomes if not belongs_to_its_node(each.pod)]
+    pending = [each for each in pod_outcomes if each.pending]
     # What will not go on one empty node of this shape will not go on another.
     all_used = occupied_nodes(simulation).issuperset(added[len(added) - number :])
-    placed = sum(fate.placed and not fate.deleted for fate in fates)
+    placed = sum(each.placed and not each.deleted for each in pod_outcomes)
     left = by_cause(simulation, pending, drain)
-    return _Trial(placed, len(pending), left, bool(pending) and all_used, outcome.other_failures())
+    return _NodeCountResult(
+        placed, len(pending), left, bool(pending) and all_used, outcome.other_failures()
+    )
 
 
 def _never_preempting(pod: Pod) -> Pod:
@@ -187,7 +194,7 @@ class _Copies:
             current = simulation.api.find(type(workload), workload.name, workload.namespace)
             scale(simulation, workload, as_workload(current or workload).size + number)
             return
-        raw = blueprints.copy_of(workload, keep_name=False)
+        raw = pod_templates.copy_of(workload, keep_name=False)
         # An owner would take the copies for its own, and delete them.
         raw["metadata"]["ownerReferences"] = []
         for _ in range(number):
@@ -199,10 +206,12 @@ class _Copies:
         """Why fewer run than are expected: the cause, and the scheduler's message if it has one."""
         simulation, workload = self._simulation, self._workload
         if waiting := self.waiting():
-            fate = next(each for each in simulation.fates() if each.pod.uid == waiting[0].uid)
+            pod_outcome = next(
+                each for each in simulation.pod_outcomes() if each.pod.uid == waiting[0].uid
+            )
             # What follows the first sentence is about preemption, which is switched off.
-            counts = (fate.message or "").partition(". ")[0]
-            return by_cause(simulation, [fate], self._drain)[0].cause, counts or None
+            counts = (pod_outcome.message or "").partition(". ")[0]
+            return by_cause(simulation, [pod_outcome], self._drain)[0].cause, counts or None
         if self.running() >= expected:
             return None
         findings = simulation.controllers.findings()

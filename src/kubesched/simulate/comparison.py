@@ -30,7 +30,7 @@ class Figure(NamedTuple):
     unit: Literal["count", "share", "seconds"]
 
 
-class Spread(NamedTuple):
+class MeanAndRange(NamedTuple):
     mean: float
     least: float
     most: float
@@ -45,9 +45,9 @@ class Contender:
     def values(self, figure: Figure) -> list[float]:
         return [run.get(figure, 0) for run in self.runs]
 
-    def spread(self, figure: Figure) -> Spread:
+    def spread(self, figure: Figure) -> MeanAndRange:
         values = self.values(figure)
-        return Spread(round(fmean(values), 6), min(values), max(values))
+        return MeanAndRange(round(fmean(values), 6), min(values), max(values))
 
 
 @dataclass(frozen=True)
@@ -136,13 +136,13 @@ def _of_nodes(
         share = fmean(usage.share(resource) for usage, _ in looks)
         yield Figure(f"utilisation.{resource}", f"{resource} requested", "share"), share
     for resource in held:
-        typical = typical_requests((fate.pod for fate in outcome.fates), resource)
+        typical = typical_requests((each.pod for each in outcome.pod_outcomes), resource)
         share = fmean(usage.stranded(resource, typical) for usage, _ in looks)
         yield Figure(f"stranded.{resource}", f"{resource} stranded", "share"), share
 
 
 def _of_waits(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
-    waits = [fate.waited for fate in outcome.placed] or [0.0]
+    waits = [each.waited for each in outcome.placed] or [0.0]
     yield Figure("wait.mean", "mean wait", "seconds"), fmean(waits)
     yield Figure("wait.p95", "95th percentile wait", "seconds"), float(np.percentile(waits, 95))
     yield Figure("wait.max", "longest wait", "seconds"), max(waits)

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kubesched.explain.summary import ScoreSummary, summarize_once
+from kubesched.explain.score_summary import ScoreSummary, summarize_once
 from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
@@ -14,7 +14,7 @@ from kubesched.simulate.simulation import Simulation
 _KEPT_ENTRIES = 20
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     time: float
     what: str
     detail: str = ""
@@ -30,8 +30,8 @@ class Depth(NamedTuple):
 
 
 @dataclass(slots=True)
-class Story:
-    entries: deque[Entry] = field(default_factory=lambda: deque(maxlen=_KEPT_ENTRIES))
+class PodHistory:
+    entries: deque[HistoryEntry] = field(default_factory=lambda: deque(maxlen=_KEPT_ENTRIES))
     """The latest ones."""
     length: int = 0
     scores: ScoreSummary | None = None
@@ -40,7 +40,7 @@ class Story:
 class History(Observer):
     def __init__(self, simulation: Simulation) -> None:
         self._now = simulation.clock.now
-        self.stories: dict[str, Story] = {}
+        self.stories: dict[str, PodHistory] = {}
         """By UID."""
         self._depths: list[Depth] = []
         self._places: Counter[Place] = Counter()
@@ -96,10 +96,10 @@ class History(Observer):
         elif new.terminating and not old.terminating:
             self._tell(new, "told to stop")
 
-    def _tell(self, pod: Pod, what: str, detail: str = "") -> Story:
+    def _tell(self, pod: Pod, what: str, detail: str = "") -> PodHistory:
         if (story := self.stories.get(pod.uid)) is None:
-            story = self.stories[pod.uid] = Story()
-        story.entries.append(Entry(self._now(), what, detail))
+            story = self.stories[pod.uid] = PodHistory()
+        story.entries.append(HistoryEntry(self._now(), what, detail))
         story.length += 1
         return story
 

@@ -5,15 +5,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kubesched.explain.subjects import owner_name
-from kubesched.simulate.ledger import Fate
-from kubesched.simulate.pending import Group, by_cause
+from kubesched.simulate.pending import PendingGroup, by_cause
 from kubesched.simulate.pinned import refused_by_their_nodes
+from kubesched.simulate.pod_outcomes import PodOutcome
 from kubesched.simulate.question import Played, Question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage
 
 
-class Failure(NamedTuple):
+class GateFailure(NamedTuple):
     """One reason for which `--fail-on-pending` fails."""
 
     kind: str
@@ -29,9 +29,9 @@ class Outcome:
         self.added, self.drain, self._refused_before = played
         manifests, findings = question.manifests, simulation.controllers.findings()
         self.seconds = simulation.clock.now()
-        self.fates = simulation.fates()
-        self.pending = [fate for fate in self.fates if fate.pending]
-        self.evictions = sorted(simulation.ledger.evictions, key=lambda each: each.pod.key)
+        self.pod_outcomes = simulation.pod_outcomes()
+        self.pending = [each for each in self.pod_outcomes if each.pending]
+        self.evictions = sorted(simulation.outcomes.evictions, key=lambda each: each.pod.key)
         self.stalled = findings.stalled
         pinned = refused_by_their_nodes(simulation, manifests)
         self.refused = [*manifests.refused, *findings.refused, *pinned]
@@ -42,27 +42,27 @@ class Outcome:
         self.usage = Usage.of(simulation)
 
     @cached_property
-    def placed(self) -> list[Fate]:
-        return [fate for fate in self.fates if fate.placed]
+    def placed(self) -> list[PodOutcome]:
+        return [each for each in self.pod_outcomes if each.placed]
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[PendingGroup]:
         return by_cause(self._simulation, self.pending, self.drain)
 
     @cached_property
-    def newly_pending(self) -> list[Fate]:
+    def newly_pending(self) -> list[PodOutcome]:
         """Not those that the dump had pending, nor the successors of their victims."""
         old = self.question.manifests.pending_uids
         excused = Counter(owner_name(each.pod) for each in self.evictions if each.by.uid in old)
         new = []
-        for fate in self.pending:
-            if fate.pod.uid not in old:
-                excused[owner := owner_name(fate.pod)] -= 1
+        for pod_outcome in self.pending:
+            if pod_outcome.pod.uid not in old:
+                excused[owner := owner_name(pod_outcome.pod)] -= 1
                 if excused[owner] < 0:
-                    new.append(fate)
+                    new.append(pod_outcome)
         return new
 
-    def failures(self, *, allow_unexpanded: bool = False) -> list[Failure]:
+    def failures(self, *, allow_unexpanded: bool = False) -> list[GateFailure]:
         old = self.question.manifests.pending_uids
         refused: Counter[tuple[str, str]] = Counter()
         for refusal in self.refused:
@@ -76,9 +76,9 @@ class Outcome:
             "refused": (refused - self._refused_before).total(),
             "unexpanded": 0 if allow_unexpanded else sum(each.new for each in self.unexpanded),
         }
-        return [Failure(kind, count) for kind, count in counts.items() if count]
+        return [GateFailure(kind, count) for kind, count in counts.items() if count]
 
-    def other_failures(self) -> list[Failure]:
+    def other_failures(self) -> list[GateFailure]:
         """Those that leave no pod pending or preempted to be counted."""
         failures = self.failures(allow_unexpanded=True)
         return [each for each in failures if each.kind not in ("pending", "preempted")]

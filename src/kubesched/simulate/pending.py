@@ -10,40 +10,44 @@ from kubesched.explain.subjects import owner_name
 from kubesched.framework.status import PluginError
 from kubesched.queue import Place, QueuedPod
 from kubesched.simulate.drain import Drain
-from kubesched.simulate.ledger import Fate
+from kubesched.simulate.pod_outcomes import PodOutcome
 from kubesched.simulate.simulation import Simulation
 
 _UNDER_WAY = "still being scheduled when the run stopped"
 
 
 @dataclass
-class Group:
+class PendingGroup:
     cause: str
-    fates: list[Fate] = field(default_factory=list)
+    pod_outcomes: list[PodOutcome] = field(default_factory=list)
 
     @property
     def owners(self) -> list[tuple[str, int]]:
-        return Counter(owner_name(fate.pod) for fate in self.fates).most_common()
+        return Counter(owner_name(each.pod) for each in self.pod_outcomes).most_common()
 
 
-def by_cause(simulation: Simulation, pending: Iterable[Fate], drain: Drain) -> list[Group]:
+def by_cause(
+    simulation: Simulation, pending: Iterable[PodOutcome], drain: Drain
+) -> list[PendingGroup]:
     """The largest group first. Each kind of pod is evaluated once, which calls the plugins."""
-    alike: dict[Hashable, tuple[QueuedPod | None, list[Fate]]] = {}
-    for fate in pending:
-        queued = simulation.scheduler.queue.get(fate.pod)
+    alike: dict[Hashable, tuple[QueuedPod | None, list[PodOutcome]]] = {}
+    for pod_outcome in pending:
+        queued = simulation.scheduler.queue.get(pod_outcome.pod)
         if queued is None or queued.place is Place.GATED or not queued.rejected.plugins:
             queued, likeness = None, None
         else:
             likeness = queued.framework.requeueing.sharing_key(queued.pod, ())
-        alike.setdefault((likeness, fate.message), (queued, []))[1].append(fate)
-    groups: dict[str, Group] = {}
+        alike.setdefault((likeness, pod_outcome.message), (queued, []))[1].append(pod_outcome)
+    groups: dict[str, PendingGroup] = {}
     # Whoever drains a node knows that it is cordoned, and asks why the others will not do.
     drained = drain.still_cordoned()
-    for queued, fates in alike.values():
+    for queued, pod_outcomes in alike.values():
         causes = simulation.complete(nearest_causes(queued, drained)) if queued else ()
-        cause = "; ".join(map(without_amount, causes)) or fates[0].message
-        groups.setdefault(cause or _UNDER_WAY, Group(cause or _UNDER_WAY)).fates.extend(fates)
-    return sorted(groups.values(), key=lambda group: (-len(group.fates), group.cause))
+        cause = "; ".join(map(without_amount, causes)) or pod_outcomes[0].message
+        groups.setdefault(
+            cause or _UNDER_WAY, PendingGroup(cause or _UNDER_WAY)
+        ).pod_outcomes.extend(pod_outcomes)
+    return sorted(groups.values(), key=lambda group: (-len(group.pod_outcomes), group.cause))
 
 
 async def nearest_causes(queued: QueuedPod, drained: Collection[str]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ def refused_by_their_nodes(simulation: Simulation, manifests: Manifests) -> Iter
     """On a node that is overfull, which of them would have come too late is not known."""
     dumped = {obj.uid for obj in manifests.objects} - manifests.new_uids
     for pod in simulation.api.objects(Pod):
-        if pod.uid in dumped or pod.uid in simulation.ledger.fates or not pod.spec.node_name:
+        if pod.uid in dumped or pod.uid in simulation.outcomes.by_uid or not pod.spec.node_name:
             continue
         if not (pod.finished or pod.terminating) and (problem := _problem(simulation, pod)):
             yield Refusal("Pod", pod.key, f"spec.nodeName is {pod.spec.node_name}, {problem}")

@@ -9,7 +9,7 @@ from kubesched.manifests.typos import find_slips
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
 from kubesched.simulate.drain import Drain, cordoned, pick_nodes
-from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Event, Patch, Reference
+from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Patch, Reference, ScenarioEvent
 from kubesched.simulate.simulation import Simulation
 
 
@@ -22,7 +22,7 @@ class Player:
         """By the UID of a pod or a Job."""
         self._api.subscribe(Pod, self._pod_changed)
 
-    def play(self, event: Event) -> None:
+    def play(self, event: ScenarioEvent) -> None:
         """Raises `InputError` for an event that turns out to make no sense."""
         match event.action:
             case Apply() as arrival:
@@ -72,7 +72,7 @@ class Player:
             changed = cordoned(changed, changed.spec.unschedulable)
         self._api.put(changed)
 
-    def _find(self, target: Reference, event: Event) -> Object | None:
+    def _find(self, target: Reference, event: ScenarioEvent) -> Object | None:
         """None for an object that has gone, as a preempted pod has."""
         found = self._api.find(*target)
         if found is None and target not in self._known:

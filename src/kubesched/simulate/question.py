@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from kubesched.explain.subjects import Target
+from kubesched.explain.subjects import ObjectName
 from kubesched.manifests import Manifests, limits
 from kubesched.manifests.kinds import as_workload, known_classes
 from kubesched.objects import InputError, Node, Object, Pod, ReplicaSet
@@ -78,7 +78,7 @@ def play(simulation: Simulation, question: Question, looks: Iterable[Step] = ())
 
 def find_workload(manifests: Manifests, text: str, namespace: str | None, place: str) -> Object:
     """`text` is [NAMESPACE/][KIND/]NAME. What is left out may be anything, if one object fits."""
-    target = Target.parse(text)
+    target = ObjectName.parse(text)
     has_kind = text.count("/") > bool(target.namespace)
     kinds = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "DaemonSet")
     classes = {known_classes()[kind] for kind in (*kinds, "Pod")}

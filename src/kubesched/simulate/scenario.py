@@ -23,7 +23,7 @@ class _Name(Struct, frozen=True):
     namespace: str = ""
 
 
-class _Event(Struct, frozen=True):
+class _EventSection(Struct, frozen=True):
     at: Any = None
     apply: Json | None = None
     patch: Json | None = None
@@ -34,11 +34,11 @@ class _Event(Struct, frozen=True):
     every: Any = None
 
 
-class _Document(Struct, frozen=True):
+class _ScenarioDocument(Struct, frozen=True):
     api_version: str = ""
     kind: str = ""
     metadata: Json = {}
-    events: tuple[_Event, ...] = ()
+    events: tuple[_EventSection, ...] = ()
 
 
 class Reference(NamedTuple):
@@ -74,7 +74,7 @@ class DrainNodes(NamedTuple):
     nodes: str
 
 
-class Event(NamedTuple):
+class ScenarioEvent(NamedTuple):
     at: float
     place: str
     action: Apply | Patch | Delete | DrainNodes
@@ -82,7 +82,7 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Scenario:
-    events: list[Event]
+    events: list[ScenarioEvent]
     """By time, and at one time in the order of the file."""
     warnings: list[str]
     unexpanded: list[Unexpanded]
@@ -116,7 +116,7 @@ def parse_scenario(
             f"kubesched reads. Write {API_VERSION}, or upgrade kubesched."
         )
     faults: list[str] = []
-    document = convert(raw, _Document, "", faults)
+    document = convert(raw, _ScenarioDocument, "", faults)
     if faults or document is None:
         raise InputError("\n".join(f"{source}: {fault}" for fault in faults[:_MAX_FAULTS]))
     if not document.events:
@@ -126,7 +126,7 @@ def parse_scenario(
             f"{source}: events: with their counts, they are more than the limit of "
             f"{limits.MAX_REPLICAS:,}. Use fewer."
         )
-    reader = _Reader(namespace, list(kinds))
+    reader = _ScenarioReader(namespace, list(kinds))
     given = [(index, each) for index, each in enumerate(raw["events"]) if each is not None]
     events = [
         event
@@ -137,13 +137,13 @@ def parse_scenario(
     return Scenario(events, reader.parser.warnings, list(reader.parser.unexpanded.values()))
 
 
-class _Reader:
+class _ScenarioReader:
     def __init__(self, namespace: str, kinds: list[type[Object]]) -> None:
         self.parser = Parser(namespace=namespace, kinds=kinds)
         self._namespace = namespace
         self._classes = {cls.KIND.name: cls for cls in kinds} | known_classes()
 
-    def read(self, event: _Event, as_given: Json, place: str) -> Iterator[Event]:
+    def read(self, event: _EventSection, as_given: Json, place: str) -> Iterator[ScenarioEvent]:
         actions = [name for name in _ACTIONS if getattr(event, name) is not None]
         if len(actions) != 1:
             raise InputError(
@@ -159,18 +159,20 @@ class _Reader:
                 raise InputError(f"{place}.{name}: goes only with apply. Remove it.")
         place = f"{place}.{actions[0]}"
         if event.delete is not None:
-            yield Event(at, place, Delete(self._reference(event.delete, place)))
+            yield ScenarioEvent(at, place, Delete(self._reference(event.delete, place)))
         elif event.drain is not None:
-            yield Event(at, place, DrainNodes(event.drain))
+            yield ScenarioEvent(at, place, DrainNodes(event.drain))
         else:
             # As given, because here a null removes a field.
             patch = as_given["patch"]
             meta = patch["metadata"] if isinstance(patch.get("metadata"), dict) else {}
             parts = (patch.get("kind"), meta.get("name"), meta.get("namespace"))
             target = self._reference(_Name(*(str(part or "") for part in parts)), place)
-            yield Event(at, place, Patch(target, patch))
+            yield ScenarioEvent(at, place, Patch(target, patch))
 
-    def _arrivals(self, event: _Event, raw: Json, at: float, place: str) -> Iterator[Event]:
+    def _arrivals(
+        self, event: _EventSection, raw: Json, at: float, place: str
+    ) -> Iterator[ScenarioEvent]:
         obj = self.parser.parse(raw, f"{place}.apply")
         if obj is None:
             self.parser.warnings.append(
@@ -186,14 +188,14 @@ class _Reader:
         if event.count is None:
             if event.every is not None:
                 raise InputError(f"{place}.every: needs count. Say how many copies arrive.")
-            yield Event(at, place, Apply(obj, run_for))
+            yield ScenarioEvent(at, place, Apply(obj, run_for))
             return
         if event.count < 1:
             raise InputError(f"{place}.count: is {event.count}. Write 1 or more.")
         every = 0 if event.every is None else _seconds(event.every, f"{place}.every")
         _within_limit(at + every * (event.count - 1), f"{place}.every")
         for copy in range(event.count):
-            yield Event(round(at + every * copy, 6), place, Apply(obj, run_for, copy))
+            yield ScenarioEvent(round(at + every * copy, 6), place, Apply(obj, run_for, copy))
 
     def _reference(self, name: _Name, place: str) -> Reference:
         if not name.kind or not name.name:

@@ -10,7 +10,7 @@ from kubesched.objects.node import HOSTNAME_LABEL
 
 MAX_ADDED_NODES = 20_000
 
-# These tell of one machine's health or fate, not of its kind.
+# These tell of one machine's health or pod_outcome, not of its kind.
 _PASSING_TAINTS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",

@@ -12,10 +12,10 @@ from kubesched.objects import Object, Pod
 from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory
-from kubesched.simulate.backstop import Backstop
 from kubesched.simulate.controllers import Controllers
-from kubesched.simulate.ledger import Fate, Ledger
 from kubesched.simulate.memory import MemoryApi
+from kubesched.simulate.pod_outcomes import PodOutcome, PodOutcomes
+from kubesched.simulate.termination import TerminationGuard
 from kubesched.simulate.virtualtime import VirtualClock, VirtualLoop
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Simulation:
         self.loop = VirtualLoop()
         self.clock = VirtualClock(self.loop, _EPOCH)
         self.api = MemoryApi(self.loop, self.clock)
-        self.ledger = Ledger(self.clock.now)
+        self.outcomes = PodOutcomes(self.clock.now)
         try:
             self.scheduler = Scheduler(
                 config.without_extender_binds(),
@@ -51,16 +51,16 @@ class Simulation:
                 clock=self.clock,
                 seed=seed,
                 transport=transport,
-                observers=[self.ledger, *observers],
+                observers=[self.outcomes, *observers],
                 timing=timing,
             )
         except BaseException:
             self.loop.close()
             raise
-        self.scheduler.observers.append(Backstop(self.scheduler, self.api))
+        self.scheduler.observers.append(TerminationGuard(self.scheduler, self.api))
         self.loop.expects_answer = lambda: self.scheduler.activity.waiting
-        self.api.subscribe(Pod, self.ledger.pod_changed)
-        self.api.event_listeners.append(self.ledger.event_recorded)
+        self.api.subscribe(Pod, self.outcomes.pod_changed)
+        self.api.event_listeners.append(self.outcomes.event_recorded)
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, self._report)
         self._running: asyncio.Task[None] | None = None
@@ -117,23 +117,25 @@ class Simulation:
             if (current := self.api.find(Pod, pod.name, pod.namespace)) and current.uid == uid:
                 self._report(None, current)
 
-    def fates(self) -> list[Fate]:
+    def pod_outcomes(self) -> list[PodOutcome]:
         """Every pod that needed a node, by name."""
-        fates = sorted(self.ledger.fates.values(), key=lambda fate: fate.pod.key)
-        for fate in fates:
-            if fate.pending:
-                fate.message = self._why_pending(fate.pod) or fate.message
-        return fates
+        pod_outcomes = sorted(
+            self.outcomes.by_uid.values(), key=lambda pod_outcome: pod_outcome.pod.key
+        )
+        for pod_outcome in pod_outcomes:
+            if pod_outcome.pending:
+                pod_outcome.message = self._why_pending(pod_outcome.pod) or pod_outcome.message
+        return pod_outcomes
 
     def to_json(self) -> dict[str, Any]:
-        fates = self.fates()
-        evictions = sorted(self.ledger.evictions, key=lambda eviction: eviction.pod.key)
+        pod_outcomes = self.pod_outcomes()
+        evictions = sorted(self.outcomes.evictions, key=lambda eviction: eviction.pod.key)
         return {
-            "pods": [fate.to_json() for fate in fates],
+            "pods": [each.to_json() for each in pod_outcomes],
             "preempted": [eviction.to_json() for eviction in evictions],
             "summary": {
-                "scheduled": sum(fate.placed for fate in fates),
-                "pending": sum(fate.pending for fate in fates),
+                "scheduled": sum(each.placed for each in pod_outcomes),
+                "pending": sum(each.pending for each in pod_outcomes),
             },
         }
 
@@ -168,7 +170,7 @@ class Simulation:
         awaited = self.scheduler.activity.awaited.values()
         if self.api.timers or any(hook.point == "PostBind" for hook in awaited):
             return False
-        return all(map(self.ledger.is_settled, self.scheduler.queue))
+        return all(map(self.outcomes.is_settled, self.scheduler.queue))
 
     def _why_pending(self, pod: Pod) -> str:
         if self.scheduler.framework_for(pod) is None:

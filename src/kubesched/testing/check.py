@@ -13,8 +13,8 @@ from kubesched.testing.checks.anatomy import Anatomy
 from kubesched.testing.checks.hints import hints
 from kubesched.testing.checks.lifetimes import clones, per_pod_data
 from kubesched.testing.checks.report import CheckFailed, Report
-from kubesched.testing.checks.rig import Rig, Subject
-from kubesched.testing.checks.scene import Survey, plain_scene
+from kubesched.testing.checks.rig import PluginUnderTest, Rig
+from kubesched.testing.checks.scene import SceneBuilder, plain_scene
 from kubesched.testing.checks.unreserve import unreserve
 from kubesched.testing.cluster import Json
 
@@ -48,12 +48,12 @@ def examine(
 ) -> Report:
     if not (isinstance(plugin, type) and issubclass(plugin, Plugin)):
         raise TypeError(f"give a subclass of kubesched.Plugin, not {plugin!r}")
-    subject = Subject(plugin, args, Anatomy(plugin))
+    subject = PluginUnderTest(plugin, args, Anatomy(plugin))
     with subject.isolated(), redirect_stdout(io.StringIO()):
         with Rig(subject, ()) as rig:
             samples = [rig._typed(each) for each in objects]
         crashes = answers.exceptions(subject, plain_scene(samples))
-        scene = Survey(subject, samples).scene()
+        scene = SceneBuilder(subject, samples).scene()
         speed = answers.speed(subject, scene, budget_ms)
         if speed.outcome == "failed":
             # The other checks try thousands of pods, which would take this plugin minutes.
@@ -72,6 +72,6 @@ def examine(
 
 
 def kinds_read_by(plugin: type[Plugin], args: Json) -> list[type[Object]]:
-    subject = Subject(plugin, args, Anatomy(plugin))
+    subject = PluginUnderTest(plugin, args, Anatomy(plugin))
     with subject.isolated(), Rig(subject, ()) as rig:
         return rig.scheduler.kinds

@@ -110,7 +110,7 @@ class Cluster:
         return None if queued is None else queued.message
 
     def attempts(self, pod: str) -> int:
-        return self._simulation.ledger.fates[self.get(Pod, pod).uid].attempts
+        return self._simulation.outcomes.by_uid[self.get(Pod, pod).uid].attempts
 
     def explain(self, pod: Pod) -> Json:
         """What would become of this new pod, as an entry of `kubesched explain -o json`."""

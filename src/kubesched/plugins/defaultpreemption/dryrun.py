@@ -33,7 +33,7 @@ class Victims(NamedTuple):
 
 
 @dataclass
-class DryRun:
+class VictimSearch:
     handle: Handle
     budgets: Budgets
     state: CycleState

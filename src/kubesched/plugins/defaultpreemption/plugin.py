@@ -21,7 +21,7 @@ from kubesched import (
     no_nodes_message,
 )
 from kubesched.plugins.defaultpreemption.budgets import Budgets
-from kubesched.plugins.defaultpreemption.dryrun import DryRun, Victims, least_harmful
+from kubesched.plugins.defaultpreemption.dryrun import Victims, VictimSearch, least_harmful
 from kubesched.plugins.defaultpreemption.evictions import Evictions
 
 _EVICTING = Status.unresolvable("waiting for the preemption for this pod to be finished")
@@ -97,7 +97,7 @@ class DefaultPreemption(Plugin):
             nodes = nodes.select(np.roll(np.arange(count), self.handle.random.randrange(count)))
             share = count * self.args.min_candidate_nodes_percentage // 100
             wanted = max(1, min(count, max(share, self.args.min_candidate_nodes_absolute)))
-            dry_run = DryRun(self.handle, self._budgets, state, pod, nodes)
+            dry_run = VictimSearch(self.handle, self._budgets, state, pod, nodes)
             if (victims := await dry_run.find(wanted)) is not None:
                 if self.handle.extenders and not state.is_recheck:
                     victims = await self._ask_extenders(pod, nodes, victims)

@@ -10,12 +10,12 @@ from kubesched.objects.devices import (
     DeviceConfiguration,
     ResourceClaim,
 )
-from kubesched.plugins.dynamicresources.demand import Demand, Option
-from kubesched.plugins.dynamicresources.pools import Offer
+from kubesched.plugins.dynamicresources.demand import DeviceDemand, Option
+from kubesched.plugins.dynamicresources.pools import PublishedDevice
 from kubesched.plugins.dynamicresources.search import Solution
 
 
-def allocations(demand: Demand, solution: Solution, node_name: str) -> Iterator[Allocation]:
+def allocations(demand: DeviceDemand, solution: Solution, node_name: str) -> Iterator[Allocation]:
     """One for each claim of the demand."""
     for position, claim in enumerate(demand.claims):
         picks = [(option, offer) for option, offer in solution.picks if option.claim == position]
@@ -47,7 +47,7 @@ def _claim_config(claim: ResourceClaim, chosen: list[Option]) -> Iterator[Device
             yield DeviceConfiguration("FromClaim", config.requests, config.opaque)
 
 
-def _reach(offers: list[Offer], node_name: str) -> NodeSelector | None:
+def _reach(offers: list[PublishedDevice], node_name: str) -> NodeSelector | None:
     """The nodes that can use all of the devices; None for every node."""
     if any(offer.slice.node_name or offer.device.binds_to_node for offer in offers):
         this_node = Requirement("metadata.name", "In", (node_name,))

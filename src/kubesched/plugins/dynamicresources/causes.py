@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator
 
 from kubesched import Cause
 from kubesched.objects.devices import DeviceId, ResourceClaim
-from kubesched.plugins.dynamicresources.demand import Demand, Option
-from kubesched.plugins.dynamicresources.pools import Pool
+from kubesched.plugins.dynamicresources.demand import DeviceDemand, Option
+from kubesched.plugins.dynamicresources.pools import DevicePool
 
 
 def out_of_reach(claim: ResourceClaim) -> Cause:
@@ -15,7 +15,9 @@ def out_of_reach(claim: ResourceClaim) -> Cause:
     return Cause(f"claim {claim.name} is already allocated elsewhere", devices and f"has {devices}")
 
 
-def shortages(demand: Demand, pools: list[Pool], taken: Container[DeviceId]) -> list[Cause]:
+def shortages(
+    demand: DeviceDemand, pools: list[DevicePool], taken: Container[DeviceId]
+) -> list[Cause]:
     """For a node on which the search found nothing."""
     counts = [list(_counts(options, pools, taken)) for options in demand.requests]
     causes = [
@@ -46,12 +48,12 @@ def shortages(demand: Demand, pools: list[Pool], taken: Container[DeviceId]) -> 
     return [Cause(summary, detail)]
 
 
-def _name(demand: Demand, option: Option) -> str:
+def _name(demand: DeviceDemand, option: Option) -> str:
     return f"claim {demand.claims[option.claim].name}, request {option.name.partition('/')[0]}"
 
 
 def _counts(
-    options: list[Option], pools: list[Pool], taken: Container[DeviceId]
+    options: list[Option], pools: list[DevicePool], taken: Container[DeviceId]
 ) -> Iterator[tuple[bool, str]]:
     """For each alternative of a request: whether it alone could be served, and its numbers."""
     offers = [offer for pool in pools for offer in pool.offers]

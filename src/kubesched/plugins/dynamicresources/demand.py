@@ -14,10 +14,10 @@ from kubesched.objects.devices import (
     ResourceClaim,
 )
 from kubesched.plugins.dynamicresources.cel import CelSelector
-from kubesched.plugins.dynamicresources.pools import Offer, Pool, look_up
+from kubesched.plugins.dynamicresources.pools import DevicePool, PublishedDevice, look_up
 
 
-class Failure(NamedTuple):
+class ClaimFailure(NamedTuple):
     """An error of the search. It knows a claim by position, so that equal claims can share it."""
 
     text: str
@@ -27,7 +27,7 @@ class Failure(NamedTuple):
         return self.text if self.claim is None else f"claim {claims[self.claim].key}{self.text}"
 
 
-Answer = bool | Failure
+Answer = bool | ClaimFailure
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class Option:
     """An alternative has the name of its request and a slash in front."""
     wanted: ExactDeviceRequest
     device_class: DeviceClass
-    selectors: list[tuple[CelSelector, Failure]]
+    selectors: list[tuple[CelSelector, ClaimFailure]]
     """Each with the start of its error."""
     constraints: list[int]
 
@@ -48,19 +48,19 @@ class Option:
     def wants_all(self) -> bool:
         return self.wanted.allocation_mode == "All"
 
-    def failure(self, text: str) -> Failure:
-        return Failure(f", request {self.name.rpartition('/')[2]}{text}", self.claim)
+    def failure(self, text: str) -> ClaimFailure:
+        return ClaimFailure(f", request {self.name.rpartition('/')[2]}{text}", self.claim)
 
-    def selects(self, offer: Offer) -> Answer:
+    def selects(self, offer: PublishedDevice) -> Answer:
         if offer.device.binding_conditions:
             return False
         for selector, start in self.selectors:
             answer = selector.matches(offer.id[0], offer.device)
             if answer is not True:
-                return bool(answer) and Failure(f"{start.text}: {answer}", start.claim)
+                return bool(answer) and ClaimFailure(f"{start.text}: {answer}", start.claim)
         return True
 
-    def accepts(self, pool: Pool) -> Answer:
+    def accepts(self, pool: DevicePool) -> Answer:
         """False, or why the search may not go past the start of this pool."""
         if self.wants_all:
             state = "being updated" if pool.incomplete else "invalid"
@@ -70,7 +70,7 @@ class Option:
             )
         if pool.duplicate is None:
             return False
-        return Failure(f"pool {pool.id[1]} is invalid: duplicate device name {pool.duplicate}")
+        return ClaimFailure(f"pool {pool.id[1]} is invalid: duplicate device name {pool.duplicate}")
 
 
 class Traits(NamedTuple):
@@ -89,7 +89,7 @@ class Traits(NamedTuple):
 
 class Candidate(NamedTuple):
     traits: Traits
-    offer: Offer | None
+    offer: PublishedDevice | None
     """None marks the start of a pool that is incomplete or invalid."""
 
 
@@ -99,7 +99,7 @@ def alternatives(request: DeviceRequest) -> list[tuple[str, ExactDeviceRequest]]
     return [(f"{request.name}/{each.name}", each) for each in request.first_available]
 
 
-class Demand:
+class DeviceDemand:
     def __init__(
         self,
         claims: Sequence[ResourceClaim],
@@ -128,7 +128,9 @@ class Demand:
         ]
         return asked, [each.spec.selectors for each in self._classes.values()]
 
-    def candidates(self, pools: Iterable[Pool], taken: Container[DeviceId]) -> Iterator[Candidate]:
+    def candidates(
+        self, pools: Iterable[DevicePool], taken: Container[DeviceId]
+    ) -> Iterator[Candidate]:
         """The devices that matter to some option, in the order of the search."""
         options = self.options
         attributes = [
@@ -161,7 +163,10 @@ class Demand:
     ) -> Option:
         device_class = self._classes[wanted.device_class_name]
         selectors = [
-            (self._compiled(each.cel.expression), Failure(f"{owner}: selector #{number}", of_claim))
+            (
+                self._compiled(each.cel.expression),
+                ClaimFailure(f"{owner}: selector #{number}", of_claim),
+            )
             for owner, of_claim, listed in (
                 (f"class {device_class.name}", None, device_class.spec.selectors),
                 ("", claim, wanted.selectors),

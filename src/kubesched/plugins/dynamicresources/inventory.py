@@ -9,8 +9,8 @@ import numpy as np
 from kubesched import ClusterView, IntArray, Node, Nodes, fingerprint
 from kubesched.objects import NodeSelector
 from kubesched.objects.devices import DeviceId, ResourceSlice
-from kubesched.plugins.dynamicresources.ledger import Ledger
-from kubesched.plugins.dynamicresources.pools import Pool, PoolId, gather_pools, pool_id
+from kubesched.plugins.dynamicresources.ledger import DeviceLedger
+from kubesched.plugins.dynamicresources.pools import DevicePool, PoolId, gather_pools, pool_id
 
 LAYERS = _LOCAL, _REMOTE = 0, 1
 """A node's own slices, and those that many nodes reach. They are stamped apart, so that a
@@ -24,7 +24,7 @@ class Supply:
 
     __slots__ = ("layer", "layout", "pools", "rows", "stamp")
 
-    def __init__(self, layer: int, pools: list[Pool], layout: int) -> None:
+    def __init__(self, layer: int, pools: list[DevicePool], layout: int) -> None:
         self.layer = layer
         self.pools = pools
         self.layout = layout
@@ -33,7 +33,7 @@ class Supply:
         self.stamp = 0
 
 
-class Inventory:
+class DeviceInventory:
     """One for all profiles. Changes are only noted, until `refresh` is called."""
 
     def __init__(self, cluster: ClusterView) -> None:
@@ -53,13 +53,13 @@ class Inventory:
         self._changed_nodes: dict[str, _Slices] = {}
         """With the slices that each had."""
         self._changed_supplies: set[Supply] = set()
-        ledger = cluster.shared(Ledger)
+        ledger = cluster.shared(DeviceLedger)
         self.taken = ledger.taken
         ledger.on_change = self._device_changed
         cluster.objects(ResourceSlice).subscribe(self._slice_changed)
         cluster.objects(Node).subscribe(self._node_changed)
 
-    def pools_at(self, row: int) -> list[Pool]:
+    def pools_at(self, row: int) -> list[DevicePool]:
         return self.supplies[_LOCAL][row].pools + self.supplies[_REMOTE][row].pools
 
     def refresh(self) -> None:
@@ -183,7 +183,7 @@ def _is_usable(resource_slice: ResourceSlice) -> bool:
     return bool(reaches) and spec.per_device_node_selection is None
 
 
-def _layout(pools: Iterable[Pool]) -> bytes:
+def _layout(pools: Iterable[DevicePool]) -> bytes:
     parts: list[object] = []
     for pool in pools:
         # The errors about such a pool name it.

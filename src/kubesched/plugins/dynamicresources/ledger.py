@@ -11,7 +11,7 @@ from kubesched import ClusterView
 from kubesched.objects.devices import Allocation, DeviceId, ResourceClaim
 
 
-class Ledger:
+class DeviceLedger:
     """One for all profiles. Change it only in a scheduling cycle or through `handle.defer`."""
 
     def __init__(self, cluster: ClusterView) -> None:

@@ -35,11 +35,11 @@ from kubesched.plugins.dynamicresources import causes
 from kubesched.plugins.dynamicresources.allocation import allocations
 from kubesched.plugins.dynamicresources.cel import CelSelector
 from kubesched.plugins.dynamicresources.claims import UnusableClaimError, claims_of, uses
-from kubesched.plugins.dynamicresources.demand import Demand, alternatives
-from kubesched.plugins.dynamicresources.inventory import Inventory
-from kubesched.plugins.dynamicresources.ledger import Ledger
+from kubesched.plugins.dynamicresources.demand import DeviceDemand, alternatives
+from kubesched.plugins.dynamicresources.inventory import DeviceInventory
+from kubesched.plugins.dynamicresources.ledger import DeviceLedger
+from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
 from kubesched.plugins.dynamicresources.search import SearchError, Steps
-from kubesched.plugins.dynamicresources.survey import Survey, Verdict
 from kubesched.plugins.dynamicresources.writes import ClaimUse, ClaimWriter
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ _SECONDS_BEFORE_NEXT_DEALLOCATION = 10
 
 class _Plan(NamedTuple):
     uses: list[ClaimUse]
-    wanted: tuple[Demand, Survey] | None = None
+    wanted: tuple[DeviceDemand, NodeFits] | None = None
     """For the claims that have no allocation yet."""
 
     @property
@@ -97,8 +97,8 @@ class DynamicResources(Plugin):
         cluster = self.handle.cluster
         self._claims = cluster.objects(ResourceClaim)
         self._classes = cluster.objects(DeviceClass)
-        self._ledger = cluster.shared(Ledger)
-        self._inventory = cluster.shared(Inventory)
+        self._ledger = cluster.shared(DeviceLedger)
+        self._inventory = cluster.shared(DeviceInventory)
         self._caches = cluster.shared(_Caches)
         self._writer = ClaimWriter(self.handle)
         self._seconds = parse_duration(self.args.filter_timeout)
@@ -160,10 +160,10 @@ class DynamicResources(Plugin):
             rows = node.alone.rows
             for _ in survey.update(demand, rows, self._seconds):
                 pass
-            if survey.verdicts[rows[0]] == Verdict.NO_FIT:
+            if survey.verdicts[rows[0]] == NodeFit.NO_FIT:
                 pools = self._inventory.pools_at(rows[0])
                 yield from causes.shortages(demand, pools, self._ledger.taken)
-            elif survey.verdicts[rows[0]] == Verdict.TIMED_OUT:
+            elif survey.verdicts[rows[0]] == NodeFit.TIMED_OUT:
                 yield Cause(_TIMED_OUT.message, f"filterTimeout is {self.args.filter_timeout}")
 
     def preview_post_filter(
@@ -220,9 +220,9 @@ class DynamicResources(Plugin):
                     f"resource claim {claim.key} is in the process of being allocated"
                 )
             classes |= {each.name: each for each in self._classes_of(claim)}
-        demand = Demand(unallocated, classes, self._selector)
+        demand = DeviceDemand(unallocated, classes, self._selector)
         survey = self._caches.surveys.get(
-            fingerprint(demand.shape), lambda: Survey(self._inventory)
+            fingerprint(demand.shape), lambda: NodeFits(self._inventory)
         )
         return _Plan(list(map(ClaimUse, claims)), (demand, survey))
 
@@ -250,10 +250,10 @@ class DynamicResources(Plugin):
             demand, survey = plan.wanted
             yield from survey.update(demand, None if nodes.is_all else nodes.rows, self._seconds)
             verdicts = nodes.take(survey.verdicts)
-            fits = verdicts == Verdict.FITS.value
-            rejections.append(_NO_FIT.where(verdicts == Verdict.NO_FIT.value))
-            if verdicts.max(initial=0) > Verdict.NO_FIT:
-                rejections.append(_TIMED_OUT.where(verdicts == Verdict.TIMED_OUT.value))
+            fits = verdicts == NodeFit.FITS.value
+            rejections.append(_NO_FIT.where(verdicts == NodeFit.NO_FIT.value))
+            if verdicts.max(initial=0) > NodeFit.NO_FIT:
+                rejections.append(_TIMED_OUT.where(verdicts == NodeFit.TIMED_OUT.value))
                 rejections += yield from _errors(demand, survey, nodes)
         if allocated := plan.allocated:
             reached = np.logical_and.reduce([_reaches(claim, nodes) for claim in allocated])
@@ -261,7 +261,7 @@ class DynamicResources(Plugin):
         return rejections
 
     def _hold(
-        self, claim_uses: list[ClaimUse], demand: Demand, survey: Survey, node_name: str
+        self, claim_uses: list[ClaimUse], demand: DeviceDemand, survey: NodeFits, node_name: str
     ) -> Steps[Status | None]:
         node = self.handle.cluster.node(node_name)
         solution = None
@@ -291,15 +291,15 @@ class DynamicResources(Plugin):
         self.handle.activate(pod)
 
 
-def _errors(demand: Demand, survey: Survey, nodes: Nodes) -> Steps[list[Rejection]]:
+def _errors(demand: DeviceDemand, survey: NodeFits, nodes: Nodes) -> Steps[list[Rejection]]:
     """An error ends the attempt only if its node has passed the earlier plugins."""
     verdicts = nodes.take(survey.verdicts)
     failures = list(survey.failures)
     errors = [
-        (failures[verdict - Verdict.FAILS], verdicts == verdict)
-        for verdict in np.unique(verdicts[verdicts >= Verdict.FAILS.value]).tolist()
+        (failures[verdict - NodeFit.FAILS], verdicts == verdict)
+        for verdict in np.unique(verdicts[verdicts >= NodeFit.FAILS.value]).tolist()
     ]
-    for row in nodes.rows[verdicts == Verdict.FAILS_ON_A_DEVICE.value].tolist():
+    for row in nodes.rows[verdicts == NodeFit.FAILS_ON_A_DEVICE.value].tolist():
         try:
             yield from survey.search(demand, row).run()
         except SearchError as error:

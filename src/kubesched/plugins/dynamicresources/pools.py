@@ -12,7 +12,7 @@ PoolId = tuple[str, str]
 """Driver and pool."""
 
 
-class Offer(NamedTuple):
+class PublishedDevice(NamedTuple):
     """A device, as a slice publishes it."""
 
     id: DeviceId
@@ -20,9 +20,9 @@ class Offer(NamedTuple):
     slice: ResourceSliceSpec
 
 
-class Pool(NamedTuple):
+class DevicePool(NamedTuple):
     id: PoolId
-    offers: list[Offer]
+    offers: list[PublishedDevice]
     incomplete: bool
     duplicate: str | None
     """A name that two devices have, which makes the pool invalid."""
@@ -32,7 +32,7 @@ def pool_id(resource_slice: ResourceSlice) -> PoolId:
     return resource_slice.spec.driver, resource_slice.spec.pool.name
 
 
-def gather_pools(slices: Iterable[ResourceSlice]) -> list[Pool]:
+def gather_pools(slices: Iterable[ResourceSlice]) -> list[DevicePool]:
     """Upstream meets pools and slices in no fixed order. Here they go by name."""
     by_pool: dict[PoolId, list[ResourceSliceSpec]] = {}
     for each in sorted(slices, key=lambda each: (pool_id(each), each.name)):
@@ -40,13 +40,15 @@ def gather_pools(slices: Iterable[ResourceSlice]) -> list[Pool]:
     return [_pool(id, specs) for id, specs in by_pool.items()]
 
 
-def _pool(id: PoolId, specs: list[ResourceSliceSpec]) -> Pool:
+def _pool(id: PoolId, specs: list[ResourceSliceSpec]) -> DevicePool:
     generation = max(spec.pool.generation for spec in specs)
     current = [spec for spec in specs if spec.pool.generation == generation]
-    offers = [Offer((*id, each.name), each, spec) for spec in current for each in spec.devices]
+    offers = [
+        PublishedDevice((*id, each.name), each, spec) for spec in current for each in spec.devices
+    ]
     names = Counter(offer.device.name for offer in offers)
     duplicate = next((name for name, count in names.items() if count > 1), None)
-    return Pool(id, offers, len(current) != current[0].pool.resource_slice_count, duplicate)
+    return DevicePool(id, offers, len(current) != current[0].pool.resource_slice_count, duplicate)
 
 
 def look_up(entries: Mapping[str, T], driver: str, qualified_name: str) -> T | None:

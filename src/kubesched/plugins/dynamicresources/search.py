@@ -10,8 +10,14 @@ from collections.abc import Generator, Iterable
 from typing import NamedTuple, TypeVar
 
 from kubesched.objects.devices import DeviceAttribute
-from kubesched.plugins.dynamicresources.demand import Candidate, Demand, Failure, Option, Traits
-from kubesched.plugins.dynamicresources.pools import Offer
+from kubesched.plugins.dynamicresources.demand import (
+    Candidate,
+    ClaimFailure,
+    DeviceDemand,
+    Option,
+    Traits,
+)
+from kubesched.plugins.dynamicresources.pools import PublishedDevice
 
 T = TypeVar("T")
 
@@ -23,7 +29,7 @@ _STEPS_BETWEEN_PAUSES = 500
 
 
 class SearchError(Exception):
-    def __init__(self, failure: Failure, *, names_device: bool = False) -> None:
+    def __init__(self, failure: ClaimFailure, *, names_device: bool = False) -> None:
         self.failure = failure
         self.names_device = names_device
 
@@ -31,11 +37,11 @@ class SearchError(Exception):
 class Solution(NamedTuple):
     chosen: list[Option]
     """By request."""
-    picks: list[tuple[Option, Offer]]
+    picks: list[tuple[Option, PublishedDevice]]
 
 
-class Search:
-    def __init__(self, demand: Demand, candidates: Iterable[Candidate]) -> None:
+class DeviceSearch:
+    def __init__(self, demand: DeviceDemand, candidates: Iterable[Candidate]) -> None:
         self._demand = demand
         self._candidates = list(candidates)
         self._all: dict[int, list[int]] = {}
@@ -65,18 +71,18 @@ class Search:
         fewest = sum(min(map(self._count, options)) for options in requests)
         if fewest > MAX_DEVICES_PER_CLAIM:
             text = f"{fewest} exceeds the claim limit of {MAX_DEVICES_PER_CLAIM}"
-            raise SearchError(Failure(f": number of requested devices {text}", claim))
+            raise SearchError(ClaimFailure(f": number of requested devices {text}", claim))
         for number, each in enumerate(self._demand.claims[claim].spec.devices.constraints):
             if each.match_attribute is None and each.distinct_attribute is None:
                 text = f", constraint #{number}: empty constraint (unsupported constraint type?)"
-                raise SearchError(Failure(text, claim))
+                raise SearchError(ClaimFailure(text, claim))
 
     def _check_request(self, options: list[Option]) -> None:
         first = options[0]
         if any(option.wanted.capacity is not None for option in options):
             text = "has capacity requests, but the DRAConsumableCapacity feature is disabled"
             request = first.name.partition("/")[0]
-            raise SearchError(Failure(f", request {request}: {text}", first.claim))
+            raise SearchError(ClaimFailure(f", request {request}: {text}", first.claim))
         for option in options:
             for number, selector in enumerate(option.wanted.selectors):
                 if selector.cel is None:
@@ -160,14 +166,14 @@ class Search:
     def _count(self, option: Option) -> int:
         return len(self._all[option.index]) if option.wants_all else option.wanted.count
 
-    def _offer(self, position: int) -> Offer:
+    def _offer(self, position: int) -> PublishedDevice:
         offer = self._candidates[position].offer
         assert offer is not None
         return offer
 
     def _selects(self, option: Option, position: int) -> bool:
         answer = self._candidates[position].traits.answers[option.index]
-        if isinstance(answer, Failure):
+        if isinstance(answer, ClaimFailure):
             raise SearchError(answer)
         return answer
 

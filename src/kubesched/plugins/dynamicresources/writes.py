@@ -9,7 +9,7 @@ import msgspec
 
 from kubesched import ApiError, Handle, Pod, Status, log
 from kubesched.objects.devices import Allocation, Consumer, ResourceClaim
-from kubesched.plugins.dynamicresources.ledger import Ledger, allocated
+from kubesched.plugins.dynamicresources.ledger import DeviceLedger, allocated
 
 FINALIZER = "resource.kubernetes.io/delete-protection"
 _TRIES_ON_CONFLICT = 5
@@ -38,7 +38,7 @@ class ClaimWriter:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
         self._api = handle.api
-        self._ledger = handle.cluster.shared(Ledger)
+        self._ledger = handle.cluster.shared(DeviceLedger)
 
     async def bind(self, pod: Pod, uses: list[ClaimUse]) -> Status | None:
         if (withdrawal := self._ledger.withdrawals.get(pod.uid)) is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kubesched import BoolArray, Cause, IntArray, NodeInfo, Nodes, Pod, PodSet, Rejection, Status
 from kubesched.plugins.domains import labelled, spelled, sum_in_domain
-from kubesched.plugins.interpodaffinity.terms import Target, Term, Terms
+from kubesched.plugins.interpodaffinity.terms import MatchedPods, Term, Terms
 
 _NO_PEER = Status.unresolvable("node(s) didn't match pod affinity rules")
 _AVOIDED = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
@@ -111,7 +111,7 @@ class Attraction:
 @dataclass
 class Requirements:
     attraction: Attraction | None
-    avoided: list[tuple[Target, Presence]]
+    avoided: list[tuple[MatchedPods, Presence]]
     """Those whom the pod's own anti-affinity matches."""
     repelling: list[tuple[Term, Presence]]
     """Those whose anti-affinity matches the pod."""

@@ -35,7 +35,7 @@ class Rules(NamedTuple):
     """Anti-affinity has a negative weight."""
 
 
-class Target(NamedTuple):
+class MatchedPods(NamedTuple):
     """The pods that terms of the incoming pod match."""
 
     selector: Selector
@@ -86,15 +86,15 @@ class Terms:
             each for each in labels.items() if each[0] in read or each[0] in own
         )
 
-    def target(self, *terms: Term) -> Target:
+    def target(self, *terms: Term) -> MatchedPods:
         """Whom all of these terms of the incoming pod match."""
         if len(terms) == 1:
-            return Target(terms[0].selector, self._scope(terms[0]))
+            return MatchedPods(terms[0].selector, self._scope(terms[0]))
         scopes = [scope for term in terms if (scope := self._scope(term)) is not None]
         selector = reduce(and_, (term.selector for term in terms))
-        return Target(selector, reduce(and_, scopes) if scopes else None)
+        return MatchedPods(selector, reduce(and_, scopes) if scopes else None)
 
-    def pods(self, target: Target) -> PodSet:
+    def pods(self, target: MatchedPods) -> PodSet:
         return self._cluster.select(target.selector, target.namespaces)
 
     def reaches(self, term: Term, namespace: str) -> bool:

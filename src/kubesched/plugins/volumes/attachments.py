@@ -36,7 +36,7 @@ class Disk(NamedTuple):
     """The volume is not known yet, so `handle` is the key of its claim."""
 
 
-class Need(NamedTuple):
+class VolumeNeed(NamedTuple):
     """What one volume of a pod asks of a node: a disk, or else a fault that ends the attempt."""
 
     disk: Disk | None
@@ -48,7 +48,7 @@ class Need(NamedTuple):
         return self.plugin is None or is_migrated_on(self.plugin, csi_node)
 
 
-class Usage(NamedTuple):
+class AttachedDisks(NamedTuple):
     """Of one node."""
 
     by_pods: set[Disk]
@@ -69,13 +69,13 @@ def attachable_volumes(pod: Pod) -> list[Volume]:
     ]
 
 
-def volume_need(volume: PersistentVolume) -> Need | None:
+def volume_need(volume: PersistentVolume) -> VolumeNeed | None:
     if csi := volume.spec.csi:
-        return Need(Disk(csi.driver, csi.volume_handle))
+        return VolumeNeed(Disk(csi.driver, csi.volume_handle))
     if (plugin := plugin_of(volume.spec)) is None:
         return None
     try:
-        return Need(Disk(plugin.driver, volume_handle(volume.spec, volume.labels)), plugin)
+        return VolumeNeed(Disk(plugin.driver, volume_handle(volume.spec, volume.labels)), plugin)
     except TranslationError:
         return None
 
@@ -93,7 +93,7 @@ class Attachments:
         self.users = cluster.tally(lambda pod: [True] if attachable_volumes(pod) else [])
         self.nodes_with: dict[Disk, dict[str, None]] = {}
         self.faults: dict[str, str] = {}
-        self._usage: dict[str, Usage] = {}
+        self._usage: dict[str, AttachedDisks] = {}
         self._stale: set[str] = set()
         self._pods_on: dict[str, dict[str, Pod]] = {}
         self._pods_of_claim: dict[str, dict[str, Pod]] = {}
@@ -107,7 +107,7 @@ class Attachments:
         cluster.objects(VolumeAttachment).subscribe(self._attachment_changed)
         cluster.subscribe_to_placements(self._pod_changed)
 
-    def needs(self, pod: Pod) -> Iterator[Need]:
+    def needs(self, pod: Pod) -> Iterator[VolumeNeed]:
         """A claim that does not exist needs nothing."""
         for volume in attachable_volumes(pod):
             name = claim_name(pod, volume)
@@ -116,25 +116,27 @@ class Attachments:
             elif (claim := self.claims.get(name, pod.namespace)) is None:
                 continue
             elif fault := ownership_fault(pod, volume, claim):
-                need = Need(None, fault=fault)
+                need = VolumeNeed(None, fault=fault)
             else:
                 need = self._claim_need(claim)
             if need is not None:
                 yield need
 
-    def usage(self, node_name: str, pods: Iterable[Pod]) -> Usage:
+    def usage(self, node_name: str, pods: Iterable[Pod]) -> AttachedDisks:
         """If these were the pods on the node."""
         csi_node = self.csi_nodes.get(node_name)
         needs = [need for pod in pods for need in self.needs(pod) if need.applies_on(csi_node)]
         by_pods = {need.disk for need in needs if need.disk}
         counts = Counter(disk.driver for disk in by_pods.union(self._attached(node_name)))
-        return Usage(by_pods, counts, next((need.fault for need in needs if need.fault), ""))
+        return AttachedDisks(
+            by_pods, counts, next((need.fault for need in needs if need.fault), "")
+        )
 
     def refresh(self) -> None:
         while self._stale:
             self._count(self._stale.pop())
 
-    def _claim_need(self, claim: PersistentVolumeClaim) -> Need | None:
+    def _claim_need(self, claim: PersistentVolumeClaim) -> VolumeNeed | None:
         if volume := self._volumes.get(claim.spec.volume_name):
             return volume_need(volume)
         storage_class = self._classes.get(claim.storage_class)
@@ -142,7 +144,7 @@ class Attachments:
             return None
         plugin = PLUGINS.get(storage_class.provisioner)
         driver = plugin.driver if plugin else storage_class.provisioner
-        return Need(Disk(driver, claim.key, planned=True), plugin)
+        return VolumeNeed(Disk(driver, claim.key, planned=True), plugin)
 
     def _attached(self, node_name: str) -> Iterator[Disk]:
         for attachment in self._attached_to.get(node_name, {}).values():
@@ -243,10 +245,12 @@ class Attachments:
             self._touch(new.spec.node_name)
 
 
-def _inline_need(volume: Volume) -> Need | None:
+def _inline_need(volume: Volume) -> VolumeNeed | None:
     if (plugin := plugin_of(volume)) is None:
         return None
     try:
-        return Need(Disk(plugin.driver, volume_handle(volume, {})), plugin)
+        return VolumeNeed(Disk(plugin.driver, volume_handle(volume, {})), plugin)
     except TranslationError as error:
-        return Need(None, plugin, f"converting volume({volume.name}) from inline to csi: {error}")
+        return VolumeNeed(
+            None, plugin, f"converting volume({volume.name}) from inline to csi: {error}"
+        )

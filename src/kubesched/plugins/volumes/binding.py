@@ -44,7 +44,7 @@ from kubesched.plugins.volumes.claims import (
     is_own_claim,
     ownership_fault,
 )
-from kubesched.plugins.volumes.inventory import Inventory
+from kubesched.plugins.volumes.inventory import VolumeInventory
 from kubesched.plugins.volumes.matching import Matching
 from kubesched.plugins.volumes.reservations import BindingError, Reservation, Reservations, write
 
@@ -72,7 +72,7 @@ class VolumeBinding(Plugin):
     timeout = math.inf  # bindTimeoutSeconds is the limit, and may be above the framework's.
 
     def setup(self) -> None:
-        self._inventory = self.handle.cluster.shared(Inventory)
+        self._inventory = self.handle.cluster.shared(VolumeInventory)
         self._reservations = self.handle.cluster.shared(Reservations)
         self._errors = self.handle.metrics.counter(
             "volume_scheduling_stage_error_total", "Volume errors, by stage.", ("operation",)

@@ -10,7 +10,7 @@ from kubesched.objects.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
-from kubesched.plugins.volumes.inventory import Inventory, VolumeDemand
+from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
 from kubesched.plugins.volumes.matching import Obstacle, Why
 from kubesched.plugins.volumes.topology import describe_reach, label_keys, volume_reach
 
@@ -42,7 +42,7 @@ def of_missing_volume(claim: PersistentVolumeClaim) -> Cause:
 
 
 def of_obstacles(
-    inventory: Inventory, obstacles: list[Obstacle], node: NodeInfo
+    inventory: VolumeInventory, obstacles: list[Obstacle], node: NodeInfo
 ) -> Iterator[Cause]:
     row = int(node.alone.rows[0])
     found = (_cause(inventory, each, node, row) for each in obstacles if each.nodes[row])
@@ -56,7 +56,7 @@ def node_labels(node: NodeInfo, keys: Iterable[str]) -> str:
     )
 
 
-def _cause(inventory: Inventory, obstacle: Obstacle, node: NodeInfo, row: int) -> Cause:
+def _cause(inventory: VolumeInventory, obstacle: Obstacle, node: NodeInfo, row: int) -> Cause:
     claim, reach = obstacle.claim, obstacle.reach
     volume = f"volume {claim.spec.volume_name} of claim {claim.name}"
     wanted = f"claim {claim.name} ({_size(claim.size)}, class {claim.storage_class})"
@@ -78,13 +78,13 @@ def _cause(inventory: Inventory, obstacle: Obstacle, node: NodeInfo, row: int) -
             return Cause(f"no free volume for {wanted}", _free_volumes(inventory, claim, row))
 
 
-def _room(inventory: Inventory, claim: PersistentVolumeClaim, row: int) -> str:
+def _room(inventory: VolumeInventory, claim: PersistentVolumeClaim, row: int) -> str:
     shelf = inventory.room.get(claim.storage_class)
     sizes = [each.largest_volume or 0 for each in shelf.at(row)] if shelf else []
     return f"room for {_size(max(sizes))}" if sizes else "the driver reports no capacity here"
 
 
-def _free_volumes(inventory: Inventory, claim: PersistentVolumeClaim, row: int) -> str:
+def _free_volumes(inventory: VolumeInventory, claim: PersistentVolumeClaim, row: int) -> str:
     if own := inventory.set_aside_for(claim):
         needs = describe_reach(volume_reach(own[0]))
         return f"{own[0].name} is set aside for it, and needs {needs}"

@@ -11,9 +11,9 @@ from kubesched.objects.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
+from kubesched.plugins.volumes.available import AvailableStorage, StorageOffer
 from kubesched.plugins.volumes.layout import Layout
 from kubesched.plugins.volumes.migration import Migrations
-from kubesched.plugins.volumes.shelf import Offer, Shelf
 from kubesched.plugins.volumes.topology import capacity_reach, volume_reach
 
 T = TypeVar("T")
@@ -48,19 +48,19 @@ class VolumeDemand(NamedTuple):
         )
 
 
-class Shelves(Generic[T]):
+class AvailableByClass(Generic[T]):
     """One shelf for each storage class that has something on offer."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._by_class: dict[str, Shelf[T]] = {}
+        self._by_class: dict[str, AvailableStorage[T]] = {}
 
-    def get(self, storage_class: str) -> Shelf[T] | None:
+    def get(self, storage_class: str) -> AvailableStorage[T] | None:
         return self._by_class.get(storage_class)
 
-    def put(self, storage_class: str, key: str, offer: Offer[T]) -> None:
+    def put(self, storage_class: str, key: str, offer: StorageOffer[T]) -> None:
         if storage_class not in self._by_class:
-            self._by_class[storage_class] = Shelf(self._layout)
+            self._by_class[storage_class] = AvailableStorage(self._layout)
         self._by_class[storage_class].put(key, offer)
 
     def remove(self, storage_class: str, key: str) -> None:
@@ -69,15 +69,15 @@ class Shelves(Generic[T]):
             del self._by_class[storage_class]
 
 
-class Inventory:
+class VolumeInventory:
     def __init__(self, cluster: ClusterView) -> None:
         self.claims = cluster.objects(PersistentVolumeClaim)
         self.volumes = cluster.objects(PersistentVolume)
         self.classes = cluster.objects(StorageClass)
         self.drivers = cluster.objects(CSIDriver)
         self.migrations = cluster.shared(Migrations)
-        self.free: Shelves[PersistentVolume] = Shelves(cluster.shared(Layout))
-        self.room: Shelves[CSIStorageCapacity] = Shelves(cluster.shared(Layout))
+        self.free: AvailableByClass[PersistentVolume] = AvailableByClass(cluster.shared(Layout))
+        self.room: AvailableByClass[CSIStorageCapacity] = AvailableByClass(cluster.shared(Layout))
         self._by_claim: dict[str, dict[str, PersistentVolume]] = {}
         self.volumes.subscribe(self._volume_changed)
         cluster.objects(CSIStorageCapacity).subscribe(self._capacity_changed)
@@ -100,7 +100,9 @@ class Inventory:
         elif old is not None and (reference := old.spec.claim_ref):
             unfile(self._by_claim, reference.key, old.name)
         if new is not None and new.free:
-            self.free.put(new.storage_class, new.name, Offer(new, new.size, volume_reach(new)))
+            self.free.put(
+                new.storage_class, new.name, StorageOffer(new, new.size, volume_reach(new))
+            )
         elif new is not None and (reference := new.spec.claim_ref):
             self._by_claim.setdefault(reference.key, {})[new.name] = new
 
@@ -110,7 +112,9 @@ class Inventory:
         if old is not None and old.largest_volume is not None:
             self.room.remove(old.storage_class_name, old.key)
         if new is not None and (size := new.largest_volume) is not None:
-            self.room.put(new.storage_class_name, new.key, Offer(new, size, capacity_reach(new)))
+            self.room.put(
+                new.storage_class_name, new.key, StorageOffer(new, size, capacity_reach(new))
+            )
 
 
 def unfile(index: dict[Any, dict[str, Any]], key: object, entry: str) -> None:

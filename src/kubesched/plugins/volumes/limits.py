@@ -28,10 +28,10 @@ from kubesched.objects.storage import (
 )
 from kubesched.plugins.volumes.attachments import (
     NO_LIMIT,
+    AttachedDisks,
     Attachments,
     Disk,
-    Need,
-    Usage,
+    VolumeNeed,
     attachable_volumes,
     volume_need,
 )
@@ -114,12 +114,12 @@ class NodeVolumeLimits(Plugin):
             if self._attachments.claims.get(name, pod.namespace) is None:
                 yield name
 
-    def _applies(self, need: Need, nodes: Nodes) -> BoolArray:
+    def _applies(self, need: VolumeNeed, nodes: Nodes) -> BoolArray:
         if need.plugin is None:
             return np.ones(len(nodes), np.bool_)
         return nodes.take(self._migrations.counted(need.plugin))
 
-    def _over_limit(self, needs: list[Need], nodes: Nodes) -> tuple[BoolArray, BoolArray]:
+    def _over_limit(self, needs: list[VolumeNeed], nodes: Nodes) -> tuple[BoolArray, BoolArray]:
         """Where the pod is too much for the real node, and where a what-if world may differ."""
         attachments = self._attachments
         by_driver: defaultdict[str, dict[Disk, BoolArray]] = defaultdict(dict)
@@ -148,7 +148,7 @@ class NodeVolumeLimits(Plugin):
             unsure[nominated[0]] = True
         return unsure
 
-    def _on_node(self, needs: list[Need], node: NodeInfo) -> tuple[set[Disk], dict[str, int]]:
+    def _on_node(self, needs: list[VolumeNeed], node: NodeInfo) -> tuple[set[Disk], dict[str, int]]:
         """The disks that count on this node, and its limits."""
         csi_node = self._attachments.csi_nodes.get(node.name)
         disks = {need.disk for need in needs if need.disk and need.applies_on(csi_node)}
@@ -169,7 +169,9 @@ class NodeVolumeLimits(Plugin):
         return before != (new.spec.volume_name, new.storage_class) or is_own_claim(pod, old, new)
 
 
-def _excess(disks: set[Disk], limits: dict[str, int], usage: Usage) -> Iterator[tuple[str, int]]:
+def _excess(
+    disks: set[Disk], limits: dict[str, int], usage: AttachedDisks
+) -> Iterator[tuple[str, int]]:
     """Each driver whose limit the disks would break, with how many of them are new."""
     for driver, more in sorted(Counter(disk.driver for disk in disks - usage.by_pods).items()):
         if usage.counts[driver] + more > limits.get(driver, NO_LIMIT):

@@ -9,9 +9,9 @@ import numpy as np
 
 from kubesched import BoolArray, IntArray, Nodes, Rejection, Status
 from kubesched.objects.storage import NO_PROVISIONER, PersistentVolume, PersistentVolumeClaim
-from kubesched.plugins.volumes.inventory import Inventory, VolumeDemand
+from kubesched.plugins.volumes.available import NONE
+from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
 from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_reach
-from kubesched.plugins.volumes.shelf import NONE
 from kubesched.plugins.volumes.topology import Reach, class_reach, volume_reach
 
 _WRONG_NODE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
@@ -58,7 +58,7 @@ class Matching:
     """Every array is over all nodes. Other pods play no part, so it holds in what-if runs too."""
 
     def __init__(
-        self, inventory: Inventory, claims: list[PersistentVolumeClaim], nodes: Nodes
+        self, inventory: VolumeInventory, claims: list[PersistentVolumeClaim], nodes: Nodes
     ) -> None:
         self._inventory = inventory
         self._nodes = nodes
@@ -138,7 +138,7 @@ class Matching:
 
 
 def reach_obstacles(
-    inventory: Inventory, claim: PersistentVolumeClaim, volume: PersistentVolume, nodes: Nodes
+    inventory: VolumeInventory, claim: PersistentVolumeClaim, volume: PersistentVolume, nodes: Nodes
 ) -> Iterator[Obstacle]:
     """Where a claim's volume cannot be used."""
     reach, plugin = volume_reach(volume), plugin_of(volume.spec)

@@ -11,7 +11,7 @@ from kubesched.objects.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
 )
-from kubesched.plugins.volumes.inventory import Inventory, unfile
+from kubesched.plugins.volumes.inventory import VolumeInventory, unfile
 from kubesched.plugins.volumes.matching import Choice, Why, reach_obstacles
 
 T = TypeVar("T", bound=Object)
@@ -30,7 +30,7 @@ class Reservation(NamedTuple):
 class Reservations:
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
-        self._inventory = cluster.shared(Inventory)
+        self._inventory = cluster.shared(VolumeInventory)
         # Pods that share a claim share its assumption, which must outlast all but the last.
         self._holders: dict[str, set[str]] = {}
         self._sleepers: dict[str, dict[str, asyncio.Event]] = {}

@@ -38,13 +38,13 @@ _LABELS = {
 }
 
 
-class _Place(NamedTuple):
+class _VolumeLabel(NamedTuple):
     volume: str
     key: str
     values: tuple[str, ...]
 
 
-_PLACES: StateKey[list[_Place]] = StateKey("PreFilterVolumeZone", clone=None)
+_PLACES: StateKey[list[_VolumeLabel]] = StateKey("PreFilterVolumeZone", clone=None)
 
 
 class VolumeZone(Plugin):
@@ -109,7 +109,7 @@ class VolumeZone(Plugin):
             return causes.of_missing_volume(claim)
         return causes.of_unbound(self.handle.cluster, claim)
 
-    def _places(self, pod: Pod) -> list[_Place] | Status:
+    def _places(self, pod: Pod) -> list[_VolumeLabel] | Status:
         places = []
         for name in named_claims(pod):
             found = self._places_of(name, pod.namespace)
@@ -118,7 +118,7 @@ class VolumeZone(Plugin):
             places += found
         return places
 
-    def _places_of(self, name: str, namespace: str) -> list[_Place] | Status:
+    def _places_of(self, name: str, namespace: str) -> list[_VolumeLabel] | Status:
         if not name:
             return Status.unresolvable("PersistentVolumeClaim had no name")
         claim = self._claims.get(name, namespace)
@@ -130,7 +130,7 @@ class VolumeZone(Plugin):
         if volume is None:
             return Status.unresolvable(f'persistentvolume "{claim.spec.volume_name}" not found')
         places = [
-            _Place(volume.name, key, tuple(map(str.strip, label.split(ZONE_SEPARATOR))))
+            _VolumeLabel(volume.name, key, tuple(map(str.strip, label.split(ZONE_SEPARATOR))))
             for key in _LABELS
             if (label := volume.labels.get(key))
         ]
@@ -154,7 +154,7 @@ class VolumeZone(Plugin):
         )
 
 
-def _outside(place: _Place, nodes: Nodes) -> BoolArray:
+def _outside(place: _VolumeLabel, nodes: Nodes) -> BoolArray:
     key, values = place.key, place.values
 
     def compute(nodes: Nodes) -> BoolArray:

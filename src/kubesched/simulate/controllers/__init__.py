@@ -7,10 +7,10 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS
 from kubesched.manifests.overlay import lay_over
 from kubesched.objects import Object, Pod
 from kubesched.objects.patch import without_nulls
-from kubesched.simulate.controllers.budgets import Budgets
+from kubesched.simulate.controllers.budgets import DisruptionController
 from kubesched.simulate.controllers.claims import PodClaims
-from kubesched.simulate.controllers.context import Context
-from kubesched.simulate.controllers.family import Stall
+from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.owned_pods import Stall
 from kubesched.simulate.controllers.volumes import Volumes
 from kubesched.simulate.controllers.workloads import Workloads
 from kubesched.simulate.memory import MemoryApi
@@ -34,12 +34,12 @@ class Controllers:
     """
 
     def __init__(self, api: MemoryApi, manifests: Manifests | None = None) -> None:
-        context = self._context = Context(api, manifests)
+        context = self._context = ControllerContext(api, manifests)
         self._refused: list[Refusal] = []
         self._workloads = Workloads(context)
         self._claims = PodClaims(context)
         Volumes(context)
-        Budgets(context, self._workloads.family_of, self._workloads.expected_pods)
+        DisruptionController(context, self._workloads.family_of, self._workloads.expected_pods)
         context.settle()
 
     def apply(self, obj: Object) -> Object | None:

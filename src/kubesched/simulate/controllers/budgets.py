@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from kubesched.manifests.kinds import Json
 from kubesched.objects import Pod, PodDisruptionBudget, compile_selector
-from kubesched.simulate.controllers.context import Context
-from kubesched.simulate.controllers.family import Family, count_of, is_ready
+from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.owned_pods import OwnedPods, count_of, is_ready
 
 
 class _Budget:
@@ -19,17 +19,17 @@ class _Budget:
         self.dumped_status = self.status if dumped else None
         self.healthy = 0
         """For a dumped budget, only the change since the dump."""
-        self.owners: Counter[Family | None] = Counter()
+        self.owners: Counter[OwnedPods | None] = Counter()
 
 
-class Budgets:
+class DisruptionController:
     """A dumped budget keeps its server's figures, and moves as its pods come and go."""
 
     def __init__(
         self,
-        context: Context,
-        family_of: Callable[[Pod], Family | None],
-        expected_pods: Callable[[list[Family]], int],
+        context: ControllerContext,
+        family_of: Callable[[Pod], OwnedPods | None],
+        expected_pods: Callable[[list[OwnedPods]], int],
     ) -> None:
         self._context = context
         self._family_of = family_of

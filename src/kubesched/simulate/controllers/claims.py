@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 
-from kubesched.manifests import Refusal, Refused, blueprints
+from kubesched.manifests import Refusal, Refused, pod_templates
 from kubesched.objects import Object, Pod
 from kubesched.objects.devices import ResourceClaim
 from kubesched.plugins.dynamicresources.writes import FINALIZER
-from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.context import ControllerContext
 
 
 class PodClaims:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self.refusals: dict[str, Refusal] = {}
         self._owned: defaultdict[str, list[Object]] = defaultdict(list)
@@ -30,7 +30,7 @@ class PodClaims:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None:
-            if new and (new.spec.resource_claims or blueprints.has_ephemeral_volume(new)):
+            if new and (new.spec.resource_claims or pod_templates.has_ephemeral_volume(new)):
                 self._context.soon(self._make, new.namespace, new.name)
         elif new is None or (new.finished and not old.finished):
             self.refusals.pop(old.uid, None)
@@ -45,19 +45,19 @@ class PodClaims:
         self.refusals.pop(pod.uid, None)
         made: dict[str, str] = {}
         try:
-            context.create_missing_claims(blueprints.ephemeral_claims(pod))
-            for entry, wanted in blueprints.unmade_device_claims(pod).items():
+            context.create_missing_claims(pod_templates.ephemeral_claims(pod))
+            for entry, wanted in pod_templates.unmade_device_claims(pod).items():
                 template = context.admission.find("ResourceClaimTemplate", namespace, wanted)
                 if template is None:
                     raise Refused(f'ResourceClaimTemplate "{wanted}" is not in the input')
-                claim = blueprints.device_claim(pod, entry, template)
+                claim = pod_templates.device_claim(pod, entry, template)
                 made[entry] = context.create(ResourceClaim, claim).name
         except Refused as refused:
             reason = f"a claim of it cannot be created: {refused}"
             self.refusals[pod.uid] = Refusal("Pod", pod.key, reason)
             context.when_admission_eases(namespace, self._make, namespace, name)
         if made:
-            context.api.put(blueprints.with_device_claims(pod, made))
+            context.api.put(pod_templates.with_device_claims(pod, made))
 
     def _release(self, pod: Pod, gone: bool) -> None:
         context = self._context

@@ -22,7 +22,7 @@ O = TypeVar("O", bound=Object)  # noqa: E741
 _Task = tuple[Callable[..., None], tuple[Hashable, ...]]
 
 
-class Context:
+class ControllerContext:
     def __init__(self, api: MemoryApi, manifests: Manifests | None) -> None:
         self.api = api
         self.manifests = manifests

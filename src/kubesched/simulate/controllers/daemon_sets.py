@@ -5,10 +5,10 @@ from itertools import islice
 
 from kubesched.manifests.kinds import Workload
 from kubesched.objects import Node, Pod
-from kubesched.simulate.controllers.context import Context
-from kubesched.simulate.controllers.family import (
+from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.owned_pods import (
     Controller,
-    Family,
+    OwnedPods,
     Stall,
     count_of,
     is_active,
@@ -17,7 +17,7 @@ from kubesched.simulate.controllers.family import (
 
 
 class DaemonSetController(Controller):
-    def __init__(self, context: Context, family: Family, workload: Workload) -> None:
+    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
         super().__init__(context, family, workload)
         self._on_node: dict[str, dict[str, Pod]] = {}
         self._due: dict[str, None] = {}

@@ -1,12 +1,12 @@
 """Deployments: each version has a ReplicaSet, and a rollout moves replicas between them."""
 
-from kubesched.manifests import blueprints
+from kubesched.manifests import pod_templates
 from kubesched.manifests.admission import newest_first
 from kubesched.manifests.kinds import Workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, made_from
 from kubesched.objects import Pod, ReplicaSet
-from kubesched.simulate.controllers.context import Context
-from kubesched.simulate.controllers.family import Controller, Family, Stall, count_of
+from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, count_of
 from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 
 _DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
@@ -14,7 +14,11 @@ _DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 
 class DeploymentController(Controller):
     def __init__(
-        self, context: Context, family: Family, workload: Workload, versions: list[Family]
+        self,
+        context: ControllerContext,
+        family: OwnedPods,
+        workload: Workload,
+        versions: list[OwnedPods],
     ) -> None:
         """`versions` is kept up to date by the caller. Those with no controller are only pods."""
         super().__init__(context, family, workload)
@@ -150,7 +154,7 @@ class DeploymentController(Controller):
             stored = ReplicaSet.from_json(version.workload.to_json())
             self.context.api.patch(stored, {"spec": {"replicas": replicas}})
 
-    def _restore(self, version: Family) -> None:
+    def _restore(self, version: OwnedPods) -> None:
         """Make the ReplicaSet that a dump left out, from one of its pods."""
         pod = next(iter((version.ready or version.waiting).values()))
         if self.dumped is not None and len(self._versions) == 1:
@@ -158,8 +162,8 @@ class DeploymentController(Controller):
         elif made_from(pod, self.blueprint.template):
             template = self.blueprint.template
         else:
-            template = blueprints.unbound_template(pod)
+            template = pod_templates.unbound_template(pod)
         revision = pod.labels[TEMPLATE_HASH_LABEL]
-        raw = blueprints.replica_set(self.workload, revision, template, version.active)
+        raw = pod_templates.replica_set(self.workload, revision, template, version.active)
         raw["metadata"]["uid"] = pod.controller.uid if pod.controller else ""
         self.context.create(ReplicaSet, raw)

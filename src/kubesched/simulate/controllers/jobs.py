@@ -3,16 +3,16 @@
 import re
 from itertools import count, islice
 
-from kubesched.manifests.blueprints import JOB_INDEX
 from kubesched.manifests.kinds import Workload
 from kubesched.manifests.limits import MAX_REPLICAS
+from kubesched.manifests.pod_templates import JOB_INDEX
 from kubesched.objects import Pod
-from kubesched.simulate.controllers.context import Context
-from kubesched.simulate.controllers.family import Controller, Family, Stall, is_active
+from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, is_active
 
 
 class JobController(Controller):
-    def __init__(self, context: Context, family: Family, workload: Workload) -> None:
+    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
         super().__init__(context, family, workload)
         # A Job's template cannot be changed, so another one stands for a new Job of that name.
         replaces = not all(map(self.inherited_is_current, islice(family.pods.values(), 1)))

@@ -5,11 +5,11 @@ from kubesched.objects import Node
 from kubesched.objects.node import ZONE_LABEL
 from kubesched.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubesched.plugins.volumes.migration import PLUGINS
-from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.context import ControllerContext
 
 
 class Provisioner:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._keys_of_class: dict[str, list[str]] = {}
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from kubesched.manifests.admission import newest_first
 from kubesched.objects import Pod
-from kubesched.simulate.controllers.family import Controller, is_active, is_ready
+from kubesched.simulate.controllers.owned_pods import Controller, is_active, is_ready
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 

@@ -4,14 +4,14 @@ import heapq
 
 from kubesched.manifests.kinds import Workload
 from kubesched.objects import Pod
-from kubesched.simulate.controllers.context import Context
-from kubesched.simulate.controllers.family import Controller, Family, Stall, is_ready
+from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, is_ready
 
 
 class StatefulSetController(Controller):
     """Keeps lists of what is left to do, so that a large set is not walked at every step."""
 
-    def __init__(self, context: Context, family: Family, workload: Workload) -> None:
+    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
         super().__init__(context, family, workload)
         self._earlier = self.dumped
         self._survey()

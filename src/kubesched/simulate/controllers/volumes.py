@@ -14,12 +14,12 @@ from kubesched.objects.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
-from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.provisioner import Provisioner, reference_to
 
 
 class Volumes:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._api = context.api
         self._provisioner = Provisioner(context)

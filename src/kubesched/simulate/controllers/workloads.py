@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubesched.manifests import Refusal, Refused, blueprints
+from kubesched.manifests import Refusal, Refused, pod_templates
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
 from kubesched.objects import Node, Object, Pod, ReplicaSet
 from kubesched.simulate.controllers.adoption import adopt_orphans
-from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.daemon_sets import DaemonSetController
 from kubesched.simulate.controllers.deployments import DeploymentController
-from kubesched.simulate.controllers.family import Controller, Family, Stall, is_active
 from kubesched.simulate.controllers.jobs import JobController
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, is_active
 from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 from kubesched.simulate.controllers.stateful_sets import StatefulSetController
 
@@ -28,12 +28,12 @@ _EAGER = ("ReplicaSet", "ReplicationController", "Job")
 
 
 class Workloads:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ControllerContext) -> None:
         self._context = context
-        self._families: dict[tuple[str, str, str, str], Family] = {}
-        self._versions: defaultdict[tuple[str, str], list[Family]] = defaultdict(list)
+        self._families: dict[tuple[str, str, str, str], OwnedPods] = {}
+        self._versions: defaultdict[tuple[str, str], list[OwnedPods]] = defaultdict(list)
         """The ReplicaSets of each Deployment."""
-        self._daemon_sets: dict[Family, DaemonSetController] = {}
+        self._daemon_sets: dict[OwnedPods, DaemonSetController] = {}
         self._evicted: set[str] = set()
         self._lost_nodes: set[str] = set()
         self._refusals: dict[str, Refusal] = {}
@@ -50,7 +50,7 @@ class Workloads:
         for kind in WORKLOAD_KINDS:
             context.subscribe(kind, self._workload_changed)
 
-    def expected_pods(self, families: list[Family]) -> int:
+    def expected_pods(self, families: list[OwnedPods]) -> int:
         """How many pods their owners ask for. A Deployment counts once for all its versions."""
         sizes = {}
         for family in families:
@@ -75,15 +75,15 @@ class Workloads:
     def _controllers(self) -> Iterator[Controller]:
         return (family.controller for family in self._families.values() if family.controller)
 
-    def _family(self, api_version: str, kind: str, namespace: str, name: str) -> Family:
+    def _family(self, api_version: str, kind: str, namespace: str, name: str) -> OwnedPods:
         # Operators have kinds of their own that are called Job or StatefulSet too.
         group = api_version.rpartition("/")[0]
         key = (group if "." in group else "", kind, namespace, name)
         if (family := self._families.get(key)) is None:
-            family = self._families[key] = Family(kind, namespace, name)
+            family = self._families[key] = OwnedPods(kind, namespace, name)
         return family
 
-    def family_of(self, pod: Pod) -> Family | None:
+    def family_of(self, pod: Pod) -> OwnedPods | None:
         owner = pod.controller
         # A node owns the mirror of a static pod.
         if owner is None or owner.kind == "Node":
@@ -93,12 +93,12 @@ class Workloads:
             self._link_by_name(family, pod.labels)
         return family
 
-    def _link_by_name(self, version: Family, labels: dict[str, str]) -> None:
+    def _link_by_name(self, version: OwnedPods, labels: dict[str, str]) -> None:
         suffix = f"-{labels.get(TEMPLATE_HASH_LABEL)}"
         if version.name.endswith(suffix):
             self._link(version.name.removesuffix(suffix), version)
 
-    def _link(self, deployment: str, version: Family) -> None:
+    def _link(self, deployment: str, version: OwnedPods) -> None:
         versions = self._versions[version.namespace, deployment]
         if version not in versions:
             versions.append(version)
@@ -136,7 +136,7 @@ class Workloads:
             controller.dumped = None
             controller.start()
 
-    def _collect(self, family: Family, uid: str) -> None:
+    def _collect(self, family: OwnedPods, uid: str) -> None:
         """Delete what a deleted workload owned."""
         for pod in list(family.pods.values()):
             if pod.controller and pod.controller.uid == uid:
@@ -161,7 +161,7 @@ class Workloads:
         elif old and not is_active(new) and not pod.finished:
             self._note_eviction(family, old, new)
 
-    def _note_eviction(self, family: Family, old: Pod, new: Pod | None) -> None:
+    def _note_eviction(self, family: OwnedPods, old: Pod, new: Pod | None) -> None:
         """The dump lacks the owner, or it is a custom resource, so a copy of the pod comes back."""
         if is_active(old) and old.uid not in self._context.retired:
             self._evicted.add(old.uid)
@@ -169,7 +169,7 @@ class Workloads:
             self._evicted.remove(old.uid)
             self._context.soon(self._bring_back, family, old)
 
-    def _bring_back(self, family: Family, pod: Pod) -> None:
+    def _bring_back(self, family: OwnedPods, pod: Pod) -> None:
         self._refusals.pop(pod.uid, None)
         node = self._context.api.find(Node, pod.spec.node_name)
         if family.controller or (family.kind == "DaemonSet" and node is None):
@@ -178,7 +178,7 @@ class Workloads:
         if keep_name and pod.name in family.pods:
             return
         try:
-            self._context.create(Pod, blueprints.copy_of(pod, keep_name=keep_name))
+            self._context.create(Pod, pod_templates.copy_of(pod, keep_name=keep_name))
         except Refused as refused:
             name = f"{family.namespace}/{family.name}"
             self._refusals[pod.uid] = Refusal(family.kind, name, str(refused))

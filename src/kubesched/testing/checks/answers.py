@@ -9,15 +9,15 @@ from kubesched.cluster import fingerprint
 from kubesched.framework.status import Status
 from kubesched.objects import Node, Pod
 from kubesched.scheduler import Decision, Observer
-from kubesched.testing.checks.report import Result
-from kubesched.testing.checks.rig import Rig, Subject, Verdict
+from kubesched.testing.checks.report import CheckResult
+from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
 from kubesched.testing.checks.scene import Scene, renamed, resident
 
 SPEED_NODES = 1000
 _TRIES = 5
 
 
-def exceptions(subject: Subject, plain: Scene) -> Result:
+def exceptions(subject: PluginUnderTest, plain: Scene) -> CheckResult:
     """Only on the samples and on plain objects, since a made-up value may well be nonsense."""
     for pod in plain.pods:
         subject.crashes.clear()
@@ -37,16 +37,18 @@ def exceptions(subject: Subject, plain: Scene) -> Result:
                 f"{where} raises {type(error).__name__}: {error}{''.join(lines[-1:])}.",
             )
             fix = "Allow for pods and nodes that lack what the plugin looks for."
-            return Result("failed", "an exception fails every attempt of such a pod", steps, fix)
+            return CheckResult(
+                "failed", "an exception fails every attempt of such a pod", steps, fix
+            )
         if "; return " in verdict.error or "it needs one bool" in verdict.error:
             steps = (f"{pod.name} is tried.", f"The attempt fails with: {verdict.error}")
-            return Result("failed", "an answer has the wrong form", steps)
-    return Result("passed", "none on a plain pod, or on the samples")
+            return CheckResult("failed", "an answer has the wrong form", steps)
+    return CheckResult("passed", "none on a plain pod, or on the samples")
 
 
-def scores(subject: Subject, scene: Scene) -> Result:
+def scores(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     if not subject.has("score", "score_node"):
-        return Result("n/a", "it scores no nodes")
+        return CheckResult("n/a", "it scores no nodes")
     seen: set[int] = set()
     for nodes, residents in _score_settings(scene):
         with Rig(subject, [*scene.others, *nodes, *residents, *scene.pods]) as rig:
@@ -61,10 +63,10 @@ def scores(subject: Subject, scene: Scene) -> Result:
                     f"The attempt fails: {verdict.error.rpartition('Score plugins: ')[2]}",
                 )
                 fix = "Keep scores within 0 and 100, or scale them in normalize_score()."
-                return Result("failed", "a score is not a number from 0 to 100", steps, fix)
+                return CheckResult("failed", "a score is not a number from 0 to 100", steps, fix)
     if not any(seen):
-        return Result("untested", "it gave no node any points. Give samples that earn some.")
-    return Result("passed", f"they ranged from {min(seen)} to {max(seen)}")
+        return CheckResult("untested", "it gave no node any points. Give samples that earn some.")
+    return CheckResult("passed", f"they ranged from {min(seen)} to {max(seen)}")
 
 
 def _score_settings(scene: Scene) -> Iterator[tuple[list[Node], list[Pod]]]:
@@ -81,11 +83,11 @@ def _score_settings(scene: Scene) -> Iterator[tuple[list[Node], list[Pod]]]:
     yield scene.nodes, crowd
 
 
-def sharing_key(subject: Subject, scene: Scene) -> Result:
+def sharing_key(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     if not subject.has("sharing_key"):
-        return Result("n/a", "it has no sharing_key(), so each of its pods is judged alone")
+        return CheckResult("n/a", "it has no sharing_key(), so each of its pods is judged alone")
     if not subject.has("pre_filter", "filter", "filter_node"):
-        return Result("n/a", "it filters no nodes")
+        return CheckResult("n/a", "it filters no nodes")
     rejected = False
     with Rig(subject, scene.everything) as rig:
         hook = rig.hook("SharingKey")
@@ -99,7 +101,9 @@ def sharing_key(subject: Subject, scene: Scene) -> Result:
             except (TypeError, OverflowError) as error:
                 fix = "Build it from strings, numbers, lists, dicts and parts of the pod."
                 steps = (f"The key of {pod.name} cannot be compared: {error}.",)
-                return Result("failed", "the key is of no use, so nothing is shared", steps, fix)
+                return CheckResult(
+                    "failed", "the key is of no use, so nothing is shared", steps, fix
+                )
             for change, variant, key, verdict in zip(
                 changes, variants, prints, verdicts, strict=True
             ):
@@ -115,10 +119,10 @@ def sharing_key(subject: Subject, scene: Scene) -> Result:
                         "one that fits could be left asleep behind the other.",
                     )
                     fix = "Return all that PreFilter and Filter read of the pod."
-                    return Result("failed", "it leaves out a field that matters", steps_, fix)
+                    return CheckResult("failed", "it leaves out a field that matters", steps_, fix)
     if not rejected:
-        return Result("untested", "it rejected no pod. Give samples that it rejects.")
-    return Result("passed", "pods with equal keys were rejected on the same nodes")
+        return CheckResult("untested", "it rejected no pod. Give samples that it rejects.")
+    return CheckResult("passed", "pods with equal keys were rejected on the same nodes")
 
 
 def _variants(pod: Pod, scene: Scene) -> Iterator[tuple[str, Pod]]:
@@ -135,15 +139,15 @@ def _variants(pod: Pod, scene: Scene) -> Iterator[tuple[str, Pod]]:
             yield f"having the spec of {other.name}", spec
 
 
-def _disputed(one: Verdict, other: Verdict) -> str:
+def _disputed(one: PluginAnswers, other: PluginAnswers) -> str:
     both = [name for name in one.nodes if name in other.nodes]
     return next((name for name in both if (name in one.feasible) != (name in other.feasible)), "")
 
 
-def speed(subject: Subject, scene: Scene, budget_ms: float | None) -> Result:
+def speed(subject: PluginUnderTest, scene: Scene, budget_ms: float | None) -> CheckResult:
     """The best of several tries, so that a busy machine does not convict a quick plugin."""
     if budget_ms is None:
-        return Result("n/a", "no budget was set")
+        return CheckResult("n/a", "no budget was set")
     models = scene.nodes
     nodes = [
         renamed(models[n % len(models)], f"copy-{n}") for n in range(SPEED_NODES - len(models))
@@ -161,10 +165,12 @@ def speed(subject: Subject, scene: Scene, budget_ms: float | None) -> Result:
             else:
                 return _too_slow(rig, scene, model, best, budget_ms)
             slowest = max(slowest, best)
-    return Result("passed", f"up to {slowest:.1f} ms per pod on {SPEED_NODES:,} nodes")
+    return CheckResult("passed", f"up to {slowest:.1f} ms per pod on {SPEED_NODES:,} nodes")
 
 
-def _too_slow(rig: Rig, scene: Scene, pod: Pod, milliseconds: float, budget_ms: float) -> Result:
+def _too_slow(
+    rig: Rig, scene: Scene, pod: Pod, milliseconds: float, budget_ms: float
+) -> CheckResult:
     steps = (
         f"{scene.describe(pod)} is scheduled on {SPEED_NODES:,} nodes, {_TRIES} times.",
         f"At best that takes {milliseconds:.0f} ms, during which no other pod is scheduled.",
@@ -173,7 +179,7 @@ def _too_slow(rig: Rig, scene: Scene, pod: Pod, milliseconds: float, budget_ms: 
     fix = "Do I/O in the background with handle.spawn(), and shared work once in pre_filter()."
     if any(hook.per_node for hook in rig.hooks):
         fix += " filter() and score() answer for all nodes in one call."
-    return Result("failed", f"it takes more than {budget_ms:g} ms per pod", steps, fix)
+    return CheckResult("failed", f"it takes more than {budget_ms:g} ms per pod", steps, fix)
 
 
 class _Stopwatch(Observer):

@@ -9,8 +9,8 @@ from kubesched.framework.hints import ClusterEvent
 from kubesched.objects import Node, Object, Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Observer
-from kubesched.testing.checks.report import Result
-from kubesched.testing.checks.rig import Rig, Subject, Verdict
+from kubesched.testing.checks.report import CheckResult
+from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
 from kubesched.testing.checks.scene import Scene, renamed, resident
 
 _STEPS_PER_POD = 30
@@ -18,21 +18,21 @@ _MOST_STEPS = 300
 _MOST_RESIDENTS = 3
 
 
-def hints(subject: Subject, scene: Scene) -> Result:
+def hints(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     if not subject.has("pre_enqueue", "pre_filter", "filter", "filter_node"):
-        return Result("n/a", "it filters no nodes")
+        return CheckResult("n/a", "it filters no nodes")
     if not subject.has("events_to_register"):
-        return Result("n/a", "it has no events_to_register(), so every event wakes its pods")
+        return CheckResult("n/a", "it has no events_to_register(), so every event wakes its pods")
     with Rig(subject, [*scene.others, scene.nodes[0], *scene.pods]) as rig:
         walk = _Walk(rig, scene)
         for _ in range(min(_MOST_STEPS, _STEPS_PER_POD * len(scene.pods))):
             if (found := walk.step()) is not None:
                 return found
     if not walk.rejected:
-        return Result("untested", "it rejected no pod. Give samples that it rejects.")
+        return CheckResult("untested", "it rejected no pod. Give samples that it rejects.")
     if not walk.woken_by:
-        return Result("untested", "no change let a rejected pod fit. Give samples that would.")
-    return Result(
+        return CheckResult("untested", "no change let a rejected pod fit. Give samples that would.")
+    return CheckResult(
         "passed", f"pods that came to fit were woken by {', '.join(sorted(walk.woken_by))}"
     )
 
@@ -58,7 +58,7 @@ class _Walk(Observer):
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         self._woken.setdefault(queued.pod.key, cause)
 
-    def step(self) -> Result | None:
+    def step(self) -> CheckResult | None:
         asleep, before = self._asleep(), self._verdicts
         nodes = self._rig.all(Node)
         known = {node.name for node in nodes}
@@ -82,7 +82,7 @@ class _Walk(Observer):
     def _pods(self) -> list[Pod]:
         return [self._rig.get(Pod, pod.key) for pod in self._scene.pods]
 
-    def _look(self) -> dict[str, Verdict]:
+    def _look(self) -> dict[str, PluginAnswers]:
         pods = self._pods()
         verdicts = self._rig.look(*pods, scores=False)
         return {pod.key: verdict for pod, verdict in zip(pods, verdicts, strict=True)}
@@ -91,7 +91,7 @@ class _Walk(Observer):
         """The pods that the plugin keeps waiting, once the queue knows that it does."""
         rig = self._rig
 
-        def blames_it(pod: Pod, verdict: Verdict) -> bool:
+        def blames_it(pod: Pod, verdict: PluginAnswers) -> bool:
             queued = rig.scheduler.queue.get(pod)
             place = Place.POOL if verdict.gate is None else Place.GATED
             is_there = queued is not None and queued.place is place
@@ -112,8 +112,8 @@ class _Walk(Observer):
         return all(verdict == self._verdicts[pod.key] for verdict in again)
 
     def _guilty(
-        self, pod: Pod, nodes: list[Node], was: Verdict, story: str, now: Verdict
-    ) -> Result:
+        self, pod: Pod, nodes: list[Node], was: PluginAnswers, story: str, now: PluginAnswers
+    ) -> CheckResult:
         scene, requeueing = self._scene, self._rig.framework.requeueing
         event = self._events[-1].type if self._events else None
         node = next(iter(now.feasible), "")
@@ -136,7 +136,7 @@ class _Walk(Observer):
             story,
             f"{outcome}, but nothing wakes it.",
         )
-        return Result("failed", summary, steps, fix)
+        return CheckResult("failed", summary, steps, fix)
 
     def _change(self) -> str:
         """Makes one change, and tells it."""

@@ -14,8 +14,8 @@ from kubesched.framework.status import PluginError
 from kubesched.objects import Pod
 from kubesched.testing.checks.anatomy import Saved, differing, freeze, shown
 from kubesched.testing.checks.reads import profiled
-from kubesched.testing.checks.report import Result
-from kubesched.testing.checks.rig import Rig, Stagehand, Subject, Verdict
+from kubesched.testing.checks.report import CheckResult
+from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig, Stagehand
 from kubesched.testing.checks.scene import Scene
 
 _USE_STATE = 'Keep it in the CycleState: KEY = StateKey("..."), then state[KEY] = value.'
@@ -25,15 +25,15 @@ _MOST_PAIRS = 12
 _Placement = tuple[Pod, str]
 
 
-def per_pod_data(subject: Subject, scene: Scene) -> Result:
+def per_pod_data(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     with Rig(subject, scene.everything) as rig:
         verdicts = rig.look(*scene.pods)
     if all(verdict.error for verdict in verdicts):
-        return Result("untested", f"every pod failed with: {verdicts[0].error}")
+        return CheckResult("untested", f"every pod failed with: {verdicts[0].error}")
     if (found := _carried_over(subject, scene, verdicts)) is not None:
         return found
     if not subject.has(*_LATE_METHODS):
-        return Result("passed", "no pod's answer depended on the pod before it")
+        return CheckResult("passed", "no pod's answer depended on the pod before it")
     overlapped, suspects = 0, dict[str, None]()
     for first, second in _pairs(scene, verdicts):
         variables = _overwritten(subject, scene, first, second)
@@ -42,15 +42,19 @@ def per_pod_data(subject: Subject, scene: Scene) -> Result:
         if variables and (found := _misread(subject, scene, first, second, variables)):
             return found
     if not overlapped:
-        return Result("untested", "no two pods got as far as binding. Give samples that do.")
+        return CheckResult("untested", "no two pods got as far as binding. Give samples that do.")
     if suspects:
         names = ", ".join(suspects)
-        return Result("passed", f"each pod overwrites {names}, but no binding cycle acted on that")
-    return Result("passed", "no binding cycle was affected by the next pod's scheduling cycle")
+        return CheckResult(
+            "passed", f"each pod overwrites {names}, but no binding cycle acted on that"
+        )
+    return CheckResult("passed", "no binding cycle was affected by the next pod's scheduling cycle")
 
 
-def _carried_over(subject: Subject, scene: Scene, forwards: list[Verdict]) -> Result | None:
-    def after(earlier: Pod, pod: Pod) -> tuple[Verdict, dict[str, Saved]]:
+def _carried_over(
+    subject: PluginUnderTest, scene: Scene, forwards: list[PluginAnswers]
+) -> CheckResult | None:
+    def after(earlier: Pod, pod: Pod) -> tuple[PluginAnswers, dict[str, Saved]]:
         with Rig(subject, scene.everything) as rig:
             rig.look(earlier)
             left = rig.variables()
@@ -72,11 +76,11 @@ def _carried_over(subject: Subject, scene: Scene, forwards: list[Verdict]) -> Re
                     f"Without {earlier.name} before it, it {usual.on(node)}.",
                 )
                 summary = f"{', '.join(names)} carries one pod's data into the next pod's attempt"
-                return Result("failed", summary, steps, _USE_STATE)
+                return CheckResult("failed", summary, steps, _USE_STATE)
     return None
 
 
-def _pairs(scene: Scene, verdicts: list[Verdict]) -> list[tuple[_Placement, _Placement]]:
+def _pairs(scene: Scene, verdicts: list[PluginAnswers]) -> list[tuple[_Placement, _Placement]]:
     """Each pod with the next: on different nodes, and on the same one."""
     fitting = [(pod, v.feasible) for pod, v in zip(scene.pods, verdicts, strict=True) if v.fits]
     pairs = []
@@ -89,7 +93,7 @@ def _pairs(scene: Scene, verdicts: list[Verdict]) -> list[tuple[_Placement, _Pla
 
 
 def _overwritten(
-    subject: Subject, scene: Scene, first: _Placement, second: _Placement
+    subject: PluginUnderTest, scene: Scene, first: _Placement, second: _Placement
 ) -> list[str] | None:
     """The variables that hold what the latest pod put there, whatever came before.
 
@@ -113,8 +117,8 @@ def _overwritten(
 
 
 def _misread(
-    subject: Subject, scene: Scene, first: _Placement, second: _Placement, names: list[str]
-) -> Result | None:
+    subject: PluginUnderTest, scene: Scene, first: _Placement, second: _Placement, names: list[str]
+) -> CheckResult | None:
     """Convicts only if putting the first pod's values back changes what its binding does."""
     for order in permutations((first, second)):
         (pod, _), (rival, _) = order
@@ -133,7 +137,7 @@ def _misread(
                 f"{rival.name} left.",
             )
             summary = f"{', '.join(names)} is overwritten while the pod before still needs it"
-            return Result("failed", summary, steps, _USE_STATE)
+            return CheckResult("failed", summary, steps, _USE_STATE)
     return None
 
 
@@ -142,7 +146,7 @@ class _Overlap:
 
     def __init__(
         self,
-        subject: Subject,
+        subject: PluginUnderTest,
         scene: Scene,
         order: tuple[_Placement, ...],
         names: list[str],
@@ -193,9 +197,9 @@ class _Overlap:
                 self._effects.append((code.co_name, freeze(dict(frame.f_locals), 4)))
 
 
-def clones(subject: Subject, scene: Scene) -> Result:
+def clones(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     if not subject.has("filter", "filter_node") or not subject.has("pre_filter", "add_pod"):
-        return Result("n/a", "it prepares no state for Filter")
+        return CheckResult("n/a", "it prepares no state for Filter")
     tried = 0
     with Rig(subject, scene.everything) as rig:
         for pod in scene.pods:
@@ -203,15 +207,17 @@ def clones(subject: Subject, scene: Scene) -> Result:
                 result = rig.complete(_what_if(rig, scene, pod))
             except PluginError:
                 continue
-            if isinstance(result, Result):
+            if isinstance(result, CheckResult):
                 return result
             tried += result
     if not tried:
-        return Result("untested", "no pod got to Filter in a what-if run. Give samples that do.")
-    return Result("passed", "what-if runs left the original state as it was")
+        return CheckResult(
+            "untested", "no pod got to Filter in a what-if run. Give samples that do."
+        )
+    return CheckResult("passed", "what-if runs left the original state as it was")
 
 
-async def _what_if(rig: Rig, scene: Scene, pod: Pod) -> Result | bool:
+async def _what_if(rig: Rig, scene: Scene, pod: Pod) -> CheckResult | bool:
     """Whether the plugin took part, or a conviction."""
     filtering, nodes, state = rig.framework.filtering, rig.scheduler.cluster.nodes, CycleState()
     outcome = await filtering.pre_filter(state, pod, nodes)
@@ -239,7 +245,7 @@ async def _what_if(rig: Rig, scene: Scene, pod: Pod) -> Result | bool:
                         f"{reprlib.repr(value)}.",
                     )
                     summary = f'a clone shares "{key.name}" with its original'
-                    return Result("failed", summary, steps, fix)
+                    return CheckResult("failed", summary, steps, fix)
     await filtering.filter(state, pod, nodes.without(nodes.pods_below(2**31).ids))
     changed = np.flatnonzero(before != (await filtering.filter(state, pod, nodes)).feasible)
     if is_steady and len(changed):
@@ -250,7 +256,7 @@ async def _what_if(rig: Rig, scene: Scene, pod: Pod) -> Result | bool:
             f"With the original state and the real cluster, the answer for {name} is now reversed.",
         )
         fix = "Change only the state that add_pod() and remove_pod() are given, and let it clone."
-        return Result("failed", "a what-if run changes the answer outside it", steps, fix)
+        return CheckResult("failed", "a what-if run changes the answer outside it", steps, fix)
     return True
 
 

@@ -10,7 +10,7 @@ _WIDTH = 96
 _INDENT = " " * 12
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     outcome: Outcome
     """`untested` if nothing brought the check into play; `n/a` if the plugin has no such part."""
     summary: str
@@ -22,7 +22,7 @@ class Result(NamedTuple):
 @dataclass(frozen=True)
 class Report:
     plugin: str
-    results: dict[str, Result]
+    results: dict[str, CheckResult]
 
     @property
     def failed(self) -> list[str]:

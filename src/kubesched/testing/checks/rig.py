@@ -29,7 +29,7 @@ class Crash(NamedTuple):
 
 
 @dataclass
-class Subject:
+class PluginUnderTest:
     plugin: type[Plugin]
     args: Json
     anatomy: Anatomy
@@ -102,7 +102,7 @@ class Stagehand(Plugin):
         return _ON_CUE
 
 
-class Verdict(NamedTuple):
+class PluginAnswers(NamedTuple):
     """What the plugin makes of a pod, short of reserving anything."""
 
     gate: str | None
@@ -126,7 +126,7 @@ class Verdict(NamedTuple):
             return f"fits {node} with a score of {answer}" if answer else f"fits {node}"
         return f'is rejected on {node} ("{answer or "no room"}")'
 
-    def differs_on(self, other: "Verdict") -> str:
+    def differs_on(self, other: "PluginAnswers") -> str:
         names = self.nodes | other.nodes
         return next((name for name in names if self.on(name) != other.on(name)), "any node")
 
@@ -134,7 +134,7 @@ class Verdict(NamedTuple):
 class Rig(Cluster):
     """Of the default plugins it has only those without which nothing is placed sensibly."""
 
-    def __init__(self, subject: Subject, objects: Iterable[Object], *, first: bool = False):
+    def __init__(self, subject: PluginUnderTest, objects: Iterable[Object], *, first: bool = False):
         """With `first`, the stagehand runs before the plugin instead of after it."""
         subject.anatomy.reset()
         random.seed(0)
@@ -177,13 +177,13 @@ class Rig(Cluster):
     def complete(self, work: Any) -> Any:
         return self._simulation.complete(work)
 
-    def look(self, *pods: Pod, scores: bool = True) -> list[Verdict]:
-        async def each() -> list[Verdict]:
+    def look(self, *pods: Pod, scores: bool = True) -> list[PluginAnswers]:
+        async def each() -> list[PluginAnswers]:
             return [await self._look(pod, scores) for pod in pods]
 
         return self._simulation.complete(each())
 
-    async def _look(self, pod: Pod, scores: bool) -> Verdict:
+    async def _look(self, pod: Pod, scores: bool) -> PluginAnswers:
         state, name, gate = CycleState(), self.instance.name, None
         if (hook := self.hook("PreEnqueue")) is not None:
             status = hook.status(hook.call(pod))
@@ -202,8 +202,8 @@ class Rig(Cluster):
                     own = scored.by_plugin[name].tolist()
                     answers |= zip(search.feasible.names, own, strict=True)
         except PluginError as error:
-            return Verdict(gate, {}, str(error))
-        return Verdict(gate, dict(sorted(answers.items())))
+            return PluginAnswers(gate, {}, str(error))
+        return PluginAnswers(gate, dict(sorted(answers.items())))
 
     def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
         config = super()._configured(document, plugins)
@@ -211,7 +211,7 @@ class Rig(Cluster):
         return replace(config, queue=replace(config.queue, precise=False))
 
 
-def _config(subject: Subject, first: bool) -> Json:
+def _config(subject: PluginUnderTest, first: bool) -> Json:
     name = subject.plugin.name
     pair = [Stagehand.name, name] if first else [name, Stagehand.name]
     sorter = [] if subject.has("queue_sort") else ["PrioritySort"]

@@ -13,7 +13,7 @@ from kubesched.objects.node import HOSTNAME_LABEL
 from kubesched.testing import builders
 from kubesched.testing.checks import traits
 from kubesched.testing.checks.reads import Read, Reads, lines_run, profiled
-from kubesched.testing.checks.rig import Rig, Subject, Verdict
+from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
 from kubesched.testing.checks.traits import Trait
 
 T = TypeVar("T", bound=Object)
@@ -76,10 +76,10 @@ def plain_scene(samples: Sequence[Object]) -> Scene:
     )
 
 
-class Survey:
+class SceneBuilder:
     """Varies what the plugin is seen to read, until it reads nothing new and takes every value."""
 
-    def __init__(self, subject: Subject, samples: Sequence[Object]) -> None:
+    def __init__(self, subject: PluginUnderTest, samples: Sequence[Object]) -> None:
         self._subject = subject
         self._samples = samples
         self._given = plain_scene(samples)
@@ -96,7 +96,7 @@ class Survey:
         pods = [pod for pod, verdict in zip(wide.pods, verdicts, strict=True) if not verdict.error]
         return self._narrowed(wide, dict(zip(wide.pods, verdicts, strict=True)), pods or wide.pods)
 
-    def _watch(self, scene: Scene) -> list[Verdict]:
+    def _watch(self, scene: Scene) -> list[PluginAnswers]:
         crashes, reads = self._subject.crashes, self._reads
         crashes.clear()
         with Rig(self._subject, scene.everything) as rig:
@@ -234,7 +234,7 @@ class Survey:
             paths = {pod: path - taken for pod, path in paths.items()}
         return chosen
 
-    def _narrowed(self, wide: Scene, verdicts: dict[Pod, Verdict], pods: list[Pod]) -> Scene:
+    def _narrowed(self, wide: Scene, verdicts: dict[Pod, PluginAnswers], pods: list[Pod]) -> Scene:
         """The samples, and those of the made-up objects that get the most varied answers."""
 
         def column(node: Node) -> Hashable:

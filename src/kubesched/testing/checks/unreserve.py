@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from kubesched.objects import Pod
 from kubesched.testing.checks.anatomy import Saved, differing, shown
-from kubesched.testing.checks.report import Result
-from kubesched.testing.checks.rig import Rig, Subject, Verdict
+from kubesched.testing.checks.report import CheckResult
+from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
 from kubesched.testing.checks.scene import Scene, renamed
 
 # A leak shows only once it has used something up.
@@ -17,59 +17,69 @@ _PATIENCE = 30
 _CALLS = "scheduler_framework_extension_point_duration_seconds_count"
 
 
-class _Failure(NamedTuple):
+class _InjectedFailure(NamedTuple):
     point: str
     reserved: bool
     story: str
 
 
 _FAILURES = [
-    _Failure("Reserve", False, "An earlier plugin fails at Reserve, so reserve() is not called."),
-    _Failure("Reserve", True, "reserve() is called, and then a later plugin fails at Reserve."),
+    _InjectedFailure(
+        "Reserve", False, "An earlier plugin fails at Reserve, so reserve() is not called."
+    ),
+    _InjectedFailure(
+        "Reserve", True, "reserve() is called, and then a later plugin fails at Reserve."
+    ),
 ]
-_AFTER_PERMIT = _Failure("PreBind", True, "permit() lets it through, and then its binding fails.")
+_AFTER_PERMIT = _InjectedFailure(
+    "PreBind", True, "permit() lets it through, and then its binding fails."
+)
 
 
 class _Aftermath(NamedTuple):
     reached: bool
     crash: str
     variables: dict[str, Saved]
-    verdicts: list[Verdict]
+    verdicts: list[PluginAnswers]
     placements: list[str]
     """Where further pods of the same sort went."""
 
 
-def unreserve(subject: Subject, scene: Scene) -> Result:
+def unreserve(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     if not subject.has("reserve", "unreserve"):
-        return Result("n/a", "it has no reserve()")
+        return CheckResult("n/a", "it has no reserve()")
     with Rig(subject, scene.everything) as rig:
         verdicts = rig.look(*scene.pods)
     fitting = [(pod, v) for pod, v in zip(scene.pods, verdicts, strict=True) if v.fits]
     reached, residue = False, dict[str, None]()
     for pod, verdict in fitting[:_MOST_PODS]:
         for failure in _FAILURES + [_AFTER_PERMIT] * subject.has("permit"):
-            trial = _Trial(subject, scene, pod, verdict.feasible[0], failure)
+            trial = _FailedAttempt(subject, scene, pod, verdict.feasible[0], failure)
             if (found := trial.convict(harmless=residue)) is not None:
                 return found
             reached |= trial.reached
             residue |= dict.fromkeys(trial.residue)
     if not reached:
-        return Result("untested", "no pod got to Reserve. Give samples that do.")
+        return CheckResult("untested", "no pod got to Reserve. Give samples that do.")
     if residue:
-        return Result("passed", f"a failed attempt changes {', '.join(residue)}, but no decision")
-    return Result("passed", "a failed attempt left nothing behind, whether or not reserve() ran")
+        return CheckResult(
+            "passed", f"a failed attempt changes {', '.join(residue)}, but no decision"
+        )
+    return CheckResult(
+        "passed", "a failed attempt left nothing behind, whether or not reserve() ran"
+    )
 
 
-class _Trial:
+class _FailedAttempt:
     def __init__(
-        self, subject: Subject, scene: Scene, pod: Pod, node: str, failure: _Failure
+        self, subject: PluginUnderTest, scene: Scene, pod: Pod, node: str, failure: _InjectedFailure
     ) -> None:
         self._subject, self._scene, self._failure = subject, scene, failure
         self._pod, self._node = pod, node
         self.reached = False
         self.residue: list[str] = []
 
-    def convict(self, *, harmless: Collection[str]) -> Result | None:
+    def convict(self, *, harmless: Collection[str]) -> CheckResult | None:
         """`harmless` are the variables whose residue has been piled up before, to no effect."""
         for count in _REPEATS:
             real, muted = self._run(count), self._run(count, mute=True)
@@ -137,7 +147,7 @@ class _Trial:
         is_ledger = saved is not None and isinstance(saved.value, dict | set)
         return is_ledger and saved is not None and f"{self._pod.name}-copy-" in repr(saved.frozen)
 
-    def _guilty(self, outcome: str, *, count: int) -> Result:
+    def _guilty(self, outcome: str, *, count: int) -> CheckResult:
         called = (
             "unreserve() is called." if self._subject.has("unreserve") else "Nothing undoes it."
         )
@@ -150,9 +160,9 @@ class _Trial:
         )
         if not self._failure.reserved:
             fix = "Note in the state what reserve() took, and give back only that."
-            return Result("failed", "unreserve() breaks when reserve() never ran", steps, fix)
+            return CheckResult("failed", "unreserve() breaks when reserve() never ran", steps, fix)
         fix = "Have unreserve() give back all that reserve() took."
-        return Result("failed", "what reserve() took is not given back", steps, fix)
+        return CheckResult("failed", "what reserve() took is not given back", steps, fix)
 
 
 def _worded(error: BaseException) -> str:

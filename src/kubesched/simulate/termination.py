@@ -12,7 +12,7 @@ from kubesched.simulate.memory import MemoryApi
 _MAX_PREEMPTIONS = 8
 
 
-class Backstop(Observer):
+class TerminationGuard(Observer):
     def __init__(self, scheduler: Scheduler, api: MemoryApi) -> None:
         self._scheduler = scheduler
         self._api = api

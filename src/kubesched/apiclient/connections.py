@@ -11,9 +11,9 @@ from typing import cast
 
 from yarl import URL
 
-from kubesched.live.credentials import basic_auth, is_loopback
-from kubesched.live.http import Connection
-from kubesched.live.kubeconfig import Target
+from kubesched.apiclient.credentials import basic_auth, is_loopback
+from kubesched.apiclient.http import Connection
+from kubesched.apiclient.kubeconfig import ServerAndUser
 from kubesched.objects import InputError
 
 CONNECT_SECONDS = 10.0
@@ -25,10 +25,10 @@ MAX_IDLE_SECONDS = 30.0
 SSLProtocol.max_size = 32 * 1024
 
 
-class Pool:
+class ConnectionPool:
     """It has no limit, which would put binds behind watches; callers bound their own requests."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: ServerAndUser) -> None:
         self._server = URL(target.cluster.server)
         self._server_name = target.cluster.tls_server_name or self._server.raw_host
         self._proxy = _find_proxy(target, self._server)
@@ -93,7 +93,7 @@ class Pool:
         return connection
 
 
-def _find_proxy(target: Target, server: URL) -> URL | None:
+def _find_proxy(target: ServerAndUser, server: URL) -> URL | None:
     address = target.cluster.proxy_url or _proxy_from_environment(server)
     if not address:
         return None

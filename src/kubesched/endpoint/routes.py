@@ -8,13 +8,13 @@ from typing import Any
 
 from aiohttp import web
 
-from kubesched.explain.recorder import DEFAULT_LIMIT, Recorder
+from kubesched.endpoint.auth import Guard
+from kubesched.endpoint.configz import configz
+from kubesched.endpoint.health import Health
+from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Recorder
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.framework.metrics import Metrics
-from kubesched.live.endpoint.auth import Guard
-from kubesched.live.endpoint.configz import configz
-from kubesched.live.endpoint.health import Health
 from kubesched.scheduler.config import Config
 
 MAX_LIMIT = 1000

@@ -18,7 +18,7 @@ _SPEC = (
 _STATUS = ("phase", "container_statuses", "init_container_statuses")
 
 
-class Siblings:
+class PodInterner:
     def __init__(self) -> None:
         self._first: dict[str, Pod] = {}
 

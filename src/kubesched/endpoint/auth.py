@@ -9,10 +9,10 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.live.client import Client
-from kubesched.live.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -38,24 +38,24 @@ class AuthSettings:
     look_up_client_ca: bool = True
 
 
-class User(msgspec.Struct):
+class UserInfo(msgspec.Struct):
     username: str = ""
     groups: tuple[str, ...] = ()
     uid: str = ""
     extra: dict[str, list[str]] | None = None
 
 
-ANONYMOUS = User("system:anonymous", (_UNAUTHENTICATED,))
+ANONYMOUS = UserInfo("system:anonymous", (_UNAUTHENTICATED,))
 
 
-class Verdict(msgspec.Struct):
+class AccessDecision(msgspec.Struct):
     allowed: bool = False
     reason: str = ""
 
 
 class _TokenStatus(msgspec.Struct):
     authenticated: bool = False
-    user: User = msgspec.field(default_factory=User)
+    user: UserInfo = msgspec.field(default_factory=UserInfo)
 
 
 class _Review(msgspec.Struct, Generic[T]):
@@ -93,7 +93,7 @@ class Guard:
         self._authentication = _client(settings.authentication)
         self._authorization = _client(settings.authorization)
         self._tokens: _Answers[_TokenStatus] = _Answers(lambda _: settings.token_ttl)
-        self._verdicts: _Answers[Verdict] = _Answers(
+        self._verdicts: _Answers[AccessDecision] = _Answers(
             lambda verdict: settings.allowed_ttl if verdict.allowed else settings.denied_ttl
         )
 
@@ -101,12 +101,14 @@ class Guard:
         for client in filter(None, (self._authentication, self._authorization)):
             await client.close()
 
-    async def authenticate(self, certificate: dict[str, Any] | None, header: str) -> User | None:
+    async def authenticate(
+        self, certificate: dict[str, Any] | None, header: str
+    ) -> UserInfo | None:
         """`certificate` has been verified. None comes back for credentials that are refused."""
         subject = [pair for part in (certificate or {}).get("subject", ()) for pair in part]
         if name := dict(subject).get("commonName"):
             groups = tuple(value for key, value in subject if key == "organizationName")
-            return _authenticated(User(name, groups))
+            return _authenticated(UserInfo(name, groups))
         scheme, _, rest = header.strip().partition(" ")
         token = rest.partition(" ")[0]
         if scheme.lower() != "bearer" or not token or self._authentication is None:
@@ -128,12 +130,12 @@ class Guard:
             return None
         return _authenticated(status.user) if status.authenticated else None
 
-    async def authorize(self, user: User, verb: str, path: str) -> Verdict:
+    async def authorize(self, user: UserInfo, verb: str, path: str) -> AccessDecision:
         """Raises `ApiError` if the API server cannot say."""
         if "system:masters" in user.groups or self._is_open(path):
-            return Verdict(allowed=True)
+            return AccessDecision(allowed=True)
         if self._authorization is None:
-            return Verdict()
+            return AccessDecision()
         spec = {
             "nonResourceAttributes": {"path": path, "verb": verb},
             "user": user.username,
@@ -147,7 +149,7 @@ class Guard:
             "SubjectAccessReview",
             spec,
             self._verdicts,
-            Verdict,
+            AccessDecision,
         )
 
     async def cluster_ca(self) -> str:
@@ -176,7 +178,7 @@ def _client(credentials: Credentials | None) -> Client | None:
     return Client(credentials, qps=_REVIEWS_PER_SECOND, burst=2 * _REVIEWS_PER_SECOND)
 
 
-def _authenticated(user: User) -> User:
+def _authenticated(user: UserInfo) -> UserInfo:
     if user.username == ANONYMOUS.username or {_AUTHENTICATED, _UNAUTHENTICATED} & {*user.groups}:
         return user
     return msgspec.structs.replace(user, groups=(*user.groups, _AUTHENTICATED))

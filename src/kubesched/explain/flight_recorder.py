@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 
 from kubesched.cluster import IntArray
-from kubesched.explain.summary import ScoreSummary, summarize_once
+from kubesched.explain.score_summary import ScoreSummary, summarize_once
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.queue import Place, QueuedPod
@@ -41,7 +41,7 @@ _IN_LINE = frozenset([Place.ACTIVE, Place.BACKOFF, Place.ERROR_BACKOFF])
 _AT_REST = frozenset([Place.POOL, Place.GATED, Place.GONE])
 
 
-class _Rejection(NamedTuple):
+class _RecordedRejection(NamedTuple):
     plugin: str
     reasons: tuple[str, ...]
     node_count: int
@@ -65,7 +65,7 @@ class _Record(Struct):
     outcome: str = "binding"
     message: str = ""
     failed_plugin: str = ""
-    rejections: tuple[_Rejection, ...] = ()
+    rejections: tuple[_RecordedRejection, ...] = ()
     nominated_node: str = ""
     victims: tuple[str, ...] = ()
     binding_seconds: float | None = None
@@ -239,7 +239,7 @@ class Recorder(Observer):
         }
 
 
-def _largest_rejections(diagnosis: Diagnosis) -> tuple[_Rejection, ...]:
+def _largest_rejections(diagnosis: Diagnosis) -> tuple[_RecordedRejection, ...]:
     """A reason can name its node, and then there are as many verdicts as nodes."""
     merged: dict[tuple[str, tuple[str, ...]], IntArray] = {}
     for plugin, status, positions in diagnosis.first_verdicts:
@@ -249,7 +249,7 @@ def _largest_rejections(diagnosis: Diagnosis) -> tuple[_Rejection, ...]:
         merged[plugin, status.reasons] = positions
     largest = nlargest(_MAX_REJECTIONS, merged.items(), key=lambda item: len(item[1]))
     return tuple(
-        _Rejection(
+        _RecordedRejection(
             plugin,
             tuple(_cut(reason, _MAX_REASON) for reason in reasons[:_MAX_REASONS]),
             len(positions),

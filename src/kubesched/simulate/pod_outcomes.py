@@ -17,7 +17,7 @@ _SAME_REJECTIONS = 2
 _SAME_ERRORS = 6
 
 
-class Fate(Struct):
+class PodOutcome(Struct):
     pod: Pod
     arrived_at: float
     node: str | None = None
@@ -70,10 +70,10 @@ class _Streak:
     left: int
 
 
-class Ledger(Observer):
+class PodOutcomes(Observer):
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self.fates: dict[str, Fate] = {}
+        self.by_uid: dict[str, PodOutcome] = {}
         """By UID: every pod that needed a node."""
         self.evictions: list[Eviction] = []
         self._progress = 0
@@ -83,27 +83,31 @@ class Ledger(Observer):
         if old is None or new is None or old.spec.node_name != new.spec.node_name:
             self._progress += 1
         uid = None if new is None else new.metadata.uid
-        if old is not None and old.metadata.uid != uid and old.uid in self.fates:
-            self.fates[old.uid].deleted = True
+        if old is not None and old.metadata.uid != uid and old.uid in self.by_uid:
+            self.by_uid[old.uid].deleted = True
         if new is None:
             return
-        fate = self.fates.get(new.metadata.uid)
-        if fate is None:
+        pod_outcome = self.by_uid.get(new.metadata.uid)
+        if pod_outcome is None:
             if not (new.spec.node_name or new.finished or new.terminating):
-                self.fates[new.uid] = Fate(new, self._now())
-        elif fate.bound_at is None and new.spec.node_name:
-            fate.node, fate.bound_at, fate.message = new.spec.node_name, self._now(), None
+                self.by_uid[new.uid] = PodOutcome(new, self._now())
+        elif pod_outcome.bound_at is None and new.spec.node_name:
+            pod_outcome.node, pod_outcome.bound_at, pod_outcome.message = (
+                new.spec.node_name,
+                self._now(),
+                None,
+            )
 
     def event_recorded(self, event: Event) -> None:
         victim, by = event.regarding, event.related
         if event.reason == "Preempted" and isinstance(victim, Pod) and isinstance(by, Pod):
-            fate = self.fates.get(victim.uid)
+            pod_outcome = self.by_uid.get(victim.uid)
             # A pod that was only waiting at Permit goes back to the queue.
-            if fate is not None and fate.bound_at is None:
+            if pod_outcome is not None and pod_outcome.bound_at is None:
                 return
             self.evictions.append(Eviction(victim, by, self._now()))
-            if fate is not None:
-                fate.preempted, fate.message = True, f"preempted by {by.key}"
+            if pod_outcome is not None:
+                pod_outcome.preempted, pod_outcome.message = True, f"preempted by {by.key}"
 
     def decided(self, decision: Decision) -> None:
         if decision.status.code not in PROCEEDING:
@@ -114,10 +118,10 @@ class Ledger(Observer):
             self._failed(queued, status)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
-        if (fate := self.fates.get(queued.pod.metadata.uid)) is not None:
-            fate.attempts = queued.attempts
-            if fate.bound_at is None and queued.message:
-                fate.message = queued.message
+        if (pod_outcome := self.by_uid.get(queued.pod.metadata.uid)) is not None:
+            pod_outcome.attempts = queued.attempts
+            if pod_outcome.bound_at is None and queued.message:
+                pod_outcome.message = queued.message
         if self._streaks and queued.place is Place.GONE:
             self._streaks.pop(queued.pod.metadata.uid, None)
 

@@ -6,10 +6,10 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.repair import UNREADABLE, as_utf8, read_or_mend
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.live.client import Client
-from kubesched.live.mending import UNREADABLE, as_utf8, read_or_mend
 from kubesched.objects import Kind, Object
 
 O = TypeVar("O", bound=Object)  # noqa: E741
@@ -32,7 +32,7 @@ class _ListMeta(msgspec.Struct, rename="camel"):
     next_page: str = msgspec.field(default="", name="continue")
 
 
-class Page(msgspec.Struct):
+class ListPage(msgspec.Struct):
     metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
     items: list[msgspec.Raw] | None = None
 
@@ -53,12 +53,12 @@ class _Head(msgspec.Struct, gc=False):
     metadata: Identifiers = msgspec.field(default_factory=Identifiers)
 
 
-class _Resource(msgspec.Struct):
+class _ServedResource(msgspec.Struct):
     name: str = ""
 
 
 class _Discovery(msgspec.Struct):
-    resources: list[_Resource] = []
+    resources: list[_ServedResource] = []
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
@@ -89,7 +89,7 @@ def _root(kind: Kind) -> str:
 
 async def list_pages(
     client: Client, kind: Kind, namespace: str = "", field_selector: str = ""
-) -> AsyncIterator[Page]:
+) -> AsyncIterator[ListPage]:
     """One consistent list, as of now. A 410 means that it took too long and must start again."""
     token = ""
     while True:
@@ -100,7 +100,7 @@ async def list_pages(
             **{"continue": token},
         )
         try:
-            page = decode_answer(await client.request("GET", path, seconds=65), Page)
+            page = decode_answer(await client.request("GET", path, seconds=65), ListPage)
         except ApiError as error:
             raise await classified(client, kind, error) from None
         yield page
@@ -158,7 +158,7 @@ def decode_object(cls: type[O], data: bytes, identifiers: Identifiers) -> O | No
         return None
 
 
-def decode_page(cls: type[O], page: Page) -> Iterator[tuple[Identifiers, O | None]]:
+def decode_page(cls: type[O], page: ListPage) -> Iterator[tuple[Identifiers, O | None]]:
     for item in map(bytes, page.items or ()):
         identifiers = identify(item)
         yield identifiers, decode_object(cls, item, identifiers)

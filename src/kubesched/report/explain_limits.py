@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Room(NamedTuple):
+class Limits(NamedTuple):
     groups: int = 8
     causes: int = 6
     """In one group."""
@@ -17,7 +17,7 @@ class Room(NamedTuple):
     notes: int = 6
 
 
-WHOLE = Room(*[sys.maxsize] * len(Room._fields))
+WHOLE = Limits(*[sys.maxsize] * len(Limits._fields))
 
 # What is given up, the least useful first.
 _CUTS = (
@@ -41,8 +41,8 @@ _CUTS = (
 )
 
 
-def shrinking_rooms() -> Iterator[Room]:
-    room = Room()
+def shrinking_rooms() -> Iterator[Limits]:
+    room = Limits()
     yield room
     for cut in _CUTS:
         room = room._replace(**cut)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from kubesched.explain.evaluation import Evaluation
-from kubesched.explain.events import ClusterEvent, latest_about
+from kubesched.explain.event_kinds import CoreEvent, latest_about
 from kubesched.explain.view import View
 from kubesched.objects import Pod
 
@@ -100,5 +100,5 @@ def _of_claims(pod: Pod, view: View) -> Iterator[Statement]:
                 yield Statement(f"claim {name}", why, events[0].time if events else None)
 
 
-def _quoted(event: ClusterEvent, source: str) -> Statement:
+def _quoted(event: CoreEvent, source: str) -> Statement:
     return Statement(source, event.message, event.time)

@@ -33,7 +33,7 @@ _DAEMON_TOLERATIONS = (
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-class Blueprint:
+class TemplateVersion:
     """Makes the pods of one version of a workload. A Deployment's come from its ReplicaSet."""
 
     def __init__(self, workload: Workload) -> None:

@@ -13,13 +13,13 @@ from typing import Protocol
 
 import msgspec
 
+from kubesched.apiclient import resources
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.pacing import Backoff
+from kubesched.apiclient.repair import UNREADABLE, read_or_mend
+from kubesched.apiclient.resources import Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.live import resources
-from kubesched.live.client import Client
-from kubesched.live.mending import UNREADABLE, read_or_mend
-from kubesched.live.pacing import Backoff
-from kubesched.live.resources import Forbidden, NotServed
 from kubesched.objects import Object, Pod
 
 # The server is asked to end each watch after about this long. So a connection that stays
@@ -47,7 +47,7 @@ class _WatchEvent(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-class _Status(msgspec.Struct):
+class _WatchError(msgspec.Struct):
     code: int = 500
     message: str = ""
 
@@ -132,7 +132,7 @@ class Watch:
         try:
             for event in read_or_mend(_decode_events, lines):
                 if event.type == "ERROR":
-                    status = msgspec.json.decode(event.object, type=_Status)
+                    status = msgspec.json.decode(event.object, type=_WatchError)
                     # The server will not go on from our version, whatever its reason.
                     self._version = ""
                     raise ApiError(status.code, status.message)

@@ -19,7 +19,7 @@ NONE = -1
 _EMPTY: IntArray = np.zeros(0, np.int64)
 
 
-class Demand(Protocol[T_contra]):
+class StorageDemand(Protocol[T_contra]):
     """What a claim asks beyond a size. Equal demands share their work."""
 
     def admits(self, item: T_contra, /) -> bool: ...
@@ -27,25 +27,25 @@ class Demand(Protocol[T_contra]):
     def __hash__(self) -> int: ...
 
 
-class Offer(NamedTuple, Generic[T]):
+class StorageOffer(NamedTuple, Generic[T]):
     item: T
     size: int
     reach: Reach
 
 
-class Shelf(Generic[T]):
+class AvailableStorage(Generic[T]):
     """Offers with an equal reach share their links to nodes. So a thousand volumes of one zone
     cost one link for each of its nodes, and a local volume costs one."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._offers: dict[str, Offer[T]] = {}
+        self._offers: dict[str, StorageOffer[T]] = {}
         self._reset()
 
     def __len__(self) -> int:
         return len(self._offers)
 
-    def put(self, key: str, offer: Offer[T]) -> None:
+    def put(self, key: str, offer: StorageOffer[T]) -> None:
         self._offers[key] = self._arrivals[key] = offer
 
     def remove(self, key: str) -> None:
@@ -54,7 +54,7 @@ class Shelf(Generic[T]):
             self._sizes[self._slot_of.pop(key)] = NONE
 
     def smallest(
-        self, size: int, demand: Demand[T] | None = None, taken: Sequence[IntArray] = ()
+        self, size: int, demand: StorageDemand[T] | None = None, taken: Sequence[IntArray] = ()
     ) -> IntArray:
         """For each node, the slot in `items` of the smallest offer that will do, or NONE.
 
@@ -95,7 +95,7 @@ class Shelf(Generic[T]):
         slots = np.flatnonzero(linked[self._reaches] & (self._sizes != NONE))
         return [self.items[slot] for slot in slots.tolist()]
 
-    def _admitted(self, demand: Demand[T]) -> BoolArray:
+    def _admitted(self, demand: StorageDemand[T]) -> BoolArray:
         known = self._verdicts.get(demand, bytearray)
         known.extend(map(demand.admits, self.items[len(known) :]))
         return np.frombuffer(bytes(known), np.bool_)
@@ -105,7 +105,7 @@ class Shelf(Generic[T]):
         self.items: list[T] = []
         self._slot_of: dict[str, int] = {}
         self._reach_ids: dict[Reach, int] = {}
-        self._verdicts: Cache[Demand[T], bytearray] = Cache(64)
+        self._verdicts: Cache[StorageDemand[T], bytearray] = Cache(64)
         self._sizes = self._reaches = self._by_size = _EMPTY
         self._unlink(None)
 

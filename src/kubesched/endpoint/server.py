@@ -14,11 +14,11 @@ from typing import Self
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from kubesched.endpoint.auth import AuthSettings, Guard
+from kubesched.endpoint.routes import Route, respond
+from kubesched.endpoint.tls import Tls
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.live.endpoint.auth import AuthSettings, Guard
-from kubesched.live.endpoint.routes import Route, respond
-from kubesched.live.endpoint.tls import Tls
 from kubesched.objects import InputError
 
 # Anyone can connect, and each connection takes a quarter of a megabyte and a file descriptor.

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubesched.manifests import Refusal, Refused
-from kubesched.manifests.blueprints import Blueprint
 from kubesched.manifests.kinds import Json, Workload, as_workload
+from kubesched.manifests.pod_templates import TemplateVersion
 from kubesched.manifests.revisions import REVISION_LABEL, made_from
 from kubesched.objects import Pod
-from kubesched.simulate.controllers.context import Context
+from kubesched.simulate.controllers.context import ControllerContext
 
 
 class Stall(NamedTuple):
@@ -47,7 +47,7 @@ def count_of(value: int | str | None, total: int, default: int | str, *, round_u
     return (int(text[:-1]) * total + (99 if round_up else 0)) // 100
 
 
-class Family:
+class OwnedPods:
     """Owners are matched by name, so that a release finds its pods in a dump that lacks it."""
 
     def __init__(self, kind: str, namespace: str, name: str) -> None:
@@ -75,19 +75,19 @@ class Family:
 class Controller:
     """Keeps the pods of one workload as its spec asks."""
 
-    def __init__(self, context: Context, family: Family, workload: Workload) -> None:
+    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
         self.context = context
         self.family = family
-        self.blueprint = Blueprint(workload)
+        self.blueprint = TemplateVersion(workload)
         self.refusal: Refusal | None = None
         self.resting = False
         """It is as the dump had it, and so is left alone."""
-        self.dumped: Blueprint | None = None
+        self.dumped: TemplateVersion | None = None
         """The version that a dump held."""
         if context.is_dumped(workload):
             self.dumped = self.blueprint
         elif context.manifests and (before := context.manifests.replaced.get(workload.uid)):
-            self.dumped = Blueprint(as_workload(before))
+            self.dumped = TemplateVersion(as_workload(before))
         self._inherited = {pod.uid for pod in family.pods.values()}
         self._terminating = [pod for pod in family.pods.values() if pod.terminating]
         self._verdicts: dict[str, bool] = {}
@@ -107,7 +107,7 @@ class Controller:
         return False
 
     def changed(self, workload: Workload) -> None:
-        self.blueprint = Blueprint(workload)
+        self.blueprint = TemplateVersion(workload)
         self._verdicts.clear()
         self.context.soon(self.finish_terminating)
         self.wake()

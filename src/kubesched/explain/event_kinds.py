@@ -10,30 +10,30 @@ from kubesched.objects import Kind, Object, Struct
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
-class _Reference(Struct, frozen=True):
+class _InvolvedObject(Struct, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
 
 
-class _Source(Struct, frozen=True):
+class _EventSource(Struct, frozen=True):
     component: str = ""
 
 
-class _Series(Struct, frozen=True):
+class _EventSeries(Struct, frozen=True):
     last_observed_time: datetime | None = None
 
 
-class ClusterEvent(Object, frozen=True):
+class CoreEvent(Object, frozen=True):
     KIND = Kind("v1", "Event", "events")
 
-    involved_object: _Reference = _Reference()
+    involved_object: _InvolvedObject = _InvolvedObject()
     type: str = ""
     reason: str = ""
     message: str = ""
-    source: _Source = _Source()
+    source: _EventSource = _EventSource()
     reporting_component: str = ""
-    series: _Series = _Series()
+    series: _EventSeries = _EventSeries()
     last_timestamp: datetime | None = None
     event_time: datetime | None = None
 
@@ -57,23 +57,23 @@ class ClusterEvent(Object, frozen=True):
         return named and about.uid in ("", obj.uid)
 
 
-class GroupedEvent(ClusterEvent, frozen=True):
+class EventsApiEvent(CoreEvent, frozen=True):
     """The same event, as `kubectl get events.events.k8s.io` saves it."""
 
     KIND = Kind("events.k8s.io/v1", "Event", "events")
 
-    involved_object: _Reference = field(default=_Reference(), name="regarding")
+    involved_object: _InvolvedObject = field(default=_InvolvedObject(), name="regarding")
     message: str = field(default="", name="note")
-    source: _Source = field(default=_Source(), name="deprecatedSource")
+    source: _EventSource = field(default=_EventSource(), name="deprecatedSource")
     reporting_component: str = field(default="", name="reportingController")
     last_timestamp: datetime | None = field(default=None, name="deprecatedLastTimestamp")
 
 
-def latest_about(obj: Object, events: Iterable[ClusterEvent]) -> list[ClusterEvent]:
+def latest_about(obj: Object, events: Iterable[CoreEvent]) -> list[CoreEvent]:
     """The last event of each reporter and reason, the newest first."""
     about = [each for each in events if each.is_about(obj)]
     about.sort(key=lambda each: (each.time or _LONG_AGO).timestamp(), reverse=True)
-    latest: dict[tuple[str, str], ClusterEvent] = {}
+    latest: dict[tuple[str, str], CoreEvent] = {}
     for event in about:
         latest.setdefault((event.reporter, event.reason), event)
     return list(latest.values())

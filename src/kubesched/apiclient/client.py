@@ -9,11 +9,11 @@ from typing import Self
 import msgspec
 from yarl import URL
 
+from kubesched.apiclient.connections import ConnectionPool
+from kubesched.apiclient.credentials import Credentials, Identity
+from kubesched.apiclient.http import Connection, Response
+from kubesched.apiclient.pacing import RateLimiter
 from kubesched.framework.api import ApiError
-from kubesched.live.credentials import Credentials, Identity
-from kubesched.live.http import Connection, Response
-from kubesched.live.pacing import RateLimiter
-from kubesched.live.pool import Pool
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -31,7 +31,7 @@ class NoAnswer(ApiError):
         self.sent = sent
 
 
-class _Status(msgspec.Struct):
+class _FailureStatus(msgspec.Struct):
     message: str = ""
 
 
@@ -51,7 +51,7 @@ class Client:
             f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\nAccept-Encoding: identity\r\n"
         )
         self._limiter = RateLimiter(qps, burst) if qps > 0 else None
-        self._pool = Pool(credentials.target)
+        self._pool = ConnectionPool(credentials.target)
         self._about_to_write: Connection | None = None
 
     async def __aenter__(self) -> Self:
@@ -200,7 +200,7 @@ def _refusal(response: Response) -> ApiError:
         # Following it would show our credentials to whoever it names.
         return ApiError(response.status, "the server redirects; set `server` to the final address")
     try:
-        message = msgspec.json.decode(response.body, type=_Status).message
+        message = msgspec.json.decode(response.body, type=_FailureStatus).message
     except (msgspec.DecodeError, UnicodeDecodeError):
         message = response.body[:200].decode(errors="replace").strip()
     return ApiError(response.status, message or f"HTTP {response.status}")

@@ -17,27 +17,27 @@ from kubesched.objects.patch import without_nulls
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-class Named(msgspec.Struct, frozen=True):
+class NamedValue(msgspec.Struct, frozen=True):
     name: str = ""
     value: str = ""
     extension: Any = None
 
 
-class Cluster(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
+class KubeconfigCluster(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: bytes = b""
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
-    extensions: tuple[Named, ...] = ()
+    extensions: tuple[NamedValue, ...] = ()
 
 
 class Exec(msgspec.Struct, frozen=True, rename="camel"):
     command: str
     api_version: str
     args: tuple[str, ...] = ()
-    env: tuple[Named, ...] = ()
+    env: tuple[NamedValue, ...] = ()
     install_hint: str = ""
     interactive_mode: str = "IfAvailable"
     provide_cluster_info: bool = False
@@ -48,7 +48,7 @@ class AuthProvider(msgspec.Struct, frozen=True):
     config: dict[str, Any] = {}
 
 
-class User(msgspec.Struct, frozen=True, rename="kebab"):
+class KubeconfigUser(msgspec.Struct, frozen=True, rename="kebab"):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -68,18 +68,18 @@ class User(msgspec.Struct, frozen=True, rename="kebab"):
         return "<User>"
 
 
-class Context(msgspec.Struct, frozen=True):
+class KubeconfigContext(msgspec.Struct, frozen=True):
     cluster: str = ""
     user: str = ""
     namespace: str = ""
 
 
 @dataclass(frozen=True)
-class Target:
+class ServerAndUser:
     """A server and a user. Paths in them are absolute."""
 
-    cluster: Cluster
-    user: User
+    cluster: KubeconfigCluster
+    user: KubeconfigUser
     namespace: str
     source: str
     """Where they were found, for messages."""
@@ -89,7 +89,7 @@ def find_target(
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
     server: str | None = None,
-) -> Target:
+) -> ServerAndUser:
     """Look in `kubeconfig`, else $KUBECONFIG, else ~/.kube/config, else at the pod's account."""
     paths = [Path(kubeconfig).expanduser()] if kubeconfig else _default_paths()
     if paths:
@@ -97,7 +97,9 @@ def find_target(
     elif context:
         raise InputError(f"context {context!r}: there is no kubeconfig. Pass --kubeconfig FILE.")
     elif server:
-        target = Target(Cluster(server=server), User(), "default", "--master")
+        target = ServerAndUser(
+            KubeconfigCluster(server=server), KubeconfigUser(), "default", "--master"
+        )
     else:
         target = in_cluster_target()
     _check_server(target)
@@ -110,7 +112,7 @@ def _default_paths() -> list[Path]:
     return [path for path in paths if os.path.exists(path)]
 
 
-def in_cluster_target() -> Target:
+def in_cluster_target() -> ServerAndUser:
     host = os.environ.get("KUBERNETES_SERVICE_HOST")
     port = os.environ.get("KUBERNETES_SERVICE_PORT")
     if not host or not port:
@@ -122,39 +124,39 @@ def in_cluster_target() -> Target:
     if not token.exists():
         raise InputError(f"{token} is missing. Set automountServiceAccountToken: true on the pod.")
     namespace = SERVICE_ACCOUNT / "namespace"
-    return Target(
-        Cluster(
+    return ServerAndUser(
+        KubeconfigCluster(
             server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
             certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"),
         ),
-        User(token_file=str(token)),
+        KubeconfigUser(token_file=str(token)),
         namespace.read_text().strip() if namespace.exists() else "default",
         "the pod's service account",
     )
 
 
 _Files = dict[Path, dict[str, Any]]
-_Entry = TypeVar("_Entry", Cluster, User, Context)
+_Entry = TypeVar("_Entry", KubeconfigCluster, KubeconfigUser, KubeconfigContext)
 
 
-def _from_files(paths: list[Path], context_name: str | None, server: str | None) -> Target:
+def _from_files(paths: list[Path], context_name: str | None, server: str | None) -> ServerAndUser:
     files = {path: _read(path) for path in paths}
     source = ", ".join(map(str, files))
     current = (file.get("current-context") for file in files.values())
     context_name = context_name or next((str(name) for name in current if name), None)
     if not context_name:
         raise InputError(f"{source}: current-context is not set. Pass --context NAME.")
-    context, _ = _entry(files, "context", context_name, Context)
+    context, _ = _entry(files, "context", context_name, KubeconfigContext)
 
-    cluster, folder = _entry(files, "cluster", context.cluster, Cluster)
+    cluster, folder = _entry(files, "cluster", context.cluster, KubeconfigCluster)
     cluster = _with_paths_under(folder, cluster, "certificate_authority")
-    user = User()
+    user = KubeconfigUser()
     if context.user:
-        user, folder = _entry(files, "user", context.user, User)
+        user, folder = _entry(files, "user", context.user, KubeconfigUser)
         user = _with_paths_under(folder, user, "token_file", "client_certificate", "client_key")
         if user.exec and os.sep in user.exec.command:
             user = replace(user, exec=replace(user.exec, command=str(folder / user.exec.command)))
-    return Target(
+    return ServerAndUser(
         replace(cluster, server=server or cluster.server),
         user,
         context.namespace or "default",
@@ -216,7 +218,7 @@ def _with_paths_under(folder: Path, entry: _Entry, *fields: str) -> _Entry:
     return replace(entry, **{field: str(folder / path) for field, path in paths.items() if path})
 
 
-def _check_server(target: Target) -> None:
+def _check_server(target: ServerAndUser) -> None:
     try:
         url = URL(target.cluster.server)
     except ValueError:

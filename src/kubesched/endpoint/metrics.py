@@ -5,8 +5,8 @@ from collections.abc import Callable
 from prometheus_client import ProcessCollector
 from yarl import URL
 
+from kubesched.apiclient.client import Client
 from kubesched.framework.metrics import Metrics
-from kubesched.live.client import Client
 
 _REQUEST_SECONDS = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60]
 

@@ -25,8 +25,8 @@ from urllib.parse import quote
 import msgspec
 from yarl import URL
 
+from kubesched.apiclient.kubeconfig import Exec, KubeconfigUser, ServerAndUser
 from kubesched.framework import log
-from kubesched.live.kubeconfig import Exec, Target, User
 from kubesched.objects import InputError
 
 RELOAD_SECONDS = 60.0
@@ -67,7 +67,7 @@ class _ExecCredential(msgspec.Struct):
 class Credentials:
     """Shared between threads. The constructor raises `InputError`; later faults are logged."""
 
-    def __init__(self, find: Callable[[], Target], *, interactive: bool = False) -> None:
+    def __init__(self, find: Callable[[], ServerAndUser], *, interactive: bool = False) -> None:
         self._find = find
         self._interactive = interactive
         self._lock = threading.Lock()
@@ -108,7 +108,7 @@ class Credentials:
         finally:
             self._lock.release()
 
-    def _current_user(self) -> User:
+    def _current_user(self) -> KubeconfigUser:
         try:
             found = self._find()
         except InputError:
@@ -118,9 +118,9 @@ class Credentials:
             self.target = found
         return self.target.user
 
-    def _load(self, user: User) -> Identity:
+    def _load(self, user: KubeconfigUser) -> Identity:
         if _travels_in_clear(URL(self.target.cluster.server)):
-            user = User()
+            user = KubeconfigUser()
         token = self._token(user)
         certificate = user.client_certificate_data or self._read(user.client_certificate)
         key = user.client_key_data or self._read(user.client_key)
@@ -136,7 +136,7 @@ class Credentials:
         self._reload_at = time.monotonic() + lifetime
         return identity
 
-    def _token(self, user: User) -> str:
+    def _token(self, user: KubeconfigUser) -> str:
         if user.token_file:
             token = self._read(user.token_file).decode("utf-8-sig", errors="replace").strip()
             if not token:
@@ -154,7 +154,7 @@ class Credentials:
             return str(token)
         return user.token.strip()
 
-    def _headers(self, user: User, token: str) -> tuple[tuple[str, str], ...]:
+    def _headers(self, user: KubeconfigUser, token: str) -> tuple[tuple[str, str], ...]:
         headers = []
         if token:
             headers.append(("Authorization", f"Bearer {token}"))

@@ -11,9 +11,9 @@ from enum import IntEnum
 import numpy as np
 
 from kubesched import IntArray
-from kubesched.plugins.dynamicresources.demand import Demand, Failure, Traits
-from kubesched.plugins.dynamicresources.inventory import LAYERS, Inventory
-from kubesched.plugins.dynamicresources.search import Search, SearchError, Steps
+from kubesched.plugins.dynamicresources.demand import ClaimFailure, DeviceDemand, Traits
+from kubesched.plugins.dynamicresources.inventory import LAYERS, DeviceInventory
+from kubesched.plugins.dynamicresources.search import DeviceSearch, SearchError, Steps
 
 _SUPPLIES_BETWEEN_PAUSES = 256
 _SPARE_ENTRIES = 4096
@@ -21,7 +21,7 @@ _SPARE_ENTRIES = 4096
 _UPSTREAM_WORKERS = 16
 
 
-class Verdict(IntEnum):
+class NodeFit(IntEnum):
     FITS = 0
     NO_FIT = 1
     TIMED_OUT = 2
@@ -31,13 +31,13 @@ class Verdict(IntEnum):
     """This and all higher numbers stand for the entries of `Survey.failures`."""
 
 
-class Survey:
-    def __init__(self, inventory: Inventory) -> None:
+class NodeFits:
+    def __init__(self, inventory: DeviceInventory) -> None:
         self._inventory = inventory
         self._forget()
 
     def _forget(self) -> None:
-        self.failures: dict[Failure, int] = {}
+        self.failures: dict[ClaimFailure, int] = {}
         self._view_numbers: dict[tuple[Traits, ...], int] = {}
         self._verdict_of: dict[int, int] = {}
         """By situation, which is a view of each layer."""
@@ -54,10 +54,10 @@ class Survey:
     def start_attempt(self) -> None:
         """A time-out says little about the next try, so it is not kept."""
         if self._timed_out:
-            self._judged &= self.verdicts != Verdict.TIMED_OUT
+            self._judged &= self.verdicts != NodeFit.TIMED_OUT
             self._timed_out.clear()
 
-    def update(self, demand: Demand, rows: IntArray | None, timeout: float) -> Steps[None]:
+    def update(self, demand: DeviceDemand, rows: IntArray | None, timeout: float) -> Steps[None]:
         """Bring the verdicts of these rows up to date; None stands for all."""
         self._inventory.refresh()
         self._fit(self._inventory.stamps.shape[1])
@@ -71,9 +71,9 @@ class Survey:
             self.verdicts[alike] = verdict
             self._judged[alike] = True
 
-    def search(self, demand: Demand, row: int) -> Search:
+    def search(self, demand: DeviceDemand, row: int) -> DeviceSearch:
         inventory = self._inventory
-        return Search(demand, demand.candidates(inventory.pools_at(row), inventory.taken))
+        return DeviceSearch(demand, demand.candidates(inventory.pools_at(row), inventory.taken))
 
     def _fit(self, size: int) -> None:
         if len(self._view_numbers) + len(self._verdict_of) > 4 * size + _SPARE_ENTRIES:
@@ -85,7 +85,7 @@ class Survey:
             self._resize(size)
             self._stamps[:, :kept], self._views[:, :kept] = stamps, views
 
-    def _look(self, demand: Demand) -> Steps[None]:
+    def _look(self, demand: DeviceDemand) -> Steps[None]:
         """Work out how the supplies that have changed look to the demand."""
         inventory, numbers = self._inventory, self._view_numbers
         for layer in LAYERS:
@@ -100,21 +100,21 @@ class Survey:
                 if not done % _SUPPLIES_BETWEEN_PAUSES:
                     yield
 
-    def _judge(self, demand: Demand, situation: int, row: int, timeout: float) -> Steps[int]:
+    def _judge(self, demand: DeviceDemand, situation: int, row: int, timeout: float) -> Steps[int]:
         if situation in self._timed_out:
-            return Verdict.TIMED_OUT
+            return NodeFit.TIMED_OUT
         seconds = (timeout or math.inf) / (_UPSTREAM_WORKERS if self._timed_out else 1)
         verdict: int
         try:
             solution = yield from self.search(demand, row).run(seconds)
-            verdict = Verdict.NO_FIT if solution is None else Verdict.FITS
+            verdict = NodeFit.NO_FIT if solution is None else NodeFit.FITS
         except TimeoutError:
             self._timed_out.add(situation)
-            return Verdict.TIMED_OUT
+            return NodeFit.TIMED_OUT
         except SearchError as error:
-            verdict = Verdict.FAILS_ON_A_DEVICE
+            verdict = NodeFit.FAILS_ON_A_DEVICE
             if not error.names_device:
-                number = Verdict.FAILS + len(self.failures)
+                number = NodeFit.FAILS + len(self.failures)
                 verdict = self.failures.setdefault(error.failure, number)
         self._verdict_of[situation] = verdict
         return verdict

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from kubesched.apiclient import resources
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import find_target
+from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, ListPage, NotServed, O
 from kubesched.framework.api import ApiError
-from kubesched.live import resources
-from kubesched.live.client import Client
-from kubesched.live.credentials import Credentials
-from kubesched.live.kubeconfig import find_target
-from kubesched.live.resources import UNFINISHED_PODS, Forbidden, NotServed, O, Page
 from kubesched.objects import Kind
 
 __all__ = ["UNFINISHED_PODS", "ClusterReader", "Forbidden", "NotServed"]
@@ -59,7 +59,7 @@ class ClusterReader:
     ) -> list[dict[str, Any]]:
         """Whole objects as the server has them, with apiVersion and kind filled in."""
 
-        def decode(page: Page) -> list[dict[str, Any]]:
+        def decode(page: ListPage) -> list[dict[str, Any]]:
             typed = {"apiVersion": kind.api_version, "kind": kind.name}
             return [typed | resources.decode_answer(bytes(item), dict) for item in page.items or ()]
 
@@ -70,7 +70,7 @@ class ClusterReader:
     ) -> list[O]:
         """An object that cannot be decoded is logged and left out."""
 
-        def decode(page: Page) -> list[O]:
+        def decode(page: ListPage) -> list[O]:
             return [each for _, each in resources.decode_page(cls, page) if each is not None]
 
         return self._runner.run(self._list(cls.KIND, namespace, field_selector, decode))
@@ -86,7 +86,7 @@ class ClusterReader:
         return resources.decode_one(cls, answer)
 
     async def _list(
-        self, kind: Kind, namespace: str, field_selector: str, decode: Callable[[Page], list[T]]
+        self, kind: Kind, namespace: str, field_selector: str, decode: Callable[[ListPage], list[T]]
     ) -> list[T]:
         pages = resources.list_pages(self._client, kind, namespace, field_selector)
         return [item async for page in pages for item in decode(page)]

@@ -88,9 +88,8 @@ def replay(nodes_file, document, config_file, seed):
     print(f"{len(outcome.usage.names):,} nodes and {len(outcome.pod_outcomes):,} pods")
     print(f"{outcome.seconds / 86400:.1f} days replayed in {seconds:.1f} s ({cpu:.1f} s of CPU)")
     print(f"{sum(each.attempts for each in outcome.pod_outcomes):>10,}  attempts")
-    print(
-        f"{sum(each.node is None for each in outcome.pod_outcomes):>10,}  pods that ended with no node"
-    )
+    unplaced = sum(each.node is None for each in outcome.pod_outcomes)
+    print(f"{unplaced:>10,}  pods that ended with no node")
     for figure, value in figures.items():
         print(f"{figure_text(figure, value):>10}  {figure.label}")
 

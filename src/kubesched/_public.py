@@ -18,13 +18,14 @@ from kubesched.cluster import (
 )
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
+from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState, StateKey
 from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
 from kubesched.framework.handle import Handle
 from kubesched.framework.hints import Action, Hint
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.scoring import MAX_SCORE, scale_scores
-from kubesched.framework.status import Cause, Code, PluginError, PostFilterResult, Rejection, Status
+from kubesched.framework.status import Code, PluginError, PostFilterResult, Rejection, Status
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import (
     Kind,

@@ -8,6 +8,7 @@ from kubesched.cluster.podsets import PodSet, Tally
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.cluster.state import Change, ClusterState
 from kubesched.cluster.store import Store
+from kubesched.cluster.transaction import Transaction
 from kubesched.cluster.view import NodeInfo, Nodes, PlacedPods
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "SelectorIndex",
     "Store",
     "Tally",
+    "Transaction",
     "Values",
     "fingerprint",
 ]

@@ -13,6 +13,8 @@ from kubesched.cluster.overlay import Overlay
 from kubesched.cluster.podtable import MAX_TOTAL, PodTable
 from kubesched.objects import Pod
 
+DERIVED_ARRAYS = 256
+
 
 class Tables:
     """What all views of one cluster share."""
@@ -22,7 +24,7 @@ class Tables:
         self.pods = PodTable(self.nodes.allocatable)
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """By node name and UID: bound and assumed pods, also on nodes that are not known."""
-        self.derived: Cache[Hashable, Any] = Cache(256)
+        self.derived: Cache[Hashable, Any] = Cache(DERIVED_ARRAYS)
         self.memos: Cache[Hashable, Memo] = Cache(128)
         self.ranges: dict[str, tuple[int, int]] = {}
         self._latest: tuple[int, Hashable] = -1, None

@@ -8,6 +8,7 @@ from kubesched.cluster.cache import Cache
 from kubesched.cluster.guard import guarded
 from kubesched.cluster.podsets import PodSet, Query, Tally
 from kubesched.cluster.store import Listener, Store
+from kubesched.cluster.transaction import Transactions
 from kubesched.cluster.view import NodeInfo, Nodes
 from kubesched.objects import Object, Pod, Selector
 
@@ -21,6 +22,7 @@ class ClusterView:
 
     def __init__(self) -> None:
         self._tables = Tables()
+        self._transactions = Transactions()
         self._stores: dict[type[Object], Store[Any]] = {}
         self._placed: dict[str, Pod] = {}
         self._nominees: dict[str, Pod] = {}
@@ -41,7 +43,9 @@ class ClusterView:
     def objects(self, kind: type[T]) -> Store[T]:
         """All objects of a kind. Asking for a kind during `setup` is what gets it watched."""
         if kind not in self._stores:
-            self._stores[kind] = Store(lambda old, new: self.on_assumption(old, new))
+            self._stores[kind] = Store(
+                self._transactions, lambda old, new: self.on_assumption(old, new)
+            )
         return self._stores[kind]
 
     def select(
@@ -92,6 +96,19 @@ class ClusterView:
             self._shared[factory] = factory(self)
         shared: S = self._shared[factory]
         return shared
+
+    def on_undo(self, step: Callable[[], object]) -> None:
+        """In a transaction, have `step` called if it is undone. Outside of one, do nothing.
+
+        Listeners are told of an undoing as of any change, so an index needs no steps. A ledger
+        that remembers more than the objects say registers one with each change to itself.
+        """
+        if self._transactions.current is not None:
+            self._transactions.on_undo(guarded(step, None))
+
+    def on_keep(self, effect: Callable[[], object]) -> None:
+        """Call `effect` now; in a transaction, only once that is kept."""
+        self._transactions.on_keep(guarded(effect, None))
 
     def cache(self, size: int) -> Cache[Any, Any]:
         """A new bounded cache that is emptied when idle."""

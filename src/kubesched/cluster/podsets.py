@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, KeysView, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.guard import guarded, report_failure
@@ -15,7 +16,7 @@ K = TypeVar("K", bound=Hashable)
 class PodSet:
     """Some of the pods that are on nodes. `nodes.count(pod_set)` counts them per node."""
 
-    __slots__ = ("slots",)
+    __slots__ = ("__weakref__", "slots")
 
     def __init__(self) -> None:
         self.slots: set[int] = set()
@@ -37,6 +38,8 @@ class Tally(Generic[K]):
         self._keys_of = keys_of
         self._selector_of = selector_of and guarded(selector_of, Selector())
         self._sets: dict[K, PodSet] = {}
+        # A transaction may empty a set that a cycle still holds, and undoing must refill that one.
+        self._emptied: WeakValueDictionary[K, PodSet] = WeakValueDictionary()
         self._index: SelectorIndex[K] = SelectorIndex()
 
     def __getitem__(self, key: K) -> PodSet:
@@ -52,7 +55,7 @@ class Tally(Generic[K]):
     def _enter(self, slot: int, keys: tuple[K, ...]) -> list[PodSet]:
         for key in keys:
             if key not in self._sets:
-                self._sets[key] = PodSet()
+                self._sets[key] = self._emptied.pop(key, PodSet())
                 if self._selector_of is not None:
                     self._index.add(key, self._selector_of(key))
             self._sets[key].slots.add(slot)
@@ -65,7 +68,7 @@ class Tally(Generic[K]):
             pod_set.slots.remove(slot)
             left.append(pod_set)
             if not pod_set:
-                del self._sets[key]
+                self._emptied[key] = self._sets.pop(key)
                 if self._selector_of is not None:
                     self._index.remove(key)
         return left

@@ -133,7 +133,7 @@ class PodTable:
         slots = as_array(self.nominated)
         ahead = as_array(self.nominated.values()) >= pod.spec.priority
         found: IntArray = slots[ahead & (slots != self.slot_of.get(pod.uid, -1))]
-        return found
+        return np.sort(found)
 
     def drop_unused_resources(self) -> None:
         self.least_free.clear()

@@ -5,9 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from kubesched.cluster.amounts import DERIVED_ARRAYS
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.cluster import ClusterView
 from kubesched.cluster.columns import drop_unused
+from kubesched.cluster.transaction import Transaction, Transactions
 from kubesched.objects import Node, Object, Pod
 
 
@@ -39,6 +41,14 @@ class ClusterState(ClusterView):
     def has_listeners(self, kind: type[Object]) -> bool:
         return bool(self.objects(kind)._listeners)
 
+    @property
+    def transactions(self) -> Transactions:
+        return self._transactions
+
+    def transaction(self) -> Transaction:
+        """For `async with`. It costs what it changes, and may be nested in another."""
+        return Transaction(self._transactions)
+
     def apply(self, reported: Object, *, deleted: bool = False) -> list[Change]:
         """Take a report from the server, and return what changed."""
         store = self.objects(type(reported))
@@ -46,10 +56,15 @@ class ClusterState(ClusterView):
         deleted = deleted or (isinstance(reported, Pod) and reported.finished)
         changes = []
         if old is not None and (deleted or old.metadata.uid != reported.metadata.uid):
+            if type(old) is Node and self._transactions.current is not None:
+                # The last row would take the node's place, and ties go by position.
+                raise ValueError(f"a transaction cannot remove the node {old.name}; cordon it")
+            store._remember(old)
             changes.append(self._track(old, None))
             store._remove(old)
             old = None
         if not deleted:
+            store._remember(reported)
             change = self._track(old, reported)
             if store._put(old, reported):
                 changes.append(change)
@@ -58,6 +73,7 @@ class ClusterState(ClusterView):
     def assume(self, pod: Pod, node_name: str) -> Pod:
         """Count the pod on the node until the server confirms it, or until `forget`."""
         assumed = pod.on(node_name)
+        self._remember_pod(pod)
         self._assumed.add(pod.metadata.uid)
         self._set_nominee(pod, "")
         self._set_placed(pod, assumed)
@@ -67,17 +83,16 @@ class ClusterState(ClusterView):
         """Take an assumed pod off its node and return it. A bound pod stays."""
         if pod.uid not in self._assumed:
             return None
+        self._remember_pod(pod)
         self._assumed.remove(pod.uid)
         return self._set_placed(pod, None)
-
-    def is_assumed(self, pod: Pod) -> bool:
-        return pod.metadata.uid in self._assumed
 
     def nominate(self, pod: Pod, node_name: str) -> Pod | None:
         """Set or clear a pending pod's nomination, and return the one that it loses."""
         current = self.current(pod)
         if current is None or pod.uid in self._placed:
             return None
+        self._remember_pod(pod)
         self._decided.add(pod.uid)
         return self._set_nominee(current, node_name)
 
@@ -121,18 +136,60 @@ class ClusterState(ClusterView):
         if type(subject) is Pod:
             return self._track_pod(subject, old, new)
         if type(subject) is Node:
-            tables = self._tables
-            version = tables.nodes.version
-            if new is None:
-                self._remove_node(old)
-            else:
-                self._put_node(new, known=old is not None)
-            if tables.nodes.version != version:
-                tables.forget_nodes()
+            self._remember_node(old, new)
+            self._track_node(old, new)
         return Change(old, new)
+
+    def _track_node(self, old: Any, new: Node | None) -> None:
+        tables = self._tables
+        version = tables.nodes.version
+        if new is None:
+            self._remove_node(old)
+        else:
+            self._put_node(new, known=old is not None)
+        if tables.nodes.version != version:
+            tables.forget_nodes()
+
+    def _remember_node(self, old: Node | None, new: Node) -> None:
+        """The derived arrays are set aside, since each took a pass over all nodes to make."""
+        if self._transactions.current is None:
+            return
+        tables = self._tables
+        derived, tables.derived = tables.derived, Cache(DERIVED_ARRAYS)
+
+        def undo() -> None:
+            self._track_node(new, old)
+            tables.derived = derived
+
+        self._transactions.on_undo(undo)
+
+    def _remember_pod(self, pod: Pod) -> None:
+        if self._transactions.current is None:
+            return
+        uid = pod.metadata.uid
+        placed, nominee = self._placed.get(uid), self._nominees.get(uid)
+        memberships = [(uids, uid in uids) for uids in (self._assumed, self._decided)]
+        by_node = self._nominees_on if placed is None else self._tables.pods_on
+        node_name = on_node.spec.node_name if (on_node := placed or nominee) else ""
+        in_order = list(by_node.get(node_name, ()))
+
+        def undo() -> None:
+            for uids, was_in in memberships:
+                (uids.add if was_in else uids.discard)(uid)
+            if nominee is None:
+                self._set_nominee(pod, "")
+            if self._placed.get(uid) is not placed:
+                self._set_placed(pod, placed)
+            if nominee is not None:
+                self._set_nominee(nominee, node_name)
+            if in_order:
+                by_node[node_name] = {each: by_node[node_name][each] for each in in_order}
+
+        self._transactions.on_undo(undo)
 
     def _track_pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> Change:
         uid = pod.metadata.uid
+        self._remember_pod(pod)
         if new is None or new.spec.node_name:
             self._assumed.discard(uid)
             self._decided.discard(uid)
@@ -185,7 +242,8 @@ class ClusterState(ClusterView):
 
     def _remove_node(self, node: Node) -> None:
         tables = self._tables
-        for pod in (*tables.pods_on.get(node.name, {}).values(), *self.nominees(node.name)):
+        # In reverse, so that undoing a node's arrival frees slots in the order that they had.
+        for pod in [*tables.pods_on.get(node.name, {}).values(), *self.nominees(node.name)][::-1]:
             tables.pods.remove(pod)
         row, last = tables.nodes.row_of[node.name], len(tables.nodes.nodes) - 1
         tables.nodes.remove(node.name)

@@ -1,9 +1,10 @@
 """The objects of one kind, as last seen, with the scheduler's own assumptions on top."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from kubesched.cluster.guard import guarded
+from kubesched.cluster.transaction import Transactions
 from kubesched.objects import Object
 
 T = TypeVar("T", bound=Object)
@@ -12,9 +13,12 @@ Listener = Callable[[T | None, T | None], None]
 
 
 class Store(Generic[T]):
-    def __init__(self, on_assumption: Callable[[T, T], None]) -> None:
+    def __init__(self, transactions: Transactions, on_assumption: Callable[[T, T], None]) -> None:
+        self._transactions = transactions
         self._on_assumption = on_assumption
-        self._by_namespace: dict[str, dict[str, T]] = {}
+        self._by_namespace: dict[str, dict[str, Any]] = {}
+        # What an open transaction removes stays as None, so that undoing keeps the order.
+        self._removed: set[tuple[str, str]] = set()
         # What the server last said of each object that has an assumption in its place.
         self._observed: dict[str, T] = {}
         self._listeners: list[Listener[T]] = []
@@ -31,14 +35,15 @@ class Store(Generic[T]):
         return None if latest is None else self._observed.get(latest.key, latest)
 
     def in_namespace(self, namespace: str) -> Collection[T]:
-        return self._by_namespace.get(namespace, {}).values()
+        objects = self._by_namespace.get(namespace, {}).values()
+        return [each for each in objects if each is not None] if self._removed else objects
 
     def __iter__(self) -> Iterator[T]:
-        for in_namespace in self._by_namespace.values():
-            yield from in_namespace.values()
+        for namespace in self._by_namespace:
+            yield from self.in_namespace(namespace)
 
     def __len__(self) -> int:
-        return sum(map(len, self._by_namespace.values()))
+        return sum(map(len, self._by_namespace.values())) - len(self._removed)
 
     def subscribe(self, listener: Listener[T]) -> None:
         """Call `listener(old, new)` for each object now, and after each change from now on."""
@@ -51,16 +56,40 @@ class Store(Generic[T]):
         """Show this version until the server reports a later one, or until `restore`."""
         old = self.get(changed.name, _namespace(changed))
         if old is not None and old.uid == changed.uid and _revision(changed) >= _revision(old):
+            self._remember(old)
             self._observed.setdefault(old.key, old)
             self._set(old, changed)
-            self._on_assumption(old, changed)
+            self._transactions.on_keep(lambda: self._on_assumption(old, changed))
 
     def restore(self, target: T) -> None:
         """Take back an assumption, if it still stands."""
         assumed = self.get(target.name, _namespace(target))
-        if assumed is not None and (observed := self._observed.pop(target.key, None)):
-            self._set(assumed, observed)
-            self._on_assumption(assumed, observed)
+        if assumed is not None and target.key in self._observed:
+            self._remember(assumed)
+            self._set(assumed, observed := self._observed.pop(target.key))
+            self._transactions.on_keep(lambda: self._on_assumption(assumed, observed))
+
+    def _remember(self, target: T) -> None:
+        """Before a change to the object with this one's name, so that it can be undone."""
+        if self._transactions.current is None:
+            return
+        before, observed = self._version_of(target), self._observed.get(target.key)
+        slot = _namespace(target), target.name
+        is_new = before is None and slot not in self._removed
+
+        def undo() -> None:
+            self._observed.pop(target.key, None)
+            if observed is not None:
+                self._observed[target.key] = observed
+            now = self._version_of(target)
+            if before is not None and now is not before:
+                self._set(now, before)
+            elif before is None and now is not None:
+                self._remove(now)
+            if is_new:
+                self._purge(*slot)
+
+        self._transactions.on_undo(undo)
 
     def _put(self, old: T | None, new: T) -> bool:
         """Take a report from the server; False if an assumption still hides it."""
@@ -74,16 +103,25 @@ class Store(Generic[T]):
 
     def _remove(self, old: T) -> None:
         self._observed.pop(old.key, None)
-        namespace = _namespace(old)
-        del self._by_namespace[namespace][old.name]
-        if not self._by_namespace[namespace]:
-            del self._by_namespace[namespace]
+        namespace, name = _namespace(old), old.name
+        self._by_namespace[namespace][name] = None
+        self._removed.add((namespace, name))
+        self._transactions.on_keep(lambda: self._purge(namespace, name))
         self._announce(old, None)
+
+    def _purge(self, namespace: str, name: str) -> None:
+        if (namespace, name) in self._removed:
+            self._removed.remove((namespace, name))
+            del self._by_namespace[namespace][name]
+            if not self._by_namespace[namespace]:
+                del self._by_namespace[namespace]
 
     def _version_of(self, target: T) -> T | None:
         return self.get(target.metadata.name, _namespace(target))
 
     def _set(self, old: T | None, new: T) -> None:
+        if self._removed:
+            self._removed.discard((_namespace(new), new.name))
         self._by_namespace.setdefault(_namespace(new), {})[new.metadata.name] = new
         self._announce(old, new)
 

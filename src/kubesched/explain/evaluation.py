@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from kubesched.explain.score_summary import ScoreSummary
-from kubesched.framework.status import Cause
+from kubesched.framework.cause import Cause
 from kubesched.objects import Pod
 
 Outcome = Literal["fits", "preempts", "unschedulable", "gated", "unknown", "error"]
@@ -39,7 +39,7 @@ class NodeResult:
         ]
         data: dict[str, Any] = {"rejections": rejections}
         if self.causes:
-            data["causes"] = [cause._asdict() for cause in self.all_causes]
+            data["causes"] = [cause.to_json() for cause in self.all_causes]
         if self.scores is not None:
             data |= {"scores": self.scores, "total": sum(self.scores.values())}
         return data

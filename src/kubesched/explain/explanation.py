@@ -14,7 +14,7 @@ from kubesched.explain.likely_mistakes import mismatch_slips, quantity_slips
 from kubesched.explain.preemption import ALREADY_DONE
 from kubesched.explain.subjects import Subject
 from kubesched.explain.view import View
-from kubesched.framework.status import Cause
+from kubesched.framework.cause import Cause
 from kubesched.objects import Pod
 
 _UNSEEN = "NotVisible"

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from kubesched.cluster import BoolArray, NodeInfo, Nodes
 from kubesched.explain.evaluation import NodeResult
 from kubesched.explain.taints import is_lifecycle
+from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import not_satisfied
 from kubesched.framework.runtime import Framework
-from kubesched.framework.status import Cause, PluginError, Status
+from kubesched.framework.status import PluginError, Status
 from kubesched.objects import Pod, Taint
 from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.scheduler import algorithm
@@ -115,7 +116,9 @@ class Judgement:
         if hook is None:
             return []
         # A generator fails only when it is read, so that too happens inside the hook.
-        causes = hook.call(function=lambda: _checked(hook.function(self._state, self._pod, node)))
+        causes = hook.call(
+            function=lambda: _checked(plugin, hook.function(self._state, self._pod, node))
+        )
         return causes if isinstance(causes, list) else []
 
     async def _nominee_worlds(self) -> tuple[dict[int, NodeInfo], set[int]]:
@@ -191,9 +194,10 @@ def as_far_as_searched(
     return Judgement(framework, pod, state, diagnosis)
 
 
-def _checked(causes: Iterable[Cause] | Cause | None) -> list[Cause]:
+def _checked(plugin: str, causes: Iterable[Cause] | Cause | None) -> list[Cause]:
     listed = [causes] if isinstance(causes, Cause) else causes or ()
-    return [Cause(str(each.summary), str(each.detail)) for each in listed]
+    # Hashing makes their texts, so a faulty template fails here, inside the plugin's guard.
+    return list(dict.fromkeys(each.by(plugin) for each in listed))
 
 
 def _rejections(diagnosis: Diagnosis) -> set[tuple[int, tuple[str, ...]]]:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kubesched.cluster import BoolArray
+from kubesched.framework.cause import Cause
 from kubesched.objects import Pod
 
 
@@ -37,6 +38,8 @@ class Status(msgspec.Struct, frozen=True, gc=False):
     plugin: str = ""
     """Filled in by the framework."""
     timeout: float = 0
+    cause: Cause | None = None
+    """What holds for every node that gets this status."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.code, Code) and type(self.reasons) is tuple):
@@ -78,6 +81,10 @@ class Status(msgspec.Struct, frozen=True, gc=False):
         """From `filter`: this status on the nodes where the mask is true."""
         return Rejection(self, mask)
 
+    def because(self, cause: Cause) -> "Status":
+        """This status with a typed cause, for those who would otherwise read its reasons."""
+        return replace(self, cause=cause)
+
     def by(self, plugin: str) -> "Status":
         return replace(self, plugin=plugin)
 
@@ -104,15 +111,6 @@ class PostFilterResult(NamedTuple):
     nominated_node: str | None = None
     """None keeps the pod's nomination, and an empty string clears it."""
     victims: tuple[Pod, ...] = ()
-
-
-class Cause(NamedTuple):
-    """Why one node refuses a pod, for people."""
-
-    summary: str
-    """Names the rule. Nodes with the same summaries are shown as one group."""
-    detail: str = ""
-    """This node's own names and numbers."""
 
 
 class PluginError(Exception):

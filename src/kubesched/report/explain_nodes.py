@@ -1,7 +1,7 @@
 """The nodes that refuse a pod: by cause, the nearest, one, or all."""
 
 from kubesched.explain.evaluation import Evaluation, NodeGroup, NodeResult
-from kubesched.framework.status import Cause
+from kubesched.framework.cause import Cause
 from kubesched.objects import rough_amount
 from kubesched.report.explain_limits import Limits
 from kubesched.report.terminal import BAD, FAINT, GOOD, Page, Span, counted, some, text

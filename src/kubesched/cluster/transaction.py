@@ -1,0 +1,144 @@
+"""Changes to the cluster's state that are undone by a log unless they are kept.
+
+A context variable says which transaction the running code is in, so a task that was started
+outside it goes on changing the real state and making real requests.
+"""
+
+import asyncio
+import types
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import ContextVar
+from typing import Any, Literal, Self, TypeVar
+
+T = TypeVar("T")
+
+Step = Callable[[], object]
+
+_current: "ContextVar[Transaction | None]" = ContextVar("transaction", default=None)
+_excluded: "ContextVar[Transactions | None]" = ContextVar("excluded", default=None)
+
+
+class Transaction:
+    """Use it with `async with`. Everything is undone at the end, unless `keep` was called."""
+
+    def __init__(self, transactions: "Transactions") -> None:
+        self._transactions = transactions
+        self._outer = transactions.current
+        self._undo_steps: list[Step] = []
+        self._effects: list[Step] = []
+        self._keep = False
+        self._state: Literal["open", "kept", "undone"] = "open"
+
+    def keep(self) -> None:
+        """An exception still undoes it, as does the undoing of a transaction around it."""
+        self._keep = True
+
+    async def __aenter__(self) -> Self:
+        stack = self._transactions._open
+        if self._outer is not (stack[-1] if stack else None):
+            raise RuntimeError("a transaction must be nested in the one that is open, if any")
+        stack.append(self)
+        self._token = _current.set(self)
+        return self
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        keep = self._keep and error is None
+        try:
+            if not keep:
+                await self._undo()
+        finally:
+            self._state = "kept" if keep else "undone"
+            _current.reset(self._token)
+            self._transactions._close()
+        if keep:
+            for step in self._undo_steps:
+                self._transactions.on_undo(step)
+            for effect in self._effects:
+                self._transactions.on_keep(effect)
+        self._undo_steps, self._effects = [], []
+
+    async def _undo(self) -> None:
+        # Listeners are told of each reversal, and the steps that they then log are undone too.
+        cancelled = None
+        while self._undo_steps:
+            if isinstance(result := self._undo_steps.pop()(), types.CoroutineType):
+                try:
+                    await result
+                except asyncio.CancelledError as error:
+                    cancelled = error
+        if cancelled is not None:
+            raise cancelled
+
+
+class Transactions:
+    """The open transactions of one cluster."""
+
+    def __init__(self) -> None:
+        self._open: list[Transaction] = []
+        self._waiters: list[asyncio.Future[None]] = []
+
+    @property
+    def current(self) -> Transaction | None:
+        """A task that outlives an undone transaction stays in it, and so has no effects."""
+        transaction = _current.get()
+        while transaction is not None and transaction._state == "kept":
+            transaction = transaction._outer
+        return transaction if transaction and transaction._transactions is self else None
+
+    def on_undo(self, step: Step) -> None:
+        if self._open and (transaction := self.current) and transaction._state == "open":
+            transaction._undo_steps.append(step)
+
+    def on_keep(self, effect: Step) -> None:
+        if (transaction := self.current) is None:
+            effect()
+        elif transaction._state == "open":
+            transaction._effects.append(effect)
+
+    async def exclude(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`, pausing it whenever a transaction is open, so that it never sees one.
+
+        The tasks that it starts are paused too, if the loop has `task_factory`.
+        """
+        _excluded.set(self)
+        return await self._between_transactions(work)
+
+    @types.coroutine
+    def _between_transactions(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
+        error: BaseException | None = None
+        while True:
+            while self._open and not isinstance(error, GeneratorExit):
+                self._waiters.append(asyncio.get_running_loop().create_future())
+                try:
+                    yield from self._waiters[-1]
+                except BaseException as interruption:
+                    error = interruption
+            try:
+                awaited = work.send(None) if error is None else work.throw(error)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            error = None
+            try:
+                yield awaited
+            except BaseException as interruption:
+                error = interruption
+
+    def _close(self) -> None:
+        self._open.pop()
+        if not self._open:
+            waiters, self._waiters = self._waiters, []
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+
+def task_factory(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> "asyncio.Task[Any]":
+    """For `loop.set_task_factory`: a task that excluded work starts is excluded as well."""
+    transactions = _excluded.get() if options.get("context") is None else None
+    if transactions is None:
+        return asyncio.Task(work, loop=loop, **options)
+    task = asyncio.Task(transactions.exclude(work), loop=loop, **options)
+    # A task that is cancelled before its first turn never gets to await the work.
+    task.add_done_callback(lambda _: work.close())
+    return task

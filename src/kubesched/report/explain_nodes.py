@@ -121,8 +121,8 @@ def _places(group: NodeGroup) -> list[str]:
 
 def _sentences(causes: list[Cause], details: int = 3) -> list[str]:
     by_summary: dict[str, list[str]] = {}
-    for summary, detail in dict.fromkeys(causes):
-        by_summary.setdefault(summary, []).extend(filter(None, [detail]))
+    for cause in dict.fromkeys(causes):
+        by_summary.setdefault(cause.summary, []).extend(filter(None, [cause.detail]))
     return [
         f"{summary}{_LINKS.get(each[0].partition(' ')[0], ': ')}{some(each, details)}"
         if each

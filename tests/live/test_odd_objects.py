@@ -75,7 +75,7 @@ def test_a_list_does_not_delete_what_it_could_not_decode():
         bound = [testing.pod(name, on="n1") for name in ("unreadable", "gone")]
         simulation.load(Manifests([]))
         for each in (testing.node("n1"), *bound):
-            simulation.api.create(each)
+            simulation.api.add(each)
         simulation.run(0)
 
         simulation.scheduler.replace(Pod, [], {"default/unreadable"})

@@ -42,7 +42,7 @@ def test_the_switch_restores_an_attempt_per_hint():
     config = load_config()
     with Simulation(replace(config, queue=replace(config.queue, precise=False))) as simulation:
         simulation.load(Manifests([]))
-        created = [simulation.api.create(each) for each in crowded([pod("w", cpu=8)])]
+        created = [simulation.api.add(each) for each in crowded([pod("w", cpu=8)])]
         simulation.run(until=1)
         for second, small in enumerate(created[40:45], start=2):
             simulation.api.remove(small)
@@ -168,9 +168,9 @@ def test_the_audit_names_the_plugin_and_the_event_that_it_skipped():
         simulation.scheduler.observers.append(audit)
         simulation.load(Manifests([]))
         api = simulation.api
-        target, *_ = map(api.create, [node("n"), node("small", cpu=1), pod("p", cpu=2)])
-        api.later(3, lambda: api.patch(target, {"metadata": {"labels": {"other": "yes"}}}))
-        api.later(7, lambda: api.patch(target, {"metadata": {"labels": {"ok": "yes"}}}))
+        target, *_ = map(api.add, [node("n"), node("small", cpu=1), pod("p", cpu=2)])
+        api.later(3, lambda: api.change(target, {"metadata": {"labels": {"other": "yes"}}}))
+        api.later(7, lambda: api.change(target, {"metadata": {"labels": {"ok": "yes"}}}))
         simulation.run()
     assert list(map(str, audit.missed)) == [
         "WrongHint skipped NodeUpdateNodeLabel of n at 7 s, after which default/p fits n"

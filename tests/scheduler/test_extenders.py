@@ -23,9 +23,9 @@ def schedule(objects, *extenders, until=0, later=()):
     with Simulation(config, transport=connections) as simulation:
         simulation.load(Manifests([]))
         for each in (*(node(name) for name in "abc"), *objects):
-            simulation.api.create(each)
+            simulation.api.add(each)
         for each in later:
-            simulation.api.later(1, partial(simulation.api.create, each))
+            simulation.api.later(1, partial(simulation.api.add, each))
         simulation.run(until)
         simulation.complete(connections.close())
         return simulation.to_json()

@@ -15,7 +15,7 @@ def simulate(*plugins, pods=None):
     with Simulation(load_config(None, plugins)) as simulation:
         simulation.load(Manifests([]))
         for each in (node("n"), *(pods or [pod("p")])):
-            simulation.api.create(each)
+            simulation.api.add(each)
         simulation.run()
         return simulation.to_json(), simulation.clock.now()
 

@@ -154,11 +154,11 @@ class World(Simulation):
         """In place of any object that has the name."""
         made = make(kind, name, options)
         self.delete(kind, made.key)
-        self._disturb(self.api.create(made))
+        self._disturb(self.api.add(made))
 
     def patch(self, kind, key, patch):
         if found := self._find(kind, key):
-            changed = self.api.patch(found, patch)
+            changed = self.api.change(found, patch)
             if "status" in patch or "containers" in patch.get("spec", ()):
                 self._disturb(changed, anywhere=kind == "Pod")
 
@@ -174,7 +174,7 @@ class World(Simulation):
         """As the controllers do that make a pod's own claims."""
         if pod := self._find("Pod", key):
             self.delete(kind, f"default/{name}")
-            self.api.create(make(kind, name, {}).patched(owned_by("Pod", pod.name, pod.uid)))
+            self.api.add(make(kind, name, {}).patched(owned_by("Pod", pod.name, pod.uid)))
 
     def trip(self, point, outcome, seconds):
         self.trips[point].append((outcome, seconds))

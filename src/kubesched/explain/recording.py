@@ -26,6 +26,12 @@ class RecordingApi:
             raise ApiError(404, f'{kind.KIND.plural} "{name}" not found')
         return found
 
+    async def create(self, obj: T) -> T:
+        return obj
+
+    async def patch(self, obj: T, merge_patch: dict[str, Any]) -> T:
+        return obj.patched(merge_patch)
+
     async def patch_status(self, target: T, status: dict[str, Any]) -> T:
         return target.patched({"status": status})
 

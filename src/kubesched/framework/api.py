@@ -14,6 +14,10 @@ class ApiError(Exception):
         super().__init__(message)
         self.code = code
 
+    @staticmethod
+    def replaced(obj: Object) -> "ApiError":
+        return ApiError(409, f"{obj.KIND.name} {obj.key} was replaced by another of the same name")
+
 
 class Event(NamedTuple):
     regarding: Object
@@ -27,7 +31,11 @@ class Event(NamedTuple):
 
 
 class Api(Protocol):
-    """Every method raises `ApiError` on failure. What a write changes comes back by the watch."""
+    """Every method raises `ApiError` on failure. What a write changes comes back by the watch.
+
+    The code is 404 if the object is gone, 409 if another has taken its name, and 422 if the
+    change is not allowed.
+    """
 
     async def bind(self, pod: Pod, node_name: str) -> None:
         """Return or raise only once the outcome is known, so that the room stays reserved."""
@@ -37,6 +45,12 @@ class Api(Protocol):
 
     async def get(self, kind: type[O], name: str, namespace: str = "") -> O:
         """Read from the server, not from the cache."""
+
+    async def create(self, obj: O) -> O:
+        """Fails with 409 if the name is taken. `metadata.generateName` may stand for a name."""
+
+    async def patch(self, obj: O, merge_patch: dict[str, Any]) -> O:
+        """Apply a JSON merge patch, if the object still has its UID. The status is left alone."""
 
     async def patch_status(self, target: O, status: dict[str, Any]) -> O:
         """Merge fields into the status (conditions by type), if the object still has its UID."""

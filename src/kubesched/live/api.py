@@ -7,9 +7,16 @@ from typing import Any
 
 import msgspec
 
-from kubesched.apiclient.client import JSON, STRATEGIC_PATCH, Client, NoAnswer, is_transient
+from kubesched.apiclient.client import (
+    JSON,
+    MERGE_PATCH,
+    STRATEGIC_PATCH,
+    Client,
+    NoAnswer,
+    is_transient,
+)
 from kubesched.apiclient.pacing import Backoff
-from kubesched.apiclient.resources import O, decode_one, object_path
+from kubesched.apiclient.resources import O, collection_path, decode_one, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event
 from kubesched.live import claims
@@ -130,15 +137,32 @@ class LiveApi:
     async def get(self, kind: type[O], name: str, namespace: str = "") -> O:
         return decode_one(kind, await self._repeat("GET", object_path(kind.KIND, name, namespace)))
 
+    async def create(self, obj: O) -> O:
+        """Sent once: a second try could make a second object, or fail because of the first."""
+        path = collection_path(obj.KIND, obj.namespace or "default")
+        body = msgspec.json.encode(obj.patched({"metadata": {"resourceVersion": None}}).raw)
+        return decode_one(type(obj), await self._client.request("POST", path, body))
+
+    async def patch(self, obj: O, merge_patch: dict[str, Any]) -> O:
+        return await self._patch(obj, _path(obj), merge_patch, MERGE_PATCH)
+
     async def patch_status(self, target: O, status: dict[str, Any]) -> O:
-        patch = {"metadata": {"uid": target.uid}, "status": status}
+        path = f"{_path(target)}/status"
         try:
-            answer = await self._repeat("PATCH", f"{_path(target)}/status", patch, STRATEGIC_PATCH)
+            return await self._patch(target, path, {"status": status}, STRATEGIC_PATCH)
         except ApiError as error:
-            if error.code == 415:
-                return await self._patch_custom_status(target, status)
+            if error.code != 415:
+                raise
+        return await self._patch_custom_status(target, status)
+
+    async def _patch(self, target: O, path: str, patch: dict[str, Any], content_type: str) -> O:
+        # A UID cannot be changed, so the server refuses this for any other object of the name.
+        metadata = patch.get("metadata", {}) | {"uid": target.uid}
+        try:
+            answer = await self._repeat("PATCH", path, patch | {"metadata": metadata}, content_type)
+        except ApiError as error:
             if error.code == 422 and "metadata.uid" in str(error):
-                raise _replaced(target) from error
+                raise ApiError.replaced(target) from error
             raise
         return decode_one(type(target), answer)
 
@@ -148,7 +172,7 @@ class LiveApi:
         while True:
             current = await self.get(type(target), target.name, target.namespace)
             if current.uid != target.uid:
-                raise _replaced(target)
+                raise ApiError.replaced(target)
             try:
                 return await self.update(current.patched({"status": status}), subresource="status")
             except ApiError as error:
@@ -211,10 +235,6 @@ def _path(obj: Object) -> str:
 
 def _not_found(pod: Pod) -> str:
     return f'pods "{pod.name}" not found'
-
-
-def _replaced(obj: Object) -> ApiError:
-    return ApiError(409, f"{obj.KIND.name} {obj.key} was replaced by another of the same name")
 
 
 def _may_have_been_written(error: ApiError) -> bool:

@@ -3,18 +3,21 @@
 from typing import Any
 
 
-def merge_patch(target: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
+def merge_patch(
+    target: dict[str, Any], patch: dict[str, Any], *, strategic: bool = True
+) -> dict[str, Any]:
     """Apply a JSON merge patch to `target`, in place, and return it.
 
-    Conditions merge by type, as in a strategic merge patch. Other lists are replaced.
+    Lists are replaced, except that with `strategic` conditions merge by type.
     """
     for key, value in patch.items():
         current = target.get(key)
         if value is None:
             target.pop(key, None)
         elif isinstance(value, dict):
-            target[key] = merge_patch(current if isinstance(current, dict) else {}, value)
-        elif key == "conditions":
+            inner = current if isinstance(current, dict) else {}
+            target[key] = merge_patch(inner, value, strategic=strategic)
+        elif strategic and key == "conditions":
             by_type = {condition.get("type"): condition for condition in current or ()}
             for condition in value:
                 merge_patch(by_type.setdefault(condition["type"], {}), condition)

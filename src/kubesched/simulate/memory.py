@@ -6,10 +6,14 @@ from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID
 
+import msgspec
+
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event
 from kubesched.framework.clock import Clock
-from kubesched.objects import Kind, Object, Pod
+from kubesched.objects import Kind, Node, Object, Pod
+from kubesched.objects import patch as patches
+from kubesched.simulate.pod_updates import refusal_of_spec
 
 T = TypeVar("T", bound=Object)
 
@@ -34,7 +38,7 @@ class MemoryApi:
         """How many calls from `later` are still to come."""
         self.event_listeners: list[Callable[[Event], None]] = []
 
-    # For controllers, scenarios and tests.
+    # For controllers, scenarios and tests. These writes are not validated.
 
     def objects(self, cls: type[T]) -> Collection[T]:
         return self._of(cls).values()
@@ -51,7 +55,7 @@ class MemoryApi:
         """Take an object exactly as it is, as from a dump."""
         self._store(type(obj), _key(obj), obj)
 
-    def create(self, obj: T) -> T:
+    def add(self, obj: T) -> T:
         version = next(self._versions)
         stamps = {"uid": obj.uid or str(UUID(int=version)), "resourceVersion": str(version)}
         if obj.metadata.creation_timestamp is None:
@@ -59,11 +63,11 @@ class MemoryApi:
         return self._write(obj.patched({"metadata": stamps}))
 
     def put(self, obj: T) -> T:
-        return self.patch(obj, {})
+        return self.change(obj, {})
 
-    def patch(self, obj: T, patch: dict[str, Any]) -> T:
-        metadata = patch.get("metadata", {}) | {"resourceVersion": str(next(self._versions))}
-        return self._write(obj.patched(patch | {"metadata": metadata}))
+    def change(self, obj: T, fields: dict[str, Any]) -> T:
+        metadata = fields.get("metadata", {}) | {"resourceVersion": str(next(self._versions))}
+        return self._write(obj.patched(fields | {"metadata": metadata}))
 
     def remove(self, obj: Object) -> None:
         self._stopping.discard(obj.uid)
@@ -87,7 +91,7 @@ class MemoryApi:
         self._stopping.add(pod.uid)
         self.later(grace, lambda: self.remove(pod))
         if not current.terminating:
-            self.patch(current, {"metadata": {"deletionTimestamp": self.clock.timestamp()}})
+            self.change(current, {"metadata": {"deletionTimestamp": self.clock.timestamp()}})
 
     def later(self, seconds: float, work: Callable[[], object]) -> None:
         """The simulation does not end before this has run."""
@@ -114,7 +118,8 @@ class MemoryApi:
         self._write(pod._started_on(node_name, now, str(next(self._versions))))
 
     async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
-        return self._current(pod).spec.node_name == node_name
+        current = self.find(Pod, pod.name, pod.namespace)
+        return current is not None and (current.uid, current.spec.node_name) == (pod.uid, node_name)
 
     async def get(self, kind: type[T], name: str, namespace: str = "") -> T:
         found = self.find(kind, name, namespace)
@@ -122,20 +127,59 @@ class MemoryApi:
             raise ApiError(404, f'{kind.KIND.plural} "{name}" not found')
         return found
 
+    async def create(self, obj: T) -> T:
+        raw = obj.raw
+        metadata = raw["metadata"] = raw.get("metadata", {}) | {"uid": None}
+        metadata["creationTimestamp"] = None
+        if obj.KIND.namespaced:
+            metadata["namespace"] = obj.namespace or "default"
+        if not obj.name:
+            if not metadata.get("generateName"):
+                raise ApiError(422, f"a {obj.KIND.name} needs metadata.name or generateName")
+            metadata["name"] = f"{metadata['generateName']}{next(self._versions) % 16**5:05x}"
+        if obj.KIND != Node.KIND:
+            raw["status"] = {"phase": "Pending"} if obj.KIND == Pod.KIND else None
+        new = obj.from_dict(patches.without_nulls(raw))
+        if self.find(type(new), new.name, new.namespace) is not None:
+            raise ApiError(409, f'{new.KIND.plural} "{new.name}" already exists')
+        return self.add(new)
+
+    async def patch(self, obj: T, merge_patch: dict[str, Any]) -> T:
+        current = self._current(obj)
+        return self._replace(
+            current, patches.merge_patch(current.raw, merge_patch, strategic=False)
+        )
+
     async def patch_status(self, target: T, status: dict[str, Any]) -> T:
-        return self.patch(self._current(target), {"status": status})
+        return self.change(self._current(target), {"status": status})
 
     async def update(self, changed: T, *, subresource: str = "") -> T:
-        current = self._current(changed)
-        if changed.metadata.resource_version != current.metadata.resource_version:
+        return self._replace(self._current(changed), changed.raw, subresource)
+
+    def _replace(self, current: T, raw: dict[str, Any], subresource: str = "") -> T:
+        """Write the status if that is the subresource, and otherwise everything else."""
+        about = f'{current.KIND.plural} "{current.name}"'
+        before = current.raw
+        keeps_status, keeps_rest = (raw, before) if subresource else (before, raw)
+        after = {key: value for key, value in keeps_rest.items() if key != "status"}
+        if "status" in keeps_status:
+            after["status"] = keeps_status["status"]
+        version = raw.get("metadata", {}).get("resourceVersion")
+        if version and version != current.metadata.resource_version:
             raise ApiError(
-                409,
-                f'Operation cannot be fulfilled on {changed.KIND.plural} "{changed.name}": '
-                "the object has been modified",
+                409, f"Operation cannot be fulfilled on {about}: the object has been modified"
             )
-        keeps_status, keeps_rest = (changed, current) if subresource else (current, changed)
-        raw = keeps_rest.raw | {"status": keeps_status.raw.get("status", {})}
-        return self.put(changed.from_dict(raw))
+        try:
+            changed = current.from_dict(after)
+        except msgspec.ValidationError as error:
+            raise ApiError(422, f"{about} is invalid: {error}") from error
+        if _key(changed) != _key(current):
+            raise ApiError(400, f"{about}: the name and the namespace cannot be changed")
+        if current.KIND == Pod.KIND and (why := refusal_of_spec(before, after)):
+            raise ApiError(422, f"{about} is invalid: {why}")
+        if after == before:
+            return current
+        return self.change(changed, {"metadata": {"uid": current.uid}})
 
     async def delete(self, target: Object) -> None:
         current = self._current(target)
@@ -150,8 +194,10 @@ class MemoryApi:
 
     def _current(self, target: T) -> T:
         current: T | None = self._of(type(target)).get(_key(target))
-        if current is None or current.metadata.uid != target.metadata.uid:
+        if current is None:
             raise ApiError(404, f'{target.KIND.plural} "{target.name}" not found')
+        if current.metadata.uid != target.metadata.uid:
+            raise ApiError.replaced(target)
         return current
 
     def _of(self, cls: type[Object]) -> dict[tuple[str, str], Any]:

@@ -93,7 +93,7 @@ class Player:
     def _finish(self, pod: Pod) -> None:
         now = self._api.find(Pod, pod.name, pod.namespace)
         if now is not None and now.uid == pod.uid and not now.terminating:
-            self._api.patch(now, {"status": {"phase": "Succeeded"}})
+            self._api.change(now, {"status": {"phase": "Succeeded"}})
 
 
 def _doubts(old: Object, new: Object, patch: dict[str, object]) -> Iterator[str]:

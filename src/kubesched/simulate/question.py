@@ -135,7 +135,7 @@ def scale(simulation: Simulation, workload: Object, replicas: int) -> None:
         job, spec = as_workload(current), {"parallelism": replicas}
         if job.spec.completions is not None:
             spec["completions"] = max(job.spec.completions, job.status.succeeded + replicas)
-    simulation.api.patch(current, {"spec": spec})
+    simulation.api.change(current, {"spec": spec})
     simulation.controllers.settle()
 
 

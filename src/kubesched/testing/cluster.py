@@ -59,11 +59,11 @@ class Cluster:
             if obj.namespace and self._api.find(Namespace, obj.namespace) is None:
                 labels = {"kubernetes.io/metadata.name": obj.namespace}
                 meta = {"name": obj.namespace, "labels": labels}
-                self._api.create(Namespace.from_dict({"metadata": meta}))
+                self._api.add(Namespace.from_dict({"metadata": meta}))
             if (old := self._api.find(type(obj), obj.name, obj.namespace)) is None:
-                self._api.create(obj)
+                self._api.add(obj)
             else:
-                self._api.patch(obj, {"metadata": {"uid": old.uid}})
+                self._api.change(obj, {"metadata": {"uid": old.uid}})
 
     def get(self, kind: type[T], name: str) -> T:
         namespace, _, name = name.rpartition("/")
@@ -77,7 +77,7 @@ class Cluster:
 
     def patch(self, kind: type[Object], name: str, patch: Json) -> None:
         """As `kubectl patch --type=merge`."""
-        self._api.patch(self.get(kind, name), patch)
+        self._api.change(self.get(kind, name), patch)
 
     def delete(self, kind: type[Object], name: str) -> None:
         """At once, with no grace period."""

@@ -51,5 +51,5 @@ def _adopt(api: MemoryApi, workload: Workload, pod: Pod) -> bool:
         uid = stored.uid if stored else ""
     owner: Json = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
     others = pod.raw["metadata"].get("ownerReferences") or []
-    api.patch(pod, {"metadata": {"ownerReferences": [*others, owner | {"controller": True}]}})
+    api.change(pod, {"metadata": {"ownerReferences": [*others, owner | {"controller": True}]}})
     return True

@@ -87,7 +87,7 @@ class DisruptionController:
         stored = self._context.api.find(PodDisruptionBudget, budget.name, budget.namespace)
         if stored and status != {key: budget.status.get(key) for key in status}:
             budget.status = status
-            self._context.api.patch(stored, {"status": status})
+            self._context.api.change(stored, {"status": status})
 
     def _computed(self, budget: _Budget) -> Json:
         available, unavailable = budget.spec.get("minAvailable"), budget.spec.get("maxUnavailable")

@@ -82,4 +82,4 @@ class PodClaims:
             patch["status"] |= {"allocation": None, "devices": None}
             kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
             patch["metadata"] = {"finalizers": kept or None}
-        self._context.api.patch(claim, patch)
+        self._context.api.change(claim, patch)

@@ -49,7 +49,7 @@ class ControllerContext:
 
     def create(self, cls: type[O], raw: Json) -> O:
         """Raises `Refused`."""
-        return self.api.create(self.admission.admit_json(cls, raw))
+        return self.api.add(self.admission.admit_json(cls, raw))
 
     def create_missing_claims(self, claims: Iterable[Json]) -> None:
         for claim in claims:

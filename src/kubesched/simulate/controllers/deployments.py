@@ -152,7 +152,7 @@ class DeploymentController(Controller):
             self.context.create(ReplicaSet, self.blueprint.replica_set(replicas))
         elif version.workload.size != replicas:
             stored = ReplicaSet.from_json(version.workload.to_json())
-            self.context.api.patch(stored, {"spec": {"replicas": replicas}})
+            self.context.api.change(stored, {"spec": {"replicas": replicas}})
 
     def _restore(self, version: OwnedPods) -> None:
         """Make the ReplicaSet that a dump left out, from one of its pods."""

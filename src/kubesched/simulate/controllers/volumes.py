@@ -130,12 +130,12 @@ class Volumes:
 
     def _bind(self, claim: PersistentVolumeClaim, volume: PersistentVolume) -> None:
         bound = {"phase": "Bound"}
-        self._api.patch(volume, {"spec": {"claimRef": reference_to(claim)}, "status": bound})
+        self._api.change(volume, {"spec": {"claimRef": reference_to(claim)}, "status": bound})
         annotations = {BIND_COMPLETED_ANNOTATION: "yes"}
         if not claim.spec.volume_name:
             annotations[BOUND_BY_CONTROLLER_ANNOTATION] = "yes"
         given = {"accessModes": list(volume.spec.access_modes), "capacity": volume.spec.capacity}
-        self._api.patch(
+        self._api.change(
             claim,
             {
                 "metadata": {"annotations": annotations},
@@ -151,4 +151,4 @@ class Volumes:
         if volume.raw["spec"].get("persistentVolumeReclaimPolicy") == "Delete":
             self._api.remove(volume)
         else:
-            self._api.patch(volume, {"status": {"phase": "Released"}})
+            self._api.change(volume, {"status": {"phase": "Released"}})

@@ -101,6 +101,12 @@ class Selector(NamedTuple):
                 return False
         return True
 
+    def __str__(self) -> str:
+        """As kubectl takes it, or in words if it matches every pod or none."""
+        if NOTHING.requirements[0] in self.requirements:
+            return "no pod (labelSelector is missing)"
+        return ",".join(dict.fromkeys(map(str, self.requirements))) or "any pod"
+
     def __and__(self, other: "Selector") -> "Selector":
         return Selector(tuple(dict.fromkeys(self.requirements + other.requirements)))
 

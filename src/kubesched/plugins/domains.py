@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from kubesched import BoolArray, IntArray, Nodes, Selector, Values
-from kubesched.objects.selectors import NOTHING
+from kubesched import BoolArray, IntArray, Nodes, Values
 
 
 def labelled(nodes: Nodes, keys: Iterable[str]) -> BoolArray:
@@ -43,12 +42,3 @@ def sum_in_domain(nodes: Nodes, key: str, amounts: IntArray) -> IntArray:
         return amounts
     domains = nodes.label(key)
     return sum_by_code(domains, amounts).take(domains.codes)
-
-
-def spelled(selector: Selector) -> str:
-    """A selector as kubectl takes it, for people."""
-    if NOTHING.requirements[0] in selector.requirements:
-        return "no pod (labelSelector is missing)"
-    if not selector.requirements:
-        return "any pod"
-    return ",".join(dict.fromkeys(map(str, selector.requirements)))

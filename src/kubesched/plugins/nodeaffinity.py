@@ -11,8 +11,10 @@ from kubesched import (
     Hint,
     IntArray,
     Node,
+    NodeAffinitySpec,
     NodeInfo,
     Nodes,
+    NodeSelector,
     Plugin,
     PluginArgs,
     Pod,
@@ -20,7 +22,6 @@ from kubesched import (
     Status,
     scale_scores,
 )
-from kubesched.objects import NodeSelector, podspec
 
 _MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 _ENFORCED = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")
@@ -29,7 +30,7 @@ _CONFLICT = Status.unresolvable("pod affinity terms conflict")
 
 class NodeAffinity(Plugin):
     class Args(PluginArgs, frozen=True):
-        added_affinity: podspec.NodeAffinitySpec = podspec.NodeAffinitySpec()
+        added_affinity: NodeAffinitySpec = NodeAffinitySpec()
 
         def faults(self) -> Iterator[str]:
             required = self.added_affinity.required or NodeSelector()

@@ -14,8 +14,8 @@ from kubesched import (
     Pod,
     Rejection,
     Status,
+    Taint,
 )
-from kubesched.objects import Taint
 
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 _CORDONED = Status.unresolvable("node(s) were unschedulable")
@@ -40,7 +40,7 @@ class NodeUnschedulable(Plugin):
         return _CORDONED.where(cordoned.present)
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
-        yield Cause("cordoned")
+        yield Cause("cordoned", kind="cordon")
 
 
 def _cordon(node: Node) -> bool | None:

@@ -17,9 +17,9 @@ from kubesched import (
     Rejection,
     StateKey,
     Status,
+    Taint,
     scale_scores,
 )
-from kubesched.objects import Taint
 
 _UNTOLERATED = Status.unresolvable("node(s) had untolerated taint(s)")
 _DISLIKES: StateKey[IntArray | None] = StateKey("PreScoreTaintToleration", clone=None)
@@ -42,7 +42,7 @@ class TaintToleration(Plugin):
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for taint in pod.untolerated(node.spec.taints):
-            yield Cause(f"taint {taint} is not tolerated")
+            yield Cause("taint {taint} is not tolerated", kind="taint", taint=taint)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         def dislikes(taints: tuple[Taint, ...] | None) -> int:

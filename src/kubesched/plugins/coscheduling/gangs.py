@@ -10,8 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubesched import ClusterView, Kind, Node, Object, Pod, Quantity, Struct
-from kubesched.objects import devices, storage
+from kubesched import ClusterView, Kind, Node, Object, Pod, Quantity, Struct, devices, storage
 
 LABEL = "scheduling.x-k8s.io/pod-group"
 

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from kubesched import ClusterView, Pod, SelectorIndex
-from kubesched.objects import PodDisruptionBudget, compile_selector
+from kubesched import ClusterView, Pod, PodDisruptionBudget, SelectorIndex, compile_selector
 
 
 class Budgets:

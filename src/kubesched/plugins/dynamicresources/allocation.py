@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement
-from kubesched.objects.devices import (
+from kubesched import NodeSelector, NodeSelectorTerm, Requirement
+from kubesched.devices import (
     AllocatedDevice,
     Allocation,
     DeviceAllocation,

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from kubesched import Cause
-from kubesched.objects.devices import DeviceId, ResourceClaim
+from kubesched.devices import DeviceId, ResourceClaim
 from kubesched.plugins.dynamicresources.demand import DeviceDemand, Option
 from kubesched.plugins.dynamicresources.pools import DevicePool
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from kubesched import Cache, fingerprint
-from kubesched.objects.devices import Device, DeviceAttribute
+from kubesched.devices import Device, DeviceAttribute
 from kubesched.plugins.dynamicresources import cel_values as values
 from kubesched.plugins.dynamicresources.pools import look_up
 

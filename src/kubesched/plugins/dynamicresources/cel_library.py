@@ -8,10 +8,11 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from kubesched.objects.quantity import NANO
+from kubesched import parse_quantity
 from kubesched.plugins.dynamicresources import cel_network as network
 from kubesched.plugins.dynamicresources import cel_values as values
 
+_ONE = parse_quantity(1)
 _EXTENSIONS = ("bindings", "lists", "optional", "sets", "strings", "two-var-comprehensions")
 _TYPES = {
     "any": cel.Type.DYN,
@@ -60,7 +61,7 @@ def _functions() -> Iterator[tuple[str, Callable[..., object]]]:
     yield "sign(value)", lambda value: values.sign(values.nanos(value))
     yield "value.asInteger()", _as_integer
     yield "value.isInteger()", _succeeds(_as_integer)
-    yield "value.asApproximateFloat()", lambda value: values.nanos(value) / NANO
+    yield "value.asApproximateFloat()", lambda value: values.nanos(value) / _ONE
     for operand in ("value", "int"):
         yield f"value.add({operand})", lambda left, right: _add(left, right, 1)
         yield f"value.sub({operand})", lambda left, right: _add(left, right, -1)
@@ -103,14 +104,14 @@ def _succeeds(function: Callable[..., object]) -> Callable[..., bool]:
 
 
 def _as_integer(value: bytes) -> int:
-    whole, fraction = divmod(values.nanos(value), NANO)
+    whole, fraction = divmod(values.nanos(value), _ONE)
     if fraction or not -(2**63) <= whole < 2**63:
         raise ValueError("cannot convert value to integer")
     return whole
 
 
 def _add(left: bytes, right: bytes | int, sign: int) -> bytes:
-    change = right * NANO if isinstance(right, int) else values.nanos(right)
+    change = right * _ONE if isinstance(right, int) else values.nanos(right)
     return values.from_nanos(values.nanos(left) + sign * change)
 
 

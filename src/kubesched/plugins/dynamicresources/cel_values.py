@@ -6,7 +6,7 @@ for equal values, which makes `==` right.
 
 import re
 
-from kubesched.objects import Quantity, parse_quantity
+from kubesched import Quantity, parse_quantity
 
 _QUANTITY, _VERSION = b"quantity:", b"semver:"
 _NUMBER = "0|[1-9][0-9]*"

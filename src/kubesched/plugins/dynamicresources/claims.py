@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kubesched import Pod, Store
-from kubesched.objects.devices import ResourceClaim
+from kubesched.devices import ResourceClaim
 
 
 class UnusableClaimError(Exception):

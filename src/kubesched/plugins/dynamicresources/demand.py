@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kubesched.objects.devices import (
+from kubesched.devices import (
     DeviceAttribute,
     DeviceClass,
     DeviceConstraint,

@@ -6,9 +6,8 @@ from itertools import count
 
 import numpy as np
 
-from kubesched import ClusterView, IntArray, Node, Nodes, fingerprint
-from kubesched.objects import NodeSelector
-from kubesched.objects.devices import DeviceId, ResourceSlice
+from kubesched import ClusterView, IntArray, Node, Nodes, NodeSelector, fingerprint
+from kubesched.devices import DeviceId, ResourceSlice
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.dynamicresources.pools import DevicePool, PoolId, gather_pools, pool_id
 

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from kubesched import ClusterView
-from kubesched.objects.devices import Allocation, DeviceId, ResourceClaim
+from kubesched.devices import Allocation, DeviceId, ResourceClaim
 
 
 class DeviceLedger:

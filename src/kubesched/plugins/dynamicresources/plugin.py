@@ -28,9 +28,9 @@ from kubesched import (
     StateKey,
     Status,
     fingerprint,
+    parse_duration,
 )
-from kubesched.objects.devices import DeviceClass, ResourceClaim, ResourceSlice
-from kubesched.objects.duration import parse_duration
+from kubesched.devices import DeviceClass, ResourceClaim, ResourceSlice
 from kubesched.plugins.dynamicresources import causes
 from kubesched.plugins.dynamicresources.allocation import allocations
 from kubesched.plugins.dynamicresources.cel import CelSelector

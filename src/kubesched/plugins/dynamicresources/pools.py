@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from kubesched.objects.devices import Device, DeviceId, ResourceSlice, ResourceSliceSpec
+from kubesched.devices import Device, DeviceId, ResourceSlice, ResourceSliceSpec
 
 T = TypeVar("T")
 

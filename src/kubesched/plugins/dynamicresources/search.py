@@ -9,7 +9,7 @@ import time
 from collections.abc import Generator, Iterable
 from typing import NamedTuple, TypeVar
 
-from kubesched.objects.devices import DeviceAttribute
+from kubesched.devices import DeviceAttribute
 from kubesched.plugins.dynamicresources.demand import (
     Candidate,
     ClaimFailure,

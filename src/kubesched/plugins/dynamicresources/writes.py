@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from kubesched import ApiError, Handle, Pod, Status, log
-from kubesched.objects.devices import Allocation, Consumer, ResourceClaim
+from kubesched.devices import Allocation, Consumer, ResourceClaim
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger, allocated
 
 FINALIZER = "resource.kubernetes.io/delete-protection"

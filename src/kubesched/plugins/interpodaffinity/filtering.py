@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from kubesched import BoolArray, Cause, IntArray, NodeInfo, Nodes, Pod, PodSet, Rejection, Status
-from kubesched.plugins.domains import labelled, spelled, sum_in_domain
+from kubesched.plugins.domains import labelled, sum_in_domain
 from kubesched.plugins.interpodaffinity.terms import MatchedPods, Term, Terms
 
 _NO_PEER = Status.unresolvable("node(s) didn't match pod affinity rules")
@@ -105,7 +105,7 @@ class Attraction:
 
     @cached_property
     def _wording(self) -> tuple[str, str]:
-        return spelled(self._target.selector), _among(self._target.namespaces)
+        return str(self._target.selector), _among(self._target.namespaces)
 
 
 @dataclass
@@ -139,10 +139,10 @@ class Requirements:
     @cached_property
     def _summaries(self) -> list[tuple[str, Presence]]:
         return [
-            (f"anti-affinity to {spelled(target.selector)} by {presence.key}", presence)
+            (f"anti-affinity to {target.selector} by {presence.key}", presence)
             for target, presence in self.avoided
         ] + [
-            (f"another pod's anti-affinity to {spelled(term.selector)} by {term.key}", presence)
+            (f"another pod's anti-affinity to {term.selector} by {term.key}", presence)
             for term, presence in self.repelling
         ]
 

@@ -5,9 +5,17 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-from kubesched import ClusterView, Namespace, Pod, PodSet, Selector, fingerprint
-from kubesched.objects import Requirement, compile_selector
-from kubesched.objects.podspec import PodAffinityTerm
+from kubesched import (
+    ClusterView,
+    Namespace,
+    Pod,
+    PodAffinityTerm,
+    PodSet,
+    Requirement,
+    Selector,
+    compile_selector,
+    fingerprint,
+)
 
 # No label has such a key. Filing terms under it keeps a look-up from meeting those of all the
 # namespaces that run an app with the same labels.

@@ -1,7 +1,7 @@
 """Keeps a pod off nodes that lack the room, and scores the others by how full they would be."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 
 from kubesched import (
     Action,
@@ -18,13 +18,14 @@ from kubesched import (
     Rejection,
     StateKey,
     Status,
+    is_extended_resource,
+    is_qualified_name,
 )
-from kubesched.objects import format_amount, rough_amount
-from kubesched.objects.quantity import is_extended_resource
-from kubesched.objects.selectors import is_qualified_name
 from kubesched.plugins.noderesources.strategies import Scorer, ScoringStrategy
 
-_TOO_MANY_PODS = Status.unschedulable("Too many pods")
+_TOO_MANY_PODS = Status.unschedulable("Too many pods").because(
+    Cause("too many pods", kind="resources", resource="pods")
+)
 _WANTED: StateKey[Mapping[str, int]] = StateKey("PreFilterNodeResourcesFit", clone=None)
 
 
@@ -67,24 +68,15 @@ class NodeResourcesFit(Plugin):
         rejections = [] if full is None else [_TOO_MANY_PODS.where(full)]
         for resource, amount in state[_WANTED].items():
             if (short := nodes.short_of(resource, amount)) is not None:
-                reason = f"Insufficient {resource}"
-                rejections += (
-                    Status.unschedulable(reason).where(short),
-                    Status.unresolvable(reason).where(nodes.allocatable(resource) < amount),
-                )
+                for_now, for_good = _insufficient(resource)
+                too_small = nodes.allocatable(resource) < amount
+                rejections += for_now.where(short), for_good.where(too_small)
         return rejections or None
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
-        if node.free("pods") < 1:
-            yield Cause("too many pods", f"{node.requested('pods')} of {node.allocatable('pods')}")
-        for resource, amount in state[_WANTED].items():
-            free, allocatable = max(0, node.free(resource)), node.allocatable(resource)
-            wanted = f"wants {format_amount(resource, amount)}"
-            if not allocatable:
-                yield Cause(f"no {resource} ({wanted})")
-            elif free < amount:
-                left, whole = rough_amount(resource, free), rough_amount(resource, allocatable)
-                yield Cause(f"not enough {resource} ({wanted})", f"{left} free of {whole}")
+        for resource, wanted in {"pods": 1, **state[_WANTED]}.items():
+            if node.free(resource) < wanted:
+                yield _shortage(resource, wanted, node)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         """Nothing to prepare, but configurations may name this plugin at PreScore."""
@@ -119,3 +111,33 @@ class NodeResourcesFit(Plugin):
         return all(amount <= after.get(name, 0) for name, amount in wanted.items()) and any(
             after[name] > before.get(name, 0) for name in wanted
         )
+
+
+@lru_cache(maxsize=256)
+def _insufficient(resource: str) -> tuple[Status, Status]:
+    """For a node on which evictions might make room, and for one that is too small."""
+    reason = f"Insufficient {resource}"
+    cause = Cause("not enough {resource}", kind="resources", resource=resource)
+    return Status.unschedulable(reason).because(cause), Status.unresolvable(reason).because(cause)
+
+
+def _shortage(resource: str, wanted: int, node: NodeInfo) -> Cause:
+    allocatable = node.allocatable(resource)
+    if resource == "pods":
+        heading, wants, detail = "too many pods", "", "{requested} of {allocatable}"
+    elif allocatable:
+        heading, wants = "not enough {resource}", " (wants {wanted:amount})"
+        detail = "{free:rough} free of {allocatable:rough}"
+    else:
+        heading, wants, detail = "no {resource}", " (wants {wanted:amount})", ""
+    return Cause(
+        heading + wants,
+        detail,
+        kind="resources",
+        heading=heading,
+        resource=resource,
+        wanted=wanted,
+        free=max(0, node.free(resource)),
+        requested=node.requested(resource),
+        allocatable=allocatable,
+    )

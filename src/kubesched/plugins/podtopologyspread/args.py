@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
-from kubesched import PluginArgs
-from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
-from kubesched.objects.podspec import TopologySpreadConstraint
-from kubesched.objects.selectors import is_qualified_name
+from kubesched import (
+    HOSTNAME_LABEL,
+    ZONE_LABEL,
+    PluginArgs,
+    TopologySpreadConstraint,
+    is_qualified_name,
+)
 
 HARD = "DoNotSchedule"
 SOFT = "ScheduleAnyway"

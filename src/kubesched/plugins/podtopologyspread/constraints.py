@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kubesched import BoolArray, ClusterView, IntArray, Nodes, Pod, Selector, fingerprint
-from kubesched.objects import compile_selector
-from kubesched.objects.podspec import TopologySpreadConstraint
+from kubesched import (
+    BoolArray,
+    ClusterView,
+    IntArray,
+    Nodes,
+    Pod,
+    Selector,
+    TopologySpreadConstraint,
+    compile_selector,
+    fingerprint,
+)
 from kubesched.plugins.domains import labelled
 from kubesched.plugins.podtopologyspread.defaults import DefaultSelectors
 

@@ -1,9 +1,12 @@
 """The selector of default constraints, which comes from a pod's Services and its controller."""
 
-from kubesched import ClusterView, Pod, Selector, SelectorIndex
-from kubesched.objects import (
+from kubesched import (
+    ClusterView,
+    Pod,
     ReplicaSet,
     ReplicationController,
+    Selector,
+    SelectorIndex,
     Service,
     StatefulSet,
     compile_selector,

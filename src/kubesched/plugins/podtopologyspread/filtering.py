@@ -16,7 +16,7 @@ from kubesched import (
     Rejection,
     Status,
 )
-from kubesched.plugins.domains import labelled, spelled, sum_in_domain
+from kubesched.plugins.domains import labelled, sum_in_domain
 from kubesched.plugins.podtopologyspread.constraints import Constraint
 
 _SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
@@ -110,7 +110,7 @@ class Spread:
     @cached_property
     def _wording(self) -> tuple[str, str]:
         key, max_skew, min_domains, *_, selector = self.constraint
-        rule = f"maxSkew {max_skew} for {spelled(selector)} over {key}"
+        rule = f"maxSkew {max_skew} for {selector} over {key}"
         if self._too_few_domains:
             found = f"{self._domain_count} of minDomains {min_domains}"
             return rule, f"the minimum counts as 0 with only {found}"

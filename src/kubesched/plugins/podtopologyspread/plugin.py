@@ -14,10 +14,10 @@ from kubesched import (
     Plugin,
     Pod,
     Rejection,
+    Service,
     StateKey,
     Status,
 )
-from kubesched.objects import Service
 from kubesched.plugins.podtopologyspread.args import HARD, SOFT, SpreadArgs
 from kubesched.plugins.podtopologyspread.constraints import Constraints
 from kubesched.plugins.podtopologyspread.defaults import (

@@ -7,8 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kubesched import MAX_SCORE, BoolArray, ClusterView, IntArray, Node, Nodes, Pod
-from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
+from kubesched import (
+    HOSTNAME_LABEL,
+    MAX_SCORE,
+    ZONE_LABEL,
+    BoolArray,
+    ClusterView,
+    IntArray,
+    Node,
+    Nodes,
+    Pod,
+)
 from kubesched.plugins.domains import labelled, sum_by_code
 from kubesched.plugins.podtopologyspread.constraints import Constraint
 

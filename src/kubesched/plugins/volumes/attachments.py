@@ -5,14 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kubesched import ClusterView, Pod
-from kubesched.objects.storage import (
-    CSINode,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-    Volume,
-    VolumeAttachment,
-)
 from kubesched.plugins.volumes.claims import claim_keys, claim_name, ownership_fault
 from kubesched.plugins.volumes.inventory import unfile
 from kubesched.plugins.volumes.layout import FiguresByKey
@@ -24,6 +16,14 @@ from kubesched.plugins.volumes.migration import (
     is_migrated_on,
     plugin_of,
     volume_handle,
+)
+from kubesched.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
 )
 
 NO_LIMIT = 2**62

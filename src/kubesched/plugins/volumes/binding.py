@@ -25,15 +25,6 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.objects.storage import (
-    CSIDriver,
-    CSINode,
-    CSIStorageCapacity,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-    Volume,
-)
 from kubesched.plugins.volumes import causes
 from kubesched.plugins.volumes.claims import (
     claim_keys,
@@ -47,6 +38,15 @@ from kubesched.plugins.volumes.claims import (
 from kubesched.plugins.volumes.inventory import VolumeInventory
 from kubesched.plugins.volumes.matching import Matching
 from kubesched.plugins.volumes.reservations import BindingError, Reservation, Reservations, write
+from kubesched.storage import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    Volume,
+)
 
 _SKIP = Status.skip()
 _UNBOUND_IMMEDIATE = Status.unresolvable("pod has unbound immediate PersistentVolumeClaims")

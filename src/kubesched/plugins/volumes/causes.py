@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from kubesched import Cause, ClusterView, NodeInfo
-from kubesched.objects import format_amount
-from kubesched.objects.storage import (
+from kubesched import Cause, ClusterView, NodeInfo, format_amount
+from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
+from kubesched.plugins.volumes.matching import Obstacle, Why
+from kubesched.plugins.volumes.topology import describe_reach, label_keys, volume_reach
+from kubesched.storage import (
     NO_PROVISIONER,
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
 )
-from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
-from kubesched.plugins.volumes.matching import Obstacle, Why
-from kubesched.plugins.volumes.topology import describe_reach, label_keys, volume_reach
 
 
 def of_unbound(cluster: ClusterView, claim: PersistentVolumeClaim) -> Cause:

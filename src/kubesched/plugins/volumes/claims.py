@@ -1,7 +1,7 @@
 """Which claims a pod uses."""
 
 from kubesched import Pod
-from kubesched.objects.storage import PersistentVolumeClaim, Volume
+from kubesched.storage import PersistentVolumeClaim, Volume
 
 
 def claim_name(pod: Pod, volume: Volume) -> str | None:

@@ -2,19 +2,18 @@
 
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from kubesched import ClusterView, Selector
-from kubesched.objects import compile_selector
-from kubesched.objects.storage import (
+from kubesched import ClusterView, Selector, compile_selector
+from kubesched.plugins.volumes.available import AvailableStorage, StorageOffer
+from kubesched.plugins.volumes.layout import Layout
+from kubesched.plugins.volumes.migration import Migrations
+from kubesched.plugins.volumes.topology import capacity_reach, volume_reach
+from kubesched.storage import (
     CSIDriver,
     CSIStorageCapacity,
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
 )
-from kubesched.plugins.volumes.available import AvailableStorage, StorageOffer
-from kubesched.plugins.volumes.layout import Layout
-from kubesched.plugins.volumes.migration import Migrations
-from kubesched.plugins.volumes.topology import capacity_reach, volume_reach
 
 T = TypeVar("T")
 

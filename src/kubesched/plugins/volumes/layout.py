@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kubesched import ClusterView, IntArray, Node, Selector
-from kubesched.objects import NodeSelectorTerm
+from kubesched import ClusterView, IntArray, Node, NodeSelectorTerm, Selector
 from kubesched.plugins.volumes.topology import Reach
 
 # Up to this many nodes, looking at each is faster than a pass over a column.

@@ -19,13 +19,6 @@ from kubesched import (
     Rejection,
     Status,
 )
-from kubesched.objects.storage import (
-    CSINode,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-    VolumeAttachment,
-)
 from kubesched.plugins.volumes.attachments import (
     NO_LIMIT,
     AttachedDisks,
@@ -43,6 +36,13 @@ from kubesched.plugins.volumes.claims import (
     is_own_claim,
 )
 from kubesched.plugins.volumes.migration import Migrations
+from kubesched.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
 
 _SKIP = Status.skip()
 _TOO_MANY = Status.unschedulable("node(s) exceed max volume count")

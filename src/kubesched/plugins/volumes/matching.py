@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kubesched import BoolArray, IntArray, Nodes, Rejection, Status
-from kubesched.objects.storage import NO_PROVISIONER, PersistentVolume, PersistentVolumeClaim
 from kubesched.plugins.volumes.available import NONE
 from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
 from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_reach
 from kubesched.plugins.volumes.topology import Reach, class_reach, volume_reach
+from kubesched.storage import NO_PROVISIONER, PersistentVolume, PersistentVolumeClaim
 
 _WRONG_NODE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
 _NONE_TO_BIND = Status.unresolvable("node(s) didn't find available persistent volumes to bind")

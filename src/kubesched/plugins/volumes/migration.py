@@ -3,12 +3,20 @@
 import re
 from typing import NamedTuple
 
-from kubesched import BoolArray, ClusterView
-from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement
-from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
-from kubesched.objects.storage import CSINode, InTreeSources, PersistentVolume
+from kubesched import (
+    BETA_REGION_LABEL,
+    BETA_ZONE_LABEL,
+    REGION_LABEL,
+    ZONE_LABEL,
+    BoolArray,
+    ClusterView,
+    NodeSelector,
+    NodeSelectorTerm,
+    Requirement,
+)
 from kubesched.plugins.volumes.layout import FiguresByKey
 from kubesched.plugins.volumes.topology import ZONE_SEPARATOR, Reach, affinity_reach, volume_reach
+from kubesched.storage import CSINode, InTreeSources, PersistentVolume
 
 
 class InTreePlugin(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from kubesched import ApiError, ClusterView, Handle, Node, NodeInfo, Object, Pod
-from kubesched.objects.storage import (
+from kubesched.plugins.volumes.inventory import VolumeInventory, unfile
+from kubesched.plugins.volumes.matching import Choice, Why, reach_obstacles
+from kubesched.storage import (
     BOUND_BY_CONTROLLER_ANNOTATION,
     SELECTED_NODE_ANNOTATION,
     PersistentVolume,
     PersistentVolumeClaim,
 )
-from kubesched.plugins.volumes.inventory import VolumeInventory, unfile
-from kubesched.plugins.volumes.matching import Choice, Why, reach_obstacles
 
 T = TypeVar("T", bound=Object)
 

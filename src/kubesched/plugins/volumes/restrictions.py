@@ -22,8 +22,8 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import claim_not_found, is_own_claim, named_claims
+from kubesched.storage import PersistentVolumeClaim
 
 _SKIP = Status.skip()
 _DISK_TAKEN = Status.unschedulable("node(s) had no available disk")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement, compile_selector
-from kubesched.objects.storage import CSIStorageCapacity, PersistentVolume, StorageClass
+from kubesched import NodeSelector, NodeSelectorTerm, Requirement, compile_selector
+from kubesched.storage import CSIStorageCapacity, PersistentVolume, StorageClass
 
 Reach = NodeSelector | None
 

@@ -6,6 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kubesched import (
+    BETA_REGION_LABEL,
+    BETA_ZONE_LABEL,
+    REGION_LABEL,
+    ZONE_LABEL,
     Action,
     BoolArray,
     Cause,
@@ -20,11 +24,10 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
-from kubesched.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubesched.plugins.volumes import causes
 from kubesched.plugins.volumes.claims import claim_not_found, is_own_claim, named_claims
 from kubesched.plugins.volumes.topology import ZONE_SEPARATOR
+from kubesched.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 _SKIP = Status.skip()
 _WRONG_ZONE = Status.unresolvable("node(s) had no available volume zone")

@@ -2,19 +2,24 @@
 
 A gang is placed in a *round*: its members take nodes one by one and wait at Permit. A round that
 fails gives its room back, which looks like good news to the gang itself and to every other gang
-that failed. So the gang then *rests* until something else has changed.
+that failed. So its failure is remembered, and it is not retried until something else has changed.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar
 
 from kubesched import ClusterView, Kind, Node, Object, Pod, Quantity, Struct, devices, storage
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 LABEL = "scheduling.x-k8s.io/pod-group"
 
-SUPPLIES: tuple[type[Object], ...] = (
+CLAIM_KINDS: tuple[type[Object], ...] = (
     storage.PersistentVolume,
     storage.PersistentVolumeClaim,
     storage.StorageClass,
@@ -24,7 +29,7 @@ SUPPLIES: tuple[type[Object], ...] = (
     devices.ResourceClaim,
     devices.ResourceSlice,
 )
-"""What else a member with volumes or devices may have lacked."""
+"""The kinds that decide whether a member's claims for volumes and devices can be met."""
 
 
 class PodGroupSpec(Struct, frozen=True):
@@ -40,24 +45,28 @@ class PodGroup(Object, frozen=True):
 
 
 @dataclass
-class Rest:
+class GangFailure:
     reason: str
     until: float
-    """A change that is not watched here may have helped, so no rest is for ever."""
-    rivals: set[str]
-    """Members of other gangs that were holding room. If they let go, that is news."""
-    minds_pods: bool
-    minds_supplies: bool
-    floor: float
-    """Pods of lower priority come and go unnoticed, since evicting them has been tried."""
+    """A change that is not watched here may have helped, so every failure expires."""
+    blocked_by: set[str]
+    """Members of other gangs that were holding room. The gang is retried if one gives it up."""
+    depends_on_pods: bool
+    depends_on_claims: bool
+    min_priority: float
+    """Changes to pods of lower priority are ignored, since evicting them has been tried."""
 
 
 @dataclass(eq=False)
 class Gang:
+    """Change it only through `Gangs`, so that a transaction can undo the change."""
+
     namespace: str
     name: str
     members: dict[str, Pod] = field(default_factory=dict)
     """By UID: those that are neither terminating nor behind scheduling gates."""
+    joined: dict[str, int] = field(default_factory=dict)
+    """By UID: numbers that give the order in which the members came."""
     queued_at: float | None = None
     waiting: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
@@ -72,26 +81,30 @@ class Gang:
 
 
 class Gangs:
+    """Every change here has an undo step. So when a listener is told of an undoing, the ledger
+    is already as it was, and what the listener then does is undone in turn."""
+
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self._groups = cluster.objects(PodGroup)
         self._gangs: dict[tuple[str, str], Gang] = {}
-        self._rests: dict[Gang, Rest] = {}
+        self._failures: dict[Gang, GangFailure] = {}
+        self._joins = count()
         self.holding: set[str] = set()
-        """Members that have room only on trial: they wait, or are about to be un-reserved."""
+        """Members whose room is provisional: they wait, or are about to be un-reserved."""
         cluster.objects(Pod).subscribe(self._pod_changed)
         cluster.subscribe_to_placements(self._placement_changed)
         cluster.objects(Node).subscribe(self._node_changed)
         self._groups.subscribe(self._group_changed)
-        for kind in SUPPLIES:
-            cluster.objects(kind).subscribe(self._supply_changed)
+        for kind in CLAIM_KINDS:
+            cluster.objects(kind).subscribe(self._claim_kind_changed)
 
     def of(self, pod: Pod) -> Gang | None:
         if not (name := pod.labels.get(LABEL)):
             return None
-        return self.named(name, pod.namespace)
+        return self.named(pod.namespace, name)
 
-    def named(self, name: str, namespace: str) -> Gang:
+    def named(self, namespace: str, name: str) -> Gang:
         return self._gangs.get((namespace, name)) or Gang(namespace, name)
 
     def spec(self, gang: Gang) -> PodGroupSpec | None:
@@ -99,81 +112,111 @@ class Gangs:
         return None if group is None else group.spec
 
     def unplaced(self, gang: Gang) -> list[Pod]:
-        return [pod for pod in gang.members.values() if self._cluster.placed(pod) is None]
+        pods = (gang.members[uid] for uid in sorted(gang.joined, key=gang.joined.__getitem__))
+        return [pod for pod in pods if self._cluster.placed(pod) is None]
 
-    def secured(self, gang: Gang) -> list[Pod]:
+    def permitted(self, gang: Gang) -> list[Pod]:
         """The members that are bound, or on their way to it."""
         placed = self._cluster.placed
         return [pod for uid, pod in gang.members.items() if uid not in self.holding and placed(pod)]
 
-    def rest(self, gang: Gang, reason: str, until: float, *, in_vain: bool) -> None:
-        """`in_vain` says that it evicted pods and failed all the same."""
+    def update(self, gang: Gang, **fields: object) -> None:
+        for name, value in fields.items():
+            self._cluster.on_undo(partial(setattr, gang, name, getattr(gang, name)))
+            setattr(gang, name, value)
+
+    def add(self, uids: set[str], uid: str) -> None:
+        if uid not in uids:
+            uids.add(uid)
+            self._cluster.on_undo(partial(uids.remove, uid))
+
+    def discard(self, uids: set[str], uid: str) -> None:
+        if uid in uids:
+            uids.remove(uid)
+            self._cluster.on_undo(partial(uids.add, uid))
+
+    def record_failure(self, gang: Gang, reason: str, until: float, *, preempted: bool) -> None:
+        """`preempted` says that it evicted pods and failed all the same."""
         pods = gang.members.values()
         specs = [pod.spec for pod in pods]
-        self._rests[gang] = Rest(
+        failure = GangFailure(
             reason,
             until,
-            rivals=self.holding - gang.members.keys(),
-            minds_pods=any(
+            blocked_by=self.holding - gang.members.keys(),
+            depends_on_pods=any(
                 spec.topology_spread_constraints
                 or spec.affinity.pod_affinity.required
                 or spec.affinity.pod_anti_affinity.required
                 for spec in specs
             ),
-            minds_supplies=any(spec.volumes or spec.resource_claims for spec in specs),
-            floor=min(map(_evicts_below, pods)) if in_vain and pods else -math.inf,
+            depends_on_claims=any(spec.volumes or spec.resource_claims for spec in specs),
+            min_priority=min(map(_evicts_below, pods)) if preempted and pods else -math.inf,
         )
+        self._set(self._failures, gang, failure)
 
-    def resting(self, gang: Gang, now: float) -> Rest | None:
-        rest = self._rests.get(gang)
-        return rest if rest is not None and now < rest.until else None
+    def failure(self, gang: Gang, now: float) -> GangFailure | None:
+        """Why the gang last failed, unless something has changed since that may help."""
+        failure = self._failures.get(gang)
+        return failure if failure is not None and now < failure.until else None
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         was, is_now = self._membership(old), self._membership(new)
         if old is not None and was is not None and was != is_now:
-            gang = self._gangs[was]
-            del gang.members[old.uid]
-            self._rests.pop(gang, None)
+            gang = self.named(*was)
+            self._set(gang.members, old.uid, None)
+            self._set(gang.joined, old.uid, None)
+            self._set(self._failures, gang, None)
             if not gang.members:
-                del self._gangs[was]
+                self._set(self._gangs, was, None)
         if new is not None and is_now is not None:
-            gang = self._gangs.setdefault(is_now, Gang(*is_now))
-            gang.members[new.uid] = new
-            if was != is_now or _outline(old) != _outline(new):
-                self._rests.pop(gang, None)
-        if not self._rests:
+            gang = self.named(*is_now)
+            self._set(self._gangs, is_now, gang)
+            self._set(gang.members, new.uid, new)
+            if was != is_now:
+                self._set(gang.joined, new.uid, next(self._joins))
+            if was != is_now or _without_status(old) != _without_status(new):
+                self._set(self._failures, gang, None)
+        if not self._failures:
             return
         if old is not None and old.status.nominated_node_name and new is None:
-            self._rests.clear()
-        elif new is not None and new.spec.node_name and _outline(old) != _outline(new):
-            self._wake(lambda rest: rest.minds_pods and new.priority >= rest.floor)
+            self._forget_failures(lambda each: True)
+        elif new and new.spec.node_name and _without_status(old) != _without_status(new):
+            self._forget_failures(
+                lambda each: each.depends_on_pods and new.priority >= each.min_priority
+            )
 
     def _placement_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None:
             return
         if new is None and old.uid in self.holding:
-            self.holding.remove(old.uid)
-            self._wake(lambda rest: old.uid in rest.rivals)
-        elif self._rests and (new is None or old.totals.held != new.totals.held):
-            self._wake(lambda rest: old.priority >= rest.floor)
+            self.discard(self.holding, old.uid)
+            self._forget_failures(lambda each: old.uid in each.blocked_by)
+        elif self._failures and (new is None or old.totals.held != new.totals.held):
+            self._forget_failures(lambda each: old.priority >= each.min_priority)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if self._rests and _offer(old) != _offer(new):
-            self._rests.clear()
+        if self._failures and _without_heartbeats(old) != _without_heartbeats(new):
+            self._forget_failures(lambda each: True)
 
     def _group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
         group = new or old
         if group is not None and (old and old.spec) != (new and new.spec):
-            self._rests.pop(self.named(group.name, group.namespace), None)
+            self._set(self._failures, self.named(group.namespace, group.name), None)
 
-    def _supply_changed(self, old: Object | None, new: Object | None) -> None:
-        # What a round assumes and takes back keeps its version.
+    def _claim_kind_changed(self, old: Object | None, new: Object | None) -> None:
+        # What a round assumes and takes back keeps its resourceVersion, and is no real change.
         if old and new and old.metadata.resource_version == new.metadata.resource_version:
             return
-        self._wake(lambda rest: rest.minds_supplies)
+        self._forget_failures(lambda each: each.depends_on_claims)
 
-    def _wake(self, concerned: Callable[[Rest], bool]) -> None:
-        self._rests = {gang: rest for gang, rest in self._rests.items() if not concerned(rest)}
+    def _forget_failures(self, affected: Callable[[GangFailure], bool]) -> None:
+        for gang in [gang for gang, failure in self._failures.items() if affected(failure)]:
+            self._set(self._failures, gang, None)
+
+    def _set(self, entries: dict[K, V], key: K, value: V | None) -> None:
+        if (before := entries.get(key)) is not value:
+            self._cluster.on_undo(partial(_set_or_delete, entries, key, before))
+            _set_or_delete(entries, key, value)
 
     @staticmethod
     def _membership(pod: Pod | None) -> tuple[str, str] | None:
@@ -182,15 +225,21 @@ class Gangs:
         return None if pod.terminating or pod.spec.scheduling_gates else (pod.namespace, name)
 
 
+def _set_or_delete(entries: dict[K, V], key: K, value: V | None) -> None:
+    if value is None:
+        del entries[key]
+    else:
+        entries[key] = value
+
+
 def _evicts_below(pod: Pod) -> float:
     return -math.inf if pod.spec.preemption_policy == "Never" else pod.priority
 
 
-def _outline(pod: Pod | None) -> Any:
-    """All but the status that the scheduler and the kubelet keep writing."""
+def _without_status(pod: Pod | None) -> Any:
+    """The scheduler and the kubelet keep writing the status."""
     return pod and (pod.labels, pod.annotations, pod.spec, pod.terminating)
 
 
-def _offer(node: Node | None) -> Any:
-    """All but heartbeats."""
+def _without_heartbeats(node: Node | None) -> Any:
     return node and (node.labels, node.annotations, node.spec, node.status.allocatable)

@@ -19,14 +19,14 @@ def lacking(min_resources: Mapping[str, Quantity], placed: list[Pod], nodes: Nod
 
 
 def most_that_fit(pods: list[Pod], nodes: Nodes) -> int:
-    """An upper bound: each sort of pod is given the cluster to itself, and evicts all it may."""
-    sorts: dict[bytes, list[Pod]] = {}
+    """An upper bound: each group of like pods gets the whole cluster, and evicts all it may."""
+    groups: dict[bytes, list[Pod]] = {}
     for pod in pods:
         spec = pod.spec
         rules = spec.node_selector, spec.affinity.node_affinity.required, spec.tolerations
         key = fingerprint((pod.requests, rules, spec.priority, spec.preemption_policy))
-        sorts.setdefault(key, []).append(pod)
-    return sum(_copies_that_fit(alike[0], len(alike), nodes) for alike in sorts.values())
+        groups.setdefault(key, []).append(pod)
+    return sum(_copies_that_fit(alike[0], len(alike), nodes) for alike in groups.values())
 
 
 def _copies_that_fit(pod: Pod, wanted: int, nodes: Nodes) -> int:

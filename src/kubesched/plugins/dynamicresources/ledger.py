@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -22,6 +23,7 @@ class DeviceLedger:
         self.withdrawals: dict[str, asyncio.Event] = {}
         """By pod UID: the removal of its reservations, while that is under way."""
         self._held: dict[str, Allocation] = {}
+        self._cluster = cluster
         self._claims = cluster.objects(ResourceClaim)
         self._claims.subscribe(self._claim_changed)
 
@@ -30,14 +32,13 @@ class DeviceLedger:
 
     def hold(self, claim: ResourceClaim, allocation: Allocation) -> None:
         """Keep the devices from others until `release`."""
-        self._held[claim.uid] = allocation
-        self._count(allocation, 1)
+        self._set_held(claim.uid, allocation)
 
     def release(self, claim: ResourceClaim, allocation: Allocation) -> None:
         """From now on, only what the claim's status says counts."""
         if self._held.get(claim.uid) is not allocation:
             return
-        self._count(self._held.pop(claim.uid), -1)
+        self._set_held(claim.uid, None)
         current = self._claims.get(claim.name, claim.namespace)
         assert current is not None
         recorded = current.status.allocation
@@ -59,8 +60,18 @@ class DeviceLedger:
         if before != after:
             self._count(after, 1)
             self._count(before, -1)
-        if old is not None and new is None:
-            self._count(self._held.pop(old.uid, None), -1)
+        if old is not None and new is None and old.uid in self._held:
+            self._set_held(old.uid, None)
+
+    def _set_held(self, uid: str, allocation: Allocation | None) -> None:
+        self._cluster.on_undo(partial(self._replace_held, uid, self._held.get(uid)))
+        self._replace_held(uid, allocation)
+
+    def _replace_held(self, uid: str, allocation: Allocation | None) -> None:
+        self._count(self._held.pop(uid, None), -1)
+        if allocation is not None:
+            self._held[uid] = allocation
+            self._count(allocation, 1)
 
     def _count(self, allocation: Allocation | None, change: int) -> None:
         for device in allocation.taken if allocation else ():

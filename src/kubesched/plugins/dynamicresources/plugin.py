@@ -304,6 +304,8 @@ def _errors(demand: DeviceDemand, survey: NodeFits, nodes: Nodes) -> Steps[list[
             yield from survey.search(demand, row).run()
         except SearchError as error:
             errors.append((error.failure, nodes.rows == row))
+    # By node, since the failures' numbers depend on what was asked before.
+    errors.sort(key=lambda error: int(error[1].argmax()))
     return [Status.error(failure.message(demand.claims)).where(mask) for failure, mask in errors]
 
 

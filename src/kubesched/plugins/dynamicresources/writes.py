@@ -61,9 +61,8 @@ class ClaimWriter:
             elif use.held is not None:
                 self._ledger.release(use.claim, use.held)
         reserved = [use.claim for use in uses if use.claim.is_reserved_for(pod)]
-        if reserved and pod.uid not in self._ledger.withdrawals:
-            self._ledger.withdrawals[pod.uid] = asyncio.Event()
-            self._handle.spawn(self._withdraw(pod, reserved))
+        if reserved:
+            self._handle.cluster.on_keep(partial(self._start_withdrawal, pod, reserved))
 
     async def deallocate(self, claim: ResourceClaim) -> None:
         """Raises `ApiError`."""
@@ -136,6 +135,11 @@ class ClaimWriter:
             self._handle.defer(partial(self._conclude, latest, held))
         else:
             self._handle.defer(partial(self._ledger.release, sent, held))
+
+    def _start_withdrawal(self, pod: Pod, claims: list[ResourceClaim]) -> None:
+        if pod.uid not in self._ledger.withdrawals:
+            self._ledger.withdrawals[pod.uid] = asyncio.Event()
+            self._handle.spawn(self._withdraw(pod, claims))
 
     async def _withdraw(self, pod: Pod, claims: list[ResourceClaim]) -> None:
         try:

@@ -1,5 +1,6 @@
 """Storage on offer, as columns: free volumes, or the room that drivers have for new ones."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -58,7 +59,8 @@ class AvailableStorage(Generic[T]):
     ) -> IntArray:
         """For each node, the slot in `items` of the smallest offer that will do, or NONE.
 
-        `taken` are earlier results, whose offers the same node cannot have again.
+        Ties go by key, so that the order of arrival plays no part and a transaction leaves no
+        trace. `taken` are earlier results, whose offers the same node cannot have again.
         """
         self._refresh()
         node_count = len(self._layout.rows.nodes)
@@ -92,8 +94,8 @@ class AvailableStorage(Generic[T]):
         self._refresh()
         linked = np.zeros(len(self._reach_ids), np.bool_)
         linked[self._link_reaches[self._link_rows == row]] = True
-        slots = np.flatnonzero(linked[self._reaches] & (self._sizes != NONE))
-        return [self.items[slot] for slot in slots.tolist()]
+        usable = linked[self._reaches] & (self._sizes != NONE)
+        return [self.items[slot] for slot in self._by_size[usable[self._by_size]].tolist()]
 
     def _admitted(self, demand: StorageDemand[T]) -> BoolArray:
         known = self._verdicts.get(demand, bytearray)
@@ -104,6 +106,7 @@ class AvailableStorage(Generic[T]):
         self._arrivals = dict(self._offers)
         self.items: list[T] = []
         self._slot_of: dict[str, int] = {}
+        self._sort_keys: list[tuple[int, str]] = []
         self._reach_ids: dict[Reach, int] = {}
         self._verdicts: Cache[StorageDemand[T], bytearray] = Cache(64)
         self._sizes = self._reaches = self._by_size = _EMPTY
@@ -125,16 +128,19 @@ class AvailableStorage(Generic[T]):
             self._link(rows)
 
     def _take_in(self) -> None:
-        sizes, reaches = [], []
-        for key, (item, size, reach) in sorted(self._arrivals.items()):
+        sizes, reaches, ranks = [], [], []
+        for size, key in sorted((each.size, key) for key, each in self._arrivals.items()):
+            item, _, reach = self._arrivals[key]
+            ranks.append(bisect(self._by_size, (size, key), key=self._sort_keys.__getitem__))
             self._slot_of[key] = len(self.items)
             self.items.append(item)
+            self._sort_keys.append((size, key))
             sizes.append(size)
             reaches.append(self._reach_ids.setdefault(reach, len(self._reach_ids)))
         self._arrivals = {}
+        self._by_size = np.insert(self._by_size, ranks, range(len(self._sizes), len(self.items)))
         self._sizes = np.append(self._sizes, sizes)
         self._reaches = np.append(self._reaches, reaches)
-        self._by_size = np.argsort(self._sizes, kind="stable")
 
     def _link(self, rows: Rows) -> None:
         links = list(map(rows.within, islice(self._reach_ids, self._linked, None)))

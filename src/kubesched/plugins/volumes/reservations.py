@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from kubesched import ApiError, ClusterView, Handle, Node, NodeInfo, Object, Pod
@@ -46,23 +47,32 @@ class Reservations:
             by_key[after.key] = Reservation(claim, after)
             if after is not before:
                 self._cluster.objects(type(after)).assume(after)
-            if self._is_assumed(after):
-                self._holders.setdefault(after.key, set()).add(pod.uid)
+            if self._is_assumed(after) and pod.uid not in self._holders.get(after.key, ()):
+                self._add_holders(after.key, {pod.uid})
+                self._cluster.on_undo(partial(self._remove_holder, after.key, pod.uid))
         # Volumes first: should one be gone, nothing has been provisioned in vain.
         return sorted(by_key.values(), key=lambda each: each.change.KIND.namespaced)
 
     def release(self, pod: Pod, reservations: list[Reservation]) -> None:
         for _, change in reservations:
-            holders = self._holders.get(change.key)
-            if holders is not None and pod.uid in holders:
-                holders.remove(pod.uid)
-                if not holders:
+            if pod.uid in self._holders.get(change.key, ()):
+                self._remove_holder(change.key, pod.uid)
+                self._cluster.on_undo(partial(self._add_holders, change.key, {pod.uid}))
+                if change.key not in self._holders:
                     self._cluster.objects(type(change)).restore(change)
 
     async def wait_until_bound(self, pod: Pod, node_name: str, written: list[Reservation]) -> None:
         """Raises `BindingError`."""
         while not self._all_bound(node_name, written):
             await self._next_change(pod, {node_name, *self._keys_of(written)})
+
+    def _add_holders(self, key: str, uids: set[str]) -> None:
+        self._holders.setdefault(key, set()).update(uids)
+
+    def _remove_holder(self, key: str, uid: str) -> None:
+        self._holders[key].remove(uid)
+        if not self._holders[key]:
+            del self._holders[key]
 
     def _all_bound(self, node_name: str, written: list[Reservation]) -> bool:
         node = self._cluster.node(node_name)
@@ -136,13 +146,13 @@ class Reservations:
 
     def _storage_changed(self, old: Object | None, new: Object | None) -> None:
         if old is not None and old.key in self._holders and not self._is_assumed(old):
-            del self._holders[old.key]
+            self._cluster.on_undo(partial(self._add_holders, old.key, self._holders.pop(old.key)))
         self._wake(old, new)
 
     def _wake(self, old: Object | None, new: Object | None) -> None:
         if self._sleepers and (subject := new or old):
             for changed in self._sleepers.get(subject.key, {}).values():
-                changed.set()
+                self._cluster.on_keep(changed.set)
 
 
 async def write(handle: Handle, reservation: Reservation) -> Reservation:

@@ -51,6 +51,7 @@ from kubesched.objects import (
     format_amount,
     parse_amount,
     parse_quantity,
+    requested_by,
 )
 from kubesched.objects.duration import parse_duration
 from kubesched.objects.node import (
@@ -132,5 +133,6 @@ __all__ = [
     "parse_amount",
     "parse_duration",
     "parse_quantity",
+    "requested_by",
     "scale_scores",
 ]

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from kubesched import Node, Pod, Selector
+from kubesched import Node, Pod, Selector, requested_by
 from kubesched.cluster import ClusterState
 from kubesched.objects import NodeSelector, NodeSelectorTerm, Requirement
 from kubesched.objects.quantity import MAX_AMOUNT
@@ -142,6 +142,10 @@ class World:
                 ),
             )
         expect(view.count(self.tally["k1"]), lambda p: "k1" in p.annotations)
+        annotated = [[each for each in pods if "k1" in each.annotations] for pods in held]
+        for name in RESOURCES:
+            sums = view.requested_by(self.tally["k1"], name).tolist()
+            assert sums == [requested_by(pods, name) for pods in annotated]
         for selector in NODE_SELECTORS:
             assert view.matching(selector).tolist() == [selector.matches(n) for n in nodes]
         plain = pod("plain")
@@ -154,6 +158,11 @@ class World:
         assert sorted(view.names) == sorted(self.nodes)
         self.check(view, self.placed_on)
         some = view.select(np.array([self.random.random() < 0.6 for _ in view], np.bool_))
+        placed = some.placed_pods()
+        listed = zip(placed.ids, placed.positions, strict=True)
+        assert sorted((some[at].name, some.pod(id).uid) for id, at in listed) == sorted(
+            (name, each.uid) for name in some.names for each in self.placed_on(name)
+        )
         emptied = some.without(some.pods_below(2).ids)
 
         def staying(name):
@@ -169,6 +178,7 @@ class World:
         assert with_nominees == [name for name in some.names if nominees(name)]
         if found is not None:
             self.check(found[1], lambda name: staying(name) + nominees(name))
+            self.check(found[1].without(self.pods.values()), lambda name: [])
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -188,7 +188,8 @@ def test_exactly_the_refused_nodes_have_causes(plugin):
 def test_a_cause_gives_names_and_numbers(plugin, rules, name, cause):
     nodes = node("a", zone="east"), node("b", zone="east"), node("c", zone="west")
     pods = member("db-1", "db", on="a"), member("db-2", "db", on="a", apart=[term("web")])
-    assert Bench(plugin, nodes + pods).causes(member("new", "web", **rules))[name] == [cause]
+    (found,) = Bench(plugin, nodes + pods).causes(member("new", "web", **rules))[name]
+    assert (found.summary, found.detail) == cause
 
 
 def test_a_nominee_keeps_off_a_pod_that_avoids_it():

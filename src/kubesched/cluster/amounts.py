@@ -1,6 +1,6 @@
 """The part of a view that tells what nodes offer and what is requested on them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ class Tables:
         self.derived: Cache[Hashable, Any] = Cache(DERIVED_ARRAYS)
         self.memos: Cache[Hashable, Memo] = Cache(128)
         self.ranges: dict[str, tuple[int, int]] = {}
-        self._latest: tuple[int, Hashable] = -1, None
+        self._latest: tuple[int, int, Hashable] = -1, -1, None
 
     def forget_nodes(self) -> None:
         """Drops all that was worked out from the nodes as they were."""
@@ -35,16 +35,17 @@ class Tables:
         self.memos.clear()
         self.ranges.clear()
         self.pods.least_free.clear()
-        self._latest = -1, None
+        self._latest = -1, -1, None
 
     def latest_amounts(self, row: int) -> Hashable:
-        """Of the journal's last row. Equal for nodes that offer and hold the same."""
+        """A value that is equal for nodes that offer and hold the same. The last one is cached,
+        since each memo asks for it after a pod is placed."""
         pods = self.pods
-        if self._latest[0] != pods.journal.end:
+        if self._latest[0] != pods.journal.end or self._latest[1] != row:
             offered = self.nodes.nodes[row].status.allocatable
             held = pods.requested.at(row), pods.requested_for_score.at(row)
-            self._latest = pods.journal.end, (tuple(offered.items()), held)
-        return self._latest[1]
+            self._latest = pods.journal.end, row, (tuple(offered.items()), held)
+        return self._latest[2]
 
 
 class Amounts:
@@ -100,6 +101,23 @@ class Amounts:
         short = self.free(resource) < amount
         return short if np.count_nonzero(short) else None
 
+    def shortfalls(self, needs: Mapping[str, int]) -> dict[str, IntArray]:
+        """For each of `needs`, such as `pod.needs`, that some node lacks: how much of it each node
+        lacks. A node fits where all are 0. `NodeInfo.shortfalls` is the same for one node."""
+        return {
+            resource: amount - self.free(resource).clip(0, amount)
+            for resource, amount in needs.items()
+            if amount and self.short_of(resource, amount) is not None
+        }
+
+    def copies_that_fit(self, needs: Mapping[str, int]) -> IntArray:
+        """How many pods with these `needs` each node has room for."""
+        copies = np.full(self._size, MAX_TOTAL)
+        for resource, amount in needs.items():
+            if amount:
+                np.minimum(copies, np.maximum(self.free(resource), 0) // amount, out=copies)
+        return copies
+
     def requested_for_score(self, resource: str) -> IntArray:
         """As `requested`, but a container with no cpu or memory request counts as a small one."""
         column = self._tables.pods.requested_for_score.columns.get(resource)
@@ -108,5 +126,8 @@ class Amounts:
     def take(self, array: ArrayT) -> ArrayT:
         """Narrow an array over all nodes to these nodes."""
         rows = self._rows
-        taken: ArrayT = array[: self._size] if rows is None else array.take(rows, 0)  # type: ignore[assignment]
+        try:
+            taken: ArrayT = array[: self._size] if rows is None else array.take(rows, 0)  # type: ignore[assignment]
+        except (AttributeError, IndexError, TypeError) as error:
+            raise TypeError("take() needs an array with an entry for each of nodes.all") from error
         return taken

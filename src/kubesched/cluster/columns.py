@@ -95,8 +95,8 @@ class Values(Generic[T]):
 
     def isin(self, values: Iterable[T]) -> BoolArray:
         wanted = np.zeros(len(self._column.values), np.bool_)
-        for value in values:
-            if code := self._column.code_of.get(value):
+        for value in [values] if isinstance(values, str) else values:
+            if code := self._column.code_of.get(value):  # type: ignore[arg-type]
                 wanted[code] = True
         return wanted[self.codes]
 
@@ -104,6 +104,10 @@ class Values(Generic[T]):
         """An array of `function(value)` per node."""
         results: Array = np.array([function(value) for value in self._column.values])
         return results[self.codes]
+
+    def __eq__(self, other: object) -> bool:
+        # By default this would be one False, which passes for a mask that rejects no node.
+        raise TypeError("to compare each node's value, write values.isin([value])")
 
 
 def read_only(array: ArrayT) -> ArrayT:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import CodedColumn, Column
 from kubesched.cluster.guard import guarded
@@ -41,7 +43,7 @@ class NodeTable:
         else:
             old, self.nodes[row] = self.nodes[row], node
             self._clear(row, old)
-            self.version += _substance(old) != _substance(node)
+            self.version += _typed_fields(old) != _typed_fields(node)
         self._label_keys.update(node.labels.keys())
         for resource, amount in node.allocatable.items():
             if resource not in self.allocatable:
@@ -99,5 +101,6 @@ class NodeTable:
             yield coded
 
 
-def _substance(node: Node) -> object:
-    return node.labels, node.annotations, node.spec, node.status
+def _typed_fields(node: Node) -> object:
+    """Leaves out the resource version, which is all of them that a heartbeat changes."""
+    return replace(node.metadata, resource_version=""), node.spec, node.status

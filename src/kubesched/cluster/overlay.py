@@ -11,23 +11,35 @@ from kubesched.objects import Pod
 
 
 class Overlay:
-    """`signs` is 1 for each slot that is added, and -1 for each that is removed."""
+    """The slots of the nominees that are `added`, and of the placed pods that are `removed`."""
 
-    def __init__(self, pods: PodTable, node_count: int, slots: IntArray, signs: IntArray) -> None:
+    def __init__(self, pods: PodTable, node_count: int, added: IntArray, removed: IntArray) -> None:
         self._pods = pods
         self._node_count = node_count
-        self.slots = slots
-        self.signs = signs
-        self._rows = pods.row.data[slots]
+        self.added, self.removed = added, removed
+        self.slots = np.concatenate((added, removed))
+        self._signs = np.full(len(self.slots), -1)
+        self._signs[: len(added)] = 1
+        self._rows = pods.row.data[self.slots]
         self._changes: dict[str | PodSet, IntArray] = {}
 
     def change(self, of: str | PodSet) -> IntArray:
         """By how much each node's total of a resource, or count of a pod set, differs."""
         if of not in self._changes:
             change = np.zeros(self._node_count, np.int64)
-            np.add.at(change, self._rows, self.signs * self._weights(of))
+            if isinstance(of, PodSet):
+                np.add.at(change, self._rows, self.signs_in(of))
+            else:
+                np.add.at(change, self._rows, self._signs * self._pods.amounts(of, self.slots))
             self._changes[of] = read_only(change)
         return self._changes[of]
+
+    def signs_in(self, pod_set: PodSet) -> IntArray:
+        """For each of `slots`: 1 if it is added, -1 if it is removed, and 0 outside the set."""
+        members = np.zeros(len(self._pods.pods), np.bool_)
+        members[as_array(pod_set.slots)] = True
+        signs: IntArray = self._signs * members[self.slots]
+        return signs
 
     def pods_at(self, row: int, sign: int) -> list[Pod]:
         changed = self._by_row.get(row, ())
@@ -36,17 +48,7 @@ class Overlay:
     @cached_property
     def _by_row(self) -> dict[int, list[tuple[int, int]]]:
         by_row: dict[int, list[tuple[int, int]]] = {}
-        columns = self._rows.tolist(), self.slots.tolist(), self.signs.tolist()
+        columns = self._rows.tolist(), self.slots.tolist(), self._signs.tolist()
         for row, slot, sign in zip(*columns, strict=True):
             by_row.setdefault(row, []).append((slot, sign))
         return by_row
-
-    def _weights(self, of: str | PodSet) -> IntArray | int:
-        if isinstance(of, PodSet):
-            members = np.zeros(len(self._pods.pods), np.int64)
-            members[as_array(of.slots)] = 1
-            return members[self.slots]
-        if of == "pods":
-            return 1
-        held = self._pods.held.get(of)
-        return 0 if held is None else held.data[self.slots]

@@ -18,8 +18,8 @@ from kubesched.objects import Pod
 
 # A node's total saturates here. The exact sum is kept beside it, so that it can come down again.
 MAX_TOTAL = 2**62
-# In the priority column of a slot that holds no pod which could be evicted.
-_UNEVICTABLE = np.iinfo(np.int64).max
+# In the priority column of a slot that is empty or holds a nominee.
+_NOT_PLACED = np.iinfo(np.int64).max
 
 
 class _Totals:
@@ -69,7 +69,7 @@ class PodTable:
         self.nominated: dict[int, int] = {}
         """The priority of the nominee in each slot that holds one."""
         self.row = Column(64)
-        self.priority = Column(64, _UNEVICTABLE)
+        self.priority = Column(64, _NOT_PLACED)
         self.started = Column(64, np.inf, np.float64)
         self.held: dict[str, Column] = {}
         self.requested = _Totals()
@@ -93,7 +93,7 @@ class PodTable:
         else:
             self.priority.data[slot] = pod.spec.priority
             self._set_started(slot, pod)
-            self._charge(pod, row, sets, 1)
+            self._add_to_totals(pod, row, sets, 1)
 
     def remove(self, pod: Pod) -> None:
         slot = self.slot_of.pop(pod.metadata.uid)
@@ -101,9 +101,9 @@ class PodTable:
         if slot in self.nominated:
             del self.nominated[slot]
         else:
-            self._charge(pod, int(self.row.data[slot]), sets, -1)
+            self._add_to_totals(pod, int(self.row.data[slot]), sets, -1)
         self._set_held(slot, dict.fromkeys(pod.totals.held, 0))
-        self.priority.data[slot] = _UNEVICTABLE
+        self.priority.data[slot] = _NOT_PLACED
         self.pods[slot] = None
         self._free.append(slot)
 
@@ -128,6 +128,26 @@ class PodTable:
         pod = self.pods[slot]
         assert pod is not None
         return pod
+
+    def placed_among(self, slots: IntArray) -> IntArray:
+        """Leaves out the slots that are empty or hold a nominee."""
+        placed: IntArray = slots[self.priority.data[slots] != _NOT_PLACED]
+        return placed
+
+    def sum_by_row(self, resource: str, slots: IntArray, signs: IntArray | int) -> IntArray:
+        """Per node: what the pods in these slots hold, each times its sign."""
+        rows, amounts = self.row.data[slots], self.amounts(resource, slots) * signs
+        sums = np.zeros(self._node_capacity, np.int64)
+        np.add.at(sums, rows, amounts)
+        # Integers wrap around, so floats tell where the sum saturates.
+        return np.where(np.bincount(rows, amounts, len(sums)) < MAX_TOTAL, sums, MAX_TOTAL)
+
+    def amounts(self, resource: str, slots: IntArray) -> IntArray:
+        """What the pod in each of these slots holds."""
+        if resource == "pods" or resource not in self.held:
+            return np.full(len(slots), int(resource == "pods"))
+        held: IntArray = self.held[resource].data[slots]
+        return held
 
     def nominees_ahead_of(self, pod: Pod) -> IntArray:
         slots = as_array(self.nominated)
@@ -158,13 +178,13 @@ class PodTable:
     def counts_of(self, pod_set: PodSet) -> Column:
         def count() -> Column:
             counts = Column(self._node_capacity)
-            slots = as_array(pod_set.slots.difference(self.nominated))
+            slots = self.placed_among(as_array(pod_set.slots))
             np.add.at(counts.data, self.row.data[slots], 1)
             return counts
 
         return self.counts.get(pod_set, count)
 
-    def _charge(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
+    def _add_to_totals(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
         totals = pod.totals
         self.journal.record(row)
         for resource, amount in (("pods", 1), *totals.held.items()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
+from operator import index
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,10 +14,13 @@ from kubesched.cluster.columns import ArrayT, BoolArray, IntArray, Values, read_
 from kubesched.cluster.memo import Memo
 from kubesched.cluster.overlay import Overlay
 from kubesched.cluster.podsets import PodSet
-from kubesched.objects import Node, NodeSelector, NodeSelectorTerm, Pod, Requirement, Taint
+from kubesched.cluster.podtable import as_array
+from kubesched.objects import Node, NodeSelector, Pod, Requirement, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
 
 T = TypeVar("T", bound=Hashable)
+
+_NO_SLOTS = read_only(np.zeros(0, np.int64))
 
 
 class PlacedPods(NamedTuple):
@@ -28,6 +32,15 @@ class PlacedPods(NamedTuple):
     priorities: IntArray
     start_times: NDArray[np.float64]
     """In seconds since the epoch; infinite for a pod that has not started."""
+
+    def select(self, which: BoolArray | IntArray | Sequence[int]) -> "PlacedPods":
+        """Some of these pods, by a mask or by indexes."""
+        indexes = _indexes(which, len(self.ids), "pods")
+        return PlacedPods._make(column[indexes] for column in self)
+
+
+Pods = Pod | Iterable[Pod] | PodSet | PlacedPods | IntArray | Iterable[int]
+"""The ways to say which pods. Integers are the `ids` of `PlacedPods`."""
 
 
 class Nodes(Amounts):
@@ -45,7 +58,15 @@ class Nodes(Amounts):
         return map(NodeInfo, repeat(self), rows, map(nodes.__getitem__, rows))
 
     def __getitem__(self, position: int) -> "NodeInfo":
-        row = range(self._size)[position] if self._rows is None else int(self._rows[position])
+        try:
+            row = range(self._size)[index(position)]
+        except TypeError:
+            raise TypeError(
+                "nodes[...] takes one position. For several nodes, write nodes.select(mask); "
+                "for one by its name, handle.cluster.node(name)"
+            ) from None
+        if self._rows is not None:
+            row = self._rows.item(row)
         return NodeInfo(self, row, self._tables.nodes.nodes[row])
 
     @property
@@ -69,13 +90,19 @@ class Nodes(Amounts):
         return Values(column, self.take(column.frozen))
 
     def named(self, names: Iterable[str]) -> BoolArray:
+        names = [names] if isinstance(names, str) else names
         row_of = self._tables.nodes.row_of
         mask = np.zeros(len(row_of), np.bool_)
         mask[[row_of[name] for name in names if name in row_of]] = True
         return self.take(mask)
 
     def matching(self, selector: NodeSelector | None) -> BoolArray:
-        """None matches every node."""
+        """The nodes that match a selector, such as `pod.required_nodes`. None matches all."""
+        if not (selector is None or isinstance(selector, NodeSelector)):
+            raise TypeError(
+                "matching() takes a NodeSelector, such as pod.required_nodes. "
+                "For one label, write nodes.label(key).isin([value])"
+            )
         return self.derive((NodeSelector, selector), lambda nodes: nodes._match(selector))
 
     def tolerated_by(self, pod: Pod) -> BoolArray:
@@ -118,26 +145,50 @@ class Nodes(Amounts):
     # The pods on them.
 
     def count(self, pods: PodSet) -> IntArray:
-        counts: IntArray = self.take(self._tables.pods.counts_of(pods).frozen)
+        """How many of these pods each node has."""
+        counts: IntArray = self.take(self._tables.pods.counts_of(_pod_set(pods)).frozen)
         return counts if self._overlay is None else counts + self.count_change(pods)
 
     def count_change(self, pods: PodSet) -> IntArray:
         """How many more of these pods each node has in its what-if world than it really has."""
         if self._overlay is None:
             return self.take(self._tables.nodes.zeros.frozen)
-        return self.take(self._overlay.change(pods))
+        return self.take(self._overlay.change(_pod_set(pods)))
+
+    def requested_by(self, pods: PodSet, resource: str) -> IntArray:
+        """The part of `requested` that these pods hold on each node."""
+        table, overlay = self._tables.pods, self._overlay
+        slots = table.placed_among(as_array(_pod_set(pods).slots))
+        if overlay is None:
+            return self.take(table.sum_by_row(resource, slots, 1))
+        signs = np.concatenate((np.ones_like(slots), overlay.signs_in(pods)))
+        return self.take(table.sum_by_row(resource, np.concatenate((slots, overlay.slots)), signs))
+
+    def placed_pods(self, pods: PodSet | None = None) -> PlacedPods:
+        """The bound and assumed pods that are really on these nodes: all, or those of a set."""
+        table = self._tables.pods
+        if pods is None:
+            return self._placed(table.placed_among(np.arange(len(table.pods))))
+        return self._placed(table.placed_among(np.sort(as_array(_pod_set(pods).slots))))
 
     def pods_below(self, priority: int) -> PlacedPods:
         """The pods of lower priority that are really on these nodes."""
         table = self._tables.pods
-        slots = np.flatnonzero(table.priority.data[: len(table.pods)] < priority)
+        below = table.priority.data[: len(table.pods)] < min(priority, 2**31)
+        return self._placed(np.flatnonzero(below))
+
+    def _placed(self, slots: IntArray) -> PlacedPods:
+        table = self._tables.pods
         positions = self.positions_of(table.row.data[slots])
         slots, positions = slots[positions >= 0], positions[positions >= 0]
         return PlacedPods(slots, positions, table.priority.data[slots], table.started.data[slots])
 
     def pod(self, id: int) -> Pod:
-        """The pod behind an id from `pods_below`."""
-        return self._tables.pods.pod(id)
+        """The pod behind an id of `PlacedPods`."""
+        pods = self._tables.pods.pods
+        if isinstance(id, int | np.integer) and 0 <= id < len(pods) and (pod := pods[id]):
+            return pod
+        raise ValueError(f"pod() takes one of this cycle's placed_pods().ids, not {id!r}")
 
     # Other views.
 
@@ -159,9 +210,12 @@ class Nodes(Amounts):
         """Where each of these nodes is in `all`."""
         return np.arange(self._size) if self._rows is None else self._rows
 
-    def select(self, which: BoolArray | IntArray) -> "Nodes":
-        """Some of these nodes, by mask or by positions."""
-        positions: Any = which.nonzero()[0] if which.dtype == np.bool_ else which
+    def select(self, which: BoolArray | IntArray | Iterable[int] | Iterable[str] | None) -> "Nodes":
+        """Some of these nodes: by a mask, positions or names. None, from `short_of`, is no node."""
+        if not isinstance(which, np.ndarray):
+            items = [which] if isinstance(which, str) else _listed(which)
+            which = self.named(items) if all(isinstance(each, str) for each in items) else items
+        positions = _indexes(which, self._size, "nodes")
         rows = positions if self._rows is None else self._rows[positions]
         return Nodes(self._tables, rows, self._overlay)
 
@@ -173,9 +227,16 @@ class Nodes(Amounts):
         positions[self._rows] = np.arange(self._size)
         return positions[rows]
 
-    def without(self, ids: IntArray) -> "Nodes":
-        """A what-if view in which these pods, from `pods_below`, have left their nodes."""
-        return self._changed(ids, -1)
+    def without(self, pods: Pods) -> "Nodes":
+        """A what-if view in which these pods have left. One that is on no node is ignored."""
+        table, overlay = self._tables.pods, self._overlay
+        leaving = np.zeros(len(table.pods), np.bool_)
+        leaving[self._slots_of(pods)] = True
+        added = _NO_SLOTS
+        if overlay is not None:
+            added = overlay.added[~leaving[overlay.added]]
+            leaving[overlay.removed] = True
+        return self._with_overlay(added, table.placed_among(leaving.nonzero()[0]))
 
     def with_nominees(self, pod: Pod) -> "tuple[IntArray, Nodes] | None":
         """The positions of the nodes to which pods that this one must yield to are nominated,
@@ -186,37 +247,81 @@ class Nodes(Amounts):
         slots = table.nominees_ahead_of(pod)
         positions = np.unique(self.positions_of(table.row.data[slots]))
         positions = positions[positions >= 0]
-        return (positions, self._changed(slots, 1).select(positions)) if len(positions) else None
+        if not len(positions):
+            return None
+        removed = _NO_SLOTS
+        if (overlay := self._overlay) is not None:
+            slots, removed = np.union1d(overlay.added, slots), overlay.removed
+        return positions, self._with_overlay(slots, removed).select(positions)
 
-    def _changed(self, slots: IntArray, sign: int) -> "Nodes":
-        signs = np.full(len(slots), sign)
-        if self._overlay is not None:
-            slots = np.concatenate((self._overlay.slots, slots))
-            signs = np.concatenate((self._overlay.signs, signs))
-        overlay = Overlay(self._tables.pods, len(self._tables.nodes.nodes), slots, signs)
+    def _with_overlay(self, added: IntArray, removed: IntArray) -> "Nodes":
+        overlay = Overlay(self._tables.pods, len(self._tables.nodes.nodes), added, removed)
         return Nodes(self._tables, self._rows, overlay)
+
+    def _slots_of(self, pods: Any) -> IntArray:
+        table = self._tables.pods
+        if isinstance(pods, PlacedPods):
+            return pods.ids
+        if isinstance(pods, PodSet):
+            return as_array(pods.slots)
+        if not isinstance(pods, np.ndarray):
+            pods = _listed(pods)
+            if all(isinstance(each, Pod) for each in pods):
+                slot_of = table.slot_of
+                return as_array([slot_of[each.uid] for each in pods if each.uid in slot_of])
+        ids = np.asarray(pods)
+        if not _are_indexes(ids, len(table.pods)):
+            raise TypeError(
+                "without() takes pods, a PodSet, PlacedPods or this cycle's ids of those. "
+                "For a mask over PlacedPods, write without(placed.select(mask))"
+            )
+        return ids.astype(np.int64, copy=False)
 
     def _row_list(self) -> Sequence[int]:
         return range(self._size) if self._rows is None else self._rows.tolist()
 
     def _match(self, selector: NodeSelector | None) -> BoolArray:
-        if selector is None:
-            return np.ones(self._size, np.bool_)
-        matched = np.zeros(self._size, np.bool_)
-        for term in selector.usable_terms:
-            matched |= self._match_term(term)
-        return matched
+        matched = selector is None or selector.match_columns(
+            lambda requirement: _admitted(self.label(requirement.key), requirement),
+            lambda requirement: _admitted(self.column(_name), requirement),
+        )
+        return np.full(self._size, matched, np.bool_)
 
-    def _match_term(self, term: NodeSelectorTerm) -> BoolArray:
-        matched = np.ones(self._size, np.bool_)
-        for requirement in term.match_expressions:
-            matched &= _admitted(self.label(requirement.key), requirement)
-        for requirement in term.match_fields:
-            if requirement.key == "metadata.name":
-                matched &= _admitted(self.column(_name), requirement)
-            else:
-                matched &= requirement.admits("")
-        return matched
+
+def _listed(items: Any) -> list[Any]:
+    """None is no item, and what cannot be iterated is one."""
+    return [] if items is None else list(items) if isinstance(items, Iterable) else [items]
+
+
+def _indexes(which: Any, size: int, what: str) -> IntArray:
+    """For `select`, from a mask or from indexes."""
+    array = np.asarray(which)
+    if array.dtype == np.bool_ and array.shape == (size,):
+        return array.nonzero()[0]
+    if not _are_indexes(array, size):
+        raise ValueError(
+            f"select() takes a mask with an entry for each of these {size} {what}, "
+            f"or positions from 0 to {size - 1}"
+        )
+    return array.astype(np.int64, copy=False)
+
+
+def _are_indexes(array: NDArray[Any], size: int) -> bool:
+    if array.ndim != 1 or not len(array):
+        return array.ndim == 1
+    # Read as unsigned, a negative number is a large one, so one pass checks both bounds.
+    return array.dtype.kind in "iu" and bool(
+        array.astype(np.int64, copy=False).view(np.uint64).max() < size
+    )
+
+
+def _pod_set(pods: PodSet) -> PodSet:
+    if not isinstance(pods, PodSet):
+        raise TypeError(
+            f"this needs a PodSet, not a {type(pods).__name__}. "
+            "Get one from handle.cluster.select(selector), or from a tally"
+        )
+    return pods
 
 
 def _admitted(values: Values[str], requirement: Requirement) -> BoolArray:
@@ -271,6 +376,10 @@ class NodeInfo(Struct, eq=False):
         """This node as a view of one."""
         return Nodes(self._nodes._tables, np.array([self._row]), self._nodes._overlay)
 
+    def without(self, pods: Pods) -> "NodeInfo":
+        """This node once these pods have left. At Reserve, the pod itself is already on it."""
+        return self.alone.without(pods)[0]
+
     def allocatable(self, resource: str) -> int:
         column = self._nodes._tables.nodes.allocatable.get(resource)
         return 0 if column is None else int(column.data[self._row])
@@ -284,6 +393,14 @@ class NodeInfo(Struct, eq=False):
     def free(self, resource: str) -> int:
         return self.allocatable(resource) - self.requested(resource)
 
+    def shortfalls(self, needs: Mapping[str, int]) -> dict[str, int]:
+        """How much the node lacks of each of `needs`, such as `pod.needs`; empty if they fit."""
+        return {
+            resource: amount - free
+            for resource, amount in needs.items()
+            if (free := max(self.free(resource), 0)) < amount
+        }
+
     @property
     def pods(self) -> list[Pod]:
         """Bound and assumed pods, terminating ones included."""
@@ -294,8 +411,8 @@ class NodeInfo(Struct, eq=False):
         return [pod for pod in pods if pod not in removed] + self.added_pods
 
     def pods_in(self, pods: PodSet) -> list[Pod]:
-        slot_of = self._nodes._tables.pods.slot_of
-        return [pod for pod in self.pods if slot_of[pod.uid] in pods.slots]
+        slot_of, slots = self._nodes._tables.pods.slot_of, _pod_set(pods).slots
+        return [pod for pod in self.pods if slot_of[pod.uid] in slots]
 
     @property
     def added_pods(self) -> list[Pod]:

@@ -5,7 +5,7 @@ from kubesched.objects.base import Condition, Kind, Object, ObjectMeta, Struct
 from kubesched.objects.errors import InputError
 from kubesched.objects.kinds import builtin_classes, parse_object
 from kubesched.objects.node import Node, Taint
-from kubesched.objects.pod import Pod
+from kubesched.objects.pod import Pod, requested_by
 from kubesched.objects.quantity import (
     Quantity,
     format_amount,
@@ -60,6 +60,7 @@ __all__ = [
     "parse_amount",
     "parse_object",
     "parse_quantity",
+    "requested_by",
     "rough_amount",
     "storage",
     "to_amount",

@@ -1,6 +1,6 @@
 """Pods."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -76,6 +76,16 @@ class Pod(Object, frozen=True):
         return self.totals.wanted
 
     @property
+    def needs(self) -> dict[str, int]:
+        """What must be free for the pod to fit: one of "pods", and its requests other than zero,
+        since a request of zero fits even a node that is overcommitted."""
+        needs = {"pods": 1}
+        for resource, amount in self.totals.wanted.items():
+            if amount:
+                needs[resource] = amount
+        return needs
+
+    @property
     def totals(self) -> Requests:
         totals = self._totals
         if totals is None:
@@ -123,7 +133,7 @@ class Pod(Object, frozen=True):
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
 
     def untolerated(self, taints: tuple[Taint, ...]) -> list[Taint]:
-        """Those of the taints that keep this pod off a node."""
+        """Those of the taints that keep this pod off a node. `Nodes.tolerated_by` is the mask."""
         return [
             taint
             for taint in taints
@@ -135,3 +145,8 @@ class Pod(Object, frozen=True):
             if condition.type == type:
                 return condition
         return None
+
+
+def requested_by(pods: Iterable[Pod], resource: str) -> int:
+    """What these pods take up on their nodes, in all. `Nodes.requested_by` gives it per node."""
+    return sum(1 if resource == "pods" else pod.totals.held.get(resource, 0) for pod in pods)

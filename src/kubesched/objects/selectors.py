@@ -1,11 +1,14 @@
 """Label selectors and node selectors: as the API writes them, and compiled."""
 
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from kubesched.objects.base import Object, Struct
 from kubesched.objects.parsed import remembered
+
+NAME_FIELD = "metadata.name"
+"""The only field that `matchFields` can read. Any other reads as empty."""
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -147,6 +150,15 @@ class NodeSelectorTerm(Struct, frozen=True):
                 return f"matchFields[{index}]: needs the operator In or NotIn, with one value"
         return None
 
+    def unmet(self, node: Object) -> Iterator[tuple[Requirement, str | None]]:
+        """Each requirement that the node fails, with the node's value; None for no such label."""
+        for requirement in self.match_expressions:
+            if not requirement.admits(value := node.metadata.labels.get(requirement.key)):
+                yield requirement, value
+        for requirement in self.match_fields:
+            if not requirement.admits(value := node.name if requirement.key == NAME_FIELD else ""):
+                yield requirement, value
+
 
 class NodeSelector(Struct, frozen=True):
     """Terms of which one must hold."""
@@ -159,11 +171,22 @@ class NodeSelector(Struct, frozen=True):
         return [term for term in self.node_selector_terms if not (term.empty or term.fault)]
 
     def matches(self, node: Object) -> bool:
-        return any(
-            Selector(term.match_expressions).matches(node.labels)
-            and all(
-                field.admits(node.name if field.key == "metadata.name" else "")
-                for field in term.match_fields
-            )
-            for term in self.usable_terms
-        )
+        """For one node. `Nodes.matching` answers for many."""
+        return any(not any(term.unmet(node)) for term in self.usable_terms)
+
+    def match_columns(
+        self, by_label: Callable[[Requirement], Any], by_name: Callable[[Requirement], Any]
+    ) -> Any:
+        """As `matches`, from functions that give the mask of the nodes that a requirement admits.
+
+        The result is a mask, or one bool for all nodes.
+        """
+        matched = False
+        for term in self.usable_terms:
+            met = True
+            for requirement in term.match_expressions:
+                met &= by_label(requirement)
+            for field in term.match_fields:
+                met &= by_name(field) if field.key == NAME_FIELD else field.admits("")
+            matched |= met
+        return matched

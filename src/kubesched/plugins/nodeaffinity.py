@@ -23,6 +23,7 @@ from kubesched import (
     scale_scores,
 )
 
+_KIND = "node-affinity"
 _MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 _ENFORCED = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")
 _CONFLICT = Status.unresolvable("pod affinity terms conflict")
@@ -67,13 +68,10 @@ class NodeAffinity(Plugin):
         return [_ENFORCED.where(~allowed), _MISMATCH.where(allowed & ~matching)]
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
-        selectors = {
-            "the profile requires": self.args.added_affinity.required,
-            "the pod requires": pod.required_nodes,
-        }
-        for who, selector in selectors.items():
+        selectors = {"profile": self.args.added_affinity.required, "pod": pod.required_nodes}
+        for owner, selector in selectors.items():
             if selector is not None and not selector.matches(node.node):
-                yield from _unmet(who, selector, node)
+                yield from _unmet(owner, selector, node)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         preferred = pod.spec.affinity.node_affinity.preferred
@@ -120,19 +118,20 @@ def _named_nodes(required: NodeSelector) -> set[str] | None:
     return names if required.node_selector_terms else None
 
 
-def _unmet(who: str, selector: NodeSelector, node: NodeInfo) -> Iterator[Cause]:
+def _unmet(owner: str, selector: NodeSelector, node: NodeInfo) -> Iterator[Cause]:
     """The requirements that the node fails in the term that it comes closest to."""
-    values = {**node.labels, "metadata.name": node.name}
-    failures = [
-        [
-            each
-            for each in term.match_expressions + term.match_fields
-            if not each.admits(values.get(each.key))
-        ]
-        for term in selector.usable_terms
-    ]
+    failures = [list(term.unmet(node.node)) for term in selector.usable_terms]
     if not failures:
-        yield Cause(f"{who} a node affinity with no valid term")
-    for each in min(failures, key=len, default=[]):
-        has = f"has {each.key}={values[each.key]}" if each.key in values else f"has no {each.key}"
-        yield Cause(f"{who} {each}", has)
+        yield Cause(
+            "the {owner} requires a node affinity with no valid term", kind=_KIND, owner=owner
+        )
+    for requirement, value in min(failures, key=len, default=[]):
+        yield Cause(
+            "the {owner} requires {requirement}",
+            "has no {key}" if value is None else "has {key}={value}",
+            kind=_KIND,
+            owner=owner,
+            requirement=requirement,
+            key=requirement.key,
+            value=value,
+        )

@@ -1,8 +1,9 @@
 """Keeps a pod that names a node off all others."""
 
-from kubesched import Action, CycleState, Hint, Node, Nodes, Plugin, Pod, Rejection, Status
+from kubesched import Action, Cause, CycleState, Hint, Node, Nodes, Plugin, Pod, Rejection, Status
 
-_WRONG_NAME = Status.unresolvable("node(s) didn't match the requested node name")
+_REASON = "node(s) didn't match the requested node name"
+_WRONG_NAME = Status.unresolvable(_REASON).because(Cause(_REASON, kind="node-name"))
 
 
 class NodeName(Plugin):

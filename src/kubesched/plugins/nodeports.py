@@ -57,7 +57,14 @@ class NodePorts(Plugin):
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for (protocol, number, _), holders in state[_CLASHES]:
             for holder in node.pods_in(holders):
-                yield Cause(f"host port {number}/{protocol} is taken", f"by {holder.key}")
+                yield Cause(
+                    "host port {port}/{protocol} is taken",
+                    "by {pod}",
+                    kind="host-port",
+                    port=number,
+                    protocol=protocol,
+                    pod=holder.key,
+                )
 
 
 def _host_ports(pod: Pod) -> list[_Port]:

@@ -6,7 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from kubesched import BoolArray, Cause, IntArray, NodeInfo, Nodes, Pod, PodSet, Rejection, Status
+from kubesched import (
+    BoolArray,
+    Cause,
+    IntArray,
+    NodeInfo,
+    Nodes,
+    Pod,
+    PodSet,
+    Rejection,
+    Selector,
+    Status,
+)
 from kubesched.plugins.domains import labelled, sum_in_domain
 from kubesched.plugins.interpodaffinity.terms import MatchedPods, Term, Terms
 
@@ -33,24 +44,32 @@ class Presence:
     def holds(self, node: NodeInfo) -> bool:
         return node.labels.get(self.key) in self._holders
 
-    def who(self, node: NodeInfo) -> str:
+    def cause(self, node: NodeInfo, summary: str, selector: Selector) -> Cause:
         """Names a pod in the domain of a node that `holds` some."""
         domain = node.labels[self.key]
-        if domain not in self._named:
-            row = self._holders[domain]
-            first = min(pod.key for pod in self._nodes[row].pods_in(self._pods))
-            more = int(self.counts[row]) - 1
-            who = f"{first} and {more} more are" if more else f"{first} is"
-            where = "on this node" if self._domain_sizes[row] == 1 else f"in {domain}"
-            self._named[domain] = f"{who} {where}"
-        return self._named[domain]
+        row = self._holders[domain]
+        if domain not in self._first_pods:
+            self._first_pods[domain] = min(pod.key for pod in self._nodes[row].pods_in(self._pods))
+        more = int(self.counts[row]) - 1
+        who = "{pod} and {more} more are" if more else "{pod} is"
+        where = " on this node" if self._domain_sizes[row] == 1 else " in {domain}"
+        return Cause(
+            summary,
+            who + where,
+            kind="pod-anti-affinity",
+            key=self.key,
+            selector=selector,
+            domain=domain,
+            pod=self._first_pods[domain],
+            more=more,
+        )
 
     @cached_property
     def _domain_sizes(self) -> IntArray:
         return sum_in_domain(self._nodes, self.key, np.ones(len(self._nodes), np.int64))
 
     @cached_property
-    def _named(self) -> dict[str, str]:
+    def _first_pods(self) -> dict[str, str]:
         return {}
 
     @cached_property
@@ -87,11 +106,20 @@ class Attraction:
         for presence in self._presences:
             key = presence.key
             if (domain := node.labels.get(key)) is None:
-                yield Cause(f"no label {key}, which its pod affinity needs")
+                yield Cause(
+                    "no label {key}, which its pod affinity needs", kind="pod-affinity", key=key
+                )
             elif not presence.holds(node) and (self._has_peers or not self._is_own_peer):
-                peers, among = self._wording
-                where = domain if self._has_peers else "any domain"
-                yield Cause(f"affinity to {peers} by {key}", f"no such pod of {among} in {where}")
+                yield Cause(
+                    "affinity to {selector} by {key}",
+                    "no such pod of {scope} in "
+                    + ("{domain}" if self._has_peers else "any domain"),
+                    kind="pod-affinity",
+                    key=key,
+                    selector=self._target.selector,
+                    scope=_among(self._target.namespaces),
+                    domain=domain,
+                )
 
     @cached_property
     def _has_peers(self) -> bool:
@@ -102,10 +130,6 @@ class Attraction:
         """A peer on a node with none of the labels is in no domain, and does not count."""
         in_a_domain = np.any([labelled(self._nodes, (key,)) for key in self._keys], axis=0)
         return int(self._nodes.count(self._peers)[in_a_domain].sum())
-
-    @cached_property
-    def _wording(self) -> tuple[str, str]:
-        return str(self._target.selector), _among(self._target.namespaces)
 
 
 @dataclass
@@ -132,19 +156,17 @@ class Requirements:
     def causes(self, node: NodeInfo) -> Iterator[Cause]:
         if self.attraction is not None:
             yield from self.attraction.causes(node)
-        for summary, presence in self._summaries:
+        for target, presence in self.avoided:
             if presence.holds(node):
-                yield Cause(summary, presence.who(node))
-
-    @cached_property
-    def _summaries(self) -> list[tuple[str, Presence]]:
-        return [
-            (f"anti-affinity to {target.selector} by {presence.key}", presence)
-            for target, presence in self.avoided
-        ] + [
-            (f"another pod's anti-affinity to {term.selector} by {term.key}", presence)
+                yield presence.cause(node, "anti-affinity to {selector} by {key}", target.selector)
+        summary = "another pod's anti-affinity to {selector} by {key}"
+        of_others = [
+            presence.cause(node, summary, term.selector)
             for term, presence in self.repelling
+            if presence.holds(node)
         ]
+        # The terms come in the order in which their pods were placed, which must not show.
+        yield from sorted(of_others, key=lambda cause: (cause.summary, cause.detail))
 
 
 def requirements(terms: Terms, pod: Pod, nodes: Nodes) -> Requirements | None:

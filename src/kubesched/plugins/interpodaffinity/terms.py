@@ -133,8 +133,10 @@ class Terms:
         if not pod.spec.affinity.pod_anti_affinity.required:
             return ()
         terms = self.of(pod).anti_affinity
-        if len(self._keys_read) <= _MAX_LABEL_KEYS:
-            self._keys_read |= _label_keys(terms)
+        read = self._keys_read
+        if len(read) <= _MAX_LABEL_KEYS and (new := _label_keys(terms) - read):
+            read.update(new)
+            self._cluster.on_undo(lambda: read.difference_update(new))
         return [(term, 1) for term in terms]
 
 

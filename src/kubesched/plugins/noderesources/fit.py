@@ -23,9 +23,6 @@ from kubesched import (
 )
 from kubesched.plugins.noderesources.strategies import Scorer, ScoringStrategy
 
-_TOO_MANY_PODS = Status.unschedulable("Too many pods").because(
-    Cause("too many pods", kind="resources", resource="pods")
-)
 _WANTED: StateKey[Mapping[str, int]] = StateKey("PreFilterNodeResourcesFit", clone=None)
 
 
@@ -64,19 +61,18 @@ class NodeResourcesFit(Plugin):
         state[_WANTED] = self._wanted(pod)
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | None:
-        full = nodes.short_of("pods", 1)
-        rejections = [] if full is None else [_TOO_MANY_PODS.where(full)]
+        rejections: list[Rejection] = []
         for resource, amount in state[_WANTED].items():
             if (short := nodes.short_of(resource, amount)) is not None:
-                for_now, for_good = _insufficient(resource)
-                too_small = nodes.allocatable(resource) < amount
-                rejections += for_now.where(short), for_good.where(too_small)
+                resolvable, unresolvable = _insufficient(resource)
+                rejections.append(resolvable.where(short))
+                if resource != "pods":
+                    rejections.append(unresolvable.where(nodes.allocatable(resource) < amount))
         return rejections or None
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
-        for resource, wanted in {"pods": 1, **state[_WANTED]}.items():
-            if node.free(resource) < wanted:
-                yield _shortage(resource, wanted, node)
+        wanted = state[_WANTED]
+        return (_shortage(resource, wanted[resource], node) for resource in node.shortfalls(wanted))
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         """Nothing to prepare, but configurations may name this plugin at PreScore."""
@@ -86,12 +82,10 @@ class NodeResourcesFit(Plugin):
         return nodes.memo((self, *requests.items()), partial(self._scorer.score, requests))
 
     def _wanted(self, pod: Pod) -> Mapping[str, int]:
-        """A request of zero fits even a node that is overcommitted."""
-        return {
-            resource: amount
-            for resource, amount in pod.requests.items()
-            if amount and not ("/" in resource and self._ignored(resource))
-        }
+        needs = pod.needs
+        if self.args.ignored_resources or self.args.ignored_resource_groups:
+            return {name: amount for name, amount in needs.items() if not self._ignored(name)}
+        return needs
 
     def _ignored(self, resource: str) -> bool:
         return is_extended_resource(resource) and (
@@ -106,7 +100,7 @@ class NodeResourcesFit(Plugin):
         )
 
     def _grew(self, pod: Pod, old: Node | None, new: Node) -> bool:
-        wanted = {**self._wanted(pod), "pods": 1}
+        wanted = self._wanted(pod)
         before, after = {} if old is None else old.allocatable, new.allocatable
         return all(amount <= after.get(name, 0) for name, amount in wanted.items()) and any(
             after[name] > before.get(name, 0) for name in wanted
@@ -116,8 +110,10 @@ class NodeResourcesFit(Plugin):
 @lru_cache(maxsize=256)
 def _insufficient(resource: str) -> tuple[Status, Status]:
     """For a node on which evictions might make room, and for one that is too small."""
-    reason = f"Insufficient {resource}"
-    cause = Cause("not enough {resource}", kind="resources", resource=resource)
+    reason, summary = f"Insufficient {resource}", "not enough {resource}"
+    if resource == "pods":
+        reason, summary = "Too many pods", "too many pods"
+    cause = Cause(summary, kind="resources", resource=resource)
     return Status.unschedulable(reason).because(cause), Status.unresolvable(reason).because(cause)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _NO_MINIMUM = 2**31 - 1
 
 
 class Spread:
-    """How the pods that one constraint counts lie now. Its arrays are over all nodes."""
+    """How the pods that one constraint counts are spread now. Its arrays are over all nodes."""
 
     def __init__(
         self, cluster: ClusterView, pod: Pod, constraint: Constraint, keys: Sequence[str]
@@ -64,7 +65,7 @@ class Spread:
     def cause(self, node: NodeInfo) -> Cause | None:
         key = self.constraint.key
         if (domain := node.labels.get(key)) is None:
-            return Cause(f"no label {key} to spread over")
+            return Cause("no label {key} to spread over", kind="spread", key=key)
         count = self._count_in[domain] + sum(
             other.namespace == self._pod.namespace
             and self.constraint.selector.matches(other.labels)
@@ -73,8 +74,20 @@ class Spread:
         skew = count + self._itself - self._minimum
         if skew <= self.constraint.max_skew:
             return None
-        rule, minimum = self._wording
-        return Cause(rule, f"{domain} has {count} and {minimum}, so the skew would be {skew}")
+        lowest, values = self._lowest
+        return Cause(
+            "maxSkew {max_skew} for {selector} over {key}",
+            "{domain} has {count} and " + lowest + ", so the skew would be {skew}",
+            kind="spread",
+            key=key,
+            selector=self.constraint.selector,
+            max_skew=self.constraint.max_skew,
+            domain=domain,
+            count=count,
+            minimum=self._minimum,
+            skew=skew,
+            **values,
+        )
 
     def _of_eligible(self, array: IntArray) -> IntArray:
         return array if self._eligible is None else array[self._eligible]
@@ -108,14 +121,13 @@ class Spread:
         return {names[code]: count for code, count in pairs}
 
     @cached_property
-    def _wording(self) -> tuple[str, str]:
-        key, max_skew, min_domains, *_, selector = self.constraint
-        rule = f"maxSkew {max_skew} for {selector} over {key}"
+    def _lowest(self) -> tuple[str, dict[str, Any]]:
+        """The part of a cause that says where the minimum comes from: a template and its values."""
         if self._too_few_domains:
-            found = f"{self._domain_count} of minDomains {min_domains}"
-            return rule, f"the minimum counts as 0 with only {found}"
-        emptiest = self._nodes.label(key).distinct[self._emptiest]
-        return rule, f"{emptiest} has {self._minimum}"
+            text = "the minimum counts as 0 with only {domains} of minDomains {min_domains}"
+            return text, {"domains": self._domain_count, "min_domains": self.constraint.min_domains}
+        emptiest = self._nodes.label(self.constraint.key).distinct[self._emptiest]
+        return "{emptiest} has {minimum}", {"emptiest": emptiest}
 
 
 def rejections(spreads: Sequence[Spread], nodes: Nodes) -> list[Rejection]:

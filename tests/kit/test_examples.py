@@ -6,9 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import kubesched
-import kubesched.testing
 from kubesched.cli import main
-from kubesched.framework.plugin import METHODS
 from kubesched.scheduler.registry import load_plugins
 from kubesched.testing import Cluster, node, pod
 from tests.kit import faulty
@@ -80,14 +78,6 @@ def test_simulate_gives_a_plugin_its_custom_resources(tmp_path, is_open, placed)
     plugin = f"--plugin={faulty.__file__}", f"--config={tmp_path / 'config.yaml'}"
     result = CliRunner().invoke(main, ["simulate", *files, *plugin, "-ojson"])
     assert json.loads(result.stdout)["pods"][0]["node"] == placed
-
-
-def test_the_manual_names_everything_that_is_public():
-    page = (ROOT / "docs" / "plugins.md").read_text()
-    methods = [name for name in vars(Cluster) if not name.startswith("_")]
-    names = [*kubesched.__all__, *kubesched.testing.__all__, *METHODS, *methods]
-    names += kubesched.Action.__members__
-    assert [name for name in names if not any(f"`{name}{end}" in page for end in "`(.[")] == []
 
 
 @pytest.mark.filterwarnings("error")

@@ -90,6 +90,7 @@ def test_an_error_is_never_a_match(expression, error):
         f"{GPU}.exists(name, {GPU}[name] == 1)",
         f"cel.bind(d, device, d.attributes['{DRIVER}'].serial == 1)",
         f"{GPU}.size() == 1",
+        f"{GPU}.size // of the map\n() == 1",
         f"{MEMORY} == quantity('1')",
     ],
 )

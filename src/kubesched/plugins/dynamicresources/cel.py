@@ -12,6 +12,11 @@ from kubesched.plugins.dynamicresources.pools import look_up
 
 _MAX_ANSWERS = 50_000
 
+# The CEL library gives no syntax tree, so the two patterns below read the source.
+
+# Upstream's `device.attributes[domain]` is empty for an unknown domain, though `in` does not
+# find that domain. The runtime takes only plain maps, so lookups go to a padded copy.
+_PADDED = "_device"
 _STRING_OR_COMMENT = (
     r"""(?<!\w)[bB]?[rR][bB]?(?:"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"[^"]*"|'[^']*')"""
     r"""|"{3}(?:\\.|[^\\])*?"{3}|'{3}(?:\\.|[^\\])*?'{3}"""
@@ -20,15 +25,11 @@ _STRING_OR_COMMENT = (
 _DOMAIN_LOOKUP = re.compile(
     _STRING_OR_COMMENT + r"|(?<![\w.])(device)(?=\s*\.\s*(?:attributes|capacity)\s*\[)"
 )
+# Knowing what a selector reads lets devices share an answer. A miss only costs time.
 _PLAIN_READ = re.compile(
     r"""device(?:\.driver\b|\.(attributes|capacity)\[["']([\w.-]+)["']\]"""
-    r"""(?:\.\??(\w+)\b(?!\s*\()|\[["'](\w+)["']\]))"""
+    r"""(?:\.\??(\w+)\b(?!\s*[(/])|\[["'](\w+)["']\]))"""
 )
-_MISSING_KEY = re.compile(r'Key not found in map : "?(.*?)"?$')
-
-# Upstream's `device.attributes[domain]` is empty for an unknown domain, though `in` does not
-# find that domain. The runtime takes only plain maps, so lookups go to a padded copy.
-_PADDED = "_device"
 
 
 class CelError(Exception):
@@ -43,9 +44,9 @@ class CelSelector:
 
     def matches(self, driver: str, device: Device) -> bool | str:
         """A string is an error."""
-        return self._answers.get(self._seen_of(driver, device), lambda: self._ask(driver, device))
+        return self._answers.get(self._cache_key(driver, device), lambda: self._ask(driver, device))
 
-    def _seen_of(self, driver: str, device: Device) -> Hashable:
+    def _cache_key(self, driver: str, device: Device) -> Hashable:
         """Most devices have a serial number, which few selectors read."""
         if self._reads is None:
             return fingerprint((driver, device.attributes, device.capacity))
@@ -70,7 +71,7 @@ class CelSelector:
             return compile_(source)
         except RuntimeError as error:
             # Kubernetes lets an int be compared with a double; only this type checker does not.
-            if re.search("no matching overload for '_[<>]=?_'", str(error)):
+            if any(f"overload for '_{each}_'" in str(error) for each in ("<", "<=", ">", ">=")):
                 return compile_(source, disable_check=True)
             return _in_upstream_words(str(error)).replace(f"{_PADDED}.", "device.")
 
@@ -83,8 +84,8 @@ class CelSelector:
                 return bool(result.value())
             if kind != "ERROR":
                 raise CelError(f"CEL result of type {kind.lower()} could not be converted to bool")
-            missing = _MISSING_KEY.search(result.value())
-            if missing is None or not _pad(variables, missing[1]):
+            missing = _missing_key(result.value())
+            if missing is None or not _pad(variables, missing):
                 raise CelError(result.value())
 
 
@@ -135,9 +136,15 @@ def _by_domain(driver: str, entries: Mapping[str, object]) -> dict[str, dict[str
     return domains
 
 
+def _missing_key(error: str) -> str | None:
+    """The runtime's errors are only text."""
+    _, found, key = error.partition("Key not found in map : ")
+    return key.removeprefix('"').removesuffix('"') if found else None
+
+
 def _in_upstream_words(error: str) -> str:
-    if missing := _MISSING_KEY.search(error):
-        return f"no such key: {missing[1]}"
+    if (missing := _missing_key(error)) is not None:
+        return f"no such key: {missing}"
     if "No matching overloads found" in error:
         return values.NO_OVERLOAD
     return re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", error).replace("divide by", "division by")

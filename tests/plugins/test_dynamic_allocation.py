@@ -208,15 +208,24 @@ def test_causes_name_the_request_and_give_the_numbers_of_the_node():
     def causes(name, node_name):
         asking = pod("p", spec=using(name))
         plugin = evaluator.framework_for(asking).plugins["DynamicResources"]
-        return list(plugin.explain_node(CycleState(), asking, evaluator.cluster.node(node_name)))
+        found = plugin.explain_node(CycleState(), asking, evaluator.cluster.node(node_name))
+        return [(each.kind, each.summary, each.detail) for each in found]
 
     summary = "too few free devices for claim big, request r0"
-    assert causes("big", "n") == [(summary, "wants 3 of class gpu, 3 of 4 match, 2 free")]
-    assert causes("big", "bare") == [(summary, "wants 3 of class gpu, node has no devices")]
-    assert f"the same {DRIVER}/numa for claim close" in causes("close", "n")[0].summary
-    assert causes("held", "bare") == [("claim held is already allocated elsewhere", "has n/gpu-1")]
+    assert causes("big", "n") == [
+        ("devices", summary, "wants 3 of class gpu, 3 of 4 match, 2 free")
+    ]
+    assert causes("big", "bare") == [
+        ("devices", summary, "wants 3 of class gpu, node has no devices")
+    ]
+    assert f"the same {DRIVER}/numa for claim close" in causes("close", "n")[0][1]
+    assert causes("held", "bare") == [
+        ("allocated-claim", "claim held is already allocated elsewhere", "has n/gpu-1")
+    ]
     assert causes("held", "n") == []
-    assert causes("odd", "n") == [("request r0: device class tpu does not exist", "")]
+    assert causes("odd", "n") == [
+        ("missing-device-class", "request r0: device class tpu does not exist", "")
+    ]
 
 
 def demand_of(*claims):
@@ -305,15 +314,15 @@ def test_kept_verdicts_equal_fresh_ones_after_any_changes(seed, monkeypatch):
         demand_of(claim("c", wanted(3, f"{GPU}.index > 0")), claim("d")),
         demand_of(claim("c", wanted("All", f"{GPU}.numa == 1"))),
     ]
-    surveys = [NodeFits(inventory) for _ in demands]
+    all_fits = [NodeFits(inventory) for _ in demands]
     for _ in range(250):
         for _ in range(rng.randint(1, 3)):
             random_change(rng, cluster)
-        demand, survey = rng.choice(list(zip(demands, surveys, strict=True)))
+        demand, fits = rng.choice(list(zip(demands, all_fits, strict=True)))
         nodes = cluster.nodes
         rows = nodes.rows[rng.randrange(2) :]
-        finish(survey.update(demand, rows, 0))
-        assert [min(each, NodeFit.FAILS) for each in survey.verdicts[rows]] == [
+        finish(fits.update(demand, rows, 0))
+        assert [min(each, NodeFit.FAILS) for each in fits.verdicts[rows]] == [
             verdict_from_scratch(cluster, demand, each.node) for each in nodes.select(rows)
         ]
 

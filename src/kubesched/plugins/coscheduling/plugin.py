@@ -5,16 +5,19 @@ from collections.abc import Iterator
 
 from kubesched import (
     Action,
+    Cause,
     CycleState,
     Diagnosis,
     Hint,
     Node,
+    NodeInfo,
     Nodes,
     Object,
     Plugin,
     PluginArgs,
     Pod,
     PostFilterResult,
+    StateKey,
     Status,
     WaitingPod,
 )
@@ -26,6 +29,8 @@ from kubesched.plugins.coscheduling.room import lacking, most_that_fit
 _FAILURE_SECONDS = 240
 # Each retry of such a gang may evict more pods.
 _FAILURE_SECONDS_AFTER_EVICTING = 3600
+
+_CAUSE: StateKey[Cause] = StateKey("Coscheduling", clone=None)
 
 
 class Coscheduling(Plugin):
@@ -71,8 +76,19 @@ class Coscheduling(Plugin):
             return Status.skip()
         if self.handle.cluster.nominated_node(pod):
             self._gangs.update(gang, preempted=True)
-        obstacle = self._obstacle(gang, nodes)
-        return Status.unresolvable(f"PodGroup {gang.key} {obstacle}") if obstacle else None
+        if not (obstacle := self._obstacle(gang, nodes)):
+            return None
+        state[_CAUSE] = Cause(
+            "Coscheduling: PodGroup {gang} {obstacle}",
+            kind="gang",
+            gang=gang.key,
+            obstacle=obstacle,
+        )
+        return Status.unresolvable(f"PodGroup {gang.key} {obstacle}")
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        if (cause := state.get(_CAUSE)) is not None:
+            yield cause
 
     def preview_post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis

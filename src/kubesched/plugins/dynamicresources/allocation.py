@@ -18,15 +18,17 @@ from kubesched.plugins.dynamicresources.search import Solution
 def allocations(demand: DeviceDemand, solution: Solution, node_name: str) -> Iterator[Allocation]:
     """One for each claim of the demand."""
     for position, claim in enumerate(demand.claims):
-        picks = [(option, offer) for option, offer in solution.picks if option.claim == position]
+        picks = [
+            (option, published) for option, published in solution.picks if option.claim == position
+        ]
         chosen = [option for option in solution.chosen if option.claim == position]
         results = tuple(
-            AllocatedDevice(option.name, *offer.id, admin_access=option.wanted.admin_access)
-            for option, offer in picks
+            AllocatedDevice(option.name, *published.id, admin_access=option.wanted.admin_access)
+            for option, published in picks
         )
         config = (*_class_config(chosen), *_claim_config(claim, chosen))
-        reach = _reach([offer for _, offer in picks], node_name)
-        yield Allocation(DeviceAllocation(results, config), reach)
+        node_selector = _node_selector([published for _, published in picks], node_name)
+        yield Allocation(DeviceAllocation(results, config), node_selector)
 
 
 def _class_config(chosen: list[Option]) -> Iterator[DeviceConfiguration]:
@@ -47,17 +49,17 @@ def _claim_config(claim: ResourceClaim, chosen: list[Option]) -> Iterator[Device
             yield DeviceConfiguration("FromClaim", config.requests, config.opaque)
 
 
-def _reach(offers: list[PublishedDevice], node_name: str) -> NodeSelector | None:
+def _node_selector(devices: list[PublishedDevice], node_name: str) -> NodeSelector | None:
     """The nodes that can use all of the devices; None for every node."""
-    if any(offer.slice.node_name or offer.device.binds_to_node for offer in offers):
+    if any(published.slice.node_name or published.device.binds_to_node for published in devices):
         this_node = Requirement("metadata.name", "In", (node_name,))
         return NodeSelector((NodeSelectorTerm(match_fields=(this_node,)),))
     # The API server admits only slices whose selector has one term.
     terms = [
         term
-        for offer in offers
-        if offer.slice.node_selector is not None
-        for term in offer.slice.node_selector.node_selector_terms
+        for published in devices
+        if published.slice.node_selector is not None
+        for term in published.slice.node_selector.node_selector_terms
     ]
     merged = NodeSelectorTerm(
         _distinct([each for term in terms for each in term.match_expressions]),

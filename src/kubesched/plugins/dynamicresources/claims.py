@@ -1,13 +1,21 @@
 """Finds the claims of a pod."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from kubesched import Pod, Store
+from kubesched import Cause, Pod, Status, Store
 from kubesched.devices import ResourceClaim
 
 
 class UnusableClaimError(Exception):
     """The pod cannot be scheduled on any node, until a claim or a class changes."""
+
+    def __init__(self, summary: str, kind: str, **values: Any) -> None:
+        self.cause = Cause(summary, kind=kind, **values)
+
+    @property
+    def status(self) -> Status:
+        return Status.unresolvable(self.cause.summary).because(self.cause)
 
 
 def claims_of(pod: Pod, store: Store[ResourceClaim]) -> list[ResourceClaim]:
@@ -16,12 +24,21 @@ def claims_of(pod: Pod, store: Store[ResourceClaim]) -> list[ResourceClaim]:
     for name, generated in _names(pod):
         claim = store.get(name, pod.namespace)
         if claim is None:
-            raise UnusableClaimError(f'could not find ResourceClaim "{pod.namespace}/{name}"')
+            raise UnusableClaimError(
+                'could not find ResourceClaim "{claim}"',
+                "missing-claim",
+                claim=f"{pod.namespace}/{name}",
+            )
         if claim.terminating:
-            raise UnusableClaimError(f'resourceclaim "{name}" is being deleted')
+            raise UnusableClaimError(
+                'resourceclaim "{claim}" is being deleted', "deleted-claim", claim=name
+            )
         if generated and ((owner := claim.controller) is None or owner.uid != pod.uid):
             raise UnusableClaimError(
-                f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)"
+                "ResourceClaim {claim} was not created for pod {pod} (pod is not owner)",
+                "foreign-claim",
+                claim=claim.key,
+                pod=pod.key,
             )
         claims[name] = claim
     return list(claims.values())
@@ -43,11 +60,15 @@ def _names(pod: Pod) -> Iterator[tuple[str, bool]]:
             yield entry.resource_claim_name, False
         elif entry.resource_claim_template_name is None:
             raise UnusableClaimError(
-                f'pod "{pod.key}", spec.resourceClaim "{entry.name}": '
-                "none of the supported fields are set"
+                'pod "{pod}", spec.resourceClaim "{entry}": none of the supported fields are set',
+                "invalid-claim",
+                pod=pod.key,
+                entry=entry.name,
             )
         elif entry.name not in generated:
-            raise UnusableClaimError(f'pod "{pod.key}": ResourceClaim not created yet')
+            raise UnusableClaimError(
+                'pod "{pod}": ResourceClaim not created yet', "missing-claim", pod=pod.key
+            )
         # A status with no name says that the pod needs no claim for this entry.
         elif (name := generated[entry.name]) is not None:
             yield name, True

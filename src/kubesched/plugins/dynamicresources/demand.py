@@ -1,4 +1,4 @@
-"""What the unallocated claims of one pod ask for, and how each device answers to that."""
+"""What the unallocated claims of one pod ask for, and which devices suit it."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,16 +51,16 @@ class Option:
     def failure(self, text: str) -> ClaimFailure:
         return ClaimFailure(f", request {self.name.rpartition('/')[2]}{text}", self.claim)
 
-    def selects(self, offer: PublishedDevice) -> Answer:
-        if offer.device.binding_conditions:
+    def selects(self, published: PublishedDevice) -> Answer:
+        if published.device.binding_conditions:
             return False
         for selector, start in self.selectors:
-            answer = selector.matches(offer.id[0], offer.device)
+            answer = selector.matches(published.id[0], published.device)
             if answer is not True:
                 return bool(answer) and ClaimFailure(f"{start.text}: {answer}", start.claim)
         return True
 
-    def accepts(self, pool: DevicePool) -> Answer:
+    def pool_error(self, pool: DevicePool) -> Answer:
         """False, or why the search may not go past the start of this pool."""
         if self.wants_all:
             state = "being updated" if pool.incomplete else "invalid"
@@ -84,12 +84,12 @@ class Traits(NamedTuple):
     partition: bool = False
     """It needs counters, a feature that is off."""
     slice: int = 0
-    """Counts the slices, if the demand is one whose outcome depends on them."""
+    """The number of its slice, if the demand's outcome depends on slice boundaries."""
 
 
 class Candidate(NamedTuple):
     traits: Traits
-    offer: PublishedDevice | None
+    published: PublishedDevice | None
     """None marks the start of a pool that is incomplete or invalid."""
 
 
@@ -141,18 +141,18 @@ class DeviceDemand:
         slices: dict[int, int] = {}
         for pool in pools:
             if pool.incomplete or pool.duplicate is not None:
-                yield Candidate(Traits(tuple(each.accepts(pool) for each in options)), None)
-            for offer in pool.offers:
-                is_taken, device = offer.id in taken, offer.device
+                yield Candidate(Traits(tuple(each.pool_error(pool) for each in options)), None)
+            for published in pool.devices:
+                is_taken, device = published.id in taken, published.device
                 answers = tuple(
-                    (not is_taken or sees_taken[each.index]) and each.selects(offer)
+                    (not is_taken or sees_taken[each.index]) and each.selects(published)
                     for each in options
                 )
                 if any(answers):
                     values = tuple(look_up(device.attributes, pool.id[0], a) for a in attributes)
-                    number = slices.setdefault(id(offer.slice), len(slices)) if by_slice else 0
+                    number = slices.setdefault(id(published.slice), len(slices)) if by_slice else 0
                     partition = bool(device.consumes_counters)
-                    yield Candidate(Traits(answers, values, is_taken, partition, number), offer)
+                    yield Candidate(Traits(answers, values, is_taken, partition, number), published)
 
     def _add(
         self,

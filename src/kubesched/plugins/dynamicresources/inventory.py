@@ -1,4 +1,4 @@
-"""The devices that each node can reach, with a stamp that changes whenever they do."""
+"""The devices that each node can use, with a stamp that changes whenever they do."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -12,46 +12,46 @@ from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.dynamicresources.pools import DevicePool, PoolId, gather_pools, pool_id
 
 LAYERS = _LOCAL, _REMOTE = 0, 1
-"""A node's own slices, and those that many nodes reach. They are stamped apart, so that a
+"""A node's own slices, and those that many nodes share. They are stamped apart, so that a
 change to a pool of all nodes is one change, not one for each node."""
 
 _Slices = tuple[ResourceSlice, ...]
 
 
-class Supply:
-    """Some slices, and the rows of the nodes for which they are one layer."""
+class SliceGroup:
+    """Slices that make up one layer of some nodes, with the rows of those nodes."""
 
-    __slots__ = ("layer", "layout", "pools", "rows", "stamp")
+    __slots__ = ("content", "layer", "pools", "rows", "stamp")
 
-    def __init__(self, layer: int, pools: list[DevicePool], layout: int) -> None:
+    def __init__(self, layer: int, pools: list[DevicePool], content: int) -> None:
         self.layer = layer
         self.pools = pools
-        self.layout = layout
-        """Equal for supplies that differ only in names and in what is taken."""
+        self.content = content
+        """Equal for groups that differ only in names and in what is taken."""
         self.rows: list[int] = []
         self.stamp = 0
 
 
 class DeviceInventory:
-    """One for all profiles. Changes are only noted, until `refresh` is called."""
+    """One for all profiles. Changes are only recorded until `refresh` is called."""
 
     def __init__(self, cluster: ClusterView) -> None:
         self.stamps: IntArray = np.zeros((len(LAYERS), 0), np.int64)
-        """By layer and row. Equal stamps stand for equal devices, equally taken."""
-        self.supplies: list[list[Supply]] = [[], []]
+        """By layer and row. Equal stamps stand for equal devices, of which the same are taken."""
+        self.groups: list[list[SliceGroup]] = [[], []]
         """By layer and row."""
         self._cluster = cluster
         self._local: dict[str, dict[str, ResourceSlice]] = {}
         self._remote: dict[str, ResourceSlice] = {}
         self._remote_pools: set[PoolId] = set()
-        self._known: dict[tuple[int, _Slices], Supply] = {}
-        self._by_pool: dict[PoolId, set[Supply]] = {}
+        self._known: dict[tuple[int, _Slices], SliceGroup] = {}
+        self._by_pool: dict[PoolId, set[SliceGroup]] = {}
         self._row_of: dict[str, int] = {}
         self._numbers, self._next_number = cluster.cache(16_384), count(1).__next__
-        self._needs_layout = True
+        self._needs_rebuild = True
         self._changed_nodes: dict[str, _Slices] = {}
         """With the slices that each had."""
-        self._changed_supplies: set[Supply] = set()
+        self._changed_groups: set[SliceGroup] = set()
         ledger = cluster.shared(DeviceLedger)
         self.taken = ledger.taken
         ledger.on_change = self._device_changed
@@ -59,25 +59,27 @@ class DeviceInventory:
         cluster.objects(Node).subscribe(self._node_changed)
 
     def pools_at(self, row: int) -> list[DevicePool]:
-        return self.supplies[_LOCAL][row].pools + self.supplies[_REMOTE][row].pools
+        return self.groups[_LOCAL][row].pools + self.groups[_REMOTE][row].pools
 
     def refresh(self) -> None:
-        if self._needs_layout:
-            self._lay_out(self._cluster.nodes)
+        if self._needs_rebuild:
+            self._rebuild(self._cluster.nodes)
         while self._changed_nodes:
-            self._restock(*self._changed_nodes.popitem())
-        while self._changed_supplies:
-            supply = self._changed_supplies.pop()
-            taken = bytes(offer.id in self.taken for pool in supply.pools for offer in pool.offers)
-            supply.stamp = self._number((supply.layout, taken))
-            self.stamps[supply.layer, supply.rows] = supply.stamp
+            self._update_node(*self._changed_nodes.popitem())
+        while self._changed_groups:
+            group = self._changed_groups.pop()
+            taken = bytes(
+                published.id in self.taken for pool in group.pools for published in pool.devices
+            )
+            group.stamp = self._number((group.content, taken))
+            self.stamps[group.layer, group.rows] = group.stamp
 
     def _device_changed(self, device: DeviceId) -> None:
-        self._changed_supplies.update(self._by_pool.get(device[:2], ()))
+        self._changed_groups.update(self._by_pool.get(device[:2], ()))
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is None or new is None or (self._remote and old.labels != new.labels):
-            self._needs_layout = True
+            self._needs_rebuild = True
 
     def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         for each in (old, new):
@@ -85,7 +87,7 @@ class DeviceInventory:
                 continue
             node = each.spec.node_name
             if not node or pool_id(each) in self._remote_pools:
-                self._needs_layout = True
+                self._needs_rebuild = True
             elif node in self._row_of:
                 self._changed_nodes.setdefault(node, self._slices_on(node))
             slices = self._local.setdefault(node, {}) if node else self._remote
@@ -100,8 +102,8 @@ class DeviceInventory:
         slices = self._local.get(node)
         return tuple(slices.values()) if slices else ()
 
-    def _lay_out(self, nodes: Nodes) -> None:
-        """Rows have moved, or the reach of the remote slices has changed."""
+    def _rebuild(self, nodes: Nodes) -> None:
+        """Rows have moved, or the remote slices select other nodes."""
         self._row_of = {name: row for row, name in enumerate(nodes.names)}
         self._remote_pools = set(map(pool_id, self._remote.values()))
         local, remote = list(map(self._slices_on, self._row_of)), self._reached(nodes)
@@ -109,17 +111,17 @@ class DeviceInventory:
             # A pool is judged whole, so one that spans both layers joins them.
             if not self._remote_pools.isdisjoint(map(pool_id, slices)):
                 local[row], remote[row] = slices + remote[row], ()
-        for supply in self._known.values():
-            supply.rows = []
-        self.supplies = [
-            [self._place(layer, row, slices) for row, slices in enumerate(by_row)]
+        for group in self._known.values():
+            group.rows = []
+        self.groups = [
+            [self._assign(layer, row, slices) for row, slices in enumerate(by_row)]
             for layer, by_row in enumerate((local, remote))
         ]
-        self.stamps = np.array([[each.stamp for each in row] for row in self.supplies], np.int64)
-        for key in [key for key, supply in self._known.items() if not supply.rows]:
+        self.stamps = np.array([[each.stamp for each in row] for row in self.groups], np.int64)
+        for key in [key for key, group in self._known.items() if not group.rows]:
             self._drop(key)
         self._changed_nodes.clear()
-        self._needs_layout = False
+        self._needs_rebuild = False
 
     def _reached(self, nodes: Nodes) -> list[_Slices]:
         by_selector: dict[NodeSelector | None, list[ResourceSlice]] = {}
@@ -132,40 +134,40 @@ class DeviceInventory:
                 reached[row] += tuple(slices)
         return reached
 
-    def _restock(self, node: str, before: _Slices) -> None:
+    def _update_node(self, node: str, before: _Slices) -> None:
         row = self._row_of[node]
-        old = self.supplies[_LOCAL][row]
+        old = self.groups[_LOCAL][row]
         if self._known.get((_LOCAL, before)) is not old:
-            # Its layers are joined.
-            self._lay_out(self._cluster.nodes)
+            # One of its pools spans both layers, so its slices are in one group.
+            self._rebuild(self._cluster.nodes)
             return
         if before:
             self._drop((_LOCAL, before))
-        supply = self.supplies[_LOCAL][row] = self._place(_LOCAL, row, self._slices_on(node))
-        self.stamps[_LOCAL, row] = supply.stamp
+        group = self.groups[_LOCAL][row] = self._assign(_LOCAL, row, self._slices_on(node))
+        self.stamps[_LOCAL, row] = group.stamp
 
-    def _place(self, layer: int, row: int, slices: _Slices) -> Supply:
-        supply = self._known.get((layer, slices))
-        if supply is None:
+    def _assign(self, layer: int, row: int, slices: _Slices) -> SliceGroup:
+        group = self._known.get((layer, slices))
+        if group is None:
             pools = gather_pools(slices)
-            supply = Supply(layer, pools, self._number(_layout(pools)))
-            self._known[layer, slices] = supply
+            group = SliceGroup(layer, pools, self._number(_digest(pools)))
+            self._known[layer, slices] = group
             for pool in pools:
-                self._by_pool.setdefault(pool.id, set()).add(supply)
+                self._by_pool.setdefault(pool.id, set()).add(group)
             if pools:
-                self._changed_supplies.add(supply)
-        # The stamp of an empty supply stays 0, so it needs no rows.
+                self._changed_groups.add(group)
+        # The stamp of an empty group stays 0, so it needs no rows.
         if slices:
-            supply.rows.append(row)
-        return supply
+            group.rows.append(row)
+        return group
 
     def _drop(self, key: tuple[int, _Slices]) -> None:
         if not key[1]:
             return
-        supply = self._known.pop(key)
-        self._changed_supplies.discard(supply)
-        for pool in supply.pools:
-            self._by_pool[pool.id].remove(supply)
+        group = self._known.pop(key)
+        self._changed_groups.discard(group)
+        for pool in group.pools:
+            self._by_pool[pool.id].remove(group)
             if not self._by_pool[pool.id]:
                 del self._by_pool[pool.id]
 
@@ -182,15 +184,15 @@ def _is_usable(resource_slice: ResourceSlice) -> bool:
     return bool(reaches) and spec.per_device_node_selection is None
 
 
-def _layout(pools: Iterable[DevicePool]) -> bytes:
+def _digest(pools: Iterable[DevicePool]) -> bytes:
     parts: list[object] = []
     for pool in pools:
         # The errors about such a pool name it.
         faulty = pool.incomplete or pool.duplicate is not None
         parts.append((pool.id, pool.incomplete, pool.duplicate) if faulty else pool.id[0])
-        parts.append([len(offer.slice.devices) for offer in pool.offers])
+        parts.append([len(published.slice.devices) for published in pool.devices])
         parts += [
             (each.attributes, each.capacity, bool(each.consumes_counters), each.binding_conditions)
-            for _, each, _ in pool.offers
+            for _, each, _ in pool.devices
         ]
     return blake2b(fingerprint(parts), digest_size=20).digest()

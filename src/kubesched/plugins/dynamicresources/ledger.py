@@ -44,7 +44,7 @@ class DeviceLedger:
         recorded = current.status.allocation
         if recorded is None or recorded.taken != allocation.taken:
             # No report from the server will tell the waiting pods that these devices are free.
-            # Showing the allocation and taking it back gives them that event.
+            # Assuming the allocation and then the claim without it gives them that event.
             self._claims.assume(allocated(current, allocation))
             self._claims.assume(current)
 

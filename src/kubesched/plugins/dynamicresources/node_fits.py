@@ -1,6 +1,6 @@
-"""Every node's verdict on one shape of demand, kept from one pod to the next.
+"""Every node's verdict on demands of one `shape`, kept from one pod to the next.
 
-Work is saved twice. Only supplies with a new stamp are looked at again, once for each stamp;
+Work is saved twice. Only slice groups with a new stamp are read again, once for each stamp;
 and nodes whose devices look the same to the demand share one search.
 """
 
@@ -15,7 +15,7 @@ from kubesched.plugins.dynamicresources.demand import ClaimFailure, DeviceDemand
 from kubesched.plugins.dynamicresources.inventory import LAYERS, DeviceInventory
 from kubesched.plugins.dynamicresources.search import DeviceSearch, SearchError, Steps
 
-_SUPPLIES_BETWEEN_PAUSES = 256
+_GROUPS_BETWEEN_PAUSES = 256
 _SPARE_ENTRIES = 4096
 # Upstream searches this many nodes at once, so it gets through slow ones that much sooner.
 _UPSTREAM_WORKERS = 16
@@ -28,19 +28,19 @@ class NodeFit(IntEnum):
     FAILS_ON_A_DEVICE = 3
     """The error names a device, so each node has its own."""
     FAILS = 4
-    """This and all higher numbers stand for the entries of `Survey.failures`."""
+    """This and all higher numbers stand for the entries of `NodeFits.failures`."""
 
 
 class NodeFits:
     def __init__(self, inventory: DeviceInventory) -> None:
         self._inventory = inventory
-        self._forget()
+        self._clear()
 
-    def _forget(self) -> None:
+    def _clear(self) -> None:
         self.failures: dict[ClaimFailure, int] = {}
         self._view_numbers: dict[tuple[Traits, ...], int] = {}
         self._verdict_of: dict[int, int] = {}
-        """By situation, which is a view of each layer."""
+        """By the pair of a node's view numbers, one for each layer, packed into one int."""
         self._resize(0)
 
     def _resize(self, size: int) -> None:
@@ -48,36 +48,36 @@ class NodeFits:
         """By row; good for the rows that `update` was last asked about."""
         self._stamps: IntArray = np.full((len(LAYERS), size), -1)
         self._views: IntArray = np.zeros((len(LAYERS), size), np.int64)
-        self._judged = np.zeros(size, np.bool_)
+        self._up_to_date = np.zeros(size, np.bool_)
         self._timed_out: set[int] = set()
 
     def start_attempt(self) -> None:
         """A time-out says little about the next try, so it is not kept."""
         if self._timed_out:
-            self._judged &= self.verdicts != NodeFit.TIMED_OUT
+            self._up_to_date &= self.verdicts != NodeFit.TIMED_OUT
             self._timed_out.clear()
 
     def update(self, demand: DeviceDemand, rows: IntArray | None, timeout: float) -> Steps[None]:
         """Bring the verdicts of these rows up to date; None stands for all."""
         self._inventory.refresh()
-        self._fit(self._inventory.stamps.shape[1])
-        yield from self._look(demand)
-        open_ = np.flatnonzero(~self._judged) if rows is None else rows[~self._judged[rows]]
-        situations = self._views[0, open_] << 32 | self._views[1, open_]
-        for situation, alike in _groups(situations, open_):
-            verdict = self._verdict_of.get(situation)
+        self._match_size(self._inventory.stamps.shape[1])
+        yield from self._update_views(demand)
+        stale = np.flatnonzero(~self._up_to_date) if rows is None else rows[~self._up_to_date[rows]]
+        view_pairs = self._views[0, stale] << 32 | self._views[1, stale]
+        for view_pair, alike in _rows_by_key(view_pairs, stale):
+            verdict = self._verdict_of.get(view_pair)
             if verdict is None:
-                verdict = yield from self._judge(demand, situation, int(alike[0]), timeout)
+                verdict = yield from self._search_verdict(demand, view_pair, int(alike[0]), timeout)
             self.verdicts[alike] = verdict
-            self._judged[alike] = True
+            self._up_to_date[alike] = True
 
     def search(self, demand: DeviceDemand, row: int) -> DeviceSearch:
         inventory = self._inventory
         return DeviceSearch(demand, demand.candidates(inventory.pools_at(row), inventory.taken))
 
-    def _fit(self, size: int) -> None:
+    def _match_size(self, size: int) -> None:
         if len(self._view_numbers) + len(self._verdict_of) > 4 * size + _SPARE_ENTRIES:
-            self._forget()
+            self._clear()
         if size != len(self.verdicts):
             # A verdict follows from the stamps alone, so it does not matter whose row it was.
             kept = min(size, len(self.verdicts))
@@ -85,23 +85,25 @@ class NodeFits:
             self._resize(size)
             self._stamps[:, :kept], self._views[:, :kept] = stamps, views
 
-    def _look(self, demand: DeviceDemand) -> Steps[None]:
-        """Work out how the supplies that have changed look to the demand."""
+    def _update_views(self, demand: DeviceDemand) -> Steps[None]:
+        """Number each changed slice group by its view: its devices' traits for this demand."""
         inventory, numbers = self._inventory, self._view_numbers
         for layer in LAYERS:
             stamps = inventory.stamps[layer]
             changed = np.flatnonzero(self._stamps[layer] != stamps)
-            for done, (stamp, alike) in enumerate(_groups(stamps[changed], changed), 1):
-                pools = inventory.supplies[layer][alike[0]].pools
+            for done, (stamp, alike) in enumerate(_rows_by_key(stamps[changed], changed), 1):
+                pools = inventory.groups[layer][alike[0]].pools
                 view = tuple(each.traits for each in demand.candidates(pools, inventory.taken))
                 self._views[layer, alike] = numbers.setdefault(view, len(numbers))
                 self._stamps[layer, alike] = stamp
-                self._judged[alike] = False
-                if not done % _SUPPLIES_BETWEEN_PAUSES:
+                self._up_to_date[alike] = False
+                if not done % _GROUPS_BETWEEN_PAUSES:
                     yield
 
-    def _judge(self, demand: DeviceDemand, situation: int, row: int, timeout: float) -> Steps[int]:
-        if situation in self._timed_out:
+    def _search_verdict(
+        self, demand: DeviceDemand, view_pair: int, row: int, timeout: float
+    ) -> Steps[int]:
+        if view_pair in self._timed_out:
             return NodeFit.TIMED_OUT
         seconds = (timeout or math.inf) / (_UPSTREAM_WORKERS if self._timed_out else 1)
         verdict: int
@@ -109,18 +111,18 @@ class NodeFits:
             solution = yield from self.search(demand, row).run(seconds)
             verdict = NodeFit.NO_FIT if solution is None else NodeFit.FITS
         except TimeoutError:
-            self._timed_out.add(situation)
+            self._timed_out.add(view_pair)
             return NodeFit.TIMED_OUT
         except SearchError as error:
             verdict = NodeFit.FAILS_ON_A_DEVICE
             if not error.names_device:
                 number = NodeFit.FAILS + len(self.failures)
                 verdict = self.failures.setdefault(error.failure, number)
-        self._verdict_of[situation] = verdict
+        self._verdict_of[view_pair] = verdict
         return verdict
 
 
-def _groups(keys: IntArray, rows: IntArray) -> Iterator[tuple[int, IntArray]]:
+def _rows_by_key(keys: IntArray, rows: IntArray) -> Iterator[tuple[int, IntArray]]:
     """Each distinct key with the rows that have it."""
     if len(keys) == 1:
         yield int(keys[0]), rows

@@ -49,7 +49,7 @@ Maybe: TypeAlias = T | Coroutine[Any, Any, T]
 _SKIP = Status.skip()
 _NO_FIT = Status.unresolvable("cannot allocate all claims")
 _TIMED_OUT = Status.unresolvable("timed out trying to allocate devices")
-_OUT_OF_REACH = Status.unresolvable("resourceclaim not available on the node")
+_NOT_AVAILABLE = Status.unresolvable("resourceclaim not available on the node")
 _NO_PRE_FILTER = Status.error("not found")
 _NO_CLAIMS = Status.unschedulable("no new claims to deallocate")
 _DEALLOCATED = Status.unschedulable("deallocation of ResourceClaim completed")
@@ -74,7 +74,7 @@ _PLAN: StateKey[_Plan] = StateKey("DynamicResources", clone=None)
 class _Caches:
     def __init__(self, cluster: ClusterView) -> None:
         self.selectors = cluster.cache(128)
-        self.surveys = cluster.cache(32)
+        self.node_fits = cluster.cache(32)
 
 
 class DynamicResources(Plugin):
@@ -126,7 +126,7 @@ class DynamicResources(Plugin):
             try:
                 claims_of(pod, self._claims)
             except UnusableClaimError as error:
-                return Status.unresolvable(str(error))
+                return error.status
         return None
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
@@ -136,35 +136,40 @@ class DynamicResources(Plugin):
         try:
             plan = state[_PLAN] = self._plan(pod)
         except UnusableClaimError as error:
-            return Status.unresolvable(str(error))
+            return error.status
         if plan.wanted is not None:
             plan.wanted[1].start_attempt()
         return None if plan.uses else _SKIP
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Maybe[list[Rejection]] | Status:
         plan = state.get(_PLAN)
-        return _NO_PRE_FILTER if plan is None else _carry_out(self._rejections(plan, nodes))
+        return _NO_PRE_FILTER if plan is None else _run_steps(self._rejections(plan, nodes))
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         plan = state.get(_PLAN)
         try:
             plan = plan if plan and plan.uses else self._plan(pod)
         except UnusableClaimError as error:
-            yield Cause(str(error))
+            yield error.cause
             return
         for claim in plan.allocated:
-            if not _reaches(claim, node.alone)[0]:
-                yield causes.out_of_reach(claim)
+            if not _available_on(claim, node.alone)[0]:
+                yield causes.allocated_elsewhere(claim)
         if plan.wanted is not None:
-            demand, survey = plan.wanted
+            demand, node_fits = plan.wanted
             rows = node.alone.rows
-            for _ in survey.update(demand, rows, self._seconds):
+            for _ in node_fits.update(demand, rows, self._seconds):
                 pass
-            if survey.verdicts[rows[0]] == NodeFit.NO_FIT:
+            if node_fits.verdicts[rows[0]] == NodeFit.NO_FIT:
                 pools = self._inventory.pools_at(rows[0])
                 yield from causes.shortages(demand, pools, self._ledger.taken)
-            elif survey.verdicts[rows[0]] == NodeFit.TIMED_OUT:
-                yield Cause(_TIMED_OUT.message, f"filterTimeout is {self.args.filter_timeout}")
+            elif node_fits.verdicts[rows[0]] == NodeFit.TIMED_OUT:
+                yield Cause(
+                    _TIMED_OUT.message,
+                    "filterTimeout is {timeout}",
+                    kind="device-timeout",
+                    timeout=self.args.filter_timeout,
+                )
 
     def preview_post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis
@@ -181,11 +186,11 @@ class DynamicResources(Plugin):
         if (result := self.preview_post_filter(state, pod, diagnosis)) is not None:
             return result
         for verdict in diagnosis.first_verdicts:
-            if verdict.status.reasons == _OUT_OF_REACH.reasons:
+            if verdict.status.reasons == _NOT_AVAILABLE.reasons:
                 nodes = diagnosis.nodes.select(verdict.positions)
                 for claim in state[_PLAN].allocated:
                     unshared = all(each.uid == pod.uid for each in claim.status.reserved_for)
-                    if unshared and not _reaches(claim, nodes).all():
+                    if unshared and not _available_on(claim, nodes).all():
                         return self._deallocate(pod, claim)
         return PostFilterResult(_STILL_UNSCHEDULABLE)
 
@@ -193,7 +198,7 @@ class DynamicResources(Plugin):
         plan = state.get(_PLAN)
         if plan is None:
             return _NO_PRE_FILTER
-        return plan.wanted and _carry_out(self._hold(plan.uses, *plan.wanted, node_name))
+        return plan.wanted and _run_steps(self._hold(plan.uses, *plan.wanted, node_name))
 
     def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         if plan := state.get(_PLAN):
@@ -217,25 +222,33 @@ class DynamicResources(Plugin):
         for claim in unallocated:
             if self._ledger.is_held(claim):
                 raise UnusableClaimError(
-                    f"resource claim {claim.key} is in the process of being allocated"
+                    "resource claim {claim} is in the process of being allocated",
+                    "allocating-claim",
+                    claim=claim.key,
                 )
             classes |= {each.name: each for each in self._classes_of(claim)}
         demand = DeviceDemand(unallocated, classes, self._selector)
-        survey = self._caches.surveys.get(
+        node_fits = self._caches.node_fits.get(
             fingerprint(demand.shape), lambda: NodeFits(self._inventory)
         )
-        return _Plan(list(map(ClaimUse, claims)), (demand, survey))
+        return _Plan(list(map(ClaimUse, claims)), (demand, node_fits))
 
     def _classes_of(self, claim: ResourceClaim) -> Iterator[DeviceClass]:
         for request in claim.spec.devices.requests:
             if not (options := alternatives(request)):
                 raise UnusableClaimError(
-                    f"resource claim {claim.key}, request {request.name}: unknown request type"
+                    "resource claim {claim}, request {request}: unknown request type",
+                    "invalid-claim",
+                    claim=claim.key,
+                    request=request.name,
                 )
             for name, wanted in options:
                 if (device_class := self._classes.get(wanted.device_class_name)) is None:
                     raise UnusableClaimError(
-                        f"request {name}: device class {wanted.device_class_name} does not exist"
+                        "request {request}: device class {device_class} does not exist",
+                        "missing-device-class",
+                        request=name,
+                        device_class=wanted.device_class_name,
                     )
                 yield device_class
 
@@ -247,28 +260,28 @@ class DynamicResources(Plugin):
         rejections: list[Rejection] = []
         fits: BoolArray = np.ones(len(nodes), np.bool_)
         if plan.wanted is not None:
-            demand, survey = plan.wanted
-            yield from survey.update(demand, None if nodes.is_all else nodes.rows, self._seconds)
-            verdicts = nodes.take(survey.verdicts)
+            demand, node_fits = plan.wanted
+            yield from node_fits.update(demand, None if nodes.is_all else nodes.rows, self._seconds)
+            verdicts = nodes.take(node_fits.verdicts)
             fits = verdicts == NodeFit.FITS.value
             rejections.append(_NO_FIT.where(verdicts == NodeFit.NO_FIT.value))
             if verdicts.max(initial=0) > NodeFit.NO_FIT:
                 rejections.append(_TIMED_OUT.where(verdicts == NodeFit.TIMED_OUT.value))
-                rejections += yield from _errors(demand, survey, nodes)
+                rejections += yield from _errors(demand, node_fits, nodes)
         if allocated := plan.allocated:
-            reached = np.logical_and.reduce([_reaches(claim, nodes) for claim in allocated])
-            rejections.append(_OUT_OF_REACH.where(fits & ~reached))
+            reached = np.logical_and.reduce([_available_on(claim, nodes) for claim in allocated])
+            rejections.append(_NOT_AVAILABLE.where(fits & ~reached))
         return rejections
 
     def _hold(
-        self, claim_uses: list[ClaimUse], demand: DeviceDemand, survey: NodeFits, node_name: str
+        self, claim_uses: list[ClaimUse], demand: DeviceDemand, node_fits: NodeFits, node_name: str
     ) -> Steps[Status | None]:
         node = self.handle.cluster.node(node_name)
         solution = None
         if node is not None:
             self._inventory.refresh()
             with suppress(SearchError):
-                solution = yield from survey.search(demand, int(node.alone.rows[0])).run()
+                solution = yield from node_fits.search(demand, int(node.alone.rows[0])).run()
         if solution is None:
             return Status.error("claim allocation not found for node")
         waiting = [use for use in claim_uses if use.claim.status.allocation is None]
@@ -291,17 +304,17 @@ class DynamicResources(Plugin):
         self.handle.activate(pod)
 
 
-def _errors(demand: DeviceDemand, survey: NodeFits, nodes: Nodes) -> Steps[list[Rejection]]:
+def _errors(demand: DeviceDemand, node_fits: NodeFits, nodes: Nodes) -> Steps[list[Rejection]]:
     """An error ends the attempt only if its node has passed the earlier plugins."""
-    verdicts = nodes.take(survey.verdicts)
-    failures = list(survey.failures)
+    verdicts = nodes.take(node_fits.verdicts)
+    failures = list(node_fits.failures)
     errors = [
         (failures[verdict - NodeFit.FAILS], verdicts == verdict)
         for verdict in np.unique(verdicts[verdicts >= NodeFit.FAILS.value]).tolist()
     ]
     for row in nodes.rows[verdicts == NodeFit.FAILS_ON_A_DEVICE.value].tolist():
         try:
-            yield from survey.search(demand, row).run()
+            yield from node_fits.search(demand, row).run()
         except SearchError as error:
             errors.append((error.failure, nodes.rows == row))
     # By node, since the failures' numbers depend on what was asked before.
@@ -309,22 +322,22 @@ def _errors(demand: DeviceDemand, survey: NodeFits, nodes: Nodes) -> Steps[list[
     return [Status.error(failure.message(demand.claims)).where(mask) for failure, mask in errors]
 
 
-def _reaches(claim: ResourceClaim, nodes: Nodes) -> BoolArray:
+def _available_on(claim: ResourceClaim, nodes: Nodes) -> BoolArray:
     assert claim.status.allocation is not None
     return nodes.matching(claim.status.allocation.node_selector)
 
 
-def _carry_out(steps: Steps[T]) -> Maybe[T]:
+def _run_steps(steps: Steps[T]) -> Maybe[T]:
     """At once if the work ends before its first pause, as it nearly always does."""
     try:
         next(steps)
     except StopIteration as finished:
         result: T = finished.value
         return result
-    return _carry_on(steps)
+    return _finish_steps(steps)
 
 
-async def _carry_on(steps: Steps[T]) -> T:
+async def _finish_steps(steps: Steps[T]) -> T:
     while True:
         await asyncio.sleep(0)
         try:

@@ -22,7 +22,7 @@ class PublishedDevice(NamedTuple):
 
 class DevicePool(NamedTuple):
     id: PoolId
-    offers: list[PublishedDevice]
+    devices: list[PublishedDevice]
     incomplete: bool
     duplicate: str | None
     """A name that two devices have, which makes the pool invalid."""
@@ -43,12 +43,12 @@ def gather_pools(slices: Iterable[ResourceSlice]) -> list[DevicePool]:
 def _pool(id: PoolId, specs: list[ResourceSliceSpec]) -> DevicePool:
     generation = max(spec.pool.generation for spec in specs)
     current = [spec for spec in specs if spec.pool.generation == generation]
-    offers = [
+    devices = [
         PublishedDevice((*id, each.name), each, spec) for spec in current for each in spec.devices
     ]
-    names = Counter(offer.device.name for offer in offers)
+    names = Counter(published.device.name for published in devices)
     duplicate = next((name for name, count in names.items() if count > 1), None)
-    return DevicePool(id, offers, len(current) != current[0].pool.resource_slice_count, duplicate)
+    return DevicePool(id, devices, len(current) != current[0].pool.resource_slice_count, duplicate)
 
 
 def look_up(entries: Mapping[str, T], driver: str, qualified_name: str) -> T | None:

@@ -59,9 +59,9 @@ class DeviceSearch:
         self._deadline = time.monotonic() + seconds
         for claim in range(len(self._demand.claims)):
             self._check_claim(claim)
-        if not (yield from self._serve(0)):
+        if not (yield from self._allocate_from(0)):
             return None
-        picks = [(option, self._offer(position)) for option, position in self._picks]
+        picks = [(option, self._device(position)) for option, position in self._picks]
         return Solution(self._chosen, picks)
 
     def _check_claim(self, claim: int) -> None:
@@ -90,13 +90,15 @@ class DeviceSearch:
                     raise SearchError(option.failure(f", selector #{number}: {text}"))
             if option.wants_all:
                 # Upstream gives the second alternative the matches that it found for the first.
-                judge = first if first.wants_all and option.index == first.index + 1 else option
+                selecting = first if first.wants_all and option.index == first.index + 1 else option
                 positions = range(len(self._candidates))
-                self._all[option.index] = [each for each in positions if self._selects(judge, each)]
+                self._all[option.index] = [
+                    each for each in positions if self._selects(selecting, each)
+                ]
             elif (mode := option.wanted.allocation_mode) != "ExactCount":
                 raise SearchError(option.failure(f": unsupported count mode {mode}"))
 
-    def _serve(self, request: int) -> Steps[bool]:
+    def _allocate_from(self, request: int) -> Steps[bool]:
         """This request and all that follow."""
         if request == len(self._demand.requests):
             return True
@@ -116,7 +118,7 @@ class DeviceSearch:
             yield
         count = self._count(option)
         if have >= count:
-            return count > 0 and (yield from self._serve(request + 1))
+            return count > 0 and (yield from self._allocate_from(request + 1))
         if self._sizes[option.claim] + count - have > MAX_DEVICES_PER_CLAIM:
             return False
         if option.wants_all:
@@ -126,10 +128,14 @@ class DeviceSearch:
             if not (self._is_free(option, position) and self._selects(option, position)):
                 continue
             traits = self._candidates[position].traits
-            likeness = traits, tuple(self._users[position])
-            if likeness in tried or traits.partition or not self._agrees(option, traits):
+            equivalence = traits, tuple(self._users[position])
+            if (
+                equivalence in tried
+                or traits.partition
+                or not self._meets_constraints(option, traits)
+            ):
                 continue
-            tried.add(likeness)
+            tried.add(equivalence)
             self._push(option, position)
             if (yield from self._extend(request, option, have + 1, position + 1)):
                 return True
@@ -144,11 +150,13 @@ class DeviceSearch:
             return False
         # Upstream checks only one device of a later alternative, from any of the slices.
         if option is not first and not all(
-            self._is_free(option, each) for each in positions if self._opens_slice(option, each)
+            self._is_free(option, each)
+            for each in positions
+            if self._is_first_of_slice(option, each)
         ):
             return False
-        if not self._agrees(option, traits):
-            device = "/".join(self._offer(position).id)
+        if not self._meets_constraints(option, traits):
+            device = "/".join(self._device(position).id)
             text = f": cannot add device {device} because a claim constraint would not be satisfied"
             raise SearchError(option.failure(text), names_device=True)
         self._push(option, position)
@@ -158,18 +166,18 @@ class DeviceSearch:
         self._pop()
         return False
 
-    def _opens_slice(self, option: Option, position: int) -> bool:
+    def _is_first_of_slice(self, option: Option, position: int) -> bool:
         """Whether it is the first device of its slice that the option selects."""
         before = [each for each in self._all[option.index] if each < position]
-        return not before or self._offer(before[-1]).slice is not self._offer(position).slice
+        return not before or self._device(before[-1]).slice is not self._device(position).slice
 
     def _count(self, option: Option) -> int:
         return len(self._all[option.index]) if option.wants_all else option.wanted.count
 
-    def _offer(self, position: int) -> PublishedDevice:
-        offer = self._candidates[position].offer
-        assert offer is not None
-        return offer
+    def _device(self, position: int) -> PublishedDevice:
+        published = self._candidates[position].published
+        assert published is not None
+        return published
 
     def _selects(self, option: Option, position: int) -> bool:
         answer = self._candidates[position].traits.answers[option.index]
@@ -182,7 +190,7 @@ class DeviceSearch:
             return option.claim not in self._users[position]
         return not (self._users[position] or self._candidates[position].traits.taken)
 
-    def _agrees(self, option: Option, traits: Traits) -> bool:
+    def _meets_constraints(self, option: Option, traits: Traits) -> bool:
         for index in option.constraints:
             value, others = traits.values[index], self._values[index]
             must_match = self._demand.constraints[index].match_attribute is not None

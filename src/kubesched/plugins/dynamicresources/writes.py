@@ -24,7 +24,7 @@ class ClaimUse:
     """The latest version that the attempt has seen."""
     held: Allocation | None = None
     """What Reserve allocated, until the server is known to have it."""
-    in_doubt: ResourceClaim | None = None
+    unconfirmed: ResourceClaim | None = None
     """A status that was sent, and that the server may or may not have taken."""
 
 
@@ -49,15 +49,15 @@ class ClaimWriter:
                     use.claim = await self._bind_claim(pod, use)
             except _WriteError as error:
                 return Status.error(str(error))
-            self._handle.defer(partial(self._conclude, use.claim, use.held))
+            self._handle.defer(partial(self._finish, use.claim, use.held))
             use.held = None
         return None
 
     def undo(self, pod: Pod, uses: list[ClaimUse]) -> None:
         """The allocations that were written stay, for the next attempt to use or deallocate."""
         for use in uses:
-            if use.held is not None and use.in_doubt is not None:
-                self._handle.spawn(self._settle(use.in_doubt, use.held))
+            if use.held is not None and use.unconfirmed is not None:
+                self._handle.spawn(self._resolve_unconfirmed(use.unconfirmed, use.held))
             elif use.held is not None:
                 self._ledger.release(use.claim, use.held)
         reserved = [use.claim for use in uses if use.claim.is_reserved_for(pod)]
@@ -89,20 +89,20 @@ class ClaimWriter:
         what = "reservation"
         if use.held is not None:
             what = "allocation and reservation"
-            claim = allocated(await self._protect(claim), use.held)
+            claim = allocated(await self._add_finalizer(claim), use.held)
         consumer = Consumer(resource="pods", name=pod.name, uid=pod.uid)
-        # The doubt stands if this is cancelled.
-        use.in_doubt = _with_consumers(claim, [*claim.status.reserved_for, consumer])
+        # It stays unconfirmed if this is cancelled.
+        use.unconfirmed = _with_consumers(claim, [*claim.status.reserved_for, consumer])
         try:
-            written = await self._write_status(use.in_doubt)
+            written = await self._write_status(use.unconfirmed)
         except ApiError as error:
             if _is_refusal(error):
-                use.in_doubt = None
+                use.unconfirmed = None
             raise _failed(f"add {what} to claim {claim.key}", error) from error
-        use.in_doubt = None
+        use.unconfirmed = None
         return written
 
-    async def _protect(self, claim: ResourceClaim) -> ResourceClaim:
+    async def _add_finalizer(self, claim: ResourceClaim) -> ResourceClaim:
         if FINALIZER in claim.metadata.finalizers:
             return claim
         finalizers = [*claim.metadata.finalizers, FINALIZER]
@@ -117,22 +117,22 @@ class ClaimWriter:
         except ApiError as error:
             raise _failed(f"get updated claim {claim.key} after conflict", error) from error
 
-    def _conclude(self, latest: ResourceClaim, held: Allocation | None) -> None:
+    def _finish(self, latest: ResourceClaim, held: Allocation | None) -> None:
         self._ledger.record(latest)
         if held is not None:
             self._ledger.release(latest, held)
 
-    async def _settle(self, sent: ResourceClaim, held: Allocation) -> None:
-        """Keep the devices until the write in doubt has landed or no longer can.
+    async def _resolve_unconfirmed(self, sent: ResourceClaim, held: Allocation) -> None:
+        """Keep the devices until the unconfirmed write has been stored or no longer can be.
 
         That the claim has no allocation yet proves nothing while the write may be on its way.
         Sending it again settles that: both name one resourceVersion, so at most one is taken.
         """
-        latest = await _insist(partial(self._write_status, sent), also_after=(401,))
+        latest = await _retry(partial(self._write_status, sent), also_after=(401,))
         if isinstance(latest, ApiError):
-            latest = await _insist(partial(self._get, sent), also_after=(401, 403))
+            latest = await _retry(partial(self._get, sent), also_after=(401, 403))
         if isinstance(latest, ResourceClaim) and latest.uid == sent.uid:
-            self._handle.defer(partial(self._conclude, latest, held))
+            self._handle.defer(partial(self._finish, latest, held))
         else:
             self._handle.defer(partial(self._ledger.release, sent, held))
 
@@ -144,7 +144,7 @@ class ClaimWriter:
     async def _withdraw(self, pod: Pod, claims: list[ResourceClaim]) -> None:
         try:
             for claim in claims:
-                latest = await _insist(partial(self._unreserve, pod, claim), also_after=(409,))
+                latest = await _retry(partial(self._unreserve, pod, claim), also_after=(409,))
                 if isinstance(latest, ResourceClaim):
                     self._handle.defer(partial(self._ledger.record, latest))
                 elif latest.code != 404:
@@ -189,7 +189,7 @@ def _is_refusal(error: ApiError) -> bool:
     return 400 <= error.code < 500 and error.code != 408
 
 
-async def _insist(
+async def _retry(
     request: Callable[[], Awaitable[ResourceClaim]], also_after: tuple[int, ...] = ()
 ) -> ResourceClaim | ApiError:
     """Repeat a request until the server carries it out or refuses it for good."""

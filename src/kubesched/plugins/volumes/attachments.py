@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from kubesched import ClusterView, Pod
 from kubesched.plugins.volumes.claims import claim_keys, claim_name, ownership_fault
-from kubesched.plugins.volumes.inventory import unfile
-from kubesched.plugins.volumes.layout import FiguresByKey
+from kubesched.plugins.volumes.inventory import remove_entry
+from kubesched.plugins.volumes.layout import NumbersByKey
 from kubesched.plugins.volumes.migration import (
     NEVER_COUNTED,
     PLUGINS,
@@ -81,15 +81,15 @@ def volume_need(volume: PersistentVolume) -> VolumeNeed | None:
 
 
 class Attachments:
-    """A change only marks the nodes that it touches; `refresh` counts them again."""
+    """A change only marks its nodes as stale; `refresh` counts them again."""
 
     def __init__(self, cluster: ClusterView) -> None:
         self.claims = cluster.objects(PersistentVolumeClaim)
         self._volumes = cluster.objects(PersistentVolume)
         self._classes = cluster.objects(StorageClass)
         self.csi_nodes = cluster.objects(CSINode)
-        self.limits = FiguresByKey(cluster, NO_LIMIT)
-        self.counts = FiguresByKey(cluster)
+        self.limits = NumbersByKey(cluster, NO_LIMIT)
+        self.counts = NumbersByKey(cluster)
         self.users = cluster.tally(lambda pod: [True] if attachable_volumes(pod) else [])
         self.nodes_with: dict[Disk, dict[str, None]] = {}
         self.faults: dict[str, str] = {}
@@ -116,7 +116,7 @@ class Attachments:
             elif (claim := self.claims.get(name, pod.namespace)) is None:
                 continue
             elif fault := ownership_fault(pod, volume, claim):
-                need = VolumeNeed(None, fault=fault)
+                need = VolumeNeed(None, fault=fault.summary)
             else:
                 need = self._claim_need(claim)
             if need is not None:
@@ -156,7 +156,7 @@ class Attachments:
         if old := self._usage.pop(name, None):
             self.faults.pop(name, None)
             for disk in old.by_pods:
-                unfile(self.nodes_with, disk, name)
+                remove_entry(self.nodes_with, disk, name)
             for driver in old.counts:
                 self.counts[driver].set(name, 0)
         new = self.usage(name, self._pods_on.get(name, {}).values())
@@ -169,17 +169,17 @@ class Attachments:
         for driver, count in new.counts.items():
             self.counts[driver].set(name, count)
 
-    def _touch(self, name: str) -> None:
+    def _mark_stale(self, name: str) -> None:
         if name in self._pods_on or name in self._attached_to:
             self._stale.add(name)
         else:
-            # Nobody may ever refresh, and the names of departed nodes must not pile up.
+            # `refresh` may never be called, and the names of removed nodes must not pile up.
             self._stale.discard(name)
             self._count(name)
 
-    def _touch_claim(self, key: str) -> None:
+    def _mark_claim_stale(self, key: str) -> None:
         for pod in self._pods_of_claim.get(key, {}).values():
-            self._touch(pod.spec.node_name)
+            self._mark_stale(pod.spec.node_name)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if (
@@ -189,33 +189,33 @@ class Attachments:
         ):
             return
         if old is not None and old.uid in self._pods_on.get(old.spec.node_name, ()):
-            unfile(self._pods_on, old.spec.node_name, old.uid)
+            remove_entry(self._pods_on, old.spec.node_name, old.uid)
             for key in set(claim_keys(old)):
-                unfile(self._pods_of_claim, key, old.uid)
-            self._touch(old.spec.node_name)
+                remove_entry(self._pods_of_claim, key, old.uid)
+            self._mark_stale(old.spec.node_name)
         if new is not None and attachable_volumes(new):
             self._pods_on.setdefault(new.spec.node_name, {})[new.uid] = new
             for key in claim_keys(new):
                 self._pods_of_claim.setdefault(key, {})[new.uid] = new
-            self._touch(new.spec.node_name)
+            self._mark_stale(new.spec.node_name)
 
     def _claim_changed(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> None:
         if old is not None:
-            unfile(self._claims_of_volume, old.spec.volume_name, old.key)
-            self._touch_claim(old.key)
+            remove_entry(self._claims_of_volume, old.spec.volume_name, old.key)
+            self._mark_claim_stale(old.key)
         if new is not None:
             self._claims_of_volume.setdefault(new.spec.volume_name, {})[new.key] = None
-            self._touch_claim(new.key)
+            self._mark_claim_stale(new.key)
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         volume = new or old
         assert volume is not None
         for key in self._claims_of_volume.get(volume.name, ()):
-            self._touch_claim(key)
+            self._mark_claim_stale(key)
         for attachment in self._attachments_of.get(volume.name, {}).values():
-            self._touch(attachment.spec.node_name)
+            self._mark_stale(attachment.spec.node_name)
 
     def _class_changed(self, old: StorageClass | None, new: StorageClass | None) -> None:
         if old is None or new is None or old.provisioner != new.provisioner:
@@ -225,24 +225,24 @@ class Attachments:
         if old is not None:
             for driver in old.limits:
                 self.limits[driver].set(old.name, NO_LIMIT)
-            self._touch(old.name)
+            self._mark_stale(old.name)
         if new is not None:
             for driver, limit in new.limits.items():
                 self.limits[driver].set(new.name, limit)
-            self._touch(new.name)
+            self._mark_stale(new.name)
 
     def _attachment_changed(
         self, old: VolumeAttachment | None, new: VolumeAttachment | None
     ) -> None:
         if old is not None:
-            unfile(self._attached_to, old.spec.node_name, old.name)
-            unfile(self._attachments_of, old.spec.source.persistent_volume_name, old.name)
-            self._touch(old.spec.node_name)
+            remove_entry(self._attached_to, old.spec.node_name, old.name)
+            remove_entry(self._attachments_of, old.spec.source.persistent_volume_name, old.name)
+            self._mark_stale(old.spec.node_name)
         if new is not None:
             volume_name = new.spec.source.persistent_volume_name
             self._attached_to.setdefault(new.spec.node_name, {})[new.name] = new
             self._attachments_of.setdefault(volume_name, {})[new.name] = new
-            self._touch(new.spec.node_name)
+            self._mark_stale(new.spec.node_name)
 
 
 def _inline_need(volume: Volume) -> VolumeNeed | None:

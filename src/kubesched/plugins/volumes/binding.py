@@ -29,7 +29,6 @@ from kubesched.plugins.volumes import causes
 from kubesched.plugins.volumes.claims import (
     claim_keys,
     claim_name,
-    claim_not_found,
     claim_volumes,
     claims_key,
     is_own_claim,
@@ -49,7 +48,8 @@ from kubesched.storage import (
 )
 
 _SKIP = Status.skip()
-_UNBOUND_IMMEDIATE = Status.unresolvable("pod has unbound immediate PersistentVolumeClaims")
+_UNBOUND = Cause("pod has unbound immediate PersistentVolumeClaims", kind="unbound-claim")
+_UNBOUND_IMMEDIATE = Status.unresolvable(_UNBOUND.summary).because(_UNBOUND)
 _NO_STATE = Status.error("not found")
 
 _MATCHING: StateKey[Matching] = StateKey("VolumeBinding", clone=None)
@@ -91,7 +91,7 @@ class VolumeBinding(Plugin):
             Hint(StorageClass, written, self._is_own_class),
             Hint(CSINode, Action.ALL, _migration_changed),
             Hint(CSIDriver, Action.UPDATE | Action.DELETE, _stopped_tracking_capacity),
-            Hint(CSIStorageCapacity, written, self._has_room),
+            Hint(CSIStorageCapacity, written, self._has_capacity),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
@@ -103,8 +103,8 @@ class VolumeBinding(Plugin):
         claims = []
         for volume in volumes:
             claim = self._usable_claim(pod, volume)
-            if isinstance(claim, str):
-                return Status.unresolvable(claim)
+            if isinstance(claim, Cause):
+                return Status.unresolvable(claim.summary).because(claim)
             claims.append(claim)
         if not all(map(self._is_ready, claims)):
             return _UNBOUND_IMMEDIATE
@@ -125,8 +125,8 @@ class VolumeBinding(Plugin):
             return
         for volume in claim_volumes(pod):
             claim = self._usable_claim(pod, volume)
-            if isinstance(claim, str):
-                yield Cause(claim)
+            if isinstance(claim, Cause):
+                yield claim
             elif not self._is_ready(claim):
                 yield causes.of_unbound(self.handle.cluster, claim)
 
@@ -173,19 +173,21 @@ class VolumeBinding(Plugin):
         self._errors["bind"].inc()
         return Status.error(message)
 
-    def _usable_claim(self, pod: Pod, volume: Volume) -> PersistentVolumeClaim | str:
+    def _usable_claim(self, pod: Pod, volume: Volume) -> PersistentVolumeClaim | Cause:
         """The claim, or why the pod cannot have it."""
         name = claim_name(pod, volume) or ""
         claim = self._inventory.claims.get(name, pod.namespace)
-        named = f'persistentvolumeclaim "{name}"'
+        named = 'persistentvolumeclaim "{claim}"'
         if claim is None:
             if volume.ephemeral:
-                return f"waiting for ephemeral volume controller to create the {named}"
-            return claim_not_found(name)
+                summary = "waiting for ephemeral volume controller to create the " + named
+                return Cause(summary, kind="missing-claim", claim=name)
+            return causes.of_missing_claim(name)
         if claim.status.phase == "Lost":
-            return f'{named} bound to non-existent persistentvolume "{claim.spec.volume_name}"'
+            summary = named + ' bound to non-existent persistentvolume "{volume}"'
+            return Cause(summary, kind="missing-volume", claim=name, volume=claim.spec.volume_name)
         if claim.terminating:
-            return f"{named} is being deleted"
+            return Cause(named + " is being deleted", kind="deleted-claim", claim=name)
         return ownership_fault(pod, volume, claim) or claim
 
     def _is_ready(self, claim: PersistentVolumeClaim) -> bool:
@@ -217,7 +219,9 @@ class VolumeBinding(Plugin):
     def _is_own_class(self, pod: Pod, old: StorageClass | None, new: StorageClass) -> bool:
         return any(claim.storage_class == new.name for claim in self._claims_of(pod))
 
-    def _has_room(self, pod: Pod, old: CSIStorageCapacity | None, new: CSIStorageCapacity) -> bool:
+    def _has_capacity(
+        self, pod: Pod, old: CSIStorageCapacity | None, new: CSIStorageCapacity
+    ) -> bool:
         largest = new.largest_volume
         return largest is not None and any(
             not claim.bound

@@ -1,11 +1,13 @@
 """Why a claim keeps its pod off a node, for people."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
 
-from kubesched import Cause, ClusterView, NodeInfo, format_amount
+from kubesched import Cause, ClusterView, NodeInfo
 from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
 from kubesched.plugins.volumes.matching import Obstacle, Why
-from kubesched.plugins.volumes.topology import describe_reach, label_keys, volume_reach
+from kubesched.plugins.volumes.topology import describe_affinity, label_keys, volume_affinity
 from kubesched.storage import (
     NO_PROVISIONER,
     PersistentVolume,
@@ -13,31 +15,39 @@ from kubesched.storage import (
     StorageClass,
 )
 
+_CLAIM = "claim {claim} ({size:amount}, class {storage_class})"
+
+
+def of_missing_claim(name: str) -> Cause:
+    return Cause('persistentvolumeclaim "{claim}" not found', kind="missing-claim", claim=name)
+
 
 def of_unbound(cluster: ClusterView, claim: PersistentVolumeClaim) -> Cause:
     """For a claim that the volume controller must bind before its pod can be placed."""
-    name, storage_class = (
-        claim.storage_class,
-        cluster.objects(StorageClass).get(claim.storage_class),
-    )
+    storage_class = cluster.objects(StorageClass).get(claim.storage_class)
     if volume := claim.spec.volume_name:
         missing = cluster.objects(PersistentVolume).get(volume) is None
-        why = f"its volume {volume} " + (
-            "does not exist" if missing else "has not been given to it"
-        )
-    elif not name:
+        why = "its volume {volume} " + ("does not exist" if missing else "has not been given to it")
+    elif not claim.storage_class:
         why = "it has no storage class, and no volume has been given to it"
     elif storage_class is None:
-        why = f"its storage class {name} does not exist"
+        why = "its storage class {storage_class} does not exist"
     elif storage_class.provisioner == NO_PROVISIONER:
-        why = f"class {name} cannot provision, and no volume has been given to it"
+        why = "class {storage_class} cannot provision, and no volume has been given to it"
     else:
-        why = f"waiting for {storage_class.provisioner} to provision it"
-    return Cause(f"claim {claim.name} is not bound: {why}")
+        why = "waiting for {provisioner} to provision it"
+    return Cause(
+        "claim {claim} is not bound: " + why,
+        kind="unbound-claim",
+        claim=claim.name,
+        volume=volume,
+        storage_class=claim.storage_class,
+        provisioner=storage_class.provisioner if storage_class else "",
+    )
 
 
 def of_missing_volume(claim: PersistentVolumeClaim) -> Cause:
-    return Cause(f"volume {claim.spec.volume_name} of claim {claim.name} does not exist")
+    return _of_bound(claim, "missing-volume", "does not exist")
 
 
 def of_obstacles(
@@ -48,55 +58,78 @@ def of_obstacles(
     yield from dict.fromkeys(found)
 
 
-def node_labels(node: NodeInfo, keys: Iterable[str]) -> str:
+def node_labels(node: NodeInfo, keys: Iterable[str]) -> list[str]:
     labels = node.labels
-    return "node has " + ", ".join(
-        f"{key}={labels[key]}" if key in labels else f"no label {key}" for key in keys
-    )
+    return [f"{key}={labels[key]}" if key in labels else f"no label {key}" for key in keys]
 
 
 def _cause(inventory: VolumeInventory, obstacle: Obstacle, node: NodeInfo, row: int) -> Cause:
-    claim, reach = obstacle.claim, obstacle.reach
-    volume = f"volume {claim.spec.volume_name} of claim {claim.name}"
-    wanted = f"claim {claim.name} ({_size(claim.size)}, class {claim.storage_class})"
-    labels = node_labels(node, keys) if (keys := label_keys(reach)) else ""
+    claim = obstacle.claim
+    labels = node_labels(node, label_keys(obstacle.affinity))
+    has = "node has {labels}" if labels else ""
+    where = {"needs": describe_affinity(obstacle.affinity), "labels": labels}
     match obstacle.why:
         case Why.VOLUME_MISSING:
             return of_missing_volume(claim)
         case Why.UNTRANSLATABLE:
-            return Cause(f"{volume} cannot be used through CSI", obstacle.status.message)
-        case Why.OUT_OF_REACH:
-            return Cause(f"{volume} needs {describe_reach(reach)}", labels)
+            summary, error = "cannot be used through CSI", obstacle.status.message
+            return _of_bound(claim, "volume-migration", summary, "{error}", error=error)
+        case Why.AFFINITY_MISMATCH:
+            return _of_bound(claim, "volume-affinity", "needs {needs}", has, **where)
         case Why.OTHER_NODE_SELECTED:
-            return Cause(f"claim {claim.name} is being provisioned for node {claim.selected_node}")
+            return Cause(
+                "claim {claim} is being provisioned for node {node}",
+                kind="selected-node",
+                claim=claim.name,
+                node=claim.selected_node,
+            )
         case Why.TOPOLOGY_NOT_ALLOWED:
-            return Cause(f"{wanted} can be provisioned only for {describe_reach(reach)}", labels)
-        case Why.NO_ROOM:
-            return Cause(f"not enough storage to provision {wanted}", _room(inventory, claim, row))
+            summary = _CLAIM + " can be provisioned only for {needs}"
+            return _of_request(claim, "storage-topology", summary, has, **where)
+        case Why.NO_CAPACITY:
+            return _no_capacity(inventory, claim, row)
         case Why.NO_PROVISIONER:
-            return Cause(f"no free volume for {wanted}", _free_volumes(inventory, claim, row))
+            return _no_volume(inventory, claim, row)
 
 
-def _room(inventory: VolumeInventory, claim: PersistentVolumeClaim, row: int) -> str:
-    shelf = inventory.room.get(claim.storage_class)
-    sizes = [each.largest_volume or 0 for each in shelf.at(row)] if shelf else []
-    return f"room for {_size(max(sizes))}" if sizes else "the driver reports no capacity here"
+def _no_capacity(inventory: VolumeInventory, claim: PersistentVolumeClaim, row: int) -> Cause:
+    capacities = inventory.capacities.get(claim.storage_class)
+    sizes = [each.largest_volume or 0 for each in capacities.at(row)] if capacities else []
+    return _of_request(
+        claim,
+        "storage-capacity",
+        "not enough storage to provision " + _CLAIM,
+        "room for {largest:amount}" if sizes else "the driver reports no capacity here",
+        largest=max(sizes, default=None),
+    )
 
 
-def _free_volumes(inventory: VolumeInventory, claim: PersistentVolumeClaim, row: int) -> str:
-    if own := inventory.set_aside_for(claim):
-        needs = describe_reach(volume_reach(own[0]))
-        return f"{own[0].name} is set aside for it, and needs {needs}"
-    shelf = inventory.free.get(claim.storage_class)
-    if not (here := shelf.at(row) if shelf else []):
-        return "none of this class is free here"
+def _no_volume(inventory: VolumeInventory, claim: PersistentVolumeClaim, row: int) -> Cause:
+    cause = partial(_of_request, claim, "no-volume", "no free volume for " + _CLAIM)
+    if own := inventory.prebound_to(claim):
+        detail = "{volume} is set aside for it, and needs {needs}"
+        return cause(detail, volume=own[0].name, needs=describe_affinity(volume_affinity(own[0])))
+    free = inventory.free.get(claim.storage_class)
+    if not (here := free.at(row) if free else []):
+        return cause("none of this class is free here")
     if not (suitable := list(filter(VolumeDemand.of(claim).admits, here))):
-        return f"{len(here)} free here, but with other modes, attributes or labels"
+        return cause("{free} free here, but with other modes, attributes or labels", free=len(here))
     largest = max(suitable, key=lambda volume: volume.size)
     if largest.size < claim.size:
-        return f"the largest here, {largest.name}, has {_size(largest.size)}"
-    return f"{largest.name} is needed for another of the pod's claims"
+        detail = "the largest here, {volume}, has {largest:amount}"
+        return cause(detail, volume=largest.name, largest=largest.size)
+    return cause("{volume} is needed for another of the pod's claims", volume=largest.name)
 
 
-def _size(amount: int) -> str:
-    return format_amount("storage", amount)
+def _of_bound(
+    claim: PersistentVolumeClaim, kind: str, predicate: str, detail: str = "", **values: Any
+) -> Cause:
+    values |= {"claim": claim.name, "volume": claim.spec.volume_name}
+    return Cause("volume {volume} of claim {claim} " + predicate, detail, kind=kind, **values)
+
+
+def _of_request(
+    claim: PersistentVolumeClaim, kind: str, summary: str, detail: str, **values: Any
+) -> Cause:
+    values |= {"claim": claim.name, "storage_class": claim.storage_class, "size": claim.size}
+    return Cause(summary, detail, kind=kind, resource="storage", **values)

@@ -1,6 +1,6 @@
 """Which claims a pod uses."""
 
-from kubesched import Pod
+from kubesched import Cause, Pod
 from kubesched.storage import PersistentVolumeClaim, Volume
 
 
@@ -41,12 +41,9 @@ def is_own_claim(
     return claim is not None and claim.key in claim_keys(pod)
 
 
-def ownership_fault(pod: Pod, volume: Volume, claim: PersistentVolumeClaim) -> str | None:
+def ownership_fault(pod: Pod, volume: Volume, claim: PersistentVolumeClaim) -> Cause | None:
     """A claim that merely has the name of an ephemeral volume is somebody else's."""
     if volume.ephemeral is None or ((owner := claim.controller) and owner.uid == pod.uid):
         return None
-    return f"PVC {claim.key} was not created for pod {pod.key} (pod is not owner)"
-
-
-def claim_not_found(name: str) -> str:
-    return f'persistentvolumeclaim "{name}" not found'
+    summary = "PVC {claim} was not created for pod {pod} (pod is not owner)"
+    return Cause(summary, kind="foreign-claim", claim=claim.key, pod=pod.key)

@@ -3,10 +3,10 @@
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from kubesched import ClusterView, Selector, compile_selector
-from kubesched.plugins.volumes.available import AvailableStorage, StorageOffer
-from kubesched.plugins.volumes.layout import Layout
+from kubesched.plugins.volumes.available import AvailableStorage, StorageEntry
+from kubesched.plugins.volumes.layout import NodeRowsCache
 from kubesched.plugins.volumes.migration import Migrations
-from kubesched.plugins.volumes.topology import capacity_reach, volume_reach
+from kubesched.plugins.volumes.topology import capacity_affinity, volume_affinity
 from kubesched.storage import (
     CSIDriver,
     CSIStorageCapacity,
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class VolumeDemand(NamedTuple):
-    """What a claim asks of a volume, but for its size and class."""
+    """What a claim asks of a volume, apart from size and class."""
 
     volume_mode: str
     attributes_class: str
@@ -33,7 +33,7 @@ class VolumeDemand(NamedTuple):
         modes = frozenset(spec.access_modes)
         return cls(spec.volume_mode, spec.volume_attributes_class_name, modes, selector)
 
-    def same_sort(self, volume: PersistentVolume) -> bool:
+    def same_mode_and_attributes(self, volume: PersistentVolume) -> bool:
         return (
             volume.spec.volume_mode == self.volume_mode
             and volume.spec.volume_attributes_class_name == self.attributes_class
@@ -42,25 +42,25 @@ class VolumeDemand(NamedTuple):
     def admits(self, volume: PersistentVolume) -> bool:
         return (
             self.selector.matches(volume.metadata.labels)
-            and self.same_sort(volume)
+            and self.same_mode_and_attributes(volume)
             and self.access_modes.issubset(volume.spec.access_modes)
         )
 
 
 class AvailableByClass(Generic[T]):
-    """One shelf for each storage class that has something on offer."""
+    """One `AvailableStorage` for each storage class that has any."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: NodeRowsCache) -> None:
         self._layout = layout
         self._by_class: dict[str, AvailableStorage[T]] = {}
 
     def get(self, storage_class: str) -> AvailableStorage[T] | None:
         return self._by_class.get(storage_class)
 
-    def put(self, storage_class: str, key: str, offer: StorageOffer[T]) -> None:
+    def put(self, storage_class: str, key: str, entry: StorageEntry[T]) -> None:
         if storage_class not in self._by_class:
             self._by_class[storage_class] = AvailableStorage(self._layout)
-        self._by_class[storage_class].put(key, offer)
+        self._by_class[storage_class].put(key, entry)
 
     def remove(self, storage_class: str, key: str) -> None:
         self._by_class[storage_class].remove(key)
@@ -75,14 +75,18 @@ class VolumeInventory:
         self.classes = cluster.objects(StorageClass)
         self.drivers = cluster.objects(CSIDriver)
         self.migrations = cluster.shared(Migrations)
-        self.free: AvailableByClass[PersistentVolume] = AvailableByClass(cluster.shared(Layout))
-        self.room: AvailableByClass[CSIStorageCapacity] = AvailableByClass(cluster.shared(Layout))
+        self.free: AvailableByClass[PersistentVolume] = AvailableByClass(
+            cluster.shared(NodeRowsCache)
+        )
+        self.capacities: AvailableByClass[CSIStorageCapacity] = AvailableByClass(
+            cluster.shared(NodeRowsCache)
+        )
         self._by_claim: dict[str, dict[str, PersistentVolume]] = {}
         self.volumes.subscribe(self._volume_changed)
         cluster.objects(CSIStorageCapacity).subscribe(self._capacity_changed)
 
-    def set_aside_for(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
-        """The volumes that name the claim and can hold it. They need not meet its other wishes."""
+    def prebound_to(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
+        """The volumes that name the claim and can hold it; selector and access modes aside."""
         return [
             volume
             for _, volume in sorted(self._by_claim.get(claim.key, {}).items())
@@ -90,17 +94,17 @@ class VolumeInventory:
             and not volume.terminating
             and volume.storage_class == claim.storage_class
             and volume.size >= claim.size
-            and VolumeDemand.of(claim).same_sort(volume)
+            and VolumeDemand.of(claim).same_mode_and_attributes(volume)
         ]
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old is not None and old.free:
             self.free.remove(old.storage_class, old.name)
         elif old is not None and (reference := old.spec.claim_ref):
-            unfile(self._by_claim, reference.key, old.name)
+            remove_entry(self._by_claim, reference.key, old.name)
         if new is not None and new.free:
             self.free.put(
-                new.storage_class, new.name, StorageOffer(new, new.size, volume_reach(new))
+                new.storage_class, new.name, StorageEntry(new, new.size, volume_affinity(new))
             )
         elif new is not None and (reference := new.spec.claim_ref):
             self._by_claim.setdefault(reference.key, {})[new.name] = new
@@ -109,14 +113,14 @@ class VolumeInventory:
         self, old: CSIStorageCapacity | None, new: CSIStorageCapacity | None
     ) -> None:
         if old is not None and old.largest_volume is not None:
-            self.room.remove(old.storage_class_name, old.key)
+            self.capacities.remove(old.storage_class_name, old.key)
         if new is not None and (size := new.largest_volume) is not None:
-            self.room.put(
-                new.storage_class_name, new.key, StorageOffer(new, size, capacity_reach(new))
+            self.capacities.put(
+                new.storage_class_name, new.key, StorageEntry(new, size, capacity_affinity(new))
             )
 
 
-def unfile(index: dict[Any, dict[str, Any]], key: object, entry: str) -> None:
+def remove_entry(index: dict[Any, dict[str, Any]], key: object, entry: str) -> None:
     """Take an entry out of a two-level index, and leave no empty level behind."""
     del index[key][entry]
     if not index[key]:

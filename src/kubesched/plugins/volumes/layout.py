@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from kubesched import ClusterView, IntArray, Node, NodeSelectorTerm, Selector
-from kubesched.plugins.volumes.topology import Reach
+from kubesched.plugins.volumes.topology import VolumeAffinity
 
 # Up to this many nodes, looking at each is faster than a pass over a column.
 _FEW = 16
 
 
-class Rows:
-    """Where each node is, until one comes, goes or is relabelled."""
+class NodeRows:
+    """Each node's row, valid until a node is added, removed or relabelled."""
 
     def __init__(self, cluster: ClusterView) -> None:
         self.nodes = cluster.nodes
@@ -23,19 +23,19 @@ class Rows:
     def by_name(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.nodes.names)}
 
-    def within(self, reach: Reach) -> Sequence[int]:
-        """Costs next to nothing for a reach that names its few nodes, as a local volume's does."""
-        if reach is None:
+    def matching(self, affinity: VolumeAffinity) -> Sequence[int]:
+        """Cheap for an affinity that names a few nodes, as a local volume's does."""
+        if affinity is None:
             return range(len(self.nodes))
         rows: list[int] = []
-        for term in reach.node_selector_terms:
-            if (few := self._few_within(term)) is None:
-                rows = np.flatnonzero(self.nodes.matching(reach)).tolist()
+        for term in affinity.node_selector_terms:
+            if (few := self._few_matching(term)) is None:
+                rows = np.flatnonzero(self.nodes.matching(affinity)).tolist()
                 break
             rows += few
         return rows
 
-    def _few_within(self, term: NodeSelectorTerm) -> list[int] | None:
+    def _few_matching(self, term: NodeSelectorTerm) -> list[int] | None:
         requirements = term.match_expressions
         for each in requirements:
             if each.operator != "In":
@@ -61,17 +61,17 @@ class Rows:
         return self._by_label[key]
 
 
-class Layout:
+class NodeRowsCache:
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
-        self._rows: Rows | None = None
+        self._rows: NodeRows | None = None
         cluster.objects(Node).subscribe(self._node_changed)
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> NodeRows:
         """The same object for as long as arrays that were built from it are good."""
         if self._rows is None:
-            self._rows = Rows(self._cluster)
+            self._rows = NodeRows(self._cluster)
         return self._rows
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -79,42 +79,42 @@ class Layout:
             self._rows = None
 
 
-class NodeFigures:
+class NodeNumbers:
     """A number for some nodes, by name, whether or not such a node exists yet."""
 
-    def __init__(self, layout: Layout, default: int) -> None:
+    def __init__(self, layout: NodeRowsCache, default: int) -> None:
         self._layout = layout
         self._default = default
         self._by_name: dict[str, int] = {}
-        self._rows: Rows | None = None
+        self._rows: NodeRows | None = None
         self._array: IntArray = np.zeros(0, np.int64)
 
     def __bool__(self) -> bool:
         return bool(self._by_name)
 
-    def set(self, name: str, figure: int) -> None:
-        if figure == self._default:
+    def set(self, name: str, number: int) -> None:
+        if number == self._default:
             self._by_name.pop(name, None)
         else:
-            self._by_name[name] = figure
+            self._by_name[name] = number
         if self._rows is not None and (row := self._rows.by_name.get(name)) is not None:
-            self._array[row] = figure
+            self._array[row] = number
 
     @property
     def array(self) -> IntArray:
         if (rows := self._layout.rows) is not self._rows:
-            figures = [self._by_name.get(name, self._default) for name in rows.by_name]
-            self._rows, self._array = rows, np.array(figures, np.int64)
+            numbers = [self._by_name.get(name, self._default) for name in rows.by_name]
+            self._rows, self._array = rows, np.array(numbers, np.int64)
         return self._array
 
 
-class FiguresByKey(dict[str, NodeFigures]):
-    """Such as one limit per driver."""
+class NumbersByKey(dict[str, NodeNumbers]):
+    """Numbers for nodes under each key, such as the limits of each driver."""
 
     def __init__(self, cluster: ClusterView, default: int = 0) -> None:
-        self._layout = cluster.shared(Layout)
+        self._layout = cluster.shared(NodeRowsCache)
         self._default = default
 
-    def __missing__(self, key: str) -> NodeFigures:
-        figures = self[key] = NodeFigures(self._layout, self._default)
-        return figures
+    def __missing__(self, key: str) -> NodeNumbers:
+        numbers = self[key] = NodeNumbers(self._layout, self._default)
+        return numbers

@@ -19,6 +19,7 @@ from kubesched import (
     Rejection,
     Status,
 )
+from kubesched.plugins.volumes import causes
 from kubesched.plugins.volumes.attachments import (
     NO_LIMIT,
     AttachedDisks,
@@ -30,7 +31,6 @@ from kubesched.plugins.volumes.attachments import (
 )
 from kubesched.plugins.volumes.claims import (
     claim_name,
-    claim_not_found,
     claim_volumes,
     claims_key,
     is_own_claim,
@@ -61,7 +61,7 @@ class NodeVolumeLimits(Plugin):
             Hint(Node, Action.ADD),
             Hint(CSINode, changed, _limits_changed),
             Hint(Pod, Action.DELETE, _had_volumes),
-            Hint(Pod, Action.ADD, self._brought_a_disk),
+            Hint(Pod, Action.ADD, self._shares_a_disk),
             Hint(PersistentVolumeClaim, Action.ALL, self._claim_matters),
             Hint(PersistentVolume, Action.ALL, _disk_changed),
             Hint(StorageClass, Action.DELETE),
@@ -76,18 +76,17 @@ class NodeVolumeLimits(Plugin):
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | Status:
         if name := next(self._missing_claims(pod), None):
-            return Status.unresolvable(
-                f"looking up PVC {pod.namespace}/{name}: {claim_not_found(name)}"
-            )
+            missing = causes.of_missing_claim(name).summary
+            return Status.unresolvable(f"looking up PVC {pod.namespace}/{name}: {missing}")
         needs = list(self._attachments.needs(pod))
         faulty = (need for need in needs if need.fault)
         errors = [Status.error(need.fault).where(self._applies(need, nodes)) for need in faulty]
         if not (needs and any(self._attachments.limits.values())):
             return errors
         self._attachments.refresh()
-        over, unsure = self._over_limit(needs, nodes)
-        unsure |= self._unsure_in_any_case(pod, nodes)
-        for position in np.flatnonzero(unsure).tolist():
+        over, recount = self._over_limit(needs, nodes)
+        recount |= self._always_recount(pod, nodes)
+        for position in np.flatnonzero(recount).tolist():
             node = nodes[position]
             usage = self._attachments.usage(node.name, node.pods)
             disks, limits = self._on_node(needs, node)
@@ -98,14 +97,19 @@ class NodeVolumeLimits(Plugin):
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         if missing := list(self._missing_claims(pod)):
-            yield from (Cause(claim_not_found(name)) for name in missing)
+            yield from map(causes.of_missing_claim, missing)
             return
         usage = self._attachments.usage(node.name, node.pods)
         disks, limits = self._on_node(list(self._attachments.needs(pod)), node)
         for driver, more in _excess(disks, limits, usage):
             yield Cause(
-                f"too many volumes of {driver}",
-                f"{usage.counts[driver]} of {limits[driver]} attached, needs {more} more",
+                "too many volumes of {driver}",
+                "{attached} of {limit} attached, needs {more} more",
+                kind="volume-limit",
+                driver=driver,
+                attached=usage.counts[driver],
+                limit=limits[driver],
+                more=more,
             )
 
     def _missing_claims(self, pod: Pod) -> Iterator[str]:
@@ -120,7 +124,7 @@ class NodeVolumeLimits(Plugin):
         return nodes.take(self._migrations.counted(need.plugin))
 
     def _over_limit(self, needs: list[VolumeNeed], nodes: Nodes) -> tuple[BoolArray, BoolArray]:
-        """Where the pod is too much for the real node, and where a what-if world may differ."""
+        """Where the pod exceeds a limit, and where a what-if view needs a count of its own."""
         attachments = self._attachments
         by_driver: defaultdict[str, dict[Disk, BoolArray]] = defaultdict(dict)
         for need in needs:
@@ -141,12 +145,12 @@ class NodeVolumeLimits(Plugin):
             tight &= nodes.count_change(attachments.users[True]) != 0
         return over, tight
 
-    def _unsure_in_any_case(self, pod: Pod, nodes: Nodes) -> BoolArray:
+    def _always_recount(self, pod: Pod, nodes: Nodes) -> BoolArray:
         """Nodes that run a pod with a faulty volume, or that may have been given nominees."""
-        unsure = nodes.named(self._attachments.faults)
+        recount = nodes.named(self._attachments.faults)
         if nodes.what_if and (nominated := nodes.with_nominees(pod)) is not None:
-            unsure[nominated[0]] = True
-        return unsure
+            recount[nominated[0]] = True
+        return recount
 
     def _on_node(self, needs: list[VolumeNeed], node: NodeInfo) -> tuple[set[Disk], dict[str, int]]:
         """The disks that count on this node, and its limits."""
@@ -154,15 +158,15 @@ class NodeVolumeLimits(Plugin):
         disks = {need.disk for need in needs if need.disk and need.applies_on(csi_node)}
         return disks, csi_node.limits if csi_node else {}
 
-    def _brought_a_disk(self, pod: Pod, old: None, new: Pod) -> bool:
-        """A disk that another pod already uses on a node is free of charge there."""
-        brought = {need.disk for need in self._attachments.needs(new)}
-        return bool(brought) and any(need.disk in brought for need in self._attachments.needs(pod))
+    def _shares_a_disk(self, pod: Pod, old: None, new: Pod) -> bool:
+        """A disk that another pod already uses on a node does not count again there."""
+        theirs = {need.disk for need in self._attachments.needs(new)}
+        return bool(theirs) and any(need.disk in theirs for need in self._attachments.needs(pod))
 
     def _claim_matters(
         self, pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> bool:
-        """Any claim may be one that a placed or nominated pod is charged for."""
+        """Any claim may be one that a placed or nominated pod is counted for."""
         if old is None or new is None:
             return True
         before = old.spec.volume_name, old.storage_class

@@ -1,4 +1,4 @@
-"""Finds, for all nodes at once, where a pod's claims can have volumes, and which."""
+"""Finds, for all nodes at once, which volumes a pod's claims would get on each."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,13 +10,13 @@ import numpy as np
 from kubesched import BoolArray, IntArray, Nodes, Rejection, Status
 from kubesched.plugins.volumes.available import NONE
 from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
-from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_reach
-from kubesched.plugins.volumes.topology import Reach, class_reach, volume_reach
+from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_affinity
+from kubesched.plugins.volumes.topology import VolumeAffinity, class_affinity, volume_affinity
 from kubesched.storage import NO_PROVISIONER, PersistentVolume, PersistentVolumeClaim
 
 _WRONG_NODE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
 _NONE_TO_BIND = Status.unresolvable("node(s) didn't find available persistent volumes to bind")
-_NO_ROOM = Status.unresolvable("node(s) did not have enough free storage")
+_NO_CAPACITY = Status.unresolvable("node(s) did not have enough free storage")
 _NO_VOLUME = Status.unresolvable(
     "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
 )
@@ -24,11 +24,11 @@ _NO_VOLUME = Status.unresolvable(
 
 class Why(Enum):
     UNTRANSLATABLE = auto()
-    OUT_OF_REACH = auto()
+    AFFINITY_MISMATCH = auto()
     OTHER_NODE_SELECTED = auto()
     NO_PROVISIONER = auto()
     TOPOLOGY_NOT_ALLOWED = auto()
-    NO_ROOM = auto()
+    NO_CAPACITY = auto()
     VOLUME_MISSING = auto()
 
 
@@ -37,8 +37,8 @@ class Obstacle(NamedTuple):
     status: Status
     claim: PersistentVolumeClaim
     nodes: BoolArray
-    reach: Reach = None
-    """What these nodes are outside of."""
+    affinity: VolumeAffinity = None
+    """The node affinity that these nodes do not match."""
 
 
 class _Match(NamedTuple):
@@ -86,33 +86,33 @@ class Matching:
         if volume is None:
             yield Obstacle(Why.VOLUME_MISSING, _NO_VOLUME, claim, self._everywhere)
         else:
-            yield from reach_obstacles(self._inventory, claim, volume, self._nodes)
+            yield from affinity_obstacles(self._inventory, claim, volume, self._nodes)
 
     def _match_volumes(self) -> list[_Match]:
         """Small claims choose first, so that they leave the large volumes to the large ones."""
-        seeking = [claim for claim in self._unbound if claim.selected_node is None]
+        unselected = [claim for claim in self._unbound if claim.selected_node is None]
         matches = []
         taken: defaultdict[str, list[IntArray]] = defaultdict(list)
         used: list[PersistentVolume] = []
-        for claim in sorted(seeking, key=lambda claim: claim.size):
-            if own := [each for each in self._inventory.set_aside_for(claim) if each not in used]:
+        for claim in sorted(unselected, key=lambda claim: claim.size):
+            if own := [each for each in self._inventory.prebound_to(claim) if each not in used]:
                 used.append(own[0])
-                slots = np.where(self._nodes.matching(volume_reach(own[0])), 0, NONE)
+                slots = np.where(self._nodes.matching(volume_affinity(own[0])), 0, NONE)
                 matches.append(_Match(claim, slots, own))
-            elif shelf := self._inventory.free.get(claim.storage_class):
+            elif free := self._inventory.free.get(claim.storage_class):
                 earlier = taken[claim.storage_class]
-                earlier.append(shelf.smallest(claim.size, VolumeDemand.of(claim), earlier))
-                matches.append(_Match(claim, earlier[-1], shelf.items))
+                earlier.append(free.smallest(claim.size, VolumeDemand.of(claim), earlier))
+                matches.append(_Match(claim, earlier[-1], free.items))
             else:
                 matches.append(_Match(claim, np.full(len(self._nodes), NONE), []))
         return matches
 
     def _check_unbound(self) -> Iterator[Obstacle]:
-        under_way = [claim for claim in self._unbound if claim.selected_node is not None]
-        for claim in under_way:
+        provisioning = [claim for claim in self._unbound if claim.selected_node is not None]
+        for claim in provisioning:
             elsewhere = ~self._nodes.named([claim.selected_node or ""])
             yield Obstacle(Why.OTHER_NODE_SELECTED, _NONE_TO_BIND, claim, elsewhere)
-        for claim in under_way:
+        for claim in provisioning:
             yield from self._check_provisioning(
                 claim, self._nodes.named([claim.selected_node or ""])
             )
@@ -126,36 +126,42 @@ class Matching:
         if storage_class is None or storage_class.provisioner in ("", NO_PROVISIONER):
             yield Obstacle(Why.NO_PROVISIONER, _NONE_TO_BIND, claim, needed)
             return
-        if (reach := class_reach(storage_class)) is not None:
-            allowed = self._nodes.matching(reach)
-            yield Obstacle(Why.TOPOLOGY_NOT_ALLOWED, _NONE_TO_BIND, claim, needed & ~allowed, reach)
+        if (affinity := class_affinity(storage_class)) is not None:
+            allowed = self._nodes.matching(affinity)
+            yield Obstacle(
+                Why.TOPOLOGY_NOT_ALLOWED, _NONE_TO_BIND, claim, needed & ~allowed, affinity
+            )
             needed = needed & allowed
         driver = self._inventory.drivers.get(storage_class.provisioner)
         if driver and driver.spec.storage_capacity and "storage" in claim.spec.resources.requests:
-            if shelf := self._inventory.room.get(storage_class.name):
-                needed = needed & (shelf.smallest(claim.size) == NONE)
-            yield Obstacle(Why.NO_ROOM, _NO_ROOM, claim, needed)
+            if capacities := self._inventory.capacities.get(storage_class.name):
+                needed = needed & (capacities.smallest(claim.size) == NONE)
+            yield Obstacle(Why.NO_CAPACITY, _NO_CAPACITY, claim, needed)
 
 
-def reach_obstacles(
+def affinity_obstacles(
     inventory: VolumeInventory, claim: PersistentVolumeClaim, volume: PersistentVolume, nodes: Nodes
 ) -> Iterator[Obstacle]:
     """Where a claim's volume cannot be used."""
-    reach, plugin = volume_reach(volume), plugin_of(volume.spec)
+    affinity, plugin = volume_affinity(volume), plugin_of(volume.spec)
     if plugin is None:
-        if reach is not None:
-            yield Obstacle(Why.OUT_OF_REACH, _WRONG_NODE, claim, ~nodes.matching(reach), reach)
+        if affinity is not None:
+            yield Obstacle(
+                Why.AFFINITY_MISMATCH, _WRONG_NODE, claim, ~nodes.matching(affinity), affinity
+            )
         return
     migrated = nodes.take(inventory.migrations.declared(plugin))
-    yield Obstacle(Why.OUT_OF_REACH, _WRONG_NODE, claim, ~(nodes.matching(reach) | migrated), reach)
+    yield Obstacle(
+        Why.AFFINITY_MISMATCH, _WRONG_NODE, claim, ~(nodes.matching(affinity) | migrated), affinity
+    )
     try:
-        reach = translated_reach(volume, plugin)
+        affinity = translated_affinity(volume, plugin)
     except TranslationError as error:
         status = Status.error(f"could not translate pv: {error}")
         yield Obstacle(Why.UNTRANSLATABLE, status, claim, migrated)
     else:
-        outside = migrated & ~nodes.matching(reach)
-        yield Obstacle(Why.OUT_OF_REACH, _WRONG_NODE, claim, outside, reach)
+        outside = migrated & ~nodes.matching(affinity)
+        yield Obstacle(Why.AFFINITY_MISMATCH, _WRONG_NODE, claim, outside, affinity)
 
 
 def _first_on_each_node(obstacles: list[Obstacle]) -> Iterator[Obstacle]:

@@ -14,8 +14,13 @@ from kubesched import (
     NodeSelectorTerm,
     Requirement,
 )
-from kubesched.plugins.volumes.layout import FiguresByKey
-from kubesched.plugins.volumes.topology import ZONE_SEPARATOR, Reach, affinity_reach, volume_reach
+from kubesched.plugins.volumes.layout import NumbersByKey
+from kubesched.plugins.volumes.topology import (
+    ZONE_SEPARATOR,
+    VolumeAffinity,
+    label_affinity,
+    volume_affinity,
+)
 from kubesched.storage import CSINode, InTreeSources, PersistentVolume
 
 
@@ -78,11 +83,11 @@ def volume_handle(source: InTreeSources, labels: dict[str, str]) -> str:
     return disk.volume_id if disk else ""
 
 
-def translated_reach(volume: PersistentVolume, plugin: InTreePlugin) -> Reach:
+def translated_affinity(volume: PersistentVolume, plugin: InTreePlugin) -> VolumeAffinity:
     """The volume's node affinity, with its zones under the driver's label."""
     volume_handle(volume.spec, volume.labels)
     if not plugin.zone_label:
-        return volume_reach(volume)
+        return volume_affinity(volume)
     required = volume.spec.node_affinity.required
     terms = required.node_selector_terms if required else ()
     in_affinity = [each for term in terms for each in term.match_expressions]
@@ -98,7 +103,7 @@ def translated_reach(volume: PersistentVolume, plugin: InTreePlugin) -> Reach:
     if zone == BETA_ZONE_LABEL and BETA_REGION_LABEL in with_values:
         renamed[BETA_REGION_LABEL] = REGION_LABEL
     if not (renamed or added):
-        return volume_reach(volume)
+        return volume_affinity(volume)
 
     def translated(term: NodeSelectorTerm) -> NodeSelectorTerm:
         kept = [
@@ -107,7 +112,7 @@ def translated_reach(volume: PersistentVolume, plugin: InTreePlugin) -> Reach:
         ]
         return NodeSelectorTerm((*kept, *added), term.match_fields)
 
-    return affinity_reach(NodeSelector(tuple(map(translated, terms or [NodeSelectorTerm()]))))
+    return label_affinity(NodeSelector(tuple(map(translated, terms or [NodeSelectorTerm()]))))
 
 
 def _ebs_handle(volume_id: str) -> str:
@@ -142,11 +147,11 @@ def _gce_location(labels: dict[str, str]) -> str:
 
 
 class Migrations:
-    """Where each in-tree plugin has given way to its driver."""
+    """The nodes on which each in-tree plugin is migrated to its CSI driver."""
 
     def __init__(self, cluster: ClusterView) -> None:
-        self._declared = FiguresByKey(cluster)
-        self._counted = FiguresByKey(cluster)
+        self._declared = NumbersByKey(cluster)
+        self._counted = NumbersByKey(cluster)
         cluster.objects(CSINode).subscribe(self._changed)
 
     def declared(self, plugin: InTreePlugin) -> BoolArray:

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from kubesched import ApiError, ClusterView, Handle, Node, NodeInfo, Object, Pod
-from kubesched.plugins.volumes.inventory import VolumeInventory, unfile
-from kubesched.plugins.volumes.matching import Choice, Why, reach_obstacles
+from kubesched.plugins.volumes.inventory import VolumeInventory, remove_entry
+from kubesched.plugins.volumes.matching import Choice, Why, affinity_obstacles
 from kubesched.storage import (
     BOUND_BY_CONTROLLER_ANNOTATION,
     SELECTED_NODE_ANNOTATION,
@@ -32,9 +32,9 @@ class Reservations:
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
         self._inventory = cluster.shared(VolumeInventory)
-        # Pods that share a claim share its assumption, which must outlast all but the last.
+        # By object key: the pods that share its assumption, which stays until the last releases it.
         self._holders: dict[str, set[str]] = {}
-        self._sleepers: dict[str, dict[str, asyncio.Event]] = {}
+        self._waiters: dict[str, dict[str, asyncio.Event]] = {}
         self._inventory.volumes.subscribe(self._storage_changed)
         self._inventory.claims.subscribe(self._storage_changed)
         cluster.objects(Node).subscribe(self._wake)
@@ -50,7 +50,7 @@ class Reservations:
             if self._is_assumed(after) and pod.uid not in self._holders.get(after.key, ()):
                 self._add_holders(after.key, {pod.uid})
                 self._cluster.on_undo(partial(self._remove_holder, after.key, pod.uid))
-        # Volumes first: should one be gone, nothing has been provisioned in vain.
+        # Volumes first: if one is gone, the attempt fails before anything is provisioned.
         return sorted(by_key.values(), key=lambda each: each.change.KIND.namespaced)
 
     def release(self, pod: Pod, reservations: list[Reservation]) -> None:
@@ -93,7 +93,7 @@ class Reservations:
         if _revision(latest) < _revision(written):
             return False
         if isinstance(latest, PersistentVolume):
-            self._check_reach(node, claim, latest)
+            self._check_affinity(node, claim, latest)
             if latest.spec.claim_ref is None or not latest.spec.claim_ref.uid:
                 raise BindingError(f'ClaimRef got reset for pv "{latest.name}"')
         elif not claim.annotations:
@@ -104,13 +104,13 @@ class Reservations:
         volume = self._inventory.volumes.observed(claim.spec.volume_name)
         if volume is None:
             return False
-        self._check_reach(node, claim, volume)
+        self._check_affinity(node, claim, volume)
         return claim.bound
 
-    def _check_reach(
+    def _check_affinity(
         self, node: NodeInfo, claim: PersistentVolumeClaim, volume: PersistentVolume
     ) -> None:
-        for obstacle in reach_obstacles(self._inventory, claim, volume, node.alone):
+        for obstacle in affinity_obstacles(self._inventory, claim, volume, node.alone):
             if obstacle.nodes[0]:
                 raise BindingError(
                     obstacle.status.message
@@ -133,12 +133,12 @@ class Reservations:
     async def _next_change(self, pod: Pod, keys: set[str]) -> None:
         changed = asyncio.Event()
         for key in keys:
-            self._sleepers.setdefault(key, {})[pod.uid] = changed
+            self._waiters.setdefault(key, {})[pod.uid] = changed
         try:
             await changed.wait()
         finally:
             for key in keys:
-                unfile(self._sleepers, key, pod.uid)
+                remove_entry(self._waiters, key, pod.uid)
 
     def _is_assumed(self, target: Object) -> bool:
         store, name, namespace = self._cluster.objects(type(target)), target.name, target.namespace
@@ -150,8 +150,8 @@ class Reservations:
         self._wake(old, new)
 
     def _wake(self, old: Object | None, new: Object | None) -> None:
-        if self._sleepers and (subject := new or old):
-            for changed in self._sleepers.get(subject.key, {}).values():
+        if self._waiters and (subject := new or old):
+            for changed in self._waiters.get(subject.key, {}).values():
                 self._cluster.on_keep(changed.set)
 
 

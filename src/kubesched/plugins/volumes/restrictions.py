@@ -1,4 +1,4 @@
-"""Keeps two pods from using a disk of one node, or a ReadWriteOncePod claim, that only one may."""
+"""Keeps two pods from sharing an exclusive disk on a node, or a ReadWriteOncePod claim."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +22,8 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.plugins.volumes.claims import claim_not_found, is_own_claim, named_claims
+from kubesched.plugins.volumes import causes
+from kubesched.plugins.volumes.claims import is_own_claim, named_claims
 from kubesched.storage import PersistentVolumeClaim
 
 _SKIP = Status.skip()
@@ -65,7 +66,7 @@ class VolumeRestrictions(Plugin):
         return [
             # The pods of a node that is gone no longer count, even before they go too.
             Hint(Node, Action.ADD | Action.DELETE),
-            Hint(Pod, Action.DELETE, _let_go),
+            Hint(Pod, Action.DELETE, _frees_a_volume),
             Hint(PersistentVolumeClaim, Action.ADD | Action.UPDATE, is_own_claim),
         ]
 
@@ -81,7 +82,7 @@ class VolumeRestrictions(Plugin):
         names = []
         for name in dict.fromkeys(claims):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                return Status.unresolvable(claim_not_found(name))
+                return Status.unresolvable(causes.of_missing_claim(name).summary)
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 names.append(name)
         in_use = [
@@ -96,7 +97,7 @@ class VolumeRestrictions(Plugin):
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection]:
         disk_taken = np.zeros(len(nodes), np.bool_)
-        for use in _clashing(pod):
+        for use in _conflicting(pod):
             if users := self._disk_users[use]:
                 disk_taken |= nodes.count(users) > 0
         if (exclusive := state.get(_EXCLUSIVE)) is None:
@@ -113,16 +114,22 @@ class VolumeRestrictions(Plugin):
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for name in dict.fromkeys(named_claims(pod)):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                yield Cause(claim_not_found(name))
+                yield causes.of_missing_claim(name)
             elif "ReadWriteOncePod" in claim.spec.access_modes:
                 for holder in _holders(self._claim_users[pod.namespace, name], node):
                     yield Cause(
-                        f"claim {name} is ReadWriteOncePod and in use",
-                        f"by {holder.key} on {holder.spec.node_name}",
+                        "claim {claim} is ReadWriteOncePod and in use",
+                        "by {pod} on {node}",
+                        kind="volume-in-use",
+                        claim=name,
+                        pod=holder.key,
+                        node=holder.spec.node_name,
                     )
         yield from dict.fromkeys(
-            Cause(f"{use.disk} is in use", f"by {holder.key}")
-            for use in _clashing(pod)
+            Cause(
+                "{disk} is in use", "by {pod}", kind="volume-in-use", disk=use.disk, pod=holder.key
+            )
+            for use in _conflicting(pod)
             for holder in node.pods_in(self._disk_users[use])
         )
 
@@ -156,8 +163,8 @@ def _held(pod: Pod) -> list[_Use]:
     return uses and uses + [use._replace(writes=False) for use in uses]
 
 
-def _clashing(pod: Pod) -> list[_Use]:
-    """A writer clashes with readers, and so with everyone; a reader only with writers."""
+def _conflicting(pod: Pod) -> list[_Use]:
+    """A writer conflicts with readers, which writers are too; a reader only with writers."""
     return [use._replace(writes=not use.writes) for use in _uses(pod)]
 
 
@@ -173,8 +180,8 @@ def _mentions(pod: Pod) -> list[tuple[str, int]]:
     return [(name, nth) for name, times in Counter(names).items() for nth in range(times)]
 
 
-def _let_go(pod: Pod, old: Pod, new: None) -> bool:
+def _frees_a_volume(pod: Pod, old: Pod, new: None) -> bool:
     return not (
-        set(_held(old)).isdisjoint(_clashing(pod))
+        set(_held(old)).isdisjoint(_conflicting(pod))
         and set(named_claims(old)).isdisjoint(named_claims(pod))
     )

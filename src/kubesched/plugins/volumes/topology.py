@@ -1,17 +1,17 @@
-"""Which nodes a volume can reach. A reach is a node selector, or None for every node."""
+"""The nodes on which storage can be used, as a node selector; None stands for every node."""
 
 from collections.abc import Iterable
 
 from kubesched import NodeSelector, NodeSelectorTerm, Requirement, compile_selector
 from kubesched.storage import CSIStorageCapacity, PersistentVolume, StorageClass
 
-Reach = NodeSelector | None
+VolumeAffinity = NodeSelector | None
 
 ZONE_SEPARATOR = "__"
 """Between the zones in the label of a volume that spans several."""
 
 
-def affinity_reach(required: NodeSelector | None) -> Reach:
+def label_affinity(required: NodeSelector | None) -> VolumeAffinity:
     """Volumes are matched against labels alone, so `matchFields` restrict nothing."""
     if required is None:
         return None
@@ -19,11 +19,11 @@ def affinity_reach(required: NodeSelector | None) -> Reach:
     return None if any(term.empty for term in terms) else NodeSelector(tuple(terms))
 
 
-def volume_reach(volume: PersistentVolume) -> Reach:
-    return affinity_reach(volume.spec.node_affinity.required)
+def volume_affinity(volume: PersistentVolume) -> VolumeAffinity:
+    return label_affinity(volume.spec.node_affinity.required)
 
 
-def class_reach(storage_class: StorageClass) -> Reach:
+def class_affinity(storage_class: StorageClass) -> VolumeAffinity:
     if not storage_class.allowed_topologies:
         return None
     return _any_of(
@@ -32,22 +32,23 @@ def class_reach(storage_class: StorageClass) -> Reach:
     )
 
 
-def capacity_reach(capacity: CSIStorageCapacity) -> Reach:
+def capacity_affinity(capacity: CSIStorageCapacity) -> VolumeAffinity:
     requirements = compile_selector(capacity.node_topology).requirements
     return _any_of([requirements]) if requirements else None
 
 
-def describe_reach(reach: Reach) -> str:
-    if reach is None:
+def describe_affinity(affinity: VolumeAffinity) -> str:
+    if affinity is None:
         return "any node"
     terms = [
-        " and ".join(map(_describe, term.match_expressions)) for term in reach.node_selector_terms
+        " and ".join(map(_describe, term.match_expressions))
+        for term in affinity.node_selector_terms
     ]
     return " or ".join(terms) or "no node"
 
 
-def label_keys(reach: Reach) -> list[str]:
-    terms = () if reach is None else reach.node_selector_terms
+def label_keys(affinity: VolumeAffinity) -> list[str]:
+    terms = () if affinity is None else affinity.node_selector_terms
     return sorted({each.key for term in terms for each in term.match_expressions})
 
 

@@ -25,14 +25,14 @@ from kubesched import (
     Status,
 )
 from kubesched.plugins.volumes import causes
-from kubesched.plugins.volumes.claims import claim_not_found, is_own_claim, named_claims
+from kubesched.plugins.volumes.claims import is_own_claim, named_claims
 from kubesched.plugins.volumes.topology import ZONE_SEPARATOR
 from kubesched.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 _SKIP = Status.skip()
 _WRONG_ZONE = Status.unresolvable("node(s) had no available volume zone")
 
-# Each label of a volume, with the one that stands in for it on a node that lacks it.
+# Each label of a volume, with the one to read instead on a node that lacks it.
 _LABELS = {
     BETA_ZONE_LABEL: ZONE_LABEL,
     BETA_REGION_LABEL: REGION_LABEL,
@@ -47,7 +47,7 @@ class _VolumeLabel(NamedTuple):
     values: tuple[str, ...]
 
 
-_PLACES: StateKey[list[_VolumeLabel]] = StateKey("PreFilterVolumeZone", clone=None)
+_VOLUME_LABELS: StateKey[list[_VolumeLabel]] = StateKey("PreFilterVolumeZone", clone=None)
 
 
 class VolumeZone(Plugin):
@@ -72,73 +72,77 @@ class VolumeZone(Plugin):
         return (pod.namespace, names) if names else None
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
-        if not pod.spec.volumes or not (places := self._places(pod)):
+        if not pod.spec.volumes or not (labels := self._labels(pod)):
             return _SKIP
-        if isinstance(places, Status):
-            return places
-        state[_PLACES] = places
+        if isinstance(labels, Status):
+            return labels
+        state[_VOLUME_LABELS] = labels
         return None
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | Status:
-        places = state.get(_PLACES) or self._places(pod)
-        if isinstance(places, Status):
-            return places
+        labels = state.get(_VOLUME_LABELS) or self._labels(pod)
+        if isinstance(labels, Status):
+            return labels
         outside = np.zeros(len(nodes), np.bool_)
-        for place in places:
-            outside |= _outside(place, nodes)
+        for label in labels:
+            outside |= _outside(label, nodes)
         return _WRONG_ZONE.where(outside)
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for name in named_claims(pod):
-            places = self._places_of(name, pod.namespace)
-            if isinstance(places, Status):
+            labels = self._labels_of(name, pod.namespace)
+            if isinstance(labels, Status):
                 yield self._cause_of_fault(name, pod.namespace)
                 continue
-            for place in places:
-                if _outside(place, node.alone)[0]:
-                    word = "zone" if _LABELS[place.key] == ZONE_LABEL else "region"
-                    where = f"{word} {' or '.join(place.values)}"
-                    key = place.key if place.key in node.labels else _LABELS[place.key]
+            for label in labels:
+                if _outside(label, node.alone)[0]:
+                    key = label.key if label.key in node.labels else _LABELS[label.key]
                     yield Cause(
-                        f"volume {place.volume} of claim {name} is in {where}",
-                        causes.node_labels(node, [key]),
+                        "volume {volume} of claim {claim} is in {level} {where}",
+                        "node has {labels}",
+                        kind="volume-zone",
+                        volume=label.volume,
+                        claim=name,
+                        level="zone" if _LABELS[label.key] == ZONE_LABEL else "region",
+                        where=" or ".join(label.values),
+                        labels=causes.node_labels(node, [key]),
                     )
 
     def _cause_of_fault(self, name: str, namespace: str) -> Cause:
-        """In VolumeBinding's words, so that people are told once."""
+        """The same cause as VolumeBinding gives, so that it is shown only once."""
         if (claim := self._claims.get(name, namespace)) is None:
-            return Cause(claim_not_found(name))
+            return causes.of_missing_claim(name)
         if claim.bound:
             return causes.of_missing_volume(claim)
         return causes.of_unbound(self.handle.cluster, claim)
 
-    def _places(self, pod: Pod) -> list[_VolumeLabel] | Status:
-        places = []
+    def _labels(self, pod: Pod) -> list[_VolumeLabel] | Status:
+        labels = []
         for name in named_claims(pod):
-            found = self._places_of(name, pod.namespace)
+            found = self._labels_of(name, pod.namespace)
             if isinstance(found, Status):
                 return found
-            places += found
-        return places
+            labels += found
+        return labels
 
-    def _places_of(self, name: str, namespace: str) -> list[_VolumeLabel] | Status:
+    def _labels_of(self, name: str, namespace: str) -> list[_VolumeLabel] | Status:
         if not name:
             return Status.unresolvable("PersistentVolumeClaim had no name")
         claim = self._claims.get(name, namespace)
         if claim is None:
-            return Status.unresolvable(claim_not_found(name))
+            return Status.unresolvable(causes.of_missing_claim(name).summary)
         if not claim.spec.volume_name:
             return self._unbound_fault(claim) or []
         volume = self._volumes.get(claim.spec.volume_name)
         if volume is None:
             return Status.unresolvable(f'persistentvolume "{claim.spec.volume_name}" not found')
-        places = [
-            _VolumeLabel(volume.name, key, tuple(map(str.strip, label.split(ZONE_SEPARATOR))))
+        labels = [
+            _VolumeLabel(volume.name, key, tuple(map(str.strip, text.split(ZONE_SEPARATOR))))
             for key in _LABELS
-            if (label := volume.labels.get(key))
+            if (text := volume.labels.get(key))
         ]
         # A label with an empty zone in it is ignored as a whole.
-        return [place for place in places if all(place.values)]
+        return [label for label in labels if all(label.values)]
 
     def _unbound_fault(self, claim: PersistentVolumeClaim) -> Status | None:
         if not (name := claim.storage_class):
@@ -157,12 +161,12 @@ class VolumeZone(Plugin):
         )
 
 
-def _outside(place: _VolumeLabel, nodes: Nodes) -> BoolArray:
-    key, values = place.key, place.values
+def _outside(label: _VolumeLabel, nodes: Nodes) -> BoolArray:
+    key, values = label.key, label.values
 
     def compute(nodes: Nodes) -> BoolArray:
-        own, stand_in = nodes.label(key), nodes.label(_LABELS[key])
-        inside = np.where(own.present, own.isin(values), stand_in.isin(values))
+        own, fallback = nodes.label(key), nodes.label(_LABELS[key])
+        inside = np.where(own.present, own.isin(values), fallback.isin(values))
         # A node with none of the labels belongs to a cluster that has no zones.
         zoned: BoolArray = np.logical_or.reduce([nodes.label(each).present for each in _LABELS])
         return zoned & ~inside

@@ -13,10 +13,10 @@ import pytest
 import yaml
 
 from kubesched.apiclient import credentials, kubeconfig
-from kubesched.apiclient.certificates import self_signed
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
 from kubesched.apiclient.reader import ClusterReader
+from kubesched.endpoint.certificates import self_signed
 from kubesched.objects import InputError
 from kubesched.sandbox import wait_until
 

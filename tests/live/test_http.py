@@ -7,10 +7,10 @@ from unittest.mock import Mock
 import pytest
 from yarl import URL
 
-from kubesched.apiclient.certificates import self_signed
 from kubesched.apiclient.client import NoAnswer
 from kubesched.apiclient.connections import _proxy_from_environment
 from kubesched.apiclient.http import Connection, ProtocolError
+from kubesched.endpoint.certificates import self_signed
 from kubesched.framework.api import ApiError
 from kubesched.sandbox.processes import free_port
 from tests.support.plane import pod

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from kubesched import testing
-from kubesched.apiclient.repair import read_or_mend
+from kubesched.apiclient.repair import decode_with_repair
 from kubesched.manifests import Manifests
 from kubesched.objects import Pod
 from kubesched.sandbox import wait_until
@@ -62,12 +62,12 @@ def test_a_pod_with_a_time_before_year_one_still_takes_its_room(plane, time):
     assert placements(client) == {"old": "n1"}
 
 
-def test_mending_changes_nothing_else():
+def test_a_repair_changes_nothing_else():
     text = rb'{"metadata":{"annotations":{"a":"\\ud83d \ud83d\ude00 \ude00 [[ \" ]"}}}'
 
-    mended = read_or_mend(Pod.from_json, text)
+    repaired = decode_with_repair(Pod.from_json, text)
 
-    assert mended.annotations == {"a": '\\ud83d \U0001f600 \ufffd [[ " ]'}
+    assert repaired.annotations == {"a": '\\ud83d \U0001f600 \ufffd [[ " ]'}
 
 
 def test_a_list_does_not_delete_what_it_could_not_decode():

@@ -223,7 +223,7 @@ class Credentials:
                 timeout=None if terminal else EXEC_TIMEOUT_SECONDS,
             )
         except OSError as error:
-            hint = plugin.install_hint.strip() or "Install it, or mend exec.command."
+            hint = plugin.install_hint.strip() or "Install it, or correct exec.command."
             raise self._fault(f"{what}: {error.strerror}. {hint}") from None
         except subprocess.TimeoutExpired:
             raise self._fault(f"{what} gave no answer in {EXEC_TIMEOUT_SECONDS:.0f} s.") from None

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from kubesched.apiclient.client import Client
-from kubesched.apiclient.repair import UNREADABLE, as_utf8, read_or_mend
+from kubesched.apiclient.repair import UNREADABLE, as_utf8, decode_with_repair
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.objects import Kind, Object
@@ -135,23 +135,23 @@ async def is_served(client: Client, kind: Kind) -> bool:
 
 def decode_answer(answer: bytes, shape: type[T]) -> T:
     try:
-        return read_or_mend(lambda data: msgspec.json.decode(data, type=shape), answer)
+        return decode_with_repair(lambda data: msgspec.json.decode(data, type=shape), answer)
     except UNREADABLE as error:
         raise ApiError(502, f"the answer is not an API server's: {error}") from None
 
 
 def identify(data: bytes) -> Identifiers:
-    return read_or_mend(_decode_head, data).metadata
+    return decode_with_repair(_decode_head, data).metadata
 
 
 def decode_object(cls: type[O], data: bytes, identifiers: Identifiers) -> O | None:
     """Returns None for an object that cannot be decoded, after reporting it."""
-    # Often half of an object's size. An update that leaves them out keeps the server's.
+    # managedFields are often half of an object. An update without them keeps the server's.
     if identifiers.managed_fields:
         data = data.replace(b',"managedFields":' + bytes(identifiers.managed_fields), b"", 1)
     try:
-        # A stray byte in a field that is not read would come to light only in `raw`.
-        return read_or_mend(cls.from_json, data if data.isascii() else as_utf8(data))
+        # msgspec skips the fields that it does not need, so invalid UTF-8 would fail only in `raw`.
+        return decode_with_repair(cls.from_json, as_utf8(data))
     except UNREADABLE as error:
         key = identifiers.key
         log.error("Cannot decode an object", kind=cls.KIND.name, object=key, err=str(error))

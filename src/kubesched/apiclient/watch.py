@@ -16,7 +16,7 @@ import msgspec
 from kubesched.apiclient import resources
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.pacing import Backoff
-from kubesched.apiclient.repair import UNREADABLE, read_or_mend
+from kubesched.apiclient.repair import UNREADABLE, decode_with_repair
 from kubesched.apiclient.resources import Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
@@ -130,7 +130,7 @@ class Watch:
         self.current_as_of, self.forbidden, self.failing = self._listed_at, None, None
         lines, _, self._partial_line = (self._partial_line + piece).rpartition(b"\n")
         try:
-            for event in read_or_mend(_decode_events, lines):
+            for event in decode_with_repair(_decode_events, lines):
                 if event.type == "ERROR":
                     status = msgspec.json.decode(event.object, type=_WatchError)
                     # The server will not go on from our version, whatever its reason.

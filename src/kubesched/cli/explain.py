@@ -248,7 +248,7 @@ async def _report(flags: _Flags, explainer: "Explainer", selection: "Selection")
 
 
 def _show_records(flags: _Flags, url: str, targets: "list[ObjectName]") -> None:
-    from kubesched.live.recorded import endpoint_target, read_records
+    from kubesched.endpoint.client import endpoint_target, read_records
     from kubesched.report.explain_recorded import recorded_page
 
     if any(target.kind != "Pod" for target in targets):

@@ -4,8 +4,8 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubesched.apiclient.certificates import self_signed
 from kubesched.apiclient.credentials import load_certificate
+from kubesched.endpoint.certificates import self_signed
 from kubesched.objects import InputError
 
 

@@ -3,26 +3,32 @@
 The server keeps a claim's opaque driver parameters as the bytes that their author sent, and
 compares those bytes to see that the claim's immutable parts are unchanged. In JSON it serves
 them respaced and escaped, so even an untouched copy can be refused. Protobuf carries them as
-they are, and needs no schema to replace a few fields.
+they are, and keeps every field that the partial schema here does not name.
 """
 
-from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
 
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.resources import decode_one, object_path
 from kubesched.framework.api import ApiError
-from kubesched.objects.devices import Consumer, ResourceClaim
+from kubesched.objects.devices import ResourceClaim
 
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\x00"
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
-
-# Field numbers: of the envelope, of a claim, of its metadata and of its status.
-_OBJECT = 2
-_METADATA, _STATUS = 1, 3
-_RESOURCE_VERSION, _FINALIZERS = 6, 14
-_RESERVED_FOR = 2
+# For each message, its fields' numbers and types. A list stands for a repeated field.
+_SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
+    "Envelope": {"claim": (2, "Claim")},
+    "Claim": {"metadata": (1, "Metadata"), "status": (3, "Status")},
+    "Metadata": {"resource_version": (6, "string"), "finalizers": (14, ["string"])},
+    "Status": {"reserved_for": (2, ["Consumer"])},
+    "Consumer": {
+        "api_group": (1, "string"),
+        "resource": (3, "string"),
+        "name": (4, "string"),
+        "uid": (5, "string"),
+    },
+}
 
 
 def is_spurious(error: ApiError) -> bool:
@@ -40,14 +46,15 @@ async def put_as_protobuf(
         raise ApiError(409, f"ResourceClaim {claim.key} has been modified")
     if _without_use(current) != _without_use(claim):
         raise refusal
-    envelope = (await client.request("GET", source, accept=_PROTOBUF)).removeprefix(_MAGIC)
-    stored = _get(envelope, _OBJECT)
-    version = claim.metadata.resource_version.encode()
-    metadata = _set(_get(stored, _METADATA), _RESOURCE_VERSION, [version])
-    metadata = _set(metadata, _FINALIZERS, map(str.encode, claim.metadata.finalizers))
-    status = _set(_get(stored, _STATUS), _RESERVED_FOR, map(_consumer, claim.status.reserved_for))
-    changed = _set(_set(stored, _METADATA, [metadata]), _STATUS, [status])
-    body = _MAGIC + _set(envelope, _OBJECT, [changed])
+    stored = await client.request("GET", source, accept=_PROTOBUF)
+    envelope = _envelope_class().FromString(stored.removeprefix(_MAGIC))
+    metadata, status = envelope.claim.metadata, envelope.claim.status
+    metadata.resource_version = claim.metadata.resource_version
+    metadata.finalizers[:] = claim.metadata.finalizers
+    del status.reserved_for[:]
+    for consumer in claim.status.reserved_for:
+        status.reserved_for.add(**{name: getattr(consumer, name) for name in _SCHEMA["Consumer"]})
+    body = _MAGIC + envelope.SerializeToString()
     return await client.request("PUT", path, body, content_type=_PROTOBUF)
 
 
@@ -58,46 +65,20 @@ def _without_use(claim: ResourceClaim) -> object:
     return raw
 
 
-def _consumer(consumer: Consumer) -> bytes:
-    fields = {1: consumer.api_group, 3: consumer.resource, 4: consumer.name, 5: consumer.uid}
-    return b"".join(_field(number, text.encode()) for number, text in fields.items())
+@cache
+def _envelope_class() -> Any:
+    # Imported late, since few clusters have such a claim.
+    from google.protobuf import descriptor_pb2, message_factory
 
-
-def _get(message: bytes, number: int) -> bytes:
-    return b"".join(value for each, value, _ in _fields(message) if each == number)
-
-
-def _set(message: bytes, number: int, values: Iterable[bytes]) -> bytes:
-    others = [whole for each, _, whole in _fields(message) if each != number]
-    return b"".join(others + [_field(number, value) for value in values])
-
-
-def _field(number: int, value: bytes) -> bytes:
-    return _varint(number << 3 | _DELIMITED) + _varint(len(value)) + value
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """Each field's number, its value and its whole encoding."""
-    end = 0
-    while end < len(message):
-        start = end
-        tag, at = _read_varint(message, start)
-        if tag & 7 == _VARINT:
-            _, end = _read_varint(message, at)
-        elif tag & 7 == _DELIMITED:
-            size, at = _read_varint(message, at)
-            end = at + size
-        else:
-            end = at + _FIXED_SIZES[tag & 7]
-        yield tag >> 3, message[at:end], message[start:end]
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
-    if data[at] < 128:
-        return data[at], at + 1
-    high, end = _read_varint(data, at + 1)
-    return high << 7 | data[at] & 127, end
+    file = descriptor_pb2.FileDescriptorProto(name="claim.proto")
+    for message, fields in _SCHEMA.items():
+        descriptor = file.message_type.add(name=message)
+        for name, (number, kind) in fields.items():
+            field = descriptor.field.add(name=name, number=number, label="LABEL_OPTIONAL")
+            if isinstance(kind, list):
+                field.label, kind = field.LABEL_REPEATED, kind[0]
+            if kind == "string":
+                field.type = field.TYPE_STRING
+            else:
+                field.type, field.type_name = field.TYPE_MESSAGE, kind
+    return message_factory.GetMessages([file])["Envelope"]

@@ -1,10 +1,10 @@
 """HTTP and TLS for extenders."""
 
 import ssl
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from kubesched.apiclient.credentials import load_certificate
 from kubesched.framework.api import ApiError
 from kubesched.objects import InputError
 from kubesched.objects.duration import parse_duration
@@ -78,14 +78,9 @@ def _tls_context(section: ExtenderSection) -> ssl.SSLContext:
             cafile=None if tls.ca_data else tls.ca_file or None, cadata=tls.ca_data.decode() or None
         )
         if tls.cert_data or tls.cert_file:
-            # The ssl module reads a client certificate only from a file.
-            with tempfile.TemporaryDirectory() as folder:
-                pair = Path(folder, "pair.pem")
-                certificate = tls.cert_data or Path(tls.cert_file).read_bytes()
-                pair.write_bytes(
-                    certificate + b"\n" + (tls.key_data or Path(tls.key_file).read_bytes())
-                )
-                context.load_cert_chain(pair)
+            certificate = tls.cert_data or Path(tls.cert_file).read_bytes()
+            key = tls.key_data or Path(tls.key_file).read_bytes()
+            load_certificate(context, certificate + b"\n" + key)
     except (OSError, ValueError) as error:
         raise InputError(
             f"extender {section.name}: tlsConfig: {error}. Give PEM certificates and a key."

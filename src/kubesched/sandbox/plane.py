@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from kubesched.apiclient.certificates import self_signed
+from kubesched.endpoint.certificates import self_signed
 from kubesched.sandbox.binaries import find_binaries, program
 from kubesched.sandbox.client import ApiError, Client, Object, wait_until
 from kubesched.sandbox.errors import SandboxError

@@ -7,12 +7,10 @@ from random import Random
 import numpy as np
 import pytest
 
-from kubesched import CycleState, Namespace, Node, Pod, Status
-from kubesched.explain import Evaluator
+from kubesched import CycleState, Namespace, Node, Pod
 from kubesched.objects import Service
-from kubesched.scheduler import schema
-from kubesched.scheduler.config import load_config
 from kubesched.testing import Cluster, node
+from tests.support.bench import Bench
 from tests.support.topology import (
     APPS,
     HOST,
@@ -30,39 +28,8 @@ from tests.support.topology import (
 )
 
 PLUGINS = "PodTopologySpread", "InterPodAffinity"
-HEADER = {"apiVersion": schema.API_VERSION, "kind": schema.KIND}
 BY_ZONE = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
 HARD_DEFAULTS = {"PodTopologySpread": {"defaultingType": "List", "defaultConstraints": [BY_ZONE]}}
-
-
-class Bench:
-    """One plugin on a cluster that nothing schedules."""
-
-    def __init__(self, plugin, objects):
-        evaluator = Evaluator(load_config(HEADER, []))
-        self.cluster = evaluator.cluster
-        (self.framework,) = evaluator.frameworks.values()
-        hooks = self.framework.filtering.filters
-        self.plugin = next(hook.plugin for hook in hooks if hook.name == plugin)
-        for each in objects:
-            self.put(each)
-
-    def put(self, obj, deleted=False):
-        self.cluster.apply(obj.patched({"metadata": {"uid": obj.key}}), deleted=deleted)
-
-    def verdicts(self, probe, view):
-        """The statuses of each node of a view; None if PreFilter skips."""
-        state = CycleState()
-        if self.plugin.pre_filter(state, probe, self.cluster.nodes) is Status.skip():
-            return None
-        rejections = self.plugin.filter(state, probe, view)
-        return [[status for status, mask in rejections if mask[at]] for at in range(len(view))]
-
-    def causes(self, probe):
-        state = CycleState()
-        self.plugin.pre_filter(state, probe, self.cluster.nodes)
-        explain = self.plugin.explain_node
-        return {each.name: list(explain(state, probe, each)) for each in self.cluster.nodes}
 
 
 def random_bench(random, plugin, nominees=0):

@@ -69,7 +69,7 @@ class Amounts:
         return self.take(table.allocatable.get(resource, table.zeros).frozen)
 
     def allocatable_range(self, resource: str) -> tuple[int, int]:
-        """Bounds on `allocatable`, from all nodes of the cluster, at next to no cost."""
+        """The least and the most that any node of the cluster offers. Cached."""
         tables = self._tables
         if resource not in tables.ranges:
             offered = Amounts(tables).allocatable(resource)

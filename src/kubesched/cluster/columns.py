@@ -86,7 +86,7 @@ class Values(Generic[T]):
 
     @property
     def unused(self) -> bool:
-        """Whether no node of the whole cluster has a value, which costs nothing to ask."""
+        """Whether no node of the whole cluster has a value. Takes constant time."""
         return not self._column.code_of
 
     @property

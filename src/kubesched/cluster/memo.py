@@ -31,6 +31,8 @@ class Journal:
 
 
 class Memo:
+    """The array behind one key of `Nodes.memo`."""
+
     __slots__ = ("_by_state", "_writable", "array", "asked", "end")
 
     array: Array
@@ -55,8 +57,8 @@ class Memo:
             changed = np.array(rows)
             self._writable[changed] = compute(changed)
         elif rows:
-            # Replicas come one after another, and take like nodes through the same states.
-            # Looking one up costs a tenth of what NumPy takes to work on a single row.
+            # As replicas are placed, equal nodes pass through the same amounts. Looking up the
+            # result for those costs a tenth of what NumPy takes to compute a single row.
             state = state_of(rows[0])
             if state not in self._by_state:
                 if len(self._by_state) == _STATES:

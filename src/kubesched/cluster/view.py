@@ -239,8 +239,8 @@ class Nodes(Amounts):
         return self._with_overlay(added, table.placed_among(leaving.nonzero()[0]))
 
     def with_nominees(self, pod: Pod) -> "tuple[IntArray, Nodes] | None":
-        """The positions of the nodes to which pods that this one must yield to are nominated,
-        and a what-if view of just those nodes with the nominees on them."""
+        """The positions of the nodes that have nominees of at least this pod's priority, and a
+        what-if view of just those nodes with these nominees on them. None if there are none."""
         table = self._tables.pods
         if not table.nominated:
             return None

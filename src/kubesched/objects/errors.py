@@ -1,4 +1,4 @@
-"""The error for input that the user can mend."""
+"""The error for input that the user can fix."""
 
 
 class InputError(Exception):

@@ -21,7 +21,7 @@ def remembered(size: int) -> Callable[[F], F]:
 def forget_unused() -> None:
     """Empties each cache that was not asked since the last call.
 
-    A busy one keeps its entries, since replicas that come one by one share them to save memory.
+    A cache in use keeps its entries: replicas that arrive one by one share them, to save memory.
     """
     for cached, before in _calls_seen.items():
         hits, misses, *_ = cached.cache_info()

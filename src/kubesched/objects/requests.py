@@ -24,11 +24,11 @@ class Requests:
     wanted: Mapping[str, int]
     """What the spec asks for."""
     wanted_for_score: Mapping[str, int]
-    """The containers' part of that, with stand-ins for absent cpu and memory."""
+    """The containers' part of that, with defaults for absent cpu and memory."""
     held: Mapping[str, int]
     """What the pod takes up on its node, which differs from `wanted` during a resize."""
     held_for_score: Mapping[str, int]
-    """The same, with stand-ins for absent cpu and memory."""
+    """The same, with defaults for absent cpu and memory."""
 
     def holds_same(self, other: "Requests") -> bool:
         return self is other or (self.held, self.held_for_score) == (
@@ -53,7 +53,7 @@ _decode = msgspec.msgpack.Decoder(_Inputs).decode
 
 
 def compute_requests(spec: PodSpec, status: PodStatus) -> Requests:
-    """Replicas ask alike, so they share one result."""
+    """Cached by the fields that count, so replicas share one result."""
     statuses = status.container_statuses + status.init_container_statuses
     infeasible = bool(statuses) and any(
         condition.type == "PodResizePending" and condition.reason == "Infeasible"
@@ -70,23 +70,24 @@ def compute_requests(spec: PodSpec, status: PodStatus) -> Requests:
 
 def container_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict[str, int]:
     """The most that the containers ask for at one time, in billionths."""
-    containers = spec.containers + spec.init_containers
-    demands = _demands(spec, (), False)
-    return _peak(demands, [_nanos(getattr(each.resources, side)) for each in containers])
+    amounts = [
+        _nanos(getattr(each.resources, side)) for each in spec.containers + spec.init_containers
+    ]
+    return _peak(_all_requests(spec, (), False), amounts)
 
 
-def _demands(
+def _all_requests(
     spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: bool
 ) -> list[_ContainerRequests]:
     by_name = {each.name: each for each in statuses}
     return [
-        _demand(container, init, by_name.get(container.name), infeasible)
+        _requests_of(container, init, by_name.get(container.name), infeasible)
         for init, containers in ((False, spec.containers), (True, spec.init_containers))
         for container in containers
     ]
 
 
-def _demand(
+def _requests_of(
     container: Container, init: bool, status: ContainerStatus | None, infeasible: bool
 ) -> _ContainerRequests:
     requests = container.resources.requests
@@ -102,21 +103,21 @@ def _demand(
 @remembered(8192)
 def _compute(encoded: bytes) -> Requests:
     spec, statuses, infeasible = _decode(encoded)
-    demands = _demands(spec, statuses, infeasible)
+    containers = _all_requests(spec, statuses, infeasible)
     pod_level = {
         resource: nanos
         for resource, nanos in _nanos(spec.resources.requests).items()
         if resource in ("cpu", "memory") or resource.startswith("hugepages-")
     }
     overhead = _nanos(spec.overhead or {})
-    asked = [_nanos(each.spec) for each in demands]
+    asked = [_nanos(each.spec) for each in containers]
     holding = [
         _largest(*map(_nanos, each.resizing)) if each.resizing else own
-        for each, own in zip(demands, asked, strict=True)
+        for each, own in zip(containers, asked, strict=True)
     ]
 
     def total(requests: list[_Nanos], absent: _Nanos, replace: _Nanos) -> dict[str, int]:
-        summed = _peak(demands, [absent | each for each in requests]) | replace
+        summed = _peak(containers, [absent | each for each in requests]) | replace
         return {name: to_amount(name, nanos) for name, nanos in _sum(summed, overhead).items()}
 
     result = Requests()

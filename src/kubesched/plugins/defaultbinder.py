@@ -6,7 +6,7 @@ from kubesched import ApiError, CycleState, Plugin, Pod, Status
 
 
 class DefaultBinder(Plugin):
-    # Giving up would free room that a bind with no answer may yet have taken.
+    # A bind that has no answer yet may still succeed, so a timeout must not free the pod's room.
     timeout = math.inf
 
     async def bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:

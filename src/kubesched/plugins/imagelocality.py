@@ -5,7 +5,7 @@ import numpy as np
 from kubesched import MAX_SCORE, ClusterView, CycleState, IntArray, Node, Nodes, Plugin, Pod
 
 _MIB = 2**20
-# A smaller total is not worth a point, and each container's images count up to the larger.
+# A node scores 0 up to the minimum, and 100 from the maximum times the number of containers.
 _MIN_BYTES = 23 * _MIB
 _MAX_BYTES_PER_CONTAINER = 1000 * _MIB
 

@@ -26,7 +26,7 @@ class NodeUnschedulable(Plugin):
 
     def events_to_register(self) -> list[Hint]:
         return [
-            Hint(Node, Action.ADD | Action.UPDATE_NODE_TAINT, _now_open),
+            Hint(Node, Action.ADD | Action.UPDATE_NODE_TAINT, _now_uncordoned),
             Hint(Pod, Action.UPDATE_POD_TOLERATION, _now_tolerant),
         ]
 
@@ -47,7 +47,7 @@ def _cordon(node: Node) -> bool | None:
     return node.spec.unschedulable or None
 
 
-def _now_open(pod: Pod, old: Node | None, new: Node) -> bool:
+def _now_uncordoned(pod: Pod, old: Node | None, new: Node) -> bool:
     return not new.spec.unschedulable and (old is None or old.spec.unschedulable)
 
 

@@ -1,4 +1,4 @@
-"""Keeps pods off nodes whose taints they do not tolerate, or steers them away."""
+"""Keeps pods off nodes whose taints they do not tolerate, and scores soft taints."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ from kubesched import (
 )
 
 _UNTOLERATED = Status.unresolvable("node(s) had untolerated taint(s)")
-_DISLIKES: StateKey[IntArray | None] = StateKey("PreScoreTaintToleration", clone=None)
+_UNTOLERATED_COUNTS: StateKey[IntArray | None] = StateKey("PreScoreTaintToleration", clone=None)
 
 
 class TaintToleration(Plugin):
@@ -45,21 +45,25 @@ class TaintToleration(Plugin):
             yield Cause("taint {taint} is not tolerated", kind="taint", taint=taint)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
-        def dislikes(taints: tuple[Taint, ...] | None) -> int:
+        def count(taints: tuple[Taint, ...] | None) -> int:
             return sum(not pod.tolerates(taint) for taint in taints or ())
 
         if nodes.column(_soft_taints).unused:
-            state[_DISLIKES] = None
+            state[_UNTOLERATED_COUNTS] = None
         else:
             key = TaintToleration, pod.spec.tolerations
-            state[_DISLIKES] = nodes.derive(key, lambda of: of.column(_soft_taints).map(dislikes))
+            state[_UNTOLERATED_COUNTS] = nodes.derive(
+                key, lambda of: of.column(_soft_taints).map(count)
+            )
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
-        dislikes = state[_DISLIKES]
-        return 0 if dislikes is None else dislikes
+        counts = state[_UNTOLERATED_COUNTS]
+        return 0 if counts is None else counts
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
-        return MAX_SCORE if state[_DISLIKES] is None else scale_scores(scores, reverse=True)
+        return (
+            MAX_SCORE if state[_UNTOLERATED_COUNTS] is None else scale_scores(scores, reverse=True)
+        )
 
 
 def _soft_taints(node: Node) -> tuple[Taint, ...] | None:
@@ -67,8 +71,8 @@ def _soft_taints(node: Node) -> tuple[Taint, ...] | None:
 
 
 def _now_tolerated(pod: Pod, old: Node | None, new: Node) -> bool:
-    was_barred = old is None or bool(pod.untolerated(old.spec.taints))
-    return was_barred and not pod.untolerated(new.spec.taints)
+    was_rejected = old is None or bool(pod.untolerated(old.spec.taints))
+    return was_rejected and not pod.untolerated(new.spec.taints)
 
 
 def _is_own_update(pod: Pod, old: Pod, new: Pod) -> bool:

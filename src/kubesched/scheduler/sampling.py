@@ -28,10 +28,9 @@ class Sampler:
 
     def order(self, nodes: Nodes) -> IntArray:
         """The positions of the nodes, in the order in which to try them."""
-        if nodes.is_all:
-            order = nodes.derive(_in_turns, _in_turns)
-        else:
-            order = np.argsort(nodes.derive(Sampler, lambda every: np.argsort(_in_turns(every))))
+        order = nodes.positions_of(nodes.all.derive(_in_turns, _in_turns))
+        if not nodes.is_all:
+            order = order[order >= 0]
         return np.roll(order, -self._start)
 
     def advance(self, examined: int, node_count: int) -> None:
@@ -39,7 +38,7 @@ class Sampler:
 
 
 def _in_turns(nodes: Nodes) -> IntArray:
-    """The rows, with the zones taking turns."""
+    """All rows: the first of each zone, then the second of each, and so on."""
     zones: dict[tuple[str, str], list[int]] = {}
     for row, node in enumerate(nodes):
         labels = node.labels

@@ -21,13 +21,15 @@ from kubesched import (
 from kubesched.plugins.domains import labelled, sum_in_domain
 from kubesched.plugins.interpodaffinity.terms import MatchedPods, Term, Terms
 
-_NO_PEER = Status.unresolvable("node(s) didn't match pod affinity rules")
-_AVOIDED = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
-_REPELLED = Status.unschedulable("node(s) didn't satisfy existing pods anti-affinity rules")
+_AFFINITY = Status.unresolvable("node(s) didn't match pod affinity rules")
+_ANTI_AFFINITY = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
+_EXISTING_ANTI_AFFINITY = Status.unschedulable(
+    "node(s) didn't satisfy existing pods anti-affinity rules"
+)
 
 
-class Presence:
-    """The domains of one key that hold any of some pods."""
+class DomainCounts:
+    """How many pods of a set are in each domain of one topology key."""
 
     def __init__(self, nodes: Nodes, key: str, pods: PodSet) -> None:
         self.key = key
@@ -35,19 +37,19 @@ class Presence:
         self.counts = sum_in_domain(nodes, key, nodes.count(pods))
         """For each of all nodes, how many are in its domain."""
 
-    def around(self, nodes: Nodes) -> BoolArray:
+    def occupied(self, nodes: Nodes) -> BoolArray:
         counts = nodes.take(self.counts)
         if nodes.what_if:
             counts = counts + nodes.count_change(self._pods) * labelled(nodes, (self.key,))
         return counts > 0
 
-    def holds(self, node: NodeInfo) -> bool:
-        return node.labels.get(self.key) in self._holders
+    def is_occupied(self, node: NodeInfo) -> bool:
+        return node.labels.get(self.key) in self._row_by_domain
 
     def cause(self, node: NodeInfo, summary: str, selector: Selector) -> Cause:
-        """Names a pod in the domain of a node that `holds` some."""
+        """Names a pod in the domain of a node for which `is_occupied` is true."""
         domain = node.labels[self.key]
-        row = self._holders[domain]
+        row = self._row_by_domain[domain]
         if domain not in self._first_pods:
             self._first_pods[domain] = min(pod.key for pod in self._nodes[row].pods_in(self._pods))
         more = int(self.counts[row]) - 1
@@ -73,7 +75,7 @@ class Presence:
         return {}
 
     @cached_property
-    def _holders(self) -> dict[str | None, int]:
+    def _row_by_domain(self) -> dict[str | None, int]:
         """By domain, the row of a node that has one of the pods."""
         domains = self._nodes.label(self.key)
         rows = np.flatnonzero((self._nodes.count(self._pods) > 0) & domains.present)
@@ -81,7 +83,7 @@ class Presence:
         return dict(zip(names, rows.tolist(), strict=True))
 
 
-class Attraction:
+class RequiredAffinity:
     """The pod's required affinity. Only a pod that matches all of the terms is a peer."""
 
     def __init__(self, terms: Terms, pod: Pod, affinity: Sequence[Term], nodes: Nodes) -> None:
@@ -89,13 +91,13 @@ class Attraction:
         self._target = terms.target(*affinity)
         self._peers = terms.pods(self._target)
         self._keys = tuple(dict.fromkeys(term.key for term in affinity))
-        self._presences = [Presence(nodes, key, self._peers) for key in self._keys]
+        self._domains = [DomainCounts(nodes, key, self._peers) for key in self._keys]
         self._is_own_peer = self._target.matches(pod)
 
     def unmet(self, nodes: Nodes) -> BoolArray:
-        met = self._presences[0].around(nodes)
-        for presence in self._presences[1:]:
-            met &= presence.around(nodes)
+        met = self._domains[0].occupied(nodes)
+        for domains in self._domains[1:]:
+            met &= domains.occupied(nodes)
         # The first of a group that wants to be together may go to any domain.
         if self._is_own_peer and (nodes.what_if or not self._has_peers):
             is_first = nodes.count_change(self._peers) == -self._peer_count
@@ -103,13 +105,13 @@ class Attraction:
         return ~met
 
     def causes(self, node: NodeInfo) -> Iterator[Cause]:
-        for presence in self._presences:
-            key = presence.key
+        for domains in self._domains:
+            key = domains.key
             if (domain := node.labels.get(key)) is None:
                 yield Cause(
                     "no label {key}, which its pod affinity needs", kind="pod-affinity", key=key
                 )
-            elif not presence.holds(node) and (self._has_peers or not self._is_own_peer):
+            elif not domains.is_occupied(node) and (self._has_peers or not self._is_own_peer):
                 yield Cause(
                     "affinity to {selector} by {key}",
                     "no such pod of {scope} in "
@@ -117,13 +119,13 @@ class Attraction:
                     kind="pod-affinity",
                     key=key,
                     selector=self._target.selector,
-                    scope=_among(self._target.namespaces),
+                    scope=_describe_namespaces(self._target.namespaces),
                     domain=domain,
                 )
 
     @cached_property
     def _has_peers(self) -> bool:
-        return any(np.count_nonzero(presence.counts) for presence in self._presences)
+        return any(np.count_nonzero(domains.counts) for domains in self._domains)
 
     @cached_property
     def _peer_count(self) -> int:
@@ -134,36 +136,39 @@ class Attraction:
 
 @dataclass
 class Requirements:
-    attraction: Attraction | None
-    avoided: list[tuple[MatchedPods, Presence]]
-    """Those whom the pod's own anti-affinity matches."""
-    repelling: list[tuple[Term, Presence]]
-    """Those whose anti-affinity matches the pod."""
+    affinity: RequiredAffinity | None
+    avoided: list[tuple[MatchedPods, DomainCounts]]
+    """The placed pods that this pod's anti-affinity matches."""
+    existing: list[tuple[Term, DomainCounts]]
+    """The placed pods whose anti-affinity matches this pod."""
 
     def rejections(self, nodes: Nodes) -> list[Rejection]:
         """A node gets the first of the three reasons that applies."""
-        found = [] if self.attraction is None else [_NO_PEER.where(self.attraction.unmet(nodes))]
-        for status, rules in ((_AVOIDED, self.avoided), (_REPELLED, self.repelling)):
+        found = [] if self.affinity is None else [_AFFINITY.where(self.affinity.unmet(nodes))]
+        for status, rules in (
+            (_ANTI_AFFINITY, self.avoided),
+            (_EXISTING_ANTI_AFFINITY, self.existing),
+        ):
             if rules:
-                mask = rules[0][1].around(nodes)
-                for _, presence in rules[1:]:
-                    mask |= presence.around(nodes)
+                mask = rules[0][1].occupied(nodes)
+                for _, domains in rules[1:]:
+                    mask |= domains.occupied(nodes)
                 for earlier in found:
                     mask &= ~earlier.mask
                 found.append(status.where(mask))
         return found
 
     def causes(self, node: NodeInfo) -> Iterator[Cause]:
-        if self.attraction is not None:
-            yield from self.attraction.causes(node)
-        for target, presence in self.avoided:
-            if presence.holds(node):
-                yield presence.cause(node, "anti-affinity to {selector} by {key}", target.selector)
+        if self.affinity is not None:
+            yield from self.affinity.causes(node)
+        for target, domains in self.avoided:
+            if domains.is_occupied(node):
+                yield domains.cause(node, "anti-affinity to {selector} by {key}", target.selector)
         summary = "another pod's anti-affinity to {selector} by {key}"
         of_others = [
-            presence.cause(node, summary, term.selector)
-            for term, presence in self.repelling
-            if presence.holds(node)
+            domains.cause(node, summary, term.selector)
+            for term, domains in self.existing
+            if domains.is_occupied(node)
         ]
         # The terms come in the order in which their pods were placed, which must not show.
         yield from sorted(of_others, key=lambda cause: (cause.summary, cause.detail))
@@ -171,24 +176,26 @@ class Requirements:
 
 def requirements(terms: Terms, pod: Pod, nodes: Nodes) -> Requirements | None:
     """None if there is nothing to check. `nodes` are all nodes."""
-    rules, repellers = terms.of(pod), terms.repellers.matching(pod)
+    rules, anti_affinity_of_placed = terms.of(pod), terms.anti_affinity_of_placed.matching(pod)
     has_own = rules.affinity or rules.anti_affinity
-    if not (has_own or repellers):
+    if not (has_own or anti_affinity_of_placed):
         return None
-    repelling = [(term, Presence(nodes, term.key, pods)) for term, _, pods in repellers]
+    existing = [
+        (term, DomainCounts(nodes, term.key, pods)) for term, _, pods in anti_affinity_of_placed
+    ]
     # As upstream's, this looks only at placed pods: a nominee's terms alone do not count.
-    if not has_own and not any(presence.counts.any() for _, presence in repelling):
+    if not has_own and not any(domains.counts.any() for _, domains in existing):
         return None
     avoided = []
     for term in rules.anti_affinity:
         target = terms.target(term)
         if pods := terms.pods(target):
-            avoided.append((target, Presence(nodes, term.key, pods)))
-    attraction = Attraction(terms, pod, rules.affinity, nodes) if rules.affinity else None
-    return Requirements(attraction, avoided, repelling)
+            avoided.append((target, DomainCounts(nodes, term.key, pods)))
+    affinity = RequiredAffinity(terms, pod, rules.affinity, nodes) if rules.affinity else None
+    return Requirements(affinity, avoided, existing)
 
 
-def _among(namespaces: frozenset[str] | None) -> str:
+def _describe_namespaces(namespaces: frozenset[str] | None) -> str:
     if namespaces is None:
         return "any namespace"
     if not 0 < len(namespaces) <= 3:

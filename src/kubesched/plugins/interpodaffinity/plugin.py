@@ -20,7 +20,7 @@ from kubesched import (
     Status,
 )
 from kubesched.plugins.interpodaffinity.filtering import Requirements, requirements
-from kubesched.plugins.interpodaffinity.scoring import normalized, weigh
+from kubesched.plugins.interpodaffinity.scoring import normalized, sum_weights
 from kubesched.plugins.interpodaffinity.terms import PlacedTerms, Term, Terms, Weighted
 
 _REQUIRED: StateKey[Requirements] = StateKey("PreFilterInterPodAffinity", clone=None)
@@ -49,14 +49,14 @@ class InterPodAffinity(Plugin):
     def events_to_register(self) -> list[Hint]:
         comes_or_goes = Action.ADD | Action.DELETE
         return [
-            Hint(Pod, comes_or_goes | Action.UPDATE_POD_LABEL, self._pod_matters),
-            Hint(Node, comes_or_goes | Action.UPDATE_NODE_LABEL, self._node_matters),
-            Hint(Namespace, Action.ALL, self._namespace_matters),
+            Hint(Pod, comes_or_goes | Action.UPDATE_POD_LABEL, self._pod_hint),
+            Hint(Node, comes_or_goes | Action.UPDATE_NODE_LABEL, self._node_hint),
+            Hint(Namespace, Action.ALL, self._namespace_hint),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
         to, away = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
-        return pod.namespace, self._terms.labels_that_matter(pod), to.required, away.required
+        return pod.namespace, self._terms.labels_read(pod), to.required, away.required
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         if (required := requirements(self._terms, pod, nodes)) is None:
@@ -76,10 +76,13 @@ class InterPodAffinity(Plugin):
         own = terms.of(pod).preferred
         if not own and self.args.ignore_preferred_terms_of_existing_pods:
             return Status.skip()
-        pulls = self._preferences.matching(pod)
+        weighted = self._preferences.matching(pod)
         if own:
-            pulls = [*pulls, *((term, by, terms.pods(terms.target(term))) for term, by in own)]
-        if not pulls or (weights := weigh(pulls, nodes.all)) is None:
+            weighted = [
+                *weighted,
+                *((term, by, terms.pods(terms.target(term))) for term, by in own),
+            ]
+        if not weighted or (weights := sum_weights(weighted, nodes.all)) is None:
             return Status.skip()
         state[_WEIGHTS] = weights
         return None
@@ -104,7 +107,7 @@ class InterPodAffinity(Plugin):
             sums[term] = sums.get(term, 0) + weight
         return sums.items()
 
-    def _pod_matters(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+    def _pod_hint(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         if new is not None and new.uid == pod.uid:
             return True
         terms, rules = self._terms, self._terms.of(pod)
@@ -120,22 +123,22 @@ class InterPodAffinity(Plugin):
             if avoided.matches(old) and not avoided.matches(new):
                 return True
         return new is None and any(
-            term.selector.matches(pod.labels) and terms.reaches(term, pod.namespace)
+            term.selector.matches(pod.labels) and terms.covers(term, pod.namespace)
             for term in terms.of(old).anti_affinity
         )
 
-    def _node_matters(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
+    def _node_hint(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
         # The pods of a node that goes stop counting, and can no longer be looked up.
         if old is None or new is None:
             return True
         rules = self._terms.of(pod)
-        repelling = (term for term, _, _ in self._terms.repellers.matching(pod))
+        existing = (term for term, _, _ in self._terms.anti_affinity_of_placed.matching(pod))
         return any(
             old.labels.get(term.key) != new.labels.get(term.key)
-            for term in (*rules.affinity, *rules.anti_affinity, *repelling)
+            for term in (*rules.affinity, *rules.anti_affinity, *existing)
         )
 
-    def _namespace_matters(self, pod: Pod, old: Namespace | None, new: Namespace | None) -> bool:
+    def _namespace_hint(self, pod: Pod, old: Namespace | None, new: Namespace | None) -> bool:
         before, after = ({} if each is None else each.labels for each in (old, new))
         if before == after:
             return False

@@ -9,11 +9,11 @@ from kubesched.plugins.domains import labelled, sum_in_domain
 from kubesched.plugins.interpodaffinity.terms import Term
 
 
-def weigh(pulls: Sequence[tuple[Term, int, PodSet]], nodes: Nodes) -> IntArray | None:
+def sum_weights(weighted: Sequence[tuple[Term, int, PodSet]], nodes: Nodes) -> IntArray | None:
     """The sum for each of all nodes; None if none of the pods is in a domain."""
     by_key: dict[str, IntArray] = {}
     in_a_domain = False
-    for term, weight, pods in pulls:
+    for term, weight, pods in weighted:
         if pods:
             counts, key = nodes.count(pods), term.key
             in_a_domain = in_a_domain or bool(((counts > 0) & labelled(nodes, (key,))).any())

@@ -1,4 +1,4 @@
-"""Affinity terms, compiled: whom a pod's terms match, and whose terms match a pod."""
+"""Affinity terms, compiled: which pods a pod's terms match, and whose terms match a pod."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
@@ -17,8 +17,8 @@ from kubesched import (
     fingerprint,
 )
 
-# No label has such a key. Filing terms under it keeps a look-up from meeting those of all the
-# namespaces that run an app with the same labels.
+# The selector index treats a pod's namespace as a label with this key, which no real label has.
+# A look-up then skips the terms of other namespaces that run an app with the same labels.
 _NAMESPACE = " namespace"
 
 _MAX_LABEL_KEYS = 1024
@@ -62,7 +62,7 @@ _NO_RULES = Rules()
 
 
 class Terms:
-    """One for all profiles."""
+    """Compiles and caches terms. All profiles share one instance."""
 
     def __init__(self, cluster: ClusterView) -> None:
         self._cluster = cluster
@@ -71,7 +71,7 @@ class Terms:
         self._selected = cluster.cache(256)
         # The label keys that the anti-affinity of a placed pod has ever asked about.
         self._keys_read: set[str] = set()
-        self.repellers = PlacedTerms(cluster, self, self._repelling)
+        self.anti_affinity_of_placed = PlacedTerms(cluster, self, self._anti_affinity_of)
         """The placed pods' required anti-affinity."""
 
     def of(self, pod: Pod) -> Rules:
@@ -83,9 +83,9 @@ class Terms:
         rules: Rules = self._rules.get(key, lambda: _compile_rules(pod))
         return rules
 
-    def labels_that_matter(self, pod: Pod) -> object:
-        """Leaves out those that no required term reads, such as a replica's index. The result
-        changes for every pod as soon as a placed pod's term reads one more."""
+    def labels_read(self, pod: Pod) -> object:
+        """For the sharing key: the pod's labels that a required term reads, so not a replica's
+        index. It changes for every pod as soon as a placed pod's term reads another key."""
         read, labels = self._keys_read, pod.metadata.labels
         if len(read) > _MAX_LABEL_KEYS:
             return labels
@@ -95,7 +95,7 @@ class Terms:
         )
 
     def target(self, *terms: Term) -> MatchedPods:
-        """Whom all of these terms of the incoming pod match."""
+        """The pods that all of these terms of the incoming pod match."""
         if len(terms) == 1:
             return MatchedPods(terms[0].selector, self._scope(terms[0]))
         scopes = [scope for term in terms if (scope := self._scope(term)) is not None]
@@ -105,7 +105,7 @@ class Terms:
     def pods(self, target: MatchedPods) -> PodSet:
         return self._cluster.select(target.selector, target.namespaces)
 
-    def reaches(self, term: Term, namespace: str) -> bool:
+    def covers(self, term: Term, namespace: str) -> bool:
         """Whether a term of a placed pod covers this namespace."""
         if namespace in term.namespaces:
             return True
@@ -129,7 +129,7 @@ class Terms:
         )
         return scope
 
-    def _repelling(self, pod: Pod) -> Sequence[Weighted]:
+    def _anti_affinity_of(self, pod: Pod) -> Sequence[Weighted]:
         if not pod.spec.affinity.pod_anti_affinity.required:
             return ()
         terms = self.of(pod).anti_affinity
@@ -147,7 +147,7 @@ class PlacedTerms:
         self, cluster: ClusterView, terms: Terms, terms_of: Callable[[Pod], Iterable[Weighted]]
     ) -> None:
         self._terms = terms
-        self._tally = cluster.tally(terms_of, _filed_under)
+        self._tally = cluster.tally(terms_of, _index_selector)
         self._in_use = self._tally.keys()
 
     def matching(self, pod: Pod) -> Sequence[tuple[Term, int, PodSet]]:
@@ -159,7 +159,7 @@ class PlacedTerms:
         return [
             (term, weight, self._tally[term, weight])
             for term, weight in self._tally.selecting(labels)
-            if self._terms.reaches(term, namespace)
+            if self._terms.covers(term, namespace)
         ]
 
 
@@ -167,7 +167,7 @@ def _label_keys(terms: Iterable[Term]) -> set[str]:
     return {each.key for term in terms for each in term.selector.requirements}
 
 
-def _filed_under(weighted: Weighted) -> Selector:
+def _index_selector(weighted: Weighted) -> Selector:
     term, _ = weighted
     if term.namespace_selector is not None:
         return term.selector

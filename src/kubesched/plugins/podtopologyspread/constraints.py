@@ -31,7 +31,7 @@ class Constraint(NamedTuple):
     def peers_on(self, cluster: ClusterView, pod: Pod) -> IntArray:
         """How many pods count on each of all nodes."""
         nodes = cluster.nodes
-        # To upstream, an empty selector counts nobody.
+        # Upstream counts no pod for an empty selector.
         if not self.selector.requirements:
             return np.zeros(len(nodes), np.int64)
         namespaces = (pod.metadata.namespace,)

@@ -27,7 +27,7 @@ class DefaultSelectors:
         cluster.objects(Service).subscribe(self._service_changed)
 
     def of(self, pod: Pod) -> Selector | None:
-        """None if nothing that selects by label stands behind the pod."""
+        """None if the pod has no Service or controller with a selector."""
         meta = pod.metadata
         services = self._services.get(meta.namespace)
         if services is None and not meta.owner_references:
@@ -59,7 +59,7 @@ class DefaultSelectors:
             index.add(new, Selector.from_labels(new.spec.selector))
 
 
-def service_matters(pod: Pod, old: Service | None, new: Service | None) -> bool:
+def service_hint(pod: Pod, old: Service | None, new: Service | None) -> bool:
     def contribution(service: Service | None) -> dict[str, str]:
         if service is None or service.namespace != pod.namespace:
             return {}
@@ -69,7 +69,7 @@ def service_matters(pod: Pod, old: Service | None, new: Service | None) -> bool:
     return not pod.spec.topology_spread_constraints and contribution(old) != contribution(new)
 
 
-def controller_matters(pod: Pod, old: Controller | None, new: Controller | None) -> bool:
+def controller_hint(pod: Pod, old: Controller | None, new: Controller | None) -> bool:
     subject, owner = new or old, pod.controller
     if subject is None or owner is None or pod.spec.topology_spread_constraints:
         return False

@@ -137,12 +137,12 @@ def rejections(spreads: Sequence[Spread], nodes: Nodes) -> list[Rejection]:
         has_label = labelled(nodes, (spread.constraint.key,))
         exceeded = spread.exceeded(nodes)
         if not has_label.all():
-            found.append(_UNLABELLED.where(_first(~has_label, found)))
-        found.append(_SKEWED.where(_first(exceeded, found)))
+            found.append(_UNLABELLED.where(_not_yet_rejected(~has_label, found)))
+        found.append(_SKEWED.where(_not_yet_rejected(exceeded, found)))
     return found
 
 
-def _first(mask: BoolArray, earlier: list[Rejection]) -> BoolArray:
+def _not_yet_rejected(mask: BoolArray, earlier: list[Rejection]) -> BoolArray:
     for rejection in earlier:
         mask &= ~rejection.mask
     return mask

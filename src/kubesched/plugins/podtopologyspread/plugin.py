@@ -22,15 +22,15 @@ from kubesched.plugins.podtopologyspread.args import HARD, SOFT, SpreadArgs
 from kubesched.plugins.podtopologyspread.constraints import Constraints
 from kubesched.plugins.podtopologyspread.defaults import (
     CONTROLLERS,
-    controller_matters,
-    service_matters,
+    controller_hint,
+    service_hint,
 )
 from kubesched.plugins.podtopologyspread.filtering import Spread, rejections
-from kubesched.plugins.podtopologyspread.scoring import Crowding, measure
+from kubesched.plugins.podtopologyspread.scoring import SpreadScores, raw_scores
 
 _SPREADS: StateKey[list[Spread]] = StateKey("PreFilterPodTopologySpread", clone=None)
-_CROWDING: StateKey[Crowding] = StateKey("PreScorePodTopologySpread", clone=None)
-_NO_PRE_SCORE = Status.error(f'error reading "{_CROWDING.name}" from cycleState: not found')
+_SCORES: StateKey[SpreadScores] = StateKey("PreScorePodTopologySpread", clone=None)
+_NO_PRE_SCORE = Status.error(f'error reading "{_SCORES.name}" from cycleState: not found')
 
 _COMES_OR_GOES = Action.ADD | Action.DELETE
 _NODE_ACTIONS = _COMES_OR_GOES | Action.UPDATE_NODE_LABEL | Action.UPDATE_NODE_TAINT
@@ -53,15 +53,15 @@ class PodTopologySpread(Plugin):
         self._soft = Constraints(self.handle.cluster, SOFT, self.args.defaults)
 
     def events_to_register(self) -> list[Hint]:
-        nodes = Hint(Node, _NODE_ACTIONS, self._node_matters)
+        nodes = Hint(Node, _NODE_ACTIONS, self._node_hint)
         if not self._hard.defaults:
-            return [nodes, Hint(Pod, _POD_ACTIONS, self._pod_matters)]
+            return [nodes, Hint(Pod, _POD_ACTIONS, self._pod_hint)]
         return [
             nodes,
             # A change of owner has no action of its own.
-            Hint(Pod, Action.ALL, self._pod_matters),
-            Hint(Service, Action.ALL, service_matters),
-            *(Hint(kind, Action.ALL, controller_matters) for kind in CONTROLLERS.values()),
+            Hint(Pod, Action.ALL, self._pod_hint),
+            Hint(Service, Action.ALL, service_hint),
+            *(Hint(kind, Action.ALL, controller_hint) for kind in CONTROLLERS.values()),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
@@ -101,17 +101,17 @@ class PodTopologySpread(Plugin):
         if not (constraints := self._soft.of(pod)):
             return Status.skip()
         system = self.args.system_defaulted and not pod.spec.topology_spread_constraints
-        state[_CROWDING] = measure(self.handle.cluster, pod, constraints, nodes, system=system)
+        state[_SCORES] = raw_scores(self.handle.cluster, pod, constraints, nodes, system=system)
         return None
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | Status:
-        crowding = state.get(_CROWDING)
-        return _NO_PRE_SCORE if crowding is None else crowding.raw
+        spread = state.get(_SCORES)
+        return _NO_PRE_SCORE if spread is None else spread.raw
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
-        return state[_CROWDING].normalized(scores)
+        return state[_SCORES].normalized(scores)
 
-    def _pod_matters(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+    def _pod_hint(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         if old is not None and new is not None and new.uid == pod.uid:
             return self.sharing_key(old) != self.sharing_key(new)
 
@@ -128,7 +128,7 @@ class PodTopologySpread(Plugin):
         constraints = self._hard.of(pod)
         return counted_as(old) != counted_as(new)
 
-    def _node_matters(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
+    def _node_hint(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
         def counted_as(node: Node | None) -> object:
             if node is None or None in (domains := [node.labels.get(key) for key in keys]):
                 return None

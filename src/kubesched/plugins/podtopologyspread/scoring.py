@@ -22,8 +22,8 @@ from kubesched.plugins.domains import labelled, sum_by_code
 from kubesched.plugins.podtopologyspread.constraints import Constraint
 
 
-class Crowding(NamedTuple):
-    """Of the feasible nodes."""
+class SpreadScores(NamedTuple):
+    """The scores of the feasible nodes before they are normalized; lower is better."""
 
     raw: IntArray
     ranked: BoolArray | None
@@ -40,9 +40,9 @@ class Crowding(NamedTuple):
         return result if self.ranked is None else result * self.ranked
 
 
-def measure(
+def raw_scores(
     cluster: ClusterView, pod: Pod, constraints: Sequence[Constraint], nodes: Nodes, *, system: bool
-) -> Crowding:
+) -> SpreadScores:
     """Under the `system` defaults a node takes part with whichever of the labels it has."""
     keys = () if system else [each.key for each in constraints]
     has_keys = labelled(nodes, keys)
@@ -68,7 +68,7 @@ def measure(
     # Halves round up, where NumPy's own rounding would go to the even number.
     total += 0.5
     raw = total.astype(np.int64)
-    return Crowding(raw if ranked is None else raw * ranked, ranked)
+    return SpreadScores(raw if ranked is None else raw * ranked, ranked)
 
 
 def _cost_by_domain(
@@ -80,9 +80,9 @@ def _cost_by_domain(
     if nodes.is_all and ranked is None:
         size = len(domains.distinct) - domains.distinct.count(None)
     else:
-        in_play = np.zeros(len(domains.distinct), np.bool_)
-        in_play[codes if ranked is None else codes[ranked]] = True
-        size = int(np.count_nonzero(in_play))
+        in_use = np.zeros(len(domains.distinct), np.bool_)
+        in_use[codes if ranked is None else codes[ranked]] = True
+        size = int(np.count_nonzero(in_use))
     return _cost(sum_by_code(domains, peers), size, constraint).take(codes)
 
 

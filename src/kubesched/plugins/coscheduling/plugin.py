@@ -10,14 +10,12 @@ from kubesched import (
     Diagnosis,
     Hint,
     Node,
-    NodeInfo,
     Nodes,
     Object,
     Plugin,
     PluginArgs,
     Pod,
     PostFilterResult,
-    StateKey,
     Status,
     WaitingPod,
 )
@@ -29,8 +27,6 @@ from kubesched.plugins.coscheduling.room import lacking, most_that_fit
 _FAILURE_SECONDS = 240
 # Each retry of such a gang may evict more pods.
 _FAILURE_SECONDS_AFTER_EVICTING = 3600
-
-_CAUSE: StateKey[Cause] = StateKey("Coscheduling", clone=None)
 
 
 class Coscheduling(Plugin):
@@ -78,17 +74,8 @@ class Coscheduling(Plugin):
             self._gangs.update(gang, preempted=True)
         if not (obstacle := self._obstacle(gang, nodes)):
             return None
-        state[_CAUSE] = Cause(
-            "Coscheduling: PodGroup {gang} {obstacle}",
-            kind="gang",
-            gang=gang.key,
-            obstacle=obstacle,
-        )
-        return Status.unresolvable(f"PodGroup {gang.key} {obstacle}")
-
-    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
-        if (cause := state.get(_CAUSE)) is not None:
-            yield cause
+        cause = Cause("PodGroup {gang} {obstacle}", kind="gang", gang=gang.key, obstacle=obstacle)
+        return Status.unresolvable(cause.summary).because(cause)
 
     def preview_post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kubesched import Nodes, Pod, Quantity, fingerprint, parse_amount
+from kubesched import Nodes, Pod, Quantity, fingerprint, parse_amount, requested_by
 
 
 def lacking(min_resources: Mapping[str, Quantity], placed: list[Pod], nodes: Nodes) -> list[str]:
     """The resources of which the free room and the gang's own are less than the minimum."""
     short = []
     for resource, quantity in sorted(min_resources.items()):
-        own = sum(1 if resource == "pods" else pod.requests.get(resource, 0) for pod in placed)
+        own = requested_by(placed, resource)
         free = sum(np.maximum(nodes.free(resource), 0).tolist())
         if own + free < parse_amount(resource, quantity):
             short.append(resource)
@@ -33,9 +33,7 @@ def _copies_that_fit(pod: Pod, wanted: int, nodes: Nodes) -> int:
     eligible = nodes.matching(pod.required_nodes) & nodes.tolerated_by(pod)
     if pod.spec.preemption_policy != "Never":
         nodes = nodes.without(nodes.pods_below(pod.priority).ids)
-    copies = np.where(eligible, wanted, 0)
-    for resource, amount in {**pod.requests, "pods": 1}.items():
-        # A resource that no node offers may be an extender's. If not, Filter says so at once.
-        if amount and nodes.allocatable(resource).any():
-            copies = np.minimum(copies, np.maximum(nodes.free(resource), 0) // amount)
-    return min(wanted, int(copies.sum()))
+    # A resource that no node offers may be an extender's. If not, Filter says so at once.
+    needs = {name: amount for name, amount in pod.needs.items() if nodes.allocatable(name).any()}
+    copies = np.minimum(nodes.copies_that_fit(needs), wanted)
+    return min(wanted, int(copies[eligible].sum()))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kubesched import ClusterView, IntArray, Node, NodeSelectorTerm, Selector
+from kubesched import ClusterView, IntArray, Node, NodeSelectorTerm
 from kubesched.plugins.volumes.topology import VolumeAffinity
 
 # Up to this many nodes, looking at each is faster than a pass over a column.
@@ -47,8 +47,7 @@ class NodeRows:
             if len(rows) <= _FEW:
                 if len(requirements) == 1:
                     return rows
-                selector = Selector(requirements)
-                return [row for row in rows if selector.matches(self.nodes[row].labels)]
+                return [row for row in rows if not any(term.unmet(self.nodes[row].node))]
         return None
 
     def _labelled(self, key: str) -> dict[str | None, list[int]]:

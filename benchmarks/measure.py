@@ -9,10 +9,10 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 
 from benchmarks.workloads import app_pod
+from kubesched.apiclient.client import NoAnswer
 from kubesched.sandbox import ControlPlane, wait_until
 from tests.support.run import start_kubesched
 
@@ -83,7 +83,7 @@ class Binds(threading.Thread):
     def run(self):
         query = {"fieldSelector": "spec.nodeName!=", "accept": METADATA_ONLY}
         # The server hangs up on a watch that falls behind. It ends for good when the plane stops.
-        with suppress(OSError, HTTPException, ValueError):
+        with suppress(NoAnswer):
             while True:
                 for change, pod in self._client.watch(
                     "Pod", resourceVersion=self._version, **query

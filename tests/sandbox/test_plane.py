@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from kubesched.sandbox import ApiError, Client, ControlPlane, SandboxError, wait_until
+from kubesched.apiclient.client import NoAnswer
+from kubesched.sandbox import ApiError, BlockingClient, ControlPlane, SandboxError, wait_until
 from kubesched.sandbox import plane as plane_module
 from tests.support.plane import is_running, node, placements, pod, wait_for_node
 
@@ -52,22 +53,23 @@ def test_objects_survive_a_restart_and_history_does_not_survive_compaction(plane
     plane.client.create(pod("second", nodeName="n2"))
 
     plane.kill_apiserver()
-    with pytest.raises(ConnectionError):
+    with pytest.raises(NoAnswer):
         plane.client.list("Pod")
     plane.compact()
     plane.start_apiserver()
 
     assert placements(plane.client) == {"first": "n1", "second": "n2"}
-    with pytest.raises(ApiError, match="410"):
+    with pytest.raises(ApiError) as expired:
         next(plane.client.watch("Pod", resourceVersion=first["metadata"]["resourceVersion"]))
+    assert expired.value.code == 410
 
 
 def test_a_service_account_has_only_its_own_rights(plane):
-    client = Client(plane.port, plane.certificate, plane.service_account_token("nobody"))
+    client = BlockingClient(plane.port, plane.certificate, plane.service_account_token("nobody"))
     with pytest.raises(ApiError, match="system:serviceaccount:default:nobody") as refusal:
         client.list("Pod")
     client.close()
-    assert refusal.value.status == 403
+    assert refusal.value.code == 403
 
 
 def test_children_inherit_no_way_to_another_cluster(plane, monkeypatch):

@@ -5,38 +5,41 @@ import queue
 import ssl
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 import pytest
 
-from kubesched.sandbox import ApiError, Client, wait_until
+from kubesched.sandbox import ApiError, BlockingClient, wait_until
 from tests.support.plane import node, pod, wait_for_node
 from tests.support.proxy import Fault
 
 
 @pytest.fixture
 def client(plane, proxy):
-    with closing(Client(urlsplit(proxy.url).port, plane.certificate, plane.token)) as client:
+    with closing(
+        BlockingClient(urlsplit(proxy.url).port, plane.certificate, plane.token)
+    ) as client:
         yield client
 
 
 @pytest.mark.parametrize(
-    ("fault", "error", "lands"),
+    ("fault", "code", "lands"),
     [
-        (Fault.THROTTLE, ApiError, False),
-        (Fault.ERROR, ApiError, False),
-        (Fault.RESET, OSError, False),
-        (Fault.LOSE_REPLY, OSError, True),
+        (Fault.THROTTLE, 429, False),
+        (Fault.ERROR, 500, False),
+        (Fault.RESET, 0, False),
+        (Fault.LOSE_REPLY, 0, True),
     ],
 )
-def test_a_fault_hits_only_as_often_as_asked(plane, proxy, client, fault, error, lands):
+def test_a_fault_hits_only_as_often_as_asked(plane, proxy, client, fault, code, lands):
     proxy.inject(fault, method="POST", path="/nodes", times=1)
 
-    with pytest.raises(error):
+    with pytest.raises(ApiError) as raised:
         client.create(node("hit"))
     client.create(node("spared"))
 
+    assert raised.value.code == code
     assert bool(plane.client.find("Node", "hit")) == lands
     assert [write.fault for write in proxy.writes()] == [fault, None]
 
@@ -68,11 +71,9 @@ def test_a_watch_streams_until_it_is_silenced_and_ends_when_it_is_cut(plane, pro
     names = queue.Queue()
 
     def follow():
-        try:
+        with suppress(ApiError):
             for _, item in client.watch("Node"):
                 names.put(item["metadata"]["name"])
-        except (OSError, http.client.HTTPException):
-            pass
         names.put("(end)")
 
     threading.Thread(target=follow, daemon=True).start()

@@ -11,7 +11,7 @@ from kubesched.cli.options import plugin_option
 from kubesched.cli.output import say
 
 if TYPE_CHECKING:
-    from kubesched.sandbox.client import Object
+    from kubesched.sandbox.client import Json
     from kubesched.sandbox.schedulers import SchedulerProgram
 
 _DEFAULT_NODES = 3
@@ -86,7 +86,7 @@ def command(
         raise SystemExit(2 if error.is_bad_input else 1) from error
 
 
-def _serve(nodes: "list[Object]", scheduler: "SchedulerProgram | None") -> NoReturn:
+def _serve(nodes: "list[Json]", scheduler: "SchedulerProgram | None") -> NoReturn:
     from kubesched.sandbox.binaries import VERSION, find_binaries
     from kubesched.sandbox.session import open_sandbox
 

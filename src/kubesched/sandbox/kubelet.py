@@ -1,19 +1,18 @@
 """Plays the kubelet of every node: starts bound pods and removes deleted ones. Nothing runs."""
 
 import datetime
-import http.client
 import sys
 import threading
 from contextlib import suppress
 
-from kubesched.sandbox.client import ApiError, Client, Object
+from kubesched.framework.api import ApiError
+from kubesched.sandbox.client import BlockingClient, Json
 
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
-_OVERTAKEN = (404, 409)
 
 
 class FakeKubelet(threading.Thread):
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: BlockingClient) -> None:
         super().__init__(name="kubelet", daemon=True)
         self._client = client
         self._stopping = threading.Event()
@@ -21,7 +20,7 @@ class FakeKubelet(threading.Thread):
     def run(self) -> None:
         while not self._stopping.is_set():
             # A new watch starts with all pods as they are, so nothing is missed in between.
-            with suppress(OSError, http.client.HTTPException, ValueError, ApiError):
+            with suppress(ApiError):
                 for change, pod in self._client.watch("Pod", fieldSelector="spec.nodeName!="):
                     if change != "DELETED":
                         self._sync(pod)
@@ -31,7 +30,7 @@ class FakeKubelet(threading.Thread):
         """The thread ends when its watch does."""
         self._stopping.set()
 
-    def _sync(self, pod: Object) -> None:
+    def _sync(self, pod: Json) -> None:
         metadata = pod["metadata"]
         path = self._client.path("Pod", metadata["name"], metadata["namespace"])
         try:
@@ -42,15 +41,15 @@ class FakeKubelet(threading.Thread):
                 self._client.request("PUT", f"{path}/status", pod | {"status": _running(pod)})
         except ApiError as error:
             # If the pod has changed or gone, an event about that is on its way.
-            if error.status not in _OVERTAKEN:
+            if error.code not in (404, 409):
                 print(f"warning: kubelet: pod {metadata['name']}: {error}", file=sys.stderr)
 
 
-def _running(pod: Object) -> Object:
+def _running(pod: Json) -> Json:
     now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     running = {"running": {"startedAt": now}}
     done = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}}
-    status: Object = pod["status"]
+    status: Json = pod["status"]
     kept = [entry for entry in status.get("conditions", []) if entry["type"] not in _CONDITIONS]
     met = [{"type": name, "status": "True", "lastTransitionTime": now} for name in _CONDITIONS]
     return status | {
@@ -65,6 +64,6 @@ def _running(pod: Object) -> Object:
     }
 
 
-def _status(container: Object, state: Object) -> Object:
+def _status(container: Json, state: Json) -> Json:
     names = {"name": container["name"], "image": container["image"]}
     return names | {"ready": True, "started": "running" in state, "state": state}

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from kubesched.objects import Node
-from kubesched.sandbox.client import Object
+from kubesched.sandbox.client import Json
 
 _ZONES = ("zone-a", "zone-b", "zone-c")
 
 
-def fake_nodes(count: int) -> list[Object]:
+def fake_nodes(count: int) -> list[Json]:
     """Returns equal nodes, `node-1` and so on, dealt out over three zones."""
     room = {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"}
     return [
@@ -30,7 +30,7 @@ def fake_nodes(count: int) -> list[Object]:
     ]
 
 
-def nodes_from(paths: Sequence[str]) -> list[Object]:
+def nodes_from(paths: Sequence[str]) -> list[Json]:
     """Returns the nodes of some manifests, ready to be created."""
     from kubesched.manifests import load
 
@@ -39,7 +39,7 @@ def nodes_from(paths: Sequence[str]) -> list[Object]:
     return [_copy(obj.raw) for obj in manifests.objects if isinstance(obj, Node)]
 
 
-def _copy(node: Object) -> Object:
+def _copy(node: Json) -> Json:
     """Keeps what scheduling reads.
 
     Addresses would send `kubectl logs` to the real machines, and owners that do not exist here
@@ -56,9 +56,9 @@ def _copy(node: Object) -> Object:
     }
 
 
-def _pick(fields: Object | None, *names: str) -> Object:
+def _pick(fields: Json | None, *names: str) -> Json:
     return {name: value for name, value in (fields or {}).items() if name in names}
 
 
-def _ready() -> Object:
+def _ready() -> Json:
     return {"type": "Ready", "status": "True", "reason": "KubeletReady"}

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Self
 
 from kubesched.endpoint.certificates import self_signed
+from kubesched.framework.api import ApiError
 from kubesched.sandbox.binaries import find_binaries, program
-from kubesched.sandbox.client import ApiError, Client, Object, wait_until
+from kubesched.sandbox.client import BlockingClient, Json
 from kubesched.sandbox.errors import SandboxError
 from kubesched.sandbox.etcd import Etcd
+from kubesched.sandbox.polling import wait_until
 from kubesched.sandbox.processes import Process, ProcessGroup, free_port
 
 # Each of these waits for a controller or a kubelet that a bare control plane does not have.
@@ -33,7 +35,7 @@ class ControlPlane:
     goes away with the plane.
     """
 
-    client: Client
+    client: BlockingClient
     kubeconfig: Path
     port: int
 
@@ -95,7 +97,7 @@ class ControlPlane:
         }
         return self.write_json("kubeconfig", config)
 
-    def write_json(self, name: str, content: Object) -> Path:
+    def write_json(self, name: str, content: Json) -> Path:
         """Writes a new file in the scratch folder."""
         path = self.directory / f"{name}-{secrets.token_hex(4)}.json"
         path.write_text(json.dumps(content, indent=2))
@@ -162,14 +164,14 @@ class ControlPlane:
 
     def start_scheduler(
         self,
-        config: Object | None = None,
+        config: Json | None = None,
         flags: Sequence[str] = (),
         *,
         kubeconfig: Path | None = None,
         echo: bool = False,
     ) -> Process:
         """Starts the real kube-scheduler. It takes no Lease unless `config` or `flags` say so."""
-        full: Object = {
+        full: Json = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
@@ -271,11 +273,12 @@ class ControlPlane:
 
     def _start_first_apiserver(self) -> None:
         self.port = free_port()
-        self.client = Client(self.port, self.certificate, self.token)
+        self.client = BlockingClient(self.port, self.certificate, self.token)
         self.start_apiserver()
 
     def _apiserver_is_ready(self) -> bool:
-        self.client.request("GET", "/readyz")
+        if not self.client.is_ready():
+            return False
         namespaces = {item["metadata"]["name"] for item in self.client.list("Namespace")}
         return namespaces >= _SYSTEM_NAMESPACES and bool(self.client.find("Service", "kubernetes"))
 

@@ -7,7 +7,8 @@ name too, but with a second instance of every plugin, and not with the user's co
 import json
 from collections.abc import Sequence
 
-from kubesched.sandbox.client import Client, Object, wait_until
+from kubesched.sandbox.client import BlockingClient, Json
+from kubesched.sandbox.polling import wait_until
 
 APISERVER_FLAGS = (
     "--feature-gates=MutatingAdmissionPolicy=true",
@@ -16,7 +17,7 @@ APISERVER_FLAGS = (
 _USUAL_NAMES = ("default-scheduler", "kubesched")
 
 
-def route_pods(client: Client, profiles: Sequence[str]) -> None:
+def route_pods(client: BlockingClient, profiles: Sequence[str]) -> None:
     """Gives the first profile all pods that ask for a usual name that no profile has."""
     unserved = [name for name in _USUAL_NAMES if name not in profiles]
     if not unserved:
@@ -42,12 +43,12 @@ def route_pods(client: Client, profiles: Sequence[str]) -> None:
     wait_until(lambda: _admitted_name(client, unserved[0]) == profiles[0], "the admission policy")
 
 
-def _admission_object(kind: str, spec: Object) -> Object:
+def _admission_object(kind: str, spec: Json) -> Json:
     version = "admissionregistration.k8s.io/v1beta1"
     return {"apiVersion": version, "kind": kind, "metadata": {"name": "sandbox"}, "spec": spec}
 
 
-def _admitted_name(client: Client, scheduler: str) -> str:
+def _admitted_name(client: BlockingClient, scheduler: str) -> str:
     spec = {"schedulerName": scheduler, "containers": [{"name": "trial", "image": "trial"}]}
     path = f"{client.path('Pod', namespace='default')}?dryRun=All"
     pod = client.request("POST", path, {"metadata": {"name": "trial"}, "spec": spec})

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from kubesched.objects import InputError
-from kubesched.sandbox.client import Client, Object
+from kubesched.sandbox.client import BlockingClient, Json
 from kubesched.sandbox.plane import ControlPlane, wait_for_server
 from kubesched.sandbox.processes import Process
 from kubesched.scheduler.registry import plugin_file
@@ -21,7 +21,7 @@ class SchedulerProgram:
     config_path: str | None = None
     plugins: Sequence[str] = ()
     verbosity: int | None = None
-    config: Object | None = field(init=False)
+    config: Json | None = field(init=False)
 
     def __post_init__(self) -> None:
         self.config = _read_config(self.config_path) if self.config_path else None
@@ -56,8 +56,8 @@ class SchedulerProgram:
             process = plane.start_scheduler(self.config, flags, echo=True)
         else:
             process = self._start_kubesched(plane, flags)
-        with closing(Client(port, plane.certificate, plane.token)) as endpoint:
-            wait_for_server(process, lambda: bool(endpoint.request("GET", "/readyz")))
+        with closing(BlockingClient(port, plane.certificate, plane.token)) as endpoint:
+            wait_for_server(process, endpoint.is_ready)
         return process
 
     def _start_kubesched(self, plane: ControlPlane, flags: list[str]) -> Process:
@@ -74,7 +74,7 @@ class SchedulerProgram:
         return plane.spawn(self.name, command, env=env | {"PYTHONUNBUFFERED": "1"}, echo=True)
 
 
-def _read_config(path: str) -> Object:
+def _read_config(path: str) -> Json:
     """Reads as much as the sandbox needs. The scheduler itself reports all other faults."""
     from kubesched.manifests import read_documents
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from kubesched.framework.api import ApiError
 from kubesched.objects import InputError
 from kubesched.sandbox import routing
-from kubesched.sandbox.client import ApiError, Client, Object, in_parallel
+from kubesched.sandbox.client import BlockingClient, Json, in_parallel
 from kubesched.sandbox.kubelet import FakeKubelet
 from kubesched.sandbox.plane import ControlPlane, wait_for_server
 from kubesched.sandbox.processes import Process, free_port
@@ -37,7 +38,7 @@ class Sandbox:
 
 @contextmanager
 def open_sandbox(
-    binaries: Path, nodes: Sequence[Object], scheduler: SchedulerProgram | None
+    binaries: Path, nodes: Sequence[Json], scheduler: SchedulerProgram | None
 ) -> Iterator[Sandbox]:
     """Yields a sandbox in which pods can be created and will be scheduled."""
     with ControlPlane(
@@ -63,12 +64,12 @@ def open_sandbox(
             kubelet.stop()
 
 
-def _create_node(client: Client, node: Object) -> None:
+def _create_node(client: BlockingClient, node: Json) -> None:
     try:
         client.create(node)
     except ApiError as error:
         name = node["metadata"]["name"]
-        raise InputError(f"The API server refused Node {name}: {error.message}") from error
+        raise InputError(f"The API server refused Node {name}: {error}") from error
 
 
 def _add_scheduler_context(kubeconfig: Path, port: int) -> None:

@@ -86,6 +86,7 @@ def test_a_sum_over_a_pod_set_saturates(cluster):
     [
         ([False, True], ["b"]),
         ([1, 0], ["b", "a"]),
+        ([-1], ["b"]),
         (np.array([1], np.int32), ["b"]),
         (range(1), ["a"]),
         ({"b", "gone"}, ["b"]),
@@ -110,7 +111,6 @@ def test_a_string_is_one_name_or_value(cluster):
     [
         (lambda nodes: nodes.select([True]), "an entry for each of these 2 nodes"),
         (lambda nodes: nodes.select([2]), "positions from 0 to 1"),
-        (lambda nodes: nodes.select([-1]), "positions from 0 to 1"),
         (lambda nodes: nodes.select(nodes.free("cpu") / 2), "takes a mask"),
         (lambda nodes: nodes.select([nodes[0]]), "takes a mask"),
         (lambda nodes: nodes.select(nodes.label("disk")), "takes a mask"),

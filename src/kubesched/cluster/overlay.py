@@ -9,6 +9,8 @@ from kubesched.cluster.podsets import PodSet
 from kubesched.cluster.podtable import PodTable, as_array
 from kubesched.objects import Pod
 
+_ADDED_AND_REMOVED = np.array([1, -1])
+
 
 class Overlay:
     """The slots of the nominees that are `added`, and of the placed pods that are `removed`."""
@@ -18,8 +20,7 @@ class Overlay:
         self._node_count = node_count
         self.added, self.removed = added, removed
         self.slots = np.concatenate((added, removed))
-        self._signs = np.full(len(self.slots), -1)
-        self._signs[: len(added)] = 1
+        self._signs = _ADDED_AND_REMOVED.repeat((len(added), len(removed)))
         self._rows = pods.row.data[self.slots]
         self._changes: dict[str | PodSet, IntArray] = {}
 

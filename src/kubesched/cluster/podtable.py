@@ -134,7 +134,7 @@ class PodTable:
         placed: IntArray = slots[self.priority.data[slots] != _NOT_PLACED]
         return placed
 
-    def sum_by_row(self, resource: str, slots: IntArray, signs: IntArray | int) -> IntArray:
+    def sum_by_row(self, resource: str, slots: IntArray, signs: IntArray) -> IntArray:
         """Per node: what the pods in these slots hold, each times its sign."""
         rows, amounts = self.row.data[slots], self.amounts(resource, slots) * signs
         sums = np.zeros(self._node_capacity, np.int64)
@@ -142,10 +142,10 @@ class PodTable:
         # Integers wrap around, so floats tell where the sum saturates.
         return np.where(np.bincount(rows, amounts, len(sums)) < MAX_TOTAL, sums, MAX_TOTAL)
 
-    def amounts(self, resource: str, slots: IntArray) -> IntArray:
-        """What the pod in each of these slots holds."""
+    def amounts(self, resource: str, slots: IntArray) -> IntArray | int:
+        """What the pod in each of these slots holds; one number if it is the same for any pod."""
         if resource == "pods" or resource not in self.held:
-            return np.full(len(slots), int(resource == "pods"))
+            return int(resource == "pods")
         held: IntArray = self.held[resource].data[slots]
         return held
 

@@ -21,6 +21,10 @@ from kubesched.objects.node import NodeSpec, NodeStatus
 T = TypeVar("T", bound=Hashable)
 
 _NO_SLOTS = read_only(np.zeros(0, np.int64))
+_NOT_PODS = (
+    "without() takes pods, a PodSet, PlacedPods or this cycle's ids of those. "
+    "For a mask over PlacedPods, write without(placed.select(mask))"
+)
 
 
 class PlacedPods(NamedTuple):
@@ -35,8 +39,7 @@ class PlacedPods(NamedTuple):
 
     def select(self, which: BoolArray | IntArray | Sequence[int]) -> "PlacedPods":
         """Some of these pods, by a mask or by indexes."""
-        indexes = _indexes(which, len(self.ids), "pods")
-        return PlacedPods._make(column[indexes] for column in self)
+        return PlacedPods._make(_selected(column, which, "pods") for column in self)
 
 
 Pods = Pod | Iterable[Pod] | PodSet | PlacedPods | IntArray | Iterable[int]
@@ -159,10 +162,11 @@ class Nodes(Amounts):
         """The part of `requested` that these pods hold on each node."""
         table, overlay = self._tables.pods, self._overlay
         slots = table.placed_among(as_array(_pod_set(pods).slots))
-        if overlay is None:
-            return self.take(table.sum_by_row(resource, slots, 1))
-        signs = np.concatenate((np.ones_like(slots), overlay.signs_in(pods)))
-        return self.take(table.sum_by_row(resource, np.concatenate((slots, overlay.slots)), signs))
+        signs = np.ones_like(slots)
+        if overlay is not None:
+            slots = np.concatenate((slots, overlay.slots))
+            signs = np.concatenate((signs, overlay.signs_in(pods)))
+        return self.take(table.sum_by_row(resource, slots, signs))
 
     def placed_pods(self, pods: PodSet | None = None) -> PlacedPods:
         """The bound and assumed pods that are really on these nodes: all, or those of a set."""
@@ -215,9 +219,9 @@ class Nodes(Amounts):
         if not isinstance(which, np.ndarray):
             items = [which] if isinstance(which, str) else _listed(which)
             which = self.named(items) if all(isinstance(each, str) for each in items) else items
-        positions = _indexes(which, self._size, "nodes")
-        rows = positions if self._rows is None else self._rows[positions]
-        return Nodes(self._tables, rows, self._overlay)
+        elif self._rows is None and which.dtype == np.bool_ and which.shape == (self._size,):
+            return Nodes(self._tables, which.nonzero()[0], self._overlay)
+        return Nodes(self._tables, _selected(self.rows, which, "nodes"), self._overlay)
 
     def positions_of(self, rows: IntArray) -> IntArray:
         """The reverse of `rows`, with -1 for a node that is not here."""
@@ -231,7 +235,10 @@ class Nodes(Amounts):
         """A what-if view in which these pods have left. One that is on no node is ignored."""
         table, overlay = self._tables.pods, self._overlay
         leaving = np.zeros(len(table.pods), np.bool_)
-        leaving[self._slots_of(pods)] = True
+        try:
+            leaving[self._slots_of(pods)] = True
+        except IndexError:
+            raise TypeError(_NOT_PODS) from None
         added = _NO_SLOTS
         if overlay is not None:
             added = overlay.added[~leaving[overlay.added]]
@@ -251,7 +258,9 @@ class Nodes(Amounts):
             return None
         removed = _NO_SLOTS
         if (overlay := self._overlay) is not None:
-            slots, removed = np.union1d(overlay.added, slots), overlay.removed
+            removed = overlay.removed
+            if len(overlay.added):
+                slots = np.union1d(overlay.added, slots)
         return positions, self._with_overlay(slots, removed).select(positions)
 
     def _with_overlay(self, added: IntArray, removed: IntArray) -> "Nodes":
@@ -270,12 +279,9 @@ class Nodes(Amounts):
                 slot_of = table.slot_of
                 return as_array([slot_of[each.uid] for each in pods if each.uid in slot_of])
         ids = np.asarray(pods)
-        if not _are_indexes(ids, len(table.pods)):
-            raise TypeError(
-                "without() takes pods, a PodSet, PlacedPods or this cycle's ids of those. "
-                "For a mask over PlacedPods, write without(placed.select(mask))"
-            )
-        return ids.astype(np.int64, copy=False)
+        if ids.dtype == np.bool_:
+            raise TypeError(_NOT_PODS)
+        return ids if ids.size else _NO_SLOTS
 
     def _row_list(self) -> Sequence[int]:
         return range(self._size) if self._rows is None else self._rows.tolist()
@@ -293,25 +299,16 @@ def _listed(items: Any) -> list[Any]:
     return [] if items is None else list(items) if isinstance(items, Iterable) else [items]
 
 
-def _indexes(which: Any, size: int, what: str) -> IntArray:
-    """For `select`, from a mask or from indexes."""
-    array = np.asarray(which)
-    if array.dtype == np.bool_ and array.shape == (size,):
-        return array.nonzero()[0]
-    if not _are_indexes(array, size):
-        raise ValueError(
-            f"select() takes a mask with an entry for each of these {size} {what}, "
-            f"or positions from 0 to {size - 1}"
-        )
-    return array.astype(np.int64, copy=False)
-
-
-def _are_indexes(array: NDArray[Any], size: int) -> bool:
-    if array.ndim != 1 or not len(array):
-        return array.ndim == 1
-    # Read as unsigned, a negative number is a large one, so one pass checks both bounds.
-    return array.dtype.kind in "iu" and bool(
-        array.astype(np.int64, copy=False).view(np.uint64).max() < size
+def _selected(column: ArrayT, which: Any, what: str) -> ArrayT:
+    index = np.asarray(which)
+    try:
+        if index.ndim == 1:
+            return column[index] if len(index) else column[:0]  # type: ignore[return-value]
+    except IndexError:
+        pass
+    raise ValueError(
+        f"select() takes a mask with an entry for each of these {len(column)} {what}, "
+        f"or positions from 0 to {len(column) - 1}"
     )
 
 

@@ -231,12 +231,13 @@ class Nodes(Amounts):
         positions[self._rows] = np.arange(self._size)
         return positions[rows]
 
-    def without(self, pods: Pods) -> "Nodes":
-        """A what-if view in which these pods have left. One that is on no node is ignored."""
+    def without(self, ids: Pods) -> "Nodes":
+        """A what-if view in which some pods have left: give their ids, or the pods themselves.
+        A pod that is on no node is ignored."""
         table, overlay = self._tables.pods, self._overlay
         leaving = np.zeros(len(table.pods), np.bool_)
         try:
-            leaving[self._slots_of(pods)] = True
+            leaving[self._slots_of(ids)] = True
         except IndexError:
             raise TypeError(_NOT_PODS) from None
         added = _NO_SLOTS

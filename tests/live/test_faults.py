@@ -37,6 +37,22 @@ ELECTED = PACED | {
 # So long that only a release can pass it on in time.
 LONG_LEASE = PACED | {"leaderElection": ELECTED["leaderElection"] | {"leaseDuration": "1h"}}
 
+# A signal from outside could land between a write's lease check and its system call, and that one
+# write may leave (test_writes.py covers the gap). A plugin never runs there. It stops the process
+# with a pod decided and about to be bound, and with other binds waiting for the rate limit.
+FREEZER = f"""
+import itertools, signal
+from kubesched import Plugin
+
+class Freezer(Plugin):
+    calls = itertools.count()
+
+    def pre_bind(self, state, pod, node_name):
+        if next(self.calls) == {ROOM // 2}:
+            print("freezing", flush=True)
+            signal.raise_signal(signal.SIGSTOP)
+"""
+
 
 @pytest.fixture(autouse=True)
 def _burst(plane):
@@ -200,14 +216,18 @@ def test_takeover_by_kube_scheduler(plane, lease):
     assert_exactly_full(plane, theirs)
 
 
-def test_a_frozen_leader_binds_nothing_when_it_wakes(plane, lease, proxy):
+def test_a_frozen_leader_binds_nothing_when_it_wakes(plane, lease, proxy, tmp_path):
+    (tmp_path / "freezer.py").write_text(FREEZER)
     plane.client.create_many(pod(f"other{i}", cpu=1, schedulerName="other") for i in range(ROOM))
     other = {"leaderElection": ELECTED["leaderElection"], "profiles": [{"schedulerName": "other"}]}
-    leader = start_kubesched(plane, ELECTED, wait_for=SYNCED, server=proxy.url)
+    flags = [f"--plugin={tmp_path}/freezer.py"]
+    config = ELECTED | {"profiles": [{"plugins": {"preBind": {"enabled": [{"name": "Freezer"}]}}}]}
+    leader = start_kubesched(plane, config, flags, wait_for=SYNCED, server=proxy.url)
     successor = start_kubesched(plane, other, wait_for=SYNCED)
     elect(plane, lease, before=successor)
-    freeze_mid_burst(plane, leader)
+    wait_for_log(leader, "freezing")
     assert_exactly_full(plane, successor, refused=1)
+    assert 0 < len(proxy.seen(path="/binding")) <= ROOM // 2
 
     # Slow reads of the Lease leave it only its own clock to go by.
     proxy.inject(Fault.STALL, path="/leases/", seconds=0.5)

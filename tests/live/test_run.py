@@ -183,7 +183,7 @@ def test_a_refused_token_is_named_but_not_shown(plane):
 
 def test_a_server_that_stays_away_ends_the_start(plane, proxy):
     proxy.inject(Fault.RESET)
-    code = "from kubesched.live import runner; runner.CONNECT_PATIENCE_SECONDS = 0"
+    code = "from kubesched.live import runner; runner.CONNECT_TIMEOUT_SECONDS = 0"
     code += "; from kubesched.cli import main; main()"
     arguments = [sys.executable, "-c", code, "run", "--secure-port=0"]
 

@@ -9,7 +9,7 @@ from kubesched.apiclient.pacing import RateLimiter
 from kubesched.framework.api import ApiError, Event
 from kubesched.live import api as live_api
 from kubesched.live import events
-from kubesched.live.api import LiveApi, fenced
+from kubesched.live.api import LiveApi, with_lease_check
 from kubesched.objects import Pod
 from kubesched.scheduler.schema import ExtenderSection
 from tests.support.plane import placements, pod
@@ -65,7 +65,7 @@ def test_a_bind_is_not_called_failed_while_an_earlier_try_may_land(
     assert placements(plane.client) == {"cart": "n1"}
 
 
-def test_a_stray_404_does_not_settle_a_bind(plane, proxy, call, cart):
+def test_a_stray_404_does_not_end_a_bind(plane, proxy, call, cart):
     proxy.inject(Fault.LOSE_REPLY, path="/binding", times=1)
     stray = proxy.inject(Fault.ERROR, method="GET", path="/pods/cart$", times=1, status=404)
 
@@ -74,7 +74,7 @@ def test_a_stray_404_does_not_settle_a_bind(plane, proxy, call, cart):
     assert (stray.hits, placements(plane.client)) == (1, {"cart": "n1"})
 
 
-def test_a_bind_in_doubt_ends_when_the_pod_is_gone(plane, proxy, call, cart):
+def test_an_unanswered_bind_ends_when_the_pod_is_gone(plane, proxy, call, cart):
     plane.client.delete("Pod", "cart")
     proxy.inject(Fault.LOSE_REPLY, path="/binding")
 
@@ -136,12 +136,12 @@ def test_retry_after_is_honoured(proxy, call, cart):
     assert accepted.time - refused.time >= 2
 
 
-def test_the_fence_is_checked_after_the_connection_is_made(plane, proxy, with_client, cart):
+def test_the_lease_is_checked_after_the_connection_is_made(plane, proxy, with_client, cart):
     async def scenario(client):
         binding = asyncio.create_task(LiveApi(client).bind(cart, "n1"))
         # One turn of the loop starts the bind, and is too few to connect.
         await asyncio.sleep(0)
-        client.fence = lambda: False
+        client.may_write = lambda: False
         with pytest.raises(ApiError, match="lease has not been renewed"):
             await binding
 
@@ -150,13 +150,13 @@ def test_the_fence_is_checked_after_the_connection_is_made(plane, proxy, with_cl
     assert proxy.writes() == []
 
 
-def test_other_writes_wait_for_the_fence(proxy, with_client, cart):
+def test_other_writes_wait_for_the_lease(proxy, with_client, cart):
     async def scenario(client):
-        client.fence = lambda: False
+        client.may_write = lambda: False
         writing = asyncio.create_task(LiveApi(client).patch_status(cart, {"message": "hello"}))
         await asyncio.wait([writing], timeout=0.5)
         assert proxy.writes() == []
-        client.fence = lambda: True
+        client.may_write = lambda: True
         await writing
 
     with_client(proxy.kubeconfig, scenario)
@@ -164,19 +164,21 @@ def test_other_writes_wait_for_the_fence(proxy, with_client, cart):
     assert [write.status for write in proxy.writes()] == [200]
 
 
-def test_a_write_that_was_frozen_just_past_the_fence_does_not_leave(plane, with_client, cart):
+def test_a_write_that_was_frozen_just_after_the_lease_check_does_not_leave(
+    plane, with_client, cart
+):
     async def scenario(client):
         def passes_and_then_freezes():
             if client._about_to_write is not None:
-                client.fence = lambda: False
-                client.thawed()
+                client.may_write = lambda: False
+                client.abort_write_without_lease()
             return True
 
-        client.fence = passes_and_then_freezes
+        client.may_write = passes_and_then_freezes
         binding = asyncio.create_task(LiveApi(client).bind(cart, "n1"))
         await asyncio.wait([binding], timeout=1)
-        assert (client.fence(), placements(plane.client)) == (False, {})
-        client.fence = lambda: True
+        assert (client.may_write(), placements(plane.client)) == (False, {})
+        client.may_write = lambda: True
         await binding
 
     with_client(plane.kubeconfig, scenario)
@@ -184,19 +186,34 @@ def test_a_write_that_was_frozen_just_past_the_fence_does_not_leave(plane, with_
     assert placements(plane.client) == {cart.name: "n1"}
 
 
-def test_an_extenders_bind_stops_at_the_fence(plane, with_client):
+def test_a_write_that_fails_to_leave_is_forgotten(plane, with_client, cart, monkeypatch):
+    def broken(*_):
+        raise BrokenPipeError
+
+    async def scenario(client):
+        monkeypatch.setattr(client._pool, "take_idle", lambda tls: connection)
+        connection = await client._pool.connect(client.credentials.identity.tls, 60)
+        connection.send = broken
+        with pytest.raises(ApiError, match="no answer"):
+            await LiveApi(client).update(cart)
+        assert client._about_to_write is None
+
+    with_client(plane.kubeconfig, scenario)
+
+
+def test_an_extenders_bind_needs_the_lease(plane, with_client):
     posted = []
 
     async def record(verb, body):
         posted.append(verb)
 
     async def scenario(client):
-        post = fenced(lambda section: record, client)(ExtenderSection(bind_verb="bind"))
-        client.fence = lambda: False
+        post = with_lease_check(lambda section: record, client)(ExtenderSection(bind_verb="bind"))
+        client.may_write = lambda: False
         with pytest.raises(ApiError, match="lease has not been renewed"):
             await post("bind", b"")
         await post("filter", b"")
-        client.fence = lambda: True
+        client.may_write = lambda: True
         await post("bind", b"")
 
     with_client(plane.kubeconfig, scenario)

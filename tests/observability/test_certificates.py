@@ -128,7 +128,7 @@ def test_bad_files_are_named(tmp_path, files, complaint):
 
 
 def test_cached_answers_are_bounded():
-    answers, asked = auth._Answers(lambda _: 3600), []
+    answers, asked = auth._ReviewCache(lambda _: 3600), []
 
     async def ask():
         asked.append(1)

@@ -1,4 +1,4 @@
-"""Requests to the API server: credentials, the rate limit, Retry-After and the lease's fence."""
+"""Requests to the API server: credentials, the rate limit, Retry-After and the lease check."""
 
 import asyncio
 import ssl
@@ -41,10 +41,10 @@ class Client:
     def __init__(self, credentials: Credentials, *, qps: float = 0, burst: int = 0) -> None:
         self.credentials = credentials
         self.server = credentials.target.cluster.server.rstrip("/")
-        self.fence: Callable[[], bool] = lambda: True
-        """Writes wait while this is false. It is asked last of all, after every other wait."""
+        self.may_write: Callable[[], bool] = lambda: True
+        """Whether we hold the lease. Writes wait for it, and ask after every other wait."""
         self.on_answer: Callable[[str, int, float], None] | None = None
-        """Told the method, status (0 for no answer) and seconds of each try, but for streams."""
+        """Gets the method, status (0 for no answer) and seconds of each try that is no stream."""
         url = URL(self.server)
         self._prefix = url.raw_path.rstrip("/")
         self._common = (
@@ -65,13 +65,13 @@ class Client:
         # Transports close their sockets in the loop's next turn.
         await asyncio.sleep(0)
 
-    def thawed(self) -> None:
-        """For a signal handler. The process may have been frozen just after it asked the fence."""
-        if self._about_to_write is not None and not self.fence():
-            self._about_to_write.cut()
+    def abort_write_without_lease(self) -> None:
+        """For SIGCONT: the process may have been stopped between the lease check and a write."""
+        if self._about_to_write is not None and not self.may_write():
+            self._about_to_write.shut_down()
 
-    def require_fence_open(self) -> None:
-        if not self.fence():
+    def require_lease(self) -> None:
+        if not self.may_write():
             raise NoAnswer("the lease has not been renewed in time", sent=False)
 
     async def request(
@@ -84,7 +84,7 @@ class Client:
         accept: str = JSON,
         seconds: float = 30.0,
         background: bool = False,
-        perishable: bool = False,
+        wait_for_lease: bool = True,
         tries: int = MAX_THROTTLED_TRIES,
         stream: Callable[[bytes], None] | None = None,
     ) -> bytes:
@@ -92,8 +92,8 @@ class Client:
 
         A request that the server turned away unread (429, or 401 with stale credentials) is
         sent again. A try fails after `seconds` of silence. With `stream`, a good answer goes
-        there in pieces, the first of them empty, and the rate limit does not apply. A
-        `perishable` write fails where another would wait for the fence.
+        there in pieces, the first of them empty, and the rate limit does not apply.
+        Without `wait_for_lease`, a write fails at once if `may_write` is false.
         """
         start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._common}Accept: {accept}\r\n"
         if method != "GET":
@@ -107,7 +107,9 @@ class Client:
             message = b"%b%b\r\n%b" % (start.encode(), identity.header_lines, body)
             status, started = 0, time.perf_counter()
             try:
-                response = await self._exchange(message, identity.tls, seconds, stream, perishable)
+                response = await self._exchange(
+                    message, identity.tls, seconds, stream, wait_for_lease
+                )
                 status = response.status
             finally:
                 if self.on_answer is not None and stream is None:
@@ -124,7 +126,7 @@ class Client:
         tls: ssl.SSLContext,
         seconds: float,
         stream: Callable[[bytes], None] | None,
-        perishable: bool,
+        wait_for_lease: bool,
     ) -> Response:
         is_read = message.startswith(b"GET")
         while True:
@@ -136,13 +138,13 @@ class Client:
             if not connection.reusable:
                 raise self._no_answer(ConnectionResetError("it hung up"), sent=False)
             self._about_to_write = None if is_read else connection
-            if is_read or self.fence():
+            if is_read or self.may_write():
                 break
             self._about_to_write = None
             connection.close()
-            if perishable:
-                self.require_fence_open()
-            while not self.fence():
+            if not wait_for_lease:
+                self.require_lease()
+            while not self.may_write():
                 await asyncio.sleep(0.05)
         try:
             try:
@@ -153,11 +155,11 @@ class Client:
         except BaseException as error:
             connection.close()
             if isinstance(error, TimeoutError):
-                # Whatever swallowed this connection has probably swallowed the idle ones too.
+                # If the network dropped this connection, it has probably dropped the idle ones.
                 self._pool.close_idle()
             elif isinstance(error, OSError) and idle and is_read and stream is None:
                 # The server may close a kept connection just as we use it.
-                return await self._exchange(message, tls, seconds, stream, perishable)
+                return await self._exchange(message, tls, seconds, stream, wait_for_lease)
             if isinstance(error, OSError):
                 raise self._no_answer(error, sent=True) from error
             raise

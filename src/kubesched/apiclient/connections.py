@@ -17,7 +17,7 @@ from kubesched.apiclient.kubeconfig import ServerAndUser
 from kubesched.objects import InputError
 
 CONNECT_SECONDS = 10.0
-# Load balancers drop idle connections without a word, some after only a minute.
+# Load balancers drop idle connections silently, some after only a minute.
 MAX_IDLE_SECONDS = 30.0
 
 # asyncio gives each TLS connection a buffer of 256 KiB, and has no documented setting for it. The

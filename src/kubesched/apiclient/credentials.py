@@ -119,7 +119,7 @@ class Credentials:
         return self.target.user
 
     def _load(self, user: KubeconfigUser) -> Identity:
-        if _travels_in_clear(URL(self.target.cluster.server)):
+        if _is_unencrypted(URL(self.target.cluster.server)):
             user = KubeconfigUser()
         token = self._token(user)
         certificate = user.client_certificate_data or self._read(user.client_certificate)
@@ -271,7 +271,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _travels_in_clear(server: URL) -> bool:
+def _is_unencrypted(server: URL) -> bool:
     return server.scheme == "http" and not is_loopback(server.host or "")
 
 

@@ -62,11 +62,11 @@ class Connection(asyncio.Protocol):
         self._step = self._read_head
         self._pieces: list[bytes] = []
         self.active_at = self._loop.time()
-        self._timer = self._loop.call_later(silence, self._check_silence, silence)
+        self._timer = self._loop.call_later(silence, self._check_timeout, silence)
         self.transport.write(request)
         return self._answer
 
-    def cut(self) -> None:
+    def shut_down(self) -> None:
         """Lets no more bytes out. Unlike `close`, it is safe in the middle of `send`."""
         with suppress(OSError):
             self.transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
@@ -85,14 +85,14 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fail(exc or ConnectionResetError("the connection was closed"))
-        # Without this reference to itself, it is freed without the garbage collector.
+        # `_step` is a bound method, so a reference cycle that would delay freeing the connection.
         self.__dict__.pop("_step", None)
 
     def data_received(self, data: bytes) -> None:
         self.active_at = self._loop.time()
         self._buffer += data
         self._position = 0
-        # Whoever cancelled a stream must get nothing more from it.
+        # A stream whose request was cancelled must get no more data.
         if self._answer is not None and self._answer.cancelled():
             self.close()
             return
@@ -101,7 +101,7 @@ class Connection(asyncio.Protocol):
                 pass
             self._buffer = self._buffer[self._position :]
             if self._answer is not None:
-                self._pass_on()
+                self._flush_stream()
             elif self._buffer:
                 raise ProtocolError("data came that no request asked for")
         except Exception as error:
@@ -187,13 +187,13 @@ class Connection(asyncio.Protocol):
         self._left -= len(piece)
         return not self._left
 
-    def _pass_on(self) -> None:
+    def _flush_stream(self) -> None:
         if self._stream is not None and self._pieces:
             pieces, self._pieces = self._pieces, []
             self._stream(b"".join(pieces))
 
     def _finish(self) -> None:
-        self._pass_on()
+        self._flush_stream()
         self._response.body = b"".join(self._pieces)
         if answer := self._end_request():
             answer.set_result(self._response)
@@ -211,10 +211,10 @@ class Connection(asyncio.Protocol):
             self._timer.cancel()
         return None if answer is None or answer.done() else answer
 
-    def _check_silence(self, silence: float) -> None:
+    def _check_timeout(self, silence: float) -> None:
         left = self.active_at + silence - self._loop.time()
         if left > 0:
-            self._timer = self._loop.call_later(left, self._check_silence, silence)
+            self._timer = self._loop.call_later(left, self._check_timeout, silence)
         else:
             self._fail(TimeoutError())
 

@@ -190,7 +190,7 @@ def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> tuple[_E
             names.append(str(entry.get("name")))
             if names[-1] != name:
                 continue
-            fields = _unwrapped(without_nulls(entry.get(what) or {}))
+            fields = _without_line_breaks(without_nulls(entry.get(what) or {}))
             try:
                 return msgspec.convert(fields, shape), path.absolute().parent
             except msgspec.ValidationError as error:
@@ -201,7 +201,7 @@ def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> tuple[_E
     )
 
 
-def _unwrapped(fields: Any) -> Any:
+def _without_line_breaks(fields: Any) -> Any:
     """`base64` wraps its lines, and kubectl reads such data."""
     if not isinstance(fields, dict):
         return fields

@@ -13,7 +13,7 @@ class RateLimiter:
         self._burst = max(burst, 1)
         self._tokens = float(self._burst)
         self._counted_at = 0.0
-        self._lanes: tuple[deque[asyncio.Future[None]], ...] = (deque(), deque())
+        self._queues: tuple[deque[asyncio.Future[None]], ...] = (deque(), deque())
         self._timer: asyncio.TimerHandle | None = None
 
     async def acquire(self, *, background: bool = False) -> None:
@@ -25,7 +25,7 @@ class RateLimiter:
                 return
             self._wait_for_token(loop)
         turn = loop.create_future()
-        self._lanes[background].append(turn)
+        self._queues[background].append(turn)
         await turn
 
     def _refill(self, now: float) -> None:
@@ -38,13 +38,13 @@ class RateLimiter:
     def _grant(self, loop: asyncio.AbstractEventLoop) -> None:
         self._timer = None
         self._refill(loop.time())
-        for lane in self._lanes:
-            while lane and self._tokens >= 1:
-                turn = lane.popleft()
+        for waiters in self._queues:
+            while waiters and self._tokens >= 1:
+                turn = waiters.popleft()
                 if not turn.cancelled():
                     turn.set_result(None)
                     self._tokens -= 1
-        if any(self._lanes):
+        if any(self._queues):
             self._wait_for_token(loop)
 
 

@@ -30,7 +30,7 @@ NOT_SERVED_RETRY_SECONDS = 15.0
 
 
 class CannotSync(Exception):
-    """A kind has failed to be listed for as long as the caller's patience, in seconds."""
+    """Listing a kind has kept failing for longer than the caller allows."""
 
 
 class Sink(Protocol):
@@ -39,7 +39,7 @@ class Sink(Protocol):
     def replace(
         self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str] = (), /
     ) -> None:
-        """`unreadable` are the keys of more objects, which keep the version that is known."""
+        """`unreadable` are the keys of objects that could not be decoded. They do not change."""
 
 
 class _WatchEvent(msgspec.Struct, gc=False):
@@ -64,7 +64,7 @@ class Watch:
         """The sink has been given all that was written before this `time.monotonic()`."""
         self.forbidden: Forbidden | None = None
         self.failing: tuple[float, ApiError] | None = None
-        """Since when it has only failed, and how it last did."""
+        """When the current run of failures began, and the latest error."""
         self._client = client
         self._sink = sink
         self._selector = resources.UNFINISHED_PODS if cls is Pod else ""
@@ -126,7 +126,7 @@ class Watch:
             raise await resources.classified(self._client, self.cls.KIND, error) from None
 
     def _receive(self, piece: bytes) -> None:
-        # Only now, so that a role with `list` but not `watch` fails at start-up.
+        # The list counts only once the watch answers, so a role that may not watch fails at once.
         self.current_as_of, self.forbidden, self.failing = self._listed_at, None, None
         lines, _, self._partial_line = (self._partial_line + piece).rpartition(b"\n")
         try:
@@ -188,15 +188,15 @@ class Watches:
         self._tasks = {watch: group.create_task(watch.run()) for watch in watches}
         self._started = time.monotonic()
 
-    async def first_sync(self, patience: float = math.inf) -> list[Watch]:
+    async def first_sync(self, give_up_after: float = math.inf) -> list[Watch]:
         """Wait until each kind is either current or forbidden, and return the forbidden."""
         while late := [
             w for w in self._tasks if w.current_as_of < self._started and not w.forbidden
         ]:
-            await _wait_for(late, patience)
+            await _wait_for(late, give_up_after)
         return [watch for watch in self._tasks if watch.forbidden]
 
-    async def catch_up(self, since: float, patience: float = math.inf) -> None:
+    async def catch_up(self, since: float, give_up_after: float = math.inf) -> None:
         """Return once the sink has all that was written before `since`.
 
         A watch cannot tell how far behind it is, so this takes a new list.
@@ -206,16 +206,18 @@ class Watches:
                 task.cancel()
                 self._tasks[watch] = self._group.create_task(watch.run())
         while late := [watch for watch in self._tasks if watch.current_as_of < since]:
-            await _wait_for(late, patience)
+            await _wait_for(late, give_up_after)
 
     def stop(self) -> None:
         for task in self._tasks.values():
             task.cancel()
 
 
-async def _wait_for(watches: Iterable[Watch], patience: float) -> None:
+async def _wait_for(watches: Iterable[Watch], give_up_after: float) -> None:
     await asyncio.sleep(0.01)
     for watch in watches:
-        if watch.failing and time.monotonic() - watch.failing[0] > patience:
+        if watch.failing and time.monotonic() - watch.failing[0] > give_up_after:
             name = resources.resource_name(watch.cls.KIND)
-            raise CannotSync(f"{name} could not be listed for {patience:g} s: {watch.failing[1]}")
+            raise CannotSync(
+                f"{name} could not be listed for {give_up_after:g} s: {watch.failing[1]}"
+            )

@@ -20,7 +20,7 @@ _encode = msgspec.json.Encoder(
 ).encode
 
 
-class StandardError(logging.Handler):
+class StderrHandler(logging.Handler):
     def __init__(self, line: Callable[[logging.LogRecord], str]) -> None:
         super().__init__()
         self._line = line
@@ -38,7 +38,7 @@ class StandardError(logging.Handler):
                 sys.stderr.write("".join(lines))
 
 
-class FirstOfItsKind(logging.Filter):
+class RepeatFilter(logging.Filter):
     """Drops a warning or an error that differs from an earlier one only in its pod."""
 
     def __init__(self) -> None:

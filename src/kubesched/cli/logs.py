@@ -35,8 +35,8 @@ log_options = together(
 def set_up(verbosity: int = 0, logging_format: str = "text", *, daemon: bool = False) -> None:
     """Sends our log, and that of plugins and libraries, to standard error.
 
-    A daemon's lines have klog's header. A command's have none, and unless it is verbose it
-    says only once what goes wrong for pod after pod.
+    A daemon's lines have klog's header. A command's have none, and unless it is verbose, an
+    error that repeats for many pods is logged once.
     """
     import logging
 
@@ -44,14 +44,14 @@ def set_up(verbosity: int = 0, logging_format: str = "text", *, daemon: bool = F
     from kubesched.framework import log
 
     if logging_format == "json":
-        handler = logformat.StandardError(logformat.json_line)
+        handler = logformat.StderrHandler(logformat.json_line)
     else:
-        handler = logformat.StandardError(logformat.klog_line if daemon else logformat.plain_line)
+        handler = logformat.StderrHandler(logformat.klog_line if daemon else logformat.plain_line)
     if not daemon and not verbosity:
-        handler.addFilter(logformat.FirstOfItsKind())
+        handler.addFilter(logformat.RepeatFilter())
     root = logging.getLogger()
     # A plugin may have called `basicConfig`, and its handler would repeat each line unquoted.
-    ours_or_basic = (logformat.StandardError, logging.StreamHandler)
+    ours_or_basic = (logformat.StderrHandler, logging.StreamHandler)
     root.handlers = [each for each in root.handlers if type(each) not in ours_or_basic]
     root.addHandler(handler)
     # Libraries stay at this level, since their debug lines can hold credentials.

@@ -140,14 +140,18 @@ async def _schedule(
 ) -> None:
     from kubesched.explain.scorelog import score_logs
     from kubesched.framework.backlog import backlog
-    from kubesched.live.api import LiveApi, fenced
+    from kubesched.live.api import LiveApi, with_lease_check
     from kubesched.live.runner import Runner
     from kubesched.objects import Pod
     from kubesched.scheduler import Scheduler
 
     api = LiveApi(client)
     scheduler = Scheduler(
-        config, api, seed=flags["seed"], transport=fenced(transport, client), observers=score_logs()
+        config,
+        api,
+        seed=flags["seed"],
+        transport=with_lease_check(transport, client),
+        observers=score_logs(),
     )
     runner = Runner(
         scheduler,

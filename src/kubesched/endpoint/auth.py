@@ -66,7 +66,7 @@ class _ConfigMap(msgspec.Struct):
     data: dict[str, str] = {}
 
 
-class _Answers(Generic[T]):
+class _ReviewCache(Generic[T]):
     """Recent answers, by a digest of the question, so that no token stays in memory."""
 
     def __init__(self, ttl: Callable[[T], float]) -> None:
@@ -85,15 +85,15 @@ class _Answers(Generic[T]):
         return answer
 
 
-class Guard:
+class AccessControl:
     """Belongs to the running event loop."""
 
     def __init__(self, settings: AuthSettings) -> None:
         self._settings = settings
         self._authentication = _client(settings.authentication)
         self._authorization = _client(settings.authorization)
-        self._tokens: _Answers[_TokenStatus] = _Answers(lambda _: settings.token_ttl)
-        self._verdicts: _Answers[AccessDecision] = _Answers(
+        self._tokens: _ReviewCache[_TokenStatus] = _ReviewCache(lambda _: settings.token_ttl)
+        self._verdicts: _ReviewCache[AccessDecision] = _ReviewCache(
             lambda verdict: settings.allowed_ttl if verdict.allowed else settings.denied_ttl
         )
 
@@ -185,7 +185,7 @@ def _authenticated(user: UserInfo) -> UserInfo:
 
 
 async def _review(
-    client: Client, group: str, kind: str, spec: object, answers: _Answers[T], status: type[T]
+    client: Client, group: str, kind: str, spec: object, answers: _ReviewCache[T], status: type[T]
 ) -> T:
     version = f"{group}.k8s.io/v1"
     body = msgspec.json.encode({"apiVersion": version, "kind": kind, "spec": spec})

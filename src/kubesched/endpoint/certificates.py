@@ -1,4 +1,4 @@
-"""Throw-away certificates."""
+"""Self-signed serving certificates, for the endpoint and the sandbox."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta

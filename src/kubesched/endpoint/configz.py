@@ -45,7 +45,7 @@ def _profile(profile: Profile) -> dict[str, Any]:
 
 
 def _args(plugin: type[Plugin], args: PluginArgs) -> dict[str, Any]:
-    """Which arguments of other people's plugins are secrets, nobody can tell."""
+    """Any argument of a third-party plugin may be a secret, so all of them are hidden."""
     if plugin.__module__.startswith("kubesched.plugins."):
         shown: dict[str, Any] = _plain(args)
         return shown

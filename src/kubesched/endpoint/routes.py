@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from kubesched.endpoint.auth import Guard
+from kubesched.endpoint.auth import AccessControl
 from kubesched.endpoint.configz import configz
 from kubesched.endpoint.health import Health
 from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Recorder
@@ -49,9 +49,11 @@ def build_routes(
     return routes
 
 
-async def respond(routes: dict[str, Route], guard: Guard, request: web.BaseRequest) -> web.Response:
+async def respond(
+    routes: dict[str, Route], access: AccessControl, request: web.BaseRequest
+) -> web.Response:
     certificate = request.get_extra_info("peercert")
-    response = await _refusal(guard, request, certificate)
+    response = await _refusal(access, request, certificate)
     if response is None:
         route = routes.get(request.path)
         response = _text(404, "404 page not found\n") if route is None else route(request)
@@ -62,15 +64,15 @@ async def respond(routes: dict[str, Route], guard: Guard, request: web.BaseReque
 
 
 async def _refusal(
-    guard: Guard, request: web.BaseRequest, certificate: dict[str, Any] | None
+    access: AccessControl, request: web.BaseRequest, certificate: dict[str, Any] | None
 ) -> web.Response | None:
-    user = await guard.authenticate(certificate, request.headers.get("Authorization", ""))
+    user = await access.authenticate(certificate, request.headers.get("Authorization", ""))
     if user is None:
         status = {"message": "Unauthorized", "reason": "Unauthorized", "code": 401}
         return _json(401, _FAILURE | status)
     verb, path = request.method.lower(), request.path.encode(errors="replace").decode()
     try:
-        verdict = await guard.authorize(user, verb, path)
+        verdict = await access.authorize(user, verb, path)
     except ApiError as error:
         log.error("Unable to authorize the request", path=path, err=str(error))
         return _text(500, f"Internal Server Error: {_quoted(path)}: cannot authorize it\n")

@@ -14,7 +14,7 @@ from typing import Self
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from kubesched.endpoint.auth import AuthSettings, Guard
+from kubesched.endpoint.auth import AccessControl, AuthSettings
 from kubesched.endpoint.routes import Route, respond
 from kubesched.endpoint.tls import Tls
 from kubesched.framework import log
@@ -59,9 +59,9 @@ class Endpoint:
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        guard = Guard(self._auth)
+        access = AccessControl(self._auth)
         server = web.Server(
-            partial(respond, self._routes, guard),
+            partial(respond, self._routes, access),
             handler_cancellation=True,
             access_log=None,
             logger=_server_log(),
@@ -69,14 +69,16 @@ class Endpoint:
             auto_decompress=False,
         )
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(each) for each in (self._accept(server), self._renew(guard))]
+            tasks = [
+                group.create_task(each) for each in (self._accept(server), self._renew(access))
+            ]
             await self._stop.wait()
             for task in tasks:
                 task.cancel()
         for handler in server.connections:
             if handler.transport is not None:
                 handler.transport.abort()
-        await guard.close()
+        await access.close()
 
     async def _accept(self, server: web.Server) -> None:
         """Past the limit the oldest connection goes, so that idle ones cannot keep a probe out."""
@@ -94,12 +96,12 @@ class Endpoint:
             if len(connections) > MAX_CONNECTIONS:
                 with suppress(OSError):
                     connections.popleft().shutdown(socket.SHUT_RDWR)
-            handshake = asyncio.create_task(self._shake_hands(server, connection))
+            handshake = asyncio.create_task(self._handshake(server, connection))
             handshakes.add(handshake)
             handshake.add_done_callback(handshakes.discard)
             await asyncio.sleep(0)
 
-    async def _shake_hands(self, server: web.Server, connection: socket.socket) -> None:
+    async def _handshake(self, server: web.Server, connection: socket.socket) -> None:
         try:
             await self._loop.connect_accepted_socket(
                 server, connection, ssl=self._tls.context, ssl_handshake_timeout=_HANDSHAKE_SECONDS
@@ -107,12 +109,12 @@ class Endpoint:
         except OSError as error:
             log.info("TLS handshake failed", v=2, err=str(error) or type(error).__name__)
 
-    async def _renew(self, guard: Guard) -> None:
+    async def _renew(self, access: AccessControl) -> None:
         cluster_ca, reported = "", list[str]()
         while True:
             faults = []
             try:
-                cluster_ca = "" if self._tls.settings.client_ca_file else await guard.cluster_ca()
+                cluster_ca = "" if self._tls.settings.client_ca_file else await access.cluster_ca()
             except ApiError as error:
                 faults.append(f"cannot look up the cluster's authority for clients: {error}")
             try:

@@ -18,7 +18,7 @@ class TlsSettings:
 
 
 class Tls:
-    """The constructor and `reload` raise `InputError`; after a fault the old context stands."""
+    """The constructor and `reload` raise `InputError`; after a fault the old context is kept."""
 
     def __init__(self, settings: TlsSettings, address: str) -> None:
         if bool(settings.cert_file) != bool(settings.key_file):
@@ -29,7 +29,7 @@ class Tls:
         self.reload()
 
     def reload(self, cluster_ca: str = "") -> None:
-        """`cluster_ca` counts where no file names the clients' authorities."""
+        """`cluster_ca` is used if there is no --client-ca-file."""
         settings = self.settings
         own = self._self_signed or b"\n".join(
             [

@@ -56,7 +56,7 @@ def _fields(pod: Pod, summary: ScoreSummary) -> dict[str, Any]:
 
 @lru_cache(maxsize=16)
 def _top(scores: tuple[int, ...], means: tuple[tuple[str, float], ...]) -> dict[str, Any]:
-    """The best nodes often tie, and then share this."""
+    """A node's highest plugin scores. Cached, since the best nodes often tie."""
     top = sorted(zip(scores, means, strict=True), key=lambda each: -each[0])[:_TOP_PLUGINS]
     return {plugin: {"score": score, "mean": mean} for score, (plugin, mean) in top}
 

@@ -1,1 +1,1 @@
-"""Runs a scheduler on a real cluster, and reads one for the commands that only look."""
+"""The edge to a real cluster: `run`, and the reads of `explain` and `snapshot`."""

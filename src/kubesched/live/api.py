@@ -27,7 +27,7 @@ from kubesched.scheduler.extenders import Transport, TransportFactory
 from kubesched.scheduler.schema import ExtenderSection
 
 # The server abandons any request after a minute, so one that gave no answer is over by then.
-DOUBT_SECONDS = 65.0
+MAX_REQUEST_SECONDS = 65.0
 # A bind that gets no answer is safe to send again, so the first wait is short.
 FIRST_BIND_SECONDS = 10.0
 MAX_TRIES = 6
@@ -38,36 +38,38 @@ class LiveApi:
         self.binds_under_way = 0
         self.events = EventRecorder(client, busy=lambda: self.binds_under_way > 0)
         self._client = client
-        self._abandoned_at = -math.inf
+        self._cancelled_at = -math.inf
 
     @property
-    def has_binds_in_doubt(self) -> bool:
+    def binds_may_still_land(self) -> bool:
         """Whether a bind may yet land: one under way, or one cancelled before its answer came."""
-        return self.binds_under_way > 0 or time.monotonic() < self._abandoned_at + DOUBT_SECONDS
+        return (
+            self.binds_under_way > 0 or time.monotonic() < self._cancelled_at + MAX_REQUEST_SECONDS
+        )
 
     async def bind(self, pod: Pod, node_name: str) -> None:
         self.binds_under_way += 1
         try:
             await self._bind(pod, node_name)
         except asyncio.CancelledError:
-            self._abandoned_at = time.monotonic()
+            self._cancelled_at = time.monotonic()
             raise
         finally:
             self.binds_under_way -= 1
 
     async def _bind(self, pod: Pod, node_name: str) -> None:
         try:
-            await self._post_binding(pod, node_name, FIRST_BIND_SECONDS, first=True)
+            await self._post_binding(pod, node_name, FIRST_BIND_SECONDS, is_retry=False)
         except ApiError as error:
             if not _may_have_been_written(error):
                 raise
             log.info("A bind's outcome is unknown", v=1, pod=pod.key, err=str(error))
-            await self._settle(pod, node_name, error)
+            await self._resolve_bind(pod, node_name, error)
 
     async def _post_binding(
-        self, pod: Pod, node_name: str, seconds: float, *, first: bool = False
+        self, pod: Pod, node_name: str, seconds: float, *, is_retry: bool
     ) -> None:
-        """By the time the lease is renewed, the node may be full. So a first try does not wait."""
+        """Only a retry waits for the lease: by its renewal, the chosen node may be full."""
         meta = pod.metadata
         binding = {
             "apiVersion": "v1",
@@ -77,21 +79,21 @@ class LiveApi:
         }
         path = f"{_path(pod)}/binding"
         body = msgspec.json.encode(binding)
-        await self._client.request("POST", path, body, seconds=seconds, perishable=first)
+        await self._client.request("POST", path, body, seconds=seconds, wait_for_lease=is_retry)
 
-    async def _settle(self, pod: Pod, node_name: str, error: ApiError) -> None:
-        """Find out what became of a bind.
+    async def _resolve_bind(self, pod: Pod, node_name: str, error: ApiError) -> None:
+        """Find out whether a bind that gave no clear answer was carried out.
 
         That the pod has no node yet proves nothing while the request may still be on its way.
         Sending the same bind again settles it, since only one of them can succeed.
         """
         backoff = Backoff()
         seconds = FIRST_BIND_SECONDS
-        in_doubt_until = 0.0
+        may_land_until = 0.0
         while True:
             if _may_still_land(error):
-                in_doubt_until = time.monotonic() + DOUBT_SECONDS
-            settled = time.monotonic() > in_doubt_until
+                may_land_until = time.monotonic() + MAX_REQUEST_SECONDS
+            settled = time.monotonic() > may_land_until
             actual = await self._node_of(pod)
             if actual == node_name:
                 return
@@ -102,18 +104,18 @@ class LiveApi:
             if settled:
                 raise error
             await backoff.sleep()
-            seconds = min(seconds * 2, DOUBT_SECONDS)
+            seconds = min(seconds * 2, MAX_REQUEST_SECONDS)
             try:
-                await self._post_binding(pod, node_name, seconds)
+                await self._post_binding(pod, node_name, seconds, is_retry=True)
                 return
             except ApiError as again:
                 error = again
 
     async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
         backoff = Backoff()
-        in_doubt_until = time.monotonic() + DOUBT_SECONDS
+        may_land_until = time.monotonic() + MAX_REQUEST_SECONDS
         while True:
-            settled = time.monotonic() > in_doubt_until
+            settled = time.monotonic() > may_land_until
             actual = await self._node_of(pod)
             if actual != "" or settled:
                 return actual == node_name
@@ -128,7 +130,7 @@ class LiveApi:
                 current = decode_one(Pod, answer)
                 return current.spec.node_name if current.uid == pod.uid else None
             except ApiError as error:
-                # A stray 404 from a proxy must not free the room.
+                # Only the API server's own 404 means that the pod is gone; a proxy's does not.
                 if error.code == 404 and str(error) == _not_found(pod):
                     return None
                 log.info("Cannot tell yet if a pod is bound", v=1, pod=pod.key, err=str(error))
@@ -185,7 +187,7 @@ class LiveApi:
         try:
             answer = await self._client.request("PUT", path, msgspec.json.encode(changed.raw))
         except ApiError as error:
-            if not (isinstance(changed, ResourceClaim) and claims.is_spurious(error)):
+            if not (isinstance(changed, ResourceClaim) and claims.may_be_due_to_json(error)):
                 raise
             answer = await claims.put_as_protobuf(self._client, changed, path, error)
         return decode_one(type(changed), answer)
@@ -213,7 +215,7 @@ class LiveApi:
             await backoff.sleep()
 
 
-def fenced(transport: TransportFactory, client: Client) -> TransportFactory:
+def with_lease_check(transport: TransportFactory, client: Client) -> TransportFactory:
     """An extender's bind is a write too, so it needs the lease as ours do."""
 
     def connect(section: ExtenderSection) -> Transport:
@@ -221,7 +223,7 @@ def fenced(transport: TransportFactory, client: Client) -> TransportFactory:
 
         async def post_if_leading(verb: str, body: bytes) -> bytes:
             if verb == section.bind_verb:
-                client.require_fence_open()
+                client.require_lease()
             return await post(verb, body)
 
         return post_if_leading

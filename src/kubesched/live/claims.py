@@ -31,8 +31,8 @@ _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 }
 
 
-def is_spurious(error: ApiError) -> bool:
-    """Whether the refusal of a claim's update may be due only to how JSON spells it."""
+def may_be_due_to_json(error: ApiError) -> bool:
+    """Whether the refusal of a claim's update may be due only to respaced JSON."""
     return error.code == 422 and "field is immutable" in str(error)
 
 
@@ -44,7 +44,7 @@ async def put_as_protobuf(
     current = decode_one(ResourceClaim, await client.request("GET", source))
     if current.metadata.resource_version != claim.metadata.resource_version:
         raise ApiError(409, f"ResourceClaim {claim.key} has been modified")
-    if _without_use(current) != _without_use(claim):
+    if _without_finalizers_and_reservations(current) != _without_finalizers_and_reservations(claim):
         raise refusal
     stored = await client.request("GET", source, accept=_PROTOBUF)
     envelope = _envelope_class().FromString(stored.removeprefix(_MAGIC))
@@ -58,7 +58,7 @@ async def put_as_protobuf(
     return await client.request("PUT", path, body, content_type=_PROTOBUF)
 
 
-def _without_use(claim: ResourceClaim) -> object:
+def _without_finalizers_and_reservations(claim: ResourceClaim) -> object:
     raw = claim.raw
     raw["metadata"].pop("finalizers", None)
     raw.setdefault("status", {}).pop("reservedFor", None)

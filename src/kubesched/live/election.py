@@ -32,8 +32,8 @@ from kubesched.objects import Kind
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 GIVE_UP_AFTER_LEASES = 4
-# A server that is starting, or a proxy, may refuse once without meaning it.
-_REFUSALS_TO_BELIEVE = 3
+# A proxy, or a server that is starting, may refuse to create the Lease only for a moment.
+_MAX_REFUSALS = 3
 
 Lease = dict[str, Any]
 
@@ -123,7 +123,7 @@ class Elector:
         log.info("Attempting to acquire leader lease", lease=self.settings, identity=self.identity)
         async with Client(self._credentials) as self._client:
             while not self._stopping.is_set():
-                pause = await self._round()
+                pause = await self._try_once()
                 self.tried = True
                 if reason := self._why_lost():
                     log.error("Leaderelection lost", lease=self.settings, reason=reason)
@@ -134,7 +134,7 @@ class Elector:
             if self._release and self._holder == self.identity:
                 await self._step_down()
 
-    async def _round(self) -> float:
+    async def _try_once(self) -> float:
         """Try once to get or keep the Lease. Returns how long to wait before the next try."""
         period = self.settings.retry_period
         try:
@@ -159,7 +159,7 @@ class Elector:
 
     def _why_lost(self) -> str:
         if self.leading_since is None:
-            return "it cannot be created" if self._refusals >= _REFUSALS_TO_BELIEVE else ""
+            return "it cannot be created" if self._refusals >= _MAX_REFUSALS else ""
         if self._holder != self.identity:
             return f"it is now held by {self._holder or 'nobody'}"
         if _now() - self._renewed_at > GIVE_UP_AFTER_LEASES * self.settings.lease_duration:

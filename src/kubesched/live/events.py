@@ -28,7 +28,7 @@ EVENTS = Kind("events.k8s.io/v1", "Event", "events")
 IDLE_SECONDS = 6 * 60.0
 REFRESH_SECONDS = 30 * 60.0
 SWEEP_SECONDS = 30.0
-MAX_YIELD_SECONDS = 10.0
+MAX_DELAY_SECONDS = 10.0
 MAX_QUEUED = 10_000
 MAX_REMEMBERED = 8_192
 MAX_NOTE_BYTES = 1024
@@ -74,7 +74,7 @@ class EventRecorder:
         self, client: Client, busy: Callable[[], bool], clock: Callable[[], float] = time.time
     ) -> None:
         self.find_pod: Callable[[str, str], Pod | None] | None = None
-        """By name and namespace."""
+        """Looks a pod up by name and namespace, so that a deleted pod's series can end."""
         self._client = client
         self._busy = busy
         self._clock = clock
@@ -97,7 +97,7 @@ class EventRecorder:
         now = self._clock()
         series = self._recent.get(key)
         if series is None:
-            series = _RepeatedEvent(key, _cut(event.note), now, now)
+            series = _RepeatedEvent(key, _truncated(event.note), now, now)
             # A pod is bound once, so there is no repeat to wait for.
             if event.action != "Binding":
                 self._remember(series)
@@ -162,7 +162,7 @@ class EventRecorder:
     async def _drain(self) -> None:
         try:
             while self._queue:
-                if self._should_yield():
+                if self._should_wait():
                     await asyncio.sleep(0.1)
                     continue
                 series = self._queue.popleft()
@@ -171,12 +171,12 @@ class EventRecorder:
                 if (series.written, series.count > 1) == (1, True):
                     self._enqueue(series)
         finally:
-            # At once, not in a callback: an event recorded in between would find no writer.
+            # A done-callback would run later, and an event recorded before it would get no writer.
             self._writers.discard(asyncio.current_task())
 
-    def _should_yield(self) -> bool:
+    def _should_wait(self) -> bool:
         waited = self._clock() - self._queue[0].queued_at
-        return self._busy() and waited < MAX_YIELD_SECONDS and len(self._queue) < MAX_QUEUED * 0.75
+        return self._busy() and waited < MAX_DELAY_SECONDS and len(self._queue) < MAX_QUEUED * 0.75
 
     async def _write_with_retries(self, series: _RepeatedEvent) -> None:
         backoff = Backoff(first=0.5, longest=10)
@@ -256,7 +256,7 @@ def _event_name(series: _RepeatedEvent) -> str:
     return name if len(name) <= 253 else str(uuid.uuid4())
 
 
-def _cut(note: str) -> str:
+def _truncated(note: str) -> str:
     data = note.encode(errors="replace")
     if len(data) > MAX_NOTE_BYTES:
         data = data[: MAX_NOTE_BYTES - 4] + b" ..."

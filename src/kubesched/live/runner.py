@@ -24,7 +24,7 @@ from kubesched.live.watchdog import Watchdog
 from kubesched.objects import Object, parsed
 from kubesched.scheduler.collector import keep_pauses_short
 
-CONNECT_PATIENCE_SECONDS = 20.0
+CONNECT_TIMEOUT_SECONDS = 20.0
 # Together within the 30 s that a pod gets by default between SIGTERM and SIGKILL.
 FINISH_BINDS_SECONDS = 15.0
 FLUSH_EVENTS_SECONDS = 3.0
@@ -37,7 +37,7 @@ class RunError(Exception):
 
 
 class Core(Sink, Protocol):
-    """The scheduler, or what stands in for it in a dry run."""
+    """The scheduler, or the `DryRun` that replaces it."""
 
     @property
     def kinds(self) -> Iterable[type[Object]]: ...
@@ -76,7 +76,7 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         self._stop = asyncio.Event()
         self._lost = False
-        self._cut_short = False
+        self._binds_timed_out = False
         self._ready = False
         self._scheduling: asyncio.Task[None] | None = None
         self._watches: Watches | None = None
@@ -115,15 +115,15 @@ class Runner:
         finally:
             if self._elector is not None:
                 # A successor must not start while one of our binds may still land.
-                in_doubt = self._api is not None and self._api.has_binds_in_doubt
-                self._elector.stop(release=not (in_doubt or self._cut_short))
+                may_land = self._api is not None and self._api.binds_may_still_land
+                self._elector.stop(release=not (may_land or self._binds_timed_out))
             self.watchdog.stop()
 
     async def _run_until_stopped(self, group: asyncio.TaskGroup) -> None:
-        chores = [self.watchdog.run(), keep_pauses_short(), _forget_parsed()]
+        background = [self.watchdog.run(), keep_pauses_short(), _forget_parsed()]
         if self._api is not None:
-            chores.append(self._api.events.run())
-        tasks = [group.create_task(chore) for chore in chores]
+            background.append(self._api.events.run())
+        tasks = [group.create_task(work) for work in background]
         starting = group.create_task(self._start(group))
         await self._stop.wait()
         if self._lost:
@@ -142,7 +142,7 @@ class Runner:
         await self._connect()
         await self._check_permissions()
         if (elector := self._elector) is not None:
-            self._client.fence = elector.may_write
+            self._client.may_write = elector.may_write
         if elector is None or self._sync_when_standby:
             # A replica that cannot sync must not take the Lease from one that can.
             watches = await self._sync(group, math.inf)
@@ -158,9 +158,9 @@ class Runner:
         log.info("Starting to schedule")
         self._scheduling = group.create_task(self._core.run())
 
-    async def _sync(self, group: asyncio.TaskGroup, patience: float) -> Watches:
+    async def _sync(self, group: asyncio.TaskGroup, give_up_after: float) -> Watches:
         watches = self._watches = Watches(self._client, self._core.kinds, self._core, group)
-        if forbidden := await watches.first_sync(patience):
+        if forbidden := await watches.first_sync(give_up_after):
             raise self._not_allowed(
                 [f"list and watch {resource_name(w.cls.KIND)}" for w in forbidden]
             )
@@ -189,14 +189,14 @@ class Runner:
         try:
             await asyncio.wait_for(self._core.shutdown(), FINISH_BINDS_SECONDS)
         except TimeoutError:
-            self._cut_short = True
+            self._binds_timed_out = True
             log.warning("Some binds did not finish in time; leaving the lease to expire")
         if self._api is not None:
             await self._api.events.flush(FLUSH_EVENTS_SECONDS)
 
     async def _connect(self) -> None:
-        """A control plane that is itself just starting gets a moment."""
-        give_up_at = time.monotonic() + CONNECT_PATIENCE_SECONDS
+        """Retries for a while, since the control plane may itself be starting."""
+        give_up_at = time.monotonic() + CONNECT_TIMEOUT_SECONDS
         backoff = Backoff(first=0.5)
         source = self._client.credentials.target.source
         while True:
@@ -245,7 +245,7 @@ class Runner:
 
     @contextmanager
     def _signals_handled(self) -> Iterator[None]:
-        """Not through the loop, which a plugin may be blocking."""
+        """Signals do not go through the event loop, which a plugin may be blocking."""
 
         def handle(*_: object) -> None:
             self._request_stop(within=0 if self._stop.is_set() else EXIT_SECONDS)
@@ -253,7 +253,9 @@ class Runner:
         before = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
         if sys.platform != "win32":
             self._loop.add_signal_handler(signal.SIGUSR2, self._log_sizes)
-            before[signal.SIGCONT] = signal.signal(signal.SIGCONT, lambda *_: self._client.thawed())
+            before[signal.SIGCONT] = signal.signal(
+                signal.SIGCONT, lambda *_: self._client.abort_write_without_lease()
+            )
         try:
             yield
         finally:

@@ -11,7 +11,7 @@ from kubesched.framework import log
 from kubesched.framework.hooks import Activity, Hook
 from kubesched.scheduler.binding import MAX_BINDS_UNDER_WAY
 
-BEAT_SECONDS = 0.25
+HEARTBEAT_SECONDS = 0.25
 
 
 class Watchdog:
@@ -21,7 +21,7 @@ class Watchdog:
         self._stalled = 0.0
         self._awaited_since: dict[object, float] = {}
         self._overdue: set[Hook] = set()
-        self._held_up: str | None = None
+        self._blocked_by: str | None = None
         self._exit_at: float | None = None
         self._loop_thread = threading.get_ident()
         self._stopped = threading.Event()
@@ -30,7 +30,7 @@ class Watchdog:
         threading.Thread(target=self._observe, name="watchdog", daemon=True).start()
         while True:
             self._stalled = 0.0
-            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -38,7 +38,7 @@ class Watchdog:
     def problem(self) -> str | None:
         """What is wrong, if the loop is hung or a plugin that it awaits holds up every pod."""
         if self._stalled < self._hung_after:
-            return self._held_up
+            return self._blocked_by
         plugin = self._activity.describe()
         where = f" in plugin {plugin}" if plugin else ""
         return f"the scheduler has been stuck{where} for {self._stalled:.0f} s"
@@ -50,7 +50,7 @@ class Watchdog:
     def _observe(self) -> None:
         reported = False
         last = time.monotonic()
-        while not self._stopped.wait(BEAT_SECONDS):
+        while not self._stopped.wait(HEARTBEAT_SECONDS):
             now = time.monotonic()
             self._stalled += now - last
             last = now
@@ -77,11 +77,11 @@ class Watchdog:
         for hook in set(late) - self._overdue:
             log.warning("A plugin has not answered", plugin=str(hook), seconds=self._hung_after)
         self._overdue = set(late)
-        # Other pods pass one that waits in its binding cycle, until it takes the last slot.
+        # A hook in a binding cycle blocks other pods only once every bind slot is stuck.
         binds = [hook for hook in late if hook.point == "Bind"]
         blocking = [hook for hook in late if not hook.in_binding_cycle]
         blocking += binds if len(binds) >= MAX_BINDS_UNDER_WAY else ()
-        self._held_up = f"every pod waits for plugin {blocking[0]}" if blocking else None
+        self._blocked_by = f"every pod waits for plugin {blocking[0]}" if blocking else None
 
     def _report(self, message: str) -> None:
         frame = sys._current_frames().get(self._loop_thread)
@@ -89,6 +89,6 @@ class Watchdog:
         log.error(
             message,
             plugin=self._activity.describe(),
-            seconds=round(max(self._stalled, self._hung_after if self._held_up else 0)),
+            seconds=round(max(self._stalled, self._hung_after if self._blocked_by else 0)),
             stack=" > ".join(f"{each.filename}:{each.lineno} {each.name}" for each in stack),
         )

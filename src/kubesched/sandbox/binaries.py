@@ -13,14 +13,14 @@ from kubesched.sandbox.errors import SandboxError
 VERSION = "1.34.3"
 _PACKAGES = (f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd")
 _ESSENTIAL = ("etcd", "kube-apiserver")
-_BRING_YOUR_OWN = (
+_USE_OWN_BINARIES = (
     "set KUBEBUILDER_ASSETS to a folder that holds etcd, kube-apiserver, "
     f"kube-controller-manager, kube-scheduler and kubectl of Kubernetes {VERSION}"
 )
 
 
 def find_binaries(notify: Callable[[str], None] = lambda _: None) -> Path:
-    """Returns the folder with the programs. `notify` hears of a download before it starts."""
+    """Returns the folder with the programs. `notify` is called before a download."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         folder = Path(assets).absolute()
         for name in _ESSENTIAL:
@@ -34,7 +34,7 @@ def find_binaries(notify: Callable[[str], None] = lambda _: None) -> Path:
     except OSError as error:
         raise SandboxError(
             f"Cannot install the control plane in {prefix}: {error}. "
-            f"Set XDG_CACHE_HOME to a folder that you can write to, or {_BRING_YOUR_OWN}."
+            f"Set XDG_CACHE_HOME to a folder that you can write to, or {_USE_OWN_BINARIES}."
         ) from error
     return prefix / "bin"
 
@@ -43,7 +43,7 @@ def program(folder: Path, name: str) -> str:
     """Returns the path of one program in `folder`."""
     path = folder / name
     if not (path.is_file() and os.access(path, os.X_OK)):
-        raise SandboxError(f"{folder} has no executable {name}. Add it, or {_BRING_YOUR_OWN}.")
+        raise SandboxError(f"{folder} has no executable {name}. Add it, or {_USE_OWN_BINARIES}.")
     return str(path)
 
 
@@ -74,7 +74,7 @@ async def _install(prefix: Path, notify: Callable[[str], None]) -> None:
     except ImportError as error:
         raise SandboxError(
             "The sandbox needs its extra to fetch etcd and kube-apiserver. "
-            f"Run `pip install 'kubesched[sandbox]'`, or {_BRING_YOUR_OWN}."
+            f"Run `pip install 'kubesched[sandbox]'`, or {_USE_OWN_BINARIES}."
         ) from error
 
     notify(f"Fetching Kubernetes {VERSION} and etcd from conda-forge into {prefix} (once only)")
@@ -87,10 +87,10 @@ async def _install(prefix: Path, notify: Callable[[str], None]) -> None:
         raise SandboxError(
             f"conda-forge has no Kubernetes {VERSION} control plane for {sys.platform} on "
             f"{platform.machine()}. Run the sandbox in an x86-64 Linux container or virtual "
-            f"machine, or {_BRING_YOUR_OWN}."
+            f"machine, or {_USE_OWN_BINARIES}."
         ) from error
     except Exception as error:  # rattler's errors share no base class.
         raise SandboxError(
             f"Could not fetch the control plane from conda-forge: {error}. "
-            f"Check the network and try again, or {_BRING_YOUR_OWN}."
+            f"Check the network and try again, or {_USE_OWN_BINARIES}."
         ) from error

@@ -167,7 +167,7 @@ class BlockingClient:
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Maps over `items` with as many requests under way as a local API server can use."""
+    """Maps over `items` with as many threads as a local API server can serve."""
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         return list(pool.map(action, items))
 

@@ -264,7 +264,7 @@ class ControlPlane:
             f"--advertise-client-urls={url}",
             "--listen-peer-urls=http://127.0.0.1:0",
             "--unsafe-no-fsync",
-            # A lone member still sits out one election time-out before it leads.
+            # Even a single member waits one election time-out before it leads.
             "--heartbeat-interval=20",
             "--election-timeout=100",
         )

@@ -21,8 +21,8 @@ Subscriber = Callable[[Any, Any], None]
 
 # Above any version in a dump, so that what is written here counts as later.
 _FIRST_VERSION = 10**15
-# Waiting pods are retried all through it, so a grace period of years would never be sat out.
-_LONGEST_GRACE = 7 * 24 * 3600
+# Pending pods are retried throughout a grace period, so one of years would take too long.
+_MAX_GRACE_SECONDS = 7 * 24 * 3600
 
 
 class MemoryApi:
@@ -85,9 +85,9 @@ class MemoryApi:
         if grace <= 0 or current.finished or not current.spec.node_name:
             self.remove(current)
             return
-        if grace > _LONGEST_GRACE:
+        if grace > _MAX_GRACE_SECONDS:
             log.warning("Cutting a pod's grace period to a week", pod=pod.key, seconds=grace)
-            grace = _LONGEST_GRACE
+            grace = _MAX_GRACE_SECONDS
         self._stopping.add(pod.uid)
         self.later(grace, lambda: self.remove(pod))
         if not current.terminating:

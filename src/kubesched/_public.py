@@ -24,6 +24,7 @@ from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
 from kubesched.framework.handle import Handle
 from kubesched.framework.hints import Action, Hint
 from kubesched.framework.plugin import Plugin, PluginArgs
+from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.scoring import MAX_SCORE, scale_scores
 from kubesched.framework.status import Code, PluginError, PostFilterResult, Rejection, Status
 from kubesched.framework.waiting import WaitingPod
@@ -105,6 +106,7 @@ __all__ = [
     "PodDisruptionBudget",
     "PodSet",
     "PostFilterResult",
+    "Preemptor",
     "Quantity",
     "Rejection",
     "ReplicaSet",

@@ -1,10 +1,12 @@
 """kubesched repeats every recorded decision of kube-scheduler."""
 
 import copy
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from kubesched.scheduler import cycle
 from tests.support.conformance import differences, read_cases
 
 CASES = read_cases(Path(__file__).parent / "corpus")
@@ -40,3 +42,11 @@ def test_a_falsified_recording_is_noticed(field, falsify):
     found = differences(case | {"probes": [probe]})
 
     assert [difference.field.split()[0] for difference in found] == [field]
+
+
+def test_a_cycle_that_ignores_scores_is_noticed(monkeypatch):
+    monkeypatch.setattr(cycle, "decide", partial(cycle.decide, pick=False))
+
+    found = next(filter(None, map(differences, CASES)))
+
+    assert {difference.field for difference in found} == {"cycle: node"}

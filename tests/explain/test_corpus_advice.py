@@ -83,10 +83,12 @@ async def check(case):
     objects = [parsed for parsed in map(parse_object, case["objects"]) if parsed is not None]
     nodes = {each.name: each.raw for each in objects if isinstance(each, Node)}
     evaluator = Evaluator(load_config(case["config"]))
+    evaluator.load(objects)
     explainer = Explainer(evaluator, View(objects, live=True), configured=True)
 
     async def outcome(pod, node):
-        with evaluator.supposing([Node.from_dict(node)] if node else []):
+        async with evaluator.cluster.transaction():
+            evaluator.load([Node.from_dict(node)] if node else [])
             return (await evaluator.evaluate(Pod.from_dict(pod))).outcome
 
     for probe in case["probes"]:

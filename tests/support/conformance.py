@@ -1,13 +1,16 @@
 """Compares kubesched with recorded decisions; tests/conformance/README.md has the format."""
 
+import asyncio
 import gzip
 import json
 import re
 from dataclasses import dataclass
 
-from kubesched.explain import evaluate_pods
+from kubesched.explain import Evaluator
 from kubesched.objects import parse_object
+from kubesched.scheduler import Observer
 from kubesched.scheduler.config import load_config
+from kubesched.simulate.simulation import Simulation
 from tests.support.conformance_picks import devices, volumes
 
 
@@ -30,18 +33,89 @@ def read_cases(folder):
     return cases
 
 
+def evaluate_pods(objects, pods, config):
+    """Each pod on its own, against the same objects."""
+
+    async def evaluate():
+        async with Evaluator(config).running(objects) as evaluator:
+            return [await evaluator.evaluate(pod) for pod in pods]
+
+    return asyncio.run(evaluate())
+
+
 def differences(case):
-    """Answers each probe of a case with kubesched, and returns where that departs from upstream."""
+    """Where `explain`, or the real scheduling cycle, departs from upstream on a case's probes."""
     objects = [parsed for parsed in map(parse_object, case["objects"]) if parsed is not None]
     pods = [parse_object(probe["pod"]) for probe in case["probes"]]
-    evaluations = evaluate_pods(objects, pods, load_config(case["config"]))
+    config = load_config(case["config"])
+    evaluations = evaluate_pods(objects, pods, config)
     found = []
     for pod, probe, evaluation in zip(pods, case["probes"], evaluations, strict=True):
         unequal = list(_compare(probe["expect"], evaluation.to_json()))
+        if not unequal:
+            answer = first_cycle(objects, pod, config)
+            unequal = [
+                (f"cycle: {field}", *both)
+                for field, *both in _compare_cycle(probe["expect"], answer)
+            ]
         picks = probe["expect"].get("picks", {})
         for each in unequal or _compare_picks(picks, objects, pod, case["config"]):
             found.append(Difference(pod.name, *each))
     return found
+
+
+def first_cycle(objects, pod, config):
+    """What the scheduler itself does with the pod, read from the cluster and the queue after its
+    first cycle. Other pending pods keep their nominations, but are not tried."""
+    answer = {"outcome": "gated"}
+
+    class FirstCycle(Observer):
+        def decided(self, queued, decision):
+            scheduler.may_decide = lambda: False
+            answer["outcome"] = "unschedulable" if decision.status.rejected else "error"
+            if placed := scheduler.cluster.placed(pod):
+                answer.update(outcome="fits", node=placed.spec.node_name)
+            answer["nominated"] = bool(decision.nominated_node)
+
+        def evicted(self, victim, preemptor):
+            answer.setdefault("victims", []).append(victim.key)
+
+    with Simulation(config, observers=[FirstCycle()]) as simulation:
+        scheduler = simulation.scheduler
+        for obj in [*objects, pod]:
+            simulation.api.restore(obj)
+        simulation.complete(scheduler.catch_up())
+        for queued in scheduler.queue:
+            if queued.pod.uid != pod.uid:
+                scheduler.queue.remove(queued.pod, "NotProbed")
+        simulation.loop.create_task(scheduler.run())
+        simulation.loop.run_until(0, lambda: False)
+        if answer.pop("nominated", False):
+            answer.update(outcome="preempts", node=scheduler.cluster.nominated_node(pod))
+        if answer["outcome"] != "fits":
+            said = simulation.api.find(type(pod), pod.name, pod.namespace).condition("PodScheduled")
+            answer["message"] = said.message if said else scheduler.queue.get(pod).message
+    return answer | {"victims": sorted(answer.get("victims", ()))}
+
+
+def _compare_cycle(expect, answer):
+    if expect["outcome"] != answer["outcome"]:
+        yield "outcome", _summary(expect), _summary(answer)
+        return
+    yield from _compare_details(expect, answer)
+    if expect["outcome"] == "fits" and "node" not in expect:
+        totals = expect.get("totals") or dict.fromkeys(expect["feasible"], 0)
+        best = [name for name, total in totals.items() if total == max(totals.values())]
+        if answer["node"] not in best:
+            yield "node", f"one of {best}", answer["node"]
+
+
+def _compare_details(expect, answer):
+    if "message" in expect and _settled(expect["message"]) != _settled(answer["message"]):
+        yield "message", expect["message"], answer["message"]
+    for field in ("node", "victims"):
+        if field in expect and expect[field] != answer.get(field):
+            yield field, expect[field], answer.get(field)
 
 
 def _compare_picks(picks, objects, pod, config):
@@ -59,11 +133,7 @@ def _compare(expect, answer):
     if "feasible" in expect and expect["feasible"] != sorted(feasible):
         yield "feasible", expect["feasible"], sorted(feasible)
         return
-    if "message" in expect and _settled(expect["message"]) != _settled(answer["message"]):
-        yield "message", expect["message"], answer["message"]
-    for field in ("node", "victims"):
-        if field in expect and expect[field] != answer[field]:
-            yield field, expect[field], answer[field]
+    yield from _compare_details(expect, answer)
     if "totals" in expect:
         yield from _compare_scores(expect, feasible, answer["node"])
 

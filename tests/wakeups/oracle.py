@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 
-from kubesched import CycleState, Node, PluginError, Pod
+from kubesched import Node, Pod
 from kubesched.explain import Evaluator
 from kubesched.objects.devices import ResourceClaim
 from kubesched.objects.storage import PersistentVolumeClaim
-from kubesched.scheduler.algorithm import find_feasible
+from kubesched.scheduler.decide import decide
 
 
 class Violation(Exception):
@@ -64,12 +64,8 @@ def overfull_nodes(api):
 
 async def _prospects(framework, pod, verdicts_only=False):
     """Each node's reasons, and how the pod could get a node, if it could."""
-    if not framework.services.cluster.nodes:
-        return "error", None
-    state = CycleState()
-    try:
-        search = await find_feasible(framework, state, pod)
-    except PluginError:
+    decision = await decide(framework, pod, pick=False, preview=not verdicts_only)
+    if (search := decision.search) is None:
         return "error", None
     names, verdicts = search.diagnosis.nodes.names, defaultdict(set)
     for verdict in search.diagnosis.first_verdicts:
@@ -79,8 +75,7 @@ async def _prospects(framework, pod, verdicts_only=False):
         return dict(verdicts), None
     if search.feasible:
         return dict(verdicts), f"fits {search.feasible[0].name}"
-    outcome = await framework.preview_post_filter(state, pod, search.diagnosis)
-    node = outcome and outcome.nominated_node
+    node = decision.nominated_node or None
     return dict(verdicts), node and f"could preempt on {node}"
 
 

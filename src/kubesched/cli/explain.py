@@ -120,18 +120,17 @@ def _check(flags: _Flags) -> None:
 
 
 def _evaluate(flags: _Flags, targets: "list[ObjectName]") -> None:
-    import asyncio
-
     from kubesched.explain import Evaluator
     from kubesched.explain.explanation import Explainer
     from kubesched.live.extender import ExtenderConnections
+    from kubesched.scheduler.offline_loop import OfflineLoop
 
     config = options.read_config(flags.config_file, flags.plugin_sources)
     connections = ExtenderConnections()
     evaluator = Evaluator(config, seed=flags.seed, transport=connections)
 
     async def report() -> None:
-        async with connections:
+        async with connections, evaluator.running(view.objects):
             explainer = Explainer(evaluator, view, configured=flags.config_file is not None)
             await _report(flags, explainer, selection)
 
@@ -139,9 +138,10 @@ def _evaluate(flags: _Flags, targets: "list[ObjectName]") -> None:
         view, selection = (_read_files if flags.paths else _read_cluster)(flags, evaluator, targets)
         _check_nodes(flags, view)
         _check_namespace(flags, view)
-        asyncio.run(report())
+        with OfflineLoop() as loop:
+            loop.run_until_complete(report())
     finally:
-        evaluator.background.cancel()
+        evaluator.cancel_background()
 
 
 def _read_files(

@@ -46,7 +46,7 @@ def command(
 
     config = options.read_config(config_file, plugin_sources)
     evaluator = Evaluator(config, transport=ExtenderConnections())
-    evaluator.background.cancel()
+    evaluator.cancel_background()
     named_yaml = file.removesuffix(".gz").endswith((".yaml", ".yml"))
     as_yaml = output == "yaml" if output else named_yaml
     try:

@@ -1,6 +1,6 @@
 """The part of a view that tells what nodes offer and what is requested on them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ class Tables:
         """By node name and UID: bound and assumed pods, also on nodes that are not known."""
         self.derived: Cache[Hashable, Any] = Cache(DERIVED_ARRAYS)
         self.memos: Cache[Hashable, Memo] = Cache(128)
+        self.caller: Callable[[], Hashable] = lambda: None
+        """Tells which plugin is asking, since the keys of those two caches are each one's own."""
         self.ranges: dict[str, tuple[int, int]] = {}
         self._latest: tuple[int, int, Hashable] = -1, -1, None
 

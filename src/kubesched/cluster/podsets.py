@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from kubesched.cluster.cache import Cache
-from kubesched.cluster.guard import guarded, report_failure
+from kubesched.cluster.guard import PLUGIN_FAULTS, guarded, report_failure
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.objects import Pod, Selector
 
@@ -120,7 +120,7 @@ def _keys(pod: Pod, tallies: Iterable[Tally[Any]]) -> _Keys:
         try:
             if (keys := tally._keys_of(pod)) and (distinct := tuple(dict.fromkeys(keys))):
                 held.append((tally, distinct))
-        except Exception:
+        except PLUGIN_FAULTS:
             report_failure(tally._keys_of)
     return held
 

@@ -1,6 +1,6 @@
 """The side of the cluster that only the scheduler uses: changing it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -23,9 +23,14 @@ class Change(Struct):
 
 
 class ClusterState(ClusterView):
-    def __init__(self, serves: Callable[[Pod], bool] = lambda pod: True) -> None:
-        """`serves` tells the pods whose nominations count."""
+    def __init__(
+        self,
+        serves: Callable[[Pod], bool] = lambda pod: True,
+        caller: Callable[[], Hashable] = lambda: None,
+    ) -> None:
+        """`serves` tells the pods whose nominations count, and `caller` the plugin that runs."""
         super().__init__()
+        self._tables.caller = caller
         self._serves = serves
         self._assumed: set[str] = set()
         # Pods whose nomination was decided here. Their status only echoes it, late.
@@ -69,6 +74,13 @@ class ClusterState(ClusterView):
             if store._put(old, reported):
                 changes.append(change)
         return changes
+
+    def missing_from(
+        self, kind: type[Object], listed: Iterable[Object], unreadable: Collection[str]
+    ) -> list[Object]:
+        """What a fresh list shows to be deleted: neither in it nor, by key, `unreadable`."""
+        keys = {each.key for each in listed}.union(unreadable)
+        return [each for each in self.objects(kind) if each.key not in keys]
 
     def assume(self, pod: Pod, node_name: str) -> Pod:
         """Count the pod on the node until the server confirms it, or until `forget`."""

@@ -15,7 +15,6 @@ T = TypeVar("T")
 Step = Callable[[], object]
 
 _current: "ContextVar[Transaction | None]" = ContextVar("transaction", default=None)
-_excluded: "ContextVar[Transactions | None]" = ContextVar("excluded", default=None)
 
 
 class Transaction:
@@ -76,6 +75,7 @@ class Transactions:
     def __init__(self) -> None:
         self._open: list[Transaction] = []
         self._waiters: list[asyncio.Future[None]] = []
+        self._excluded: set[asyncio.Task[Any] | None] = set()
 
     @property
     def current(self) -> Transaction | None:
@@ -100,14 +100,26 @@ class Transactions:
 
         The tasks that it starts are paused too, if the loop has `task_factory`.
         """
-        _excluded.set(self)
-        return await self._between_transactions(work)
+        self._excluded.add(task := asyncio.current_task())
+        try:
+            return await self._between_transactions(work)
+        finally:
+            self._excluded.remove(task)
+
+    def task_factory(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
+        """For `loop.set_task_factory`."""
+        if asyncio.current_task(loop) not in self._excluded:
+            return asyncio.Task(work, loop=loop, **options)
+        task = asyncio.Task(self.exclude(work), loop=loop, **options)
+        # A task that is cancelled before its first turn never gets to await the work.
+        task.add_done_callback(lambda _: work.close())
+        return task
 
     @types.coroutine
     def _between_transactions(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
         error: BaseException | None = None
         while True:
-            while self._open and not isinstance(error, GeneratorExit):
+            while self._open and not (self.current or isinstance(error, GeneratorExit)):
                 self._waiters.append(asyncio.get_running_loop().create_future())
                 try:
                     yield from self._waiters[-1]
@@ -131,14 +143,3 @@ class Transactions:
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
-
-
-def task_factory(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> "asyncio.Task[Any]":
-    """For `loop.set_task_factory`: a task that excluded work starts is excluded as well."""
-    transactions = _excluded.get() if options.get("context") is None else None
-    if transactions is None:
-        return asyncio.Task(work, loop=loop, **options)
-    task = asyncio.Task(transactions.exclude(work), loop=loop, **options)
-    # A task that is cancelled before its first turn never gets to await the work.
-    task.add_done_callback(lambda _: work.close())
-    return task

@@ -106,11 +106,11 @@ class Nodes(Amounts):
                 "matching() takes a NodeSelector, such as pod.required_nodes. "
                 "For one label, write nodes.label(key).isin([value])"
             )
-        return self.derive((NodeSelector, selector), lambda nodes: nodes._match(selector))
+        return self._derive_for_all((NodeSelector, selector), lambda nodes: nodes._match(selector))
 
     def tolerated_by(self, pod: Pod) -> BoolArray:
         """Nodes with no taint that keeps this pod off."""
-        return self.derive(
+        return self._derive_for_all(
             (Taint, pod.spec.tolerations),
             lambda nodes: nodes.taints.map(lambda taints: not pod.untolerated(taints or ())),
         )
@@ -122,8 +122,12 @@ class Nodes(Amounts):
     def derive(self, key: Hashable, compute: Callable[["Nodes"], ArrayT]) -> ArrayT:
         """An array that depends only on `key` and on the typed fields of the Node objects.
 
-        `compute` gets all nodes, and runs again only after one has changed.
+        `compute` gets all nodes, and runs again only after one has changed. Each plugin has keys
+        of its own, here and in `memo`.
         """
+        return self._derive_for_all((self._tables.caller(), key), compute)
+
+    def _derive_for_all(self, key: Hashable, compute: Callable[["Nodes"], ArrayT]) -> ArrayT:
         tables = self._tables
         derived: ArrayT = tables.derived.get(key, lambda: read_only(compute(Nodes(tables))))
         return self.take(derived)
@@ -132,7 +136,7 @@ class Nodes(Amounts):
         """An array in which a node's entry depends only on `key` and on that node's own amounts:
         allocatable and requested. `compute` gets only nodes whose amounts have changed."""
         tables = self._tables
-        memo, journal = tables.memos.get(key, Memo), tables.pods.journal
+        memo, journal = tables.memos.get((tables.caller(), key), Memo), tables.pods.journal
         # Many keys come only once, and for those the nodes of this view are all that is needed.
         if self._overlay is not None or not memo.asked:
             memo.asked = True

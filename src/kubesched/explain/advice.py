@@ -134,7 +134,8 @@ class _Adviser:
             uncordoned = [
                 _uncordoned(node) for node, _ in self._misses if node.name == advice.uncordon
             ]
-            with self._evaluator.supposing(uncordoned):
+            async with self._evaluator.cluster.transaction():
+                self._evaluator.load(uncordoned)
                 landing = await self._evaluator.fits(advice.changed(self._pod))
             if (node := self._nodes.get(landing or "")) and not self._is_off_limits(node, advice):
                 doubts = filter(None, (doubt_about(each, self._pod) for each in advice.taints))
@@ -179,7 +180,7 @@ class _Adviser:
         taints = [each for each in taints if not (cordoned and each == CORDON)]
         if any(map(is_lifecycle, taints)) or not all(map(may_lower, result.shortfall or ())):
             return None
-        if "Too many pods" in result.rejections.get("NodeResourcesFit", ()):
+        if any(each.values.get("resource") == "pods" for each in result.all_causes):
             return None
         advice = Advice(taints=tuple(taints), uncordon=node.name if cordoned else "")
         return None if self._is_off_limits(node, advice) else advice

@@ -1,7 +1,7 @@
 """What the cluster itself has said about a pod."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -40,8 +40,7 @@ def disagreement(pod: Pod, evaluation: Evaluation) -> str:
         return "it fits now"
     if evaluation.outcome == "preempts" and not pod.status.nominated_node_name:
         return "preemption would make room"
-    ours, theirs = _reasons(evaluation.message or ""), _reasons(condition.message)
-    if evaluation.outcome == "unschedulable" and theirs and ours != theirs:
+    if evaluation.outcome == "unschedulable" and _differ(evaluation.reasons, condition.message):
         return "it finds other reasons"
     return ""
 
@@ -52,9 +51,23 @@ def recorded_reasons(pod: Pod) -> list[str]:
     return sorted(_reasons(condition.message)) if condition else []
 
 
+def _differ(ours: Iterable[str], message: str) -> bool:
+    """A reason may hold commas and full stops, so those read from the message may be parts."""
+    theirs, ours = _reasons(message), list(map(_without_taints, ours))
+    return bool(theirs) and not (
+        all(reason in _without_taints(message) for reason in ours)
+        and all(any(part in reason for reason in ours) for part in theirs)
+    )
+
+
+def _without_taints(text: str) -> str:
+    """Older versions of kube-scheduler name the taint."""
+    return re.sub(r"taint ?(\{.*?\}|\(s\))", "taint", text)
+
+
 def _reasons(message: str) -> set[str]:
-    """Without the counts, which change all the time, and the taints that older versions name."""
-    listed = _NO_NODE.match(re.sub(r"taint ?(\{.*?\}|\(s\))", "taint", message))
+    """Of a message from the cluster's scheduler, without the counts, which change all the time."""
+    listed = _NO_NODE.match(_without_taints(message))
     return {item.lstrip("0123456789 ") for item in listed[1].split(", ")} if listed else set()
 
 

@@ -29,6 +29,11 @@ class NodeResult:
         return list(dict.fromkeys(each for some in (self.causes or {}).values() for each in some))
 
     @property
+    def headings(self) -> tuple[str, ...]:
+        """Equal for the pods that fail the same rules, however much each of them wants."""
+        return tuple(dict.fromkeys(cause.heading for cause in self.all_causes))
+
+    @property
     def summaries(self) -> tuple[str, ...]:
         """Equal for the nodes that fail the same rules."""
         return tuple(dict.fromkeys(cause.summary for cause in self.all_causes))
@@ -63,8 +68,16 @@ class Evaluation:
     victims: list[str] = field(default_factory=list)
     nodes: dict[str, NodeResult] = field(default_factory=dict)
     summary: ScoreSummary | None = None
-    no_preemption: str = ""
-    """Why evicting pods would not help, if causes were asked for."""
+    reasons: frozenset[str] = frozenset()
+    """Those that the message counts."""
+    cause_kinds: set[str] = field(default_factory=set)
+    """The kinds of the causes that came with those reasons."""
+    no_preemption: Cause | None = None
+    """Why evicting pods would not help."""
+
+    @property
+    def waits_for_victims(self) -> bool:
+        return self.no_preemption is not None and self.no_preemption.kind == "victims-terminating"
 
     @cached_property
     def misses(self) -> list[str]:

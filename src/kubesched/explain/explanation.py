@@ -1,7 +1,7 @@
 """All that there is to say about one pod: the evaluation, and what makes it useful to a person."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,6 @@ from kubesched.explain.cluster_reports import Statement, disagreement, statement
 from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Detail, Evaluator
 from kubesched.explain.likely_mistakes import mismatch_slips, quantity_slips
-from kubesched.explain.preemption import ALREADY_DONE
 from kubesched.explain.subjects import Subject
 from kubesched.explain.view import View
 from kubesched.framework.cause import Cause
@@ -54,7 +53,7 @@ class Explanation:
             "disagreement": self.disagreement or None,
             "hidden": self.gaps,
             "advice": [each.to_json() for each in self.advice],
-            "noPreemption": evaluation.no_preemption or None,
+            "noPreemption": evaluation.no_preemption and evaluation.no_preemption.summary,
             "ranking": summary and summary.to_json(),
             "provisioning": self.provisioning or None,
             "notes": [*filter(None, [self.missing_node]), *self.notes],
@@ -63,18 +62,16 @@ class Explanation:
 
 
 class Explainer:
-    """Use it inside a running loop. `configured` says that the profiles are not just assumed."""
+    """For an evaluator that runs on the view's objects. `configured`: its profiles are known."""
 
     def __init__(self, evaluator: Evaluator, view: View, *, configured: bool) -> None:
         self.evaluator = evaluator
         self.view = view
         self._configured = configured
-        evaluator.load(view.objects)
-        evaluator.background.start()
 
     async def evaluate(self, subject: Subject, detail: Detail) -> Evaluation:
         """As the evaluator would, but claiming no more than the view can show."""
-        with self.supposing(subject):
+        async with self.with_companions(subject):
             evaluation = await self.evaluator.evaluate(subject.pod, detail)
         if not self.view.gaps(subject.pod):
             return evaluation
@@ -103,14 +100,19 @@ class Explainer:
         )
         if evaluation.outcome == "unschedulable":
             limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
-            with self.supposing(subject):
+            async with self.with_companions(subject):
                 explanation.advice = await advise(self.evaluator, evaluation, limits)
         return explanation
 
-    def supposing(self, subject: Subject) -> AbstractContextManager[None]:
-        """Adds what comes with the pod; its siblings if a plugin, such as a gang's, counts them."""
-        siblings = subject.siblings() if self.evaluator.cluster.has_listeners(Pod) else ()
-        return self.evaluator.supposing([*subject.others, *siblings])
+    @asynccontextmanager
+    async def with_companions(self, subject: Subject) -> AsyncIterator[None]:
+        """A transaction with what is made along with the pod: its claims, and its siblings if a
+        plugin, such as a gang's, counts them."""
+        cluster = self.evaluator.cluster
+        siblings = subject.siblings() if cluster.has_listeners(Pod) else ()
+        async with cluster.transaction():
+            self.evaluator.load([*subject.others, *siblings])
+            yield
 
     def assumes_defaults(self, subject: Subject) -> bool:
         """Whether a real cluster is judged by a configuration that may not be its own."""
@@ -119,7 +121,7 @@ class Explainer:
     def other_scheduler(self, pod: Pod) -> str:
         """The scheduler that the pod names, if another's profile stands in for it."""
         name = pod.spec.scheduler_name
-        return "" if name == self.evaluator.framework_for(pod).name else name
+        return "" if name == self.evaluator.framework_to_ask(pod).name else name
 
     def _victims(self, evaluation: Evaluation) -> list[Pod]:
         found = (self.view.find("Pod", *key.split("/")[::-1]) for key in evaluation.victims)
@@ -142,14 +144,14 @@ class Explainer:
                     if silent
                     else "whose rules may differ. "
                 )
-                + f"It is judged here as {self.evaluator.framework_for(pod).name} would."
+                + f"It is judged here as {self.evaluator.framework_to_ask(pod).name} would."
             )
         if pod.terminating and not pod.spec.node_name:
             yield "The pod is being deleted, so no scheduler will place it."
         yield from quantity_slips(pod, nodes)
         if evaluation.victims:
             yield from notes.broken_budgets(self._victims(evaluation), cluster)
-        elif evaluation.outcome == "unschedulable" and evaluation.no_preemption != ALREADY_DONE:
+        elif evaluation.outcome == "unschedulable" and not evaluation.waits_for_victims:
             yield from notes.leaving_pods(evaluation, cluster)
         if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
             yield from mismatch_slips(pod, nodes)
@@ -165,13 +167,13 @@ class Explainer:
     def _waits_for_new_claim(self, subject: Subject, evaluation: Evaluation) -> bool:
         claims = self.view.claims_of(subject.pod).values()
         new = any(claim is None or claim.uid in self.view.new_uids for claim in claims)
-        return new and "unbound immediate" in (evaluation.message or "")
+        return new and "unbound-claim" in evaluation.cause_kinds
 
 
 def _certain_part(result: NodeResult) -> NodeResult:
     rejections = {name: each for name, each in result.rejections.items() if name in _CERTAIN}
     if not rejections:
         reason = "may or may not fit"
-        return NodeResult({_UNSEEN: [reason]}, causes={_UNSEEN: [Cause(reason)]})
+        return NodeResult({_UNSEEN: [reason]}, causes={_UNSEEN: [Cause(reason, kind="unknown")]})
     causes = {name: (result.causes or {}).get(name, []) for name in rejections}
     return NodeResult(rejections, None, causes, result.shortfall, result.distance)

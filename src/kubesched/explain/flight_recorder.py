@@ -129,8 +129,8 @@ class Recorder(Observer):
         elif queued in self._binding:
             self._binding[queued].outcome = "binding"
 
-    def decided(self, decision: Decision) -> None:
-        queued, diagnosis, now = decision.queued, decision.diagnosis, self._now()
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
+        search, now = decision.search, self._now()
         record = _Record(
             next(self._numbers),
             now,
@@ -142,8 +142,8 @@ class Recorder(Observer):
             now - queued.timestamp,
             tuple(self._places.values()),
             decision.node,
-            len(self._scheduler.cluster.nodes if diagnosis is None else diagnosis.nodes),
-            decision.feasible_count,
+            len(self._scheduler.cluster.nodes if search is None else search.diagnosis.nodes),
+            0 if search is None else len(search.feasible),
             None if decision.scores is None else summarize_once(decision.scores, decision.winner),
         )
         if decision.status.code in PROCEEDING:
@@ -151,8 +151,8 @@ class Recorder(Observer):
                 record.outcome = "waiting"
             self._binding[queued] = record
             return
-        if diagnosis is not None and not decision.feasible_count:
-            record.rejections = _largest_rejections(diagnosis)
+        if search is not None and not search.feasible:
+            record.rejections = _largest_rejections(search.diagnosis)
         record.nominated_node = decision.nominated_node
         record.victims = tuple(victim.key for victim in decision.victims[:_MAX_VICTIMS])
         record.fail(decision.status)

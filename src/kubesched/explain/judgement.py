@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from kubesched.cluster import BoolArray, NodeInfo, Nodes
+from kubesched.cluster import BoolArray, NodeInfo
 from kubesched.explain.evaluation import NodeResult
 from kubesched.explain.taints import is_lifecycle
 from kubesched.framework.cause import Cause
@@ -18,7 +18,8 @@ from kubesched.framework.runtime import Framework
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import Pod, Taint
 from kubesched.plugins.nodeunschedulable import CORDON
-from kubesched.scheduler import algorithm
+from kubesched.scheduler.decide import Decision
+from kubesched.scheduler.search import filter_by_extenders
 
 # A node that the pod does not want, or that is on its way out, is no near miss.
 _UNWANTED = 6
@@ -95,14 +96,19 @@ class Judgement:
             result.causes = {
                 plugin: self._ask(plugin, node)
                 or (self._ask(plugin, real) if node is not real else [])
-                or [Cause(f"{plugin}: {reason}") for reason in reasons or ["no reason given"]]
+                or _from_reasons(plugin, reasons)
                 for plugin, reasons in result.rejections.items()
             }
             if "NodeUnschedulable" in result.causes:
                 _drop_cordon_taint(result.causes, self._pod, real)
             if position in by_nominees:
-                names = ", ".join(sorted(each.key for each in node.added_pods))
-                held = Cause("the node is promised to a nominated pod", names)
+                names = sorted(each.key for each in node.added_pods)
+                held = Cause(
+                    "the node is promised to a nominated pod",
+                    "{pods}",
+                    kind="nomination",
+                    pods=names,
+                )
                 next(reversed(result.causes.values())).append(held)
             result.distance = float(distances[position]) + _PER_CAUSE * len(result.summaries)
             result.shortfall = {
@@ -135,15 +141,14 @@ class Judgement:
         return by_position, {int(positions[index]) for index, _ in added}
 
     def _shortfalls(self) -> dict[str, NDArray[np.int64]]:
-        nodes, wanted = self._nodes, self._pod.requests
-        nominated = nodes.with_nominees(self._pod)
-        refused = {reason for each in self._verdicts for reason in each.status.reasons}
-        shortfalls = {}
-        for resource in (each for each in wanted if f"Insufficient {each}" in refused):
-            free = nodes.free(resource)
-            if nominated is not None:
-                free[nominated[0]] = nominated[1].free(resource)
-            shortfalls[resource] = np.maximum(0, wanted[resource] - np.maximum(free, 0))
+        causes = filter(None, (each.status.cause for each in self._verdicts))
+        lacking = {each.values.get("resource") for each in causes if each.kind == "resources"}
+        needs = {name: amount for name, amount in self._pod.requests.items() if name in lacking}
+        shortfalls = self._nodes.shortfalls(needs)
+        if (nominated := self._nodes.with_nominees(self._pod)) is not None:
+            for resource, short in nominated[1].shortfalls(needs).items():
+                shortfalls.setdefault(resource, np.zeros(len(self._nodes), np.int64))
+                shortfalls[resource][nominated[0]] = short
         return shortfalls
 
     def _distances(self, shortfalls: dict[str, NDArray[np.int64]]) -> NDArray[np.float64]:
@@ -168,9 +173,9 @@ class Judgement:
         return sum(_UNWANTED if is_lifecycle(each) else _TAINTED for each in untolerated)
 
 
-async def judge(framework: Framework, pod: Pod, nodes: Nodes) -> Judgement:
+async def judge(framework: Framework, pod: Pod) -> Judgement:
     """Raises `PluginError`."""
-    state = CycleState()
+    state, nodes = CycleState(), framework.services.cluster.nodes
     pre_filter = await framework.filtering.pre_filter(state, pod, nodes, exhaustive=True)
     diagnosis = Diagnosis(nodes)
     for status in pre_filter.rejections:
@@ -178,26 +183,31 @@ async def judge(framework: Framework, pod: Pod, nodes: Nodes) -> Judgement:
     for plugin, allowed in pre_filter.node_names.items():
         diagnosis.reject(plugin, [(not_satisfied([plugin]), ~nodes.named(allowed))])
     await framework.filtering.filter(state, pod, nodes, exhaustive=True, so_far=diagnosis)
-    await algorithm.filter_by_extenders(framework, pod, diagnosis)
+    await filter_by_extenders(framework, pod, diagnosis)
     return Judgement(framework, pod, state, diagnosis)
 
 
-def as_far_as_searched(
-    framework: Framework, pod: Pod, state: CycleState, search: algorithm.Search, error: PluginError
-) -> Judgement:
+def as_far_as_searched(decision: Decision, error: PluginError) -> Judgement:
     """For when a plugin fails only where the scheduler would not have asked it."""
+    search = decision.search
+    assert search is not None
     nodes = search.diagnosis.nodes
     diagnosis = Diagnosis(nodes)
     diagnosis.absorb(search.diagnosis, nodes.rows)
     untried = diagnosis.feasible & ~nodes.named(search.feasible.names)
     diagnosis.reject(error.status.plugin, [(Status.unresolvable(error.status.message), untried)])
-    return Judgement(framework, pod, state, diagnosis)
+    return Judgement(decision.framework, decision.pod, decision.state, diagnosis)
 
 
 def _checked(plugin: str, causes: Iterable[Cause] | Cause | None) -> list[Cause]:
     listed = [causes] if isinstance(causes, Cause) else causes or ()
     # Hashing makes their texts, so a faulty template fails here, inside the plugin's guard.
     return list(dict.fromkeys(each.by(plugin) for each in listed))
+
+
+def _from_reasons(plugin: str, reasons: list[str]) -> list[Cause]:
+    """For a plugin that explains nothing."""
+    return [Cause(f"{plugin}: {reason}").by(plugin) for reason in reasons or ["no reason given"]]
 
 
 def _rejections(diagnosis: Diagnosis) -> set[tuple[int, tuple[str, ...]]]:
@@ -212,4 +222,4 @@ def _drop_cordon_taint(causes: dict[str, list[Cause]], pod: Pod, node: NodeInfo)
     """The node controller mirrors a cordon as a taint, which is the same cause twice."""
     if CORDON in pod.untolerated(node.spec.taints):
         taints = causes.get("TaintToleration", [])
-        taints[:] = [each for each in taints if str(CORDON) not in each.summary]
+        taints[:] = [each for each in taints if each.values.get("taint") != CORDON]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from kubesched.cluster import ClusterState
 from kubesched.explain.evaluation import Evaluation, Outcome
 from kubesched.explain.view import View
+from kubesched.framework.preemption.budgets import Budgets
 from kubesched.objects import Pod
-from kubesched.plugins.defaultpreemption.budgets import Budgets
 
 
 def provisioning(pod: Pod, view: View, outcome: Outcome) -> str:

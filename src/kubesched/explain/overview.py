@@ -1,6 +1,5 @@
 """Many pods at once, by cause and owner. Each kind of pod is evaluated only once."""
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +33,7 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
     verdicts: dict[Hashable, tuple[Outcome, tuple[str, ...]]] = {}
     groups: dict[Hashable, CauseGroup] = {}
     for subject in subjects:
-        key = _likeness(explainer, subject)
+        key = await _likeness(explainer, subject)
         if key not in verdicts:
             verdicts[key] = await _verdict(explainer, subject)
         outcome, causes = verdicts[key]
@@ -56,13 +55,13 @@ def _remark(explainer: Explainer, pod: Pod, outcome: Outcome) -> str:
     return ""
 
 
-def _likeness(explainer: Explainer, subject: Subject) -> Hashable:
+async def _likeness(explainer: Explainer, subject: Subject) -> Hashable:
     """Equal for pods that no filter, gate or preemption can tell apart."""
     pod, evaluator = subject.pod, explainer.evaluator
-    framework = evaluator.framework_for(pod)
+    framework = evaluator.framework_to_ask(pod)
     if pod.spec.node_name or pod.status.nominated_node_name or not framework.all_known:
         return pod.uid
-    with explainer.supposing(subject):
+    async with explainer.with_companions(subject):
         gate = framework.requeueing.gate(pod)
         shared = framework.requeueing.sharing_key(pod, ())
     return framework.name, gate, shared, pod.spec.preemption_policy, *explainer.view.gaps(pod)
@@ -76,10 +75,5 @@ async def _verdict(explainer: Explainer, subject: Subject) -> tuple[Outcome, tup
         return "unknown", tuple(explainer.view.gaps(subject.pod))
     if evaluation.outcome == "unschedulable" and evaluation.nodes:
         [nearest] = evaluation.nodes.values()
-        return "unschedulable", tuple(map(without_amount, nearest.summaries))
+        return "unschedulable", nearest.headings
     return evaluation.outcome, (evaluation.message or "",)
-
-
-def without_amount(summary: str) -> str:
-    """Pods that lack the same resource have one cause, however much each of them wants."""
-    return re.sub(r" \(wants [^()]*\)$", "", summary)

@@ -8,6 +8,7 @@ from kubesched.framework import log
 from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores
 from kubesched.objects import Pod
+from kubesched.queue import QueuedPod
 from kubesched.scheduler import Decision, Observer
 
 SUMMARIES = 4
@@ -25,8 +26,8 @@ class _ScoreLog(Observer):
     def __init__(self) -> None:
         self._every_score = log.enabled(EVERY_SCORE)
 
-    def decided(self, decision: Decision) -> None:
-        pod, scores = decision.queued.pod, decision.scores
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
+        pod, scores = queued.pod, decision.scores
         if not decision.node:
             return
         if scores is None:

@@ -26,18 +26,40 @@ class MissingStateError(KeyError):
 class Attempt:
     """The framework's own notes, which a state shares with its clones."""
 
-    __slots__ = ("counted", "known_only", "rejectors", "skip_filter", "timed")
+    __slots__ = ("_held", "counted", "known_only", "redraws", "rejectors", "skip_filter", "timed")
 
-    def __init__(self, *, counted: bool = False, timed: bool = False, known_only: bool = False):
+    def __init__(
+        self,
+        *,
+        counted: bool = False,
+        timed: bool = False,
+        known_only: bool = False,
+        redraws: int = 0,
+    ) -> None:
         self.counted = counted
-        """Whether this is a real attempt, which the metrics count."""
+        """Whether this is a real attempt, and someone reads the metrics."""
         self.timed = timed
         """Whether each plugin's calls are timed."""
         self.known_only = known_only
         """Whether to leave out plugins that have not declared what they read."""
+        self.redraws = redraws
+        """How often a choice that chance made for this pod has come to nothing."""
         self.skip_filter: set[str] = set()
         self.rejectors: set[str] = set()
-        """Plugins that rejected a node in a what-if run."""
+        """Plugins that stood in preemption's way."""
+        self._held: list[tuple[Callable[[float], None], float]] | None = []
+
+    def measure(self, record: Callable[[float], None], value: float) -> None:
+        """Deciding counts no metric, so measurements are held until the decision is committed."""
+        if self._held is None:
+            record(value)
+        else:
+            self._held.append((record, value))
+
+    def release_measurements(self) -> None:
+        held, self._held = self._held, None
+        for record, value in held or ():
+            record(value)
 
 
 class CycleState:
@@ -64,7 +86,7 @@ class CycleState:
 
     @property
     def is_recheck(self) -> bool:
-        """Whether the queue is only looking whether an attempt is worth it, so do no I/O."""
+        """Whether the queue is only checking whether an attempt is worth it, so do no I/O."""
         return self._attempt.known_only
 
     def get(self, key: StateKey[T]) -> T | None:

@@ -15,7 +15,7 @@ from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.hooks import Hook, describe
 from kubesched.framework.pernode import ask_each
-from kubesched.framework.status import SKIP, Code, Rejection, Status
+from kubesched.framework.status import NO_REJECTION, SKIP, Code, Rejection, Status
 from kubesched.objects import Pod
 
 _Answer = list[tuple[Status, BoolArray | IntArray]]
@@ -26,6 +26,13 @@ class PreFilterResult(Struct):
     """The last one counts."""
     node_names: dict[str, AbstractSet[str]] = field(default_factory=dict)
     """By plugin: the only nodes that it would accept."""
+
+    def objection(self, node_name: str) -> Status | None:
+        """Why the pod may not go to this node, if it may not."""
+        if self.rejections:
+            return self.rejections[-1]
+        refusing = [name for name, allowed in self.node_names.items() if node_name not in allowed]
+        return not_satisfied(refusing).by(refusing[0]) if refusing else None
 
     @property
     def allowed(self) -> set[str]:
@@ -53,11 +60,14 @@ class Filtering:
             if result is SKIP:
                 attempt.skip_filter.add(hook.name)
                 continue
-            hook.evaluations += attempt.counted
+            if attempt.counted:
+                attempt.measure(hook.count_evaluations, 1)
             if result is None:
                 continue
             if isinstance(result, AbstractSet):
-                outcome.node_names[hook.name] = result
+                if isinstance(names := hook.call(result, function=frozenset), Status):
+                    raise hook.error(names)
+                outcome.node_names[hook.name] = names
                 if not exhaustive and not outcome.allowed:
                     outcome.rejections.append(_no_common_node(outcome).by(hook.name))
                     break
@@ -94,9 +104,9 @@ class Filtering:
             positions, with_nominees = nominated
             first_pass = Diagnosis(with_nominees, tolerates_errors=diagnosis.tolerates_errors)
             first_pass.leave_out(np.flatnonzero(~diagnosis.feasible[positions]))
-            await self._sweep(state, pod, first_pass, exhaustive)
+            await self._run_filters(state, pod, first_pass, exhaustive)
             diagnosis.absorb(first_pass, positions)
-        await self._sweep(state, pod, diagnosis, exhaustive)
+        await self._run_filters(state, pod, diagnosis, exhaustive)
         return diagnosis
 
     def _state_in_world(
@@ -116,7 +126,7 @@ class Filtering:
                         raise told.error(status)
         return clone
 
-    async def _sweep(
+    async def _run_filters(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis, exhaustive: bool
     ) -> None:
         attempt, nodes = state._attempt, diagnosis.nodes
@@ -127,7 +137,8 @@ class Filtering:
                 continue
             if not (remaining or exhaustive):
                 return
-            hook.evaluations += remaining * attempt.counted
+            if attempt.counted:
+                attempt.measure(hook.count_evaluations, remaining)
             one_world_at_a_time = what_if and not hook.plugin.many_worlds
             if hook.per_node or one_world_at_a_time:
                 positions = np.flatnonzero(diagnosis.feasible | exhaustive)
@@ -209,6 +220,8 @@ def _rejections(result: Any, size: int) -> _Answer | Status:
                 f"returned {describe(result)}; return None, or rejections such as "
                 'Status.unschedulable("why").where(mask)'
             )
+        if each is NO_REJECTION:
+            continue
         mask = np.asarray(each.mask)
         if mask.shape != (size,) or (size and mask.dtype != np.bool_):
             return Status.error(

@@ -2,68 +2,41 @@
 
 import inspect
 import random
-from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, Literal
 
 from kubesched.cluster import ClusterView, Nodes
-from kubesched.framework.api import Api, Event
-from kubesched.framework.clock import Clock
+from kubesched.framework import log
+from kubesched.framework.api import ApiError, Event
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.extender import Extender
-from kubesched.framework.hooks import Activity
-from kubesched.framework.metrics import Metrics
+from kubesched.framework.filtering import Filtering
+from kubesched.framework.plugin_api import PluginApi
+from kubesched.framework.services import Services
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import Object, Pod
-
-if TYPE_CHECKING:
-    from kubesched.framework.runtime import Framework
 
 _NOTE_LIMIT = 1024
 
 
-class Host(Protocol):
-    """What only the owner of the queue and the inbox can do."""
-
-    def defer(self, change: Callable[[], object]) -> None: ...
-
-    def spawn(self, work: Coroutine[Any, Any, object]) -> None: ...
-
-    def activate(self, pod: Pod) -> None: ...
-
-    def clear_nomination(self, pod: Pod) -> None: ...
-
-
-@dataclass
-class Services:
-    """What all profiles of a scheduler share."""
-
-    cluster: ClusterView
-    api: Api
-    host: Host
-    clock: Clock
-    random: random.Random
-    extenders: Sequence[Extender] = ()
-    metrics: Metrics = field(default_factory=Metrics)
-    timing: bool = True
-    """Whether to time events, extension points and plugins, which takes a tenth of a cycle."""
-    activity: Activity = field(default_factory=Activity)
-    waiting: dict[str, WaitingPod] = field(default_factory=dict)
-
-
 class Handle:
-    def __init__(self, framework: "Framework", services: Services) -> None:
-        self._framework = framework
+    """In a transaction, whatever would reach the server or the queue waits until it is kept."""
+
+    _filtering: Filtering
+    """The profile's, which exists only once its plugins do."""
+
+    def __init__(self, profile: str, services: Services) -> None:
         self._services = services
-        self.profile = framework.name
-        self.cluster = services.cluster
-        self.api = services.api
+        self.profile = profile
+        self.cluster: ClusterView = services.cluster
+        self.api = PluginApi(services)
         self.clock = services.clock
-        self.random = services.random
+        self.random: random.Random = services.chance
         """Seeded, so that a simulation can be repeated."""
         self.metrics = services.metrics
-        self.extenders = services.extenders
+        self.offline = services.offline
+        """True wherever no real pod gets bound: in all commands but `run`, and in a dry run."""
 
     async def run_filters(self, state: CycleState, pod: Pod, nodes: Nodes) -> Diagnosis:
         """From PostFilter: run the profile's Filter plugins on a view, such as a what-if one.
@@ -71,7 +44,7 @@ class Handle:
         A node on which a plugin answers Error is infeasible, with that status as its verdict.
         """
         diagnosis = Diagnosis(nodes, tolerates_errors=True)
-        await self._framework.filtering.filter(state, pod, nodes, so_far=diagnosis)
+        await self._filtering.filter(state, pod, nodes, so_far=diagnosis)
         state._attempt.rejectors |= diagnosis.rejectors
         return diagnosis
 
@@ -85,10 +58,10 @@ class Handle:
     def activate(self, *pods: Pod) -> None:
         """Have these pods tried next, whatever their backoff and hints say."""
         for pod in pods:
-            self._services.host.activate(_a_pod(pod))
+            self.cluster.on_keep(partial(self._services.host.activate, _a_pod(pod)))
 
     def clear_nomination(self, pod: Pod) -> None:
-        self._services.host.clear_nomination(_a_pod(pod))
+        self.cluster.on_keep(partial(self._services.host.clear_nomination, _a_pod(pod)))
 
     def defer(self, change: Callable[[], object]) -> None:
         """Run a function between scheduling cycles. A binding cycle or a background task
@@ -102,6 +75,37 @@ class Handle:
         if not inspect.iscoroutine(work):
             raise TypeError("spawn takes a coroutine: call the async function, as in spawn(f())")
         self._services.host.spawn(work)
+
+    async def evict(self, victim: Pod, preemptor: Pod) -> None:
+        """Evict a pod as preemption does, with its condition and its event. Raises `ApiError`.
+
+        A victim that still waits at Permit only goes back to the queue.
+        """
+        waiting, caller = self.waiting_pod(_a_pod(victim)), self._services.activity.caller
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": f"{_a_pod(preemptor).spec.scheduler_name}: preempting to accommodate a "
+            "higher priority pod",
+            "observedGeneration": victim.metadata.generation or None,
+            "lastTransitionTime": self.clock.timestamp(),
+        }
+        if waiting is not None and waiting.reject(caller.name if caller else "", "preempted"):
+            self.activate(victim)
+        else:
+            try:
+                await self.api.patch_status(victim, {"conditions": [condition]})
+                await self.api._delete(victim, preemptor)
+            except ApiError as error:
+                if error.code == 404:
+                    return
+                raise
+        node_name = victim.spec.node_name
+        note = f"Preempted by pod {preemptor.uid} on node {node_name}"
+        self.record_event(victim, "Normal", "Preempted", "Preempting", note, related=preemptor)
+        fields = {"pod": victim.key, "preemptor": preemptor.key, "node": node_name}
+        self.cluster.on_keep(lambda: log.info("Preempted a pod", v=2, **fields))
 
     def record_event(
         self,

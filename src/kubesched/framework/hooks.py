@@ -2,23 +2,40 @@
 
 import asyncio
 import math
+import reprlib
 from collections.abc import Awaitable, Callable
+from contextvars import Context, ContextVar, copy_context
 from time import perf_counter
 from types import CoroutineType
-from typing import Any
+from typing import Any, Protocol
 
+from kubesched.cluster.guard import PLUGIN_FAULTS
 from kubesched.framework import log
 from kubesched.framework.cyclestate import CycleState, MissingStateError
 from kubesched.framework.metrics import Metrics
-from kubesched.framework.plugin import Plugin
 from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, Status
 from kubesched.objects import Pod
 
-# Where nothing is awaited, a CancelledError can only be the plugin's own.
-PLUGIN_FAULTS = (Exception, SystemExit, asyncio.CancelledError)
-
 _BINDING_POINTS = ("PreBind", "Bind", "PostBind")
 _BINDING_TIMEOUT = 15 * 60
+_EVALUATING_POINTS = ("PreFilter", "Filter", "PreScore", "Score")
+
+
+class Callee(Protocol):
+    """What a hook needs of its plugin."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def timeout(self) -> float: ...
+
+    @property
+    def many_worlds(self) -> bool: ...
+
+
+# The plugin whose coroutine, task or deferred function is running.
+_owner: ContextVar[Callee | None] = ContextVar("owner", default=None)
 
 
 class Activity:
@@ -33,6 +50,17 @@ class Activity:
     def waiting(self) -> bool:
         return bool(self.awaited or self.extender_calls)
 
+    @property
+    def caller(self) -> Callee | None:
+        """The plugin whose code is running."""
+        return _owner.get() if self.running is None else self.running.plugin
+
+    def context(self, plugin: Callee | None = None) -> Context:
+        """One in which to run more of a plugin's code later; by default, of the caller's."""
+        context = copy_context()
+        context.run(_owner.set, plugin or self.caller)
+        return context
+
     def describe(self) -> str:
         """Such as "GpuPacker (Score)"; empty when no plugin has been called."""
         running = self.running
@@ -45,7 +73,13 @@ class Hook:
     """A plugin at one extension point."""
 
     def __init__(
-        self, plugin: Plugin, method: str, point: str, activity: Activity, metrics: Metrics
+        self,
+        plugin: Callee,
+        method: str,
+        point: str,
+        profile: str,
+        activity: Activity,
+        metrics: Metrics,
     ) -> None:
         self.plugin = plugin
         self.name = plugin.name
@@ -55,7 +89,12 @@ class Hook:
         self.per_node = method in ("filter_node", "score_node")
         self.known = hasattr(plugin, "sharing_key")
         """Whether it has declared what it reads, and so that it can be asked without effect."""
-        self.evaluations = 0
+        if point in _EVALUATING_POINTS:
+            self.count_evaluations: Callable[[float], None] = metrics.counter(
+                "plugin_evaluation_total",
+                "Times that a plugin judged a pod, or at Filter and Score a pod and a node.",
+                ("plugin", "extension_point", "profile"),
+            )[plugin.name, point, profile].inc
         self._activity = activity
         self._durations = metrics.histogram(
             "plugin_execution_duration_seconds",
@@ -94,7 +133,7 @@ class Hook:
             self._activity.running = None
         if result is None or result is SKIP or type(result) is not CoroutineType:
             return result
-        return self._wait(result)
+        return self.wait(result)
 
     async def run(
         self, state: CycleState, *arguments: Any, function: Callable[..., Any] | None = None
@@ -103,10 +142,11 @@ class Hook:
         started = perf_counter() if state._attempt.timed else 0
         result = self.call(state, *arguments, function=function)
         if type(result) is CoroutineType:
-            result = await self._wait(result)
+            result = await self.wait(result)
         if started:
             code = result.code if isinstance(result, Status) else Code.SUCCESS
-            self._durations[self.name, self.point, code._value_].observe(perf_counter() - started)
+            series = self._durations[self.name, self.point, code._value_]
+            state._attempt.measure(series.observe, perf_counter() - started)
         return result
 
     def status(self, result: object) -> Status:
@@ -133,11 +173,14 @@ class Hook:
         }.get(self.point, f'running {self.point} plugin "{self.name}"')
         return PluginError(self.name, f"{prefix}: {message}")
 
-    async def _wait(self, call: Awaitable[Any]) -> Any:
+    async def wait(self, call: Awaitable[Any]) -> Any:
+        """Awaits what `call` gave back for an `async` method, within the plugin's deadline."""
         seconds = self.plugin.timeout
         if self.in_binding_cycle:
             seconds = max(seconds, _BINDING_TIMEOUT)
         self._activity.awaited[call] = self
+        outer = _owner.get()
+        _owner.set(self.plugin)
         deadline = None if seconds == math.inf else asyncio.timeout(seconds)
         try:
             if deadline is None:
@@ -155,6 +198,7 @@ class Hook:
             return self._failed(error)
         finally:
             del self._activity.awaited[call]
+            _owner.set(outer)
 
     def _failed(self, error: BaseException) -> Status:
         if isinstance(error, MissingStateError | PluginError):
@@ -164,5 +208,6 @@ class Hook:
 
 
 def describe(value: object) -> str:
-    text = repr(value)
+    # Unlike repr, this survives a value whose own __repr__ fails.
+    text = reprlib.repr(value)
     return text if len(text) <= 40 else f"a {type(value).__name__}"

@@ -4,8 +4,10 @@ import difflib
 import inspect
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from kubesched.framework.plugin import METHODS, Plugin, PluginArgs, points_of
+from kubesched.framework.preemption.preemptor import Preemptor
 
 # These run where nothing can wait: inside the queue, or for each pod of a what-if run.
 _NEVER_ASYNC = {
@@ -18,6 +20,8 @@ _NEVER_ASYNC = {
     "remove_pod",
     "explain_node",
     "normalize_score",
+    "may_evict",
+    "evictable",
 }
 _NEEDS_ONE_OF = {
     "add_pod": ("remove_pod",),
@@ -42,6 +46,9 @@ def class_faults(plugin: type[Plugin]) -> Iterator[str]:
     for method in ("filter", "score"):
         if hasattr(plugin, method) and hasattr(plugin, f"{method}_node"):
             yield f"it has both {method}() and {method}_node(). Keep one."
+    if not issubclass(plugin, Preemptor):
+        for method in filter(partial(hasattr, plugin), ("may_evict", "evictable")):
+            yield f"{method}() is called only on a subclass of kubesched.Preemptor."
     if not points_of(plugin):
         yield f"it implements no extension point. Add a method such as {_signature('filter_node')}."
     if not (isinstance(plugin.Args, type) and issubclass(plugin.Args, PluginArgs)):
@@ -67,7 +74,7 @@ def _method_faults(plugin: type[Plugin], name: str) -> Iterator[str]:
     ):
         yield f"{name}({', '.join(parameters)}) has the wrong arguments. Write {_signature(name)}."
     if name in _NEVER_ASYNC and inspect.iscoroutinefunction(method):
-        yield f"{name}() cannot be async. Do I/O in pre_filter() or in handle.spawn(...)."
+        yield f"{name}() cannot be async. Do I/O in start(), pre_filter() or handle.spawn()."
     needed = _NEEDS_ONE_OF.get(name, ())
     if needed and not any(hasattr(plugin, other) for other in needed):
         yield f"{name}() is of no use without {_signature(needed[0])}."

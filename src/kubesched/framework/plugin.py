@@ -1,12 +1,25 @@
 """The base class of plugins, and the methods that one may define."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Set as AbstractSet
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
-from kubesched.objects import Struct
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from kubesched.framework.handle import Handle
+from kubesched.cluster import NodeInfo, Nodes
+from kubesched.framework.cause import Cause
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.handle import Handle
+from kubesched.framework.hints import Hint
+from kubesched.framework.status import PostFilterResult, Rejection, Status
+from kubesched.objects import Pod, Struct
+
+T = TypeVar("T")
+
+_MaybeAsync: TypeAlias = T | Awaitable[T]
+_Answer: TypeAlias = _MaybeAsync[Status | None]
+_Scores: TypeAlias = NDArray[Any] | Sequence[float] | float | Status
 
 
 class PluginArgs(Struct, frozen=True, gc=True):
@@ -35,20 +48,114 @@ class Plugin:
     """Seconds that an `async` method may take during a scheduling cycle."""
 
     args: Any
-    handle: "Handle"
+    handle: Handle
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
+    def _set_up_base(self) -> None:
+        """The set-up of a base class, which must not depend on a subclass calling it."""
+
     def setup(self) -> None:
         """Called once, when `args` and `handle` are there."""
+
+    # Having a method is what enables its point, so only editors and type checkers see these.
+    if TYPE_CHECKING:
+
+        def start(self) -> _MaybeAsync[None]:
+            """Awaited before any pod is seen: the place to load outside data."""
+
+        def stop(self) -> _MaybeAsync[None]:
+            """Awaited at the end, once the plugin's background tasks have been cancelled."""
+
+        def events_to_register(self) -> Iterable[Hint]:
+            """The events that may make a pod which this plugin rejected fit."""
+
+        def sharing_key(self, pod: Pod) -> object:
+            """All of the pod that PreFilter, Filter and the hints read."""
+
+        def pre_enqueue(self, pod: Pod) -> Status | None:
+            """Any status but success keeps the pod out of the queue."""
+
+        def queue_sort(self, pod: Pod, queued_at: float) -> tuple[Any, ...]:
+            """The pod with the smallest tuple goes first."""
+
+        def pre_filter(
+            self, state: CycleState, pod: Pod, nodes: Nodes
+        ) -> _MaybeAsync[Status | AbstractSet[str] | None]:
+            """Prepares `state`. A set names the only nodes that are worth trying."""
+
+        def add_pod(self, state: CycleState, pod: Pod, other: Pod, node: NodeInfo) -> Status | None:
+            """Tells a clone of the state that a what-if world has `other` on the node."""
+
+        def remove_pod(
+            self, state: CycleState, pod: Pod, other: Pod, node: NodeInfo
+        ) -> Status | None:
+            """Tells a clone of the state that a what-if world has `other` off the node."""
+
+        def filter(
+            self, state: CycleState, pod: Pod, nodes: Nodes
+        ) -> _MaybeAsync[Iterable[Rejection] | Rejection | Status | None]:
+            """Rejects nodes, as in `Status.unschedulable("why").where(mask)`."""
+
+        def filter_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> _Answer:
+            """As `filter`, for one node at a time."""
+
+        def explain_node(
+            self, state: CycleState, pod: Pod, node: NodeInfo
+        ) -> Iterable[Cause] | Cause | None:
+            """For `explain`: why this plugin rejects the node."""
+
+        def post_filter(
+            self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+        ) -> _MaybeAsync[PostFilterResult | Status | None]:
+            """Called when no node fits, to make room."""
+
+        def preview_post_filter(
+            self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+        ) -> _MaybeAsync[PostFilterResult | Status | None]:
+            """What `post_filter` would give, with no effects; None if only trying would tell."""
+
+        def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> _Answer:
+            """Prepares `state`, given the feasible nodes."""
+
+        def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> _MaybeAsync[_Scores]:
+            """A number for each node, or one for all."""
+
+        def score_node(
+            self, state: CycleState, pod: Pod, node: NodeInfo
+        ) -> _MaybeAsync[float | Status]:
+            """As `score`, for one node at a time."""
+
+        def normalize_score(self, state: CycleState, pod: Pod, scores: NDArray[Any]) -> _Scores:
+            """Brings this plugin's scores into the range from 0 to 100."""
+
+        def reserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+            """The pod is assumed on the node."""
+
+        def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+            """Undoes `reserve` after any failure, even if that never ran."""
+
+        def permit(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+            """Lets the pod go on to binding, rejects it, or has it wait."""
+
+        def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+            """The first step of the binding cycle, which runs beside later scheduling cycles."""
+
+        def bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+            """Binds the pod, or passes it to the next plugin with `Status.skip()`."""
+
+        def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+            """The pod is bound."""
 
 
 _CYCLE = ("state", "pod")
 
 METHODS: dict[str, tuple[str, ...]] = {
     "setup": (),
+    "start": (),
+    "stop": (),
     "events_to_register": (),
     "sharing_key": ("pod",),
     "pre_enqueue": ("pod",),
@@ -61,6 +168,8 @@ METHODS: dict[str, tuple[str, ...]] = {
     "explain_node": (*_CYCLE, "node"),
     "post_filter": (*_CYCLE, "diagnosis"),
     "preview_post_filter": (*_CYCLE, "diagnosis"),
+    "may_evict": (*_CYCLE, "victim"),
+    "evictable": (*_CYCLE, "nodes"),
     "pre_score": (*_CYCLE, "nodes"),
     "score": (*_CYCLE, "nodes"),
     "score_node": (*_CYCLE, "node"),

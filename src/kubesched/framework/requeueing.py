@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import IntEnum
-from numbers import Real
+from numbers import Integral, Real
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -64,13 +65,15 @@ class Requeueing:
 
     def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:
         """Tagged by type, so that no two keys can fail to compare inside the heap."""
-        return _tagged(self._queue_sort.call(pod, queued_at))
+        hook = self._queue_sort
+        key = hook.call(function=lambda: _tagged(hook.function(pod, queued_at)))
+        return key if type(key) is tuple else _tagged(None)
 
     def sharing_key(self, pod: Pod, rejectors: Iterable[str]) -> Hashable:
         """Equal for pods that the declared plugins cannot tell apart; else the pod's own.
 
         A plugin that comes to read more of pods must change the key of all of them. Before
-        each look, the queue asks again for that of one pod of the group.
+        each recheck, the queue asks again for that of one pod of the group.
         """
         if not self._shares.issuperset(rejectors):
             return pod.uid
@@ -78,7 +81,7 @@ class Requeueing:
         try:
             if not any(isinstance(part, Status) for part in parts):
                 return fingerprint((pod.priority, parts))
-        except (TypeError, OverflowError):
+        except (TypeError, ValueError, OverflowError, RecursionError):
             pass
         return pod.uid
 
@@ -100,11 +103,9 @@ class Requeueing:
             if hint.worth_retrying is None:
                 return True
             started = perf_counter()
-            result = self._hooks[plugin].call(
-                pod, event.old, event.new, function=hint.worth_retrying
-            )
+            result = self._hooks[plugin].call(hint.worth_retrying, pod, event, function=_ask_hint)
             # A hint that fails or forgets to answer must not strand the pod.
-            failed = result is None or isinstance(result, Status)
+            failed = type(result) is not bool
             answer = "Error" if failed else "Queue" if result else "QueueSkip"
             self._durations[plugin, event.type.label, answer].observe(perf_counter() - started)
             if answer != "QueueSkip":
@@ -120,15 +121,25 @@ class Requeueing:
         return relevant
 
 
+def _ask_hint(worth_retrying: Callable[..., object], pod: Pod, event: ClusterEvent) -> object:
+    answer = worth_retrying(pod, event.old, event.new)
+    return answer if answer is None or isinstance(answer, Status) else bool(answer)
+
+
 def _tagged(key: object) -> tuple[object, ...]:
     if isinstance(key, (tuple, list)):
         return sum(map(_tagged, key), ())
     if isinstance(key, _NUMBERS):
-        return 0, key
+        # Decimals and NumPy's numbers do not compare with all others.
+        return 0, key if type(key) in (int, float) else _plain_number(key)
     if isinstance(key, datetime | timedelta):
         return 0, key.timestamp() if isinstance(key, datetime) else key.total_seconds()
     # What is neither a number nor text, such as None or a failure, sorts last.
     return (1, key) if isinstance(key, str) else (2, 0)
+
+
+def _plain_number(number: Any) -> float:
+    return int(number) if isinstance(number, Integral) else float(number)
 
 
 def _registered(hook: Hook) -> list[Hint]:

@@ -6,15 +6,18 @@ from functools import partial
 from time import perf_counter
 from types import CoroutineType
 
+from kubesched.cluster.guard import PLUGIN_FAULTS
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import Filtering
-from kubesched.framework.handle import Handle, Services
+from kubesched.framework.handle import Handle
 from kubesched.framework.hooks import Hook
 from kubesched.framework.plugin import POINTS, Plugin, PluginArgs
+from kubesched.framework.plugin_api import Deletions, deleting_for
 from kubesched.framework.requeueing import Requeueing
 from kubesched.framework.scoring import Scoring
+from kubesched.framework.services import Services
 from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, PostFilterResult, Status
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import InputError, Pod
@@ -40,12 +43,12 @@ class Framework:
         self.name = profile.name
         self.profile = profile
         self.services = services
-        self.handle = Handle(self, services)
+        self.handle = Handle(profile.name, services)
         self.plugins = {
             name: self._instantiate(cls, args) for name, (cls, args) in profile.plugins.items()
         }
         self.hooks: list[Hook] = []
-        self.filtering = Filtering(
+        self.filtering = self.handle._filtering = Filtering(
             self._at("preFilter"),
             self._at("filter"),
             self._extras("filter", "add_pod", "PreFilterExtensionAddPod"),
@@ -68,13 +71,18 @@ class Framework:
         self._pre_binders = self._at("preBind")
         self._binders = self._at("bind")
         self._post_binders = self._at("postBind")
+        self._starters = {hook.name: hook for hook in self._everywhere("start", "Start")}
+        self._stoppers = {hook.name: hook for hook in self._everywhere("stop", "Stop")}
+        self._started: list[str] = []
+        outside_attempts = Attempt(counted=services.timing)
+        outside_attempts.release_measurements()
         self.requeueing = Requeueing(
             pre_enqueue=self._at("preEnqueue"),
             queue_sort=self._at("queueSort")[0],
             registrations=self._everywhere("events_to_register", "QueueingHint"),
             sharing_keys=self._everywhere("sharing_key", "SharingKey"),
             metrics=services.metrics,
-            observe=partial(self.observe, CycleState(Attempt(counted=True))),
+            observe=partial(self.observe, CycleState(outside_attempts)),
         )
         for hints in self.requeueing.hints.values():
             for hint in hints:
@@ -99,38 +107,61 @@ class Framework:
     def observe(
         self, state: CycleState, point: str, started: float, code: Code = Code.SUCCESS
     ) -> None:
-        if self.services.timing and state._attempt.counted:
-            self._durations[point, code._value_, self.name].observe(perf_counter() - started)
+        if state._attempt.counted:
+            series = self._durations[point, code._value_, self.name]
+            state._attempt.measure(series.observe, perf_counter() - started)
 
-    async def post_filter(
-        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, *, preview: bool = False
-    ) -> PostFilterResult:
-        """With `preview`, a plugin that can say what it would do is asked that instead."""
-        started, outcome = perf_counter(), _NO_HELP
-        for hook in self.post_filters:
-            result = None
-            if preview and hook.name in self.previews:
-                result = await self.previews[hook.name].run(state, pod, diagnosis)
-            if result is None:
-                result = await hook.run(state, pod, diagnosis)
-            outcome = _combined(outcome, hook, result)
-            if outcome.status.code is not Code.UNSCHEDULABLE:
-                break
-        if outcome.status.code is Code.ERROR and state._attempt.counted:
-            log.info("PostFilter failed", v=1, pod=pod.key, err=outcome.status.message)
-        if self.post_filters:
-            self.observe(state, "PostFilter", started, outcome.status.code)
-        return outcome
+    async def start(self) -> None:
+        """Raises `InputError` if a plugin cannot start."""
+        for name in self.plugins:
+            if name in self._starters and (failure := await _called(self._starters[name])):
+                raise self._cannot_start(name, failure)
+            self._started.append(name)
+
+    async def stop(self) -> None:
+        """On the plugins that have started, in reverse order."""
+        while self._started:
+            name = self._started.pop()
+            if name in self._stoppers and (failure := await _called(self._stoppers[name])):
+                log.error("A plugin failed to stop", plugin=name, err=failure)
 
     async def preview_post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis
     ) -> PostFilterResult | None:
         """What PostFilter would do, with no effects. None if only trying would tell."""
+        return await self._post_filter(state, pod, diagnosis, self.previews, run=False)
+
+    async def post_filter(
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+    ) -> tuple[PostFilterResult, Deletions]:
+        """In a transaction, a plugin that can say what it would do is asked that instead."""
+        started = perf_counter()
+        previews = {} if self.services.cluster.transactions.current is None else self.previews
+        with deleting_for(pod) as deletions:
+            outcome = await self._post_filter(state, pod, diagnosis, previews, run=True)
+        assert outcome is not None
+        deletions.victims.update((victim.uid, victim) for victim in outcome.victims)
+        if self.post_filters:
+            self.observe(state, "PostFilter", started, outcome.status.code)
+        return outcome, deletions
+
+    async def _post_filter(
+        self,
+        state: CycleState,
+        pod: Pod,
+        diagnosis: Diagnosis,
+        previews: Mapping[str, Hook],
+        *,
+        run: bool,
+    ) -> PostFilterResult | None:
         outcome = _NO_HELP
         for hook in self.post_filters:
-            preview = self.previews.get(hook.name)
-            if preview is None or (result := await preview.run(state, pod, diagnosis)) is None:
+            preview = previews.get(hook.name)
+            result = preview and await preview.run(state, pod, diagnosis)
+            if result is None and not run:
                 return None
+            if result is None:
+                result = await hook.run(state, pod, diagnosis)
             outcome = _combined(outcome, hook, result)
             if outcome.status.code is not Code.UNSCHEDULABLE:
                 break
@@ -155,7 +186,7 @@ class Framework:
                 outcome = _failure(hook, status)
                 break
         if outcome.code is Code.WAIT:
-            self.services.waiting[pod.uid] = WaitingPod(pod, timeouts)
+            self.services.waiting[pod.uid] = WaitingPod(pod, timeouts, self.services.cluster)
         self.observe(state, "Permit", started, outcome.code)
         return outcome
 
@@ -216,19 +247,20 @@ class Framework:
         try:
             plugin = cls()
             plugin.args, plugin.handle = args, self.handle
-            plugin.setup()
+            plugin._set_up_base()
+            self.services.activity.context(plugin).run(plugin.setup)
             if not (isinstance(plugin.timeout, int | float) and plugin.timeout > 0):
                 raise ValueError(f"timeout must be a number of seconds, not {plugin.timeout!r}")
-        except Exception as error:
-            raise InputError(
-                f"profile {self.name}: plugin {cls.name} failed to start: "
-                f"{type(error).__name__}: {error}"
-            ) from error
+        except PLUGIN_FAULTS as error:
+            raise self._cannot_start(cls.name, f"{type(error).__name__}: {error}") from error
         return plugin
+
+    def _cannot_start(self, plugin: str, why: str) -> InputError:
+        return InputError(f"profile {self.name}: plugin {plugin} failed to start: {why}")
 
     def _hook(self, plugin: Plugin, method: str, point: str) -> Hook:
         self.hooks.append(
-            Hook(plugin, method, point, self.services.activity, self.services.metrics)
+            Hook(plugin, method, point, self.name, self.services.activity, self.services.metrics)
         )
         return self.hooks[-1]
 
@@ -254,14 +286,27 @@ class Framework:
         return [self._hook(plugin, method, label) for plugin in plugins if hasattr(plugin, method)]
 
 
+async def _called(hook: Hook) -> str:
+    """Why a method with no arguments failed, if it did."""
+    result = hook.call()
+    if type(result) is CoroutineType:
+        result = await hook.wait(result)
+    return result.message if isinstance(result, Status) else ""
+
+
 def _combined(so_far: PostFilterResult, hook: Hook, result: object) -> PostFilterResult:
     """It stays Unschedulable for as long as the next PostFilter plugin should be tried."""
     if result is None:
         return so_far
     if not isinstance(result, PostFilterResult):
         result = PostFilterResult(hook.status(result))
-    if not (isinstance(result.status, Status) and isinstance(result.nominated_node, str | None)):
-        advice = "write PostFilterResult(status, nominated_node=name), or leave the status out"
+    if not (
+        isinstance(result.status, Status)
+        and isinstance(result.nominated_node, str | None)
+        and isinstance(result.victims, tuple | list | set)
+        and all(isinstance(victim, Pod) for victim in result.victims)
+    ):
+        advice = "write PostFilterResult(status, nominated_node=name), with any victims as pods"
         result = PostFilterResult(Status.error(f"{hook.name} returned a wrong result; {advice}"))
     status = result.status.by(hook.name)
     if status.code in (Code.SUCCESS, Code.UNRESOLVABLE):
@@ -269,7 +314,8 @@ def _combined(so_far: PostFilterResult, hook: Hook, result: object) -> PostFilte
     if not status.rejected:
         return PostFilterResult(Status.error(status.message).by(hook.name))
     node = so_far.nominated_node if result.nominated_node is None else result.nominated_node
-    return PostFilterResult(Status.unschedulable(*so_far.status.reasons, *status.reasons), node)
+    reasons, cause = so_far.status.reasons + status.reasons, so_far.status.cause or status.cause
+    return PostFilterResult(Status(Code.UNSCHEDULABLE, reasons, cause=cause), node)
 
 
 def _failure(hook: Hook, status: Status) -> Status:

@@ -94,7 +94,8 @@ class Scoring:
                     continue
                 if status.code is not Code.SUCCESS:
                     raise hook.error(status)
-            hook.evaluations += state._attempt.counted
+            if state._attempt.counted:
+                state._attempt.measure(hook.count_evaluations, 1)
         return skipped
 
     async def score(self, state: CycleState, pod: Pod, nodes: Nodes, skipped: set[str]) -> Scores:
@@ -102,7 +103,8 @@ class Scoring:
         for hook in self.scorers:
             if hook.name in skipped:
                 continue
-            hook.evaluations += size * state._attempt.counted
+            if state._attempt.counted:
+                state._attempt.measure(hook.count_evaluations, size)
             if hook.per_node:
                 result = await ask_each(hook, state, pod, nodes, self.parallelism)
             else:

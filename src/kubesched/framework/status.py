@@ -5,6 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from kubesched.cluster import BoolArray
@@ -44,6 +45,10 @@ class Status(msgspec.Struct, frozen=True, gc=False):
     def __post_init__(self) -> None:
         if not (isinstance(self.code, Code) and type(self.reasons) is tuple):
             raise TypeError('make a status with a method, such as Status.unschedulable("why")')
+        if not (self.cause is None or isinstance(self.cause, Cause)):
+            raise TypeError('because() takes a cause, such as Cause("why", kind="quota")')
+        if not all(isinstance(reason, str) for reason in self.reasons):
+            raise TypeError("the reasons of a status must be strings")
         if math.isnan(self.timeout):
             raise ValueError("the time to wait must be a number of seconds")
 
@@ -77,13 +82,13 @@ class Status(msgspec.Struct, frozen=True, gc=False):
         """From `permit`: hold the pod until it is allowed, or reject it after this long."""
         return Status(Code.WAIT, timeout=float(seconds))
 
-    def where(self, mask: BoolArray) -> "Rejection":
-        """From `filter`: this status on the nodes where the mask is true."""
-        return Rejection(self, mask)
+    def where(self, mask: BoolArray | None) -> "Rejection":
+        """From `filter`: this status on the nodes where the mask is true; for None, on none."""
+        return NO_REJECTION if mask is None else Rejection(self, mask)
 
     def because(self, cause: Cause) -> "Status":
         """This status with a typed cause, for those who would otherwise read its reasons."""
-        return replace(self, cause=cause)
+        return Status(self.code, self.reasons, self.plugin, self.timeout, cause)
 
     def by(self, plugin: str) -> "Status":
         return replace(self, plugin=plugin)
@@ -104,6 +109,9 @@ SKIP = Status(Code.SKIP)
 class Rejection(NamedTuple):
     status: Status
     mask: BoolArray
+
+
+NO_REJECTION = Rejection(SUCCESS, np.zeros(0, np.bool_))
 
 
 class PostFilterResult(NamedTuple):

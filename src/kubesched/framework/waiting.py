@@ -2,6 +2,7 @@
 
 import asyncio
 
+from kubesched.cluster import ClusterView
 from kubesched.framework.status import SUCCESS, Status
 from kubesched.objects import Pod
 
@@ -11,7 +12,8 @@ MAX_WAIT_SECONDS = 15 * 60
 class WaitingPod:
     """Goes on to binding once every plugin that asked it to wait has allowed it."""
 
-    def __init__(self, pod: Pod, timeouts: dict[str, float]) -> None:
+    def __init__(self, pod: Pod, timeouts: dict[str, float], cluster: ClusterView) -> None:
+        self._cluster = cluster
         self.pod = pod
         loop = asyncio.get_running_loop()
         self._outcome: asyncio.Future[Status] = loop.create_future()
@@ -28,6 +30,9 @@ class WaitingPod:
         return list(self._timers)
 
     def allow(self, plugin: str) -> None:
+        self._cluster.on_keep(lambda: self._allow(plugin))
+
+    def _allow(self, plugin: str) -> None:
         if (timer := self._timers.pop(plugin, None)) is not None:
             timer.cancel()
             if not self._timers:
@@ -35,8 +40,9 @@ class WaitingPod:
 
     def reject(self, plugin: str, message: str) -> bool:
         """False if it is too late, because the pod has been let through."""
-        self._end(Status.unschedulable(message).by(plugin))
-        return self._outcome.cancelled() or self._outcome.result() is not SUCCESS
+        status, outcome = Status.unschedulable(message).by(plugin), self._outcome
+        self._cluster.on_keep(lambda: self._end(status))
+        return not outcome.done() or outcome.cancelled() or outcome.result() is not SUCCESS
 
     def _end(self, status: Status) -> None:
         for timer in self._timers.values():

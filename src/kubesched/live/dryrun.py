@@ -2,7 +2,7 @@
 
 A pod is evaluated against the cluster as it was just before its bind appeared. That is close to
 what the other scheduler saw, but its binds land out of order and each kind has its own watch.
-So a node that looks infeasible gets a second look, once the stragglers are in.
+So a node that looks infeasible is checked again, once late events have come.
 """
 
 import asyncio
@@ -13,9 +13,8 @@ from collections.abc import Collection, Sequence
 from kubesched.explain import Evaluator
 from kubesched.framework import log
 from kubesched.objects import Object, Pod
-from kubesched.scheduler.inbox import Inbox
 
-SECOND_LOOK_SECONDS = 2.0
+RECHECK_SECONDS = 2.0
 REPORT_SECONDS = 60.0
 # Past this, binds are counted but not judged, so that the backlog stays bounded.
 MAX_LAG_SECONDS = 60.0
@@ -54,11 +53,11 @@ class DryRun:
     def __init__(self, evaluator: Evaluator) -> None:
         self.tally = BindCounts()
         self.kinds = evaluator.cluster.kinds
-        self.activity = next(iter(evaluator.frameworks.values())).services.activity
+        self.activity = evaluator.activity
         self._evaluator = evaluator
         self._cluster = evaluator.cluster
-        self._inbox = Inbox()
-        self._doubted: deque[tuple[float, Pod, str]] = deque()
+        self._inbox = evaluator.inbox
+        self._to_recheck: deque[tuple[float, Pod, str]] = deque()
         self._judging = False
         self._stopping = False
         self._owner = asyncio.Lock()
@@ -75,60 +74,63 @@ class DryRun:
         return self._cluster.sizes() | {"inbox": len(self._inbox.entries)}
 
     async def catch_up(self) -> None:
-        while self._inbox.entries:
-            function, arguments = self._inbox.entries.popleft()
-            await function(*arguments)
+        await self._evaluator.drain()
+
+    async def start(self) -> None:
+        await self._evaluator.start()
+
+    async def stop(self) -> None:
+        await self._evaluator.stop()
 
     async def run(self) -> None:
         async with self._owner:
             self._judging = True
-            self._evaluator.background.start()
+            await self._evaluator.start_background()
             report_at = time.monotonic() + REPORT_SECONDS
             try:
-                while not self._stopping or self._doubted:
+                while not self._stopping or self._to_recheck:
                     await self._inbox.sleep(0.25)
                     await self.catch_up()
-                    while self._doubted and self._doubted[0][0] <= time.monotonic():
-                        await self._look_again(*self._doubted.popleft()[1:])
+                    while self._to_recheck and self._to_recheck[0][0] <= time.monotonic():
+                        await self._recheck(*self._to_recheck.popleft()[1:])
                     if time.monotonic() >= report_at:
                         report_at = time.monotonic() + REPORT_SECONDS
                         self._cluster.age_caches()
                         self._log_tally()
             finally:
-                self._evaluator.background.cancel()
+                self._evaluator.cancel_background()
 
     async def shutdown(self) -> None:
         self._stopping = True
         async with self._owner:
             self._log_tally()
 
-    async def _replace(
+    def _replace(
         self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str]
     ) -> None:
         """Binds that only a list shows are not judged, since their order is lost."""
-        keys = {each.key for each in objects}.union(unreadable)
-        for gone in [each for each in self._cluster.objects(cls) if each.key not in keys]:
+        for gone in self._cluster.missing_from(cls, objects, unreadable):
             self._cluster.apply(gone, deleted=True)
         self._evaluator.load(objects)
 
     async def _apply(self, obj: Object, deleted: bool, arrived: float) -> None:
         if self._judging and not deleted and isinstance(obj, Pod) and obj.spec.node_name:
             before = self._cluster.current(obj)
-            served = self._evaluator.config.profile_for(obj) in self._evaluator.frameworks
+            served = self._evaluator.framework_for(obj) is not None
             if served and before is not None and not before.spec.node_name:
-                await self._look(before, obj, arrived)
+                await self._check(before, obj, arrived)
         self._cluster.apply(obj, deleted=deleted)
 
-    async def _look(self, pending: Pod, bound: Pod, arrived: float) -> None:
+    async def _check(self, pending: Pod, bound: Pod, arrived: float) -> None:
         if self._stopping or time.monotonic() - arrived > MAX_LAG_SECONDS:
             self.tally.skipped += 1
             log.info("Not judged, for lack of time", pod=bound.key)
         elif objection := await self._judge(pending, bound.spec.node_name):
-            self._doubted.append((time.monotonic() + SECOND_LOOK_SECONDS, bound, objection))
+            self._to_recheck.append((time.monotonic() + RECHECK_SECONDS, bound, objection))
         # A burst must not keep the loop from its watches and its heartbeat.
         await asyncio.sleep(0)
 
-    async def _look_again(self, bound: Pod, objection: str) -> None:
+    async def _recheck(self, bound: Pod, objection: str) -> None:
         node = bound.spec.node_name
         if self._cluster.current(bound) is None or await self._judge(bound, node):
             self.tally.infeasible += 1

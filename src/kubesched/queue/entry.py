@@ -33,10 +33,10 @@ class Rejected(NamedTuple):
     """Those whose hints are asked: the rejectors, and any that stood in preemption's way."""
     pending: frozenset[str] = frozenset()
     """The rejectors that answered Pending."""
-    causes: frozenset[str] = frozenset()
-    """The reasons, without their counts."""
+    reasons: frozenset[str] = frozenset()
+    """Without their counts."""
     must_try: bool = False
-    """Whether a hint's word is enough for an attempt, since only one can make progress."""
+    """Whether a hint leads to an attempt with no recheck, since only that can make progress."""
 
 
 NOBODY = Rejected()
@@ -56,6 +56,8 @@ class QueuedPod(Struct, eq=False):
     rejections: int = 0
     errors: int = 0
     """Since the last rejection."""
+    redraws: int = 0
+    """Attempts in which chance chose a node or victims. Ties fall anew after each."""
     first_attempt_at: float | None = None
     backoff_ends: float = 0
     activated_in_flight: bool = False

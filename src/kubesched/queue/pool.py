@@ -1,4 +1,4 @@
-"""The unschedulable pool. Pods that no plugin can tell apart wait, and are judged, together."""
+"""The unschedulable pool. Pods that no plugin can tell apart wait, and are rechecked, together."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -8,18 +8,18 @@ from kubesched.framework.runtime import Framework
 from kubesched.queue.entry import QueuedPod, Rejected
 from kubesched.queue.heap import Heap
 
-_Audience = tuple[Framework, frozenset[str]]
+_Wakers = tuple[Framework, frozenset[str]]
 
 
 @dataclass(eq=False, slots=True)
 class WaitingGroup:
-    audience: _Audience
+    wakers_key: _Wakers
     key: tuple[Rejected, Hashable]
     members: Heap[QueuedPod] = field(default_factory=Heap)
     woken_by: str = ""
-    """The event that a hint thought worth a look, until a look finds no room."""
+    """The event that woke the group, until a recheck finds no room."""
     representative: QueuedPod | None = None
-    """While stirred: the member that stands in line for the look."""
+    """While woken: the member that is queued for the recheck."""
 
     @property
     def head(self) -> QueuedPod:
@@ -30,14 +30,14 @@ class WaitingGroup:
 
 class UnschedulablePool:
     def __init__(self) -> None:
-        self._groups: dict[_Audience, dict[tuple[Rejected, Hashable], WaitingGroup]] = {}
+        self._groups: dict[_Wakers, dict[tuple[Rejected, Hashable], WaitingGroup]] = {}
         self.group_of: dict[QueuedPod, WaitingGroup] = {}
 
-    def add(self, queued: QueuedPod, kind: Hashable) -> WaitingGroup:
-        audience, key = (queued.framework, queued.rejected.wakers), (queued.rejected, kind)
-        groups = self._groups.setdefault(audience, {})
+    def add(self, queued: QueuedPod, sharing_key: Hashable) -> WaitingGroup:
+        wakers_key, key = (queued.framework, queued.rejected.wakers), (queued.rejected, sharing_key)
+        groups = self._groups.setdefault(wakers_key, {})
         if key not in groups:
-            groups[key] = WaitingGroup(audience, key)
+            groups[key] = WaitingGroup(wakers_key, key)
         group = self.group_of[queued] = groups[key]
         group.members.push(queued, queued.sort_key)
         return group
@@ -47,14 +47,14 @@ class UnschedulablePool:
         if group is not None:
             group.members.discard(queued)
             if not group.members:
-                groups = self._groups[group.audience]
+                groups = self._groups[group.wakers_key]
                 del groups[group.key]
                 if not groups:
-                    del self._groups[group.audience]
+                    del self._groups[group.wakers_key]
         return group
 
     def listening(self, event: EventType) -> list[WaitingGroup]:
-        """The groups that are at rest, and whose wakers registered this event."""
+        """The groups that are not woken yet, and whose wakers registered this event."""
         return [
             group
             for (framework, wakers), groups in self._groups.items()

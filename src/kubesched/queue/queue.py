@@ -2,10 +2,10 @@
 
 Nothing here sleeps: the caller asks what is due, so any clock will do.
 
-A hint that says Queue only *stirs* a group of pods in the pool. Its first pod then stands
-in line like any other, and when its turn comes, a look at the cluster decides whether it
-gets an attempt or the whole group goes back to rest. So room for one pod costs one attempt,
-and no room costs none.
+A hint that says Queue only marks a group of pods in the pool as woken. Its first pod, the
+representative, is then queued like any other. When its turn comes, a recheck decides whether it
+gets an attempt or the whole group goes on waiting. So room for one pod costs one attempt, and no
+room costs none.
 """
 
 import math
@@ -25,7 +25,7 @@ from kubesched.queue.pool import UnschedulablePool, WaitingGroup
 
 FLUSH_INTERVAL = 30
 _EVENT_LOG_LIMIT = 20_000
-_IN_NO_LINE = (Place.NEW, Place.BINDING)
+_IN_NO_QUEUE = (Place.NEW, Place.BINDING)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class QueueSettings:
     """False makes every hint that says Queue cost an attempt, as upstream's do."""
 
 
-Look = Callable[[QueuedPod], Awaitable[tuple[Rejected, str] | None]]
+Recheck = Callable[[QueuedPod], Awaitable[tuple[Rejected, str] | None]]
 """None if the pod could now fit or preempt; else who rejects it now, and the message."""
 
 
@@ -47,16 +47,16 @@ class SchedulingQueue:
         settings: QueueSettings,
         clock: Clock,
         *,
-        look: Look,
+        recheck: Recheck,
         on_move: Callable[[QueuedPod, Place, str], None],
-        on_new_causes: Callable[[QueuedPod], None],
+        on_new_reasons: Callable[[QueuedPod], None],
     ) -> None:
         """`on_move` gets the pod in its new place, the old place, and the cause."""
         self._settings = settings
         self._clock = clock
-        self._look = look
+        self._recheck = recheck
         self._on_move = on_move
-        self._on_new_causes = on_new_causes
+        self._on_new_reasons = on_new_reasons
         self._pods: dict[str, QueuedPod] = {}
         self._active: Heap[QueuedPod] = Heap()
         self._backoff: Heap[QueuedPod] = Heap()
@@ -118,7 +118,7 @@ class SchedulingQueue:
         return bool(self._active or self._backoff)
 
     async def pop(self) -> QueuedPod | None:
-        """The next pod to try. None if the first in line needed only a look, or is gated."""
+        """The next pod to try. None if the first one needed only a recheck, or is gated."""
         queued = self._active.first() or self._backoff.first()
         assert queued is not None, "ask has_work first"
         if queued.place is Place.POOL:
@@ -128,7 +128,7 @@ class SchedulingQueue:
         cause = "PopFromBackoffQ" if queued.place is Place.BACKOFF else "Pop"
         self._leave(queued)
         if queued.flushed is not None:
-            self._audit_flush(queued)
+            self._excuse_hints_if_woken(queued)
         queued.attempts += 1
         queued.rejected, queued.activated_in_flight = NOBODY, False
         if queued.first_attempt_at is None:
@@ -163,7 +163,7 @@ class SchedulingQueue:
             self._admit(queued, "ScheduleAttemptFailure", at_once=wake is Wake.AT_ONCE)
         else:
             self._leave(queued)
-            # Its failure speaks for its group, whose pods would otherwise take turns for ever.
+            # Its failure holds for its group, whose pods would otherwise take turns for ever.
             self._clear_wake(self._join_pool(queued))
             self._move(queued, Place.POOL, "ScheduleAttemptFailure")
 
@@ -203,7 +203,7 @@ class SchedulingQueue:
         return min((each.backoff_ends for each in firsts if each is not None), default=math.inf)
 
     def flush(self) -> None:
-        """The safety net under the hints; call it every `FLUSH_INTERVAL` seconds."""
+        """Retries pods that a wrong hint may have missed. Call every `FLUSH_INTERVAL` seconds."""
         oldest = self._clock.now() - self._settings.max_in_pool
         for queued, group in list(self.pool.group_of.items()):
             if queued.place is Place.POOL and queued.timestamp < oldest:
@@ -215,7 +215,7 @@ class SchedulingQueue:
             elif queued.gate_failed:
                 self._admit(queued, "UnschedulableTimeout")
 
-    def _audit_flush(self, queued: QueuedPod) -> None:
+    def _excuse_hints_if_woken(self, queued: QueuedPod) -> None:
         """An event since the flush would have woken the pod anyway, so no hint is to blame."""
         if self._hinted(queued, self._flushed_events.since_joining(queued)):
             queued.flushed = None
@@ -244,22 +244,22 @@ class SchedulingQueue:
             self._admit(group.head, cause, at_once=wake is Wake.AT_ONCE)
         elif not group.woken_by:
             group.woken_by = cause
-            self._line_up_representative(group)
+            self._queue_representative(group)
 
-    def _line_up_representative(self, group: WaitingGroup) -> None:
+    def _queue_representative(self, group: WaitingGroup) -> None:
         group.representative = group.head
-        self._line_up(
+        self._push(
             group.representative,
             self._backoff if self._backing_off(group.representative) else self._active,
         )
 
     async def _deserves_attempt(self, representative: QueuedPod) -> bool:
-        group, kind = self.pool.group_of[representative], self._kind(representative)
-        if kind != group.key[1] and len(group.members) > 1:
+        group, key = self.pool.group_of[representative], self._sharing_key(representative)
+        if key != group.key[1] and len(group.members) > 1:
             self._regroup(group)
             return False
-        if (verdict := await self._look(representative)) is not None:
-            self._put_to_rest(group, kind, *verdict)
+        if (verdict := await self._recheck(representative)) is not None:
+            self._keep_waiting(group, key, *verdict)
         return verdict is None
 
     def _regroup(self, group: WaitingGroup) -> None:
@@ -277,19 +277,19 @@ class SchedulingQueue:
             self._backoff.discard(group.representative)
         group.woken_by, group.representative = "", None
 
-    def _put_to_rest(
-        self, group: WaitingGroup, kind: Hashable, rejected: Rejected, message: str
+    def _keep_waiting(
+        self, group: WaitingGroup, key: Hashable, rejected: Rejected, message: str
     ) -> None:
         self._clear_wake(group)
         before, _ = group.key
-        if (rejected, kind) != group.key:
+        if (rejected, key) != group.key:
             for queued in list(group.members):
                 self.pool.remove(queued)
                 queued.rejected = rejected
-                self.pool.add(queued, kind)
-                if rejected.causes != before.causes:
+                self.pool.add(queued, key)
+                if rejected.reasons != before.reasons:
                     queued.message = message
-                    self._on_new_causes(queued)
+                    self._on_new_reasons(queued)
 
     # Moving.
 
@@ -317,18 +317,18 @@ class SchedulingQueue:
             heap, place = self._error_backoff, Place.ERROR_BACKOFF
         else:
             heap, place = self._backoff, Place.BACKOFF
-        self._line_up(queued, heap)
+        self._push(queued, heap)
         self._move(queued, place, cause)
         return True
 
-    def _line_up(self, queued: QueuedPod, heap: Heap[QueuedPod]) -> None:
+    def _push(self, queued: QueuedPod, heap: Heap[QueuedPod]) -> None:
         key = queued.sort_key
         heap.push(queued, key if heap is self._active else (queued.backoff_ends, key))
 
     def _join_pool(self, queued: QueuedPod) -> WaitingGroup:
-        return self.pool.add(queued, self._kind(queued))
+        return self.pool.add(queued, self._sharing_key(queued))
 
-    def _kind(self, queued: QueuedPod) -> Hashable:
+    def _sharing_key(self, queued: QueuedPod) -> Hashable:
         pod, rejected = queued.pod, queued.rejected
         if rejected.must_try:
             return pod.uid
@@ -337,12 +337,12 @@ class SchedulingQueue:
     def _leave(self, queued: QueuedPod) -> None:
         if queued.place is Place.IN_FLIGHT:
             self.in_flight_events.leave(queued)
-        elif queued.place not in _IN_NO_LINE:
+        elif queued.place not in _IN_NO_QUEUE:
             for heap in (self._active, self._backoff, self._error_backoff):
                 heap.discard(queued)
             group = self.pool.remove(queued)
             if group is not None and group.representative is queued and group.members:
-                self._line_up_representative(group)
+                self._queue_representative(group)
 
     def _move(self, queued: QueuedPod, place: Place, cause: str) -> None:
         before, queued.place = queued.place, place

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from kubesched.explain.cluster_reports import Statement
 from kubesched.explain.explanation import Explanation
-from kubesched.explain.preemption import ALREADY_DONE
 from kubesched.report import explain_advice, explain_nodes, explain_scores
 from kubesched.report.explain_limits import WHOLE, Limits, shrinking_rooms
 from kubesched.report.terminal import (
@@ -85,7 +84,7 @@ def _answer(page: Page, explanation: Explanation, room: Limits) -> None:
         page.say(*who, " ran on " if pod.finished else " is on ", (pod.spec.node_name, GOOD), ".")
         who = ["Re-evaluated on today's state, as if it had just arrived, it"]
     page.say(*who, " ", *_verdict(explanation))
-    if evaluation.no_preemption == ALREADY_DONE:
+    if evaluation.waits_for_victims:
         node = pod.status.nominated_node_name
         page.say(
             f"It has preempted pods on {node}, and ", ("waits for them to leave", CAUTION), "."
@@ -197,8 +196,8 @@ def _notes(page: Page, explanation: Explanation, room: Limits) -> None:
     page.gap()
     for note in explanation.notes[: room.notes]:
         page.say(note, lead=("Note: ", CAUTION))
-    if evaluation.no_preemption not in ("", ALREADY_DONE):
-        page.say(f"Preemption cannot help: {evaluation.no_preemption.rstrip('.')}.")
+    if evaluation.no_preemption and not evaluation.waits_for_victims:
+        page.say(f"Preemption cannot help: {evaluation.no_preemption.summary.rstrip('.')}.")
     if subject.replicas > 1 and evaluation.outcome == "fits":
         more = (
             f"This is the first of {subject.replicas:,} pods. `kubesched simulate` places them all."

@@ -119,7 +119,7 @@ def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[lis
     for pod in outcome.drain.evicted:
         removed[pod.uid] = pod, "drained" if pod.controller else "lost", ""
     for each in outcome.evictions:
-        removed[each.pod.uid] = each.pod, "preempted", f"preempted by {each.by.key}"
+        removed[each.pod.uid] = each.pod, "preempted", each.message
     known = {each.pod.uid for each in outcome.pod_outcomes}
     were_running = [
         PodOutcome(pod, 0, pod.spec.node_name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
+from kubesched.queue import QueuedPod
 from kubesched.report.terminal import counted, printable, span_of_time
 from kubesched.scheduler import Decision, Observer
 from kubesched.simulate.simulation import Simulation
@@ -37,7 +38,7 @@ class Progress(Observer):
             self._shown = False
             print(_CLEAR, end="", file=sys.stderr, flush=True)
 
-    def decided(self, decision: Decision) -> None:
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
         self._attempts += 1
         if monotonic() < self._due:
             return

@@ -78,7 +78,10 @@ def remarks(outcome: Outcome) -> list[str]:
 
 def problems(outcome: Outcome) -> dict[str, list[str]]:
     """By heading, a sentence for each thing that went wrong, pending pods aside."""
-    victims = Counter((owner_name(each.pod), owner_name(each.by)) for each in outcome.evictions)
+    victims = Counter(
+        (owner_name(each.pod), owner_name(each.by) if each.by else "a plugin")
+        for each in outcome.evictions
+    )
     sections = {
         "Preempted": [
             f"{victim}{f' ({number:,} pods)' if number > 1 else ''}, for {preemptor}"

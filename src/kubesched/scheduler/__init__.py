@@ -1,6 +1,7 @@
-"""The scheduling cycle, the binding cycle, the routing of changes, and profiles."""
+"""Deciding, the scheduling and binding cycles, the routing of changes, and profiles."""
 
-from kubesched.scheduler.observer import Decision, Observer
+from kubesched.scheduler.decide import Decision
+from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.scheduler import Scheduler
 
 __all__ = ["Decision", "Observer", "Scheduler"]

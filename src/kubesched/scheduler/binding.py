@@ -6,10 +6,11 @@ from kubesched.framework import log
 from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
-from kubesched.framework.status import Code, PluginError, Status
+from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
 from kubesched.scheduler.context import Context
+from kubesched.scheduler.decide import as_status
 
 # The core is faster than an API server. With no bound, an urgent pod would have to wait
 # behind thousands that are decided but not yet bound.
@@ -30,21 +31,14 @@ def late_rejection(status: Status) -> tuple[Status, Rejected]:
     return Status(status.code, (message,), status.plugin), rejected
 
 
-def as_status(error: Exception) -> Status:
-    """Whatever went wrong with one pod, such as a plugin's answer that no check foresaw, ends
-    that pod's attempt and no more."""
-    if isinstance(error, PluginError):
-        return error.status
-    log.error("Unexpected failure in an attempt", exception=error)
-    return Status.error(f"unexpected {type(error).__name__}: {error}")
-
-
 class Binder:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._tasks: dict[CycleState, asyncio.Task[None]] = {}
         # Cycles that wait in Permit or PreBind take no slot, or a large gang would deadlock.
         self._slots_taken = 0
+        # Many of those can go on at the same moment, and must then take turns.
+        self._requests = asyncio.Semaphore(MAX_BINDS_UNDER_WAY)
         self._waiting: dict[str, asyncio.Task[None]] = {}
         self._stopping = False
 
@@ -82,28 +76,34 @@ class Binder:
     async def _run(
         self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
     ) -> None:
-        context, framework, node_name = self._context, queued.framework, pod.spec.node_name
         try:
-            try:
-                status, rejected = await self._prepare(queued, state, pod, held)
-                if status.code is Code.SUCCESS:
-                    status = await self._bind(queued, state, pod)
-            except Exception as error:
-                status, rejected = as_status(error), NOBODY
-            for observer in context.observers:
-                observer.binding_ended(queued, node_name, status)
-            if status.code is not Code.SUCCESS:
-                context.inbox.put(self._undo, queued, state, pod, status, rejected, started)
-                return
-            note = f"Successfully assigned {pod.key} to {node_name}"
-            framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
-            if log.enabled(2):
-                backlog.add(_BOUND, lambda: {"pod": pod.key, "node": node_name})
-            context.metrics.attempt_ended(framework.name, "scheduled", started)
-            context.metrics.bound(queued, context.services.clock.now())
-            await framework.post_bind(state, pod, node_name)
+            cycle = self._cycle(queued, state, pod, held, started)
+            await self._context.cluster.transactions.exclude(cycle)
         finally:
             del self._tasks[state]
+
+    async def _cycle(
+        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
+    ) -> None:
+        context, framework, node_name = self._context, queued.framework, pod.spec.node_name
+        try:
+            status, rejected = await self._prepare(queued, state, pod, held)
+            if status.code is Code.SUCCESS:
+                status = await self._bind(queued, state, pod)
+        except Exception as error:
+            status, rejected = as_status(error), NOBODY
+        for observer in context.observers:
+            observer.binding_ended(queued, node_name, status)
+        if status.code is not Code.SUCCESS:
+            context.inbox.put(self._undo, queued, state, pod, status, rejected, started)
+            return
+        note = f"Successfully assigned {pod.key} to {node_name}"
+        framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
+        if log.enabled(2):
+            backlog.add(_BOUND, lambda: {"pod": pod.key, "node": node_name})
+        context.metrics.attempt_ended(framework.name, "scheduled", started)
+        context.metrics.bound(queued, context.services.clock.now())
+        await framework.post_bind(state, pod, node_name)
 
     async def _prepare(
         self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool
@@ -138,7 +138,11 @@ class Binder:
         try:
             if (write := self._context.statuses.under_way(pod)) is not None:
                 await asyncio.wait([write])
-            return await queued.framework.bind(state, pod, pod.spec.node_name)
+            must_wait = self._requests.locked()
+            async with self._requests:
+                if must_wait and self._stopping:
+                    return _STOPPING
+                return await queued.framework.bind(state, pod, pod.spec.node_name)
         finally:
             self._free_slot()
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from kubesched.cluster import ClusterState
 from kubesched.framework import log
-from kubesched.framework.handle import Services
 from kubesched.framework.hints import Action, ClusterEvent, EventType, Whose
+from kubesched.framework.services import Services
 from kubesched.framework.status import Status
 from kubesched.objects import Object, Pod
 from kubesched.queue import Place, QueuedPod, Rejected, SchedulingQueue
@@ -74,7 +74,7 @@ class Context:
             wakers = rejected.wakers | queued.framework.nominators
             rejected = rejected._replace(wakers=wakers, must_try=True)
         self.nomination_lost(lost)
-        if _is_bystander(queued, status):
+        if _was_rejected_from_outside(queued, status):
             self.queue.activate(pod)
         self.queue.fail(queued, rejected, status.message)
         if self.queue.get(pod) is queued and status.message:
@@ -87,7 +87,7 @@ class Context:
         self.statuses.report_failure(pod, reason, message)
 
 
-def _is_bystander(queued: QueuedPod, status: Status) -> bool:
+def _was_rejected_from_outside(queued: QueuedPod, status: Status) -> bool:
     """Whether a plugin with no say at Reserve or Permit ended the pod's wait, as preemption
     does. Other nodes may have room, and that plugin's hints would never tell."""
     points = queued.framework.profile.points

@@ -1,17 +1,17 @@
-"""The scheduling cycle: from a popped pod to a reserved node, or to a failure."""
+"""The scheduling cycle: decide, then commit the decision as a reservation or as a failure."""
 
 from time import perf_counter
 
 from kubesched.framework import log
-from kubesched.framework.cyclestate import Attempt, CycleState
+from kubesched.framework.cyclestate import Attempt
 from kubesched.framework.extender import EXTENDER
 from kubesched.framework.hints import ClusterEvent
-from kubesched.framework.status import PROCEEDING, Code, Status
+from kubesched.framework.preemption.preemptor import Preemptor
+from kubesched.framework.status import PROCEEDING, Code
 from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
-from kubesched.scheduler import algorithm
-from kubesched.scheduler.binding import Binder, as_status, late_rejection
+from kubesched.scheduler.binding import Binder, late_rejection
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, Context
-from kubesched.scheduler.observer import Decision
+from kubesched.scheduler.decide import Decision, as_status, decide, run_post_filter
 from kubesched.scheduler.sampling import Sampler
 
 _TIME_PLUGINS_EVERY = 10
@@ -34,57 +34,65 @@ class SchedulingCycle:
             context.queue.remove(pod, "Terminating")
             context.nomination_lost(context.cluster.nominate(pod, ""))
             return
-        started = perf_counter()
-        timed = context.services.timing and self._count % _TIME_PLUGINS_EVERY == 0
-        state = CycleState(Attempt(counted=True, timed=timed))
+        started, timing = perf_counter(), context.services.timing
+        timed = timing and self._count % _TIME_PLUGINS_EVERY == 0
+        attempt = Attempt(counted=timing, timed=timed, redraws=queued.redraws)
         self._count += 1
-        decision = Decision(queued)
-        try:
-            rejected, nominated_node = await self._choose(state, decision)
-        except Exception as error:
-            decision.status, rejected, nominated_node = as_status(error), NOBODY, ""
+        # Committing runs PostFilter itself, so a preview would be the same work twice.
+        decision = await decide(
+            queued.framework, pod, attempt, sampler=self._sampler, preview=False
+        )
+        await self._commit(queued, decision, started)
+
+    async def _commit(self, queued: QueuedPod, decision: Decision, started: float) -> None:
+        context, search, rejected = self._context, decision.search, NOBODY
+        decision.state._attempt.release_measurements()
+        if search is not None and search.examined:
+            self._sampler = self._sampler.advanced(search.examined, len(search.diagnosis.nodes))
+        if decision.fits_nowhere:
+            rejected = await self._post_filter(decision)
         if context.services.timing:
             context.metrics.algorithm_durations.observe(perf_counter() - started)
+        # Should this come to nothing, the next attempt must be free to choose otherwise.
+        if decision.node or decision.victims or context.services.extenders:
+            queued.redraws += 1
         if decision.node:
-            rejected = await self._reserve(state, decision, started)
+            rejected = await self._reserve(queued, decision, started)
         for observer in context.observers:
-            observer.decided(decision)
+            observer.decided(queued, decision)
         if decision.status.code not in PROCEEDING:
+            outcome = decision.post_filter
+            nominated_node = "" if outcome is None else outcome.nominated_node
             context.fail(queued, decision.status, rejected, nominated_node, started)
 
-    async def _choose(self, state: CycleState, decision: Decision) -> tuple[Rejected, str | None]:
-        """Fills in the decision. On failure, returns the rejectors and the new nomination."""
-        pod, framework = decision.queued.pod, decision.queued.framework
-        if not self._context.cluster.nodes:
-            decision.status = Status.unresolvable(algorithm.NO_NODES)
-            return NOBODY, ""
-        search = await algorithm.find_feasible(framework, state, pod, self._sampler)
-        decision.diagnosis, feasible = search.diagnosis, search.feasible
-        decision.feasible_count = len(feasible)
-        if not feasible:
-            outcome = await framework.post_filter(state, pod, search.diagnosis)
-            decision.status = Status.unschedulable(search.message(outcome))
-            decision.nominated_node = outcome.nominated_node or ""
-            decision.victims = outcome.victims
-            rejected = search.rejected(state)
-            if not framework.can_preview:
-                rejected = rejected._replace(must_try=True)
-            extenders = framework.services.extenders
-            if outcome.nominated_node is None and any(
-                each.is_interested(pod) for each in extenders
-            ):
-                # One may have vetoed preemption, and any change may change its mind.
-                rejected = rejected._replace(wakers=rejected.wakers | {EXTENDER})
-            return rejected, outcome.nominated_node
-        if len(feasible) > 1:
-            decision.scores = await algorithm.score(framework, state, pod, feasible)
-            decision.winner = algorithm.pick(decision.scores, self._context.services.random)
-        decision.node = feasible[decision.winner].name
-        return NOBODY, ""
+    async def _post_filter(self, decision: Decision) -> Rejected:
+        framework, pod, metrics = decision.framework, decision.pod, self._context.metrics
+        try:
+            await run_post_filter(decision)
+        except Exception as error:
+            decision.status = as_status(error)
+            return NOBODY
+        outcome, rejected = decision.post_filter, decision.rejected
+        assert outcome is not None
+        if outcome.status.code is Code.ERROR:
+            log.info("PostFilter failed", v=1, pod=pod.key, err=outcome.status.message)
+        plugins = (hook.plugin for hook in framework.post_filters)
+        if outcome.victims or any(isinstance(plugin, Preemptor) for plugin in plugins):
+            metrics.preemption_attempts.inc()
+        if outcome.victims:
+            metrics.preemption_victims.observe(len(outcome.victims))
+        if not framework.can_preview:
+            rejected = rejected._replace(must_try=True)
+        extenders = framework.services.extenders
+        if outcome.nominated_node is None and any(each.is_interested(pod) for each in extenders):
+            # An extender may have vetoed preemption. We cannot know what it reads, so any event
+            # wakes the pod.
+            rejected = rejected._replace(wakers=rejected.wakers | {EXTENDER})
+        return rejected
 
-    async def _reserve(self, state: CycleState, decision: Decision, started: float) -> Rejected:
-        context, queued, node_name = self._context, decision.queued, decision.node
-        framework = queued.framework
+    async def _reserve(self, queued: QueuedPod, decision: Decision, started: float) -> Rejected:
+        context, framework = self._context, queued.framework
+        state, node_name = decision.state, decision.node
         if queued.flushed is not None:
             context.metrics.flush_rescues.inc()
             log.warning(
@@ -109,7 +117,7 @@ class SchedulingCycle:
         if nominee is not None and nominee.spec.node_name != node_name:
             context.nomination_lost(nominee)
         if status.code is Code.WAIT:
-            # It may be waiting for the very pods that were waiting for it to have a node.
+            # Pods that it waits for at Permit may have been rejected because it had no node.
             context.announce(ClusterEvent(ASSIGNED_POD_ADD, None, assumed))
         else:
             context.queue.done(queued)

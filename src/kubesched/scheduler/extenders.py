@@ -11,7 +11,7 @@ from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.extender import EXTENDER, Candidates, Extender
-from kubesched.framework.handle import Services
+from kubesched.framework.services import Services
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import InputError, Pod
 from kubesched.scheduler.schema import ExtenderSection

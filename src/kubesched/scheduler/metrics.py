@@ -1,12 +1,11 @@
 """The metrics of the scheduler as a whole: attempts, the queue and the cache."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 
 from kubesched.cluster import ClusterState
 from kubesched.framework.metrics import Metrics
-from kubesched.framework.runtime import Framework
 from kubesched.queue import Place, QueuedPod, SchedulingQueue
 
 _QUEUES = {
@@ -17,7 +16,6 @@ _QUEUES = {
     Place.GATED: "gated",
 }
 _MILLISECONDS = (0.001, 2, 15)
-_EVALUATING_POINTS = ("PreFilter", "Filter", "PreScore", "Score")
 _Samples = dict[tuple[str, ...], int]
 
 
@@ -70,13 +68,19 @@ class SchedulerMetrics:
         self._incoming = metrics.counter(
             "queue_incoming_pods_total", "Pods put in a queue, by cause.", ("queue", "event")
         )
+        self.preemption_attempts = metrics.counter(
+            "preemption_attempts_total", "Times that preemption was tried."
+        )[()]
+        self.preemption_victims = metrics.histogram(
+            "preemption_victims", "Pods that one preemption evicted.", buckets=(1, 2, 7)
+        )[()]
         self.flush_rescues = metrics.counter(
             "pod_scheduled_after_flush_total",
             "Pods that fit after only the periodic flush woke them, so that a hint was wrong.",
         )[()]
-        self.looks = metrics.counter(
+        self.rechecks = metrics.counter(
             "requeue_checks_total",
-            "Looks at a kind of pod that a hint woke: whether it was retried or held back.",
+            "Rechecks of a group of pods that a hint woke: whether it was retried or held back.",
             ("result",),
         )
 
@@ -101,7 +105,6 @@ class SchedulerMetrics:
         self,
         queue: SchedulingQueue,
         cluster: ClusterState,
-        frameworks: Iterable[Framework],
         binding_cycles: Callable[[], int],
     ) -> None:
         """Adds the metrics that are read off the scheduler's state, from any thread."""
@@ -129,14 +132,6 @@ class SchedulerMetrics:
             sizes = cluster.sizes()
             return {(name,): sizes[name] for name in ("nodes", "pods", "assumed_pods")}
 
-        def evaluations() -> _Samples:
-            counts: Counter[tuple[str, ...]] = Counter()
-            for framework in frameworks:
-                for hook in framework.hooks:
-                    if hook.point in _EVALUATING_POINTS:
-                        counts[hook.name, hook.point, framework.name] += hook.evaluations
-            return counts
-
         computed = self._metrics.computed
         computed("pending_pods", "Pods that wait, by queue.", ["queue"], pending)
         computed(
@@ -152,10 +147,4 @@ class SchedulerMetrics:
             "Tasks under way, by their work.",
             ["operation"],
             lambda: {("binding",): binding_cycles()},
-        )
-        computed(
-            "plugin_evaluation_total",
-            "Times that a plugin judged a pod, or at Filter and Score a pod and a node.",
-            ["plugin", "extension_point", "profile"],
-            evaluations,
         )

@@ -1,9 +1,9 @@
 """Finds out, without an attempt, whether a pod that a hint woke could now fit or preempt."""
 
-from kubesched.framework.cyclestate import Attempt, CycleState
-from kubesched.framework.status import Code, PluginError
+from kubesched.framework.cyclestate import Attempt
+from kubesched.framework.status import Code
 from kubesched.queue import QueuedPod, Rejected
-from kubesched.scheduler.algorithm import find_feasible
+from kubesched.scheduler.decide import decide
 
 
 async def recheck(queued: QueuedPod) -> tuple[Rejected, str] | None:
@@ -15,22 +15,20 @@ async def recheck(queued: QueuedPod) -> tuple[Rejected, str] | None:
     """
     framework, pod = queued.framework, queued.pod
     cluster = framework.services.cluster
-    if not cluster.nodes or cluster.nominated_node(pod) or pod.terminating:
+    if cluster.nominated_node(pod) or pod.terminating:
         return None
-    state = CycleState(Attempt(known_only=True))
-    try:
-        search = await find_feasible(framework, state, pod)
-    except PluginError:
-        return None
-    if search.feasible:
-        return None
-    outcome = await framework.preview_post_filter(state, pod, search.diagnosis)
-    if outcome is None or outcome.status.code is Code.SUCCESS:
+    attempt = Attempt(known_only=True, redraws=queued.redraws)
+    async with cluster.transaction():
+        decision = await decide(framework, pod, attempt, pick=False)
+    search, outcome = decision.search, decision.post_filter
+    if search is None or outcome is None or outcome.status.code is Code.SUCCESS:
         return None
     if outcome.status.code is Code.ERROR and not search.pre_filter.rejections:
         return None
-    rejected = search.rejected(state)
-    # With some plugins left out, only an attempt can give the right message for new causes.
-    if rejected.must_try or (rejected.causes != queued.rejected.causes and not framework.all_known):
+    rejected = decision.rejected
+    # With some plugins left out, only an attempt can give the right message for new reasons.
+    if rejected.must_try or (
+        rejected.reasons != queued.rejected.reasons and not framework.all_known
+    ):
         return None
-    return rejected, search.message(outcome)
+    return rejected, decision.status.message

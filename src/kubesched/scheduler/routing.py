@@ -51,9 +51,8 @@ class Router:
         """A fresh list: whatever is not in it was deleted while nobody was watching."""
         by_key = {each.key: each for each in listed}
         store = self._context.cluster.objects(kind)
-        for gone in [each for each in store if each.key not in by_key]:
-            if gone.key not in unreadable:
-                self.apply(gone, True)
+        for gone in self._context.cluster.missing_from(kind, by_key.values(), unreadable):
+            self.apply(gone, True)
         for each in by_key.values():
             known = store.observed(each.name, each.namespace)
             version = each.metadata.resource_version
@@ -112,7 +111,8 @@ class Router:
 
     def _pending_changed(self, old: Pod | None, new: Pod) -> EventType:
         context = self._context
-        if old is None:
+        # A bound pod is pending again if etcd was restored from before its bind.
+        if old is None or old.spec.node_name:
             context.announce(ClusterEvent(_PENDING_POD_ADD, None, new))
             framework = self._framework_for(new)
             if framework is not None:
@@ -124,7 +124,7 @@ class Router:
             context.queue.update(new, own)
             in_a_group = queued.place is Place.POOL and not queued.rejected.must_try
             if in_a_group and context.cluster.nominated_node(new):
-                # Someone else nominated it. The others now yield to it, so cannot speak for it.
+                # Someone else nominated it, so it no longer gets the answers of its group.
                 context.queue.activate(new)
         for action in actions:
             context.announce(ClusterEvent(EventType(Pod, action, Whose.PENDING), old, new))

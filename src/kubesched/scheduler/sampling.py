@@ -1,6 +1,7 @@
 """Stops the search for feasible nodes early, where a profile asks for that or needs it."""
 
 from itertools import chain, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,10 @@ from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LA
 _MIN_NODES = 100
 
 
-class Sampler:
+class Sampler(NamedTuple):
     """Successive searches start where the last one stopped, so every node gets its turn."""
 
-    def __init__(self) -> None:
-        self._start = 0
+    start: int = 0
 
     def wanted(self, framework: Framework, node_count: int) -> int:
         percentage = framework.profile.percentage_of_nodes_to_score
@@ -31,10 +31,10 @@ class Sampler:
         order = nodes.positions_of(nodes.all.derive(_in_turns, _in_turns))
         if not nodes.is_all:
             order = order[order >= 0]
-        return np.roll(order, -self._start)
+        return np.roll(order, -self.start)
 
-    def advance(self, examined: int, node_count: int) -> None:
-        self._start = (self._start + examined) % node_count
+    def advanced(self, examined: int, node_count: int) -> "Sampler":
+        return Sampler((self.start + examined) % node_count)
 
 
 def _in_turns(nodes: Nodes) -> IntArray:

@@ -1,25 +1,19 @@
 """The core: one loop that owns the cluster's state, and alternates changes with cycles."""
 
 import asyncio
-import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from types import CoroutineType
 
-from kubesched.cluster import ClusterState
-from kubesched.cluster.guard import guarded
 from kubesched.framework.api import Api
 from kubesched.framework.clock import Clock
-from kubesched.framework.handle import Services
-from kubesched.framework.runtime import Framework
 from kubesched.objects import Object, Pod
 from kubesched.queue import FLUSH_INTERVAL, Place, QueuedPod, Rejected, SchedulingQueue
 from kubesched.scheduler.binding import Binder
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.context import Context
 from kubesched.scheduler.cycle import SchedulingCycle
-from kubesched.scheduler.extenders import TransportFactory, build_extenders
-from kubesched.scheduler.inbox import Background, Inbox, Work
+from kubesched.scheduler.extenders import TransportFactory
+from kubesched.scheduler.host import PluginHost
 from kubesched.scheduler.metrics import SchedulerMetrics
 from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.recheck import recheck
@@ -30,12 +24,12 @@ from kubesched.scheduler.statuswriter import StatusWriter
 # kind of work in batches is markedly cheaper than taking turns after every pod.
 _TIME_SLICE = 0.005
 _MANY_ATTEMPTS = 100
-_BREATHER = 0.1
+_SHORT_PAUSE = 0.1
 _IDLE_SLEEP = 3600
 
 
-class Scheduler:
-    """Feed it objects of each of `kinds`, and await `run`. All on one event loop."""
+class Scheduler(PluginHost):
+    """Await `start`, report objects of each of `kinds`, and await `run`. All on one event loop."""
 
     def __init__(
         self,
@@ -46,42 +40,40 @@ class Scheduler:
         seed: int | None = None,
         transport: TransportFactory | None = None,
         observers: Iterable[Observer] = (),
+        offline: bool = False,
         timing: bool = True,
     ) -> None:
-        self.config = config
-        self.clock = clock or Clock()
-        self.cluster = ClusterState(lambda pod: self.framework_for(pod) is not None)
-        self._inbox = Inbox()
-        self._background = Background()
-        services = Services(self.cluster, api, self, self.clock, random.Random(seed))
-        services.timing = timing
-        services.extenders = build_extenders(config.extenders, services, transport)
-        self.metrics = services.metrics
-        self.activity = services.activity
+        super().__init__(
+            config,
+            api,
+            clock=clock,
+            seed=seed,
+            transport=transport,
+            observers=observers,
+            offline=offline,
+            timing=timing,
+        )
+        self.metrics = self.services.metrics
         self.queue = SchedulingQueue(
             config.queue,
             self.clock,
-            look=self._look,
+            recheck=self._recheck,
             on_move=self._moved,
-            on_new_causes=lambda queued: context.report(queued, "Unschedulable", queued.message),
+            on_new_reasons=lambda queued: context.report(queued, "Unschedulable", queued.message),
         )
         context = self._context = Context(
-            services,
+            self.services,
             self.cluster,
             self.queue,
-            self._inbox,
+            self.inbox,
             StatusWriter(self.cluster, api, self.clock),
-            SchedulerMetrics(services.metrics),
-            list(observers),
+            SchedulerMetrics(self.metrics),
+            self.observers,
         )
-        self.observers = context.observers
-        self.frameworks = {each.name: Framework(each, services) for each in config.profiles}
         self._binder = Binder(context)
         self._cycle = SchedulingCycle(context, self._binder)
         self._router = Router(context, self._binder, self.framework_for)
-        context.metrics.watch(
-            self.queue, self.cluster, self.frameworks.values(), self._binder.__len__
-        )
+        context.metrics.watch(self.queue, self.cluster, self._binder.__len__)
         self.instant_retries: Counter[str] = Counter()
         """By UID: attempts that followed a failure at the same instant of virtual time."""
         self.may_decide: Callable[[], bool] | None = None
@@ -89,33 +81,26 @@ class Scheduler:
         self._stopping = False
         self._owner = asyncio.Lock()
 
-    @property
-    def kinds(self) -> list[type[Object]]:
-        """What the profiles' plugins need watched."""
-        return self.cluster.kinds
-
-    def framework_for(self, pod: Pod) -> Framework | None:
-        return self.frameworks.get(self.config.profile_for(pod))
-
     def notify(self, reported: Object, deleted: bool = False) -> None:
-        self._inbox.put(self._router.apply, reported, deleted)
+        self.inbox.put(self._router.apply, reported, deleted)
 
     def replace(
         self, kind: type[Object], listed: Iterable[Object], unreadable: Collection[str] = ()
     ) -> None:
         """Report a whole list. What is neither in it nor, by key, `unreadable` was deleted."""
-        self._inbox.put(self._router.replace, kind, listed, unreadable)
+        self.inbox.put(self._router.replace, kind, listed, unreadable)
 
     async def catch_up(self) -> None:
         """Apply what has been reported, without scheduling."""
         async with self._owner:
-            await self._drain()
+            await self.drain()
 
     async def run(self) -> None:
         """Schedule until `shutdown`. Cancelling it drops all work under way at once."""
         async with self._owner:
-            self._background.start()
+            asyncio.get_running_loop().set_task_factory(self.cluster.transactions.task_factory)
             try:
+                await self.start_background()
                 await self._loop()
             except BaseException:
                 self._cancel_work()
@@ -124,11 +109,11 @@ class Scheduler:
     async def shutdown(self) -> None:
         """Finish the cycle and the binds that are under way, and un-reserve all other pods."""
         self._stopping = True
-        self._inbox.wake()
+        self.inbox.wake()
         try:
             async with self._owner:
                 await self._binder.stop()
-                await self._drain()
+                await self.drain()
                 await self._context.statuses.drain()
         finally:
             self._cancel_work()
@@ -139,29 +124,23 @@ class Scheduler:
             "queued_pods": len(self.queue),
             "in_flight_events": len(list(self.queue.in_flight_events)),
             "binding_cycles": len(self._binder),
-            "waiting_pods": len(self._context.services.waiting),
+            "waiting_pods": len(self.services.waiting),
             "status_writes": len(self._context.statuses),
-            "inbox": len(self._inbox.entries),
+            "inbox": len(self.inbox.entries),
         }
 
     # What plugins ask for through their handle.
 
-    def defer(self, change: Callable[[], object]) -> None:
-        def apply() -> None:
-            # Whatever it returns is dropped, or the inbox would await it with no deadline.
-            change()
-
-        apply.__qualname__ = getattr(change, "__qualname__", repr(change))
-        self._inbox.put(guarded(apply, None))
-
-    def spawn(self, work: Work) -> None:
-        self._background.spawn(work)
-
     def activate(self, pod: Pod) -> None:
-        self._inbox.put(self.queue.activate, pod)
+        self.inbox.put(lambda: self.queue.activate(pod))
 
     def clear_nomination(self, pod: Pod) -> None:
-        self._inbox.put(self._clear_nomination, pod)
+        self.inbox.put(self._clear_nomination, pod)
+
+    def evicted(self, victim: Pod, preemptor: Pod | None, *, counted: bool) -> None:
+        if not counted:
+            self._context.metrics.preemption_victims.observe(1)
+        super().evicted(victim, preemptor, counted=counted)
 
     def _clear_nomination(self, pod: Pod) -> None:
         if (nominee := self.cluster.nominate(pod, "")) is not None:
@@ -175,8 +154,8 @@ class Scheduler:
         next_flush = clock.now() + FLUSH_INTERVAL
         next_turn = clock.now() + _TIME_SLICE
         while not self._stopping:
-            if self._inbox.entries:
-                await self._drain()
+            if self.inbox.entries:
+                await self.drain()
             if clock.now() >= next_flush:
                 next_flush += ((clock.now() - next_flush) // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
                 self.instant_retries.clear()
@@ -184,42 +163,31 @@ class Scheduler:
                 self.cluster.age_caches()
             queue.release_expired()
             if self.may_decide is not None and not self.may_decide():
-                await self._inbox.sleep(_BREATHER)
+                await self.inbox.sleep(_SHORT_PAUSE)
             elif queue.has_work and self._binder.has_free_slot:
                 if (queued := await queue.pop()) is not None:
-                    if queued.attempts > 1 and self._is_spinning(queued):
+                    if queued.attempts > 1 and self._retries_without_pause(queued):
                         # Pods that wake each other for ever must at least let time pass.
-                        await asyncio.sleep(_BREATHER)
+                        await asyncio.sleep(_SHORT_PAUSE)
                     await self._cycle.run(queued)
                 if clock.now() >= next_turn:
                     await asyncio.sleep(0)
                     next_turn = clock.now() + _TIME_SLICE
             elif not (queue or self.cluster.has_caches_to_age):
                 # Nothing to flush or to age. A scenario may have months of this.
-                await self._inbox.sleep(_IDLE_SLEEP)
+                await self.inbox.sleep(_IDLE_SLEEP)
             else:
-                await self._inbox.sleep(min(next_flush, queue.next_expiry) - clock.now())
+                await self.inbox.sleep(min(next_flush, queue.next_expiry) - clock.now())
 
-    def _is_spinning(self, queued: QueuedPod) -> bool:
+    def _retries_without_pause(self, queued: QueuedPod) -> bool:
         if queued.timestamp != self.clock.now():
             return False
         self.instant_retries[queued.pod.uid] += 1
         return self.instant_retries[queued.pod.uid] > _MANY_ATTEMPTS
 
-    async def _drain(self) -> None:
-        entries = self._inbox.entries
-        while entries:
-            function, arguments = entries.popleft()
-            result = function(*arguments)
-            if type(result) is CoroutineType:
-                await result
-            for observer in self.observers:
-                if (work := observer.after_change()) is not None:
-                    await work
-
-    async def _look(self, queued: QueuedPod) -> tuple[Rejected, str] | None:
+    async def _recheck(self, queued: QueuedPod) -> tuple[Rejected, str] | None:
         verdict = await recheck(queued)
-        self._context.metrics.looks["retried" if verdict is None else "held"].inc()
+        self._context.metrics.rechecks["retried" if verdict is None else "held"].inc()
         return verdict
 
     def _moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
@@ -230,4 +198,4 @@ class Scheduler:
     def _cancel_work(self) -> None:
         self._binder.cancel()
         self._context.statuses.cancel()
-        self._background.cancel()
+        self.cancel_background()

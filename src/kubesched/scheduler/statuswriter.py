@@ -1,4 +1,4 @@
-"""Writes the PodScheduled condition and the nominated node, behind the scheduler's back."""
+"""Writes the PodScheduled condition and the nominated node, in the background."""
 
 import asyncio
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ class StatusWriter:
         self._start_writes()
 
     def drop(self, pod: Pod) -> None:
-        """The pod has a node now, so what was still to be said is out of date."""
+        """The pod has a node now, so what was still to be written is out of date."""
         self._waiting.pop(pod.metadata.uid, None)
 
     def forget(self, pod: Pod) -> None:
@@ -79,15 +79,19 @@ class StatusWriter:
             pod = self._cluster.current(self._waiting.pop(uid))
             if pod is None or self._cluster.placed(pod) is not None:
                 continue
-            before = self._written.get(uid) or _said_by(pod)
+            before = self._written.get(uid) or _status_of(pod)
             wanted = _SchedulingStatus(
                 self._conditions.get(uid, before.condition), self._cluster.nominated_node(pod)
             )
             if wanted != before:
                 self._written[uid] = wanted
-                self._under_way[uid] = asyncio.create_task(self._write(pod, before, wanted))
+                self._under_way[uid] = asyncio.Task(self._write(pod, before, wanted))
 
     async def _write(self, pod: Pod, before: _SchedulingStatus, wanted: _SchedulingStatus) -> None:
+        """Its end starts the next writes, which must not go by the state of a transaction."""
+        await self._cluster.transactions.exclude(self._patch(pod, before, wanted))
+
+    async def _patch(self, pod: Pod, before: _SchedulingStatus, wanted: _SchedulingStatus) -> None:
         patch: dict[str, Any] = {}
         if wanted.condition is not None and wanted.condition != before.condition:
             condition = {
@@ -113,9 +117,11 @@ class StatusWriter:
             self._start_writes()
 
 
-def _said_by(pod: Pod) -> _SchedulingStatus:
-    said = pod.condition("PodScheduled")
+def _status_of(pod: Pod) -> _SchedulingStatus:
+    scheduled = pod.condition("PodScheduled")
     condition = None
-    if said is not None and said.status == "False":
-        condition = _ScheduledCondition(said.reason, said.message, said.observed_generation)
+    if scheduled is not None and scheduled.status == "False":
+        condition = _ScheduledCondition(
+            scheduled.reason, scheduled.message, scheduled.observed_generation
+        )
     return _SchedulingStatus(condition, pod.status.nominated_node_name)

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.hints import ClusterEvent
-from kubesched.framework.status import Code, PluginError
+from kubesched.framework.status import Code
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
-from kubesched.scheduler.algorithm import find_feasible
+from kubesched.scheduler.decide import decide
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,12 @@ class HintAudit(Observer):
     def saw(self, event: ClusterEvent) -> None:
         self._events.append(event)
 
-    def decided(self, decision: Decision) -> None:
-        self._convicted.discard(decision.queued)
-        self._blame.pop(decision.queued, None)
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
+        self._convicted.discard(queued)
+        self._blame.pop(queued, None)
         # A pod that found a node and failed later is not waiting for one.
-        if decision.diagnosis is not None and not decision.feasible_count:
-            self._blame[decision.queued] = _first_rejectors(decision.diagnosis)
+        if decision.search is not None and not decision.search.feasible:
+            self._blame[queued] = _first_rejectors(decision.search.diagnosis)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         if queued.place is Place.GONE:
@@ -79,16 +78,14 @@ class HintAudit(Observer):
                 await self._try(head, events[-1])
 
     async def _try(self, queued: QueuedPod, event: ClusterEvent) -> None:
-        framework, pod, state = queued.framework, queued.pod, CycleState()
-        try:
-            search = await find_feasible(framework, state, pod)
-        except PluginError:
+        framework, pod = queued.framework, queued.pod
+        async with self._scheduler.cluster.transaction():
+            decision = await decide(framework, pod, pick=False, preview=framework.can_preview)
+        search, outcome, node = decision.search, decision.post_filter, decision.node
+        if search is None:
             return
-        node = search.feasible[0].name if search.feasible else ""
-        if not node and framework.can_preview:
-            outcome = await framework.preview_post_filter(state, pod, search.diagnosis)
-            if outcome is not None and outcome.status.code is Code.SUCCESS:
-                node = outcome.nominated_node or ""
+        if outcome is not None and outcome.status.code is Code.SUCCESS:
+            node = decision.nominated_node
         if not node:
             self._blame[queued] = _first_rejectors(search.diagnosis)
             return

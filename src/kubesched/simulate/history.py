@@ -53,8 +53,8 @@ class History(Observer):
         """At each attempt, at the end of each moment in which a pod moved, and now."""
         return [*self._depths, self._depth(self._last_move), self._depth(self._now())]
 
-    def decided(self, decision: Decision) -> None:
-        pod, status = decision.queued.pod, decision.status
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
+        pod, status = queued.pod, decision.status
         if decision.node:
             story, scores = self._tell(pod, "chose", decision.node), decision.scores
             story.scores = None if scores is None else summarize_once(scores, decision.winner)

@@ -31,7 +31,9 @@ class Outcome:
         self.seconds = simulation.clock.now()
         self.pod_outcomes = simulation.pod_outcomes()
         self.pending = [each for each in self.pod_outcomes if each.pending]
-        self.evictions = sorted(simulation.outcomes.evictions, key=lambda each: each.pod.key)
+        self.evictions = sorted(
+            simulation.outcomes.evictions.values(), key=lambda each: each.pod.key
+        )
         self.stalled = findings.stalled
         pinned = refused_by_their_nodes(simulation, manifests)
         self.refused = [*manifests.refused, *findings.refused, *pinned]
@@ -53,7 +55,7 @@ class Outcome:
     def newly_pending(self) -> list[PodOutcome]:
         """Not those that the dump had pending, nor the successors of their victims."""
         old = self.question.manifests.pending_uids
-        excused = Counter(owner_name(each.pod) for each in self.evictions if each.by.uid in old)
+        excused = Counter(owner_name(each.pod) for each in self.evictions if each.was_for(old))
         new = []
         for pod_outcome in self.pending:
             if pod_outcome.pod.uid not in old:
@@ -69,7 +71,7 @@ class Outcome:
             refused[refusal.kind, refusal.name] += refusal.count
         counts = {
             "pending": len(self.newly_pending),
-            "preempted": sum(each.by.uid not in old for each in self.evictions),
+            "preempted": sum(not each.was_for(old) for each in self.evictions),
             "lost": len(self.drain.lost),
             "blocked": sum(len(each.pods) for each in self.blocked),
             "stalled": sum(each.new for each in self.stalled),

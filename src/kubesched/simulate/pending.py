@@ -5,9 +5,7 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from kubesched.explain.evaluator import Detail, evaluate
-from kubesched.explain.overview import without_amount
 from kubesched.explain.subjects import owner_name
-from kubesched.framework.status import PluginError
 from kubesched.queue import Place, QueuedPod
 from kubesched.simulate.drain import Drain
 from kubesched.simulate.pod_outcomes import PodOutcome
@@ -42,24 +40,23 @@ def by_cause(
     # Whoever drains a node knows that it is cordoned, and asks why the others will not do.
     drained = drain.still_cordoned()
     for queued, pod_outcomes in alike.values():
-        causes = simulation.complete(nearest_causes(queued, drained)) if queued else ()
-        cause = "; ".join(map(without_amount, causes)) or pod_outcomes[0].message
+        causes = nearest_causes(simulation, queued, drained) if queued else ()
+        cause = "; ".join(causes) or pod_outcomes[0].message
         groups.setdefault(
             cause or _UNDER_WAY, PendingGroup(cause or _UNDER_WAY)
         ).pod_outcomes.extend(pod_outcomes)
     return sorted(groups.values(), key=lambda group: (-len(group.pod_outcomes), group.cause))
 
 
-async def nearest_causes(queued: QueuedPod, drained: Collection[str]) -> tuple[str, ...]:
+def nearest_causes(
+    simulation: Simulation, queued: QueuedPod, drained: Collection[str]
+) -> tuple[str, ...]:
     """What keeps the pod off the node that comes nearest to taking it; nothing if one would."""
-    try:
-        evaluation = await evaluate(
-            queued.framework, queued.pod, Detail.NEAREST, passed_over=drained
-        )
-    except PluginError:
-        return ()
+    evaluation = simulation.between_cycles(
+        lambda: evaluate(queued.framework, queued.pod, Detail.NEAREST, passed_over=drained)
+    )
     if evaluation.outcome == "preempts":
         return ("waits for pods of lower priority to be evicted",)
     if evaluation.outcome != "unschedulable":
         return ()
-    return next((node.summaries for node in evaluation.nodes.values()), ())
+    return next((node.headings for node in evaluation.nodes.values()), ())

@@ -1,12 +1,11 @@
 """What became of each pod in a simulation, and whether anything new can still happen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 
-from kubesched.framework.api import Event
 from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
@@ -54,11 +53,19 @@ class PodOutcome(Struct):
 @dataclass(frozen=True, slots=True)
 class Eviction:
     pod: Pod
-    by: Pod
+    by: Pod | None
+    """None if a plugin evicted it for no pod in particular."""
     at: float
 
+    @property
+    def message(self) -> str:
+        return "evicted by a plugin" if self.by is None else f"preempted by {self.by.key}"
+
+    def was_for(self, uids: Container[str]) -> bool:
+        return self.by is not None and self.by.uid in uids
+
     def to_json(self) -> dict[str, Any]:
-        return {"pod": self.pod.key, "by": self.by.key, "node": self.pod.spec.node_name}
+        return {"pod": self.pod.key, "by": self.by and self.by.key, "node": self.pod.spec.node_name}
 
 
 @dataclass(slots=True)
@@ -75,7 +82,8 @@ class PodOutcomes(Observer):
         self._now = now
         self.by_uid: dict[str, PodOutcome] = {}
         """By UID: every pod that needed a node."""
-        self.evictions: list[Eviction] = []
+        self.evictions: dict[str, Eviction] = {}
+        """By the victim's UID."""
         self._progress = 0
         self._streaks: dict[str, _Streak] = {}
 
@@ -98,20 +106,14 @@ class PodOutcomes(Observer):
                 None,
             )
 
-    def event_recorded(self, event: Event) -> None:
-        victim, by = event.regarding, event.related
-        if event.reason == "Preempted" and isinstance(victim, Pod) and isinstance(by, Pod):
-            pod_outcome = self.by_uid.get(victim.uid)
-            # A pod that was only waiting at Permit goes back to the queue.
-            if pod_outcome is not None and pod_outcome.bound_at is None:
-                return
-            self.evictions.append(Eviction(victim, by, self._now()))
-            if pod_outcome is not None:
-                pod_outcome.preempted, pod_outcome.message = True, f"preempted by {by.key}"
+    def evicted(self, victim: Pod, preemptor: Pod | None) -> None:
+        eviction = self.evictions.setdefault(victim.uid, Eviction(victim, preemptor, self._now()))
+        if (outcome := self.by_uid.get(victim.uid)) is not None:
+            outcome.preempted, outcome.message = True, eviction.message
 
-    def decided(self, decision: Decision) -> None:
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
         if decision.status.code not in PROCEEDING:
-            self._failed(decision.queued, decision.status)
+            self._failed(queued, decision.status)
 
     def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
         if status.code is not Code.SUCCESS:

@@ -52,6 +52,7 @@ class Simulation:
                 seed=seed,
                 transport=transport,
                 observers=[self.outcomes, *observers],
+                offline=True,
                 timing=timing,
             )
         except BaseException:
@@ -60,7 +61,6 @@ class Simulation:
         self.scheduler.observers.append(TerminationGuard(self.scheduler, self.api))
         self.loop.expects_answer = lambda: self.scheduler.activity.waiting
         self.api.subscribe(Pod, self.outcomes.pod_changed)
-        self.api.event_listeners.append(self.outcomes.event_recorded)
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, self._report)
         self._running: asyncio.Task[None] | None = None
@@ -81,6 +81,7 @@ class Simulation:
     def run(self, until: float | None = None) -> None:
         """Up to a virtual time; with none, until only retries of the same failures are left."""
         if self._running is None:
+            self.complete(self.scheduler.start())
             self._running = self.loop.create_task(self.scheduler.run())
             self._running.add_done_callback(self._stop_on_crash)
         # Retries that the caller's own changes bring about are no endless loop.
@@ -96,6 +97,10 @@ class Simulation:
     def complete(self, work: Awaitable[T]) -> T:
         """Run a coroutine on the simulation's loop, between two runs."""
         return self.loop.run_until_complete(work)
+
+    def between_cycles(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Ask the scheduler's plugins something, after a run, with no cycle under way."""
+        return self.complete(self.scheduler.between_cycles(work))
 
     @contextmanager
     def screening(self, screen: Callable[[Pod], Pod | None]) -> Iterator[None]:
@@ -129,7 +134,7 @@ class Simulation:
 
     def to_json(self) -> dict[str, Any]:
         pod_outcomes = self.pod_outcomes()
-        evictions = sorted(self.outcomes.evictions, key=lambda eviction: eviction.pod.key)
+        evictions = sorted(self.outcomes.evictions.values(), key=lambda eviction: eviction.pod.key)
         return {
             "pods": [each.to_json() for each in pod_outcomes],
             "preempted": [eviction.to_json() for eviction in evictions],
@@ -140,14 +145,11 @@ class Simulation:
         }
 
     def close(self) -> None:
-        if self._running is None:
-            self.complete(self.scheduler.shutdown())
-        self._running = None
-        if tasks := asyncio.all_tasks(self.loop):
-            for task in tasks:
-                task.cancel()
-            self.loop.run_until_complete(asyncio.wait(tasks, timeout=60))
-        self.loop.close()
+        running, self._running = self._running, None
+        with self.loop:
+            if running is not None:
+                running.cancel()
+            self.complete(self.scheduler.stop())
 
     def __enter__(self) -> Self:
         return self

@@ -19,9 +19,8 @@ class TerminationGuard(Observer):
         self._preemptions: Counter[QueuedPod] = Counter()
         self._late_failures: dict[QueuedPod, str] = {}
 
-    def decided(self, decision: Decision) -> None:
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
         """A pod may evict, fail, and evict its victim's replacement, round after round."""
-        queued = decision.queued
         if not decision.victims:
             if queued in self._preemptions and decision.status.message:
                 self._late_failures[queued] = decision.status.message

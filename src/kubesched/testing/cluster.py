@@ -1,12 +1,11 @@
 """A cluster for tests: the real core, on virtual time."""
 
-import asyncio
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Self, TypeVar
 
-from kubesched.explain.evaluator import evaluate
+from kubesched.explain.evaluator import Detail, evaluate
 from kubesched.framework.api import Event
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import Manifests
@@ -45,7 +44,7 @@ class Cluster:
         self._simulation = Simulation(
             self._configured(header | config, plugins), seed=seed, timing=True
         )
-        self._close = weakref.finalize(self, _close, self._simulation)
+        self._close = weakref.finalize(self, self._simulation.close)
         self._api = self._simulation.api
         self._simulation.load(Manifests([]))
         self.events: list[Event] = []
@@ -112,13 +111,19 @@ class Cluster:
     def attempts(self, pod: str) -> int:
         return self._simulation.outcomes.by_uid[self.get(Pod, pod).uid].attempts
 
-    def explain(self, pod: Pod) -> Json:
-        """What would become of this new pod, as an entry of `kubesched explain -o json`."""
+    def explain(self, pod: Pod | Json | str) -> Json:
+        """A pod of the cluster, or a new one, as an entry of `kubesched explain -o json`.
+
+        It runs what is due first, and then changes nothing.
+        """
         scheduler = self.run()._simulation.scheduler
-        framework = scheduler.framework_for(pod)
-        if framework is None:
-            raise KeyError(f"no profile is named {pod.spec.scheduler_name}")
-        return self._simulation.complete(evaluate(framework, pod)).to_json()
+        asked = self.get(Pod, pod) if isinstance(pod, str) else self._typed(pod)
+        if not isinstance(asked, Pod):
+            raise TypeError(f"explain takes a pod or its name, not {asked!r}")
+        if (framework := scheduler.framework_for(asked)) is None:
+            raise KeyError(f"no profile is named {asked.spec.scheduler_name}")
+        work = partial(evaluate, framework, asked, Detail.CAUSES)
+        return self._simulation.between_cycles(work).to_json()
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples with this name that have these labels."""
@@ -157,16 +162,6 @@ class Cluster:
         if cls is None:
             raise ValueError(f"no plugin reads {obj.get('apiVersion')} {obj.get('kind')} objects")
         return cls.from_dict(obj)
-
-
-def _close(simulation: Simulation) -> None:
-    """The collector may call this inside another cluster's loop, where no second one can run."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        simulation.close()
-    else:
-        threading.Thread(target=simulation.close).start()
 
 
 def _names(pods: Iterable[Pod]) -> list[str]:

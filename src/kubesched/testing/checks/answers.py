@@ -8,6 +8,7 @@ from time import perf_counter
 from kubesched.cluster import fingerprint
 from kubesched.framework.status import Status
 from kubesched.objects import Node, Pod
+from kubesched.queue import QueuedPod
 from kubesched.scheduler import Decision, Observer
 from kubesched.testing.checks.report import CheckResult
 from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
@@ -188,7 +189,7 @@ class _Stopwatch(Observer):
         self._decided_at: float | None = None
         rig.scheduler.observers.append(self)
 
-    def decided(self, decision: Decision) -> None:
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
         if self._decided_at is None:
             self._decided_at = self._rig.now
 

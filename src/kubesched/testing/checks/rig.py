@@ -14,8 +14,8 @@ from kubesched.framework.hooks import Hook
 from kubesched.framework.plugin import Plugin
 from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Object, Pod
-from kubesched.scheduler import algorithm
 from kubesched.scheduler.config import Config
+from kubesched.scheduler.decide import decide, score
 from kubesched.testing.checks.anatomy import Anatomy, Saved
 from kubesched.testing.cluster import Cluster, Json
 
@@ -184,12 +184,16 @@ class Rig(Cluster):
         return self._simulation.complete(each())
 
     async def _look(self, pod: Pod, scores: bool) -> PluginAnswers:
-        state, name, gate = CycleState(), self.instance.name, None
+        name, gate = self.instance.name, None
         if (hook := self.hook("PreEnqueue")) is not None:
             status = hook.status(hook.call(pod))
             gate = None if status.code is Code.SUCCESS else status.message
+        decision = await decide(self.framework, pod, pick=False, preview=False)
+        if (search := decision.search) is None:
+            return PluginAnswers(
+                gate, {}, "" if decision.status.rejected else decision.status.message
+            )
         try:
-            search = await algorithm.find_feasible(self.framework, state, pod)
             names = search.diagnosis.nodes.names
             answers: dict[str, int | str] = dict.fromkeys(search.feasible.names, 0)
             for verdict in search.diagnosis.first_verdicts:
@@ -197,7 +201,7 @@ class Rig(Cluster):
                     reason = verdict.status.message or "no reason given"
                     answers |= {names[position]: reason for position in verdict.positions}
             if scores and search.feasible:
-                scored = await algorithm.score(self.framework, state, pod, search.feasible)
+                scored = await score(decision, search.feasible)
                 if name in scored.parts:
                     own = scored.by_plugin[name].tolist()
                     answers |= zip(search.feasible.names, own, strict=True)

@@ -1,23 +1,19 @@
 """Finds the victims on many nodes at once, each node in a world of its own."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from kubesched import (
-    BoolArray,
-    Code,
-    CycleState,
-    Diagnosis,
-    Handle,
-    IntArray,
-    Nodes,
-    PlacedPods,
-    Pod,
-)
-from kubesched.plugins.defaultpreemption.budgets import Budgets
+from kubesched.cluster import BoolArray, IntArray, Nodes, PlacedPods
+from kubesched.framework.cyclestate import CycleState
+from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.handle import Handle
+from kubesched.framework.preemption.budgets import Budgets
+from kubesched.framework.status import Code
+from kubesched.objects import Pod
 
 _NO_VICTIMS = "No preemption victims found for incoming pod"
 
@@ -29,7 +25,7 @@ class Victims(NamedTuple):
     violating: BoolArray
 
     def only(self, which: BoolArray | IntArray) -> "Victims":
-        return Victims(_only(self.pods, which), self.violating[which])
+        return Victims(self.pods.select(which), self.violating[which])
 
 
 @dataclass
@@ -48,36 +44,39 @@ class VictimSearch:
         """The distinct errors that ruled a node out."""
         self._failed = np.zeros(len(self.nodes), np.bool_)
 
-    async def find(self, wanted: int) -> Victims | None:
+    async def find(self, evictable: PlacedPods, wanted: int) -> Victims | None:
         """Stops at `wanted` candidates, if by then one of them breaks no budget."""
-        below = self.nodes.pods_below(self.pod.priority)
-        occupied = np.unique(below.positions)
+        occupied = np.unique(evictable.positions)
         self.reasons[_NO_VICTIMS] = len(self.nodes) - len(occupied)
         found: list[Victims] = []
         start, size = 0, wanted
         while start < len(occupied):
             batch = occupied[start : start + size]
-            within = (below.positions >= batch[0]) & (below.positions <= batch[-1])
-            found.append(await self._on_batch(batch, _only(below, within)))
+            within = (evictable.positions >= batch[0]) & (evictable.positions <= batch[-1])
+            found.append(await self._on_batch(batch, evictable.select(within)))
             if (enough := _until_enough(_joined(found), wanted)) is not None:
                 return enough
             start, size = start + size, 2 * size
         victims = _joined(found) if found else None
         return victims if victims is not None and len(victims.violating) else None
 
-    async def _on_batch(self, batch: IntArray, below: PlacedPods) -> Victims:
-        diagnosis = await self._try(batch, below.ids)
+    async def _on_batch(self, batch: IntArray, evictable: PlacedPods) -> Victims:
+        diagnosis = await self._try(batch, evictable.ids)
         self.reasons.update(diagnosis.reason_counts())
         helped = np.zeros(len(self.nodes), np.bool_)
         helped[batch] = diagnosis.feasible
-        below = _only(below, helped[below.positions])
-        below = _only(below, np.lexsort((below.start_times, -below.priorities, below.positions)))
-        violating = np.zeros(len(below.ids), np.bool_)
+        evictable = evictable.select(helped[evictable.positions])
+        evictable = evictable.select(
+            np.lexsort((evictable.start_times, -evictable.priorities, evictable.positions))
+        )
+        violating = np.zeros(len(evictable.ids), np.bool_)
         if self.budgets:
-            pods = map(self.nodes.pod, below.ids.tolist())
-            violating[:] = self.budgets.violations(zip(below.positions.tolist(), pods, strict=True))
-        evicted = await self._reprieve(below, violating)
-        return Victims(below, violating).only(evicted & ~self._failed[below.positions])
+            pods = map(self.nodes.pod, evictable.ids.tolist())
+            violating[:] = self.budgets.violations(
+                zip(evictable.positions.tolist(), pods, strict=True)
+            )
+        evicted = await self._reprieve(evictable, violating)
+        return Victims(evictable, violating).only(evicted & ~self._failed[evictable.positions])
 
     async def _try(self, positions: IntArray, removed: IntArray) -> Diagnosis:
         world = self.nodes.select(positions).without(removed)
@@ -88,26 +87,28 @@ class VictimSearch:
                 self._failed[positions[verdict.positions]] = True
         return diagnosis
 
-    async def _reprieve(self, below: PlacedPods, violating: BoolArray) -> BoolArray:
+    async def _reprieve(self, evictable: PlacedPods, violating: BoolArray) -> BoolArray:
         """Puts one pod back on every node at each step, and returns those that cannot stay."""
         # Pods whose eviction would break a budget get their chance first.
-        order = np.lexsort((~violating, below.positions))
+        order = np.lexsort((~violating, evictable.positions))
         turns = np.empty(len(order), np.int64)
-        turns[order] = np.arange(len(order)) - np.searchsorted(below.positions, below.positions)
+        turns[order] = np.arange(len(order)) - np.searchsorted(
+            evictable.positions, evictable.positions
+        )
         evicted = np.ones(len(order), np.bool_)
         for turn in range(turns.max(initial=-1) + 1):
             returning = np.flatnonzero(turns == turn)
             evicted[returning] = False
-            diagnosis = await self._try(below.positions[returning], below.ids[evicted])
+            diagnosis = await self._try(evictable.positions[returning], evictable.ids[evicted])
             evicted[returning] = ~diagnosis.feasible
         return evicted
 
 
-def least_harmful(victims: Victims) -> Victims:
-    """Those of the node where evicting costs least; among equals, the first."""
+def by_harm(victims: Victims) -> Iterator[IntArray]:
+    """The ids of each node's victims, the node where evicting costs least first."""
     pods = victims.pods
     first = _first_on_each_node(victims)
-    node = np.lexsort(
+    ranking = np.lexsort(
         (
             -pods.start_times[first],
             np.diff(first, append=len(pods.ids)),
@@ -116,8 +117,8 @@ def least_harmful(victims: Victims) -> Victims:
             pods.priorities[first],
             np.add.reduceat(victims.violating.astype(np.int64), first),
         )
-    )[0]
-    return victims.only(pods.positions == pods.positions[first[node]])
+    )
+    return (pods.ids[pods.positions == pods.positions[first[node]]] for node in ranking)
 
 
 def _until_enough(victims: Victims, wanted: int) -> Victims | None:
@@ -133,10 +134,6 @@ def _until_enough(victims: Victims, wanted: int) -> Victims | None:
 
 def _first_on_each_node(victims: Victims) -> IntArray:
     return np.flatnonzero(np.diff(victims.pods.positions, prepend=-1))
-
-
-def _only(pods: PlacedPods, which: BoolArray | IntArray) -> PlacedPods:
-    return PlacedPods._make(column[which] for column in pods)
 
 
 def _joined(parts: list[Victims]) -> Victims:

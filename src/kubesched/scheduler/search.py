@@ -1,8 +1,6 @@
-"""Finds the nodes that a pod fits and scores them. It changes nothing, so `explain` uses it too."""
+"""PreFilter, Filter and the extenders' filters, in the order in which a decision asks them."""
 
-import asyncio
 from contextlib import suppress
-from random import Random
 from time import perf_counter
 
 import numpy as np
@@ -10,17 +8,13 @@ from msgspec import Struct
 
 from kubesched.cluster import Nodes
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
+from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.extender import EXTENDER
 from kubesched.framework.filtering import PreFilterResult, not_satisfied
 from kubesched.framework.runtime import Framework
-from kubesched.framework.scoring import Scores
-from kubesched.framework.status import Code, PluginError, PostFilterResult
+from kubesched.framework.status import Code, PluginError
 from kubesched.objects import Pod
-from kubesched.queue import Rejected
 from kubesched.scheduler.sampling import Sampler
-
-NO_NODES = "no nodes available to schedule pods"
 
 
 class Search(Struct):
@@ -28,31 +22,12 @@ class Search(Struct):
     diagnosis: Diagnosis
     """Over all nodes. When some are feasible, the others may not all have been tried."""
     pre_filter: PreFilterResult
-
-    def message(self, post_filter: PostFilterResult) -> str:
-        """The text of the PodScheduled condition when no node is feasible."""
-        count = len(self.diagnosis.nodes)
-        if self.pre_filter.rejections and (reason := self.pre_filter.rejections[-1].message):
-            text = f"{no_nodes_message(count, {})} {reason}."
-        else:
-            text = no_nodes_message(count, self.diagnosis.reason_counts())
-        return f"{text} {post_filter.status.message}" if post_filter.status.message else text
-
-    def rejected(self, state: CycleState) -> Rejected:
-        verdicts = self.diagnosis.first_verdicts
-        plugins = frozenset(self.diagnosis.rejectors.union(self.pre_filter.node_names))
-        pending = frozenset(each.plugin for each in verdicts if each.status.code is Code.PENDING)
-        return Rejected(
-            plugins,
-            plugins | state._attempt.rejectors,
-            pending,
-            frozenset(reason for each in verdicts for reason in each.status.reasons),
-            must_try=bool(pending),
-        )
+    examined: int = 0
+    """How many nodes a sample went through; 0 if none was taken."""
 
 
 async def find_feasible(
-    framework: Framework, state: CycleState, pod: Pod, sampler: Sampler | None = None
+    framework: Framework, state: CycleState, pod: Pod, sampler: Sampler | None
 ) -> Search:
     """Raises `PluginError`. With no sampler, every node is tried."""
     cluster = framework.services.cluster
@@ -93,32 +68,6 @@ async def find_feasible(
     return search
 
 
-async def score(framework: Framework, state: CycleState, pod: Pod, nodes: Nodes) -> Scores:
-    """Raises `PluginError`."""
-    point, started = "PreScore", perf_counter()
-    try:
-        skipped = await framework.scoring.pre_score(state, pod, nodes)
-        framework.observe(state, point, started)
-        point, started = "Score", perf_counter()
-        scores = await framework.scoring.score(state, pod, nodes, skipped)
-    except PluginError:
-        framework.observe(state, point, started, Code.ERROR)
-        raise
-    framework.observe(state, point, started)
-    if extenders := [each for each in framework.services.extenders if each.is_interested(pod)]:
-        answers = await asyncio.gather(*(each.prioritize(pod, nodes) for each in extenders))
-        for extender, answer in zip(extenders, answers, strict=True):
-            if answer is not None:
-                scores.add(extender.name, answer)
-    return scores
-
-
-def pick(scores: Scores, random: Random) -> int:
-    """The position of the winner: any of the nodes with the top total, with equal chance."""
-    best = scores.best
-    return int(best[random.randrange(len(best))])
-
-
 async def filter_by_extenders(framework: Framework, pod: Pod, diagnosis: Diagnosis) -> None:
     """Lets the extenders reject some of the nodes that are still feasible."""
     for extender in framework.services.extenders:
@@ -137,10 +86,10 @@ async def _search(
     pre_filter: PreFilterResult,
     sampler: Sampler | None,
 ) -> Search:
-    started = perf_counter()
+    started, examined = perf_counter(), 0
     try:
         if sampler is not None and (wanted := sampler.wanted(framework, len(nodes))) < len(nodes):
-            part = await _sample(framework, state, pod, nodes, sampler, wanted)
+            part, examined = await _sample(framework, state, pod, nodes, sampler, wanted)
         else:
             part = await framework.filtering.filter(state, pod, nodes)
     except PluginError:
@@ -152,16 +101,16 @@ async def _search(
     tried = part.nodes
     feasible = tried if part.unanimous else tried.select(part.feasible)
     if tried.is_all:
-        return Search(feasible, part, pre_filter)
+        return Search(feasible, part, pre_filter, examined)
     diagnosis = Diagnosis(nodes.all)
     diagnosis.absorb(part, tried.rows)
-    return Search(feasible, diagnosis, pre_filter)
+    return Search(feasible, diagnosis, pre_filter, examined)
 
 
 async def _sample(
     framework: Framework, state: CycleState, pod: Pod, nodes: Nodes, sampler: Sampler, wanted: int
-) -> Diagnosis:
-    """Tries nodes in turn until enough are feasible. The result covers just those tried."""
+) -> tuple[Diagnosis, int]:
+    """Tries nodes in turn until enough are feasible; gives those tried, and their number."""
     order = sampler.order(nodes)
     parts: list[tuple[Diagnosis, int]] = []
     found = tried = 0
@@ -174,9 +123,8 @@ async def _sample(
         parts.append((part, tried))
         found += int(np.count_nonzero(part.feasible[:used]))
         tried += used
-    sampler.advance(tried, len(nodes.all))
     covered = Diagnosis(nodes.select(order[: parts[-1][1] + len(parts[-1][0].nodes)]))
     for part, offset in parts:
         covered.absorb(part, offset + np.arange(len(part.nodes)))
     covered.leave_out(np.arange(tried, len(covered.nodes)))
-    return covered
+    return covered, tried

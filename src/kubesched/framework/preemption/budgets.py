@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from kubesched import ClusterView, Pod, PodDisruptionBudget, SelectorIndex, compile_selector
+from kubesched.cluster import ClusterView, SelectorIndex
+from kubesched.objects import Pod, PodDisruptionBudget, compile_selector
 
 
 class Budgets:

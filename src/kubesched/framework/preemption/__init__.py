@@ -1,0 +1,1 @@
+"""Makes room for a pod by evicting others. `Preemptor` is the plugin to subclass."""

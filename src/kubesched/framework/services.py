@@ -1,0 +1,46 @@
+"""What all profiles of a scheduler share, and what they may ask of whoever hosts them."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from kubesched.cluster import ClusterState
+from kubesched.framework.api import Api
+from kubesched.framework.chance import Chance
+from kubesched.framework.clock import Clock
+from kubesched.framework.extender import Extender
+from kubesched.framework.hooks import Activity
+from kubesched.framework.metrics import Metrics
+from kubesched.framework.waiting import WaitingPod
+from kubesched.objects import Pod
+
+
+class Host(Protocol):
+    """What only the owner of the queue and the inbox can do."""
+
+    def defer(self, change: Callable[[], object]) -> None: ...
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None: ...
+
+    def activate(self, pod: Pod) -> None: ...
+
+    def clear_nomination(self, pod: Pod) -> None: ...
+
+    def evicted(self, victim: Pod, preemptor: Pod | None, *, counted: bool) -> None:
+        """A plugin has deleted a pod that had a node. `counted` says that the metrics have it."""
+
+
+@dataclass
+class Services:
+    cluster: ClusterState
+    api: Api
+    host: Host
+    clock: Clock
+    chance: Chance
+    activity: Activity
+    offline: bool
+    timing: bool
+    """Whether to measure events, extension points and plugins, which takes a tenth of a cycle."""
+    extenders: Sequence[Extender] = ()
+    metrics: Metrics = field(default_factory=Metrics)
+    waiting: dict[str, WaitingPod] = field(default_factory=dict)

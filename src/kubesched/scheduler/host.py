@@ -1,0 +1,184 @@
+"""Hosts the profiles' plugins on one cluster's state, for a scheduler or for what only asks."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import Context
+from types import CoroutineType
+from typing import Any, TypeVar
+
+from kubesched.cluster import ClusterState
+from kubesched.cluster.guard import guarded
+from kubesched.framework import log
+from kubesched.framework.api import Api
+from kubesched.framework.chance import Chance
+from kubesched.framework.clock import Clock
+from kubesched.framework.dry_api import DryApi
+from kubesched.framework.hooks import Activity
+from kubesched.framework.runtime import Framework
+from kubesched.framework.services import Services
+from kubesched.objects import Object, Pod
+from kubesched.scheduler.config import Config
+from kubesched.scheduler.extenders import TransportFactory, build_extenders
+from kubesched.scheduler.inbox import Inbox
+from kubesched.scheduler.observer import Observer
+from kubesched.scheduler.offline_loop import OfflineLoop
+
+T = TypeVar("T")
+
+Work = Coroutine[Any, Any, object]
+
+_FIRST_LOAD_SECONDS = 5
+
+
+class PluginHost:
+    """Await `start` before giving it objects of each of `kinds`, and `stop` at the end."""
+
+    def __init__(
+        self,
+        config: Config,
+        api: Api | None = None,
+        *,
+        clock: Clock | None = None,
+        seed: int | None = 0,
+        transport: TransportFactory | None = None,
+        observers: Iterable[Observer] = (),
+        offline: bool = True,
+        timing: bool = False,
+    ) -> None:
+        """With no `api`, nothing is ever written."""
+        self.config = config
+        self.clock = clock or Clock()
+        self.observers = list(observers)
+        self.inbox = Inbox()
+        activity = self.activity = Activity()
+        self.cluster = ClusterState(
+            lambda pod: self.framework_for(pod) is not None, lambda: id(activity.caller)
+        )
+        # What `setup` spawns is held until there is work to schedule.
+        self._from_setup: list[tuple[Work, Context]] = []
+        self._in_setup = True
+        self._tasks: dict[asyncio.Task[None], Work] = {}
+        chance = Chance(seed, self.cluster)
+        services = self.services = Services(
+            self.cluster,
+            api or DryApi(self.cluster),
+            self,
+            self.clock,
+            chance,
+            activity,
+            offline,
+            timing,
+        )
+        services.extenders = build_extenders(config.extenders, services, transport)
+        self.frameworks = {each.name: Framework(each, services) for each in config.profiles}
+        self._in_setup = False
+
+    @property
+    def kinds(self) -> list[type[Object]]:
+        """What the profiles' plugins need watched."""
+        return self.cluster.kinds
+
+    def framework_for(self, pod: Pod) -> Framework | None:
+        return self.frameworks.get(self.config.profile_for(pod))
+
+    async def start(self) -> None:
+        """Awaits the plugins' `start`. Raises `InputError` if one fails."""
+        for framework in self.frameworks.values():
+            await framework.start()
+
+    async def start_background(self) -> None:
+        """Starts the tasks that `setup` spawned.
+
+        An offline run may end before they have loaded anything, so there it waits for that.
+        """
+        from_setup, self._from_setup = self._from_setup, []
+        for work, context in from_setup:
+            self._start_task(work, context)
+        loop = asyncio.get_running_loop()
+        if not (self._tasks and isinstance(loop, OfflineLoop)):
+            return
+        if not await loop.io_finished(_FIRST_LOAD_SECONDS):
+            log.warning(
+                "A plugin's background task is still busy, so decisions may lack its data. "
+                "Load that in the plugin's start()",
+                waitedSeconds=_FIRST_LOAD_SECONDS,
+            )
+
+    async def stop(self) -> None:
+        """Cancels the plugins' background tasks, and awaits their `stop`."""
+        self.cancel_background()
+        for framework in reversed(self.frameworks.values()):
+            await framework.stop()
+
+    def cancel_background(self) -> None:
+        while self._from_setup:
+            self._from_setup.pop()[0].close()
+        for task in self._tasks:
+            task.cancel()
+
+    async def drain(self) -> None:
+        """Applies what is in the inbox."""
+        entries = self.inbox.entries
+        while entries:
+            function, arguments = entries.popleft()
+            result = function(*arguments)
+            if type(result) is CoroutineType:
+                await result
+            for observer in self.observers:
+                if (work := observer.after_change()) is not None:
+                    await work
+
+    async def between_cycles(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Awaits `work()` as the owner of the state, as whoever opens a transaction must."""
+        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        async def run() -> None:
+            try:
+                answer.set_result(await work())
+            except Exception as error:
+                answer.set_exception(error)
+
+        self.inbox.put(run)
+        return await asyncio.shield(answer)
+
+    # What plugins ask for through their handle.
+
+    def defer(self, change: Callable[[], object]) -> None:
+        context, guarded_change = self.activity.context(), guarded(change, None)
+
+        def apply() -> None:
+            # Whatever it returns is dropped, or the inbox would await it with no deadline.
+            context.run(guarded_change)
+
+        self.cluster.on_keep(lambda: self.inbox.put(apply))
+
+    def spawn(self, work: Work) -> None:
+        """A task from a transaction is part of it: it has no effects yet, and ends if undone."""
+        if self._in_setup:
+            self._from_setup.append((work, self.activity.context()))
+        else:
+            self.cluster.on_undo(self._start_task(work, self.activity.context()).cancel)
+
+    def activate(self, pod: Pod) -> None:
+        """Only a scheduler has a queue."""
+
+    def clear_nomination(self, pod: Pod) -> None:
+        """Only a scheduler changes nominations."""
+
+    def evicted(self, victim: Pod, preemptor: Pod | None, *, counted: bool) -> None:
+        for observer in self.observers:
+            observer.evicted(victim, preemptor)
+
+    def _start_task(self, work: Work, context: Context) -> "asyncio.Task[None]":
+        # Not by `create_task`, with which a task from a binding cycle would pause as that does.
+        task = asyncio.Task(_logging_failure(work), context=context)
+        self._tasks[task] = work
+        task.add_done_callback(lambda task: self._tasks.pop(task).close())
+        return task
+
+
+async def _logging_failure(work: Work) -> None:
+    try:
+        await work
+    except (Exception, SystemExit) as error:
+        log.error("A plugin's background task failed", exception=error, task=repr(work))

@@ -196,7 +196,13 @@ def test_a_cordon_and_its_taint_are_one_cause_with_one_cure(explain):
     answer = explain.on(cordoned, pod("p")).pod()
 
     assert answer["nodes"]["a"]["causes"] == [
-        {"summary": "cordoned", "detail": "", "plugin": "NodeUnschedulable", "kind": "cordon", "values": {}}
+        {
+            "summary": "cordoned",
+            "detail": "",
+            "plugin": "NodeUnschedulable",
+            "kind": "cordon",
+            "values": {},
+        }
     ]
     cure = {"requests": [], "tolerations": [], "uncordon": "a", "node": "a", "caveat": None}
     assert answer["advice"] == [cure]

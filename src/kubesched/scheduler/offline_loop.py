@@ -35,7 +35,7 @@ class OfflineLoop(asyncio.SelectorEventLoop):
     def run_forever(self) -> None:
         self._beside_any_running_loop(super().run_forever)
 
-    def run_until_complete(self, future: Awaitable[T]) -> T:
+    def run_until_complete(self, future: Awaitable[T]) -> T:  # type: ignore[override]
         return self._beside_any_running_loop(partial(super().run_until_complete, future))
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> "asyncio.Future[Any]":  # type: ignore[override]

@@ -229,10 +229,15 @@ def test_room_that_is_promised_to_a_nominee_is_not_advised(explain):
 
     answer = explain.on(node("a", cpu=4), nominee, pod("p", cpu=2)).pod("p")
 
-    assert answer["nodes"]["a"]["causes"] == [
-        {"summary": "not enough cpu (wants 2)", "detail": "1 free of 4"},
-        {"summary": "the node is promised to a nominated pod", "detail": "default/first"},
-    ]
+    short, promised = answer["nodes"]["a"]["causes"]
+    assert (short["summary"], short["detail"]) == ("not enough cpu (wants 2)", "1 free of 4")
+    assert (short["plugin"], short["kind"]) == ("NodeResourcesFit", "resources")
+    assert short["values"].items() >= {"resource": "cpu", "wanted": 2000, "free": 1000}.items()
+    assert promised["summary"] == "the node is promised to a nominated pod"
+    assert (promised["detail"], promised["values"]) == (
+        "default/first",
+        {"pods": ["default/first"]},
+    )
     assert list(map(lowered, answer["advice"])) == [{"main": "1"}]
 
 

@@ -201,13 +201,18 @@ class Crowded(Plugin):
 
 
 def test_an_outside_plugin_gives_causes_and_victims(explain, tmp_path):
+    untyped = {"plugin": "Crowded", "kind": "other", "values": {}}
     (tmp_path / "crowded.py").write_text(OUTSIDE)
     explain.on(node("a"), node("b"), pod("x", on="a"), pod("y", on="b"), pod("p"), pod("q"))
 
     for answer in explain.pods("--plugin", tmp_path / "crowded.py"):
         assert (answer["outcome"], answer["victims"]) == ("preempts", ["default/x"])
-        assert answer["nodes"]["a"]["causes"] == [{"summary": "it has company", "detail": "x"}]
-        assert answer["nodes"]["b"]["causes"] == [{"summary": "Crowded: too crowded", "detail": ""}]
+        assert answer["nodes"]["a"]["causes"] == [
+            {"summary": "it has company", "detail": "x"} | untyped
+        ]
+        assert answer["nodes"]["b"]["causes"] == [
+            {"summary": "Crowded: too crowded", "detail": ""} | untyped
+        ]
 
 
 REAL_NODE = node("a", status={"nodeInfo": {"kubeletVersion": "v1.34.3"}}).patched(

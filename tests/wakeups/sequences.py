@@ -100,7 +100,7 @@ def _run(setup, steps_for, prepare):
                 world.take(step)
         except Violation as caught:
             violation = caught
-        pod_outcomes = world.outcomes.pod_outcomes.values()
+        pod_outcomes = world.outcomes.by_uid.values()
         tally = Counter(
             steps=len(taken),
             checks=taken.count(["settle"]),

@@ -129,7 +129,9 @@ class Nodes(Amounts):
 
     def _derive_for_all(self, key: Hashable, compute: Callable[["Nodes"], ArrayT]) -> ArrayT:
         tables = self._tables
-        derived: ArrayT = tables.derived.get(key, lambda: read_only(compute(Nodes(tables))))
+        derived: ArrayT = tables.derived.get(
+            key, lambda: read_only(np.asarray(compute(Nodes(tables))))
+        )
         return self.take(derived)
 
     def memo(self, key: Hashable, compute: Callable[[Amounts], ArrayT]) -> ArrayT:
@@ -140,10 +142,10 @@ class Nodes(Amounts):
         # Many keys come only once, and for those the nodes of this view are all that is needed.
         if self._overlay is not None or not memo.asked:
             memo.asked = True
-            return compute(Amounts(tables, self._rows, self._overlay))
+            return np.asarray(compute(Amounts(tables, self._rows, self._overlay)))  # type: ignore[return-value]
         changed = journal.since(memo.end)
         if changed is None:
-            memo.fill(compute(Amounts(tables)))
+            memo.fill(np.asarray(compute(Amounts(tables))))
         else:
             memo.patch(changed, lambda rows: compute(Amounts(tables, rows)), tables.latest_amounts)
         memo.end = journal.end

@@ -76,7 +76,21 @@ BAD = {
     "YAML cut before the containers": (POD.partition("spec:")[0], ["spec.containers", "cut off"]),
     "cut-off gzip": (gzip.compress(POD.encode())[:-30], CUT),
     "damaged gzip": (b"\x1f\x8b" + b"junk" * 9, ["damaged", "again"]),
-    "bad JSON": ('{\n"kind": "Pod",\n"spec": {"a" 1 "b"}}', ["line 3", "not valid JSON"]),
+    "bad JSON": (
+        '{\n"kind": "Pod",\n"spec": {"a" 1 "b"}}',
+        ["not valid JSON", "line 3, column 14."],
+    ),
+    "JSON that lacks a value": (
+        '{"kind":\n]}',
+        ["shop.yaml: is not valid JSON: expected a value at line 2, column 1."],
+    ),
+    "bad JSON in a later document": ('{}\n---\n{"a" 1 "b"}\n---\n{}', ["JSON", "line 3, column 6"]),
+    "bad YAML after JSON": ("{}\n---\n{}\n---\na: b: c\n", ["line 5: is not valid YAML"]),
+    "bad YAML after flow style": (
+        '{"items": [], a: b}\n---\na: b: c\n',
+        ["line 3: is not valid YAML"],
+    ),
+    "no kind in YAML after JSON": ("{}\n\n---\na: b\n", ["line 4: the object has no kind"]),
     "a tab": (POD.replace("  name: cart", "\tname: cart"), ["line 4", "not tabs"]),
     "a number as a label": (
         POD.replace("one", "1.5"),

@@ -1,16 +1,18 @@
-"""Items that are split many at a time must come out as those that are split one by one."""
+"""Guessing where a value ends gives the same values, lines and errors as parsing it."""
 
 import json
 import random
 
 import pytest
 
-from kubesched.manifests import limits
-from kubesched.manifests.json_reader import read_json
-from kubesched.manifests.pieces import Unreadable
+from kubesched.manifests import json_reader, limits
+from kubesched.manifests.raw_values import Unreadable
 
 ITEMS = [
-    {"kind": "Pod", "spec": {"args": ["\n        }", "é"] * n, "ports": [{"port": n}]}}
+    {
+        "kind": "Pod",
+        "spec": {"args": ["\n        }", "é[😀\\", "{" * n] * n, "ports": [{"port": n}]},
+    }
     for n in range(6)
 ]
 LIST = {"items": ITEMS, "kind": "List", "metadata": {"extra": {"deep": 1}}}
@@ -22,6 +24,7 @@ LAYOUTS = {
     "tabs": json.dumps(LIST, indent="\t"),
     "no margin": json.dumps(LIST, indent=0),
     "one line": json.dumps(LIST),
+    "not ASCII": json.dumps(LIST, indent=1, ensure_ascii=False),
     "array": json.dumps(ITEMS, indent=2),
     "blank lines": json.dumps(ITEMS, indent=2).replace("\n  },", "\n  },\n\n"),
     "joined braces": json.dumps(ITEMS, indent=2).replace("},\n  {", "}, {"),
@@ -29,26 +32,31 @@ LAYOUTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def short_lookahead(monkeypatch):
+    monkeypatch.setattr(json_reader, "_LOOKAHEAD", 16)
+
+
 def outcome(text, size):
-    data = text.encode()
-    chunks = (data[at : at + size] for at in range(0, len(data), size))
+    chunks = (text[at : at + size] for at in range(0, len(text), size))
+    reader = json_reader.JsonReader(chunks, split_lists=True)
     try:
-        return list(read_json(chunks, split_lists=True))
+        return list(reader.values())
     except Unreadable as error:
         return str(error)
 
 
-def one_by_one(text, monkeypatch):
+def without_guessing(text, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("kubesched.manifests.json_reader._Scanner.indented_items", lambda _: [])
+        patch.setattr(json_reader._Index, "guess", lambda _, start: (start, 0))
         return outcome(text, len(text))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_gives_the_same_items_and_lines(layout, monkeypatch):
     text = LAYOUTS[layout]
-    expected = one_by_one(text, monkeypatch)
-    assert [json.loads(piece.data) for piece in expected[: len(ITEMS)]] == ITEMS
+    expected = without_guessing(text, monkeypatch)
+    assert [json.loads(value.data) for value in expected[: len(ITEMS)]] == ITEMS
     for size in range(1, len(text) + 50, 47):
         assert outcome(text, size) == expected
 
@@ -56,7 +64,7 @@ def test_any_layout_gives_the_same_items_and_lines(layout, monkeypatch):
 def test_an_item_has_the_line_of_its_opening_brace():
     text = LAYOUTS["array"]
     openings = [number for number, line in enumerate(text.split("\n"), 1) if line == "  {"]
-    assert [piece.line for piece in outcome(text, len(text)) if piece.is_item] == openings
+    assert [value.line for value in outcome(text, len(text)) if value.is_item] == openings
 
 
 def test_damage_gives_the_same_error(monkeypatch):
@@ -64,7 +72,23 @@ def test_damage_gives_the_same_error(monkeypatch):
     for _ in range(300):
         at = chance.choice([at for at, char in enumerate(whole) if char != " "])
         text = whole[:at] + chance.choice(["", "}", "]", ",", '"', "x"]) + whole[at + 1 :]
-        assert outcome(text, len(text)) == one_by_one(text, monkeypatch)
+        assert outcome(text, chance.randint(1, len(text))) == without_guessing(text, monkeypatch)
+
+
+@pytest.mark.parametrize("layout", ["array", "one line"])
+def test_an_error_is_where_the_standard_library_finds_it(layout):
+    whole = LAYOUTS[layout]
+    for at in [at for at, char in enumerate(whole) if char == ":"]:
+        text = f"{whole[:at]};{whole[at + 1 :]}"
+        with pytest.raises(json.JSONDecodeError) as caught:
+            json.loads(text)
+        assert outcome(text, 50).endswith(f"{caught.value.lineno}, column {caught.value.colno}.")
+
+
+def test_text_that_ends_anywhere_is_called_cut_off():
+    whole = json.dumps({"a": -1.5e-9, "items": [*ITEMS[:2], True, {"b": [None, 2.5e-9]}]})
+    for end in range(2, len(whole)):
+        assert "cut off" in outcome(whole[:end], 7)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import load as benchmark
-from kubesched.manifests import documents, load, read_documents, sources, to_yaml
+from kubesched.manifests import json_reader, load, read_documents, sources, to_yaml
 from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.objects.patch import without_nulls
 
@@ -64,6 +64,16 @@ FORMS = {
     "JSON lines": "\n".join(map(json.dumps, OBJECTS)).encode(),
     "JSON values end to end": "".join(map(json.dumps, OBJECTS)).encode(),
     "JSON documents": "\n---\n".join(map(json.dumps, OBJECTS)).encode(),
+    "JSON documents with comments": "".join(
+        f"--- # one\r\n# Source: a\r\n{json.dumps(each)}\r\n# end\r\n" for each in OBJECTS
+    ).encode(),
+    "JSON documents, then YAML": (
+        f"{json.dumps(OBJECTS[0])}\n---\n{yaml.safe_dump_all(OBJECTS[1:])}".encode()
+    ),
+    "a JSON list that turns into YAML": json.dumps(LIST).replace('"List"', "List").encode(),
+    "joined JSON files with byte-order marks": b"".join(
+        json.dumps(each).encode("utf-8-sig") for each in OBJECTS
+    ),
     "flow style": yaml.safe_dump_all(OBJECTS, default_flow_style=True).encode(),
     "typed lists": "\n".join(map(json.dumps, typed_lists())).encode(),
     "typed lists with the kind last": yaml.safe_dump_all(typed_lists(kind_last=True)).encode(),
@@ -94,10 +104,10 @@ def test_a_way_of_saving_gives_the_clean_result(form, clean, tmp_path):
     assert result(tmp_path / "saved") == clean
 
 
-@pytest.mark.parametrize("form", sorted(FORMS.keys() - {"JSON documents"}))
+@pytest.mark.parametrize("form", FORMS)
 def test_chunks_may_end_anywhere(form, clean, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "_CHUNK", random.Random(form).randint(5, 40))
-    monkeypatch.setattr(documents, "_SMALL", 64)
+    monkeypatch.setattr(json_reader, "_LOOKAHEAD", 32)
     (tmp_path / "saved").write_bytes(FORMS[form])
     assert result(tmp_path / "saved") == clean
 
@@ -206,12 +216,28 @@ def test_generated_names_and_uids_are_distinct_and_the_same_each_time(tmp_path):
     assert all(name.startswith("a-") for name, _ in first)
 
 
-def test_a_large_list_is_never_held_whole(tmp_path):
+PADDING = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "data": "x" * 10_000})
+
+
+def as_list(items):
+    return f'{{"apiVersion": "v1", "items": [{",".join(items)}], "kind": "List"}}'
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [
+        pytest.param(lambda pods: [as_list([PADDING] * 6000 + pods)], id="one list"),
+        pytest.param(lambda pods: [PADDING] * 6000 + pods, id="many small documents"),
+        pytest.param(lambda pods: [as_list([PADDING] * 3000)] * 2 + pods, id="large lists"),
+        pytest.param(
+            lambda pods: [as_list([PADDING] * 6000), *(f"{pod[:-1]},}}" for pod in pods)],
+            id="a large list, then YAML",
+        ),
+    ],
+)
+def test_a_large_file_is_never_held_whole(documents, tmp_path):
     path = tmp_path / "dump.json"
-    benchmark.write_dump(path, nodes=1)
-    head, _, tail = path.read_text().partition("[")
-    padding = f'{{"apiVersion": "v1", "kind": "ConfigMap", "data": "{"x" * 10_000}"}},\n' * 6000
-    path.write_text(f"{head}[{padding}{tail}")
+    path.write_text("\n---\n".join(documents(list(map(json.dumps, benchmark.objects(nodes=1))))))
     tracemalloc.start()
     try:
         pods, *_ = benchmark.measure(path)
@@ -261,8 +287,8 @@ def test_kinds_that_plugins_watch_are_read(tmp_path):
 
 
 def test_logs_are_blanked_wherever_a_chunk_ends():
-    log = b"\n==== START logs for container a ====\n{\n==== END logs for container a ====\n"
-    text = b'{"a": 1}' + log + b'{"b": "x=y"}' + log
+    log = "\n==== START logs for container a ====\n{\n==== END logs for container a ====\n"
+    text = '{"a": 1}' + log + '{"b": "x=y"}' + log
     for size in range(1, len(text)):
         chunks = (text[at : at + size] for at in range(0, len(text), size))
-        assert b"".join(sources._without_logs(chunks)) == b'{"a": 1}\n\n\n\n{"b": "x=y"}\n\n\n\n'
+        assert "".join(sources._without_logs(chunks)) == '{"a": 1}\n\n\n\n{"b": "x=y"}\n\n\n\n'

@@ -20,7 +20,7 @@ from kubesched.manifests.kinds import (
     as_workload,
     builtin_kind,
 )
-from kubesched.manifests.pieces import UNRENDERED
+from kubesched.manifests.raw_values import UNRENDERED
 from kubesched.objects import (
     LabelSelector,
     Node,

@@ -2,26 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import msgspec
 import yaml
 
 from kubesched.manifests import limits
-from kubesched.manifests.json_reader import read_json
-from kubesched.manifests.pieces import CUT_OFF, UNRENDERED, PastLimit, Piece, Unreadable
+from kubesched.manifests.json_reader import JsonReader
+from kubesched.manifests.raw_values import CUT_OFF, UNRENDERED, PastLimit, RawValue, Unreadable
 from kubesched.manifests.scalars import resolve
 from kubesched.manifests.sources import PathLike, Source, find_sources
 from kubesched.manifests.yaml_reader import read_yaml
 from kubesched.objects import InputError
 
-# A file up to this size is held whole, so that a second format can be tried on it.
-_SMALL = 4 * limits.MIB
-_LIKE_JSON = re.compile(rb'\s*(?:\[\s*)*(?:\{\s*["}]|\[)')
-_TEMPLATE_ACTION = re.compile(rb"\{\{[-\s]*[.$a-zA-Z/(\"]")
-_CONTINUED = re.compile(rb'"continue":"[^"]')
-# How kubectl and the API server start an object; it saves a pass over each one.
+# This much of the start of a file is kept, to quote from in an error.
+_QUOTABLE_CHUNKS = 8
+_TEMPLATE_ACTION = re.compile(r"\{\{[-\s]*[.$a-zA-Z/(\"]")
+# How kubectl and the API server start an object. Matching it saves 5% of a large load.
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
 
 
@@ -49,10 +47,10 @@ def read_documents(path: PathLike) -> list[dict[str, Any]]:
     """The documents of a YAML or JSON file (or `-`), whole, without the empty ones."""
     documents = []
     for source in find_sources([path]):
-        for piece in _pieces(source, split_lists=False):
-            if piece.data != b"null":
-                _require_map(source, piece)
-                documents.append(decode(piece.data, f"{source.name}: line {piece.line}"))
+        for value in _values(source, split_lists=False):
+            if value.data != b"null":
+                _require_map(source, value)
+                documents.append(decode(value.data, f"{source.name}: line {value.line}"))
     return documents
 
 
@@ -60,38 +58,38 @@ def decode(data: bytes, place: str) -> Any:
     try:
         return _decode_any(data)
     except msgspec.DecodeError as error:
-        raise InputError(f"{place}: {error}. Mend the value.") from error
+        raise InputError(f"{place}: {error}. Correct the value.") from error
 
 
 def read_entries(source: Source, warn: Callable[[str], None]) -> Iterator[DocumentEntry]:
     """The objects of a file in order, with lists taken apart."""
-    pieces = (piece for piece in _pieces(source, split_lists=True) if piece.data != b"null")
-    if first := next(pieces, None):
-        yield from _entries(source, chain([first], pieces), warn)
+    values = (value for value in _values(source, split_lists=True) if value.data != b"null")
+    if first := next(values, None):
+        yield from _entries(source, chain([first], values), warn)
     elif not source.in_folder:
         warn(f"{source.name}: is empty. Did the command that wrote it fail?")
 
 
 def _entries(
-    source: Source, pieces: Iterator[Piece], warn: Callable[[str], None]
+    source: Source, values: Iterator[RawValue], warn: Callable[[str], None]
 ) -> Iterator[DocumentEntry]:
     # The items of a typed list have no kind, and the list may give its own only at its end.
     waiting: list[DocumentEntry] = []
-    for piece in pieces:
-        data, line, is_item = piece
+    for value in values:
+        data, line, is_item = value
         if data == b"null" or data == b"{}":
             continue
         found = _USUAL_START.match(data)
         if found and not found[2].endswith(b"List"):
             entry, items = DocumentEntry(found[1].decode(), found[2].decode(), data, line), b""
         else:
-            entry, items = _inspect(source, piece)
+            entry, items = _inspect(source, value)
         is_list = items.startswith(b"[") or (items == b"null" and entry.kind.endswith("List"))
         if is_list and is_item:
-            inner = read_json(iter([data]), split_lists=True)
+            inner = JsonReader(iter([data.decode()]), split_lists=True).values()
             waiting += _entries(source, (each._replace(line=line) for each in inner), warn)
         elif is_list:
-            if _CONTINUED.search(data):
+            if _is_one_page(decode(data, source.name)):
                 warn(f"{source.name}: line {line}: the list is only one page of a longer one.")
             yield from _close_list(source, entry, waiting)
             waiting = []
@@ -103,18 +101,25 @@ def _entries(
             yield entry
 
 
-def _inspect(source: Source, piece: Piece) -> tuple[DocumentEntry, bytes]:
-    if source.in_folder and not piece.data.startswith(b"{"):
-        return DocumentEntry("", "", b"{}", piece.line), b""
-    _require_map(source, piece)
+def _inspect(source: Source, value: RawValue) -> tuple[DocumentEntry, bytes]:
+    if source.in_folder and not value.data.startswith(b"{"):
+        return DocumentEntry("", "", b"{}", value.line), b""
+    _require_map(source, value)
     try:
-        header = _decode_header(piece.data)
+        header = _decode_header(value.data)
     except msgspec.DecodeError as error:
-        raise InputError(f"{source.name}: line {piece.line}: {error}. Mend it.") from error
+        raise InputError(
+            f"{source.name}: line {value.line}: {error}. Correct the value."
+        ) from error
     entry = DocumentEntry(
-        str(header.api_version or ""), str(header.kind or ""), piece.data, piece.line
+        str(header.api_version or ""), str(header.kind or ""), value.data, value.line
     )
     return entry, bytes(header.items)
+
+
+def _is_one_page(whole: dict[str, Any]) -> bool:
+    metadata = whole.get("metadata")
+    return isinstance(metadata, dict) and bool(metadata.get("continue"))
 
 
 def _close_list(
@@ -133,33 +138,23 @@ def _close_list(
         yield item
 
 
-def _require_map(source: Source, piece: Piece) -> None:
-    if not piece.data.startswith(b"{"):
-        text = piece.data[:60].decode(errors="replace")
+def _require_map(source: Source, value: RawValue) -> None:
+    if not value.data.startswith(b"{"):
+        text = value.data[:60].decode(errors="replace")
         raise InputError(
-            f"{source.name}: line {piece.line}: expected an object with apiVersion and kind, "
+            f"{source.name}: line {value.line}: expected an object with apiVersion and kind, "
             f"not {text!r}. Remove the text, or give the file that holds the objects."
         )
 
 
-def _pieces(source: Source, *, split_lists: bool) -> Iterator[Piece]:
+def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
     chunks = source.chunks()
-    head = b""
-    for chunk in chunks:
-        head += chunk
-        if len(head) > _SMALL:
-            break
-    like_json = _LIKE_JSON.match(head) is not None
+    head = "".join(islice(chunks, _QUOTABLE_CHUNKS))
     try:
-        if like_json and len(head) <= _SMALL:
-            pieces = iter(_json_or_yaml(head, split_lists))
-        else:
-            read = read_json if like_json else read_yaml
-            pieces = read(chain([head], chunks), split_lists=split_lists)
-        for count, piece in enumerate(pieces):
+        for count, value in enumerate(_json_then_yaml(chain([head], chunks), split_lists)):
             if count > limits.MAX_OBJECTS:
                 raise too_many_objects(source)
-            yield piece
+            yield value
     except Unreadable as error:
         problem = error if isinstance(error, PastLimit) else _in_context(error, head)
         raise InputError(f"{source.name}: {problem}") from error
@@ -172,27 +167,37 @@ def too_many_objects(source: Source) -> InputError:
     )
 
 
-def _json_or_yaml(text: bytes, split_lists: bool) -> list[Piece]:
-    """YAML in flow style, or JSON values parted by `---`, starts just as JSON does."""
+def _json_then_yaml(chunks: Iterator[str], split_lists: bool) -> Iterator[RawValue]:
+    """Read JSON, which is far faster, up to the first document that is not JSON."""
+    reader = JsonReader(chunks, split_lists=split_lists)
+    json_error = None
     try:
-        return list(read_json(iter([text]), split_lists=split_lists))
-    except PastLimit:
-        raise
-    except Unreadable as json_error:
-        try:
-            return list(read_yaml(iter([text]), split_lists=split_lists))
-        except Unreadable as yaml_error:
-            raise (yaml_error if b"\n---" in text else json_error) from None
+        yield from reader.values()
+    except Unreadable as error:
+        json_error = error
+        if isinstance(error, PastLimit) or not reader.can_rewind:
+            raise
+    if json_error is None and not reader.peek():
+        return
+    # YAML in flow style starts just as JSON does, so part of the document may have been read.
+    text, line, done = reader.rewind()
+    try:
+        values = read_yaml(chain([text], chunks), line, split_lists=split_lists)
+        yield from islice(values, done, None)
+    except Unreadable as yaml_error:
+        end = text.find("\n---")
+        in_later_document = end >= 0 and yaml_error.line > line + text.count("\n", 0, end) + 1
+        raise (yaml_error if in_later_document else json_error or yaml_error) from None
 
 
-def _in_context(error: Unreadable, text: bytes) -> str:
+def _in_context(error: Unreadable, text: str) -> str:
     """Blame a template action at or just before a syntax error; else quote a short line."""
-    lines = text.split(b"\n", error.line)
+    lines = text.split("\n", error.line)
     for number in range(min(error.line, len(lines)), max(0, error.line - 3), -1):
         if _TEMPLATE_ACTION.search(lines[number - 1]):
             return f"line {number}: {UNRENDERED}"
     if len(lines) > error.line and 0 < len(line := lines[error.line - 1].rstrip()) <= 100:
-        return f"{error} The line is {line.decode(errors='replace')!r}."
+        return f"{error} The line is {line!r}."
     return str(error)
 
 

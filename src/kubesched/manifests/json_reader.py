@@ -1,5 +1,10 @@
-"""Splits a stream of JSON values into objects, holding little more than a chunk at a time."""
+"""Splits a stream of JSON values into objects, holding little more than a chunk at a time.
 
+The standard library finds where a value ends, and what is wrong with a bad one. It builds the
+whole value to do so, which is slow, so the end of an object is first guessed from brackets.
+"""
+
+import json
 import re
 from collections.abc import Iterator
 
@@ -7,185 +12,190 @@ import msgspec
 import numpy as np
 
 from kubesched.manifests import limits
-from kubesched.manifests.pieces import (
+from kubesched.manifests.raw_values import (
     CUT_OFF,
     TOO_DEEP,
     PastLimit,
-    Piece,
+    RawValue,
     Unreadable,
     check_depth,
     too_large,
 )
 
-_skip_value = msgspec.json.Decoder(msgspec.Raw).decode
-_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_SIGNIFICANT = re.compile(rb"[^ \t\r\n]")
-_MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
+# This much text is held past the position, so a chunk seldom ends within a value.
+_LOOKAHEAD = 2**14
+# A document up to this size is kept, so that it can be read again as YAML.
+_REWINDABLE = 4 * limits.MIB
+
+_raw_decode = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_LIKE_JSON = re.compile(r'\{\s*["}]|\[')
+_BETWEEN_VALUES = re.compile(r"(---)(?!\S)|#[^\r\n]*+(?=[\r\n])|\ufeff")
+# A string, number, word or escape that goes on past the end of the text.
+_UNFINISHED = re.compile(r'(?:"(?:[^"\\]++|\\.)*+\\?|[\w.+\\-]{0,12})\Z')
 
 
-def read_json(chunks: Iterator[bytes], *, split_lists: bool) -> Iterator[Piece]:
-    limit = limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES
-    scanner = _Scanner(chunks, limit)
-    while first := scanner.peek():
-        line = scanner.line()
-        if split_lists and first == b"[":
-            yield from _items(scanner)
-            yield Piece(b'{"kind":"List","items":[]}', line)
-        elif split_lists and first == b"{":
-            yield from _object(scanner)
-        else:
-            yield Piece(scanner.value(), line)
+class JsonReader:
+    """Reads JSON documents between `---` lines, each with any number of values."""
 
-
-def _object(scanner: "_Scanner") -> Iterator[Piece]:
-    line = scanner.line()
-    fields = bytearray()
-    for _ in scanner.members(b"{", b"}"):
-        if scanner.peek() != b'"':
-            raise scanner.unexpected("a key in double quotes")
-        key = scanner.value()
-        scanner.take(b":")
-        if key == b'"items"' and scanner.peek() == b"[":
-            yield from _items(scanner)
-            fields += b',"items":[]'
-        else:
-            fields += b",%b:%b" % (key, scanner.value())
-        if len(fields) > limits.MAX_OBJECT_BYTES:
-            raise too_large(line, limits.MAX_OBJECT_BYTES)
-    yield Piece(b"{%b}" % bytes(fields[1:]), line)
-
-
-def _items(scanner: "_Scanner") -> Iterator[Piece]:
-    for _ in scanner.members(b"[", b"]"):
-        scanner.peek()
-        line = scanner.line()
-        yield from scanner.indented_items() or [Piece(scanner.value(), line, True)]
-
-
-class _Scanner:
-    def __init__(self, chunks: Iterator[bytes], limit: int) -> None:
+    def __init__(self, chunks: Iterator[str], *, split_lists: bool) -> None:
         self._chunks = chunks
-        self._limit = limit
-        self._buffer = b""
+        self._split_lists = split_lists
+        self._limit = limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES
+        self._buffer = ""
         self._at = 0
+        self._ended = False
+        self._index = _Index("")
         self._line = 1
         self._counted = 0
-        self._tried_at_once = False
+        """The position up to which lines have been counted."""
+        self._columns_before = 0
+        """How much of its first line the buffer lacks."""
+        self._start_document()
 
-    def line(self) -> int:
-        self._line += self._buffer.count(b"\n", self._counted, self._at)
-        self._counted = self._at
-        return self._line
+    def values(self) -> Iterator[RawValue]:
+        """Stops early, at a document that does not start as JSON does."""
+        while self.peek():
+            if between := _BETWEEN_VALUES.match(self._buffer, self._at):
+                if between[1]:
+                    self._start_document()
+                self._at = between.end()
+            elif self._values_read or _LIKE_JSON.match(self._buffer, self._at):
+                for value in self._top_level():
+                    self._values_read += 1
+                    yield value
+            else:
+                return
 
-    def peek(self) -> bytes:
-        """The next byte that is not white space; empty at the end."""
-        while (found := _SIGNIFICANT.search(self._buffer, self._at)) is None:
-            self._at = len(self._buffer)
-            if not self._read_more():
-                return b""
-        self._at = found.start()
-        return found[0]
+    def rewind(self) -> tuple[str, int, int]:
+        """The text held from the document's start on, its line, and the values read from it."""
+        text = "".join(self._passed) + self._buffer[self._document_at :]
+        return text, self._document_line, self._values_read
 
-    def take(self, expected: bytes) -> None:
-        if self.peek() != expected:
-            raise self.unexpected(repr(expected.decode()))
-        self._at += 1
+    def peek(self) -> str:
+        """The next character that is not white space; empty at the end."""
+        while True:
+            found = _NOT_SPACE.search(self._buffer, self._at)
+            self._at = found.start() if found else len(self._buffer)
+            if self._ended or len(self._buffer) - self._at > _LOOKAHEAD:
+                return found[0] if found else ""
+            self._read_more()
 
-    def members(self, opening: bytes, closing: bytes) -> Iterator[None]:
+    def _start_document(self) -> None:
+        self.can_rewind = True
+        self._passed: list[str] = []
+        self._document_at, self._document_line, self._values_read = self._at, self._line_here(), 0
+
+    def _top_level(self) -> Iterator[RawValue]:
+        first, line = self.peek(), self._line_here()
+        if self._split_lists and first == "[":
+            yield from self._items()
+            yield RawValue(b'{"kind":"List","items":[]}', line)
+        elif self._split_lists and first == "{":
+            fields = bytearray()
+            for _ in self._members("{", "}"):
+                if self.peek() != '"':
+                    raise self._invalid("expected a key in double quotes")
+                key = self._value()
+                self._take(":")
+                if key == b'"items"' and self.peek() == "[":
+                    yield from self._items()
+                    fields += b',"items":[]'
+                else:
+                    fields += b",%b:%b" % (key, self._value())
+                if len(fields) > self._limit:
+                    raise too_large(line, self._limit)
+            yield RawValue(b"{%b}" % bytes(fields[1:]), line)
+        else:
+            yield RawValue(self._value(), line)
+
+    def _items(self) -> Iterator[RawValue]:
+        for _ in self._members("[", "]"):
+            data = self._value()
+            yield RawValue(data, self._line, is_item=True)
+
+    def _members(self, opening: str, closing: str) -> Iterator[None]:
         """Stop before each member of an array or object, for the caller to read it."""
-        self.take(opening)
+        self._take(opening)
         if self.peek() != closing:
             yield
-            while self.peek() == b",":
+            while self.peek() == ",":
                 self._at += 1
                 yield
-        self.take(closing)
+        self._take(closing, f"',' or {closing!r}")
 
-    def value(self) -> bytes:
-        while (end := self._end_of_value()) is None:
-            if len(self._buffer) - self._at > self._limit:
-                raise too_large(self.line(), self._limit)
-            if not self._read_more():
-                end = self._end_of_value(final=True)
-                break
-        if end is None:
-            self._at = len(self._buffer)
-            raise self.unexpected("more")
-        data = msgspec.json.format(memoryview(self._buffer)[self._at : end], indent=-1)
-        kept = self._kept(data, self.line())
-        self._at = end
-        return kept
+    def _take(self, expected: str, wording: str = "") -> None:
+        if self.peek() != expected:
+            raise self._invalid(f"expected {wording or repr(expected)}")
+        self._at += 1
 
-    def indented_items(self) -> list[Piece]:
-        """All the whole items that are held, if they are laid out as kubectl does; else none.
-
-        Two thirds of such a text are spaces, which this passes over once and `value` twice.
-        """
-        # Once for each buffer, or a text of another layout would be searched for every item.
-        if self._tried_at_once:
-            return []
-        buffer, at, self._tried_at_once = self._buffer, self._at, True
-        margin = buffer[buffer.rfind(b"\n", 0, at) : at]
-        if not margin.isspace() or (last := buffer.rfind(margin + b"}", at)) < 0:
-            return []
-        end = last + len(margin) + 1
-        text = b"".join((b"[", memoryview(buffer)[at:end], b"]"))
+    def _value(self) -> bytes:
+        """The next value, as compact JSON. `_line` is then the line on which it starts."""
+        first, line = self.peek(), self._line_here()
+        if first in ("{", "["):
+            end, depth = self._index.guess(self._at)
+            try:
+                data = self._compact(end)
+            except (msgspec.DecodeError, RecursionError):
+                pass
+            else:
+                if depth > limits.MAX_DEPTH:
+                    check_depth(data, line)
+                return data
         try:
-            items = _split_array(msgspec.json.format(text, indent=-1))
-        except (msgspec.DecodeError, RecursionError):
-            return []
-        codes = np.frombuffer(text, np.uint8)
-        breaks = np.flatnonzero(codes == ord("\n"))
-        opening = np.flatnonzero(codes.take(breaks + len(margin), mode="clip") == ord("{"))
-        lines = [self.line(), *(opening + self.line() + 1).tolist()]
-        if len(lines) != len(items):
-            return []
-        self._at, self._counted, self._line = end, end, self._line + len(breaks)
-        return [
-            Piece(self._kept(item, line), line, True)
-            for item, line in zip(items, lines, strict=True)
-        ]
-
-    def _kept(self, compact: bytes | msgspec.Raw, line: int) -> bytes:
-        # A copy, since msgspec leaves spare room after what it writes and objects keep their JSON.
-        data = bytes(memoryview(compact))
-        if len(data) > self._limit:
-            raise too_large(line, self._limit)
+            data = self._compact(self._parse_to_end())
+        except RecursionError as error:
+            raise PastLimit(line, TOO_DEEP) from error
+        except msgspec.DecodeError as error:
+            raise self._invalid("NaN, Infinity or half a surrogate pair is in the value") from error
         check_depth(data, line)
         return data
 
-    def unexpected(self, wanted: str) -> Unreadable:
-        if self.peek():
-            return Unreadable(self.line(), f"is not valid JSON: expected {wanted}. Mend it.")
-        return Unreadable(
-            self.line(), f"the JSON ends in the middle of a value, so it is cut off. {CUT_OFF}"
-        )
+    def _compact(self, end: int) -> bytes:
+        compact = msgspec.json.format(self._buffer[self._at : end], indent=-1).encode()
+        if len(compact) > self._limit:
+            raise too_large(self._line, self._limit)
+        self._at = end
+        return compact
 
-    def _end_of_value(self, *, final: bool = False) -> int | None:
-        try:
-            _skip_value(memoryview(self._buffer)[self._at :])
-        except msgspec.DecodeError as error:
-            # msgspec cannot decode a prefix, but it does say where the first value ended.
-            found = _MALFORMED.fullmatch(str(error))
-            if found is None:
-                return None
-            end = self._at + int(found[2])
-            if found[1] == "trailing characters":
-                return end - 1
-            if end >= len(self._buffer) - len(r"\ud800\udc00") and not final:
-                return None
-            if end >= len(self._buffer):
-                return None
-            self._at = end
-            raise Unreadable(self.line(), f"is not valid JSON: {found[1]}. Mend it.") from error
-        except RecursionError as error:
-            raise PastLimit(self.line(), TOO_DEEP) from error
-        # A number may go on in the next chunk.
-        return len(self._buffer) if final else None
+    def _parse_to_end(self) -> int:
+        while True:
+            try:
+                return _raw_decode(self._buffer, self._at)[1]
+            except json.JSONDecodeError as error:
+                if self._ended or not _UNFINISHED.match(self._buffer, error.pos):
+                    self._at = error.pos
+                    problem = error.msg.lower().removesuffix(" at").replace("expecting", "expected")
+                    raise self._invalid(problem.replace("value", "a value")) from error
+            if len(self._buffer) - self._at > self._limit:
+                raise too_large(self._line, self._limit)
+            self._read_more()
 
-    def _read_more(self) -> bool:
+    def _invalid(self, problem: str) -> Unreadable:
+        if self._ended and _UNFINISHED.match(self._buffer, self._at):
+            return Unreadable(
+                self._line_here(),
+                f"the JSON ends in the middle of a value, so it is cut off. {CUT_OFF}",
+            )
+        return Unreadable(self._line_here(), f"is not valid JSON: {problem}", column=self._column())
+
+    def _line_here(self) -> int:
+        self._line += self._index.newlines(self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def _column(self) -> int:
+        newline = self._buffer.rfind("\n", 0, self._at)
+        return self._at - newline + (self._columns_before if newline < 0 else 0)
+
+    def _read_more(self) -> None:
         """At least doubles what is held, so that a long value is not scanned many times."""
-        self.line()
+        self._line_here()
+        self._columns_before = self._column() - 1
+        if self.can_rewind:
+            self._passed.append(self._buffer[self._document_at : self._at])
+            if sum(map(len, self._passed)) > _REWINDABLE:
+                self.can_rewind, self._passed, self._document_line = False, [], self._line
         parts = [self._buffer[self._at :]]
         added = 0
         for chunk in self._chunks:
@@ -193,6 +203,34 @@ class _Scanner:
             added += len(chunk)
             if added > len(parts[0]):
                 break
-        self._buffer, self._at, self._counted = b"".join(parts), 0, 0
-        self._tried_at_once = False
-        return added > 0
+        else:
+            self._ended = True
+        self._buffer = "".join(parts)
+        self._index = _Index(self._buffer)
+        self._at = self._counted = self._document_at = 0
+
+
+class _Index:
+    """Where a text's lines and brackets are. Brackets in strings count, so a pair is a guess."""
+
+    def __init__(self, text: str) -> None:
+        codes = np.frombuffer(text.encode("ascii", "replace"), np.uint8)
+        self._newlines = codes == ord("\n")
+        curly = codes | (ord("{") - ord("["))
+        brackets = curly == ord("{")
+        brackets |= curly == ord("}")
+        self._places = np.flatnonzero(brackets)
+        steps = ord("|") - curly.take(self._places)  # "|" lies between "{" and "}".
+        # Modulo 256, so that `bytes.find` can search them.
+        self._depths = steps.cumsum(dtype=np.uint8).tobytes()
+
+    def newlines(self, start: int, end: int) -> int:
+        return int(np.count_nonzero(self._newlines[start:end]))
+
+    def guess(self, start: int) -> tuple[int, int]:
+        """The end of what opens at `start`, and how deep it can be. It is empty if unclosed."""
+        opening = int(self._places.searchsorted(start))
+        closing = self._depths.find((self._depths[opening] - 1) % 256, opening)
+        if closing < 0:
+            return start, 0
+        return self._places.item(closing) + 1, (closing - opening + 1) // 2

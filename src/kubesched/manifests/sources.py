@@ -1,30 +1,31 @@
-"""Finds the files behind the paths that a user names, and reads each as chunks of UTF-8."""
+"""Finds the files behind the paths that a user names, and reads each as chunks of text."""
 
-import codecs
 import gzip
+import io
+import json
 import os
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from itertools import chain
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from kubesched.manifests import limits
 from kubesched.objects import InputError
 
 PathLike = str | os.PathLike[str]
 
-_CHUNK = limits.MIB
+# Small enough that the JSON reader's passes over a chunk stay in the CPU's cache.
+_CHUNK = limits.MIB // 4
 _SUFFIXES = tuple(
     suffix + packed
     for suffix in (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
     for packed in ("", ".gz")
 )
 _KUSTOMIZATIONS = {"kustomization.yaml", "kustomization.yml", "Kustomization"}
-_LOG_START = b"\n==== START logs for container "
-_LOG_END = b"==== END logs for container "
+_LOG_START = "\n==== START logs for container "
+_LOG_END = "==== END logs for container "
 
 
 class Source(NamedTuple):
@@ -33,12 +34,12 @@ class Source(NamedTuple):
     """None for standard input."""
     in_folder: bool = False
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self) -> Iterator[str]:
         try:
             with self.path.open("rb") if self.path else nullcontext(sys.stdin.buffer) as file:
                 if self.path:
                     self._check_size(self.path.stat().st_size)
-                yield from _without_logs(_as_utf8(self._unpacked(file)))
+                yield from _without_logs(self._text(file))
         except EOFError as error:
             raise InputError(
                 f"{self.name}: the gzip data ends early, so the file is cut off. "
@@ -51,14 +52,17 @@ class Source(NamedTuple):
         except OSError as error:
             raise _unreadable(self.name, error) from error
 
-    def _unpacked(self, file: IO[bytes]) -> Iterator[bytes]:
+    def _text(self, file: IO[bytes]) -> Iterator[str]:
         counted = _CountingReader(file)
-        stream = gzip.GzipFile(fileobj=counted, mode="rb") if counted.gzipped else counted  # type: ignore[call-overload]
-        size = 0
-        while chunk := stream.read(_CHUNK):
-            size += len(chunk)
+        stream: Any = io.BufferedReader(counted)
+        if stream.peek(2).startswith(b"\x1f\x8b"):
+            stream = gzip.open(stream)  # noqa: SIM115
+        # Like kubectl, let a stray byte pass: it is most often in a comment.
+        text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "replace", "\n")
+        while chunk := text.read(_CHUNK):
+            size = stream.tell()
             self._check_size(size)
-            if size > max(limits.MAX_OBJECT_BYTES, counted.size * limits.MAX_GZIP_RATIO):
+            if size > max(limits.MAX_OBJECT_BYTES, counted.tell() * limits.MAX_GZIP_RATIO):
                 raise InputError(
                     f"{self.name}: unpacks to more than {limits.MAX_GZIP_RATIO} times its size, "
                     "which is the limit. If it really holds manifests, gunzip it first."
@@ -74,20 +78,23 @@ class Source(NamedTuple):
             )
 
 
-class _CountingReader:
-    """Counts what is read, and looks ahead without seeking, which a pipe cannot do."""
+class _CountingReader(io.RawIOBase):
+    """Knows how much was read, which a pipe does not, and leaves the file open."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: Any) -> None:
         self._file = file
-        self._ahead = file.read(2)
-        self.gzipped = self._ahead == b"\x1f\x8b"
-        self.size = 0
+        self._size = 0
 
-    def read(self, size: int) -> bytes:
-        ahead, self._ahead = self._ahead[:size], self._ahead[size:]
-        data = ahead + self._file.read(size - len(ahead))
-        self.size += len(data)
-        return data
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size: int = self._file.readinto(buffer)
+        self._size += size
+        return size
+
+    def tell(self) -> int:
+        return self._size
 
 
 def find_sources(paths: Iterable[PathLike]) -> Iterator[Source]:
@@ -143,39 +150,15 @@ def _unreadable(name: str, error: OSError) -> InputError:
     return InputError(f"{name}: cannot be read: {error.strerror or error}. Check the path.")
 
 
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(chunks, b"")
-    encoding = _encoding(first)
-    # Like kubectl, let a stray byte pass: it is most often in a comment.
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    for chunk in chain([first], chunks):
-        mid_character = decoder.getstate()[0]
-        if encoding == "utf-8" and not mid_character and chunk.isascii():
-            yield chunk
-        else:
-            # Files that were joined end to end have a byte-order mark each.
-            yield decoder.decode(chunk).replace("\n\ufeff", "\n").removeprefix("\ufeff").encode()
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start[:2].count(0) == 1:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return "utf-8"
-
-
-def _without_logs(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _without_logs(chunks: Iterator[str]) -> Iterator[str]:
     """Blank the logs that `kubectl cluster-info dump` prints between objects; lines still count."""
-    # What ends the present stretch: objects, a log, the rest of the log's last line.
-    markers = (_LOG_START, _LOG_END, b"\n")
+    # The text that ends each state: in objects, in a log, in the log's END line.
+    markers = (_LOG_START, _LOG_END, "\n")
     state = 0
-    held = b""
+    held = ""
 
-    def passed(text: bytes) -> bytes:
-        return b"\n" * text.count(b"\n") if state else text
+    def passed(text: str) -> str:
+        return "\n" * text.count("\n") if state else text
 
     for chunk in chunks:
         held += chunk
@@ -184,7 +167,7 @@ def _without_logs(chunks: Iterator[bytes]) -> Iterator[bytes]:
             held, state = held[at:], (state + 1) % len(markers)
         # A marker may straddle two chunks. Where none can, the chunk passes without a copy.
         tail = held[-len(_LOG_START) :]
-        may_straddle = b"=" in tail or tail.endswith(b"\n")
+        may_straddle = "=" in tail or tail.endswith("\n")
         at = len(held) - len(tail) if may_straddle else len(held)
         yield passed(held[:at])
         held = held[at:]

@@ -17,11 +17,11 @@ from yaml import (
 )
 
 from kubesched.manifests import limits
-from kubesched.manifests.pieces import (
+from kubesched.manifests.raw_values import (
     CUT_OFF,
     TOO_DEEP,
     PastLimit,
-    Piece,
+    RawValue,
     Unreadable,
     check_depth,
     too_large,
@@ -34,12 +34,11 @@ _RESOLVED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool
 _OVERHEAD = 16
 
 
-def read_yaml(chunks: Iterator[bytes], *, split_lists: bool) -> Iterator[Piece]:
-    reader = _YamlReader(
-        chunks, limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES
-    )
+def read_yaml(chunks: Iterator[str], first_line: int, *, split_lists: bool) -> Iterator[RawValue]:
+    limit = limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES
+    reader = _YamlReader(chunks, first_line, limit)
     try:
-        yield from reader.pieces(split_lists)
+        yield from reader.values(split_lists)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error) from error
     except yaml.reader.ReaderError as error:
@@ -57,19 +56,20 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
     if start != line:
         problem += f" that starts on line {start}"
     if "end of stream" in problem or "flow" in problem or "simple key" in problem:
-        fix = f"Mend that line. If it is the last one, the file is cut off. {CUT_OFF}"
+        fix = f"Check its quotes, brackets and colons. If it is the last line, the file is cut off. {CUT_OFF}"
     else:
         fix = "Check the indentation (spaces, not tabs), and quote text that holds ': '."
     return Unreadable(line, f"is not valid YAML: {problem}. {fix}")
 
 
 class _YamlReader:
-    def __init__(self, chunks: Iterator[bytes], limit: int) -> None:
-        self.line = 1
+    def __init__(self, chunks: Iterator[str], first_line: int, limit: int) -> None:
+        self.line = first_line
+        self._lines_before = first_line - 1
         self._chunks = chunks
         self._limit = limit
         self._held = memoryview(b"")
-        self._piece_size = 0
+        self._value_size = 0
         self._aliased = 0
         self._anchors: dict[str, tuple[Any, int]] = {}
         # Grows with all that is built, so the difference across a value is its size.
@@ -77,16 +77,20 @@ class _YamlReader:
         self._next: Callable[[], Any] = _Parser(self).get_event  # type: ignore[arg-type]
 
     def read(self, size: int) -> bytes:
-        """Feeds the parser."""
+        """Feeds the parser, first with blank lines so that its line numbers are the file's."""
+        if blank := min(size, self._lines_before):
+            self._lines_before -= blank
+            return b"\n" * blank
         while not self._held:
             if (chunk := next(self._chunks, None)) is None:
                 return b""
-            self._held = memoryview(chunk)
+            # YAML lets each document start with a byte-order mark, but libyaml only the first.
+            self._held = memoryview(chunk.replace("\n\ufeff", "\n").removeprefix("\ufeff").encode())
         data, self._held = bytes(self._held[:size]), self._held[size:]
         self._grow(len(data))
         return data
 
-    def pieces(self, split_lists: bool) -> Iterator[Piece]:
+    def values(self, split_lists: bool) -> Iterator[RawValue]:
         while type(event := self._next()) is not StreamEndEvent:
             if type(event) is not DocumentStartEvent:
                 continue
@@ -101,9 +105,9 @@ class _YamlReader:
                 yield from self._top_mapping(value)
             else:
                 value = self._value(event, 1)
-            yield Piece(_encode(value, line), line)
+            yield RawValue(_encode(value, line), line)
 
-    def _top_mapping(self, mapping: dict[str, Any]) -> Iterator[Piece]:
+    def _top_mapping(self, mapping: dict[str, Any]) -> Iterator[RawValue]:
         while type(key := self._next()) is not MappingEndEvent:
             event = self._next() if type(key) is ScalarEvent else None
             if type(event) is SequenceStartEvent and key.value == "items":
@@ -112,19 +116,19 @@ class _YamlReader:
             else:
                 self._set(mapping, key, event, 1)
 
-    def _items(self) -> Iterator[Piece]:
+    def _items(self) -> Iterator[RawValue]:
         while type(event := self._next()) is not SequenceEndEvent:
             line = self._begin(event)
-            yield Piece(_encode(self._value(event, 1), line), line, True)
+            yield RawValue(_encode(self._value(event, 1), line), line, True)
 
     def _begin(self, event: Any) -> int:
         self.line = int(event.start_mark.line) + 1
-        self._piece_size = 0
+        self._value_size = 0
         return self.line
 
     def _grow(self, size: int) -> None:
-        self._piece_size += size
-        if self._piece_size > self._limit:
+        self._value_size += size
+        if self._value_size > self._limit:
             raise too_large(self.line, self._limit)
 
     def _value(self, event: Any, depth: int) -> Any:
@@ -183,8 +187,8 @@ class _YamlReader:
         value, size = self._anchors[event.anchor]
         self._built += size
         self._aliased += size
-        self._piece_size += size
-        if self._piece_size > self._limit or self._aliased > limits.MAX_ALIAS_BYTES:
+        self._value_size += size
+        if self._value_size > self._limit or self._aliased > limits.MAX_ALIAS_BYTES:
             raise PastLimit(
                 line,
                 f"aliases expand past the limit of {limits.size_text(self._limit)} in one object "

@@ -16,7 +16,7 @@ UNRENDERED = (
 TOO_DEEP = f"is nested deeper than the limit of {limits.MAX_DEPTH} levels. Flatten or remove it."
 
 
-class Piece(NamedTuple):
+class RawValue(NamedTuple):
     data: bytes
     line: int
     is_item: bool = False
@@ -26,8 +26,10 @@ class Piece(NamedTuple):
 class Unreadable(Exception):
     """The text is not valid in its format. The caller knows the file's name."""
 
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
+    def __init__(self, line: int, problem: str, *, column: int = 0) -> None:
+        super().__init__(
+            f"{problem} at line {line}, column {column}." if column else f"line {line}: {problem}"
+        )
         self.line = line
 
 

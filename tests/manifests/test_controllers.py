@@ -299,6 +299,19 @@ def test_losing_more_pods_than_the_backoff_limit_is_reported(world):
     assert "backoffLimit of 0" in cluster.findings.stalled[0].reason
 
 
+@pytest.mark.parametrize(
+    ("actions", "stalls"), [(["Ignore"], 0), (["Count"], 1), (["FailJob", "Ignore"], 1)]
+)
+def test_the_first_failure_rule_for_disruptions_decides(actions, stalls, world):
+    rules = [{"action": "Ignore", "onExitCodes": {"operator": "In", "values": [3]}}]
+    rules += [
+        {"action": each, "onPodConditions": [{"type": "DisruptionTarget"}]} for each in actions
+    ]
+    cluster = world(*NODES, workload("Job", "j", backoffLimit=0, podFailurePolicy={"rules": rules}))
+    cluster.evict(cluster.created[0])
+    assert len(cluster.findings.stalled) == stalls
+
+
 @pytest.mark.parametrize(("owner", "back"), [("Rollout", 1), ("Node", 0), (None, 0)])
 def test_only_a_pod_with_an_owner_comes_back(owner, back, world):
     owners = [{"apiVersion": "example.com/v1", "kind": owner, "name": "x", "controller": True}]

@@ -92,6 +92,10 @@ BAD = {
     ),
     "no kind in YAML after JSON": ("{}\n\n---\na: b\n", ["line 4: the object has no kind"]),
     "a tab": (POD.replace("  name: cart", "\tname: cart"), ["line 4", "not tabs"]),
+    "a tab below text like a template": ('a:\n  b: "{{ .c }}"\n\td: e\n', ["line 3", "not tabs"]),
+    "a Markdown fence": (f"```yaml\n{POD}```\n", ["line 1", "Markdown"]),
+    "no-break spaces": (POD.replace(": ", ":\xa0"), ["no-break space"]),
+    "one no-break space": (POD.replace("kind: ", "kind:\xa0"), ["no-break space"]),
     "a number as a label": (
         POD.replace("one", "1.5"),
         ["Pod shop/cart: metadata.labels.version: must be text, not a number", "in quotes"],

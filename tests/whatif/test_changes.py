@@ -95,16 +95,24 @@ def test_added_nodes_pay_for_their_daemon_sets_before_waiting_pods_take_the_room
     assert data["utilisation"]["cpu"] == {"requested": 8000, "allocatable": 8000}
 
 
-def test_a_copy_is_a_fresh_node_with_its_own_hostname_and_its_pools_taints(cli):
-    taints = [
-        {"key": key, "effect": "NoSchedule"} for key in ("pool", "node.kubernetes.io/not-ready")
-    ]
+@pytest.mark.parametrize(
+    "transient",
+    ["node.kubernetes.io/not-ready", "readiness.k8s.io/gpu", "karpenter.sh/unregistered"],
+)
+def test_a_copy_is_a_fresh_node_with_its_own_hostname_and_its_pools_taints(transient, cli):
+    taints = [{"key": key, "effect": "NoSchedule"} for key in ("pool", transient)]
     template = pod_spec(affinity=one_per_node("web"), tolerations=[{"key": "pool"}])
     objects = [node("n", unschedulable=True, taints=taints), pod("intolerant")]
     objects.append(workload("StatefulSet", "web", template, replicas=2))
     placed = placements(cli.json("simulate", objects, "--add-nodes=n=2"))
     assert placed.pop("intolerant") is None
     assert sorted(placed.values()) == ["n-new-1", "n-new-2"]
+
+
+@pytest.mark.parametrize("key", ["CriticalAddonsOnly", "karpenter.sh/capacity-type", "startups"])
+def test_a_copy_keeps_a_taint_that_is_not_known_to_be_transient(key, cli):
+    objects = [node("n", taints=[{"key": key, "effect": "NoSchedule"}]), pod("intolerant")]
+    assert placements(cli.json("simulate", objects, "--add-nodes=n=1")) == {"intolerant": None}
 
 
 def test_a_copy_has_devices_of_its_own(cli):

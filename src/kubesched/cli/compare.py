@@ -45,7 +45,7 @@ def command(**flags: Any) -> None:
     from kubesched.report.comparison import comparison_page
     from kubesched.report.html import comparison_report
     from kubesched.report.html_data import run_data
-    from kubesched.simulate.comparison import Comparison, Contender, from_scratch, measure
+    from kubesched.simulate.comparison import Comparison, ConfigRuns, from_scratch, measure
     from kubesched.simulate.history import History
 
     progress = whatif.set_up(flags)
@@ -55,20 +55,20 @@ def command(**flags: Any) -> None:
         question = replace(question, manifests=from_scratch(question.manifests))
     seeds = list(range(flags["seed"], flags["seed"] + flags["seeds"]))
     over_time = question.scenario is not None and question.scenario.span > 0
-    comparison = Comparison(seeds, [Contender(name) for name in configs], over_time)
+    comparison = Comparison(seeds, [ConfigRuns(name) for name in configs], over_time)
     reported, had_work = [], False
-    for contender in comparison.contenders:
+    for configuration in comparison.configurations:
         for seed in seeds:
-            label = f"{contender.name}, run {len(contender.runs) + 1} of {len(seeds)}"
-            config = configs[contender.name]
+            label = f"{configuration.name}, run {len(configuration.runs) + 1} of {len(seeds)}"
+            config = configs[configuration.name]
             with whatif.simulating_again(config, seed, progress, label) as simulation:
                 history = History(simulation) if flags["report"] and seed == seeds[0] else None
                 simulation.scheduler.observers.extend([history] if history else [])
                 outcome, figures = measure(simulation, question)
-                contender.runs.append(figures)
+                configuration.runs.append(figures)
                 had_work |= bool(outcome.pod_outcomes)
                 if history is not None:
-                    reported.append(run_data(outcome, history, contender.name))
+                    reported.append(run_data(outcome, history, configuration.name))
     if not had_work:
         warn("no pod needs a node, so there is nothing to compare. Try --from-scratch.")
     if flags["report"]:

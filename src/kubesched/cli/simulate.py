@@ -43,7 +43,7 @@ def command(**flags: Any) -> None:
     from kubesched.simulate.audit import HintAudit
     from kubesched.simulate.history import History
     from kubesched.simulate.outcome import Outcome
-    from kubesched.simulate.question import play
+    from kubesched.simulate.question import run_question
     from kubesched.simulate.trace import Trace
 
     progress = whatif.set_up(flags)
@@ -58,7 +58,7 @@ def command(**flags: Any) -> None:
         audit = HintAudit(scheduler) if flags["audit_hints"] else None
         history = History(simulation) if flags["report"] else None
         scheduler.observers.extend(filter(None, (trace, audit, history)))
-        outcome = Outcome(simulation, question, play(simulation, question))
+        outcome = Outcome(simulation, question, run_question(simulation, question))
         progress.clear()
         # Files go first, so that a pipe that closes early does not lose them.
         if flags["metrics"]:

@@ -9,10 +9,11 @@ from typing import Any
 from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.shrinking import Cut, may_lower, ways_to_shrink
-from kubesched.explain.taints import doubt_about, is_lifecycle, is_off_limits, runs_control_plane
+from kubesched.explain.taints import is_off_limits, runs_control_plane, toleration_caveat
 from kubesched.manifests.kinds import LimitRange
 from kubesched.manifests.limit_ranges import violations
 from kubesched.objects import Node, Pod, Taint, format_amount
+from kubesched.objects.lifecycle_taints import is_lifecycle
 from kubesched.plugins.nodeunschedulable import CORDON
 
 MOST_ADVICE = 5
@@ -138,7 +139,9 @@ class _Adviser:
                 self._evaluator.load(uncordoned)
                 landing = await self._evaluator.fits(advice.changed(self._pod))
             if (node := self._nodes.get(landing or "")) and not self._is_off_limits(node, advice):
-                doubts = filter(None, (doubt_about(each, self._pod) for each in advice.taints))
+                doubts = filter(
+                    None, (toleration_caveat(each, self._pod) for each in advice.taints)
+                )
                 found[_kind(advice)] = replace(advice, node=node.name, doubt=next(doubts, ""))
             if len(found) == MOST_ADVICE:
                 break

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from kubesched.cluster import BoolArray, NodeInfo
 from kubesched.explain.evaluation import NodeResult
-from kubesched.explain.taints import is_lifecycle
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
@@ -17,6 +16,7 @@ from kubesched.framework.filtering import not_satisfied
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import Pod, Taint
+from kubesched.objects.lifecycle_taints import is_lifecycle
 from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.scheduler.decide import Decision
 from kubesched.scheduler.search import filter_by_extenders

@@ -1,47 +1,11 @@
-"""The taints and nodes that a workload must keep away from, whatever it would gain there."""
+"""The nodes that advice never sends a pod to, and the caveats of tolerating a taint."""
 
 from kubesched.objects import Node, Pod, Taint
 from kubesched.objects.quantity import is_extended_resource
 
-# They mark a node that is starting, failing, being drained, or runs the control plane.
-_LIFECYCLE_PREFIXES = (
-    "node.kubernetes.io/",
-    "node.alpha.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cluster.x-k8s.io/",
-    "node-role.kubernetes.io/control",
-    "node-role.kubernetes.io/etcd",
-    "node-role.kubernetes.io/master",
-    "readiness.k8s.io/",
-    "karpenter.sh/",
-    "aws-node-termination-handler/",
-    "CriticalAddonsOnly",
-)
-_LIFECYCLE_WORDS = (
-    "clusterautoscaler",
-    "cluster-autoscaler",
-    "not-ready",
-    "notready",
-    "uninitialized",
-    "unschedulable",
-    "inprogress",
-    "startup",
-    "drain",
-    "disrupt",
-    "terminat",
-    "shutdown",
-    "reboot",
-)
-_LIFECYCLE_VALUES = ("drain", "terminating", "shutdown", "reboot")
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _OS = "kubernetes.io/os"
 _ARCH = "kubernetes.io/arch"
-
-
-def is_lifecycle(taint: Taint) -> bool:
-    key, value = taint.key.lower(), taint.value.lower()
-    by_word = any(word in key for word in _LIFECYCLE_WORDS) or value.startswith(_LIFECYCLE_VALUES)
-    return by_word or taint.key.startswith(_LIFECYCLE_PREFIXES)
 
 
 def runs_control_plane(node: Node) -> bool:
@@ -49,7 +13,7 @@ def runs_control_plane(node: Node) -> bool:
 
 
 def is_off_limits(node: Node, pod: Pod, *, intruding: bool) -> bool:
-    """By what the node says of itself. `intruding` is for one that was closed to the pod."""
+    """Judged by the node's labels. `intruding`: the advice tolerates or uncordons it."""
     labels = node.labels
     # A Fargate node is made for one pod.
     if node.terminating or labels.get("eks.amazonaws.com/compute-type") == "fargate":
@@ -60,8 +24,8 @@ def is_off_limits(node: Node, pod: Pod, *, intruding: bool) -> bool:
     return intruding and not chosen and labels.get(_OS, "linux") != "linux"
 
 
-def doubt_about(taint: Taint, pod: Pod) -> str:
-    """What to check before tolerating it, if that is more than whose nodes they are."""
+def toleration_caveat(taint: Taint, pod: Pod) -> str:
+    """What to check before tolerating the taint, beyond who owns the nodes; often nothing."""
     text = f"{taint.key}={taint.value}".lower()
     if taint.key == _ARCH and not _selects_by(pod, _ARCH):
         return f"Check that its images run on {taint.value}."

@@ -1,13 +1,10 @@
 """Stands in for the API server when an object is created: defaults, admission and identity."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-import msgspec
-
 from kubesched.manifests import limit_ranges
-from kubesched.manifests.amounts import is_extended
 from kubesched.manifests.defaults import add_once, containers_of, default_object, merge_label_keys
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import (
@@ -15,10 +12,12 @@ from kubesched.manifests.kinds import (
     PriorityClass,
     RuntimeClass,
     builtin_kind,
+    extra_spec,
     known_classes,
 )
 from kubesched.manifests.quota import CHARGED_KINDS, QuotaUsage
 from kubesched.objects import Object, Pod, parse_quantity
+from kubesched.objects.quantity import is_extended_resource
 from kubesched.objects.storage import BETA_CLASS_ANNOTATION
 
 O = TypeVar("O", bound=Object)  # noqa: E741
@@ -40,7 +39,7 @@ _DEFAULT_CLASS_ANNOTATIONS = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
 )
-_TOLERATED_FOR_A_WHILE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Refused(Exception):
@@ -76,8 +75,9 @@ class Admission:
         self.identities = Identities(salt)
         self._tolerate_extended = extended_resource_toleration
         self._objects: defaultdict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-        self._ledgers: dict[str, list[QuotaUsage]] = {}
-        self._unused: set[bytes] = set()
+        """By kind and namespace, as quotas need them. Loading has no other store to read."""
+        self._quota_usage: dict[str, list[QuotaUsage]] = {}
+        self._unused_classes: set[tuple[object, str]] = set()
         for obj in objects:
             self.observe(None, obj)
 
@@ -89,7 +89,7 @@ class Admission:
         return self._objects[kind, namespace].values()
 
     def observe(self, old: Object | None, new: Object | None) -> None:
-        """Note that an object came, changed or went. Hearing of it twice does no harm."""
+        """Note that an object came, changed or went. Repeating a call does no harm."""
         obj = new or old
         if obj is None or (kind := builtin_kind(obj)) not in OBSERVED_KINDS:
             return
@@ -101,17 +101,20 @@ class Admission:
         elif old is not None:
             del held[meta.name]
         if kind == "ResourceQuota":
-            self._ledgers.pop(meta.namespace, None)
-        elif kind in CHARGED_KINDS and self._ledgers.get(meta.namespace) and not _alike(old, new):
-            for ledger in self._ledgers[meta.namespace]:
-                ledger.record(old, new)
+            self._quota_usage.pop(meta.namespace, None)
+        elif (
+            kind in CHARGED_KINDS
+            and self._quota_usage.get(meta.namespace)
+            and not _same_quota_usage(old, new)
+        ):
+            for usage in self._quota_usage[meta.namespace]:
+                usage.record(old, new)
 
-    def admit(self, obj: O) -> O:
-        """The object as the API server would store it; raises `Refused`. It is not observed."""
-        return self.admit_json(type(obj), obj.raw)
+    def admit(self, cls: type[O], raw: Json, *, enforce: bool = True) -> O:
+        """The object as the API server would store it; raises `Refused`. It is not observed.
 
-    def admit_json(self, cls: type[O], raw: Json, *, enforce: bool = True) -> O:
-        """The same for JSON with no nulls, which is changed in place."""
+        `raw` must have no nulls, and is changed in place.
+        """
         kind = cls.KIND.name if known_classes().get(cls.KIND.name) is cls else ""
         meta = raw["metadata"]
         namespace = meta.get("namespace", "")
@@ -176,7 +179,7 @@ class Admission:
         fields: Json
         if name in _SYSTEM_PRIORITIES:
             fields = {"value": _SYSTEM_PRIORITIES[name]}
-        elif user := self._pod_that_names("priorityClassName", name):
+        elif user := self._pod_using(_priority_class_of, name):
             fields = {"value": user.priority, "preemptionPolicy": user.spec.preemption_policy}
         else:
             return None
@@ -191,7 +194,7 @@ class Admission:
         if found is None:
             if "overhead" in spec:
                 return
-            if (user := self._pod_that_names("runtimeClassName", name)) is None:
+            if (user := self._pod_using(_runtime_class_of, name)) is None:
                 raise Refused(
                     f'RuntimeClass "{name}" not found. If the cluster has it, add it to the input.'
                 )
@@ -206,16 +209,15 @@ class Admission:
         for toleration in (found.raw.get("scheduling") or {}).get("tolerations") or ():
             add_once(spec["tolerations"], toleration)
 
-    def _pod_that_names(self, field: str, name: str) -> Pod | None:
+    def _pod_using(self, class_of: Callable[[Pod], object], name: str) -> Pod | None:
         """Most dumps leave the classes out, but a pod that uses one shows what it gives."""
-        text = msgspec.json.encode({field: name})[1:-1]
-        if text in self._unused:
+        if (class_of, name) in self._unused_classes:
             return None
         for (kind, _), held in self._objects.items():
             for pod in held.values() if kind == "Pod" else ():
-                if text in pod.to_json():
+                if class_of(pod) == name:
                     return pod  # type: ignore[no-any-return]
-        self._unused.add(text)
+        self._unused_classes.add((class_of, name))
         return None
 
     def _add_tolerations(self, spec: Json) -> None:
@@ -223,7 +225,7 @@ class Admission:
         keys = {t.get("key", "") for t in tolerations if t.get("effect", "") in ("", "NoExecute")}
         tolerations += (
             {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
-            for key in _TOLERATED_FOR_A_WHILE
+            for key in _TOLERATED_BY_DEFAULT
             if keys.isdisjoint((key, ""))
         )
         if self._tolerate_extended:
@@ -232,7 +234,7 @@ class Admission:
                 for container in containers_of(spec)
                 for resource in container.get("resources", {}).get("requests", ())
             }
-            for resource in sorted(filter(is_extended, requested)):
+            for resource in sorted(filter(is_extended_resource, requested)):
                 add_once(
                     tolerations, {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
                 )
@@ -256,15 +258,15 @@ class Admission:
         ranges = self._objects["LimitRange", namespace].values()
         if faults := list(limit_ranges.violations(ranges, obj)):
             raise Refused("; ".join(dict.fromkeys(faults)))
-        if namespace not in self._ledgers:
+        if namespace not in self._quota_usage:
             quotas = self._objects["ResourceQuota", namespace]
             charged = [self._objects[kind, namespace].values() for kind in CHARGED_KINDS]
-            self._ledgers[namespace] = [
+            self._quota_usage[namespace] = [
                 QuotaUsage(quotas[name], (each for held in charged for each in held))
                 for name in sorted(quotas)
             ]
-        for ledger in self._ledgers[namespace]:
-            if reason := ledger.refusal(obj):
+        for usage in self._quota_usage[namespace]:
+            if reason := usage.refusal(obj):
                 raise Refused(reason)
 
 
@@ -274,7 +276,15 @@ def newest_first(obj: Object) -> tuple[float, str]:
     return -created.timestamp() if created else float("-inf"), obj.name
 
 
-def _alike(old: Object | None, new: Object | None) -> bool:
+def _priority_class_of(pod: Pod) -> object:
+    return pod.spec.priority_class_name
+
+
+def _runtime_class_of(pod: Pod) -> object:
+    return extra_spec(pod).runtime_class_name
+
+
+def _same_quota_usage(old: Object | None, new: Object | None) -> bool:
     """Whether a pod uses as much of a quota as it did, as it does after being bound."""
     return (
         isinstance(old, Pod)

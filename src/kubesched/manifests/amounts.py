@@ -27,7 +27,3 @@ def as_text(name: str, nanos: int) -> str:
     """`name` is a resource, or a quota's name for one, such as `limits.cpu`."""
     resource = name.rpartition("requests.")[2].removeprefix("limits.")
     return format_amount(resource, to_amount(resource, nanos))
-
-
-def is_extended(resource: str) -> bool:
-    return "/" in resource and "kubernetes.io/" not in resource

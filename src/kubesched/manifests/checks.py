@@ -19,6 +19,7 @@ from kubesched.manifests.kinds import (
     Workload,
     as_workload,
     builtin_kind,
+    json_of,
 )
 from kubesched.manifests.raw_values import UNRENDERED
 from kubesched.objects import (
@@ -65,12 +66,12 @@ class Fault(Exception):
 
 
 def type_fault(error: msgspec.DecodeError, raw: Any, prefix: str = "") -> Fault:
-    """Put msgspec's complaint in the user's terms."""
+    """Put msgspec's error in the user's terms."""
     problem, _, path = str(error).partition(" - at `$")
     path = path.removesuffix("`")
     found = _EXPECTED.fullmatch(problem)
     if found is None:
-        return Fault(f"{prefix}{path}".lstrip("."), f"{problem}. Mend the value.")
+        return Fault(f"{prefix}{path}".lstrip("."), f"{problem}. Correct the value.")
     types = [each for each in found[1].split(" | ") if each != "null"]
     path, value = _locate(raw, path, found[2])
     field = f"{prefix}{path}".lstrip(".")
@@ -112,7 +113,7 @@ def check(obj: Object, *, dumped: bool) -> None:
         if obj.status.container_statuses:
             _check_status_quantities(obj)
         if not dumped:
-            raw = without_nulls(obj.raw) if b"null" in obj.to_json() else obj.raw
+            raw = json_of(obj)
             _check_pod("spec", _convert(raw, PodTemplate, "").spec, raw.get("spec", {}))
     elif isinstance(obj, Node):
         _check_quantities("status.capacity", obj.status.capacity)
@@ -273,7 +274,7 @@ def _check_affinity(field: str, spec: PodSpec) -> None:
 def _check_selector(field: str, selector: LabelSelector | None) -> None:
     for index, requirement in enumerate(selector.match_expressions if selector else ()):
         if fault := requirement_fault(requirement):
-            raise Fault("", f"{field}.matchExpressions[{index}].{fault}. Mend the requirement.")
+            raise Fault("", f"{field}.matchExpressions[{index}].{fault}. Correct the requirement.")
 
 
 def _check_claim(field: str, raw: Any) -> None:

@@ -18,6 +18,7 @@ from kubesched.objects import InputError
 
 # This much of the start of a file is kept, to quote from in an error.
 _QUOTABLE_CHUNKS = 8
+_NO_BREAK_SPACE = "It has a no-break space (U+00A0). Replace that with a plain space."
 _TEMPLATE_ACTION = re.compile(r"\{\{[-\s]*[.$a-zA-Z/(\"]")
 # How kubectl and the API server start an object. Matching it saves 5% of a large load.
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
@@ -141,9 +142,10 @@ def _close_list(
 def _require_map(source: Source, value: RawValue) -> None:
     if not value.data.startswith(b"{"):
         text = value.data[:60].decode(errors="replace")
+        fix = "Remove the text, or give the file that holds the objects."
         raise InputError(
             f"{source.name}: line {value.line}: expected an object with apiVersion and kind, "
-            f"not {text!r}. Remove the text, or give the file that holds the objects."
+            f"not {text!r}. {_NO_BREAK_SPACE if chr(0xA0) in text else fix}"
         )
 
 
@@ -191,12 +193,19 @@ def _json_then_yaml(chunks: Iterator[str], split_lists: bool) -> Iterator[RawVal
 
 
 def _in_context(error: Unreadable, text: str) -> str:
-    """Blame a template action at or just before a syntax error; else quote a short line."""
+    """Name the likely cause of a syntax error, from its line or those just before; or quote it."""
     lines = text.split("\n", error.line)
+    at_fault = "".join(lines[error.line - 1 : error.line])
+    if at_fault.startswith("```"):
+        return f"line {error.line}: is a Markdown code fence. Remove the lines that start with ```."
+    if "\xa0" in at_fault[:100]:
+        return f"{error} {_NO_BREAK_SPACE}"
+    if at_fault.startswith("\t") and "{{" not in at_fault:
+        return str(error)
     for number in range(min(error.line, len(lines)), max(0, error.line - 3), -1):
         if _TEMPLATE_ACTION.search(lines[number - 1]):
             return f"line {number}: {UNRENDERED}"
-    if len(lines) > error.line and 0 < len(line := lines[error.line - 1].rstrip()) <= 100:
+    if len(lines) > error.line and 0 < len(line := at_fault.rstrip()) <= 100:
         return f"{error} The line is {line!r}."
     return str(error)
 

@@ -44,12 +44,12 @@ def expand(
     wanted = 1 if count is None else count
     try:
         if not isinstance(workload, Pod):
-            blueprint = expander.blueprint(as_workload(workload))
-            slots = list(_slots(blueprint, cluster, admission, count))
+            version = expander.version_of(as_workload(workload))
+            slots = list(_slots(version, cluster, admission, count))
             wanted = len(slots)
             for ordinal, node in slots:
-                expander.add_missing_claims(blueprint.claims(ordinal))
-                expander.add_pod(blueprint.pod(ordinal=ordinal, node=node))
+                expander.add_missing_claims(version.claims(ordinal))
+                expander.add_pod(version.pod(ordinal=ordinal, node=node))
         elif count is None:
             expander.complete(workload)
         else:
@@ -62,11 +62,11 @@ def expand(
 
 
 def _slots(
-    blueprint: TemplateVersion, cluster: Sequence[Object], admission: Admission, count: int | None
+    version: TemplateVersion, cluster: Sequence[Object], admission: Admission, count: int | None
 ) -> Iterator[tuple[int, str]]:
-    workload = blueprint.workload
+    workload = version.workload
     if workload.KIND.name == "DaemonSet":
-        nodes = (each for each in cluster if isinstance(each, Node) and blueprint.fit_on(each)[0])
+        nodes = (each for each in cluster if isinstance(each, Node) and version.fit_on(each)[0])
         return islice(((0, node.name) for node in nodes), count)
     slots: Iterator[tuple[int, str]] = ((n, "") for n in count_from(workload.spec.ordinals.start))
     if count is not None and workload.KIND.name == "StatefulSet":
@@ -83,11 +83,11 @@ class _Expander:
         self._admission = admission
         self.result = Expansion()
 
-    def blueprint(self, workload: Workload) -> TemplateVersion:
-        blueprint = TemplateVersion(workload)
+    def version_of(self, workload: Workload) -> TemplateVersion:
+        version = TemplateVersion(workload)
         if workload.KIND.name != "Deployment":
-            return blueprint
-        owner = self._admission.admit_json(ReplicaSet, blueprint.replica_set(workload.size))
+            return version
+        owner = self._admission.admit(ReplicaSet, version.replica_set(workload.size))
         self.result.others.append(owner)
         return TemplateVersion(as_workload(owner))
 
@@ -97,7 +97,7 @@ class _Expander:
         self._admission.observe(
             self._admission.find("Pod", meta["namespace"], meta.get("name")), None
         )
-        pod = self._admission.admit_json(Pod, raw)
+        pod = self._admission.admit(Pod, raw)
         self._admission.observe(None, pod)
         self.complete(pod)
 
@@ -117,7 +117,7 @@ class _Expander:
                 self._add("PersistentVolumeClaim", claim)
 
     def _add(self, kind: str, raw: Json) -> Object:
-        obj = self._admission.admit_json(known_classes()[kind], raw)
+        obj = self._admission.admit(known_classes()[kind], raw)
         self._admission.observe(None, obj)
         self.result.others.append(obj)
         return obj

@@ -15,7 +15,7 @@ def digest(text: str, size: int = 8) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=size).digest())
 
 
-def spell(number: int, length: int) -> str:
+def encode_suffix(number: int, length: int) -> str:
     letters = []
     for _ in range(length):
         number, index = divmod(number, len(_LETTERS))
@@ -40,6 +40,6 @@ class Identities:
         key = f"{namespace}/{prefix}"
         while True:
             self._uses[key] += 1
-            name = prefix + spell(digest(key) + self._uses[key] * _STRIDE, _SUFFIX_LENGTH)
+            name = prefix + encode_suffix(digest(key) + self._uses[key] * _STRIDE, _SUFFIX_LENGTH)
             if not taken(name):
                 return name

@@ -30,7 +30,8 @@ _REWINDABLE = 4 * limits.MIB
 _raw_decode = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _LIKE_JSON = re.compile(r'\{\s*["}]|\[')
-_BETWEEN_VALUES = re.compile(r"(---)(?!\S)|#[^\r\n]*+(?=[\r\n])|\ufeff")
+# YAML's document markers, byte-order mark, and comments that are shorter than the lookahead.
+_BETWEEN_VALUES = re.compile(r"(?:(---)|\.\.\.)(?!\S)|\ufeff|#[^\r\n]{0,9999}+(?![^\r\n])")
 # A string, number, word or escape that goes on past the end of the text.
 _UNFINISHED = re.compile(r'(?:"(?:[^"\\]++|\\.)*+\\?|[\w.+\\-]{0,12})\Z')
 
@@ -163,12 +164,13 @@ class JsonReader:
             try:
                 return _raw_decode(self._buffer, self._at)[1]
             except json.JSONDecodeError as error:
-                if self._ended or not _UNFINISHED.match(self._buffer, error.pos):
+                unfinished = _UNFINISHED.match(self._buffer, error.pos)
+                if unfinished and len(self._buffer) - self._at > self._limit:
+                    raise too_large(self._line, self._limit) from error
+                if self._ended or not unfinished:
                     self._at = error.pos
                     problem = error.msg.lower().removesuffix(" at").replace("expecting", "expected")
                     raise self._invalid(problem.replace("value", "a value")) from error
-            if len(self._buffer) - self._at > self._limit:
-                raise too_large(self._line, self._limit)
             self._read_more()
 
     def _invalid(self, problem: str) -> Unreadable:

@@ -3,7 +3,19 @@
 from functools import cache
 from typing import Any
 
-from kubesched.objects import Condition, Kind, Object, ObjectMeta, Quantity, Struct, builtin_classes
+import msgspec
+
+from kubesched.objects import (
+    Condition,
+    Kind,
+    Object,
+    ObjectMeta,
+    Pod,
+    Quantity,
+    Struct,
+    builtin_classes,
+)
+from kubesched.objects.patch import without_nulls
 from kubesched.objects.podspec import PodSpec, Toleration
 
 Json = dict[str, Any]
@@ -29,6 +41,26 @@ class PodTemplate(Struct, frozen=True):
     spec: TemplateSpec = TemplateSpec()
 
 
+class _ExtraSpec(Struct, frozen=True):
+    dns_policy: Any = None
+    runtime_class_name: Any = None
+
+
+class _ExtraPod(Struct, frozen=True):
+    spec: _ExtraSpec = _ExtraSpec()
+
+
+def json_of(obj: Object) -> Json:
+    """A copy of the object with no nulls. Most have none, and are spared the walk."""
+    raw: Json = without_nulls(obj.raw) if b"null" in obj.to_json() else obj.raw
+    return raw
+
+
+def extra_spec(pod: Pod) -> _ExtraSpec:
+    """Fields that `PodSpec` leaves out, decoded alone, which is far cheaper than `raw`."""
+    return msgspec.json.decode(pod.to_json(), type=_ExtraPod).spec
+
+
 class RollingUpdate(Struct, frozen=True):
     max_surge: int | str | None = None
     max_unavailable: int | str | None = None
@@ -42,6 +74,20 @@ class Strategy(Struct, frozen=True):
 
 class Ordinals(Struct, frozen=True):
     start: int = 0
+
+
+class PodConditionPattern(Struct, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class PodFailureRule(Struct, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[PodConditionPattern, ...] = ()
+
+
+class PodFailurePolicy(Struct, frozen=True):
+    rules: tuple[PodFailureRule, ...] = ()
 
 
 class WorkloadSpec(Struct, frozen=True):
@@ -59,6 +105,7 @@ class WorkloadSpec(Struct, frozen=True):
     completions: int | None = None
     completion_mode: str = "NonIndexed"
     backoff_limit: int = 6
+    pod_failure_policy: PodFailurePolicy = PodFailurePolicy()
     manual_selector: bool = False
     suspend: bool = False
 
@@ -66,7 +113,6 @@ class WorkloadSpec(Struct, frozen=True):
 class WorkloadStatus(Struct, frozen=True):
     replicas: int | None = None
     conditions: tuple[Condition, ...] = ()
-    update_revision: str = ""
     start_time: str = ""
     succeeded: int = 0
     failed: int = 0

@@ -15,6 +15,8 @@ from kubesched.manifests.kinds import (
     Json,
     as_workload,
     builtin_kind,
+    extra_spec,
+    json_of,
     known_classes,
 )
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
@@ -24,7 +26,6 @@ from kubesched.manifests.quota import CHARGED_KINDS
 from kubesched.manifests.revisions import owner_of
 from kubesched.manifests.sources import PathLike, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod, ReplicaSet
-from kubesched.objects.patch import without_nulls
 
 _Key = tuple[type[Object], str, str]
 
@@ -132,28 +133,28 @@ class _Loader:
         elif builtin_kind(obj) in WORKLOAD_KINDS:
             self._workload_sources[key] = source
 
-    def _meet_dumped_pods(self) -> None:
-        """For the workloads that a dump knows only by their pods, or that came apart from them."""
-        strangers = [
+    def _match_dumped_pods(self) -> None:
+        """Match dumped pods to workloads that are new, or that were dumped in another file."""
+        unmatched = [
             key
             for key, source in self._workload_sources.items()
             if key not in self._replaced
             if key in self._new or not (source.in_folder or source in self._sources_with_pods)
         ]
         owned = defaultdict(list)
-        for key, obj in self._objects.items() if strangers else ():
+        for key, obj in self._objects.items() if unmatched else ():
             if isinstance(obj, Pod) and not (key in self._new or obj.finished or obj.terminating):
                 owned[obj.namespace, owner_of(obj)].append(obj)
-        for key in strangers:
+        for key in unmatched:
             workload = self._objects[key]
             pods = owned[workload.namespace, (workload.KIND.name, workload.name)]
             if key in self._new:
                 self._objects[key] = with_replicas_of(pods, workload, self._parser.warnings.append)
             elif pods and not self._has_replica_set(pods[0]):
-                self._parser.warnings += warnings.edited_in_vain(workload, pods)
+                self._parser.warnings += warnings.edit_without_rollout(workload, pods)
 
     def _has_replica_set(self, pod: Pod) -> bool:
-        """With it, an edit to a dumped Deployment shows, and rolls out."""
+        """An edit to a dumped Deployment rolls out only if its ReplicaSet is there to compare."""
         owner = pod.controller
         return owner is not None and (ReplicaSet, pod.namespace, owner.name) in self._objects
 
@@ -178,7 +179,7 @@ class _Loader:
     def finish(
         self, paths: tuple[str, ...], kinds: list[type[Object]], tolerate_extended: bool
     ) -> Manifests:
-        self._meet_dumped_pods()
+        self._match_dumped_pods()
         self._check_replicas()
         self._assign_uids()
         self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
@@ -212,22 +213,24 @@ class _Loader:
         )
 
     def _assign_uids(self) -> None:
-        """Scrubbing blanks UIDs or makes them all alike, in references too; names still tell."""
+        """Replace the UIDs that scrubbing left blank or all alike, and fix references by name."""
         uses = Counter(obj.uid for obj in self._objects.values())
-        fresh = {
+        new_uids = {
             (cls.KIND.name, namespace, name): self._identities.uid(cls.KIND.name, namespace, name)
             for (cls, namespace, name), obj in self._objects.items()
             if not obj.uid or uses[obj.uid] > 1
         }
-        for key, obj in self._objects.items() if fresh else ():
-            uid = fresh.get((obj.KIND.name, *key[1:]))
-            if uid is None and not _may_refer(obj, fresh):
+        for key, obj in self._objects.items() if new_uids else ():
+            uid = new_uids.get((obj.KIND.name, *key[1:]))
+            if uid is None and not _may_refer(obj, new_uids):
                 continue
             raw = obj.raw
             raw["metadata"]["uid"] = uid or obj.uid
             for kind, namespace, reference in _references(obj, raw):
                 name = str(reference.get("name"))
-                if target := fresh.get((kind, namespace, name)) or fresh.get((kind, "", name)):
+                if target := new_uids.get((kind, namespace, name)) or new_uids.get(
+                    (kind, "", name)
+                ):
                     reference["uid"] = target
             self._objects[key] = obj.from_dict(raw)
 
@@ -243,12 +246,12 @@ class _Loader:
                 if isinstance(obj, Pod):
                     waiting.append((key, False))
                     continue
-                obj = self._objects[key] = admission.admit_json(key[0], _json(obj), enforce=False)
+                obj = self._objects[key] = admission.admit(key[0], json_of(obj), enforce=False)
             admission.observe(None, obj)
         for key, enforce in sorted(waiting, key=lambda each: each[1]):
             obj = self._objects[key]
             try:
-                self._objects[key] = admission.admit_json(key[0], _json(obj), enforce=enforce)
+                self._objects[key] = admission.admit(key[0], json_of(obj), enforce=enforce)
             except Refused as refused:
                 self._refused.append(Refusal(obj.KIND.name, obj.key, str(refused)))
                 del self._objects[key]
@@ -272,15 +275,10 @@ class _Loader:
         ]
 
 
-def _json(obj: Object) -> Json:
-    raw: Json = without_nulls(obj.raw) if b"null" in obj.to_json() else obj.raw
-    return raw
-
-
 def _lacks_defaults(obj: Object) -> bool:
-    """An object that was written by hand can pass for a dumped one."""
+    """Whether an object that looks dumped was written by hand, so that no server defaulted it."""
     if isinstance(obj, Pod):
-        return not obj.metadata.resource_version and b'"dnsPolicy"' not in obj.to_json()
+        return not obj.metadata.resource_version and extra_spec(obj).dns_policy is None
     if isinstance(obj, Node):
         return not obj.status.allocatable
     if isinstance(obj, Namespace):
@@ -288,9 +286,10 @@ def _lacks_defaults(obj: Object) -> bool:
     return not obj.metadata.resource_version and builtin_kind(obj) != "PersistentVolumeClaim"
 
 
-def _may_refer(obj: Object, fresh: Mapping[tuple[str, str, str], str]) -> bool:
+def _may_refer(obj: Object, new_uids: Mapping[tuple[str, str, str], str]) -> bool:
     return builtin_kind(obj) in ("PersistentVolume", "ResourceClaim") or any(
-        (owner.kind, obj.namespace, owner.name) in fresh for owner in obj.metadata.owner_references
+        (owner.kind, obj.namespace, owner.name) in new_uids
+        for owner in obj.metadata.owner_references
     )
 
 

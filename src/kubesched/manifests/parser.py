@@ -1,4 +1,4 @@
-"""Turns one manifest into a checked, typed object, and keeps account of those that it cannot."""
+"""Turns one manifest into a checked, typed object, and records those that it cannot."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from kubesched.manifests.documents import DocumentEntry, decode
 from kubesched.manifests.interning import PodInterner
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
 from kubesched.manifests.sources import kustomize_error
-from kubesched.manifests.typos import MAX_SLIPS, UnknownField, find_slips
+from kubesched.manifests.typos import MAX_TYPOS, UnknownField, find_typos
 from kubesched.objects import InputError, Object, Pod, Struct
 from kubesched.objects.base import OwnerReference
 from kubesched.objects.patch import without_nulls
@@ -29,9 +29,8 @@ _INSTALLERS = {
     ("argoproj.io", "CronWorkflow"),
     ("helm.cattle.io", "HelmChart"),
 }
+# These two only spare most objects a second decoding; what matches is then parsed.
 _TEMPLATE_MARK = re.compile(rb'"containers":\[\{|"(?:podTemplate|workloadRef|requests)":\{')
-# Helm prints this ahead of the manifests of a chart from an OCI registry.
-_HELM_PULL = re.compile(rb'\{"Pulled":"[^"]*","Digest":"[^"]*"\}')
 _WHOLE_FLOAT = re.compile(rb'":[0-9]+\.0+[,}]')
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
@@ -74,7 +73,7 @@ class Parser:
             for cls in (*kinds, *known_classes().values())
         }
         self._typos = 0
-        self._siblings = PodInterner()
+        self._interner = PodInterner()
 
     def parse(self, raw: Json, place: str) -> Object | None:
         """The object, not admitted yet, or None for a kind that does not matter.
@@ -96,7 +95,7 @@ class Parser:
         try:
             obj = self._decode(cls, entry, place)
             dumped = is_dumped(obj)
-            if not (dumped and isinstance(obj, Pod) and self._siblings.share(obj)):
+            if not (dumped and isinstance(obj, Pod) and self._interner.share(obj)):
                 check(obj, dumped=dumped)
         except Fault as fault:
             raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
@@ -104,7 +103,7 @@ class Parser:
             return obj, dumped
         kind = builtin_kind(obj)
         if not dumped or (kind in WORKLOAD_KINDS and obj.controller is None):
-            self._find_typos(obj, kind, dumped, place)
+            self._warn_of_typos(obj, kind, dumped, place)
         if kind == "Job":
             self.unexpanded.pop((kind, obj.key), None)
             if as_workload(obj).spec.suspend:
@@ -137,27 +136,29 @@ class Parser:
             metadata.pop("namespace", None)
         return cls.from_dict(raw)
 
-    def _find_typos(self, obj: Object, kind: str, dumped: bool, place: str) -> None:
-        if self._typos > MAX_SLIPS:
+    def _warn_of_typos(self, obj: Object, kind: str, dumped: bool, place: str) -> None:
+        if self._typos > MAX_TYPOS:
             return
         cls = type(as_workload(obj) if kind in WORKLOAD_KINDS else obj)
-        slips = find_slips(cls, obj.raw) if kind else []
+        typos = find_typos(cls, obj.raw) if kind else []
         if kind and obj.name and not _NAME.fullmatch(obj.name):
             problem = "would be refused by a server. Use lower-case letters, digits, '-' and '.'."
-            slips.append(UnknownField("metadata.name", problem))
-        for slip in slips:
-            if dumped and slip.may_be_newer:
+            typos.append(UnknownField("metadata.name", problem))
+        for typo in typos:
+            if dumped and typo.may_be_newer:
                 continue
             self._typos += 1
-            if self._typos > MAX_SLIPS:
+            if self._typos > MAX_TYPOS:
                 self.warnings.append(f"{place}: more fields look mistyped than are listed.")
                 return
-            self.warnings.append(f"{place}: {kind} {obj.key}: {slip.field}: {slip.problem}")
+            self.warnings.append(f"{place}: {kind} {obj.key}: {typo.field}: {typo.problem}")
 
     def _skip(self, entry: DocumentEntry, place: str) -> None:
-        if not entry.kind and _HELM_PULL.fullmatch(entry.data):
+        keys = [] if entry.kind else list(decode(entry.data, place))
+        # Helm prints these ahead of the manifests of a chart from an OCI registry.
+        if keys == ["Pulled", "Digest"]:
             return
-        if not entry.kind and entry.data.startswith(b'{"NAME":'):
+        if keys[:1] == ["NAME"]:
             raise InputError(
                 f"{place}: is a report of `helm install` or `helm upgrade`, not only manifests. "
                 "Give the output of `helm template RELEASE CHART`."

@@ -1,18 +1,30 @@
 """Signs that a dump lacks something, which would make the cluster look emptier or simpler."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.objects import Node, Object, Pod, compile_selector
+from kubesched.objects.devices import ResourceClaim
+from kubesched.objects.storage import PersistentVolumeClaim
 
-# A kind that is needed, and the text by which an object of another kind refers to one.
-_REFERENCES = (
-    ("PersistentVolumeClaim", "Pod", b'"persistentVolumeClaim":{'),
-    ("PersistentVolume", "PersistentVolumeClaim", b'"volumeName":"'),
-    ("StorageClass", "PersistentVolumeClaim", b'kubernetes.io/storage-provisioner":"'),
-    ("ResourceSlice", "ResourceClaim", b'"allocation":{'),
+_CLAIM = attrgetter("persistent_volume_claim")
+_PROVISIONER_ANNOTATIONS = (
+    "volume.kubernetes.io/storage-provisioner",
+    "volume.beta.kubernetes.io/storage-provisioner",
+)
+# A kind that is needed, the class that refers to it, and whether one object of that class does.
+_REFERENCES: tuple[tuple[str, type[Object], Callable[[Any], object]], ...] = (
+    ("PersistentVolumeClaim", Pod, lambda pod: any(map(_CLAIM, pod.spec.volumes))),
+    ("PersistentVolume", PersistentVolumeClaim, lambda claim: claim.spec.volume_name),
+    (
+        "StorageClass",
+        PersistentVolumeClaim,
+        lambda claim: claim.annotations.keys() & _PROVISIONER_ANNOTATIONS,
+    ),
+    ("ResourceSlice", ResourceClaim, lambda claim: claim.status.allocation is not None),
 )
 _OWNERS = {
     "ReplicaSet": "their pods are not spread by default",
@@ -50,15 +62,18 @@ def find_lacks(objects: Sequence[Object], dumped: Sequence[Object]) -> Iterator[
         yield Lack("ResourceClaim", "it has no ResourceClaims, though its pods use some")
     if not kinds["Namespace"] and any(namespace_labels(pod) - {NAMESPACE_LABEL} for pod in pods):
         yield Lack("Namespace", "it has no Namespaces, though pods select them by label")
-    for needed, user, text in _REFERENCES:
-        if not kinds[needed] and kinds[user]:
-            users = (obj for obj in dumped if obj.KIND.name == user and text in obj.to_json())
+    for needed, cls, refers in _REFERENCES:
+        if not kinds[needed] and kinds[user := cls.KIND.name]:
+            users = (obj for obj in dumped if isinstance(obj, cls) and refers(obj))
             if found := next(users, None):
                 yield Lack(needed, f"it has no {needed}, though {user} {found.key} needs one")
 
 
 def has_kubelet(obj: Object) -> bool:
-    return isinstance(obj, Node) and b'"kubeletVersion":"v' in obj.to_json()
+    match obj.raw if isinstance(obj, Node) else None:
+        case {"status": {"nodeInfo": {"kubeletVersion": str(version)}}}:
+            return version.startswith("v")
+    return False
 
 
 def namespace_labels(pod: Pod) -> set[str]:
@@ -73,7 +88,7 @@ def namespace_labels(pod: Pod) -> set[str]:
 
 
 def _too_few(pods: Sequence[Pod]) -> str:
-    """A node with a kubelet all but always runs pods in kube-system; a new cluster, no others."""
+    """Real nodes nearly always run pods in kube-system, and in a new cluster only those."""
     namespaces = {pod.namespace for pod in pods}
     if not namespaces:
         return "it has nodes but no pods, so the nodes count as empty"

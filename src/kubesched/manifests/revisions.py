@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from kubesched.manifests.identity import digest, spell
+from kubesched.manifests.identity import digest, encode_suffix
 from kubesched.manifests.kinds import Json
 from kubesched.manifests.redaction import OMITTED_ANNOTATION, take_private
 from kubesched.objects import Object, Pod, parse_quantity
@@ -74,20 +74,25 @@ def template_of(workload: Object) -> Json:
 
 def template_hash(template: Json) -> str:
     """Equal for a manifest, the server's copy of it, and the copy in a snapshot."""
-    return spell(digest(json.dumps(_essence(template, private=False), sort_keys=True)), 10)
+    return encode_suffix(
+        digest(json.dumps(_normalized_template(template, private=False), sort_keys=True)), 10
+    )
 
 
 def made_from(pod: Pod, template: Json) -> bool:
     """Whether the pod has all that the template says. Admission may have added to it."""
     private = OMITTED_ANNOTATION not in pod.annotations
-    have, wanted = _essence(template_of(pod), private), _essence(template, private)
+    have, wanted = (
+        _normalized_template(template_of(pod), private),
+        _normalized_template(template, private),
+    )
     if (owner := pod.controller) and owner.kind == "DaemonSet":
         # Its controller replaces this by the name of the pod's node.
         wanted["spec"].get("affinity", {}).pop("nodeAffinity", None)
     return _contains(have, wanted)
 
 
-def _essence(template: Json, private: bool) -> Json:
+def _normalized_template(template: Json, private: bool) -> Json:
     template = msgspec.json.decode(msgspec.json.encode(template))
     meta, spec = template["metadata"], template["spec"]
     checksum = meta["annotations"].pop(OMITTED_ANNOTATION, "")
@@ -99,12 +104,12 @@ def _essence(template: Json, private: bool) -> Json:
         del spec["restartPolicy"]
     account = spec.pop("serviceAccount", "")
     spec["serviceAccountName"] = spec.get("serviceAccountName") or account
-    return {"metadata": _normal("", meta), "spec": _normal("", spec), "omitted": checksum}
+    return {"metadata": _normalized("", meta), "spec": _normalized("", spec), "omitted": checksum}
 
 
-def _normal(key: str, value: Any) -> Any:
+def _normalized(key: str, value: Any) -> Any:
     if isinstance(value, list):
-        return [_normal("", item) for item in value]
+        return [_normalized("", item) for item in value]
     if key in ("sizeLimit", "divisor"):
         return _amount(value)
     if not isinstance(value, dict) or key in _TEXT_MAPS:
@@ -113,7 +118,7 @@ def _normal(key: str, value: Any) -> Any:
         return {resource: _amount(quantity) for resource, quantity in value.items()}
     normal = {}
     for name, item in value.items():
-        item = _normal(name, item)
+        item = _normalized(name, item)
         # An empty label selector matches everything, and an absent one nothing.
         empty = item in ("", [], {}) and name not in ("labelSelector", "namespaceSelector")
         if not empty and item not in _DEFAULTS.get(name, ()):

@@ -1,4 +1,4 @@
-"""Finds fields that Kubernetes does not know, where a slip would change the placement."""
+"""Finds fields that Kubernetes does not know, where a typo would change the placement."""
 
 from difflib import get_close_matches
 from functools import cache
@@ -6,7 +6,13 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 from msgspec.structs import fields
 
-from kubesched.manifests.kinds import PodTemplate, TemplateSpec, Workload, WorkloadSpec
+from kubesched.manifests.kinds import (
+    PodFailureRule,
+    PodTemplate,
+    TemplateSpec,
+    Workload,
+    WorkloadSpec,
+)
 from kubesched.objects import LabelSelector, Node, ObjectMeta, Pod, Struct, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
 from kubesched.objects.podspec import (
@@ -19,7 +25,7 @@ from kubesched.objects.podspec import (
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.objects.workloads import SpecWithSelector
 
-MAX_SLIPS = 20
+MAX_TYPOS = 20
 
 _NO_VALUE = (
     "has no value. It is left out, as `kubectl apply` does; `kubectl create` and server-side "
@@ -49,14 +55,15 @@ _UNREAD: dict[type, str] = {
     NodeStatus: """
         addresses config daemonEndpoints features nodeInfo phase runtimeHandlers volumesAttached
         volumesInUse""",
+    PodFailureRule: "onExitCodes",
     SpecWithSelector: "maxUnavailable minAvailable",
     WorkloadSpec: """
         activeDeadlineSeconds backoffLimitPerIndex managedBy maxFailedIndexes minReadySeconds
-        persistentVolumeClaimRetentionPolicy podFailurePolicy podReplacementPolicy
+        persistentVolumeClaimRetentionPolicy podReplacementPolicy
         progressDeadlineSeconds revisionHistoryLimit successPolicy ttlSecondsAfterFinished""",
 }
 # These, and kinds other than pods, nodes and workloads, have more fields than their classes and
-# no list of them here. So only a known field in the wrong case is sure to be a slip.
+# no list of them here. So only a known field in the wrong case is sure to be a typo.
 _OPEN = ("volumes", "conditions", "ownerReferences", "volumeClaimTemplates")
 
 
@@ -67,7 +74,7 @@ class UnknownField(NamedTuple):
     """It resembles no known field, so a later version of Kubernetes may have added it."""
 
 
-def find_slips(cls: type, raw: dict[str, Any]) -> list[UnknownField]:
+def find_typos(cls: type, raw: dict[str, Any]) -> list[UnknownField]:
     found: list[UnknownField] = []
     if issubclass(cls, Pod | Node | Workload):
         ignored = ("apiVersion", "kind") if cls is Node else ("apiVersion", "kind", "status")
@@ -85,7 +92,7 @@ def _search(cls: type, value: Any, path: str, found: list[UnknownField], *, clos
         return
     known = _known_fields(cls)
     for key, item in value.items() if isinstance(value, dict) else ():
-        if len(found) > MAX_SLIPS:
+        if len(found) > MAX_TYPOS:
             return
         if key not in known:
             meant = _nearest(cls, key[:64])

@@ -1,4 +1,4 @@
-"""Warnings about input that is valid, but will hardly be simulated as its author expects."""
+"""Warnings about input that is valid, but is unlikely to be simulated as its author expects."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -28,7 +28,7 @@ def below_their_minimum(
             )
 
 
-def edited_in_vain(workload: Object, pods: Sequence[Pod]) -> Iterator[str]:
+def edit_without_rollout(workload: Object, pods: Sequence[Pod]) -> Iterator[str]:
     """For a dumped workload that comes in a file apart from its pods."""
     template = template_of(workload)
     if not any(made_from(pod, template) for pod in pods):

@@ -56,7 +56,7 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
     if start != line:
         problem += f" that starts on line {start}"
     if "end of stream" in problem or "flow" in problem or "simple key" in problem:
-        fix = f"Check its quotes, brackets and colons. If it is the last line, the file is cut off. {CUT_OFF}"
+        fix = f"Check its quotes and brackets. If it is the last, the file is cut off. {CUT_OFF}"
     else:
         fix = "Check the indentation (spaces, not tabs), and quote text that holds ': '."
     return Unreadable(line, f"is not valid YAML: {problem}. {fix}")

@@ -1,7 +1,7 @@
 """Configurations side by side, for a terminal."""
 
 from kubesched.report.terminal import FAINT, STRONG, Page, Span, counted, some, span_of_time
-from kubesched.simulate.comparison import Comparison, Contender, Figure
+from kubesched.simulate.comparison import Comparison, ConfigRuns, Figure
 
 _HEADLINE_FIGURES = 3
 
@@ -14,21 +14,21 @@ def figure_text(figure: Figure, value: float) -> str:
     return f"{value:,.1f}".removesuffix(".0")
 
 
-def range_text(figure: Figure, contender: Contender) -> str:
+def range_text(figure: Figure, configuration: ConfigRuns) -> str:
     """Empty if the seeds agree."""
-    _, least, most = (figure_text(figure, each) for each in contender.spread(figure))
+    _, least, most = (figure_text(figure, each) for each in configuration.spread(figure))
     return "" if least == most else f"{least.removesuffix('%')}-{most}"
 
 
-def stands_out(comparison: Comparison, contender: Contender, figure: Figure) -> bool:
+def stands_out(comparison: Comparison, configuration: ConfigRuns, figure: Figure) -> bool:
     """A difference that neither the seeds nor the rounding explain."""
-    pair = (contender, comparison.contenders[0])
+    pair = (configuration, comparison.configurations[0])
     ours, first = (figure_text(figure, each.spread(figure).mean) for each in pair)
-    return ours != first and comparison.differs(contender, figure)
+    return ours != first and comparison.differs(configuration, figure)
 
 
 def verdicts(comparison: Comparison) -> list[str]:
-    first, *others = comparison.contenders
+    first, *others = comparison.configurations
     said = []
     for other in others:
         changes = [
@@ -58,14 +58,14 @@ def comparison_page(comparison: Comparison) -> Page:
     rows: list[list[Span]] = []
     for figure in comparison.figures:
         rows.append([figure.label])
-        for each in comparison.contenders:
+        for each in comparison.configurations:
             mean, between = figure_text(figure, each.spread(figure).mean), range_text(figure, each)
             marked = stands_out(comparison, each, figure)
             rows[-1].append((f"* {mean}", STRONG) if marked else mean)
             rows[-1].append((between and f"({between})", FAINT))
-    header = ["", *(title for each in comparison.contenders for title in (each.name, ""))]
+    header = ["", *(title for each in comparison.configurations for title in (each.name, ""))]
     # A last column on the right is never wrapped.
-    page.table(rows, header=header, align="<" + "><" * (len(comparison.contenders) - 1) + ">>")
+    page.table(rows, header=header, align="<" + "><" * (len(comparison.configurations) - 1) + ">>")
     page.gap()
     page.say((method(comparison), FAINT))
     return page

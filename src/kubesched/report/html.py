@@ -22,7 +22,7 @@ def simulation_report(outcome: Outcome, history: History) -> str:
 
 
 def comparison_report(comparison: Comparison, runs: Sequence[dict[str, Any]]) -> str:
-    """`runs` has `run_data` for each contender."""
+    """`runs` has `run_data` for each configuration."""
     return _page({"comparison": comparison_data(comparison), "runs": runs})
 
 

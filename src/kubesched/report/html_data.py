@@ -71,7 +71,7 @@ def comparison_data(comparison: Comparison) -> Json:
                         "standsOut": comparison_text.stands_out(comparison, each, figure),
                         "spread": each.spread(figure),
                     }
-                    for each in comparison.contenders
+                    for each in comparison.configurations
                 ],
             }
             for figure in comparison.figures

@@ -16,7 +16,13 @@ from kubesched.objects import InputError, Object, Pod
 from kubesched.simulate.drain import Drain
 from kubesched.simulate.outcome import GateFailure, Outcome
 from kubesched.simulate.pending import PendingGroup, by_cause
-from kubesched.simulate.question import Question, check_scalable, play, scale, spelled
+from kubesched.simulate.question import (
+    Question,
+    check_scalable,
+    qualified_name,
+    run_question,
+    scale,
+)
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import belongs_to_its_node, occupied_nodes
@@ -90,12 +96,14 @@ class NodeCapacity:
 
 def room_for(start: Start, question: Question, workload: Object, bound: int) -> PodCapacity:
     if workload.KIND.name == "DaemonSet":
-        raise InputError(f"{spelled(workload)} runs one pod on each node. Name another workload.")
+        raise InputError(
+            f"{qualified_name(workload)} runs one pod on each node. Name another workload."
+        )
     if not isinstance(workload, Pod):
-        check_scalable(workload, spelled(workload))
+        check_scalable(workload, qualified_name(workload))
         _check_can_grow(as_workload(workload))
     with start("filling the cluster") as simulation, simulation.screening(_never_preempting):
-        copies = _Copies(simulation, workload, play(simulation, question).drain)
+        copies = _Copies(simulation, workload, run_question(simulation, question).drain)
         running, waiting = copies.running(), len(copies.waiting())
         added, batch = 0, _FIRST_BATCH
         while (stop := copies.obstacle(running + added)) is None and added < bound:
@@ -103,7 +111,9 @@ def room_for(start: Start, question: Question, workload: Object, bound: int) -> 
             added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
             simulation.run()
         more = max(0, copies.running() - running)
-        return PodCapacity(spelled(workload), running, waiting, more, *(stop or (None, None)))
+        return PodCapacity(
+            qualified_name(workload), running, waiting, more, *(stop or (None, None))
+        )
 
 
 def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> NodeCapacity:
@@ -134,12 +144,12 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
 def _check_can_grow(workload: Workload) -> None:
     if node := workload.spec.template.spec.node_name:
         raise InputError(
-            f"{spelled(workload)}: spec.template.spec.nodeName puts its pods on {node} with no "
-            "scheduler. Select the node by its kubernetes.io/hostname label instead."
+            f"{qualified_name(workload)}: spec.template.spec.nodeName puts its pods on {node} "
+            "with no scheduler. Select the node by its kubernetes.io/hostname label instead."
         )
     if workload.spec.suspend or workload.has_condition("Complete", "Failed"):
         raise InputError(
-            f"{spelled(workload)} has ended or is suspended, so it makes no pods. "
+            f"{qualified_name(workload)} has ended or is suspended, so it makes no pods. "
             "Name one of its pods, or give its manifest under another name."
         )
 
@@ -157,7 +167,7 @@ def _try_nodes(
 ) -> _NodeCountResult:
     enlarged = replace(question, additions=[*question.additions, (shape, number)])
     with simulation.screening(_never_preempting):
-        outcome = Outcome(simulation, enlarged, play(simulation, enlarged))
+        outcome = Outcome(simulation, enlarged, run_question(simulation, enlarged))
     added, drain = outcome.added, outcome.drain
     pod_outcomes = [each for each in outcome.pod_outcomes if not belongs_to_its_node(each.pod)]
     pending = [each for each in pod_outcomes if each.pending]

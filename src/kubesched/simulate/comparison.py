@@ -10,11 +10,11 @@ import numpy as np
 from kubesched.manifests import Manifests
 from kubesched.objects import Pod
 from kubesched.simulate.outcome import Outcome
-from kubesched.simulate.question import Question, play
+from kubesched.simulate.question import Question, run_question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage, belongs_to_its_node, occupied_nodes, typical_requests
 
-_LOOKS = 50
+_SAMPLES = 50
 # Shown only where there are any.
 _LABELS = {
     "lost": "pods lost",
@@ -37,7 +37,7 @@ class MeanAndRange(NamedTuple):
 
 
 @dataclass
-class Contender:
+class ConfigRuns:
     name: str
     runs: list[dict[Figure, float]] = field(default_factory=list)
     """One for each seed."""
@@ -53,31 +53,31 @@ class Contender:
 @dataclass(frozen=True)
 class Comparison:
     seeds: list[int]
-    contenders: list[Contender]
-    """The first is the one that the others are held against."""
+    configurations: list[ConfigRuns]
+    """The first is the one that the others are compared with."""
     over_time: bool
 
     @property
     def figures(self) -> list[Figure]:
-        runs = (run for contender in self.contenders for run in contender.runs)
+        runs = (run for configuration in self.configurations for run in configuration.runs)
         return list(dict.fromkeys(figure for run in runs for figure in run))
 
-    def differs(self, contender: Contender, figure: Figure) -> bool:
+    def differs(self, configuration: ConfigRuns, figure: Figure) -> bool:
         """Whether all its runs lie on one side of all those of the first."""
-        ours, first = contender.spread(figure), self.contenders[0].spread(figure)
+        ours, first = configuration.spread(figure), self.configurations[0].spread(figure)
         return ours.least > first.most or ours.most < first.least
 
     def to_json(self) -> dict[str, Any]:
-        def entry(contender: Contender, figure: Figure) -> dict[str, Any]:
-            mean, least, most = contender.spread(figure)
-            data = {"mean": mean, "min": least, "max": most, "values": contender.values(figure)}
-            return data | {"differs": self.differs(contender, figure)}
+        def entry(configuration: ConfigRuns, figure: Figure) -> dict[str, Any]:
+            mean, least, most = configuration.spread(figure)
+            data = {"mean": mean, "min": least, "max": most, "values": configuration.values(figure)}
+            return data | {"differs": self.differs(configuration, figure)}
 
         return {
             "seeds": self.seeds,
             "configurations": [
                 {"name": each.name, "figures": {f.key: entry(each, f) for f in self.figures}}
-                for each in self.contenders
+                for each in self.configurations
             ],
         }
 
@@ -92,21 +92,23 @@ def from_scratch(manifests: Manifests) -> Manifests:
 
 
 def measure(simulation: Simulation, question: Question) -> tuple[Outcome, dict[Figure, float]]:
-    """The nodes are looked at when the run ends; with a scenario, at even times throughout."""
-    looks: list[tuple[Usage, set[str]]] = []
+    """The nodes are sampled when the run ends; with a scenario, at even times throughout."""
+    samples: list[tuple[Usage, set[str]]] = []
 
-    def look() -> None:
+    def sample() -> None:
         # What was done at this very time must have reached the scheduler.
         simulation.run(simulation.clock.now())
-        looks.append((Usage.of(simulation), occupied_nodes(simulation)))
+        samples.append((Usage.of(simulation), occupied_nodes(simulation)))
 
     span = question.scenario.span if question.scenario else 0
     span = span if question.until is None else min(span, question.until)
-    times = [round(span * (index + 0.5) / _LOOKS, 6) for index in range(_LOOKS if span else 0)]
-    outcome = Outcome(simulation, question, play(simulation, question, ((t, look) for t in times)))
-    if not looks:
-        look()
-    figures = (*_of_pods(outcome), *_of_nodes(outcome, looks), *_of_waits(outcome))
+    times = [round(span * (index + 0.5) / _SAMPLES, 6) for index in range(_SAMPLES if span else 0)]
+    outcome = Outcome(
+        simulation, question, run_question(simulation, question, ((t, sample) for t in times))
+    )
+    if not samples:
+        sample()
+    figures = (*_of_pods(outcome), *_of_nodes(outcome, samples), *_of_waits(outcome))
     return outcome, {figure: round(value, 6) for figure, value in figures}
 
 
@@ -124,20 +126,20 @@ def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
 
 
 def _of_nodes(
-    outcome: Outcome, looks: list[tuple[Usage, set[str]]]
+    outcome: Outcome, samples: list[tuple[Usage, set[str]]]
 ) -> Iterator[tuple[Figure, float]]:
     empty = (
         sum(name not in occupied for name in np.array(usage.names)[usage.schedulable].tolist())
-        for usage, occupied in looks
+        for usage, occupied in samples
     )
     yield Figure("emptyNodes", "empty nodes", "count"), fmean(empty)
-    held = dict.fromkeys(each for usage, _ in looks for each in usage.requested if each != "pods")
+    held = dict.fromkeys(each for usage, _ in samples for each in usage.requested if each != "pods")
     for resource in held:
-        share = fmean(usage.share(resource) for usage, _ in looks)
+        share = fmean(usage.share(resource) for usage, _ in samples)
         yield Figure(f"utilisation.{resource}", f"{resource} requested", "share"), share
     for resource in held:
         typical = typical_requests((each.pod for each in outcome.pod_outcomes), resource)
-        share = fmean(usage.stranded(resource, typical) for usage, _ in looks)
+        share = fmean(usage.stranded(resource, typical) for usage, _ in samples)
         yield Figure(f"stranded.{resource}", f"{resource} stranded", "share"), share
 
 

@@ -14,12 +14,13 @@ from kubesched.objects import (
     Selector,
     compile_selector,
 )
+from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.scheduler.strict import suggestion
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import belongs_to_its_node
 
 _RETRY_SECONDS = 5
-_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_CORDON = {"key": CORDON.key, "effect": CORDON.effect}
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
 _EQUALITY = re.compile(rf"({_KEY})\s*(==|=|!=)\s*([-A-Za-z0-9_.]*)")
 _SET = re.compile(rf"({_KEY})\s+(in|notin)\s*\(([-A-Za-z0-9_.,\s]*)\)")
@@ -97,14 +98,14 @@ class Drain:
         return [node.name for node in nodes if node is not None and node.spec.unschedulable]
 
     def start(self, nodes: Iterable[Node]) -> None:
-        fresh = {node.name: node for node in nodes}
-        self.nodes |= dict.fromkeys(fresh)
-        for node in fresh.values():
+        named = {node.name: node for node in nodes}
+        self.nodes |= dict.fromkeys(named)
+        for node in named.values():
             self._api.put(cordoned(node, True))
         budgets = defaultdict(list)
         for budget in self._api.objects(PodDisruptionBudget):
             budgets[budget.namespace].append((budget, compile_selector(budget.spec.selector)))
-        for pod in [each for each in self._api.objects(Pod) if each.spec.node_name in fresh]:
+        for pod in [each for each in self._api.objects(Pod) if each.spec.node_name in named]:
             if not belongs_to_its_node(pod):
                 covering = [
                     each for each, rule in budgets[pod.namespace] if rule.matches(pod.labels)
@@ -152,7 +153,7 @@ class Drain:
         namespace, _, name = key.partition("/")
         waiting = self._waiting[key]
         while waiting:
-            # The budget's status must show each eviction before the next is judged.
+            # The budget's status must show each eviction before the next is checked.
             self._simulation.controllers.settle()
             budget = self._api.find(PodDisruptionBudget, name, namespace)
             if budget is not None and budget.status.disruptions_allowed <= 0:
@@ -164,8 +165,8 @@ class Drain:
     ) -> None:
         budget = new or old
         assert budget is not None
-        key, eased = budget.key, new is None or new.status.disruptions_allowed > 0
-        if eased and self._waiting.get(key) and key not in self._retries:
+        key, allows = budget.key, new is None or new.status.disruptions_allowed > 0
+        if allows and self._waiting.get(key) and key not in self._retries:
             self._retries.add(key)
             self._api.later(_RETRY_SECONDS, lambda: self._evict_covered(key))
 

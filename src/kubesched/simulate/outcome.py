@@ -8,7 +8,7 @@ from kubesched.explain.subjects import owner_name
 from kubesched.simulate.pending import PendingGroup, by_cause
 from kubesched.simulate.pinned import refused_by_their_nodes
 from kubesched.simulate.pod_outcomes import PodOutcome
-from kubesched.simulate.question import Played, Question
+from kubesched.simulate.question import AppliedChanges, Question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage
 
@@ -23,10 +23,10 @@ class GateFailure(NamedTuple):
 class Outcome:
     """`groups` and `to_json` need the simulation to be still open."""
 
-    def __init__(self, simulation: Simulation, question: Question, played: Played) -> None:
+    def __init__(self, simulation: Simulation, question: Question, applied: AppliedChanges) -> None:
         self._simulation = simulation
         self.question = question
-        self.added, self.drain, self._refused_before = played
+        self.added, self.drain, self._refused_before = applied
         manifests, findings = question.manifests, simulation.controllers.findings()
         self.seconds = simulation.clock.now()
         self.pod_outcomes = simulation.pod_outcomes()

@@ -8,7 +8,7 @@ from kubesched.simulate.simulation import Simulation
 
 
 def refused_by_their_nodes(simulation: Simulation, manifests: Manifests) -> Iterator[Refusal]:
-    """On a node that is overfull, which of them would have come too late is not known."""
+    """On an overfull node all such pods are refused, since their order of arrival is unknown."""
     dumped = {obj.uid for obj in manifests.objects} - manifests.new_uids
     for pod in simulation.api.objects(Pod):
         if pod.uid in dumped or pod.uid in simulation.outcomes.by_uid or not pod.spec.node_name:
@@ -21,6 +21,5 @@ def _problem(simulation: Simulation, pod: Pod) -> str:
     node = simulation.scheduler.cluster.node(pod.spec.node_name)
     if node is None:
         return "and there is no such node"
-    wanted = {**pod.requests, "pods": 1}
-    short = [name for name, amount in wanted.items() if amount and node.free(name) < 0]
-    return f"which has no room for it ({short[0]})" if short else ""
+    short = next(iter(node.without(pod).shortfalls(pod.needs)), None)
+    return f"which has no room for it ({short})" if short else ""

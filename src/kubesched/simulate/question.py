@@ -1,4 +1,4 @@
-"""A what-if question: an input, the changes to try on it, and how they are played."""
+"""A what-if question: an input, the changes to try on it, and how they are run."""
 
 import heapq
 import math
@@ -17,8 +17,8 @@ from kubesched.objects.workloads import ReplicationController
 from kubesched.scheduler.strict import suggestion
 from kubesched.simulate.controllers.workloads import known_as
 from kubesched.simulate.drain import Drain, pick_nodes
-from kubesched.simulate.player import Player
 from kubesched.simulate.scenario import Scenario
+from kubesched.simulate.scenario_runner import ScenarioRunner
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import belongs_to_its_node
@@ -41,15 +41,17 @@ class Question:
     until: float | None = None
 
 
-class Played(NamedTuple):
+class AppliedChanges(NamedTuple):
     added: list[str]
     drain: Drain
     refused_before: Counter[tuple[str, str]]
     """By kind and name, how many pods the dump's own workloads were already being refused."""
 
 
-def play(simulation: Simulation, question: Question, looks: Iterable[Step] = ()) -> Played:
-    """All changes are made at the start. `looks` are called at their times, which must rise."""
+def run_question(
+    simulation: Simulation, question: Question, samplers: Iterable[Step] = ()
+) -> AppliedChanges:
+    """All changes are made at the start. `samplers` are called at their times, which must rise."""
     with simulation.screening(_daemons_only) if question.additions else nullcontext():
         simulation.load(question.manifests)
         refused_before = _refused_in_dump(simulation, question.manifests)
@@ -65,7 +67,7 @@ def play(simulation: Simulation, question: Question, looks: Iterable[Step] = ())
     for workload, replicas in question.scalings:
         scale(simulation, workload, replicas)
     end = math.inf if question.until is None else question.until
-    steps = heapq.merge(_events(simulation, question, drain), looks, key=lambda step: step[0])
+    steps = heapq.merge(_events(simulation, question, drain), samplers, key=lambda step: step[0])
     for time, work in steps:
         if time > end:
             break
@@ -73,7 +75,7 @@ def play(simulation: Simulation, question: Question, looks: Iterable[Step] = ())
             simulation.run(time)
         work()
     simulation.run(question.until)
-    return Played(added, drain, refused_before)
+    return AppliedChanges(added, drain, refused_before)
 
 
 def find_workload(manifests: Manifests, text: str, namespace: str | None, place: str) -> Object:
@@ -91,17 +93,17 @@ def find_workload(manifests: Manifests, text: str, namespace: str | None, place:
     ]
     if len(found) == 1:
         return found[0]
-    spellings = " or ".join(spelled(obj) for obj in (found or named)[:3])
+    candidates = " or ".join(qualified_name(obj) for obj in (found or named)[:3])
     if found:
-        raise InputError(f"{place}: {text!r} could be {spellings}. Write one of those.")
+        raise InputError(f"{place}: {text!r} could be {candidates}. Write one of those.")
     names = [obj.name for obj in manifests.objects if obj.KIND.name in kinds]
-    fix = f"Did you mean {spellings}?" if named else suggestion(target.name, names)
+    fix = f"Did you mean {candidates}?" if named else suggestion(target.name, names)
     if not fix.startswith("Did"):
         fix = "Add its manifest with -f, and name it as KIND/NAME."
     raise InputError(f"{place}: there is no workload {text!r} in the input. {fix}")
 
 
-def spelled(obj: Object) -> str:
+def qualified_name(obj: Object) -> str:
     return f"{obj.namespace}/{obj.KIND.name.lower()}/{obj.name}"
 
 
@@ -148,13 +150,10 @@ def _refused_in_dump(simulation: Simulation, manifests: Manifests) -> Counter[tu
             owner
         ):
             refused[refusal.kind, refusal.name] += refusal.count
-    # One that was failing is left alone, so is not refused here until something wakes it.
+    # A ReplicaSet that was failing in the dump stays idle, so it has no refusal above.
     for obj in manifests.objects:
-        failing = (
-            isinstance(obj, ReplicaSet | ReplicationController)
-            and b'"ReplicaFailure"' in obj.to_json()
-        )
-        if failing and (workload := as_workload(obj)).has_condition("ReplicaFailure"):
+        is_replica_set = isinstance(obj, ReplicaSet | ReplicationController)
+        if is_replica_set and (workload := as_workload(obj)).has_condition("ReplicaFailure"):
             missing = max(0, workload.size - (workload.status.replicas or 0))
             refused[known_as(workload)] += missing
     return refused
@@ -174,6 +173,6 @@ def _add_nodes(simulation: Simulation, shape: Shape, number: int) -> list[str]:
 
 def _events(simulation: Simulation, question: Question, drain: Drain) -> Iterator[Step]:
     if question.scenario is not None:
-        player = Player(simulation, question.manifests, drain)
+        runner = ScenarioRunner(simulation, question.manifests, drain)
         for event in question.scenario.events:
-            yield event.at, partial(player.play, event)
+            yield event.at, partial(runner.run, event)

@@ -6,35 +6,27 @@ from itertools import count, islice
 from typing import Any, Self
 
 from kubesched.objects import Node, Object
+from kubesched.objects.lifecycle_taints import is_transient
 from kubesched.objects.node import HOSTNAME_LABEL
 
 MAX_ADDED_NODES = 20_000
-
-# These tell of one machine's health or pod_outcome, not of its kind.
-_PASSING_TAINTS = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-    "karpenter.sh/disrupt",
-)
 
 
 @dataclass(frozen=True)
 class Shape:
     node: Node
-    companions: tuple[Object, ...]
+    attached: tuple[Object, ...]
     """Its CSINode and ResourceSlices, which hold its volume limits and its devices."""
 
     @classmethod
     def of(cls, node: Node, objects: Iterable[Object]) -> Self:
-        companions = (
+        attached = (
             obj
             for obj in objects
             if (obj.KIND.name == "CSINode" and obj.name == node.name)
             or (obj.KIND.name == "ResourceSlice" and _spec(obj).get("nodeName") == node.name)
         )
-        return cls(node, tuple(companions))
+        return cls(node, tuple(attached))
 
     def names(self, number: int, taken: Collection[str]) -> list[str]:
         candidates = (f"{self.node.name[:50]}-new-{index}" for index in count(1))
@@ -48,11 +40,7 @@ class Shape:
             key: name if value in own_names and key.endswith(("name", "node")) else value
             for key, value in node.labels.items()
         }
-        taints = [
-            taint
-            for taint in _spec(node).get("taints") or ()
-            if not taint["key"].startswith(_PASSING_TAINTS)
-        ]
+        taints = [taint for taint in node.spec.taints if not is_transient(taint)]
         status = raw.get("status") or {}
         yield Node.from_dict(
             {
@@ -67,7 +55,7 @@ class Shape:
                 },
             }
         )
-        for obj in self.companions:
+        for obj in self.attached:
             meta, spec = {"name": name, "annotations": obj.annotations}, _spec(obj)
             if obj.KIND.name == "ResourceSlice":
                 meta["name"] = f"{name}-{obj.name}"

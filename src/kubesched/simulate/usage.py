@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kubesched.objects import Pod
 from kubesched.simulate.simulation import Simulation
 
-_FIRST = ("cpu", "memory")
+_ALWAYS_SHOWN = ("cpu", "memory")
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -31,7 +31,7 @@ def occupied_nodes(simulation: Simulation) -> set[str]:
 
 @dataclass(frozen=True)
 class Usage:
-    """Arrays are by node. It has cpu, memory, pods and each resource that some pod holds."""
+    """Arrays by node, for cpu, memory, pods and each resource that some pod holds."""
 
     names: list[str]
     schedulable: NDArray[np.bool_]
@@ -43,9 +43,9 @@ class Usage:
         nodes = simulation.scheduler.cluster.nodes
         offered = {resource for node in nodes for resource in node.status.allocatable}
         requested, allocatable = {}, {}
-        for resource in (*_FIRST, *sorted(offered - {*_FIRST, "pods"})):
+        for resource in (*_ALWAYS_SHOWN, *sorted(offered - {*_ALWAYS_SHOWN, "pods"})):
             used = np.array(nodes.requested(resource))
-            if resource in _FIRST or used.any():
+            if resource in _ALWAYS_SHOWN or used.any():
                 requested[resource] = used
                 allocatable[resource] = np.array(nodes.allocatable(resource))
         requested["pods"] = np.array(nodes.requested("pods"))
@@ -94,5 +94,5 @@ def typical_requests(pods: Iterable[Pod], resource: str) -> dict[str, int]:
     asking = [pod.requests for pod in pods if pod.requests.get(resource)]
     return {
         each: median_high(requests.get(each, 0) for requests in asking)
-        for each in ((*_FIRST, resource) if asking else ())
+        for each in ((*_ALWAYS_SHOWN, resource) if asking else ())
     }

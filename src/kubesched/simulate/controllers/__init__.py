@@ -39,7 +39,7 @@ class Controllers:
         self._workloads = Workloads(context)
         self._claims = PodClaims(context)
         Volumes(context)
-        DisruptionController(context, self._workloads.family_of, self._workloads.expected_pods)
+        DisruptionController(context, self._workloads.owned_pods_of, self._workloads.expected_pods)
         context.settle()
 
     def apply(self, obj: Object) -> Object | None:
@@ -52,7 +52,7 @@ class Controllers:
             return old
         if old is not None and raw["metadata"].get("uid") == old.uid:
             return api.put(
-                cls.from_dict(raw) if cls is Pod else admission.admit_json(cls, raw, enforce=False)
+                cls.from_dict(raw) if cls is Pod else admission.admit(cls, raw, enforce=False)
             )
         if old is not None:
             api.remove(old)

@@ -23,16 +23,16 @@ class _Budget:
 
 
 class DisruptionController:
-    """A dumped budget keeps its server's figures, and moves as its pods come and go."""
+    """A dumped budget starts from its dumped status, adjusted as its pods come and go."""
 
     def __init__(
         self,
         context: ControllerContext,
-        family_of: Callable[[Pod], OwnedPods | None],
+        owned_pods_of: Callable[[Pod], OwnedPods | None],
         expected_pods: Callable[[list[OwnedPods]], int],
     ) -> None:
         self._context = context
-        self._family_of = family_of
+        self._owned_pods_of = owned_pods_of
         self._expected_pods = expected_pods
         self._budgets: dict[str, dict[str, _Budget]] = {}
         for budget in context.api.objects(PodDisruptionBudget):
@@ -76,14 +76,14 @@ class DisruptionController:
         if pod is None or not budget.selector.matches(pod.labels):
             return False
         budget.healthy += sign * is_ready(pod)
-        budget.owners[self._family_of(pod)] += sign
+        budget.owners[self._owned_pods_of(pod)] += sign
         return True
 
     def _write(self, budget: _Budget) -> None:
         if self._budgets[budget.namespace].get(budget.name) is not budget:
             return
         dumped = budget.dumped_status
-        status = self._computed(budget) if dumped is None else _moved(dumped, budget.healthy)
+        status = self._computed(budget) if dumped is None else _adjusted(dumped, budget.healthy)
         stored = self._context.api.find(PodDisruptionBudget, budget.name, budget.namespace)
         if stored and status != {key: budget.status.get(key) for key in status}:
             budget.status = status
@@ -107,7 +107,7 @@ class DisruptionController:
         }
 
 
-def _moved(status: Json, change: int) -> Json:
+def _adjusted(status: Json, change: int) -> Json:
     healthy, desired = status.get("currentHealthy") or 0, status.get("desiredHealthy") or 0
     spare = status.get("disruptionsAllowed") or min(0, healthy - desired)
     return {

@@ -55,7 +55,7 @@ class PodClaims:
         except Refused as refused:
             reason = f"a claim of it cannot be created: {refused}"
             self.refusals[pod.uid] = Refusal("Pod", pod.key, reason)
-            context.when_admission_eases(namespace, self._make, namespace, name)
+            context.retry_admission_later(namespace, self._make, namespace, name)
         if made:
             context.api.put(pod_templates.with_device_claims(pod, made))
 
@@ -77,7 +77,7 @@ class PodClaims:
         if len(others) == len(consumers):
             return
         patch: dict[str, dict[str, object]] = {"status": {"reservedFor": others or None}}
-        # Only what the scheduler allocated, and so marked, is given back.
+        # Deallocate only what the scheduler allocated, which its finalizer shows.
         if not others and FINALIZER in claim.metadata.finalizers:
             patch["status"] |= {"allocation": None, "devices": None}
             kept = [each for each in claim.metadata.finalizers if each != FINALIZER]

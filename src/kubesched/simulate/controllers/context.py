@@ -49,7 +49,7 @@ class ControllerContext:
 
     def create(self, cls: type[O], raw: Json) -> O:
         """Raises `Refused`."""
-        return self.api.add(self.admission.admit_json(cls, raw))
+        return self.api.add(self.admission.admit(cls, raw))
 
     def create_missing_claims(self, claims: Iterable[Json]) -> None:
         for claim in claims:
@@ -70,7 +70,7 @@ class ControllerContext:
                 asyncio.get_running_loop().call_soon(self.settle)
                 self._scheduled = True
 
-    def when_admission_eases(
+    def retry_admission_later(
         self, namespace: str, work: Callable[..., None], *arguments: Hashable
     ) -> None:
         """Try again once a policy changes, or once something gives back its share of a quota."""

@@ -17,22 +17,22 @@ from kubesched.simulate.controllers.owned_pods import (
 
 
 class DaemonSetController(Controller):
-    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
-        super().__init__(context, family, workload)
+    def __init__(self, context: ControllerContext, owned: OwnedPods, workload: Workload) -> None:
+        super().__init__(context, owned, workload)
         self._on_node: dict[str, dict[str, Pod]] = {}
         self._due: dict[str, None] = {}
-        """Nodes to look at."""
+        """Nodes to sync."""
         self._refused: dict[str, None] = {}
         self._outdated: OrderedDict[str, None] = OrderedDict()
         """Nodes whose pod is ready, and has yet to be replaced."""
         self._unavailable: set[str] = set()
         """Nodes that wait for a new pod to be ready."""
-        self._served: set[str] = set()
-        for pod in family.pods.values():
+        self._eligible: set[str] = set()
+        for pod in owned.pods.values():
             self._on_node.setdefault(_node_of(pod), {})[pod.name] = pod
 
     def start(self) -> None:
-        if self.dumped is not self.blueprint or not self.family.pods:
+        if self.dumped is not self.desired or not self.owned.pods:
             self.changed(self.workload)
 
     def changed(self, workload: Workload) -> None:
@@ -40,7 +40,7 @@ class DaemonSetController(Controller):
         super().changed(workload)
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
-        before, after = (node and self.blueprint.fit_on(node) for node in (old, new))
+        before, after = (node and self.desired.fit_on(node) for node in (old, new))
         if before != after and (node := new or old):
             self._due[node.name] = None
             self.wake()
@@ -69,27 +69,27 @@ class DaemonSetController(Controller):
             self.refusal = self.refusal._replace(count=len(self._refused))
 
     def stall(self) -> Stall | None:
-        old = sum(not self.is_current(pod) for pod in self.family.ready.values())
+        old = sum(not self.is_current(pod) for pod in self.owned.ready.values())
         if not old or not self._rolls or not self._unavailable:
             return None
-        return self.stalled(f"{old} node(s) still run an old pod", self.family.waiting.values())
+        return self.stalled(f"{old} node(s) still run an old pod", self.owned.waiting.values())
 
     @property
     def _rolls(self) -> bool:
         return self.workload.spec.update_strategy.type == "RollingUpdate"
 
     def _bounds(self) -> tuple[int, int]:
-        update, nodes = self.workload.spec.update_strategy.rolling_update, len(self._served)
+        update, nodes = self.workload.spec.update_strategy.rolling_update, len(self._eligible)
         surge = count_of(update.max_surge, nodes, 0, round_up=True)
         return surge, max(1, count_of(update.max_unavailable, nodes, 1, round_up=True))
 
     def _sync_node(self, name: str) -> None:
         node = self.context.api.find(Node, name)
-        starts, stays = self.blueprint.fit_on(node) if node else (False, False)
+        starts, stays = self.desired.fit_on(node) if node else (False, False)
         pods = [pod for pod in self._on_node.get(name, {}).values() if not pod.finished]
         self._outdated.pop(name, None)
         self._unavailable.discard(name)
-        (self._served.add if starts else self._served.discard)(name)
+        (self._eligible.add if starts else self._eligible.discard)(name)
         if not stays:
             self._delete(pods)
         elif not pods:
@@ -112,7 +112,7 @@ class DaemonSetController(Controller):
 
     def _replace(self, name: str) -> None:
         self._outdated.pop(name, None)
-        if self._bounds()[0] and name in self._served:
+        if self._bounds()[0] and name in self._eligible:
             self._start_pod(name)
         else:
             self._unavailable.add(name)
@@ -121,7 +121,7 @@ class DaemonSetController(Controller):
     def _start_pod(self, name: str) -> None:
         self._unavailable.add(name)
         # One refusal stands for all: the pods differ only in their node.
-        if self.refusal or not self.create(self.blueprint.pod(node=name), 1):
+        if self.refusal or not self.create(self.desired.pod(node=name), 1):
             self._refused[name] = None
 
     def _delete(self, pods: list[Pod]) -> None:

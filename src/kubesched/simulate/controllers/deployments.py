@@ -16,25 +16,25 @@ class DeploymentController(Controller):
     def __init__(
         self,
         context: ControllerContext,
-        family: OwnedPods,
+        owned: OwnedPods,
         workload: Workload,
         versions: list[OwnedPods],
     ) -> None:
-        """`versions` is kept up to date by the caller. Those with no controller are only pods."""
-        super().__init__(context, family, workload)
+        """`versions` is kept up to date by the caller. One with no controller is only pods."""
+        super().__init__(context, owned, workload)
         self._versions = versions
         self._rolling = False
 
     def start(self) -> None:
         super().start()
-        if self.resting and sum(bool(version.active) for version in self._versions) > 1:
+        if self.idle and sum(bool(version.active) for version in self._versions) > 1:
             # A dumped rollout goes on only if the pods that it waits for get a node.
             current = self._current()
-            if current and current.family.waiting:
+            if current and current.owned.waiting:
                 current.notify_owner = self.wake
 
-    def is_as_its_controller_left_it(self) -> bool:
-        """Replicas or a template that were edited in the dump disagree with its ReplicaSets."""
+    def starts_idle(self) -> bool:
+        """Not if its replicas or template were edited, and so disagree with its ReplicaSets."""
         replicas = self.workload.size
         if self.workload.terminating:
             return True
@@ -46,8 +46,8 @@ class DeploymentController(Controller):
         current = self._current()
         if current is None:
             return False
-        desired = current.workload.annotations.get(_DESIRED_REPLICAS, str(current.workload.size))
-        return desired == str(replicas)
+        annotated = current.workload.annotations.get(_DESIRED_REPLICAS, str(current.workload.size))
+        return annotated == str(replicas)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """Its pods belong to its ReplicaSets."""
@@ -59,7 +59,7 @@ class DeploymentController(Controller):
         spec, current = self.workload.spec, self._current()
         old = [each for each in self._sets() if each is not current]
         scaled = [each for each in self._sets() if each.workload.size]
-        self._rolling = any(each.workload.size or each.family.active for each in old)
+        self._rolling = any(each.workload.size or each.owned.active for each in old)
         if spec.paused:
             if len(scaled) == 1 or (current and not scaled):
                 self._scale(scaled[0] if scaled else current, spec.replicas)
@@ -73,21 +73,21 @@ class DeploymentController(Controller):
             each.notify_owner = self.wake if self._rolling else None
 
     def stall(self) -> Stall | None:
-        if self.resting and not any(version.waiting for version in self._versions):
+        if self.idle and not any(version.waiting for version in self._versions):
             return None
         spec, current = self.workload.spec, self._current()
-        if self.resting and (spec.paused or not (current and current.family.waiting)):
+        if self.idle and (spec.paused or not (current and current.owned.waiting)):
             return None
         if spec.paused:
             return None if current else self.stalled("it is paused, so nothing rolls out", ())
-        old = sum(each.family.active for each in self._sets() if each is not current)
+        old = sum(each.owned.active for each in self._sets() if each is not current)
         if not old or current is None:
             return None
         surge, unavailable = self._bounds()
         return self.stalled(
-            f"{len(current.family.ready)} of {spec.replicas} replicas are updated and {old} old "
+            f"{len(current.owned.ready)} of {spec.replicas} replicas are updated and {old} old "
             f"remain (maxSurge {surge}, maxUnavailable {unavailable})",
-            current.family.waiting.values(),
+            current.owned.waiting.values(),
         )
 
     def _recreate(
@@ -96,7 +96,7 @@ class DeploymentController(Controller):
         for each in old:
             self._scale(each, 0)
             each.finish_terminating()
-        self._rolling = any(not pod.finished for each in old for pod in each.family.pods.values())
+        self._rolling = any(not pod.finished for each in old for pod in each.owned.pods.values())
         if not self._rolling:
             self._scale(current, self.workload.size)
 
@@ -112,11 +112,11 @@ class DeploymentController(Controller):
             return
         needed = replicas - unavailable
         # New pods that are not ready count against what may be taken away.
-        spare = old_size + min(len(current.family.ready), size) - needed
-        ready = sum(min(len(each.family.ready), each.workload.size) for each in (*old, current))
+        spare = old_size + min(len(current.owned.ready), size) - needed
+        ready = sum(min(len(each.owned.ready), each.workload.size) for each in (*old, current))
         old.sort(key=lambda each: newest_first(each.workload), reverse=True)
         for each in old:
-            unready = max(0, min(spare, each.workload.size - len(each.family.ready)))
+            unready = max(0, min(spare, each.workload.size - len(each.owned.ready)))
             spare -= unready
             self._shrink(each, unready)
         spare = min(spare, ready - needed)
@@ -138,7 +138,7 @@ class DeploymentController(Controller):
     def _current(self) -> ReplicaSetController | None:
         # A template is hashed only when it is reached, and most old versions have no replicas.
         for each in sorted(self._sets(), key=lambda each: -each.workload.size):
-            if each.blueprint.revision == self.blueprint.revision:
+            if each.desired.revision == self.desired.revision:
                 return each
         return None
 
@@ -149,7 +149,7 @@ class DeploymentController(Controller):
 
     def _scale(self, version: ReplicaSetController | None, replicas: int) -> None:
         if version is None:
-            self.context.create(ReplicaSet, self.blueprint.replica_set(replicas))
+            self.context.create(ReplicaSet, self.desired.replica_set(replicas))
         elif version.workload.size != replicas:
             stored = ReplicaSet.from_json(version.workload.to_json())
             self.context.api.change(stored, {"spec": {"replicas": replicas}})
@@ -159,8 +159,8 @@ class DeploymentController(Controller):
         pod = next(iter((version.ready or version.waiting).values()))
         if self.dumped is not None and len(self._versions) == 1:
             template = self.dumped.template
-        elif made_from(pod, self.blueprint.template):
-            template = self.blueprint.template
+        elif made_from(pod, self.desired.template):
+            template = self.desired.template
         else:
             template = pod_templates.unbound_template(pod)
         revision = pod.labels[TEMPLATE_HASH_LABEL]

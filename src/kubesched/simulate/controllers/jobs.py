@@ -3,7 +3,7 @@
 import re
 from itertools import count, islice
 
-from kubesched.manifests.kinds import Workload
+from kubesched.manifests.kinds import PodConditionPattern, Workload
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.pod_templates import JOB_INDEX
 from kubesched.objects import Pod
@@ -12,12 +12,12 @@ from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Sta
 
 
 class JobController(Controller):
-    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
-        super().__init__(context, family, workload)
+    def __init__(self, context: ControllerContext, owned: OwnedPods, workload: Workload) -> None:
+        super().__init__(context, owned, workload)
         # A Job's template cannot be changed, so another one stands for a new Job of that name.
-        replaces = not all(map(self.inherited_is_current, islice(family.pods.values(), 1)))
-        self._of_replaced_job = list(family.pods.values()) if replaces else []
-        own = () if self._of_replaced_job else family.pods.values()
+        replaces = not all(map(self.inherited_is_current, islice(owned.pods.values(), 1)))
+        self._of_replaced_job = list(owned.pods.values()) if replaces else []
+        own = () if self._of_replaced_job else owned.pods.values()
         done = [pod for pod in own if pod.status.phase == "Succeeded"]
         self._succeeded = max(workload.status.succeeded, len(done))
         self._lost = 0
@@ -28,8 +28,8 @@ class JobController(Controller):
             indexes = range(int(first), min(int(last or first), MAX_REPLICAS) + 1)
             self._done_indexes.update(map(str, indexes))
 
-    def is_as_its_controller_left_it(self) -> bool:
-        """One with a failed pod may be backing off."""
+    def starts_idle(self) -> bool:
+        """A Job with a failed pod may be backing off."""
         return self.workload.terminating or self.workload.status.failed > 0
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -43,7 +43,7 @@ class JobController(Controller):
         self.wake()
 
     def sync(self) -> None:
-        spec, family = self.workload.spec, self.family
+        spec, owned = self.workload.spec, self.owned
         while self._of_replaced_job:
             self.context.delete_pod(self._of_replaced_job.pop())
         if self.workload.has_condition("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"):
@@ -54,19 +54,22 @@ class JobController(Controller):
             wanted = max(0, min(spec.parallelism, spec.completions - self._succeeded))
         else:
             # In a work queue, one success means that the work has run out.
-            wanted = family.active if self._succeeded else spec.parallelism
-        if family.active > wanted:
-            for pod in [*family.ready.values(), *family.waiting.values()][wanted:]:
+            wanted = owned.active if self._succeeded else spec.parallelism
+        if owned.active > wanted:
+            for pod in [*owned.ready.values(), *owned.waiting.values()][wanted:]:
                 self.context.delete_pod(pod)
-        for index in self._free_indexes(max(0, wanted - family.active)):
-            if not self.create(self.blueprint.pod(ordinal=index), wanted - family.active):
+        for index in self._free_indexes(max(0, wanted - owned.active)):
+            if not self.create(self.desired.pod(ordinal=index), wanted - owned.active):
                 return
 
     def stall(self) -> Stall | None:
         workload = self.workload
         failures = workload.status.failed + self._lost
-        ignores = b'"DisruptionTarget"' in workload.to_json()
-        if not self._lost or ignores or failures <= workload.spec.backoff_limit:
+        if (
+            not self._lost
+            or _ignores_disruptions(workload)
+            or failures <= workload.spec.backoff_limit
+        ):
             return None
         return self.stalled(
             f"it lost {failures} pod(s), more than its backoffLimit of "
@@ -77,6 +80,14 @@ class JobController(Controller):
     def _free_indexes(self, wanted: int) -> list[int]:
         if self.workload.spec.completion_mode != "Indexed":
             return [0] * wanted
-        active = (self.family.ready | self.family.waiting).values()
+        active = (self.owned.ready | self.owned.waiting).values()
         taken = self._done_indexes | {pod.annotations.get(JOB_INDEX, "") for pod in active}
         return list(islice((index for index in count() if str(index) not in taken), wanted))
+
+
+def _ignores_disruptions(job: Workload) -> bool:
+    """The first rule that matches an evicted pod decides."""
+    rules, evicted = job.spec.pod_failure_policy.rules, PodConditionPattern("DisruptionTarget")
+    return (
+        next((rule.action for rule in rules if evicted in rule.on_pod_conditions), "") == "Ignore"
+    )

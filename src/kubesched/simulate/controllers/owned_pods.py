@@ -48,7 +48,7 @@ def count_of(value: int | str | None, total: int, default: int | str, *, round_u
 
 
 class OwnedPods:
-    """Owners are matched by name, so that a release finds its pods in a dump that lacks it."""
+    """Owners are matched by name, so that a release finds its pods in a dump that has no owners."""
 
     def __init__(self, kind: str, namespace: str, name: str) -> None:
         self.kind, self.namespace, self.name = kind, namespace, name
@@ -75,40 +75,42 @@ class OwnedPods:
 class Controller:
     """Keeps the pods of one workload as its spec asks."""
 
-    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
+    def __init__(self, context: ControllerContext, owned: OwnedPods, workload: Workload) -> None:
         self.context = context
-        self.family = family
-        self.blueprint = TemplateVersion(workload)
+        self.owned = owned
+        self.desired = TemplateVersion(workload)
+        """The version that the spec now asks for."""
         self.refusal: Refusal | None = None
-        self.resting = False
-        """It is as the dump had it, and so is left alone."""
+        self.idle = False
+        """Whether it does nothing until a change wakes it."""
         self.dumped: TemplateVersion | None = None
         """The version that a dump held."""
         if context.is_dumped(workload):
-            self.dumped = self.blueprint
+            self.dumped = self.desired
         elif context.manifests and (before := context.manifests.replaced.get(workload.uid)):
             self.dumped = TemplateVersion(as_workload(before))
-        self._inherited = {pod.uid for pod in family.pods.values()}
-        self._terminating = [pod for pod in family.pods.values() if pod.terminating]
-        self._verdicts: dict[str, bool] = {}
+        self._inherited = {pod.uid for pod in owned.pods.values()}
+        self._terminating = [pod for pod in owned.pods.values() if pod.terminating]
+        self._current_revisions: dict[str, bool] = {}
 
     @property
     def workload(self) -> Workload:
-        return self.blueprint.workload
+        return self.desired.workload
 
     def start(self) -> None:
-        self.resting = self.dumped is self.blueprint and self.is_as_its_controller_left_it()
-        if self.dumped is not self.blueprint:
+        self.idle = self.dumped is self.desired and self.starts_idle()
+        if self.dumped is not self.desired:
             self.context.soon(self.finish_terminating)
-        if not self.resting:
+        if not self.idle:
             self.wake()
 
-    def is_as_its_controller_left_it(self) -> bool:
+    def starts_idle(self) -> bool:
+        """For a dumped workload: whether its real controller had nothing that it could do."""
         return False
 
     def changed(self, workload: Workload) -> None:
-        self.blueprint = TemplateVersion(workload)
-        self._verdicts.clear()
+        self.desired = TemplateVersion(workload)
+        self._current_revisions.clear()
         self.context.soon(self.finish_terminating)
         self.wake()
 
@@ -128,11 +130,11 @@ class Controller:
         return None
 
     def wake(self) -> None:
-        self.resting = False
+        self.idle = False
         self.context.soon(self._run)
 
     def _run(self) -> None:
-        if self.family.controller is self:
+        if self.owned.controller is self:
             self.refusal = None
             self.sync()
 
@@ -142,8 +144,8 @@ class Controller:
             self.context.create_missing_claims(claims)
             self.context.create(Pod, pod)
         except Refused as refused:
-            self.refusal = Refusal(self.family.kind, self.workload.key, str(refused), missing)
-            self.context.when_admission_eases(self.family.namespace, self._run)
+            self.refusal = Refusal(self.owned.kind, self.workload.key, str(refused), missing)
+            self.context.retry_admission_later(self.owned.namespace, self._run)
             return False
         return True
 
@@ -151,16 +153,16 @@ class Controller:
         """Whether the pod was made from the present template, by its revision label."""
         revision = pod.labels.get(REVISION_LABEL, "")
         if pod.uid not in self._inherited:
-            return revision.endswith(self.blueprint.revision)
-        if revision not in self._verdicts:
-            self._verdicts[revision] = self.inherited_is_current(pod)
-        return self._verdicts[revision]
+            return revision.endswith(self.desired.revision)
+        if revision not in self._current_revisions:
+            self._current_revisions[revision] = self.inherited_is_current(pod)
+        return self._current_revisions[revision]
 
     def inherited_is_current(self, pod: Pod) -> bool:
         """A server's hashes cannot be worked out here, so ask whether the template changed."""
         if self.dumped is None:
-            return made_from(pod, self.blueprint.template)
-        return self.dumped is self.blueprint or self.dumped.revision == self.blueprint.revision
+            return made_from(pod, self.desired.template)
+        return self.dumped is self.desired or self.dumped.revision == self.desired.revision
 
     def stalled(self, reason: str, waiting: Iterable[Pod]) -> Stall:
         pods = sorted(waiting, key=lambda pod: pod.name)
@@ -168,10 +170,10 @@ class Controller:
         before = manifests.pending_uids if manifests and self._asks_nothing_new(pods) else ()
         new = not pods or any(pod.uid not in before for pod in pods)
         keys = tuple(pod.key for pod in pods)
-        return Stall(self.family.kind, self.workload.key, reason, keys, new)
+        return Stall(self.owned.kind, self.workload.key, reason, keys, new)
 
     def _asks_nothing_new(self, waiting: Iterable[Pod]) -> bool:
         if self.dumped is None:
-            return all(made_from(pod, self.blueprint.template) for pod in waiting)
-        same = self.dumped is self.blueprint or self.dumped.revision == self.blueprint.revision
+            return all(made_from(pod, self.desired.template) for pod in waiting)
+        same = self.dumped is self.desired or self.dumped.revision == self.desired.revision
         return same and self.workload.size <= self.dumped.workload.size

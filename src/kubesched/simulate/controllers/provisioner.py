@@ -35,13 +35,17 @@ class Provisioner:
             "volumeAttributesClassName": claim.spec.volume_attributes_class_name,
             "volumeMode": claim.spec.volume_mode,
         }
-        terms = [_as_term(place) for place in self._places(storage_class, driver, node) if place]
+        terms = [
+            _as_term(topology)
+            for topology in self._topologies(storage_class, driver, node)
+            if topology
+        ]
         if terms:
             spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": terms}}
         meta = {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": provisioner}}
         return self._context.create(PersistentVolume, {"metadata": meta, "spec": spec})
 
-    def _places(
+    def _topologies(
         self, storage_class: StorageClass, driver: str, node: Node | None
     ) -> list[dict[str, tuple[str, ...]]]:
         allowed = [
@@ -53,7 +57,7 @@ class Provisioner:
         keys = self._driver_keys(node, driver)
         if keys is None:
             known = self._keys_of_class.get(storage_class.name)
-            keys = known or [key for place in allowed for key in place] or [ZONE_LABEL]
+            keys = known or [key for topology in allowed for key in topology] or [ZONE_LABEL]
         return [{key: (node.labels[key],) for key in keys if key in node.labels}]
 
     def _driver_keys(self, node: Node, name: str) -> list[str] | None:
@@ -67,9 +71,11 @@ class Provisioner:
         return None
 
 
-def _as_term(place: dict[str, tuple[str, ...]]) -> Json:
+def _as_term(topology: dict[str, tuple[str, ...]]) -> Json:
     return {
-        "matchExpressions": [{"key": key, "operator": "In", "values": place[key]} for key in place]
+        "matchExpressions": [
+            {"key": key, "operator": "In", "values": topology[key]} for key in topology
+        ]
     }
 
 

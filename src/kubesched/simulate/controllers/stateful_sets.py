@@ -11,14 +11,14 @@ from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Sta
 class StatefulSetController(Controller):
     """Keeps lists of what is left to do, so that a large set is not walked at every step."""
 
-    def __init__(self, context: ControllerContext, family: OwnedPods, workload: Workload) -> None:
-        super().__init__(context, family, workload)
+    def __init__(self, context: ControllerContext, owned: OwnedPods, workload: Workload) -> None:
+        super().__init__(context, owned, workload)
         self._earlier = self.dumped
-        self._survey()
+        self._plan()
 
-    def is_as_its_controller_left_it(self) -> bool:
+    def starts_idle(self) -> bool:
         """A set that waits for a pod to become ready would not have gone on by itself."""
-        pods = self.family.pods.values()
+        pods = self.owned.pods.values()
         return self.workload.terminating or (
             self._in_order
             and self.workload.status.replicas == len(pods) < self.workload.size
@@ -26,11 +26,11 @@ class StatefulSetController(Controller):
         )
 
     def changed(self, workload: Workload) -> None:
-        before = self.blueprint
+        before = self.desired
         super().changed(workload)
-        if before.revision != self.blueprint.revision:
+        if before.revision != self.desired.revision:
             self._earlier = before
-        self._survey()
+        self._plan()
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None and not is_ready(new) and _ordinal(old) in self._ordinals:
@@ -51,7 +51,7 @@ class StatefulSetController(Controller):
             self.context.delete_pod(pod)
 
     def stall(self) -> Stall | None:
-        if not self.family.waiting:
+        if not self.owned.waiting:
             return None
         unmade = sum(self._pod(ordinal) is None for ordinal in self._ordinals)
         if unmade and self._in_order:
@@ -60,16 +60,16 @@ class StatefulSetController(Controller):
             reason = "its rollout goes on only once its pods are ready"
         else:
             return None
-        return self.stalled(reason, self.family.waiting.values())
+        return self.stalled(reason, self.owned.waiting.values())
 
-    def _survey(self) -> None:
+    def _plan(self) -> None:
         spec = self.workload.spec
         self._in_order = spec.pod_management_policy == "OrderedReady"
         self._ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
         self._partition = spec.ordinals.start + spec.update_strategy.rolling_update.partition
         self._to_check = list(self._ordinals)
         """A heap of the ordinals whose pod may be missing or, in an ordered set, not ready."""
-        held = sorted(map(_ordinal, self.family.pods.values()))
+        held = sorted(map(_ordinal, self.owned.pods.values()))
         self._surplus = [ordinal for ordinal in held if ordinal not in self._ordinals]
         rolls = spec.update_strategy.type == "RollingUpdate"
         self._to_update = [
@@ -85,9 +85,9 @@ class StatefulSetController(Controller):
                 self.context.delete_pod(pod)
             if self._pod(ordinal) is None:
                 earlier = self._earlier if ordinal < self._partition else None
-                made = (earlier or self.blueprint).pod(ordinal=ordinal)
-                missing = max(1, len(self._ordinals) - len(self.family.pods))
-                if not self.create(made, missing, self.blueprint.claims(ordinal)):
+                made = (earlier or self.desired).pod(ordinal=ordinal)
+                missing = max(1, len(self._ordinals) - len(self.owned.pods))
+                if not self.create(made, missing, self.desired.claims(ordinal)):
                     return False
             if self._in_order and not is_ready(self._pod(ordinal)):
                 return False
@@ -103,13 +103,13 @@ class StatefulSetController(Controller):
         return None
 
     def _updated_pods_are_ready(self, below: int) -> bool:
-        family = self.family
-        if len(family.ready) == len(family.pods):
+        owned = self.owned
+        if len(owned.ready) == len(owned.pods):
             return True
         return all(is_ready(self._pod(n)) for n in range(below + 1, self._ordinals.stop))
 
     def _pod(self, ordinal: int) -> Pod | None:
-        return self.family.pods.get(f"{self.family.name}-{ordinal}")
+        return self.owned.pods.get(f"{self.owned.name}-{ordinal}")
 
 
 def _ordinal(pod: Pod) -> int:

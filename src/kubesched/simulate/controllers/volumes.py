@@ -26,16 +26,16 @@ class Volumes:
         self._unbound: dict[str, PersistentVolumeClaim] = {}
         self._free: defaultdict[str, dict[str, PersistentVolume]] = defaultdict(dict)
         """By class and name."""
-        self._set_aside: dict[str, PersistentVolume] = {}
+        self._prebound: dict[str, PersistentVolume] = {}
         """By the claim that its `claimRef` names."""
-        self._untouched: set[str] = set()
+        self._pending_in_dump: set[str] = set()
         """Claims that a dump shows as pending. Whatever kept them so is not known here."""
         for claim in self._api.objects(PersistentVolumeClaim):
             if claim.bound:
                 continue
             self._unbound[claim.key] = claim
             if context.is_dumped(claim) and claim.status.phase != "Bound":
-                self._untouched.add(claim.key)
+                self._pending_in_dump.add(claim.key)
             else:
                 context.soon(self._sync, claim.key)
         for volume in self._api.objects(PersistentVolume):
@@ -52,7 +52,7 @@ class Volumes:
     ) -> None:
         claim = new or old
         assert claim is not None
-        self._untouched.discard(claim.key)
+        self._pending_in_dump.discard(claim.key)
         self._unbound.pop(claim.key, None)
         if new is None:
             self._context.soon(self._reclaim, claim)
@@ -63,8 +63,8 @@ class Volumes:
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old is not None:
             self._free[old.storage_class].pop(old.name, None)
-            if old.spec.claim_ref and self._set_aside.get(old.spec.claim_ref.key) is old:
-                del self._set_aside[old.spec.claim_ref.key]
+            if old.spec.claim_ref and self._prebound.get(old.spec.claim_ref.key) is old:
+                del self._prebound[old.spec.claim_ref.key]
         if new is None:
             return
         self._index(new)
@@ -82,7 +82,7 @@ class Volumes:
         if volume.free:
             self._free[volume.storage_class][volume.name] = volume
         elif volume.spec.claim_ref and volume.status.phase != "Released":
-            self._set_aside[volume.spec.claim_ref.key] = volume
+            self._prebound[volume.spec.claim_ref.key] = volume
 
     def _sync_class(self, name: str) -> None:
         for claim in [each for each in self._unbound.values() if each.storage_class == name]:
@@ -97,8 +97,8 @@ class Volumes:
         if claim.spec.volume_name:
             named = self._api.find(PersistentVolume, claim.spec.volume_name)
             return named if named and (not named.spec.claim_ref or named.is_for(claim)) else None
-        if (aside := self._set_aside.get(claim.key)) and aside.is_for(claim):
-            return aside
+        if (prebound := self._prebound.get(claim.key)) and prebound.is_for(claim):
+            return prebound
         storage_class = self._api.find(StorageClass, claim.storage_class)
         delayed = storage_class is not None and storage_class.waits_for_consumer
         if not delayed and (best := self._best_match(claim)):
@@ -106,7 +106,7 @@ class Volumes:
         if storage_class is None or storage_class.provisioner == NO_PROVISIONER:
             return None
         node = self._api.find(Node, claim.selected_node or "")
-        if (delayed and node is None) or claim.key in self._untouched:
+        if (delayed and node is None) or claim.key in self._pending_in_dump:
             return None
         return self._provisioner.provision(claim, storage_class, node)
 

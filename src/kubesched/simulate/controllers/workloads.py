@@ -24,13 +24,13 @@ _CONTROLLERS: dict[str, type[Controller]] = {
     "Job": JobController,
 }
 # These replace a pod as soon as it starts to terminate; other owners wait until it has gone.
-_EAGER = ("ReplicaSet", "ReplicationController", "Job")
+_REPLACE_AT_ONCE = ("ReplicaSet", "ReplicationController", "Job")
 
 
 class Workloads:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
-        self._families: dict[tuple[str, str, str, str], OwnedPods] = {}
+        self._by_owner: dict[tuple[str, str, str, str], OwnedPods] = {}
         self._versions: defaultdict[tuple[str, str], list[OwnedPods]] = defaultdict(list)
         """The ReplicaSets of each Deployment."""
         self._daemon_sets: dict[OwnedPods, DaemonSetController] = {}
@@ -40,8 +40,8 @@ class Workloads:
         workloads = [as_workload(obj) for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
         adopt_orphans(context.api, workloads)
         for pod in context.objects("Pod"):
-            if family := self.family_of(pod):
-                family.update(pod.name, pod)
+            if owned := self.owned_pods_of(pod):
+                owned.update(pod.name, pod)
         for controller in list(map(self._add, workloads)):
             if controller:
                 controller.start()
@@ -50,16 +50,16 @@ class Workloads:
         for kind in WORKLOAD_KINDS:
             context.subscribe(kind, self._workload_changed)
 
-    def expected_pods(self, families: list[OwnedPods]) -> int:
+    def expected_pods(self, owners: list[OwnedPods]) -> int:
         """How many pods their owners ask for. A Deployment counts once for all its versions."""
         sizes = {}
-        for family in families:
-            owner = family.controller.workload.controller if family.controller else None
+        for owned in owners:
+            owner = owned.controller.workload.controller if owned.controller else None
             if owner and owner.kind == "Deployment":
-                deployment = self._family("", owner.kind, family.namespace, owner.name)
-                family = deployment if deployment.controller else family
-            scalable = family.controller if family.kind not in ("DaemonSet", "Job") else None
-            sizes[family] = scalable.workload.size if scalable else family.active
+                deployment = self._owned_by("", owner.kind, owned.namespace, owner.name)
+                owned = deployment if deployment.controller else owned
+            scalable = owned.controller if owned.kind not in ("DaemonSet", "Job") else None
+            sizes[owned] = scalable.workload.size if scalable else owned.active
         return sum(sizes.values())
 
     def stalls(self) -> list[Stall]:
@@ -73,25 +73,25 @@ class Workloads:
                 yield refusal._replace(kind=kind, name=name)
 
     def _controllers(self) -> Iterator[Controller]:
-        return (family.controller for family in self._families.values() if family.controller)
+        return (owned.controller for owned in self._by_owner.values() if owned.controller)
 
-    def _family(self, api_version: str, kind: str, namespace: str, name: str) -> OwnedPods:
+    def _owned_by(self, api_version: str, kind: str, namespace: str, name: str) -> OwnedPods:
         # Operators have kinds of their own that are called Job or StatefulSet too.
         group = api_version.rpartition("/")[0]
         key = (group if "." in group else "", kind, namespace, name)
-        if (family := self._families.get(key)) is None:
-            family = self._families[key] = OwnedPods(kind, namespace, name)
-        return family
+        if (owned := self._by_owner.get(key)) is None:
+            owned = self._by_owner[key] = OwnedPods(kind, namespace, name)
+        return owned
 
-    def family_of(self, pod: Pod) -> OwnedPods | None:
+    def owned_pods_of(self, pod: Pod) -> OwnedPods | None:
         owner = pod.controller
         # A node owns the mirror of a static pod.
         if owner is None or owner.kind == "Node":
             return None
-        family = self._family(owner.api_version, owner.kind, pod.namespace, owner.name)
-        if not family.pods and not family.controller and owner.kind == "ReplicaSet":
-            self._link_by_name(family, pod.labels)
-        return family
+        owned = self._owned_by(owner.api_version, owner.kind, pod.namespace, owner.name)
+        if not owned.pods and not owned.controller and owner.kind == "ReplicaSet":
+            self._link_by_name(owned, pod.labels)
+        return owned
 
     def _link_by_name(self, version: OwnedPods, labels: dict[str, str]) -> None:
         suffix = f"-{labels.get(TEMPLATE_HASH_LABEL)}"
@@ -105,44 +105,44 @@ class Workloads:
 
     def _add(self, workload: Workload) -> Controller | None:
         kind, namespace, name = workload.KIND.name, workload.namespace, workload.name
-        family = self._family("", kind, namespace, name)
+        owned = self._owned_by("", kind, namespace, name)
         if not workload.spec.template.spec.containers:
             return None
         if kind == "Deployment":
             versions = self._versions[namespace, name]
-            family.controller = DeploymentController(self._context, family, workload, versions)
+            owned.controller = DeploymentController(self._context, owned, workload, versions)
         else:
-            family.controller = _CONTROLLERS[kind](self._context, family, workload)
-        if isinstance(family.controller, DaemonSetController):
-            self._daemon_sets[family] = family.controller
+            owned.controller = _CONTROLLERS[kind](self._context, owned, workload)
+        if isinstance(owned.controller, DaemonSetController):
+            self._daemon_sets[owned] = owned.controller
         if (owner := workload.controller) and owner.kind == "Deployment":
-            self._link(owner.name, family)
+            self._link(owner.name, owned)
         elif owner is None and kind == "ReplicaSet":
-            self._link_by_name(family, workload.spec.template.metadata.labels)
-        return family.controller
+            self._link_by_name(owned, workload.spec.template.metadata.labels)
+        return owned.controller
 
     def _workload_changed(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
         assert obj is not None
-        family = self._family("", obj.KIND.name, obj.namespace, obj.name)
+        owned = self._owned_by("", obj.KIND.name, obj.namespace, obj.name)
         if new is None:
-            family.controller = None
-            self._daemon_sets.pop(family, None)
-            self._context.soon(self._collect, family, obj.uid)
-        elif family.controller is not None:
-            family.controller.changed(as_workload(new))
+            owned.controller = None
+            self._daemon_sets.pop(owned, None)
+            self._context.soon(self._delete_dependents, owned, obj.uid)
+        elif owned.controller is not None:
+            owned.controller.changed(as_workload(new))
         elif controller := self._add(as_workload(new)):
             # Whatever arrives during a simulation is new, though it is not among the manifests.
             controller.dumped = None
             controller.start()
 
-    def _collect(self, family: OwnedPods, uid: str) -> None:
+    def _delete_dependents(self, owned: OwnedPods, uid: str) -> None:
         """Delete what a deleted workload owned."""
-        for pod in list(family.pods.values()):
+        for pod in list(owned.pods.values()):
             if pod.controller and pod.controller.uid == uid:
                 self._context.delete_pod(pod)
-        if family.kind == "Deployment" and family.controller is None:
-            for version in self._versions.pop((family.namespace, family.name), ()):
+        if owned.kind == "Deployment" and owned.controller is None:
+            for version in self._versions.pop((owned.namespace, owned.name), ()):
                 if stored := self._context.api.find(ReplicaSet, version.name, version.namespace):
                     self._context.api.remove(stored)
                 for pod in list(version.pods.values()):
@@ -151,47 +151,47 @@ class Workloads:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
-        if (family := self.family_of(pod)) is None:
+        if (owned := self.owned_pods_of(pod)) is None:
             return
-        family.update(pod.name, new)
+        owned.update(pod.name, new)
         if old and new and _stage(old) == _stage(new):
             return
-        if family.controller:
-            family.controller.pod_changed(old, new)
+        if owned.controller:
+            owned.controller.pod_changed(old, new)
         elif old and not is_active(new) and not pod.finished:
-            self._note_eviction(family, old, new)
+            self._note_eviction(owned, old, new)
 
-    def _note_eviction(self, family: OwnedPods, old: Pod, new: Pod | None) -> None:
+    def _note_eviction(self, owned: OwnedPods, old: Pod, new: Pod | None) -> None:
         """The dump lacks the owner, or it is a custom resource, so a copy of the pod comes back."""
         if is_active(old) and old.uid not in self._context.retired:
             self._evicted.add(old.uid)
-        if old.uid in self._evicted and (new is None or family.kind in _EAGER):
+        if old.uid in self._evicted and (new is None or owned.kind in _REPLACE_AT_ONCE):
             self._evicted.remove(old.uid)
-            self._context.soon(self._bring_back, family, old)
+            self._context.soon(self._recreate_pod, owned, old)
 
-    def _bring_back(self, family: OwnedPods, pod: Pod) -> None:
+    def _recreate_pod(self, owned: OwnedPods, pod: Pod) -> None:
         self._refusals.pop(pod.uid, None)
         node = self._context.api.find(Node, pod.spec.node_name)
-        if family.controller or (family.kind == "DaemonSet" and node is None):
+        if owned.controller or (owned.kind == "DaemonSet" and node is None):
             return
-        keep_name = family.kind == "StatefulSet"
-        if keep_name and pod.name in family.pods:
+        keep_name = owned.kind == "StatefulSet"
+        if keep_name and pod.name in owned.pods:
             return
         try:
             self._context.create(Pod, pod_templates.copy_of(pod, keep_name=keep_name))
         except Refused as refused:
-            name = f"{family.namespace}/{family.name}"
-            self._refusals[pod.uid] = Refusal(family.kind, name, str(refused))
-            self._context.when_admission_eases(family.namespace, self._bring_back, family, pod)
+            name = f"{owned.namespace}/{owned.name}"
+            self._refusals[pod.uid] = Refusal(owned.kind, name, str(refused))
+            self._context.retry_admission_later(owned.namespace, self._recreate_pod, owned, pod)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         for controller in self._daemon_sets.values():
             controller.node_changed(old, new)
         if old is not None and new is None:
             self._lost_nodes.add(old.name)
-            self._context.soon(self._remove_stranded)
+            self._context.soon(self._remove_pods_of_lost_nodes)
 
-    def _remove_stranded(self) -> None:
+    def _remove_pods_of_lost_nodes(self) -> None:
         api = self._context.api
         lost = {name for name in self._lost_nodes if api.find(Node, name) is None}
         self._lost_nodes.clear()

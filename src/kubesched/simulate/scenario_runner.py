@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kubesched.framework import log
 from kubesched.manifests import Manifests, Parser
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
-from kubesched.manifests.typos import find_slips
+from kubesched.manifests.typos import find_typos
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
 from kubesched.simulate.drain import Drain, cordoned, pick_nodes
@@ -13,7 +13,7 @@ from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Patch, Refere
 from kubesched.simulate.simulation import Simulation
 
 
-class Player:
+class ScenarioRunner:
     def __init__(self, simulation: Simulation, manifests: Manifests, drain: Drain) -> None:
         self._simulation, self._api, self._drain = simulation, simulation.api, drain
         self._parser = Parser(kinds=simulation.scheduler.kinds)
@@ -22,8 +22,8 @@ class Player:
         """By the UID of a pod or a Job."""
         self._api.subscribe(Pod, self._pod_changed)
 
-    def play(self, event: ScenarioEvent) -> None:
-        """Raises `InputError` for an event that turns out to make no sense."""
+    def run(self, event: ScenarioEvent) -> None:
+        """Raises `InputError` for an event that cannot be carried out."""
         match event.action:
             case Apply() as arrival:
                 self._apply(arrival)
@@ -66,7 +66,7 @@ class Player:
         changed = self._parser.parse(raw, place)
         if changed is None or changed.uid != obj.uid:
             raise InputError(f"{place}: changes the apiVersion or the UID. Leave those out.")
-        for warning in _doubts(obj, changed, patch):
+        for warning in _patch_warnings(obj, changed, patch):
             log.warning("A patch may not do what was meant", event=place, problem=warning)
         if isinstance(changed, Node):
             changed = cordoned(changed, changed.spec.unschedulable)
@@ -96,7 +96,7 @@ class Player:
             self._api.change(now, {"status": {"phase": "Succeeded"}})
 
 
-def _doubts(old: Object, new: Object, patch: dict[str, object]) -> Iterator[str]:
+def _patch_warnings(old: Object, new: Object, patch: dict[str, object]) -> Iterator[str]:
     if (kind := builtin_kind(old)) in WORKLOAD_KINDS:
         before, after = (as_workload(each).spec.template.spec.containers for each in (old, new))
         asking = {each.name for each in after if each.resources.requests or each.resources.limits}
@@ -104,5 +104,5 @@ def _doubts(old: Object, new: Object, patch: dict[str, object]) -> Iterator[str]
             if each.resources.requests and each.name not in asking:
                 yield f"a list is replaced whole, so container {each.name}'s requests are gone"
         old = as_workload(old)
-    for slip in find_slips(type(old), without_nulls(patch)) if kind else ():
-        yield f"{slip.field}: {slip.problem}"
+    for typo in find_typos(type(old), without_nulls(patch)) if kind else ():
+        yield f"{typo.field}: {typo.problem}"

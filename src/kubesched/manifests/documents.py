@@ -19,6 +19,7 @@ from kubesched.objects import InputError
 # This much of the start of a file is kept, to quote from in an error.
 _QUOTABLE_CHUNKS = 8
 _NO_BREAK_SPACE = "It has a no-break space (U+00A0). Replace that with a plain space."
+_MISPLACED_NO_BREAK_SPACE = re.compile(r"[- ]*(?:[\w./-]+:)?\xa0")
 _TEMPLATE_ACTION = re.compile(r"\{\{[-\s]*[.$a-zA-Z/(\"]")
 # How kubectl and the API server start an object. Matching it saves 5% of a large load.
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
@@ -198,13 +199,13 @@ def _in_context(error: Unreadable, text: str) -> str:
     at_fault = "".join(lines[error.line - 1 : error.line])
     if at_fault.startswith("```"):
         return f"line {error.line}: is a Markdown code fence. Remove the lines that start with ```."
-    if "\xa0" in at_fault[:100]:
-        return f"{error} {_NO_BREAK_SPACE}"
     if at_fault.startswith("\t") and "{{" not in at_fault:
         return str(error)
     for number in range(min(error.line, len(lines)), max(0, error.line - 3), -1):
         if _TEMPLATE_ACTION.search(lines[number - 1]):
             return f"line {number}: {UNRENDERED}"
+        if _MISPLACED_NO_BREAK_SPACE.match(lines[number - 1]):
+            return f"line {number}: cannot be parsed. {_NO_BREAK_SPACE}"
     if len(lines) > error.line and 0 < len(line := at_fault.rstrip()) <= 100:
         return f"{error} The line is {line!r}."
     return str(error)

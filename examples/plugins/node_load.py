@@ -25,10 +25,10 @@ class NodeLoad(Plugin):
             if self.refresh_seconds <= 0:
                 yield "refreshSeconds: must be greater than 0"
 
-    def setup(self):
+    async def start(self):
         self.loads, self.read_at = {}, 0
         # Once before the first pod, so that it too has figures.
-        self._keep(read_loads(self.args.source))
+        self._keep(await asyncio.to_thread(read_loads, self.args.source))
         self.handle.spawn(self._refresh())
 
     async def _refresh(self):

@@ -276,5 +276,5 @@ def test_room_that_is_promised_to_a_nominee_is_not_advised(explain):
         ),
     ],
 )
-def test_likely_slips(explain, objects, note):
+def test_likely_mistakes(explain, objects, note):
     assert note in explain.on(*objects).text()

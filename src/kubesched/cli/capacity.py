@@ -38,8 +38,8 @@ def command(**flags: Any) -> None:
     WORKLOAD is a workload or a pod of the input, such as deployment/web or shop/deployment/web.
     """
     from kubesched.manifests.limits import MAX_REPLICAS
-    from kubesched.report.capacity import need_page, room_page
-    from kubesched.simulate.capacity import NodeCapacity, PodCapacity, nodes_needed, room_for
+    from kubesched.report.capacity import node_capacity_page, pod_capacity_page
+    from kubesched.simulate.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
     from kubesched.simulate.question import find_workload
     from kubesched.simulate.shapes import MAX_ADDED_NODES
 
@@ -57,12 +57,12 @@ def command(**flags: Any) -> None:
     answer: PodCapacity | NodeCapacity
     if name:
         workload = find_workload(question.manifests, name, flags["namespace"], "WORKLOAD")
-        answer = room_for(start, question, workload, bound or _MOST_PODS)
-        page = room_page(answer)
+        answer = pods_that_fit(start, question, workload, bound or _MOST_PODS)
+        page = pod_capacity_page(answer)
     else:
         like = whatif.read_shape(shape, question.manifests, "--nodes")
         answer = nodes_needed(start, question, like, bound or _MOST_NODES)
-        page = need_page(answer)
+        page = node_capacity_page(answer)
     if flags["output"] == "table":
         page.print()
     else:

@@ -49,7 +49,7 @@ def command(**flags: Any) -> None:
     from kubesched.simulate.history import History
 
     progress = whatif.set_up(flags)
-    configs = _read_contenders(flags)
+    configs = _read_configs(flags)
     question = whatif.read_question_for(flags, list(configs.values()), progress)
     if flags["from_scratch"]:
         question = replace(question, manifests=from_scratch(question.manifests))
@@ -79,19 +79,21 @@ def command(**flags: Any) -> None:
         print_data(comparison.to_json(), flags["output"])
 
 
-def _read_contenders(flags: whatif.Flags) -> "dict[str, Config]":
+def _read_configs(flags: whatif.Flags) -> "dict[str, Config]":
     files, sources = flags["config_files"], flags["plugin_sources"]
     if files:
-        recipes = {file: (None, ()) if file == _DEFAULT else (file, sources) for file in files}
+        sources_by_name = {
+            file: (None, ()) if file == _DEFAULT else (file, sources) for file in files
+        }
     else:
-        recipes = {source: (None, (source,)) for source in sources}
-    if len(recipes) == 1 or not files:
-        recipes = {_DEFAULT: (None, ())} | recipes
-    if len(recipes) < 2:
+        sources_by_name = {source: (None, (source,)) for source in sources}
+    if len(sources_by_name) == 1 or not files:
+        sources_by_name = {_DEFAULT: (None, ())} | sources_by_name
+    if len(sources_by_name) < 2:
         raise click.UsageError("Give something to compare with --config or --plugin.")
-    short = [PurePath(name).name for name in recipes]
-    names = short if len(set(short)) == len(short) else list(recipes)
+    short = [PurePath(name).name for name in sources_by_name]
+    names = short if len(set(short)) == len(short) else list(sources_by_name)
     return {
-        name: options.read_config(*recipe, precise_requeue=flags["precise_requeue"])
-        for name, recipe in zip(names, recipes.values(), strict=True)
+        name: options.read_config(*each, precise_requeue=flags["precise_requeue"])
+        for name, each in zip(names, sources_by_name.values(), strict=True)
     }

@@ -69,7 +69,7 @@ def command(**flags: Any) -> None:
             whatif.write_file(flags["report"], simulation_report(outcome, history))
         _print(outcome, trace, audit, flags)
     if flags["fail_on_pending"]:
-        _gate(outcome, allow_unexpanded=flags["allow_unexpanded"])
+        _exit_on_failures(outcome, allow_unexpanded=flags["allow_unexpanded"])
 
 
 def _print(
@@ -95,7 +95,7 @@ def _print(
     page.print()
 
 
-def _gate(outcome: "Outcome", *, allow_unexpanded: bool) -> None:
+def _exit_on_failures(outcome: "Outcome", *, allow_unexpanded: bool) -> None:
     from kubesched.report.simulation import describe_failures
 
     if failures := outcome.failures(allow_unexpanded=allow_unexpanded):

@@ -40,7 +40,7 @@ class _NameAndNumber(click.ParamType):  # type: ignore[type-arg]
 
 
 class OutputFile(click.ParamType):  # type: ignore[type-arg]
-    """Checked before the run, so that a long one is not lost to a slip."""
+    """Checked before the run, so that a long one is not lost to a mistyped path."""
 
     name = "file"
 
@@ -126,7 +126,7 @@ def simulating(
 def simulating_again(
     config: "Config", seed: int, progress: "Progress", label: str
 ) -> "AbstractContextManager[Simulation]":
-    """For one run of many. Each leaves one large cycle, which `short_pauses` would keep."""
+    """For one run of many. First frees the last run, which `short_pauses` would keep in memory."""
     gc.collect()
     return simulating(config, seed, progress, label)
 
@@ -134,7 +134,7 @@ def simulating_again(
 def read_question_for(
     flags: Flags, configs: "Sequence[Config]", progress: "Progress"
 ) -> "Question":
-    """With what any of them watches, which only a scheduler that has built its plugins knows."""
+    """Reads the kinds that any config watches. Its plugins must be built to learn those."""
     from kubesched.scheduler.collector import short_pauses
 
     kinds = []

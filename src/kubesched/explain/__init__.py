@@ -1,6 +1,6 @@
 """Why a pod is pending, or why it lands where it does."""
 
-from kubesched.explain.evaluation import Evaluation
 from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.results import Evaluation
 
 __all__ = ["Evaluation", "Evaluator"]

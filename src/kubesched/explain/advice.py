@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.results import Evaluation, NodeResult
 from kubesched.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.explain.taints import is_off_limits, runs_control_plane, toleration_caveat
 from kubesched.manifests.kinds import LimitRange
@@ -20,7 +20,7 @@ MOST_ADVICE = 5
 # Each try runs the filters, so their number is bounded however many nodes and taints there are.
 _MOST_TRIES = 64
 _TRIES_PER_KIND = 4
-_CURABLE = {"NodeUnschedulable", "TaintToleration", "NodeResourcesFit"}
+_FIXABLE = {"NodeUnschedulable", "TaintToleration", "NodeResourcesFit"}
 _DRASTIC = 0.75
 
 
@@ -34,8 +34,8 @@ class Advice:
     uncordon: str = ""
     node: str = ""
     """Where the pod then lands."""
-    doubt: str = ""
-    """About one of the taints."""
+    taint_caveat: str = ""
+    """What to check before tolerating one of the taints."""
 
     @property
     def steps(self) -> int:
@@ -43,17 +43,17 @@ class Advice:
 
     @property
     def caveat(self) -> str:
-        """Advice that has one comes last, and is not the headline."""
+        """Advice with a caveat comes last, and is not the headline."""
         drastic = any(cut.share > _DRASTIC for cut in self.cuts)
-        return "Check that it can run on so little." if drastic else self.doubt
+        return "Check that it can run on so little." if drastic else self.taint_caveat
 
     @property
     def cost(self) -> float:
-        """A trim is less than undoing someone's cordon, and that less than intruding on a pool."""
+        """For ordering: a small cut costs less than an uncordon, and that less than a taint."""
         deepest = {cut.resource: cut.share for cut in sorted(self.cuts, key=lambda cut: cut.share)}
         return sum(deepest.values()) + 0.5 * bool(self.uncordon) + 0.6 * len(self.taints)
 
-    def outdoes(self, other: "Advice") -> bool:
+    def makes_redundant(self, other: "Advice") -> bool:
         """Whether the other takes all of these steps, and more that are not needed."""
         return (
             not self.caveat
@@ -100,13 +100,13 @@ async def advise(
 ) -> list[Advice]:
     """The smallest first. The evaluation must have every node's causes."""
     adviser = _Adviser(evaluator, evaluation, limit_ranges)
-    found = await adviser.verify(adviser.cures(single=True))
+    found = await adviser.verify(adviser.direct_fixes(single=True))
     if not found:
-        found = await adviser.verify(adviser.long_shots())
+        found = await adviser.verify(adviser.indirect_fixes())
     if all(each.caveat for each in found):
-        combined = await adviser.verify(adviser.cures(single=False))
+        combined = await adviser.verify(adviser.direct_fixes(single=False))
         found += [each for each in combined if not (found and each.caveat)]
-    needed = [each for each in found if not any(other.outdoes(each) for other in found)]
+    needed = [each for each in found if not any(other.makes_redundant(each) for other in found)]
     return sorted(needed, key=lambda each: (bool(each.caveat), each.cost))
 
 
@@ -120,9 +120,9 @@ class _Adviser:
         self._nodes = evaluator.cluster.objects(Node)
         # A small cluster may run every pod on its control plane.
         self._has_workers = not all(map(runs_control_plane, self._nodes))
-        self._misses = [
+        self._rejected_nodes = [
             (node, evaluation.nodes[name])
-            for name in evaluation.misses
+            for name in evaluation.rejected_nodes
             if (node := self._nodes.get(name))
         ]
 
@@ -133,24 +133,28 @@ class _Adviser:
             (each for each in candidates if _kind(each) not in found), _MOST_TRIES
         ):
             uncordoned = [
-                _uncordoned(node) for node, _ in self._misses if node.name == advice.uncordon
+                _uncordoned(node)
+                for node, _ in self._rejected_nodes
+                if node.name == advice.uncordon
             ]
             async with self._evaluator.cluster.transaction():
                 self._evaluator.load(uncordoned)
-                landing = await self._evaluator.fits(advice.changed(self._pod))
-            if (node := self._nodes.get(landing or "")) and not self._is_off_limits(node, advice):
-                doubts = filter(
+                node_name = await self._evaluator.fits(advice.changed(self._pod))
+            if (node := self._nodes.get(node_name or "")) and not self._is_off_limits(node, advice):
+                caveats = filter(
                     None, (toleration_caveat(each, self._pod) for each in advice.taints)
                 )
-                found[_kind(advice)] = replace(advice, node=node.name, doubt=next(doubts, ""))
+                found[_kind(advice)] = replace(
+                    advice, node=node.name, taint_caveat=next(caveats, "")
+                )
             if len(found) == MOST_ADVICE:
                 break
         return list(found.values())
 
-    def cures(self, *, single: bool) -> Iterator[Advice]:
-        """For each node that only curable causes keep the pod off, the changes that undo them."""
+    def direct_fixes(self, *, single: bool) -> Iterator[Advice]:
+        """For each node that has only fixable causes, the changes that remove them."""
         tries: Counter[object] = Counter()
-        for node, result in self._misses:
+        for node, result in self._rejected_nodes:
             advice, lacking = self._without_cuts(node, result), tuple(result.shortfall or ())
             if advice is None or (advice.steps + len(lacking) == 1) != single:
                 continue
@@ -160,10 +164,10 @@ class _Adviser:
                 if all(ways):
                     yield replace(advice, cuts=tuple(cut for cuts in ways for cut in cuts))
 
-    def long_shots(self) -> Iterator[Advice]:
+    def indirect_fixes(self) -> Iterator[Advice]:
         """A spread constraint may count only tolerated nodes, so one taint can bar other nodes."""
         seen: set[Taint] = set()
-        for node, _ in self._misses:
+        for node, _ in self._rejected_nodes:
             for taint in self._pod.untolerated(node.spec.taints):
                 if taint == CORDON and node.spec.unschedulable:
                     yield Advice(uncordon=node.name)
@@ -172,7 +176,7 @@ class _Adviser:
                 seen.add(taint)
 
     def _without_cuts(self, node: Node, result: NodeResult) -> Advice | None:
-        if not _CURABLE.issuperset(result.rejections):
+        if not _FIXABLE.issuperset(result.rejections):
             return None
         cordoned = "NodeUnschedulable" in result.rejections
         taints = (
@@ -189,10 +193,10 @@ class _Adviser:
         return None if self._is_off_limits(node, advice) else advice
 
     def _is_off_limits(self, node: Node, advice: Advice) -> bool:
-        intrudes = bool(advice.taints) or advice.uncordon == node.name
-        if intrudes and self._has_workers and runs_control_plane(node):
+        overrides = bool(advice.taints) or advice.uncordon == node.name
+        if overrides and self._has_workers and runs_control_plane(node):
             return True
-        return is_off_limits(node, self._pod, intruding=intrudes)
+        return is_off_limits(node, self._pod, intruding=overrides)
 
     def _cuts(self, resource: str, shortfall: int) -> list[Cut]:
         """Empty when no lower request would do, or none that the namespace allows."""

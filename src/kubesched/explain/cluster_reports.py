@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from kubesched.explain.evaluation import Evaluation
 from kubesched.explain.event_kinds import CoreEvent, latest_about
+from kubesched.explain.results import Evaluation
 from kubesched.explain.view import View
 from kubesched.objects import Pod
 
@@ -46,7 +46,7 @@ def disagreement(pod: Pod, evaluation: Evaluation) -> str:
 
 
 def recorded_reasons(pod: Pod) -> list[str]:
-    """Those of the pod's condition, if it says that no node fits."""
+    """The reasons in the pod's condition, if it says that no node fits."""
     condition = pod.condition("PodScheduled")
     return sorted(_reasons(condition.message)) if condition else []
 
@@ -66,23 +66,23 @@ def _without_taints(text: str) -> str:
 
 
 def _reasons(message: str) -> set[str]:
-    """Of a message from the cluster's scheduler, without the counts, which change all the time."""
+    """The reasons in a real scheduler's message, without the counts, which change all the time."""
     listed = _NO_NODE.match(_without_taints(message))
     return {item.lstrip("0123456789 ") for item in listed[1].split(", ")} if listed else set()
 
 
 def _of_scheduling(pod: Pod, view: View) -> Iterator[Statement]:
     condition = pod.condition("PodScheduled")
-    said = condition is not None and condition.status == "False" and bool(condition.message)
-    if condition is not None and said:
+    has_message = condition is not None and condition.status == "False" and bool(condition.message)
+    if condition is not None and has_message:
         yield Statement("PodScheduled", condition.message, condition.last_transition_time)
     for event in latest_about(pod, view.events):
         # An autoscaler may use the scheduler's reason for a message of its own.
-        echo = event.reason == "FailedScheduling" and event.reporter in (
+        repeats_condition = event.reason == "FailedScheduling" and event.reporter in (
             "",
             pod.spec.scheduler_name,
         )
-        if not (said and echo):
+        if not (has_message and repeats_condition):
             yield _quoted(event, event.reporter or event.reason)
 
 

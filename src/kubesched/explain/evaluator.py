@@ -6,8 +6,8 @@ from enum import Enum
 from typing import Self
 
 from kubesched.cluster import Nodes
-from kubesched.explain.evaluation import Evaluation, Outcome
-from kubesched.explain.judgement import Judgement, as_far_as_searched, judge
+from kubesched.explain.all_rejections import AllRejections, rejections_from_search, run_every_filter
+from kubesched.explain.results import Evaluation, Outcome
 from kubesched.explain.score_summary import summarize
 from kubesched.framework.cause import Cause
 from kubesched.framework.runtime import Framework
@@ -22,7 +22,7 @@ _NO_POST_FILTER = Cause("the profile does not preempt", kind="no-preemption")
 class Detail(Enum):
     """What an evaluation says about the nodes."""
 
-    NEAREST = "for a pod that fits nowhere, the nearest miss alone, with its causes"
+    NEAREST = "for a pod that fits nowhere, only the nearest node, with its causes"
     REASONS = "every node's rejections and scores"
     CAUSES = "the same, with causes for people"
 
@@ -71,12 +71,14 @@ async def evaluate(
     detail: Detail = Detail.REASONS,
     passed_over: Collection[str] = (),
 ) -> Evaluation:
-    """As if the pod had just arrived. Nodes `passed_over` are not taken for the nearest miss."""
+    """As if the pod had just arrived. Nodes `passed_over` are not taken as the nearest."""
     async with _just_arrived(framework, pod) as arrival:
         if (gate := framework.requeueing.gate(arrival)) is not None:
             evaluation = Evaluation(arrival, "gated", message=gate.message)
             with suppress(PluginError):
-                await _describe_nodes(evaluation, await judge(framework, arrival), detail)
+                await _describe_nodes(
+                    evaluation, await run_every_filter(framework, arrival), detail
+                )
             return evaluation
         decision = await decide(framework, arrival)
         if decision.search is None or decision.status.code is Code.ERROR:
@@ -86,11 +88,11 @@ async def evaluate(
         feasible = decision.search.feasible
         if not (feasible and detail is Detail.NEAREST):
             try:
-                judgement = await judge(framework, arrival)
+                rejections = await run_every_filter(framework, arrival)
             except PluginError as error:
-                judgement = as_far_as_searched(decision, error)
-            await _describe_nodes(evaluation, judgement, detail, passed_over)
-            feasible = feasible.all.select(judgement.feasible)
+                rejections = rejections_from_search(decision, error)
+            await _describe_nodes(evaluation, rejections, detail, passed_over)
+            feasible = feasible.all.select(rejections.feasible)
         if decision.node:
             await _describe_scores(evaluation, decision, feasible, pod.spec.node_name)
         else:
@@ -110,14 +112,17 @@ async def _just_arrived(framework: Framework, pod: Pod) -> AsyncIterator[Pod]:
 
 
 async def _describe_nodes(
-    evaluation: Evaluation, judgement: Judgement, detail: Detail, passed_over: Collection[str] = ()
+    evaluation: Evaluation,
+    rejections: AllRejections,
+    detail: Detail,
+    passed_over: Collection[str] = (),
 ) -> None:
     if detail is Detail.NEAREST:
-        evaluation.nodes = await judgement.explain_nearest(passed_over)
+        evaluation.nodes = await rejections.explain_nearest(passed_over)
         return
-    evaluation.nodes = judgement.results()
+    evaluation.nodes = rejections.results()
     if detail is Detail.CAUSES:
-        await judgement.explain_all(evaluation.nodes)
+        await rejections.explain_all(evaluation.nodes)
 
 
 async def _describe_failure(evaluation: Evaluation, decision: Decision) -> None:
@@ -134,8 +139,8 @@ async def _describe_failure(evaluation: Evaluation, decision: Decision) -> None:
         evaluation.node = decision.nominated_node or victims[0].spec.node_name
         evaluation.victims = sorted(victim.key for victim in victims)
     else:
-        said = Cause(status.message) if status.message else _NO_POST_FILTER
-        evaluation.no_preemption = status.cause or said
+        fallback = Cause(status.message) if status.message else _NO_POST_FILTER
+        evaluation.no_preemption = status.cause or fallback
 
 
 async def _describe_scores(

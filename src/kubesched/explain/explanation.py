@@ -1,4 +1,4 @@
-"""All that there is to say about one pod: the evaluation, and what makes it useful to a person."""
+"""One pod's evaluation, together with the cluster's statements, advice and notes."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -8,15 +8,15 @@ from typing import Any
 from kubesched.explain import notes
 from kubesched.explain.advice import Advice, advise
 from kubesched.explain.cluster_reports import Statement, disagreement, statements
-from kubesched.explain.evaluation import Evaluation, NodeResult
 from kubesched.explain.evaluator import Detail, Evaluator
-from kubesched.explain.likely_mistakes import mismatch_slips, quantity_slips
+from kubesched.explain.likely_mistakes import mismatch_mistakes, quantity_mistakes
+from kubesched.explain.results import Evaluation, NodeResult
 from kubesched.explain.subjects import Subject
 from kubesched.explain.view import View
 from kubesched.framework.cause import Cause
 from kubesched.objects import Pod
 
-_UNSEEN = "NotVisible"
+_NOT_VISIBLE = "NotVisible"
 """Stands where a plugin's name would, for a node that passes all that could be checked."""
 
 # More pods, volumes or devices can only make these refuse more, so what they refuse is certain.
@@ -27,9 +27,9 @@ _CERTAIN = ("NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodePorts",
 class Explanation:
     subject: Subject
     evaluation: Evaluation
-    said: list[Statement] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list)
     disagreement: str = ""
-    gaps: list[str] = field(default_factory=list)
+    missing_data: list[str] = field(default_factory=list)
     """Why the outcome is unknown."""
     advice: list[Advice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -49,9 +49,9 @@ class Explanation:
         return data | {
             "currentNode": self.subject.pod.spec.node_name or None,
             "workload": workload and f"{workload.KIND.name} {workload.key}",
-            "said": [each.to_json() for each in self.said],
+            "said": [each.to_json() for each in self.statements],
             "disagreement": self.disagreement or None,
-            "hidden": self.gaps,
+            "hidden": self.missing_data,
             "advice": [each.to_json() for each in self.advice],
             "noPreemption": evaluation.no_preemption and evaluation.no_preemption.summary,
             "ranking": summary and summary.to_json(),
@@ -70,10 +70,10 @@ class Explainer:
         self._configured = configured
 
     async def evaluate(self, subject: Subject, detail: Detail) -> Evaluation:
-        """As the evaluator would, but claiming no more than the view can show."""
-        async with self.with_companions(subject):
+        """The outcome is "unknown" if it depends on objects that the view lacks."""
+        async with self.with_related_objects(subject):
             evaluation = await self.evaluator.evaluate(subject.pod, detail)
-        if not self.view.gaps(subject.pod):
+        if not self.view.missing_data(subject.pod):
             return evaluation
         nodes = {name: _certain_part(result) for name, result in evaluation.nodes.items()}
         if evaluation.outcome == "gated" and subject.pod.spec.scheduling_gates:
@@ -87,9 +87,9 @@ class Explainer:
         explanation = Explanation(
             subject,
             evaluation,
-            said=statements(pod, view) if exists else [],
+            statements=statements(pod, view) if exists else [],
             disagreement=disagreement(pod, evaluation),
-            gaps=view.gaps(pod),
+            missing_data=view.missing_data(pod),
             notes=list(dict.fromkeys(self._notes(subject, evaluation))),
             victims=self._victims(evaluation),
             live=view.live,
@@ -100,12 +100,12 @@ class Explainer:
         )
         if evaluation.outcome == "unschedulable":
             limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
-            async with self.with_companions(subject):
+            async with self.with_related_objects(subject):
                 explanation.advice = await advise(self.evaluator, evaluation, limits)
         return explanation
 
     @asynccontextmanager
-    async def with_companions(self, subject: Subject) -> AsyncIterator[None]:
+    async def with_related_objects(self, subject: Subject) -> AsyncIterator[None]:
         """A transaction with what is made along with the pod: its claims, and its siblings if a
         plugin, such as a gang's, counts them."""
         cluster = self.evaluator.cluster
@@ -136,33 +136,33 @@ class Explainer:
         if name := self.other_scheduler(pod):
             untried = not pod.spec.node_name and pod.condition("PodScheduled") is None
             held = notes.provisioning(pod, self.view, evaluation.outcome)
-            silent = untried and self._exists(subject) and not held
+            ignored = untried and self._exists(subject) and not held
             yield (
                 f"The pod names the scheduler {name}, "
                 + (
                     "which has not looked at it. Is it running? "
-                    if silent
+                    if ignored
                     else "whose rules may differ. "
                 )
                 + f"It is judged here as {self.evaluator.framework_to_ask(pod).name} would."
             )
         if pod.terminating and not pod.spec.node_name:
             yield "The pod is being deleted, so no scheduler will place it."
-        yield from quantity_slips(pod, nodes)
+        yield from quantity_mistakes(pod, nodes)
         if evaluation.victims:
             yield from notes.broken_budgets(self._victims(evaluation), cluster)
         elif evaluation.outcome == "unschedulable" and not evaluation.waits_for_victims:
             yield from notes.leaving_pods(evaluation, cluster)
         if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
-            yield from mismatch_slips(pod, nodes)
+            yield from mismatch_mistakes(pod, nodes)
         if evaluation.outcome == "unschedulable" and self._waits_for_new_claim(subject, evaluation):
             yield (
                 "A claim in the files is new, and nothing provisions or binds it here. "
                 "`kubesched simulate` does."
             )
-        if blurs := self.view.blurs(evaluation.outcome):
+        if missing_for_choice := self.view.missing_for_choice(evaluation.outcome):
             choice = "another node" if evaluation.outcome == "fits" else "other victims"
-            yield f"The scheduler may pick {choice}: {'; '.join(blurs)}."
+            yield f"The scheduler may pick {choice}: {'; '.join(missing_for_choice)}."
 
     def _waits_for_new_claim(self, subject: Subject, evaluation: Evaluation) -> bool:
         claims = self.view.claims_of(subject.pod).values()
@@ -174,6 +174,8 @@ def _certain_part(result: NodeResult) -> NodeResult:
     rejections = {name: each for name, each in result.rejections.items() if name in _CERTAIN}
     if not rejections:
         reason = "may or may not fit"
-        return NodeResult({_UNSEEN: [reason]}, causes={_UNSEEN: [Cause(reason, kind="unknown")]})
+        return NodeResult(
+            {_NOT_VISIBLE: [reason]}, causes={_NOT_VISIBLE: [Cause(reason, kind="unknown")]}
+        )
     causes = {name: (result.causes or {}).get(name, []) for name in rejections}
     return NodeResult(rejections, None, causes, result.shortfall, result.distance)

@@ -37,8 +37,8 @@ _SUMMARY_BYTES = 900
 _PLUGIN_BYTES = 80
 _REJECTION_BYTES = 350
 
-_IN_LINE = frozenset([Place.ACTIVE, Place.BACKOFF, Place.ERROR_BACKOFF])
-_AT_REST = frozenset([Place.POOL, Place.GATED, Place.GONE])
+_READY_OR_BACKING_OFF = frozenset([Place.ACTIVE, Place.BACKOFF, Place.ERROR_BACKOFF])
+_WAITING_OR_GONE = frozenset([Place.POOL, Place.GATED, Place.GONE])
 
 
 class _RecordedRejection(NamedTuple):
@@ -72,7 +72,7 @@ class _Record(Struct):
     size: int = 0
 
     def fail(self, status: Status) -> None:
-        self.message, self.failed_plugin = _cut(status.message, _MAX_MESSAGE), status.plugin
+        self.message, self.failed_plugin = _truncated(status.message, _MAX_MESSAGE), status.plugin
         rejected = "preempts" if self.victims else "unschedulable"
         self.outcome = rejected if status.rejected else "error"
 
@@ -92,14 +92,14 @@ class _Record(Struct):
 class _Ring:
     def __init__(self, max_bytes: int) -> None:
         self.records: deque[_Record] = deque()
-        self._room = max_bytes
+        self._bytes_left = max_bytes
 
     def add(self, record: _Record) -> None:
         record.size = record.measure()
         self.records.append(record)
-        self._room -= record.size
-        while self._room < 0:
-            self._room += self.records.popleft().size
+        self._bytes_left -= record.size
+        while self._bytes_left < 0:
+            self._bytes_left += self.records.popleft().size
 
 
 class Recorder(Observer):
@@ -109,7 +109,7 @@ class Recorder(Observer):
         self._scheduler = scheduler
         self._now = scheduler.clock.now
         self._numbers = count()
-        # Apart, so that a burst of pods that fit cannot push out why another one does not.
+        # Two rings, so that a burst of pods that fit cannot push out why another one does not.
         self._bound = _Ring(max_bytes // 2)
         self._failed = _Ring(max_bytes // 2)
         self._binding: dict[QueuedPod, _Record] = {}
@@ -121,10 +121,10 @@ class Recorder(Observer):
         place, places = queued.place, self._places
         places[before] -= 1
         places[place] += 1
-        if place in _IN_LINE:
+        if place in _READY_OR_BACKING_OFF:
             if cause != "BackoffComplete":
                 self._woken_by[queued] = cause
-        elif place in _AT_REST:
+        elif place in _WAITING_OR_GONE:
             self._woken_by.pop(queued, None)
         elif queued in self._binding:
             self._binding[queued].outcome = "binding"
@@ -185,11 +185,11 @@ class Recorder(Observer):
 
     def queue(self, pod: str | None = None, limit: int = DEFAULT_LIMIT) -> dict[str, Any]:
         """The pods that are not bound yet, by priority and then by how long they have waited."""
-        everyone = list(self._scheduler.queue)
-        matching = everyone if pod is None else [each for each in everyone if each.pod.key == pod]
+        in_queue = list(self._scheduler.queue)
+        matching = in_queue if pod is None else [each for each in in_queue if each.pod.key == pod]
         first = nsmallest(limit, matching, key=lambda each: (-each.pod.priority, each.timestamp))
         return {
-            "pending": pending_by_queue(Counter(queued.place for queued in everyone)),
+            "pending": pending_by_queue(Counter(queued.place for queued in in_queue)),
             "total": len(matching),
             "pods": [self._queued(each) for each in first],
         }
@@ -235,7 +235,7 @@ class Recorder(Observer):
             "waitedSeconds": round(now - queued.timestamp, 3),
             "backoffSeconds": round(max(0, queued.backoff_ends - now), 3),
             "rejectedBy": sorted(queued.rejected.plugins),
-            "message": _cut(queued.message, _MAX_MESSAGE) or None,
+            "message": _truncated(queued.message, _MAX_MESSAGE) or None,
         }
 
 
@@ -251,7 +251,7 @@ def _largest_rejections(diagnosis: Diagnosis) -> tuple[_RecordedRejection, ...]:
     return tuple(
         _RecordedRejection(
             plugin,
-            tuple(_cut(reason, _MAX_REASON) for reason in reasons[:_MAX_REASONS]),
+            tuple(_truncated(reason, _MAX_REASON) for reason in reasons[:_MAX_REASONS]),
             len(positions),
             tuple(diagnosis.nodes.select(positions[:_NODES_NAMED]).names),
         )
@@ -259,5 +259,5 @@ def _largest_rejections(diagnosis: Diagnosis) -> tuple[_RecordedRejection, ...]:
     )
 
 
-def _cut(text: str, length: int) -> str:
+def _truncated(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 3]}..."

@@ -11,7 +11,7 @@ _MEBIBYTE = 2**20
 _ACCELERATOR_WORDS = ("gpu", "accelerator", "nvidia")
 
 
-def quantity_slips(pod: Pod, nodes: Nodes) -> Iterator[str]:
+def quantity_mistakes(pod: Pod, nodes: Nodes) -> Iterator[str]:
     """These matter even when the pod fits."""
     containers = pod.spec.containers + pod.spec.init_containers
     holders = {f"Container {each.name}": each.resources for each in containers}
@@ -30,7 +30,7 @@ def quantity_slips(pod: Pod, nodes: Nodes) -> Iterator[str]:
                 yield f"{asks}, which is {units:,.0f} whole CPUs. Was {number}m meant?"
 
 
-def mismatch_slips(pod: Pod, nodes: Nodes) -> Iterator[str]:
+def mismatch_mistakes(pod: Pod, nodes: Nodes) -> Iterator[str]:
     """For a pod that fits nowhere."""
     if nodes:
         yield from _resources(pod, nodes)
@@ -49,17 +49,17 @@ def _resources(pod: Pod, nodes: Nodes) -> Iterator[str]:
         offered = {name for node in nodes for name in node.status.allocatable}
         if resource not in offered and (close := _closest(resource, offered)):
             yield f"No node offers {resource}. Was {close} meant?"
-        elif bare := _bare_gpu_nodes(resource, nodes):
-            more = f" (and {len(bare) - 1:,} more)" if len(bare) > 1 else ""
+        elif without := _gpu_nodes_without(resource, nodes):
+            more = f" (and {len(without) - 1:,} more)" if len(without) > 1 else ""
             yield (
-                f"{bare[0]}{more} looks like a GPU node but advertises no {resource} yet. "
+                f"{without[0]}{more} looks like a GPU node but advertises no {resource} yet. "
                 "Check its driver and device plugin."
             )
         elif not largest:
             yield f"No node offers {resource}. Is its device plugin running?"
 
 
-def _bare_gpu_nodes(resource: str, nodes: Nodes) -> list[str]:
+def _gpu_nodes_without(resource: str, nodes: Nodes) -> list[str]:
     if "gpu" not in resource:
         return []
     return sorted(
@@ -98,11 +98,11 @@ def _labels(pod: Pod, nodes: Nodes) -> Iterator[str]:
 def _tolerations(pod: Pod, nodes: Nodes) -> Iterator[str]:
     taints = dict.fromkeys(taint for node in nodes for taint in node.spec.taints)
     for toleration in pod.spec.tolerations:
-        namesakes = tuple(taint for taint in taints if taint.key == toleration.key)
+        same_key = tuple(taint for taint in taints if taint.key == toleration.key)
         # The default tolerations name a taint's NoExecute twin on purpose.
         if toleration.key.startswith("node.kubernetes.io/"):
             continue
-        if not any(map(toleration.tolerates, namesakes)) and (missed := pod.untolerated(namesakes)):
+        if not any(map(toleration.tolerates, same_key)) and (missed := pod.untolerated(same_key)):
             part = "value" if toleration.effect in ("", missed[0].effect) else "effect"
             yield f"It tolerates {toleration.key}, but not with the {part} of {missed[0]}."
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kubesched.cluster import ClusterState
-from kubesched.explain.evaluation import Evaluation, Outcome
+from kubesched.explain.results import Evaluation, Outcome
 from kubesched.explain.view import View
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.objects import Pod
@@ -41,7 +41,7 @@ def broken_budgets(victims: Sequence[Pod], cluster: ClusterState) -> Iterator[st
 
 def leaving_pods(evaluation: Evaluation, cluster: ClusterState) -> Iterator[str]:
     """Names the nearest node that lacks only room which terminating pods still hold."""
-    for name in evaluation.misses:
+    for name in evaluation.rejected_nodes:
         result, node = evaluation.nodes[name], cluster.node(name)
         if node and result.shortfall and list(result.rejections) == ["NodeResourcesFit"]:
             leaving = [each for each in node.pods if each.terminating]

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from kubesched.explain.cluster_reports import recorded_reasons
-from kubesched.explain.evaluation import Outcome
 from kubesched.explain.evaluator import Detail
 from kubesched.explain.explanation import Explainer
 from kubesched.explain.notes import provisioning
+from kubesched.explain.results import Outcome
 from kubesched.explain.subjects import Subject, owner_name
 from kubesched.objects import Pod
 
@@ -33,7 +33,7 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
     verdicts: dict[Hashable, tuple[Outcome, tuple[str, ...]]] = {}
     groups: dict[Hashable, CauseGroup] = {}
     for subject in subjects:
-        key = await _likeness(explainer, subject)
+        key = await _equivalence_key(explainer, subject)
         if key not in verdicts:
             verdicts[key] = await _verdict(explainer, subject)
         outcome, causes = verdicts[key]
@@ -55,16 +55,22 @@ def _remark(explainer: Explainer, pod: Pod, outcome: Outcome) -> str:
     return ""
 
 
-async def _likeness(explainer: Explainer, subject: Subject) -> Hashable:
+async def _equivalence_key(explainer: Explainer, subject: Subject) -> Hashable:
     """Equal for pods that no filter, gate or preemption can tell apart."""
     pod, evaluator = subject.pod, explainer.evaluator
     framework = evaluator.framework_to_ask(pod)
     if pod.spec.node_name or pod.status.nominated_node_name or not framework.all_known:
         return pod.uid
-    async with explainer.with_companions(subject):
+    async with explainer.with_related_objects(subject):
         gate = framework.requeueing.gate(pod)
         shared = framework.requeueing.sharing_key(pod, ())
-    return framework.name, gate, shared, pod.spec.preemption_policy, *explainer.view.gaps(pod)
+    return (
+        framework.name,
+        gate,
+        shared,
+        pod.spec.preemption_policy,
+        *explainer.view.missing_data(pod),
+    )
 
 
 async def _verdict(explainer: Explainer, subject: Subject) -> tuple[Outcome, tuple[str, ...]]:
@@ -72,7 +78,7 @@ async def _verdict(explainer: Explainer, subject: Subject) -> tuple[Outcome, tup
     if evaluation.outcome in ("fits", "preempts"):
         return evaluation.outcome, ()
     if evaluation.outcome == "unknown":
-        return "unknown", tuple(explainer.view.gaps(subject.pod))
+        return "unknown", tuple(explainer.view.missing_data(subject.pod))
     if evaluation.outcome == "unschedulable" and evaluation.nodes:
         [nearest] = evaluation.nodes.values()
         return "unschedulable", nearest.headings

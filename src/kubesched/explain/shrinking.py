@@ -44,21 +44,21 @@ def may_lower(resource: str) -> bool:
 
 
 def ways_to_shrink(pod: Pod, resource: str, total: int) -> Iterator[list[Cut]]:
-    """The gentlest first. No request goes to zero, which would only hide what the pod needs."""
-    room = total - parse_amount(resource, (pod.spec.overhead or {}).get(resource, 0))
+    """The smallest cuts first. No request goes to zero, which would only hide what it needs."""
+    target = total - parse_amount(resource, (pod.spec.overhead or {}).get(resource, 0))
     shared = parse_amount(resource, pod.spec.resources.requests.get(resource, 0))
     pod_level = []
     if shared:
-        room = _rounded(resource, room)
-        pod_level = [Cut(None, resource, shared, room)]
-    if room > 0:
-        for cuts in _Containers(pod, resource, room).ways():
+        target = _rounded(resource, target)
+        pod_level = [Cut(None, resource, shared, target)]
+    if target > 0:
+        for cuts in _Containers(pod, resource, target).ways():
             yield pod_level + cuts
 
 
 class _Containers:
-    def __init__(self, pod: Pod, resource: str, room: int) -> None:
-        self._spec, self._resource, self._room = pod.spec, resource, room
+    def __init__(self, pod: Pod, resource: str, target: int) -> None:
+        self._spec, self._resource, self._target = pod.spec, resource, target
         self._asked = {
             each.name: amount
             for each in pod.spec.containers + pod.spec.init_containers
@@ -72,7 +72,9 @@ class _Containers:
         options.append(self._in_proportion())
         ways = [self._cuts(each) for each in options if all(each.values())]
         # One edit is better than several, unless it more than halves a container.
-        return sorted(ways, key=lambda cuts: (max(0.5, _deepest(cuts)), len(cuts), _deepest(cuts)))
+        return sorted(
+            ways, key=lambda cuts: (max(0.5, _largest_share(cuts)), len(cuts), _largest_share(cuts))
+        )
 
     def _in_proportion(self) -> _Amounts:
         def scaled(factor: int) -> _Amounts:
@@ -102,7 +104,7 @@ class _Containers:
             init_containers=tuple(map(asking, self._spec.init_containers)),
         )
         nanos = container_totals(spec, "requests").get(self._resource, 0)
-        return to_amount(self._resource, nanos) <= self._room
+        return to_amount(self._resource, nanos) <= self._target
 
     def _cuts(self, amounts: _Amounts) -> list[Cut]:
         return [
@@ -112,7 +114,7 @@ class _Containers:
         ]
 
 
-def _deepest(cuts: list[Cut]) -> float:
+def _largest_share(cuts: list[Cut]) -> float:
     return max(cut.share for cut in cuts)
 
 

@@ -35,7 +35,7 @@ class ObjectName(NamedTuple):
     namespace: str
     """Empty when the name gave none."""
     name: str
-    word: str = ""
+    kind_or_namespace: str = ""
     """The kind as it was spelled, if that could as well be a namespace, such as `jobs`."""
 
     @classmethod
@@ -49,8 +49,8 @@ class ObjectName(NamedTuple):
                 f"{text!r} is not a name. Write POD, NAMESPACE/POD, KIND/NAME or "
                 f"NAMESPACE/KIND/NAME, where KIND is one of {_KIND_LIST}."
             )
-        word = before[0] if kind and not namespaces else ""
-        return cls(kind or "Pod", "".join(namespaces), name, word)
+        kind_or_namespace = before[0] if kind and not namespaces else ""
+        return cls(kind or "Pod", "".join(namespaces), name, kind_or_namespace)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Selection:
 
 
 def owner_name(pod: Pod) -> str:
-    """Spelled as `Target.parse` reads it. A pod with no owner stands for itself."""
+    """Spelled as `ObjectName.parse` reads it. A pod with no owner stands for itself."""
     owner = owner_of(pod)
     return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
 
@@ -93,28 +93,28 @@ def select(
     view: View, targets: Sequence[ObjectName], namespace: str | None, default: str
 ) -> Selection:
     """With no targets, every pending pod, in `namespace` if one is given."""
-    selector = _SubjectFinder(view)
+    finder = _SubjectFinder(view)
     if not targets:
-        selector.add_everything(namespace)
+        finder.add_everything(namespace)
     found = [_find(view, target, namespace, default) for target in targets]
     for obj in dict.fromkeys(found):
         if isinstance(obj, Pod):
-            selector.add_pod(obj)
+            finder.add_pod(obj)
         else:
-            selector.add_workload(obj)
-    return selector.selection
+            finder.add_workload(obj)
+    return finder.selection
 
 
 def _find(view: View, target: ObjectName, namespace: str | None, default: str) -> Object:
     stated = target.namespace or namespace
     found: Object | None = view.find(target.kind, target.name, stated or default)
-    if found is None and target.word:
-        found = view.find("Pod", target.name, target.word)
+    if found is None and target.kind_or_namespace:
+        found = view.find("Pod", target.name, target.kind_or_namespace)
     if found is not None:
         return found
-    namesakes: list[Object] = [each for each in view.all(target.kind) if each.name == target.name]
-    if len(namesakes) == 1 and not stated:
-        return namesakes[0]
+    same_name: list[Object] = [each for each in view.all(target.kind) if each.name == target.name]
+    if len(same_name) == 1 and not stated:
+        return same_name[0]
     spellings = {
         obj.key if kind == "Pod" else f"{obj.namespace}/{kind.lower()}/{obj.name}": obj.name
         for kind in _SHORT_NAMES

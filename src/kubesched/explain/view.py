@@ -1,4 +1,4 @@
-"""What could be seen of a cluster, and what could not. A partial view must never look roomy."""
+"""What could be seen of a cluster, and what could not. Unseen pods are not free capacity."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ class View:
     seen_in: dict[str, list[str]] = field(default_factory=dict)
     """By the name of a kind that may not be listed everywhere: the namespaces where it was."""
     new_uids: frozenset[str] = frozenset()
-    """Of the objects that no server has seen in this form."""
+    """The UIDs of objects that no API server has seen in this form."""
     events: list[CoreEvent] = field(default_factory=list)
     extended_resource_toleration: bool = False
 
@@ -60,14 +60,14 @@ class View:
         kind = "PersistentVolumeClaim"
         return {name: self.find(kind, name, pod.namespace) for name in claim_names(pod)}
 
-    def gaps(self, pod: Pod) -> list[str]:
+    def missing_data(self, pod: Pod) -> list[str]:
         """Why it cannot be known whether the pod fits."""
         if "Node" in self.hidden:
             return [self.hidden["Node"]]
-        gaps = [why for kind, why in self.hidden.items() if self._needs(pod, kind)]
-        return gaps if self.live else gaps + list(self._absent_from_files(pod))
+        missing_data = [why for kind, why in self.hidden.items() if self._needs(pod, kind)]
+        return missing_data if self.live else missing_data + list(self._absent_from_files(pod))
 
-    def blurs(self, outcome: str) -> list[str]:
+    def missing_for_choice(self, outcome: str) -> list[str]:
         """Why the choice of a node or of victims may be off, though the outcome is known."""
         kinds = {"fits": SPREADING_KINDS, "preempts": (_BUDGETS,)}.get(outcome, ())
         return [self.hidden[kind] for kind in kinds if kind in self.hidden]
@@ -97,15 +97,17 @@ class View:
         if claims and not any(self._by_kind[kind] for kind in _VOLUME_KINDS):
             yield f"it uses the claim {next(iter(claims))}, and the files hold no volume objects"
         else:
-            yield from filter(None, (self._claim_gap(pod, *each) for each in claims.items()))
+            yield from filter(
+                None, (self._missing_for_claim(pod, *each) for each in claims.items())
+            )
         if self._on_absent_nodes and (_counts_pods(pod) or self._repelled_from_absent_nodes):
             name = self._on_absent_nodes[0].spec.node_name
             yield f"pods on nodes that the files lack, such as {name}, may count for or against it"
         if pod.spec.resource_claims and not any(self._by_kind[kind] for kind in _DEVICE_KINDS[1:]):
             yield "it claims devices, and the files hold no ResourceSlices or DeviceClasses"
 
-    def _claim_gap(self, pod: Pod, name: str, claim: PersistentVolumeClaim | None) -> str:
-        """A kind may be absent because the cluster has none, so there must be a sign of more."""
+    def _missing_for_claim(self, pod: Pod, name: str, claim: PersistentVolumeClaim | None) -> str:
+        """A cluster may have no objects of a kind, so a kind is missing only on other evidence."""
         if claim is None:
             if not self._by_kind["PersistentVolumeClaim"] and (
                 _got_past_claims(pod) or self._has_bound
@@ -148,11 +150,11 @@ def claim_names(pod: Pod) -> list[str]:
 
 def _got_past_claims(pod: Pod) -> bool:
     """Whether the cluster's scheduler found the pod's claims and their classes."""
-    said = pod.condition("PodScheduled")
-    if said is None or said.status == "True":
-        return said is not None
-    filtered = " nodes are available: " in said.message
-    return filtered and "persistentvolumeclaim" not in said.message.lower()
+    condition = pod.condition("PodScheduled")
+    if condition is None or condition.status == "True":
+        return condition is not None
+    filtered = " nodes are available: " in condition.message
+    return filtered and "persistentvolumeclaim" not in condition.message.lower()
 
 
 def _reaches_other_nodes(pod: Pod) -> bool:

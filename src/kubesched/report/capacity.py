@@ -5,46 +5,50 @@ from kubesched.report.terminal import BAD, FAINT, STRONG, Page, counted
 from kubesched.simulate.capacity import NodeCapacity, PodCapacity
 
 
-def room_page(room: PodCapacity) -> Page:
+def pod_capacity_page(capacity: PodCapacity) -> Page:
     page = Page()
-    more = counted(room.more, "more pod") if room.more else "No more pods"
-    verb = "fits" if room.more == 1 else "fit"
-    at_least = "At least " if room.stopped_by is None else ""
+    more = counted(capacity.more, "more pod") if capacity.more else "No more pods"
+    verb = "fits" if capacity.more == 1 else "fit"
+    at_least = "At least " if capacity.stopped_by is None else ""
     page.say(
-        (f"{at_least}{more} of {room.workload} {verb}", STRONG),
-        f", beside the {room.running:,} placed.",
+        (f"{at_least}{more} of {capacity.workload} {verb}", STRONG),
+        f", beside the {capacity.running:,} placed.",
     )
-    if room.waiting:
-        page.say(f"It already has {counted(room.waiting, 'pod')} pending, preemption aside.")
-    if room.stopped_by is None:
+    if capacity.waiting:
+        page.say(f"It already has {counted(capacity.waiting, 'pod')} pending, preemption aside.")
+    if capacity.stopped_by is None:
         page.say("The search stopped at its bound; --max raises it.")
     else:
-        page.say("The next is stopped by: ", (room.stopped_by, BAD))
-    if room.message and room.message != room.stopped_by:
-        page.say((room.message, FAINT), indent=2)
+        page.say("The next is stopped by: ", (capacity.stopped_by, BAD))
+    if capacity.message and capacity.message != capacity.stopped_by:
+        page.say((capacity.message, FAINT), indent=2)
     return page
 
 
-def need_page(need: NodeCapacity) -> Page:
+def node_capacity_page(capacity: NodeCapacity) -> Page:
     page = Page()
-    nodes, pending = counted(need.nodes, "more node"), counted(need.pending, "pending pod")
-    if not need.pending:
+    nodes, pending = counted(capacity.nodes, "more node"), counted(capacity.pending, "pending pod")
+    if not capacity.pending:
         answer = "No more nodes are needed: no pod is pending."
-    elif not need.left:
-        answer = f"{nodes} like {need.shape} would place the {pending}."
-    elif not need.nodes:
-        answer = f"Nodes like {need.shape} would not help the {pending}."
+    elif not capacity.left:
+        answer = f"{nodes} like {capacity.shape} would place the {pending}."
+    elif not capacity.nodes:
+        answer = f"Nodes like {capacity.shape} would not help the {pending}."
     else:
-        answer = f"{nodes} like {need.shape} would leave {need.left_count:,} of the {pending}."
+        answer = (
+            f"{nodes} like {capacity.shape} would leave {capacity.left_count:,} of the {pending}."
+        )
     page.say((answer, STRONG))
-    if need.followers:
-        page.say(f"That counts {counted(need.followers, 'more pod')} made once those are placed.")
-    if need.failures:
-        others = describe_failures(need.failures)
+    if capacity.later_pods:
+        page.say(
+            f"That counts {counted(capacity.later_pods, 'more pod')} made once those are placed."
+        )
+    if capacity.failures:
+        others = describe_failures(capacity.failures)
         page.say((f"That still leaves {others}", BAD), "; `kubesched simulate` tells more.")
-    if need.bounded:
+    if capacity.bounded:
         page.say("The search stopped at its bound, and more may help; --max raises it.")
-    elif need.left and need.nodes:
+    elif capacity.left and capacity.nodes:
         page.say("Further nodes of that shape would not help.")
-    add_groups(page, need.left)
+    add_groups(page, capacity.left)
     return page

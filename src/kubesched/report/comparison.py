@@ -29,7 +29,7 @@ def stands_out(comparison: Comparison, configuration: ConfigRuns, figure: Figure
 
 def verdicts(comparison: Comparison) -> list[str]:
     first, *others = comparison.configurations
-    said = []
+    sentences = []
     for other in others:
         changes = [
             f"{figure.label} {figure_text(figure, first.spread(figure).mean)} -> "
@@ -38,8 +38,8 @@ def verdicts(comparison: Comparison) -> list[str]:
             if stands_out(comparison, other, figure)
         ]
         change = some(changes, _HEADLINE_FIGURES) or "no difference beyond that between seeds"
-        said.append(f"From {first.name} to {other.name}: {change}.")
-    return said
+        sentences.append(f"From {first.name} to {other.name}: {change}.")
+    return sentences
 
 
 def method(comparison: Comparison) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from kubesched.explain.cluster_reports import Statement
 from kubesched.explain.explanation import Explanation
 from kubesched.report import explain_advice, explain_nodes, explain_scores
-from kubesched.report.explain_limits import WHOLE, Limits, shrinking_rooms
+from kubesched.report.explain_limits import UNLIMITED, Limits, shrinking_limits
 from kubesched.report.terminal import (
     BAD,
     CAUTION,
@@ -31,15 +31,15 @@ def explanation_page(
     all_nodes: bool = False,
 ) -> Page:
     """`nodes` are shown in full, in place of the summary."""
-    for room in [WHOLE] if all_nodes else shrinking_rooms():
+    for limits in [UNLIMITED] if all_nodes else shrinking_limits():
         page = Page(width)
-        _answer(page, explanation, room)
-        _what_was_said(page, explanation, room)
+        _answer(page, explanation, limits)
+        _cluster_statements(page, explanation, limits)
         if nodes or all_nodes:
             _in_full(page, explanation, nodes)
         elif not _is_placed(explanation):
-            _findings(page, explanation, room)
-        _notes(page, explanation, room)
+            _findings(page, explanation, limits)
+        _notes(page, explanation, limits)
         if len(page.lines) <= height:
             break
     return page
@@ -59,7 +59,7 @@ def _is_placed(explanation: Explanation) -> bool:
     return bool(_is_starting(explanation) or explanation.provisioning or explanation.missing_node)
 
 
-def _answer(page: Page, explanation: Explanation, room: Limits) -> None:
+def _answer(page: Page, explanation: Explanation, limits: Limits) -> None:
     subject, evaluation = explanation.subject, explanation.evaluation
     pod, workload = subject.pod, subject.workload
     who: list[Span] = [(pod.key, STRONG)]
@@ -93,7 +93,7 @@ def _answer(page: Page, explanation: Explanation, room: Limits) -> None:
         explain_advice.in_brief(page, explanation)
     elif explanation.victims:
         victims = [f"{each.key} (priority {each.priority})" for each in explanation.victims]
-        page.say(f"With priority {pod.priority}, it would evict {some(victims, room.groups)}.")
+        page.say(f"With priority {pod.priority}, it would evict {some(victims, limits.groups)}.")
     elif evaluation.outcome == "gated" and pod.spec.scheduling_gates:
         page.say("No scheduler tries it until whoever set a gate removes it.")
     elif evaluation.outcome == "fits":
@@ -117,9 +117,9 @@ def _verdict(explanation: Explanation) -> list[Span]:
             return [("is held back", CAUTION), f" from the queue: {evaluation.message}."]
         return [("is gated", CAUTION), f" by {some(gates, len(gates))}."]
     if evaluation.outcome == "unknown":
-        gaps, rest = explanation.gaps[:2], explanation.gaps[2:]
+        missing_data, rest = explanation.missing_data[:2], explanation.missing_data[2:]
         more = f" (and {counted(len(rest), 'more gap')})" if rest else ""
-        return [("cannot be judged", CAUTION), f": {'; '.join(gaps)}{more}."]
+        return [("cannot be judged", CAUTION), f": {'; '.join(missing_data)}{more}."]
     if evaluation.outcome == "error":
         return [("makes a plugin fail", BAD), f": {evaluation.message}"]
     none = {0: "the cluster has no nodes", 1: "the only node cannot take it"}
@@ -127,18 +127,18 @@ def _verdict(explanation: Explanation) -> list[Span]:
     return [("is Pending" if waiting else "would stay Pending", BAD), f": {why}."]
 
 
-def _what_was_said(page: Page, explanation: Explanation, room: Limits) -> None:
-    if not explanation.said:
+def _cluster_statements(page: Page, explanation: Explanation, limits: Limits) -> None:
+    if not explanation.statements:
         return
-    first = explanation.said[0]
+    first = explanation.statements[0]
     since = ""
     if first.time and first.source == "PodScheduled":
         # A file may be of any age, so only a live cluster's times are given as ages.
         date = f"{first.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
         since = f" (for {age(first.time)})" if explanation.live else f" (since {date})"
     page.heading("The cluster said", (since, FAINT))
-    for statement in explanation.said[: room.statements]:
-        page.say(*_quote(statement, explanation.live), indent=2, limit=room.quote_lines)
+    for statement in explanation.statements[: limits.statements]:
+        page.say(*_quote(statement, explanation.live), indent=2, limit=limits.quote_lines)
     if explanation.disagreement and not explanation.provisioning:
         partial = "" if explanation.live else "the files lack something, "
         page.say(
@@ -156,26 +156,26 @@ def _quote(statement: Statement, live: bool) -> list[Span]:
     return [(f"{statement.source}{when}: ", FAINT), message]
 
 
-def _findings(page: Page, explanation: Explanation, room: Limits) -> None:
+def _findings(page: Page, explanation: Explanation, limits: Limits) -> None:
     evaluation, own = explanation.evaluation, explanation.subject.pod.spec.node_name
     results = evaluation.nodes
     if evaluation.outcome == "fits":
         explain_scores.ranking(page, evaluation, own)
         if own in results and results[own].rejections:
             explain_nodes.refusal(page, evaluation, own)
-        elif evaluation.misses:
-            explain_nodes.groups(page, "Nodes that refuse it", evaluation, room)
+        elif evaluation.rejected_nodes:
+            explain_nodes.groups(page, "Nodes that refuse it", evaluation, limits)
     elif evaluation.outcome == "gated":
-        if fitting := len(results) - len(evaluation.misses):
+        if fitting := len(results) - len(evaluation.rejected_nodes):
             page.say(f"Once released, it would fit on {counted(fitting, 'node')} as things stand.")
         elif results:
-            explain_nodes.groups(page, "Once released, it would meet", evaluation, room)
+            explain_nodes.groups(page, "Once released, it would meet", evaluation, limits)
     elif evaluation.outcome == "unknown" and results:
-        explain_nodes.groups(page, "As far as can be seen", evaluation, room)
-    elif evaluation.misses:
-        explain_nodes.groups(page, "Why each node refuses it", evaluation, room)
-        explain_nodes.nearest(page, evaluation, room)
-        explain_advice.in_full(page, explanation, room)
+        explain_nodes.groups(page, "As far as can be seen", evaluation, limits)
+    elif evaluation.rejected_nodes:
+        explain_nodes.groups(page, "Why each node refuses it", evaluation, limits)
+        explain_nodes.nearest(page, evaluation, limits)
+        explain_advice.in_full(page, explanation, limits)
 
 
 def _in_full(page: Page, explanation: Explanation, names: tuple[str, ...]) -> None:
@@ -183,7 +183,7 @@ def _in_full(page: Page, explanation: Explanation, names: tuple[str, ...]) -> No
     if not names:
         explain_scores.ranking(page, evaluation, "")
         explain_nodes.every_node(page, evaluation)
-        explain_advice.in_full(page, explanation, WHOLE)
+        explain_advice.in_full(page, explanation, UNLIMITED)
     for name in names:
         if name in evaluation.nodes and evaluation.nodes[name].rejections:
             explain_nodes.refusal(page, evaluation, name)
@@ -191,10 +191,10 @@ def _in_full(page: Page, explanation: Explanation, names: tuple[str, ...]) -> No
             explain_scores.why_not(page, evaluation, name)
 
 
-def _notes(page: Page, explanation: Explanation, room: Limits) -> None:
+def _notes(page: Page, explanation: Explanation, limits: Limits) -> None:
     evaluation, subject = explanation.evaluation, explanation.subject
     page.gap()
-    for note in explanation.notes[: room.notes]:
+    for note in explanation.notes[: limits.notes]:
         page.say(note, lead=("Note: ", CAUTION))
     if evaluation.no_preemption and not evaluation.waits_for_victims:
         page.say(f"Preemption cannot help: {evaluation.no_preemption.summary.rstrip('.')}.")

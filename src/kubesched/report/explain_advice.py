@@ -10,7 +10,7 @@ from kubesched.explain.explanation import Explanation
 from kubesched.explain.shrinking import Cut
 from kubesched.objects import format_amount
 from kubesched.report.explain_limits import Limits
-from kubesched.report.explain_nodes import lacks
+from kubesched.report.explain_nodes import brief_causes
 from kubesched.report.terminal import FAINT, GOOD, Page, some
 
 # What YAML reads as a string even with no quotes.
@@ -29,19 +29,19 @@ def in_brief(page: Page, explanation: Explanation) -> None:
             for index, resource in enumerate(dict.fromkeys(cut.resource for cut in advice.cuts))
         ]
         page.say("It would fit if you ", (_joined(steps + _other_steps(advice)), GOOD), ".")
-    elif misses := evaluation.misses:
-        nearest = evaluation.nodes[misses[0]]
+    elif rejected_nodes := evaluation.rejected_nodes:
+        nearest = evaluation.nodes[rejected_nodes[0]]
         causes = set(nearest.all_causes)
-        alike = all(causes.issubset(evaluation.nodes[name].all_causes) for name in misses)
-        start = "The cause" if alike else f"The nearest is {misses[0]}"
-        page.say(f"{start}: {lacks(nearest, 2 * page.width - len(start) - 20)}.", limit=3)
+        alike = all(causes.issubset(evaluation.nodes[name].all_causes) for name in rejected_nodes)
+        start = "The cause" if alike else f"The nearest is {rejected_nodes[0]}"
+        page.say(f"{start}: {brief_causes(nearest, 2 * page.width - len(start) - 20)}.", limit=3)
 
 
-def in_full(page: Page, explanation: Explanation, room: Limits) -> None:
+def in_full(page: Page, explanation: Explanation, limits: Limits) -> None:
     if not explanation.advice:
         return
     page.heading("What would make it fit", (" (each verified on its own)", FAINT))
-    for number, advice in enumerate(explanation.advice[: room.advice], 1):
+    for number, advice in enumerate(explanation.advice[: limits.advice], 1):
         lead, uncordon = f"  {number}. ", f"kubectl uncordon {shlex.quote(advice.uncordon)}"
         if advice.uncordon and advice.steps == 1:
             page.verbatim(lead, "Run: ", (uncordon, GOOD))
@@ -50,7 +50,7 @@ def in_full(page: Page, explanation: Explanation, room: Limits) -> None:
         caveat = advice.caveat and f" {advice.caveat}"
         landing = f" (to land on {advice.node})"
         # The node is worth a line of its own only when there are lines to spare.
-        if not room.nearest and len(lead + sentence + landing) >= page.width:
+        if not limits.nearest and len(lead + sentence + landing) >= page.width:
             landing = ""
         page.say(sentence[0].upper(), sentence[1:], (landing, FAINT), ".", caveat, lead=lead)
         for taint in advice.taints:

@@ -17,10 +17,10 @@ class Limits(NamedTuple):
     notes: int = 6
 
 
-WHOLE = Limits(*[sys.maxsize] * len(Limits._fields))
+UNLIMITED = Limits(*[sys.maxsize] * len(Limits._fields))
 
 # What is given up, the least useful first.
-_CUTS = (
+_REDUCTIONS = (
     {"groups": 6, "causes": 4, "cause_lines": 3, "quote_lines": 4},
     {"advice": 3, "statements": 4, "notes": 4},
     {"quote_lines": 2},
@@ -41,9 +41,9 @@ _CUTS = (
 )
 
 
-def shrinking_rooms() -> Iterator[Limits]:
-    room = Limits()
-    yield room
-    for cut in _CUTS:
-        room = room._replace(**cut)
-        yield room
+def shrinking_limits() -> Iterator[Limits]:
+    limits = Limits()
+    yield limits
+    for reduction in _REDUCTIONS:
+        limits = limits._replace(**reduction)
+        yield limits

@@ -1,6 +1,6 @@
 """The nodes that refuse a pod: by cause, the nearest, one, or all."""
 
-from kubesched.explain.evaluation import Evaluation, NodeGroup, NodeResult
+from kubesched.explain.results import Evaluation, NodeGroup, NodeResult
 from kubesched.framework.cause import Cause
 from kubesched.objects import rough_amount
 from kubesched.report.explain_limits import Limits
@@ -11,40 +11,40 @@ _ABOUT_AS_NEAR = 1.5
 _LINKS = {"by": " ", "has": ", but the node "}
 
 
-def groups(page: Page, title: str, evaluation: Evaluation, room: Limits) -> None:
-    """The largest first. That of the nearest miss is always among those shown."""
+def groups(page: Page, title: str, evaluation: Evaluation, limits: Limits) -> None:
+    """The largest first. The nearest node's group is always shown."""
     closest, *others = evaluation.groups
     ranked = [closest, *sorted(others, key=_size, reverse=True)]
-    shown, rest = sorted(ranked[: room.groups], key=_size, reverse=True), ranked[room.groups :]
+    shown, rest = sorted(ranked[: limits.groups], key=_size, reverse=True), ranked[limits.groups :]
     page.heading(title)
     digits = len(f"{_size(shown[0]):,}")
     for group in shown:
         lead = f"  {_size(group):>{digits},} {'node ' if _size(group) == 1 else 'nodes'}  "
-        _group(page, lead, group, evaluation, room)
+        _group(page, lead, group, evaluation, limits)
     if rest:
         nodes = counted(sum(map(_size, rest)), "more node")
         page.say((f"{nodes} in {counted(len(rest), 'group')}: see --all-nodes", FAINT), indent=2)
 
 
-def nearest(page: Page, evaluation: Evaluation, room: Limits) -> None:
+def nearest(page: Page, evaluation: Evaluation, limits: Limits) -> None:
     """Of those about as near as the nearest, one from each group before a second from any."""
     results = evaluation.nodes
-    limit = results[evaluation.misses[0]].distance + _ABOUT_AS_NEAR
+    limit = results[evaluation.rejected_nodes[0]].distance + _ABOUT_AS_NEAR
     near = sorted(
         (rank, results[name].distance, name)
         for group in evaluation.groups
-        for rank, name in enumerate(group.names[: room.nearest])
+        for rank, name in enumerate(group.names[: limits.nearest])
         if results[name].distance <= limit and (not rank or results[name].shortfall)
     )
-    chosen = [name for _, name in sorted(each[1:] for each in near[: room.nearest])]
+    chosen = [name for _, name in sorted(each[1:] for each in near[: limits.nearest])]
     # With so few nodes or candidates, the list would only repeat what stands above it.
-    if len(chosen) > 1 and len(results) > room.nearest:
+    if len(chosen) > 1 and len(results) > limits.nearest:
         page.heading("Nearest misses")
         space = page.width - max(map(len, chosen)) - 4
-        page.table([(name, lacks(results[name], space)) for name in chosen], indent=2)
+        page.table([(name, brief_causes(results[name], space)) for name in chosen], indent=2)
 
 
-def lacks(result: NodeResult, space: int) -> str:
+def brief_causes(result: NodeResult, space: int) -> str:
     """A node's causes in about so many characters, with what it lacks as a difference."""
     short = [
         f"{rough_amount(resource, amount)} {resource}"
@@ -83,7 +83,7 @@ def every_node(page: Page, evaluation: Evaluation) -> None:
         (name, text(("fits", GOOD), f", with {total} points" if results[name].scores else ""))
         for name, total in sorted(totals.items(), key=lambda each: (-each[1], each[0]))
     ]
-    for name in evaluation.misses:
+    for name in evaluation.rejected_nodes:
         sentences = _sentences(results[name].all_causes)
         rows += (("" if at else name, (each, BAD)) for at, each in enumerate(sentences))
     if rows:
@@ -95,10 +95,10 @@ def _size(group: NodeGroup) -> int:
     return len(group.names)
 
 
-def _group(page: Page, lead: str, group: NodeGroup, evaluation: Evaluation, room: Limits) -> None:
+def _group(page: Page, lead: str, group: NodeGroup, evaluation: Evaluation, limits: Limits) -> None:
     """The names and numbers are those of the group's nearest node."""
     every, indent = _sentences(evaluation.nodes[group.names[0]].all_causes, 2), len(lead)
-    lines = [text("and " * bool(at), (each, BAD)) for at, each in enumerate(every[: room.causes])]
+    lines = [text("and " * bool(at), (each, BAD)) for at, each in enumerate(every[: limits.causes])]
     more = f"and {counted(len(every) - len(lines), 'more cause')}, " * (len(every) > len(lines))
     places = [f"{more}{each}" for each in _places(group)]
     if indent + len(lines[-1]) + len(places[0]) + 2 <= page.width:
@@ -107,7 +107,7 @@ def _group(page: Page, lead: str, group: NodeGroup, evaluation: Evaluation, room
         fitting = (each for each in places if indent + len(each) <= page.width)
         lines.append(text((next(fitting, places[-1]), FAINT)))
     for at, line in enumerate(lines):
-        page.say(line, lead=" " * indent if at else lead, limit=room.cause_lines)
+        page.say(line, lead=" " * indent if at else lead, limit=limits.cause_lines)
 
 
 def _places(group: NodeGroup) -> list[str]:

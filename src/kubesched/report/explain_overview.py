@@ -8,7 +8,7 @@ from kubesched.explain.subjects import Selection
 from kubesched.report.explain import ASSUMED
 from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, STRONG, Page, Span, counted, some
 
-_TALLIES = {
+_OUTCOME_WORDS = {
     "unschedulable": "with no node that fits",
     "preempts": "fitting only by preemption",
     "gated": "gated",
@@ -44,7 +44,7 @@ def overview_page(
 
 
 def remarks_page(selection: Selection) -> Page:
-    """What is to be said beside the pods that were explained."""
+    """Remarks on the selection, which follow the explained pods."""
     page = Page()
     if not selection.subjects and not selection.refusals:
         page.say(("No pod is waiting for a node.", GOOD))
@@ -61,7 +61,7 @@ def _headline(page: Page, groups: list[CauseGroup]) -> None:
     sizes: Counter[str] = Counter()
     for group in groups:
         sizes[group.outcome] += group.size
-    parts = [f"{sizes[each]:,} {words}" for each, words in _TALLIES.items() if sizes[each]]
+    parts = [f"{sizes[each]:,} {words}" for each, words in _OUTCOME_WORDS.items() if sizes[each]]
     page.say((f"{counted(sizes.total(), 'pod')} need a node", STRONG), f": {some(parts, 6)}.")
     page.heading(
         "By cause", (", as found on the node that comes nearest; each pod on its own", FAINT)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from kubesched.explain.evaluation import Evaluation
+from kubesched.explain.results import Evaluation
 from kubesched.explain.score_summary import ScoredNode, ScoreSummary
 from kubesched.report.terminal import FAINT, GOOD, STRONG, Page, Span, counted, some
 
-# What the plugin's name and the mean leave of a line is for the nodes' names.
+# The width of the plugin and mean columns. The nodes' names get the rest of a line.
 _BESIDE_NAMES = 45
 
 
@@ -51,7 +51,7 @@ def ranking(page: Page, evaluation: Evaluation, own: str) -> None:
 
 def best_nodes(page: Page, summary: ScoreSummary, more: Sequence[ScoredNode] = ()) -> None:
     runner_up = [summary.runner_up] if summary.runner_up else []
-    # Among many ties, the best of the rest says more than a third equal.
+    # Among many ties, the runner-up is more useful than a third tied node.
     nodes = list(dict.fromkeys([*summary.best[:2], *runner_up, *summary.best]))[:3]
     page.heading(
         "Scores", (f", weighted; the mean is over the {summary.feasible:,} that fit", FAINT)

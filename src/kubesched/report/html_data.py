@@ -127,7 +127,7 @@ def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[lis
         if pod.uid not in known
     ]
     for pod_outcome in (*outcome.pod_outcomes, *were_running):
-        pod, story = pod_outcome.pod, history.stories.get(pod_outcome.pod.uid) or PodHistory()
+        pod, pod_history = pod_outcome.pod, history.by_uid.get(pod_outcome.pod.uid) or PodHistory()
         state = "pending" if pod_outcome.pending else "placed" if pod_outcome.node else "deleted"
         _, state, message = removed.get(pod.uid, (pod, state, pod_outcome.message or ""))
         owner = owner_name(pod) if pod.controller else ""
@@ -145,9 +145,9 @@ def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[lis
             pod_outcome.attempts,
             round(pod_outcome.waited, 3),
             pod_outcome.arrived_at if pod.uid in known else None,
-            story.length - len(story.entries),
-            [(time, strings[what], strings[detail]) for time, what, detail in story.entries],
-            story.scores and _scores(story.scores, strings),
+            pod_history.length - len(pod_history.entries),
+            [(time, strings[what], strings[detail]) for time, what, detail in pod_history.entries],
+            pod_history.scores and _scores(pod_history.scores, strings),
         ]
 
 

@@ -57,23 +57,23 @@ def headline(outcome: Outcome) -> tuple[str, bool]:
 
 def remarks(outcome: Outcome) -> list[str]:
     """What was done, and what else the headline needs to be read rightly."""
-    drain, said = outcome.drain, []
+    drain, sentences = outcome.drain, []
     if outcome.added:
-        said.append(f"Added {counted(len(outcome.added), 'node')}.")
+        sentences.append(f"Added {counted(len(outcome.added), 'node')}.")
     if drain.nodes:
         evicted = counted(len(drain.evicted), "pod")
-        said.append(f"Draining {some(sorted(drain.nodes), 2)} evicted {evicted}.")
+        sentences.append(f"Draining {some(sorted(drain.nodes), 2)} evicted {evicted}.")
     if outcome.retired:
-        said.append(f"Controllers retired {counted(len(outcome.retired), 'pod')}.")
+        sentences.append(f"Controllers retired {counted(len(outcome.retired), 'pod')}.")
     if old := len(outcome.pending) - len(outcome.newly_pending):
-        said.append(f"The input already had {old:,} of the pending pods waiting.")
+        sentences.append(f"The input already had {old:,} of the pending pods waiting.")
     if left := sum(each.deleted and each.node is None for each in outcome.pod_outcomes):
-        said.append(f"{counted(left, 'pod')} went without ever getting a node.")
+        sentences.append(f"{counted(left, 'pod')} went without ever getting a node.")
     if longest := max((each.waited for each in outcome.placed), default=0):
-        said.append(f"The longest wait for a node was {span_of_time(max(longest, 1))}.")
+        sentences.append(f"The longest wait for a node was {span_of_time(max(longest, 1))}.")
     if outcome.question.until is not None:
-        said.append(f"Stopped at {span_of_time(outcome.seconds)}.")
-    return said
+        sentences.append(f"Stopped at {span_of_time(outcome.seconds)}.")
+    return sentences
 
 
 def problems(outcome: Outcome) -> dict[str, list[str]]:
@@ -104,12 +104,16 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
 def simulation_page(outcome: Outcome, *, height: int, width: int | None = None) -> Page:
     """Lists are cut until the page is no higher than `height`, or can be cut no more."""
     answer, good = headline(outcome)
-    said, found, placements = " ".join(remarks(outcome)), problems(outcome), _placements(outcome)
+    sentences, found, placements = (
+        " ".join(remarks(outcome)),
+        problems(outcome),
+        _placements(outcome),
+    )
     for rows in range(_MOST_ROWS, 0, -1):
         page = Page(width)
         page.say((answer, f"{STRONG} {GOOD if good else BAD}"))
-        if said:
-            page.say(said)
+        if sentences:
+            page.say(sentences)
         add_groups(page, outcome.groups, rows)
         for title, lines in found.items():
             page.heading(title)

@@ -1,6 +1,6 @@
 """How many more pods of a workload fit, and how many more nodes the pending pods need.
 
-Both are answered by scheduling, and neither counts room that only preemption would make.
+Both are answered by scheduling, and neither counts capacity that only preemption would make.
 """
 
 from collections.abc import Callable
@@ -38,9 +38,9 @@ _LARGEST_BATCH = 1024
 class PodCapacity:
     workload: str
     running: int
-    """Before any was added."""
+    """Its pods that had a node before any was added."""
     waiting: int
-    """Those that it already wanted, and that found no node."""
+    """Its pods that were already pending."""
     more: int
     stopped_by: str | None
     """None if the search reached its bound."""
@@ -62,16 +62,16 @@ class PodCapacity:
 class NodeCapacity:
     shape: str
     pending: int
-    """With no node added."""
+    """How many pods are pending with no node added."""
     nodes: int
     left: list[PendingGroup]
-    """Still pending with them."""
+    """Still pending with the nodes added."""
     bounded: bool
     """Whether more nodes than the bound might place more."""
-    followers: int
+    later_pods: int
     """Pods that are made only once those are placed, as an ordered StatefulSet's are."""
     failures: list[GateFailure]
-    """What else is wrong with them."""
+    """The failures, other than pending pods, that remain with the nodes added."""
 
     @property
     def left_count(self) -> int:
@@ -94,7 +94,7 @@ class NodeCapacity:
         }
 
 
-def room_for(start: Start, question: Question, workload: Object, bound: int) -> PodCapacity:
+def pods_that_fit(start: Start, question: Question, workload: Object, bound: int) -> PodCapacity:
     if workload.KIND.name == "DaemonSet":
         raise InputError(
             f"{qualified_name(workload)} runs one pod on each node. Name another workload."
@@ -102,7 +102,10 @@ def room_for(start: Start, question: Question, workload: Object, bound: int) -> 
     if not isinstance(workload, Pod):
         check_scalable(workload, qualified_name(workload))
         _check_can_grow(as_workload(workload))
-    with start("filling the cluster") as simulation, simulation.screening(_never_preempting):
+    with (
+        start("filling the cluster") as simulation,
+        simulation.intercepting_pods(_never_preempting),
+    ):
         copies = _Copies(simulation, workload, run_question(simulation, question).drain)
         running, waiting = copies.running(), len(copies.waiting())
         added, batch = 0, _FIRST_BATCH
@@ -135,9 +138,9 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
     # Only a trial with a node to spare shows why one more would not help.
     left = best.left if best.pending == attempt(high).pending else attempt(high).left
     first, last = attempt(0), attempt(high)
-    followers = max(0, last.placed + last.pending - first.placed - first.pending)
+    later_pods = max(0, last.placed + last.pending - first.placed - first.pending)
     return NodeCapacity(
-        shape.node.name, first.pending, high, left, best.wants_more, followers, last.failures
+        shape.node.name, first.pending, high, left, best.wants_more, later_pods, last.failures
     )
 
 
@@ -166,7 +169,7 @@ def _try_nodes(
     simulation: Simulation, question: Question, shape: Shape, number: int
 ) -> _NodeCountResult:
     enlarged = replace(question, additions=[*question.additions, (shape, number)])
-    with simulation.screening(_never_preempting):
+    with simulation.intercepting_pods(_never_preempting):
         outcome = Outcome(simulation, enlarged, run_question(simulation, enlarged))
     added, drain = outcome.added, outcome.drain
     pod_outcomes = [each for each in outcome.pod_outcomes if not belongs_to_its_node(each.pod)]

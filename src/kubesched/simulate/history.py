@@ -40,7 +40,7 @@ class PodHistory:
 class History(Observer):
     def __init__(self, simulation: Simulation) -> None:
         self._now = simulation.clock.now
-        self.stories: dict[str, PodHistory] = {}
+        self.by_uid: dict[str, PodHistory] = {}
         """By UID."""
         self._depths: list[Depth] = []
         self._places: Counter[Place] = Counter()
@@ -56,19 +56,19 @@ class History(Observer):
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
         pod, status = queued.pod, decision.status
         if decision.node:
-            story, scores = self._tell(pod, "chose", decision.node), decision.scores
-            story.scores = None if scores is None else summarize_once(scores, decision.winner)
+            pod_history, scores = self._record(pod, "chose", decision.node), decision.scores
+            pod_history.scores = None if scores is None else summarize_once(scores, decision.winner)
         if status.code is Code.WAIT:
-            self._tell(pod, "waits at Permit")
+            self._record(pod, "waits at Permit")
         elif status.code is not Code.SUCCESS:
-            self._tell(pod, "rejected" if status.rejected else "failed", status.message)
+            self._record(pod, "rejected" if status.rejected else "failed", status.message)
         if decision.victims:
             victims = ", ".join(sorted(victim.key for victim in decision.victims))
-            self._tell(pod, "preempts", f"{victims} on {decision.nominated_node}")
+            self._record(pod, "preempts", f"{victims} on {decision.nominated_node}")
 
     def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
         if status.code is not Code.SUCCESS:
-            self._tell(queued.pod, "failed", f"{status.plugin}: {status.message}")
+            self._record(queued.pod, "failed", f"{status.plugin}: {status.message}")
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         if self._now() > self._last_move:
@@ -80,28 +80,28 @@ class History(Observer):
             self._depths.append(self._depth(self._now()))
             self._attempts += 1
         elif queued.place is Place.GATED:
-            self._tell(queued.pod, "gated", queued.message)
+            self._record(queued.pod, "gated", queued.message)
         elif before in (Place.POOL, Place.GATED) and queued.place not in (before, Place.GONE):
-            self._tell(queued.pod, "woken by", cause)
+            self._record(queued.pod, "woken by", cause)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None:
             return
         if new is None:
-            self._tell(old, "deleted")
+            self._record(old, "deleted")
         elif new.spec.node_name and not old.spec.node_name:
-            self._tell(new, "bound to", new.spec.node_name)
+            self._record(new, "bound to", new.spec.node_name)
         elif new.finished and not old.finished:
-            self._tell(new, "ended")
+            self._record(new, "ended")
         elif new.terminating and not old.terminating:
-            self._tell(new, "told to stop")
+            self._record(new, "told to stop")
 
-    def _tell(self, pod: Pod, what: str, detail: str = "") -> PodHistory:
-        if (story := self.stories.get(pod.uid)) is None:
-            story = self.stories[pod.uid] = PodHistory()
-        story.entries.append(HistoryEntry(self._now(), what, detail))
-        story.length += 1
-        return story
+    def _record(self, pod: Pod, what: str, detail: str = "") -> PodHistory:
+        if (pod_history := self.by_uid.get(pod.uid)) is None:
+            pod_history = self.by_uid[pod.uid] = PodHistory()
+        pod_history.entries.append(HistoryEntry(self._now(), what, detail))
+        pod_history.length += 1
+        return pod_history
 
     def _depth(self, time: float) -> Depth:
         places = self._places

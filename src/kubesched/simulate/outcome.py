@@ -1,4 +1,4 @@
-"""What a simulation came to, and which of it is the change's fault."""
+"""A simulation's results, and which failures the change caused."""
 
 from collections import Counter
 from functools import cached_property
@@ -53,14 +53,14 @@ class Outcome:
 
     @cached_property
     def newly_pending(self) -> list[PodOutcome]:
-        """Not those that the dump had pending, nor the successors of their victims."""
+        """Leaves out pods that the dump had pending, and the replacements of their victims."""
         old = self.question.manifests.pending_uids
-        excused = Counter(owner_name(each.pod) for each in self.evictions if each.was_for(old))
+        expected = Counter(owner_name(each.pod) for each in self.evictions if each.was_for(old))
         new = []
         for pod_outcome in self.pending:
             if pod_outcome.pod.uid not in old:
-                excused[owner := owner_name(pod_outcome.pod)] -= 1
-                if excused[owner] < 0:
+                expected[owner := owner_name(pod_outcome.pod)] -= 1
+                if expected[owner] < 0:
                     new.append(pod_outcome)
         return new
 
@@ -81,7 +81,7 @@ class Outcome:
         return [GateFailure(kind, count) for kind, count in counts.items() if count]
 
     def other_failures(self) -> list[GateFailure]:
-        """Those that leave no pod pending or preempted to be counted."""
+        """The failures other than pending and preempted pods."""
         failures = self.failures(allow_unexpanded=True)
         return [each for each in failures if each.kind not in ("pending", "preempted")]
 

@@ -32,10 +32,10 @@ def by_cause(
     for pod_outcome in pending:
         queued = simulation.scheduler.queue.get(pod_outcome.pod)
         if queued is None or queued.place is Place.GATED or not queued.rejected.plugins:
-            queued, likeness = None, None
+            queued, sharing_key = None, None
         else:
-            likeness = queued.framework.requeueing.sharing_key(queued.pod, ())
-        alike.setdefault((likeness, pod_outcome.message), (queued, []))[1].append(pod_outcome)
+            sharing_key = queued.framework.requeueing.sharing_key(queued.pod, ())
+        alike.setdefault((sharing_key, pod_outcome.message), (queued, []))[1].append(pod_outcome)
     groups: dict[str, PendingGroup] = {}
     # Whoever drains a node knows that it is cordoned, and asks why the others will not do.
     drained = drain.still_cordoned()

@@ -69,12 +69,12 @@ class Eviction:
 
 
 @dataclass(slots=True)
-class _Streak:
+class _RepeatedFailure:
     """The same failure, in a row, with no pod coming or going in between."""
 
     progress: int
     failure: object
-    left: int
+    tries_left: int
 
 
 class PodOutcomes(Observer):
@@ -85,7 +85,7 @@ class PodOutcomes(Observer):
         self.evictions: dict[str, Eviction] = {}
         """By the victim's UID."""
         self._progress = 0
-        self._streaks: dict[str, _Streak] = {}
+        self._repeats: dict[str, _RepeatedFailure] = {}
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None or new is None or old.spec.node_name != new.spec.node_name:
@@ -124,25 +124,27 @@ class PodOutcomes(Observer):
             pod_outcome.attempts = queued.attempts
             if pod_outcome.bound_at is None and queued.message:
                 pod_outcome.message = queued.message
-        if self._streaks and queued.place is Place.GONE:
-            self._streaks.pop(queued.pod.metadata.uid, None)
+        if self._repeats and queued.place is Place.GONE:
+            self._repeats.pop(queued.pod.metadata.uid, None)
 
     def is_settled(self, queued: QueuedPod) -> bool:
         """Whether all that is left for this pod is to fail in the same way again."""
         if queued.place is Place.GATED:
             return True
-        streak = self._streaks.get(queued.pod.metadata.uid)
-        return streak is not None and streak.left <= 0 and streak.progress == self._progress
+        repeat = self._repeats.get(queued.pod.metadata.uid)
+        return repeat is not None and repeat.tries_left <= 0 and repeat.progress == self._progress
 
     def _failed(self, queued: QueuedPod, status: Status) -> None:
         uid, failure = queued.pod.uid, (status.code, status.plugin)
-        streak = self._streaks.get(uid)
-        if streak is None or streak.failure != failure:
+        repeat = self._repeats.get(uid)
+        if repeat is None or repeat.failure != failure:
             rejected = status.rejected and queued.place is not Place.BINDING
-            left = _SAME_REJECTIONS if rejected else _SAME_ERRORS
+            tries_left = _SAME_REJECTIONS if rejected else _SAME_ERRORS
             # A pod that alternates between failures must come to an end too.
-            if streak is not None and streak.progress == self._progress:
-                left = min(left, streak.left + (queued.attempts < 4 * _SAME_ERRORS))
-            streak = self._streaks[uid] = _Streak(self._progress, failure, left)
-        streak.progress = self._progress
-        streak.left -= 1
+            if repeat is not None and repeat.progress == self._progress:
+                tries_left = min(
+                    tries_left, repeat.tries_left + (queued.attempts < 4 * _SAME_ERRORS)
+                )
+            repeat = self._repeats[uid] = _RepeatedFailure(self._progress, failure, tries_left)
+        repeat.progress = self._progress
+        repeat.tries_left -= 1

@@ -52,7 +52,7 @@ def run_question(
     simulation: Simulation, question: Question, samplers: Iterable[Step] = ()
 ) -> AppliedChanges:
     """All changes are made at the start. `samplers` are called at their times, which must rise."""
-    with simulation.screening(_daemons_only) if question.additions else nullcontext():
+    with simulation.intercepting_pods(_daemons_only) if question.additions else nullcontext():
         simulation.load(question.manifests)
         refused_before = _refused_in_dump(simulation, question.manifests)
         added = [name for each in question.additions for name in _add_nodes(simulation, *each)]

@@ -28,7 +28,7 @@ class Simulation:
     """Load it with objects of at least `scheduler.kinds`, run it, and close it."""
 
     controllers: Controllers
-    """There once `load` has been called."""
+    """Set by `load`."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Simulation:
         observers: Iterable[Observer] = (),
         timing: bool = False,
     ) -> None:
-        """`timing` is for those who will read the metrics of extension points and plugins."""
+        """`timing` also measures extension points and plugins, for the metrics."""
         self.loop = VirtualLoop()
         self.clock = VirtualClock(self.loop, _EPOCH)
         self.api = MemoryApi(self.loop, self.clock)
@@ -64,7 +64,7 @@ class Simulation:
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, self._report)
         self._running: asyncio.Task[None] | None = None
-        self._screen: Callable[[Pod], Pod | None] | None = None
+        self._intercept: Callable[[Pod], Pod | None] | None = None
 
     def load(self, manifests: Manifests) -> None:
         started = (each.status.start_time for each in manifests.objects if isinstance(each, Pod))
@@ -84,7 +84,7 @@ class Simulation:
             self.complete(self.scheduler.start())
             self._running = self.loop.create_task(self.scheduler.run())
             self._running.add_done_callback(self._stop_on_crash)
-        # Retries that the caller's own changes bring about are no endless loop.
+        # The caller's changes cause retries too, which must not count as an endless loop.
         self.scheduler.instant_retries.clear()
         self.loop.call_soon(self.controllers.settle)
         if until is None:
@@ -103,21 +103,21 @@ class Simulation:
         return self.complete(self.scheduler.between_cycles(work))
 
     @contextmanager
-    def screening(self, screen: Callable[[Pod], Pod | None]) -> Iterator[None]:
-        """For a while, show the scheduler waiting pods as `screen` returns them, or not at all."""
-        outer, hidden = self._screen, {}
+    def intercepting_pods(self, intercept: Callable[[Pod], Pod | None]) -> Iterator[None]:
+        """Shows the scheduler pending pods as `intercept` returns them. None hides a pod."""
+        outer, hidden = self._intercept, {}
 
-        def screened(pod: Pod) -> Pod | None:
-            if (shown := screen(pod)) is None:
+        def chained(pod: Pod) -> Pod | None:
+            if (shown := intercept(pod)) is None:
                 hidden[pod.uid] = pod
                 return None
             return shown if outer is None else outer(shown)
 
-        self._screen = screened
+        self._intercept = chained
         try:
             yield
         finally:
-            self._screen = outer
+            self._intercept = outer
         for uid, pod in hidden.items():
             if (current := self.api.find(Pod, pod.name, pod.namespace)) and current.uid == uid:
                 self._report(None, current)
@@ -159,8 +159,8 @@ class Simulation:
 
     def _report(self, old: Object | None, new: Object | None) -> None:
         reported = new or old
-        if self._screen is not None and isinstance(new, Pod) and not new.spec.node_name:
-            reported = self._screen(new)
+        if self._intercept is not None and isinstance(new, Pod) and not new.spec.node_name:
+            reported = self._intercept(new)
         if reported is not None:
             self.scheduler.notify(reported, new is None)
 

@@ -1,4 +1,4 @@
-"""Steps in where a real cluster would go on for ever, so that every simulation ends."""
+"""Ends what a real cluster would repeat for ever, so that every simulation ends."""
 
 from collections import Counter
 

@@ -40,13 +40,13 @@ function scoreTable(pod, strings) {
   const rows = strings[plugins].split("\n").filter(Boolean)
     .map((plugin, index) => row(plugin, best.map((node) => node[index + 1]), means[index]));
   const head = box("tr", box("th", "Plugin"), best.map(([name]) => box("th.number", strings[name])), box("th.number", "Mean"));
-  const said = [
+  const sentences = [
     `${counted(feasible, "node")} were feasible.`,
     tied > 1 && `${number(tied)} tied for the top score, and chance picked among them.`,
     decidedBy && `Ahead of the next best by ${strings[decidedBy]}.`,
   ];
   const total = row(box("b", "Total"), best.map((node) => sum(node.slice(1))), sum(means));
-  return [box("p", said.filter(Boolean).join(" ")), box("div.wide", box("table", box("thead", head), box("tbody", rows, total)))];
+  return [box("p", sentences.filter(Boolean).join(" ")), box("div.wide", box("table", box("thead", head), box("tbody", rows, total)))];
 }
 
 function openPod(pod, strings) {

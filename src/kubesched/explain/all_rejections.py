@@ -1,4 +1,7 @@
-"""Every plugin on every node, where the scheduler stops at a node's first rejection."""
+"""Runs every filter on every node, and ranks the nodes by how near they are to fitting.
+
+The scheduler itself stops at a node's first rejection.
+"""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -8,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubesched.cluster import BoolArray, NodeInfo
-from kubesched.explain.evaluation import NodeResult
+from kubesched.explain.results import NodeResult
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
@@ -21,7 +24,7 @@ from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.scheduler.decide import Decision
 from kubesched.scheduler.search import filter_by_extenders
 
-# A node that the pod does not want, or that is on its way out, is no near miss.
+# A node that the pod does not want, or that is being removed, ranks far behind the others.
 _UNWANTED = 6
 _WEIGHTS = {
     "NodeAffinity": _UNWANTED,
@@ -32,12 +35,12 @@ _WEIGHTS = {
 }
 # A node that is kept for other pods is farther than one of the pod's own that fails two rules.
 _TAINTED = 2.5
-_NO_ROOM_AT_ALL = 0.45
+_WHOLE_REQUEST_SHORT = 0.45
 _PER_CAUSE = 1e-6
 
 
-class Judgement:
-    """Good until the cluster changes."""
+class AllRejections:
+    """Each plugin's rejections of one pod. Valid until the cluster changes."""
 
     def __init__(
         self, framework: Framework, pod: Pod, state: CycleState, diagnosis: Diagnosis
@@ -64,9 +67,9 @@ class Judgement:
         await self._add_causes({at: r for at, r in enumerate(results.values()) if r.rejections})
 
     async def explain_nearest(self, passed_over: Collection[str] = ()) -> dict[str, NodeResult]:
-        """Only the nearest miss, which costs no loop over the nodes.
+        """Only the nearest rejected node, which takes no Python loop over the nodes.
 
-        If it is `passed_over`, the next stands in for it, and one that the pod tolerates first.
+        Nodes in `passed_over` come last. In their place, one that the pod tolerates is preferred.
         """
         if self.feasible.all():
             return {}
@@ -89,10 +92,10 @@ class Judgement:
     async def _add_causes(self, results: dict[int, NodeResult]) -> None:
         shortfalls = self._shortfalls()
         distances = self._distances(shortfalls)
-        worlds, by_nominees = await self._nominee_worlds()
+        views, by_nominees = await self._nodes_with_nominees()
         for position, result in results.items():
             real = self._nodes[position]
-            node = worlds.get(position, real)
+            node = views.get(position, real)
             result.causes = {
                 plugin: self._ask(plugin, node)
                 or (self._ask(plugin, real) if node is not real else [])
@@ -127,17 +130,17 @@ class Judgement:
         )
         return causes if isinstance(causes, list) else []
 
-    async def _nominee_worlds(self) -> tuple[dict[int, NodeInfo], set[int]]:
-        """The nodes that have nominees as the pod sees them, and those where that matters."""
+    async def _nodes_with_nominees(self) -> tuple[dict[int, NodeInfo], set[int]]:
+        """By position: nodes with their nominated pods added, and where those add a rejection."""
         if (nominated := self._nodes.with_nominees(self._pod)) is None:
             return {}, set()
-        positions, worlds = nominated
+        positions, views = nominated
         filtering, plain = self._framework.filtering, self._nodes.select(positions)
         run = partial(filtering.filter, self._state, self._pod, plain, exhaustive=True)
         added = set()
         with suppress(PluginError):
             added = _rejections(await run()) - _rejections(await run(nominees=False))
-        by_position = dict(zip(positions.tolist(), worlds, strict=True))
+        by_position = dict(zip(positions.tolist(), views, strict=True))
         return by_position, {int(positions[index]) for index, _ in added}
 
     def _shortfalls(self) -> dict[str, NDArray[np.int64]]:
@@ -152,7 +155,7 @@ class Judgement:
         return shortfalls
 
     def _distances(self, shortfalls: dict[str, NDArray[np.int64]]) -> NDArray[np.float64]:
-        """About one for each rule that a node fails, and a little for the room that it lacks."""
+        """About one for each rule that a node fails, and a little for its shortfalls."""
         failed: dict[tuple[str, str], BoolArray] = {}
         for plugin, status, positions in self._verdicts:
             for reason in ("",) if plugin in _WEIGHTS else status.reasons or ("",):
@@ -164,7 +167,9 @@ class Judgement:
         if (tainted := failed.get(("TaintToleration", ""))) is not None:
             distances += tainted * self._nodes.taints.map(self._weigh_taints)
         for resource, short in shortfalls.items():
-            distances += short / self._pod.requests[resource] * _NO_ROOM_AT_ALL / len(shortfalls)
+            distances += (
+                short / self._pod.requests[resource] * _WHOLE_REQUEST_SHORT / len(shortfalls)
+            )
             distances += (self._nodes.allocatable(resource) == 0) * _UNWANTED
         return distances
 
@@ -173,7 +178,7 @@ class Judgement:
         return sum(_UNWANTED if is_lifecycle(each) else _TAINTED for each in untolerated)
 
 
-async def judge(framework: Framework, pod: Pod) -> Judgement:
+async def run_every_filter(framework: Framework, pod: Pod) -> AllRejections:
     """Raises `PluginError`."""
     state, nodes = CycleState(), framework.services.cluster.nodes
     pre_filter = await framework.filtering.pre_filter(state, pod, nodes, exhaustive=True)
@@ -184,10 +189,10 @@ async def judge(framework: Framework, pod: Pod) -> Judgement:
         diagnosis.reject(plugin, [(not_satisfied([plugin]), ~nodes.named(allowed))])
     await framework.filtering.filter(state, pod, nodes, exhaustive=True, so_far=diagnosis)
     await filter_by_extenders(framework, pod, diagnosis)
-    return Judgement(framework, pod, state, diagnosis)
+    return AllRejections(framework, pod, state, diagnosis)
 
 
-def as_far_as_searched(decision: Decision, error: PluginError) -> Judgement:
+def rejections_from_search(decision: Decision, error: PluginError) -> AllRejections:
     """For when a plugin fails only where the scheduler would not have asked it."""
     search = decision.search
     assert search is not None
@@ -196,7 +201,7 @@ def as_far_as_searched(decision: Decision, error: PluginError) -> Judgement:
     diagnosis.absorb(search.diagnosis, nodes.rows)
     untried = diagnosis.feasible & ~nodes.named(search.feasible.names)
     diagnosis.reject(error.status.plugin, [(Status.unresolvable(error.status.message), untried)])
-    return Judgement(decision.framework, decision.pod, decision.state, diagnosis)
+    return AllRejections(decision.framework, decision.pod, decision.state, diagnosis)
 
 
 def _checked(plugin: str, causes: Iterable[Cause] | Cause | None) -> list[Cause]:

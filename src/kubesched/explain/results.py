@@ -1,4 +1,4 @@
-"""A decision as data."""
+"""What evaluating a pod gives: its outcome, and each node's rejections or scores."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -69,7 +69,7 @@ class Evaluation:
     nodes: dict[str, NodeResult] = field(default_factory=dict)
     summary: ScoreSummary | None = None
     reasons: frozenset[str] = frozenset()
-    """Those that the message counts."""
+    """The plugins' reasons that the message counts."""
     cause_kinds: set[str] = field(default_factory=set)
     """The kinds of the causes that came with those reasons."""
     no_preemption: Cause | None = None
@@ -80,16 +80,16 @@ class Evaluation:
         return self.no_preemption is not None and self.no_preemption.kind == "victims-terminating"
 
     @cached_property
-    def misses(self) -> list[str]:
+    def rejected_nodes(self) -> list[str]:
         """The nodes that refuse the pod, the nearest first."""
         refusing = (name for name, result in self.nodes.items() if result.rejections)
         return sorted(refusing, key=lambda name: (self.nodes[name].distance, name))
 
     @cached_property
     def groups(self) -> list[NodeGroup]:
-        """The misses by their full set of causes, that of the nearest first."""
+        """The rejected nodes by their full set of causes. The nearest node's group is first."""
         by_rules = defaultdict(list)
-        for name in self.misses:
+        for name in self.rejected_nodes:
             by_rules[frozenset(self.nodes[name].summaries)].append(name)
         return [
             NodeGroup(names, len({tuple(self.nodes[name].all_causes) for name in names}) == 1)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from kubesched.explain.evaluator import Evaluator
-from kubesched.explain.results import Evaluation, NodeResult
+from kubesched.explain.results import Evaluation, NodeResult, short_resource
 from kubesched.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.explain.taints import is_off_limits, runs_control_plane, toleration_caveat
 from kubesched.manifests.kinds import LimitRange
@@ -20,7 +20,7 @@ MOST_ADVICE = 5
 # Each try runs the filters, so their number is bounded however many nodes and taints there are.
 _MOST_TRIES = 64
 _TRIES_PER_KIND = 4
-_FIXABLE = {"NodeUnschedulable", "TaintToleration", "NodeResourcesFit"}
+_FIXABLE = {"cordon", "taint", "resources"}
 _DRASTIC = 0.75
 
 
@@ -176,18 +176,15 @@ class _Adviser:
                 seen.add(taint)
 
     def _without_cuts(self, node: Node, result: NodeResult) -> Advice | None:
-        if not _FIXABLE.issuperset(result.rejections):
+        kinds = result.cause_kinds
+        if not kinds <= _FIXABLE:
             return None
-        cordoned = "NodeUnschedulable" in result.rejections
-        taints = (
-            self._pod.untolerated(node.spec.taints)
-            if "TaintToleration" in result.rejections
-            else []
-        )
+        cordoned = "cordon" in kinds
+        taints = self._pod.untolerated(node.spec.taints) if "taint" in kinds else []
         taints = [each for each in taints if not (cordoned and each == CORDON)]
         if any(map(is_lifecycle, taints)) or not all(map(may_lower, result.shortfall or ())):
             return None
-        if any(each.values.get("resource") == "pods" for each in result.all_causes):
+        if "pods" in map(short_resource, result.all_causes):
             return None
         advice = Advice(taints=tuple(taints), uncordon=node.name if cordoned else "")
         return None if self._is_off_limits(node, advice) else advice

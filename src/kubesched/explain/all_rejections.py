@@ -6,12 +6,13 @@ The scheduler itself stops at a node's first rejection.
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import filterfalse
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kubesched.cluster import BoolArray, NodeInfo
-from kubesched.explain.results import NodeResult
+from kubesched.explain.results import NodeResult, short_resource
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
@@ -26,6 +27,9 @@ from kubesched.scheduler.search import filter_by_extenders
 
 # A node that the pod does not want, or that is being removed, ranks far behind the others.
 _UNWANTED = 6
+# A node that PreFilter left out ranks behind any that it named.
+_LEFT_OUT = 1000
+# By plugin, since causes are made node by node, and distances are needed for all nodes at once.
 _WEIGHTS = {
     "NodeAffinity": _UNWANTED,
     "TaintToleration": 0,
@@ -43,13 +47,22 @@ class AllRejections:
     """Each plugin's rejections of one pod. Valid until the cluster changes."""
 
     def __init__(
-        self, framework: Framework, pod: Pod, state: CycleState, diagnosis: Diagnosis
+        self,
+        framework: Framework,
+        pod: Pod,
+        state: CycleState,
+        diagnosis: Diagnosis,
+        node_names: Iterable[Collection[str]],
     ) -> None:
+        """`node_names` has the only nodes that each PreFilter allows, if it named any."""
         self._framework = framework
         self._pod = pod
         self._state = state
         self._nodes = diagnosis.nodes
         self.feasible = diagnosis.feasible
+        self._left_out = np.zeros(len(self._nodes), np.bool_)
+        for allowed in node_names:
+            self._left_out |= ~self._nodes.named(allowed)
         points = framework.profile.points
         order = list(dict.fromkeys(points["filter"] + points["preFilter"]))
         self._verdicts = sorted(
@@ -102,8 +115,8 @@ class AllRejections:
                 or _from_reasons(plugin, reasons)
                 for plugin, reasons in result.rejections.items()
             }
-            if "NodeUnschedulable" in result.causes:
-                _drop_cordon_taint(result.causes, self._pod, real)
+            _drop_repeats(result.causes)
+            result.left_out = bool(self._left_out[position])
             if position in by_nominees:
                 names = sorted(each.key for each in node.added_pods)
                 held = Cause(
@@ -145,7 +158,7 @@ class AllRejections:
 
     def _shortfalls(self) -> dict[str, NDArray[np.int64]]:
         causes = filter(None, (each.status.cause for each in self._verdicts))
-        lacking = {each.values.get("resource") for each in causes if each.kind == "resources"}
+        lacking = set(map(short_resource, causes))
         needs = {name: amount for name, amount in self._pod.requests.items() if name in lacking}
         shortfalls = self._nodes.shortfalls(needs)
         if (nominated := self._nodes.with_nominees(self._pod)) is not None:
@@ -161,7 +174,7 @@ class AllRejections:
             for reason in ("",) if plugin in _WEIGHTS else status.reasons or ("",):
                 mask = failed.setdefault((plugin, reason), np.zeros(len(self._nodes), np.bool_))
                 mask[positions] = True
-        distances = np.zeros(len(self._nodes))
+        distances = self._left_out.astype(np.float64) * _LEFT_OUT
         for (plugin, _), mask in failed.items():
             distances += mask * _WEIGHTS.get(plugin, 1)
         if (tainted := failed.get(("TaintToleration", ""))) is not None:
@@ -189,7 +202,7 @@ async def run_every_filter(framework: Framework, pod: Pod) -> AllRejections:
         diagnosis.reject(plugin, [(not_satisfied([plugin]), ~nodes.named(allowed))])
     await framework.filtering.filter(state, pod, nodes, exhaustive=True, so_far=diagnosis)
     await filter_by_extenders(framework, pod, diagnosis)
-    return AllRejections(framework, pod, state, diagnosis)
+    return AllRejections(framework, pod, state, diagnosis, pre_filter.node_names.values())
 
 
 def rejections_from_search(decision: Decision, error: PluginError) -> AllRejections:
@@ -201,13 +214,15 @@ def rejections_from_search(decision: Decision, error: PluginError) -> AllRejecti
     diagnosis.absorb(search.diagnosis, nodes.rows)
     untried = diagnosis.feasible & ~nodes.named(search.feasible.names)
     diagnosis.reject(error.status.plugin, [(Status.unresolvable(error.status.message), untried)])
-    return AllRejections(decision.framework, decision.pod, decision.state, diagnosis)
+    node_names = search.pre_filter.node_names.values()
+    return AllRejections(decision.framework, decision.pod, decision.state, diagnosis, node_names)
 
 
 def _checked(plugin: str, causes: Iterable[Cause] | Cause | None) -> list[Cause]:
     listed = [causes] if isinstance(causes, Cause) else causes or ()
-    # Hashing makes their texts, so a faulty template fails here, inside the plugin's guard.
-    return list(dict.fromkeys(each.by(plugin) for each in listed))
+    # All texts are made here, so that a faulty template fails inside the plugin's guard.
+    headings = {each: each.heading for each in (cause.by(plugin) for cause in listed)}
+    return list(headings)
 
 
 def _from_reasons(plugin: str, reasons: list[str]) -> list[Cause]:
@@ -223,8 +238,23 @@ def _rejections(diagnosis: Diagnosis) -> set[tuple[int, tuple[str, ...]]]:
     }
 
 
-def _drop_cordon_taint(causes: dict[str, list[Cause]], pod: Pod, node: NodeInfo) -> None:
-    """The node controller mirrors a cordon as a taint, which is the same cause twice."""
-    if CORDON in pod.untolerated(node.spec.taints):
-        taints = causes.get("TaintToleration", [])
-        taints[:] = [each for each in taints if each.values.get("taint") != CORDON]
+def _drop_repeats(causes: dict[str, list[Cause]]) -> None:
+    """Of the causes on one node that have the same origin, keeps the first."""
+    cordoned = any(each.kind == "cordon" for some in causes.values() for each in some)
+    anti_affinities: set[tuple[str, ...]] = set()
+
+    def is_repeat(cause: Cause) -> bool:
+        # The node controller mirrors a cordon as a taint.
+        if cause.kind == "taint":
+            taint = cause.values.get("taint")
+            return cordoned and isinstance(taint, Taint) and taint == CORDON
+        # Replicas that avoid each other are refused by their own term and by the other's.
+        if cause.kind == "pod-anti-affinity" and "selector" in cause.values:
+            term = tuple(str(cause.values.get(name)) for name in ("selector", "key", "pod"))
+            if term in anti_affinities:
+                return True
+            anti_affinities.add(term)
+        return False
+
+    for some in causes.values():
+        some[:] = filterfalse(is_repeat, some)

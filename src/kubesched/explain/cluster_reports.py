@@ -40,7 +40,8 @@ def disagreement(pod: Pod, evaluation: Evaluation) -> str:
         return "it fits now"
     if evaluation.outcome == "preempts" and not pod.status.nominated_node_name:
         return "preemption would make room"
-    if evaluation.outcome == "unschedulable" and _differ(evaluation.reasons, condition.message):
+    ours = evaluation.reason_counts
+    if evaluation.outcome == "unschedulable" and _differ(ours, condition.message):
         return "it finds other reasons"
     return ""
 

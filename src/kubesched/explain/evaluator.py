@@ -131,16 +131,20 @@ async def _describe_failure(evaluation: Evaluation, decision: Decision) -> None:
     assert decision.post_filter is not None
     assert decision.search is not None
     status, victims = decision.post_filter.status, decision.victims
-    evaluation.message, evaluation.reasons = decision.status.message, decision.rejected.reasons
-    verdicts = decision.search.diagnosis.first_verdicts
-    evaluation.cause_kinds = {each.status.cause.kind for each in verdicts if each.status.cause}
+    diagnosis = decision.search.diagnosis
+    evaluation.message = decision.status.message
+    evaluation.reason_counts = diagnosis.reason_counts()
+    evaluation.status_causes = [v.status.cause for v in diagnosis.first_verdicts if v.status.cause]
     if victims or (status.code is Code.SUCCESS and decision.nominated_node):
         evaluation.outcome = "preempts"
         evaluation.node = decision.nominated_node or victims[0].spec.node_name
-        evaluation.victims = sorted(victim.key for victim in victims)
+        evaluation.victim_pods = sorted(victims, key=lambda victim: victim.key)
     else:
-        fallback = Cause(status.message) if status.message else _NO_POST_FILTER
-        evaluation.no_preemption = status.cause or fallback
+        evaluation.no_preemption = Cause(status.message) if status.message else _NO_POST_FILTER
+        # An outside plugin's template may be faulty. Its message then stands in.
+        with suppress(Exception):
+            if status.cause and status.cause.summary:
+                evaluation.no_preemption = status.cause
 
 
 async def _describe_scores(

@@ -20,6 +20,7 @@ _NOT_VISIBLE = "NotVisible"
 """Stands where a plugin's name would, for a node that passes all that could be checked."""
 
 # More pods, volumes or devices can only make these refuse more, so what they refuse is certain.
+# That is a fact about each plugin, which a cause's kind does not promise.
 _CERTAIN = ("NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit")
 
 
@@ -33,7 +34,6 @@ class Explanation:
     """Why the outcome is unknown."""
     advice: list[Advice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    victims: list[Pod] = field(default_factory=list)
     live: bool = False
     exists: bool = False
     """Whether the pod is in a real cluster, not only in a manifest."""
@@ -91,7 +91,6 @@ class Explainer:
             disagreement=disagreement(pod, evaluation),
             missing_data=view.missing_data(pod),
             notes=list(dict.fromkeys(self._notes(subject, evaluation))),
-            victims=self._victims(evaluation),
             live=view.live,
             exists=exists,
             assumes_defaults=self.assumes_defaults(subject),
@@ -123,10 +122,6 @@ class Explainer:
         name = pod.spec.scheduler_name
         return "" if name == self.evaluator.framework_to_ask(pod).name else name
 
-    def _victims(self, evaluation: Evaluation) -> list[Pod]:
-        found = (self.view.find("Pod", *key.split("/")[::-1]) for key in evaluation.victims)
-        return [each for each in found if each is not None]
-
     def _exists(self, subject: Subject) -> bool:
         return subject.workload is None and subject.pod.uid not in self.view.new_uids
 
@@ -150,7 +145,7 @@ class Explainer:
             yield "The pod is being deleted, so no scheduler will place it."
         yield from quantity_mistakes(pod, nodes)
         if evaluation.victims:
-            yield from notes.broken_budgets(self._victims(evaluation), cluster)
+            yield from notes.broken_budgets(evaluation.victim_pods, cluster)
         elif evaluation.outcome == "unschedulable" and not evaluation.waits_for_victims:
             yield from notes.leaving_pods(evaluation, cluster)
         if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
@@ -167,7 +162,7 @@ class Explainer:
     def _waits_for_new_claim(self, subject: Subject, evaluation: Evaluation) -> bool:
         claims = self.view.claims_of(subject.pod).values()
         new = any(claim is None or claim.uid in self.view.new_uids for claim in claims)
-        return new and "unbound-claim" in evaluation.cause_kinds
+        return new and any(each.kind == "unbound-claim" for each in evaluation.status_causes)
 
 
 def _certain_part(result: NodeResult) -> NodeResult:
@@ -178,4 +173,4 @@ def _certain_part(result: NodeResult) -> NodeResult:
             {_NOT_VISIBLE: [reason]}, causes={_NOT_VISIBLE: [Cause(reason, kind="unknown")]}
         )
     causes = {name: (result.causes or {}).get(name, []) for name in rejections}
-    return NodeResult(rejections, None, causes, result.shortfall, result.distance)
+    return NodeResult(rejections, None, causes, result.shortfall, result.distance, result.left_out)

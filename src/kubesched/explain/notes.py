@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kubesched.cluster import ClusterState
-from kubesched.explain.results import Evaluation, Outcome
+from kubesched.explain.results import Evaluation, Outcome, short_resource
 from kubesched.explain.view import View
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.objects import Pod
@@ -40,15 +40,17 @@ def broken_budgets(victims: Sequence[Pod], cluster: ClusterState) -> Iterator[st
 
 
 def leaving_pods(evaluation: Evaluation, cluster: ClusterState) -> Iterator[str]:
-    """Names the nearest node that lacks only room which terminating pods still hold."""
+    """Names the nearest node that lacks only resources which terminating pods still hold."""
+    pod = evaluation.pod
     for name in evaluation.rejected_nodes:
         result, node = evaluation.nodes[name], cluster.node(name)
-        if node and result.shortfall and list(result.rejections) == ["NodeResourcesFit"]:
-            leaving = [each for each in node.pods if each.terminating]
-            if all(
-                sum(each.requests.get(resource, 0) for each in leaving) >= amount
-                for resource, amount in result.shortfall.items()
-            ):
+        if not (node and result.shortfall and result.cause_kinds == {"resources"}):
+            continue
+        if leaving := [each for each in node.pods if each.terminating]:
+            short = set(map(short_resource, result.all_causes))
+            needs = {each: amount for each, amount in pod.needs.items() if each in short}
+            _, view = node.alone.with_nominees(pod) or (None, node.alone)
+            if not view[0].without(leaving).shortfalls(needs):
                 yield (
                     f"{name} has the room once its terminating pods are gone, "
                     f"such as {leaving[0].key}. If they stay, look at their finalizers."

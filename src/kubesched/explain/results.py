@@ -12,6 +12,12 @@ from kubesched.objects import Pod
 Outcome = Literal["fits", "preempts", "unschedulable", "gated", "unknown", "error"]
 
 
+def short_resource(cause: Cause) -> str:
+    """The resource that a cause says is short, if any. An outside plugin may give any value."""
+    resource = cause.values.get("resource")
+    return resource if cause.kind == "resources" and isinstance(resource, str) else ""
+
+
 @dataclass(slots=True)
 class NodeResult:
     rejections: dict[str, list[str]] = field(default_factory=dict)
@@ -23,10 +29,17 @@ class NodeResult:
     """By resource, how much more the pod wants than is free."""
     distance: float = 0
     """How far the node is from taking the pod. Only the order means anything."""
+    left_out: bool = False
+    """Whether PreFilter named other nodes only, as it does for a DaemonSet's pod."""
 
     @property
     def all_causes(self) -> list[Cause]:
         return list(dict.fromkeys(each for some in (self.causes or {}).values() for each in some))
+
+    @property
+    def cause_kinds(self) -> set[str]:
+        """Without "nomination", which only adds to another cause."""
+        return {cause.kind for cause in self.all_causes} - {"nomination"}
 
     @property
     def headings(self) -> tuple[str, ...]:
@@ -65,15 +78,19 @@ class Evaluation:
     outcome: Outcome
     node: str | None = None
     message: str | None = None
-    victims: list[str] = field(default_factory=list)
+    victim_pods: list[Pod] = field(default_factory=list)
     nodes: dict[str, NodeResult] = field(default_factory=dict)
     summary: ScoreSummary | None = None
-    reasons: frozenset[str] = frozenset()
-    """The plugins' reasons that the message counts."""
-    cause_kinds: set[str] = field(default_factory=set)
-    """The kinds of the causes that came with those reasons."""
+    reason_counts: dict[str, int] = field(default_factory=dict)
+    """For a pod that fits nowhere: how many nodes give each reason, as in the message."""
+    status_causes: list[Cause] = field(default_factory=list)
+    """The causes that came with those reasons."""
     no_preemption: Cause | None = None
     """Why evicting pods would not help."""
+
+    @property
+    def victims(self) -> list[str]:
+        return [victim.key for victim in self.victim_pods]
 
     @property
     def waits_for_victims(self) -> bool:

@@ -172,8 +172,8 @@ class _SubjectFinder:
 
     def add_pod(self, pod: Pod) -> None:
         others: Sequence[Object] = ()
-        has_templates = pod.spec.resource_claims or b'"ephemeral":' in pod.to_json()
-        if has_templates and pod.uid in self._view.new_uids:
+        has_ephemeral = any(volume.ephemeral is not None for volume in pod.spec.volumes)
+        if (has_ephemeral or pod.spec.resource_claims) and pod.uid in self._view.new_uids:
             expansion = expand(pod, self._view.objects)
             pod, others = next(iter(expansion.pods), pod), expansion.others
         self.selection.subjects.append(Subject(pod, others))

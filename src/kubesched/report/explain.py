@@ -91,8 +91,8 @@ def _answer(page: Page, explanation: Explanation, limits: Limits) -> None:
         )
     elif evaluation.outcome == "unschedulable":
         explain_advice.in_brief(page, explanation)
-    elif explanation.victims:
-        victims = [f"{each.key} (priority {each.priority})" for each in explanation.victims]
+    elif evaluation.victim_pods:
+        victims = [f"{each.key} (priority {each.priority})" for each in evaluation.victim_pods]
         page.say(f"With priority {pod.priority}, it would evict {some(victims, limits.groups)}.")
     elif evaluation.outcome == "gated" and pod.spec.scheduling_gates:
         page.say("No scheduler tries it until whoever set a gate removes it.")
@@ -197,6 +197,7 @@ def _notes(page: Page, explanation: Explanation, limits: Limits) -> None:
     for note in explanation.notes[: limits.notes]:
         page.say(note, lead=("Note: ", CAUTION))
     if evaluation.no_preemption and not evaluation.waits_for_victims:
+        # An outside plugin may have ended its text with a full stop.
         page.say(f"Preemption cannot help: {evaluation.no_preemption.summary.rstrip('.')}.")
     if subject.replicas > 1 and evaluation.outcome == "fits":
         more = (

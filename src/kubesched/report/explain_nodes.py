@@ -1,23 +1,27 @@
 """The nodes that refuse a pod: by cause, the nearest, one, or all."""
 
-from kubesched.explain.results import Evaluation, NodeGroup, NodeResult
+from kubesched.explain.results import Evaluation, NodeGroup, NodeResult, short_resource
 from kubesched.framework.cause import Cause
 from kubesched.objects import rough_amount
 from kubesched.report.explain_limits import Limits
 from kubesched.report.terminal import BAD, FAINT, GOOD, Page, Span, counted, some, text
 
 _ABOUT_AS_NEAR = 1.5
-# What joins a summary to a detail that starts with this word.
-_LINKS = {"by": " ", "has": ", but the node "}
+# By a cause's kind: what joins its summary to its detail, in place of a colon.
+_JOINERS = {"host-port": " ", "volume-in-use": " ", "node-affinity": ", but the node "}
 
 
 def groups(page: Page, title: str, evaluation: Evaluation, limits: Limits) -> None:
-    """The largest first. The nearest node's group is always shown."""
+    """The largest first, and those that PreFilter left out last. The nearest is always shown."""
+
+    def order(group: NodeGroup) -> tuple[bool, int]:
+        return evaluation.nodes[group.names[0]].left_out, -_size(group)
+
     closest, *others = evaluation.groups
-    ranked = [closest, *sorted(others, key=_size, reverse=True)]
-    shown, rest = sorted(ranked[: limits.groups], key=_size, reverse=True), ranked[limits.groups :]
+    ranked = [closest, *sorted(others, key=order)]
+    shown, rest = sorted(ranked[: limits.groups], key=order), ranked[limits.groups :]
     page.heading(title)
-    digits = len(f"{_size(shown[0]):,}")
+    digits = len(f"{max(map(_size, shown)):,}")
     for group in shown:
         lead = f"  {_size(group):>{digits},} {'node ' if _size(group) == 1 else 'nodes'}  "
         _group(page, lead, group, evaluation, limits)
@@ -46,12 +50,9 @@ def nearest(page: Page, evaluation: Evaluation, limits: Limits) -> None:
 
 def brief_causes(result: NodeResult, space: int) -> str:
     """A node's causes in about so many characters, with what it lacks as a difference."""
-    short = [
-        f"{rough_amount(resource, amount)} {resource}"
-        for resource, amount in (result.shortfall or {}).items()
-    ]
-    fit = (result.causes or {}).get("NodeResourcesFit", []) if short else []
-    others = [each for each in result.all_causes if not (each in fit and "(wants " in each.summary)]
+    shortfall = result.shortfall or {}
+    short = [f"{rough_amount(name, amount)} {name}" for name, amount in shortfall.items()]
+    others = [each for each in result.all_causes if short_resource(each) not in shortfall]
     start = [f"{some(short)} short"] if short else []
     whole = "; ".join(start + _sentences(others))
     if len(whole) <= space:
@@ -120,12 +121,11 @@ def _places(group: NodeGroup) -> list[str]:
 
 
 def _sentences(causes: list[Cause], details: int = 3) -> list[str]:
-    by_summary: dict[str, list[str]] = {}
+    by_summary: dict[tuple[str, str], list[str]] = {}
     for cause in dict.fromkeys(causes):
-        by_summary.setdefault(cause.summary, []).extend(filter(None, [cause.detail]))
+        joiner = _JOINERS.get(cause.kind, ": ")
+        by_summary.setdefault((cause.summary, joiner), []).extend(filter(None, [cause.detail]))
     return [
-        f"{summary}{_LINKS.get(each[0].partition(' ')[0], ': ')}{some(each, details)}"
-        if each
-        else summary
-        for summary, each in by_summary.items()
+        f"{summary}{joiner}{some(each, details)}" if each else summary
+        for (summary, joiner), each in by_summary.items()
     ]

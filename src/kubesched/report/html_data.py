@@ -1,6 +1,6 @@
 """What the HTML report shows, as compact JSON.
 
-Pods and nodes repeat the same few texts, so they refer to them by their place in `strings`.
+Pods and nodes repeat the same few texts and lists, so they give their index in `strings`.
 """
 
 from collections.abc import Iterator
@@ -25,8 +25,8 @@ _LONGEST_ANNOTATION = 300
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class _Strings(dict[str, int]):
-    def __missing__(self, text: str) -> int:
+class _Strings(dict[str | tuple[str, ...], int]):
+    def __missing__(self, text: str | tuple[str, ...]) -> int:
         self[text] = len(self)
         return self[text]
 
@@ -165,7 +165,7 @@ def _described(pod: Pod) -> tuple[str, str, str]:
 def _scores(summary: ScoreSummary, strings: _Strings) -> list[Any]:
     nodes = dict.fromkeys((*summary.best, *filter(None, [summary.runner_up])))
     return [
-        strings["\n".join(summary.plugins)],
+        strings[summary.plugins],
         summary.feasible,
         summary.tied,
         strings[", ".join(f"{plugin} (+{lead})" for plugin, lead in summary.decided_by.items())],

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.manifests import pod_templates
 from kubesched.manifests.kinds import Workload, as_workload
 from kubesched.manifests.revisions import owner_of
@@ -222,9 +223,12 @@ class _Copies:
             pod_outcome = next(
                 each for each in simulation.pod_outcomes() if each.pod.uid == waiting[0].uid
             )
-            # What follows the first sentence is about preemption, which is switched off.
-            counts = (pod_outcome.message or "").partition(". ")[0]
-            return by_cause(simulation, [pod_outcome], self._drain)[0].cause, counts or None
+            [group] = by_cause(simulation, [pod_outcome], self._drain)
+            if not group.reason_counts:
+                return group.cause, pod_outcome.message
+            # The scheduler's whole message goes on about preemption, which is switched off.
+            counts = no_nodes_message(len(simulation.scheduler.cluster.nodes), group.reason_counts)
+            return group.cause, counts.removesuffix(".")
         if self.running() >= expected:
             return None
         findings = simulation.controllers.findings()

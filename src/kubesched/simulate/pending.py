@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from kubesched.explain.evaluator import Detail, evaluate
+from kubesched.explain.results import Evaluation
 from kubesched.explain.subjects import owner_name
 from kubesched.queue import Place, QueuedPod
 from kubesched.simulate.drain import Drain
@@ -18,6 +19,8 @@ _UNDER_WAY = "still being scheduled when the run stopped"
 class PendingGroup:
     cause: str
     pod_outcomes: list[PodOutcome] = field(default_factory=list)
+    reason_counts: dict[str, int] = field(default_factory=dict)
+    """For one of the pods, if filters refuse it everywhere: how many nodes give each reason."""
 
     @property
     def owners(self) -> list[tuple[str, int]]:
@@ -40,21 +43,24 @@ def by_cause(
     # Whoever drains a node knows that it is cordoned, and asks why the others will not do.
     drained = drain.still_cordoned()
     for queued, pod_outcomes in alike.values():
-        causes = nearest_causes(simulation, queued, drained) if queued else ()
-        cause = "; ".join(causes) or pod_outcomes[0].message
-        groups.setdefault(
-            cause or _UNDER_WAY, PendingGroup(cause or _UNDER_WAY)
-        ).pod_outcomes.extend(pod_outcomes)
+        evaluation = queued and _evaluate(simulation, queued, drained)
+        causes = _nearest_causes(evaluation) if evaluation else ()
+        cause = "; ".join(causes) or pod_outcomes[0].message or _UNDER_WAY
+        group = groups.setdefault(cause, PendingGroup(cause))
+        group.pod_outcomes += pod_outcomes
+        if evaluation and not group.reason_counts:
+            group.reason_counts = evaluation.reason_counts
     return sorted(groups.values(), key=lambda group: (-len(group.pod_outcomes), group.cause))
 
 
-def nearest_causes(
-    simulation: Simulation, queued: QueuedPod, drained: Collection[str]
-) -> tuple[str, ...]:
-    """What keeps the pod off the node that comes nearest to taking it; nothing if one would."""
-    evaluation = simulation.between_cycles(
+def _evaluate(simulation: Simulation, queued: QueuedPod, drained: Collection[str]) -> Evaluation:
+    return simulation.between_cycles(
         lambda: evaluate(queued.framework, queued.pod, Detail.NEAREST, passed_over=drained)
     )
+
+
+def _nearest_causes(evaluation: Evaluation) -> tuple[str, ...]:
+    """What keeps the pod off the node that comes nearest to taking it; nothing if one would."""
     if evaluation.outcome == "preempts":
         return ("waits for pods of lower priority to be evicted",)
     if evaluation.outcome != "unschedulable":

@@ -37,8 +37,7 @@ function scoreTable(pod, strings) {
     box("td", title),
     values.map((value, index) => box(`td.number.${index ? "" : "winner"}`, number(value))),
     box("td.number.faint", number(mean)));
-  const rows = strings[plugins].split("\n").filter(Boolean)
-    .map((plugin, index) => row(plugin, best.map((node) => node[index + 1]), means[index]));
+  const rows = strings[plugins].map((plugin, index) => row(plugin, best.map((node) => node[index + 1]), means[index]));
   const head = box("tr", box("th", "Plugin"), best.map(([name]) => box("th.number", strings[name])), box("th.number", "Mean"));
   const sentences = [
     `${counted(feasible, "node")} were feasible.`,

@@ -89,7 +89,6 @@ def test_a_wrong_signature_is_noticed(text):
     assert len(faults(text)) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="the newest exports are not on the page yet")
 def test_every_public_name_is_mentioned():
     methods = [name for name in vars(Cluster) if not name.startswith("_")]
     names = [*EXPORTS, *METHODS, *methods, *Action.__members__]

@@ -57,9 +57,11 @@ class Volumes(themes.Binding):
 
 
 class Devices(themes.Devices):
+    changes = themes.Devices.changes | {"add_pod": 10, "add_claim": 8}
+
     def scenery(self):
         yield from super().scenery()
-        yield ["add", "ResourceSlice", "all", {"allNodes": True, "gpus": 2, "model": "new"}]
+        yield ["add", "ResourceSlice", "all", {"allNodes": True, "gpus": 6, "model": "new"}]
 
 
 class GangsOfPods(themes.Room):
@@ -78,8 +80,42 @@ class GangsOfPods(themes.Room):
         yield self.pick(add, add, self.delete("PodGroup"))
 
 
+class GangsInARound(GangsOfPods):
+    """One member of g waits at Permit for another, whose victim never leaves. h has failed."""
+
+    def opening(self):
+        yield ["add", "PodGroup", "g", {"size": 2}]
+        yield ["add", "PodGroup", "h", {"size": 3}]
+        for name in themes.NODES[:2]:
+            yield ["add", "Node", name, {"cpu": 1}]
+        victim = {"on": "n1", "app": "c", "cpu": 1, "priority": -1, "grace": themes.FOR_EVER}
+        yield ["add", "Pod", "victim", victim]
+        for n in range(3):
+            yield ["add", "Pod", f"h{n}", {"labels": {LABEL: "h"}, "apart": [["a", HOST, {}]]}]
+        for n in range(2):
+            yield ["add", "Pod", f"g{n}", {"labels": {LABEL: "g"}, "app": "b", "cpu": 1}]
+        yield ["settle"]
+
+
+class VolumesBeingBound(Volumes):
+    """The watch is so late that what Reserve assumed stays assumed."""
+
+    changes = Volumes.changes | {"remove": 10}
+
+    def opening(self):
+        yield from self.scenery()
+        yield ["add", "Node", "n0", {"zone": "z1"}]
+        yield ["add", "PersistentVolume", "anywhere", {}]
+        yield ["add", "PersistentVolumeClaim", "c0", {}]
+        yield ["settle"]
+        yield ["lag", "PersistentVolume", 30]
+        for name in "first", "second":
+            yield ["add", "Pod", name, {"volumes": ["c0"]}]
+
+
 PDB = PodDisruptionBudget.KIND.name
-THEMES = [*themes.THEMES, Budgets, *[Volumes, Devices, GangsOfPods] * 2]
+THEMES = [*themes.THEMES, Budgets, GangsOfPods, Volumes]
+THEMES += [Devices, GangsInARound, VolumesBeingBound] * 3
 
 
 def pod_group(name, size):
@@ -196,7 +232,10 @@ class Changes:
             new = make(*arguments)
             old = self.find(type(new), new.name, new.namespace)
             uid = old.uid if isinstance(old, Node) else new.uid or f"u{self._version}"
-            yield apply, new.patched({"metadata": stamps | {"uid": uid}}), False
+            new = new.patched({"metadata": stamps | {"uid": uid}})
+            yield apply, new, False
+            if isinstance(new, Pod) and not new.spec.node_name and self._theme.chance(0.7):
+                yield schedule, new, self._theme.pick(*themes.NODES)
         elif verb in ("patch", "delete"):
             kind, key, *patch = arguments
             namespace, _, name = key.rpartition("/")
@@ -242,6 +281,10 @@ async def schedule(run, chosen, where):
         arguments = decision.state, run.cluster.assume(chosen, decision.node), decision.node
         await framework.reserve(*arguments)
         framework.plugins["Coscheduling"].permit(*arguments)
+        before = ledgers(run.cluster)
+        async with run.cluster.transaction():
+            await framework.unreserve(*arguments)
+        assert ledgers(run.cluster) == before
         if where == run.cluster.nodes.names[0]:
             await framework.unreserve(*arguments)
             run.cluster.forget(chosen)
@@ -311,9 +354,10 @@ async def decisions(run):
     """What would become of each waiting pod, and of some new ones, and what each would take."""
     cluster, framework, found = run.cluster, run.framework, {}
     waiting = [each for each in cluster.objects(Pod) if not cluster.placed(each)]
-    for probe in [*waiting[-4:], *PROBES]:
+    for probe in [*waiting[-3:], *PROBES]:
         async with cluster.transaction():
-            cluster.apply(probe)
+            for each in *PROBES_CLAIMS, probe:
+                cluster.apply(each)
             queue = framework.requeueing
             keys = queue.gate(probe), queue.sort_key(probe, 9.0), queue.sharing_key(probe, ())
             decision = await place(framework, probe)
@@ -336,8 +380,11 @@ PROBES = [
     for each in (
         pod("pulls", labels={"app": "a"}, spec={"containers": [{"name": "c", "image": IMAGE}]}),
         pod("preempts", cpu=3, priority=9),
+        make("Pod", "stores", {"volumes": ["probe"]}),
+        make("Pod", "computes", {"claims": ["probe"]}),
     )
 ]
+PROBES_CLAIMS = [make(kind, "probe", {}) for kind in ("PersistentVolumeClaim", "ResourceClaim")]
 
 
 async def answers(run):
@@ -481,13 +528,16 @@ def cost_of_a_transaction(size):
         await decisions(run)
         await transaction()
         tracer = sys.gettrace()
-        tracemalloc.start()
         sys.settrace(trace)
+        try:
+            await transaction()
+        finally:
+            sys.settrace(tracer)
+        tracemalloc.start()
         try:
             await transaction()
             return events["line"], tracemalloc.get_traced_memory()[1]
         finally:
-            sys.settrace(tracer)
             tracemalloc.stop()
 
     with Run(0, type("Sized", (Racks,), {"size": size})) as run:

@@ -21,7 +21,7 @@ _QUOTABLE_CHUNKS = 8
 _NO_BREAK_SPACE = "It has a no-break space (U+00A0). Replace that with a plain space."
 _MISPLACED_NO_BREAK_SPACE = re.compile(r"[- ]*(?:[\w./-]+:)?\xa0")
 _TEMPLATE_ACTION = re.compile(r"\{\{[-\s]*[.$a-zA-Z/(\"]")
-# How kubectl and the API server start an object. Matching it saves 5% of a large load.
+# How kubectl and the API server start an object. Matching it saves a pass over each one.
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
 
 

@@ -1,11 +1,12 @@
 """Splits a stream of JSON values into objects, holding little more than a chunk at a time.
 
 The standard library finds where a value ends, and what is wrong with a bad one. It builds the
-whole value to do so, which is slow, so the end of an object is first guessed from brackets.
+whole value to do so, which is slow, so the end of an object is first guessed from its braces.
 """
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 import msgspec
@@ -26,14 +27,17 @@ from kubesched.manifests.raw_values import (
 _LOOKAHEAD = 2**14
 # A document up to this size is kept, so that it can be read again as YAML.
 _REWINDABLE = 4 * limits.MIB
+_BATCH = 200
 
 _raw_decode = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len).raw_decode
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_COMMA = re.compile(r",[ \t\r\n]*+(?=\{)")
 _LIKE_JSON = re.compile(r'\{\s*["}]|\[')
 # YAML's document markers, byte-order mark, and comments that are shorter than the lookahead.
 _BETWEEN_VALUES = re.compile(r"(?:(---)|\.\.\.)(?!\S)|\ufeff|#[^\r\n]{0,9999}+(?![^\r\n])")
 # A string, number, word or escape that goes on past the end of the text.
 _UNFINISHED = re.compile(r'(?:"(?:[^"\\]++|\\.)*+\\?|[\w.+\\-]{0,12})\Z')
+_DEPTH_STEPS = np.array([{"{": 1, "}": 255}.get(chr(code), 0) for code in range(128)], np.uint8)
 
 
 class JsonReader:
@@ -112,8 +116,13 @@ class JsonReader:
 
     def _items(self) -> Iterator[RawValue]:
         for _ in self._members("[", "]"):
-            data = self._value()
-            yield RawValue(data, self._line, is_item=True)
+            items = [RawValue(self._value(), self._line, True)]
+            # Splitting a batch before any of it is decoded makes better use of the CPU's caches.
+            while len(items) < _BATCH and (comma := _COMMA.match(self._buffer, self._at)):
+                if not (data := self._guessed_value(comma.end())):
+                    break
+                items.append(RawValue(data, self._line, True))
+            yield from items
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:
         """Stop before each member of an array or object, for the caller to read it."""
@@ -132,32 +141,36 @@ class JsonReader:
 
     def _value(self) -> bytes:
         """The next value, as compact JSON. `_line` is then the line on which it starts."""
-        first, line = self.peek(), self._line_here()
-        if first in ("{", "["):
-            end, depth = self._index.guess(self._at)
-            try:
-                data = self._compact(end)
-            except (msgspec.DecodeError, RecursionError):
-                pass
-            else:
-                if depth > limits.MAX_DEPTH:
-                    check_depth(data, line)
-                return data
+        if self.peek() == "{" and (data := self._guessed_value(self._at)):
+            return data
+        line = self._line_here()
         try:
-            data = self._compact(self._parse_to_end())
+            end = self._parse_to_end()
+            data = msgspec.json.format(self._buffer[self._at : end], indent=-1).encode()
         except RecursionError as error:
             raise PastLimit(line, TOO_DEEP) from error
         except msgspec.DecodeError as error:
             raise self._invalid("NaN, Infinity or half a surrogate pair is in the value") from error
+        if len(data) > self._limit:
+            raise too_large(line, self._limit)
         check_depth(data, line)
+        self._at = end
         return data
 
-    def _compact(self, end: int) -> bytes:
-        compact = msgspec.json.format(self._buffer[self._at : end], indent=-1).encode()
-        if len(compact) > self._limit:
-            raise too_large(self._line, self._limit)
-        self._at = end
-        return compact
+    def _guessed_value(self, start: int) -> bytes | None:
+        """The same, if the braces show where it ends and it is valid and within the limits."""
+        end, braces = self._index.guess(start)
+        try:
+            data = msgspec.json.format(self._buffer[start:end], indent=-1).encode()
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        if len(data) > self._limit:
+            return None
+        self._line += self._index.newlines(self._counted, start)
+        self._counted, self._at = start, end
+        if braces + data.count(b"[") > limits.MAX_DEPTH:
+            check_depth(data, self._line)
+        return data
 
     def _parse_to_end(self) -> int:
         while True:
@@ -213,26 +226,24 @@ class JsonReader:
 
 
 class _Index:
-    """Where a text's lines and brackets are. Brackets in strings count, so a pair is a guess."""
+    """Where a text's lines and braces are. Braces in strings count, so a pair is a guess."""
 
     def __init__(self, text: str) -> None:
         codes = np.frombuffer(text.encode("ascii", "replace"), np.uint8)
         self._newlines = codes == ord("\n")
-        curly = codes | (ord("{") - ord("["))
-        brackets = curly == ord("{")
-        brackets |= curly == ord("}")
-        self._places = np.flatnonzero(brackets)
-        steps = ord("|") - curly.take(self._places)  # "|" lies between "{" and "}".
+        # Of ASCII, only the braces, "|", "~" and DEL are this high.
+        places = np.flatnonzero(codes >= ord("{"))
+        self._places = places.data
         # Modulo 256, so that `bytes.find` can search them.
-        self._depths = steps.cumsum(dtype=np.uint8).tobytes()
+        self._depths = _DEPTH_STEPS.take(codes.take(places)).cumsum(dtype=np.uint8).tobytes()
 
     def newlines(self, start: int, end: int) -> int:
         return int(np.count_nonzero(self._newlines[start:end]))
 
     def guess(self, start: int) -> tuple[int, int]:
-        """The end of what opens at `start`, and how deep it can be. It is empty if unclosed."""
-        opening = int(self._places.searchsorted(start))
+        """The end of the object at `start` (`start` if unclosed), and a bound on objects in it."""
+        opening = bisect_left(self._places, start)
         closing = self._depths.find((self._depths[opening] - 1) % 256, opening)
         if closing < 0:
             return start, 0
-        return self._places.item(closing) + 1, (closing - opening + 1) // 2
+        return self._places[closing] + 1, (closing - opening + 1) // 2

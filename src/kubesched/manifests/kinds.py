@@ -3,8 +3,6 @@
 from functools import cache
 from typing import Any
 
-import msgspec
-
 from kubesched.objects import (
     Condition,
     Kind,
@@ -46,7 +44,7 @@ class _ExtraSpec(Struct, frozen=True):
     runtime_class_name: Any = None
 
 
-class _ExtraPod(Struct, frozen=True):
+class _ExtraPod(Object, frozen=True):
     spec: _ExtraSpec = _ExtraSpec()
 
 
@@ -58,7 +56,7 @@ def json_of(obj: Object) -> Json:
 
 def extra_spec(pod: Pod) -> _ExtraSpec:
     """Fields that `PodSpec` leaves out, decoded alone, which is far cheaper than `raw`."""
-    return msgspec.json.decode(pod.to_json(), type=_ExtraPod).spec
+    return _ExtraPod.from_json(pod.to_json()).spec
 
 
 class RollingUpdate(Struct, frozen=True):

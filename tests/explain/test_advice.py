@@ -204,8 +204,8 @@ def test_a_cordon_and_its_taint_are_one_cause_with_one_cure(explain):
             "values": {},
         }
     ]
-    cure = {"requests": [], "tolerations": [], "uncordon": "a", "node": "a", "caveat": None}
-    assert answer["advice"] == [cure]
+    uncordon = {"requests": [], "tolerations": [], "uncordon": "a", "node": "a", "caveat": None}
+    assert answer["advice"] == [uncordon]
 
 
 def test_changes_are_combined_when_none_is_enough(explain):

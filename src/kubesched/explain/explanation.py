@@ -114,7 +114,7 @@ class Explainer:
             yield
 
     def assumes_defaults(self, subject: Subject) -> bool:
-        """Whether a real cluster is judged by a configuration that may not be its own."""
+        """Whether a real cluster is evaluated with a configuration that may not be its own."""
         return not self._configured and (self.view.live or self._exists(subject))
 
     def other_scheduler(self, pod: Pod) -> str:

@@ -74,14 +74,14 @@ def check(plugin, **options):
         ("NeedsALabel", "exceptions", "KeyError: 'team' in faulty.py, line"),
     ],
 )
-def test_each_mistake_is_convicted_with_its_sequence(name, mistake, shown):
+def test_each_mistake_is_reported_with_its_sequence(name, mistake, shown):
     with pytest.raises(CheckFailed) as failure:
         check(getattr(faulty, name))
     assert failure.value.report.failed == [mistake]
     assert shown in " ".join(str(failure.value).split())
 
 
-def test_a_slow_plugin_is_convicted():
+def test_a_slow_plugin_fails():
     with pytest.raises(CheckFailed) as failure:
         check_plugin(faulty.AsksAServer, budget_ms=150)
     assert failure.value.report.failed == ["speed"]

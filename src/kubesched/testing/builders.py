@@ -1,11 +1,13 @@
 """Pods and nodes in one line."""
 
-from typing import Any
+from typing import Any, TypeVar
 
-from kubesched.objects import Node, Pod, Quantity
+from kubesched.manifests.defaults import default_object
+from kubesched.objects import Node, Object, Pod, Quantity
 from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
 from kubesched.objects.patch import merge_patch, without_nulls
 
+T = TypeVar("T", bound=Object)
 Json = dict[str, Any]
 
 
@@ -27,7 +29,8 @@ def node(
     if isinstance(taints, str):
         raise TypeError(f"give taints as a list: [{taints!r}]")
     amounts = {"cpu": cpu, "memory": memory, "pods": pods} | (resources or {})
-    allocatable = {resource: str(amount) for resource, amount in amounts.items()}
+    capacity = {resource: str(amount) for resource, amount in amounts.items()}
+    merge_patch(capacity, (status or {}).get("capacity") or {})
     raw = {
         "metadata": {
             "name": name,
@@ -35,9 +38,9 @@ def node(
             "annotations": annotations,
         },
         "spec": {"taints": [_taint(each) for each in taints or ()]},
-        "status": {"capacity": allocatable, "allocatable": allocatable},
+        "status": {"capacity": capacity, "allocatable": capacity},
     }
-    return Node.from_dict(_with(raw, Node, spec, status))
+    return _built(Node, raw, spec, status)
 
 
 def pod(
@@ -79,12 +82,23 @@ def pod(
             "nodeName": on,
         },
     }
-    return Pod.from_dict(_with(raw, Pod, spec, status))
+    return _built(Pod, raw, spec, status)
 
 
-def _with(raw: Json, cls: type[Pod | Node], spec: Json | None, status: Json | None) -> Json:
+def defaulted(cls: type[T], raw: Json) -> T:
+    """A pod or a node gets the API server's defaults, such as requests from limits."""
+    # Typed first, so that a malformed field is reported by name.
+    typed = cls.from_dict(raw)
+    if cls not in (Pod, Node):
+        return typed
+    copy = without_nulls(typed.raw)
+    default_object(cls.KIND.name, copy)
+    return cls.from_dict(copy)
+
+
+def _built(cls: type[T], raw: Json, spec: Json | None, status: Json | None) -> T:
     typed = {"apiVersion": cls.KIND.api_version, "kind": cls.KIND.name} | without_nulls(raw)
-    return merge_patch(typed, {"spec": spec or {}, "status": status or {}})
+    return defaulted(cls, merge_patch(typed, {"spec": spec or {}, "status": status or {}}))
 
 
 def _taint(text: str) -> Json:

@@ -1,4 +1,4 @@
-"""`check_plugin`."""
+"""Runs each check on a plugin, and makes the report."""
 
 import io
 import warnings
@@ -9,12 +9,12 @@ from dataclasses import replace
 from kubesched.framework.plugin import Plugin
 from kubesched.objects import Object
 from kubesched.testing.checks import answers
-from kubesched.testing.checks.anatomy import Anatomy
+from kubesched.testing.checks.harness import Harness, PluginUnderTest
 from kubesched.testing.checks.hints import hints
+from kubesched.testing.checks.inputs import InputGenerator, plain_inputs
+from kubesched.testing.checks.introspection import PluginInternals
 from kubesched.testing.checks.lifetimes import clones, per_pod_data
 from kubesched.testing.checks.report import CheckFailed, Report
-from kubesched.testing.checks.rig import PluginUnderTest, Rig
-from kubesched.testing.checks.scene import SceneBuilder, plain_scene
 from kubesched.testing.checks.unreserve import unreserve
 from kubesched.testing.cluster import Json
 
@@ -48,30 +48,30 @@ def examine(
 ) -> Report:
     if not (isinstance(plugin, type) and issubclass(plugin, Plugin)):
         raise TypeError(f"give a subclass of kubesched.Plugin, not {plugin!r}")
-    subject = PluginUnderTest(plugin, args, Anatomy(plugin))
+    subject = PluginUnderTest(plugin, args, PluginInternals(plugin))
     with subject.isolated(), redirect_stdout(io.StringIO()):
-        with Rig(subject, ()) as rig:
-            samples = [rig._typed(each) for each in objects]
-        crashes = answers.exceptions(subject, plain_scene(samples))
-        scene = SceneBuilder(subject, samples).scene()
-        speed = answers.speed(subject, scene, budget_ms)
+        with Harness(subject, ()) as harness:
+            samples = [harness._typed(each) for each in objects]
+        crashes = answers.exceptions(subject, plain_inputs(samples))
+        inputs = InputGenerator(subject, samples).generate()
+        speed = answers.speed(subject, inputs, budget_ms)
         if speed.outcome == "failed":
             # The other checks try thousands of pods, which would take this plugin minutes.
-            scene = replace(scene, pods=scene.pods[:3])
+            inputs = replace(inputs, pods=inputs.pods[:3])
         results = {
             "exceptions": crashes,
-            "per-pod data": per_pod_data(subject, scene),
-            "clones": clones(subject, scene),
-            "unreserve": unreserve(subject, scene),
-            "hints": hints(subject, scene),
-            "sharing key": answers.sharing_key(subject, scene),
-            "scores": answers.scores(subject, scene),
+            "per-pod data": per_pod_data(subject, inputs),
+            "clones": clones(subject, inputs),
+            "unreserve": unreserve(subject, inputs),
+            "hints": hints(subject, inputs),
+            "sharing key": answers.sharing_key(subject, inputs),
+            "scores": answers.scores(subject, inputs),
             "speed": speed,
         }
     return Report(plugin.name, results)
 
 
 def kinds_read_by(plugin: type[Plugin], args: Json) -> list[type[Object]]:
-    subject = PluginUnderTest(plugin, args, Anatomy(plugin))
-    with subject.isolated(), Rig(subject, ()) as rig:
-        return rig.scheduler.kinds
+    subject = PluginUnderTest(plugin, args, PluginInternals(plugin))
+    with subject.isolated(), Harness(subject, ()) as harness:
+        return harness.scheduler.kinds

@@ -13,6 +13,7 @@ from kubesched.objects import Namespace, Object, Pod, builtin_classes
 from kubesched.scheduler import schema
 from kubesched.scheduler.config import Config, implied_document, load_config
 from kubesched.simulate.simulation import Simulation
+from kubesched.testing.builders import defaulted
 
 T = TypeVar("T", bound=Object)
 Json = dict[str, Any]
@@ -161,7 +162,7 @@ class Cluster:
         cls = (watched | builtin_classes()).get((obj.get("apiVersion", ""), obj.get("kind", "")))
         if cls is None:
             raise ValueError(f"no plugin reads {obj.get('apiVersion')} {obj.get('kind')} objects")
-        return cls.from_dict(obj)
+        return defaulted(cls, obj)
 
 
 def _names(pods: Iterable[Pod]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Checks of single answers: that they come, in time and in range, and alike for like pods."""
+"""The checks that need one attempt at a time: exceptions, scores, sharing key and speed."""
 
 import traceback
 from collections.abc import Iterator
@@ -10,23 +10,23 @@ from kubesched.framework.status import Status
 from kubesched.objects import Node, Pod
 from kubesched.queue import QueuedPod
 from kubesched.scheduler import Decision, Observer
+from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest
+from kubesched.testing.checks.inputs import Inputs, placed_copy, renamed
 from kubesched.testing.checks.report import CheckResult
-from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
-from kubesched.testing.checks.scene import Scene, renamed, resident
 
 SPEED_NODES = 1000
 _TRIES = 5
 
 
-def exceptions(subject: PluginUnderTest, plain: Scene) -> CheckResult:
-    """Only on the samples and on plain objects, since a made-up value may well be nonsense."""
+def exceptions(subject: PluginUnderTest, plain: Inputs) -> CheckResult:
+    """Only on the samples and on plain objects, since a generated value may well be nonsense."""
     for pod in plain.pods:
         subject.crashes.clear()
-        with Rig(subject, plain.everything) as rig:
-            (verdict,) = rig.look(pod)
-            rig.cue(pod)
+        with Harness(subject, plain.everything) as harness:
+            (answer,) = harness.answers(pod)
+            harness.attempt(pod)
         for where, error in subject.crashes:
-            codes = subject.anatomy.code
+            codes = subject.internals.code
             frames = traceback.walk_tb(error.__traceback__)
             lines = [
                 f" in {Path(frame.f_code.co_filename).name}, line {line}"
@@ -41,27 +41,27 @@ def exceptions(subject: PluginUnderTest, plain: Scene) -> CheckResult:
             return CheckResult(
                 "failed", "an exception fails every attempt of such a pod", steps, fix
             )
-        if "; return " in verdict.error or "it needs one bool" in verdict.error:
-            steps = (f"{pod.name} is tried.", f"The attempt fails with: {verdict.error}")
+        if "; return " in answer.error or "it needs one bool" in answer.error:
+            steps = (f"{pod.name} is tried.", f"The attempt fails with: {answer.error}")
             return CheckResult("failed", "an answer has the wrong form", steps)
     return CheckResult("passed", "none on a plain pod, or on the samples")
 
 
-def scores(subject: PluginUnderTest, scene: Scene) -> CheckResult:
+def scores(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
     if not subject.has("score", "score_node"):
         return CheckResult("n/a", "it scores no nodes")
     seen: set[int] = set()
-    for nodes, residents in _score_settings(scene):
-        with Rig(subject, [*scene.others, *nodes, *residents, *scene.pods]) as rig:
-            verdicts = rig.look(*scene.pods)
-        for pod, verdict in zip(scene.pods, verdicts, strict=True):
-            seen.update(each for each in verdict.nodes.values() if isinstance(each, int))
-            if "invalid score" in verdict.error or "; return a number" in verdict.error:
-                crowd = f", with {len(residents)} other pods" if residents else ""
+    for nodes, placed in _score_settings(inputs):
+        with Harness(subject, [*inputs.others, *nodes, *placed, *inputs.pods]) as harness:
+            answers = harness.answers(*inputs.pods)
+        for pod, answer in zip(inputs.pods, answers, strict=True):
+            seen.update(each for each in answer.nodes.values() if isinstance(each, int))
+            if "invalid score" in answer.error or "; return a number" in answer.error:
+                many = f", with {len(placed)} other pods" if placed else ""
                 steps = (
-                    f"The nodes are {', '.join(map(scene.describe, nodes))}{crowd}.",
-                    f"{scene.describe(pod)} is scored.",
-                    f"The attempt fails: {verdict.error.rpartition('Score plugins: ')[2]}",
+                    f"The nodes are {', '.join(map(inputs.describe, nodes))}{many}.",
+                    f"{inputs.describe(pod)} is scored.",
+                    f"The attempt fails: {answer.error.rpartition('Score plugins: ')[2]}",
                 )
                 fix = "Keep scores within 0 and 100, or scale them in normalize_score()."
                 return CheckResult("failed", "a score is not a number from 0 to 100", steps, fix)
@@ -70,32 +70,32 @@ def scores(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     return CheckResult("passed", f"they ranged from {min(seen)} to {max(seen)}")
 
 
-def _score_settings(scene: Scene) -> Iterator[tuple[list[Node], list[Pod]]]:
-    """Twins first, which make a short story and leave a normalizer no spread to divide by."""
-    for node in scene.nodes:
+def _score_settings(inputs: Inputs) -> Iterator[tuple[list[Node], list[Pod]]]:
+    """Two equal nodes first: that is short to report, and has a normalizer divide by zero."""
+    for node in inputs.nodes:
         yield [node, renamed(node, f"{node.name}-twin")], []
-    yield scene.nodes, scene.residents
+    yield inputs.nodes, inputs.placed
     small = {"spec": {"containers": [{"name": "main", "image": "registry.example/app:1"}]}}
-    models = [pod.patched(small) for pod in scene.pods]
-    crowd = [
-        resident(renamed(models[n % len(models)], f"crowd-{n}"), scene.nodes[0].name)
+    models = [pod.patched(small) for pod in inputs.pods]
+    many = [
+        placed_copy(renamed(models[n % len(models)], f"many-{n}"), inputs.nodes[0].name)
         for n in range(105)
     ]
-    yield scene.nodes, crowd
+    yield inputs.nodes, many
 
 
-def sharing_key(subject: PluginUnderTest, scene: Scene) -> CheckResult:
+def sharing_key(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
     if not subject.has("sharing_key"):
         return CheckResult("n/a", "it has no sharing_key(), so each of its pods is judged alone")
     if not subject.has("pre_filter", "filter", "filter_node"):
         return CheckResult("n/a", "it filters no nodes")
     rejected = False
-    with Rig(subject, scene.everything) as rig:
-        hook = rig.hook("SharingKey")
+    with Harness(subject, inputs.everything) as harness:
+        hook = harness.hook("SharingKey")
         assert hook is not None
-        for pod in scene.pods:
-            changes, variants = zip(*_variants(pod, scene), strict=True)
-            usual, again, *verdicts = rig.look(pod, pod, *variants, scores=False)
+        for pod in inputs.pods:
+            changes, variants = zip(*_variants(pod, inputs), strict=True)
+            usual, again, *answers = harness.answers(pod, pod, *variants, scores=False)
             try:
                 keys = [hook.call(each) for each in (pod, *variants)]
                 own, *prints = [None if isinstance(k, Status) else fingerprint(k) for k in keys]
@@ -105,19 +105,19 @@ def sharing_key(subject: PluginUnderTest, scene: Scene) -> CheckResult:
                 return CheckResult(
                     "failed", "the key is of no use, so nothing is shared", steps, fix
                 )
-            for change, variant, key, verdict in zip(
-                changes, variants, prints, verdicts, strict=True
+            for change, variant, key, answer in zip(
+                changes, variants, prints, answers, strict=True
             ):
-                rejected |= len(verdict.feasible) < len(verdict.nodes)
+                rejected |= len(answer.feasible) < len(answer.nodes)
                 # The queue adds the priority to every key.
                 alike = own is not None and key == own and variant.priority == pod.priority
-                if alike and usual == again and (node := _disputed(usual, verdict)):
+                if alike and usual == again and (node := _node_that_differs(usual, answer)):
                     steps_ = (
-                        f"{scene.describe(pod)} {usual._replace(gate=None).on(node)}.",
+                        f"{inputs.describe(pod)} {usual._replace(gate=None).on(node)}.",
                         f"A pod that differs only by {change} "
-                        f"{verdict._replace(gate=None).on(node)}.",
+                        f"{answer._replace(gate=None).on(node)}.",
                         f"Both have the key {keys[0]!r}, so they would wait as one group, and the "
-                        "one that fits could be left asleep behind the other.",
+                        "one that fits could be left waiting behind the other.",
                     )
                     fix = "Return all that PreFilter and Filter read of the pod."
                     return CheckResult("failed", "it leaves out a field that matters", steps_, fix)
@@ -126,80 +126,80 @@ def sharing_key(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     return CheckResult("passed", "pods with equal keys were rejected on the same nodes")
 
 
-def _variants(pod: Pod, scene: Scene) -> Iterator[tuple[str, Pod]]:
+def _variants(pod: Pod, inputs: Inputs) -> Iterator[tuple[str, Pod]]:
     twin = renamed(pod, f"other-{pod.name}-twin")
     yield "its name", twin
-    for trait in scene.traits_of(Pod):
-        own = trait.of(pod)
-        for value in trait.values:
+    for field in inputs.fields_of(Pod):
+        own = field.of(pod)
+        for value in field.values:
             if value != own:
-                yield trait.show(value), trait.set(twin, value)
-    for other in scene.pods:
+                yield field.show(value), field.set(twin, value)
+    for other in inputs.pods:
         if other is not pod:
             spec = pod.from_dict(twin.raw | {"spec": other.raw["spec"]})
             yield f"having the spec of {other.name}", spec
 
 
-def _disputed(one: PluginAnswers, other: PluginAnswers) -> str:
+def _node_that_differs(one: PluginAnswers, other: PluginAnswers) -> str:
     both = [name for name in one.nodes if name in other.nodes]
     return next((name for name in both if (name in one.feasible) != (name in other.feasible)), "")
 
 
-def speed(subject: PluginUnderTest, scene: Scene, budget_ms: float | None) -> CheckResult:
-    """The best of several tries, so that a busy machine does not convict a quick plugin."""
+def speed(subject: PluginUnderTest, inputs: Inputs, budget_ms: float | None) -> CheckResult:
+    """The best of several tries, so that a busy machine does not fail a quick plugin."""
     if budget_ms is None:
         return CheckResult("n/a", "no budget was set")
-    models = scene.nodes
+    models = inputs.nodes
     nodes = [
         renamed(models[n % len(models)], f"copy-{n}") for n in range(SPEED_NODES - len(models))
     ]
-    with Rig(subject, [*scene.everything, *nodes]) as rig:
-        watch = _Stopwatch(rig)
+    with Harness(subject, [*inputs.everything, *nodes]) as harness:
+        timer = _AttemptTimer(harness)
         slowest = 0.0
-        for model in scene.pods:
+        for model in inputs.pods:
             best = float("inf")
             for attempt in range(_TRIES):
-                best = min(best, watch.time(renamed(model, f"{model.name}-try-{attempt}")))
+                best = min(best, timer.time(renamed(model, f"{model.name}-try-{attempt}")))
                 # The first try also pays for filling caches.
                 if attempt and best <= budget_ms:
                     break
             else:
-                return _too_slow(rig, scene, model, best, budget_ms)
+                return _too_slow(harness, inputs, model, best, budget_ms)
             slowest = max(slowest, best)
     return CheckResult("passed", f"up to {slowest:.1f} ms per pod on {SPEED_NODES:,} nodes")
 
 
 def _too_slow(
-    rig: Rig, scene: Scene, pod: Pod, milliseconds: float, budget_ms: float
+    harness: Harness, inputs: Inputs, pod: Pod, milliseconds: float, budget_ms: float
 ) -> CheckResult:
     steps = (
-        f"{scene.describe(pod)} is scheduled on {SPEED_NODES:,} nodes, {_TRIES} times.",
+        f"{inputs.describe(pod)} is scheduled on {SPEED_NODES:,} nodes, {_TRIES} times.",
         f"At best that takes {milliseconds:.0f} ms, during which no other pod is scheduled.",
         f"The whole scheduler is held to {1000 / milliseconds:.1f} such pods a second.",
     )
     fix = "Do I/O in the background with handle.spawn(), and shared work once in pre_filter()."
-    if any(hook.per_node for hook in rig.hooks):
+    if any(hook.per_node for hook in harness.hooks):
         fix += " filter() and score() answer for all nodes in one call."
     return CheckResult("failed", f"it takes more than {budget_ms:g} ms per pod", steps, fix)
 
 
-class _Stopwatch(Observer):
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
+class _AttemptTimer(Observer):
+    def __init__(self, harness: Harness) -> None:
+        self._harness = harness
         self._decided_at: float | None = None
-        rig.scheduler.observers.append(self)
+        harness.scheduler.observers.append(self)
 
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
         if self._decided_at is None:
-            self._decided_at = self._rig.now
+            self._decided_at = self._harness.now
 
     def time(self, pod: Pod) -> float:
         """Real milliseconds for the whole attempt, and virtual ones for its scheduling cycle."""
-        rig, self._decided_at = self._rig, None
-        rig.add(pod)
-        since, started = rig.run().now, perf_counter()
-        rig.cue(pod)
+        harness, self._decided_at = self._harness, None
+        harness.add(pod)
+        since, started = harness.run().now, perf_counter()
+        harness.attempt(pod)
         seconds = perf_counter() - started
         slept = 0 if self._decided_at is None else self._decided_at - since
-        rig.delete(Pod, pod.key)
+        harness.delete(Pod, pod.key)
         return (seconds + slept) * 1000

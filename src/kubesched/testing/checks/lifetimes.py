@@ -12,11 +12,11 @@ import numpy as np
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.status import PluginError
 from kubesched.objects import Pod
-from kubesched.testing.checks.anatomy import Saved, differing, freeze, shown
+from kubesched.testing.checks.harness import FaultInjector, Harness, PluginAnswers, PluginUnderTest
+from kubesched.testing.checks.inputs import Inputs
+from kubesched.testing.checks.introspection import Saved, differing, freeze, shown
 from kubesched.testing.checks.reads import profiled
 from kubesched.testing.checks.report import CheckResult
-from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig, Stagehand
-from kubesched.testing.checks.scene import Scene
 
 _USE_STATE = 'Keep it in the CycleState: KEY = StateKey("..."), then state[KEY] = value.'
 _LATE_METHODS = ("pre_bind", "bind", "post_bind", "unreserve")
@@ -25,26 +25,26 @@ _MOST_PAIRS = 12
 _Placement = tuple[Pod, str]
 
 
-def per_pod_data(subject: PluginUnderTest, scene: Scene) -> CheckResult:
-    with Rig(subject, scene.everything) as rig:
-        verdicts = rig.look(*scene.pods)
-    if all(verdict.error for verdict in verdicts):
-        return CheckResult("untested", f"every pod failed with: {verdicts[0].error}")
-    if (found := _carried_over(subject, scene, verdicts)) is not None:
+def per_pod_data(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
+    with Harness(subject, inputs.everything) as harness:
+        answers = harness.answers(*inputs.pods)
+    if all(answer.error for answer in answers):
+        return CheckResult("untested", f"every pod failed with: {answers[0].error}")
+    if (found := _carried_over(subject, inputs, answers)) is not None:
         return found
     if not subject.has(*_LATE_METHODS):
         return CheckResult("passed", "no pod's answer depended on the pod before it")
-    overlapped, suspects = 0, dict[str, None]()
-    for first, second in _pairs(scene, verdicts):
-        variables = _overwritten(subject, scene, first, second)
+    overlapped, candidates = 0, dict[str, None]()
+    for first, second in _pairs(inputs, answers):
+        variables = _overwritten(subject, inputs, first, second)
         overlapped += variables is not None
-        suspects |= dict.fromkeys(variables or ())
-        if variables and (found := _misread(subject, scene, first, second, variables)):
+        candidates |= dict.fromkeys(variables or ())
+        if variables and (found := _misread(subject, inputs, first, second, variables)):
             return found
     if not overlapped:
         return CheckResult("untested", "no two pods got as far as binding. Give samples that do.")
-    if suspects:
-        names = ", ".join(suspects)
+    if candidates:
+        names = ", ".join(candidates)
         return CheckResult(
             "passed", f"each pod overwrites {names}, but no binding cycle acted on that"
         )
@@ -52,27 +52,27 @@ def per_pod_data(subject: PluginUnderTest, scene: Scene) -> CheckResult:
 
 
 def _carried_over(
-    subject: PluginUnderTest, scene: Scene, forwards: list[PluginAnswers]
+    subject: PluginUnderTest, inputs: Inputs, forwards: list[PluginAnswers]
 ) -> CheckResult | None:
     def after(earlier: Pod, pod: Pod) -> tuple[PluginAnswers, dict[str, Saved]]:
-        with Rig(subject, scene.everything) as rig:
-            rig.look(earlier)
-            left = rig.variables()
-            return rig.look(pod)[0], left
+        with Harness(subject, inputs.everything) as harness:
+            harness.answers(earlier)
+            left = harness.variables()
+            return harness.answers(pod)[0], left
 
-    with Rig(subject, scene.everything) as rig:
-        backwards = rig.look(*scene.pods[::-1])[::-1]
-    suspects = [pod for pod, a, b in zip(scene.pods, forwards, backwards, strict=True) if a != b]
-    for pod in suspects[:3]:
-        # After itself, so that a plugin which merely counts its calls is not accused.
+    with Harness(subject, inputs.everything) as harness:
+        backwards = harness.answers(*inputs.pods[::-1])[::-1]
+    candidates = [pod for pod, a, b in zip(inputs.pods, forwards, backwards, strict=True) if a != b]
+    for pod in candidates[:3]:
+        # After itself, so that a plugin which merely counts its calls does not fail.
         (usual, own), (again, _) = after(pod, pod), after(pod, pod)
-        for earlier in scene.pods if usual == again else ():
-            verdict, left = after(earlier, pod)
-            if verdict != usual and (names := differing(left, own)):
-                node = verdict.differs_on(usual)
+        for earlier in inputs.pods if usual == again else ():
+            answer, left = after(earlier, pod)
+            if answer != usual and (names := differing(left, own)):
+                node = answer.differs_on(usual)
                 steps = (
-                    f"{scene.describe(earlier)} is tried, and leaves {shown(left, names)}.",
-                    f"{scene.describe(pod)} is next. It {verdict.on(node)}.",
+                    f"{inputs.describe(earlier)} is tried, and leaves {shown(left, names)}.",
+                    f"{inputs.describe(pod)} is next. It {answer.on(node)}.",
                     f"Without {earlier.name} before it, it {usual.on(node)}.",
                 )
                 summary = f"{', '.join(names)} carries one pod's data into the next pod's attempt"
@@ -80,9 +80,9 @@ def _carried_over(
     return None
 
 
-def _pairs(scene: Scene, verdicts: list[PluginAnswers]) -> list[tuple[_Placement, _Placement]]:
+def _pairs(inputs: Inputs, answers: list[PluginAnswers]) -> list[tuple[_Placement, _Placement]]:
     """Each pod with the next: on different nodes, and on the same one."""
-    fitting = [(pod, v.feasible) for pod, v in zip(scene.pods, verdicts, strict=True) if v.fits]
+    fitting = [(pod, v.feasible) for pod, v in zip(inputs.pods, answers, strict=True) if v.fits]
     pairs = []
     for (one, its_nodes), (other, others_nodes) in pairwise(fitting):
         shared = [name for name in its_nodes if name in others_nodes]
@@ -93,7 +93,7 @@ def _pairs(scene: Scene, verdicts: list[PluginAnswers]) -> list[tuple[_Placement
 
 
 def _overwritten(
-    subject: PluginUnderTest, scene: Scene, first: _Placement, second: _Placement
+    subject: PluginUnderTest, inputs: Inputs, first: _Placement, second: _Placement
 ) -> list[str] | None:
     """The variables that hold what the latest pod put there, whatever came before.
 
@@ -101,12 +101,12 @@ def _overwritten(
     """
     runs = []
     for order in permutations((first, second)):
-        with Rig(subject, scene.everything) as rig:
+        with Harness(subject, inputs.everything) as harness:
             states = []
             for pod, node in order:
-                rig.cue(pod, "wait", node)
-                states.append(rig.variables())
-                if not rig.placed_on(pod):
+                harness.attempt(pod, "wait", node)
+                states.append(harness.variables())
+                if not harness.placed_on(pod):
                     return None
         if not differing(*states):
             return []
@@ -117,24 +117,28 @@ def _overwritten(
 
 
 def _misread(
-    subject: PluginUnderTest, scene: Scene, first: _Placement, second: _Placement, names: list[str]
+    subject: PluginUnderTest,
+    inputs: Inputs,
+    first: _Placement,
+    second: _Placement,
+    names: list[str],
 ) -> CheckResult | None:
-    """Convicts only if putting the first pod's values back changes what its binding does."""
+    """Fails only if putting the first pod's values back changes what its binding does."""
     for order in permutations((first, second)):
-        (pod, _), (rival, _) = order
+        (pod, _), (other, _) = order
         for succeeds in (True, False):
-            run = _Overlap(subject, scene, order, names, succeeds)
-            mended, overlapped = run.effects(mend=True), run.effects(mend=False)
-            if overlapped == mended or overlapped != run.effects(mend=False):
+            run = _Overlap(subject, inputs, order, names, succeeds)
+            restored, overlapped = run.effects(restore=True), run.effects(restore=False)
+            if overlapped == restored or overlapped != run.effects(restore=False):
                 continue
             method = " or ".join(run.readers) or "the plugin"
             ending = "goes on" if succeeds else "fails"
             steps = (
-                f"{scene.describe(pod)} gets {run.nodes[0]}, and leaves {shown(run.own, names)}.",
-                f"Before it is bound, {scene.describe(rival)} gets {run.nodes[1]}, and leaves "
+                f"{inputs.describe(pod)} gets {run.nodes[0]}, and leaves {shown(run.own, names)}.",
+                f"Before it is bound, {inputs.describe(other)} gets {run.nodes[1]}, and leaves "
                 f"{shown(run.theirs, names)}.",
                 f"The binding cycle of {pod.name} {ending}, and {method} acts on the value that "
-                f"{rival.name} left.",
+                f"{other.name} left.",
             )
             summary = f"{', '.join(names)} is overwritten while the pod before still needs it"
             return CheckResult("failed", summary, steps, _USE_STATE)
@@ -147,43 +151,43 @@ class _Overlap:
     def __init__(
         self,
         subject: PluginUnderTest,
-        scene: Scene,
+        inputs: Inputs,
         order: tuple[_Placement, ...],
         names: list[str],
         succeeds: bool,
     ) -> None:
-        self._subject, self._scene, self._order = subject, scene, order
+        self._subject, self._inputs, self._order = subject, inputs, order
         self._names, self._succeeds = names, succeeds
         self._effects: list[tuple[Any, ...]] = []
         self.readers: dict[str, None] = {}
         """The functions that ran and mention one of the variables."""
 
-    def effects(self, *, mend: bool) -> list[tuple[Any, ...]]:
-        """Its results, calls to the outside, output, other variables."""
-        (pod, node), (rival, rivals_node) = self._order
+    def effects(self, *, restore: bool) -> list[tuple[Any, ...]]:
+        """What the binding cycle returns, calls, prints and leaves in other variables."""
+        (pod, node), (other, others_node) = self._order
         self._effects = []
-        with Rig(self._subject, self._scene.everything) as rig:
-            rig.cue(pod, "wait", node)
-            self.own = rig.variables()
-            rig.cue(rival, "wait", rivals_node)
-            self.theirs = rig.variables()
-            self.nodes = rig.placed_on(pod), rig.placed_on(rival)
-            for name in self._names if mend else ():
+        with Harness(self._subject, self._inputs.everything) as harness:
+            harness.attempt(pod, "wait", node)
+            self.own = harness.variables()
+            harness.attempt(other, "wait", others_node)
+            self.theirs = harness.variables()
+            self.nodes = harness.placed_on(pod), harness.placed_on(other)
+            for name in self._names if restore else ():
                 if name in self.own:
                     self.own[name].restore()
-            if (waiting := rig.framework.handle.waiting_pod(pod)) is None:
+            if (waiting := harness.framework.handle.waiting_pod(pod)) is None:
                 return []
             for plugin in waiting.pending_plugins if self._succeeds else ():
                 waiting.allow(plugin)
-            waiting.reject(Stagehand.name, "on cue")
-            del rig.stagehand.cues[pod.key]
+            waiting.reject(FaultInjector.name, "injected failure")
+            del harness.injector.faults[pod.key]
             with redirect_stdout(io.StringIO()) as printed, profiled(self._note):
-                rig.run()
-            rest = {n: s.frozen for n, s in rig.variables().items() if n not in self._names}
+                harness.run()
+            rest = {n: s.frozen for n, s in harness.variables().items() if n not in self._names}
         return [*self._effects, (printed.getvalue(), rest)]
 
     def _note(self, frame: FrameType, event: str, argument: object) -> None:
-        own, code, caller = self._subject.anatomy.code, frame.f_code, frame.f_back
+        own, code, caller = self._subject.internals.code, frame.f_code, frame.f_back
         if event == "call" and code in own:
             mentioned = {*code.co_names, *code.co_freevars}
             if any(name.rpartition(".")[2] in mentioned for name in self._names):
@@ -197,14 +201,14 @@ class _Overlap:
                 self._effects.append((code.co_name, freeze(dict(frame.f_locals), 4)))
 
 
-def clones(subject: PluginUnderTest, scene: Scene) -> CheckResult:
+def clones(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
     if not subject.has("filter", "filter_node") or not subject.has("pre_filter", "add_pod"):
         return CheckResult("n/a", "it prepares no state for Filter")
     tried = 0
-    with Rig(subject, scene.everything) as rig:
-        for pod in scene.pods:
+    with Harness(subject, inputs.everything) as harness:
+        for pod in inputs.pods:
             try:
-                result = rig.complete(_what_if(rig, scene, pod))
+                result = harness.complete(_what_if(harness, inputs, pod))
             except PluginError:
                 continue
             if isinstance(result, CheckResult):
@@ -217,19 +221,23 @@ def clones(subject: PluginUnderTest, scene: Scene) -> CheckResult:
     return CheckResult("passed", "what-if runs left the original state as it was")
 
 
-async def _what_if(rig: Rig, scene: Scene, pod: Pod) -> CheckResult | bool:
-    """Whether the plugin took part, or a conviction."""
-    filtering, nodes, state = rig.framework.filtering, rig.scheduler.cluster.nodes, CycleState()
+async def _what_if(harness: Harness, inputs: Inputs, pod: Pod) -> CheckResult | bool:
+    """Whether the plugin took part, or its mistake."""
+    filtering, nodes, state = (
+        harness.framework.filtering,
+        harness.scheduler.cluster.nodes,
+        CycleState(),
+    )
     outcome = await filtering.pre_filter(state, pod, nodes)
-    if outcome.rejections or rig.instance.name in state._attempt.skip_filter:
+    if outcome.rejections or harness.instance.name in state._attempt.skip_filter:
         return False
     fix = "Leave out clone= from the StateKey, or give it a function that copies all that changes."
-    start = f"pre_filter() prepares the state of {scene.describe(pod)}."
+    start = f"pre_filter() prepares the state of {inputs.describe(pod)}."
     # Filter first, since it may fill caches in the state, which does no harm.
     before = (await filtering.filter(state, pod, nodes)).feasible
     is_steady = np.array_equal(before, (await filtering.filter(state, pod, nodes)).feasible)
     for point, method in (("RemovePod", "remove_pod"), ("AddPod", "add_pod")):
-        hook = rig.hook(f"PreFilterExtension{point}")
+        hook = harness.hook(f"PreFilterExtension{point}")
         if hook is None:
             break
         for node, other in [(each, other) for each in nodes for other in each.pods]:
@@ -240,7 +248,7 @@ async def _what_if(rig: Rig, scene: Scene, pod: Pod) -> CheckResult | bool:
                     steps = (
                         start,
                         f"A what-if run clones it, and calls {method}() on the clone, for "
-                        f"{scene.describe(other)} on {node.name}.",
+                        f"{inputs.describe(other)} on {node.name}.",
                         f"The original has changed too, from {values[key][1]} to "
                         f"{reprlib.repr(value)}.",
                     )

@@ -34,23 +34,23 @@ class Reads:
     def __init__(self) -> None:
         self.seen: dict[Read, None] = {}
 
-    def tapped(self, obj: T) -> T:
+    def recording(self, obj: T) -> T:
         """A copy that reports every key which is looked up in it."""
         kind, meta = type(obj), obj.metadata
-        labels = self._tap(kind, "labels", meta.labels)
-        annotations = self._tap(kind, "annotations", meta.annotations)
+        labels = self._recording_dict(kind, "labels", meta.labels)
+        annotations = self._recording_dict(kind, "annotations", meta.annotations)
         obj = replace(obj, metadata=replace(meta, labels=labels, annotations=annotations))
         if isinstance(obj, Pod):
             totals = copy(obj.totals)
-            totals.wanted = self._tap(Pod, "resources", totals.wanted)
+            totals.wanted = self._recording_dict(Pod, "resources", totals.wanted)
             force_setattr(obj, "_totals", totals)
         elif isinstance(obj, Node):
-            offered = self._tap(Pod, "resources", obj.status.allocatable)
+            offered = self._recording_dict(Pod, "resources", obj.status.allocatable)
             force_setattr(obj, "status", replace(obj.status, allocatable=offered))
         return obj
 
     def note_call(self, frame: FrameType, event: str, argument: object) -> None:
-        """The columns answer for a key that no node has without looking at any."""
+        """Columns read no node for a key that none has, so their calls are noted as well."""
         if event == "call" and frame.f_code is Nodes.label.__code__:
             self._note(Node, "labels", frame.f_locals["key"])
         elif event == "call" and frame.f_code in _RESOURCE_READERS:
@@ -60,13 +60,15 @@ class Reads:
         if isinstance(key, str) and key:
             self.seen[Read(kind, part, key)] = None
 
-    def _tap(self, kind: type[Object], part: str, items: Mapping[str, Any]) -> dict[str, Any]:
-        tapped = _Tapped(items)
-        tapped.note = lambda key: self._note(kind, part, key)
-        return tapped
+    def _recording_dict(
+        self, kind: type[Object], part: str, items: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        recording = _RecordingDict(items)
+        recording.note = lambda key: self._note(kind, part, key)
+        return recording
 
 
-class _Tapped(dict[str, Any]):
+class _RecordingDict(dict[str, Any]):
     note: Callable[[object], None] = staticmethod(lambda key: None)
 
     def get(self, key: str, default: Any = None) -> Any:

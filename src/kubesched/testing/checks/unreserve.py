@@ -4,23 +4,23 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from kubesched.objects import Pod
-from kubesched.testing.checks.anatomy import Saved, differing, shown
+from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest
+from kubesched.testing.checks.inputs import Inputs, renamed
+from kubesched.testing.checks.introspection import Saved, differing, shown
 from kubesched.testing.checks.report import CheckResult
-from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
-from kubesched.testing.checks.scene import Scene, renamed
 
 # A leak shows only once it has used something up.
 _REPEATS = (1, 8, 128)
 _PROBES = 4
 _MOST_PODS = 32
-_PATIENCE = 30
+_CLEANUP_SECONDS = 30
 _CALLS = "scheduler_framework_extension_point_duration_seconds_count"
 
 
 class _InjectedFailure(NamedTuple):
     point: str
     reserved: bool
-    story: str
+    description: str
 
 
 _FAILURES = [
@@ -36,34 +36,34 @@ _AFTER_PERMIT = _InjectedFailure(
 )
 
 
-class _Aftermath(NamedTuple):
+class _TrialResult(NamedTuple):
     reached: bool
     crash: str
     variables: dict[str, Saved]
-    verdicts: list[PluginAnswers]
+    answers: list[PluginAnswers]
     placements: list[str]
     """Where further pods of the same sort went."""
 
 
-def unreserve(subject: PluginUnderTest, scene: Scene) -> CheckResult:
+def unreserve(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
     if not subject.has("reserve", "unreserve"):
         return CheckResult("n/a", "it has no reserve()")
-    with Rig(subject, scene.everything) as rig:
-        verdicts = rig.look(*scene.pods)
-    fitting = [(pod, v) for pod, v in zip(scene.pods, verdicts, strict=True) if v.fits]
-    reached, residue = False, dict[str, None]()
-    for pod, verdict in fitting[:_MOST_PODS]:
+    with Harness(subject, inputs.everything) as harness:
+        answers = harness.answers(*inputs.pods)
+    fitting = [(pod, v) for pod, v in zip(inputs.pods, answers, strict=True) if v.fits]
+    reached, leftovers = False, dict[str, None]()
+    for pod, answer in fitting[:_MOST_PODS]:
         for failure in _FAILURES + [_AFTER_PERMIT] * subject.has("permit"):
-            trial = _FailedAttempt(subject, scene, pod, verdict.feasible[0], failure)
-            if (found := trial.convict(harmless=residue)) is not None:
+            trial = _FailedAttempt(subject, inputs, pod, answer.feasible[0], failure)
+            if (found := trial.find_mistake(harmless=leftovers)) is not None:
                 return found
             reached |= trial.reached
-            residue |= dict.fromkeys(trial.residue)
+            leftovers |= dict.fromkeys(trial.leftovers)
     if not reached:
         return CheckResult("untested", "no pod got to Reserve. Give samples that do.")
-    if residue:
+    if leftovers:
         return CheckResult(
-            "passed", f"a failed attempt changes {', '.join(residue)}, but no decision"
+            "passed", f"a failed attempt changes {', '.join(leftovers)}, but no decision"
         )
     return CheckResult(
         "passed", "a failed attempt left nothing behind, whether or not reserve() ran"
@@ -72,67 +72,78 @@ def unreserve(subject: PluginUnderTest, scene: Scene) -> CheckResult:
 
 class _FailedAttempt:
     def __init__(
-        self, subject: PluginUnderTest, scene: Scene, pod: Pod, node: str, failure: _InjectedFailure
+        self,
+        subject: PluginUnderTest,
+        inputs: Inputs,
+        pod: Pod,
+        node: str,
+        failure: _InjectedFailure,
     ) -> None:
-        self._subject, self._scene, self._failure = subject, scene, failure
+        self._subject, self._inputs, self._failure = subject, inputs, failure
         self._pod, self._node = pod, node
         self.reached = False
-        self.residue: list[str] = []
+        self.leftovers: list[str] = []
 
-    def convict(self, *, harmless: Collection[str]) -> CheckResult | None:
-        """`harmless` are the variables whose residue has been piled up before, to no effect."""
+    def find_mistake(self, *, harmless: Collection[str]) -> CheckResult | None:
+        """`harmless` are the variables that many failed attempts have changed to no effect."""
         for count in _REPEATS:
             real, muted = self._run(count), self._run(count, mute=True)
             if not real.reached:
                 break
             self.reached = True
             if real.crash:
-                return self._guilty(f"It fails: {real.crash}", count=1)
-            self.residue = differing(real.variables, muted.variables)
-            left = f"That leaves {shown(real.variables, self.residue)}. " if self.residue else ""
+                return self._failure_report(f"It fails: {real.crash}", count=1)
+            self.leftovers = differing(real.variables, muted.variables)
+            left = (
+                f"That leaves {shown(real.variables, self.leftovers)}. " if self.leftovers else ""
+            )
             if (harm := self._harm(real, muted)) and not self._harm(muted, self._run(count, True)):
-                return self._guilty(left + harm, count=count)
-            if kept := [name for name in self.residue if self._names_the_pod(real, name)]:
+                return self._failure_report(left + harm, count=count)
+            if kept := [name for name in self.leftovers if self._names_the_pod(real, name)]:
                 left = shown(real.variables, kept)
-                return self._guilty(f"Even when the pod has been deleted, {left}.", count=count)
-            if all(name in harmless for name in self.residue):
+                return self._failure_report(
+                    f"Even when the pod has been deleted, {left}.", count=count
+                )
+            if all(name in harmless for name in self.leftovers):
                 break
         return None
 
-    def _run(self, count: int, mute: bool = False) -> _Aftermath:
+    def _run(self, count: int, mute: bool = False) -> _TrialResult:
         """With `mute`, the pods fail at Reserve without the plugin hearing of it."""
-        scene, crashes = self._scene, self._subject.crashes
-        doomed = [renamed(self._pod, f"{self._pod.name}-copy-{n}") for n in range(count)]
+        inputs, crashes = self._inputs, self._subject.crashes
+        failing = [renamed(self._pod, f"{self._pod.name}-copy-{n}") for n in range(count)]
         probes = [renamed(self._pod, f"{self._pod.name}-next-{n}") for n in range(_PROBES)]
-        objects = [*scene.everything, *doomed, *probes]
-        with Rig(self._subject, objects, first=not self._failure.reserved) as rig:
-            hooks = [hook for hook in rig.hooks if hook.point in ("Reserve", "Unreserve")]
+        objects = [*inputs.everything, *failing, *probes]
+        with Harness(self._subject, objects, first=not self._failure.reserved) as harness:
+            hooks = [hook for hook in harness.hooks if hook.point in ("Reserve", "Unreserve")]
             functions = [hook.function for hook in hooks]
             for hook in hooks if mute else ():
                 hook.function = lambda *arguments: None
             crashes.clear()
-            for pod in doomed:
-                rig.cue(pod, f"fail at {'Reserve' if mute else self._failure.point}", self._node)
-                rig.stagehand.cues.pop(pod.key, None)
+            for pod in failing:
+                harness.attempt(
+                    pod, f"fail at {'Reserve' if mute else self._failure.point}", self._node
+                )
+                harness.injector.faults.pop(pod.key, None)
             errors = [crash.error for crash in crashes if crash.where == "Unreserve"]
             # A pod that the plugin itself still holds at Permit has not failed.
-            is_held = any(map(rig.placed_on, doomed))
-            reached = not is_held and bool(rig.metric(_CALLS, extension_point="Unreserve"))
+            is_held = any(map(harness.placed_on, failing))
+            reached = not is_held and bool(harness.metric(_CALLS, extension_point="Unreserve"))
             for hook, function in zip(hooks, functions, strict=True):
                 hook.function = function
-            # Time for a plugin that cleans up late, or that shuns a node for a while.
-            verdicts = rig.run_for(_PATIENCE).look(*scene.pods)
-            for pod in doomed:
-                rig.delete(Pod, pod.key)
-            variables = rig.run_for(_PATIENCE).variables()
+            # Time for a plugin that cleans up late, or that avoids a node for a while.
+            answers = harness.run_for(_CLEANUP_SECONDS).answers(*inputs.pods)
+            for pod in failing:
+                harness.delete(Pod, pod.key)
+            variables = harness.run_for(_CLEANUP_SECONDS).variables()
             for pod in probes:
-                rig.cue(pod, node=self._node)
-            placements = [rig.placed_on(pod) for pod in probes]
-        crash = "".join(map(_worded, errors[:1]))
-        return _Aftermath(reached, crash, variables, verdicts, placements)
+                harness.attempt(pod, node=self._node)
+            placements = [harness.placed_on(pod) for pod in probes]
+        crash = "".join(map(_error_text, errors[:1]))
+        return _TrialResult(reached, crash, variables, answers, placements)
 
-    def _harm(self, real: _Aftermath, usual: _Aftermath) -> str:
-        for pod, now, before in zip(self._scene.pods, real.verdicts, usual.verdicts, strict=True):
+    def _harm(self, real: _TrialResult, usual: _TrialResult) -> str:
+        for pod, now, before in zip(self._inputs.pods, real.answers, usual.answers, strict=True):
             if now != before:
                 node = now.differs_on(before)
                 return f"Now {pod.name} {now.on(node)}. Otherwise it {before.on(node)}."
@@ -141,20 +152,20 @@ class _FailedAttempt:
         went, would = (", ".join(n or "nowhere" for n in each.placements) for each in (real, usual))
         return f"The next {_PROBES} such pods go to {went}. Otherwise they go to {would}."
 
-    def _names_the_pod(self, aftermath: _Aftermath, name: str) -> bool:
-        """A list that does is a log, but a dict or a set is a ledger."""
-        saved = aftermath.variables.get(name)
+    def _names_the_pod(self, result: _TrialResult, name: str) -> bool:
+        """Only a dict or a set counts as a ledger. A list that names the pod is a log."""
+        saved = result.variables.get(name)
         is_ledger = saved is not None and isinstance(saved.value, dict | set)
         return is_ledger and saved is not None and f"{self._pod.name}-copy-" in repr(saved.frozen)
 
-    def _guilty(self, outcome: str, *, count: int) -> CheckResult:
+    def _failure_report(self, outcome: str, *, count: int) -> CheckResult:
         called = (
             "unreserve() is called." if self._subject.has("unreserve") else "Nothing undoes it."
         )
         again = f" All this happens to {count} such pods." if count > 1 else ""
         steps = (
-            f"A pod like {self._scene.describe(self._pod)} gets {self._node}.",
-            self._failure.story,
+            f"A pod like {self._inputs.describe(self._pod)} gets {self._node}.",
+            self._failure.description,
             called + again,
             outcome,
         )
@@ -165,5 +176,5 @@ class _FailedAttempt:
         return CheckResult("failed", "what reserve() took is not given back", steps, fix)
 
 
-def _worded(error: BaseException) -> str:
+def _error_text(error: BaseException) -> str:
     return str(error) if type(error) is RuntimeError else f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""Makes up pods and nodes that a plugin tells apart, to go with the author's own samples."""
+"""Generates pods and nodes that a plugin tells apart, to go with the author's own samples."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -11,10 +11,10 @@ import msgspec
 from kubesched.objects import Node, Object, Pod
 from kubesched.objects.node import HOSTNAME_LABEL
 from kubesched.testing import builders
-from kubesched.testing.checks import traits
+from kubesched.testing.checks import fields
+from kubesched.testing.checks.fields import Field
+from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest
 from kubesched.testing.checks.reads import Read, Reads, lines_run, profiled
-from kubesched.testing.checks.rig import PluginAnswers, PluginUnderTest, Rig
-from kubesched.testing.checks.traits import Trait
 
 T = TypeVar("T", bound=Object)
 
@@ -28,29 +28,25 @@ _NUMBER = re.compile(r"\d+(\.\d+)?")
 
 
 @dataclass(frozen=True)
-class Scene:
+class Inputs:
     nodes: list[Node]
     pods: list[Pod]
     """Pending ones."""
-    residents: list[Pod]
+    placed: list[Pod]
     others: list[Object]
-    traits: list[Trait]
-
-    @property
-    def setting(self) -> list[Object]:
-        return [*self.others, *self.nodes, *self.residents]
+    fields: list[Field]
 
     @property
     def everything(self) -> list[Object]:
-        return [*self.setting, *self.pods]
+        return [*self.others, *self.nodes, *self.placed, *self.pods]
 
-    def traits_of(self, kind: type[Object]) -> list[Trait]:
-        return [trait for trait in self.traits if trait.kind is kind]
+    def fields_of(self, kind: type[Object]) -> list[Field]:
+        return [field for field in self.fields if field.kind is kind]
 
     def describe(self, obj: Object) -> str:
         """Such as "pod-1 (label team=a, cpu=2)"."""
-        values = ((trait, trait.of(obj)) for trait in self.traits_of(type(obj)))
-        shown = [trait.show(value) for trait, value in values if value not in (None, "default")]
+        values = ((field, field.of(obj)) for field in self.fields_of(type(obj)))
+        shown = [field.show(value) for field, value in values if value not in (None, "default")]
         return f"{obj.name} ({', '.join(shown)})" if shown else obj.name
 
 
@@ -60,121 +56,125 @@ def renamed(obj: T, name: str) -> T:
     return obj.patched({"metadata": {"name": name, "uid": uid, "labels": labels}})
 
 
-def plain_scene(samples: Sequence[Object]) -> Scene:
+def plain_inputs(samples: Sequence[Object]) -> Inputs:
     """The samples, with a pod and a node that have nothing special about them."""
     pods = [each for each in samples if isinstance(each, Pod) and not each.finished]
     nodes = [each for each in samples if isinstance(each, Node)][:_MOST_SAMPLES]
     nodes = nodes or [builders.node("plain-node")]
     names = {node.name for node in nodes}
-    pending = [_served(pod) for pod in pods if not pod.spec.node_name][:_MOST_SAMPLES]
-    return Scene(
+    pending = [_with_identity(pod) for pod in pods if not pod.spec.node_name][:_MOST_SAMPLES]
+    return Inputs(
         nodes,
-        [*pending, _served(builders.pod("plain-pod"))],
-        [_served(pod) for pod in pods if pod.spec.node_name in names],
+        [*pending, _with_identity(builders.pod("plain-pod"))],
+        [_with_identity(pod) for pod in pods if pod.spec.node_name in names],
         [each for each in samples if not isinstance(each, Pod | Node)],
         [],
     )
 
 
-class SceneBuilder:
+class InputGenerator:
     """Varies what the plugin is seen to read, until it reads nothing new and takes every value."""
 
     def __init__(self, subject: PluginUnderTest, samples: Sequence[Object]) -> None:
         self._subject = subject
         self._samples = samples
-        self._given = plain_scene(samples)
+        self._given = plain_inputs(samples)
         self._reads = Reads()
-        self._unfit: set[tuple[tuple[str | int, ...], Any]] = set()
+        self._unusable: set[tuple[tuple[str | int, ...], Any]] = set()
 
-    def scene(self) -> Scene:
+    def generate(self) -> Inputs:
         for _ in range(_ROUNDS):
-            known = self._traits()
-            wide = self._draw(known)
-            verdicts = self._watch(wide)
-            if self._traits() == known:
+            known = self._fields()
+            generated = self._draw(known)
+            answers = self._watch(generated)
+            if self._fields() == known:
                 break
-        pods = [pod for pod, verdict in zip(wide.pods, verdicts, strict=True) if not verdict.error]
-        return self._narrowed(wide, dict(zip(wide.pods, verdicts, strict=True)), pods or wide.pods)
+        pods = [
+            pod for pod, answer in zip(generated.pods, answers, strict=True) if not answer.error
+        ]
+        return self._narrowed(
+            generated, dict(zip(generated.pods, answers, strict=True)), pods or generated.pods
+        )
 
-    def _watch(self, scene: Scene) -> list[PluginAnswers]:
+    def _watch(self, inputs: Inputs) -> list[PluginAnswers]:
         crashes, reads = self._subject.crashes, self._reads
         crashes.clear()
-        with Rig(self._subject, scene.everything) as rig:
-            verdicts = rig.look(*scene.pods)
+        with Harness(self._subject, inputs.everything) as harness:
+            answers = harness.answers(*inputs.pods)
             # The in-memory server would decode them anew, so these go to the scheduler itself.
-            for obj in (*scene.nodes, *scene.residents):
-                rig.scheduler.notify(reads.tapped(rig.get(type(obj), obj.key)))
-            pods = [reads.tapped(rig.get(Pod, pod.key)) for pod in scene.pods[::5]]
+            for obj in (*inputs.nodes, *inputs.placed):
+                harness.scheduler.notify(reads.recording(harness.get(type(obj), obj.key)))
+            pods = [reads.recording(harness.get(Pod, pod.key)) for pod in inputs.pods[::5]]
             for pod in pods:
-                rig.scheduler.notify(pod)
+                harness.scheduler.notify(pod)
             with profiled(reads.note_call):
-                rig.run().look(*pods)
+                harness.run().answers(*pods)
                 for pod in pods:
-                    rig.cue(pod)
-        self._learn_from(scene.traits, [crash.error for crash in crashes])
-        return verdicts
+                    harness.attempt(pod)
+        self._drop_unusable_values(inputs.fields, [crash.error for crash in crashes])
+        return answers
 
-    def _learn_from(self, known: list[Trait], errors: list[BaseException]) -> None:
-        """A value that the plugin cannot parse is our mistake, and hides all that comes after."""
+    def _drop_unusable_values(self, known: list[Field], errors: list[BaseException]) -> None:
+        """Drops the generated values that the plugin cannot parse, since they hide its later code."""
         texts = {str(error) for error in errors if isinstance(error, ValueError)}
-        for trait in known:
-            words = [value for value in trait.values if isinstance(value, str)]
+        for field in known:
+            words = [value for value in field.values if isinstance(value, str)]
             refused = [word for word in words if any(repr(word) in text for text in texts)]
-            if refused and trait.path[0] == "metadata" and self._culprit(trait, refused, known):
+            if refused and field.path[0] == "metadata" and self._fails_on(field, refused, known):
                 numeric = any("int" in text or "float" in text for text in texts)
                 refused += (word for word in words if numeric and not _NUMBER.fullmatch(word))
-                self._unfit.update((trait.path, word) for word in refused)
-            if any(isinstance(e, KeyError) and e.args == trait.path[-1:] for e in errors):
-                self._unfit.add((trait.path, None))
+                self._unusable.update((field.path, word) for word in refused)
+            if any(isinstance(e, KeyError) and e.args == field.path[-1:] for e in errors):
+                self._unusable.add((field.path, None))
 
-    def _culprit(self, trait: Trait, values: list[str], known: list[Trait]) -> bool:
+    def _fails_on(self, field: Field, values: list[str], known: list[Field]) -> bool:
         """Whether the plugin fails on these values here, while all other keys hold a number."""
         node, pod = self._given.nodes[0], self._given.pods[-1]
         for each in known:
             if each.path[0] == "metadata" and len(each.path) == 3:
-                value = values[0] if each is trait else "1"
+                value = values[0] if each is field else "1"
                 node = each.set(node, value) if each.kind is Node else node
                 pod = each.set(pod, value) if each.kind is Pod else pod
         crashes = self._subject.crashes
         crashes.clear()
-        with Rig(self._subject, [*self._given.others, node, pod]) as rig:
-            rig.look(pod)
-            rig.cue(pod)
+        with Harness(self._subject, [*self._given.others, node, pod]) as harness:
+            harness.answers(pod)
+            harness.attempt(pod)
         return any(repr(values[0]) in str(crash.error) for crash in crashes)
 
-    def _traits(self) -> list[Trait]:
-        anatomy = self._subject.anatomy
-        constants = [*anatomy.constants, *_leaves(self._arguments())]
+    def _fields(self) -> list[Field]:
+        internals = self._subject.internals
+        constants = [*internals.constants, *_leaves(self._arguments())]
         strings = [each for each in constants if isinstance(each, str)]
-        found = traits.stock(anatomy.names | set(strings))
-        found += (*traits.resource("cpu"), *traits.resource("memory"))
+        found = fields.named_in(internals.names | set(strings))
+        found += (*fields.resource("cpu"), *fields.resource("memory"))
         reads = list(self._reads.seen)
         # A key that is compared, or read through `raw`, shows only as a constant.
         for key in strings:
             if _QUALIFIED.fullmatch(key) and all(read.key != key for read in self._reads.seen):
-                parts = anatomy.names.union(strings) & {"labels", "annotations"}
+                parts = internals.names.union(strings) & {"labels", "annotations"}
                 reads += (Read(kind, part, key) for kind in (Pod, Node) for part in sorted(parts))
         words, values = self._values(constants, {read.key for read in reads})
         for kind, part, key in reads[:_MOST_KEYS]:
             if part == "resources":
-                found += [] if key == "pods" else traits.resource(key)
+                found += [] if key == "pods" else fields.resource(key)
             elif key != HOSTNAME_LABEL:
                 given = [
                     getattr(each, part)[key] for each in self._samples if key in getattr(each, part)
                 ]
-                make = traits.label if part == "labels" else traits.annotation
+                make = fields.label if part == "labels" else fields.annotation
                 likely = (*given[:4], *words)
-                trait = make(kind, key, (None, *dict.fromkeys([*likely, *values])))
-                found.append(trait._replace(likely=likely))
-        distinct: dict[Hashable, Trait] = {}
-        for trait in found:
+                field = make(kind, key, (None, *dict.fromkeys([*likely, *values])))
+                found.append(field._replace(likely=likely))
+        distinct: dict[Hashable, Field] = {}
+        for field in found:
             usable = [
                 each
-                for each in trait.values
-                if not isinstance(each, str | None) or (trait.path, each) not in self._unfit
+                for each in field.values
+                if not isinstance(each, str | None) or (field.path, each) not in self._unusable
             ]
-            trait = trait._replace(values=tuple(usable) or (None,))
-            distinct.setdefault((trait.kind, trait.path), trait)
+            field = field._replace(values=tuple(usable) or (None,))
+            distinct.setdefault((field.kind, field.path), field)
         return list(distinct.values())
 
     def _values(self, constants: list[Any], keys: set[str]) -> tuple[list[str], list[str]]:
@@ -186,47 +186,47 @@ class SceneBuilder:
             # A label that holds a score is not meant to be given more than a score can be.
             limits = [each for each in limits if each < 100]
         beyond = [str(each + 1) for each in limits[:2]]
-        named = ["node-1"] if "name" in self._subject.anatomy.names else []
+        named = ["node-1"] if "name" in self._subject.internals.names else []
         return words[:8], ["a", "b", "true", "0", "1", "2", "100", *beyond, *named]
 
     def _arguments(self) -> Any:
         defaults = msgspec.structs.fields(self._subject.plugin.Args)
         return [self._subject.args, *(each.default for each in defaults)]
 
-    def _draw(self, known: list[Trait]) -> Scene:
+    def _draw(self, known: list[Field]) -> Inputs:
         random, given = Random(0), self._given
 
         def made(base: T, name: str) -> T:
             raw = renamed(base, name).raw
-            for trait in known:
-                if trait.kind is type(base):
-                    trait.write(raw, trait.draw(random))
+            for field in known:
+                if field.kind is type(base):
+                    field.write(raw, field.draw(random))
             return base.from_dict(raw)
 
         nodes = [made(builders.node("node"), f"node-{n}") for n in range(1, 21)]
         pods = [made(builders.pod("pod"), f"pod-{n}") for n in range(1, 61)]
-        residents = [
-            resident(made(builders.pod("pod"), f"resident-{n}"), node.name)
+        placed = [
+            placed_copy(made(builders.pod("pod"), f"placed-{n}"), node.name)
             for n, node in enumerate(nodes[::2] + nodes[::4], 1)
         ]
         sampled = [node for node in given.nodes if node in self._samples]
-        return Scene(
+        return Inputs(
             [*sampled, *nodes],
             [*given.pods[:-1], *pods],
-            [*(pod for pod in given.residents if sampled), *residents],
+            [*(pod for pod in given.placed if sampled), *placed],
             given.others,
             known,
         )
 
-    def _trailblazers(self, wide: Scene, pods: list[Pod]) -> list[Pod]:
+    def _covering_branches(self, generated: Inputs, pods: list[Pod]) -> list[Pod]:
         """A few pods that between them take each branch of the plugin that any of them takes."""
         paths = {}
-        with Rig(self._subject, wide.everything) as rig:
+        with Harness(self._subject, generated.everything) as harness:
             for pod in pods:
-                with lines_run(self._subject.anatomy.code) as paths[pod]:
-                    rig.cue(pod)
-                rig.delete(Pod, pod.key)
-                rig.run()
+                with lines_run(self._subject.internals.code) as paths[pod]:
+                    harness.attempt(pod)
+                harness.delete(Pod, pod.key)
+                harness.run()
         chosen: list[Pod] = []
         while any(paths.values()):
             chosen.append(max(paths, key=lambda pod: len(paths[pod])))
@@ -234,34 +234,36 @@ class SceneBuilder:
             paths = {pod: path - taken for pod, path in paths.items()}
         return chosen
 
-    def _narrowed(self, wide: Scene, verdicts: dict[Pod, PluginAnswers], pods: list[Pod]) -> Scene:
-        """The samples, and those of the made-up objects that get the most varied answers."""
+    def _narrowed(
+        self, generated: Inputs, answers: dict[Pod, PluginAnswers], pods: list[Pod]
+    ) -> Inputs:
+        """The samples, and those of the generated objects that get the most varied answers."""
 
         def column(node: Node) -> Hashable:
-            return tuple(verdicts[pod].nodes.get(node.name) for pod in pods)
+            return tuple(answers[pod].nodes.get(node.name) for pod in pods)
 
         def row(pod: Pod) -> Hashable:
-            verdict = verdicts[pod]
-            return verdict.gate, tuple(verdict.nodes.get(node.name) for node in nodes)
+            answer = answers[pod]
+            return answer.gate, tuple(answer.nodes.get(node.name) for node in nodes)
 
-        own = [node for node in wide.nodes if node in self._samples]
-        nodes = own + _varied([node for node in wide.nodes if node not in own], column, _NODES)
+        own = [node for node in generated.nodes if node in self._samples]
+        nodes = own + _varied([node for node in generated.nodes if node not in own], column, _NODES)
         given = self._given.pods[:-1]
         candidates = [pod for pod in pods if pod not in given]
-        made_up = self._trailblazers(wide, candidates)[:_PODS]
+        made_up = self._covering_branches(generated, candidates)[:_PODS]
         others = [pod for pod in candidates if pod not in made_up]
         made_up += _varied(others, row, max(_PODS // 2, _PODS - len(made_up)))
         names = {node.name for node in nodes}
-        residents = [pod for pod in wide.residents if pod.spec.node_name in names]
-        return replace(wide, nodes=nodes, pods=given + made_up, residents=residents)
+        placed = [pod for pod in generated.placed if pod.spec.node_name in names]
+        return replace(generated, nodes=nodes, pods=given + made_up, placed=placed)
 
 
-def resident(pod: Pod, node_name: str) -> Pod:
+def placed_copy(pod: Pod, node_name: str) -> Pod:
     patch = {"nodeName": node_name, "schedulingGates": None}
     return pod.patched({"spec": patch, "status": {"phase": "Running"}})
 
 
-def _served(pod: Pod) -> Pod:
+def _with_identity(pod: Pod) -> Pod:
     namespace = pod.namespace or "default"
     metadata = {"namespace": namespace, "uid": pod.uid or f"uid-{namespace}-{pod.name}"}
     return pod.patched({"metadata": metadata, "spec": {"schedulerName": None}})

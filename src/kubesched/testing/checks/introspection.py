@@ -1,4 +1,4 @@
-"""A plugin from the inside: its code, its constants, and the variables that outlive a call."""
+"""Finds a plugin's code, its constants, and the variables that outlive a call."""
 
 import copy
 import dis
@@ -63,7 +63,7 @@ class Saved:
                 setattr(holder, attribute, original)
 
 
-class Anatomy:
+class PluginInternals:
     """Follows the class's methods to the functions, classes and globals that they name."""
 
     def __init__(self, plugin: type[Plugin]) -> None:
@@ -74,7 +74,7 @@ class Anatomy:
         self._classes: dict[type, None] = {}
         self._statics: dict[str, Variable] = {}
         bases = [each for each in plugin.__mro__ if each not in Plugin.__mro__]
-        self._homes = {_home(each.__module__) for each in bases}
+        self._packages = {_package_of(each.__module__) for each in bases}
         for base in bases:
             self._visit(base)
         self._at_first = self.save(None)
@@ -109,7 +109,7 @@ class Anatomy:
 
     def _is_own(self, value: object) -> bool:
         name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-        return _home(name) in self._homes
+        return _package_of(name) in self._packages
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, str | int | float):
@@ -242,7 +242,7 @@ def _is_data(value: object) -> bool:
     return not (isinstance(value, type | ModuleType) or inspect.isroutine(value))
 
 
-def _home(module_name: str | None) -> object:
+def _package_of(module_name: str | None) -> object:
     """What the modules of one plugin have in common: their package, or else their folder."""
     module = sys.modules.get(module_name or "")
     parts = (module_name or "").split(".")

@@ -1,4 +1,4 @@
-"""A cluster with the plugin in it, and a second plugin that makes things go wrong on cue."""
+"""A cluster with the plugin in it, and a second plugin that injects failures."""
 
 import logging
 import random
@@ -16,11 +16,11 @@ from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Object, Pod
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.decide import decide, score
-from kubesched.testing.checks.anatomy import Anatomy, Saved
+from kubesched.testing.checks.introspection import PluginInternals, Saved
 from kubesched.testing.cluster import Cluster, Json
 
 FIT = "NodeResourcesFit"
-_ON_CUE = Status.unresolvable("on cue")
+_INJECTED = Status.unresolvable("injected failure")
 
 
 class Crash(NamedTuple):
@@ -32,7 +32,7 @@ class Crash(NamedTuple):
 class PluginUnderTest:
     plugin: type[Plugin]
     args: Json
-    anatomy: Anatomy
+    internals: PluginInternals
     crashes: list[Crash] = field(default_factory=list)
     """The exceptions that the core has caught, latest last."""
 
@@ -41,7 +41,7 @@ class PluginUnderTest:
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
-        """Takes the log, which would be full of staged failures, and leaves nothing behind."""
+        """Diverts the log, which is full of injected failures, and resets global state after."""
         logger, handler = logging.getLogger("kubesched"), _CrashCollector(self.crashes)
         before, chance = (logger.handlers, logger.propagate), random.getstate()
         logger.handlers, logger.propagate = [handler], False
@@ -50,7 +50,7 @@ class PluginUnderTest:
         finally:
             logger.handlers, logger.propagate = before
             random.setstate(chance)
-            self.anatomy.reset()
+            self.internals.reset()
 
 
 class _CrashCollector(logging.Handler):
@@ -66,40 +66,40 @@ class _CrashCollector(logging.Handler):
             self._crashes.append(Crash("Unreserve", RuntimeError(fields["err"])))
 
 
-class Stagehand(Plugin):
-    """Keeps every pod out of the queue until it is cued."""
+class FaultInjector(Plugin):
+    """Keeps every pod out of the queue until `Harness.attempt` names it, with its fault."""
 
     def setup(self) -> None:
-        self.cues: dict[str, str] = {}
-        self.favourite = ""
+        self.faults: dict[str, str] = {}
+        self.preferred_node = ""
 
     def events_to_register(self) -> list[Hint]:
         return []
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
-        return None if pod.key in self.cues else _ON_CUE
+        return None if pod.key in self.faults else _INJECTED
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         is_real = state._attempt.counted
-        return _ON_CUE if is_real and self.cues.get(pod.key) == "fail at Filter" else None
+        return _INJECTED if is_real and self.faults.get(pod.key) == "fail at Filter" else None
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Any:
-        return nodes.named([self.favourite]) * 100
+        return nodes.named([self.preferred_node]) * 100
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         return self._fail(pod, "Reserve")
 
     def permit(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
-        return Status.wait(600) if self.cues.get(pod.key) == "wait" else None
+        return Status.wait(600) if self.faults.get(pod.key) == "wait" else None
 
     def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         return self._fail(pod, "PreBind")
 
     def _fail(self, pod: Pod, point: str) -> Status | None:
-        if self.cues.get(pod.key) != f"fail at {point}":
+        if self.faults.get(pod.key) != f"fail at {point}":
             return None
-        del self.cues[pod.key]
-        return _ON_CUE
+        del self.faults[pod.key]
+        return _INJECTED
 
 
 class PluginAnswers(NamedTuple):
@@ -131,20 +131,20 @@ class PluginAnswers(NamedTuple):
         return next((name for name in names if self.on(name) != other.on(name)), "any node")
 
 
-class Rig(Cluster):
-    """Of the default plugins it has only those without which nothing is placed sensibly."""
+class Harness(Cluster):
+    """The plugin, the injector, and of the defaults only the sorter, the fit and the binder."""
 
     def __init__(self, subject: PluginUnderTest, objects: Iterable[Object], *, first: bool = False):
-        """With `first`, the stagehand runs before the plugin instead of after it."""
-        subject.anatomy.reset()
+        """With `first`, the injector runs before the plugin instead of after it."""
+        subject.internals.reset()
         random.seed(0)
         self.subject = subject
-        super().__init__(plugins=[subject.plugin, Stagehand], config=_config(subject, first))
+        super().__init__(plugins=[subject.plugin, FaultInjector], config=_config(subject, first))
         self.scheduler = self._simulation.scheduler
         (self.framework,) = self.scheduler.frameworks.values()
         self.instance = self.framework.plugins[subject.plugin.name]
         self.hooks = [hook for hook in self.framework.hooks if hook.plugin is self.instance]
-        self.stagehand: Any = self.framework.plugins[Stagehand.name]
+        self.injector: Any = self.framework.plugins[FaultInjector.name]
         self.add(*objects)
         self.run()
 
@@ -156,9 +156,9 @@ class Rig(Cluster):
             self.run_for(1)
         return self
 
-    def cue(self, pod: Pod, cue: str = "go", node: str = "") -> None:
+    def attempt(self, pod: Pod, fault: str = "", node: str = "") -> None:
         """Has the pod tried now, and steered to `node` if it fits there."""
-        self.stagehand.cues[pod.key], self.stagehand.favourite = cue, node
+        self.injector.faults[pod.key], self.injector.preferred_node = fault, node
         # Ties must break alike in runs that are compared, however many came before.
         self.framework.handle.random.seed(0)
         self.scheduler.activate(self.get(Pod, pod.key))
@@ -169,7 +169,7 @@ class Rig(Cluster):
         return "" if placed is None else placed.spec.node_name
 
     def variables(self) -> dict[str, Saved]:
-        return self.subject.anatomy.save(self.instance)
+        return self.subject.internals.save(self.instance)
 
     def hook(self, point: str) -> Hook | None:
         return next((hook for hook in self.hooks if hook.point == point), None)
@@ -177,7 +177,7 @@ class Rig(Cluster):
     def complete(self, work: Any) -> Any:
         return self._simulation.complete(work)
 
-    def look(self, *pods: Pod, scores: bool = True) -> list[PluginAnswers]:
+    def answers(self, *pods: Pod, scores: bool = True) -> list[PluginAnswers]:
         async def each() -> list[PluginAnswers]:
             return [await self._look(pod, scores) for pod in pods]
 
@@ -217,15 +217,15 @@ class Rig(Cluster):
 
 def _config(subject: PluginUnderTest, first: bool) -> Json:
     name = subject.plugin.name
-    pair = [Stagehand.name, name] if first else [name, Stagehand.name]
+    pair = [FaultInjector.name, name] if first else [name, FaultInjector.name]
     sorter = [] if subject.has("queue_sort") else ["PrioritySort"]
     enabled = [
-        {"name": each, "weight": 1000 if each == Stagehand.name else 1}
+        {"name": each, "weight": 1000 if each == FaultInjector.name else 1}
         for each in dict.fromkeys([*sorter, FIT, *pair, "DefaultBinder"])
     ]
     plugins: Json = {"multiPoint": {"disabled": [{"name": "*"}], "enabled": enabled}}
     # What a plugin's own PreBind has written to the cluster is not for Unreserve to take back.
-    plugins["preBind"] = {"enabled": [{"name": Stagehand.name}]}
+    plugins["preBind"] = {"enabled": [{"name": FaultInjector.name}]}
     if name != FIT:
         plugins["score"] = {"disabled": [{"name": FIT}]}
     return {

@@ -1,4 +1,4 @@
-"""The ways in which made-up pods and nodes differ from each other."""
+"""The fields in which generated pods and nodes differ, and the values that each may take."""
 
 from random import Random
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +11,7 @@ from kubesched.objects.node import ZONE_LABEL
 T = TypeVar("T", bound=Object)
 
 
-class Trait(NamedTuple):
+class Field(NamedTuple):
     kind: type[Object]
     name: str
     path: tuple[str | int, ...]
@@ -57,32 +57,32 @@ class Trait(NamedTuple):
         return f"{self.name}={text}"
 
 
-def label(kind: type[Object], key: str, values: tuple[str | None, ...]) -> Trait:
-    return Trait(kind, f"label {key}", ("metadata", "labels", key), values)
+def label(kind: type[Object], key: str, values: tuple[str | None, ...]) -> Field:
+    return Field(kind, f"label {key}", ("metadata", "labels", key), values)
 
 
-def annotation(kind: type[Object], key: str, values: tuple[str | None, ...]) -> Trait:
-    return Trait(kind, f"annotation {key}", ("metadata", "annotations", key), values)
+def annotation(kind: type[Object], key: str, values: tuple[str | None, ...]) -> Field:
+    return Field(kind, f"annotation {key}", ("metadata", "annotations", key), values)
 
 
-def resource(name: str) -> list[Trait]:
+def resource(name: str) -> list[Field]:
     wanted, offered = {
         "cpu": ((None, "100m", "1", "3"), ("2", "8", "64")),
         "memory": ((None, "128Mi", "1Gi", "4Gi"), ("4Gi", "16Gi", "256Gi")),
     }.get(name, ((None, "1", "2"), (None, "2", "8")))
     return [
-        Trait(Pod, name, (*_CONTAINER, "resources", "requests", name), wanted, mutable=False),
-        Trait(Node, name, ("status", "allocatable", name), offered),
+        Field(Pod, name, (*_CONTAINER, "resources", "requests", name), wanted, mutable=False),
+        Field(Node, name, ("status", "allocatable", name), offered),
     ]
 
 
-def stock(words: set[str]) -> list[Trait]:
-    """The typed fields that a plugin's code speaks of."""
-    return [trait for cues, trait in _STOCK if not words.isdisjoint(cues.split())]
+def named_in(words: set[str]) -> list[Field]:
+    """The typed fields that go with these names from a plugin's code."""
+    return [field for names, field in _BY_WORDS if not words.isdisjoint(names.split())]
 
 
-def _spec(name: str, *values: Any, mutable: bool = False) -> Trait:
-    return Trait(Pod, name, ("spec", *name.split(".")), (None, *values), mutable)
+def _spec(name: str, *values: Any, mutable: bool = False) -> Field:
+    return Field(Pod, name, ("spec", *name.split(".")), (None, *values), mutable)
 
 
 _CONTAINER = ("spec", "containers", 0)
@@ -108,8 +108,8 @@ _OWNERS = [
 _CONDITIONS = [[{"type": "Ready", "status": status}] for status in ("True", "False")]
 _HELD_IMAGES = [[{"names": [name], "sizeBytes": 2**29}] for name in _IMAGES]
 
-_STOCK: list[tuple[str, Trait]] = [
-    ("namespace", Trait(Pod, "namespace", ("metadata", "namespace"), ("default", "other"), False)),
+_BY_WORDS: list[tuple[str, Field]] = [
+    ("namespace", Field(Pod, "namespace", ("metadata", "namespace"), ("default", "other"), False)),
     ("priority pods_below", _spec("priority", 10, 1000)),
     ("priority_class_name priorityClassName", _spec("priorityClassName", "high")),
     ("preemption_policy preemptionPolicy", _spec("preemptionPolicy", "Never")),
@@ -118,7 +118,7 @@ _STOCK: list[tuple[str, Trait]] = [
     ("hostNetwork", _spec("hostNetwork", True)),
     ("scheduling_gates schedulingGates", _spec("schedulingGates", [{"name": "a"}], mutable=True)),
     (_TAINTS, _spec("tolerations", [{"operator": "Exists"}], mutable=True)),
-    (_TAINTS, Trait(Node, "taints", ("spec", "taints"), (None, *_TAINTED))),
+    (_TAINTS, Field(Node, "taints", ("spec", "taints"), (None, *_TAINTED))),
     (_SELECTORS, _spec("nodeSelector", *({ZONE_LABEL: zone} for zone in _ZONES))),
     (
         _SELECTORS,
@@ -133,13 +133,13 @@ _STOCK: list[tuple[str, Trait]] = [
     ("pod_affinity", _spec("affinity.podAffinity", *_NEAR)),
     ("pod_anti_affinity", _spec("affinity.podAntiAffinity", *_NEAR)),
     ("topology_spread_constraints", _spec("topologySpreadConstraints", *_SPREADS)),
-    ("ports", Trait(Pod, "ports", (*_CONTAINER, "ports"), (None, [{"hostPort": 80}]), False)),
-    ("image", Trait(Pod, "image", (*_CONTAINER, "image"), _IMAGES)),
-    ("images", Trait(Node, "images", ("status", "images"), (None, *_HELD_IMAGES), False)),
-    ("spec.unschedulable", Trait(Node, "unschedulable", ("spec", "unschedulable"), (None, True))),
-    ("conditions", Trait(Node, "conditions", ("status", "conditions"), tuple(_CONDITIONS))),
+    ("ports", Field(Pod, "ports", (*_CONTAINER, "ports"), (None, [{"hostPort": 80}]), False)),
+    ("image", Field(Pod, "image", (*_CONTAINER, "image"), _IMAGES)),
+    ("images", Field(Node, "images", ("status", "images"), (None, *_HELD_IMAGES), False)),
+    ("spec.unschedulable", Field(Node, "unschedulable", ("spec", "unschedulable"), (None, True))),
+    ("conditions", Field(Node, "conditions", ("status", "conditions"), tuple(_CONDITIONS))),
     (
         "controller owner_references",
-        Trait(Pod, "ownerReferences", ("metadata", "ownerReferences"), (None, *_OWNERS), False),
+        Field(Pod, "ownerReferences", ("metadata", "ownerReferences"), (None, *_OWNERS), False),
     ),
 ]

@@ -17,11 +17,11 @@ from tests.wakeups.sequences import draw, report
     "--mutants",
     "mutate",
     is_flag=True,
-    help="Instead, find and record a convicting sequence for each hint that has none.",
+    help="Instead, find and record a failing sequence for each hint that has none.",
 )
 def main(sequences, first, failures, mutate):
     seeds = range(first, first + sequences)
-    raise SystemExit(not (_convict(seeds) if mutate else _check(seeds, failures)))
+    raise SystemExit(not (_record_sequences(seeds) if mutate else _check(seeds, failures)))
 
 
 def _check(seeds, limit):
@@ -38,23 +38,23 @@ def _check(seeds, limit):
     return not tally["failures"]
 
 
-def _convict(seeds):
+def _record_sequences(seeds):
     names, recorded = mutants.default_hints(), mutants.load()
     found = {
         name: recorded[name]
         for name in names
-        if name in recorded and mutants.convicts(recorded[name], name)
+        if name in recorded and mutants.needs_hint(recorded[name], name)
     }
     for name, sequence in mutants.search(set(names) - set(found), seeds):
         found[name] = sequence
         mutants.save(found)
-        click.echo(f"{name}: convicted in {len(sequence.steps)} steps")
+        click.echo(f"{name}: needed by a sequence of {len(sequence.steps)} steps")
     mutants.save(found)
-    free = [name for name in names if name not in found]
+    untested = [name for name in names if name not in found]
     click.echo(
-        f"{len(found)} of {len(names)} hints are convicted. Not: {', '.join(free) or 'none'}"
+        f"{len(found)} of {len(names)} hints have a sequence. Not: {', '.join(untested) or 'none'}"
     )
-    return not free
+    return not untested
 
 
 main()

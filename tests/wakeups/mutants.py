@@ -1,4 +1,4 @@
-"""Shows that the property has teeth: with any one hint made to skip always, a sequence fails."""
+"""Shows that the property can fail: with any one hint made to skip always, a sequence fails."""
 
 import json
 from collections import defaultdict
@@ -10,13 +10,13 @@ from kubesched import Action
 from tests.wakeups.sequences import Sequence, draw, replay, shrink, theme_of
 from tests.wakeups.world import Setup, World
 
-CONVICTIONS = Path(__file__).with_name("convictions.jsonl")
+RECORDED = Path(__file__).with_name("mutant_sequences.jsonl")
 
 # A pod that names its node never reaches the queue, and a preemptor is woken in other ways too.
-_EXEMPT = "NodeName", "DefaultPreemption", "Tripwire"
+_EXEMPT = "NodeName", "DefaultPreemption", "Injector"
 
 # After this many seeds, a theme is passed over if no wanted hint has said Queue in it.
-_SURVEY = 300
+_SEEDS_BEFORE_SKIPPING = 300
 
 
 def default_hints():
@@ -27,41 +27,41 @@ def default_hints():
     return sorted(names)
 
 
-def convicts(sequence, name):
-    """Whether the sequence loses a wake-up if the hint is mute, and only then."""
-    violation = replay(sequence, partial(_mute, name)).violation
+def needs_hint(sequence, name):
+    """Whether the sequence loses a wake-up if the hint always skips, and only then."""
+    violation = replay(sequence, partial(_always_skip, name)).violation
     lost = violation is not None and violation.rule == "lost wake-up"
     return lost and replay(sequence).violation is None
 
 
 def search(names, seeds):
-    """Yields each hint that it can with a short sequence that convicts it."""
-    wanted, heard_in = set(names), defaultdict(set)
+    """Yields each hint that it can with a short sequence that fails without it."""
+    wanted, seen_in = set(names), defaultdict(set)
     for nth, seed in enumerate(seeds):
-        heard = heard_in[theme_of(seed)]
-        if not wanted or (nth > _SURVEY and wanted.isdisjoint(heard)):
+        seen = seen_in[theme_of(seed)]
+        if not wanted or (nth > _SEEDS_BEFORE_SKIPPING and wanted.isdisjoint(seen)):
             continue
-        spoke = set()
-        sequence = draw(seed, partial(_listen, spoke)).sequence
-        heard |= spoke
-        for name in sorted(wanted & spoke):
-            if convicts(sequence, name):
+        queueing = set()
+        sequence = draw(seed, partial(_note_queueing, queueing)).sequence
+        seen |= queueing
+        for name in sorted(wanted & queueing):
+            if needs_hint(sequence, name):
                 wanted.remove(name)
-                failing = replay(sequence, partial(_mute, name)).sequence
-                yield name, shrink(failing, partial(convicts, name=name))
+                failing = replay(sequence, partial(_always_skip, name)).sequence
+                yield name, shrink(failing, partial(needs_hint, name=name))
 
 
 def load():
-    records = map(json.loads, CONVICTIONS.read_text().splitlines())
+    records = map(json.loads, RECORDED.read_text().splitlines())
     return {each["hint"]: Sequence(Setup(**each["setup"]), each["steps"]) for each in records}
 
 
-def save(convictions):
+def save(sequences):
     records = (
         {"hint": name, "setup": setup._asdict(), "steps": steps}
-        for name, (setup, steps) in sorted(convictions.items())
+        for name, (setup, steps) in sorted(sequences.items())
     )
-    CONVICTIONS.write_text("".join(json.dumps(each) + "\n" for each in records))
+    RECORDED.write_text("".join(json.dumps(each) + "\n" for each in records))
 
 
 def _hints(world):
@@ -78,16 +78,16 @@ def _spelled(actions):
     return "ALL" if actions == Action.ALL else "|".join([each.name for each in rest] + updates)
 
 
-def _mute(target, world):
+def _always_skip(target, world):
     for name, hints, index in _hints(world):
         if name == target:
             hints[index] = replace(hints[index], worth_retrying=lambda pod, old, new: False)
 
 
-def _listen(spoke, world):
+def _note_queueing(queueing, world):
     def ask(name, original, pod, old, new):
         if answer := original is None or original(pod, old, new):
-            spoke.add(name)
+            queueing.add(name)
         return answer
 
     for name, hints, index in _hints(world):

@@ -15,7 +15,7 @@ class Violation(Exception):
         self.rule = rule
 
 
-async def judge(scheduler, api, config):
+async def check(scheduler, api, config):
     _nothing_is_left_over(scheduler, api)
     _nothing_is_given_twice(api)
     waiting = [pod for pod in api.objects(Pod) if _is_pending(pod) and not pod.terminating]
@@ -32,19 +32,19 @@ async def judge(scheduler, api, config):
     for pod in waiting:
         if (queued := scheduler.queue.get(pod)) is None:
             raise Violation("forgotten", f"{pod.key} is not in the queue")
-        verdicts, chance = await _prospects(fresh.framework_for(pod), pod)
+        verdicts, chance = await _evaluate(fresh.framework_for(pod), pod)
         if chance:
             wakers = sorted(queued.rejected.wakers)
             raise Violation("lost wake-up", f"{pod.key} {chance}, but waits for {wakers}")
-        kept, _ = await _prospects(queued.framework, pod, verdicts_only=True)
+        kept, _ = await _evaluate(queued.framework, pod, verdicts_only=True)
         if kept != verdicts:
             raise Violation("stale index", f"{pod.key} gets {kept}, but afresh {verdicts}")
 
 
-def always_errs(world, queued):
-    world.judging = True
-    verdicts, _ = world.complete(_prospects(queued.framework, queued.pod, verdicts_only=True))
-    world.judging = False
+def always_fails(world, queued):
+    world.checking = True
+    verdicts, _ = world.complete(_evaluate(queued.framework, queued.pod, verdicts_only=True))
+    world.checking = False
     return verdicts == "error"
 
 
@@ -62,7 +62,7 @@ def overfull_nodes(api):
     }
 
 
-async def _prospects(framework, pod, verdicts_only=False):
+async def _evaluate(framework, pod, verdicts_only=False):
     """Each node's reasons, and how the pod could get a node, if it could."""
     decision = await decide(framework, pod, pick=False, preview=not verdicts_only)
     if (search := decision.search) is None:

@@ -84,7 +84,7 @@ def _steps(theme, world):
             yield ["wait", theme.pick(0, 0.4, 1.5)]
         if hectic and theme.chance(0.4):
             outcome = theme.pick("pass", "pass", "reject", "error")
-            yield ["trip", theme.pick(*_POINTS), outcome, theme.pick(0, 1, 4)]
+            yield ["inject", theme.pick(*_POINTS), outcome, theme.pick(0, 1, 4)]
         yield from theme.change()
     yield ["settle"]
 

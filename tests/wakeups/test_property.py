@@ -23,12 +23,12 @@ def test_once_all_is_at_rest_no_waiting_pod_fits_or_can_preempt(theme):
 
 def test_each_default_hint_has_a_sequence_that_fails_without_it():
     recorded = mutants.load()
-    free = [
+    untested = [
         name
         for name in mutants.default_hints()
-        if name not in recorded or not mutants.convicts(recorded[name], name)
+        if name not in recorded or not mutants.needs_hint(recorded[name], name)
     ]
-    assert not free, "run: python -m tests.wakeups --mutants"
+    assert not untested, "run: python -m tests.wakeups --mutants"
 
 
 def test_a_failure_is_reported_as_a_short_sequence(monkeypatch):

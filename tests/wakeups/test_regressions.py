@@ -13,7 +13,7 @@ from tests.wakeups.world import Setup
 ATTEMPTS = "scheduler_schedule_attempts_total"
 
 
-def fuse():
+def reject_then_wait():
     """Ends a hot loop, which would hang the test, by holding the pod at Permit."""
     return in_turn(*[Status.unschedulable("no")] * 50, Status.wait(900))
 
@@ -31,7 +31,7 @@ def test_pods_that_share_an_allocated_claim_do_not_wake_each_other_for_ever():
         pod("big", cpu=3, on="n"),
         pod("small", cpu=1, on="n"),
         *(pod(name, cpu=2, spec=devices.using("shared")) for name in "ab"),
-        plugins=[scripted("Fuse", calls, pre_enqueue=pre_enqueue)],
+        plugins=[scripted("LoopBreaker", calls, pre_enqueue=pre_enqueue)],
     ).run()
     cluster.delete(Pod, "small")
     assert cluster.run().metric(ATTEMPTS) == 3
@@ -53,7 +53,7 @@ def test_pods_that_share_an_allocated_claim_do_not_wake_each_other_for_ever():
     ids=["volume", "device"],
 )
 def test_a_pod_rejected_at_permit_is_not_woken_by_what_it_reserved_and_gave_back(objects):
-    cluster = Cluster(node("n"), *objects, plugins=[scripted("NoHints", permit=fuse())])
+    cluster = Cluster(node("n"), *objects, plugins=[scripted("NoHints", permit=reject_then_wait())])
     assert cluster.run_for(60).attempts("p") == 1
 
 

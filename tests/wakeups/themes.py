@@ -29,7 +29,7 @@ class Theme:
         """Whether nodes come full of a pod to evict, so that other rules block only preemption."""
 
     def setup(self):
-        return Setup(precise=self.chance(0.7), stranger=self.chance(0.3))
+        return Setup(precise=self.chance(0.7), undeclared_plugin=self.chance(0.3))
 
     def opening(self):
         yield from self.scenery()

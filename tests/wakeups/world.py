@@ -36,7 +36,7 @@ class Setup(NamedTuple):
     without: str = ""
     """A default plugin to disable."""
     default_spread: bool = False
-    stranger: bool = False
+    undeclared_plugin: bool = False
     """Whether the profile has a PreFilter plugin that declares no sharing key."""
 
 
@@ -44,45 +44,45 @@ class Signal(Object, frozen=True):
     KIND = Kind("example.com/v1", "Signal", "signals", namespaced=False)
 
 
-class Stranger(Plugin):
-    """Delays, fails or rejects the next pod at a point, once for each `trip` step."""
+class Injector(Plugin):
+    """Delays, fails or rejects the next pod at a point, once for each `inject` step."""
 
-    name = "Tripwire"
+    name = "Injector"
     world = None
 
     def events_to_register(self):
         return [Hint(Signal)]
 
     def pre_filter(self, state, pod, nodes):
-        return self._trip("pre_filter")
+        return self._inject("pre_filter")
 
     def reserve(self, state, pod, node_name):
-        return self._trip("reserve")
+        return self._inject("reserve")
 
     def permit(self, state, pod, node_name):
-        if not self.world.trips["permit"]:
+        if not self.world.faults["permit"]:
             return None
-        outcome, seconds = self.world.trips["permit"].popleft()
+        outcome, seconds = self.world.faults["permit"].popleft()
         self.world.api.later(seconds, lambda: self._end_wait(pod, outcome))
         return Status.wait(60)
 
     def pre_bind(self, state, pod, node_name):
-        return self._trip("pre_bind")
+        return self._inject("pre_bind")
 
     def bind(self, state, pod, node_name):
-        return self._trip("bind", Status.skip())
+        return self._inject("bind", Status.skip())
 
-    def _trip(self, point, passing=None):
-        if self.world.judging or not self.world.trips[point]:
+    def _inject(self, point, passing=None):
+        if self.world.checking or not self.world.faults[point]:
             return passing
-        return self._after(*self.world.trips[point].popleft(), passing)
+        return self._after(*self.world.faults[point].popleft(), passing)
 
     async def _after(self, outcome, seconds, passing):
         await asyncio.sleep(seconds)
         if outcome == "reject":
-            self._relent()
-            return Status.unschedulable("tripped")
-        return Status.error("tripped") if outcome == "error" else passing
+            self._send_signal()
+            return Status.unschedulable("injected")
+        return Status.error("injected") if outcome == "error" else passing
 
     def _end_wait(self, pod, outcome):
         if (waiting := self.handle.waiting_pod(pod)) is None:
@@ -90,24 +90,24 @@ class Stranger(Plugin):
         if outcome == "pass":
             waiting.allow(self.name)
         else:
-            self._relent()
-            waiting.reject(self.name, "tripped")
+            self._send_signal()
+            waiting.reject(self.name, "injected")
 
-    def _relent(self):
-        """Whoever rejects a pod owes it an event."""
+    def _send_signal(self):
+        """The event that wakes the pods which this plugin has rejected."""
         self.world.api.put(Signal.from_dict({"metadata": {"name": "go"}}))
 
 
-class Acquaintance(Stranger):
-    name = "Tripwire"
+class InjectorWithKey(Injector):
+    name = "Injector"
 
     def sharing_key(self, pod):
         return None
 
 
 @cache
-def configuration(setup, tripwire):
-    plugins = [Stranger if setup.stranger else Acquaintance] if tripwire else []
+def configuration(setup, injector):
+    plugins = [Injector if setup.undeclared_plugin else InjectorWithKey] if injector else []
     document = implied_document(plugins)
     profile = document["profiles"][0]
     profile["pluginConfig"] = [{"name": "VolumeBinding", "args": {"bindTimeoutSeconds": 8}}]
@@ -132,16 +132,16 @@ class _Moves(Observer):
 
 class World(Simulation):
     def __init__(self, setup):
-        self.trips = defaultdict(deque)
-        self.judging = False
+        self.faults = defaultdict(deque)
+        self.checking = False
         self._moves = _Moves()
         self._lags = {}
         self._in_transit = defaultdict(deque)
-        self._reference = configuration(setup, tripwire=False)
+        self._reference = configuration(setup, injector=False)
         self._may_be_overfull = set()
-        super().__init__(configuration(setup, tripwire=True), observers=[self._moves])
+        super().__init__(configuration(setup, injector=True), observers=[self._moves])
         (self.framework,) = self.scheduler.frameworks.values()
-        self.framework.plugins["Tripwire"].world = self
+        self.framework.plugins["Injector"].world = self
         # No workload controllers: pods come and go only by steps, and outlive their nodes.
         self.controllers = ControllerContext(self.api, None)
         PodClaims(self.controllers)
@@ -154,13 +154,13 @@ class World(Simulation):
         """In place of any object that has the name."""
         made = make(kind, name, options)
         self.delete(kind, made.key)
-        self._disturb(self.api.add(made))
+        self._allow_overfull(self.api.add(made))
 
     def patch(self, kind, key, patch):
         if found := self._find(kind, key):
             changed = self.api.change(found, patch)
             if "status" in patch or "containers" in patch.get("spec", ()):
-                self._disturb(changed, anywhere=kind == "Pod")
+                self._allow_overfull(changed, anywhere=kind == "Pod")
 
     def delete(self, kind, key):
         if found := self._find(kind, key):
@@ -176,8 +176,8 @@ class World(Simulation):
             self.delete(kind, f"default/{name}")
             self.api.add(make(kind, name, {}).patched(owned_by("Pod", pod.name, pod.uid)))
 
-    def trip(self, point, outcome, seconds):
-        self.trips[point].append((outcome, seconds))
+    def inject(self, point, outcome, seconds):
+        self.faults[point].append((outcome, seconds))
 
     def lag(self, kind, seconds):
         """From now on, the watch on this kind is late."""
@@ -192,32 +192,34 @@ class World(Simulation):
             self.wait(_QUIET_SECONDS / 2)
             before = self._moves.count
             self.wait(_QUIET_SECONDS / 2)
-            restless = [each for each in self.scheduler.queue if not self._rests(each)]
-            if not (restless or self._busy()) and (self._moves.count == before or self._erring()):
+            unsettled = [each for each in self.scheduler.queue if not self._is_settled(each)]
+            if not (unsettled or self._busy()) and (
+                self._moves.count == before or self._any_in_error_backoff()
+            ):
                 break
         else:
-            raise Violation("never settles", f"{[each.pod.key for each in restless]}")
-        self.judging = True
-        self.complete(oracle.judge(self.scheduler, self.api, self._reference))
-        self.judging = False
+            raise Violation("never settles", f"{[each.pod.key for each in unsettled]}")
+        self.checking = True
+        self.complete(oracle.check(self.scheduler, self.api, self._reference))
+        self.checking = False
         overfull = oracle.overfull_nodes(self.api)
-        if unexcused := overfull - self._may_be_overfull:
-            raise Violation("overcommitted", f"{sorted(unexcused)}")
+        if unexpected := overfull - self._may_be_overfull:
+            raise Violation("overcommitted", f"{sorted(unexpected)}")
         self._may_be_overfull = overfull
 
-    def _rests(self, queued):
+    def _is_settled(self, queued):
         """An error that every attempt meets, such as having no nodes, is retried for ever."""
         if queued.place is Place.ERROR_BACKOFF:
-            return queued.errors > 2 and oracle.always_errs(self, queued)
+            return queued.errors > 2 and oracle.always_fails(self, queued)
         return queued.place in (Place.POOL, Place.GATED)
 
-    def _erring(self):
+    def _any_in_error_backoff(self):
         return any(each.place is Place.ERROR_BACKOFF for each in self.scheduler.queue)
 
     def _busy(self):
         return any(self._in_transit.values()) or self.scheduler.sizes()["binding_cycles"]
 
-    def _disturb(self, changed, anywhere=False):
+    def _allow_overfull(self, changed, anywhere=False):
         """A step may overfill a node, which is no fault of the scheduler's."""
         if anywhere:
             self._may_be_overfull |= {each.name for each in self.api.objects(CLASSES["Node"])}

@@ -115,7 +115,7 @@ class InputGenerator:
         return answers
 
     def _drop_unusable_values(self, known: list[Field], errors: list[BaseException]) -> None:
-        """Drops the generated values that the plugin cannot parse, since they hide its later code."""
+        """Drops generated values that the plugin cannot parse, since they hide its later code."""
         texts = {str(error) for error in errors if isinstance(error, ValueError)}
         for field in known:
             words = [value for value in field.values if isinstance(value, str)]

@@ -172,12 +172,12 @@ class HintSkipsUpdates(Disk):
         return old is None
 
 
-class DeafToNewNodes(Disk):
+class NoHintForNewNodes(Disk):
     def events_to_register(self):
         return [Hint(Node, Action.UPDATE_NODE_LABEL), Hint(Pod, Action.UPDATE_POD_LABEL)]
 
 
-class DeafToDepartures(OnePerNode):
+class NoHintForDeletedPods(OnePerNode):
     def events_to_register(self):
         return [Hint(Node, Action.ADD)]
 
@@ -193,6 +193,133 @@ class KeyLacksTheNamespace(Plugin):
 
     def filter_node(self, state, pod, node):
         return NO if any(other.namespace != pod.namespace for other in node.pods) else None
+
+
+class Lanes(Plugin):
+    """A node's bandwidth is split into equal lanes, and a pod takes its share from one of them."""
+
+    BANDWIDTH, LANES = "example.com/bandwidth", "example.com/lanes"
+
+    def events_to_register(self):
+        return [Hint(Node, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE), *self._pod_hints()]
+
+    def _pod_hints(self):
+        return [Hint(Pod, Action.DELETE, lambda pod, old, new: self.BANDWIDTH in old.requests)]
+
+    def filter_node(self, state, pod, node):
+        if not (wanted := pod.requests.get(self.BANDWIDTH)):
+            return None
+        lanes = node.allocatable(self.LANES)
+        free = [node.allocatable(self.BANDWIDTH) // lanes for _ in range(lanes)] or [0]
+        for other in node.pods:
+            free[free.index(max(free))] -= other.requests.get(self.BANDWIDTH, 0)
+        return NO if max(free) < wanted else None
+
+
+class LanesWithNoPodHint(Lanes):
+    def _pod_hints(self):
+        return []
+
+
+class LanesWhoseHintSkips(Lanes):
+    def _pod_hints(self):
+        return [Hint(Pod, Action.DELETE, lambda pod, old, new: False)]
+
+
+class LargeLimit(Disk):
+    limit = 100
+
+    def filter(self, state, pod, nodes):
+        if max(len(node.pods) for node in nodes) >= self.limit:
+            return NO
+        return super().filter(state, pod, nodes)
+
+
+class LimitOutOfReach(LargeLimit):
+    limit = 5000
+
+
+class ReadsAnOddAnnotation(Disk):
+    def pre_filter(self, state, pod, nodes):
+        windows = [node.annotations.get("example.com/window", "") for node in nodes]
+        return NO if any(window.count(":") == 2 for window in windows) else None
+
+
+class TwoAtReserve(Plugin):
+    def events_to_register(self):
+        return [Hint(Pod, Action.DELETE)]
+
+    def reserve(self, state, pod, node_name):
+        return NO if len(self.handle.cluster.node(node_name).pods) > 2 else None
+
+
+class NoHintAtReserve(TwoAtReserve):
+    def events_to_register(self):
+        return [Hint(Node, Action.ADD)]
+
+
+class ApprovedAtPermit(Plugin):
+    def events_to_register(self):
+        return [Hint(Pod, Action.UPDATE_POD_LABEL, self._helps)]
+
+    def _helps(self, pod, old, new):
+        return new.labels.get("approved") == "yes"
+
+    def permit(self, state, pod, node_name):
+        return None if pod.labels.get("approved") == "yes" else NO
+
+
+class HintSkipsAtPermit(ApprovedAtPermit):
+    def _helps(self, pod, old, new):
+        return old.labels.get("approved") == "yes"
+
+
+class RejectsTheFirstTries(Plugin):
+    def setup(self):
+        self.tries = Counter()
+
+    def events_to_register(self):
+        return []
+
+    def reserve(self, state, pod, node_name):
+        self.tries[pod.name[0]] += 1
+        return NO if self.tries[pod.name[0]] < 12 else None
+
+
+class GatedUntilASpare(Plugin):
+    def events_to_register(self):
+        return [Hint(Node, Action.ADD)]
+
+    def pre_enqueue(self, pod):
+        return NO if len(self.handle.cluster.nodes) < 2 else None
+
+
+class NoHintForItsGate(GatedUntilASpare):
+    def events_to_register(self):
+        return []
+
+
+class ReturnsABool(Plugin):
+    def filter_node(self, state, pod, node):
+        return True
+
+
+class MaskOfOneNode(Plugin):
+    def filter(self, state, pod, nodes):
+        return NO.where(np.ones(len(nodes) + 1, bool))
+
+
+class ScoresText(Plugin):
+    def score_node(self, state, pod, node):
+        return "high"
+
+
+class ReportsItsOwnErrors(Plugin):
+    def pre_filter(self, state, pod, nodes):
+        return Status.error("no answer; return later") if pod.name == "plain-pod" else None
+
+    def score_node(self, state, pod, node):
+        return Status.error("invalid score") if pod.requests.get("cpu") else 1
 
 
 class GateSpec(Struct):
@@ -214,7 +341,7 @@ class Gatekeeper(Plugin):
         return None if gate and gate.spec.open else Status.unresolvable("the gate is shut")
 
 
-class DeafToGateUpdates(Gatekeeper):
+class NoHintForGateUpdates(Gatekeeper):
     def events_to_register(self):
         return [Hint(Gate, Action.ADD)]
 

@@ -8,6 +8,7 @@ from kubesched.cli import main
 from kubesched.plugins import SHIPPED
 from kubesched.scheduler.registry import load_plugins
 from kubesched.testing import CheckFailed, check_plugin, node, pod
+from kubesched.testing.check import examine
 from tests.kit import faulty
 from tests.kit.test_coscheduling import group, members
 from tests.support import devices, volumes
@@ -29,7 +30,7 @@ STORAGE = [
 ]
 SAMPLES = {
     "Gatekeeper": [GATE],
-    "DeafToGateUpdates": [GATE],
+    "NoHintForGateUpdates": [GATE],
     "Coscheduling": [group("a", 2), *members("a", 2)],
     "VolumeBinding": STORAGE,
     "DynamicResources": [
@@ -63,9 +64,18 @@ def check(plugin, **options):
         ("AssumesReserveRan", "unreserve", "It fails: KeyError"),
         ("GivesBackWhatItNeverTook", "unreserve", "breaks when reserve() never ran"),
         ("HintSkipsUpdates", "hints", "a hint skips the NodeUpdateNodeLabel"),
-        ("DeafToNewNodes", "hints", "Add Hint(Node, Action.ADD)"),
-        ("DeafToDepartures", "hints", "Add Hint(Pod, Action.DELETE)"),
-        ("DeafToGateUpdates", "hints", "Gate main gets spec.open = True"),
+        ("NoHintForNewNodes", "hints", "Add Hint(Node, Action.ADD)"),
+        ("NoHintForDeletedPods", "hints", "Add Hint(Pod, Action.DELETE)"),
+        ("NoHintForGateUpdates", "hints", "Gate main gets spec.open = True"),
+        ("LanesWithNoPodHint", "hints", "Add Hint(Pod, Action.DELETE)"),
+        ("LanesWhoseHintSkips", "hints", "a hint skips the AssignedPodDelete"),
+        ("LargeLimit", "hints", "Of the 100 pod(s)"),
+        ("NoHintAtReserve", "hints", "at Reserve or Permit"),
+        ("HintSkipsAtPermit", "hints", "a hint skips the UnschedulablePodUpdatePodLabel"),
+        ("NoHintForItsGate", "hints", "is not gated, but nothing wakes it"),
+        ("ReturnsABool", "exceptions", "an answer has the wrong form"),
+        ("MaskOfOneNode", "exceptions", "an answer has the wrong form"),
+        ("ScoresText", "scores", "; return a number"),
         ("KeyLacksALabel", "sharing key", "label tier="),
         ("KeyLacksTheNamespace", "sharing key", "differs only by namespace="),
         ("ScoresMillicores", "scores", "invalid score"),
@@ -99,6 +109,11 @@ def test_a_plugin_within_its_budget_passes():
         ("AwaitsItsAnswer", "hints"),
         ("Disk", "sharing key"),
         ("Gatekeeper", "hints"),
+        ("Lanes", "hints"),
+        ("TwoAtReserve", "hints"),
+        ("ApprovedAtPermit", "hints"),
+        ("GatedUntilASpare", "hints"),
+        ("ReportsItsOwnErrors", "scores"),
         ("KeepsStatistics", "per-pod data"),
         ("TakesTurns", "per-pod data"),
         ("RollsDice", "scores"),
@@ -127,9 +142,33 @@ def test_every_example_passes(path):
 def test_a_check_that_nothing_exercised_is_not_passed_in_silence():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        report = check_plugin(faulty.DeafToGateUpdates, budget_ms=None)
+        report = check_plugin(faulty.NoHintForGateUpdates, budget_ms=None)
     assert report.untested == ["hints"]
-    assert "DeafToGateUpdates: hints is untested" in str(caught[0].message)
+    assert "NoHintForGateUpdates: hints is untested" in str(caught[0].message)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("LimitOutOfReach", "it reads the pods on nodes, but no change there"),
+        ("ReadsAnOddAnnotation", "it reads node annotations, but no change there"),
+        ("RejectsTheFirstTries", "no change let a rejected pod fit"),
+    ],
+)
+def test_hints_do_not_pass_while_something_that_the_plugin_reads_never_mattered(name, said):
+    result = examine(getattr(faulty, name), {}, (), None).results["hints"]
+    assert (result.outcome, said in result.summary) == ("untested", True)
+
+
+def test_a_missing_hint_is_found_on_samples_where_the_resource_fit_would_wake_the_pod_too():
+    lanes = faulty.Lanes
+    samples = [
+        node("wide", resources={lanes.BANDWIDTH: 100, lanes.LANES: 4}),
+        pod("stream", resources={lanes.BANDWIDTH: 25}),
+    ]
+    assert check_plugin(lanes, objects=samples, budget_ms=None).results["hints"].outcome == "passed"
+    with pytest.raises(CheckFailed, match=r"Of the 4 pod\(s\) like stream"):
+        check_plugin(faulty.LanesWithNoPodHint, objects=samples, budget_ms=None)
 
 
 def test_module_variables_are_left_as_they_were():

@@ -1,43 +1,47 @@
-"""Convicts a hint: after each change, tries every pod that the hints left asleep."""
+"""Finds the events that hints wrongly skip: after each change, tries every pod that still waits."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.hints import ClusterEvent
+from kubesched.framework.hints import ClusterEvent, EventType
 from kubesched.framework.status import Code
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
 from kubesched.scheduler.decide import decide
 
 
-@dataclass(frozen=True)
-class MissedEvent:
-    time: float
-    pod: str
+class Opening(NamedTuple):
+    """Where a waiting pod could go now."""
+
+    node: str
     plugins: tuple[str, ...]
     """Those that had been keeping the pod off the node, and did not wake it."""
-    event: str
+    by_preemption: bool = False
+
+
+class MissedEvent(NamedTuple):
+    time: float
+    pod: str
+    event: EventType
     subject: str
-    node: str
-    by_preemption: bool
+    opening: Opening
 
     def __str__(self) -> str:
-        could = "could preempt on" if self.by_preemption else "fits"
+        node, plugins, by_preemption = self.opening
+        could = "could preempt on" if by_preemption else "fits"
         return (
-            f"{', '.join(self.plugins)} skipped {self.event} of {self.subject} at {self.time:g} s, "
-            f"after which {self.pod} {could} {self.node}"
+            f"{', '.join(plugins)} skipped {self.event.label} of {self.subject} "
+            f"at {self.time:g} s, after which {self.pod} {could} {node}"
         )
 
     def to_json(self) -> dict[str, Any]:
         return {
             "time": self.time,
             "pod": self.pod,
-            "plugins": list(self.plugins),
-            "event": self.event,
+            "plugins": list(self.opening.plugins),
+            "event": self.event.label,
             "object": self.subject,
-            "node": self.node,
-            "preempts": self.by_preemption,
+            "node": self.opening.node,
+            "preempts": self.opening.by_preemption,
         }
 
 
@@ -46,67 +50,68 @@ class HintAudit(Observer):
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._events: list[ClusterEvent] = []
-        # For each waiting pod, who rejected each node when it was last tried.
-        self._blame: dict[QueuedPod, dict[str, str]] = {}
-        self._convicted: set[QueuedPod] = set()
+        self._event: ClusterEvent | None = None
+        # For each pod that fits nowhere, who rejected each node when it was last tried.
+        self._rejectors: dict[QueuedPod, dict[str, str]] = {}
+        # The pods of `missed` that have had no attempt since.
+        self._overdue: dict[QueuedPod, MissedEvent] = {}
         self.missed: list[MissedEvent] = []
 
     def saw(self, event: ClusterEvent) -> None:
-        self._events.append(event)
+        self._event = event
 
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
-        self._convicted.discard(queued)
-        self._blame.pop(queued, None)
-        # A pod that found a node and failed later is not waiting for one.
-        if decision.search is not None and not decision.search.feasible:
-            self._blame[queued] = _first_rejectors(decision.search.diagnosis)
+        self._forget(queued)
+        if decision.fits_nowhere:
+            self._rejectors[queued] = _first_rejectors(decision)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         if queued.place is Place.GONE:
-            self._blame.pop(queued, None)
-            self._convicted.discard(queued)
+            self._forget(queued)
 
     async def after_change(self) -> None:
-        events, self._events = self._events, []
-        if not events:
+        event, self._event = self._event, None
+        if event is None:
             return
-        for group in self._scheduler.queue.pool:
-            head = group.head
-            asleep = head.place is Place.POOL and not group.woken_by
-            if asleep and head in self._blame and head not in self._convicted:
-                await self._try(head, events[-1])
+        for queued in self._waiting():
+            if queued not in self._overdue and (opening := await self._find_opening(queued)):
+                now = self._scheduler.clock.now()
+                missed = MissedEvent(now, queued.pod.key, event.type, event.subject.key, opening)
+                self._overdue[queued] = missed
+                self.missed.append(missed)
 
-    async def _try(self, queued: QueuedPod, event: ClusterEvent) -> None:
-        framework, pod = queued.framework, queued.pod
+    def _waiting(self) -> list[QueuedPod]:
+        """One pod of each group that no hint has woken."""
+        heads = (group.head for group in self._scheduler.queue.pool if not group.woken_by)
+        return [head for head in heads if head.place is Place.POOL]
+
+    async def _find_opening(self, queued: QueuedPod) -> Opening | None:
+        # A pod that found a node and failed later is not waiting for one.
+        if queued not in self._rejectors:
+            return None
+        framework, wakers = queued.framework, queued.rejected.wakers
         async with self._scheduler.cluster.transaction():
-            decision = await decide(framework, pod, pick=False, preview=framework.can_preview)
-        search, outcome, node = decision.search, decision.post_filter, decision.node
-        if search is None:
-            return
-        if outcome is not None and outcome.status.code is Code.SUCCESS:
-            node = decision.nominated_node
-        if not node:
-            self._blame[queued] = _first_rejectors(search.diagnosis)
-            return
-        blamed = self._blame[queued].get(node) if search.feasible else None
-        self._convicted.add(queued)
-        self.missed.append(
-            MissedEvent(
-                self._scheduler.clock.now(),
-                pod.key,
-                (blamed,)
-                if blamed in queued.rejected.wakers
-                else tuple(sorted(queued.rejected.wakers)),
-                event.type.label,
-                event.subject.key,
-                node,
-                not search.feasible,
+            decision = await decide(
+                framework, queued.pod, pick=False, preview=framework.can_preview
             )
-        )
+        if decision.node:
+            rejector = self._rejectors[queued].get(decision.node)
+            return Opening(decision.node, (rejector,) if rejector in wakers else (*sorted(wakers),))
+        outcome = decision.post_filter
+        if outcome is not None and outcome.status.code is Code.SUCCESS and decision.nominated_node:
+            return Opening(decision.nominated_node, (*sorted(wakers),), by_preemption=True)
+        if decision.fits_nowhere:
+            self._rejectors[queued] = _first_rejectors(decision)
+        return None
+
+    def _forget(self, queued: QueuedPod) -> None:
+        self._rejectors.pop(queued, None)
+        self._overdue.pop(queued, None)
 
 
-def _first_rejectors(diagnosis: Diagnosis) -> dict[str, str]:
+def _first_rejectors(decision: Decision) -> dict[str, str]:
+    assert decision.search is not None
+    diagnosis = decision.search.diagnosis
     names = diagnosis.nodes.names
     return {
         names[position]: verdict.plugin

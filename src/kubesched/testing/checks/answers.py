@@ -4,14 +4,17 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
+from types import FrameType
+from typing import Any
 
 from kubesched.cluster import fingerprint
-from kubesched.framework.status import Status
+from kubesched.framework.status import Code, Rejection, Status
 from kubesched.objects import Node, Pod
 from kubesched.queue import QueuedPod
 from kubesched.scheduler import Decision, Observer
 from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest
 from kubesched.testing.checks.inputs import Inputs, placed_copy, renamed
+from kubesched.testing.checks.reads import profiled
 from kubesched.testing.checks.report import CheckResult
 
 SPEED_NODES = 1000
@@ -23,7 +26,8 @@ def exceptions(subject: PluginUnderTest, plain: Inputs) -> CheckResult:
     for pod in plain.pods:
         subject.crashes.clear()
         with Harness(subject, plain.everything) as harness:
-            (answer,) = harness.answers(pod)
+            refusal = _refusal(harness, pod, scores=False)
+            harness.answers(pod)
             harness.attempt(pod)
         for where, error in subject.crashes:
             codes = subject.internals.code
@@ -41,10 +45,26 @@ def exceptions(subject: PluginUnderTest, plain: Inputs) -> CheckResult:
             return CheckResult(
                 "failed", "an exception fails every attempt of such a pod", steps, fix
             )
-        if "; return " in answer.error or "it needs one bool" in answer.error:
-            steps = (f"{pod.name} is tried.", f"The attempt fails with: {answer.error}")
+        if refusal:
+            steps = (f"{pod.name} is tried.", f"The attempt fails with: {refusal}")
             return CheckResult("failed", "an answer has the wrong form", steps)
     return CheckResult("passed", "none on a plain pod, or on the samples")
+
+
+def _refusal(harness: Harness, pod: Pod, *, scores: bool) -> str:
+    """The attempt's error if the scheduler refused an answer; not one that the plugin made."""
+    subject, returned = harness.subject, list[Any]()
+
+    def note(frame: FrameType, event: str, value: Any) -> None:
+        if event == "return" and frame.f_code in subject.internals.code:
+            returned.extend(value if type(value) in (list, tuple) else [value])
+
+    crashes = len(subject.crashes)
+    with profiled(note):
+        (answer,) = harness.answers(pod, scores=scores)
+    statuses = (each.status if isinstance(each, Rejection) else each for each in returned)
+    is_own = any(isinstance(each, Status) and each.code is Code.ERROR for each in statuses)
+    return "" if is_own or len(subject.crashes) > crashes else answer.error
 
 
 def scores(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
@@ -53,18 +73,20 @@ def scores(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
     seen: set[int] = set()
     for nodes, placed in _score_settings(inputs):
         with Harness(subject, [*inputs.others, *nodes, *placed, *inputs.pods]) as harness:
-            answers = harness.answers(*inputs.pods)
-        for pod, answer in zip(inputs.pods, answers, strict=True):
-            seen.update(each for each in answer.nodes.values() if isinstance(each, int))
-            if "invalid score" in answer.error or "; return a number" in answer.error:
-                many = f", with {len(placed)} other pods" if placed else ""
-                steps = (
-                    f"The nodes are {', '.join(map(inputs.describe, nodes))}{many}.",
-                    f"{inputs.describe(pod)} is scored.",
-                    f"The attempt fails: {answer.error.rpartition('Score plugins: ')[2]}",
-                )
-                fix = "Keep scores within 0 and 100, or scale them in normalize_score()."
-                return CheckResult("failed", "a score is not a number from 0 to 100", steps, fix)
+            for pod, answer in zip(inputs.pods, harness.answers(*inputs.pods), strict=True):
+                seen.update(each for each in answer.nodes.values() if isinstance(each, int))
+                if not answer.error or harness.answers(pod, scores=False)[0].error:
+                    continue
+                if refusal := _refusal(harness, pod, scores=True):
+                    others = f", with {len(placed)} other pods" if placed else ""
+                    steps = (
+                        f"The nodes are {', '.join(map(inputs.describe, nodes))}{others}.",
+                        f"{inputs.describe(pod)} is scored.",
+                        f"The attempt fails: {refusal}",
+                    )
+                    fix = "Keep scores within 0 and 100, or scale them in normalize_score()."
+                    summary = "a score is not a number from 0 to 100"
+                    return CheckResult("failed", summary, steps, fix)
     if not any(seen):
         return CheckResult("untested", "it gave no node any points. Give samples that earn some.")
     return CheckResult("passed", f"they ranged from {min(seen)} to {max(seen)}")

@@ -2,10 +2,10 @@
 
 import logging
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from kubesched.cluster import Nodes
 from kubesched.framework.cyclestate import CycleState
@@ -19,7 +19,9 @@ from kubesched.scheduler.decide import decide, score
 from kubesched.testing.checks.introspection import PluginInternals, Saved
 from kubesched.testing.cluster import Cluster, Json
 
-FIT = "NodeResourcesFit"
+T = TypeVar("T")
+
+_FIT = "NodeResourcesFit"
 _INJECTED = Status.unresolvable("injected failure")
 
 
@@ -62,8 +64,6 @@ class _CrashCollector(logging.Handler):
         fields = getattr(record, "fields", {})
         if record.exc_info and record.exc_info[1] and fields.keys() & {"point", "callback", "task"}:
             self._crashes.append(Crash(fields.get("point", "a callback"), record.exc_info[1]))
-        elif record.msg == "Unreserve failed":
-            self._crashes.append(Crash("Unreserve", RuntimeError(fields["err"])))
 
 
 class FaultInjector(Plugin):
@@ -79,10 +79,6 @@ class FaultInjector(Plugin):
     def pre_enqueue(self, pod: Pod) -> Status | None:
         return None if pod.key in self.faults else _INJECTED
 
-    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
-        is_real = state._attempt.counted
-        return _INJECTED if is_real and self.faults.get(pod.key) == "fail at Filter" else None
-
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Any:
         return nodes.named([self.preferred_node]) * 100
 
@@ -90,7 +86,8 @@ class FaultInjector(Plugin):
         return self._fail(pod, "Reserve")
 
     def permit(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
-        return Status.wait(600) if self.faults.get(pod.key) == "wait" else None
+        fault = self.faults.get(pod.key, "")
+        return {"wait": Status.wait(600), "fail at Permit": _INJECTED}.get(fault)
 
     def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         return self._fail(pod, "PreBind")
@@ -134,12 +131,23 @@ class PluginAnswers(NamedTuple):
 class Harness(Cluster):
     """The plugin, the injector, and of the defaults only the sorter, the fit and the binder."""
 
-    def __init__(self, subject: PluginUnderTest, objects: Iterable[Object], *, first: bool = False):
-        """With `first`, the injector runs before the plugin instead of after it."""
+    def __init__(
+        self,
+        subject: PluginUnderTest,
+        objects: Iterable[Object],
+        *,
+        first: bool = False,
+        alone: bool = False,
+    ):
+        """With `first`, the injector runs before the plugin instead of after it.
+
+        With `alone`, the plugin does not score, and is the only filter, so that no other plugin's
+        hint wakes a pod in its place.
+        """
         subject.internals.reset()
         random.seed(0)
-        self.subject = subject
-        super().__init__(plugins=[subject.plugin, FaultInjector], config=_config(subject, first))
+        self.subject, config = subject, _config(subject, first, alone)
+        super().__init__(plugins=[subject.plugin, FaultInjector], config=config)
         self.scheduler = self._simulation.scheduler
         (self.framework,) = self.scheduler.frameworks.values()
         self.instance = self.framework.plugins[subject.plugin.name]
@@ -174,39 +182,39 @@ class Harness(Cluster):
     def hook(self, point: str) -> Hook | None:
         return next((hook for hook in self.hooks if hook.point == point), None)
 
-    def complete(self, work: Any) -> Any:
-        return self._simulation.complete(work)
+    def between_cycles(self, work: Callable[[], Awaitable[T]]) -> T:
+        return self._simulation.between_cycles(work)
 
     def answers(self, *pods: Pod, scores: bool = True) -> list[PluginAnswers]:
         async def each() -> list[PluginAnswers]:
-            return [await self._look(pod, scores) for pod in pods]
+            async with self.scheduler.cluster.transaction():
+                return [await self._answers(pod, scores) for pod in pods]
 
-        return self._simulation.complete(each())
+        return self.between_cycles(each)
 
-    async def _look(self, pod: Pod, scores: bool) -> PluginAnswers:
+    async def _answers(self, pod: Pod, scores: bool) -> PluginAnswers:
         name, gate = self.instance.name, None
         if (hook := self.hook("PreEnqueue")) is not None:
             status = hook.status(hook.call(pod))
             gate = None if status.code is Code.SUCCESS else status.message
         decision = await decide(self.framework, pod, pick=False, preview=False)
         if (search := decision.search) is None:
-            return PluginAnswers(
-                gate, {}, "" if decision.status.rejected else decision.status.message
-            )
-        try:
-            names = search.diagnosis.nodes.names
-            answers: dict[str, int | str] = dict.fromkeys(search.feasible.names, 0)
-            for verdict in search.diagnosis.first_verdicts:
-                if verdict.plugin == name:
-                    reason = verdict.status.message or "no reason given"
-                    answers |= {names[position]: reason for position in verdict.positions}
-            if scores and search.feasible:
-                scored = await score(decision, search.feasible)
-                if name in scored.parts:
-                    own = scored.by_plugin[name].tolist()
-                    answers |= zip(search.feasible.names, own, strict=True)
-        except PluginError as error:
-            return PluginAnswers(gate, {}, str(error))
+            error = "" if decision.status.rejected else decision.status.message
+            return PluginAnswers(gate, {}, error)
+        names = search.diagnosis.nodes.names
+        answers: dict[str, int | str] = dict.fromkeys(search.feasible.names, 0)
+        for verdict in search.diagnosis.first_verdicts:
+            if verdict.plugin == name:
+                reason = verdict.status.message or "no reason given"
+                answers |= {names[position]: reason for position in verdict.positions}
+        if scores and search.feasible:
+            # `decide` would not score a lone feasible node.
+            try:
+                own = (await score(decision, search.feasible)).by_plugin.get(name)
+            except PluginError as failure:
+                return PluginAnswers(gate, {}, str(failure))
+            if own is not None:
+                answers |= zip(search.feasible.names, own.tolist(), strict=True)
         return PluginAnswers(gate, dict(sorted(answers.items())))
 
     def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
@@ -215,19 +223,20 @@ class Harness(Cluster):
         return replace(config, queue=replace(config.queue, precise=False))
 
 
-def _config(subject: PluginUnderTest, first: bool) -> Json:
+def _config(subject: PluginUnderTest, first: bool, alone: bool) -> Json:
     name = subject.plugin.name
     pair = [FaultInjector.name, name] if first else [name, FaultInjector.name]
     sorter = [] if subject.has("queue_sort") else ["PrioritySort"]
+    fit = [] if alone else [_FIT]
     enabled = [
         {"name": each, "weight": 1000 if each == FaultInjector.name else 1}
-        for each in dict.fromkeys([*sorter, FIT, *pair, "DefaultBinder"])
+        for each in dict.fromkeys([*sorter, *fit, *pair, "DefaultBinder"])
     ]
     plugins: Json = {"multiPoint": {"disabled": [{"name": "*"}], "enabled": enabled}}
     # What a plugin's own PreBind has written to the cluster is not for Unreserve to take back.
     plugins["preBind"] = {"enabled": [{"name": FaultInjector.name}]}
-    if name != FIT:
-        plugins["score"] = {"disabled": [{"name": FIT}]}
+    if alone or name != _FIT:
+        plugins["score"] = {"disabled": [{"name": name if alone else _FIT}]}
     return {
         "profiles": [{"plugins": plugins, "pluginConfig": [{"name": name, "args": subject.args}]}],
     }

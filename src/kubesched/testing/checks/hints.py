@@ -1,242 +1,244 @@
-"""Changes a small cluster at random, and looks for a pod that fits but is left asleep."""
+"""Changes a small cluster under the hint audit, to find a pod that fits but is not woken."""
 
-from collections.abc import Callable, Iterator
-from itertools import count
-from random import Random
-from typing import Any
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
 
-from kubesched.framework.hints import ClusterEvent
+from kubesched.framework.hints import Action, ClusterEvent, EventType, Whose
+from kubesched.framework.status import Code
 from kubesched.objects import Node, Object, Pod
 from kubesched.queue import Place, QueuedPod
-from kubesched.scheduler import Observer
-from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest
-from kubesched.testing.checks.inputs import Inputs, placed_copy, renamed
+from kubesched.scheduler import Decision
+from kubesched.scheduler.decide import place
+from kubesched.simulate.audit import HintAudit, MissedEvent, Opening
+from kubesched.testing.checks.changes import Changes
+from kubesched.testing.checks.harness import FaultInjector, Harness, PluginUnderTest
+from kubesched.testing.checks.inputs import Inputs
+from kubesched.testing.checks.reads import profiled
 from kubesched.testing.checks.report import CheckResult
 
 _STEPS_PER_POD = 30
 _MOST_STEPS = 300
-_MOST_RESIDENTS = 3
+_REPEATS = 20
+_CLUSTER = "kubesched.cluster"
+
+
+class _Dependency(NamedTuple):
+    """Something that a plugin may read, and the events that tell of a change in it."""
+
+    name: str
+    kind: type[Object]
+    actions: Action = Action.ALL
+
+
+_PLACED_PODS = _Dependency("the pods on nodes", Pod, Action.ADD | Action.DELETE)
+_READ_BY = {
+    _PLACED_PODS: "pods pods_in count placed_pods pods_below requested requested_by free short_of "
+    "shortfalls copies_that_fit memo subscribe_to_placements tally",
+    _Dependency("node labels", Node, Action.UPDATE_NODE_LABEL): "label labels matching",
+    _Dependency("node annotations", Node, Action.UPDATE_NODE_ANNOTATION): "annotations",
+    _Dependency("taints", Node, Action.UPDATE_NODE_TAINT): "taints tolerated_by",
+    _Dependency("what nodes offer", Node, Action.UPDATE_NODE_ALLOCATABLE): "allocatable free "
+    "short_of shortfalls copies_that_fit",
+}
 
 
 def hints(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
-    if not subject.has("pre_enqueue", "pre_filter", "filter", "filter_node"):
+    if not subject.has("pre_enqueue", "pre_filter", "filter", "filter_node", "reserve", "permit"):
         return CheckResult("n/a", "it filters no nodes")
     if not subject.has("events_to_register"):
         return CheckResult("n/a", "it has no events_to_register(), so every event wakes its pods")
-    with Harness(subject, [*inputs.others, inputs.nodes[0], *inputs.pods]) as harness:
-        walk = _Walk(harness, inputs)
-        for _ in range(min(_MOST_STEPS, _STEPS_PER_POD * len(inputs.pods))):
-            if (found := walk.step()) is not None:
-                return found
-    if not walk.rejected:
+    dependencies = _dependencies(subject, inputs)
+    with Harness(subject, [*inputs.others, inputs.nodes[0], *inputs.pods], alone=True) as harness:
+        audit, changes = _PluginAudit(harness, inputs), Changes(harness, inputs)
+
+        def every_change() -> Iterator[str]:
+            if _PLACED_PODS in dependencies or subject.has("reserve", "permit"):
+                yield from changes.fill_and_empty(inputs.nodes, inputs.pods, most=8)
+                if not audit.covers(_PLACED_PODS):
+                    yield from changes.fill_and_empty(inputs.resource_mixes(), inputs.pods, most=8)
+                if not audit.covers(_PLACED_PODS):
+                    yield from changes.fill_and_empty(inputs.nodes[:1], inputs.pods[:4], most=128)
+            for _ in range(min(_MOST_STEPS, _STEPS_PER_POD * len(inputs.pods))):
+                yield changes.at_random()
+
+        for change in every_change():
+            if (failure := audit.check(change)) is not None:
+                return failure
+    if not audit.rejected_any:
         return CheckResult("untested", "it rejected no pod. Give samples that it rejects.")
-    if not walk.woken_by:
+    if not audit.woken_by:
         return CheckResult("untested", "no change let a rejected pod fit. Give samples that would.")
+    if untested := " and ".join(each.name for each in dependencies if not audit.covers(each)):
+        summary = f"it reads {untested}, but no change there let a rejected pod fit."
+        return CheckResult("untested", f"{summary} Give samples for which one would.")
     return CheckResult(
-        "passed", f"pods that came to fit were woken by {', '.join(sorted(walk.woken_by))}"
+        "passed", f"pods that came to fit were woken by {', '.join(sorted(audit.woken_by))}"
     )
 
 
-class _Walk(Observer):
-    """The injector fails every attempt, so that the same pods can wait again and again."""
+def _dependencies(subject: PluginUnderTest, inputs: Inputs) -> list[_Dependency]:
+    """What the plugin's own code asks of the cluster on the way to Permit."""
+    called: set[str] = set()
+
+    def note(frame: FrameType, event: str, argument: object) -> None:
+        is_own = frame.f_back is not None and frame.f_back.f_code in subject.internals.code
+        if event == "call" and is_own and frame.f_globals["__name__"].startswith(_CLUSTER):
+            called.add(frame.f_code.co_name)
+
+    with profiled(note), Harness(subject, inputs.everything, alone=True) as harness:
+        for pod in inputs.pods:
+            harness.attempt(pod, "fail at Permit")
+    kinds = [kind for kind in harness.scheduler.kinds if kind not in (Pod, Node)]
+    return [
+        *(each for each, methods in _READ_BY.items() if called.intersection(methods.split())),
+        *(_Dependency(kind.KIND.plural, kind) for kind in kinds),
+    ]
+
+
+class _PluginAudit(HintAudit):
+    """Also audits pods that are gated, or were rejected at Reserve or Permit.
+
+    The injector fails each pod that the plugin lets through, so the same pods can wait again.
+    """
 
     def __init__(self, harness: Harness, inputs: Inputs) -> None:
-        self._harness, self._inputs, self._random = harness, inputs, Random(0)
-        self._numbers = count(1)
-        self._events: list[ClusterEvent] = []
-        self._woken: dict[str, str] = {}
-        self.rejected = False
+        super().__init__(harness.scheduler)
+        self._harness, self._inputs = harness, inputs
+        self._hints = harness.framework.requeueing.hints[harness.instance.name]
+        self._keys = {pod.key for pod in inputs.pods}
+        self._chosen: dict[QueuedPod, str] = {}
+        self._rejections: dict[QueuedPod, tuple[Pod, str]] = {}
+        self._wake_causes: dict[QueuedPod, str] = {}
+        self._events: list[EventType] = []
+        self._helpful_events: set[EventType] = set()
+        self._is_erratic: dict[QueuedPod, bool] = {}
+        self._gated: list[QueuedPod] = []
+        self._nodes: list[Node] = []
+        self.rejected_any = False
         self.woken_by: set[str] = set()
         harness.scheduler.observers.append(self)
         for pod in inputs.pods:
-            harness.attempt(pod, "fail at Filter")
-        self._verdicts = self._look()
+            harness.attempt(pod, "fail at Permit")
+        self._prepare()
 
-    def saw(self, event: ClusterEvent) -> None:
-        self._events.append(event)
+    def covers(self, dependency: _Dependency) -> bool:
+        """Whether such a change has let a pod fit, or has a hint that cannot skip it."""
+        heard = [(event.kind, event.action) for event in self._helpful_events]
+        heard += ((hint.kind, hint.actions) for hint in self._hints if not hint.worth_retrying)
+        return any(kind is dependency.kind and dependency.actions & each for kind, each in heard)
 
-    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
-        self._woken.setdefault(queued.pod.key, cause)
-
-    def step(self) -> CheckResult | None:
-        asleep, before = self._asleep(), self._verdicts
-        nodes = self._harness.all(Node)
-        known = {node.name for node in nodes}
-        self._events.clear()
-        self._woken.clear()
-        story = self._change()
+    def check(self, change: str) -> CheckResult | None:
+        """Runs the scheduler on the change that was just made, which `change` describes."""
         self._harness.run()
-        self._verdicts = self._look()
-        for pod in asleep:
-            was, now = before[pod.key], self._verdicts[pod.key]
-            # Where it was only room that was lacking, the change is not this plugin's business.
-            opened = [name for name in now.feasible if name in was.nodes or name not in known]
-            if now.gate is not None or (was.gate is None and not opened):
-                continue
-            if pod.key in self._woken:
-                self.woken_by.add(self._woken[pod.key])
-            elif self._is_steady(pod):
-                return self._failure_report(pod, nodes, was, story, now)
+        for queued in self._rejections:
+            if queued in self._overdue and self._always(queued, has_opening=True):
+                return self._failure(queued, self._overdue[queued], change)
+            passed = FaultInjector.name in queued.rejected.plugins or (
+                queued in self._gated and queued.place is not Place.GATED
+            )
+            if passed and queued in self._wake_causes:
+                self.woken_by.add(self._wake_causes[queued])
+                self._helpful_events.update(self._events)
+        self._prepare()
         return None
 
-    def _pods(self) -> list[Pod]:
-        return [self._harness.get(Pod, pod.key) for pod in self._inputs.pods]
+    def saw(self, event: ClusterEvent) -> None:
+        super().saw(event)
+        if event.type.whose is not Whose.PENDING:
+            self._events.append(event.type)
 
-    def _look(self) -> dict[str, PluginAnswers]:
-        pods = self._pods()
-        answers = self._harness.answers(*pods, scores=False)
-        return {pod.key: answer for pod, answer in zip(pods, answers, strict=True)}
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
+        super().decided(queued, decision)
+        self._chosen[queued] = decision.node
 
-    def _asleep(self) -> list[Pod]:
-        """The pods that the plugin keeps waiting, once the queue knows that it does."""
-        harness = self._harness
+    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
+        super().moved(queued, before, cause)
+        self._wake_causes.setdefault(queued, cause)
 
-        def blames_it(pod: Pod, answer: PluginAnswers) -> bool:
-            queued = harness.scheduler.queue.get(pod)
-            place = Place.POOL if answer.gate is None else Place.GATED
-            is_there = queued is not None and queued.place is place
-            return (
-                is_there and queued is not None and harness.instance.name in queued.rejected.plugins
-            )
+    def _prepare(self) -> None:
+        """Has the pods tried that are not known to be rejected, and notes those that are."""
+        for queued in self._queued():
+            if queued in self._overdue or not self._is_rejected(queued):
+                self._scheduler.activate(queued.pod)
+        self._harness.run()
+        rejected = list(filter(self._is_rejected, self._queued()))
+        self.rejected_any |= bool(rejected)
+        for queued in rejected:
+            if queued not in self._is_erratic:
+                self._is_erratic[queued] = not self._always(queued, has_opening=False)
+        self._rejections = {
+            queued: (queued.pod, self._describe(queued))
+            for queued in rejected
+            if not self._is_erratic[queued]
+        }
+        self._gated = [queued for queued in rejected if queued.place is Place.GATED]
+        self._nodes = self._harness.all(Node)
+        self._wake_causes.clear()
+        self._events.clear()
 
-        pairs = [(pod, self._verdicts[pod.key]) for pod in self._pods()]
-        refused = [(pod, v) for pod, v in pairs if not v.fits and (v.nodes or v.gate is not None)]
-        for pod, answer in refused:
-            if not blames_it(pod, answer):
-                harness.scheduler.activate(pod)
-        harness.run()
-        self.rejected |= bool(refused)
-        return [pod for pod, answer in refused if blames_it(pod, answer)]
+    def _queued(self) -> list[QueuedPod]:
+        return [queued for queued in self._scheduler.queue if queued.pod.key in self._keys]
 
-    def _is_steady(self, pod: Pod) -> bool:
-        """No hint can foresee an answer that changes by itself."""
-        again = self._harness.answers(*[self._harness.get(Pod, pod.key)] * 20, scores=False)
-        return all(answer == self._verdicts[pod.key] for answer in again)
+    def _is_rejected(self, queued: QueuedPod) -> bool:
+        is_waiting = queued.place in (Place.POOL, Place.GATED)
+        return is_waiting and self._harness.instance.name in queued.rejected.plugins
 
-    def _failure_report(
-        self, pod: Pod, nodes: list[Node], was: PluginAnswers, story: str, now: PluginAnswers
-    ) -> CheckResult:
-        inputs, requeueing = self._inputs, self._harness.framework.requeueing
-        event = self._events[-1].type if self._events else None
-        node = next(iter(now.feasible), "")
-        outcome = f"Now {pod.name} {now.on(node)}" if node else f"Now {pod.name} is not gated"
-        if event is None:
-            summary, fix = "it depends on a change that makes no event", "Read only what does."
+    def _waiting(self) -> list[QueuedPod]:
+        return list(filter(self._is_rejected, self._rejections))
+
+    async def _find_opening(self, queued: QueuedPod) -> Opening | None:
+        framework, pod, plugins = queued.framework, queued.pod, (self._harness.instance.name,)
+        if framework.requeueing.gate(pod) is not None:
+            return None
+        if queued.place is Place.GATED:
+            return Opening("", plugins)
+        if not (node := self._chosen.get(queued)):
+            return await super()._find_opening(queued)
+        async with self._scheduler.cluster.transaction():
+            decision = await place(framework, pod)
+            if decision.node != node:
+                return None
+            assumed = self._scheduler.cluster.placed(pod) or pod
+            status = await framework.permit(decision.state, assumed, node)
+        passes = status.code is not Code.ERROR and status.plugin not in plugins
+        return Opening(node, plugins) if passes else None
+
+    def _always(self, queued: QueuedPod, *, has_opening: bool) -> bool:
+        """No hint can foresee an answer that changes by itself, so it is asked for many times."""
+
+        async def repeat() -> bool:
+            openings = [await self._find_opening(queued) for _ in range(_REPEATS)]
+            return all((each is not None) == has_opening for each in openings)
+
+        return self._harness.between_cycles(repeat)
+
+    def _describe(self, queued: QueuedPod) -> str:
+        if queued.place is Place.GATED:
+            return f'is gated ("{queued.message}").'
+        node = self._chosen[queued]
+        where = f"on {node} at Reserve or Permit" if node else "on every node"
+        return f'is rejected {where} ("{", ".join(sorted(queued.rejected.reasons))}").'
+
+    def _failure(self, queued: QueuedPod, missed: MissedEvent, change: str) -> CheckResult:
+        event, describe, node = missed.event, self._inputs.describe, missed.opening.node
+        if missed.subject == missed.pod and event.kind is Pod:
+            event = event._replace(whose=Whose.OWN)
+        action = str(event.action.name).removesuffix("_OTHER")
+        pending = ", pending=True" if event.whose is Whose.PENDING else ""
+        call = f"Hint({event.kind.__name__}, Action.{action}{pending})"
+        if any(map(event.concerns, self._hints)):
+            summary = f"a hint skips the {event.label} that lets a pod fit"
+            fix = f"Have the function of {call} return True for this change."
         else:
-            action = str(event.action.name).removesuffix("_OTHER")
-            call = f"Hint({event.kind.__name__}, Action.{action})"
-            own = requeueing.hints[self._harness.instance.name]
-            if any(hint.kind is event.kind and hint.actions & event.action for hint in own):
-                summary = f"a hint skips the {event.label} that lets a pod fit"
-                fix = f"Have the function of {call} return True for this change."
-            else:
-                summary = f"no hint hears of the {event.label} that lets a pod fit"
-                fix = f"Add {call} to events_to_register()."
+            summary = f"no hint hears of the {event.label} that lets a pod fit"
+            fix = f"Add {call} to events_to_register()."
+        pod, rejection = self._rejections[queued]
+        outcome = f"can get {node}" if node else "is not gated"
         steps = (
-            f"The nodes are {' and '.join(map(inputs.describe, nodes))}.",
-            f"{inputs.describe(pod)} {was.on(next(iter(was.nodes), ''))}, and waits.",
-            story,
-            f"{outcome}, but nothing wakes it.",
+            f"The nodes are {' and '.join(map(describe, self._nodes))}.",
+            f"{describe(pod)} {rejection}",
+            change,
+            f"Now {pod.name} {outcome}, but nothing wakes it.",
         )
         return CheckResult("failed", summary, steps, fix)
-
-    def _change(self) -> str:
-        """Makes one change, and tells it."""
-        changes: list[Callable[[], str]] = [self._node_edit] * 3 + [self._pod_edit] * 2
-        changes += [self._node_comes_or_goes, self._resident_comes_or_goes] * 2
-        changes += [self._resident_edit] + [self._other] * (5 if self._inputs.others else 0)
-        while not (story := self._random.choice(changes)()):
-            pass
-        return story
-
-    def _edit(self, obj: Object, like: list[Any]) -> str:
-        fields = [field for field in self._inputs.fields_of(type(obj)) if field.mutable]
-        if not fields:
-            return ""
-        field = self._random.choice(fields)
-        # The inputs's objects were chosen because their values matter.
-        values = field.values if self._random.random() < 0.3 else [field.of(each) for each in like]
-        old, new = field.of(obj), self._random.choice(values)
-        only_one_way = {"tolerations": new is None, "schedulingGates": new is not None}
-        if old == new or only_one_way.get(field.name):
-            return ""
-        self._harness.add(field.set(obj, new))
-        return f"{obj.name} changes from {field.show(old)} to {field.show(new)}."
-
-    def _node_edit(self) -> str:
-        return self._edit(self._random.choice(self._harness.all(Node)), self._inputs.nodes)
-
-    def _pod_edit(self) -> str:
-        return self._edit(self._random.choice(self._pods()), self._inputs.pods)
-
-    def _residents(self) -> list[Pod]:
-        return [pod for pod in self._harness.all(Pod) if pod.spec.node_name]
-
-    def _resident_edit(self) -> str:
-        placed = self._residents()
-        return self._edit(self._random.choice(placed), self._inputs.pods) if placed else ""
-
-    def _node_comes_or_goes(self) -> str:
-        nodes = self._harness.all(Node)
-        if len(nodes) == 1:
-            node = self._random.choice(self._inputs.nodes)
-            if node.name == nodes[0].name:
-                return ""
-            self._harness.add(node)
-            return f"{self._inputs.describe(node)} is added."
-        node = self._random.choice(nodes)
-        # One change at a time, so its pods go first.
-        leaving = [pod for pod in self._residents() if pod.spec.node_name == node.name]
-        return self._remove(leaving[0] if leaving else node)
-
-    def _resident_comes_or_goes(self) -> str:
-        placed, inputs = self._residents(), self._inputs
-        if self._random.randint(1, _MOST_RESIDENTS) <= len(placed):
-            return self._remove(self._random.choice(placed))
-        model = self._random.choice([*inputs.pods, *inputs.placed])
-        node = self._random.choice(self._harness.all(Node))
-        pod = placed_copy(renamed(model, f"neighbour-{next(self._numbers)}"), node.name)
-        self._harness.add(pod)
-        return f"{inputs.describe(pod)} starts on {node.name}."
-
-    def _remove(self, obj: Object) -> str:
-        self._harness.delete(type(obj), obj.key)
-        where = f" from {obj.spec.node_name}" if isinstance(obj, Pod) else ""
-        return f"{self._inputs.describe(obj)} is deleted{where}."
-
-    def _other(self) -> str:
-        sample = self._random.choice(self._inputs.others)
-        name = f"{sample.KIND.name} {sample.key}"
-        current = [each for each in self._harness.all(type(sample)) if each.key == sample.key]
-        if not current:
-            self._harness.add(sample)
-            return f"{name} is created."
-        is_builtin = type(sample).__module__.startswith("kubesched.objects")
-        # The API server lets few fields of its own kinds change.
-        patches = [] if is_builtin else list(_tweaks(sample.raw, ()))
-        if not patches or self._random.random() < 0.3:
-            self._harness.delete(type(sample), sample.key)
-            return f"{name} is deleted."
-        path, value = self._random.choice(patches)
-        patch = value
-        for step in reversed(path):
-            patch = {step: patch}
-        self._harness.add(current[0].patched(patch))
-        return f"{name} gets {'.'.join(path)} = {value!r}."
-
-
-def _tweaks(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Other values for each field of a custom object, its own among them."""
-    if path in (("metadata",), ("apiVersion",), ("kind",)):
-        return
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _tweaks(item, (*path, key))
-    elif isinstance(value, bool):
-        yield from ((path, True), (path, False))
-    elif isinstance(value, int | float):
-        yield from ((path, each) for each in (value, value * 0, value * 10 + 1))
-    elif isinstance(value, list):
-        yield from ((path, value), (path, []))
-    elif isinstance(value, str):
-        yield from ((path, value), (path, None))

@@ -43,6 +43,15 @@ class Inputs:
     def fields_of(self, kind: type[Object]) -> list[Field]:
         return [field for field in self.fields if field.kind is kind]
 
+    def resource_mixes(self) -> list[Node]:
+        """Copies of the first node that offer the extended resources in other proportions."""
+        offers = [each for each in self.fields_of(Node) if "allocatable" in each.path]
+        extended = [each for each in offers if None in each.values][:3]
+        nodes = self.nodes[:1] if extended else []
+        for field in extended:
+            nodes = [field.set(node, value) for node in nodes for value in field.values if value]
+        return [renamed(node, f"{node.name}-mix-{n}") for n, node in enumerate(nodes, 1)]
+
     def describe(self, obj: Object) -> str:
         """Such as "pod-1 (label team=a, cpu=2)"."""
         values = ((field, field.of(obj)) for field in self.fields_of(type(obj)))

@@ -3,6 +3,7 @@
 import io
 import reprlib
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import pairwise, permutations
 from types import FrameType
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.status import PluginError
 from kubesched.objects import Pod
+from kubesched.scheduler.decide import decide
 from kubesched.testing.checks.harness import FaultInjector, Harness, PluginAnswers, PluginUnderTest
 from kubesched.testing.checks.inputs import Inputs
 from kubesched.testing.checks.introspection import Saved, differing, freeze, shown
@@ -208,7 +210,7 @@ def clones(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
     with Harness(subject, inputs.everything) as harness:
         for pod in inputs.pods:
             try:
-                result = harness.complete(_what_if(harness, inputs, pod))
+                result = harness.between_cycles(partial(_what_if, harness, inputs, pod))
             except PluginError:
                 continue
             if isinstance(result, CheckResult):
@@ -223,17 +225,14 @@ def clones(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
 
 async def _what_if(harness: Harness, inputs: Inputs, pod: Pod) -> CheckResult | bool:
     """Whether the plugin took part, or its mistake."""
-    filtering, nodes, state = (
-        harness.framework.filtering,
-        harness.scheduler.cluster.nodes,
-        CycleState(),
-    )
-    outcome = await filtering.pre_filter(state, pod, nodes)
-    if outcome.rejections or harness.instance.name in state._attempt.skip_filter:
+    filtering, nodes = harness.framework.filtering, harness.scheduler.cluster.nodes
+    decision = await decide(harness.framework, pod, pick=False, preview=False)
+    state, search = decision.state, decision.search
+    is_skipped = harness.instance.name in state._attempt.skip_filter
+    if search is None or search.pre_filter.rejections or is_skipped:
         return False
     fix = "Leave out clone= from the StateKey, or give it a function that copies all that changes."
     start = f"pre_filter() prepares the state of {inputs.describe(pod)}."
-    # Filter first, since it may fill caches in the state, which does no harm.
     before = (await filtering.filter(state, pod, nodes)).feasible
     is_steady = np.array_equal(before, (await filtering.filter(state, pod, nodes)).feasible)
     for point, method in (("RemovePod", "remove_pod"), ("AddPod", "add_pod")):

@@ -1,8 +1,11 @@
 """Unreserve must undo Reserve, and do nothing where Reserve never ran."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
+from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
 from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest
 from kubesched.testing.checks.inputs import Inputs, renamed
@@ -110,27 +113,19 @@ class _FailedAttempt:
 
     def _run(self, count: int, mute: bool = False) -> _TrialResult:
         """With `mute`, the pods fail at Reserve without the plugin hearing of it."""
-        inputs, crashes = self._inputs, self._subject.crashes
+        inputs = self._inputs
         failing = [renamed(self._pod, f"{self._pod.name}-copy-{n}") for n in range(count)]
         probes = [renamed(self._pod, f"{self._pod.name}-next-{n}") for n in range(_PROBES)]
         objects = [*inputs.everything, *failing, *probes]
         with Harness(self._subject, objects, first=not self._failure.reserved) as harness:
-            hooks = [hook for hook in harness.hooks if hook.point in ("Reserve", "Unreserve")]
-            functions = [hook.function for hook in hooks]
-            for hook in hooks if mute else ():
-                hook.function = lambda *arguments: None
-            crashes.clear()
-            for pod in failing:
-                harness.attempt(
-                    pod, f"fail at {'Reserve' if mute else self._failure.point}", self._node
-                )
-                harness.injector.faults.pop(pod.key, None)
-            errors = [crash.error for crash in crashes if crash.where == "Unreserve"]
+            with _watching_unreserve(harness, mute) as errors:
+                for pod in failing:
+                    point = "Reserve" if mute else self._failure.point
+                    harness.attempt(pod, f"fail at {point}", self._node)
+                    harness.injector.faults.pop(pod.key, None)
             # A pod that the plugin itself still holds at Permit has not failed.
             is_held = any(map(harness.placed_on, failing))
             reached = not is_held and bool(harness.metric(_CALLS, extension_point="Unreserve"))
-            for hook, function in zip(hooks, functions, strict=True):
-                hook.function = function
             # Time for a plugin that cleans up late, or that avoids a node for a while.
             answers = harness.run_for(_CLEANUP_SECONDS).answers(*inputs.pods)
             for pod in failing:
@@ -139,8 +134,7 @@ class _FailedAttempt:
             for pod in probes:
                 harness.attempt(pod, node=self._node)
             placements = [harness.placed_on(pod) for pod in probes]
-        crash = "".join(map(_error_text, errors[:1]))
-        return _TrialResult(reached, crash, variables, answers, placements)
+        return _TrialResult(reached, "".join(errors[:1]), variables, answers, placements)
 
     def _harm(self, real: _TrialResult, usual: _TrialResult) -> str:
         for pod, now, before in zip(self._inputs.pods, real.answers, usual.answers, strict=True):
@@ -176,5 +170,21 @@ class _FailedAttempt:
         return CheckResult("failed", "what reserve() took is not given back", steps, fix)
 
 
-def _error_text(error: BaseException) -> str:
-    return str(error) if type(error) is RuntimeError else f"{type(error).__name__}: {error}"
+@contextmanager
+def _watching_unreserve(harness: Harness, mute: bool) -> Iterator[list[str]]:
+    """Collects the failures of Unreserve. With `mute`, neither it nor Reserve is called."""
+    errors: list[str] = []
+    with ExitStack() as patches:
+        for hook in harness.hooks:
+            if mute and hook.point in ("Reserve", "Unreserve"):
+                patches.enter_context(patch.object(hook, "function", lambda *arguments: None))
+            elif hook.point == "Unreserve":
+
+                async def run(*arguments: Any, original: Any = hook.run) -> Any:
+                    result = await original(*arguments)
+                    if isinstance(result, Status) and result.code is not Code.SUCCESS:
+                        errors.append(result.message)
+                    return result
+
+                patches.enter_context(patch.object(hook, "run", run))
+        yield errors

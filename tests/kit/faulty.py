@@ -221,6 +221,11 @@ class LanesWithNoPodHint(Lanes):
         return []
 
 
+class LanesWithAHintForNewPods(Lanes):
+    def _pod_hints(self):
+        return [Hint(Pod, Action.ADD)]
+
+
 class LanesWhoseHintSkips(Lanes):
     def _pod_hints(self):
         return [Hint(Pod, Action.DELETE, lambda pod, old, new: False)]

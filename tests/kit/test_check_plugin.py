@@ -68,6 +68,7 @@ def check(plugin, **options):
         ("NoHintForDeletedPods", "hints", "Add Hint(Pod, Action.DELETE)"),
         ("NoHintForGateUpdates", "hints", "Gate main gets spec.open = True"),
         ("LanesWithNoPodHint", "hints", "Add Hint(Pod, Action.DELETE)"),
+        ("LanesWithAHintForNewPods", "hints", "Add Hint(Pod, Action.DELETE)"),
         ("LanesWhoseHintSkips", "hints", "a hint skips the AssignedPodDelete"),
         ("LargeLimit", "hints", "Of the 100 pod(s)"),
         ("NoHintAtReserve", "hints", "at Reserve or Permit"),
@@ -130,7 +131,9 @@ def test_every_plugin_that_ships_passes(plugin):
 
 def test_hints_that_wake_a_pod_hundreds_of_times_are_no_mistake():
     (plugin,) = load_plugins("Coscheduling")
-    assert check_plugin(plugin, budget_ms=None).results["hints"].outcome == "passed"
+    result = check_plugin(plugin, budget_ms=None).results["hints"]
+    # Pods were rejected and woken, but there are no samples of the other kinds that it watches.
+    assert (result.outcome, "podgroups" in result.summary) == ("untested", True)
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
@@ -150,8 +153,8 @@ def test_a_check_that_nothing_exercised_is_not_passed_in_silence():
 @pytest.mark.parametrize(
     ("name", "said"),
     [
-        ("LimitOutOfReach", "it reads the pods on nodes, but no change there"),
-        ("ReadsAnOddAnnotation", "it reads node annotations, but no change there"),
+        ("LimitOutOfReach", "it depends on the pods on nodes, but no change there"),
+        ("ReadsAnOddAnnotation", "it depends on node annotations, but no change there"),
         ("RejectsTheFirstTries", "no change let a rejected pod fit"),
     ],
 )

@@ -32,6 +32,7 @@ class _Dependency(NamedTuple):
 
 
 _PLACED_PODS = _Dependency("the pods on nodes", Pod, Action.ADD | Action.DELETE)
+_POD_DELETIONS = _PLACED_PODS._replace(actions=Action.DELETE)
 _READ_BY = {
     _PLACED_PODS: "pods pods_in count placed_pods pods_below requested requested_by free short_of "
     "shortfalls copies_that_fit memo subscribe_to_placements tally",
@@ -55,9 +56,9 @@ def hints(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
         def every_change() -> Iterator[str]:
             if _PLACED_PODS in dependencies or subject.has("reserve", "permit"):
                 yield from changes.fill_and_empty(inputs.nodes, inputs.pods, most=8)
-                if not audit.covers(_PLACED_PODS):
+                if not audit.covers(_POD_DELETIONS):
                     yield from changes.fill_and_empty(inputs.resource_mixes(), inputs.pods, most=8)
-                if not audit.covers(_PLACED_PODS):
+                if not audit.covers(_POD_DELETIONS):
                     yield from changes.fill_and_empty(inputs.nodes[:1], inputs.pods[:4], most=128)
             for _ in range(min(_MOST_STEPS, _STEPS_PER_POD * len(inputs.pods))):
                 yield changes.at_random()
@@ -69,8 +70,8 @@ def hints(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
         return CheckResult("untested", "it rejected no pod. Give samples that it rejects.")
     if not audit.woken_by:
         return CheckResult("untested", "no change let a rejected pod fit. Give samples that would.")
-    if untested := " and ".join(each.name for each in dependencies if not audit.covers(each)):
-        summary = f"it reads {untested}, but no change there let a rejected pod fit."
+    if untested := ", ".join(each.name for each in dependencies if not audit.covers(each)):
+        summary = f"it depends on {untested}, but no change there let a rejected pod fit."
         return CheckResult("untested", f"{summary} Give samples for which one would.")
     return CheckResult(
         "passed", f"pods that came to fit were woken by {', '.join(sorted(audit.woken_by))}"
@@ -125,7 +126,11 @@ class _PluginAudit(HintAudit):
     def covers(self, dependency: _Dependency) -> bool:
         """Whether such a change has let a pod fit, or has a hint that cannot skip it."""
         heard = [(event.kind, event.action) for event in self._helpful_events]
-        heard += ((hint.kind, hint.actions) for hint in self._hints if not hint.worth_retrying)
+        for hint in self._hints:
+            if hint.worth_retrying is None:
+                # Hearing of new pods does not make up for missing those that leave.
+                mask = Action.DELETE if hint.kind is Pod else Action.ALL
+                heard.append((hint.kind, hint.actions & mask))
         return any(kind is dependency.kind and dependency.actions & each for kind, each in heard)
 
     def check(self, change: str) -> CheckResult | None:
@@ -159,7 +164,7 @@ class _PluginAudit(HintAudit):
     def _prepare(self) -> None:
         """Has the pods tried that are not known to be rejected, and notes those that are."""
         for queued in self._queued():
-            if queued in self._overdue or not self._is_rejected(queued):
+            if queued in self._overdue or queued not in self._waiting():
                 self._scheduler.activate(queued.pod)
         self._harness.run()
         rejected = list(filter(self._is_rejected, self._queued()))
@@ -167,10 +172,11 @@ class _PluginAudit(HintAudit):
         for queued in rejected:
             if queued not in self._is_erratic:
                 self._is_erratic[queued] = not self._always(queued, has_opening=False)
+        # An injected failure can make an opening too, which the next change must not answer for.
         self._rejections = {
             queued: (queued.pod, self._describe(queued))
             for queued in rejected
-            if not self._is_erratic[queued]
+            if not self._is_erratic[queued] and self._always(queued, has_opening=False, times=1)
         }
         self._gated = [queued for queued in rejected if queued.place is Place.GATED]
         self._nodes = self._harness.all(Node)
@@ -204,11 +210,11 @@ class _PluginAudit(HintAudit):
         passes = status.code is not Code.ERROR and status.plugin not in plugins
         return Opening(node, plugins) if passes else None
 
-    def _always(self, queued: QueuedPod, *, has_opening: bool) -> bool:
+    def _always(self, queued: QueuedPod, *, has_opening: bool, times: int = _REPEATS) -> bool:
         """No hint can foresee an answer that changes by itself, so it is asked for many times."""
 
         async def repeat() -> bool:
-            openings = [await self._find_opening(queued) for _ in range(_REPEATS)]
+            openings = [await self._find_opening(queued) for _ in range(times)]
             return all((each is not None) == has_opening for each in openings)
 
         return self._harness.between_cycles(repeat)

@@ -201,8 +201,11 @@ class _PluginAudit(HintAudit):
             return Opening("", plugins)
         if not (node := self._chosen.get(queued)):
             return await super()._find_opening(queued)
+        injector = self._harness.injector
         async with self._scheduler.cluster.transaction():
+            injector.preferred_node = node
             decision = await place(framework, pod)
+            injector.preferred_node = ""
             if decision.node != node:
                 return None
             assumed = self._scheduler.cluster.placed(pod) or pod

@@ -49,9 +49,8 @@ class Changes:
     def at_random(self) -> str:
         changes: list[Callable[[], str]] = [self._node_edit] * 3 + [self._pod_edit] * 2
         changes += [self._node_comes_or_goes, self._placed_pod_comes_or_goes] * 2
-        changes += [self._placed_pod_edit] + [self._other_object] * (
-            5 if self._inputs.others else 0
-        )
+        changes += [self._placed_pod_edit]
+        changes += [self._other_object] * (5 if self._inputs.others else 0)
         while not (description := self._random.choice(changes)()):
             pass
         return description

@@ -108,7 +108,9 @@ class _PluginAudit(HintAudit):
         self._harness, self._inputs = harness, inputs
         self._hints = harness.framework.requeueing.hints[harness.instance.name]
         self._keys = {pod.key for pod in inputs.pods}
+        # The node of each pod's last attempt; empty if Filter left it none.
         self._chosen: dict[QueuedPod, str] = {}
+        # The pods that the plugin kept waiting before the change, as they were, and why.
         self._rejections: dict[QueuedPod, tuple[Pod, str]] = {}
         self._wake_causes: dict[QueuedPod, str] = {}
         self._events: list[EventType] = []
@@ -163,8 +165,11 @@ class _PluginAudit(HintAudit):
 
     def _prepare(self) -> None:
         """Has the pods tried that are not known to be rejected, and notes those that are."""
+        self._nodes = self._harness.all(Node)
+        names = {"", *(node.name for node in self._nodes)}
         for queued in self._queued():
-            if queued in self._overdue or queued not in self._waiting():
+            lost_its_node = self._chosen.get(queued, "") not in names
+            if lost_its_node or queued in self._overdue or queued not in self._waiting():
                 self._scheduler.activate(queued.pod)
         self._harness.run()
         rejected = list(filter(self._is_rejected, self._queued()))
@@ -172,14 +177,13 @@ class _PluginAudit(HintAudit):
         for queued in rejected:
             if queued not in self._is_erratic:
                 self._is_erratic[queued] = not self._always(queued, has_opening=False)
-        # An injected failure can make an opening too, which the next change must not answer for.
+        # An injected failure can make an opening too, and the next change is not its cause.
         self._rejections = {
             queued: (queued.pod, self._describe(queued))
             for queued in rejected
             if not self._is_erratic[queued] and self._always(queued, has_opening=False, times=1)
         }
         self._gated = [queued for queued in rejected if queued.place is Place.GATED]
-        self._nodes = self._harness.all(Node)
         self._wake_causes.clear()
         self._events.clear()
 

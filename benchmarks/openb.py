@@ -16,10 +16,10 @@ from pathlib import Path
 
 from kubesched.cli.options import read_config
 from kubesched.manifests import load
+from kubesched.questions.comparison import measure
+from kubesched.questions.question import Question
 from kubesched.report.comparison import figure_text
 from kubesched.scheduler.collector import short_pauses
-from kubesched.simulate.comparison import measure
-from kubesched.simulate.question import Question
 from kubesched.simulate.scenario import API_VERSION, KIND, parse_scenario
 from kubesched.simulate.simulation import Simulation
 

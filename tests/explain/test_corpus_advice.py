@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from kubesched.explain import Evaluator
-from kubesched.explain.explanation import Explainer
-from kubesched.explain.subjects import Subject
-from kubesched.explain.view import View
 from kubesched.objects import Node, Pod, parse_object, parse_quantity
+from kubesched.questions.explain.explanation import Explainer
+from kubesched.questions.explain.subjects import Subject
+from kubesched.questions.explain.view import View
 from kubesched.report.explain import explanation_page
 from kubesched.scheduler.config import load_config
 from tests.support.conformance import read_cases

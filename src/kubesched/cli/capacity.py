@@ -38,9 +38,9 @@ def command(**flags: Any) -> None:
     WORKLOAD is a workload or a pod of the input, such as deployment/web or shop/deployment/web.
     """
     from kubesched.manifests.limits import MAX_REPLICAS
+    from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
+    from kubesched.questions.question import find_workload
     from kubesched.report.capacity import node_capacity_page, pod_capacity_page
-    from kubesched.simulate.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
-    from kubesched.simulate.question import find_workload
     from kubesched.simulate.shapes import MAX_ADDED_NODES
 
     name, shape, bound = flags["workload"], flags["shape"], flags["bound"]

@@ -42,10 +42,10 @@ def command(**flags: Any) -> None:
 
     One that is given alone is compared with the default.
     """
+    from kubesched.questions.comparison import Comparison, ConfigRuns, from_scratch, measure
     from kubesched.report.comparison import comparison_page
     from kubesched.report.html import comparison_report
     from kubesched.report.html_data import run_data
-    from kubesched.simulate.comparison import Comparison, ConfigRuns, from_scratch, measure
     from kubesched.simulate.history import History
 
     progress = whatif.set_up(flags)

@@ -14,9 +14,9 @@ from kubesched.cli.output import print_data, warn
 
 if TYPE_CHECKING:
     from kubesched.explain import Evaluator
-    from kubesched.explain.explanation import Explainer
-    from kubesched.explain.subjects import ObjectName, Selection
-    from kubesched.explain.view import View
+    from kubesched.questions.explain.explanation import Explainer
+    from kubesched.questions.explain.subjects import ObjectName, Selection
+    from kubesched.questions.explain.view import View
     from kubesched.report.terminal import Page
 
 # Each pod's events take a request.
@@ -79,8 +79,8 @@ def command(**given: Any) -> None:
     With no name, it covers every pending pod,
     or with -n those of that namespace.
     """
-    from kubesched.explain.subjects import ObjectName
     from kubesched.objects import InputError
+    from kubesched.questions.explain.subjects import ObjectName
 
     flags = _Flags(**given)
     _check(flags)
@@ -121,8 +121,8 @@ def _check(flags: _Flags) -> None:
 
 def _evaluate(flags: _Flags, targets: "list[ObjectName]") -> None:
     from kubesched.explain import Evaluator
-    from kubesched.explain.explanation import Explainer
     from kubesched.live.extender import ExtenderConnections
+    from kubesched.questions.explain.explanation import Explainer
     from kubesched.scheduler.offline_loop import OfflineLoop
 
     config = options.read_config(flags.config_file, flags.plugin_sources)
@@ -147,9 +147,9 @@ def _evaluate(flags: _Flags, targets: "list[ObjectName]") -> None:
 def _read_files(
     flags: _Flags, evaluator: "Evaluator", targets: "list[ObjectName]"
 ) -> "tuple[View, Selection]":
-    from kubesched.explain.event_kinds import CoreEvent, EventsApiEvent
-    from kubesched.explain.subjects import select
-    from kubesched.explain.view import View
+    from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
+    from kubesched.questions.explain.subjects import select
+    from kubesched.questions.explain.view import View
 
     manifests = options.read_manifests(
         flags.paths,
@@ -167,8 +167,8 @@ def _read_cluster(
     flags: _Flags, evaluator: "Evaluator", targets: "list[ObjectName]"
 ) -> "tuple[View, Selection]":
     from kubesched.apiclient.reader import ClusterReader
-    from kubesched.explain.subjects import select
-    from kubesched.live.view import read_events, read_view
+    from kubesched.questions.explain.live_view import read_events, read_view
+    from kubesched.questions.explain.subjects import select
 
     with _reading("the cluster"), ClusterReader(flags.kubeconfig, flags.context) as reader:
         view = read_view(reader, evaluator.cluster.kinds, targets, flags.namespace)
@@ -217,7 +217,7 @@ async def _report(flags: _Flags, explainer: "Explainer", selection: "Selection")
         print_data({"pods": pods, "refused": selection.refusals}, flags.output)
         return
 
-    from kubesched.explain.overview import group_pods
+    from kubesched.questions.explain.overview import group_pods
     from kubesched.report.explain import explanation_page
     from kubesched.report.explain_overview import overview_page, remarks_page
 

@@ -8,8 +8,8 @@ from kubesched.cli import options, whatif
 from kubesched.cli.output import print_data, say
 
 if TYPE_CHECKING:
+    from kubesched.questions.outcome import Outcome
     from kubesched.simulate.audit import HintAudit
-    from kubesched.simulate.outcome import Outcome
     from kubesched.simulate.trace import Trace
 
 # The same in a pipe and on a terminal, so that a result does not depend on where it is read.
@@ -40,10 +40,10 @@ _SCREEN_LINES = 32
 @click.option("--audit-hints", is_flag=True, help="Name any plugin whose hint misses an event.")
 def command(**flags: Any) -> None:
     """Schedule manifests or a dump offline, on virtual time."""
+    from kubesched.questions.outcome import Outcome
+    from kubesched.questions.question import run_question
     from kubesched.simulate.audit import HintAudit
     from kubesched.simulate.history import History
-    from kubesched.simulate.outcome import Outcome
-    from kubesched.simulate.question import run_question
     from kubesched.simulate.trace import Trace
 
     progress = whatif.set_up(flags)

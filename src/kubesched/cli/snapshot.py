@@ -42,7 +42,7 @@ def command(
     from kubesched.explain.evaluator import Evaluator
     from kubesched.framework.api import ApiError
     from kubesched.live.extender import ExtenderConnections
-    from kubesched.live.snapshot import read_snapshot, write_list
+    from kubesched.questions.snapshot import read_snapshot, write_list
 
     config = options.read_config(config_file, plugin_sources)
     evaluator = Evaluator(config, transport=ExtenderConnections())

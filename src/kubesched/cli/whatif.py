@@ -15,9 +15,9 @@ from kubesched.cli.output import warn
 if TYPE_CHECKING:
     from kubesched.manifests import Manifests
     from kubesched.objects import Object
+    from kubesched.questions.question import Question
     from kubesched.report.progress import Progress
     from kubesched.scheduler.config import Config
-    from kubesched.simulate.question import Question
     from kubesched.simulate.scenario import Scenario
     from kubesched.simulate.shapes import Shape
     from kubesched.simulate.simulation import Simulation
@@ -147,8 +147,8 @@ def read_question_for(
 
 def read_question(flags: Flags, config: "Config", kinds: "Sequence[type[Object]]") -> "Question":
     from kubesched.objects import InputError, Node
+    from kubesched.questions.question import Question, Scaling, find_workload, scaling
     from kubesched.simulate import scenario as scenarios
-    from kubesched.simulate.question import Question, Scaling, find_workload, scaling
     from kubesched.simulate.shapes import MAX_ADDED_NODES
 
     namespace, until = flags["namespace"], flags.get("until")

@@ -1,4 +1,4 @@
-"""Why a pod is pending, or why it lands where it does."""
+"""One pod's decision as data, and the flight recorder: what a live scheduler needs of it too."""
 
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.results import Evaluation

@@ -1,8 +1,8 @@
 """The answers of `capacity`, for a terminal."""
 
+from kubesched.questions.capacity import NodeCapacity, PodCapacity
 from kubesched.report.simulation import add_groups, describe_failures
 from kubesched.report.terminal import BAD, FAINT, STRONG, Page, counted
-from kubesched.simulate.capacity import NodeCapacity, PodCapacity
 
 
 def pod_capacity_page(capacity: PodCapacity) -> Page:

@@ -1,7 +1,7 @@
 """Configurations side by side, for a terminal."""
 
+from kubesched.questions.comparison import Comparison, ConfigRuns, Figure
 from kubesched.report.terminal import FAINT, STRONG, Page, Span, counted, some, span_of_time
-from kubesched.simulate.comparison import Comparison, ConfigRuns, Figure
 
 _HEADLINE_FIGURES = 3
 

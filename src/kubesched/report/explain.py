@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from kubesched.explain.cluster_reports import Statement
-from kubesched.explain.explanation import Explanation
+from kubesched.questions.explain.cluster_reports import Statement
+from kubesched.questions.explain.explanation import Explanation
 from kubesched.report import explain_advice, explain_nodes, explain_scores
 from kubesched.report.explain_limits import UNLIMITED, Limits, shrinking_limits
 from kubesched.report.terminal import (

@@ -5,10 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from kubesched.explain.advice import Advice, toleration_of
-from kubesched.explain.explanation import Explanation
-from kubesched.explain.shrinking import Cut
 from kubesched.objects import format_amount
+from kubesched.questions.explain.advice import Advice, toleration_of
+from kubesched.questions.explain.explanation import Explanation
+from kubesched.questions.explain.shrinking import Cut
 from kubesched.report.explain_limits import Limits
 from kubesched.report.explain_nodes import brief_causes
 from kubesched.report.terminal import FAINT, GOOD, Page, some

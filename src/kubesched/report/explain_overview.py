@@ -3,8 +3,8 @@
 import shlex
 from collections import Counter
 
-from kubesched.explain.overview import CauseGroup
-from kubesched.explain.subjects import Selection
+from kubesched.questions.explain.overview import CauseGroup
+from kubesched.questions.explain.subjects import Selection
 from kubesched.report.explain import ASSUMED
 from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, STRONG, Page, Span, counted, some
 

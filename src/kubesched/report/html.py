@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from kubesched.questions.comparison import Comparison
+from kubesched.questions.outcome import Outcome
 from kubesched.report.html_data import comparison_data, run_data
-from kubesched.simulate.comparison import Comparison
 from kubesched.simulate.history import History
-from kubesched.simulate.outcome import Outcome
 
 _SCRIPTS = ("dom.js", "charts.js", "nodes.js", "pods.js", "page.js")
 

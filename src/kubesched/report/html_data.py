@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubesched.explain.score_summary import ScoreSummary
-from kubesched.explain.subjects import owner_name
 from kubesched.objects import Pod, rough_amount
 from kubesched.objects.quantity import is_counted_in_bytes
+from kubesched.questions.comparison import Comparison
+from kubesched.questions.explain.subjects import owner_name
+from kubesched.questions.outcome import Outcome
 from kubesched.report import comparison as comparison_text
 from kubesched.report.simulation import headline, problems, remarks
-from kubesched.simulate.comparison import Comparison
 from kubesched.simulate.history import Depth, History, PodHistory
-from kubesched.simulate.outcome import Outcome
 from kubesched.simulate.pod_outcomes import PodOutcome
 
 Json = dict[str, Any]

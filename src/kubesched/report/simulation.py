@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from kubesched.explain.subjects import owner_name
 from kubesched.objects import rough_amount
+from kubesched.questions.explain.subjects import owner_name
+from kubesched.questions.outcome import GateFailure, Outcome
+from kubesched.questions.pending import PendingGroup
 from kubesched.report.terminal import (
     BAD,
     CAUTION,
@@ -17,8 +19,6 @@ from kubesched.report.terminal import (
     span_of_time,
 )
 from kubesched.simulate.audit import MissedEvent
-from kubesched.simulate.outcome import GateFailure, Outcome
-from kubesched.simulate.pending import PendingGroup
 from kubesched.simulate.trace import Move
 from kubesched.simulate.usage import Usage
 

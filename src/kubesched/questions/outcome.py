@@ -4,11 +4,11 @@ from collections import Counter
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from kubesched.explain.subjects import owner_name
-from kubesched.simulate.pending import PendingGroup, by_cause
-from kubesched.simulate.pinned import refused_by_their_nodes
+from kubesched.questions.explain.subjects import owner_name
+from kubesched.questions.pending import PendingGroup, by_cause
+from kubesched.questions.pinned import refused_by_their_nodes
+from kubesched.questions.question import AppliedChanges, Question
 from kubesched.simulate.pod_outcomes import PodOutcome
-from kubesched.simulate.question import AppliedChanges, Question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kubesched.explain.event_kinds import CoreEvent
 from kubesched.manifests import Manifests
 from kubesched.manifests.partial import has_kubelet, namespace_labels
 from kubesched.objects import Object, Pod
 from kubesched.objects.node import HOSTNAME_LABEL
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import claim_name
+from kubesched.questions.explain.event_kinds import CoreEvent
 
 _VOLUME_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass")
 _DRIVER_KINDS = ("CSINode", "CSIDriver", "CSIStorageCapacity", "VolumeAttachment")

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kubesched.explain.view import View, claim_names
 from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
+from kubesched.questions.explain.view import View, claim_names
 
 _SHORT_NAMES = {
     "Pod": "po",

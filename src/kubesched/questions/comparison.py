@@ -9,8 +9,8 @@ import numpy as np
 
 from kubesched.manifests import Manifests
 from kubesched.objects import Pod
-from kubesched.simulate.outcome import Outcome
-from kubesched.simulate.question import Question, run_question
+from kubesched.questions.outcome import Outcome
+from kubesched.questions.question import Question, run_question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage, belongs_to_its_node, occupied_nodes, typical_requests
 

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from kubesched.explain.cluster_reports import recorded_reasons
 from kubesched.explain.evaluator import Detail
-from kubesched.explain.explanation import Explainer
-from kubesched.explain.notes import provisioning
 from kubesched.explain.results import Outcome
-from kubesched.explain.subjects import Subject, owner_name
 from kubesched.objects import Pod
+from kubesched.questions.explain.cluster_reports import recorded_reasons
+from kubesched.questions.explain.explanation import Explainer
+from kubesched.questions.explain.notes import provisioning
+from kubesched.questions.explain.subjects import Subject, owner_name
 
 
 @dataclass

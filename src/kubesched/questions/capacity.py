@@ -14,16 +14,16 @@ from kubesched.manifests import pod_templates
 from kubesched.manifests.kinds import Workload, as_workload
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
-from kubesched.simulate.drain import Drain
-from kubesched.simulate.outcome import GateFailure, Outcome
-from kubesched.simulate.pending import PendingGroup, by_cause
-from kubesched.simulate.question import (
+from kubesched.questions.outcome import GateFailure, Outcome
+from kubesched.questions.pending import PendingGroup, by_cause
+from kubesched.questions.question import (
     Question,
     check_scalable,
     qualified_name,
     run_question,
     scale,
 )
+from kubesched.simulate.drain import Drain
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import belongs_to_its_node, occupied_nodes

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from kubesched.explain.subjects import ObjectName
 from kubesched.manifests import Manifests, limits
 from kubesched.manifests.kinds import as_workload, known_classes
 from kubesched.objects import InputError, Node, Object, Pod, ReplicaSet
 from kubesched.objects.workloads import ReplicationController
+from kubesched.questions.explain.subjects import ObjectName
 from kubesched.scheduler.strict import suggestion
 from kubesched.simulate.controllers.workloads import known_as
 from kubesched.simulate.drain import Drain, pick_nodes

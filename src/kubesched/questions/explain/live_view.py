@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
-from kubesched.explain.event_kinds import CoreEvent
-from kubesched.explain.subjects import ObjectName
-from kubesched.explain.view import SPREADING_KINDS, View
 from kubesched.manifests.kinds import known_classes
 from kubesched.objects import Namespace, Object, Pod
+from kubesched.questions.explain.event_kinds import CoreEvent
+from kubesched.questions.explain.subjects import ObjectName
+from kubesched.questions.explain.view import SPREADING_KINDS, View
 
 # What the API server consults when a workload makes a pod.
 _ADMISSION_KINDS = ("PriorityClass", "RuntimeClass", "ResourceQuota", "ResourceClaimTemplate")

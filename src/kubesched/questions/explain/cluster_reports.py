@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from kubesched.explain.event_kinds import CoreEvent, latest_about
 from kubesched.explain.results import Evaluation
-from kubesched.explain.view import View
 from kubesched.objects import Pod
+from kubesched.questions.explain.event_kinds import CoreEvent, latest_about
+from kubesched.questions.explain.view import View
 
 _NO_NODE = re.compile(r"0/\d+ nodes are available: (.*?)\.(?: |$)")
 

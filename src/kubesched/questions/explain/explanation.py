@@ -5,16 +5,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubesched.explain import notes
-from kubesched.explain.advice import Advice, advise
-from kubesched.explain.cluster_reports import Statement, disagreement, statements
 from kubesched.explain.evaluator import Detail, Evaluator
-from kubesched.explain.likely_mistakes import mismatch_mistakes, quantity_mistakes
 from kubesched.explain.results import Evaluation, NodeResult
-from kubesched.explain.subjects import Subject
-from kubesched.explain.view import View
 from kubesched.framework.cause import Cause
 from kubesched.objects import Pod
+from kubesched.questions.explain import notes
+from kubesched.questions.explain.advice import Advice, advise
+from kubesched.questions.explain.cluster_reports import Statement, disagreement, statements
+from kubesched.questions.explain.likely_mistakes import mismatch_mistakes, quantity_mistakes
+from kubesched.questions.explain.subjects import Subject
+from kubesched.questions.explain.view import View
 
 _NOT_VISIBLE = "NotVisible"
 """Stands where a plugin's name would, for a node that passes all that could be checked."""

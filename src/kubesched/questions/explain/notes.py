@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from kubesched.cluster import ClusterState
 from kubesched.explain.results import Evaluation, Outcome, short_resource
-from kubesched.explain.view import View
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.objects import Pod
+from kubesched.questions.explain.view import View
 
 
 def provisioning(pod: Pod, view: View, outcome: Outcome) -> str:

@@ -8,13 +8,13 @@ from typing import Any
 
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.results import Evaluation, NodeResult, short_resource
-from kubesched.explain.shrinking import Cut, may_lower, ways_to_shrink
-from kubesched.explain.taints import is_off_limits, runs_control_plane, toleration_caveat
 from kubesched.manifests.kinds import LimitRange
 from kubesched.manifests.limit_ranges import violations
 from kubesched.objects import Node, Pod, Taint, format_amount
 from kubesched.objects.lifecycle_taints import is_lifecycle
 from kubesched.plugins.nodeunschedulable import CORDON
+from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
+from kubesched.questions.explain.taints import is_off_limits, runs_control_plane, toleration_caveat
 
 MOST_ADVICE = 5
 # Each try runs the filters, so their number is bounded however many nodes and taints there are.

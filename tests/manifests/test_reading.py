@@ -281,7 +281,9 @@ def test_kinds_that_plugins_watch_are_read(tmp_path):
     )
     assert load([tmp_path]).skipped == {"PodGroup": 1}
 
-    objects = load([tmp_path, DATA / "cluster.yaml"], kinds=[PodGroup, OwnPriorityClass]).objects
+    objects = (
+        load([tmp_path, DATA / "cluster.yaml"]).with_kinds([PodGroup, OwnPriorityClass]).objects
+    )
     assert (objects[0].key, objects[0].spec.min_member) == ("default/g", 3)
     assert [obj.name for obj in objects if type(obj) is OwnPriorityClass] == ["standard", "batch"]
 

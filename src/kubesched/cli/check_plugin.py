@@ -72,7 +72,7 @@ def _samples(plugin: "type[Plugin]", args: Any, paths: tuple[str, ...]) -> "list
     from kubesched.testing.check import kinds_read_by
 
     kinds = kinds_read_by(plugin, args)
-    manifests = load(paths, kinds=kinds)
+    manifests = load(paths).with_kinds(kinds)
     for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
         warn(str(warning))
     objects = list(manifests.objects)

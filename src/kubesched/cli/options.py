@@ -138,9 +138,8 @@ def read_manifests(
     manifests = load(
         paths,
         namespace=namespace or "default",
-        kinds=kinds,
         extended_resource_toleration=extended_resource_toleration,
-    )
+    ).with_kinds(kinds)
     for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
         warn(str(warning))
     if skipped := manifests.skipped:

@@ -162,7 +162,7 @@ class Filtering:
         if isinstance(results, Status):
             raise hook.error(results)
         answers = zip(positions.tolist(), results, strict=True)
-        return _grouped([(at, hook.status(each)) for at, each in answers if each is not None])
+        return _grouped(hook, [(at, hook.status(each)) for at, each in answers if each is not None])
 
     async def _ask_in_each_world(
         self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, positions: IntArray
@@ -180,7 +180,7 @@ class Filtering:
                 result = await hook.run(its_state, pod, node.alone)
                 answer = [] if result is None else _checked(hook, result, 1)
                 statuses += [(position, status) for status, _ in answer]
-        return _grouped(statuses)
+        return _grouped(hook, statuses)
 
 
 def _known(hooks: list[Hook]) -> list[Hook]:
@@ -233,7 +233,15 @@ def _rejections(result: Any, size: int) -> _Answer | Status:
     return answer
 
 
-def _grouped(statuses: Iterable[tuple[int, Status]]) -> _Answer:
+def _grouped(hook: Hook, statuses: Iterable[tuple[int, Status]]) -> _Answer:
+    # Through the hook, because hashing a status makes the texts of its cause.
+    answer: _Answer | Status = hook.call(statuses, function=_by_status)
+    if isinstance(answer, Status):
+        raise hook.error(answer)
+    return answer
+
+
+def _by_status(statuses: Iterable[tuple[int, Status]]) -> _Answer:
     by_status: dict[Status, list[int]] = defaultdict(list)
     for position, status in statuses:
         by_status[status].append(position)

@@ -1,13 +1,14 @@
 """Loads files into the objects that a cluster would hold once they had been applied."""
 
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from kubesched.manifests import limits, warnings
 from kubesched.manifests.admission import Admission, Refusal, Refused
 from kubesched.manifests.defaults import NAMESPACE_LABEL
-from kubesched.manifests.documents import read_entries, too_many_objects
+from kubesched.manifests.documents import DocumentEntry, read_entries, too_many_objects
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
@@ -24,7 +25,7 @@ from kubesched.manifests.parser import Parser, Unexpanded
 from kubesched.manifests.partial import Lack, find_lacks
 from kubesched.manifests.quota import CHARGED_KINDS
 from kubesched.manifests.revisions import owner_of
-from kubesched.manifests.sources import PathLike, Source, find_sources
+from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod, ReplicaSet
 
 _Key = tuple[type[Object], str, str]
@@ -35,8 +36,10 @@ class Manifests:
     objects: list[Object]
     """In input order, defaulted and admitted. Namespaces that were only named come last."""
     warnings: list[str] = field(default_factory=list)
-    skipped: Counter[str] = field(default_factory=Counter)
-    """Objects that have no bearing on scheduling, by kind."""
+    undecoded: Sequence[tuple[DocumentEntry, str]] = ()
+    """Objects of kinds that nobody has asked for, as JSON, each with its file."""
+    namespace: str = "default"
+    """For objects that name none."""
     unexpanded: list[Unexpanded] = field(default_factory=list)
     refused: list[Refusal] = field(default_factory=list)
     """Pods and claims that the API server would not create. They are not in `objects`."""
@@ -54,6 +57,35 @@ class Manifests:
     def is_new(self, obj: Object) -> bool:
         return obj.uid in self.new_uids
 
+    @property
+    def skipped(self) -> Counter[str]:
+        return Counter(entry.kind for entry, _ in self.undecoded)
+
+    def with_kinds(self, kinds: Iterable[type[Object]]) -> "Manifests":
+        """With the objects of more classes, such as those that plugins watch."""
+        kinds = list(kinds)
+        wanted = {(cls.KIND.api_version, cls.KIND.name) for cls in kinds}
+        parser = Parser(namespace=self.namespace, kinds=kinds)
+        loader, rest = _Loader(parser), []
+        for entry, place in self.undecoded:
+            if (entry.api_version, entry.kind) in wanted:
+                loader.add_entry(entry, Source(place, None))
+            else:
+                rest.append((entry, place))
+        more = loader.finish(self.paths, self.extended_resource_toleration)
+        namespaces = {obj.name for obj in self.objects if type(obj) is Namespace}
+        added = [
+            obj for obj in more.objects if type(obj) is not Namespace or obj.name not in namespaces
+        ]
+        return replace(
+            self,
+            objects=[*added, *self.objects, *_as_other_classes(self.objects, kinds)],
+            warnings=list(dict.fromkeys([*self.warnings, *more.warnings])),
+            undecoded=rest,
+            new_uids=self.new_uids | more.new_uids,
+            replaced={**self.replaced, **more.replaced},
+        )
+
     def require_nodes(self) -> None:
         if not any(isinstance(obj, Node) for obj in self.objects):
             raise InputError(
@@ -64,19 +96,21 @@ class Manifests:
 
 
 def load(
-    paths: Iterable[PathLike],
+    given: Iterable[Given],
     *,
     namespace: str = "default",
-    kinds: Iterable[type[Object]] = (),
     extended_resource_toleration: bool = False,
 ) -> Manifests:
-    """Read files, folders and `-`. `kinds` are more classes to read; raises `InputError`."""
-    paths, kinds = list(paths), list(kinds)
-    loader = _Loader(Parser(namespace=namespace, kinds=kinds))
-    for source in find_sources(paths):
+    """Needs no plugin: other kinds stay as JSON until `with_kinds`. Raises `InputError`."""
+    given = list(given)
+    loader = _Loader(Parser(namespace=namespace))
+    for source in find_sources(given):
         loader.read(source)
-    names = tuple("standard input" if path == "-" else str(path) for path in paths)
-    return loader.finish(names, kinds, extended_resource_toleration)
+    names = (
+        os.fspath(each) if isinstance(each, str | os.PathLike) else IN_MEMORY for each in given
+    )
+    paths = tuple("standard input" if name == "-" else name for name in dict.fromkeys(names))
+    return loader.finish(paths, extended_resource_toleration)
 
 
 class _Loader:
@@ -95,8 +129,12 @@ class _Loader:
         for entry in read_entries(source, warn):
             if source.in_folder and not entry.kind and not entry.api_version:
                 warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
-            elif parsed := self._parser.parse_entry(entry, source.name):
-                self._add(*parsed, source)
+            else:
+                self.add_entry(entry, source)
+
+    def add_entry(self, entry: DocumentEntry, source: Source) -> None:
+        if parsed := self._parser.parse_entry(entry, source.name):
+            self._add(*parsed, source)
 
     def _add(self, obj: Object, dumped: bool, source: Source) -> None:
         cls, namespace = type(obj), obj.namespace
@@ -176,9 +214,7 @@ class _Loader:
                     f"{limits.size_text(limits.MAX_REPLICA_BYTES)}. Ask for fewer replicas."
                 )
 
-    def finish(
-        self, paths: tuple[str, ...], kinds: list[type[Object]], tolerate_extended: bool
-    ) -> Manifests:
+    def finish(self, paths: tuple[str, ...], tolerate_extended: bool) -> Manifests:
         self._match_dumped_pods()
         self._check_replicas()
         self._assign_uids()
@@ -191,10 +227,11 @@ class _Loader:
         notices += warnings.below_their_minimum(objects, self._parser.autoscaled)
         objects += self._implied_namespaces()
         return Manifests(
-            objects=objects + _as_other_classes(objects, kinds),
+            objects=objects,
             warnings=list(dict.fromkeys(notices)),
             lacks=lacks,
-            skipped=self._parser.skipped,
+            undecoded=self._parser.undecoded,
+            namespace=self._parser.namespace,
             unexpanded=list(self._parser.unexpanded.values()),
             refused=self._refused,
             new_uids=frozenset(self._objects[key].uid for key in self._new),

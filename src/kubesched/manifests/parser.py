@@ -1,7 +1,6 @@
 """Turns one manifest into a checked, typed object, and records those that it cannot."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -63,11 +62,12 @@ class Parser:
 
     def __init__(self, *, namespace: str = "default", kinds: Iterable[type[Object]] = ()) -> None:
         self.warnings: list[str] = []
-        self.skipped: Counter[str] = Counter()
+        self.undecoded: list[tuple[DocumentEntry, str]] = []
+        """The skipped objects, each with its place, in case a plugin asks for their kind."""
         self.unexpanded: dict[tuple[str, str], Unexpanded] = {}
         self.autoscaled: dict[tuple[str, str], int] = {}
         """The `minReplicas` of each workload that an autoscaler names, by kind and key."""
-        self._namespace = namespace
+        self.namespace = namespace
         self._classes = {
             (cls.KIND.api_version, cls.KIND.name): cls
             for cls in (*kinds, *known_classes().values())
@@ -131,7 +131,7 @@ class Parser:
                 "metadata.name", "is missing. Add it, or check that the file is not cut off."
             )
         if cls.KIND.namespaced:
-            metadata["namespace"] = meta.namespace or self._namespace
+            metadata["namespace"] = meta.namespace or self.namespace
         else:
             metadata.pop("namespace", None)
         return cls.from_dict(raw)
@@ -171,7 +171,7 @@ class Parser:
             )
         if entry.api_version.startswith("kustomize.config.k8s.io/"):
             raise kustomize_error(place)
-        self.skipped[entry.kind] += 1
+        self.undecoded.append((entry, place))
         if entry.kind == "HorizontalPodAutoscaler":
             self._note_autoscaler(entry)
         group = entry.api_version.rpartition("/")[0]
@@ -189,7 +189,7 @@ class Parser:
         with suppress(msgspec.DecodeError):
             scaler = _Autoscaler.from_json(entry.data)
             target = scaler.spec.scale_target_ref
-            key = f"{scaler.namespace or self._namespace}/{target.name}"
+            key = f"{scaler.namespace or self.namespace}/{target.name}"
             self.autoscaled[target.kind, key] = scaler.spec.min_replicas
 
     def _note_workload(self, entry: DocumentEntry, place: str) -> None:
@@ -225,7 +225,7 @@ class Parser:
 
     def _key(self, meta: Json, namespaced: bool) -> str:
         name = str(meta.get("name") or meta.get("generateName") or "")
-        return f"{meta.get('namespace') or self._namespace}/{name}" if namespaced else name
+        return f"{meta.get('namespace') or self.namespace}/{name}" if namespaced else name
 
 
 def _decode_leniently(cls: type[Object], raw: Json) -> Object:

@@ -6,15 +6,23 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
+
+import msgspec
 
 from kubesched.manifests import limits
-from kubesched.objects import InputError
+from kubesched.objects import InputError, Object
 
 PathLike = str | os.PathLike[str]
+Given = PathLike | Mapping[str, Any] | Object
+"""A file, a folder or `-`; or an object that is in memory already."""
+
+IN_MEMORY = "the given objects"
 
 # Small enough that the JSON reader's passes over a chunk stay in the CPU's cache.
 _CHUNK = limits.MIB // 4
@@ -28,13 +36,21 @@ _LOG_START = "\n==== START logs for container "
 _LOG_END = "==== END logs for container "
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True)
+class Source:
     name: str
     path: Path | None
-    """None for standard input."""
+    """None for standard input, or for `objects`."""
     in_folder: bool = False
+    objects: tuple[Given, ...] = field(default=(), compare=False)
 
     def chunks(self) -> Iterator[str]:
+        if self.objects:
+            # One to a line, so that an error's line is the object's number.
+            return (f"{to_json(each, self.name).decode()}\n" for each in self.objects)
+        return self._read()
+
+    def _read(self) -> Iterator[str]:
         try:
             with self.path.open("rb") if self.path else nullcontext(sys.stdin.buffer) as file:
                 if self.path:
@@ -97,7 +113,31 @@ class _CountingReader(io.RawIOBase):
         return self._size
 
 
-def find_sources(paths: Iterable[PathLike]) -> Iterator[Source]:
+def to_json(given: object, place: str) -> bytes:
+    """For data that a program hands over in place of a file."""
+
+    def plain(value: Any) -> Any:
+        # NumPy's and pandas' numbers have this.
+        return value.item() if hasattr(value, "item") else dict(value)
+
+    try:
+        return msgspec.json.encode(
+            given.raw if isinstance(given, Object) else given, enc_hook=plain
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{place}: {given!r:.60} cannot be written as JSON ({error}). "
+            "Give dicts that hold what a manifest would."
+        ) from error
+
+
+def find_sources(given: Iterable[Given]) -> Iterator[Source]:
+    for are_paths, group in groupby(given, lambda each: isinstance(each, str | os.PathLike)):
+        run: tuple[Any, ...] = tuple(group)
+        yield from _files(run) if are_paths else [Source(IN_MEMORY, None, objects=run)]
+
+
+def _files(paths: Iterable[PathLike]) -> Iterator[Source]:
     for given in paths:
         name = os.fspath(given)
         if name == "-":

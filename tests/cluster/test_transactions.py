@@ -6,7 +6,6 @@ import sys
 import tracemalloc
 from collections import Counter
 from dataclasses import asdict
-from itertools import count
 from random import Random
 
 import pytest
@@ -161,11 +160,6 @@ class Run(world.World):
         self.theme = self.theme_class(Random(seed))
         super().__init__(self.theme.setup())
         self.theme.api, self.cluster = self.api, self.scheduler.cluster
-        # asyncio fires the timers of one instant in an order that depends on all other timers.
-        call_at, order = self.loop.call_at, count()
-        self.loop.call_at = lambda when, *more, **options: call_at(
-            round(when, 6) + next(order) * 1e-12, *more, **options
-        )
         self.writes = []
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, lambda old, new: self._written(new and new.to_json()))

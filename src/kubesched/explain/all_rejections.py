@@ -5,7 +5,7 @@ The scheduler itself stops at a node's first rejection.
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import filterfalse
 
 import numpy as np
@@ -112,7 +112,7 @@ class AllRejections:
             result.causes = {
                 plugin: self._ask(plugin, node)
                 or (self._ask(plugin, real) if node is not real else [])
-                or _from_reasons(plugin, reasons)
+                or [self._from_reason(plugin, reason) for reason in reasons or ["no reason given"]]
                 for plugin, reasons in result.rejections.items()
             }
             _drop_repeats(result.causes)
@@ -132,6 +132,19 @@ class AllRejections:
                 for resource, short in shortfalls.items()
                 if short[position]
             }
+
+    def _from_reason(self, plugin: str, reason: str) -> Cause:
+        """For a plugin with no `explain_node`: the reason, with the data of its status's cause."""
+        cause = self._causes_by_reason.get((plugin, reason)) or Cause("")
+        return cause.with_summary(f"{plugin}: {reason}").by(plugin)
+
+    @cached_property
+    def _causes_by_reason(self) -> dict[tuple[str, str], Cause | None]:
+        return {
+            (plugin, reason): status.cause
+            for plugin, status, _ in self._verdicts
+            for reason in status.reasons
+        }
 
     def _ask(self, plugin: str, node: NodeInfo) -> list[Cause]:
         hook = self._framework.explainers.get(plugin)
@@ -223,11 +236,6 @@ def _checked(plugin: str, causes: Iterable[Cause] | Cause | None) -> list[Cause]
     # All texts are made here, so that a faulty template fails inside the plugin's guard.
     headings = {each: each.heading for each in (cause.by(plugin) for cause in listed)}
     return list(headings)
-
-
-def _from_reasons(plugin: str, reasons: list[str]) -> list[Cause]:
-    """For a plugin that explains nothing."""
-    return [Cause(f"{plugin}: {reason}").by(plugin) for reason in reasons or ["no reason given"]]
 
 
 def _rejections(diagnosis: Diagnosis) -> set[tuple[int, tuple[str, ...]]]:

@@ -53,6 +53,11 @@ class Cause:
         cause.plugin = plugin
         return cause
 
+    def with_summary(self, text: str) -> "Cause":
+        """The same data under a text that is no template."""
+        template = text.replace("{", "{{").replace("}", "}}") if self.values else text
+        return Cause(template, kind=self.kind, **self.values)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "summary": self.summary,

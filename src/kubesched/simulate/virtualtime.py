@@ -1,8 +1,11 @@
 """An event loop whose clock jumps over the time in which nothing happens."""
 
+import asyncio
 import math
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from itertools import count
+from typing import Any
 
 from kubesched.framework.clock import Clock
 from kubesched.scheduler.offline_loop import OfflineLoop, Ready
@@ -12,12 +15,22 @@ from kubesched.scheduler.offline_loop import OfflineLoop, Ready
 _SOCKET_SECONDS = 0.25
 
 
+class _Instant(float):
+    order: int
+
+    def __lt__(self, other: float) -> bool:
+        if self == other and isinstance(other, _Instant):
+            return self.order < other.order
+        return float(self) < float(other)
+
+
 class VirtualLoop(OfflineLoop):
     def __init__(self) -> None:
         self.now = 0.0
         self.expects_answer: Callable[[], bool] = lambda: False
         """Whether a call is under way that may be waiting on a socket."""
         self._sockets_may_answer = True
+        self._timers_set = count()
         self._deadline = math.inf
         self._finished: Callable[[], bool] = lambda: False
         super().__init__()
@@ -26,6 +39,13 @@ class VirtualLoop(OfflineLoop):
 
     def time(self) -> float:
         return self.now
+
+    def call_at(self, when: float, *arguments: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
+        """Timers of one instant fire in the order in which they were set. In asyncio's heap, their
+        order would depend on all other timers, so that merely asking could reorder writes."""
+        instant = _Instant(round(when, 6))
+        instant.order = next(self._timers_set)
+        return super().call_at(instant, *arguments, **options)
 
     def run_until(self, deadline: float, finished: Callable[[], bool]) -> None:
         """`finished` is asked whenever there is nothing to do but wait."""

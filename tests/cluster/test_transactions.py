@@ -142,7 +142,7 @@ def _with_gangs_and_budgets(monkeypatch, caplog):
 
 
 def _config():
-    plugins = [world.Acquaintance, Coscheduling]
+    plugins = [world.InjectorWithKey, Coscheduling]
     document = implied_document(plugins)
     backoff = {"name": "Coscheduling", "args": {"podGroupBackoffSeconds": 2}}
     document["profiles"][0]["pluginConfig"] = [backoff]

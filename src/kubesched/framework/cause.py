@@ -26,10 +26,8 @@ class Cause:
         heading: str = "",
         **values: Any,
     ) -> None:
-        if not isinstance(kind, str):
-            raise TypeError(f"a cause's kind must be a word, not {kind!r:.40}")
         self._summary, self._detail, self._heading = summary, detail, heading
-        self.kind = kind
+        self.kind = str(kind)
         self.values = values
         self.plugin = ""
         """Filled in by the framework."""

@@ -21,7 +21,7 @@ from kubesched.manifests.kinds import (
     known_classes,
 )
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
-from kubesched.manifests.parser import Parser, Unexpanded
+from kubesched.manifests.parser import Parser, Undecoded, Unexpanded
 from kubesched.manifests.partial import Lack, find_lacks
 from kubesched.manifests.quota import CHARGED_KINDS
 from kubesched.manifests.revisions import owner_of
@@ -36,8 +36,7 @@ class Manifests:
     objects: list[Object]
     """In input order, defaulted and admitted. Namespaces that were only named come last."""
     warnings: list[str] = field(default_factory=list)
-    undecoded: Sequence[tuple[DocumentEntry, str]] = ()
-    """Objects of kinds that nobody has asked for, as JSON, each with its file."""
+    undecoded: Sequence[Undecoded] = ()
     namespace: str = "default"
     """For objects that name none."""
     unexpanded: list[Unexpanded] = field(default_factory=list)
@@ -59,7 +58,7 @@ class Manifests:
 
     @property
     def skipped(self) -> Counter[str]:
-        return Counter(entry.kind for entry, _ in self.undecoded)
+        return Counter(each.kind for each in self.undecoded)
 
     def with_kinds(self, kinds: Iterable[type[Object]]) -> "Manifests":
         """With the objects of more classes, such as those that plugins watch."""
@@ -67,11 +66,11 @@ class Manifests:
         wanted = {(cls.KIND.api_version, cls.KIND.name) for cls in kinds}
         parser = Parser(namespace=self.namespace, kinds=kinds)
         loader, rest = _Loader(parser), []
-        for entry, place in self.undecoded:
-            if (entry.api_version, entry.kind) in wanted:
-                loader.add_entry(entry, Source(place, None))
+        for each in self.undecoded:
+            if (each.api_version, each.kind) in wanted:
+                loader.add_entry(each.entry, Source(each.place, None))
             else:
-                rest.append((entry, place))
+                rest.append(each)
         more = loader.finish(self.paths, self.extended_resource_toleration)
         namespaces = {obj.name for obj in self.objects if type(obj) is Namespace}
         added = [

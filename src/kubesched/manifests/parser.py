@@ -1,6 +1,7 @@
 """Turns one manifest into a checked, typed object, and records those that it cannot."""
 
 import re
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -48,6 +49,26 @@ class Unexpanded(NamedTuple):
         return f"{self.kind} {self.name} is not turned into pods: {self.reason}"
 
 
+class Undecoded(NamedTuple):
+    """An object of a kind that nobody has asked for. Such kinds can be most of a dump."""
+
+    api_version: str
+    kind: str
+    compressed: bytes
+    line: int
+    place: str
+
+    @classmethod
+    def of(cls, entry: DocumentEntry, place: str) -> "Undecoded":
+        return cls(entry.api_version, entry.kind, zlib.compress(entry.data, 1), entry.line, place)
+
+    @property
+    def entry(self) -> DocumentEntry:
+        return DocumentEntry(
+            self.api_version, self.kind, zlib.decompress(self.compressed), self.line
+        )
+
+
 class _AutoscalerSpec(Struct, frozen=True):
     scale_target_ref: OwnerReference = OwnerReference()
     min_replicas: int = 1
@@ -62,8 +83,8 @@ class Parser:
 
     def __init__(self, *, namespace: str = "default", kinds: Iterable[type[Object]] = ()) -> None:
         self.warnings: list[str] = []
-        self.undecoded: list[tuple[DocumentEntry, str]] = []
-        """The skipped objects, each with its place, in case a plugin asks for their kind."""
+        self.undecoded: list[Undecoded] = []
+        """The skipped objects, in case a plugin asks for their kind."""
         self.unexpanded: dict[tuple[str, str], Unexpanded] = {}
         self.autoscaled: dict[tuple[str, str], int] = {}
         """The `minReplicas` of each workload that an autoscaler names, by kind and key."""
@@ -171,7 +192,7 @@ class Parser:
             )
         if entry.api_version.startswith("kustomize.config.k8s.io/"):
             raise kustomize_error(place)
-        self.undecoded.append((entry, place))
+        self.undecoded.append(Undecoded.of(entry, place))
         if entry.kind == "HorizontalPodAutoscaler":
             self._note_autoscaler(entry)
         group = entry.api_version.rpartition("/")[0]

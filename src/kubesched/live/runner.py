@@ -21,13 +21,14 @@ from kubesched.live.api import LiveApi
 from kubesched.live.election import Elector, LeaseSettings
 from kubesched.live.permissions import missing_permissions
 from kubesched.live.watchdog import Watchdog
-from kubesched.objects import Object, parsed
+from kubesched.objects import InputError, Object, parsed
 from kubesched.scheduler.collector import keep_pauses_short
 
 CONNECT_TIMEOUT_SECONDS = 20.0
 # Together within the 30 s that a pod gets by default between SIGTERM and SIGKILL.
 FINISH_BINDS_SECONDS = 15.0
 FLUSH_EVENTS_SECONDS = 3.0
+STOP_PLUGINS_SECONDS = 5.0
 EXIT_SECONDS = 27.0
 FORGET_SECONDS = 120.0
 
@@ -47,11 +48,18 @@ class Core(Sink, Protocol):
 
     def sizes(self) -> dict[str, int]: ...
 
+    async def start(self) -> None:
+        """Start the plugins. Raises `InputError` if one of them cannot start."""
+
     async def catch_up(self) -> None: ...
 
     async def run(self) -> None: ...
 
-    async def shutdown(self) -> None: ...
+    async def shutdown(self) -> None:
+        """Decide nothing more, and wait for the binds that are under way."""
+
+    async def stop(self) -> None:
+        """Stop the plugins that have started."""
 
 
 class Runner:
@@ -103,12 +111,16 @@ class Runner:
         return None if self._elector is None else self._elector.may_write
 
     async def run(self) -> None:
-        """Returns after SIGTERM or SIGINT, and otherwise raises `RunError`."""
+        """Returns after SIGTERM or SIGINT, and otherwise raises `RunError` or `InputError`."""
+        heartbeat = asyncio.create_task(self.watchdog.run())
         try:
             with self._signals_handled():
-                async with asyncio.TaskGroup() as group:
-                    await self._run_until_stopped(group)
-        except* RunError as errors:
+                try:
+                    async with asyncio.TaskGroup() as group:
+                        await self._run_until_stopped(group)
+                finally:
+                    await self._stop_plugins()
+        except* (RunError, InputError) as errors:
             raise errors.exceptions[0] from None
         except* CannotSync as errors:
             raise RunError(f"{errors.exceptions[0]}. Leaving the lease to another.") from None
@@ -118,9 +130,10 @@ class Runner:
                 may_land = self._api is not None and self._api.binds_may_still_land
                 self._elector.stop(release=not (may_land or self._binds_timed_out))
             self.watchdog.stop()
+            heartbeat.cancel()
 
     async def _run_until_stopped(self, group: asyncio.TaskGroup) -> None:
-        background = [self.watchdog.run(), keep_pauses_short(), _forget_parsed()]
+        background = [keep_pauses_short(), _forget_parsed()]
         if self._api is not None:
             background.append(self._api.events.run())
         tasks = [group.create_task(work) for work in background]
@@ -141,6 +154,8 @@ class Runner:
     async def _start(self, group: asyncio.TaskGroup) -> None:
         await self._connect()
         await self._check_permissions()
+        # Before writes need the Lease, or a plugin that writes as it starts would wait forever.
+        await self._core.start()
         if (elector := self._elector) is not None:
             self._client.may_write = elector.may_write
         if elector is None or self._sync_when_standby:
@@ -194,6 +209,15 @@ class Runner:
         if self._api is not None:
             await self._api.events.flush(FLUSH_EVENTS_SECONDS)
 
+    async def _stop_plugins(self) -> None:
+        """Before the Lease is released, so that a leader's plugins can still write."""
+        self._stop.set()
+        self.watchdog.exit_within(EXIT_SECONDS)
+        try:
+            await asyncio.wait_for(self._core.stop(), STOP_PLUGINS_SECONDS)
+        except TimeoutError:
+            log.warning("A plugin did not stop in time", seconds=STOP_PLUGINS_SECONDS)
+
     async def _connect(self) -> None:
         """Retries for a while, since the control plane may itself be starting."""
         give_up_at = time.monotonic() + CONNECT_TIMEOUT_SECONDS
@@ -236,7 +260,7 @@ class Runner:
 
     def _on_lost(self) -> None:
         self._lost = True
-        self._request_stop(within=3)
+        self._request_stop(within=STOP_PLUGINS_SECONDS + 3)
 
     def _request_stop(self, within: float) -> None:
         self.watchdog.exit_within(within)

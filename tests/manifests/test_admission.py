@@ -193,7 +193,7 @@ def test_a_class_that_the_dump_lacks_is_learned_from_its_pods(tmp_path):
 
 @pytest.mark.parametrize("switch", [False, True])
 def test_extended_resources_are_tolerated_by_a_switch(switch, tmp_path):
-    gpu = pod("a", resources={"limits": {"example.com/gpu": 1, "hugepages-2Mi": "2Mi"}})
+    gpu = pod("a", resources={"limits": {"example.com/gpu": 1, "hugepages-2Mi": "2Mi", "cpu": 1}})
     made = load_objects(tmp_path, gpu, extended_resource_toleration=switch).objects[0]
     assert [each.key for each in made.spec.tolerations[2:]] == ["example.com/gpu"] * switch
 

@@ -4,33 +4,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from kubesched.manifests import limit_ranges
+from kubesched.manifests import limit_ranges, pod_security
 from kubesched.manifests.defaults import add_once, containers_of, default_object, merge_label_keys
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import (
+    WORKLOAD_KINDS,
     Json,
     PriorityClass,
     RuntimeClass,
+    as_workload,
     builtin_kind,
     extra_spec,
     known_classes,
 )
-from kubesched.manifests.quota import CHARGED_KINDS, QuotaUsage
-from kubesched.objects import Object, Pod, parse_quantity
+from kubesched.manifests.quota import QuotaUsage
+from kubesched.manifests.resource_rules import resource_faults
+from kubesched.objects import Object, Pod
+from kubesched.objects.podspec import PodSpec
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.objects.storage import BETA_CLASS_ANNOTATION
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 
-OBSERVED_KINDS = (
-    *CHARGED_KINDS,
-    "PriorityClass",
-    "RuntimeClass",
-    "StorageClass",
-    "LimitRange",
-    "ResourceQuota",
-    "ResourceClaimTemplate",
-)
+_NAMESPACED_KINDS = tuple(name for name, cls in known_classes().items() if cls.KIND.namespaced)
+OBSERVED_KINDS = (*_NAMESPACED_KINDS, "Namespace", "PriorityClass", "RuntimeClass", "StorageClass")
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
@@ -57,9 +54,16 @@ class Refusal(NamedTuple):
     count: int = 1  # type: ignore[assignment]
 
     def __str__(self) -> str:
-        if self.kind in CHARGED_KINDS:
-            return f"{self.kind} {self.name} is refused: {self.reason}"
+        if self.kind in known_classes() and self.kind not in WORKLOAD_KINDS:
+            return str(ObjectRefusal(*self))
         return f"{self.kind} {self.name}: {self.count} of its pods cannot be created: {self.reason}"
+
+
+class ObjectRefusal(Refusal):
+    """The object itself is refused, not the pods that it would make."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name} is refused: {self.reason}"
 
 
 class Admission:
@@ -77,6 +81,9 @@ class Admission:
         self._objects: defaultdict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
         """By kind and namespace, as quotas need them. Loading has no other store to read."""
         self._quota_usage: dict[str, list[QuotaUsage]] = {}
+        self._past_grace: set[str] = set()
+        self._unchecked_sets: set[str] = set()
+        """ReplicaSets that Deployments made. A quota on those is applied at their first pod."""
         self._unused_classes: set[tuple[object, str]] = set()
         for obj in objects:
             self.observe(None, obj)
@@ -98,17 +105,34 @@ class Admission:
         old = held.get(meta.name)
         if new is not None:
             held[meta.name] = new
+            # A dump does not say when it was made, and its terminating pods never go by themselves.
+            if old is None and meta.deletion_timestamp is not None:
+                self._past_grace.add(meta.uid)
         elif old is not None:
             del held[meta.name]
         if kind == "ResourceQuota":
             self._quota_usage.pop(meta.namespace, None)
-        elif (
-            kind in CHARGED_KINDS
-            and self._quota_usage.get(meta.namespace)
-            and not _same_quota_usage(old, new)
-        ):
+        elif self._quota_usage.get(meta.namespace) and not _same_quota_usage(old, new):
             for usage in self._quota_usage[meta.namespace]:
                 usage.record(old, new)
+
+    def stop_charging(self, pod: Pod) -> None:
+        """The pod has outlasted its grace period."""
+        self._past_grace.add(pod.uid)
+        self._quota_usage.pop(pod.namespace, None)
+
+    def default_storage_class(self, claim: Json) -> str | None:
+        """The class for a claim that names none; an empty name counts as one."""
+        annotations = claim["metadata"].get("annotations") or {}
+        named = (claim.get("spec") or {}).get("storageClassName") is not None
+        if named or BETA_CLASS_ANNOTATION in annotations:
+            return None
+        defaults = [
+            each
+            for each in self._objects["StorageClass", ""].values()
+            if any(each.annotations.get(key) == "true" for key in _DEFAULT_CLASS_ANNOTATIONS)
+        ]
+        return min(defaults, key=newest_first).name if defaults else None
 
     def admit(self, cls: type[O], raw: Json, *, enforce: bool = True) -> O:
         """The object as the API server would store it; raises `Refused`. It is not observed.
@@ -121,16 +145,24 @@ class Admission:
         if not meta.get("name"):
             taken = self._objects[kind, namespace].__contains__
             meta["name"] = self.identities.name(namespace, meta.get("generateName", ""), taken)
-        if not meta.get("uid"):
+        if generated := not meta.get("uid"):
             meta["uid"] = self.identities.uid(cls.KIND.name, namespace, meta["name"])
         default_object(kind, raw)
+        old = self._objects.get((kind, namespace), {}).get(meta["name"])
+        if old is not None and (kind == "Pod" or old.uid != meta["uid"]):
+            old = None
         if kind == "Pod":
             self._mutate_pod(raw, namespace, enforce)
         elif kind == "PersistentVolumeClaim":
-            self._default_storage_class(raw)
+            default = self.default_storage_class(raw)
+            if default and old is None:
+                raw["spec"]["storageClassName"] = default
         obj = cls.from_dict(raw)
-        if enforce and kind in CHARGED_KINDS:
-            self._enforce(obj)
+        if kind == "ReplicaSet" and obj.controller:
+            if generated:
+                self._unchecked_sets.add(obj.uid)
+        elif enforce and kind in _NAMESPACED_KINDS:
+            self._enforce(obj, old)
         return obj
 
     def _mutate_pod(self, raw: Json, namespace: str, enforce: bool) -> None:
@@ -239,34 +271,47 @@ class Admission:
                     tolerations, {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
                 )
 
-    def _default_storage_class(self, raw: Json) -> None:
-        annotations = raw["metadata"].get("annotations", {})
-        if "storageClassName" in raw["spec"] or BETA_CLASS_ANNOTATION in annotations:
-            return
-        defaults = [
-            each
-            for each in self._objects["StorageClass", ""].values()
-            if any(each.annotations.get(key) == "true" for key in _DEFAULT_CLASS_ANNOTATIONS)
-        ]
-        if defaults:
-            raw["spec"]["storageClassName"] = min(defaults, key=newest_first).name
-
-    def _enforce(self, obj: Object) -> None:
-        if isinstance(obj, Pod):
-            _check_requests_within_limits(obj)
+    def _enforce(self, obj: Object, old: Object | None) -> None:
+        """`old` is the version that `obj` updates."""
         namespace = obj.namespace
-        ranges = self._objects["LimitRange", namespace].values()
+        if isinstance(obj, Pod):
+            _check_resources(obj.spec)
+            holder = self.find("Namespace", "", namespace)
+            if holder and (reason := pod_security.violation(holder.labels, obj)):
+                raise Refused(reason)
+        elif old is not None and obj.KIND.name in WORKLOAD_KINDS:
+            # The old pods are then left alone. A new workload is reported by its pods.
+            _check_resources(as_workload(obj).spec.template.spec)
+        ranges = self._objects["LimitRange", namespace].values() if old is None else ()
         if faults := list(limit_ranges.violations(ranges, obj)):
             raise Refused("; ".join(dict.fromkeys(faults)))
+        if (owner := obj.controller) and owner.uid in self._unchecked_sets:
+            self._charge_replica_set(self.find("ReplicaSet", namespace, owner.name))
+            self._unchecked_sets.remove(owner.uid)
+        self._check_quotas(obj, old)
+
+    def _charge_replica_set(self, stored: Object | None) -> None:
+        if stored is not None:
+            self.observe(stored, None)
+            try:
+                self._check_quotas(stored, None)
+            finally:
+                self.observe(None, stored)
+
+    def _check_quotas(self, obj: Object, old: Object | None) -> None:
+        namespace = obj.namespace
         if namespace not in self._quota_usage:
             quotas = self._objects["ResourceQuota", namespace]
-            charged = [self._objects[kind, namespace].values() for kind in CHARGED_KINDS]
             self._quota_usage[namespace] = [
-                QuotaUsage(quotas[name], (each for held in charged for each in held))
+                QuotaUsage(
+                    quotas[name],
+                    (each for kind in _NAMESPACED_KINDS for each in self.all_in(kind, namespace)),
+                    self._past_grace,
+                )
                 for name in sorted(quotas)
             ]
         for usage in self._quota_usage[namespace]:
-            if reason := usage.refusal(obj):
+            if reason := usage.refusal(obj, old):
                 raise Refused(reason)
 
 
@@ -295,12 +340,6 @@ def _same_quota_usage(old: Object | None, new: Object | None) -> bool:
     )
 
 
-def _check_requests_within_limits(pod: Pod) -> None:
-    for container in pod.spec.containers + pod.spec.init_containers:
-        for resource, limit in container.resources.limits.items():
-            request = container.resources.requests.get(resource, limit)
-            if parse_quantity(request) > parse_quantity(limit):
-                raise Refused(
-                    f"container {container.name} requests {request} of {resource}, which must be "
-                    f"less than or equal to its limit of {limit}"
-                )
+def _check_resources(spec: PodSpec) -> None:
+    if fault := next(resource_faults(spec), None):
+        raise Refused(fault)

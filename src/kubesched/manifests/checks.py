@@ -131,6 +131,7 @@ def _check_other(obj: Object, kind: str) -> None:
         _check_quantities("overhead.podFixed", obj.overhead.pod_fixed)
     elif isinstance(obj, ResourceQuota):
         _check_quantities("spec.hard", obj.spec.hard)
+        _check_quantities("status.used", obj.status.used)
     elif isinstance(obj, LimitRange):
         for index, item in enumerate(msgspec.to_builtins(obj.spec.limits)):
             for field in item.keys() - {"type"}:

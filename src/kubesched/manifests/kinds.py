@@ -220,10 +220,15 @@ class QuotaSpec(Struct, frozen=True):
     scope_selector: ScopeSelector = ScopeSelector()
 
 
+class QuotaStatus(Struct, frozen=True):
+    used: dict[str, Quantity] = {}
+
+
 class ResourceQuota(Object, frozen=True):
     KIND = Kind("v1", "ResourceQuota", "resourcequotas")
 
     spec: QuotaSpec = QuotaSpec()
+    status: QuotaStatus = QuotaStatus()
 
 
 class ClaimTemplate(Struct, frozen=True):

@@ -6,29 +6,32 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kubesched.manifests import limits, warnings
-from kubesched.manifests.admission import Admission, Refusal, Refused
+from kubesched.manifests.admission import Admission, ObjectRefusal, Refusal, Refused
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.documents import DocumentEntry, read_entries, too_many_objects
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
     DaemonSet,
+    Job,
     Json,
+    ResourceQuota,
     as_workload,
     builtin_kind,
     extra_spec,
     json_of,
     known_classes,
 )
+from kubesched.manifests.object_counts import ObjectCounts
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
 from kubesched.manifests.parser import Parser, Undecoded, Unexpanded
 from kubesched.manifests.partial import Lack, find_lacks
-from kubesched.manifests.quota import CHARGED_KINDS
 from kubesched.manifests.revisions import owner_of
 from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod, ReplicaSet
 
 _Key = tuple[type[Object], str, str]
+_POLICY_KINDS = ("LimitRange", "ResourceQuota")
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Manifests:
     """For objects that name none."""
     unexpanded: list[Unexpanded] = field(default_factory=list)
     refused: list[Refusal] = field(default_factory=list)
-    """Pods and claims that the API server would not create. They are not in `objects`."""
+    """What the API server would not create or change. `objects` is as it would be left."""
     new_uids: frozenset[str] = frozenset()
     """Of the objects that no server has seen in this form."""
     pending_uids: frozenset[str] = frozenset()
@@ -218,6 +221,7 @@ class _Loader:
         self._check_replicas()
         self._assign_uids()
         self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
+        self._count_objects()
         objects = list(self._objects.values())
         dumped = [obj for key, obj in self._objects.items() if key not in self._new]
         lacks = list(find_lacks(objects, dumped))
@@ -271,11 +275,12 @@ class _Loader:
             self._objects[key] = obj.from_dict(raw)
 
     def _admit(self, admission: Admission) -> None:
-        """Policies hold wherever they stand in the input, so pods and claims go last."""
+        """Policies hold wherever they stand in the input, so what they apply to goes last."""
         waiting = []
         for key, obj in self._objects.items():
-            updated = key in self._replaced and not isinstance(obj, Pod)
-            if key in self._new and builtin_kind(obj) in CHARGED_KINDS and not updated:
+            if key in self._new and obj.KIND.namespaced and builtin_kind(obj):
+                if key in self._replaced and not isinstance(obj, Pod):
+                    admission.observe(None, self._updated_by(key))
                 waiting.append((key, True))
                 continue
             if key in self._new or _lacks_defaults(obj):
@@ -284,16 +289,40 @@ class _Loader:
                     continue
                 obj = self._objects[key] = admission.admit(key[0], json_of(obj), enforce=False)
             admission.observe(None, obj)
-        for key, enforce in sorted(waiting, key=lambda each: each[1]):
+        waiting.sort(key=lambda each: (each[1], each[0][0].KIND.name not in _POLICY_KINDS))
+        for key, enforce in waiting:
             obj = self._objects[key]
             try:
                 self._objects[key] = admission.admit(key[0], json_of(obj), enforce=enforce)
             except Refused as refused:
-                self._refused.append(Refusal(obj.KIND.name, obj.key, str(refused)))
-                del self._objects[key]
+                self._refused.append(ObjectRefusal(obj.KIND.name, obj.key, str(refused)))
                 self._new.remove(key)
+                if old := self._updated_by(key):
+                    self._objects[key] = old
+                    del self._replaced[key]
+                else:
+                    del self._objects[key]
             else:
                 admission.observe(None, self._objects[key])
+
+    def _updated_by(self, key: _Key) -> Object | None:
+        """The dumped object that a manifest changes in place, with the UID that it has here."""
+        old, uid = self._replaced.get(key), self._objects[key].uid
+        if old is None or key[0] is Pod or (key[0] is Job and old.uid != uid):
+            return None
+        return old if old.uid == uid else old.patched({"metadata": {"uid": uid}})
+
+    def _count_objects(self) -> None:
+        quotas = [obj for obj in self._objects.values() if isinstance(obj, ResourceQuota)]
+        if not quotas:
+            return
+        counts, parser = ObjectCounts(quotas), self._parser
+        self._refused += counts.refusals(parser.undecoded, parser.namespace)
+        created = self._new - self._replaced.keys()
+        parser.warnings += counts.undecided(
+            (obj for key, obj in self._objects.items() if key not in created),
+            (self._objects[key] for key in created),
+        )
 
     def _implied_namespaces(self) -> list[Namespace]:
         return [

@@ -1,18 +1,27 @@
-"""ResourceQuotas on pods, volume claims and device claims."""
+"""ResourceQuotas: on what pods, claims and Services use, and on the number of any kind."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from kubesched.manifests.amounts import as_text, parse_all, pod_totals, side_of
 from kubesched.manifests.kinds import ResourceQuota, ScopeRequirement
-from kubesched.objects import Object, Pod, Requirement
+from kubesched.objects import Kind, Object, Pod, Requirement
 from kubesched.objects.devices import ResourceClaim
 from kubesched.objects.podspec import PodSpec
 from kubesched.objects.quantity import NANO
 from kubesched.objects.storage import PersistentVolumeClaim
 
 CHARGED_KINDS = ("Pod", "PersistentVolumeClaim", "ResourceClaim")
+"""The kinds that controllers make for a pod. Others are charged little more than their number."""
 
+_COUNTED_BY_PLURAL = (
+    "configmaps",
+    "persistentvolumeclaims",
+    "replicationcontrollers",
+    "resourcequotas",
+    "secrets",
+    "services",
+)
 _MUST_BE_SET = {
     f"{prefix}{resource}"
     for prefix in ("", "requests.", "limits.")
@@ -25,7 +34,11 @@ _ALL_DEVICES = 32
 class QuotaUsage:
     """What one quota allows, and what the objects of its namespace use of it."""
 
-    def __init__(self, quota: ResourceQuota, objects: Iterable[Object]) -> None:
+    def __init__(
+        self, quota: ResourceQuota, objects: Iterable[Object], past_grace: Container[str] = ()
+    ) -> None:
+        """`past_grace` has the UIDs of pods that should have gone by now."""
+        self._past_grace = past_grace
         self._name = quota.name
         self._hard = parse_all(quota.spec.hard)
         self._scopes = [
@@ -38,16 +51,19 @@ class QuotaUsage:
 
     def record(self, old: Object | None, new: Object | None) -> None:
         if old is not None and self._covers(old):
-            self._used.subtract(_usage(old))
+            self._used.subtract(usage_of(old, self._past_grace))
         if new is not None and self._covers(new):
-            self._used.update(_usage(new))
+            self._used.update(usage_of(new, self._past_grace))
 
-    def refusal(self, obj: Object) -> str | None:
+    def refusal(self, obj: Object, old: Object | None = None) -> str | None:
+        """A change to `old` is charged only what it adds."""
         if not self._covers(obj):
             return None
         if isinstance(obj, Pod) and (unset := self._unset(obj.spec)):
             return f"failed quota: {self._name}: must specify {unset}"
-        usage = _usage(obj)
+        usage = usage_of(obj)
+        if old is not None:
+            usage = Counter(usage) - Counter(usage_of(old))
         over = sorted(
             name
             for name, hard in self._hard.items()
@@ -113,25 +129,45 @@ def _best_effort(spec: PodSpec) -> bool:
     )
 
 
-def _usage(obj: Object) -> dict[str, int]:
+def count_names(kind: Kind) -> list[str]:
+    """The names under which a quota limits the number of objects of a kind."""
+    if kind.group:
+        return [f"count/{kind.plural}.{kind.group}"]
+    return [f"count/{kind.plural}", *[kind.plural] * (kind.plural in _COUNTED_BY_PLURAL)]
+
+
+def usage_of(obj: Object, past_grace: Container[str] = ()) -> dict[str, int]:
+    usage = dict.fromkeys(count_names(obj.KIND), NANO)
     if isinstance(obj, Pod):
-        return _pod_usage(obj)
+        return usage if obj.finished or obj.uid in past_grace else usage | _pod_usage(obj)
     if isinstance(obj, ResourceClaim):
-        return _device_usage(obj)
-    assert isinstance(obj, PersistentVolumeClaim)
-    usage = {"persistentvolumeclaims": NANO, "requests.storage": obj.size * NANO}
-    if obj.storage_class:
-        usage |= {
-            f"{obj.storage_class}.storageclass.storage.k8s.io/{key}": usage[key] for key in usage
-        }
-    return usage | {"count/persistentvolumeclaims": NANO}
+        return usage | _device_usage(obj)
+    if isinstance(obj, PersistentVolumeClaim):
+        return usage | _storage_usage(obj)
+    return usage | _service_usage(obj) if "services" in usage else usage
+
+
+def _storage_usage(claim: PersistentVolumeClaim) -> dict[str, int]:
+    usage = {"persistentvolumeclaims": NANO, "requests.storage": claim.size * NANO}
+    if claim.storage_class:
+        prefix = f"{claim.storage_class}.storageclass.storage.k8s.io/"
+        usage |= {prefix + key: usage[key] for key in usage}
+    return usage
+
+
+def _service_usage(service: Object) -> dict[str, int]:
+    spec = service.raw.get("spec") or {}
+    balanced = spec.get("type") == "LoadBalancer"
+    if not balanced and spec.get("type") != "NodePort":
+        return {}
+    ports = spec["ports"] if isinstance(spec.get("ports"), list) else []
+    if balanced and spec.get("allocateLoadBalancerNodePorts") is False:
+        ports = [port for port in ports if isinstance(port, dict) and port.get("nodePort")]
+    return {"services.loadbalancers": balanced * NANO, "services.nodeports": len(ports) * NANO}
 
 
 def _pod_usage(pod: Pod) -> dict[str, int]:
-    usage = {"count/pods": NANO}
-    if pod.finished:
-        return usage
-    usage["pods"] = NANO
+    usage = {"pods": NANO}
     overhead = parse_all(pod.spec.overhead or {})
     requests = pod_totals(pod.spec, "requests")
     for resource in requests | overhead:
@@ -146,7 +182,7 @@ def _pod_usage(pod: Pod) -> dict[str, int]:
 
 
 def _device_usage(claim: ResourceClaim) -> dict[str, int]:
-    usage = Counter({"count/resourceclaims.resource.k8s.io": NANO})
+    usage: Counter[str] = Counter()
     for request in claim.spec.devices.requests:
         # Any of the alternatives may be picked, so each class is charged its largest.
         largest: Counter[str] = Counter()

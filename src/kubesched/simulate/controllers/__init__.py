@@ -11,6 +11,7 @@ from kubesched.simulate.controllers.budgets import DisruptionController
 from kubesched.simulate.controllers.claims import PodClaims
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.owned_pods import Stall
+from kubesched.simulate.controllers.quotas import QuotaController
 from kubesched.simulate.controllers.volumes import Volumes
 from kubesched.simulate.controllers.workloads import Workloads
 from kubesched.simulate.memory import MemoryApi
@@ -39,6 +40,7 @@ class Controllers:
         self._workloads = Workloads(context)
         self._claims = PodClaims(context)
         Volumes(context)
+        QuotaController(context)
         DisruptionController(context, self._workloads.owned_pods_of, self._workloads.expected_pods)
         context.settle()
 

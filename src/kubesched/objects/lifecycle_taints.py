@@ -2,18 +2,44 @@
 
 from kubesched.objects.node import Taint
 
-_TRANSIENT_PREFIXES = (
-    "node.kubernetes.io/",
-    "node.alpha.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cluster.x-k8s.io/",
-    "readiness.k8s.io/",
-    "karpenter.sh/disrupt",
+# Pools have taints of their own under these domains too, such as node.kubernetes.io/lifecycle.
+_TRANSIENT_KEYS = {
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/out-of-disk",
+    "node.kubernetes.io/out-of-service",
+    "node.kubernetes.io/pid-pressure",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/unschedulable",
+    "node.alpha.kubernetes.io/notReady",
+    "node.alpha.kubernetes.io/unreachable",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/outdated-revision",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.gardener.cloud/critical-components-not-ready",
+    "cloud.google.com/impending-node-termination",
+    "cni.istio.io/not-ready",
+    "k8s.ovn.org/network-unavailable",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
     "karpenter.sh/unregistered",
-    "aws-node-termination-handler/",
-    "ToBeDeletedByClusterAutoscaler",
     "DeletionCandidateOfClusterAutoscaler",
+    "NodeWithImpairedVolumes",
+    "ToBeDeletedByClusterAutoscaler",
+}
+_TRANSIENT_PREFIXES = (
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "readiness.k8s.io/",
+    "aws-node-termination-handler/",
+    "nidhogg.uswitch.com/",
 )
+# Cilium and the CSI drivers of AWS and Azure each put this after their own domain.
+_AGENT_NOT_READY = "/agent-not-ready"
 _RESERVED_PREFIXES = (
     "node-role.kubernetes.io/control",
     "node-role.kubernetes.io/etcd",
@@ -41,7 +67,12 @@ _LIKELY_VALUES = ("drain", "terminating", "shutdown", "reboot")
 
 def is_transient(taint: Taint) -> bool:
     """It is known to mark a node that is starting, failing or leaving, so a new node lacks it."""
-    return taint.key.startswith(_TRANSIENT_PREFIXES)
+    key = taint.key
+    return (
+        key in _TRANSIENT_KEYS
+        or key.startswith(_TRANSIENT_PREFIXES)
+        or key.endswith(_AGENT_NOT_READY)
+    )
 
 
 def is_lifecycle(taint: Taint) -> bool:

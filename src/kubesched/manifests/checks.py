@@ -17,6 +17,7 @@ from kubesched.manifests.kinds import (
     RuntimeClass,
     Strategy,
     Workload,
+    WorkloadSpec,
     as_workload,
     builtin_kind,
     json_of,
@@ -173,6 +174,8 @@ def _check_workload(obj: Object, dumped: bool) -> None:
     _check_choice(
         "spec.podManagementPolicy", spec.pod_management_policy, ("OrderedReady", "Parallel")
     )
+    if obj.KIND.name == "Job":
+        _check_job(spec)
     if dumped and obj.controller:
         return
     raw = without_nulls(obj.raw).get("spec", {})
@@ -182,6 +185,21 @@ def _check_workload(obj: Object, dumped: bool) -> None:
     _check_pod("spec.template.spec", spec.template.spec, raw.get("template", {}).get("spec", {}))
     if obj.KIND.name != "ReplicationController":
         _check_selects_template(workload, raw.get("selector", {}))
+
+
+def _check_job(spec: WorkloadSpec) -> None:
+    replacement = ("", "Failed", "TerminatingOrFailed")
+    _check_choice("spec.podReplacementPolicy", spec.pod_replacement_policy, replacement)
+    per_index = spec.backoff_limit_per_index is not None
+    if per_index and spec.completion_mode != "Indexed":
+        raise Fault("spec.backoffLimitPerIndex", "needs indexes. Add `completionMode: Indexed`.")
+    actions = ("Ignore", "Count", "FailJob", *["FailIndex"] * per_index)
+    for index, rule in enumerate(spec.pod_failure_policy.rules if spec.pod_failure_policy else ()):
+        field = f"spec.podFailurePolicy.rules[{index}]"
+        _check_choice(f"{field}.action", rule.action, actions)
+        if rule.on_exit_codes:
+            operator = rule.on_exit_codes.operator
+            _check_choice(f"{field}.onExitCodes.operator", operator, ("In", "NotIn"))
 
 
 def _check_selects_template(workload: Workload, raw: Json) -> None:

@@ -79,8 +79,15 @@ class PodConditionPattern(Struct, frozen=True):
     status: str = "True"
 
 
+class ExitCodePattern(Struct, frozen=True):
+    container_name: str | None = None
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
 class PodFailureRule(Struct, frozen=True):
     action: str = ""
+    on_exit_codes: ExitCodePattern | None = None
     on_pod_conditions: tuple[PodConditionPattern, ...] = ()
 
 
@@ -102,10 +109,18 @@ class WorkloadSpec(Struct, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = "NonIndexed"
-    backoff_limit: int = 6
-    pod_failure_policy: PodFailurePolicy = PodFailurePolicy()
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    max_failed_indexes: int | None = None
+    pod_failure_policy: PodFailurePolicy | None = None
+    pod_replacement_policy: str = ""
+    managed_by: str = ""
     manual_selector: bool = False
     suspend: bool = False
+
+    @property
+    def is_managed_elsewhere(self) -> bool:
+        return self.managed_by not in ("", "kubernetes.io/job-controller")
 
 
 class WorkloadStatus(Struct, frozen=True):
@@ -115,6 +130,7 @@ class WorkloadStatus(Struct, frozen=True):
     succeeded: int = 0
     failed: int = 0
     completed_indexes: str = ""
+    failed_indexes: str = ""
 
 
 class Workload(Object, frozen=True):

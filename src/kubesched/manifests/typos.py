@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, get_args, get_origin
 from msgspec.structs import fields
 
 from kubesched.manifests.kinds import (
-    PodFailureRule,
     PodTemplate,
     TemplateSpec,
     Workload,
@@ -55,11 +54,9 @@ _UNREAD: dict[type, str] = {
     NodeStatus: """
         addresses config daemonEndpoints features nodeInfo phase runtimeHandlers volumesAttached
         volumesInUse""",
-    PodFailureRule: "onExitCodes",
     SpecWithSelector: "maxUnavailable minAvailable",
     WorkloadSpec: """
-        activeDeadlineSeconds backoffLimitPerIndex managedBy maxFailedIndexes minReadySeconds
-        persistentVolumeClaimRetentionPolicy podReplacementPolicy
+        activeDeadlineSeconds minReadySeconds persistentVolumeClaimRetentionPolicy
         progressDeadlineSeconds revisionHistoryLimit successPolicy ttlSecondsAfterFinished""",
 }
 # These, and kinds other than pods, nodes and workloads, have more fields than their classes and

@@ -1,14 +1,19 @@
-"""Jobs: as many pods at a time as `parallelism` allows, until enough have succeeded."""
+"""Jobs: as many pods at a time as `parallelism` allows, until enough have succeeded or failed."""
 
 import re
+from collections import Counter
 from itertools import count, islice
 
-from kubesched.manifests.kinds import PodConditionPattern, Workload
+from kubesched.manifests.kinds import Workload
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.pod_templates import JOB_INDEX
-from kubesched.objects import Pod
+from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.job_failures import action_for
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, is_active
+
+_FAILURE_COUNT = "batch.kubernetes.io/job-index-failure-count"
+_DEFAULT_BACKOFF_LIMIT = 6
 
 
 class JobController(Controller):
@@ -18,76 +23,148 @@ class JobController(Controller):
         replaces = not all(map(self.inherited_is_current, islice(owned.pods.values(), 1)))
         self._of_replaced_job = list(owned.pods.values()) if replaces else []
         own = () if self._of_replaced_job else owned.pods.values()
+        status = workload.status
         done = [pod for pod in own if pod.status.phase == "Succeeded"]
-        self._succeeded = max(workload.status.succeeded, len(done))
-        self._lost = 0
-        self._done_indexes = {pod.annotations.get(JOB_INDEX, "") for pod in done}
-        for first, last in re.findall(
-            r"(\d{1,9})(?:-(\d{1,9}))?", workload.status.completed_indexes
-        ):
-            indexes = range(int(first), min(int(last or first), MAX_REPLICAS) + 1)
-            self._done_indexes.update(map(str, indexes))
+        self._succeeded = max(status.succeeded, len(done))
+        self._failed = status.failed
+        self._done_indexes = _indexes(status.completed_indexes) | set(map(_index_of, done))
+        self._failed_indexes = _indexes(status.failed_indexes)
+        self._index_failures: Counter[str] = Counter()
+        for pod in own:
+            if re.fullmatch(r"[0-9]{1,10}", before := pod.annotations.get(_FAILURE_COUNT, "")):
+                failures = int(before) + (pod.status.phase == "Failed")
+                self._index_failures |= Counter({_index_of(pod): failures})
+        self._stopping = {pod.uid: pod for pod in own if self._holds_its_place(pod)}
+        self._stopping_in_dump = set(self._stopping)
+        self._failure = ""
+        """Why a change makes the Job fail."""
+        self._stopped = False
+        """A failed index fails the Job only once the others have ended."""
 
     def starts_idle(self) -> bool:
         """A Job with a failed pod may be backing off."""
         return self.workload.terminating or self.workload.status.failed > 0
 
+    def changed(self, workload: Workload) -> None:
+        lowered = workload.spec.backoff_limit != self.workload.spec.backoff_limit
+        super().changed(workload)
+        if lowered:
+            self._check_backoff_limit()
+
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is None or not is_active(old) or is_active(new):
+        if old is None or not (is_active(old) or old.uid in self._stopping) or is_active(new):
             return
+        self.wake()
+        if new is not None and self._holds_its_place(new):
+            self._stopping[new.uid] = new
+            return
+        self._stopping.pop(old.uid, None)
         if new is not None and new.status.phase == "Succeeded":
             self._succeeded += 1
-            self._done_indexes.add(new.annotations.get(JOB_INDEX, ""))
-        elif old.uid not in self.context.retired:
-            self._lost += 1
-        self.wake()
+            self._done_indexes.add(_index_of(new))
+        elif old.uid not in self.context.retired and self._is_running():
+            self._pod_failed(new or old)
 
     def sync(self) -> None:
         spec, owned = self.workload.spec, self.owned
         while self._of_replaced_job:
             self.context.delete_pod(self._of_replaced_job.pop())
-        if self.workload.has_condition("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"):
+        if not self._is_running() and not self._stopped:
             return
-        if spec.suspend:
+        if spec.suspend or self._stopped:
             wanted = 0
         elif spec.completions is not None:
-            wanted = max(0, min(spec.parallelism, spec.completions - self._succeeded))
+            left = spec.completions - self._succeeded - len(self._failed_indexes)
+            wanted = max(0, min(spec.parallelism, left))
         else:
             # In a work queue, one success means that the work has run out.
             wanted = owned.active if self._succeeded else spec.parallelism
         if owned.active > wanted:
             for pod in [*owned.ready.values(), *owned.waiting.values()][wanted:]:
                 self.context.delete_pod(pod)
-        for index in self._free_indexes(max(0, wanted - owned.active)):
-            if not self.create(self.desired.pod(ordinal=index), wanted - owned.active):
+        for index in self._free_indexes(max(0, wanted - owned.active - len(self._stopping))):
+            pod_json = self.desired.pod(ordinal=index)
+            if spec.backoff_limit_per_index is not None:
+                failures = self._index_failures[str(index)]
+                pod_json["metadata"]["annotations"][_FAILURE_COUNT] = str(failures)
+            if not self.create(pod_json, wanted - owned.active):
                 return
 
     def stall(self) -> Stall | None:
-        workload = self.workload
-        failures = workload.status.failed + self._lost
-        if (
-            not self._lost
-            or _ignores_disruptions(workload)
-            or failures <= workload.spec.backoff_limit
-        ):
+        if self._failure:
+            return self.stalled(f"it fails, because {self._failure}", ())
+        stuck = sorted(pod.name for pod in self._stopping.values())
+        if not stuck or not self._is_running() or self.workload.spec.suspend:
             return None
-        return self.stalled(
-            f"it lost {failures} pod(s), more than its backoffLimit of "
-            f"{workload.spec.backoff_limit}. They were replaced here, but a cluster fails the Job",
-            (),
-        )
+        reason = f"it replaces a pod only once that has stopped, and {stuck[0]} has not"
+        new = not self._stopping_in_dump.issuperset(self._stopping)
+        return self.stalled(reason, ())._replace(new=new)
+
+    def _is_running(self) -> bool:
+        job = self.workload
+        ended = job.has_condition("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+        return not (ended or self._stopped or job.spec.is_managed_elsewhere)
+
+    def _holds_its_place(self, pod: Pod) -> bool:
+        """Under the replacement policy `Failed`, a terminating pod has not failed yet."""
+        spec = self.workload.spec
+        waits = spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None
+        return waits and pod.terminating and not pod.finished
+
+    def _pod_failed(self, pod: Pod) -> None:
+        spec, action = self.workload.spec, "Count"
+        if spec.pod_failure_policy is not None:
+            killed = self.context.api.find(Node, pod.spec.node_name) is not None
+            action = action_for(spec.pod_failure_policy, pod, killed=killed)
+        if action == "FailJob":
+            self._stop(f"the loss of pod {pod.name} matches a FailJob rule of its podFailurePolicy")
+        elif action != "Ignore":
+            self._failed += 1
+            self._check_backoff_limit()
+            if (limit := spec.backoff_limit_per_index) is not None and not self._stopped:
+                self._index_failed_once(_index_of(pod), action, limit)
+
+    def _check_backoff_limit(self) -> None:
+        spec = self.workload.spec
+        limit = spec.backoff_limit
+        if limit is None and spec.backoff_limit_per_index is None:
+            limit = _DEFAULT_BACKOFF_LIMIT
+        if limit is not None and self._failed > limit and self._is_running():
+            self._stop(f"it lost {self._failed} pod(s), more than its backoffLimit of {limit}")
+
+    def _index_failed_once(self, index: str, action: str, limit: int) -> None:
+        self._index_failures[index] += 1
+        if action == "FailIndex":
+            why = "matches a FailIndex rule of its podFailurePolicy"
+        elif self._index_failures[index] > limit:
+            why = f"lost more pods than its backoffLimitPerIndex of {limit}"
+        else:
+            return
+        self._failed_indexes.add(index)
+        self._failure = self._failure or f"index {index} {why}"
+        most, failed = self.workload.spec.max_failed_indexes, len(self._failed_indexes)
+        if most is not None and failed > most:
+            self._stop(f"{failed} index(es) failed, more than its maxFailedIndexes of {most}")
+
+    def _stop(self, failure: str) -> None:
+        self._failure, self._stopped = failure, True
 
     def _free_indexes(self, wanted: int) -> list[int]:
-        if self.workload.spec.completion_mode != "Indexed":
+        if self.workload.spec.completion_mode != "Indexed" or not wanted:
             return [0] * wanted
-        active = (self.owned.ready | self.owned.waiting).values()
-        taken = self._done_indexes | {pod.annotations.get(JOB_INDEX, "") for pod in active}
+        placed = (self.owned.ready | self.owned.waiting | self._stopping).values()
+        taken = self._done_indexes | self._failed_indexes | set(map(_index_of, placed))
         return list(islice((index for index in count() if str(index) not in taken), wanted))
 
 
-def _ignores_disruptions(job: Workload) -> bool:
-    """The first rule that matches an evicted pod decides."""
-    rules, evicted = job.spec.pod_failure_policy.rules, PodConditionPattern("DisruptionTarget")
-    return (
-        next((rule.action for rule in rules if evicted in rule.on_pod_conditions), "") == "Ignore"
-    )
+def _index_of(pod: Pod) -> str:
+    return pod.annotations.get(JOB_INDEX, "")
+
+
+def _indexes(ranges: str) -> set[str]:
+    """From a status's text, such as `1,3-5`."""
+    return {
+        str(index)
+        for first, last in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
+        for index in range(int(first), min(int(last or first), MAX_REPLICAS) + 1)
+    }

@@ -10,6 +10,7 @@ import yaml
 
 from kubesched.manifests import limits
 from kubesched.manifests.json_reader import JsonReader
+from kubesched.manifests.no_break_spaces import ADVICE, NO_BREAK_SPACE, noting_lines
 from kubesched.manifests.raw_values import CUT_OFF, UNRENDERED, PastLimit, RawValue, Unreadable
 from kubesched.manifests.scalars import resolve
 from kubesched.manifests.sources import PathLike, Source, find_sources
@@ -18,8 +19,8 @@ from kubesched.objects import InputError
 
 # This much of the start of a file is kept, to quote from in an error.
 _QUOTABLE_CHUNKS = 8
-_NO_BREAK_SPACE = "It has a no-break space (U+00A0). Replace that with a plain space."
-_MISPLACED_NO_BREAK_SPACE = re.compile(r"[- ]*(?:[\w./-]+:)?\xa0")
+# A parser notices a no-break space up to about this many lines after it.
+_LINES_BACK = 20
 _TEMPLATE_ACTION = re.compile(r"\{\{[-\s]*[.$a-zA-Z/(\"]")
 # How kubectl and the API server start an object. Matching it saves a pass over each one.
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
@@ -146,12 +147,13 @@ def _require_map(source: Source, value: RawValue) -> None:
         fix = "Remove the text, or give the file that holds the objects."
         raise InputError(
             f"{source.name}: line {value.line}: expected an object with apiVersion and kind, "
-            f"not {text!r}. {_NO_BREAK_SPACE if chr(0xA0) in text else fix}"
+            f"not {text!r}. {ADVICE if NO_BREAK_SPACE.encode() in value.data else fix}"
         )
 
 
 def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
-    chunks = source.chunks()
+    no_break_lines: list[int] = []
+    chunks = noting_lines(source.chunks(), no_break_lines)
     head = "".join(islice(chunks, _QUOTABLE_CHUNKS))
     try:
         for count, value in enumerate(_json_then_yaml(chain([head], chunks), split_lists)):
@@ -159,7 +161,9 @@ def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
                 raise too_many_objects(source)
             yield value
     except Unreadable as error:
-        problem = error if isinstance(error, PastLimit) else _in_context(error, head)
+        problem = (
+            error if isinstance(error, PastLimit) else _in_context(error, head, no_break_lines)
+        )
         raise InputError(f"{source.name}: {problem}") from error
 
 
@@ -193,7 +197,7 @@ def _json_then_yaml(chunks: Iterator[str], split_lists: bool) -> Iterator[RawVal
         raise (yaml_error if in_later_document else json_error or yaml_error) from None
 
 
-def _in_context(error: Unreadable, text: str) -> str:
+def _in_context(error: Unreadable, text: str, no_break_lines: list[int]) -> str:
     """Name the likely cause of a syntax error, from its line or those just before; or quote it."""
     lines = text.split("\n", error.line)
     at_fault = "".join(lines[error.line - 1 : error.line])
@@ -204,8 +208,8 @@ def _in_context(error: Unreadable, text: str) -> str:
     for number in range(min(error.line, len(lines)), max(0, error.line - 3), -1):
         if _TEMPLATE_ACTION.search(lines[number - 1]):
             return f"line {number}: {UNRENDERED}"
-        if _MISPLACED_NO_BREAK_SPACE.match(lines[number - 1]):
-            return f"line {number}: cannot be parsed. {_NO_BREAK_SPACE}"
+    if near := [each for each in no_break_lines if 0 <= error.line - each <= _LINES_BACK]:
+        return f"{error} The likely cause is on line {near[0]}. {ADVICE}"
     if len(lines) > error.line and 0 < len(line := at_fault.rstrip()) <= 100:
         return f"{error} The line is {line!r}."
     return str(error)

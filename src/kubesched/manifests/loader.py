@@ -9,6 +9,7 @@ from kubesched.manifests import limits, warnings
 from kubesched.manifests.admission import Admission, ObjectRefusal, Refusal, Refused
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.documents import DocumentEntry, read_entries, too_many_objects
+from kubesched.manifests.helm_hooks import unrun_hook
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
@@ -131,6 +132,8 @@ class _Loader:
         for entry in read_entries(source, warn):
             if source.in_folder and not entry.kind and not entry.api_version:
                 warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
+            elif hook := unrun_hook(entry):
+                warn(f"{source.name}: {hook} is left out: no install or upgrade runs that hook.")
             else:
                 self.add_entry(entry, source)
 

@@ -12,6 +12,7 @@ from kubesched.manifests.checks import Fault, check, type_fault
 from kubesched.manifests.documents import DocumentEntry, decode
 from kubesched.manifests.interning import PodInterner
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
+from kubesched.manifests.no_break_spaces import ADVICE, NO_BREAK_SPACE, fields_with_one
 from kubesched.manifests.sources import kustomize_error
 from kubesched.manifests.typos import MAX_TYPOS, UnknownField, find_typos
 from kubesched.objects import InputError, Object, Pod, Struct
@@ -110,6 +111,8 @@ class Parser:
     def parse_entry(self, entry: DocumentEntry, place: str) -> tuple[Object, bool] | None:
         """The object, and whether a server has seen it."""
         cls = self._classes.get((entry.api_version, entry.kind))
+        if NO_BREAK_SPACE.encode() in entry.data:
+            self._refuse_no_break_spaces(entry, place, whole=cls is not None)
         if cls is None:
             self._skip(entry, place)
             return None
@@ -127,11 +130,24 @@ class Parser:
             self._warn_of_typos(obj, kind, dumped, place)
         if kind == "Job":
             self.unexpanded.pop((kind, obj.key), None)
-            if as_workload(obj).spec.suspend:
+            spec = as_workload(obj).spec
+            if spec.is_managed_elsewhere:
+                self._leave_unexpanded(kind, obj.key, f"{spec.managed_by} manages it", dumped)
+            elif spec.suspend:
                 self._leave_unexpanded(kind, obj.key, "it is suspended", dumped)
         elif not kind and cls.KIND.name not in known_classes():
             self._note_workload(entry, place)
         return obj, dumped
+
+    def _refuse_no_break_spaces(self, entry: DocumentEntry, place: str, *, whole: bool) -> None:
+        """Of a kind that is skipped, only what says which kind it is matters."""
+        raw = decode(entry.data, place)
+        if _metadata(raw).get("resourceVersion") and _metadata(raw).get("uid"):
+            return
+        if not whole:
+            raw = {key: raw[key] if key in ("apiVersion", "kind") else None for key in raw}
+        if field := next(fields_with_one(raw), None):
+            raise InputError(f"{place}: {self._describe(entry, place)}: {field}: {ADVICE}")
 
     def _decode(self, cls: type[Object], entry: DocumentEntry, place: str) -> Object:
         data = entry.data

@@ -46,7 +46,7 @@ def seconds_per_pod(rule, node_count=NODES, pods=PODS, running=0, apps=APPS):
             simulation.api.restore(each)
         simulation.run()
         elapsed = time.perf_counter() - started
-        assert simulation.to_json()["summary"] == {"scheduled": pods, "pending": 0}
+        assert sum(each.placed for each in simulation.pod_outcomes()) == pods
     return elapsed / pods
 
 

@@ -14,9 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from kubesched.cli.options import read_config
 from kubesched.manifests import load
 from kubesched.questions.comparison import measure
+from kubesched.questions.configuration import read_config
 from kubesched.questions.question import Question
 from kubesched.report.comparison import figure_text
 from kubesched.scheduler.collector import short_pauses

@@ -135,7 +135,7 @@ def _with_gangs_and_budgets(monkeypatch, caplog):
     monkeypatch.setitem(CLASSES, "PodGroup", PodGroup)
     monkeypatch.setitem(MAKERS, "PodGroup", pod_group)
     monkeypatch.setitem(MAKERS, PDB, budget)
-    monkeypatch.setattr(world, "configuration", lambda setup, tripwire: CONFIG)
+    monkeypatch.setattr(world, "configuration", lambda setup, injector: CONFIG)
     yield
     # A listener or an undo step that raises is only logged.
     assert not [each.exc_info for each in caplog.get_records("call") if each.exc_info]

@@ -7,6 +7,7 @@ import pytest
 from kubesched import InputError, Plugin, Pod, PostFilterResult, Preemptor, Selector, Status
 from kubesched.testing import Cluster, node, pod
 from tests.plugins.test_preemption import budget, evicted
+from tests.support.outcomes import as_json
 from tests.support.scripted import scripted
 
 
@@ -127,7 +128,7 @@ def test_an_eviction_is_counted_whoever_makes_it(how):
 
     assert cluster.pods_on("a") == ["p"]
     assert cluster.metric("scheduler_preemption_victims_sum") == 2
-    assert cluster._simulation.to_json()["preempted"] == [
+    assert as_json(cluster._simulation)["preempted"] == [
         {"pod": peer.key, "by": "default/p", "node": "a"} for peer in peers
     ]
     assert evicted(cluster) == (["peer-0", "peer-1"] if how == "evict" else [])

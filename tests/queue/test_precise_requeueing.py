@@ -10,6 +10,7 @@ from kubesched.scheduler.config import load_config
 from kubesched.simulate.audit import HintAudit
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing import Cluster, node, pod
+from tests.support.outcomes import as_json
 from tests.support.scripted import in_turn, scripted
 
 ATTEMPTS = "scheduler_schedule_attempts_total"
@@ -47,7 +48,7 @@ def test_the_switch_restores_an_attempt_per_hint():
         for second, small in enumerate(created[40:45], start=2):
             simulation.api.remove(small)
             simulation.run(until=second)
-        assert simulation.to_json()["pods"][0]["attempts"] == 6
+        assert as_json(simulation)["pods"][0]["attempts"] == 6
 
 
 def test_room_for_one_goes_to_the_highest_priority_among_different_pods():

@@ -15,6 +15,7 @@ from kubesched.scheduler.schema import API_VERSION, KIND
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing import node, pod
 from tests.support.extender import Extender, only, prefer
+from tests.support.outcomes import as_json
 
 
 def schedule(objects, *extenders, until=0, later=()):
@@ -28,7 +29,7 @@ def schedule(objects, *extenders, until=0, later=()):
             simulation.api.later(1, partial(simulation.api.add, each))
         simulation.run(until)
         simulation.complete(connections.close())
-        return simulation.to_json()
+        return as_json(simulation)
 
 
 def outcome_with(*extenders, until=0, **fields):

@@ -8,6 +8,7 @@ from kubesched.manifests import Manifests
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing import node, pod
+from tests.support.outcomes import as_json
 from tests.support.scripted import in_turn, scripted
 
 
@@ -17,7 +18,7 @@ def simulate(*plugins, pods=None):
         for each in (node("n"), *(pods or [pod("p")])):
             simulation.api.add(each)
         simulation.run()
-        return simulation.to_json(), simulation.clock.now()
+        return as_json(simulation), simulation.clock.now()
 
 
 def test_the_clock_stands_still_while_a_thread_is_awaited():

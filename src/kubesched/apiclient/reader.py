@@ -1,8 +1,8 @@
 """Reads a live cluster, for commands that only look. It sends nothing but GET."""
 
-import asyncio
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -13,6 +13,7 @@ from kubesched.apiclient.kubeconfig import find_target
 from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, ListPage, NotServed, O
 from kubesched.framework.api import ApiError
 from kubesched.objects import Kind
+from kubesched.scheduler.offline_loop import OfflineLoop
 
 __all__ = ["UNFINISHED_PODS", "ClusterReader", "Forbidden", "NotServed"]
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 
 class ClusterReader:
-    """A context manager with blocking calls; use it outside any running event loop.
+    """A context manager with blocking calls. It can be entered again.
 
     A bad kubeconfig raises `InputError`. Reads raise `Forbidden`, `NotServed`, or their base
     class `ApiError` for anything else.
@@ -33,26 +34,24 @@ class ClusterReader:
         self.server = self.credentials.target.cluster.server
         self.namespace = self.credentials.target.namespace
         """The context's namespace, or "default"."""
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def __enter__(self) -> Self:
         async def connect() -> Client:
             return Client(self.credentials)
 
-        try:
-            self._client = self._runner.run(connect())
-        except BaseException:
-            self._runner.close()
-            raise
+        with ExitStack() as stack:
+            self._loop = stack.enter_context(OfflineLoop())
+            self._client = self._loop.run_until_complete(connect())
+            stack.callback(lambda: self._loop.run_until_complete(self._client.close()))
+            self._close = stack.pop_all().close
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._runner.run(self._client.close())
-        self._runner.close()
+        self._close()
 
     def get(self, cls: type[O], name: str, namespace: str = "") -> O | None:
         """Returns None if there is no such object."""
-        return self._runner.run(self._get(cls, name, namespace))
+        return self._loop.run_until_complete(self._get(cls, name, namespace))
 
     def list_raw(
         self, kind: Kind, *, namespace: str = "", field_selector: str = ""
@@ -63,7 +62,7 @@ class ClusterReader:
             typed = {"apiVersion": kind.api_version, "kind": kind.name}
             return [typed | resources.decode_answer(bytes(item), dict) for item in page.items or ()]
 
-        return self._runner.run(self._list(kind, namespace, field_selector, decode))
+        return self._loop.run_until_complete(self._list(kind, namespace, field_selector, decode))
 
     def list_objects(
         self, cls: type[O], *, namespace: str = "", field_selector: str = ""
@@ -73,7 +72,9 @@ class ClusterReader:
         def decode(page: ListPage) -> list[O]:
             return [each for _, each in resources.decode_page(cls, page) if each is not None]
 
-        return self._runner.run(self._list(cls.KIND, namespace, field_selector, decode))
+        return self._loop.run_until_complete(
+            self._list(cls.KIND, namespace, field_selector, decode)
+        )
 
     async def _get(self, cls: type[O], name: str, namespace: str) -> O | None:
         path = resources.object_path(cls.KIND, name, namespace or self.namespace)

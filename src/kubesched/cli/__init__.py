@@ -17,13 +17,15 @@ _COMMANDS = [
 ]
 
 
-class BadInput(click.ClickException):
-    exit_code = 2
-
+class RunFailure(click.ClickException):
     def show(self, file: Any = None) -> None:
         from kubesched.cli.output import say
 
         say("error", self.message)
+
+
+class BadInput(RunFailure):
+    exit_code = 2
 
 
 class _Commands(click.Group):

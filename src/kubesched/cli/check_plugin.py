@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubesched.cli import options
 from kubesched.cli.output import warn
 
 if TYPE_CHECKING:
@@ -54,9 +53,11 @@ def command(
 def _args(plugin: "type[Plugin]", config_file: str | None, sources: tuple[str, ...]) -> Any:
     import msgspec
 
+    from kubesched.questions.configuration import read_config
+
     if config_file is None:
         return {}
-    for profile in options.read_config(config_file, sources).profiles:
+    for profile in read_config(config_file, sources).profiles:
         if plugin.name in profile.plugins:
             return msgspec.json.decode(msgspec.json.encode(profile.plugins[plugin.name][1]))
     warn(f"{config_file} does not enable {plugin.name}, so it is checked with its default args.")

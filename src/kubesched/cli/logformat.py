@@ -13,6 +13,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from kubesched.framework.log import NOTE
+
 _KINDS_REMEMBERED = 1000
 
 _encode = msgspec.json.Encoder(
@@ -106,7 +108,7 @@ def _text(start: str, record: logging.LogRecord) -> str:
 
 def _severity(record: logging.LogRecord) -> str:
     if record.levelno < logging.WARNING:
-        return "info"
+        return "note" if record.levelno == NOTE else "info"
     return "warning" if record.levelno < logging.ERROR else "error"
 
 

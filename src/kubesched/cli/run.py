@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubesched.cli import endpoint, logs, options, runflags
-from kubesched.cli.output import say, warn
+from kubesched.cli import RunFailure, endpoint, logs, options, runflags
+from kubesched.cli.output import warn
 
 if TYPE_CHECKING:
     from kubesched.apiclient.client import Client
@@ -66,11 +66,6 @@ def command(**flags: Any) -> None:
         raise RunFailure(str(error)) from error
 
 
-class RunFailure(click.ClickException):
-    def show(self, file: Any = None) -> None:
-        say("error", self.message)
-
-
 def _read_config(flags: Flags) -> "Config":
     """The file, with the flags that override it."""
     from dataclasses import replace
@@ -78,10 +73,11 @@ def _read_config(flags: Flags) -> "Config":
     from msgspec import structs
 
     from kubesched.objects import InputError
+    from kubesched.questions.configuration import read_config
 
-    config = options.read_config(
-        flags["config_file"],
-        flags["plugin_sources"],
+    config = read_config(
+        flags["config"],
+        flags["plugin"],
         # A dry run has no pods of its own, so it looks at everyone's.
         profile_name=None if flags["dry_run"] else "kubesched",
         precise_requeue=flags["precise_requeue"],
@@ -90,7 +86,7 @@ def _read_config(flags: Flags) -> "Config":
     if faults := list(election.faults()):
         raise InputError(f"the --leader-elect flags: {'; '.join(faults)}.")
     limits = _given(flags, ("qps", "burst"))
-    if limits and flags["config_file"]:
+    if limits and flags["config"]:
         warn("--kube-api-qps and --kube-api-burst are ignored with --config. Set clientConnection.")
         limits = {}
     # As in the file, zero stands for the default.

@@ -52,7 +52,7 @@ def command(
     count: int | None,
     paths: tuple[str, ...],
     choice: str,
-    plugin_sources: tuple[str, ...],
+    plugin: tuple[str, ...],
     config: str | None,
     verbosity: int | None,
 ) -> None:
@@ -62,7 +62,7 @@ def command(
     """
     if paths and count is not None:
         raise click.UsageError("Give either --nodes or -f, not both.")
-    if plugin_sources and choice != "kubesched":
+    if plugin and choice != "kubesched":
         raise click.UsageError("--plugin needs --scheduler kubesched.")
     if choice == "none" and (config or verbosity is not None):
         raise click.UsageError("With --scheduler none, give --config and --v to your scheduler.")
@@ -74,7 +74,7 @@ def command(
     nodes = nodes_from(paths) if paths else fake_nodes(_DEFAULT_NODES if count is None else count)
     scheduler = None
     if choice != "none":
-        scheduler = SchedulerProgram(choice == "upstream", config, plugin_sources, verbosity)
+        scheduler = SchedulerProgram(choice == "upstream", config, plugin, verbosity)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     try:

@@ -8,6 +8,8 @@ import logging
 from kubesched.framework.backlog import backlog, level_of
 from kubesched.objects import Object
 
+NOTE = logging.INFO + 5
+
 _logger = logging.getLogger("kubesched")
 
 
@@ -25,6 +27,11 @@ def info(message: str, /, *, v: int = 0, **fields: object) -> None:
     if enabled(v):
         backlog.write()
         _logger.log(level_of(v), message, extra=_extra(fields), stacklevel=2)
+
+
+def note(message: str) -> None:
+    """What a command tells its user although nothing is wrong."""
+    _logger.log(NOTE, message)
 
 
 def warning(message: str, /, **fields: object) -> None:

@@ -14,7 +14,7 @@ from kubesched.manifests import pod_templates
 from kubesched.manifests.kinds import Workload, as_workload
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
-from kubesched.questions.outcome import GateFailure, Outcome
+from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import PendingGroup, by_cause
 from kubesched.questions.question import (
     Question,
@@ -43,6 +43,8 @@ class PodCapacity:
     waiting: int
     """Its pods that were already pending."""
     more: int
+    outcome: Outcome
+    """Once the search has ended."""
     stopped_by: str | None
     """None if the search reached its bound."""
     message: str | None = None
@@ -71,8 +73,8 @@ class NodeCapacity:
     """Whether more nodes than the bound might place more."""
     later_pods: int
     """Pods that are made only once those are placed, as an ordered StatefulSet's are."""
-    failures: list[GateFailure]
-    """The failures, other than pending pods, that remain with the nodes added."""
+    outcome: Outcome
+    """With the nodes added."""
 
     @property
     def left_count(self) -> int:
@@ -91,7 +93,7 @@ class NodeCapacity:
                 }
                 for group in self.left
             ],
-            "otherFailures": dict(self.failures),
+            "otherFailures": self.outcome.other_failures(),
         }
 
 
@@ -107,7 +109,8 @@ def pods_that_fit(start: Start, question: Question, workload: Object, bound: int
         start("filling the cluster") as simulation,
         simulation.intercepting_pods(_never_preempting),
     ):
-        copies = _Copies(simulation, workload, run_question(simulation, question).drain)
+        applied = run_question(simulation, question)
+        copies = _Copies(simulation, workload, applied.drain)
         running, waiting = copies.running(), len(copies.waiting())
         added, batch = 0, _FIRST_BATCH
         while (stop := copies.obstacle(running + added)) is None and added < bound:
@@ -115,8 +118,9 @@ def pods_that_fit(start: Start, question: Question, workload: Object, bound: int
             added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
             simulation.run()
         more = max(0, copies.running() - running)
+        outcome = Outcome.of(simulation, question, applied)
         return PodCapacity(
-            qualified_name(workload), running, waiting, more, *(stop or (None, None))
+            qualified_name(workload), running, waiting, more, outcome, *(stop or (None, None))
         )
 
 
@@ -141,7 +145,7 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
     first, last = attempt(0), attempt(high)
     later_pods = max(0, last.placed + last.pending - first.placed - first.pending)
     return NodeCapacity(
-        shape.node.name, first.pending, high, left, best.wants_more, later_pods, last.failures
+        shape.node.name, first.pending, high, left, best.wants_more, later_pods, last.outcome
     )
 
 
@@ -163,7 +167,7 @@ class _NodeCountResult(NamedTuple):
     pending: int
     left: list[PendingGroup]
     wants_more: bool
-    failures: list[GateFailure]
+    outcome: Outcome
 
 
 def _try_nodes(
@@ -171,17 +175,16 @@ def _try_nodes(
 ) -> _NodeCountResult:
     enlarged = replace(question, additions=[*question.additions, (shape, number)])
     with simulation.intercepting_pods(_never_preempting):
-        outcome = Outcome(simulation, enlarged, run_question(simulation, enlarged))
-    added, drain = outcome.added, outcome.drain
+        applied = run_question(simulation, enlarged)
+    outcome = Outcome.of(simulation, enlarged, applied)
+    added, drain = applied.added, applied.drain
     pod_outcomes = [each for each in outcome.pod_outcomes if not belongs_to_its_node(each.pod)]
     pending = [each for each in pod_outcomes if each.pending]
     # What will not go on one empty node of this shape will not go on another.
     all_used = occupied_nodes(simulation).issuperset(added[len(added) - number :])
     placed = sum(each.placed and not each.deleted for each in pod_outcomes)
     left = by_cause(simulation, pending, drain)
-    return _NodeCountResult(
-        placed, len(pending), left, bool(pending) and all_used, outcome.other_failures()
-    )
+    return _NodeCountResult(placed, len(pending), left, bool(pending) and all_used, outcome)
 
 
 def _never_preempting(pod: Pod) -> Pod:

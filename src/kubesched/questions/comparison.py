@@ -10,6 +10,7 @@ import numpy as np
 from kubesched.manifests import Manifests
 from kubesched.objects import Pod
 from kubesched.questions.outcome import Outcome
+from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, run_question
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage, belongs_to_its_node, occupied_nodes, typical_requests
@@ -91,7 +92,9 @@ def from_scratch(manifests: Manifests) -> Manifests:
     return replace(manifests, objects=objects)
 
 
-def measure(simulation: Simulation, question: Question) -> tuple[Outcome, dict[Figure, float]]:
+def measure(
+    simulation: Simulation, question: Question, *, with_causes: bool = False
+) -> tuple[Outcome, dict[Figure, float]]:
     """The nodes are sampled when the run ends; with a scenario, at even times throughout."""
     samples: list[tuple[Usage, set[str]]] = []
 
@@ -103,9 +106,10 @@ def measure(simulation: Simulation, question: Question) -> tuple[Outcome, dict[F
     span = question.scenario.span if question.scenario else 0
     span = span if question.until is None else min(span, question.until)
     times = [round(span * (index + 0.5) / _SAMPLES, 6) for index in range(_SAMPLES if span else 0)]
-    outcome = Outcome(
-        simulation, question, run_question(simulation, question, ((t, sample) for t in times))
-    )
+    applied = run_question(simulation, question, ((t, sample) for t in times))
+    outcome = Outcome.of(simulation, question, applied)
+    if with_causes:
+        outcome.groups = by_cause(simulation, outcome.pending, applied.drain)
     if not samples:
         sample()
     figures = (*_of_pods(outcome), *_of_nodes(outcome, samples), *_of_waits(outcome))
@@ -121,7 +125,7 @@ def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
     yield Figure("placed", "pods placed", "count"), len(outcome.placed)
     yield Figure("pending", "pods pending", "count"), len(outcome.pending)
     yield Figure("preempted", "pods preempted", "count"), len(outcome.evictions)
-    for kind, count in outcome.other_failures():
+    for kind, count in outcome.other_failures().items():
         yield Figure(kind, _LABELS[kind], "count"), count
 
 

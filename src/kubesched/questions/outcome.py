@@ -1,60 +1,101 @@
-"""A simulation's results, and which failures the change caused."""
+"""A simulation's results as plain data, and which failures the change caused."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from kubesched.manifests import Refusal, Unexpanded
+from kubesched.objects import Pod
 from kubesched.questions.explain.subjects import owner_name
-from kubesched.questions.pending import PendingGroup, by_cause
+from kubesched.questions.pending import PendingGroup
 from kubesched.questions.pinned import refused_by_their_nodes
 from kubesched.questions.question import AppliedChanges, Question
-from kubesched.simulate.pod_outcomes import PodOutcome
+from kubesched.questions.unchecked import Unchecked
+from kubesched.simulate.controllers import Stall
+from kubesched.simulate.drain import Blocked, Drain
+from kubesched.simulate.pod_outcomes import Eviction, PodOutcome
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage
 
 
-class GateFailure(NamedTuple):
-    """One reason for which `--fail-on-pending` fails."""
+class Drained(NamedTuple):
+    nodes: list[str]
+    evicted: list[Pod]
+    lost: list[Pod]
+    blocked: list[Blocked]
 
-    kind: str
-    count: int  # type: ignore[assignment]
+    @classmethod
+    def of(cls, drain: Drain) -> "Drained":
+        return cls(list(drain.nodes), list(drain.evicted), drain.lost, drain.blocked())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "nodes": sorted(self.nodes),
+            "evicted": sorted(pod.key for pod in self.evicted),
+            "lost": sorted(pod.key for pod in self.lost),
+            "blocked": [
+                {"budget": budget, "reason": reason, "pods": sorted(pod.key for pod in pods)}
+                for budget, reason, pods in self.blocked
+            ],
+        }
 
 
+@dataclass
 class Outcome:
-    """`groups` and `to_json` need the simulation to be still open."""
+    inputs: tuple[str, ...]
+    seconds: float
+    stopped: bool
+    """Whether `until` was given."""
+    pod_outcomes: list[PodOutcome]
+    evictions: list[Eviction]
+    added: list[str]
+    drain: Drained
+    stalled: list[Stall]
+    refused: list[Refusal]
+    retired: list[Pod]
+    unexpanded: list[Unexpanded]
+    usage: Usage
+    pending_before: frozenset[str]
+    """The UIDs of the pods that the dump had waiting."""
+    refused_before: Counter[tuple[str, str]]
+    groups: list[PendingGroup] = field(default_factory=list)
+    """The pending pods by cause. That asks the plugins, so whoever shows them fills this in."""
 
-    def __init__(self, simulation: Simulation, question: Question, applied: AppliedChanges) -> None:
-        self._simulation = simulation
-        self.question = question
-        self.added, self.drain, self._refused_before = applied
-        manifests, findings = question.manifests, simulation.controllers.findings()
-        self.seconds = simulation.clock.now()
-        self.pod_outcomes = simulation.pod_outcomes()
-        self.pending = [each for each in self.pod_outcomes if each.pending]
-        self.evictions = sorted(
-            simulation.outcomes.evictions.values(), key=lambda each: each.pod.key
-        )
-        self.stalled = findings.stalled
+    @classmethod
+    def of(cls, simulation: Simulation, question: Question, applied: AppliedChanges) -> Self:
+        manifests, scenario = question.manifests, question.scenario
+        findings = simulation.controllers.findings()
         pinned = refused_by_their_nodes(simulation, manifests)
-        self.refused = [*manifests.refused, *findings.refused, *pinned]
-        self.retired = findings.retired
-        scenario = question.scenario
-        self.unexpanded = [*manifests.unexpanded, *(scenario.unexpanded if scenario else ())]
-        self.blocked = self.drain.blocked()
-        self.usage = Usage.of(simulation)
+        return cls(
+            inputs=manifests.paths,
+            seconds=simulation.clock.now(),
+            stopped=question.until is not None,
+            pod_outcomes=simulation.pod_outcomes(),
+            evictions=sorted(simulation.outcomes.evictions.values(), key=lambda each: each.pod.key),
+            added=applied.added,
+            drain=Drained.of(applied.drain),
+            stalled=findings.stalled,
+            refused=[*manifests.refused, *findings.refused, *pinned],
+            retired=findings.retired,
+            unexpanded=[*manifests.unexpanded, *(scenario.unexpanded if scenario else ())],
+            usage=Usage.of(simulation),
+            pending_before=manifests.pending_uids,
+            refused_before=applied.refused_before,
+        )
 
     @cached_property
     def placed(self) -> list[PodOutcome]:
         return [each for each in self.pod_outcomes if each.placed]
 
     @cached_property
-    def groups(self) -> list[PendingGroup]:
-        return by_cause(self._simulation, self.pending, self.drain)
+    def pending(self) -> list[PodOutcome]:
+        return [each for each in self.pod_outcomes if each.pending]
 
     @cached_property
     def newly_pending(self) -> list[PodOutcome]:
         """Leaves out pods that the dump had pending, and the replacements of their victims."""
-        old = self.question.manifests.pending_uids
+        old = self.pending_before
         expected = Counter(owner_name(each.pod) for each in self.evictions if each.was_for(old))
         new = []
         for pod_outcome in self.pending:
@@ -64,29 +105,47 @@ class Outcome:
                     new.append(pod_outcome)
         return new
 
-    def failures(self, *, allow_unexpanded: bool = False) -> list[GateFailure]:
-        old = self.question.manifests.pending_uids
+    @property
+    def unfinished(self) -> list[Unchecked]:
+        """Work that a real cluster would go on with, and that the next question does not see."""
+        blocked = sorted(pod.key for each in self.drain.blocked for pod in each.pods)
+        stalled = [f"{each.kind} {each.name}" for each in self.stalled if each.new]
+        entries = (
+            ("A drain was still waiting to evict these pods.", blocked),
+            ("These workloads had not finished rolling out.", stalled),
+        )
+        return [
+            Unchecked(what="unfinished", objects=objects, detail=detail)
+            for detail, objects in entries
+            if objects
+        ]
+
+    def failures(self) -> dict[str, int]:
+        """What the change made go wrong, by key, before any waiver."""
         refused: Counter[tuple[str, str]] = Counter()
         for refusal in self.refused:
             refused[refusal.kind, refusal.name] += refusal.count
         counts = {
             "pending": len(self.newly_pending),
-            "preempted": sum(not each.was_for(old) for each in self.evictions),
+            "preempted": sum(not each.was_for(self.pending_before) for each in self.evictions),
             "lost": len(self.drain.lost),
-            "blocked": sum(len(each.pods) for each in self.blocked),
+            "blocked": sum(len(each.pods) for each in self.drain.blocked),
             "stalled": sum(each.new for each in self.stalled),
-            "refused": (refused - self._refused_before).total(),
-            "unexpanded": 0 if allow_unexpanded else sum(each.new for each in self.unexpanded),
+            "refused": (refused - self.refused_before).total(),
+            "unexpanded": sum(each.new for each in self.unexpanded),
         }
-        return [GateFailure(kind, count) for kind, count in counts.items() if count]
+        return {key: count for key, count in counts.items() if count}
 
-    def other_failures(self) -> list[GateFailure]:
-        """The failures other than pending and preempted pods."""
-        failures = self.failures(allow_unexpanded=True)
-        return [each for each in failures if each.kind not in ("pending", "preempted")]
+    def other_failures(self) -> dict[str, int]:
+        """Those that leave no pod pending or preempted to be counted."""
+        counted = ("pending", "preempted", "unexpanded")
+        return {key: count for key, count in self.failures().items() if key not in counted}
 
     def to_json(self) -> dict[str, Any]:
-        data = self._simulation.to_json() | {
+        data: dict[str, Any] = {
+            "pods": [each.to_json() for each in self.pod_outcomes],
+            "preempted": [each.to_json() for each in self.evictions],
+            "summary": {"scheduled": len(self.placed), "pending": len(self.pending)},
             "stalled": [each._asdict() for each in self.stalled],
             "refused": [each._asdict() for each in self.refused],
             "unexpanded": [each._asdict() for each in self.unexpanded],

@@ -39,6 +39,9 @@ class Question:
     drains: Sequence[str] = ()
     scenario: Scenario | None = None
     until: float | None = None
+    fail: Sequence[str] = ()
+    settle: bool = False
+    rollout: Sequence[str] = ()
 
 
 class AppliedChanges(NamedTuple):

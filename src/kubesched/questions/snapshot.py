@@ -1,48 +1,69 @@
 """Saves what scheduling needs from a live cluster, and nothing that is likely to be secret."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import IO
+import gzip
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
 
 import msgspec
 
 from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
+from kubesched.framework import log
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
 from kubesched.manifests.redaction import redact
-from kubesched.objects import Kind, Object
+from kubesched.objects import InputError, Kind, Object
 
 # A snapshot without these would only mislead.
 _ESSENTIAL = ("Node", "Pod")
 _SECRET = Kind("v1", "Secret", "secrets")
 
 
-def read_snapshot(
-    reader: ClusterReader, watched: Iterable[type[Object]], warn: Callable[[str], None]
-) -> Iterator[Json]:
+def list_everything(reader: ClusterReader, watched: Iterable[type[Object]]) -> Iterator[Object]:
     """Every object of the usual kinds and of those that plugins watch, kind by kind.
 
     Raises `ApiError` if nodes or pods cannot be listed.
     """
     kinds = {cls.KIND: cls for cls in (*watched, *known_classes().values())}
-    if kinds.pop(_SECRET, None):
-        warn("The snapshot has no secrets, though a plugin watches them. They are never saved.")
     # Pods are read just after their owners, so that the two agree as nearly as they can.
     for kind in sorted(kinds, key=lambda kind: (kind.name == "Pod", kind.name in WORKLOAD_KINDS)):
         try:
-            for obj in reader.list_objects(kinds[kind]):
-                raw = obj.raw
-                redact(raw)
-                yield raw
+            yield from reader.list_objects(kinds[kind])
         except (Forbidden, NotServed) as error:
             if kind.name in _ESSENTIAL:
                 raise
             if isinstance(error, Forbidden):
-                warn(f"The snapshot has no {kind.plural}, because you may not list them.")
+                log.warning(f"The snapshot has no {kind.plural}, because you may not list them.")
             else:
-                warn(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
+                log.warning(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
 
 
-def write_list(objects: Iterable[Json], file: IO[bytes], *, as_yaml: bool) -> int:
+def save_snapshot(objects: Iterable[Object], file: str, *, as_yaml: bool) -> int:
+    """To a path, or for `-` to standard output. Returns how many objects were saved."""
+    with _opened(file) as stream:
+        return _write_list(map(_redacted, objects), stream, as_yaml=as_yaml)
+
+
+def without_secrets(watched: Iterable[type[Object]]) -> list[type[Object]]:
+    kinds = list(watched)
+    if any(cls.KIND == _SECRET for cls in kinds):
+        log.warning(
+            "The snapshot has no secrets, though a plugin watches them. They are never saved."
+        )
+    return [cls for cls in kinds if cls.KIND != _SECRET]
+
+
+def _redacted(obj: Object) -> Json:
+    raw = obj.raw
+    redact(raw)
+    return raw
+
+
+def _write_list(objects: Iterable[Json], file: IO[bytes], *, as_yaml: bool) -> int:
     """Write a List item by item, ending so that a cut-off copy is noticed. Returns the count."""
     count = 0
     file.write(b"apiVersion: v1\nitems:\n" if as_yaml else b'{"apiVersion":"v1","items":[')
@@ -53,3 +74,24 @@ def write_list(objects: Iterable[Json], file: IO[bytes], *, as_yaml: bool) -> in
             file.write((b",\n" if count > 1 else b"\n") + msgspec.json.encode(raw))
     file.write(b"kind: List\n" if as_yaml else b'\n],"kind":"List"}\n')
     return count
+
+
+@contextmanager
+def _opened(file: str) -> Iterator[IO[bytes]]:
+    """An earlier snapshot is replaced only by a whole one."""
+    if file == "-":
+        yield sys.stdout.buffer
+        return
+    path = Path(file)
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:
+                yield device
+            return
+        with tempfile.TemporaryDirectory(dir=path.resolve().parent, prefix=".snapshot-") as folder:
+            partial = Path(folder, path.name)
+            with (gzip.open if path.suffix == ".gz" else open)(partial, "wb") as stream:
+                yield cast(IO[bytes], stream)
+            os.replace(partial, path.resolve())
+    except OSError as error:
+        raise InputError(f"{file}: cannot be written: {error.strerror}. Check the path.") from error

@@ -43,8 +43,8 @@ def node_capacity_page(capacity: NodeCapacity) -> Page:
         page.say(
             f"That counts {counted(capacity.later_pods, 'more pod')} made once those are placed."
         )
-    if capacity.failures:
-        others = describe_failures(capacity.failures)
+    if failures := capacity.outcome.other_failures():
+        others = describe_failures(failures)
         page.say((f"That still leaves {others}", BAD), "; `kubesched simulate` tells more.")
     if capacity.bounded:
         page.say("The search stopped at its bound, and more may help; --max raises it.")

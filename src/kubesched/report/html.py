@@ -17,8 +17,8 @@ from kubesched.simulate.history import History
 _SCRIPTS = ("dom.js", "charts.js", "nodes.js", "pods.js", "page.js")
 
 
-def simulation_report(outcome: Outcome, history: History) -> str:
-    return _page({"runs": [run_data(outcome, history, "")]})
+def simulation_report(outcome: Outcome, history: History, warnings: list[str]) -> str:
+    return _page({"runs": [run_data(outcome, history, "", warnings)]})
 
 
 def comparison_report(comparison: Comparison, runs: Sequence[dict[str, Any]]) -> str:

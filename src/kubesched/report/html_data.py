@@ -31,7 +31,7 @@ class _Strings(dict[str | tuple[str, ...], int]):
         return self[text]
 
 
-def run_data(outcome: Outcome, history: History, name: str) -> Json:
+def run_data(outcome: Outcome, history: History, name: str, warnings: list[str]) -> Json:
     strings, depths = _Strings({"": 0}), history.depths
     answer, good = headline(outcome)
     return {
@@ -39,8 +39,8 @@ def run_data(outcome: Outcome, history: History, name: str) -> Json:
         "answer": answer,
         "good": good,
         "remarks": " ".join(remarks(outcome)),
-        "inputs": outcome.question.manifests.paths,
-        "warnings": outcome.question.manifests.warnings,
+        "inputs": outcome.inputs,
+        "warnings": warnings,
         "problems": problems(outcome),
         "causes": [
             {"cause": group.cause, "pods": len(group.pod_outcomes), "owners": group.owners}

@@ -17,17 +17,15 @@ _CLEAR = "\r\x1b[K"
 
 
 class Progress(Observer):
-    def __init__(self) -> None:
-        self._due = monotonic() + _QUIET_SECONDS
+    def __init__(self, *, at_once: bool = False) -> None:
+        self._due = monotonic() + (0 if at_once else _QUIET_SECONDS)
         self._attempts = 0
         self._shown = False
 
     @contextmanager
     def following(self, simulation: Simulation, label: str) -> Iterator[None]:
-        """Does nothing unless standard error is a terminal."""
         self._simulation, self._label, self._attempts = simulation, label, 0
-        if sys.stderr.isatty():
-            simulation.scheduler.observers.append(self)
+        simulation.scheduler.observers.append(self)
         try:
             yield
         finally:
@@ -40,14 +38,17 @@ class Progress(Observer):
 
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
         self._attempts += 1
+        if monotonic() >= self._due:
+            self.show(
+                f"{self._label}: {counted(self._attempts, 'attempt')}, "
+                f"{len(self._simulation.scheduler.queue):,} waiting, "
+                f"at {span_of_time(self._simulation.clock.now())}"
+            )
+
+    def show(self, line: str) -> None:
         if monotonic() < self._due:
             return
         self._due, self._shown = monotonic() + _REFRESH_SECONDS, True
-        line = (
-            f"{printable(self._label)}: {counted(self._attempts, 'attempt')}, "
-            f"{len(self._simulation.scheduler.queue):,} waiting, "
-            f"at {span_of_time(self._simulation.clock.now())}"
-        )
         # The cursor goes back to the margin, so that a log line covers this one.
-        line = line[: shutil.get_terminal_size().columns - 1]
+        line = printable(line)[: shutil.get_terminal_size().columns - 1]
         print(_CLEAR, line, "\r", sep="", end="", file=sys.stderr, flush=True)

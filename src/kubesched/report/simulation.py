@@ -1,11 +1,11 @@
 """A simulation for a terminal: the answer first, and one screen however large the cluster."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kubesched.objects import rough_amount
 from kubesched.questions.explain.subjects import owner_name
-from kubesched.questions.outcome import GateFailure, Outcome
+from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import PendingGroup
 from kubesched.report.terminal import (
     BAD,
@@ -30,13 +30,16 @@ _FAILURES = {
     "stalled": ("workload", "stalled"),
     "refused": ("object", "refused"),
     "unexpanded": ("workload", "not turned into pods"),
+    "unchecked": ("thing", "not checked"),
 }
 _MOST_ROWS = 8
 _BAR = 20
 
 
-def describe_failures(failures: Sequence[GateFailure]) -> str:
-    words = [f"{counted(n, _FAILURES[kind][0])} {_FAILURES[kind][1]}" for kind, n in failures]
+def describe_failures(failures: Mapping[str, int]) -> str:
+    words = [
+        f"{counted(n, _FAILURES[kind][0])} {_FAILURES[kind][1]}" for kind, n in failures.items()
+    ]
     return some(words, len(words))
 
 
@@ -50,8 +53,8 @@ def headline(outcome: Outcome) -> tuple[str, bool]:
         answer = f"{counted(placed, 'pod')} placed; none pending"
     else:
         answer = "No pod was placed, and none is pending"
-    counts = dict(outcome.failures()) | {"pending": 0, "preempted": len(outcome.evictions)}
-    others = [GateFailure(kind, counts[kind]) for kind in _FAILURES if counts.get(kind)]
+    counts = outcome.failures() | {"pending": 0, "preempted": len(outcome.evictions)}
+    others = {kind: counts[kind] for kind in _FAILURES if counts.get(kind)}
     return f"{answer}{'; ' * bool(others)}{describe_failures(others)}.", not (pending or others)
 
 
@@ -71,7 +74,7 @@ def remarks(outcome: Outcome) -> list[str]:
         sentences.append(f"{counted(left, 'pod')} went without ever getting a node.")
     if longest := max((each.waited for each in outcome.placed), default=0):
         sentences.append(f"The longest wait for a node was {span_of_time(max(longest, 1))}.")
-    if outcome.question.until is not None:
+    if outcome.stopped:
         sentences.append(f"Stopped at {span_of_time(outcome.seconds)}.")
     return sentences
 
@@ -91,7 +94,7 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
             f"{pod.key} on {pod.spec.node_name} has no owner to bring it back"
             for pod in outcome.drain.lost
         ],
-        "Blocked": [str(each) for each in outcome.blocked],
+        "Blocked": [str(each) for each in outcome.drain.blocked],
         "Stalled": [
             f"{each}{'' if each.new else ' (as in the input)'}" for each in outcome.stalled
         ],

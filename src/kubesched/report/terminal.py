@@ -3,6 +3,7 @@
 Colour only adds emphasis, so a page says the same in a pipe or with NO_COLOR set.
 """
 
+import io
 import re
 from collections.abc import Iterable, Sequence
 
@@ -70,6 +71,11 @@ class Page:
         line.rstrip()
         self.lines.append(line)
 
+    def extend(self, other: "Page") -> None:
+        if other.lines:
+            self.gap()
+            self.lines += other.lines
+
     def gap(self) -> None:
         if self.lines and self.lines[-1]:
             self.lines.append(Text())
@@ -108,6 +114,12 @@ class Page:
         """To standard output."""
         if self.lines:
             self._console.print(Text("\n").join(self.lines), soft_wrap=True)
+
+    def html(self) -> str:
+        """With its colours, for a notebook."""
+        recorder = Console(file=io.StringIO(), record=True, force_jupyter=False)
+        recorder.print(Text("\n").join(self.lines), soft_wrap=True)
+        return recorder.export_html(inline_styles=True, code_format="<pre>{code}</pre>")
 
     def __str__(self) -> str:
         return "".join(f"{line.plain}\n" for line in self.lines)

@@ -1,4 +1,4 @@
-"""The event loop of commands that schedule no real pod. It runs inside another loop too."""
+"""The event loop of calls that block until they have an answer. It runs inside another loop too."""
 
 import asyncio
 import math
@@ -6,6 +6,7 @@ import selectors
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -83,7 +84,7 @@ class OfflineLoop(asyncio.SelectorEventLoop):
             return run()
         with ThreadPoolExecutor(1) as thread:
             try:
-                return thread.submit(run).result()
+                return thread.submit(copy_context().run, run).result()
             except KeyboardInterrupt:
                 self.call_soon_threadsafe(self.stop)
                 raise

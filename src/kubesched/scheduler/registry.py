@@ -1,9 +1,8 @@
 """Finds plugins: those that ship, those that `--plugin` names, and installed ones."""
 
 import importlib
-import importlib.machinery
-import importlib.util
 import sys
+import threading
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +14,9 @@ from kubesched.objects import InputError
 from kubesched.plugins import SHIPPED
 
 ENTRY_POINT_GROUP = "kubesched.plugins"
+
+_sources: dict[str, tuple[Path, bytes]] = {}
+_importing = threading.RLock()
 
 
 def build_registry(given: Iterable[type[Plugin]], wanted: set[str]) -> dict[str, type[Plugin]]:
@@ -36,7 +38,11 @@ def load_plugins(source: str) -> list[type[Plugin]]:
     if file is None and (entry := _entry_points().get(source)) is not None:
         return _load_entry(entry)
     try:
-        module = _import_file(file) if file else importlib.import_module(source)
+        module = (
+            import_source(file.resolve(), file.read_bytes())
+            if file
+            else importlib.import_module(source)
+        )
     except (Exception, SystemExit) as error:
         raise InputError(f"plugin {source}: {_describe(error, source)}") from error
     return _plugins_in(module, f"plugin {source}")
@@ -81,26 +87,32 @@ def _load_entry(entry: "importlib.metadata.EntryPoint") -> list[type[Plugin]]:
     return [loaded]
 
 
-def _import_file(path: Path) -> ModuleType:
-    path = path.resolve()
+def import_source(path: Path, source: bytes) -> ModuleType:
+    """A plugin file's module. The file need not exist here, and an edited one is imported anew."""
     name = f"kubesched_plugin_{path.stem}"
-    # Two files may share a name, and one file may be named twice.
-    while name in sys.modules:
-        if sys.modules[name].__file__ == str(path):
-            return sys.modules[name]
-        name += "_"
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # As for a script, so that it can import the files beside it; last, so that it shadows none.
-    sys.path.append(str(path.parent))
-    try:
-        loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+    with _importing:
+        # Two files may share a name, and one file may be named twice.
+        while name in sys.modules:
+            if _sources.get(name) == (path, source):
+                return sys.modules[name]
+            name += "_"
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        # As for a script, so that it can import the files beside it; last, so that it shadows none.
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        _sources[name] = path, source
+        return module
+
+
+def source_of(module_name: str) -> tuple[Path, bytes] | None:
+    """What `import_source` made this module from, if it did."""
+    return _sources.get(module_name)
 
 
 def _plugins_in(module: ModuleType, where: str) -> list[type[Plugin]]:

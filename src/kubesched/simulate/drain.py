@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kubesched.objects import (
     InputError,
@@ -126,17 +126,6 @@ class Drain:
             for budget, pods in sorted(held.items())
             if (left := list({pod.uid: pod for pod in pods if self._is_running(pod)}.values()))
         ]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "nodes": sorted(self.nodes),
-            "evicted": sorted(pod.key for pod in self.evicted),
-            "lost": sorted(pod.key for pod in self.lost),
-            "blocked": [
-                {"budget": budget, "reason": reason, "pods": sorted(pod.key for pod in pods)}
-                for budget, reason, pods in self.blocked()
-            ],
-        }
 
     def _request(self, pod: Pod, budgets: list[PodDisruptionBudget]) -> None:
         if not budgets or pod.status.phase == "Pending":

@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from kubesched.manifests import Manifests
 from kubesched.objects import Object, Pod
@@ -131,18 +131,6 @@ class Simulation:
             if pod_outcome.pending:
                 pod_outcome.message = self._why_pending(pod_outcome.pod) or pod_outcome.message
         return pod_outcomes
-
-    def to_json(self) -> dict[str, Any]:
-        pod_outcomes = self.pod_outcomes()
-        evictions = sorted(self.outcomes.evictions.values(), key=lambda eviction: eviction.pod.key)
-        return {
-            "pods": [each.to_json() for each in pod_outcomes],
-            "preempted": [eviction.to_json() for eviction in evictions],
-            "summary": {
-                "scheduled": sum(each.placed for each in pod_outcomes),
-                "pending": sum(each.pending for each in pod_outcomes),
-            },
-        }
 
     def close(self) -> None:
         running, self._running = self._running, None

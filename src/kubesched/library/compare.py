@@ -1,0 +1,157 @@
+"""The runs of `compare`: which configurations there are, and each of them under each seed."""
+
+import gc
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from kubesched.framework import log
+from kubesched.library import rows
+from kubesched.library.options import Settings, listed
+from kubesched.library.parallel import NotPortable, core_count, run_trials
+from kubesched.library.rows import Row
+from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.objects import InputError, Pod
+from kubesched.questions.comparison import Figure, measure
+from kubesched.questions.configuration import DocumentSource, read_config
+from kubesched.questions.question import Question
+from kubesched.questions.runs import simulating
+from kubesched.questions.warnings import collecting_warnings
+from kubesched.report.html_data import run_data
+from kubesched.report.progress import Progress
+from kubesched.scheduler.config import Config
+from kubesched.simulate.history import History
+
+Configs = DocumentSource | Sequence[DocumentSource] | Mapping[str, DocumentSource]
+
+_DEFAULT = "default"
+_DOCUMENT_KEYS = {"apiVersion", "kind", "profiles", "extenders", "percentageOfNodesToScore"}
+# Starting a worker takes about as long as deciding for 2,000 pods. Loading an object takes a
+# fifth of a decision.
+_DECISIONS_WORTH_WORKERS = 10_000
+_OBJECTS_PER_DECISION = 5
+
+
+class Run(NamedTuple):
+    """What comes back from one simulation, perhaps from another machine."""
+
+    figures: dict[Figure, float]
+    failures: dict[str, int]
+    had_work: bool
+    warnings: list[str]
+    pods: list[Row]
+    nodes: list[Row]
+    report: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Study:
+    """What all runs share."""
+
+    question: Question
+    configs: dict[str, Config]
+    seeds: list[int]
+    reported_warnings: list[str] | None
+    """None if no report is wanted."""
+
+
+def read_configs(given: Configs | None, settings: Settings) -> dict[str, Config]:
+    """By the name of its column. The first is the one that the others are compared with."""
+    if isinstance(given, Mapping) and _DOCUMENT_KEYS.isdisjoint(given):
+        named, sources = True, {str(name): source for name, source in given.items()}
+    else:
+        named, sources = False, {}
+        for index, source in enumerate(listed(given), 1):
+            sources[f"config {index}" if isinstance(source, Mapping) else str(source)] = source
+    columns: dict[str, tuple[Any, Sequence[Any]]] = {}
+    for label, source in sources.items():
+        columns[label] = (None, ()) if source == _DEFAULT else (source, settings.plugins)
+    for plugin in () if sources else settings.plugins:
+        label = (
+            str(plugin) if isinstance(plugin, str | os.PathLike) else getattr(plugin, "name", "")
+        )
+        columns[label] = None, [plugin]
+    if len(columns) == 1 or not sources:
+        columns = {_DEFAULT: (None, ())} | columns
+    if len(columns) < 2:
+        raise InputError("Give something to compare with --config or --plugin.")
+    short = [PurePath(name).name for name in columns]
+    names = short if len(set(short)) == len(short) and not named else list(columns)
+    return {
+        name: read_config(*each, precise_requeue=settings.precise_requeue)
+        for name, each in zip(names, columns.values(), strict=True)
+    }
+
+
+def run_study(
+    study: Study, executor: Executor | None, jobs: int | None, progress: Progress | None
+) -> list[Run]:
+    """Configuration by configuration, and seed by seed. Their warnings are logged here."""
+    trials = [(name, seed) for name in study.configs for seed in study.seeds]
+    # A worker's log does not reach this process, but for its warnings.
+    chosen = executor is None and jobs is None
+    if chosen and not log.enabled(1) and _decisions(study) >= _DECISIONS_WORTH_WORKERS:
+        jobs = core_count()
+    if executor is not None or (jobs or 1) > 1:
+        # No worker has use for what no plugin reads, which may hold secrets.
+        manifests = replace(study.question.manifests, undecoded=())
+        sent = replace(study, question=replace(study.question, manifests=manifests))
+        with suppress(*[NotPortable] * chosen):
+            runs = run_trials(_run, sent, trials, executor=executor, jobs=jobs, progress=progress)
+            for warning in dict.fromkeys(each for run in runs for each in run.warnings):
+                log.warning(warning)
+            return runs
+    return [_run(study, trial, progress) for trial in trials]
+
+
+def worst_failures(runs: Sequence[Run]) -> dict[str, int]:
+    worst: Counter[str] = Counter()
+    for run in runs:
+        worst |= Counter(run.failures)
+    return dict(worst)
+
+
+def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None) -> Run:
+    name, seed = trial
+    is_first, label = seed == study.seeds[0], f"{name}, seed {seed}"
+    # The last run is garbage by now, which a simulation's short pauses would keep in memory.
+    gc.collect()
+    with (
+        collecting_warnings() as warnings,
+        simulating(study.configs[name], seed, progress, label) as simulation,
+    ):
+        history = History(simulation) if is_first and study.reported_warnings is not None else None
+        simulation.scheduler.observers.extend([history] if history else [])
+        outcome, figures = measure(simulation, study.question, with_causes=history is not None)
+        shown = study.reported_warnings or []
+        report = run_data(outcome, history, name, shown) if history else None
+    column = {"configuration": name}
+    return Run(
+        figures,
+        outcome.failures(),
+        bool(outcome.pod_outcomes),
+        warnings,
+        [column | row for row in rows.simulated_pods(outcome)] if is_first else [],
+        [column | row for row in rows.simulated_nodes(outcome)] if is_first else [],
+        report,
+    )
+
+
+def _decisions(study: Study) -> int:
+    """A rough measure of the work of all runs."""
+    manifests, scenario = study.question.manifests, study.question.scenario
+    each = len(manifests.objects) // _OBJECTS_PER_DECISION + (
+        len(scenario.events) if scenario else 0
+    )
+    for obj in manifests.objects:
+        if isinstance(obj, Pod):
+            each += not obj.spec.node_name
+        elif manifests.is_new(obj) and builtin_kind(obj) in WORKLOAD_KINDS:
+            each += as_workload(obj).size
+    each += sum(scaling.replicas for scaling in study.question.scalings)
+    return each * len(study.configs) * len(study.seeds)

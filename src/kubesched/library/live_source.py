@@ -1,0 +1,106 @@
+"""A live cluster as a value: each kind is listed once, when it is first needed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
+from kubesched.apiclient.resources import O
+from kubesched.cluster import Cache
+from kubesched.framework import log
+from kubesched.library.sources import Kinds
+from kubesched.manifests import Manifests, load
+from kubesched.manifests.sources import PathLike
+from kubesched.objects import Object
+from kubesched.questions.explain.live_view import read_events, read_view
+from kubesched.questions.explain.subjects import ObjectName, Selection, select
+from kubesched.questions.explain.view import View
+from kubesched.questions.snapshot import list_everything
+from kubesched.questions.warnings import collecting_warnings
+from kubesched.scheduler.config import Config
+
+# Each pod's events take a request.
+_PODS_WITH_EVENTS = 10
+
+
+class LiveSource:
+    def __init__(
+        self, kubeconfig: PathLike | None, context: str | None, extended_resource_toleration: bool
+    ) -> None:
+        self._reader = _RememberingReader(kubeconfig, context)
+        self._tolerate_extended = extended_resource_toleration
+        self._by_kinds: Cache[frozenset[type[Object]], Manifests] = Cache(2)
+
+    def describe(self) -> str:
+        return self._reader.server
+
+    def list_usual_kinds(self) -> None:
+        """What may not be listed is left for each question to deal with."""
+        with collecting_warnings(), self._reader as reader:
+            try:
+                for _ in list_everything(reader, ()):
+                    pass
+            except Forbidden:
+                return
+
+    def manifests(self, kinds: Kinds) -> Manifests:
+        objects = list(self.to_save(kinds))
+
+        def parse() -> Manifests:
+            parsed = load(objects, extended_resource_toleration=self._tolerate_extended)
+            return replace(parsed.with_kinds(kinds), paths=(self._reader.server,))
+
+        return self._by_kinds.get(frozenset(kinds), parse)
+
+    def view(
+        self,
+        config: Config,
+        kinds: Kinds,
+        targets: Sequence[ObjectName],
+        namespace: str | None,
+        scope: str | None,
+    ) -> tuple[View, Selection]:
+        with self._reader as reader:
+            view = read_view(reader, kinds, targets, namespace)
+            view.extended_resource_toleration = self._tolerate_extended
+            selection = select(view, targets, scope, namespace or reader.namespace)
+            read_events(reader, view, [each.pod for each in selection.subjects[:_PODS_WITH_EVENTS]])
+        if not targets and "Pod" in view.hidden:
+            log.warning(f"some pending pods may be missing: {view.hidden['Pod']}.")
+        return view, selection
+
+    def to_save(self, kinds: Kinds) -> Iterator[Object]:
+        with self._reader as reader:
+            yield from list_everything(reader, kinds)
+
+
+class _RememberingReader(ClusterReader):
+    def __init__(self, kubeconfig: PathLike | None, context: str | None) -> None:
+        super().__init__(kubeconfig, context)
+        self._lists: dict[tuple[type[Object], str, str], list[Any] | Forbidden | NotServed] = {}
+
+    def get(self, cls: type[O], name: str, namespace: str = "") -> O | None:
+        if not isinstance(whole := self._lists.get((cls, "", "")), list):
+            return super().get(cls, name, namespace)
+        namespace = (namespace or self.namespace) if cls.KIND.namespaced else ""
+        return next((obj for obj in whole if (obj.namespace, obj.name) == (namespace, name)), None)
+
+    def list_objects(
+        self, cls: type[O], *, namespace: str = "", field_selector: str = ""
+    ) -> list[O]:
+        whole = self._lists.get((cls, "", ""))
+        if isinstance(whole, list) and field_selector in ("", UNFINISHED_PODS):
+            within = (obj for obj in whole if namespace in ("", obj.namespace))
+            return [obj for obj in within if not (field_selector and obj.finished)]
+        key = cls, namespace, field_selector
+        if key not in self._lists:
+            try:
+                listed = super().list_objects(
+                    cls, namespace=namespace, field_selector=field_selector
+                )
+                self._lists[key] = listed
+            except (Forbidden, NotServed) as error:
+                self._lists[key] = error
+        if isinstance(answer := self._lists[key], list):
+            return list(answer)
+        raise answer

@@ -1,0 +1,165 @@
+"""The keywords that the questions share, checked and brought into one form."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from kubesched.manifests.sources import Given, PathLike
+from kubesched.objects import InputError, Object
+from kubesched.objects.duration import parse_duration
+from kubesched.questions.changes import Changes
+from kubesched.questions.configuration import DocumentSource, PluginSource, read_config
+from kubesched.questions.gate import Gate
+from kubesched.report.progress import Progress
+from kubesched.scheduler.config import Config
+from kubesched.scheduler.strict import suggestion
+
+Texts = str | Iterable[str]
+
+
+class Options(TypedDict, total=False):
+    """Each is the option of the same name. One that repeats takes a value or a list."""
+
+    plugin: PluginSource | Iterable[PluginSource]
+    plugins: Iterable[PluginSource]
+    """As the test kit spells `plugin`."""
+    seed: int
+    precise_requeue: bool
+    drain: Texts
+    fail: Texts
+    add_nodes: Mapping[Any, int] | Iterable[tuple[Given, int]] | Texts
+    scale: Mapping[str, int | str] | Iterable[tuple[str, int | str]] | Texts
+    rollout: Texts
+    settle: bool
+    allow_unchecked: Texts
+    progress: bool | Literal["auto"]
+    """A line on standard error. With "auto", only on a terminal and after a second."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    plugins: list[PluginSource]
+    seed: int
+    precise_requeue: bool
+    changes: Changes
+    gate: Gate
+    progress: Progress | None
+
+    def config(self, source: DocumentSource | None) -> Config:
+        return read_config(source, self.plugins, precise_requeue=self.precise_requeue)
+
+
+def read_options(
+    options: Options,
+    *,
+    scenario: DocumentSource | None = None,
+    until: float | str | timedelta | None = None,
+    allow_unexpanded: bool = False,
+) -> Settings:
+    known = list(Options.__annotations__)
+    for name in options:
+        if name not in known:
+            raise TypeError(f"there is no keyword {name!r} here. {suggestion(name, known)}")
+    added = _assignments(options.get("add_nodes", ()), "--add-nodes", "", "worker-1=3")
+    changes = Changes(
+        drain=_texts(options.get("drain"), "drain"),
+        fail=_texts(options.get("fail"), "fail"),
+        add_nodes=tuple((shape, int(number)) for shape, number in added),
+        scale=tuple(_assignments(options.get("scale"), "--scale", "[+-]?", "deployment/web=10")),
+        rollout=_texts(options.get("rollout"), "rollout"),
+        settle=bool(options.get("settle")),
+        scenario=scenario,
+        until=_seconds(until),
+    )
+    shown = options.get("progress", False)
+    if shown == "auto" and not sys.stderr.isatty():
+        shown = False
+    return Settings(
+        plugins=[*listed(options.get("plugin")), *listed(options.get("plugins"))],
+        seed=whole_number(options.get("seed", 0), "--seed"),
+        precise_requeue=bool(options.get("precise_requeue", True)),
+        changes=changes,
+        gate=Gate(allow_unexpanded, _texts(options.get("allow_unchecked"), "allow_unchecked")),
+        progress=Progress(at_once=shown != "auto") if shown else None,
+    )
+
+
+def listed(value: Any) -> list[Any]:
+    """One value, several, or None, as a list."""
+    if value is None:
+        return []
+    is_one = isinstance(value, str | bytes | Mapping | Object) or not isinstance(value, Iterable)
+    return [value] if is_one else list(value)
+
+
+def whole_number(value: object, option: str, least: int | None = None, most: int = 0) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise InputError(f"{option}: give a whole number, not {value!r:.60}.")
+    if least is not None and not least <= int(value) <= most:
+        raise InputError(f"{option}: the limit is from {least:,} to {most:,}, and {value} is not.")
+    return int(value)
+
+
+def output_file(path: PathLike | None, option: str, inputs: Iterable[object]) -> Path | None:
+    """Checked before the run, so that a long one is not lost to a mistyped path."""
+    if path is None:
+        return None
+    file = Path(path)
+    if file.is_dir():
+        raise InputError(f"{option}: {str(file)!r} is a directory. Name a file.")
+    if not file.parent.is_dir():
+        raise InputError(f"{option}: there is no folder {str(file.parent)!r}. Create it first.")
+    read = {Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)}
+    if file.resolve() in read:
+        raise InputError(f"{option} would overwrite the input {file}. Name another file.")
+    return file
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}. Choose another.") from error
+
+
+def _texts(value: object, keyword: str) -> tuple[str, ...]:
+    texts = tuple(listed(value))
+    for each in texts:
+        if not isinstance(each, str):
+            raise InputError(f"{keyword}: give a string or a list of them, not {each!r:.60}.")
+    return texts
+
+
+def _assignments(value: Any, option: str, sign: str, example: str) -> list[tuple[Any, str]]:
+    """From a mapping, pairs or "THING=NUMBER". Only a string can have a sign."""
+    pairs = []
+    for each in value.items() if isinstance(value, Mapping) else listed(value):
+        match each.rpartition("=")[::2] if isinstance(each, str) else each:
+            case (thing, str(number)) if thing and re.fullmatch(f"{sign}[0-9]{{1,9}}", number):
+                pairs.append((thing, number))
+            case (thing, Integral() as number) if int(number) >= 0:
+                pairs.append((thing, str(int(number))))
+            case _:
+                raise InputError(
+                    f"{option}: {each!r:.80} lacks its =NUMBER. Write, say, {example}."
+                )
+    return pairs
+
+
+def _seconds(until: object) -> float | None:
+    if until is None:
+        return None
+    if isinstance(until, timedelta):
+        return until.total_seconds()
+    if isinstance(until, Real):
+        return float(until)
+    try:
+        return parse_duration(str(until))
+    except ValueError as error:
+        raise InputError(f"--until: {error}") from error

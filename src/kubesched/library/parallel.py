@@ -1,0 +1,122 @@
+"""Runs independent trials on an `Executor`, in one batch for each worker."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Executor, Future, wait
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any, TypeVar
+
+from kubesched.library.pickling import dumps
+from kubesched.objects import InputError
+from kubesched.report.progress import Progress
+from kubesched.report.terminal import counted, span_of_time
+
+S = TypeVar("S")
+T = TypeVar("T")
+R = TypeVar("R")
+
+_POLL_SECONDS = 0.25
+
+
+class WorkerError(RuntimeError):
+    """A worker died or failed, so there is no answer."""
+
+
+def core_count() -> int:
+    """Those that this process may use, which a container can limit."""
+    import loky
+
+    return int(loky.cpu_count())
+
+
+def run_trials(
+    run: Callable[[S, T], R],
+    shared: S,
+    trials: Sequence[T],
+    *,
+    executor: Executor | None,
+    jobs: int | None,
+    progress: Progress | None,
+) -> list[R]:
+    """`run(shared, trial)` for each trial, in order. With no executor, on `jobs` new processes."""
+    workers = min(jobs or _worker_count(executor), len(trials))
+    try:
+        payload = dumps(shared)
+    except Exception as error:
+        raise NotPortable(
+            f"the plugins cannot be sent to other processes ({type(error).__name__}: {error}). "
+            "Give them as files, or pass jobs=1."
+        ) from error
+    # Neighbouring trials cost about the same, so each worker takes every n-th.
+    batches = [trials[index::workers] for index in range(workers)]
+    with _executor(executor, workers) as pool:
+        futures: list[Future[bytes]] = []
+        try:
+            futures += (pool.submit(_run_batch, run, payload, batch) for batch in batches)
+            answers = _results(
+                futures, f"{counted(len(trials), 'run')} on {workers} workers", progress
+            )
+        except InputError:
+            raise
+        except Exception as error:
+            raise WorkerError(
+                f"a worker failed ({type(error).__name__}: {error}). If it died, it may have run "
+                "out of memory, or a plugin may have crashed it. Try fewer --jobs."
+            ) from error
+        finally:
+            for future in futures:
+                future.cancel()
+    return [answers[index % workers][index // workers] for index in range(len(trials))]
+
+
+class NotPortable(InputError):
+    """What the trials share cannot be pickled."""
+
+
+def _run_batch(run: Callable[[Any, T], object], payload: bytes, batch: Sequence[T]) -> bytes:
+    shared = pickle.loads(payload)
+    return dumps([run(shared, trial) for trial in batch])
+
+
+def _results(futures: "list[Future[bytes]]", label: str, progress: Progress | None) -> list[Any]:
+    started, waiting = monotonic(), set(futures)
+    try:
+        while waiting:
+            if progress is not None:
+                progress.show(f"{label}, for {span_of_time(monotonic() - started)}")
+            done, waiting = wait(waiting, _POLL_SECONDS, FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+    finally:
+        if progress is not None:
+            progress.clear()
+    return [pickle.loads(future.result()) for future in futures]
+
+
+@contextmanager
+def _executor(given: Executor | None, workers: int) -> Iterator[Executor]:
+    if given is not None:
+        yield given
+        return
+    import loky
+
+    pool = loky.ProcessPoolExecutor(workers, initializer=_ignore_interrupts)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the whole process group. The parent ends its workers, with no tracebacks."""
+    import signal
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _worker_count(executor: Any) -> int:
+    """`Executor` has no way to ask, but the standard pools, loky's and Dask's each have one."""
+    if hasattr(executor, "_client"):
+        return max(1, len(executor._client.nthreads()))
+    return getattr(executor, "_max_workers", None) or core_count()

@@ -1,0 +1,287 @@
+"""What the questions return. A result holds no scheduler, so it can be kept and pickled."""
+
+import shutil
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from kubesched.library import rows
+from kubesched.library.pickling import Portable
+from kubesched.library.rows import Row
+from kubesched.questions.capacity import NodeCapacity, PodCapacity
+from kubesched.questions.comparison import Comparison
+from kubesched.questions.end_state import EndState
+from kubesched.questions.explain.answer import Explanations
+from kubesched.questions.gate import Gate
+from kubesched.questions.outcome import Outcome
+from kubesched.questions.unchecked import Unchecked
+from kubesched.report.capacity import node_capacity_page, pod_capacity_page
+from kubesched.report.comparison import comparison_page
+from kubesched.report.explain import explanation_page
+from kubesched.report.explain_overview import overview_page, remarks_page
+from kubesched.report.simulation import audit_page, simulation_page, trace_page
+from kubesched.report.terminal import Page
+from kubesched.scheduler.config import Config
+from kubesched.simulate.audit import MissedEvent
+from kubesched.simulate.trace import Move
+
+if TYPE_CHECKING:
+    from kubesched.library.cluster import LoadedCluster
+
+# The same in a pipe and on a terminal, so that a result does not depend on where it is read.
+_SIMULATION_LINES = 32
+_EXPLANATION_LINES = 44
+_LEAST_TERMINAL_LINES = 23
+_LONGEST_REPR = 200
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Result(Portable, ABC):
+    """`str()` gives the command's table, and a notebook shows it in colour."""
+
+    warnings: list[str]
+    unchecked: list[Unchecked]
+    """What bears on this answer, and could not be seen or is not modelled."""
+    _gate: Gate
+
+    @property
+    def ok(self) -> bool:
+        """Whether there are no `failures`."""
+        return not self.failures
+
+    @property
+    def failures(self) -> dict[str, int]:
+        """What `--fail-on-pending` would fail on, counted by key."""
+        return self._gate.failures(self._found(), self.unchecked)
+
+    @property
+    @abstractmethod
+    def pending(self) -> list[str]:
+        """The pods that get no node, as `namespace/name`."""
+
+    @property
+    @abstractmethod
+    def pods(self) -> list[Row]: ...
+
+    @property
+    @abstractmethod
+    def nodes(self) -> list[Row]: ...
+
+    def to_dict(self) -> dict[str, Any]:
+        """A fresh copy of what the command prints with `-o json`."""
+        data = self._data() | {"warnings": self.warnings, "unchecked": self.unchecked}
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(data))
+        return plain
+
+    def print(self) -> None:
+        """The command's table, in colour on a terminal, and cut to its height."""
+        on_terminal = max(shutil.get_terminal_size().lines - 1, _LEAST_TERMINAL_LINES)
+        self._page(on_terminal if sys.stdout.isatty() else None).print()
+
+    def __str__(self) -> str:
+        return str(self._page(None))
+
+    def __repr__(self) -> str:
+        first = " ".join(str(self).partition("\n\n")[0].split())
+        cut = first if len(first) <= _LONGEST_REPR else f"{first[:_LONGEST_REPR]}..."
+        return f"<{type(self).__name__}, {'ok' if self.ok else 'not ok'}: {cut}>"
+
+    def _repr_html_(self) -> str:
+        return self._page(None).html()
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.to_dict() == other.to_dict()
+
+    @abstractmethod
+    def _found(self) -> dict[str, int]:
+        """What the question itself counts as wrong, for the gate."""
+
+    @abstractmethod
+    def _data(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _page(self, height: int | None) -> Page: ...
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _OutcomeResult(Result):
+    _outcome: Outcome
+
+    @property
+    def pending(self) -> list[str]:
+        return [each.pod.key for each in self._outcome.pending]
+
+    @property
+    def pods(self) -> list[Row]:
+        """Each pod that needed a node."""
+        return list(rows.simulated_pods(self._outcome))
+
+    @property
+    def nodes(self) -> list[Row]:
+        """Each node at the end, with cpu in millicores and memory in bytes."""
+        return list(rows.simulated_nodes(self._outcome))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SimulateResult(_OutcomeResult):
+    _end: EndState
+    _config: Config
+    _configured: bool
+    _seed: int
+    _namespace: str | None
+    _shows_failures: bool
+    _moves: list[Move] | None
+    _missed: list[MissedEvent] | None
+
+    @cached_property
+    def cluster(self) -> "LoadedCluster":
+        """The cluster at the end, to ask the next question of."""
+        from kubesched.library.cluster import LoadedCluster
+        from kubesched.library.sources import ParsedSource
+
+        carried = [*self.unchecked, *self._outcome.unfinished]
+        return LoadedCluster(ParsedSource(self._end.as_dump()), self._namespace, carried)
+
+    def explain(self, *names: str) -> "ExplainResult":
+        """Explain pods in the end state, with the same configuration, plugins and seed."""
+        return self.cluster._explain_with(
+            self._config, self._configured, self._seed, self._gate, names
+        )
+
+    def _found(self) -> dict[str, int]:
+        return self._outcome.failures()
+
+    def _data(self) -> dict[str, Any]:
+        data = self._outcome.to_json()
+        if self._shows_failures:
+            data["failures"] = self.failures
+        if self._moves is not None:
+            data["trace"] = [move.to_json() for move in self._moves]
+        if self._missed is not None:
+            data["missedEvents"] = [each.to_json() for each in self._missed]
+        return data
+
+    def _page(self, height: int | None) -> Page:
+        page = simulation_page(self._outcome, height=_SIMULATION_LINES)
+        if self._missed is not None:
+            page.extend(audit_page(self._missed))
+        if self._moves is not None:
+            page.extend(trace_page(self._moves))
+        return page
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CapacityResult(_OutcomeResult):
+    """`pods` and `nodes` are as the search left them."""
+
+    _answer: PodCapacity | NodeCapacity
+
+    @property
+    def count(self) -> int:
+        """How many more pods fit, or how many more nodes are needed."""
+        return self._answer.more if isinstance(self._answer, PodCapacity) else self._answer.nodes
+
+    def _found(self) -> dict[str, int]:
+        """The search for pods ends with some pending on purpose. It fails only if none fits."""
+        if isinstance(self._answer, PodCapacity):
+            return {"pending": int(not self._answer.more)}
+        return {"pending": self._answer.left_count, **self._outcome.other_failures()}
+
+    def _data(self) -> dict[str, Any]:
+        return self._answer.to_json()
+
+    def _page(self, height: int | None) -> Page:
+        if isinstance(self._answer, PodCapacity):
+            return pod_capacity_page(self._answer)
+        return node_capacity_page(self._answer)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CompareResult(Result):
+    """`pending`, `pods` and `nodes` are of each configuration's first seed."""
+
+    _comparison: Comparison
+    _pods: list[Row]
+    _nodes: list[Row]
+    _worst: dict[str, int]
+
+    @property
+    def runs(self) -> list[Row]:
+        """One for each configuration and seed, with a column for each figure."""
+        comparison = self._comparison
+        return [
+            {"configuration": each.name, "seed": seed}
+            | {figure.key: run.get(figure, 0) for figure in comparison.figures}
+            for each in comparison.configurations
+            for seed, run in zip(comparison.seeds, each.runs, strict=True)
+        ]
+
+    @property
+    def pending(self) -> list[str]:
+        return sorted({row["pod"] for row in self._pods if row["state"] == "pending"})
+
+    @property
+    def pods(self) -> list[Row]:
+        return list(map(dict, self._pods))
+
+    @property
+    def nodes(self) -> list[Row]:
+        return list(map(dict, self._nodes))
+
+    def _found(self) -> dict[str, int]:
+        """For each key, the most of any run."""
+        return self._worst
+
+    def _data(self) -> dict[str, Any]:
+        return self._comparison.to_json()
+
+    def _page(self, height: int | None) -> Page:
+        return comparison_page(self._comparison)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExplainResult(Result):
+    _answer: Explanations
+    _shown_nodes: Sequence[str] = field(default=())
+    _all_nodes: bool = False
+
+    @property
+    def pending(self) -> list[str]:
+        return [row["pod"] for row in self.pods if row["outcome"] != "fits"]
+
+    @property
+    def pods(self) -> list[Row]:
+        return list(map(rows.explained_pod, self._answer.pods))
+
+    @property
+    def nodes(self) -> list[Row]:
+        """One for each pod and node."""
+        return [row for each in self._answer.pods for row in rows.explained_nodes(each)]
+
+    def _found(self) -> dict[str, int]:
+        answer = self._answer
+        grouped = sum(group.size for group in answer.groups if group.outcome != "fits")
+        pending = len(self.pending) if answer.pods else grouped
+        return {"pending": pending, "refused": len(answer.selection.refusals)}
+
+    def _data(self) -> dict[str, Any]:
+        pods = [each.to_json() for each in self._answer.pods]
+        return {"pods": pods, "refused": self._answer.selection.refusals}
+
+    def _page(self, height: int | None) -> Page:
+        answer, page = self._answer, Page()
+        shown = answer.pods[:1] if answer.selection.alike else answer.pods
+        if answer.groups:
+            page = overview_page(answer.groups, height=height, assumed=answer.assumes_defaults)
+            shown = []
+        for each in shown:
+            nodes, every = tuple(self._shown_nodes), self._all_nodes
+            lines = height or _EXPLANATION_LINES
+            page.extend(explanation_page(each, height=lines, nodes=nodes, all_nodes=every))
+        page.extend(remarks_page(answer.selection))
+        return page

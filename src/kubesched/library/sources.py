@@ -1,0 +1,73 @@
+"""Where a loaded cluster's objects come from: files and objects, or an API server."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+from kubesched.cluster import Cache
+from kubesched.manifests import Manifests
+from kubesched.manifests.kinds import known_classes
+from kubesched.objects import Object
+from kubesched.questions.changes import warn_about_input
+from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
+from kubesched.questions.explain.subjects import ObjectName, Selection, select
+from kubesched.questions.explain.view import View
+from kubesched.scheduler.config import Config
+
+Kinds = Sequence[type[Object]]
+
+
+class ClusterSource(Protocol):
+    def describe(self) -> str: ...
+
+    def manifests(self, kinds: Kinds) -> Manifests:
+        """The usual kinds, and these."""
+
+    def view(
+        self,
+        config: Config,
+        kinds: Kinds,
+        targets: Sequence[ObjectName],
+        namespace: str | None,
+        scope: str | None,
+    ) -> tuple[View, Selection]:
+        """For `explain`. `namespace` is for names that give none, and `scope` narrows the rest."""
+
+    def to_save(self, kinds: Kinds) -> Iterable[Object]:
+        """For a snapshot."""
+
+
+class ParsedSource:
+    def __init__(self, manifests: Manifests) -> None:
+        self._parsed = manifests
+        self._by_kinds: Cache[frozenset[type[Object]], Manifests] = Cache(2)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ParsedSource, (self._parsed,)
+
+    def describe(self) -> str:
+        kinds = [obj.KIND.name for obj in self._parsed.objects]
+        counts = f"{kinds.count('Node'):,} nodes and {kinds.count('Pod'):,} pods"
+        return f"{counts} from {', '.join(self._parsed.paths)}"
+
+    def manifests(self, kinds: Kinds) -> Manifests:
+        more = frozenset(kinds).difference(known_classes().values())
+        ordered = [cls for cls in kinds if cls in more]
+        return self._by_kinds.get(more, lambda: self._parsed.with_kinds(ordered))
+
+    def view(
+        self,
+        config: Config,
+        kinds: Kinds,
+        targets: Sequence[ObjectName],
+        namespace: str | None,
+        scope: str | None,
+    ) -> tuple[View, Selection]:
+        manifests = self.manifests([*kinds, CoreEvent, EventsApiEvent])
+        warn_about_input(manifests, config)
+        manifests.require_nodes()
+        view = View.of_files(manifests)
+        return view, select(view, targets, scope, namespace or "default")
+
+    def to_save(self, kinds: Kinds) -> Iterator[Object]:
+        classes = {cls.KIND: cls for cls in (*kinds, *known_classes().values())}
+        return (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))

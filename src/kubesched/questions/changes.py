@@ -1,0 +1,124 @@
+"""The changes that a user asks for by name, and what they mean for one input."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubesched.framework import log
+from kubesched.manifests import Manifests, load
+from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.sources import Given
+from kubesched.objects import InputError, Node, Object, Pod
+from kubesched.questions.configuration import DocumentSource, read_document
+from kubesched.questions.question import Question, Scaling, find_workload, scaling
+from kubesched.scheduler.config import Config
+from kubesched.simulate import scenario as scenarios
+from kubesched.simulate.shapes import MAX_ADDED_NODES, Shape
+
+_KINDS_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Changes:
+    drain: Sequence[str] = ()
+    fail: Sequence[str] = ()
+    add_nodes: Sequence[tuple[Given, int]] = ()
+    scale: Sequence[tuple[str, str]] = ()
+    """A workload and a whole number; with a sign, that is relative."""
+    rollout: Sequence[str] = ()
+    settle: bool = False
+    scenario: DocumentSource | None = None
+    until: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.until is not None and not 0 <= self.until <= scenarios.MAX_SECONDS:
+            raise InputError("--until: goes past the limit of a year. Use a shorter time.")
+        if sum(number for _, number in self.add_nodes) > MAX_ADDED_NODES:
+            raise InputError(f"--add-nodes: the limit is {MAX_ADDED_NODES:,} nodes. Add fewer.")
+
+
+def make_question(
+    manifests: Manifests,
+    changes: Changes,
+    kinds: Sequence[type[Object]],
+    namespace: str | None,
+    *,
+    needs_nodes: bool = True,
+) -> Question:
+    """`manifests` has the `kinds` already. `namespace` narrows the names that give none."""
+    scenario = None
+    if changes.scenario is not None:
+        document = read_document(
+            changes.scenario, scenarios.API_VERSION, scenarios.KIND, "scenario"
+        )
+        scenario = scenarios.parse_scenario(*document, namespace=manifests.namespace, kinds=kinds)
+        for warning in (*scenario.warnings, *scenario.unexpanded):
+            log.warning(str(warning))
+    elif manifests.skipped[scenarios.KIND]:
+        log.warning("a Scenario among the files is not played. Give it with --scenario.")
+    additions = [
+        (read_shape(shape, manifests, "--add-nodes"), number) for shape, number in changes.add_nodes
+    ]
+    if needs_nodes and not (additions or (scenario and scenario.applies(Node))):
+        manifests.require_nodes()
+    scalings: list[Scaling] = []
+    for name, amount in changes.scale:
+        workload = find_workload(manifests, name, namespace, "--scale")
+        scalings.append(scaling(workload, amount, f"--scale {name}", scalings))
+    return Question(
+        manifests,
+        additions,
+        scalings,
+        changes.drain,
+        scenario,
+        changes.until,
+        changes.fail,
+        changes.settle,
+        changes.rollout,
+    )
+
+
+def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
+    """A node of the input by its name, or else a file or an object that is one Node."""
+    nodes = [obj for obj in manifests.objects if isinstance(obj, Node) and obj.name == shape]
+    if not nodes:
+        if isinstance(shape, str | os.PathLike) and not Path(shape).exists():
+            raise InputError(
+                f"{option}: {os.fspath(shape)!r} is neither a node of the input nor a file. "
+                "Name a node to copy, or a file that holds one Node."
+            )
+        manifests = load([shape])
+        nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]
+        if len(nodes) != 1:
+            raise InputError(
+                f"{manifests.paths[0]}: it holds {len(nodes)} nodes. Give a file with one Node."
+            )
+        # The warnings about a dumped node would be about its missing pods.
+        for warning in manifests.warnings if manifests.is_new(nodes[0]) else ():
+            log.warning(warning)
+    return Shape.of(nodes[0], manifests.objects)
+
+
+def warn_about_input(manifests: Manifests, config: Config) -> None:
+    for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
+        log.warning(str(warning))
+    if skipped := manifests.skipped:
+        listed = [f"{count:,} {kind}" for kind, count in skipped.most_common(_KINDS_NAMED)]
+        more = " and more" if len(skipped) > len(listed) else ""
+        log.note(
+            f"skipped {skipped.total():,} object(s) of other kinds: {', '.join(listed)}{more}."
+        )
+    served = {profile.name for profile in config.profiles}
+    waiting: Counter[tuple[str, str]] = Counter()
+    for obj in manifests.objects:
+        if isinstance(obj, Pod):
+            if not obj.spec.node_name:
+                waiting["pending pod(s)", obj.spec.scheduler_name] += 1
+        elif manifests.is_new(obj) and builtin_kind(obj) in WORKLOAD_KINDS:
+            waiting["workload(s)", as_workload(obj).spec.template.spec.scheduler_name] += 1
+    result = "the default profile stands in" if config.serves_every_pod else "no profile has it"
+    for (what, name), count in waiting.items():
+        if name not in served:
+            log.warning(f"{count} {what} name the scheduler {name!r}; {result}.")

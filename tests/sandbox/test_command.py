@@ -96,6 +96,18 @@ def test_the_manual_works_and_a_plugin_places_pods(sandbox, tmp_path):
         wait_until(lambda: (now := shell.running()).get("named") and not now.keys() & first.keys())
 
 
+def test_a_job_that_waits_for_a_deleted_pod_to_fail_replaces_it(sandbox):
+    template = {"spec": {"containers": [{"name": "main", "image": "a"}], "restartPolicy": "Never"}}
+    spec = {"podReplacementPolicy": "Failed", "template": template}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": spec}
+
+    with sandbox("--scheduler=upstream", stop=signal.SIGINT) as shell:
+        shell.apply(job)
+        [first] = wait_until(shell.running)
+        shell.run(f"kubectl delete pod {first}")
+        wait_until(lambda: shell.running().keys() - {first})
+
+
 def test_upstream_preempts_on_the_nodes_of_a_dump(sandbox, tmp_path):
     dumped = node("big", cpu=2, providerID="cloud://1")
     dumped["metadata"] |= {"uid": "1", "resourceVersion": "7"}

@@ -9,6 +9,7 @@ from kubesched.framework.api import ApiError
 from kubesched.sandbox.client import BlockingClient, Json
 
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
+_SIGTERM_EXIT = 143
 
 
 class FakeKubelet(threading.Thread):
@@ -22,31 +23,60 @@ class FakeKubelet(threading.Thread):
             # A new watch starts with all pods as they are, so nothing is missed in between.
             with suppress(ApiError):
                 for change, pod in self._client.watch("Pod", fieldSelector="spec.nodeName!="):
-                    if change != "DELETED":
-                        self._sync(pod)
+                    self.pod_changed(change, pod)
             self._stopping.wait(0.5)
 
     def stop(self) -> None:
         """The thread ends when its watch does."""
         self._stopping.set()
 
-    def _sync(self, pod: Json) -> None:
-        metadata = pod["metadata"]
+    def pod_changed(self, change: str, pod: Json) -> None:
+        if change == "DELETED":
+            return
+        metadata, phase = pod["metadata"], pod["status"]["phase"]
         path = self._client.path("Pod", metadata["name"], metadata["namespace"])
         try:
-            if metadata.get("deletionGracePeriodSeconds"):
+            if "deletionTimestamp" not in metadata:
+                if phase == "Pending":
+                    self._client.request("PUT", f"{path}/status", pod | {"status": _running(pod)})
+            elif phase not in ("Succeeded", "Failed"):
+                # A Job with a podFailurePolicy replaces a pod only once it has reached this phase.
+                status = exited(pod, _SIGTERM_EXIT, self.exit_time())
+                self._client.request("PUT", f"{path}/status", pod | {"status": status})
+            elif metadata.get("deletionGracePeriodSeconds"):
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                 self._client.request("DELETE", path, options)
-            elif pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in metadata:
-                self._client.request("PUT", f"{path}/status", pod | {"status": _running(pod)})
         except ApiError as error:
             # If the pod has changed or gone, an event about that is on its way.
             if error.code not in (404, 409):
                 print(f"warning: kubelet: pod {metadata['name']}: {error}", file=sys.stderr)
 
+    def exit_time(self) -> str:
+        return _now()
+
+
+def exited(pod: Json, code: int, at: str) -> Json:
+    """The status of a pod whose containers have all ended with that code."""
+    state = {"terminated": {"exitCode": code, "finishedAt": at}}
+    status: Json = pod["status"]
+    return status | {
+        "phase": "Failed" if code else "Succeeded",
+        "conditions": [
+            entry | {"status": "False"} if entry["type"].endswith("Ready") else entry
+            for entry in status.get("conditions", [])
+        ],
+        "containerStatuses": [
+            _status(each, state) | {"ready": False} for each in pod["spec"]["containers"]
+        ],
+    }
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
 
 def _running(pod: Json) -> Json:
-    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = _now()
     running = {"running": {"startedAt": now}}
     done = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}}
     status: Json = pod["status"]

@@ -20,6 +20,7 @@ lint: .venv/installed-dev
 
 differential: .venv/installed-dev
 	$(BIN)/python -m tests.differential --probes 2000 $(ARGS)
+	$(BIN)/python -m tests.stories --stories 200 $(STORY_ARGS)
 
 bench: .venv/installed-dev
 	$(BIN)/python -m compileall -q src

@@ -21,8 +21,10 @@ class FakeKubelet(threading.Thread):
     def run(self) -> None:
         while not self._stopping.is_set():
             # A new watch starts with all pods as they are, so nothing is missed in between.
+            # Without a version, it would time out unless etcd's latest write was to a pod.
+            bound = self._client.watch("Pod", fieldSelector="spec.nodeName!=", resourceVersion="0")
             with suppress(ApiError):
-                for change, pod in self._client.watch("Pod", fieldSelector="spec.nodeName!="):
+                for change, pod in bound:
                     self.pod_changed(change, pod)
             self._stopping.wait(0.5)
 

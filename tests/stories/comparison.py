@@ -6,10 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from click.testing import CliRunner
-
-from kubesched.cli import main
-from tests.stories.outcomes import RealOutcome, by_workload, workload_named
+import kubesched
+from tests.stories.outcomes import RealOutcome, by_workload, count_pods, workload_named
 
 # Where a tie between nodes bears on a count, the cluster took one of several ways.
 _SEEDS = range(8)
@@ -34,31 +32,26 @@ def differences(recording):
 
 
 def simulate(recording, seed=0):
+    """The command's JSON, with the pods of the end state as `end`."""
+    change = recording["change"]
+    cluster = kubesched.load(recording["snapshot"], change["apply"])
+    options = {name: change[name] for name in ("scale", "drain", "fail")}
+    result = cluster.simulate(**options, seed=seed, fail_on_pending=True)
     with tempfile.TemporaryDirectory() as folder:
-        arguments = [*write_command(recording, Path(folder)), f"--seed={seed}", "--output=json"]
-        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code in (0, 1), result.stderr
-    return json.loads(result.stdout) | {"passes": result.exit_code == 0}
+        result.cluster.snapshot(path := Path(folder, "end.json"))
+        end = json.loads(path.read_text())["items"]
+    return result.to_dict() | {"end": [obj for obj in end if obj["kind"] == "Pod"]}
 
 
 def write_command(recording, folder):
     """Writes the input files, and returns the arguments of `kubesched`."""
-
-    def file(name, content):
-        (folder / name).write_text(json.dumps(content))
-        return str(folder / name)
-
-    change = recording["change"]
-    arguments = ["simulate", "--fail-on-pending", "-f", file("dump.json", recording["snapshot"])]
-    if change["apply"]:
-        arguments += ["-f", file("release.json", change["apply"])]
+    change, arguments = recording["change"], ["simulate", "--fail-on-pending"]
+    for name, content in (("dump", recording["snapshot"]), ("release", change["apply"])):
+        if content:
+            (path := folder / f"{name}.json").write_text(json.dumps(content))
+            arguments += ["-f", str(path)]
     arguments += [f"--scale={workload}={size}" for workload, size in change["scale"].items()]
-    arguments += [f"--drain={node}" for node in change["drain"]]
-    if change["fail"]:
-        events = [{"at": "0s", "delete": {"kind": "Node", "name": node}} for node in change["fail"]]
-        scenario = {"apiVersion": "kubesched/v1", "kind": "Scenario", "events": events}
-        arguments += ["--scenario", file("scenario.json", scenario)]
-    return arguments
+    return arguments + [f"--{name}={node}" for name in ("drain", "fail") for node in change[name]]
 
 
 def _compare(real, answer):
@@ -73,9 +66,9 @@ def _compare(real, answer):
             if expected[key] != counts[what][key] and not is_old:
                 yield Difference(what, key, expected[key], counts[what][key])
     yield from _compare_stalls(real, answer, counts["refused"])
-    if answer["passes"] and real.harms:
+    if not answer["failures"] and real.harms:
         yield Difference("false pass", "of the gate", real.harms, "passes")
-    elif not answer["passes"] and not real.harms:
+    elif answer["failures"] and not real.harms:
         yield Difference("false alarm", "of the gate", "no harm", answer["failures"])
 
 
@@ -93,6 +86,7 @@ def _counts(answer):
         "blocked": by_workload(pod for each in drain.get("blocked", ()) for pod in each["pods"]),
         "lost": by_workload(drain.get("lost", ())),
         "refused": refused,
+        **count_pods(answer["end"]),
     }
 
 

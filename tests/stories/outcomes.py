@@ -24,6 +24,15 @@ def by_workload(keys):
     return Counter(map(workload_named, keys))
 
 
+def count_pods(pods):
+    """Those of each version that have a node, and those that are ready."""
+    running = [pod for pod in pods if _is_active(pod) and pod["spec"].get("nodeName")]
+    return {
+        "running": Counter(f"{workload_of(pod)} {_version(pod)}" for pod in running),
+        "ready": Counter(workload_of(pod) for pod in running if _is_ready(pod)),
+    }
+
+
 class RealOutcome:
     def __init__(self, recording):
         self._recording = recording
@@ -47,6 +56,7 @@ class RealOutcome:
             "blocked": by_workload(recording["blocked"]),
             "lost": Counter(map(workload_of, lost)),
             "refused": end.refused + by_workload(recording["rejected"]),
+            **count_pods(end.pods),
         }
 
     @cached_property
@@ -164,6 +174,12 @@ class _State:
 
 def _is_active(pod):
     return not is_terminating(pod) and pod["status"]["phase"] not in ("Succeeded", "Failed")
+
+
+def _is_ready(pod):
+    """A simulated pod has the condition only if something held it up."""
+    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}
+    return conditions.get("Ready", str(pod["status"]["phase"] == "Running")) == "True"
 
 
 def _ordinal(pod):

@@ -3,9 +3,7 @@
 import json
 import lzma
 
-from click.testing import CliRunner
-
-from kubesched.cli import main
+import kubesched
 from kubesched.sandbox import ApiError
 from kubesched.sandbox.client import in_parallel
 from tests.stories import stand_ins
@@ -129,10 +127,8 @@ def _cause_mishaps(cluster, mishaps):
 
 
 def _snapshot(plane):
-    arguments = ["snapshot", "--kubeconfig", str(plane.kubeconfig)]
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.stderr
-    snapshot = json.loads(result.stdout)
+    kubesched.connect(plane.kubeconfig).snapshot(path := plane.directory / "snapshot.json")
+    snapshot = json.loads(path.read_text())
     snapshot["items"] = [
         obj
         for obj in snapshot["items"]

@@ -67,7 +67,9 @@ class Provisioner(threading.Thread):
     def run(self):
         while not self._stopping.wait(0.1):
             with suppress(ApiError):
-                for change, claim in self._client.watch("PersistentVolumeClaim"):
+                for change, claim in self._client.watch(
+                    "PersistentVolumeClaim", resourceVersion="0"
+                ):
                     if change != "DELETED" and awaits_provisioner(claim):
                         self._provision(claim)
 

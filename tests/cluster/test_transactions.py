@@ -171,7 +171,7 @@ class Run(world.World):
         if theme.chance(0.1):
             self.lag(theme.pick("PersistentVolumeClaim", "ResourceClaim", "Pod"), 2)
         if theme.chance(0.6):
-            self.trip("pre_bind", theme.pick("pass", "pass", "error"), 4)
+            self.inject("pre_bind", theme.pick("pass", "pass", "error"), 4)
         self._take(theme.change())
         self.wait(theme.pick(0, 0.4, 1.5))
 

@@ -101,7 +101,7 @@ def test_the_count_of_nodes_is_bounded(cli):
         ([], "either a WORKLOAD or --nodes"),
         (["agent", "--nodes=n"], "either a WORKLOAD or --nodes"),
         (["agent"], "runs one pod on each node"),
-        (["--nodes=n", "--max=99999"], "the limit is 20,000"),
+        (["--nodes=n", "--max=99999"], "the limit is from 1 to 20,000"),
     ],
 )
 def test_a_question_that_has_no_answer_is_refused(cli, flags, said):

@@ -93,6 +93,9 @@ def defaulted(cls: type[T], raw: Json) -> T:
         return typed
     copy = without_nulls(typed.raw)
     default_object(cls.KIND.name, copy)
+    if isinstance(typed, Pod) and not typed.status.phase:
+        # With a phase, `load` would take the pod for one that a cluster had waiting already.
+        del copy["status"]["phase"]
     return cls.from_dict(copy)
 
 

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from tests.support.controllers import World
 from tests.support.manifests import (
     HOSTNAME,
     ZONE,
@@ -19,19 +18,6 @@ from tests.support.manifests import (
 
 NODES = [node(name, labels={ZONE: f"zone-{name}"}) for name in "abc"]
 KINDS = ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job"]
-
-
-@pytest.fixture
-def world(tmp_path):
-    worlds = []
-
-    def start(*objects):
-        worlds.append(World(tmp_path, *objects))
-        return worlds[-1]
-
-    yield start
-    for each in worlds:
-        each.close()
 
 
 def three(kind, template=None, **spec):

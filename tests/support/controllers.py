@@ -5,11 +5,13 @@ import re
 from collections import Counter
 from uuid import NAMESPACE_OID, uuid5
 
+import pytest
+
 from kubesched.manifests import Parser, load
 from kubesched.manifests.kinds import known_classes
 from kubesched.objects import Pod
 from kubesched.scheduler.config import load_config
-from kubesched.simulate.controllers.owned_pods import is_active, is_ready
+from kubesched.simulate.readiness import is_active, is_ready
 from kubesched.simulate.simulation import Simulation
 from tests.support.manifests import dumped, load_objects
 
@@ -40,6 +42,10 @@ class World:
     def findings(self):
         return self._simulation.controllers.findings()
 
+    @property
+    def kubelet(self):
+        return self._simulation.controllers.kubelet
+
     def find(self, kind, name):
         return self._api.find(known_classes()[kind], name, "default")
 
@@ -54,21 +60,21 @@ class World:
         return json.loads(_UID.sub(lambda uid: str(uuid5(NAMESPACE_OID, uid[0])), text))
 
     def apply(self, raw):
-        self._change(self._simulation.controllers.apply, Parser().parse(raw, "test"))
+        self.change(self._simulation.controllers.apply, Parser().parse(raw, "test"))
 
     def put(self, obj):
-        self._change(self._api.put, obj)
+        self.change(self._api.put, obj)
 
     def remove(self, obj):
-        self._change(self._api.remove, obj)
+        self.change(self._api.remove, obj)
 
     def evict(self, pod):
-        self._change(self._api.terminate, pod)
+        self.change(self._api.terminate, pod)
 
     def close(self):
         self._simulation.close()
 
-    def _change(self, write, obj):
+    def change(self, write, obj):
         write(obj)
         seconds = self.pause_after
         self._simulation.run(None if seconds is None else self._simulation.clock.now() + seconds)
@@ -78,3 +84,16 @@ class World:
             self.created.append(new)
         pods = self._api.objects(Pod)
         self.counts.append((sum(map(is_active, pods)), sum(map(is_ready, pods))))
+
+
+@pytest.fixture
+def world(tmp_path):
+    worlds = []
+
+    def start(*objects):
+        worlds.append(World(tmp_path, *objects))
+        return worlds[-1]
+
+    yield start
+    for each in worlds:
+        each.close()

@@ -102,6 +102,7 @@ class WorkloadSpec(Struct, frozen=True):
     strategy: Strategy = Strategy()
     update_strategy: Strategy = Strategy()
     paused: bool = False
+    min_ready_seconds: int = 0
     service_name: str = ""
     pod_management_policy: str = "OrderedReady"
     ordinals: Ordinals = Ordinals()

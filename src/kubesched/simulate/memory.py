@@ -1,7 +1,8 @@
-"""An API server in memory, which also plays the kubelet: bound pods run, deleted ones stop."""
+"""An API server in memory. Bound pods run and deleted ones stop, unless a `Kubelet` objects."""
 
 import asyncio
 from collections.abc import Callable, Collection
+from datetime import timedelta
 from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID
@@ -21,8 +22,8 @@ Subscriber = Callable[[Any, Any], None]
 
 # Above any version in a dump, so that what is written here counts as later.
 _FIRST_VERSION = 10**15
-# Pending pods are retried throughout a grace period, so one of years would take too long.
-_MAX_GRACE_SECONDS = 7 * 24 * 3600
+# Pending pods are retried throughout any wait, so one of years would take too long.
+MAX_WAIT_SECONDS = 7 * 24 * 3600
 
 
 class MemoryApi:
@@ -34,8 +35,12 @@ class MemoryApi:
         self._classes: dict[Kind, list[type[Object]]] = {}
         self._versions = count(_FIRST_VERSION)
         self._stopping: set[str] = set()
-        self.timers = 0
-        """How many calls from `later` are still to come."""
+        self.timers: set[object] = set()
+        """The calls from `later` that are still to come."""
+        self.starting: Callable[[Pod], Pod] = lambda pod: pod
+        """Gives a pod that is being bound the status with which it is stored."""
+        self.stop: Callable[[Pod], None] = self.remove
+        """Called when a pod's grace period ends."""
         self.event_listeners: list[Callable[[Event], None]] = []
 
     # For controllers, scenarios and tests. These writes are not validated.
@@ -45,6 +50,11 @@ class MemoryApi:
 
     def find(self, cls: type[T], name: str, namespace: str = "") -> T | None:
         return self._of(cls).get((namespace if cls.KIND.namespaced else "", name))
+
+    def current(self, obj: T) -> T | None:
+        """The latest version of this very object; None if it has gone or been replaced."""
+        found: T | None = self._of(type(obj)).get(_key(obj))
+        return found if found is not None and found.metadata.uid == obj.metadata.uid else None
 
     def subscribe(self, cls: type[Object], changed: Subscriber) -> None:
         """`changed(old, new)` is called inside each later write."""
@@ -78,30 +88,43 @@ class MemoryApi:
 
     def terminate(self, pod: Pod) -> None:
         """A running pod keeps its room for its whole grace period."""
-        current = self.find(Pod, pod.name, pod.namespace)
-        if current is None or current.uid != pod.uid or pod.uid in self._stopping:
+        current = self.current(pod)
+        if current is None or pod.uid in self._stopping:
             return
         grace = current.spec.termination_grace_period_seconds
         if grace <= 0 or current.finished or not current.spec.node_name:
             self.remove(current)
             return
-        if grace > _MAX_GRACE_SECONDS:
+        if grace > MAX_WAIT_SECONDS:
             log.warning("Cutting a pod's grace period to a week", pod=pod.key, seconds=grace)
-            grace = _MAX_GRACE_SECONDS
+            grace = MAX_WAIT_SECONDS
         self._stopping.add(pod.uid)
-        self.later(grace, lambda: self.remove(pod))
+        self.later(grace, lambda: self.stop(pod))
         if not current.terminating:
-            self.change(current, {"metadata": {"deletionTimestamp": self.clock.timestamp()}})
+            deadline = self.clock.wall().replace(microsecond=0) + timedelta(seconds=grace)
+            stamps = {"deletionTimestamp": deadline, "deletionGracePeriodSeconds": grace}
+            self.change(current, {"metadata": stamps})
 
-    def later(self, seconds: float, work: Callable[[], object]) -> None:
-        """The simulation does not end before this has run."""
+    def mark_disrupted(self, pod: Pod, reason: str) -> None:
+        """Give a pod that is about to be deleted the condition that Jobs' failure rules read."""
+        if (current := self.current(pod)) is not None:
+            condition = {"type": "DisruptionTarget", "status": "True", "reason": reason}
+            self.change(current, {"status": {"conditions": [condition]}})
+
+    def later(self, seconds: float, work: Callable[[], object]) -> Callable[[], None]:
+        """The simulation does not end before this has run. Returns what calls it off."""
+
+        def cancel() -> None:
+            self.timers.discard(run)
+            timer.cancel()
 
         def run() -> None:
-            self.timers -= 1
+            self.timers.discard(run)
             work()
 
-        self.timers += 1
-        self._loop.call_later(seconds, run)
+        timer = self._loop.call_later(seconds, run)
+        self.timers.add(run)
+        return cancel
 
     # For the scheduler.
 
@@ -115,7 +138,7 @@ class MemoryApi:
 
     def assign(self, pod: Pod, node_name: str) -> None:
         now = self.clock.wall().replace(microsecond=0)
-        self._write(pod._started_on(node_name, now, str(next(self._versions))))
+        self._write(self.starting(pod._started_on(node_name, now, str(next(self._versions)))))
 
     async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
         current = self.find(Pod, pod.name, pod.namespace)

@@ -9,6 +9,7 @@ from kubesched.manifests.typos import find_typos
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
 from kubesched.simulate.drain import Drain, cordoned, pick_nodes
+from kubesched.simulate.readiness import is_ready
 from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Patch, Reference, ScenarioEvent
 from kubesched.simulate.simulation import Simulation
 
@@ -83,7 +84,7 @@ class ScenarioRunner:
         return found
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new is None or not new.spec.node_name or (old is not None and old.spec.node_name):
+        if new is None or not self._run_times or not is_ready(new) or is_ready(old):
             return
         owner = new.controller
         seconds = self._run_times.get(new.uid, self._run_times.get(owner.uid if owner else ""))
@@ -91,8 +92,7 @@ class ScenarioRunner:
             self._api.later(seconds, lambda: self._finish(new))
 
     def _finish(self, pod: Pod) -> None:
-        now = self._api.find(Pod, pod.name, pod.namespace)
-        if now is not None and now.uid == pod.uid and not now.terminating:
+        if (now := self._api.current(pod)) is not None and is_ready(now):
             self._api.change(now, {"status": {"phase": "Succeeded"}})
 
 

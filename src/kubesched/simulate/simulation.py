@@ -15,6 +15,7 @@ from kubesched.scheduler.extenders import TransportFactory
 from kubesched.simulate.controllers import Controllers
 from kubesched.simulate.memory import MemoryApi
 from kubesched.simulate.pod_outcomes import PodOutcome, PodOutcomes
+from kubesched.simulate.readiness import ready_since
 from kubesched.simulate.termination import TerminationGuard
 from kubesched.simulate.virtualtime import VirtualClock, VirtualLoop
 
@@ -67,10 +68,11 @@ class Simulation:
         self._intercept: Callable[[Pod], Pod | None] | None = None
 
     def load(self, manifests: Manifests) -> None:
-        started = (each.status.start_time for each in manifests.objects if isinstance(each, Pod))
-        # Pods that start now must be the youngest, for preemption's sake.
+        pods = (each for each in manifests.objects if isinstance(each, Pod))
+        # Pods that start now must be the youngest, for preemption's and scale-downs' sake.
+        times = (at for pod in pods for at in (pod.status.start_time, ready_since(pod)))
         self.clock.epoch = max(
-            [_EPOCH, *(at for at in started if at and _EPOCH < at < _FAR_FUTURE)]
+            [_EPOCH, *(at for at in times if at and at.tzinfo and _EPOCH < at < _FAR_FUTURE)]
         )
         for obj in manifests.objects:
             self.api.restore(obj)

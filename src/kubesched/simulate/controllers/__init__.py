@@ -10,10 +10,12 @@ from kubesched.objects.patch import without_nulls
 from kubesched.simulate.controllers.budgets import DisruptionController
 from kubesched.simulate.controllers.claims import PodClaims
 from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.nodes import NodeController
 from kubesched.simulate.controllers.owned_pods import Stall
 from kubesched.simulate.controllers.quotas import QuotaController
 from kubesched.simulate.controllers.volumes import Volumes
 from kubesched.simulate.controllers.workloads import Workloads
+from kubesched.simulate.kubelet import PodProblem
 from kubesched.simulate.memory import MemoryApi
 
 __all__ = ["Controllers", "Findings", "Stall"]
@@ -26,6 +28,10 @@ class Findings:
     """What is refused now, or was when it was applied. `Manifests.refused` is not repeated."""
     retired: list[Pod]
     """The pods that a rollout, a scale-down or the deletion of their owner took away."""
+    removed: list[PodProblem]
+    """The pods that a taint evicted, or that went with their node."""
+    unready: list[PodProblem]
+    """Pods with a node that will never be ready, though the input did not have them so."""
 
 
 class Controllers:
@@ -37,7 +43,9 @@ class Controllers:
     def __init__(self, api: MemoryApi, manifests: Manifests | None = None) -> None:
         context = self._context = ControllerContext(api, manifests)
         self._refused: list[Refusal] = []
+        self.kubelet = context.kubelet
         self._workloads = Workloads(context)
+        self._nodes = NodeController(context)
         self._claims = PodClaims(context)
         Volumes(context)
         QuotaController(context)
@@ -85,4 +93,6 @@ class Controllers:
             stalled=self._workloads.stalls(),
             refused=[*self._refused, *self._workloads.refusals(), *self._claims.refusals.values()],
             retired=list(self._context.retired.values()),
+            removed=self._nodes.removed,
+            unready=list((self._nodes.cycling | self.kubelet.held).values()),
         )

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from kubesched.manifests.kinds import Json
 from kubesched.objects import Pod, PodDisruptionBudget, compile_selector
 from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.controllers.owned_pods import OwnedPods, count_of, is_ready
+from kubesched.simulate.controllers.owned_pods import OwnedPods, count_of
+from kubesched.simulate.readiness import is_ready
 
 
 class _Budget:

@@ -8,6 +8,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 from kubesched.manifests import Admission, Manifests
@@ -15,7 +16,9 @@ from kubesched.manifests.admission import OBSERVED_KINDS
 from kubesched.manifests.kinds import Json, known_classes
 from kubesched.objects import Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
+from kubesched.simulate.kubelet import Kubelet
 from kubesched.simulate.memory import MemoryApi
+from kubesched.simulate.readiness import is_ready
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 
@@ -26,6 +29,7 @@ class ControllerContext:
     def __init__(self, api: MemoryApi, manifests: Manifests | None) -> None:
         self.api = api
         self.manifests = manifests
+        self.kubelet = Kubelet(api)
         self.retired: dict[str, Pod] = {}
         """The pods that controllers deleted, by UID."""
         self.admission = Admission(
@@ -46,6 +50,13 @@ class ControllerContext:
 
     def is_dumped(self, obj: Object) -> bool:
         return self.manifests is not None and not self.manifests.is_new(obj)
+
+    @cached_property
+    def troubled_in_dump(self) -> dict[str, bool]:
+        """By UID, the pods that a dump did not have ready, and whether each was terminating."""
+        objects = self.manifests.objects if self.manifests else ()
+        pods = (each for each in objects if isinstance(each, Pod) and self.is_dumped(each))
+        return {pod.uid: pod.terminating for pod in pods if not is_ready(pod)}
 
     def create(self, cls: type[O], raw: Json) -> O:
         """Raises `Refused`."""

@@ -6,14 +6,8 @@ from itertools import islice
 from kubesched.manifests.kinds import Workload
 from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.controllers.owned_pods import (
-    Controller,
-    OwnedPods,
-    Stall,
-    count_of,
-    is_active,
-    is_ready,
-)
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, count_of
+from kubesched.simulate.readiness import is_active
 
 
 class DaemonSetController(Controller):
@@ -72,7 +66,8 @@ class DaemonSetController(Controller):
         old = sum(not self.is_current(pod) for pod in self.owned.ready.values())
         if not old or not self._rolls or not self._unavailable:
             return None
-        return self.stalled(f"{old} node(s) still run an old pod", self.owned.waiting.values())
+        waiting = [*self.owned.waiting.values(), *self.stuck_pods()]
+        return self.stalled(f"{old} node(s) still run an old pod", waiting)
 
     @property
     def _rolls(self) -> bool:
@@ -101,11 +96,11 @@ class DaemonSetController(Controller):
     def _classify(self, name: str, pods: list[Pod]) -> None:
         old = [pod for pod in pods if self._rolls and not self.is_current(pod)]
         new = [pod for pod in pods if pod not in old]
-        if any(map(is_ready, new)):
+        if any(map(self.owned.is_available, new)):
             self._delete(old)
         elif new or not old:
             self._unavailable.add(name)
-        elif any(map(is_ready, old)):
+        elif any(map(self.owned.is_available, old)):
             self._outdated[name] = None
         else:
             self._replace(name)

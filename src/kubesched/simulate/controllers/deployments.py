@@ -2,7 +2,7 @@
 
 from kubesched.manifests import pod_templates
 from kubesched.manifests.admission import newest_first
-from kubesched.manifests.kinds import Workload
+from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, made_from
 from kubesched.objects import Pod, ReplicaSet
 from kubesched.simulate.controllers.context import ControllerContext
@@ -57,6 +57,8 @@ class DeploymentController(Controller):
             if version.controller is None and version.active:
                 self._restore(version)
         spec, current = self.workload.spec, self._current()
+        if current and current.workload.spec.min_ready_seconds != spec.min_ready_seconds:
+            self._change(current, {"spec": {"minReadySeconds": spec.min_ready_seconds}})
         old = [each for each in self._sets() if each is not current]
         scaled = [each for each in self._sets() if each.workload.size]
         self._rolling = any(each.workload.size or each.owned.active for each in old)
@@ -80,6 +82,10 @@ class DeploymentController(Controller):
             return None
         if spec.paused:
             return None if current else self.stalled("it is paused, so nothing rolls out", ())
+        recreates = spec.strategy.type == "Recreate" and self._rolling
+        sets = [each for each in self._sets() if recreates and each is not current]
+        if stuck := [pod for each in sets for pod in each.stuck_pods()]:
+            return self.stalled("it makes new pods only once the old ones have gone", stuck)
         old = sum(each.owned.active for each in self._sets() if each is not current)
         if not old or current is None:
             return None
@@ -111,12 +117,12 @@ class DeploymentController(Controller):
             self.wake()
             return
         needed = replicas - unavailable
-        # New pods that are not ready count against what may be taken away.
-        spare = old_size + min(len(current.owned.ready), size) - needed
-        ready = sum(min(len(each.owned.ready), each.workload.size) for each in (*old, current))
+        # New pods that are not available count against what may be taken away.
+        spare = old_size + min(current.owned.available, size) - needed
+        ready = sum(min(each.owned.available, each.workload.size) for each in (*old, current))
         old.sort(key=lambda each: newest_first(each.workload), reverse=True)
         for each in old:
-            unready = max(0, min(spare, each.workload.size - len(each.owned.ready)))
+            unready = max(0, min(spare, each.workload.size - each.owned.available))
             spare -= unready
             self._shrink(each, unready)
         spare = min(spare, ready - needed)
@@ -149,10 +155,14 @@ class DeploymentController(Controller):
 
     def _scale(self, version: ReplicaSetController | None, replicas: int) -> None:
         if version is None:
-            self.context.create(ReplicaSet, self.desired.replica_set(replicas))
+            raw = self.desired.replica_set(replicas)
+            raw["spec"]["minReadySeconds"] = self.workload.spec.min_ready_seconds
+            self.context.create(ReplicaSet, raw)
         elif version.workload.size != replicas:
-            stored = ReplicaSet.from_json(version.workload.to_json())
-            self.context.api.change(stored, {"spec": {"replicas": replicas}})
+            self._change(version, {"spec": {"replicas": replicas}})
+
+    def _change(self, version: ReplicaSetController, fields: Json) -> None:
+        self.context.api.change(ReplicaSet.from_json(version.workload.to_json()), fields)
 
     def _restore(self, version: OwnedPods) -> None:
         """Make the ReplicaSet that a dump left out, from one of its pods."""

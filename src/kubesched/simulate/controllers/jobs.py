@@ -10,7 +10,8 @@ from kubesched.manifests.pod_templates import JOB_INDEX
 from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.job_failures import action_for
-from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, is_active
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
+from kubesched.simulate.readiness import is_active
 
 _FAILURE_COUNT = "batch.kubernetes.io/job-index-failure-count"
 _DEFAULT_BACKOFF_LIMIT = 6

@@ -1,6 +1,6 @@
 """The pods of one owner, and what every workload's controller has in common."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kubesched.manifests import Refusal, Refused
@@ -9,6 +9,8 @@ from kubesched.manifests.pod_templates import TemplateVersion
 from kubesched.manifests.revisions import REVISION_LABEL, made_from
 from kubesched.objects import Pod
 from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.deletion_order import DeletionOrder
+from kubesched.simulate.readiness import is_active, is_ready
 
 
 class Stall(NamedTuple):
@@ -19,7 +21,7 @@ class Stall(NamedTuple):
     """`namespace/name`."""
     reason: str
     waiting: tuple[str, ...] = ()
-    """The pending pods that hold it up."""
+    """The pods that hold it up: pending, unready, or terminating for ever."""
     new: bool = True
     """False if it was already stalled in a dump."""
 
@@ -28,15 +30,6 @@ class Stall(NamedTuple):
         return f"{self.kind} {self.name} is stalled: {self.reason}" + (
             f"; waiting for {pods}" if pods else ""
         )
-
-
-def is_active(pod: Pod | None) -> bool:
-    return pod is not None and not pod.terminating and not pod.finished
-
-
-def is_ready(pod: Pod | None) -> bool:
-    """There is no kubelet, so a pod that has a node counts as ready."""
-    return pod is not None and bool(pod.spec.node_name) and is_active(pod)
 
 
 def count_of(value: int | str | None, total: int, default: int | str, *, round_up: bool) -> int:
@@ -55,21 +48,42 @@ class OwnedPods:
         self.pods: dict[str, Pod] = {}
         self.ready: dict[str, Pod] = {}
         self.waiting: dict[str, Pod] = {}
+        """Active and not ready, with or without a node."""
+        self.newly_ready: dict[str, Pod] = {}
+        """Ready, but not yet for `minReadySeconds`. A pod that a dump has ready never is."""
         self.controller: Controller | None = None
+        self.related: Sequence[OwnedPods] = ()
+        """For a ReplicaSet with an owner: all that owner's ReplicaSets, with this one."""
+        self.deletion_order: DeletionOrder | None = None
 
     @property
     def active(self) -> int:
         return len(self.ready) + len(self.waiting)
 
+    @property
+    def available(self) -> int:
+        return len(self.ready) - len(self.newly_ready)
+
+    def is_available(self, pod: Pod | None) -> bool:
+        return pod is not None and pod.name in self.ready and pod.name not in self.newly_ready
+
     def update(self, name: str, pod: Pod | None) -> None:
+        old = self.pods.get(name)
         self.ready.pop(name, None)
         self.waiting.pop(name, None)
         if pod is None:
             self.pods.pop(name, None)
-            return
-        self.pods[name] = pod
-        if is_active(pod):
-            (self.ready if pod.spec.node_name else self.waiting)[name] = pod
+        else:
+            self.pods[name] = pod
+            if is_active(pod):
+                (self.ready if is_ready(pod) else self.waiting)[name] = pod
+        if name not in self.ready:
+            self.newly_ready.pop(name, None)
+        if self.deletion_order:
+            self.deletion_order.own_changed(old, pod)
+        for each in self.related:
+            if each.deletion_order:
+                each.deletion_order.related_changed(old, pod)
 
 
 class Controller:
@@ -91,6 +105,7 @@ class Controller:
             self.dumped = TemplateVersion(as_workload(before))
         self._inherited = {pod.uid for pod in owned.pods.values()}
         self._terminating = [pod for pod in owned.pods.values() if pod.terminating]
+        self._ready_at_start = len(owned.ready)
         self._current_revisions: dict[str, bool] = {}
 
     @property
@@ -120,7 +135,8 @@ class Controller:
             self.context.delete_pod(self._terminating.pop())
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        """Called when a pod comes, goes, gets a node, starts to terminate or finishes."""
+        """Called when a pod comes, goes, starts to terminate or finishes, or when its node,
+        readiness or availability changes."""
         raise NotImplementedError
 
     def sync(self) -> None:
@@ -164,13 +180,23 @@ class Controller:
             return made_from(pod, self.desired.template)
         return self.dumped is self.desired or self.dumped.revision == self.desired.revision
 
+    def stuck_pods(self) -> list[Pod]:
+        return list(filter(self.context.kubelet.why_stuck, self.owned.pods.values()))
+
     def stalled(self, reason: str, waiting: Iterable[Pod]) -> Stall:
         pods = sorted(waiting, key=lambda pod: pod.name)
-        manifests = self.context.manifests
-        before = manifests.pending_uids if manifests and self._asks_nothing_new(pods) else ()
-        new = not pods or any(pod.uid not in before for pod in pods)
+        known = self.context.troubled_in_dump
+        old = (
+            bool(pods)
+            and all(pod.uid in known and known[pod.uid] == pod.terminating for pod in pods)
+            and len(self.owned.ready) >= self._ready_at_start
+            and self._asks_nothing_new(pods)
+        )
+        if stuck := next(filter(self.context.kubelet.why_stuck, pods), None):
+            why = self.context.kubelet.why_stuck(stuck)
+            reason += f"; {stuck.name} never finishes terminating, because {why}"
         keys = tuple(pod.key for pod in pods)
-        return Stall(self.owned.kind, self.workload.key, reason, keys, new)
+        return Stall(self.owned.kind, self.workload.key, reason, keys, not old)
 
     def _asks_nothing_new(self, waiting: Iterable[Pod]) -> bool:
         if self.dumped is None:

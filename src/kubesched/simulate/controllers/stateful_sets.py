@@ -5,7 +5,7 @@ import heapq
 from kubesched.manifests.kinds import Workload
 from kubesched.objects import Pod
 from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, is_ready
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
 
 
 class StatefulSetController(Controller):
@@ -17,13 +17,7 @@ class StatefulSetController(Controller):
         self._plan()
 
     def starts_idle(self) -> bool:
-        """A set that waits for a pod to become ready would not have gone on by itself."""
-        pods = self.owned.pods.values()
-        return self.workload.terminating or (
-            self._in_order
-            and self.workload.status.replicas == len(pods) < self.workload.size
-            and not all(map(_reports_ready, pods))
-        )
+        return self.workload.terminating
 
     def changed(self, workload: Workload) -> None:
         before = self.desired
@@ -33,8 +27,10 @@ class StatefulSetController(Controller):
         self._plan()
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and not is_ready(new) and _ordinal(old) in self._ordinals:
-            heapq.heappush(self._to_check, _ordinal(old))
+        if old is not None and not self.owned.is_available(new):
+            if _ordinal(old) in self._ordinals:
+                heapq.heappush(self._to_check, _ordinal(old))
+            self.context.soon(self.finish_terminating)
         self.wake()
 
     def sync(self) -> None:
@@ -42,6 +38,8 @@ class StatefulSetController(Controller):
             return
         while self._surplus:
             if pod := self._pod(self._surplus[-1]):
+                if self._in_order and self._waits_for_lower_surplus(pod):
+                    return
                 self.context.delete_pod(pod)
                 if self._in_order:
                     return
@@ -51,16 +49,23 @@ class StatefulSetController(Controller):
             self.context.delete_pod(pod)
 
     def stall(self) -> Stall | None:
-        if not self.owned.waiting:
+        stuck = self.stuck_pods()
+        if not (self.owned.waiting or stuck):
             return None
         unmade = sum(self._pod(ordinal) is None for ordinal in self._ordinals)
-        if unmade and self._in_order:
+        if any(_ordinal(pod) in self._ordinals for pod in stuck):
+            reason = "a pod is replaced only once it has gone"
+        elif unmade and self._in_order:
             reason = f"{unmade} more pod(s) are made only once the one before is ready"
+        elif self._in_order and any(map(self._pod, self._surplus)):
+            reason = "it shrinks only while its pods are ready"
         elif self._next_outdated():
             reason = "its rollout goes on only once its pods are ready"
         else:
             return None
-        return self.stalled(reason, self.owned.waiting.values())
+        stall = self.stalled(reason, [*self.owned.waiting.values(), *stuck])
+        shrunk = self.dumped is not None and self.workload.size < self.dumped.workload.size
+        return stall._replace(new=stall.new or (shrunk and any(map(self._pod, self._surplus))))
 
     def _plan(self) -> None:
         spec = self.workload.spec
@@ -70,7 +75,9 @@ class StatefulSetController(Controller):
         self._to_check = list(self._ordinals)
         """A heap of the ordinals whose pod may be missing or, in an ordered set, not ready."""
         held = sorted(map(_ordinal, self.owned.pods.values()))
-        self._surplus = [ordinal for ordinal in held if ordinal not in self._ordinals]
+        self._surplus = [
+            ordinal for ordinal in held if ordinal >= 0 and ordinal not in self._ordinals
+        ]
         rolls = spec.update_strategy.type == "RollingUpdate"
         self._to_update = [
             n for n in held if rolls and n in self._ordinals and n >= self._partition
@@ -89,10 +96,18 @@ class StatefulSetController(Controller):
                 missing = max(1, len(self._ordinals) - len(self.owned.pods))
                 if not self.create(made, missing, self.desired.claims(ordinal)):
                     return False
-            if self._in_order and not is_ready(self._pod(ordinal)):
+            if self._in_order and not self.owned.is_available(self._pod(ordinal)):
                 return False
             heapq.heappop(self._to_check)
         return True
+
+    def _waits_for_lower_surplus(self, pod: Pod) -> bool:
+        """An ordered set removes an unavailable pod only if it is the lowest such."""
+        owned = self.owned
+        if pod.terminating or owned.is_available(pod):
+            return False
+        lower = filter(None, map(self._pod, self._surplus[:-1]))
+        return not all(map(owned.is_available, lower))
 
     def _next_outdated(self) -> Pod | None:
         while self._to_update:
@@ -104,9 +119,9 @@ class StatefulSetController(Controller):
 
     def _updated_pods_are_ready(self, below: int) -> bool:
         owned = self.owned
-        if len(owned.ready) == len(owned.pods):
+        if owned.available == len(owned.pods):
             return True
-        return all(is_ready(self._pod(n)) for n in range(below + 1, self._ordinals.stop))
+        return all(owned.is_available(self._pod(n)) for n in range(below + 1, self._ordinals.stop))
 
     def _pod(self, ordinal: int) -> Pod | None:
         return self.owned.pods.get(f"{self.owned.name}-{ordinal}")
@@ -115,8 +130,3 @@ class StatefulSetController(Controller):
 def _ordinal(pod: Pod) -> int:
     suffix = pod.name.rpartition("-")[2]
     return int(suffix) if suffix.isdecimal() and len(suffix) < 12 else -1
-
-
-def _reports_ready(pod: Pod) -> bool:
-    condition = pod.condition("Ready")
-    return condition is not None and condition.status == "True"

@@ -12,9 +12,11 @@ from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.daemon_sets import DaemonSetController
 from kubesched.simulate.controllers.deployments import DeploymentController
 from kubesched.simulate.controllers.jobs import JobController
-from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, is_active
+from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
 from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 from kubesched.simulate.controllers.stateful_sets import StatefulSetController
+from kubesched.simulate.memory import MAX_WAIT_SECONDS
+from kubesched.simulate.readiness import is_active, is_ready
 
 _CONTROLLERS: dict[str, type[Controller]] = {
     "ReplicaSet": ReplicaSetController,
@@ -32,10 +34,10 @@ class Workloads:
         self._context = context
         self._by_owner: dict[tuple[str, str, str, str], OwnedPods] = {}
         self._versions: defaultdict[tuple[str, str], list[OwnedPods]] = defaultdict(list)
-        """The ReplicaSets of each Deployment."""
+        """The ReplicaSets of each Deployment, and under `Kind/name` those of other owners."""
         self._daemon_sets: dict[OwnedPods, DaemonSetController] = {}
-        self._evicted: set[str] = set()
-        self._lost_nodes: set[str] = set()
+        self._evicted: dict[str, Pod] = {}
+        """Terminating pods, of which a copy comes back once they have gone."""
         self._refusals: dict[str, Refusal] = {}
         workloads = [as_workload(obj) for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
         adopt_orphans(context.api, workloads)
@@ -63,7 +65,15 @@ class Workloads:
         return sum(sizes.values())
 
     def stalls(self) -> list[Stall]:
-        return sorted(filter(None, (each.stall() for each in self._controllers())))
+        stalls = [each.stall() for each in self._controllers()]
+        for pod in self._evicted.values():
+            owned, why = self.owned_pods_of(pod), self._context.kubelet.why_stuck(pod)
+            if owned and why and owned.kind != "DaemonSet":
+                reason = f"{pod.name} never finishes terminating, because {why}"
+                stalls.append(
+                    Stall(owned.kind, f"{owned.namespace}/{owned.name}", reason, (pod.key,))
+                )
+        return sorted(filter(None, stalls))
 
     def refusals(self) -> Iterator[Refusal]:
         yield from self._refusals.values()
@@ -102,6 +112,7 @@ class Workloads:
         versions = self._versions[version.namespace, deployment]
         if version not in versions:
             versions.append(version)
+            version.related = versions
 
     def _add(self, workload: Workload) -> Controller | None:
         kind, namespace, name = workload.KIND.name, workload.namespace, workload.name
@@ -117,6 +128,8 @@ class Workloads:
             self._daemon_sets[owned] = owned.controller
         if (owner := workload.controller) and owner.kind == "Deployment":
             self._link(owner.name, owned)
+        elif owner and kind == "ReplicaSet":
+            self._link(f"{owner.kind}/{owner.name}", owned)
         elif owner is None and kind == "ReplicaSet":
             self._link_by_name(owned, workload.spec.template.metadata.labels)
         return owned.controller
@@ -157,6 +170,10 @@ class Workloads:
         if old and new and _stage(old) == _stage(new):
             return
         if owned.controller:
+            seconds = min(owned.controller.workload.spec.min_ready_seconds, MAX_WAIT_SECONDS)
+            if seconds > 0 and is_ready(new):
+                owned.newly_ready[pod.name] = pod
+                self._context.api.later(seconds, lambda: _make_available(owned, pod))
             owned.controller.pod_changed(old, new)
         elif old and not is_active(new) and not pod.finished:
             self._note_eviction(owned, old, new)
@@ -164,9 +181,9 @@ class Workloads:
     def _note_eviction(self, owned: OwnedPods, old: Pod, new: Pod | None) -> None:
         """The dump lacks the owner, or it is a custom resource, so a copy of the pod comes back."""
         if is_active(old) and old.uid not in self._context.retired:
-            self._evicted.add(old.uid)
+            self._evicted[old.uid] = new or old
         if old.uid in self._evicted and (new is None or owned.kind in _REPLACE_AT_ONCE):
-            self._evicted.remove(old.uid)
+            del self._evicted[old.uid]
             self._context.soon(self._recreate_pod, owned, old)
 
     def _recreate_pod(self, owned: OwnedPods, pod: Pod) -> None:
@@ -187,16 +204,6 @@ class Workloads:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         for controller in self._daemon_sets.values():
             controller.node_changed(old, new)
-        if old is not None and new is None:
-            self._lost_nodes.add(old.name)
-            self._context.soon(self._remove_pods_of_lost_nodes)
-
-    def _remove_pods_of_lost_nodes(self) -> None:
-        api = self._context.api
-        lost = {name for name in self._lost_nodes if api.find(Node, name) is None}
-        self._lost_nodes.clear()
-        for pod in [pod for pod in api.objects(Pod) if pod.spec.node_name in lost]:
-            api.remove(pod)
 
 
 def known_as(workload: Workload) -> tuple[str, str]:
@@ -206,5 +213,12 @@ def known_as(workload: Workload) -> tuple[str, str]:
     return workload.KIND.name, workload.key
 
 
-def _stage(pod: Pod) -> tuple[str, bool, bool]:
-    return pod.spec.node_name, pod.terminating, pod.finished
+def _make_available(owned: OwnedPods, pod: Pod) -> None:
+    if owned.newly_ready.get(pod.name) is pod:
+        del owned.newly_ready[pod.name]
+        if owned.controller:
+            owned.controller.pod_changed(owned.pods[pod.name], owned.pods[pod.name])
+
+
+def _stage(pod: Pod) -> tuple[str, bool, bool, bool]:
+    return pod.spec.node_name, pod.terminating, pod.finished, is_ready(pod)

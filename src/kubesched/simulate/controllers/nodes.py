@@ -1,0 +1,165 @@
+"""What a node's state does to its pods: the node lifecycle and taint eviction controllers, and
+the collection of pods whose node has gone."""
+
+from collections.abc import Callable, Hashable
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from kubesched.objects import Node, Object, Pod, Struct
+from kubesched.objects.base import Time
+from kubesched.objects.node import Taint
+from kubesched.objects.podspec import Toleration
+from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.kubelet import UNREACHABLE, PodProblem, is_unreachable, ready_status
+from kubesched.simulate.memory import MAX_WAIT_SECONDS
+from kubesched.simulate.readiness import is_active
+
+_TAINT_BY_STATUS = {"Unknown": UNREACHABLE, "False": "node.kubernetes.io/not-ready"}
+
+
+class _TimedToleration(Toleration, frozen=True):
+    toleration_seconds: int | None = None
+
+
+class _TimedTaint(Taint, frozen=True):
+    time_added: Time | None = None
+
+
+class _TimedSpec(Struct, frozen=True):
+    tolerations: tuple[_TimedToleration, ...] = ()
+    taints: tuple[_TimedTaint, ...] = ()
+
+
+class _WithTimes(Object, frozen=True):
+    """A pod or a node, with the fields that only eviction reads."""
+
+    spec: _TimedSpec = _TimedSpec()
+
+
+class _Deadline(NamedTuple):
+    seconds: float
+    taint: _TimedTaint
+
+
+class NodeController:
+    def __init__(self, context: ControllerContext) -> None:
+        self._context, self._api = context, context.api
+        self.removed: list[PodProblem] = []
+        """The active pods that a taint evicted, or that went with their node."""
+        self.cycling: dict[str, PodProblem] = {}
+        """By UID, pods that a cluster would evict and put back on a tainted node for ever."""
+        self._taints: dict[str, list[_TimedTaint]] = {}
+        """The NoExecute taints of the nodes that have any."""
+        self._cancels: dict[str, Callable[[], object]] = {}
+        """By the UID of a pod that is to be evicted."""
+        self._returning: set[Hashable] = set()
+        """Owners that have lost a pod to a taint which was there before the pod."""
+        for node in self._api.objects(Node):
+            if is_unreachable(node) or _no_execute(node):
+                context.soon(self._sync_node, node.name, context.is_dumped(node))
+        for pod in self._api.objects(Pod):
+            if pod.spec.node_name and not context.is_dumped(pod):
+                context.soon(context.kubelet.start_pinned, pod)
+        self._api.subscribe(Node, self._node_changed)
+        self._api.subscribe(Pod, self._pod_changed)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        node = new or old
+        assert node is not None
+        if old and new and ready_status(old) != ready_status(new):
+            self._context.soon(self._taint_by_condition, node.name)
+        if new is None or is_unreachable(old) or is_unreachable(new) or _no_execute(old, new):
+            self._context.soon(self._sync_node, node.name, False)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None or not is_active(new):
+            if old is not None:
+                self._cancel(old)
+            return
+        if old is None and new.spec.node_name:
+            self._context.soon(self._context.kubelet.start_pinned, new)
+        if new.spec.node_name in self._taints:
+            self._context.soon(self._sync_pod, new, old is None or not old.spec.node_name)
+
+    def _taint_by_condition(self, name: str) -> None:
+        if (node := self._api.find(Node, name)) is None:
+            return
+        given = (node.raw.get("spec") or {}).get("taints") or ()
+        taints = [each for each in given if each.get("key") not in _TAINT_BY_STATUS.values()]
+        if key := _TAINT_BY_STATUS.get(ready_status(node)):
+            taints += ({"key": key, "effect": effect} for effect in ("NoSchedule", "NoExecute"))
+        self._api.change(node, {"spec": {"taints": taints}})
+
+    def _sync_node(self, name: str, dumped: bool) -> None:
+        kubelet, node = self._context.kubelet, self._api.find(Node, name)
+        self._taints.pop(name, None)
+        if node is None:
+            for pod in kubelet.pods_on(name):
+                if is_active(pod):
+                    self.removed.append(PodProblem(pod, "its node is gone"))
+                    self._api.mark_disrupted(pod, "DeletionByPodGC")
+                self._api.remove(pod)
+            return
+        if _no_execute(node):
+            taints = _WithTimes.from_json(node.to_json()).spec.taints
+            self._taints[name] = [each for each in taints if each.effect == "NoExecute"]
+        kubelet.sync_node(name)
+        for pod in kubelet.pods_on(name):
+            self._sync_pod(pod, False, dumped and self._context.is_dumped(pod))
+
+    def _sync_pod(self, given: Pod, arrived: bool, dumped: bool = False) -> None:
+        """A pod's eviction, once planned, is only ever called off, and never moved."""
+        pod = self._api.current(given)
+        if pod is None or not is_active(pod):
+            return
+        deadline = _deadline(pod, self._taints.get(pod.spec.node_name, []))
+        if deadline is None:
+            self._cancel(pod)
+            return
+        seconds, taint = deadline
+        if seconds > 0 and (pod.uid in self._cancels or pod.uid in self.cycling):
+            return
+        if (arrived and _owner(pod) in self._returning) or pod.uid in self.cycling:
+            reason = f"the taint {taint} evicts it, and its successors are put back under it"
+            self.cycling[pod.uid] = PodProblem(pod, reason)
+            return
+        if dumped and taint.time_added:
+            since: datetime = max(taint.time_added, pod.status.start_time or taint.time_added)
+            seconds -= max(0, (self._api.clock.wall() - since).total_seconds())
+        evict = partial(self._evict, pod, taint, arrived)
+        if seconds <= 0:
+            evict()
+        else:
+            self._cancels[pod.uid] = self._api.later(seconds, evict)
+
+    def _evict(self, pod: Pod, taint: Taint, arrived: bool) -> None:
+        if arrived and pod.controller:
+            self._returning.add(_owner(pod))
+        self.removed.append(PodProblem(pod, f"it does not tolerate the taint {taint}"))
+        self._api.mark_disrupted(pod, "DeletionByTaintManager")
+        self._api.terminate(pod)
+
+    def _cancel(self, pod: Pod) -> None:
+        self.cycling.pop(pod.uid, None)
+        if cancel := self._cancels.pop(pod.uid, None):
+            cancel()
+
+
+def _no_execute(*nodes: Node | None) -> bool:
+    return any(each.effect == "NoExecute" for node in nodes if node for each in node.spec.taints)
+
+
+def _owner(pod: Pod) -> Hashable:
+    return pod.namespace, pod.controller
+
+
+def _deadline(pod: Pod, taints: list[_TimedTaint]) -> _Deadline | None:
+    """How long the pod may stay. For each taint, only the first toleration that matches counts."""
+    tolerations = _WithTimes.from_json(pod.to_json()).spec.tolerations if taints else ()
+    deadlines = []
+    for taint in taints:
+        seconds = next((t.toleration_seconds for t in tolerations if t.tolerates(taint)), 0)
+        if seconds is not None and seconds <= MAX_WAIT_SECONDS:
+            deadlines.append(_Deadline(seconds, taint))
+    return min(deadlines, key=lambda each: each.seconds, default=None)

@@ -1,0 +1,1 @@
+from tests.support.controllers import world  # noqa: F401

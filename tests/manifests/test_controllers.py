@@ -373,13 +373,13 @@ def test_a_new_budget_gets_a_status(spec, allowed, world):
     assert cluster.find("PodDisruptionBudget", "web").status.disruptions_allowed == allowed
 
 
-def test_a_dumped_budget_moves_from_its_own_figures(world):
+def test_a_dumped_status_stands_until_a_pod_of_the_budget_changes(world):
     status = {"disruptionsAllowed": 5, "currentHealthy": 6, "desiredHealthy": 1}
     member = dumped(pod("a", nodeName="a", meta={"labels": {"app": "web"}}))
     cluster = world(*NODES, member, dumped(budget(minAvailable=1)) | {"status": status})
     assert cluster.find("PodDisruptionBudget", "web").status.disruptions_allowed == 5
     cluster.evict(cluster.pods["a"])
-    assert cluster.find("PodDisruptionBudget", "web").status.disruptions_allowed == 4
+    assert cluster.find("PodDisruptionBudget", "web").status.disruptions_allowed == 0
 
 
 def storage_class(mode, provisioner="disk.example.com"):

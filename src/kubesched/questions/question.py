@@ -177,5 +177,6 @@ def _add_nodes(simulation: Simulation, shape: Shape, number: int) -> list[str]:
 def _events(simulation: Simulation, question: Question, drain: Drain) -> Iterator[Step]:
     if question.scenario is not None:
         runner = ScenarioRunner(simulation, question.manifests, drain)
+        runner.check_size(question.scenario.events)
         for event in question.scenario.events:
             yield event.at, partial(runner.run, event)

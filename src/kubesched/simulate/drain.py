@@ -1,10 +1,13 @@
-"""`kubectl drain --ignore-daemonsets --force`: cordon, then evict as budgets allow."""
+"""`kubectl drain --ignore-daemonsets --delete-emptydir-data --force`: cordon, then evict."""
 
 import re
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
+from kubesched.manifests.kinds import json_of
 from kubesched.objects import (
     InputError,
     Node,
@@ -12,15 +15,25 @@ from kubesched.objects import (
     PodDisruptionBudget,
     Requirement,
     Selector,
-    compile_selector,
 )
+from kubesched.objects.duration import parse_duration
 from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.scheduler.strict import suggestion
+from kubesched.simulate.kubelet import PodProblem
+from kubesched.simulate.readiness import is_active, is_ready, phase_of
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import belongs_to_its_node
 
 _RETRY_SECONDS = 5
 _CORDON = {"key": CORDON.key, "effect": CORDON.effect}
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+# With the values that protect a pod; None for any.
+_PROTECTIONS = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": ("false", "on-completion"),
+    _DO_NOT_DISRUPT: ("true",),
+    "karpenter.sh/do-not-evict": ("true",),
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction": None,
+}
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
 _EQUALITY = re.compile(rf"({_KEY})\s*(==|=|!=)\s*([-A-Za-z0-9_.]*)")
 _SET = re.compile(rf"({_KEY})\s+(in|notin)\s*\(([-A-Za-z0-9_.,\s]*)\)")
@@ -77,21 +90,49 @@ def _requirement(text: str, place: str) -> Requirement:
     )
 
 
+class _Request(NamedTuple):
+    """All that the eviction API asks about a pod, so equal requests get equal answers."""
+
+    budgets: tuple[str, ...]
+    ready: bool
+
+
 class Drain:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._api = simulation, simulation.api
         self.nodes: dict[str, None] = {}
         self.evicted: list[Pod] = []
-        self._waiting: defaultdict[str, deque[Pod]] = defaultdict(deque)
-        """By the key of the budget that covers them."""
-        self._ambiguous: defaultdict[str, list[Pod]] = defaultdict(list)
-        self._retries: set[str] = set()
-        self._api.subscribe(PodDisruptionBudget, self._budget_changed)
+        self.protected: dict[str, PodProblem] = {}
+        """By UID, the pods that ask autoscalers not to evict them. A drain does so all the same."""
+        self._awaited: dict[str, Pod] = {}
+        """By UID: every pod that must go before the drain ends."""
+        self._waiting: defaultdict[_Request, OrderedDict[str, Pod]] = defaultdict(OrderedDict)
+        self._requests: dict[str, _Request] = {}
+        """By the UID of a pod in `_waiting`."""
+        self._due: dict[_Request, None] = {}
+        self._changed: dict[str, Pod] = {}
+        """Waiting pods whose request may be another now."""
+        self._selectors_changed = self._retrying = False
 
     @property
     def lost(self) -> list[Pod]:
         """Evicted pods that nothing brings back."""
         return [pod for pod in self.evicted if pod.controller is None]
+
+    @property
+    def under_way(self) -> list[Pod]:
+        """The pods that the drain still waits for."""
+        return list(filter(None, map(self._api.current, self._awaited.values())))
+
+    def stuck(self) -> list[PodProblem]:
+        """The pods that never finish terminating, so that the drain never ends."""
+        why_stuck = self._simulation.controllers.kubelet.why_stuck
+        return [PodProblem(pod, why) for pod in self.under_way if (why := why_stuck(pod))]
+
+    def local_data(self) -> list[tuple[Pod, list[str]]]:
+        """The evicted pods that had `emptyDir` volumes, with the names of those."""
+        volumes = ((pod, _empty_dirs(pod)) for pod in self.evicted)
+        return sorted((each for each in volumes if each[1]), key=lambda each: each[0].key)
 
     def still_cordoned(self) -> list[str]:
         nodes = (self._api.find(Node, name) for name in self.nodes)
@@ -99,84 +140,110 @@ class Drain:
 
     def start(self, nodes: Iterable[Node]) -> None:
         named = {node.name: node for node in nodes}
+        if not self.nodes:
+            self._api.subscribe(PodDisruptionBudget, self._budget_changed)
+            self._api.subscribe(Pod, self._pod_changed)
         self.nodes |= dict.fromkeys(named)
         for node in named.values():
             self._api.put(cordoned(node, True))
-        budgets = defaultdict(list)
-        for budget in self._api.objects(PodDisruptionBudget):
-            budgets[budget.namespace].append((budget, compile_selector(budget.spec.selector)))
-        for pod in [each for each in self._api.objects(Pod) if each.spec.node_name in named]:
-            if not belongs_to_its_node(pod):
-                covering = [
-                    each for each, rule in budgets[pod.namespace] if rule.matches(pod.labels)
-                ]
-                self._request(pod, covering)
-        for key in list(self._waiting):
-            self._evict_covered(key)
+        for name in named:
+            for pod in self._simulation.controllers.kubelet.pods_on(name):
+                if belongs_to_its_node(pod):
+                    continue
+                self._awaited[pod.uid] = self._changed[pod.uid] = pod
+                if is_active(pod) and (annotation := _protection(pod, self._api.clock.wall())):
+                    self.protected[pod.uid] = PodProblem(pod, annotation)
+        self._evict_due()
 
     def blocked(self) -> list[Blocked]:
         """Ask when the simulation has ended."""
-        reasons = (
-            (self._waiting, "it allows no more disruptions"),
-            (self._ambiguous, "the API server refuses to evict a pod that has several budgets"),
-        )
-        return [
-            Blocked(budget, reason, left)
-            for held, reason in reasons
-            for budget, pods in sorted(held.items())
-            if (left := list({pod.uid: pod for pod in pods if self._is_running(pod)}.values()))
-        ]
+        refusal = self._simulation.controllers.budgets.refusal
+        self._regroup()
+        held: defaultdict[tuple[str, str], list[Pod]] = defaultdict(list)
+        for request, pods in list(self._waiting.items()):
+            if pods and (reason := refusal(*request)):
+                held[" and ".join(request.budgets), reason] += pods.values()
+        return [Blocked(*key, pods) for key, pods in sorted(held.items())]
 
-    def _request(self, pod: Pod, budgets: list[PodDisruptionBudget]) -> None:
-        if not budgets or pod.status.phase == "Pending":
-            self._evict(pod)
-        elif len(budgets) > 1:
-            self._ambiguous[" and ".join(sorted(each.key for each in budgets))].append(pod)
-        elif _is_unready(pod) and _lets_unready_pods_go(budgets[0]):
-            self._evict(pod)
-        else:
-            self._waiting[budgets[0].key].append(pod)
+    def _regroup(self) -> None:
+        changed, self._changed = self._changed, {}
+        if self._selectors_changed:
+            self._selectors_changed = False
+            changed = {uid: self._awaited[uid] for uid in self._requests} | changed
+        for uid, given in changed.items():
+            if request := self._requests.pop(uid, None):
+                del self._waiting[request][uid]
+            if (pod := self._api.current(given)) is None:
+                continue
+            guarded = is_active(pod) and phase_of(pod) != "Pending"
+            budgets = self._simulation.controllers.budgets.covering(pod) if guarded else ()
+            request = self._requests[uid] = _Request(budgets, is_ready(pod))
+            self._waiting[request][uid] = pod
+            self._due[request] = None
 
-    def _evict_covered(self, key: str) -> None:
-        self._retries.discard(key)
-        namespace, _, name = key.partition("/")
-        waiting = self._waiting[key]
-        while waiting:
-            # The budget's status must show each eviction before the next is checked.
-            self._simulation.controllers.settle()
-            budget = self._api.find(PodDisruptionBudget, name, namespace)
-            if budget is not None and budget.status.disruptions_allowed <= 0:
-                return
-            self._evict(waiting.popleft())
+    def _evict_due(self) -> None:
+        controllers = self._simulation.controllers
+        self._regroup()
+        due, self._due = self._due, {}
+        for request in due:
+            waiting = self._waiting[request]
+            while waiting and not controllers.budgets.refusal(*request):
+                uid, pod = waiting.popitem(last=False)
+                del self._requests[uid]
+                self._evict(pod)
+
+    def _evict(self, pod: Pod) -> None:
+        if is_active(self._api.current(pod)):
+            self.evicted.append(pod)
+            self._api.mark_disrupted(pod, "EvictionByEvictionAPI")
+        self._api.terminate(pod)
+
+    def _retry_later(self) -> None:
+        def retry() -> None:
+            self._retrying = False
+            self._evict_due()
+
+        if not self._retrying:
+            self._retrying = True
+            self._api.later(_RETRY_SECONDS, retry)
 
     def _budget_changed(
         self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None
     ) -> None:
-        budget = new or old
-        assert budget is not None
-        key, allows = budget.key, new is None or new.status.disruptions_allowed > 0
-        if allows and self._waiting.get(key) and key not in self._retries:
-            self._retries.add(key)
-            self._api.later(_RETRY_SECONDS, lambda: self._evict_covered(key))
+        if not self._requests:
+            return
+        if old is None or new is None or old.spec.selector != new.spec.selector:
+            self._selectors_changed = True
+        else:
+            may_go = (False, True) if new.status.disruptions_allowed else (False,)
+            requests = (_Request((new.key,), ready) for ready in may_go)
+            if not (due := [each for each in requests if self._waiting.get(each)]):
+                return
+            self._due |= dict.fromkeys(due)
+        self._retry_later()
 
-    def _evict(self, pod: Pod) -> None:
-        if self._is_running(pod):
-            self.evicted.append(pod)
-            self._api.terminate(pod)
-
-    def _is_running(self, pod: Pod) -> bool:
-        now = self._api.find(Pod, pod.name, pod.namespace)
-        return now is not None and now.uid == pod.uid and not (now.finished or now.terminating)
-
-
-def _is_unready(pod: Pod) -> bool:
-    """A pod with no such condition was placed here, or comes from a manifest."""
-    ready = pod.condition("Ready")
-    return ready is not None and ready.status != "True"
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None and old.uid in self._requests:
+            self._changed[old.uid] = old
+            self._retry_later()
 
 
-def _lets_unready_pods_go(budget: PodDisruptionBudget) -> bool:
-    spec, status = (budget.raw.get(part) or {} for part in ("spec", "status"))
-    if spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow":
-        return True
-    return 0 < (status.get("desiredHealthy") or 0) <= (status.get("currentHealthy") or 0)
+def _empty_dirs(pod: Pod) -> list[str]:
+    volumes = json_of(pod)["spec"].get("volumes", ()) if pod.spec.volumes else ()
+    # A volume that names no source is an emptyDir.
+    return [each.get("name", "") for each in volumes if "emptyDir" in each or len(each) == 1]
+
+
+def _protection(pod: Pod, now: datetime) -> str:
+    """The annotation by which the pod asks not to be evicted, if it has one."""
+    for key, values in _PROTECTIONS.items():
+        if (value := pod.annotations.get(key)) is None:
+            continue
+        protects = values is None or value in values
+        if key == _DO_NOT_DISRUPT:
+            with suppress(ValueError):
+                age = now - (pod.status.start_time or now)
+                protects = age.total_seconds() < parse_duration(value)
+        if protects:
+            return f"{key}={value:.40}"
+    return ""

@@ -13,7 +13,7 @@ from kubesched.scheduler.strict import convert, suggestion
 API_VERSION = "kubesched/v1"
 KIND = "Scenario"
 MAX_SECONDS = 366 * 86400
-_ACTIONS = ("apply", "patch", "delete", "drain")
+_ACTIONS = ("apply", "patch", "delete", "drain", "fail")
 _MAX_FAULTS = 10
 
 
@@ -29,6 +29,7 @@ class _EventSection(Struct, frozen=True):
     patch: Json | None = None
     delete: _Name | None = None
     drain: str | None = None
+    fail: str | None = None
     run_for: Any = None
     count: int | None = None
     every: Any = None
@@ -74,10 +75,14 @@ class DrainNodes(NamedTuple):
     nodes: str
 
 
+class FailNodes(NamedTuple):
+    nodes: str
+
+
 class ScenarioEvent(NamedTuple):
     at: float
     place: str
-    action: Apply | Patch | Delete | DrainNodes
+    action: Apply | Patch | Delete | DrainNodes | FailNodes
 
 
 @dataclass(frozen=True)
@@ -162,6 +167,8 @@ class _ScenarioReader:
             yield ScenarioEvent(at, place, Delete(self._reference(event.delete, place)))
         elif event.drain is not None:
             yield ScenarioEvent(at, place, DrainNodes(event.drain))
+        elif event.fail is not None:
+            yield ScenarioEvent(at, place, FailNodes(event.fail))
         else:
             # As given, because here a null removes a field.
             patch = as_given["patch"]

@@ -1,16 +1,26 @@
 """Carries out a scenario's events on a simulation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kubesched.framework import log
-from kubesched.manifests import Manifests, Parser
+from kubesched.manifests import Manifests, Parser, limits
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.typos import find_typos
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
+from kubesched.simulate.controllers.context import check_pods_made
 from kubesched.simulate.drain import Drain, cordoned, pick_nodes
 from kubesched.simulate.readiness import is_ready
-from kubesched.simulate.scenario import Apply, Delete, DrainNodes, Patch, Reference, ScenarioEvent
+from kubesched.simulate.scenario import (
+    MAX_SECONDS,
+    Apply,
+    Delete,
+    DrainNodes,
+    FailNodes,
+    Patch,
+    Reference,
+    ScenarioEvent,
+)
 from kubesched.simulate.simulation import Simulation
 
 
@@ -23,6 +33,23 @@ class ScenarioRunner:
         """By the UID of a pod or a Job."""
         self._api.subscribe(Pod, self._pod_changed)
 
+    def check_size(self, events: Iterable[ScenarioEvent]) -> None:
+        """Refuse at once the arrivals that would pass the limit on pods only after minutes."""
+        nodes = len(self._api.objects(Node))
+        pods = size = 0
+        sizes: dict[Object, int] = {}
+        counted: dict[tuple[Reference, int | None], int] = {}
+        for _, place, arrival in events:
+            if isinstance(arrival, Apply):
+                obj, key = arrival.obj, (Reference.to(arrival.obj), arrival.copy)
+                if obj not in sizes:
+                    sizes[obj] = _pods_asked_for(obj, arrival.run_for, nodes, place)
+                # What is applied again adds only its growth for certain.
+                more = max(0, sizes[obj] - (counted.get(key, 0) if obj.name else 0))
+                counted[key] = counted.get(key, 0) + more
+                pods, size = pods + more, size + more * len(obj.to_json())
+                check_pods_made(pods, size, f"{place}.apply")
+
     def run(self, event: ScenarioEvent) -> None:
         """Raises `InputError` for an event that cannot be carried out."""
         match event.action:
@@ -30,6 +57,9 @@ class ScenarioRunner:
                 self._apply(arrival)
             case DrainNodes(text):
                 self._drain.start(pick_nodes(self._api.objects(Node), text, event.place))
+            case FailNodes(text):
+                for node in pick_nodes(self._api.objects(Node), text, event.place):
+                    self._api.remove(node)
             case Delete(target):
                 obj = self._find(target, event)
                 if isinstance(obj, Pod):
@@ -67,6 +97,10 @@ class ScenarioRunner:
         changed = self._parser.parse(raw, place)
         if changed is None or changed.uid != obj.uid:
             raise InputError(f"{place}: changes the apiVersion or the UID. Leave those out.")
+        if builtin_kind(changed) == "Job":
+            check_pods_made(
+                _pods_asked_for(changed, self._run_times.get(obj.uid), 0, place), 0, place
+            )
         for warning in _patch_warnings(obj, changed, patch):
             log.warning("A patch may not do what was meant", event=place, problem=warning)
         if isinstance(changed, Node):
@@ -94,6 +128,22 @@ class ScenarioRunner:
     def _finish(self, pod: Pod) -> None:
         if (now := self._api.current(pod)) is not None and is_ready(now):
             self._api.change(now, {"status": {"phase": "Succeeded"}})
+
+
+def _pods_asked_for(obj: Object, run_for: float | None, nodes: int, place: str) -> int:
+    kind = builtin_kind(obj)
+    if kind not in WORKLOAD_KINDS:
+        return int(kind == "Pod")
+    workload = as_workload(obj)
+    completions = workload.spec.completions
+    if run_for is None or completions is None or not workload.size:
+        return nodes if kind == "DaemonSet" else workload.size
+    if completions <= limits.MAX_REPLICAS and run_for * completions > MAX_SECONDS * workload.size:
+        raise InputError(
+            f"{place}: its {completions:,} completions take more than the limit of a year. "
+            "Ask for fewer, or for a shorter runFor."
+        )
+    return completions
 
 
 def _patch_warnings(old: Object, new: Object, patch: dict[str, object]) -> Iterator[str]:

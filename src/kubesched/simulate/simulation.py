@@ -5,10 +5,10 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from kubesched.manifests import Manifests
-from kubesched.objects import Object, Pod
+from kubesched.objects import InputError, Object, Pod
 from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory
@@ -61,6 +61,8 @@ class Simulation:
             raise
         self.scheduler.observers.append(TerminationGuard(self.scheduler, self.api))
         self.loop.expects_answer = lambda: self.scheduler.activity.waiting
+        self._bad_input: InputError | None = None
+        self.loop.set_exception_handler(self._stop_on_bad_input)
         self.api.subscribe(Pod, self.outcomes.pod_changed)
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, self._report)
@@ -93,6 +95,8 @@ class Simulation:
             self.loop.run_until(math.inf, self._settled)
         else:
             self.loop.run_until(until, lambda: False)
+        if self._bad_input is not None:
+            raise self._bad_input
         if self._running.done():
             self._running.result()
 
@@ -157,6 +161,14 @@ class Simulation:
     def _stop_on_crash(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():
             self.loop.stop()
+
+    def _stop_on_bad_input(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """Controllers work in the loop's callbacks, where an error would only be logged."""
+        if isinstance(error := context.get("exception"), InputError):
+            self._bad_input = error
+            loop.stop()
+        else:
+            loop.default_exception_handler(context)
 
     def _settled(self) -> bool:
         awaited = self.scheduler.activity.awaited.values()

@@ -49,7 +49,7 @@ class Controllers:
         self._claims = PodClaims(context)
         Volumes(context)
         QuotaController(context)
-        DisruptionController(context, self._workloads.owned_pods_of, self._workloads.expected_pods)
+        self.budgets = DisruptionController(context, self._workloads)
         context.settle()
 
     def apply(self, obj: Object) -> Object | None:

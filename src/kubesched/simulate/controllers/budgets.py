@@ -1,117 +1,249 @@
-"""Keeps the status of PodDisruptionBudgets, which preemption and draining read."""
+"""PodDisruptionBudgets: the disruption controller's figures, and the eviction API's verdict."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from functools import partial
 
-from kubesched.manifests.kinds import Json
-from kubesched.objects import Pod, PodDisruptionBudget, compile_selector
+from kubesched.cluster.selectorindex import SelectorIndex
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, json_of
+from kubesched.objects import Object, Pod, PodDisruptionBudget, compile_selector
 from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.label_index import PodsByLabel
 from kubesched.simulate.controllers.owned_pods import OwnedPods, count_of
+from kubesched.simulate.controllers.workloads import Workloads
 from kubesched.simulate.readiness import is_ready
+
+# A pod in `disruptedPods` that is still there after this long counts as healthy again.
+_DELETION_SECONDS = 120
+_SYNC_FAILED = "SyncFailed"
+_WITH_SCALE = {
+    ("", "Deployment"),
+    ("", "ReplicaSet"),
+    ("", "ReplicationController"),
+    ("", "StatefulSet"),
+    ("apps.kruise.io", "CloneSet"),
+    ("apps.kruise.io", "StatefulSet"),
+    ("postgresql.cnpg.io", "Cluster"),
+}
+
+
+class _NoScale(Exception):
+    """The number of pods that an owner asks for cannot be read."""
 
 
 class _Budget:
-    def __init__(self, budget: PodDisruptionBudget, dumped: bool) -> None:
-        raw = budget.raw
-        self.name, self.namespace = budget.name, budget.namespace
-        self.spec: Json = raw.get("spec") or {}
-        self.status: Json = raw.get("status") or {}
+    def __init__(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> None:
+        """`before` is the version whose status it keeps, as a real one does across an apply."""
+        self.object = budget
+        self.spec: Json = json_of(budget).get("spec", {})
         self.selector = compile_selector(budget.spec.selector)
-        self.dumped_status = self.status if dumped else None
-        self.healthy = 0
-        """For a dumped budget, only the change since the dump."""
-        self.owners: Counter[OwnedPods | None] = Counter()
+        earlier = json_of(before)
+        self.status: Json = earlier.get("status", {})
+        self.disrupted = dict(before.status.disrupted_pods)
+        self.expected_in_dump = 0
+        """What a server found its pods' owners to ask for; 0 if that is not known."""
+        reasons = [each.get("reason") for each in self.status.get("conditions", ())]
+        if before.spec == budget.spec and _needs_scale(earlier.get("spec", {})):
+            self.expected_in_dump = self.status.get("expectedPods", 0) * (
+                _SYNC_FAILED not in reasons
+            )
+        self.counted = False
+        self.pods = self.healthy = 0
+        self.owners: Counter[OwnedPods] = Counter()
+        self.scale: int | None = None
+        """What `owners` ask for, until they or their replicas change."""
+        self.failure = ""
 
 
 class DisruptionController:
-    """A dumped budget starts from its dumped status, adjusted as its pods come and go."""
+    """A dumped status stands until one of the budget's pods changes or an eviction is asked for."""
 
-    def __init__(
-        self,
-        context: ControllerContext,
-        owned_pods_of: Callable[[Pod], OwnedPods | None],
-        expected_pods: Callable[[list[OwnedPods]], int],
-    ) -> None:
-        self._context = context
-        self._owned_pods_of = owned_pods_of
-        self._expected_pods = expected_pods
-        self._budgets: dict[str, dict[str, _Budget]] = {}
+    def __init__(self, context: ControllerContext, workloads: Workloads) -> None:
+        self._context, self._workloads = context, workloads
+        self._budgets: dict[str, _Budget] = {}
+        self._selectors: dict[str, SelectorIndex[_Budget]] = {}
+        self._pods = PodsByLabel(context)
+        self._by_owner: defaultdict[OwnedPods, dict[_Budget, None]] = defaultdict(dict)
+        self._nodes = OwnedPods("", "Node", "", "")
+        """Stands for the owners of all mirror pods."""
+        replaced = context.manifests.replaced if context.manifests else {}
         for budget in context.api.objects(PodDisruptionBudget):
-            self._track(budget, dumped=context.is_dumped(budget))
+            before = replaced.get(budget.uid, budget)
+            assert isinstance(before, PodDisruptionBudget)
+            tracked = self._track(budget, before)
+            if not context.is_dumped(budget) or not tracked.status:
+                context.soon(self._sync, tracked)
         context.subscribe("PodDisruptionBudget", self._budget_changed)
         context.subscribe("Pod", self._pod_changed)
+        for kind in WORKLOAD_KINDS:
+            context.subscribe(kind, self._workload_changed)
 
-    def _track(self, budget: PodDisruptionBudget, *, dumped: bool) -> None:
-        tracked = _Budget(budget, dumped)
-        self._budgets.setdefault(budget.namespace, {})[budget.name] = tracked
-        if not dumped:
-            for pod in self._context.admission.all_in("Pod", budget.namespace):
-                self._count(tracked, pod, 1)
-            self._context.soon(self._write, tracked)
+    def covering(self, pod: Pod) -> tuple[str, ...]:
+        """The keys of the budgets that select the pod."""
+        return tuple(sorted(budget.object.key for budget in self._selecting(pod)))
+
+    def refusal(self, covering: tuple[str, ...], ready: bool) -> str:
+        """Why the API server would not evict a running pod now; nothing if it would."""
+        if not covering:
+            return ""
+        if len(covering) > 1:
+            return "the API server refuses to evict a pod that has several budgets"
+        budget = self._budgets[covering[0]]
+        self._sync(budget)
+        status = budget.status
+        healthy, desired = status.get("currentHealthy", 0), status.get("desiredHealthy", 0)
+        always = budget.spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        if status["disruptionsAllowed"] or (not ready and (always or 0 < desired <= healthy)):
+            return ""
+        if budget.failure:
+            return f"it allows no disruption, because {budget.failure}"
+        if not status["expectedPods"] and _needs_scale(budget.spec):
+            return "it allows no disruption, because no owner of its pods asks for any replicas"
+        if not status["expectedPods"]:
+            return "it allows no disruption, because it has no minAvailable or maxUnavailable"
+        if not ready:
+            return "it is short of healthy pods, and so keeps unready ones too"
+        return "it allows no more disruptions"
+
+    def _track(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> _Budget:
+        tracked = self._budgets[budget.key] = _Budget(budget, before)
+        self._selectors.setdefault(budget.namespace, SelectorIndex()).add(tracked, tracked.selector)
+        return tracked
+
+    def _selecting(self, pod: Pod | None) -> list[_Budget]:
+        index = self._selectors.get(pod.namespace) if pod else None
+        return index.matching(pod.labels) if pod and index else []
 
     def _budget_changed(
         self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None
     ) -> None:
-        if new is None:
-            assert old is not None
-            self._budgets[old.namespace].pop(old.name)
-            return
-        tracked = self._budgets.get(new.namespace, {}).get(new.name)
-        raw = new.raw
-        if tracked is None or (raw.get("spec") or {}) != tracked.spec or not raw.get("status"):
-            self._track(new, dumped=False)
+        if old is not None:
+            tracked = self._budgets[old.key]
+            raw = json_of(new) if new else {}
+            if new and raw.get("spec", {}) == tracked.spec and raw.get("status") == tracked.status:
+                tracked.object = new
+                return
+            self._selectors[old.namespace].remove(self._budgets.pop(old.key))
+        if new is not None:
+            self._context.soon(self._sync, self._track(new, old or new))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        pod = new or old
-        assert pod is not None
-        budgets = self._budgets.get(pod.namespace)
-        if not budgets or (
-            old and new and is_ready(old) == is_ready(new) and old.labels == new.labels
-        ):
+        if not self._budgets or (old and new and _bearing(old) == _bearing(new)):
             return
-        for budget in budgets.values():
-            if self._count(budget, old, -1) | self._count(budget, new, 1):
-                self._context.soon(self._write, budget)
+        for pod, sign in ((new, 1), (old, -1)):
+            for budget in self._selecting(pod):
+                if pod and budget.counted:
+                    self._count(budget, pod, sign)
+                self._context.soon(self._sync, budget)
 
-    def _count(self, budget: _Budget, pod: Pod | None, sign: int) -> bool:
-        if pod is None or not budget.selector.matches(pod.labels):
-            return False
+    def _workload_changed(self, old: Object | None, new: Object | None) -> None:
+        obj = new or old
+        assert obj is not None
+        for budget in self._by_owner.pop(self._workloads.pods_of(obj), ()):
+            budget.scale = None
+            self._context.soon(self._sync, budget)
+
+    def _count(self, budget: _Budget, pod: Pod, sign: int) -> None:
+        budget.pods += sign
         budget.healthy += sign * is_ready(pod)
-        budget.owners[self._owned_pods_of(pod)] += sign
-        return True
+        if pod.controller is not None:
+            owned = self._workloads.owned_pods_of(pod) or self._nodes
+            budget.owners[owned] += sign
+            if budget.owners[owned] == max(0, sign):
+                budget.scale = None
+            if not budget.owners[owned]:
+                del budget.owners[owned]
 
-    def _write(self, budget: _Budget) -> None:
-        if self._budgets[budget.namespace].get(budget.name) is not budget:
+    def _sync(self, budget: _Budget) -> None:
+        if self._budgets.get(budget.object.key) is not budget:
             return
-        dumped = budget.dumped_status
-        status = self._computed(budget) if dumped is None else _adjusted(dumped, budget.healthy)
-        stored = self._context.api.find(PodDisruptionBudget, budget.name, budget.namespace)
-        if stored and status != {key: budget.status.get(key) for key in status}:
-            budget.status = status
-            self._context.api.change(stored, {"status": status})
+        if not budget.counted:
+            budget.counted = True
+            for pod in self._pods.matching(budget.object.namespace, budget.selector):
+                self._count(budget, pod, 1)
+            self._time_disrupted_pods(budget)
+        try:
+            status, budget.failure = self._computed(budget), ""
+            reason = "SufficientPods" if status["disruptionsAllowed"] else "InsufficientPods"
+        except _NoScale as error:
+            # The other figures stay as they were.
+            status, budget.failure = budget.status | {"disruptionsAllowed": 0}, str(error)
+            reason = _SYNC_FAILED
+        allowed = str(status["disruptionsAllowed"] > 0)
+        status["conditions"] = [{"type": "DisruptionAllowed", "status": allowed, "reason": reason}]
+        budget.status, raw = status, budget.object.raw
+        if status != raw.get("status"):
+            self._context.api.put(budget.object.from_dict(raw | {"status": status}))
+
+    def _time_disrupted_pods(self, budget: _Budget) -> None:
+        api = self._context.api
+        for name, at in list(budget.disrupted.items()):
+            left = _DELETION_SECONDS - max(0, api.clock.wall().timestamp() - at.timestamp())
+            if left > 0:
+                api.later(left, partial(self._forget_disrupted, budget, name))
+            else:
+                del budget.disrupted[name]
+
+    def _forget_disrupted(self, budget: _Budget, name: str) -> None:
+        budget.disrupted.pop(name, None)
+        self._context.soon(self._sync, budget)
 
     def _computed(self, budget: _Budget) -> Json:
         available, unavailable = budget.spec.get("minAvailable"), budget.spec.get("maxUnavailable")
-        if unavailable is None and not str(available).endswith("%"):
-            expected = 0 if available is None else budget.owners.total()
+        if not _needs_scale(budget.spec):
+            expected = 0 if available is None else budget.pods
         else:
-            expected = self._expected_pods([owner for owner in +budget.owners if owner])
+            expected = budget.scale = self._scale(budget) if budget.scale is None else budget.scale
         if unavailable is None:
             desired = count_of(available, expected, 0, round_up=True)
         else:
             desired = max(0, expected - count_of(unavailable, expected, 0, round_up=True))
-        return {
+        healthy = budget.healthy
+        for name in list(budget.disrupted):
+            pod = self._context.api.find(Pod, name, budget.object.namespace)
+            if pod is None or pod.terminating or not budget.selector.matches(pod.labels):
+                del budget.disrupted[name]
+            else:
+                healthy -= is_ready(pod)
+        status: Json = {
             "expectedPods": expected,
             "desiredHealthy": desired,
-            "currentHealthy": budget.healthy,
-            "disruptionsAllowed": max(0, budget.healthy - desired) if expected else 0,
+            "currentHealthy": healthy,
+            "disruptionsAllowed": max(0, healthy - desired) if expected else 0,
+            "observedGeneration": budget.object.metadata.generation,
         }
+        if budget.disrupted:
+            status["disruptedPods"] = {
+                name: at.isoformat() for name, at in budget.disrupted.items()
+            }
+        return status
+
+    def _scale(self, budget: _Budget) -> int:
+        """A Deployment counts once for all its ReplicaSets. A pod with no owner adds nothing."""
+        sizes: dict[OwnedPods, int] = {}
+        for owned in budget.owners:
+            deployment = owned.deployment
+            for each in filter(None, (owned, deployment)):
+                self._by_owner[each][budget] = None
+            if (owned.group, owned.kind) not in _WITH_SCALE and not (
+                owned.group and budget.expected_in_dump
+            ):
+                lacks = "is not known to have a" if owned.group else "has no"
+                raise _NoScale(
+                    f"it counts replicas, and a {owned.kind} {lacks} scale subresource. "
+                    "Give minAvailable as a number"
+                )
+            if deployment and deployment.controller:
+                owned = deployment
+            sizes[owned] = owned.replicas
+        if sizes and budget.expected_in_dump and not any(each.controller for each in sizes):
+            return budget.expected_in_dump
+        return sum(sizes.values())
 
 
-def _adjusted(status: Json, change: int) -> Json:
-    healthy, desired = status.get("currentHealthy") or 0, status.get("desiredHealthy") or 0
-    spare = status.get("disruptionsAllowed") or min(0, healthy - desired)
-    return {
-        "currentHealthy": max(0, healthy + change),
-        "disruptionsAllowed": max(0, spare + change),
-    }
+def _needs_scale(spec: Json) -> bool:
+    return "maxUnavailable" in spec or isinstance(spec.get("minAvailable"), str)
+
+
+def _bearing(pod: Pod) -> tuple[object, ...]:
+    """All that a budget reads of a pod."""
+    return is_ready(pod), pod.terminating, pod.labels, pod.metadata.owner_references

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from kubesched.manifests import Admission, Manifests
+from kubesched.manifests import Admission, Manifests, limits
 from kubesched.manifests.admission import OBSERVED_KINDS
 from kubesched.manifests.kinds import Json, known_classes
-from kubesched.objects import Object, Pod
+from kubesched.objects import InputError, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.simulate.kubelet import Kubelet
 from kubesched.simulate.memory import MemoryApi
@@ -23,6 +23,16 @@ from kubesched.simulate.readiness import is_ready
 O = TypeVar("O", bound=Object)  # noqa: E741
 
 _Task = tuple[Callable[..., None], tuple[Hashable, ...]]
+
+
+def check_pods_made(pods: int, size: int, place: str) -> None:
+    """Replacements count too, so that no input keeps a simulation making pods for ever."""
+    if pods > limits.MAX_REPLICAS or size > limits.MAX_REPLICA_BYTES:
+        raise InputError(
+            f"{place}: brings the pods that the simulation makes past the limit of "
+            f"{limits.MAX_REPLICAS:,}, or of {limits.size_text(limits.MAX_REPLICA_BYTES)}. "
+            "Ask for fewer replicas, completions or copies."
+        )
 
 
 class ControllerContext:
@@ -38,6 +48,7 @@ class ControllerContext:
         )
         self._due: OrderedDict[_Task, None] = OrderedDict()
         self._scheduled = False
+        self._pods_made = self._bytes_made = 0
         self._blocked: dict[str, dict[_Task, None]] = {}
         for kind in OBSERVED_KINDS:
             self.subscribe(kind, self._observe)
@@ -58,9 +69,21 @@ class ControllerContext:
         pods = (each for each in objects if isinstance(each, Pod) and self.is_dumped(each))
         return {pod.uid: pod.terminating for pod in pods if not is_ready(pod)}
 
-    def create(self, cls: type[O], raw: Json) -> O:
-        """Raises `Refused`."""
-        return self.api.add(self.admission.admit(cls, raw))
+    def create(self, cls: type[O], raw: Json, *, more: int = 0) -> O:
+        """Raises `Refused`, or `InputError` if this pod and `more` like it are too many."""
+        obj = self.admission.admit(cls, raw)
+        if isinstance(obj, Pod):
+            size = len(obj.to_json())
+            self._pods_made += 1
+            self._bytes_made += size
+            owner = obj.controller or obj
+            kind = obj.controller.kind if obj.controller else "Pod"
+            check_pods_made(
+                self._pods_made + more,
+                self._bytes_made + more * size,
+                f"{kind} {obj.namespace}/{owner.name}",
+            )
+        return self.api.add(obj)
 
     def create_missing_claims(self, claims: Iterable[Json]) -> None:
         for claim in claims:

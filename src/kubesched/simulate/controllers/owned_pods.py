@@ -43,7 +43,9 @@ def count_of(value: int | str | None, total: int, default: int | str, *, round_u
 class OwnedPods:
     """Owners are matched by name, so that a release finds its pods in a dump that has no owners."""
 
-    def __init__(self, kind: str, namespace: str, name: str) -> None:
+    def __init__(self, group: str, kind: str, namespace: str, name: str) -> None:
+        self.group = group
+        """Empty for the built-in kinds."""
         self.kind, self.namespace, self.name = kind, namespace, name
         self.pods: dict[str, Pod] = {}
         self.ready: dict[str, Pod] = {}
@@ -54,11 +56,20 @@ class OwnedPods:
         self.controller: Controller | None = None
         self.related: Sequence[OwnedPods] = ()
         """For a ReplicaSet with an owner: all that owner's ReplicaSets, with this one."""
+        self.deployment: OwnedPods | None = None
+        self.replicas_in_dump = 0
         self.deletion_order: DeletionOrder | None = None
 
     @property
     def active(self) -> int:
         return len(self.ready) + len(self.waiting)
+
+    @property
+    def replicas(self) -> int:
+        """An owner that the input lacks is taken to ask for the pods that it had."""
+        if self.controller:
+            return self.controller.workload.size
+        return max(self.replicas_in_dump, self.active)
 
     @property
     def available(self) -> int:
@@ -158,7 +169,7 @@ class Controller:
         """`missing` pods are reported if this one is refused."""
         try:
             self.context.create_missing_claims(claims)
-            self.context.create(Pod, pod)
+            self.context.create(Pod, pod, more=missing - 1)
         except Refused as refused:
             self.refusal = Refusal(self.owned.kind, self.workload.key, str(refused), missing)
             self.context.retry_admission_later(self.owned.namespace, self._run)

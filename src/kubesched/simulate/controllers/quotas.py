@@ -2,7 +2,7 @@
 
 from kubesched.objects import Pod
 from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.memory import _MAX_GRACE_SECONDS
+from kubesched.simulate.memory import MAX_WAIT_SECONDS
 
 
 class QuotaController:
@@ -15,7 +15,7 @@ class QuotaController:
         if old is None or new is None or old.terminating or not new.terminating:
             return
         if context.admission.all_in("ResourceQuota", new.namespace):
-            grace = min(new.spec.termination_grace_period_seconds, _MAX_GRACE_SECONDS)
+            grace = min(new.spec.termination_grace_period_seconds, MAX_WAIT_SECONDS)
             context.api.later(grace, lambda: self._stop_charging(new))
 
     def _stop_charging(self, pod: Pod) -> None:

@@ -33,8 +33,8 @@ class Workloads:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._by_owner: dict[tuple[str, str, str, str], OwnedPods] = {}
-        self._versions: defaultdict[tuple[str, str], list[OwnedPods]] = defaultdict(list)
-        """The ReplicaSets of each Deployment, and under `Kind/name` those of other owners."""
+        self._versions: defaultdict[tuple[str, str, str], list[OwnedPods]] = defaultdict(list)
+        """The ReplicaSets of each Deployment or other owner, by its kind, namespace and name."""
         self._daemon_sets: dict[OwnedPods, DaemonSetController] = {}
         self._evicted: dict[str, Pod] = {}
         """Terminating pods, of which a copy comes back once they have gone."""
@@ -44,6 +44,7 @@ class Workloads:
         for pod in context.objects("Pod"):
             if owned := self.owned_pods_of(pod):
                 owned.update(pod.name, pod)
+                owned.replicas_in_dump += is_active(pod) or owned.kind == "StatefulSet"
         for controller in list(map(self._add, workloads)):
             if controller:
                 controller.start()
@@ -52,17 +53,8 @@ class Workloads:
         for kind in WORKLOAD_KINDS:
             context.subscribe(kind, self._workload_changed)
 
-    def expected_pods(self, owners: list[OwnedPods]) -> int:
-        """How many pods their owners ask for. A Deployment counts once for all its versions."""
-        sizes = {}
-        for owned in owners:
-            owner = owned.controller.workload.controller if owned.controller else None
-            if owner and owner.kind == "Deployment":
-                deployment = self._owned_by("", owner.kind, owned.namespace, owner.name)
-                owned = deployment if deployment.controller else owned
-            scalable = owned.controller if owned.kind not in ("DaemonSet", "Job") else None
-            sizes[owned] = scalable.workload.size if scalable else owned.active
-        return sum(sizes.values())
+    def pods_of(self, workload: Object) -> OwnedPods:
+        return self._owned_by("", workload.KIND.name, workload.namespace, workload.name)
 
     def stalls(self) -> list[Stall]:
         stalls = [each.stall() for each in self._controllers()]
@@ -90,7 +82,7 @@ class Workloads:
         group = api_version.rpartition("/")[0]
         key = (group if "." in group else "", kind, namespace, name)
         if (owned := self._by_owner.get(key)) is None:
-            owned = self._by_owner[key] = OwnedPods(kind, namespace, name)
+            owned = self._by_owner[key] = OwnedPods(*key)
         return owned
 
     def owned_pods_of(self, pod: Pod) -> OwnedPods | None:
@@ -106,13 +98,17 @@ class Workloads:
     def _link_by_name(self, version: OwnedPods, labels: dict[str, str]) -> None:
         suffix = f"-{labels.get(TEMPLATE_HASH_LABEL)}"
         if version.name.endswith(suffix):
-            self._link(version.name.removesuffix(suffix), version)
+            self._link("Deployment", version.name.removesuffix(suffix), version)
 
-    def _link(self, deployment: str, version: OwnedPods) -> None:
-        versions = self._versions[version.namespace, deployment]
+    def _link(self, kind: str, owner: str, version: OwnedPods) -> None:
+        versions = self._versions[kind, version.namespace, owner]
         if version not in versions:
             versions.append(version)
             version.related = versions
+        is_deployment = kind == "Deployment"
+        version.deployment = (
+            self._owned_by("", kind, version.namespace, owner) if is_deployment else None
+        )
 
     def _add(self, workload: Workload) -> Controller | None:
         kind, namespace, name = workload.KIND.name, workload.namespace, workload.name
@@ -120,16 +116,14 @@ class Workloads:
         if not workload.spec.template.spec.containers:
             return None
         if kind == "Deployment":
-            versions = self._versions[namespace, name]
+            versions = self._versions[kind, namespace, name]
             owned.controller = DeploymentController(self._context, owned, workload, versions)
         else:
             owned.controller = _CONTROLLERS[kind](self._context, owned, workload)
         if isinstance(owned.controller, DaemonSetController):
             self._daemon_sets[owned] = owned.controller
-        if (owner := workload.controller) and owner.kind == "Deployment":
-            self._link(owner.name, owned)
-        elif owner and kind == "ReplicaSet":
-            self._link(f"{owner.kind}/{owner.name}", owned)
+        if (owner := workload.controller) and kind == "ReplicaSet":
+            self._link(owner.kind, owner.name, owned)
         elif owner is None and kind == "ReplicaSet":
             self._link_by_name(owned, workload.spec.template.metadata.labels)
         return owned.controller
@@ -137,7 +131,7 @@ class Workloads:
     def _workload_changed(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
         assert obj is not None
-        owned = self._owned_by("", obj.KIND.name, obj.namespace, obj.name)
+        owned = self.pods_of(obj)
         if new is None:
             owned.controller = None
             self._daemon_sets.pop(owned, None)
@@ -155,7 +149,7 @@ class Workloads:
             if pod.controller and pod.controller.uid == uid:
                 self._context.delete_pod(pod)
         if owned.kind == "Deployment" and owned.controller is None:
-            for version in self._versions.pop((owned.namespace, owned.name), ()):
+            for version in self._versions.pop((owned.kind, owned.namespace, owned.name), ()):
                 if stored := self._context.api.find(ReplicaSet, version.name, version.namespace):
                     self._context.api.remove(stored)
                 for pod in list(version.pods.values()):

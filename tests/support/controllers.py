@@ -56,6 +56,7 @@ class World:
     def dump(self):
         """With other UIDs than a simulation would give out, as a real dump has."""
         classes = known_classes().values()
+        self._simulation.controllers.write_statuses()
         text = json.dumps([dumped(obj.raw) for cls in classes for obj in self._api.objects(cls)])
         return json.loads(_UID.sub(lambda uid: str(uuid5(NAMESPACE_OID, uid[0])), text))
 

@@ -50,7 +50,8 @@ def test_a_workload_is_scaled_by_a_patch_and_nodes_are_drained(cli):
 
 def test_a_drained_node_takes_pods_again_once_it_is_uncordoned(cli):
     events = [{"at": 0, "drain": "n"}, patch("Node", "n", spec={"unschedulable": False})]
-    assert bound_at(cli, [node("n"), pod("p")], *events) == {"p": 1}
+    events.insert(1, {"at": 0, "apply": pod("p")})
+    assert bound_at(cli, [node("n")], *events) == {"p": 1}
 
 
 def patch(kind, name, **fields):

@@ -20,6 +20,8 @@ _SAMPLES = 50
 _LABELS = {
     "lost": "pods lost",
     "blocked": "evictions blocked",
+    "stuck": "pods stuck terminating",
+    "unready": "pods never ready",
     "stalled": "workloads stalled",
     "refused": "objects refused",
 }

@@ -1,12 +1,13 @@
 """A simulation's results as plain data, and which failures the change caused."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from kubesched.manifests import Refusal, Unexpanded
-from kubesched.objects import Pod
+from kubesched.objects import Node, Pod
 from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.pending import PendingGroup
 from kubesched.questions.pinned import refused_by_their_nodes
@@ -14,9 +15,10 @@ from kubesched.questions.question import AppliedChanges, Question
 from kubesched.questions.unchecked import Unchecked
 from kubesched.simulate.controllers import Stall
 from kubesched.simulate.drain import Blocked, Drain
+from kubesched.simulate.kubelet import PodProblem, is_unreachable
 from kubesched.simulate.pod_outcomes import Eviction, PodOutcome
 from kubesched.simulate.simulation import Simulation
-from kubesched.simulate.usage import Usage
+from kubesched.simulate.usage import Usage, belongs_to_its_node
 
 
 class Drained(NamedTuple):
@@ -24,10 +26,26 @@ class Drained(NamedTuple):
     evicted: list[Pod]
     lost: list[Pod]
     blocked: list[Blocked]
+    stuck: list[PodProblem]
+    """Pods that never finish terminating, so that the drain hangs."""
+    under_way: list[Pod]
+    """Every pod that has yet to go, blocked and stuck ones included."""
+    empty_dirs: list[tuple[Pod, list[str]]]
+    protected: list[PodProblem]
+    """With the annotation that asks autoscalers not to evict the pod."""
 
     @classmethod
     def of(cls, drain: Drain) -> "Drained":
-        return cls(list(drain.nodes), list(drain.evicted), drain.lost, drain.blocked())
+        return cls(
+            list(drain.nodes),
+            list(drain.evicted),
+            drain.lost,
+            drain.blocked(),
+            _by_pod(drain.stuck()),
+            drain.under_way,
+            drain.empty_dirs(),
+            _by_pod(drain.protected.values()),
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -38,6 +56,9 @@ class Drained(NamedTuple):
                 {"budget": budget, "reason": reason, "pods": sorted(pod.key for pod in pods)}
                 for budget, reason, pods in self.blocked
             ],
+            "stuck": [each.to_json() for each in self.stuck],
+            "emptyDirs": [{"pod": pod.key, "volumes": names} for pod, names in self.empty_dirs],
+            "protected": [{"pod": pod.key, "annotation": text} for pod, text in self.protected],
         }
 
 
@@ -54,6 +75,12 @@ class Outcome:
     stalled: list[Stall]
     refused: list[Refusal]
     retired: list[Pod]
+    removed_nodes: list[str]
+    removed: list[PodProblem]
+    """The pods that a taint evicted, or that went with their node."""
+    unready: list[PodProblem]
+    cut_short: list[str] | None
+    """If `until` stopped the run while controllers had work to do: the pods then terminating."""
     unexpanded: list[Unexpanded]
     usage: Usage
     pending_before: frozenset[str]
@@ -67,9 +94,11 @@ class Outcome:
         manifests, scenario = question.manifests, question.scenario
         findings = simulation.controllers.findings()
         pinned = refused_by_their_nodes(simulation, manifests)
+        api = simulation.api
+        leaving = (pod.key for pod in api.objects(Pod) if pod.terminating)
         return cls(
             inputs=manifests.paths,
-            seconds=simulation.clock.now(),
+            seconds=simulation.clock.now() - applied.start,
             stopped=question.until is not None,
             pod_outcomes=simulation.pod_outcomes(),
             evictions=sorted(simulation.outcomes.evictions.values(), key=lambda each: each.pod.key),
@@ -78,6 +107,10 @@ class Outcome:
             stalled=findings.stalled,
             refused=[*manifests.refused, *findings.refused, *pinned],
             retired=findings.retired,
+            removed_nodes=findings.removed_nodes,
+            removed=_by_pod(findings.removed),
+            unready=_by_pod(each for each in findings.unready if _is_missed(simulation, each.pod)),
+            cut_short=sorted(leaving) if api.timers and question.until is not None else None,
             unexpanded=[*manifests.unexpanded, *(scenario.unexpanded if scenario else ())],
             usage=Usage.of(simulation),
             pending_before=manifests.pending_uids,
@@ -91,6 +124,16 @@ class Outcome:
     @cached_property
     def pending(self) -> list[PodOutcome]:
         return [each for each in self.pod_outcomes if each.pending]
+
+    @cached_property
+    def lost(self) -> list[PodProblem]:
+        """The pods that were taken off a node, and that no owner brings back."""
+        drained = (PodProblem(pod, "it was drained") for pod in self.drain.lost)
+        return _by_pod(
+            each
+            for each in (*drained, *self.removed)
+            if each.pod.controller is None and not belongs_to_its_node(each.pod)
+        )
 
     @cached_property
     def newly_pending(self) -> list[PodOutcome]:
@@ -108,17 +151,18 @@ class Outcome:
     @property
     def unfinished(self) -> list[Unchecked]:
         """Work that a real cluster would go on with, and that the next question does not see."""
-        blocked = sorted(pod.key for each in self.drain.blocked for pod in each.pods)
         stalled = [f"{each.kind} {each.name}" for each in self.stalled if each.new]
         entries = (
-            ("A drain was still waiting to evict these pods.", blocked),
+            (
+                "A drain was still waiting for these pods.",
+                sorted(p.key for p in self.drain.under_way),
+            ),
             ("These workloads had not finished rolling out.", stalled),
         )
-        return [
-            Unchecked(what="unfinished", objects=objects, detail=detail)
-            for detail, objects in entries
-            if objects
-        ]
+        found = [(detail, objects) for detail, objects in entries if objects]
+        if self.cut_short is not None and not found:
+            found.append(("The run stopped before the controllers had finished.", self.cut_short))
+        return [Unchecked(what="unfinished", objects=each, detail=detail) for detail, each in found]
 
     def failures(self) -> dict[str, int]:
         """What the change made go wrong, by key, before any waiver."""
@@ -128,8 +172,10 @@ class Outcome:
         counts = {
             "pending": len(self.newly_pending),
             "preempted": sum(not each.was_for(self.pending_before) for each in self.evictions),
-            "lost": len(self.drain.lost),
+            "lost": len(self.lost),
             "blocked": sum(len(each.pods) for each in self.drain.blocked),
+            "stuck": len(self.drain.stuck),
+            "unready": len(self.unready),
             "stalled": sum(each.new for each in self.stalled),
             "refused": (refused - self.refused_before).total(),
             "unexpanded": sum(each.new for each in self.unexpanded),
@@ -150,9 +196,24 @@ class Outcome:
             "refused": [each._asdict() for each in self.refused],
             "unexpanded": [each._asdict() for each in self.unexpanded],
             "utilisation": self.usage.to_json(),
+            "removed": [each.to_json() for each in self.removed],
+            "lost": [each.to_json() for each in self.lost],
+            "unready": [each.to_json() for each in self.unready],
         }
+        if self.removed_nodes:
+            data["removedNodes"] = sorted(self.removed_nodes)
         if self.added:
             data["addedNodes"] = self.added
         if self.drain.nodes:
             data["drain"] = self.drain.to_json()
         return data
+
+
+def _by_pod(problems: Iterable[PodProblem]) -> list[PodProblem]:
+    return sorted(problems, key=lambda each: each.pod.key)
+
+
+def _is_missed(simulation: Simulation, pod: Pod) -> bool:
+    """A DaemonSet's pod serves only its node, so nobody misses it on an unreachable one."""
+    node = simulation.api.find(Node, pod.spec.node_name)
+    return not (belongs_to_its_node(pod) and is_unreachable(node))

@@ -4,24 +4,28 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from kubesched.manifests import Manifests, limits
-from kubesched.manifests.kinds import as_workload, known_classes
+from kubesched.manifests.kinds import as_workload, builtin_kind, known_classes
+from kubesched.manifests.revisions import RESTARTED_ANNOTATION
 from kubesched.objects import InputError, Node, Object, Pod, ReplicaSet
 from kubesched.objects.workloads import ReplicationController
 from kubesched.questions.explain.subjects import ObjectName
 from kubesched.scheduler.strict import suggestion
 from kubesched.simulate.controllers.workloads import known_as
-from kubesched.simulate.drain import Drain, pick_nodes
-from kubesched.simulate.scenario import Scenario
+from kubesched.simulate.drain import Drain, fail_nodes, pick_nodes
+from kubesched.simulate.scenario import DrainNodes, FailNodes, Scenario
 from kubesched.simulate.scenario_runner import ScenarioRunner
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import belongs_to_its_node
+
+_ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
 Step = tuple[float, Callable[[], None]]
 
@@ -49,36 +53,62 @@ class AppliedChanges(NamedTuple):
     drain: Drain
     refused_before: Counter[tuple[str, str]]
     """By kind and name, how many pods the dump's own workloads were already being refused."""
+    start: float
+    """The virtual time at which settling ended. A scenario's times and `until` count from it."""
 
 
 def run_question(
     simulation: Simulation, question: Question, samplers: Iterable[Step] = ()
 ) -> AppliedChanges:
     """All changes are made at the start. `samplers` are called at their times, which must rise."""
-    with simulation.intercepting_pods(_daemons_only) if question.additions else nullcontext():
-        simulation.load(question.manifests)
-        refused_before = _refused_in_dump(simulation, question.manifests)
-        added = [name for each in question.additions for name in _add_nodes(simulation, *each)]
-        drain = Drain(simulation)
-        if question.drains:
-            originals = [node for node in question.manifests.objects if isinstance(node, Node)]
-            picked = (pick_nodes(originals, text, "--drain") for text in question.drains)
-            drain.start(node for nodes in picked for node in nodes)
-        if added:
-            # The new nodes' DaemonSets take their share before other pods see the room.
-            simulation.run(0)
+    manifests = question.manifests
+    drained = _pick_nodes(manifests, question.drains, "--drain")
+    failed = _pick_nodes(manifests, question.fail, "--fail")
+    restarted = _to_roll_out(manifests, question.rollout)
+    settles_first = question.settle or bool(question.rollout)
+    # Nodes that are added to mere manifests are part of the cluster that those are first put on.
+    settles_after_adding = not settles_first and _would_test_nothing(question)
+    drain = Drain(simulation)
+
+    def take_nodes_away() -> None:
+        fail_nodes(simulation, failed)
+        if drained:
+            drain.start(drained)
+
+    def daemons_first() -> AbstractContextManager[None]:
+        return simulation.intercepting_pods(_daemons_only) if question.additions else nullcontext()
+
+    with daemons_first() if not settles_first else nullcontext():
+        simulation.load(manifests)
+        refused_before = _refused_in_dump(simulation, manifests)
+        if settles_first:
+            simulation.run_until_placed()
+        with daemons_first() if settles_first else nullcontext():
+            added = [name for each in question.additions for name in _add_nodes(simulation, *each)]
+            if not settles_after_adding:
+                take_nodes_away()
+            if added:
+                # The new nodes' DaemonSets take their share before other pods see the room.
+                simulation.run(simulation.clock.now())
+    if settles_after_adding:
+        simulation.run_until_placed()
+        take_nodes_away()
     for workload, replicas in question.scalings:
         scale(simulation, workload, replicas)
+    for workload in restarted:
+        _restart(simulation, workload)
+    start = simulation.clock.now()
     end = math.inf if question.until is None else question.until
     steps = heapq.merge(_events(simulation, question, drain), samplers, key=lambda step: step[0])
     for time, work in steps:
         if time > end:
             break
-        if time > simulation.clock.now():
-            simulation.run(time)
+        if (at := round(start + time, 6)) > simulation.clock.now():
+            simulation.run(at)
         work()
-    simulation.run(question.until)
-    return AppliedChanges(added, drain, refused_before)
+    simulation.run(None if question.until is None else round(start + question.until, 6))
+    simulation.controllers.write_statuses()
+    return AppliedChanges(added, drain, refused_before, start)
 
 
 def find_workload(manifests: Manifests, text: str, namespace: str | None, place: str) -> Object:
@@ -141,6 +171,65 @@ def scale(simulation: Simulation, workload: Object, replicas: int) -> None:
         if job.spec.completions is not None:
             spec["completions"] = max(job.spec.completions, job.status.succeeded + replicas)
     simulation.api.change(current, {"spec": spec})
+    simulation.controllers.settle()
+
+
+def _would_test_nothing(question: Question) -> bool:
+    """Whether nodes are taken away at the start, from an input that has no running pod."""
+    events = question.scenario.events if question.scenario else ()
+    at_once = (each.action for each in takewhile(lambda each: not each.at, events))
+    in_scenario = any(isinstance(each, DrainNodes | FailNodes) for each in at_once)
+    if not (question.drains or question.fail or in_scenario):
+        return False
+    pods = (obj for obj in question.manifests.objects if isinstance(obj, Pod))
+    return not any(pod.spec.node_name and not pod.finished for pod in pods)
+
+
+def _pick_nodes(manifests: Manifests, texts: Sequence[str], option: str) -> list[Node]:
+    """Of the input's own nodes, so that a selector does not take added ones too."""
+    nodes = [obj for obj in manifests.objects if isinstance(obj, Node)] if texts else []
+    return [node for text in texts for node in pick_nodes(nodes, text, option)]
+
+
+def _to_roll_out(manifests: Manifests, texts: Sequence[str]) -> list[Object]:
+    workloads = []
+    for text in texts:
+        if text == "all":
+            found = [obj for obj in manifests.objects if builtin_kind(obj) in _ROLLING_KINDS]
+            if not (found := [obj for obj in found if not as_workload(obj).spec.paused]):
+                raise InputError(
+                    "--rollout all: the input has no Deployment, StatefulSet or DaemonSet that "
+                    "can roll out. Add their manifests with -f."
+                )
+            workloads += found
+            continue
+        workloads.append(workload := _find_in_namespace(manifests, text))
+        if workload.KIND.name not in _ROLLING_KINDS:
+            raise InputError(
+                f"--rollout {text}: a {workload.KIND.name} does not roll out. "
+                "Name a Deployment, StatefulSet or DaemonSet."
+            )
+        if as_workload(workload).spec.paused:
+            raise InputError(f"--rollout {text}: it is paused. Remove its spec.paused.")
+    return list(dict.fromkeys(workloads))
+
+
+def _find_in_namespace(manifests: Manifests, text: str) -> Object:
+    """The namespace of the input's own objects settles a name that several have."""
+    with suppress(InputError):
+        return find_workload(manifests, text, manifests.namespace, "--rollout")
+    return find_workload(manifests, text, None, "--rollout")
+
+
+def _restart(simulation: Simulation, workload: Object) -> None:
+    current = simulation.api.find(type(workload), workload.name, workload.namespace)
+    assert current is not None
+    # Virtual time may not have moved since the last restart, and an equal stamp changes nothing.
+    stamp = simulation.clock.timestamp()
+    if as_workload(current).spec.template.metadata.annotations.get(RESTARTED_ANNOTATION) == stamp:
+        stamp = stamp.replace("Z", "+00:00")
+    template = {"metadata": {"annotations": {RESTARTED_ANNOTATION: stamp}}}
+    simulation.api.change(current, {"spec": {"template": template}})
     simulation.controllers.settle()
 
 

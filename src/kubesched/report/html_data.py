@@ -117,7 +117,13 @@ def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[lis
     causes = {each.pod.uid: group.cause for group in outcome.groups for each in group.pod_outcomes}
     removed = {pod.uid: (pod, "retired", "") for pod in outcome.retired}
     for pod in outcome.drain.evicted:
-        removed[pod.uid] = pod, "drained" if pod.controller else "lost", ""
+        removed[pod.uid] = pod, "drained", ""
+    for pod, reason in outcome.removed:
+        removed[pod.uid] = pod, "drained", reason
+    for pod, reason in outcome.lost:
+        removed[pod.uid] = pod, "lost", reason
+    for pod, reason in outcome.unready:
+        removed[pod.uid] = pod, "placed", f"never ready: {reason}"
     for each in outcome.evictions:
         removed[each.pod.uid] = each.pod, "preempted", each.message
     known = {each.pod.uid for each in outcome.pod_outcomes}

@@ -27,6 +27,8 @@ _FAILURES = {
     "preempted": ("pod", "preempted"),
     "lost": ("pod", "lost"),
     "blocked": ("eviction", "blocked by a budget"),
+    "stuck": ("pod", "stuck terminating"),
+    "unready": ("pod", "never ready"),
     "stalled": ("workload", "stalled"),
     "refused": ("object", "refused"),
     "unexpanded": ("workload", "not turned into pods"),
@@ -66,6 +68,10 @@ def remarks(outcome: Outcome) -> list[str]:
     if drain.nodes:
         evicted = counted(len(drain.evicted), "pod")
         sentences.append(f"Draining {some(sorted(drain.nodes), 2)} evicted {evicted}.")
+    if outcome.removed_nodes:
+        sentences.append(f"Removed {some(sorted(outcome.removed_nodes), 2)}.")
+    if outcome.removed:
+        sentences.append(f"{counted(len(outcome.removed), 'pod')} went with a node or for a taint.")
     if outcome.retired:
         sentences.append(f"Controllers retired {counted(len(outcome.retired), 'pod')}.")
     if old := len(outcome.pending) - len(outcome.newly_pending):
@@ -85,6 +91,7 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
         (owner_name(each.pod), owner_name(each.by) if each.by else "a plugin")
         for each in outcome.evictions
     )
+    drained = {pod.uid for pod in outcome.drain.lost}
     sections = {
         "Preempted": [
             f"{victim}{f' ({number:,} pods)' if number > 1 else ''}, for {preemptor}"
@@ -92,14 +99,22 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
         ],
         "Lost": [
             f"{pod.key} on {pod.spec.node_name} has no owner to bring it back"
-            for pod in outcome.drain.lost
+            + (f"; {reason}" if pod.uid not in drained else "")
+            for pod, reason in outcome.lost
         ],
         "Blocked": [str(each) for each in outcome.drain.blocked],
+        "Stuck terminating, so the drain never ends": [str(each) for each in outcome.drain.stuck],
+        "Never ready": [str(each) for each in outcome.unready],
         "Stalled": [
             f"{each}{'' if each.new else ' (as in the input)'}" for each in outcome.stalled
         ],
         "Refused": [str(each) for each in outcome.refused],
         "Not simulated": [str(each) for each in outcome.unexpanded if each.new],
+        "Data lost from emptyDir volumes": [
+            f"{pod.key} on {pod.spec.node_name}: {some(names)}"
+            for pod, names in outcome.drain.empty_dirs
+        ],
+        "Marked for autoscalers not to evict": [str(each) for each in outcome.drain.protected],
     }
     return {title: lines for title, lines in sections.items() if lines}
 

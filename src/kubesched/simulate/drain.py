@@ -60,6 +60,13 @@ def cordoned(node: Node, cordon: bool) -> Node:
     return node.patched({"spec": {"unschedulable": cordon, "taints": taints}})
 
 
+def fail_nodes(simulation: Simulation, nodes: Iterable[Node]) -> None:
+    """They vanish at once, with their pods, and no budget is asked."""
+    for node in nodes:
+        simulation.api.remove(node)
+    simulation.controllers.settle()
+
+
 def pick_nodes(nodes: Iterable[Node], text: str, place: str) -> list[Node]:
     """`text` is names with commas between them, or a label selector as for kubectl."""
     by_name = {node.name: node for node in nodes}
@@ -129,7 +136,7 @@ class Drain:
         why_stuck = self._simulation.controllers.kubelet.why_stuck
         return [PodProblem(pod, why) for pod in self.under_way if (why := why_stuck(pod))]
 
-    def local_data(self) -> list[tuple[Pod, list[str]]]:
+    def empty_dirs(self) -> list[tuple[Pod, list[str]]]:
         """The evicted pods that had `emptyDir` volumes, with the names of those."""
         volumes = ((pod, _empty_dirs(pod)) for pod in self.evicted)
         return sorted((each for each in volumes if each[1]), key=lambda each: each[0].key)
@@ -144,7 +151,7 @@ class Drain:
             self._api.subscribe(PodDisruptionBudget, self._budget_changed)
             self._api.subscribe(Pod, self._pod_changed)
         self.nodes |= dict.fromkeys(named)
-        for node in named.values():
+        for node in filter(None, map(self._api.current, named.values())):
             self._api.put(cordoned(node, True))
         for name in named:
             for pod in self._simulation.controllers.kubelet.pods_on(name):

@@ -21,7 +21,8 @@ T = TypeVar("T", bound=Object)
 Subscriber = Callable[[Any, Any], None]
 
 # Above any version in a dump, so that what is written here counts as later.
-_FIRST_VERSION = 10**15
+_VERSION_DIGITS = 16
+_FIRST_VERSION = 10 ** (_VERSION_DIGITS - 1)
 # Pending pods are retried throughout any wait, so one of years would take too long.
 MAX_WAIT_SECONDS = 7 * 24 * 3600
 
@@ -34,6 +35,8 @@ class MemoryApi:
         self._subscribers: dict[type[Object], list[Subscriber]] = {}
         self._classes: dict[Kind, list[type[Object]]] = {}
         self._versions = count(_FIRST_VERSION)
+        self.earlier_writes = 0
+        """Not 0 if what was restored is the end state of another simulation."""
         self._stopping: set[str] = set()
         self.timers: set[object] = set()
         """The calls from `later` that are still to come."""
@@ -63,6 +66,10 @@ class MemoryApi:
 
     def restore(self, obj: Object) -> None:
         """Take an object exactly as it is, as from a dump."""
+        version = obj.metadata.resource_version
+        if len(version) == _VERSION_DIGITS and version.isdecimal():
+            self.earlier_writes = max(self.earlier_writes, int(version) - _FIRST_VERSION + 1)
+            self._versions = count(_FIRST_VERSION + self.earlier_writes)
         self._store(type(obj), _key(obj), obj)
 
     def add(self, obj: T) -> T:

@@ -9,7 +9,7 @@ from kubesched.manifests.typos import find_typos
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
 from kubesched.simulate.controllers.context import check_pods_made
-from kubesched.simulate.drain import Drain, cordoned, pick_nodes
+from kubesched.simulate.drain import Drain, cordoned, fail_nodes, pick_nodes
 from kubesched.simulate.readiness import is_ready
 from kubesched.simulate.scenario import (
     MAX_SECONDS,
@@ -58,8 +58,7 @@ class ScenarioRunner:
             case DrainNodes(text):
                 self._drain.start(pick_nodes(self._api.objects(Node), text, event.place))
             case FailNodes(text):
-                for node in pick_nodes(self._api.objects(Node), text, event.place):
-                    self._api.remove(node)
+                fail_nodes(self._simulation, pick_nodes(self._api.objects(Node), text, event.place))
             case Delete(target):
                 obj = self._find(target, event)
                 if isinstance(obj, Pod):

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 from kubesched.manifests import Manifests
 from kubesched.objects import InputError, Object, Pod
+from kubesched.queue import Place
 from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory
@@ -84,6 +85,16 @@ class Simulation:
 
     def run(self, until: float | None = None) -> None:
         """Up to a virtual time; with none, until only retries of the same failures are left."""
+        if until is None:
+            self._run(math.inf, self._settled)
+        else:
+            self._run(until, lambda: False)
+
+    def run_until_placed(self) -> None:
+        """As `run`, but does not spend minutes on retrying pods that only an event would help."""
+        self._run(math.inf, lambda: self._settled(Place.POOL))
+
+    def _run(self, deadline: float, finished: Callable[[], bool]) -> None:
         if self._running is None:
             self.complete(self.scheduler.start())
             self._running = self.loop.create_task(self.scheduler.run())
@@ -91,10 +102,7 @@ class Simulation:
         # The caller's changes cause retries too, which must not count as an endless loop.
         self.scheduler.instant_retries.clear()
         self.loop.call_soon(self.controllers.settle)
-        if until is None:
-            self.loop.run_until(math.inf, self._settled)
-        else:
-            self.loop.run_until(until, lambda: False)
+        self.loop.run_until(deadline, finished)
         if self._bad_input is not None:
             raise self._bad_input
         if self._running.done():
@@ -170,11 +178,12 @@ class Simulation:
         else:
             loop.default_exception_handler(context)
 
-    def _settled(self) -> bool:
+    def _settled(self, at_rest: Place | None = None) -> bool:
         awaited = self.scheduler.activity.awaited.values()
         if self.api.timers or any(hook.point == "PostBind" for hook in awaited):
             return False
-        return all(map(self.outcomes.is_settled, self.scheduler.queue))
+        is_settled = self.outcomes.is_settled
+        return all(each.place is at_rest or is_settled(each) for each in self.scheduler.queue)
 
     def _why_pending(self, pod: Pod) -> str:
         if self.scheduler.framework_for(pod) is None:

@@ -28,6 +28,7 @@ class Findings:
     """What is refused now, or was when it was applied. `Manifests.refused` is not repeated."""
     retired: list[Pod]
     """The pods that a rollout, a scale-down or the deletion of their owner took away."""
+    removed_nodes: list[str]
     removed: list[PodProblem]
     """The pods that a taint evicted, or that went with their node."""
     unready: list[PodProblem]
@@ -87,12 +88,21 @@ class Controllers:
         """Do at once the work that is due. A running event loop does this by itself."""
         self._context.settle()
 
+    def write_statuses(self) -> None:
+        """Nothing reads a workload's status in a simulation, so it is written only at the end."""
+        self._workloads.write_statuses()
+
     def findings(self) -> Findings:
         """Ask when the simulation has ended; until then, a rollout under way looks stalled."""
         return Findings(
             stalled=self._workloads.stalls(),
             refused=[*self._refused, *self._workloads.refusals(), *self._claims.refusals.values()],
             retired=list(self._context.retired.values()),
-            removed=self._nodes.removed,
-            unready=list((self._nodes.cycling | self.kubelet.held).values()),
+            removed_nodes=list(self._nodes.gone),
+            removed=list(self._nodes.removed),
+            unready=[
+                each
+                for each in (self._nodes.cycling | self.kubelet.held).values()
+                if each.pod.uid not in self._nodes.unreachable_in_dump
+            ],
         )

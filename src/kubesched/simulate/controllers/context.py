@@ -45,6 +45,8 @@ class ControllerContext:
         self.admission = Admission(
             (obj for kind in OBSERVED_KINDS for obj in self.objects(kind)),
             extended_resource_toleration=bool(manifests and manifests.extended_resource_toleration),
+            # A pod that is made again must not get the UID that an earlier simulation gave it.
+            salt=f"created{api.earlier_writes or ''}",
         )
         self._due: OrderedDict[_Task, None] = OrderedDict()
         self._scheduled = False

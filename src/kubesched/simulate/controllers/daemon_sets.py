@@ -3,7 +3,9 @@
 from collections import OrderedDict
 from itertools import islice
 
-from kubesched.manifests.kinds import Workload
+from kubesched.manifests.admission import newest_first
+from kubesched.manifests.kinds import Json, Workload
+from kubesched.manifests.revisions import REVISION_LABEL
 from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, count_of
@@ -22,12 +24,42 @@ class DaemonSetController(Controller):
         self._unavailable: set[str] = set()
         """Nodes that wait for a new pod to be ready."""
         self._eligible: set[str] = set()
+        self._revision_in_dump = self._find_revision_in_dump()
         for pod in owned.pods.values():
             self._on_node.setdefault(_node_of(pod), {})[pod.name] = pod
 
     def start(self) -> None:
-        if self.dumped is not self.desired or not self.owned.pods:
+        if self.dumped is not self.desired or not self.owned.pods or self._is_behind():
             self.changed(self.workload)
+
+    def _is_behind(self) -> bool:
+        return self._rolls and not all(map(self.was_updated_in_dump, self.owned.pods.values()))
+
+    def was_updated_in_dump(self, pod: Pod) -> bool:
+        return self._revision_in_dump in (None, pod.labels.get(REVISION_LABEL))
+
+    def _find_revision_in_dump(self) -> str | None:
+        """The status names no revision, but the newest pod has it. None if all pods have."""
+        if self.dumped is None:
+            return None
+        pods = self.owned.pods.values()
+        revisions = {pod.labels.get(REVISION_LABEL) for pod in pods}
+        updated = self.dumped.workload.status.updated_number_scheduled
+        if updated != 0 and (len(revisions) <= 1 or updated is None):
+            return None
+        if updated == 0 or self.dumped.revision in revisions:
+            return self.dumped.revision
+        return min(pods, key=newest_first).labels.get(REVISION_LABEL)
+
+    def status(self) -> Json:
+        owned = self.owned
+        placed = [pod for pod in owned.pods.values() if is_active(pod)]
+        return {
+            "currentNumberScheduled": len(placed),
+            "updatedNumberScheduled": sum(map(self.is_current, placed)),
+            "numberReady": len(owned.ready),
+            "numberAvailable": owned.available,
+        }
 
     def changed(self, workload: Workload) -> None:
         self._due = dict.fromkeys(node.name for node in self.context.api.objects(Node))

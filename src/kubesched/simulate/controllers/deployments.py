@@ -10,6 +10,7 @@ from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Sta
 from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 
 _DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
+_MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
 
 
 class DeploymentController(Controller):
@@ -24,6 +25,7 @@ class DeploymentController(Controller):
         super().__init__(context, owned, workload)
         self._versions = versions
         self._rolling = False
+        self._scaled_for: int | None = None
 
     def start(self) -> None:
         super().start()
@@ -46,8 +48,7 @@ class DeploymentController(Controller):
         current = self._current()
         if current is None:
             return False
-        annotated = current.workload.annotations.get(_DESIRED_REPLICAS, str(current.workload.size))
-        return annotated == str(replicas)
+        return _annotated(current.workload, _DESIRED_REPLICAS, current.workload.size) == replicas
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """Its pods belong to its ReplicaSets."""
@@ -60,19 +61,76 @@ class DeploymentController(Controller):
         if current and current.workload.spec.min_ready_seconds != spec.min_ready_seconds:
             self._change(current, {"spec": {"minReadySeconds": spec.min_ready_seconds}})
         old = [each for each in self._sets() if each is not current]
-        scaled = [each for each in self._sets() if each.workload.size]
         self._rolling = any(each.workload.size or each.owned.active for each in old)
         if spec.paused:
-            if len(scaled) == 1 or (current and not scaled):
-                self._scale(scaled[0] if scaled else current, spec.replicas)
-        elif spec.strategy.type == "Recreate":
+            self._rescale(current)
+        elif self._scaled_for != spec.replicas and self._was_rescaled():
+            # The ReplicaSets act on this before the rollout takes its next step.
+            self._rescale(current)
+            self.wake()
+        else:
+            self._advance(current, old)
+        self._scaled_for = spec.replicas
+        for each in self._sets():
+            each.notify_owner = self.wake if self._rolling else None
+
+    def _advance(
+        self, current: ReplicaSetController | None, old: list[ReplicaSetController]
+    ) -> None:
+        spec = self.workload.spec
+        if spec.strategy.type == "Recreate":
             self._recreate(current, old)
         elif self._rolling:
             self._roll(current, old)
         else:
             self._scale(current, spec.replicas)
-        for each in self._sets():
-            each.notify_owner = self.wake if self._rolling else None
+
+    def _was_rescaled(self) -> bool:
+        """A lone ReplicaSet that does not say what it was scaled for had all the replicas."""
+        active = [each.workload for each in self._sets() if each.workload.size]
+        replicas = self.workload.size
+        unsaid = active[0].size if len(active) == 1 else replicas
+        return any(_annotated(each, _DESIRED_REPLICAS, unsaid) != replicas for each in active)
+
+    def _rescale(self, current: ReplicaSetController | None) -> None:
+        """New replicas come before a new template, and do not hasten a rollout under way."""
+        replicas = self.workload.size
+        sets = sorted(self._sets(), key=lambda each: newest_first(each.workload))
+        active = [each for each in sets if each.workload.size]
+        if len(active) <= 1:
+            if only := next(iter(active), current or next(iter(sets), None)):
+                self._scale(only, replicas)
+        elif current and current.workload.size == current.owned.available == replicas:
+            for each in active:
+                self._scale(each, replicas if each is current else 0)
+        elif self.workload.spec.strategy.type != "Recreate":
+            self._scale_in_proportion(active)
+
+    def _scale_in_proportion(self, active: list[ReplicaSetController]) -> None:
+        """`active` has the newest first. The largest takes what rounding leaves."""
+        replicas, total = self.workload.size, sum(each.workload.size for each in active)
+        allowed = replicas and replicas + self._bounds()[0]
+        left = allowed - total
+        within = min if left > 0 else max
+        active = sorted(active if left > 0 else active[::-1], key=lambda each: -each.workload.size)
+        sizes = []
+        for each in active:
+            size, before = each.workload.size, _annotated(each.workload, _MAX_REPLICAS, 0) or total
+            change = left and within(int(size * allowed / before + 0.5) - size, left)
+            sizes.append(size + change)
+            left -= change
+        sizes[0] = max(0, sizes[0] + left)
+        for each, size in zip(active, sizes, strict=True):
+            self._scale(each, size)
+
+    def status(self) -> Json:
+        current, versions = self._current(), self._versions
+        return {
+            "replicas": sum(each.active for each in versions),
+            "updatedReplicas": current.owned.active if current else 0,
+            "readyReplicas": sum(len(each.ready) for each in versions),
+            "availableReplicas": sum(each.available for each in versions),
+        }
 
     def stall(self) -> Stall | None:
         if self.idle and not any(version.waiting for version in self._versions):
@@ -154,12 +212,19 @@ class DeploymentController(Controller):
             self.wake()
 
     def _scale(self, version: ReplicaSetController | None, replicas: int) -> None:
+        desired = self.workload.size
+        surge = 0 if self.workload.spec.strategy.type == "Recreate" else self._bounds()[0]
+        annotations = {_DESIRED_REPLICAS: str(desired), _MAX_REPLICAS: str(desired + surge)}
         if version is None:
             raw = self.desired.replica_set(replicas)
+            raw["metadata"]["annotations"] = annotations
             raw["spec"]["minReadySeconds"] = self.workload.spec.min_ready_seconds
             self.context.create(ReplicaSet, raw)
-        elif version.workload.size != replicas:
-            self._change(version, {"spec": {"replicas": replicas}})
+        elif version.workload.size != replicas or (
+            replicas and _annotated(version.workload, _DESIRED_REPLICAS, desired) != desired
+        ):
+            fields = {"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}}
+            self._change(version, fields)
 
     def _change(self, version: ReplicaSetController, fields: Json) -> None:
         self.context.api.change(ReplicaSet.from_json(version.workload.to_json()), fields)
@@ -177,3 +242,8 @@ class DeploymentController(Controller):
         raw = pod_templates.replica_set(self.workload, revision, template, version.active)
         raw["metadata"]["uid"] = pod.controller.uid if pod.controller else ""
         self.context.create(ReplicaSet, raw)
+
+
+def _annotated(replica_set: Workload, key: str, default: int) -> int:
+    text = replica_set.annotations.get(key, "")
+    return int(text) if text.isdecimal() and len(text) <= 10 else default

@@ -47,8 +47,12 @@ class NodeController:
         self._context, self._api = context, context.api
         self.removed: list[PodProblem] = []
         """The active pods that a taint evicted, or that went with their node."""
+        self.gone: dict[str, None] = {}
+        """The names of the nodes that were deleted, or that failed."""
         self.cycling: dict[str, PodProblem] = {}
         """By UID, pods that a cluster would evict and put back on a tainted node for ever."""
+        self.unreachable_in_dump: set[str] = set()
+        """The UIDs of dumped pods whose node could not be reached even then."""
         self._taints: dict[str, list[_TimedTaint]] = {}
         """The NoExecute taints of the nodes that have any."""
         self._cancels: dict[str, Callable[[], object]] = {}
@@ -58,6 +62,9 @@ class NodeController:
         for node in self._api.objects(Node):
             if is_unreachable(node) or _no_execute(node):
                 context.soon(self._sync_node, node.name, context.is_dumped(node))
+            if is_unreachable(node) and context.is_dumped(node):
+                pods = filter(context.is_dumped, context.kubelet.pods_on(node.name))
+                self.unreachable_in_dump.update(pod.uid for pod in pods)
         for pod in self._api.objects(Pod):
             if pod.spec.node_name and not context.is_dumped(pod):
                 context.soon(context.kubelet.start_pinned, pod)
@@ -95,6 +102,7 @@ class NodeController:
         kubelet, node = self._context.kubelet, self._api.find(Node, name)
         self._taints.pop(name, None)
         if node is None:
+            self.gone[name] = None
             for pod in kubelet.pods_on(name):
                 if is_active(pod):
                     self.removed.append(PodProblem(pod, "its node is gone"))

@@ -156,6 +156,18 @@ class Controller:
     def stall(self) -> Stall | None:
         return None
 
+    def status(self) -> Json:
+        """The fields of its status, as its real controller would have them by now."""
+        return {}
+
+    def replica_counts(self) -> Json:
+        owned = self.owned
+        return {
+            "replicas": owned.active,
+            "readyReplicas": len(owned.ready),
+            "availableReplicas": owned.available,
+        }
+
     def wake(self) -> None:
         self.idle = False
         self.context.soon(self._run)
@@ -179,17 +191,23 @@ class Controller:
     def is_current(self, pod: Pod) -> bool:
         """Whether the pod was made from the present template, by its revision label."""
         revision = pod.labels.get(REVISION_LABEL, "")
-        if pod.uid not in self._inherited:
-            return revision.endswith(self.desired.revision)
-        if revision not in self._current_revisions:
-            self._current_revisions[revision] = self.inherited_is_current(pod)
-        return self._current_revisions[revision]
+        if pod.uid in self._inherited:
+            if revision not in self._current_revisions:
+                self._current_revisions[revision] = self.inherited_is_current(pod)
+            if self._current_revisions[revision]:
+                return True
+        return revision.endswith(self.desired.revision)
 
     def inherited_is_current(self, pod: Pod) -> bool:
         """A server's hashes cannot be worked out here, so ask whether the template changed."""
         if self.dumped is None:
             return made_from(pod, self.desired.template)
-        return self.dumped is self.desired or self.dumped.revision == self.desired.revision
+        same = self.dumped is self.desired or self.dumped.revision == self.desired.revision
+        return same and self.was_updated_in_dump(pod)
+
+    def was_updated_in_dump(self, pod: Pod) -> bool:
+        """False for a pod that a rollout had yet to replace."""
+        return True
 
     def stuck_pods(self) -> list[Pod]:
         return list(filter(self.context.kubelet.why_stuck, self.owned.pods.values()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from kubesched.manifests.kinds import Json
 from kubesched.objects import Pod
 from kubesched.simulate.controllers.deletion_order import DeletionOrder
 from kubesched.simulate.controllers.owned_pods import Controller
@@ -20,6 +21,9 @@ class ReplicaSetController(Controller):
             self.wake()
         if self.notify_owner:
             self.notify_owner()
+
+    def status(self) -> Json:
+        return self.replica_counts() | ({} if self.idle else {"conditions": None})
 
     def sync(self) -> None:
         owned, wanted = self.owned, self.workload.size

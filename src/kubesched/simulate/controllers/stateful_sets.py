@@ -2,7 +2,9 @@
 
 import heapq
 
-from kubesched.manifests.kinds import Workload
+from kubesched.manifests.kinds import Json, Workload
+from kubesched.manifests.pod_templates import TemplateVersion, unbound_template
+from kubesched.manifests.revisions import REVISION_LABEL
 from kubesched.objects import Pod
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
@@ -14,17 +16,42 @@ class StatefulSetController(Controller):
     def __init__(self, context: ControllerContext, owned: OwnedPods, workload: Workload) -> None:
         super().__init__(context, owned, workload)
         self._earlier = self.dumped
+        """The version of the last rollout that ended, which pods below the partition keep."""
+        behind = (pod for pod in owned.pods.values() if not self.was_updated_in_dump(pod))
+        if pod := min(behind, key=_ordinal, default=None):
+            raw = workload.raw
+            raw["spec"]["template"] = unbound_template(pod)
+            self._earlier = TemplateVersion(workload.from_dict(raw))
         self._plan()
 
     def starts_idle(self) -> bool:
         return self.workload.terminating
 
     def changed(self, workload: Workload) -> None:
-        before = self.desired
+        if self._earlier is None or all(map(self.is_current, self.owned.pods.values())):
+            self._earlier = self.desired
         super().changed(workload)
-        if before.revision != self.desired.revision:
-            self._earlier = before
         self._plan()
+
+    def was_updated_in_dump(self, pod: Pod) -> bool:
+        status = self.dumped.workload.status if self.dumped else None
+        if status is None or status.update_revision in ("", status.current_revision):
+            return True
+        return pod.labels.get(REVISION_LABEL) == status.update_revision
+
+    def status(self) -> Json:
+        pods = sorted(self.owned.pods.values(), key=_ordinal)
+        updated, behind = (
+            [pod.labels.get(REVISION_LABEL, "") for pod in pods if self.is_current(pod) is current]
+            for current in (True, False)
+        )
+        revision = updated[0] if updated else f"{self.owned.name}-{self.desired.revision}"
+        return self.replica_counts() | {
+            "updatedReplicas": len(updated),
+            "currentReplicas": len(behind or updated),
+            "updateRevision": revision,
+            "currentRevision": behind[0] if behind else revision,
+        }
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None and not self.owned.is_available(new):

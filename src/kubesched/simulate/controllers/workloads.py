@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kubesched.manifests import Refusal, Refused, pod_templates
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload, known_classes
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
 from kubesched.objects import Node, Object, Pod, ReplicaSet
 from kubesched.simulate.controllers.adoption import adopt_orphans
@@ -38,6 +38,9 @@ class Workloads:
         self._daemon_sets: dict[OwnedPods, DaemonSetController] = {}
         self._evicted: dict[str, Pod] = {}
         """Terminating pods, of which a copy comes back once they have gone."""
+        self._changed: set[OwnedPods | None] = set()
+        """The owners whose pods have changed."""
+        self._writing_statuses = False
         self._refusals: dict[str, Refusal] = {}
         workloads = [as_workload(obj) for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
         adopt_orphans(context.api, workloads)
@@ -55,6 +58,17 @@ class Workloads:
 
     def pods_of(self, workload: Object) -> OwnedPods:
         return self._owned_by("", workload.KIND.name, workload.namespace, workload.name)
+
+    def write_statuses(self) -> None:
+        api, self._writing_statuses = self._context.api, True
+        for controller in self._controllers():
+            owned = controller.owned
+            if owned in self._changed or controller.dumped is not controller.desired:
+                stored = api.find(known_classes()[owned.kind], owned.name, owned.namespace)
+                assert stored is not None
+                generation = {"observedGeneration": stored.metadata.generation}
+                api.change(stored, {"status": controller.status() | generation})
+        self._writing_statuses = False
 
     def stalls(self) -> list[Stall]:
         stalls = [each.stall() for each in self._controllers()]
@@ -131,6 +145,8 @@ class Workloads:
     def _workload_changed(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
         assert obj is not None
+        if self._writing_statuses:
+            return
         owned = self.pods_of(obj)
         if new is None:
             owned.controller = None
@@ -163,6 +179,7 @@ class Workloads:
         owned.update(pod.name, new)
         if old and new and _stage(old) == _stage(new):
             return
+        self._changed.update((owned, owned.deployment))
         if owned.controller:
             seconds = min(owned.controller.workload.spec.min_ready_seconds, MAX_WAIT_SECONDS)
             if seconds > 0 and is_ready(new):

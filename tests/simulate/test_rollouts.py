@@ -1,0 +1,55 @@
+"""Replicas that change during a rollout, and rollouts that a dump shows under way."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support.manifests import node, pod_spec, workload
+
+NODES = [node(name, cpu=10) for name in "abc"]
+TOO_BIG = pod_spec(image="app:2", cpu=99)
+
+
+def images(cluster):
+    return Counter(pod.spec.containers[0].image for pod in cluster.pods.values())
+
+
+def web(replicas, template=None):
+    strategy = {"rollingUpdate": {"maxSurge": 3, "maxUnavailable": 2}}
+    return workload("Deployment", "web", template, replicas=replicas, strategy=strategy)
+
+
+def test_the_old_version_gets_new_replicas_before_it_is_replaced(world):
+    cluster = world(*world(*NODES, web(2)).dump(), web(10, TOO_BIG))
+    assert images(cluster) == {"app:1": 8, "app:2": 5}
+
+
+@pytest.mark.parametrize(("replicas", "old", "new"), [(15, 11, 7), (5, 3, 5), (0, 0, 0)])
+def test_a_stalled_rollout_is_scaled_in_proportion(replicas, old, new, world):
+    stalled = world(*world(*NODES, web(10)).dump(), web(10, TOO_BIG)).dump()
+    assert images(world(*stalled, web(replicas, TOO_BIG))) == +Counter({"app:1": old, "app:2": new})
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "DaemonSet"])
+def test_a_dumped_rollout_stays_stalled_until_its_pod_fits(kind, world):
+    size = {"replicas": 3} if kind == "StatefulSet" else {}
+    first = world(*NODES, workload(kind, "web", **size)).dump()
+    dump = world(*first, workload(kind, "web", TOO_BIG, **size)).dump()
+    cluster = world(*dump)
+    assert (cluster.created, [each.new for each in cluster.findings.stalled]) == ([], [False])
+    assert world(*dump, *(node(name, cpu=99) for name in "abc")).running() == {"app:2": 3}
+
+
+def test_a_pod_below_the_partition_keeps_its_version_through_dumps_and_releases(world):
+    def db(image):
+        strategy = {"rollingUpdate": {"partition": 2}}
+        return workload(
+            "StatefulSet", "db", pod_spec(image=image), replicas=3, updateStrategy=strategy
+        )
+
+    running = world(*NODES, db("app:1"))
+    running.apply(db("app:2"))
+    running.apply(db("app:3"))
+    for cluster in (world(*running.dump()), running):
+        cluster.evict(cluster.pods["db-0"])
+        assert cluster.running() == {"app:1": 2, "app:3": 1}

@@ -1,0 +1,157 @@
+"""Changes to a cluster that has settled first, in the same run or in an earlier one."""
+
+import random
+from collections import Counter
+
+import pytest
+
+import kubesched
+from kubesched.manifests.revisions import owner_of
+from kubesched.objects import Pod
+from kubesched.simulate.readiness import is_active, is_ready
+from tests.support.manifests import node, one_per_node, pod, pod_spec, workload
+from tests.support.whatif import budget, placements, running
+
+NODES = [node(name) for name in "abc"]
+GATE = "--fail-on-pending"
+SPREAD = workload("Deployment", "web", pod_spec(affinity=one_per_node("web")), replicas=3)
+
+
+def test_a_drain_on_manifests_alone_meets_their_pods(cli):
+    objects = [*NODES, SPREAD, budget("web", "web", minAvailable=3)]
+    assert cli.json("simulate", objects, "--drain=a", GATE)["failures"] == {"blocked": 1}
+
+
+@pytest.mark.parametrize("action", ["drain", "fail"])
+def test_so_does_a_scenario_that_starts_by_taking_a_node_away(action, cli):
+    scenario = cli.scenario({"at": "0s", action: "a"})
+    assert cli.json("simulate", [node("a"), pod("p")], scenario, GATE)["failures"] == {"lost": 1}
+
+
+def test_beside_running_pods_only_the_option_settles(cli):
+    objects = [node("a"), node("b", cpu=1), running("old", "b"), pod("new", cpu=2)]
+    assert cli.json("simulate", objects, "--fail=a", GATE)["failures"] == {"pending": 1}
+    assert cli.json("simulate", objects, "--fail=a", "--settle", GATE)["failures"] == {"lost": 1}
+
+
+def test_a_pod_that_settling_leaves_pending_fails_the_gate_unless_the_change_places_it(cli):
+    objects = [node("a"), pod("one", cpu=3), pod("two", cpu=3)]
+    assert cli.json("simulate", objects, "--settle", GATE)["failures"] == {"pending": 1}
+    assert cli.json("simulate", objects, "--settle", "--add-nodes=a=1", GATE)["failures"] == {}
+
+
+def test_times_count_from_the_end_of_settling(cli):
+    objects = [*NODES, workload("StatefulSet", "db", replicas=3, minReadySeconds=100)]
+    scenario = cli.scenario({"at": "10s", "apply": pod("late")})
+    for until, pods in (("9s", 3), ("10s", 4)):
+        assert (
+            len(placements(cli.json("simulate", objects, scenario, "--settle", f"--until={until}")))
+            == pods
+        )
+
+
+@pytest.mark.parametrize("name", ["web", "all"])
+def test_the_next_rollout_of_a_first_install_stalls(name, cli):
+    assert cli.json("simulate", [*NODES, SPREAD], GATE)["failures"] == {}
+    data = cli.json("simulate", [*NODES, SPREAD], f"--rollout={name}", GATE)
+    assert data["failures"] == {"pending": 1, "stalled": 1}
+
+
+def test_each_rollout_replaces_every_pod_again():
+    quick = pod_spec(terminationGracePeriodSeconds=0)
+    kinds = ("Deployment", "StatefulSet", "DaemonSet")
+    cluster = kubesched.load([node("a"), *(workload(each, each.lower(), quick) for each in kinds)])
+    cluster = cluster.simulate().cluster
+    for _ in range(3):
+        result = cluster.simulate(rollout="all")
+        assert (len(result.pods), result.failures) == (3, {})
+        cluster = result.cluster
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "message"),
+    [
+        (workload("Job", "j"), "j", "a Job does not roll out"),
+        (workload("Job", "j"), "all", "has no Deployment"),
+        (workload("Deployment", "web", paused=True), "web", "it is paused"),
+        (SPREAD, "wbe", "there is no workload"),
+    ],
+)
+def test_what_cannot_roll_out_is_refused(given, name, message, cli):
+    assert message in cli.error("simulate", [*NODES, given], f"--rollout={name}")
+
+
+@pytest.mark.parametrize(
+    ("rules", "options"),
+    [
+        ([budget("web", "web", minAvailable=3)], {"drain": "a"}),
+        ([], {"drain": "a", "until": 10}),
+        ([], {"rollout": "web"}),
+        ([], {"scale": {"web": 1}, "until": 10}),
+    ],
+)
+def test_unfinished_work_is_carried_to_the_next_question(rules, options):
+    after = kubesched.load([*NODES, SPREAD, *rules]).simulate(**options).cluster.simulate()
+    assert [each["what"] for each in after.unchecked] == ["unfinished"]
+
+
+def random_release(generator):
+    """Each workload has a pool of its own, and a pod for each node, so chance decides no count."""
+    objects = []
+    for name in ("web", "db", "logs"):
+        kind = {"web": "Deployment", "db": "StatefulSet", "logs": "DaemonSet"}[name]
+        size = generator.randint(2, 4)
+        objects += (node(f"{name}-{n}", labels={"pool": name}) for n in range(size))
+        template = pod_spec(cpu=3, nodeSelector={"pool": name})
+        spec = {"minReadySeconds": generator.choice([0, 20])}
+        if kind != "DaemonSet":
+            spec["replicas"] = generator.randint(1, size + 1)
+            rule = generator.choice([{"minAvailable": "50%"}, {"maxUnavailable": 1}, {}])
+            objects += [budget(name, name, **rule)] * bool(rule)
+        if kind == "Deployment":
+            bounds = {"maxSurge": generator.randint(0, 1), "maxUnavailable": 1}
+            spec["strategy"] = generator.choice(
+                [{"type": "Recreate"}, {"rollingUpdate": bounds}, {}]
+            )
+        if kind == "StatefulSet":
+            spec["podManagementPolicy"] = generator.choice(["OrderedReady", "Parallel"])
+            spec["updateStrategy"] = {"rollingUpdate": {"partition": generator.randint(0, 1)}}
+        objects.append(workload(kind, name, template, **spec))
+    return objects
+
+
+def random_change(generator):
+    name = generator.choice(["web", "db"])
+    return generator.choice(
+        [
+            {"drain": f"pool={name}"},
+            {"fail": f"pool={name}"},
+            {"scale": {name: generator.randint(0, 5)}},
+            {"rollout": generator.choice([name, "all"])},
+            {"add_nodes": {f"{name}-0": 1}},
+        ]
+    )
+
+
+def end_of(result):
+    objects = result.cluster._source.manifests(()).objects
+    pods = [each for each in objects if isinstance(each, Pod) and is_active(each)]
+    assert len({each.uid for each in objects}) == len(objects)
+    data = result.to_dict()
+    blocked = [(b["budget"], len(b["pods"])) for b in data.get("drain", {}).get("blocked", ())]
+    stalled = [(each["name"], each["reason"]) for each in data["stalled"]]
+    return Counter((owner_of(each), is_ready(each)) for each in pods), blocked, stalled
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_asking_the_end_state_gives_what_settling_gives(seed):
+    generator = random.Random(seed)
+    cluster, change = kubesched.load(random_release(generator)), random_change(generator)
+    in_one_run = cluster.simulate(settle=True, **change)
+    in_two_runs = cluster.simulate().cluster.simulate(**change)
+    assert end_of(in_two_runs) == end_of(in_one_run)
+    for result in (in_one_run, in_two_runs):
+        again = result.cluster.simulate()
+        assert [each["pod"] for each in again.pods] == again.pending == result.pending
+        assert set(again.failures) <= {"unchecked"}
+        assert end_of(again)[::2] == end_of(result)[::2]

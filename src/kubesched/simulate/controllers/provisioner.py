@@ -1,17 +1,35 @@
-"""Stands in for every storage driver. It never fails."""
+"""Stands in for every storage driver. It fails only where a driver reports too little room."""
 
+import re
+from collections.abc import Sequence
+
+from kubesched.framework import log
+from kubesched.manifests.identity import digest
 from kubesched.manifests.kinds import Json
-from kubesched.objects import Node
+from kubesched.objects import Node, Object, Pod
 from kubesched.objects.node import ZONE_LABEL
+from kubesched.objects.pod import requested_by
 from kubesched.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubesched.plugins.volumes.migration import PLUGINS
+from kubesched.plugins.volumes.topology import class_affinity
 from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.storage_capacity import StorageCapacities
+from kubesched.simulate.readiness import is_active
+
+_Topology = tuple[tuple[str, str], ...]
+"""The labels of the nodes that can use a volume."""
+
+_CLAIM_OF_A_SET = re.compile(r"(?:.*-)?([^-]*)-([0-9]{1,9})")
 
 
 class Provisioner:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
+        self._capacities = StorageCapacities(context.api)
         self._keys_of_class: dict[str, list[str]] = {}
+        self._topologies_of_class: dict[str, dict[_Topology, list[Node]]] = {}
+        for kind in (Node, CSINode, StorageClass):
+            context.api.subscribe(kind, self._forget_topologies)
 
     def learn_from(self, volume: PersistentVolume) -> None:
         """New volumes of a class are tied to the same labels as those that it has."""
@@ -20,45 +38,106 @@ class Provisioner:
             keys = [each.key for each in term.match_expressions]
             self._keys_of_class.setdefault(volume.storage_class, keys)
 
-    def provision(
-        self, claim: PersistentVolumeClaim, storage_class: StorageClass, node: Node | None
+    def provision_on(
+        self, node: Node, claim: PersistentVolumeClaim, storage_class: StorageClass
+    ) -> PersistentVolume | None:
+        """None if there is no room left there."""
+        if not self._capacities.has_room(storage_class.name, node.labels, claim.size):
+            return None
+        self._capacities.take(storage_class.name, node.labels, claim.size)
+        return self._create(claim, storage_class, self._topology(storage_class, node, ZONE_LABEL))
+
+    def provision_anywhere(
+        self, claim: PersistentVolumeClaim, storage_class: StorageClass, pods: Sequence[Pod]
+    ) -> PersistentVolume | None:
+        """A driver picks a topology with no regard to the claim's `pods`. So that no answer
+        rests on its luck, the one that suits the fewest of them is taken."""
+        name, topologies = storage_class.name, self._topologies(storage_class)
+        choices = [
+            topology
+            for topology, nodes in topologies.items()
+            if self._capacities.has_room(name, nodes[0].labels, claim.size)
+        ]
+        if not choices:
+            return None
+        turn = _turn_of(claim) % len(choices)
+        served = dict.fromkeys(choices[turn:] + choices[:turn], 0)
+        for topology in served if len(served) > 1 else ():
+            nodes = topologies[topology]
+            served[topology] = sum(any(self._fits(pod, node) for node in nodes) for pod in pods)
+        worst = min(served, key=served.__getitem__)
+        if served[worst] < max(served.values()):
+            log.warning(
+                "Luck decides whether a new volume suits its pods, and the worst is assumed. "
+                "Give its class volumeBindingMode: WaitForFirstConsumer",
+                claim=claim.key,
+                topology=",".join(map("=".join, worst)),
+            )
+        self._capacities.take(name, topologies[worst][0].labels, claim.size)
+        return self._create(claim, storage_class, worst)
+
+    def delete(self, volume: PersistentVolume) -> None:
+        self._context.api.remove(volume)
+        required = volume.spec.node_affinity.required
+        terms = required.node_selector_terms if required else ()
+        rules = terms[0].match_expressions if terms else ()
+        labels = {each.key: each.values[0] for each in rules if each.values}
+        self._capacities.give_back(volume.storage_class, labels, volume.size)
+
+    def _create(
+        self, claim: PersistentVolumeClaim, storage_class: StorageClass, topology: _Topology
     ) -> PersistentVolume:
         name, provisioner = f"pvc-{claim.uid}", storage_class.provisioner
-        driver = PLUGINS[provisioner].driver if provisioner in PLUGINS else provisioner
         spec = {
             "accessModes": claim.spec.access_modes,
             "capacity": {"storage": claim.spec.resources.requests.get("storage", 0)},
             "claimRef": reference_to(claim),
-            "csi": {"driver": driver, "volumeHandle": name},
+            "csi": {"driver": _driver_of(storage_class), "volumeHandle": name},
             "persistentVolumeReclaimPolicy": storage_class.raw.get("reclaimPolicy") or "Delete",
             "storageClassName": storage_class.name,
             "volumeAttributesClassName": claim.spec.volume_attributes_class_name,
             "volumeMode": claim.spec.volume_mode,
         }
-        terms = [
-            _as_term(topology)
-            for topology in self._topologies(storage_class, driver, node)
-            if topology
-        ]
-        if terms:
-            spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": terms}}
+        if topology:
+            rules = [{"key": key, "operator": "In", "values": [value]} for key, value in topology]
+            term = {"matchExpressions": rules}
+            spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
         meta = {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": provisioner}}
         return self._context.create(PersistentVolume, {"metadata": meta, "spec": spec})
 
-    def _topologies(
-        self, storage_class: StorageClass, driver: str, node: Node | None
-    ) -> list[dict[str, tuple[str, ...]]]:
-        allowed = [
-            {each.key: each.values for each in term.match_label_expressions}
-            for term in storage_class.allowed_topologies
-        ]
-        if node is None:
-            return allowed
-        keys = self._driver_keys(node, driver)
+    def _fits(self, pod: Pod, node: Node) -> bool:
+        if not pod.selects(node) or pod.untolerated(node.spec.taints) or node.spec.unschedulable:
+            return False
+        staying = [each for each in self._context.kubelet.pods_on(node.name) if is_active(each)]
+        room = node.allocatable
+        return all(
+            requested_by(staying, resource) + amount <= room.get(resource, 0)
+            for resource, amount in pod.needs.items()
+        )
+
+    def _forget_topologies(self, old: Object | None, new: Object | None) -> None:
+        self._topologies_of_class.clear()
+
+    def _topologies(self, storage_class: StorageClass) -> dict[_Topology, list[Node]]:
+        """Those that the class allows, with their nodes; where the driver runs, if that shows."""
+        if storage_class.name not in self._topologies_of_class:
+            allowed, driver = class_affinity(storage_class), _driver_of(storage_class)
+            nodes = self._context.api.objects(Node)
+            with_driver = [node for node in nodes if self._driver_keys(node, driver) is not None]
+            found: dict[_Topology, list[Node]] = {}
+            for node in with_driver or nodes:
+                if allowed is None or allowed.matches(node):
+                    found.setdefault(self._topology(storage_class, node), []).append(node)
+            self._topologies_of_class[storage_class.name] = dict(sorted(found.items()))
+        return self._topologies_of_class[storage_class.name]
+
+    def _topology(self, storage_class: StorageClass, node: Node, *last_resort: str) -> _Topology:
+        keys = self._driver_keys(node, _driver_of(storage_class))
         if keys is None:
-            known = self._keys_of_class.get(storage_class.name)
-            keys = known or [key for topology in allowed for key in topology] or [ZONE_LABEL]
-        return [{key: (node.labels[key],) for key in keys if key in node.labels}]
+            terms = storage_class.allowed_topologies
+            allowed = [each.key for term in terms for each in term.match_label_expressions]
+            keys = self._keys_of_class.get(storage_class.name) or allowed or [*last_resort]
+        return tuple((key, node.labels[key]) for key in dict.fromkeys(keys) if key in node.labels)
 
     def _driver_keys(self, node: Node, name: str) -> list[str] | None:
         csi_node = self._context.api.find(CSINode, node.name)
@@ -71,12 +150,16 @@ class Provisioner:
         return None
 
 
-def _as_term(topology: dict[str, tuple[str, ...]]) -> Json:
-    return {
-        "matchExpressions": [
-            {"key": key, "operator": "In", "values": topology[key]} for key in topology
-        ]
-    }
+def _driver_of(storage_class: StorageClass) -> str:
+    provisioner = storage_class.provisioner
+    return PLUGINS[provisioner].driver if provisioner in PLUGINS else provisioner
+
+
+def _turn_of(claim: PersistentVolumeClaim) -> int:
+    """As the CSI provisioner has it, the members of a StatefulSet take the topologies in turn,
+    and all claims of one member get the same."""
+    member = _CLAIM_OF_A_SET.fullmatch(claim.name)
+    return digest(member[1]) + int(member[2]) if member else digest(claim.name)
 
 
 def reference_to(claim: PersistentVolumeClaim) -> Json:

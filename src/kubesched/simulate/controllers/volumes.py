@@ -5,15 +5,18 @@ It finishes what the scheduler starts when it sets a volume's `claimRef` or sele
 
 from collections import defaultdict
 
-from kubesched.objects import LabelSelector, Node, compile_selector
+from kubesched.objects import LabelSelector, Node, Object, compile_selector
 from kubesched.objects.storage import (
     BIND_COMPLETED_ANNOTATION,
     BOUND_BY_CONTROLLER_ANNOTATION,
     NO_PROVISIONER,
+    SELECTED_NODE_ANNOTATION,
+    CSIStorageCapacity,
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
 )
+from kubesched.simulate.controllers.attachments import Attachments
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.provisioner import Provisioner, reference_to
 
@@ -23,6 +26,9 @@ class Volumes:
         self._context = context
         self._api = context.api
         self._provisioner = Provisioner(context)
+        self._attachments = Attachments(context)
+        self._without_room: dict[str, None] = {}
+        """Claims for which no topology had a node and capacity."""
         self._unbound: dict[str, PersistentVolumeClaim] = {}
         self._free: defaultdict[str, dict[str, PersistentVolume]] = defaultdict(dict)
         """By class and name."""
@@ -34,7 +40,11 @@ class Volumes:
             if claim.bound:
                 continue
             self._unbound[claim.key] = claim
-            if context.is_dumped(claim) and claim.status.phase != "Bound":
+            if (
+                context.is_dumped(claim)
+                and claim.status.phase != "Bound"
+                and not self._is_helped(claim)
+            ):
                 self._pending_in_dump.add(claim.key)
             else:
                 context.soon(self._sync, claim.key)
@@ -46,6 +56,21 @@ class Volumes:
         self._api.subscribe(PersistentVolumeClaim, self._claim_changed)
         self._api.subscribe(PersistentVolume, self._volume_changed)
         self._api.subscribe(StorageClass, self._class_changed)
+        self._api.subscribe(CSIStorageCapacity, self._room_changed)
+        self._api.subscribe(Node, self._room_changed)
+
+    def _is_helped(self, claim: PersistentVolumeClaim) -> bool:
+        """Whether a manifest brings the class that a dumped claim waits for."""
+        name = self._context.admission.default_storage_class(claim.raw) or claim.storage_class
+        storage_class = self._api.find(StorageClass, name)
+        if storage_class is None or self._context.is_dumped(storage_class):
+            return False
+        manifests = self._context.manifests
+        return not (claim.storage_class and manifests and storage_class.uid in manifests.replaced)
+
+    def _room_changed(self, old: Object | None, new: Object | None) -> None:
+        while self._without_room:
+            self._context.soon(self._sync, self._without_room.popitem()[0])
 
     def _claim_changed(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
@@ -76,6 +101,7 @@ class Volumes:
     def _class_changed(self, old: StorageClass | None, new: StorageClass | None) -> None:
         if new is not None:
             self._context.soon(self._sync_class, new.name)
+            self._context.soon(self._sync_class, "")
 
     def _index(self, volume: PersistentVolume) -> None:
         self._provisioner.learn_from(volume)
@@ -90,39 +116,65 @@ class Volumes:
 
     def _sync(self, key: str) -> None:
         claim = self._unbound.get(key)
-        if claim is not None and not claim.terminating and (volume := self._volume_for(claim)):
+        if claim is None or claim.terminating:
+            return
+        if volume := self._existing_volume(claim):
             self._bind(claim, volume)
+        elif claim.spec.volume_name:
+            return
+        elif default := self._context.admission.default_storage_class(claim.raw):
+            self._api.change(claim, {"spec": {"storageClassName": default}})
+        elif key not in self._pending_in_dump:
+            # The work that is due first makes the pods that will use the claim.
+            self._context.soon(self._provision, key)
 
-    def _volume_for(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
+    def _existing_volume(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
+        """A volume's `claimRef` overrides its class; with the claim's `volumeName`, everything."""
         if claim.spec.volume_name:
             named = self._api.find(PersistentVolume, claim.spec.volume_name)
-            return named if named and (not named.spec.claim_ref or named.is_for(claim)) else None
-        if (prebound := self._prebound.get(claim.key)) and prebound.is_for(claim):
+            if named is None or named.spec.claim_ref:
+                return named if named and named.is_for(claim) else None
+            return (
+                named
+                if named.storage_class == claim.storage_class and _suits(named, claim)
+                else None
+            )
+        prebound = self._prebound.get(claim.key)
+        if prebound and prebound.is_for(claim) and _suits(prebound, claim):
             return prebound
         storage_class = self._api.find(StorageClass, claim.storage_class)
         delayed = storage_class is not None and storage_class.waits_for_consumer
-        if not delayed and (best := self._best_match(claim)):
-            return best
-        if storage_class is None or storage_class.provisioner == NO_PROVISIONER:
-            return None
-        node = self._api.find(Node, claim.selected_node or "")
-        if (delayed and node is None) or claim.key in self._pending_in_dump:
-            return None
-        return self._provisioner.provision(claim, storage_class, node)
+        return None if delayed else self._best_match(claim)
+
+    def _provision(self, key: str) -> None:
+        claim = self._unbound.get(key)
+        storage_class = self._api.find(StorageClass, claim.storage_class) if claim else None
+        if claim is None or storage_class is None or storage_class.provisioner == NO_PROVISIONER:
+            return
+        volume = None
+        if not storage_class.waits_for_consumer:
+            pods = [p for p in self._attachments.pods_waiting_for(claim) if not p.spec.node_name]
+            volume = self._provisioner.provision_anywhere(claim, storage_class, pods)
+            if volume is None:
+                self._without_room[key] = None
+        elif node := self._api.find(Node, claim.selected_node or ""):
+            volume = self._provisioner.provision_on(node, claim, storage_class)
+            if volume is None:
+                # This is how a provisioner asks the scheduler for another node.
+                self._api.change(
+                    claim, {"metadata": {"annotations": {SELECTED_NODE_ANNOTATION: None}}}
+                )
+        if volume is not None:
+            self._bind(claim, volume)
 
     def _best_match(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         """The volume with the fewest access modes that will do, and of those the smallest."""
-        wanted, size = claim.spec, claim.size
-        selector = compile_selector(wanted.selector or LabelSelector())
+        selector = compile_selector(claim.spec.selector or LabelSelector())
         return min(
             (
                 volume
                 for volume in self._free[claim.storage_class].values()
-                if volume.size >= size
-                and set(volume.spec.access_modes).issuperset(wanted.access_modes)
-                and volume.spec.volume_mode == wanted.volume_mode
-                and volume.spec.volume_attributes_class_name == wanted.volume_attributes_class_name
-                and selector.matches(volume.labels)
+                if _suits(volume, claim) and selector.matches(volume.labels)
             ),
             key=lambda volume: (len(volume.spec.access_modes), volume.size, volume.name),
             default=None,
@@ -149,6 +201,17 @@ class Volumes:
         if volume is None or not volume.is_for(claim):
             return
         if volume.raw["spec"].get("persistentVolumeReclaimPolicy") == "Delete":
-            self._api.remove(volume)
+            self._provisioner.delete(volume)
         else:
             self._api.change(volume, {"status": {"phase": "Released"}})
+
+
+def _suits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    given, wanted = volume.spec, claim.spec
+    return (
+        not volume.terminating
+        and volume.size >= claim.size
+        and set(given.access_modes).issuperset(wanted.access_modes)
+        and given.volume_mode == wanted.volume_mode
+        and given.volume_attributes_class_name == wanted.volume_attributes_class_name
+    )

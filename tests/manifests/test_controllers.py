@@ -417,7 +417,8 @@ def test_a_claim_with_no_provisioner_waits_for_a_volume(world):
 
 @pytest.mark.parametrize(("claim", "running"), [(CLAIM, 1), (dumped(CLAIM), 0)])
 def test_a_claim_that_a_dump_has_pending_is_not_provisioned(claim, running, world):
-    assert world(*NODES, storage_class("Immediate"), claim, USER).running().total() == running
+    known = dumped(storage_class("Immediate"))
+    assert world(*NODES, known, claim, USER).running().total() == running
 
 
 def test_a_provisioned_volume_ties_its_pod_to_a_zone(world):

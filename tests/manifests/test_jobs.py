@@ -1,22 +1,13 @@
 """When a Job fails, and when it replaces a pod."""
 
-from contextlib import ExitStack, closing
-
 import pytest
 
 from kubesched import InputError
 from kubesched.manifests import load
 from kubesched.manifests.pod_templates import JOB_INDEX
-from tests.support.controllers import World
 from tests.support.manifests import node, pod, pod_spec, workload
 
 INDEXED = {"completionMode": "Indexed", "completions": 8, "parallelism": 8}
-
-
-@pytest.fixture
-def world(tmp_path):
-    with ExitStack() as stack:
-        yield lambda *objects: stack.enter_context(closing(World(tmp_path, *objects)))
 
 
 def job(*rules, **spec):
@@ -76,6 +67,23 @@ def test_a_rule_on_exit_codes_sees_the_signal_that_stops_a_pod(rule, how, fails,
     cluster = world(node("a"), job(rule, disrupted("Ignore")))
     lose(cluster, how)
     assert bool(failure(cluster)) == fails
+
+
+def test_a_plain_deletion_is_no_disruption(world):
+    cluster = world(node("a"), job(disrupted("Ignore"), backoffLimit=0))
+    cluster.delete(cluster.created[0])
+    assert "backoffLimit" in failure(cluster)
+
+
+@pytest.mark.parametrize(("policy", "pods"), [("Failed", 1), ("TerminatingOrFailed", 2)])
+def test_a_job_that_waits_for_a_pod_on_a_dead_node_is_stalled(policy, pods, world):
+    cluster = world(node("a"), job(podReplacementPolicy=policy))
+    cluster.apply(node("b"))
+    cluster.apply(
+        node("a", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}])
+    )
+    assert len(cluster.pods) == pods
+    assert ("never finishes terminating" in failure(cluster)) == (policy == "Failed")
 
 
 def test_a_failed_job_stops_its_other_pods(world):

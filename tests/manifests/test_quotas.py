@@ -78,3 +78,12 @@ def test_relaxing_a_namespace_lets_its_refused_pods_in(tmp_path):
         assert "host namespaces (hostPID)" in world.findings.refused[0].reason
         world.apply(namespace("privileged"))
         assert (world.running(), world.findings.refused) == ({"app:1": 1}, [])
+
+
+def test_a_pod_that_gets_stuck_on_a_dead_node_gives_back_its_quota(world):
+    cluster = world(node("a"), quota({"pods": 1}), workload("Deployment", "web"))
+    cluster.apply(node("b"))
+    cluster.apply(
+        node("a", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}])
+    )
+    assert (len(cluster.pods), cluster.running(), cluster.findings.refused) == (2, {"app:1": 1}, [])

@@ -1,11 +1,8 @@
 """Binding, provisioning and attaching volumes."""
 
-from contextlib import ExitStack, closing
-
 import pytest
 
 from kubesched.objects.patch import merge_patch
-from tests.support.controllers import World
 from tests.support.manifests import (
     ZONE,
     dumped,
@@ -27,9 +24,8 @@ DEFAULT = {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"
 
 
 @pytest.fixture
-def world(tmp_path):
-    with ExitStack() as stack:
-        yield lambda *objects: stack.enter_context(closing(World(tmp_path, *NODES, *objects)))
+def world(world):
+    return lambda *objects: world(*NODES, *objects)
 
 
 def storage_class(mode="Immediate", **more):
@@ -86,6 +82,12 @@ def test_a_new_default_class_reaches_older_claims(named, bound, world):
     cluster = world(claim(storageClassName=named))
     cluster.apply(storage_class(meta=DEFAULT))
     assert is_bound(cluster) == bound
+
+
+def test_a_claim_that_its_driver_left_pending_stays_so_with_a_class_from_a_file(world):
+    asked = dumped(claim())
+    asked["metadata"]["annotations"] = {"volume.kubernetes.io/storage-provisioner": DRIVER}
+    assert not is_bound(world(asked, storage_class()))
 
 
 @pytest.mark.parametrize("zone", "abc")

@@ -70,6 +70,10 @@ class World:
         self.change(self._api.remove, obj)
 
     def evict(self, pod):
+        self._api.mark_disrupted(pod, "EvictionByEvictionAPI")
+        self.delete(pod)
+
+    def delete(self, pod):
         self.change(self._api.terminate, pod)
 
     def close(self):

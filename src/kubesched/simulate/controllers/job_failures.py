@@ -17,8 +17,6 @@ def action_for(policy: PodFailurePolicy, pod: Pod, *, killed: bool) -> str:
     """
     conditions = {each.type: each.status for each in pod.status.conditions}
     conditions |= {"Ready": "False", "ContainersReady": "False"}
-    if not pod.finished:
-        conditions["DisruptionTarget"] = "True"
     outcomes = [_reported_exit_codes(pod)]
     if killed and pod.status.phase == "Running":
         names = [each.name for each in pod.spec.containers]

@@ -11,6 +11,7 @@ from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.job_failures import action_for
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
+from kubesched.simulate.kubelet import is_unreachable
 from kubesched.simulate.readiness import is_active
 
 _FAILURE_COUNT = "batch.kubernetes.io/job-index-failure-count"
@@ -36,7 +37,6 @@ class JobController(Controller):
                 failures = int(before) + (pod.status.phase == "Failed")
                 self._index_failures |= Counter({_index_of(pod): failures})
         self._stopping = {pod.uid: pod for pod in own if self._holds_its_place(pod)}
-        self._stopping_in_dump = set(self._stopping)
         self._failure = ""
         """Why a change makes the Job fail."""
         self._stopped = False
@@ -47,9 +47,9 @@ class JobController(Controller):
         return self.workload.terminating or self.workload.status.failed > 0
 
     def changed(self, workload: Workload) -> None:
-        lowered = workload.spec.backoff_limit != self.workload.spec.backoff_limit
+        differs = workload.spec.backoff_limit != self.workload.spec.backoff_limit
         super().changed(workload)
-        if lowered:
+        if differs:
             self._check_backoff_limit()
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -94,12 +94,9 @@ class JobController(Controller):
     def stall(self) -> Stall | None:
         if self._failure:
             return self.stalled(f"it fails, because {self._failure}", ())
-        stuck = sorted(pod.name for pod in self._stopping.values())
-        if not stuck or not self._is_running() or self.workload.spec.suspend:
+        if not self._stopping or not self._is_running() or self.workload.spec.suspend:
             return None
-        reason = f"it replaces a pod only once that has stopped, and {stuck[0]} has not"
-        new = not self._stopping_in_dump.issuperset(self._stopping)
-        return self.stalled(reason, ())._replace(new=new)
+        return self.stalled("it replaces a pod only once that has stopped", self._stopping.values())
 
     def _is_running(self) -> bool:
         job = self.workload
@@ -115,7 +112,8 @@ class JobController(Controller):
     def _pod_failed(self, pod: Pod) -> None:
         spec, action = self.workload.spec, "Count"
         if spec.pod_failure_policy is not None:
-            killed = self.context.api.find(Node, pod.spec.node_name) is not None
+            node = self.context.api.find(Node, pod.spec.node_name)
+            killed = node is not None and not is_unreachable(node)
             action = action_for(spec.pod_failure_policy, pod, killed=killed)
         if action == "FailJob":
             self._stop(f"the loss of pod {pod.name} matches a FailJob rule of its podFailurePolicy")

@@ -19,8 +19,7 @@ class QuotaController:
             context.api.later(grace, lambda: self._stop_charging(new))
 
     def _stop_charging(self, pod: Pod) -> None:
-        stuck = self._context.api.find(Pod, pod.name, pod.namespace)
-        if stuck is not None and stuck.uid == pod.uid:
+        if self._context.api.current(pod) is not None:
             self._context.admission.stop_charging(pod)
             self._context.soon(self._announce, pod.namespace)
 

@@ -20,6 +20,9 @@ from kubesched.simulate.controllers.attachments import Attachments
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.provisioner import Provisioner, reference_to
 
+# A claim gets this once its class has been found, and its driver asked.
+_PROVISIONER_ANNOTATION = "volume.kubernetes.io/storage-provisioner"
+
 
 class Volumes:
     def __init__(self, context: ControllerContext) -> None:
@@ -61,6 +64,8 @@ class Volumes:
 
     def _is_helped(self, claim: PersistentVolumeClaim) -> bool:
         """Whether a manifest brings the class that a dumped claim waits for."""
+        if _PROVISIONER_ANNOTATION in claim.annotations:
+            return False
         name = self._context.admission.default_storage_class(claim.raw) or claim.storage_class
         storage_class = self._api.find(StorageClass, name)
         if storage_class is None or self._context.is_dumped(storage_class):

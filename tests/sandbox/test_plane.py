@@ -5,8 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kubesched.apiclient.client import NoAnswer
@@ -83,12 +85,38 @@ def test_children_inherit_no_way_to_another_cluster(plane, monkeypatch):
 def test_a_port_that_was_taken_is_replaced_and_a_bad_flag_is_reported(binaries, monkeypatch):
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
-        ports = [plane_module.free_port(), plane_module.free_port(), taken.getsockname()[1]]
+        ports = [plane_module.free_port(), taken.getsockname()[1]]
         monkeypatch.setattr(plane_module, "free_port", ports.pop)
+        with ControlPlane(binaries=binaries):
+            assert ports == []
+        ports.append(taken.getsockname()[1])
         broken = ControlPlane(binaries=binaries, apiserver_flags=["--no-such-flag"])
         with pytest.raises(SandboxError, match=r"(?s)kube-apiserver exited.*no-such-flag"), broken:
             pass
     assert not broken.directory.exists()
+
+
+def test_only_the_owner_can_reach_etcd_however_long_tmpdir_is(make_plane, tmp_path, monkeypatch):
+    folder = tmp_path / ("a long name, 100% " * 8)
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    plane = make_plane()
+    plane.client.create(node("n1"))
+    plane.wipe()
+    assert plane.client.list("Node") == []
+
+    etcd = psutil.Process(plane._etcd_process.pid)
+    assert etcd.net_connections("inet") == []
+    sockets = {Path(etcd.cwd(), each.laddr) for each in etcd.net_connections("unix") if each.laddr}
+    assert len(sockets) == 2
+    assert all(each.is_socket() and each.parent == plane.directory for each in sockets)
+    assert plane.directory.parent == folder
+    assert plane.directory.stat().st_mode & 0o777 == 0o700
+
+    apiserver = psutil.Process(plane._apiserver.pid)
+    listening = [each.laddr for each in apiserver.net_connections() if each.status == "LISTEN"]
+    assert listening == [("127.0.0.1", plane.port)]
+    assert plane.token not in " ".join(apiserver.cmdline())
 
 
 def test_nothing_outlives_a_killed_parent():

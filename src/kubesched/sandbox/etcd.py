@@ -3,20 +3,32 @@
 import base64
 import http.client
 import json
+import os
+import socket
+import tempfile
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from kubesched.sandbox.errors import SandboxError
 
 _MAX_OPERATIONS = 128  # etcd's limit for one transaction
+_MAX_SOCKET_PATH = 103  # macOS's limit, in bytes; Linux allows four more
+
+# etcd asks for no credentials, so it listens only on sockets in a private folder. They are named
+# relative to it, since its path may be too long for a socket, and in the host:port form that
+# etcd demands.
+_SOCKET = "etcd:2379"
+CLIENT_URL = f"unix://{_SOCKET}"
+PEER_URL = "unix://etcd:2380"
 
 
 class Etcd:
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / _SOCKET
 
-    def member_name(self) -> str:
-        return str(self._call("cluster/member/list", {})["members"][0].get("name"))
+    def is_ready(self) -> bool:
+        return "header" in self._call("kv/range", {"key": _encode("/")})
 
     def read(self, prefix: str, *, keys_only: bool = False) -> dict[str, str]:
         """Returns the keys under a prefix, with their values in base64."""
@@ -42,13 +54,26 @@ class Etcd:
         self._call("kv/compaction", {"revision": written["header"]["revision"], "physical": True})
 
     def _call(self, method: str, body: dict[str, Any]) -> Any:
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+        with closing(http.client.HTTPConnection("localhost")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(60)
+            _connect(connection.sock, self._path)
             connection.request("POST", f"/v3/{method}", json.dumps(body))
             response = connection.getresponse()
             text = response.read().decode()
         if response.status != 200:
             raise SandboxError(f"etcd refused {method}: {text}")
         return json.loads(text)
+
+
+def _connect(client: socket.socket, path: Path) -> None:
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
+        client.connect(str(path))
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        link = Path(folder, "etcd")
+        link.symlink_to(path)
+        client.connect(str(link))
 
 
 def _encode(text: str) -> str:

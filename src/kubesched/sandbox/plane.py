@@ -16,7 +16,7 @@ from kubesched.framework.api import ApiError
 from kubesched.sandbox.binaries import find_binaries, program
 from kubesched.sandbox.client import BlockingClient, Json
 from kubesched.sandbox.errors import SandboxError
-from kubesched.sandbox.etcd import Etcd
+from kubesched.sandbox.etcd import CLIENT_URL, PEER_URL, Etcd
 from kubesched.sandbox.polling import wait_until
 from kubesched.sandbox.processes import Process, ProcessGroup, free_port
 
@@ -63,7 +63,7 @@ class ControlPlane:
         self.key = self.directory / "server.key"
         try:
             self._write_credentials()
-            _retry_if_port_taken(self._start_etcd)
+            self._start_etcd()
             _retry_if_port_taken(self._start_first_apiserver)
             self.kubeconfig = self.write_kubeconfig()
             self._initial_keys = set(self._etcd.read("/registry/", keys_only=True))
@@ -192,9 +192,9 @@ class ControlPlane:
     def start_apiserver(self) -> None:
         """Starts kube-apiserver on the plane's port, and waits until it is ready."""
         accounts_key = self.directory / "accounts.key"
-        self._apiserver = self._start(
+        self._apiserver = self._start_in_folder(
             "kube-apiserver",
-            f"--etcd-servers=http://127.0.0.1:{self._etcd.port}",
+            f"--etcd-servers={CLIENT_URL}",
             f"--secure-port={self.port}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -252,24 +252,25 @@ class ControlPlane:
     def _start(self, name: str, *flags: str, echo: bool = False) -> Process:
         return self.spawn(name, [program(self.binaries, name), *flags], echo=echo)
 
+    def _start_in_folder(self, name: str, *flags: str) -> Process:
+        """For the programs that use etcd's sockets."""
+        command = [program(self.binaries.absolute(), name), *flags]
+        return self._group.spawn(name, command, cwd=self.directory)
+
     def _start_etcd(self) -> None:
-        self._etcd = Etcd(free_port())
-        name = secrets.token_hex(8)
-        url = f"http://127.0.0.1:{self._etcd.port}"
-        self._etcd_process = self._start(
+        self._etcd = Etcd(self.directory)
+        self._etcd_process = self._start_in_folder(
             "etcd",
-            f"--name={name}",
-            f"--data-dir={self._etcd_data or self.directory / name}",
-            f"--listen-client-urls={url}",
-            f"--advertise-client-urls={url}",
-            "--listen-peer-urls=http://127.0.0.1:0",
+            f"--data-dir={self._etcd_data.absolute() if self._etcd_data else 'etcd-data'}",
+            f"--listen-client-urls={CLIENT_URL}",
+            f"--advertise-client-urls={CLIENT_URL}",
+            f"--listen-peer-urls={PEER_URL}",
             "--unsafe-no-fsync",
             # Even a single member waits one election time-out before it leads.
             "--heartbeat-interval=20",
             "--election-timeout=100",
         )
-        # The name tells our etcd from one that took the port first.
-        wait_for_server(self._etcd_process, lambda: self._etcd.member_name() == name)
+        wait_for_server(self._etcd_process, self._etcd.is_ready)
 
     def _start_first_apiserver(self) -> None:
         self.port = free_port()

@@ -88,7 +88,7 @@ class Process(subprocess.Popen[bytes]):
 
 
 class ProcessGroup:
-    """A working folder and the processes that use it; `close` removes both."""
+    """A private (0700) folder and the processes that use it; `close` removes both."""
 
     def __init__(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="kubesched-"))
@@ -114,6 +114,7 @@ class ProcessGroup:
         *,
         env: Mapping[str, str] | None = None,
         echo: bool = False,
+        cwd: Path | None = None,
     ) -> Process:
         """Starts a child. Its output goes to its log, or with `echo` to our standard error."""
         self._started += 1
@@ -126,6 +127,7 @@ class ProcessGroup:
                     stdout=2 if echo else log,
                     stderr=subprocess.STDOUT,
                     env=self.environment() | dict(env or {}),
+                    cwd=cwd,
                     process_group=self._watchdog.pid,
                 )
             except OSError as error:

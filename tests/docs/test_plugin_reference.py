@@ -1,4 +1,4 @@
-"""docs/plugins.md shows the code's own parameter names, and mentions every public name."""
+"""The Python reference shows the code's own parameter names, and mentions every public name."""
 
 import re
 
@@ -10,7 +10,7 @@ from kubesched.testing import Cluster
 from tests.support.docs import ROOT
 from tests.support.public import EXPORTS, mismatch, owners, parts
 
-PAGE = (ROOT / "docs" / "plugins.md").read_text()
+PAGE = "\n".join((ROOT / "docs" / name).read_text() for name in ("plugins.md", "library.md"))
 
 # The types of the variables that the page uses.
 VARIABLES = {

@@ -1,0 +1,5 @@
+apiVersion: kubesched/v1
+kind: Scenario
+events:
+- at: 15m
+  drain: worker-2

@@ -11,7 +11,8 @@ from typing import Literal, Unpack
 
 from kubesched import manifests as files
 from kubesched.explain import Evaluator
-from kubesched.framework import log
+from kubesched.framework import log, unchecked
+from kubesched.framework.unchecked import Unchecked
 from kubesched.library import compare as comparing
 from kubesched.library.options import (
     Options,
@@ -26,6 +27,7 @@ from kubesched.library.pickling import Portable
 from kubesched.library.results import CapacityResult, CompareResult, ExplainResult, SimulateResult
 from kubesched.library.sources import ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.limits import MAX_REPLICAS
+from kubesched.manifests.listing import Listing
 from kubesched.manifests.sources import Given, PathLike
 from kubesched.objects import InputError
 from kubesched.questions import comparison
@@ -40,7 +42,6 @@ from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, find_workload, run_question
 from kubesched.questions.runs import extender_connections, kinds_watched, simulating
-from kubesched.questions.unchecked import Unchecked
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html import comparison_report, simulation_report
 from kubesched.scheduler.collector import short_pauses
@@ -102,11 +103,11 @@ class LoadedCluster(Portable):
     """Made by `load` or `connect`. Keywords are the commands' options; `Options` has the rest."""
 
     def __init__(
-        self, source: ClusterSource, namespace: str | None, unchecked: Sequence[Unchecked] = ()
+        self, source: ClusterSource, namespace: str | None, carried: Sequence[Unchecked] = ()
     ) -> None:
         self._source = source
         self._namespace = namespace
-        self._unchecked = unchecked
+        self._carried = carried
         """What was open already in the simulation that this cluster is the end of."""
 
     def __repr__(self) -> str:
@@ -130,7 +131,7 @@ class LoadedCluster(Portable):
         settings = read_options(
             options, scenario=scenario, until=until, allow_unexpanded=allow_unexpanded
         )
-        with collecting_warnings() as warnings:
+        with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
             profiles = settings.config(config)
             with simulating(
                 profiles, settings.seed, settings.progress, "simulating", timing=bool(metrics)
@@ -154,7 +155,7 @@ class LoadedCluster(Portable):
                     write_file(report_file, simulation_report(outcome, history, warnings))
         return SimulateResult(
             warnings=warnings,
-            unchecked=list(self._unchecked),
+            unchecked=found.entries,
             _gate=settings.gate,
             _outcome=outcome,
             _end=end,
@@ -230,20 +231,20 @@ class LoadedCluster(Portable):
             return simulating(profiles, settings.seed, settings.progress, label)
 
         answer: PodCapacity | NodeCapacity
-        with collecting_warnings() as warnings:
+        with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
             profiles = settings.config(config)
             question = self._question(settings, profiles, kinds_watched(profiles), nodes is None)
             if nodes is None:
-                found = find_workload(
+                target = find_workload(
                     question.manifests, str(workload), self._namespace, "WORKLOAD"
                 )
-                answer = pods_that_fit(start, question, found, bound)
+                answer = pods_that_fit(start, question, target, bound)
             else:
                 shape = read_shape(nodes, question.manifests, "--nodes")
                 answer = nodes_needed(start, question, shape, bound)
         return CapacityResult(
             warnings=warnings,
-            unchecked=list(self._unchecked),
+            unchecked=found.entries,
             _gate=settings.gate,
             _outcome=answer.outcome,
             _answer=answer,
@@ -270,7 +271,7 @@ class LoadedCluster(Portable):
         settings = read_options(options, scenario=scenario, until=until)
         count = whole_number(seeds, "--seeds", 1, _MOST_SEEDS)
         jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
-        with collecting_warnings() as warnings:
+        with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
             configs = comparing.read_configs(config, settings)
             first = next(iter(configs.values()))
             question = self._question(settings, first, kinds_watched(*configs.values()))
@@ -297,10 +298,11 @@ class LoadedCluster(Portable):
         if report_file is not None:
             reported = [run.report for run in runs if run.report is not None]
             write_file(report_file, comparison_report(figures, reported))
+        found.extend(each for run in runs for each in run.unchecked)
         of_runs = (each for run in runs for each in run.warnings)
         return CompareResult(
             warnings=list(dict.fromkeys([*warnings, *of_runs, *last])),
-            unchecked=list(self._unchecked),
+            unchecked=found.entries,
             _gate=settings.gate,
             _comparison=figures,
             _pods=[row for run in runs for row in run.pods],
@@ -324,7 +326,10 @@ class LoadedCluster(Portable):
         with collecting_warnings():
             kinds = without_secrets(kinds_watched(read_config(config, listed(plugin))))
             as_yaml = output == "yaml" if output else named_yaml
-            return save_snapshot(self._source.to_save(kinds), name, as_yaml=as_yaml)
+            listing = Listing()
+            return save_snapshot(
+                self._source.to_save(kinds, listing), listing, name, as_yaml=as_yaml
+            )
 
     def _question(
         self, settings: Settings, config: Config, kinds: Kinds, needs_nodes: bool = True
@@ -351,7 +356,11 @@ class LoadedCluster(Portable):
         namespace = namespace or self._namespace
         scope = None if all_namespaces else namespace
         connections = extender_connections(config)
-        with collecting_warnings() as warnings, OfflineLoop() as loop:
+        with (
+            collecting_warnings() as warnings,
+            unchecked.collecting(self._carried) as found,
+            OfflineLoop() as loop,
+        ):
             evaluator = Evaluator(config, seed=seed, transport=connections)
             try:
                 view, selection = self._source.view(
@@ -372,5 +381,4 @@ class LoadedCluster(Portable):
                 evaluator.cancel_background()
                 if connections is not None:
                     loop.run_until_complete(connections.close())
-        unchecked = list(self._unchecked)
-        return ExplainResult(warnings=warnings, unchecked=unchecked, _gate=gate, _answer=answer)
+        return ExplainResult(warnings=warnings, unchecked=found.entries, _gate=gate, _answer=answer)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from kubesched.framework import log
+from kubesched.framework import log, unchecked
+from kubesched.framework.unchecked import Unchecked
 from kubesched.library import rows
 from kubesched.library.options import Settings, listed
 from kubesched.library.parallel import NotPortable, core_count, run_trials
@@ -44,6 +45,7 @@ class Run(NamedTuple):
     failures: dict[str, int]
     had_work: bool
     warnings: list[str]
+    unchecked: list[Unchecked]
     pods: list[Row]
     nodes: list[Row]
     report: dict[str, Any] | None
@@ -123,6 +125,7 @@ def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None)
     gc.collect()
     with (
         collecting_warnings() as warnings,
+        unchecked.collecting() as found,
         simulating(study.configs[name], seed, progress, label) as simulation,
     ):
         history = History(simulation) if is_first and study.reported_warnings is not None else None
@@ -136,6 +139,7 @@ def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None)
         outcome.failures(),
         bool(outcome.pod_outcomes),
         warnings,
+        found.entries,
         [column | row for row in rows.simulated_pods(outcome)] if is_first else [],
         [column | row for row in rows.simulated_nodes(outcome)] if is_first else [],
         report,

@@ -10,6 +10,7 @@ from kubesched.cluster import Cache
 from kubesched.framework import log
 from kubesched.library.sources import Kinds
 from kubesched.manifests import Manifests, load
+from kubesched.manifests.listing import Listing
 from kubesched.manifests.sources import PathLike
 from kubesched.objects import Object
 from kubesched.questions.explain.live_view import read_events, read_view
@@ -38,17 +39,18 @@ class LiveSource:
         """What may not be listed is left for each question to deal with."""
         with collecting_warnings(), self._reader as reader:
             try:
-                for _ in list_everything(reader, ()):
+                for _ in list_everything(reader, (), Listing()):
                     pass
             except Forbidden:
                 return
 
     def manifests(self, kinds: Kinds) -> Manifests:
-        objects = list(self.to_save(kinds))
+        listing = Listing()
+        objects = list(self.to_save(kinds, listing))
 
         def parse() -> Manifests:
             parsed = load(objects, extended_resource_toleration=self._tolerate_extended)
-            return replace(parsed.with_kinds(kinds), paths=(self._reader.server,))
+            return replace(parsed.with_kinds(kinds), paths=(self._reader.server,), listing=listing)
 
         return self._by_kinds.get(frozenset(kinds), parse)
 
@@ -69,9 +71,9 @@ class LiveSource:
             log.warning(f"some pending pods may be missing: {view.hidden['Pod']}.")
         return view, selection
 
-    def to_save(self, kinds: Kinds) -> Iterator[Object]:
+    def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
         with self._reader as reader:
-            yield from list_everything(reader, kinds)
+            yield from list_everything(reader, kinds, listing)
 
 
 class _RememberingReader(ClusterReader):

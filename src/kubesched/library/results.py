@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from kubesched.framework.unchecked import Unchecked
 from kubesched.library import rows
 from kubesched.library.pickling import Portable
 from kubesched.library.rows import Row
@@ -19,7 +20,6 @@ from kubesched.questions.end_state import EndState
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.unchecked import Unchecked
 from kubesched.report.capacity import node_capacity_page, pod_capacity_page
 from kubesched.report.comparison import comparison_page
 from kubesched.report.explain import explanation_page

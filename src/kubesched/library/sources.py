@@ -6,6 +6,7 @@ from typing import Protocol
 from kubesched.cluster import Cache
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import known_classes
+from kubesched.manifests.listing import Listing
 from kubesched.objects import Object
 from kubesched.questions.changes import warn_about_input
 from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
@@ -32,8 +33,8 @@ class ClusterSource(Protocol):
     ) -> tuple[View, Selection]:
         """For `explain`. `namespace` is for names that give none, and `scope` narrows the rest."""
 
-    def to_save(self, kinds: Kinds) -> Iterable[Object]:
-        """For a snapshot."""
+    def to_save(self, kinds: Kinds, listing: Listing) -> Iterable[Object]:
+        """For a snapshot. `listing` is filled in by the time the objects end."""
 
 
 class ParsedSource:
@@ -68,6 +69,8 @@ class ParsedSource:
         view = View.of_files(manifests)
         return view, select(view, targets, scope, namespace or "default")
 
-    def to_save(self, kinds: Kinds) -> Iterator[Object]:
+    def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
         classes = {cls.KIND: cls for cls in (*kinds, *known_classes().values())}
+        known = self._parsed.listing
+        listing.add(Listing(known.listed & {kind.name for kind in classes}, known.forbidden))
         return (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))

@@ -64,17 +64,19 @@ def decode(data: bytes, place: str) -> Any:
         raise InputError(f"{place}: {error}. Correct the value.") from error
 
 
-def read_entries(source: Source, warn: Callable[[str], None]) -> Iterator[DocumentEntry]:
-    """The objects of a file in order, with lists taken apart."""
+def read_entries(
+    source: Source, warn: Callable[[str], None], end_list: Callable[[Source, dict[str, Any]], None]
+) -> Iterator[DocumentEntry]:
+    """The objects of a file in order. `end_list` gets each list's own fields, after its items."""
     values = (value for value in _values(source, split_lists=True) if value.data != b"null")
     if first := next(values, None):
-        yield from _entries(source, chain([first], values), warn)
+        yield from _entries(source, chain([first], values), end_list)
     elif not source.in_folder:
         warn(f"{source.name}: is empty. Did the command that wrote it fail?")
 
 
 def _entries(
-    source: Source, values: Iterator[RawValue], warn: Callable[[str], None]
+    source: Source, values: Iterator[RawValue], end_list: Callable[[Source, dict[str, Any]], None]
 ) -> Iterator[DocumentEntry]:
     # The items of a typed list have no kind, and the list may give its own only at its end.
     waiting: list[DocumentEntry] = []
@@ -90,11 +92,10 @@ def _entries(
         is_list = items.startswith(b"[") or (items == b"null" and entry.kind.endswith("List"))
         if is_list and is_item:
             inner = JsonReader(iter([data.decode()]), split_lists=True).values()
-            waiting += _entries(source, (each._replace(line=line) for each in inner), warn)
+            waiting += _entries(source, (each._replace(line=line) for each in inner), end_list)
         elif is_list:
-            if _is_one_page(decode(data, source.name)):
-                warn(f"{source.name}: line {line}: the list is only one page of a longer one.")
             yield from _close_list(source, entry, waiting)
+            end_list(source, decode(data, source.name))
             waiting = []
         elif is_item and (waiting or not entry.kind or not entry.api_version):
             waiting.append(entry)
@@ -118,11 +119,6 @@ def _inspect(source: Source, value: RawValue) -> tuple[DocumentEntry, bytes]:
         str(header.api_version or ""), str(header.kind or ""), value.data, value.line
     )
     return entry, bytes(header.items)
-
-
-def _is_one_page(whole: dict[str, Any]) -> bool:
-    metadata = whole.get("metadata")
-    return isinstance(metadata, dict) and bool(metadata.get("continue"))
 
 
 def _close_list(

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from kubesched.framework import unchecked
+from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests import limits, warnings
 from kubesched.manifests.admission import Admission, ObjectRefusal, Refusal, Refused
 from kubesched.manifests.defaults import NAMESPACE_LABEL
@@ -16,6 +18,7 @@ from kubesched.manifests.kinds import (
     DaemonSet,
     Job,
     Json,
+    PriorityClass,
     ResourceQuota,
     as_workload,
     builtin_kind,
@@ -23,6 +26,7 @@ from kubesched.manifests.kinds import (
     json_of,
     known_classes,
 )
+from kubesched.manifests.listing import Listing, has_form_of_early_snapshot, read_listing
 from kubesched.manifests.object_counts import ObjectCounts
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
 from kubesched.manifests.parser import Parser, Undecoded, Unexpanded
@@ -56,6 +60,9 @@ class Manifests:
     extended_resource_toleration: bool = False
     lacks: list[Lack] = field(default_factory=list)
     """Signs that the dump is partial. Each is among the warnings too."""
+    listing: Listing = field(default_factory=Listing)
+    unchecked: Sequence[Unchecked] = ()
+    """What was added to the collector while loading. Every answer from this input lists it."""
 
     def is_new(self, obj: Object) -> bool:
         return obj.uid in self.new_uids
@@ -107,13 +114,15 @@ def load(
     """Needs no plugin: other kinds stay as JSON until `with_kinds`. Raises `InputError`."""
     given = list(given)
     loader = _Loader(Parser(namespace=namespace))
-    for source in find_sources(given):
-        loader.read(source)
     names = (
         os.fspath(each) if isinstance(each, str | os.PathLike) else IN_MEMORY for each in given
     )
     paths = tuple("standard input" if name == "-" else name for name in dict.fromkeys(names))
-    return loader.finish(paths, extended_resource_toleration)
+    with unchecked.collecting() as found:
+        for source in find_sources(given):
+            loader.read(source)
+        manifests = loader.finish(paths, extended_resource_toleration)
+    return replace(manifests, unchecked=found.entries)
 
 
 class _Loader:
@@ -126,16 +135,28 @@ class _Loader:
         self._workload_sources: dict[_Key, Source] = {}
         self._sources_with_pods: set[Source] = set()
         self._refused: list[Refusal] = []
+        self._listing = Listing()
 
     def read(self, source: Source) -> None:
         warn = self._parser.warnings.append
-        for entry in read_entries(source, warn):
+        for entry in read_entries(source, warn, self._end_list):
             if source.in_folder and not entry.kind and not entry.api_version:
                 warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
             elif hook := unrun_hook(entry):
                 warn(f"{source.name}: {hook} is left out: no install or upgrade runs that hook.")
             else:
                 self.add_entry(entry, source)
+
+    def _end_list(self, source: Source, whole: Json) -> None:
+        self._listing.add(read_listing(whole, source.name))
+        # Every server has this class, and a list that was written by hand does not.
+        from_server = (PriorityClass, "", "system-node-critical") in self._objects
+        if from_server and has_form_of_early_snapshot(whole):
+            self._listing.add(Listing(set(known_classes())))
+        if isinstance(metadata := whole.get("metadata"), dict) and metadata.get("continue"):
+            self._parser.warnings.append(
+                f"{source.name}: the list is only one page of a longer one."
+            )
 
     def add_entry(self, entry: DocumentEntry, source: Source) -> None:
         if parsed := self._parser.parse_entry(entry, source.name):
@@ -236,6 +257,7 @@ class _Loader:
             objects=objects,
             warnings=list(dict.fromkeys(notices)),
             lacks=lacks,
+            listing=self._listing,
             undecoded=self._parser.undecoded,
             namespace=self._parser.namespace,
             unexpanded=list(self._parser.unexpanded.values()),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubesched.framework import log
+from kubesched.framework import log, unchecked
 from kubesched.manifests import Manifests, load
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.sources import Given
@@ -102,6 +102,7 @@ def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
 
 
 def warn_about_input(manifests: Manifests, config: Config) -> None:
+    unchecked.extend(manifests.unchecked)
     for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
         log.warning(str(warning))
     if skipped := manifests.skipped:

@@ -6,6 +6,7 @@ from typing import Self
 
 from kubesched.manifests import Manifests, Unexpanded, load
 from kubesched.manifests.kinds import known_classes
+from kubesched.manifests.listing import Listing
 from kubesched.manifests.parser import Undecoded
 from kubesched.objects import Object, Pod
 from kubesched.simulate.simulation import Simulation
@@ -17,6 +18,7 @@ class EndState:
     undecoded: Sequence[Undecoded]
     unexpanded: list[Unexpanded]
     """Their pods are still missing."""
+    listing: Listing
     namespace: str
     extended_resource_toleration: bool
 
@@ -25,10 +27,15 @@ class EndState:
         classes = {
             each.KIND: each for each in (*simulation.scheduler.kinds, *known_classes().values())
         }
+        # Manifests that no server has seen are all there is to their cluster.
+        by_hand = not manifests.replaced and not any(
+            isinstance(obj, Pod) and not manifests.is_new(obj) for obj in manifests.objects
+        )
         return cls(
             [obj for each in classes.values() for obj in simulation.api.objects(each)],
             manifests.undecoded,
             unexpanded,
+            Listing({kind.name for kind in classes}) if by_hand else manifests.listing,
             manifests.namespace,
             manifests.extended_resource_toleration,
         )
@@ -43,6 +50,7 @@ class EndState:
             dump,
             undecoded=[*self.undecoded, *dump.undecoded],
             unexpanded=self.unexpanded,
+            listing=self.listing,
             paths=("the end of a simulation",),
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kubesched.questions.unchecked import Unchecked
+from kubesched.framework.unchecked import Unchecked
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests import Refusal, Unexpanded
 from kubesched.objects import Node, Pod
 from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.pending import PendingGroup
 from kubesched.questions.pinned import refused_by_their_nodes
 from kubesched.questions.question import AppliedChanges, Question
-from kubesched.questions.unchecked import Unchecked
 from kubesched.simulate.controllers import Stall
 from kubesched.simulate.drain import Blocked, Drain
 from kubesched.simulate.kubelet import PodProblem, is_unreachable
@@ -162,7 +162,11 @@ class Outcome:
         found = [(detail, objects) for detail, objects in entries if objects]
         if self.cut_short is not None and not found:
             found.append(("The run stopped before the controllers had finished.", self.cut_short))
-        return [Unchecked(what="unfinished", objects=each, detail=detail) for detail, each in found]
+        fix = "Let the simulation run to its end, and make all changes in that one."
+        return [
+            Unchecked(what="unfinished", kind="", objects=each, detail=detail, fix=fix)
+            for detail, each in found
+        ]
 
     def failures(self) -> dict[str, int]:
         """What the change made go wrong, by key, before any waiver."""

@@ -15,6 +15,7 @@ from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
+from kubesched.manifests.listing import LISTING_KEY, Listing
 from kubesched.manifests.redaction import redact
 from kubesched.objects import InputError, Kind, Object
 
@@ -23,10 +24,12 @@ _ESSENTIAL = ("Node", "Pod")
 _SECRET = Kind("v1", "Secret", "secrets")
 
 
-def list_everything(reader: ClusterReader, watched: Iterable[type[Object]]) -> Iterator[Object]:
+def list_everything(
+    reader: ClusterReader, watched: Iterable[type[Object]], listing: Listing
+) -> Iterator[Object]:
     """Every object of the usual kinds and of those that plugins watch, kind by kind.
 
-    Raises `ApiError` if nodes or pods cannot be listed.
+    Each kind goes into `listing` in its turn. Raises `ApiError` if nodes or pods cannot be listed.
     """
     kinds = {cls.KIND: cls for cls in (*watched, *known_classes().values())}
     # Pods are read just after their owners, so that the two agree as nearly as they can.
@@ -38,14 +41,16 @@ def list_everything(reader: ClusterReader, watched: Iterable[type[Object]]) -> I
                 raise
             if isinstance(error, Forbidden):
                 log.warning(f"The snapshot has no {kind.plural}, because you may not list them.")
-            else:
-                log.warning(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
+                listing.forbidden.add(kind.name)
+                continue
+            log.warning(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
+        listing.listed.add(kind.name)
 
 
-def save_snapshot(objects: Iterable[Object], file: str, *, as_yaml: bool) -> int:
+def save_snapshot(objects: Iterable[Object], listing: Listing, file: str, *, as_yaml: bool) -> int:
     """To a path, or for `-` to standard output. Returns how many objects were saved."""
     with _opened(file) as stream:
-        return _write_list(map(_redacted, objects), stream, as_yaml=as_yaml)
+        return _write_list(map(_redacted, objects), listing, stream, as_yaml=as_yaml)
 
 
 def without_secrets(watched: Iterable[type[Object]]) -> list[type[Object]]:
@@ -63,7 +68,9 @@ def _redacted(obj: Object) -> Json:
     return raw
 
 
-def _write_list(objects: Iterable[Json], file: IO[bytes], *, as_yaml: bool) -> int:
+def _write_list(
+    objects: Iterable[Json], listing: Listing, file: IO[bytes], *, as_yaml: bool
+) -> int:
     """Write a List item by item, ending so that a cut-off copy is noticed. Returns the count."""
     count = 0
     file.write(b"apiVersion: v1\nitems:\n" if as_yaml else b'{"apiVersion":"v1","items":[')
@@ -72,7 +79,9 @@ def _write_list(objects: Iterable[Json], file: IO[bytes], *, as_yaml: bool) -> i
             file.write(to_yaml([raw]).encode())
         else:
             file.write((b",\n" if count > 1 else b"\n") + msgspec.json.encode(raw))
-    file.write(b"kind: List\n" if as_yaml else b'\n],"kind":"List"}\n')
+    # Only now is the listing whole.
+    end = {LISTING_KEY: listing.to_json(), "kind": "List"}
+    file.write(to_yaml(end).encode() if as_yaml else b"\n],%b\n" % msgspec.json.encode(end)[1:])
     return count
 
 

@@ -134,6 +134,19 @@ def test_an_eviction_is_counted_whoever_makes_it(how):
     assert evicted(cluster) == (["peer-0", "peer-1"] if how == "evict" else [])
 
 
+def test_a_victim_that_was_replaced_under_its_name_counts_as_gone():
+    class Late(Plugin):
+        async def post_filter(self, state, pod, diagnosis):
+            for victim in diagnosis.nodes[0].pods:
+                await self.handle.evict(victim.patched({"metadata": {"uid": "earlier"}}), pod)
+            return Status.unschedulable("the victim was gone")
+
+    cluster = Cluster(node("a"), pod("peer", cpu=4, on="a"), pod("p", cpu=4), plugins=[Late]).run()
+
+    assert (cluster.pods_on("a"), evicted(cluster)) == (["peer"], [])
+    assert "the victim was gone" in cluster.message("p")
+
+
 @HOW
 def test_explaining_names_the_victims_and_changes_nothing(how):
     cluster = Cluster(node("a"), pod("peer", cpu=4, on="a"), plugins=[evicting(how)]).run()

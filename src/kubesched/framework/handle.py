@@ -98,7 +98,8 @@ class Handle:
                 await self.api.patch_status(victim, {"conditions": [condition]})
                 await self.api._delete(victim, preemptor)
             except ApiError as error:
-                if error.code == 404:
+                # The victim is gone, also if another pod has taken its name.
+                if error.code in (404, 409):
                     return
                 raise
         node_name = victim.spec.node_name

@@ -4,7 +4,7 @@ import pytest
 
 from kubesched.objects import Node
 from kubesched.simulate.shapes import Shape
-from tests.support.manifests import node
+from tests.support.manifests import dumped, node
 
 
 def added(*nodes):
@@ -20,6 +20,7 @@ def added(*nodes):
         ("example.com/instance-id", "i-1", "i-2", True),
         ("example.com/server", "i-123", None, True),
         ("example.com/disk", "gpu", "other", True),
+        ("zone", "gpu", "other", False),
         ("pool", "gpu", None, False),
         ("pool", "gpu", "batch", False),
         ("example.com/nodegroup-name", "gpu", None, False),
@@ -29,7 +30,7 @@ def added(*nodes):
 def test_a_label_that_names_the_node_gets_its_own_value(key, value, on_other_node, own):
     like = node("gpu", labels={key: value}, providerID="cloud:///zone/i-123")
     other = node("other", labels={key: on_other_node} if on_other_node else {})
-    assert added(like, other).labels[key] == ("new" if own else value)
+    assert added(dumped(like), other).labels[key] == ("new" if own else value)
 
 
 def test_a_pool_keeps_its_taints_and_loses_those_of_a_start_or_an_end():

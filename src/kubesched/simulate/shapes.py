@@ -14,7 +14,7 @@ MAX_ADDED_NODES = 20_000
 
 _KEY_OF_AN_IDENTITY = re.compile(r"(host|node|instance|machine)[-_.]?(name|id)$", re.IGNORECASE)
 _KEY_OF_A_NAME = re.compile(r"(name|node|host|id|instance|machine|server)$", re.IGNORECASE)
-_KEY_OF_A_GROUP = re.compile(r"(pool|group|class|cluster|zone)[-_.]?(name|id)$", re.IGNORECASE)
+_KEY_OF_A_GROUP = re.compile(r"(pool|group|class|cluster|zone)[-_.]?(name|id)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,11 @@ def _names_the_node(key: str, node: Node, others: Iterable[Node]) -> bool:
         return True
     if value not in _names_of(node) or _KEY_OF_A_GROUP.search(key):
         return False
-    return bool(_KEY_OF_A_NAME.search(key)) or (
-        bool(peers) and all(each.labels[key] in _names_of(each) for each in peers)
-    )
+    if _KEY_OF_A_NAME.search(key):
+        return True
+    # Nodes that are written by hand are often all named after the value of some label.
+    dumped = bool(node.metadata.resource_version)
+    return dumped and bool(peers) and all(each.labels[key] in _names_of(each) for each in peers)
 
 
 def _names_of(node: Node) -> set[str]:

@@ -12,7 +12,7 @@ _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 _OTHER_DISKS = ("iscsi", "fc", "rbd", "vsphereVolume")
 
 
-class Attachments:
+class AttachDetachController:
     def __init__(self, context: ControllerContext) -> None:
         self._context, self._api = context, context.api
         self._mounted: defaultdict[str, dict[str, dict[str, Pod]]] = defaultdict(dict)

@@ -16,7 +16,7 @@ from kubesched.objects.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
-from kubesched.simulate.controllers.attachments import Attachments
+from kubesched.simulate.controllers.attachments import AttachDetachController
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.provisioner import Provisioner, reference_to
 
@@ -29,7 +29,7 @@ class Volumes:
         self._context = context
         self._api = context.api
         self._provisioner = Provisioner(context)
-        self._attachments = Attachments(context)
+        self._attachments = AttachDetachController(context)
         self._without_room: dict[str, None] = {}
         """Claims for which no topology had a node and capacity."""
         self._unbound: dict[str, PersistentVolumeClaim] = {}

@@ -87,7 +87,7 @@ def test_what_cannot_roll_out_is_refused(given, name, message, cli):
         ([budget("web", "web", minAvailable=3)], {"drain": "a"}),
         ([], {"drain": "a", "until": 10}),
         ([], {"rollout": "web"}),
-        ([], {"scale": {"web": 1}, "until": 10}),
+        ([], {"scale": {"web": 1}, "settle": True, "until": 10}),
     ],
 )
 def test_unfinished_work_is_carried_to_the_next_question(rules, options):

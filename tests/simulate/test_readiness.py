@@ -155,7 +155,7 @@ def test_times_within_a_factor_of_two_leave_it_to_the_uid(time):
     assert DeletionOrder(pods, ()).take(1, NOW) == pods[1:]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(20))
 def test_the_kept_order_is_that_of_sorting_anew(seed):
     generator = random.Random(seed)
     ages = generator.sample(range(1, 900), 40)

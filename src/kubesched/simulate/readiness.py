@@ -6,7 +6,7 @@ from kubesched.objects import Pod
 
 
 def is_active(pod: Pod | None) -> bool:
-    return pod is not None and not pod.terminating and not pod.finished
+    return pod is not None and pod.metadata.deletion_timestamp is None and not pod.finished
 
 
 def is_ready(pod: Pod | None) -> bool:
@@ -14,8 +14,9 @@ def is_ready(pod: Pod | None) -> bool:
     is ready once it has a node, unless a server bound it and its kubelet has yet to report."""
     if pod is None or not pod.spec.node_name or not is_active(pod):
         return False
-    if (ready := pod.condition("Ready")) is not None:
-        return ready.status == "True"
+    for condition in pod.status.conditions:
+        if condition.type == "Ready":
+            return condition.status == "True"
     phase = pod.status.phase
     return pod.condition("PodScheduled") is None if phase == "Pending" else phase != "Unknown"
 

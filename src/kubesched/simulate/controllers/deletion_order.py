@@ -70,11 +70,11 @@ class _Candidate:
 
     def __lt__(self, other: "_Candidate") -> bool:
         """Times that differ and have the same rank leave it to the UIDs."""
-        if self.ready_at != other.ready_at:
+        if self.ready_rank != other.ready_rank or self.ready_at != other.ready_at:
             return (self.ready_rank, self.pod.uid) < (other.ready_rank, other.pod.uid)
         if self.restarts != other.restarts:
             return self.restarts > other.restarts
-        if self.created_at != other.created_at:
+        if self.age_rank != other.age_rank or self.created_at != other.created_at:
             return (self.age_rank, self.pod.uid) < (other.age_rank, other.pod.uid)
         return self.arrival > other.arrival
 
@@ -94,7 +94,6 @@ class DeletionOrder:
         self._stale_nodes: dict[str, None] = {}
         self._heap: list[tuple[object, int, _Candidate]] = []
         self._rank_changes: list[tuple[float, str]] = []
-        self._next_rank_change: dict[str, float] = {}
         for pod in own:
             self.own_changed(None, pod)
 
@@ -118,32 +117,32 @@ class DeletionOrder:
         self._sort_stale(now.timestamp())
         taken: list[Pod] = []
         while len(taken) < number:
-            candidate = heapq.heappop(self._heap)[-1]
-            if self._candidates.get(candidate.pod.uid) is candidate:
+            _, crowding, candidate = heapq.heappop(self._heap)
+            pod = candidate.pod
+            if self._candidates.get(pod.uid) is candidate and crowding == self._crowding(pod):
                 self.own_changed(candidate.pod, None)
                 taken.append(candidate.pod)
         return taken
 
+    def _crowding(self, pod: Pod) -> int:
+        """Negative, so that the fullest node comes first."""
+        return -self._related[pod.spec.node_name] if pod.spec.node_name else 0
+
     def _sort_stale(self, now: float) -> None:
+        """Old entries stay in the heap, and are passed over when they come up."""
         stale, self._stale = self._stale, {}
-        while self._stale_nodes:
-            stale |= self._on_node.get(self._stale_nodes.popitem()[0], {})
         while self._rank_changes and self._rank_changes[0][0] <= now:
             stale[heapq.heappop(self._rank_changes)[1]] = None
-        if len(self._heap) > 2 * len(self._candidates):
-            stale, self._heap = dict.fromkeys(self._candidates), []
         for uid in stale:
-            if (before := self._candidates.get(uid)) is None:
-                continue
-            # A copy, since the heap may still hold the one with the old ranks.
-            candidate = self._candidates[uid] = copy(before)
-            until = candidate.rank_times(now)
-            if self._next_rank_change.get(uid) != until:
-                self._next_rank_change[uid] = until
-                heapq.heappush(self._rank_changes, (until, uid))
-            node = candidate.pod.spec.node_name
-            crowding = self._related[node] if node else 0
-            heapq.heappush(self._heap, (candidate.standing, -crowding, candidate))
+            if before := self._candidates.get(uid):
+                candidate = self._candidates[uid] = copy(before)
+                heapq.heappush(self._rank_changes, (candidate.rank_times(now), uid))
+        while self._stale_nodes:
+            stale |= self._on_node.get(self._stale_nodes.popitem()[0], {})
+        if len(self._heap) > 4 * len(self._candidates):
+            stale, self._heap = dict.fromkeys(self._candidates), []
+        for each in filter(None, map(self._candidates.get, stale)):
+            heapq.heappush(self._heap, (each.standing, self._crowding(each.pod), each))
 
 
 def _seconds(time: datetime | None) -> float | None:

@@ -1,5 +1,7 @@
 """Deployments: each version has a ReplicaSet, and a rollout moves replicas between them."""
 
+from copy import copy
+
 from kubesched.manifests import pod_templates
 from kubesched.manifests.admission import newest_first
 from kubesched.manifests.kinds import Json, Workload
@@ -227,7 +229,10 @@ class DeploymentController(Controller):
             self._change(version, fields)
 
     def _change(self, version: ReplicaSetController, fields: Json) -> None:
+        """Not for its template, whose hash is kept: a rollout may take thousands of steps."""
+        kept = copy(version.desired)
         self.context.api.change(ReplicaSet.from_json(version.workload.to_json()), fields)
+        kept.workload, version.desired = version.workload, kept
 
     def _restore(self, version: OwnedPods) -> None:
         """Make the ReplicaSet that a dump left out, from one of its pods."""

@@ -145,3 +145,24 @@ def test_a_node_that_goes_takes_its_pods_and_asks_no_budget(how, cli):
     assert data["removedNodes"] == ["a"]
     report = cli.folder / "report.html"
     assert "default/debug on a" in cli.run("simulate", objects, flag, f"--report={report}").stdout
+
+
+def test_a_pod_that_a_dump_has_stuck_goes_when_its_node_returns(cli):
+    meta = {"deletionTimestamp": "2024-01-01T00:00:00Z"}
+    stuck = running("db-0", "a", owner="StatefulSet/db", app="db", meta=meta)
+    objects = [dumped(node("a", taints=UNREACHABLE)), dumped(workload("StatefulSet", "db")), stuck]
+    data = cli.json("simulate", objects, GATE)
+    assert ([each["new"] for each in data["stalled"]], data["failures"]) == ([False], {})
+    assert placements(cli.json("simulate", objects, cli.scenario(taint(at="1h")))) == {"db-0": "a"}
+
+
+@pytest.mark.parametrize(
+    ("bad", "field"),
+    [
+        (running("p", "a", tolerations=tolerating("soon")), "tolerationSeconds"),
+        (node("c", taints=[REPAIR | {"timeAdded": "today"}]), "timeAdded"),
+        (budget("b", "web", minAvailable=1) | {"status": {"expectedPods": "2"}}, "expectedPods"),
+    ],
+)
+def test_a_malformed_field_that_only_controllers_read_is_named(bad, field, cli):
+    assert field in cli.error("simulate", [*NODES, bad], cli.scenario(taint(REPAIR)))

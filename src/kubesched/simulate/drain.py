@@ -202,8 +202,7 @@ class Drain:
     def _evict(self, pod: Pod) -> None:
         if is_active(self._api.current(pod)):
             self.evicted.append(pod)
-            self._api.mark_disrupted(pod, "EvictionByEvictionAPI")
-        self._api.terminate(pod)
+        self._api.terminate(pod, "EvictionByEvictionAPI")
 
     def _retry_later(self) -> None:
         def retry() -> None:

@@ -41,7 +41,7 @@ class Kubelet:
 
     def __init__(self, api: MemoryApi) -> None:
         self._api = api
-        self._started_at = api.clock.wall()
+        self._started_at = api.clock.wall().timestamp()
         self.start_checks: list[Callable[[Pod], str]] = []
         """Each is given a pod with its node, and returns why it cannot start there, or nothing.
         A check may not write. Its owner calls `retry` when the reason may have ended."""
@@ -78,6 +78,9 @@ class Kubelet:
         for pod in self.pods_on(name):
             if pod.uid in self._overdue:
                 self._stop(pod)
+            elif pod.terminating:
+                # One that a dump had terminating has no timer yet.
+                self._api.terminate(pod)
             elif name in self._unreachable and is_ready(pod):
                 self._api.put(self._held(pod, self._objection(pod), "Running"))
             else:
@@ -89,7 +92,7 @@ class Kubelet:
         if deadline is None:
             return ""
         finalizers = [each for each in pod.metadata.finalizers if each != _JOB_FINALIZER]
-        if finalizers and deadline < self._started_at:
+        if finalizers and deadline.timestamp() < self._started_at:
             return f"it was overdue in the input, held by its finalizer {finalizers[0]}"
         name = pod.spec.node_name
         node = self._api.find(Node, name) if name in self._unreachable else None
@@ -152,7 +155,7 @@ class Kubelet:
             self._unreachable.add(new.name)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and not is_active(new):
+        if old is not None and (self.held or self._overdue) and not is_active(new):
             self.held.pop(old.uid, None)
             if new is None:
                 self._overdue.discard(old.uid)

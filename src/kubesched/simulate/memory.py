@@ -93,13 +93,15 @@ class MemoryApi:
             if stored is not None and stored.uid == obj.uid:
                 self._store(cls, _key(obj), None)
 
-    def terminate(self, pod: Pod) -> None:
-        """A running pod keeps its room for its whole grace period."""
+    def terminate(self, pod: Pod, disruption: str = "") -> None:
+        """A running pod keeps its room for its whole grace period. See `mark_disrupted`."""
         current = self.current(pod)
         if current is None or pod.uid in self._stopping:
             return
         grace = current.spec.termination_grace_period_seconds
         if grace <= 0 or current.finished or not current.spec.node_name:
+            if disruption and not current.finished:
+                self.mark_disrupted(current, disruption)
             self.remove(current)
             return
         if grace > MAX_WAIT_SECONDS:
@@ -110,13 +112,12 @@ class MemoryApi:
         if not current.terminating:
             deadline = self.clock.wall().replace(microsecond=0) + timedelta(seconds=grace)
             stamps = {"deletionTimestamp": deadline, "deletionGracePeriodSeconds": grace}
-            self.change(current, {"metadata": stamps})
+            self.change(current, {"metadata": stamps} | _disrupted(disruption))
 
     def mark_disrupted(self, pod: Pod, reason: str) -> None:
         """Give a pod that is about to be deleted the condition that Jobs' failure rules read."""
         if (current := self.current(pod)) is not None:
-            condition = {"type": "DisruptionTarget", "status": "True", "reason": reason}
-            self.change(current, {"status": {"conditions": [condition]}})
+            self.change(current, _disrupted(reason))
 
     def later(self, seconds: float, work: Callable[[], object]) -> Callable[[], None]:
         """The simulation does not end before this has run. Returns what calls it off."""
@@ -252,6 +253,11 @@ class MemoryApi:
             objects[key] = new
         for changed in self._subscribers[cls]:
             changed(old, new)
+
+
+def _disrupted(reason: str) -> dict[str, Any]:
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": reason}
+    return {"status": {"conditions": [condition]}} if reason else {}
 
 
 def _key(obj: Object) -> tuple[str, str]:

@@ -5,11 +5,12 @@ from functools import partial
 
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, json_of
-from kubesched.objects import Object, Pod, PodDisruptionBudget, compile_selector
+from kubesched.objects import Condition, Object, Pod, PodDisruptionBudget, Struct, compile_selector
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.label_index import PodsByLabel
 from kubesched.simulate.controllers.owned_pods import OwnedPods, count_of
 from kubesched.simulate.controllers.workloads import Workloads
+from kubesched.simulate.extra_fields import read_as
 from kubesched.simulate.readiness import is_ready
 
 # A pod in `disruptedPods` that is still there after this long counts as healthy again.
@@ -30,6 +31,17 @@ class _NoScale(Exception):
     """The number of pods that an owner asks for cannot be read."""
 
 
+class _Figures(Struct, frozen=True):
+    expected_pods: int = 0
+    desired_healthy: int = 0
+    current_healthy: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class _WithFigures(Object, frozen=True):
+    status: _Figures = _Figures()
+
+
 class _Budget:
     def __init__(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> None:
         """`before` is the version whose status it keeps, as a real one does across an apply."""
@@ -41,12 +53,11 @@ class _Budget:
         self.disrupted = dict(before.status.disrupted_pods)
         self.expected_in_dump = 0
         """What a server found its pods' owners to ask for; 0 if that is not known."""
-        reasons = [each.get("reason") for each in self.status.get("conditions", ())]
-        if before.spec == budget.spec and _needs_scale(earlier.get("spec", {})):
-            self.expected_in_dump = self.status.get("expectedPods", 0) * (
-                _SYNC_FAILED not in reasons
-            )
-        self.counted = False
+        figures = read_as(_WithFigures, before).status
+        synced = all(each.reason != _SYNC_FAILED for each in figures.conditions)
+        if synced and before.spec == budget.spec and _needs_scale(earlier.get("spec", {})):
+            self.expected_in_dump = figures.expected_pods
+        self.counted = self.written = False
         self.pods = self.healthy = 0
         self.owners: Counter[OwnedPods] = Counter()
         self.scale: int | None = None
@@ -61,6 +72,7 @@ class DisruptionController:
         self._context, self._workloads = context, workloads
         self._budgets: dict[str, _Budget] = {}
         self._selectors: dict[str, SelectorIndex[_Budget]] = {}
+        self._writing = False
         self._pods = PodsByLabel(context)
         self._by_owner: defaultdict[OwnedPods, dict[_Budget, None]] = defaultdict(dict)
         self._nodes = OwnedPods("", "Node", "", "")
@@ -116,12 +128,9 @@ class DisruptionController:
     def _budget_changed(
         self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None
     ) -> None:
+        if self._writing:
+            return
         if old is not None:
-            tracked = self._budgets[old.key]
-            raw = json_of(new) if new else {}
-            if new and raw.get("spec", {}) == tracked.spec and raw.get("status") == tracked.status:
-                tracked.object = new
-                return
             self._selectors[old.namespace].remove(self._budgets.pop(old.key))
         if new is not None:
             self._context.soon(self._sync, self._track(new, old or new))
@@ -170,9 +179,12 @@ class DisruptionController:
             reason = _SYNC_FAILED
         allowed = str(status["disruptionsAllowed"] > 0)
         status["conditions"] = [{"type": "DisruptionAllowed", "status": allowed, "reason": reason}]
-        budget.status, raw = status, budget.object.raw
-        if status != raw.get("status"):
-            self._context.api.put(budget.object.from_dict(raw | {"status": status}))
+        if status != budget.status or not budget.written:
+            budget.status, budget.written = status, True
+            self._writing = True
+            changed = budget.object.from_dict(budget.object.raw | {"status": status})
+            budget.object = self._context.api.put(changed)
+            self._writing = False
 
     def _time_disrupted_pods(self, budget: _Budget) -> None:
         api = self._context.api

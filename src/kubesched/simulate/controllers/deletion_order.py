@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import count
 
 from kubesched.objects import Object, Pod, Struct
+from kubesched.simulate.extra_fields import read_as
 from kubesched.simulate.readiness import is_active, is_ready, phase_of, ready_since
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -60,7 +61,7 @@ class _Candidate:
         pod = self.pod
         if not (pod.status.container_statuses or pod.status.init_container_statuses):
             return 0, 0
-        status = _WithRestarts.from_json(pod.to_json()).status
+        status = read_as(_WithRestarts, pod).status
         names = {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
         sidecars = (each for each in status.init_container_statuses if each.name in names)
         return (

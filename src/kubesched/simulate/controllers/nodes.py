@@ -11,6 +11,7 @@ from kubesched.objects.base import Time
 from kubesched.objects.node import Taint
 from kubesched.objects.podspec import Toleration
 from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.extra_fields import read_as
 from kubesched.simulate.kubelet import UNREACHABLE, PodProblem, is_unreachable, ready_status
 from kubesched.simulate.memory import MAX_WAIT_SECONDS
 from kubesched.simulate.readiness import is_active
@@ -80,6 +81,8 @@ class NodeController:
             self._context.soon(self._sync_node, node.name, False)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None and not (self._taints or self._cancels or self.cycling):
+            return
         if new is None or not is_active(new):
             if old is not None:
                 self._cancel(old)
@@ -110,7 +113,7 @@ class NodeController:
                 self._api.remove(pod)
             return
         if _no_execute(node):
-            taints = _WithTimes.from_json(node.to_json()).spec.taints
+            taints = read_as(_WithTimes, node).spec.taints
             self._taints[name] = [each for each in taints if each.effect == "NoExecute"]
         kubelet.sync_node(name)
         for pod in kubelet.pods_on(name):
@@ -145,8 +148,7 @@ class NodeController:
         if arrived and pod.controller:
             self._returning.add(_owner(pod))
         self.removed.append(PodProblem(pod, f"it does not tolerate the taint {taint}"))
-        self._api.mark_disrupted(pod, "DeletionByTaintManager")
-        self._api.terminate(pod)
+        self._api.terminate(pod, "DeletionByTaintManager")
 
     def _cancel(self, pod: Pod) -> None:
         self.cycling.pop(pod.uid, None)
@@ -164,7 +166,7 @@ def _owner(pod: Pod) -> Hashable:
 
 def _deadline(pod: Pod, taints: list[_TimedTaint]) -> _Deadline | None:
     """How long the pod may stay. For each taint, only the first toleration that matches counts."""
-    tolerations = _WithTimes.from_json(pod.to_json()).spec.tolerations if taints else ()
+    tolerations = read_as(_WithTimes, pod).spec.tolerations if taints else ()
     deadlines = []
     for taint in taints:
         seconds = next((t.toleration_seconds for t in tolerations if t.tolerates(taint)), 0)

@@ -32,11 +32,11 @@ def test_any_kind_is_counted_and_an_update_adds_nothing(kind, api_version, resou
     assert str(refusal).startswith(f"{kind} default/b is refused: exceeded quota: q")
 
 
-@pytest.mark.parametrize(("used", "warnings"), [(1, 0), (2, 1)])
-def test_a_count_that_the_dump_cannot_settle_is_a_warning(used, warnings):
+@pytest.mark.parametrize(("used", "entries"), [(1, 0), (2, 1)])
+def test_a_count_that_the_dump_cannot_settle_is_unchecked(used, entries):
     loaded = load([[quota({"secrets": 2}, {"secrets": used}), other("a")]])
     assert loaded.refused == []
-    assert sum("unless they exist already" in each for each in loaded.warnings) == warnings
+    assert [each["kind"] for each in loaded.unchecked].count("ResourceQuota") == entries
 
 
 def test_a_refused_update_leaves_the_dumped_object():

@@ -82,7 +82,7 @@ class Admission:
         """By kind and namespace, as quotas need them. Loading has no other store to read."""
         self._quota_usage: dict[str, list[QuotaUsage]] = {}
         self._past_grace: set[str] = set()
-        self._unchecked_sets: set[str] = set()
+        self._uncharged_sets: set[str] = set()
         """ReplicaSets that Deployments made. A quota on those is applied at their first pod."""
         self._unused_classes: set[tuple[object, str]] = set()
         for obj in objects:
@@ -160,7 +160,7 @@ class Admission:
         obj = cls.from_dict(raw)
         if kind == "ReplicaSet" and obj.controller:
             if generated:
-                self._unchecked_sets.add(obj.uid)
+                self._uncharged_sets.add(obj.uid)
         elif enforce and kind in _NAMESPACED_KINDS:
             self._enforce(obj, old)
         return obj
@@ -285,9 +285,9 @@ class Admission:
         ranges = self._objects["LimitRange", namespace].values() if old is None else ()
         if faults := list(limit_ranges.violations(ranges, obj)):
             raise Refused("; ".join(dict.fromkeys(faults)))
-        if (owner := obj.controller) and owner.uid in self._unchecked_sets:
+        if (owner := obj.controller) and owner.uid in self._uncharged_sets:
             self._charge_replica_set(self.find("ReplicaSet", namespace, owner.name))
-            self._unchecked_sets.remove(owner.uid)
+            self._uncharged_sets.remove(owner.uid)
         self._check_quotas(obj, old)
 
     def _charge_replica_set(self, stored: Object | None) -> None:

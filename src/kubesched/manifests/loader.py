@@ -344,7 +344,7 @@ class _Loader:
         counts, parser = ObjectCounts(quotas), self._parser
         self._refused += counts.refusals(parser.undecoded, parser.namespace)
         created = self._new - self._replaced.keys()
-        parser.warnings += counts.undecided(
+        counts.note_undecided(
             (obj for key, obj in self._objects.items() if key not in created),
             (self._objects[key] for key in created),
         )

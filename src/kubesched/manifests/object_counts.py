@@ -7,6 +7,7 @@ from functools import cache
 
 import msgspec
 
+from kubesched.framework import unchecked
 from kubesched.manifests.admission import ObjectRefusal
 from kubesched.manifests.amounts import parse_all
 from kubesched.manifests.kinds import ResourceQuota
@@ -38,7 +39,7 @@ class ObjectCounts:
                 for usage in usages:
                     usage.record(None, obj)
 
-    def undecided(self, dumped: Iterable[Object], new: Iterable[Object]) -> Iterator[str]:
+    def note_undecided(self, dumped: Iterable[Object], new: Iterable[Object]) -> None:
         """Where a quota counts objects that the dump lacks, a manifest may or may not be new."""
         for objects, held in ((dumped, self._dumped), (new, self._new)):
             for obj in objects:
@@ -49,9 +50,12 @@ class ObjectCounts:
             used = parse_all(quota.status.used)
             for name, hard in parse_all(quota.spec.hard).items():
                 if added[name] and used.get(name, 0) > max(seen[name], hard - added[name]):
-                    yield (
-                        f"ResourceQuota {quota.key} has no room for the manifests' {name}, unless "
-                        "they exist already. Add the namespace's objects of that kind to the dump."
+                    unchecked.add(
+                        "admission",
+                        f"A quota on {name} refuses the manifests, unless they exist already.",
+                        "Add the namespace's objects of that kind to the dump.",
+                        [f"ResourceQuota {quota.key}"],
+                        kind="ResourceQuota",
                     )
 
     def _decode(

@@ -33,7 +33,7 @@ class _WithRestarts(Object, frozen=True):
     status: _RestartsStatus = _RestartsStatus()
 
 
-class _Candidate:
+class _RankedPod:
     """One version of a pod. The lesser of two is deleted first, if all else is equal."""
 
     def __init__(self, pod: Pod, arrival: int) -> None:
@@ -69,7 +69,7 @@ class _Candidate:
             max((each.restart_count for each in sidecars), default=0),
         )
 
-    def __lt__(self, other: "_Candidate") -> bool:
+    def __lt__(self, other: "_RankedPod") -> bool:
         """Times that differ and have the same rank leave it to the UIDs."""
         if self.ready_rank != other.ready_rank or self.ready_at != other.ready_at:
             return (self.ready_rank, self.pod.uid) < (other.ready_rank, other.pod.uid)
@@ -82,18 +82,18 @@ class _Candidate:
 
 class DeletionOrder:
     """First a pod with no node, then by phase, readiness and deletion cost, then one on a node
-    with more related pods, and then by `_Candidate`. A pod is sorted again only when its own
+    with more related pods, and then by `_RankedPod`. A pod is sorted again only when its own
     place changes, so a step of a rollout does not cost as much as the whole set."""
 
     def __init__(self, own: Iterable[Pod], related: Iterable[Pod]) -> None:
         """`related` are the pods of all ReplicaSets that have this one's owner."""
         self._arrivals = count()
-        self._candidates: dict[str, _Candidate] = {}
+        self._candidates: dict[str, _RankedPod] = {}
         self._on_node: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._related = Counter(pod.spec.node_name for pod in related if is_active(pod))
         self._stale: dict[str, None] = {}
         self._stale_nodes: dict[str, None] = {}
-        self._heap: list[tuple[object, int, _Candidate]] = []
+        self._heap: list[tuple[object, int, _RankedPod]] = []
         self._rank_changes: list[tuple[float, str]] = []
         for pod in own:
             self.own_changed(None, pod)
@@ -104,7 +104,7 @@ class DeletionOrder:
             del self._on_node[before.pod.spec.node_name][before.pod.uid]
         if new is not None and is_active(new):
             arrival = before.arrival if before else next(self._arrivals)
-            self._candidates[new.uid] = _Candidate(new, arrival)
+            self._candidates[new.uid] = _RankedPod(new, arrival)
             self._on_node[new.spec.node_name][new.uid] = self._stale[new.uid] = None
 
     def related_changed(self, old: Pod | None, new: Pod | None) -> None:

@@ -9,6 +9,7 @@ from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.parser import Undecoded
 from kubesched.objects import Object, Pod
+from kubesched.simulate.readiness import is_ready, ready_since
 from kubesched.simulate.simulation import Simulation
 
 
@@ -58,6 +59,9 @@ class EndState:
 def _seen_by_a_server(obj: Object) -> Object:
     if not obj.metadata.resource_version:
         obj = obj.patched({"metadata": {"resourceVersion": "1"}})
+    if isinstance(obj, Pod) and is_ready(obj) and obj.condition("Ready") is None:
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": ready_since(obj)}
+        return obj.patched({"status": {"phase": "Running", "conditions": [ready]}})
     if isinstance(obj, Pod) and not obj.status.phase:
         return obj.patched({"status": {"phase": "Running" if obj.spec.node_name else "Pending"}})
     return obj

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import count, islice
 
-from kubesched.manifests.kinds import Workload
+from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.pod_templates import JOB_INDEX
 from kubesched.objects import Node, Pod
@@ -98,6 +98,20 @@ class JobController(Controller):
             return None
         return self.stalled("it replaces a pod only once that has stopped", self._stopping.values())
 
+    def status(self) -> Json:
+        status: Json = {
+            "active": self.owned.active,
+            "ready": len(self.owned.ready),
+            "succeeded": self._succeeded,
+            "failed": self._failed,
+        }
+        if self.workload.spec.completion_mode == "Indexed":
+            status["completedIndexes"] = ",".join(sorted(self._done_indexes - {""}, key=_numeric))
+            status["failedIndexes"] = ",".join(sorted(self._failed_indexes, key=_numeric))
+        if self._stopped:
+            status["conditions"] = [{"type": "Failed", "status": "True", "message": self._failure}]
+        return status
+
     def _is_running(self) -> bool:
         job = self.workload
         ended = job.has_condition("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
@@ -154,6 +168,10 @@ class JobController(Controller):
         placed = (self.owned.ready | self.owned.waiting | self._stopping).values()
         taken = self._done_indexes | self._failed_indexes | set(map(_index_of, placed))
         return list(islice((index for index in count() if str(index) not in taken), wanted))
+
+
+def _numeric(index: str) -> tuple[int, str]:
+    return len(index), index
 
 
 def _index_of(pod: Pod) -> str:

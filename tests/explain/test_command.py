@@ -129,7 +129,9 @@ def test_assumptions_are_stated(explain, tmp_path):
 def test_victims_are_named(explain):
     explain.on(node("a"), ranked("low", 1, cpu=3, on="a"), ranked("p", 9, cpu=2))
 
-    assert "on a. With priority 9, it would evict default/low (priority 1)." in explain.text()
+    text = explain.text()
+    assert text.startswith("default/p fits only by preemption, on a. Not checked (budgets)")
+    assert "With priority 9, it would evict default/low (priority 1)." in text
 
 
 @pytest.mark.parametrize(

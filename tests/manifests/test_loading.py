@@ -135,29 +135,12 @@ def test_fewer_replicas_than_an_autoscaler_would_run_get_a_warning(tmp_path):
     assert "at least 5" in warning
 
 
-REAL_NODE = dumped(node("n"))
-REAL_NODE["status"]["nodeInfo"] = {"kubeletVersion": "v1.34.3"}
-OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": True}
-
-
-@pytest.mark.parametrize(
-    ("objects", "sign"),
-    [
-        ([REAL_NODE], "nodes but no pods"),
-        ([REAL_NODE, dumped(pod("a"))], "`-A`"),
-        ([node("n"), dumped(pod("a", nodeName="gone"))], "such as gone"),
-        ([dumped(pod("a", meta={"ownerReferences": [OWNER | {"kind": "DaemonSet"}]}))], "not pay"),
-        ([dumped(pod("a", meta={"ownerReferences": [OWNER]}))], "no ReplicaSets"),
-        (
-            [dumped(pod("a", volumes=[{"persistentVolumeClaim": {"claimName": "c"}}]))],
-            "no PersistentVolumeClaim,",
-        ),
-        ([{"kind": "PodList", "metadata": {"continue": "abc"}, "items": []}], "only one page"),
-    ],
-)
-def test_a_partial_dump_gets_a_warning(objects, sign, tmp_path):
-    (warning,) = load_objects(tmp_path, *objects).warnings
-    assert sign in warning
+def test_a_dump_without_the_owners_of_its_pods_gets_a_warning(tmp_path):
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": True}
+    (warning,) = load_objects(
+        tmp_path, dumped(pod("a", meta={"ownerReferences": [owner]}))
+    ).warnings
+    assert "no ReplicaSets" in warning
 
 
 def test_new_pods_are_told_from_those_that_a_dump_had_pending(tmp_path):

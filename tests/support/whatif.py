@@ -9,6 +9,7 @@ from kubesched.cli import main
 from tests.support.manifests import manifest, pod
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "whatif"
+NO_BUDGETS = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudgetList", "items": []}
 
 
 class Commands:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.manifests import dumped, manifest, node, one_per_node, pod, pod_spec, workload
-from tests.support.whatif import budget, quota, running
+from tests.support.whatif import NO_BUDGETS, budget, quota, running
 
 SMALL = pod_spec(cpu=1)
 
@@ -70,7 +70,7 @@ def test_a_drain_is_not_blamed_for_a_replica_that_was_already_refused(cli):
     failing = {"replicas": 1, "conditions": [{"type": "ReplicaFailure", "status": "True"}]}
     owner = dumped(workload("ReplicaSet", "web", SMALL, replicas=2)) | {"status": failing}
     only = replica("web-a", "a", "ReplicaSet/web", "web")
-    objects = [node("a"), node("b"), dumped(quota(pods=1)), owner, only]
+    objects = [node("a"), node("b"), dumped(quota(pods=1)), owner, only, NO_BUDGETS]
     assert failures(cli, objects, flags=["--drain=a"]) == {}
     assert failures(cli, objects, flags=["--drain=a", "--scale=web=3"]) == {"refused": 1}
 

@@ -10,7 +10,7 @@ import yaml
 
 from kubesched.report import progress
 from tests.support.manifests import manifest, node, one_per_node, pod, pod_spec, workload
-from tests.support.whatif import EXAMPLES, quota, running
+from tests.support.whatif import EXAMPLES, NO_BUDGETS, quota, running
 
 URGENT = manifest("PriorityClass", "urgent", value=10)
 CRON_JOB = {
@@ -129,7 +129,7 @@ def stalling_rollout():
     ],
 )
 def test_the_gate(cli, objects, flags, failures):
-    data = cli.json("simulate", [node("n"), *objects], "--fail-on-pending", *flags)
+    data = cli.json("simulate", [node("n"), NO_BUDGETS, *objects], "--fail-on-pending", *flags)
     assert data["failures"] == failures
     assert cli.run("simulate", [node("n"), *objects], *flags).exit_code == 0
 

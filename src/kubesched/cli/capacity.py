@@ -11,7 +11,7 @@ from kubesched.cli import options, whatif
     "capacity", short_help="Count the pods that still fit, or the nodes that are needed."
 )
 @click.argument("workload", required=False)
-@click.option(
+@options.single_option(
     "--nodes",
     metavar="SHAPE",
     help="Count the nodes that the pending pods need: a node's name, or a file with one Node.",

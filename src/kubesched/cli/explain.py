@@ -26,7 +26,9 @@ _FOR_EVALUATION = "paths config plugin node all_nodes drain fail add_nodes scale
 @options.output_option
 @click.option("--node", metavar="NAME", multiple=True, help="Why not this node? Repeats.")
 @click.option("--all-nodes", is_flag=True, help="List every node, and shorten nothing.")
-@click.option("--scheduler", metavar="URL", help="Show what this running kubesched recorded.")
+@options.single_option(
+    "--scheduler", metavar="URL", help="Show what this running kubesched recorded."
+)
 @click.option("--token", help="With --scheduler: a bearer token, in place of the kubeconfig's.")
 @click.option(
     "--certificate-authority",

@@ -31,7 +31,18 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-config_option = click.option("--config", metavar="FILE", help="A KubeSchedulerConfiguration.")
+def single_option(*names: str, **settings: Any) -> Callable[[F], F]:
+    """For an option that names an input or an output, which a second value would drop unseen."""
+
+    def only(ctx: click.Context, param: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if len(set(values)) > 1:
+            raise click.UsageError(f"{param.opts[-1]} takes one value. Give it only once.", ctx)
+        return values[0] if values else None
+
+    return click.option(*names, multiple=True, callback=only, **settings)
+
+
+config_option = single_option("--config", metavar="FILE", help="A KubeSchedulerConfiguration.")
 plugin_option = click.option(
     "--plugin",
     metavar="FILE_OR_MODULE",

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from kubesched.cli import options, whatif
-from kubesched.cli.output import say
 
 
 @click.command("simulate")
@@ -17,25 +16,18 @@ from kubesched.cli.output import say
     "--fail-on-pending",
     is_flag=True,
     help="Exit 1 if the change has pods pending, preempted, lost, refused or not simulated, "
-    "or if it blocks a drain or stalls a rollout.",
+    "if it blocks a drain or stalls a rollout, or if something could not be checked.",
 )
 @click.option(
     "--allow-unexpanded",
     is_flag=True,
     help="Let --fail-on-pending pass workloads that are not turned into pods, such as CronJobs.",
 )
+@whatif.allow_unchecked_option
 @whatif.report_option
-@click.option("--metrics", metavar="FILE", help="Also write Prometheus metrics.")
+@options.single_option("--metrics", metavar="FILE", help="Also write Prometheus metrics.")
 @click.option("--trace", is_flag=True, help="Show each move of a pod in the queue.")
 @click.option("--audit-hints", is_flag=True, help="Name any plugin whose hint misses an event.")
 def command(output: str, **flags: Any) -> None:
     """Schedule manifests or a dump offline, on virtual time."""
-    from kubesched.report.simulation import describe_failures
-
-    result = whatif.load(flags).simulate(**flags)
-    whatif.show(result, output)
-    if flags["fail_on_pending"] and not result.ok:
-        waivable = "unexpanded" in result.failures
-        waiver = " To accept such workloads, pass --allow-unexpanded." if waivable else ""
-        say("failed", f"{describe_failures(result.failures)}.{waiver}")
-        raise SystemExit(1)
+    whatif.show(whatif.load(flags).simulate(**flags), output, gated=flags["fail_on_pending"])

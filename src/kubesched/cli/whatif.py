@@ -1,11 +1,14 @@
 """The options that the offline commands share. Each is a keyword of the library's methods."""
 
+import os
+import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubesched.cli import logs, options
-from kubesched.cli.output import print_data
+from kubesched.cli.output import print_data, say
 
 if TYPE_CHECKING:
     from kubesched import LoadedCluster, Result
@@ -56,10 +59,18 @@ common_options = options.together(
     logs.log_options,
 )
 time_options = options.together(
-    click.option("--scenario", metavar="FILE", help="Play a Scenario: what happens, and when."),
+    options.single_option(
+        "--scenario", metavar="FILE", help="Play a Scenario: what happens, and when."
+    ),
     click.option("--until", metavar="DURATION", help="Stop at this virtual time, such as 30s."),
 )
-report_option = click.option(
+allow_unchecked_option = click.option(
+    "--allow-unchecked",
+    metavar="WHAT[:KIND]",
+    multiple=True,
+    help="Let the gate pass though this was not checked, such as budgets. Repeats.",
+)
+report_option = options.single_option(
     "--report", metavar="FILE", help="Also write a report as one HTML file."
 )
 
@@ -77,8 +88,31 @@ def load(flags: Flags) -> "LoadedCluster":
     )
 
 
-def show(result: "Result", output: str) -> None:
+def show(result: "Result", output: str, *, gated: bool = False) -> None:
+    """With `gated`, exits 1 unless the result passes."""
+    failed = gated and not result.ok
     if output == "table":
-        result.print()
+        apart = not _outputs_are_merged()
+        result.print(warnings=apart, fixes=apart or not failed)
     else:
         print_data(result.to_dict(), output)
+    if failed:
+        _say_why_it_failed(result)
+        raise SystemExit(1)
+
+
+def _outputs_are_merged() -> bool:
+    """Then the table need not repeat what standard error gets."""
+    with suppress(OSError):
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    return False
+
+
+def _say_why_it_failed(result: "Result") -> None:
+    from kubesched.report.simulation import describe_failures
+
+    waivable = "unexpanded" in result.failures
+    waiver = " To accept such workloads, pass --allow-unexpanded." if waivable else ""
+    say("failed", f"{describe_failures(result.failures)}.{waiver}")
+    for what, fix in dict.fromkeys((each["what"], each["fix"]) for each in result.unwaived):
+        say(f"not checked ({what})", f"{fix} To pass without it: --allow-unchecked {what}")

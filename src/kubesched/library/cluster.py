@@ -72,7 +72,7 @@ def load(
     with short_pauses():
         parsed = files.load(
             given,
-            namespace=namespace or "default",
+            namespace=namespace,
             extended_resource_toleration=extended_resource_toleration,
         )
     return LoadedCluster(ParsedSource(parsed), namespace)
@@ -147,12 +147,15 @@ class LoadedCluster(Portable):
                 scheduler.observers.extend(filter(None, (tracer, audit, history)))
                 applied = run_question(simulation, question)
                 outcome = Outcome.of(simulation, question, applied)
+                found.extend(outcome.unchecked)
                 end = EndState.of(simulation, question.manifests, outcome.unexpanded)
                 if metrics_file is not None:
                     write_file(metrics_file, scheduler.metrics.exposition())
                 outcome.groups = by_cause(simulation, outcome.pending, applied.drain)
                 if report_file is not None and history is not None:
-                    write_file(report_file, simulation_report(outcome, history, warnings))
+                    write_file(
+                        report_file, simulation_report(outcome, history, found.entries, warnings)
+                    )
         return SimulateResult(
             warnings=warnings,
             unchecked=found.entries,
@@ -242,6 +245,7 @@ class LoadedCluster(Portable):
             else:
                 shape = read_shape(nodes, question.manifests, "--nodes")
                 answer = nodes_needed(start, question, shape, bound)
+            found.extend(answer.outcome.unchecked)
         return CapacityResult(
             warnings=warnings,
             unchecked=found.entries,
@@ -281,7 +285,7 @@ class LoadedCluster(Portable):
         if from_scratch:
             question = replace(question, manifests=comparison.from_scratch(question.manifests))
         numbers = list(range(settings.seed, settings.seed + count))
-        study = comparing.Study(question, configs, numbers, warnings if report else None)
+        study = comparing.Study(question, configs, numbers, bool(report))
         with collecting_warnings():
             runs = comparing.run_study(study, executor, jobs, settings.progress)
         with collecting_warnings() as last:
@@ -295,13 +299,14 @@ class LoadedCluster(Portable):
         ]
         over_time = question.scenario is not None and question.scenario.span > 0
         figures = comparison.Comparison(numbers, columns, over_time)
-        if report_file is not None:
-            reported = [run.report for run in runs if run.report is not None]
-            write_file(report_file, comparison_report(figures, reported))
         found.extend(each for run in runs for each in run.unchecked)
         of_runs = (each for run in runs for each in run.warnings)
+        warnings = list(dict.fromkeys([*warnings, *of_runs, *last]))
+        if report_file is not None:
+            reported = [run.report for run in runs if run.report is not None]
+            write_file(report_file, comparison_report(figures, reported, found.entries, warnings))
         return CompareResult(
-            warnings=list(dict.fromkeys([*warnings, *of_runs, *last])),
+            warnings=warnings,
             unchecked=found.entries,
             _gate=settings.gate,
             _comparison=figures,

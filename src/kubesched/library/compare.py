@@ -22,6 +22,7 @@ from kubesched.questions.comparison import Figure, measure
 from kubesched.questions.configuration import DocumentSource, read_config
 from kubesched.questions.question import Question
 from kubesched.questions.runs import simulating
+from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html_data import run_data
 from kubesched.report.progress import Progress
@@ -58,8 +59,7 @@ class Study:
     question: Question
     configs: dict[str, Config]
     seeds: list[int]
-    reported_warnings: list[str] | None
-    """None if no report is wanted."""
+    reported: bool
 
 
 def read_configs(given: Configs | None, settings: Settings) -> dict[str, Config]:
@@ -101,7 +101,9 @@ def run_study(
         jobs = core_count()
     if executor is not None or (jobs or 1) > 1:
         # No worker has use for what no plugin reads, which may hold secrets.
-        manifests = replace(study.question.manifests, undecoded=())
+        manifests = study.question.manifests
+        read = [each for each in manifests.undecoded if each.kind in CUSTOM_KINDS_READ]
+        manifests = replace(manifests, undecoded=read)
         sent = replace(study, question=replace(study.question, manifests=manifests))
         with suppress(*[NotPortable] * chosen):
             runs = run_trials(_run, sent, trials, executor=executor, jobs=jobs, progress=progress)
@@ -128,18 +130,17 @@ def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None)
         unchecked.collecting() as found,
         simulating(study.configs[name], seed, progress, label) as simulation,
     ):
-        history = History(simulation) if is_first and study.reported_warnings is not None else None
+        history = History(simulation) if is_first and study.reported else None
         simulation.scheduler.observers.extend([history] if history else [])
         outcome, figures = measure(simulation, study.question, with_causes=history is not None)
-        shown = study.reported_warnings or []
-        report = run_data(outcome, history, name, shown) if history else None
+        report = run_data(outcome, history, name) if history else None
     column = {"configuration": name}
     return Run(
         figures,
         outcome.failures(),
         bool(outcome.pod_outcomes),
         warnings,
-        found.entries,
+        [*found.entries, *outcome.unchecked],
         [column | row for row in rows.simulated_pods(outcome)] if is_first else [],
         [column | row for row in rows.simulated_nodes(outcome)] if is_first else [],
         report,

@@ -24,7 +24,8 @@ from kubesched.report.capacity import node_capacity_page, pod_capacity_page
 from kubesched.report.comparison import comparison_page
 from kubesched.report.explain import explanation_page
 from kubesched.report.explain_overview import overview_page, remarks_page
-from kubesched.report.simulation import audit_page, simulation_page, trace_page
+from kubesched.report.notices import notices_page
+from kubesched.report.simulation import audit_page, problems, simulation_page, trace_page
 from kubesched.report.terminal import Page
 from kubesched.scheduler.config import Config
 from kubesched.simulate.audit import MissedEvent
@@ -60,6 +61,11 @@ class Result(Portable, ABC):
         return self._gate.failures(self._found(), self.unchecked)
 
     @property
+    def unwaived(self) -> list[Unchecked]:
+        """Those of `unchecked` that `allow_unchecked` does not name."""
+        return self._gate.unwaived(self.unchecked)
+
+    @property
     @abstractmethod
     def pending(self) -> list[str]:
         """The pods that get no node, as `namespace/name`."""
@@ -78,24 +84,40 @@ class Result(Portable, ABC):
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(data))
         return plain
 
-    def print(self) -> None:
-        """The command's table, in colour on a terminal, and cut to its height."""
+    def print(self, *, warnings: bool = True, fixes: bool = True) -> None:
+        """The command's table, in colour on a terminal, and cut to its height.
+
+        The keywords leave out the warnings, and how to supply what was not checked.
+        """
         on_terminal = max(shutil.get_terminal_size().lines - 1, _LEAST_TERMINAL_LINES)
-        self._page(on_terminal if sys.stdout.isatty() else None).print()
+        self._whole_page(on_terminal if sys.stdout.isatty() else None, warnings, fixes).print()
 
     def __str__(self) -> str:
-        return str(self._page(None))
+        return str(self._whole_page())
 
     def __repr__(self) -> str:
-        first = " ".join(str(self).partition("\n\n")[0].split())
+        first = " ".join(str(self._page(None, 0)).partition("\n\n")[0].split())
         cut = first if len(first) <= _LONGEST_REPR else f"{first[:_LONGEST_REPR]}..."
         return f"<{type(self).__name__}, {'ok' if self.ok else 'not ok'}: {cut}>"
 
     def _repr_html_(self) -> str:
-        return self._page(None).html()
+        return self._whole_page().html()
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.to_dict() == other.to_dict()
+
+    def _whole_page(
+        self, height: int | None = None, warnings: bool = True, fixes: bool = True
+    ) -> Page:
+        shown = self._other_warnings() if warnings else []
+        notices = notices_page(self.unchecked, shown, fixes=fixes)
+        page = self._page(height, len(notices.lines))
+        page.insert_under_first(notices)
+        return page
+
+    def _other_warnings(self) -> list[str]:
+        """Those that the table does not show in a place of their own."""
+        return self.warnings
 
     @abstractmethod
     def _found(self) -> dict[str, int]:
@@ -105,7 +127,8 @@ class Result(Portable, ABC):
     def _data(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _page(self, height: int | None) -> Page: ...
+    def _page(self, height: int | None, taken: int) -> Page:
+        """`taken` lines of the height go to the notices."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -144,7 +167,8 @@ class SimulateResult(_OutcomeResult):
         from kubesched.library.cluster import LoadedCluster
         from kubesched.library.sources import ParsedSource
 
-        carried = [*self.unchecked, *self._outcome.unfinished]
+        stopped = any(each["what"] == "unfinished" for each in self._outcome.unchecked)
+        carried = [*self.unchecked, *(() if stopped else self._outcome.unfinished)]
         return LoadedCluster(ParsedSource(self._end.as_dump()), self._namespace, carried)
 
     def explain(self, *names: str) -> "ExplainResult":
@@ -152,6 +176,10 @@ class SimulateResult(_OutcomeResult):
         return self.cluster._explain_with(
             self._config, self._configured, self._seed, self._gate, names
         )
+
+    def _other_warnings(self) -> list[str]:
+        shown = {line for lines in problems(self._outcome).values() for line in lines}
+        return [each for each in self.warnings if each not in shown]
 
     def _found(self) -> dict[str, int]:
         return self._outcome.failures()
@@ -166,8 +194,8 @@ class SimulateResult(_OutcomeResult):
             data["missedEvents"] = [each.to_json() for each in self._missed]
         return data
 
-    def _page(self, height: int | None) -> Page:
-        page = simulation_page(self._outcome, height=_SIMULATION_LINES)
+    def _page(self, height: int | None, taken: int) -> Page:
+        page = simulation_page(self._outcome, height=_SIMULATION_LINES - taken)
         if self._missed is not None:
             page.extend(audit_page(self._missed))
         if self._moves is not None:
@@ -195,7 +223,7 @@ class CapacityResult(_OutcomeResult):
     def _data(self) -> dict[str, Any]:
         return self._answer.to_json()
 
-    def _page(self, height: int | None) -> Page:
+    def _page(self, height: int | None, taken: int) -> Page:
         if isinstance(self._answer, PodCapacity):
             return pod_capacity_page(self._answer)
         return node_capacity_page(self._answer)
@@ -240,7 +268,7 @@ class CompareResult(Result):
     def _data(self) -> dict[str, Any]:
         return self._comparison.to_json()
 
-    def _page(self, height: int | None) -> Page:
+    def _page(self, height: int | None, taken: int) -> Page:
         return comparison_page(self._comparison)
 
 
@@ -273,15 +301,16 @@ class ExplainResult(Result):
         pods = [each.to_json() for each in self._answer.pods]
         return {"pods": pods, "refused": self._answer.selection.refusals}
 
-    def _page(self, height: int | None) -> Page:
+    def _page(self, height: int | None, taken: int) -> Page:
         answer, page = self._answer, Page()
         shown = answer.pods[:1] if answer.selection.alike else answer.pods
         if answer.groups:
-            page = overview_page(answer.groups, height=height, assumed=answer.assumes_defaults)
+            room = height and height - taken
+            page = overview_page(answer.groups, height=room, assumed=answer.assumes_defaults)
             shown = []
         for each in shown:
             nodes, every = tuple(self._shown_nodes), self._all_nodes
-            lines = height or _EXPLANATION_LINES
+            lines = (height or _EXPLANATION_LINES) - taken
             page.extend(explanation_page(each, height=lines, nodes=nodes, all_nodes=every))
         page.extend(remarks_page(answer.selection))
         return page

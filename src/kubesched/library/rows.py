@@ -13,9 +13,10 @@ Row = dict[str, Any]
 def simulated_pods(outcome: Outcome) -> Iterator[Row]:
     causes = {each.pod.uid: group.cause for group in outcome.groups for each in group.pod_outcomes}
     for each in outcome.pod_outcomes:
-        gone = "preempted" if each.preempted else "deleted"
+        gone = "preempted" if each.preempted else "unknown" if each.unknown else "deleted"
         yield each.to_json() | {
             "deleted": each.deleted,
+            "unknown": each.unknown,
             "state": "pending" if each.pending else "placed" if each.placed else gone,
             "workload": owner_name(each.pod),
             "waited": each.waited,

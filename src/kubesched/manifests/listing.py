@@ -16,6 +16,11 @@ class Listing:
     listed: set[str] = field(default_factory=set)
     """The names of the kinds that were listed in every namespace, or that are not served."""
     forbidden: set[str] = field(default_factory=set)
+    everything: bool = False
+    """For a cluster that was written by hand and then simulated, so that it only looks dumped."""
+
+    def has(self, kind: str) -> bool:
+        return self.everything or kind in self.listed
 
     def to_json(self) -> Json:
         return {"listed": sorted(self.listed), "forbidden": sorted(self.forbidden)}

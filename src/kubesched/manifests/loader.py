@@ -30,10 +30,11 @@ from kubesched.manifests.listing import Listing, has_form_of_early_snapshot, rea
 from kubesched.manifests.object_counts import ObjectCounts
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
 from kubesched.manifests.parser import Parser, Undecoded, Unexpanded
-from kubesched.manifests.partial import Lack, find_lacks
 from kubesched.manifests.revisions import owner_of
 from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod, ReplicaSet
+from kubesched.objects.storage import PersistentVolumeClaim
+from kubesched.objects.workloads import PodDisruptionBudget
 
 _Key = tuple[type[Object], str, str]
 _POLICY_KINDS = ("LimitRange", "ResourceQuota")
@@ -58,14 +59,20 @@ class Manifests:
     """By UID, the dumped version of each object that a later file changed."""
     paths: tuple[str, ...] = ()
     extended_resource_toleration: bool = False
-    lacks: list[Lack] = field(default_factory=list)
-    """Signs that the dump is partial. Each is among the warnings too."""
+    namespace_chosen: bool = False
+    absent_claims: frozenset[tuple[str, str]] = frozenset()
+    """By namespace and name, those that running pods use and that the input lacks."""
     listing: Listing = field(default_factory=Listing)
     unchecked: Sequence[Unchecked] = ()
     """What was added to the collector while loading. Every answer from this input lists it."""
 
     def is_new(self, obj: Object) -> bool:
         return obj.uid in self.new_uids
+
+    @property
+    def unseen_claims(self) -> frozenset[tuple[str, str]]:
+        """Those of `absent_claims` that the cluster is likely to have."""
+        return frozenset() if self.listing.has("PersistentVolumeClaim") else self.absent_claims
 
     @property
     def skipped(self) -> Counter[str]:
@@ -108,12 +115,12 @@ class Manifests:
 def load(
     given: Iterable[Given],
     *,
-    namespace: str = "default",
+    namespace: str | None = None,
     extended_resource_toleration: bool = False,
 ) -> Manifests:
     """Needs no plugin: other kinds stay as JSON until `with_kinds`. Raises `InputError`."""
     given = list(given)
-    loader = _Loader(Parser(namespace=namespace))
+    loader = _Loader(Parser(namespace=namespace or "default"))
     names = (
         os.fspath(each) if isinstance(each, str | os.PathLike) else IN_MEMORY for each in given
     )
@@ -122,7 +129,7 @@ def load(
         for source in find_sources(given):
             loader.read(source)
         manifests = loader.finish(paths, extended_resource_toleration)
-    return replace(manifests, unchecked=found.entries)
+    return replace(manifests, unchecked=found.entries, namespace_chosen=bool(namespace))
 
 
 class _Loader:
@@ -136,6 +143,8 @@ class _Loader:
         self._sources_with_pods: set[Source] = set()
         self._refused: list[Refusal] = []
         self._listing = Listing()
+        self._dumps: set[Source] = set()
+        self._sources_with_budgets: set[Source] = set()
 
     def read(self, source: Source) -> None:
         warn = self._parser.warnings.append
@@ -154,9 +163,10 @@ class _Loader:
         if from_server and has_form_of_early_snapshot(whole):
             self._listing.add(Listing(set(known_classes())))
         if isinstance(metadata := whole.get("metadata"), dict) and metadata.get("continue"):
-            self._parser.warnings.append(
-                f"{source.name}: the list is only one page of a longer one."
-            )
+            detail = f"A list in {source.name} is only one page of a longer one."
+            unchecked.add("kinds", detail, "Save it whole, or use `kubesched snapshot`.")
+        elif whole.get("kind") == "PodDisruptionBudgetList":
+            self._listing.add(Listing({"PodDisruptionBudget"}))
 
     def add_entry(self, entry: DocumentEntry, source: Source) -> None:
         if parsed := self._parser.parse_entry(entry, source.name):
@@ -194,6 +204,12 @@ class _Loader:
             raise too_many_objects(source)
         if cls is Pod:
             self._sources_with_pods.add(source)
+            if dumped:
+                self._dumps.add(source)
+        elif cls is PodDisruptionBudget:
+            self._sources_with_budgets.add(source)
+            if dumped:
+                self._dumps.add(source)
         elif builtin_kind(obj) in WORKLOAD_KINDS:
             self._workload_sources[key] = source
 
@@ -248,16 +264,18 @@ class _Loader:
         self._count_objects()
         objects = list(self._objects.values())
         dumped = [obj for key, obj in self._objects.items() if key not in self._new]
-        lacks = list(find_lacks(objects, dumped))
-        notices = [*self._parser.warnings, *map(str, lacks)]
+        # A release's own budgets say nothing about those of the cluster.
+        if self._dumps & self._sources_with_budgets:
+            self._listing.add(Listing({"PodDisruptionBudget"}))
+        notices = [*self._parser.warnings, *warnings.absent_owners(objects, dumped, self._listing)]
         notices += warnings.nodes_without_room(objects)
         notices += warnings.below_their_minimum(objects, self._parser.autoscaled)
         objects += self._implied_namespaces()
         return Manifests(
             objects=objects,
             warnings=list(dict.fromkeys(notices)),
-            lacks=lacks,
             listing=self._listing,
+            absent_claims=frozenset(self._absent_claims(dumped)),
             undecoded=self._parser.undecoded,
             namespace=self._parser.namespace,
             unexpanded=list(self._parser.unexpanded.values()),
@@ -276,6 +294,18 @@ class _Loader:
             paths=paths,
             extended_resource_toleration=tolerate_extended,
         )
+
+    def _absent_claims(self, dumped: list[Object]) -> Iterator[tuple[str, str]]:
+        """A release's claim of the same name does not say where the volume is."""
+        for pod in (each for each in dumped if isinstance(each, Pod) and each.spec.node_name):
+            for volume in pod.spec.volumes:
+                if (used := volume.persistent_volume_claim) and not pod.finished:
+                    key = PersistentVolumeClaim, pod.namespace, used.claim_name
+                    claim = self._objects.get(key)
+                    if not isinstance(claim, PersistentVolumeClaim) or (
+                        key in self._new and not (key in self._replaced or claim.spec.volume_name)
+                    ):
+                        yield key[1:]
 
     def _assign_uids(self) -> None:
         """Replace the UIDs that scrubbing left blank or all alike, and fix references by name."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.listing import Listing
 from kubesched.manifests.revisions import made_from, template_of
 from kubesched.objects import Node, Object, Pod
 
@@ -14,6 +15,18 @@ def nodes_without_room(objects: list[Object]) -> Iterator[str]:
             f"{len(names)} node(s), such as {names[0]}, have no `pods` in status.allocatable or "
             "status.capacity, so no pod fits there. Add `pods: 110`."
         )
+
+
+def absent_owners(objects: list[Object], dumped: list[Object], listing: Listing) -> Iterator[str]:
+    """That changes scores only, so it is no reason to fail the gate."""
+    kinds = {obj.KIND.name for obj in objects}
+    owners = {owner.kind for pod in dumped if isinstance(pod, Pod) and (owner := pod.controller)}
+    for kind in ("ReplicaSet", "StatefulSet"):
+        if kind in owners and kind not in kinds and not listing.has(kind):
+            yield (
+                f"The dump has no {kind}s, so their pods are not spread by default. "
+                "`kubesched snapshot` saves all that is needed."
+            )
 
 
 def below_their_minimum(

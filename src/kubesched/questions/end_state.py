@@ -20,6 +20,7 @@ class EndState:
     unexpanded: list[Unexpanded]
     """Their pods are still missing."""
     listing: Listing
+    absent_claims: frozenset[tuple[str, str]]
     namespace: str
     extended_resource_toleration: bool
 
@@ -29,14 +30,17 @@ class EndState:
             each.KIND: each for each in (*simulation.scheduler.kinds, *known_classes().values())
         }
         # Manifests that no server has seen are all there is to their cluster.
-        by_hand = not manifests.replaced and not any(
+        by_hand = manifests.listing == Listing() and not any(
             isinstance(obj, Pod) and not manifests.is_new(obj) for obj in manifests.objects
         )
         return cls(
             [obj for each in classes.values() for obj in simulation.api.objects(each)],
             manifests.undecoded,
             unexpanded,
-            Listing({kind.name for kind in classes}) if by_hand else manifests.listing,
+            Listing({kind.name for kind in classes}, everything=True)
+            if by_hand
+            else manifests.listing,
+            manifests.absent_claims,
             manifests.namespace,
             manifests.extended_resource_toleration,
         )
@@ -52,6 +56,7 @@ class EndState:
             undecoded=[*self.undecoded, *dump.undecoded],
             unexpanded=self.unexpanded,
             listing=self.listing,
+            absent_claims=self.absent_claims,
             paths=("the end of a simulation",),
         )
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
-from kubesched.framework.unchecked import Unchecked
+from kubesched.framework.unchecked import Unchecked, What
+from kubesched.objects import InputError
 
 
 @dataclass(frozen=True)
@@ -11,10 +13,26 @@ class Gate:
     allow_unexpanded: bool = False
     allow_unchecked: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        known = get_args(What)
+        for waiver in self.allow_unchecked:
+            if (what := waiver.partition(":")[0]) not in known:
+                raise InputError(
+                    f"--allow-unchecked: there is no entry called {what!r:.60}. "
+                    f"Write WHAT or WHAT:KIND, where WHAT is one of {', '.join(known)}."
+                )
+
+    def unwaived(self, unchecked: Sequence[Unchecked]) -> list[Unchecked]:
+        waivers = {waiver.lower() for waiver in self.allow_unchecked}
+        return [
+            each
+            for each in unchecked
+            if waivers.isdisjoint((each["what"], f"{each['what']}:{each['kind'].lower()}"))
+        ]
+
     def failures(self, found: Mapping[str, int], unchecked: Sequence[Unchecked]) -> dict[str, int]:
         """What fails, counted by key. `found` is what the question itself counts as wrong."""
-        standing = sum(each["what"] not in self.allow_unchecked for each in unchecked)
-        counts = {**found, "unchecked": standing}
+        counts = {**found, "unchecked": len(self.unwaived(unchecked))}
         if self.allow_unexpanded:
             counts.pop("unexpanded", None)
         return {key: count for key, count in counts.items() if count}

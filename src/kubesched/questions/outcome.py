@@ -13,6 +13,7 @@ from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.pending import PendingGroup
 from kubesched.questions.pinned import refused_by_their_nodes
 from kubesched.questions.question import AppliedChanges, Question
+from kubesched.questions.unchecked_runs import check_run
 from kubesched.simulate.controllers import Stall
 from kubesched.simulate.drain import Blocked, Drain
 from kubesched.simulate.kubelet import PodProblem, is_unreachable
@@ -88,6 +89,7 @@ class Outcome:
     refused_before: Counter[tuple[str, str]]
     groups: list[PendingGroup] = field(default_factory=list)
     """The pending pods by cause. That asks the plugins, so whoever shows them fills this in."""
+    unchecked: list[Unchecked] = field(default_factory=list)
 
     @classmethod
     def of(cls, simulation: Simulation, question: Question, applied: AppliedChanges) -> Self:
@@ -96,7 +98,7 @@ class Outcome:
         pinned = refused_by_their_nodes(simulation, manifests)
         api = simulation.api
         leaving = (pod.key for pod in api.objects(Pod) if pod.terminating)
-        return cls(
+        outcome = cls(
             inputs=manifests.paths,
             seconds=simulation.clock.now() - applied.start,
             stopped=question.until is not None,
@@ -116,6 +118,8 @@ class Outcome:
             pending_before=manifests.pending_uids,
             refused_before=applied.refused_before,
         )
+        outcome.unchecked = check_run(outcome, simulation, manifests)
+        return outcome
 
     @cached_property
     def placed(self) -> list[PodOutcome]:

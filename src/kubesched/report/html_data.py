@@ -31,7 +31,7 @@ class _Strings(dict[str | tuple[str, ...], int]):
         return self[text]
 
 
-def run_data(outcome: Outcome, history: History, name: str, warnings: list[str]) -> Json:
+def run_data(outcome: Outcome, history: History, name: str) -> Json:
     strings, depths = _Strings({"": 0}), history.depths
     answer, good = headline(outcome)
     return {
@@ -40,7 +40,6 @@ def run_data(outcome: Outcome, history: History, name: str, warnings: list[str])
         "good": good,
         "remarks": " ".join(remarks(outcome)),
         "inputs": outcome.inputs,
-        "warnings": warnings,
         "problems": problems(outcome),
         "causes": [
             {"cause": group.cause, "pods": len(group.pod_outcomes), "owners": group.owners}
@@ -135,6 +134,7 @@ def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[lis
     for pod_outcome in (*outcome.pod_outcomes, *were_running):
         pod, pod_history = pod_outcome.pod, history.by_uid.get(pod_outcome.pod.uid) or PodHistory()
         state = "pending" if pod_outcome.pending else "placed" if pod_outcome.node else "deleted"
+        state = "unknown" if pod_outcome.unknown else state
         _, state, message = removed.get(pod.uid, (pod, state, pod_outcome.message or ""))
         owner = owner_name(pod) if pod.controller else ""
         texts = (

@@ -55,9 +55,13 @@ def headline(outcome: Outcome) -> tuple[str, bool]:
         answer = f"{counted(placed, 'pod')} placed; none pending"
     else:
         answer = "No pod was placed, and none is pending"
+    if unknown := sum(each.unknown for each in outcome.pod_outcomes):
+        answer += f"; {counted(unknown, 'pod')} cannot be judged"
     counts = outcome.failures() | {"pending": 0, "preempted": len(outcome.evictions)}
     others = {kind: counts[kind] for kind in _FAILURES if counts.get(kind)}
-    return f"{answer}{'; ' * bool(others)}{describe_failures(others)}.", not (pending or others)
+    return f"{answer}{'; ' * bool(others)}{describe_failures(others)}.", not (
+        pending or others or unknown
+    )
 
 
 def remarks(outcome: Outcome) -> list[str]:

@@ -50,6 +50,8 @@ class Page:
         self._console = console()
         self.width = width or min(self._console.width, _MAX_WIDTH)
         self.lines: list[Text] = []
+        self._first_paragraph = 0
+        """How many lines it takes."""
 
     def say(self, *spans: Span, indent: int = 0, lead: Span = "", limit: int | None = None) -> None:
         """A paragraph that hangs beside `lead`, cut off after `limit` lines."""
@@ -64,6 +66,7 @@ class Page:
             wrapped[-1].append(" ...")
         for index, line in enumerate(wrapped):
             self.verbatim(" " * first.cell_len if index else first, line)
+        self._first_paragraph = self._first_paragraph or len(self.lines)
 
     def verbatim(self, *spans: Span) -> None:
         """One line that is never wrapped, such as a command to copy."""
@@ -74,7 +77,11 @@ class Page:
     def extend(self, other: "Page") -> None:
         if other.lines:
             self.gap()
+            self._first_paragraph = self._first_paragraph or other._first_paragraph
             self.lines += other.lines
+
+    def insert_under_first(self, other: "Page") -> None:
+        self.lines[self._first_paragraph : self._first_paragraph] = other.lines
 
     def gap(self) -> None:
         if self.lines and self.lines[-1]:

@@ -25,10 +25,12 @@ class PodOutcome(Struct):
     message: str | None = None
     deleted: bool = False
     preempted: bool = False
+    unknown: bool = False
+    """It got no node, but only for want of objects that the input could not show."""
 
     @property
     def pending(self) -> bool:
-        return self.bound_at is None and not self.deleted
+        return self.bound_at is None and not (self.deleted or self.unknown)
 
     @property
     def placed(self) -> bool:
@@ -47,6 +49,8 @@ class PodOutcome(Struct):
             "attempts": self.attempts,
             "message": self.message,
         }
+        if self.unknown:
+            return entry | {"unknown": True}
         return entry | {"deleted": True} if self.deleted else entry
 
 

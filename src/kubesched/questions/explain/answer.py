@@ -11,6 +11,7 @@ from kubesched.questions.explain.explanation import Explainer, Explanation
 from kubesched.questions.explain.overview import CauseGroup, group_pods
 from kubesched.questions.explain.subjects import Selection
 from kubesched.questions.explain.view import View
+from kubesched.questions.unchecked_pods import PodChecks, add_unseen
 
 
 @dataclass
@@ -45,7 +46,23 @@ async def explain_all(
             if not each:
                 subjects = [] if answer.groups else subjects[:1]
         answer.pods = [await explainer.explain(subject) for subject in subjects]
+    _add_unchecked(explainer, answer, named)
     return answer
+
+
+def _add_unchecked(explainer: Explainer, answer: Explanations, named: int) -> None:
+    view, evaluator, subjects = explainer.view, explainer.evaluator, answer.selection.subjects
+    checks = PodChecks(view, evaluator.config, view.find)
+    if not named:
+        add_unseen(view.unseen_pods)
+    for subject in subjects:
+        add_unseen(explainer.unseen(subject), [subject.pod])
+        checks.check(subject.pod)
+    checks.check_plugin_kinds(evaluator.kinds, [each.pod for each in subjects])
+    for group in answer.groups:
+        add_unseen(view.unseen_for_choice(group.outcome), [group.example.pod])
+    for each in () if answer.groups else answer.pods:
+        add_unseen(view.unseen_for_choice(each.evaluation.outcome), [each.subject.pod])
 
 
 def check_names(view: View, nodes: Sequence[str], namespace: str | None) -> None:

@@ -9,6 +9,8 @@ from kubesched.explain.evaluator import Detail, Evaluator
 from kubesched.explain.results import Evaluation, NodeResult
 from kubesched.framework.cause import Cause
 from kubesched.objects import Pod
+from kubesched.objects.storage import PersistentVolumeClaim
+from kubesched.questions.coverage import Unseen
 from kubesched.questions.explain import notes
 from kubesched.questions.explain.advice import Advice, advise
 from kubesched.questions.explain.cluster_reports import Statement, disagreement, statements
@@ -69,11 +71,20 @@ class Explainer:
         self.view = view
         self._configured = configured
 
+    def unseen(self, subject: Subject) -> list[Unseen]:
+        made = {
+            each.name: each for each in subject.others if isinstance(each, PersistentVolumeClaim)
+        }
+        return self.view.unseen_for_fit(subject.pod, made)
+
+    def missing_data(self, subject: Subject) -> list[str]:
+        return list(map(str, self.unseen(subject)))
+
     async def evaluate(self, subject: Subject, detail: Detail) -> Evaluation:
         """The outcome is "unknown" if it depends on objects that the view lacks."""
         async with self.with_related_objects(subject):
             evaluation = await self.evaluator.evaluate(subject.pod, detail)
-        if not self.view.missing_data(subject.pod):
+        if not self.unseen(subject):
             return evaluation
         nodes = {name: _certain_part(result) for name, result in evaluation.nodes.items()}
         if evaluation.outcome == "gated" and subject.pod.spec.scheduling_gates:
@@ -89,7 +100,7 @@ class Explainer:
             evaluation,
             statements=statements(pod, view) if exists else [],
             disagreement=disagreement(pod, evaluation),
-            missing_data=view.missing_data(pod),
+            missing_data=self.missing_data(subject),
             notes=list(dict.fromkeys(self._notes(subject, evaluation))),
             live=view.live,
             exists=exists,
@@ -155,9 +166,9 @@ class Explainer:
                 "A claim in the files is new, and nothing provisions or binds it here. "
                 "`kubesched simulate` does."
             )
-        if missing_for_choice := self.view.missing_for_choice(evaluation.outcome):
+        if unseen := self.view.unseen_for_choice(evaluation.outcome):
             choice = "another node" if evaluation.outcome == "fits" else "other victims"
-            yield f"The scheduler may pick {choice}: {'; '.join(missing_for_choice)}."
+            yield f"The scheduler may pick {choice}: {'; '.join(map(str, unseen))}."
 
     def _waits_for_new_claim(self, subject: Subject, evaluation: Evaluation) -> bool:
         claims = self.view.claims_of(subject.pod).values()

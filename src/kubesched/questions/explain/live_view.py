@@ -6,12 +6,11 @@ from contextlib import suppress
 from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
 from kubesched.manifests.kinds import known_classes
 from kubesched.objects import Namespace, Object, Pod
+from kubesched.questions.coverage import ADMISSION_KINDS, SPREADING_KINDS
 from kubesched.questions.explain.event_kinds import CoreEvent
 from kubesched.questions.explain.subjects import ObjectName
-from kubesched.questions.explain.view import SPREADING_KINDS, View
+from kubesched.questions.explain.view import View
 
-# What the API server consults when a workload makes a pod.
-_ADMISSION_KINDS = ("PriorityClass", "RuntimeClass", "ResourceQuota", "ResourceClaimTemplate")
 # Past this, asking for each namespace's pods in turn would take too long.
 _MOST_NAMESPACES = 200
 
@@ -31,7 +30,7 @@ def read_view(
     for cls in dict.fromkeys(classes):
         lister.read(cls)
     has_workload = any(target.kind != "Pod" for target in targets)
-    for name in ("LimitRange", *(_ADMISSION_KINDS if has_workload else ())):
+    for name in ADMISSION_KINDS if has_workload else ["LimitRange"]:
         lister.read_if_allowed(known_classes()[name])
     listed = {(obj.KIND.name, obj.namespace, obj.name) for obj in lister.objects}
     for kind, stated, name, word in dict.fromkeys(targets):
@@ -82,7 +81,8 @@ class _Lister:
 
     def read_if_allowed(self, cls: type[Object]) -> None:
         for namespace in self._own if cls.KIND.namespaced else [""]:
-            self._list(cls, namespace)
+            if not self._list(cls, namespace):
+                self.hidden.setdefault(cls.KIND.name, f"you may not list {cls.KIND.plural}")
 
     def _list(self, cls: type[Object], namespace: str) -> bool:
         """Returns whether it was allowed. Of a kind that is not served, there are no objects."""

@@ -69,7 +69,7 @@ async def _equivalence_key(explainer: Explainer, subject: Subject) -> Hashable:
         gate,
         shared,
         pod.spec.preemption_policy,
-        *explainer.view.missing_data(pod),
+        *explainer.missing_data(subject),
     )
 
 
@@ -78,7 +78,7 @@ async def _verdict(explainer: Explainer, subject: Subject) -> tuple[Outcome, tup
     if evaluation.outcome in ("fits", "preempts"):
         return evaluation.outcome, ()
     if evaluation.outcome == "unknown":
-        return "unknown", tuple(explainer.view.missing_data(subject.pod))
+        return "unknown", tuple(explainer.missing_data(subject))
     if evaluation.outcome == "unschedulable" and evaluation.nodes:
         [nearest] = evaluation.nodes.values()
         return "unschedulable", nearest.headings

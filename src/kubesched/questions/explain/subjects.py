@@ -10,7 +10,8 @@ from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
-from kubesched.questions.explain.view import View, claim_names
+from kubesched.questions.coverage import claim_names
+from kubesched.questions.explain.view import View
 
 _SHORT_NAMES = {
     "Pod": "po",

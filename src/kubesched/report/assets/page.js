@@ -37,24 +37,25 @@ function causesCard(run, showPods) {
     box("p.caption", note, rest > 0 && ` ${counted(rest, "smaller group")} show only in the list of pods.`));
 }
 
-function problemsCard(run) {
-  const sections = Object.entries({ ...run.problems, "Warnings about the input": run.warnings })
+function listsCard(heading, lists) {
+  const sections = Object.entries(lists)
     .filter(([, lines]) => lines.length)
     .map(([title, lines]) => {
       const table = pagedTable("table", [box("th", `${title} (${number(lines.length)})`)], (line) => box("tr", box("td.text", line)), 5);
       table.show(lines);
       return table;
     });
-  return sections.length > 0 && card("Needs attention", [], sections);
+  return sections.length > 0 && card(heading, [], sections);
 }
 
-function runView(run, title) {
+function runView(run, title, notices) {
   const pods = podsCard(run);
   const causes = causesCard(run, (cause) => pods.showOnly("cause", cause));
-  const problems = problemsCard(run);
+  const problems = listsCard("Needs attention", run.problems);
   const allWell = card("Pending pods by cause", [], box("p.good", "No pod is pending."));
   return box("div.run",
     box("div", box(`${title}.${run.good ? "good" : ""}`, run.answer), run.remarks && box("p", run.remarks)),
+    notices,
     tiles(run),
     box("div.pair", causes || problems || allWell, queueCard(run)),
     causes && problems,
@@ -77,19 +78,20 @@ function comparisonCard(comparison, runs) {
     box("p.caption", comparison.method));
 }
 
-function showReport({ runs, comparison }) {
+function showReport({ runs, comparison, unchecked, warnings }) {
   const main = document.querySelector("main");
   for (const run of runs) run.pods = readPods(run);
   const origin = box("div.faint", `kubesched ${comparison ? "compare" : "simulate"} · ${runs[0].inputs.join(", ")}`);
+  const notices = listsCard("What this answer rests on", { "Not checked": unchecked, Warnings: warnings });
   if (!comparison) {
-    main.append(origin, runView(runs[0], "h1"));
+    main.append(origin, runView(runs[0], "h1", notices));
     return;
   }
   const view = box("div");
   const picker = choice(runs.map((run) => run.name), (index) => view.replaceChildren(runView(runs[index], "h2")));
   picker.prepend(box("span.faint", `One run in detail, with seed ${comparison.seed}:`));
   const verdicts = box("div", comparison.verdicts.map((verdict) => box("h1.long", verdict.replaceAll(" -> ", "\u00a0→\u00a0"))));
-  main.append(origin, verdicts, comparisonCard(comparison, runs), picker, view);
+  main.append(origin, verdicts, notices || "", comparisonCard(comparison, runs), picker, view);
 }
 
 showReport(JSON.parse(document.getElementById("data").textContent));

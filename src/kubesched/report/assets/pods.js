@@ -1,7 +1,7 @@
 // The list of pods, and each pod's history and scores.
 
 const POD_TEXTS = ["state", "owner", "node", "cause", "message", "requests", "labels", "annotations"];
-const STATES = ["pending", "lost", "preempted", "drained", "placed", "retired", "deleted"];
+const STATES = ["pending", "unknown", "lost", "preempted", "drained", "placed", "retired", "deleted"];
 
 function readPods(run) {
   const pods = run.pods.map((row) => {

@@ -88,8 +88,12 @@ class ControllerContext:
         return self.api.add(obj)
 
     def create_missing_claims(self, claims: Iterable[Json]) -> None:
+        unseen = self.manifests.unseen_claims if self.manifests else ()
         for claim in claims:
             meta = claim["metadata"]
+            # The cluster has that claim, and a new one would get a volume where the real is not.
+            if (meta["namespace"], meta["name"]) in unseen:
+                continue
             if not self.api.find(PersistentVolumeClaim, meta["name"], meta["namespace"]):
                 self.create(PersistentVolumeClaim, claim)
 

@@ -1,0 +1,257 @@
+"""The rules for `unchecked` that every question shares: what bears on one pod of its answer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from kubesched.framework import unchecked
+from kubesched.framework.unchecked import What
+from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, known_classes
+from kubesched.manifests.revisions import owner_of
+from kubesched.objects import Object, Pod, Struct
+from kubesched.objects.base import OwnerReference
+from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
+from kubesched.questions.coverage import (
+    ADMISSION_KINDS,
+    BUDGETS,
+    DEVICE_KINDS,
+    STORAGE_KINDS,
+    Coverage,
+    Unseen,
+)
+from kubesched.questions.sidecars import injectors_of
+from kubesched.scheduler.config import Config
+
+CUSTOM_KINDS_READ = ("VerticalPodAutoscaler", "LocalQueue")
+
+_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_RESIZED_MARK = "vpaUpdates"
+# What `kubesched run` calls the default profile.
+_OWN_SCHEDULER = "kubesched"
+_WHAT_BY_KIND: dict[str, What] = {
+    **dict.fromkeys(STORAGE_KINDS, "volumes"),
+    **dict.fromkeys(DEVICE_KINDS, "devices"),
+    **dict.fromkeys(ADMISSION_KINDS, "admission"),
+    BUDGETS: "budgets",
+    "Node": "nodes",
+    "Pod": "pods",
+}
+
+_Owner = tuple[str, str, str]
+"""Kind, name and namespace."""
+
+
+class _UpdatePolicy(Struct, frozen=True):
+    update_mode: str = ""
+
+
+class _ContainerPolicy(Struct, frozen=True):
+    container_name: str = ""
+    mode: str = ""
+
+
+class _ResourcePolicy(Struct, frozen=True):
+    container_policies: tuple[_ContainerPolicy, ...] = ()
+
+
+class _VerticalAutoscalerSpec(Struct, frozen=True):
+    target_ref: OwnerReference = OwnerReference()
+    update_policy: _UpdatePolicy = _UpdatePolicy()
+    resource_policy: _ResourcePolicy = _ResourcePolicy()
+
+    def resizes(self, pod: Pod) -> bool:
+        modes = {each.container_name: each.mode for each in self.resource_policy.container_policies}
+        return self.update_policy.update_mode != "Off" and any(
+            modes.get(each.name, modes.get("*")) != "Off" for each in pod.spec.containers
+        )
+
+
+class _CustomObject(Object, frozen=True):
+    spec: _VerticalAutoscalerSpec = _VerticalAutoscalerSpec()
+
+
+def add_unseen(unseen: Iterable[Unseen], pods: Iterable[Pod] = ()) -> None:
+    pods = list(pods)
+    for kind, reason, _, forbidden in unseen:
+        cls = known_classes().get(kind)
+        if forbidden:
+            fix = f"Read the cluster with a role that may list {kind} objects in all namespaces."
+        elif cls is None:
+            fix = "Take the snapshot with the same --config and --plugin."
+        else:
+            command = f"kubectl get {cls.KIND.plural}{' -A' * cls.KIND.namespaced} -o yaml"
+            if kind in STORAGE_KINDS:
+                command = "kubectl get pvc,pv,storageclasses -A -o yaml"
+            fix = f"Use `kubesched snapshot`, or add the output of `{command}` with -f."
+        detail = f"{reason[0].upper()}{reason[1:]}."
+        # Unseen pods bear on every pod.
+        objects = () if kind == "Pod" else map(known_as, pods)
+        unchecked.add(_WHAT_BY_KIND.get(kind, "kinds"), detail, fix, objects, kind=kind)
+
+
+def known_as(pod: Pod) -> str:
+    """By its workload, so that many replicas make one name."""
+    kind, name, namespace = _owner(pod)
+    return f"{kind} {namespace}/{name}"
+
+
+class PodChecks:
+    """`find` looks an object up as it is when the answer is given."""
+
+    def __init__(
+        self, coverage: Coverage, config: Config, find: Callable[[str, str, str], Any]
+    ) -> None:
+        self._coverage, self._config, self._find = coverage, config, find
+        self._profiles = {each.name: each for each in config.profiles}
+
+    def check(self, pod: Pod) -> None:
+        """For a pod that the answer places, or would."""
+        self._check_scheduler(pod)
+        if not self._coverage.exists(pod):
+            add_unseen(self._coverage.unseen_for_admission(pod), [pod])
+            self._check_namespace(pod)
+            self._check_queue(pod)
+            self._check_sidecars(pod)
+            self._check_autoscaler(pod)
+
+    def check_suspended_jobs(self) -> None:
+        """Jobs for Kueue are often written suspended, and then have no pod to check."""
+        for job in self._coverage.all("Job"):
+            is_waiting = job.uid in self._coverage.new_uids and as_workload(job).spec.suspend
+            if is_waiting and _QUEUE_LABEL in job.labels:
+                _add_queue(f"Job {job.key}")
+
+    def check_plugin_kinds(self, watched: Iterable[type[Object]], pods: list[Pod]) -> None:
+        """A snapshot holds a custom kind only if a plugin asked for it when it was taken."""
+        coverage = self._coverage
+        for kind in (cls.KIND.name for cls in watched if "Pod" in coverage.listing.listed):
+            if kind not in known_classes() and kind not in coverage.hidden and coverage.lacks(kind):
+                readers = [pod for pod in pods if kind != "PodGroup" or GANG_LABEL in pod.labels]
+                reason = f"a plugin reads {kind} objects, which the snapshot did not list"
+                add_unseen([Unseen(kind, reason)] if readers else [], readers)
+
+    def _check_scheduler(self, pod: Pod) -> None:
+        name, profile = pod.spec.scheduler_name, self._profiles.get(self._config.profile_for(pod))
+        if name not in self._profiles and not (profile and name == _OWN_SCHEDULER):
+            unchecked.add(
+                "scheduler",
+                f"Pods name the scheduler {name!r}, whose rules are not known.",
+                "Give a --config with a profile of that name.",
+                [known_as(pod)],
+                kind=name,
+            )
+        if GANG_LABEL in pod.labels and profile and "Coscheduling" not in profile.plugins:
+            unchecked.add(
+                "gang",
+                "Pods of a PodGroup were placed one by one, since Coscheduling is off.",
+                "Give a --config that enables Coscheduling.",
+                [known_as(pod)],
+                kind="PodGroup",
+            )
+
+    def _check_namespace(self, pod: Pod) -> None:
+        kind, name, namespace = _owner(pod)
+        if namespace != "default" or self._coverage.namespace or pod.controller is None:
+            return
+        workload = self._coverage.find(kind, name, namespace)
+        elsewhere = self._dumped_namespaces.get((kind, name))
+        if workload and elsewhere and namespace not in elsewhere:
+            unchecked.add(
+                "namespace",
+                "New workloads land in the namespace default, though the dump has the same ones "
+                f"in {min(elsewhere)}.",
+                f"Pass -n {min(elsewhere)}, also to the tool that renders them; or -n default.",
+                [known_as(pod)],
+            )
+
+    def _check_queue(self, pod: Pod) -> None:
+        owner = _owner(pod)
+        workload = self._find(*owner) if owner[0] in WORKLOAD_KINDS else None
+        labelled = _QUEUE_LABEL in pod.labels or (workload and _QUEUE_LABEL in workload.labels)
+        if labelled or (owner[0] == "Job" and pod.namespace in self._with_default_queue):
+            _add_queue(known_as(pod))
+
+    def _check_sidecars(self, pod: Pod) -> None:
+        namespace = self._find("Namespace", pod.namespace, "")
+        sibling = self._siblings.get(_owner(pod)) if self._coverage.lacks_namespaces else None
+        for injector in injectors_of(pod, namespace, sibling):
+            unchecked.add(
+                "webhooks",
+                f"{injector.name} adds a sidecar to new pods, whose requests are not counted.",
+                f"Give manifests that hold its container, {injector.container}.",
+                [known_as(pod)],
+                kind=injector.name,
+            )
+
+    def _check_autoscaler(self, pod: Pod) -> None:
+        """A snapshot has no such autoscalers, but they mark the pods that they have resized."""
+        owner = _owner(pod)
+        autoscaler, sibling = self._autoscalers.get(owner), self._siblings.get(owner)
+        resized = sibling is not None and _RESIZED_MARK in sibling.annotations
+        # With no workload to go by, a replacement is a copy of the pod as it was resized.
+        if _RESIZED_MARK not in pod.annotations and (
+            autoscaler.resizes(pod) if autoscaler else resized
+        ):
+            unchecked.add(
+                "autoscaler",
+                "A VerticalPodAutoscaler changes the requests of new pods, which is not modelled.",
+                "Put its recommendation in the manifests, and give it with updateMode Off.",
+                [known_as(pod)],
+                kind="VerticalPodAutoscaler",
+            )
+
+    @cached_property
+    def _siblings(self) -> dict[_Owner, Pod]:
+        """A dumped pod of each workload."""
+        pods = self._coverage.dumped_pods
+        last = {(pod.namespace, owner.name): pod for pod in pods if (owner := pod.controller)}
+        return {_owner(pod): pod for pod in last.values()}
+
+    @cached_property
+    def _dumped_namespaces(self) -> dict[tuple[str, str], set[str]]:
+        """By a workload's kind and name."""
+        found, coverage = defaultdict(set), self._coverage
+        for kind, name, namespace in self._siblings:
+            found[kind, name].add(namespace)
+        for kind in WORKLOAD_KINDS:
+            for each in coverage.all(kind):
+                if each.uid not in coverage.new_uids or each.metadata.resource_version:
+                    found[kind, each.name].add(each.namespace)
+        return found
+
+    @cached_property
+    def _autoscalers(self) -> dict[_Owner, _VerticalAutoscalerSpec]:
+        return {
+            (each.spec.target_ref.kind, each.spec.target_ref.name, namespace): each.spec
+            for namespace, each in self._custom("VerticalPodAutoscaler")
+        }
+
+    @cached_property
+    def _with_default_queue(self) -> set[str]:
+        """Kueue puts a Job that names no queue in the one called default."""
+        return {space for space, each in self._custom("LocalQueue") if each.name == "default"}
+
+    def _custom(self, kind: str) -> Iterator[tuple[str, _CustomObject]]:
+        for each in self._coverage.undecoded:
+            if each.kind == kind:
+                with suppress(msgspec.DecodeError):
+                    obj = _CustomObject.from_json(each.entry.data)
+                    yield obj.namespace or self._coverage.namespace or "default", obj
+
+
+def _owner(pod: Pod) -> _Owner:
+    return *(owner_of(pod) or ("Pod", pod.name)), pod.namespace
+
+
+def _add_queue(workload: str) -> None:
+    unchecked.add(
+        "queue",
+        "Kueue decides whether and where these may start, and its quotas are not modelled.",
+        "Check the queue's quota with Kueue.",
+        [workload],
+        kind="Kueue",
+    )

@@ -1,0 +1,115 @@
+"""The rules for `unchecked` that look at a simulation as a whole."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from kubesched.framework import unchecked
+from kubesched.framework.unchecked import Unchecked
+from kubesched.manifests import Manifests
+from kubesched.manifests.kinds import Deployment, known_classes
+from kubesched.manifests.revisions import REVISION_LABEL
+from kubesched.objects import Pod, compile_selector
+from kubesched.objects.storage import PersistentVolumeClaim
+from kubesched.questions.coverage import (
+    BUDGETS,
+    DEVICE_KINDS,
+    STORAGE_KINDS,
+    Coverage,
+    claim_names,
+)
+from kubesched.questions.unchecked_pods import PodChecks, add_unseen, known_as
+from kubesched.simulate.simulation import Simulation
+
+if TYPE_CHECKING:
+    from kubesched.questions.outcome import Outcome
+
+_CLAIMED_KINDS = (*STORAGE_KINDS, *DEVICE_KINDS)
+
+
+def check_run(outcome: "Outcome", simulation: Simulation, manifests: Manifests) -> list[Unchecked]:
+    """Also marks as unknown the pods that got no node, if their claims could not be seen."""
+    coverage = Coverage.of(manifests)
+    with unchecked.collecting() as found:
+        add_unseen(coverage.unseen_pods)
+        if coverage.is_dump:
+            _check_fit(outcome, simulation, coverage)
+        _check_pods(outcome, simulation, coverage)
+        _check_budgets(outcome, coverage)
+        if outcome.added:
+            add_unseen(coverage.unseen_daemon_sets)
+        if outcome.cut_short is not None:
+            _check_unfinished(outcome, simulation)
+    return found.entries
+
+
+def _check_fit(outcome: "Outcome", simulation: Simulation, coverage: Coverage) -> None:
+    unknown = set()
+    for each in outcome.pod_outcomes:
+        pod = each.pod
+        made = {
+            name: simulation.api.find(PersistentVolumeClaim, name, pod.namespace)
+            for name in claim_names(pod)
+        }
+        unseen = coverage.unseen_for_fit(pod, made)
+        if each.pending and (claimed := [one for one in unseen if one.kind in _CLAIMED_KINDS]):
+            each.unknown, each.message = True, f"cannot be judged: {claimed[0]}"
+            unknown.add(known_as(pod))
+        if each.pending:
+            unseen += coverage.unseen_nodes
+        elif each.placed and coverage.hidden:
+            unseen += coverage.unseen_for_choice("fits")
+        if unseen:
+            add_unseen(unseen, [pod])
+    outcome.stalled = [one for one in outcome.stalled if f"{one.kind} {one.name}" not in unknown]
+
+
+def _check_pods(outcome: "Outcome", simulation: Simulation, coverage: Coverage) -> None:
+    def find(kind: str, name: str, namespace: str) -> Any:
+        now = simulation.api.find(known_classes()[kind], name, namespace)
+        return now or coverage.find(kind, name, namespace)
+
+    alike: dict[Hashable, Pod] = {}
+    for each in outcome.pod_outcomes:
+        pod, was_waiting = each.pod, each.pod.uid in outcome.pending_before
+        # The cluster's own scheduler agrees about a pod that goes on waiting.
+        if not (was_waiting and each.pending):
+            owner = pod.controller or pod
+            alike[pod.namespace, owner.name, pod.labels.get(REVISION_LABEL), was_waiting] = pod
+    checks = PodChecks(coverage, simulation.scheduler.config, find)
+    for pod in alike.values():
+        checks.check(pod)
+    checks.check_suspended_jobs()
+    checks.check_plugin_kinds(simulation.scheduler.kinds, list(alike.values()))
+
+
+def _check_budgets(outcome: "Outcome", coverage: Coverage) -> None:
+    evicted = [*outcome.drain.evicted, *(each.pod for each in outcome.evictions)]
+    if not evicted or not coverage.unseen_budgets:
+        return
+    given = [
+        (each.namespace, compile_selector(each.spec.selector))
+        for each in coverage.all(BUDGETS)
+        if each.spec.selector is not None
+    ]
+    if exposed := [
+        pod
+        for pod in evicted
+        if not pod.finished
+        if not any(space == pod.namespace and each.matches(pod.labels) for space, each in given)
+    ]:
+        add_unseen(coverage.unseen_budgets, exposed)
+
+
+def _check_unfinished(outcome: "Outcome", simulation: Simulation) -> None:
+    leaving = set(outcome.cut_short or ())
+    rolling = [known_as(pod) for pod in outcome.retired if pod.key in leaving]
+    for deployment in simulation.api.objects(Deployment):
+        status = deployment.raw.get("status") or {}
+        behind = status.get("updatedReplicas", 0) < status.get("replicas", 0)
+        if behind and not deployment.spec.paused:
+            rolling.append(f"Deployment {deployment.key}")
+    draining = [known_as(pod) for pod in outcome.drain.under_way]
+    for work, objects in (("a drain", draining), ("a rollout or a scale-down", rolling)):
+        if objects:
+            fix = "Give a later --until, or none."
+            unchecked.add("unfinished", f"--until stopped {work} halfway.", fix, objects)

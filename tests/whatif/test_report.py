@@ -59,12 +59,13 @@ def rows(section):
 
 
 def test_users_text_stays_text(cli, report):
-    refused = pod("refused", meta={"annotations": {"note": MARKUP}})
+    refused = pod("refused", meta={"annotations": {f"note{MARKUP}": "hunter2"}})
     page = report("simulate", [node("n"), refused], "--plugin", cli.file("refuser.py", REFUSER))
     assert MARKUP in card(page, "Pending pods by cause").inner_text()
     card(page, "Pods").get_by_role("button", name="default/refused").click()
     shown = page.get_by_role("dialog").inner_text()
-    assert f"note: {MARKUP}" in shown
+    assert f"note{MARKUP}" in shown
+    assert "hunter2" not in page.content()
     assert f"rejected 0/1 nodes are available: 1 {MARKUP}." in shown
     assert page.evaluate("[window.ran, document.scripts.length, document.images.length]") == [
         None,

@@ -13,6 +13,12 @@ from kubesched.cli import logs, options
 @options.config_option
 @options.plugin_option
 @click.option(
+    "--keep-annotations",
+    metavar="PATTERN",
+    multiple=True,
+    help="Keep the values of these annotations too, such as 'example.com/*'. Repeats.",
+)
+@click.option(
     "-o",
     "--output",
     type=click.Choice(["json", "yaml"]),
@@ -21,9 +27,9 @@ from kubesched.cli import logs, options
 def command(file: str, kubeconfig: str | None, context: str | None, **flags: Any) -> None:
     """Save what scheduling needs from a cluster to FILE, or to standard output.
 
-    Only reads. Leaves out environment values, commands and last-applied annotations.
+    Only reads. Keeps the fields that kubesched reads, and of other annotations only the keys.
     A FILE that ends in .gz is gzipped. With --config or --plugin, the kinds that those plugins
-    watch are saved too.
+    watch, and what they declare that they read, are saved too.
     """
     from kubesched import ApiError, connect
 

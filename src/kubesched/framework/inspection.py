@@ -29,6 +29,7 @@ _NEEDS_ONE_OF = {
     "normalize_score": ("score", "score_node"),
     "preview_post_filter": ("post_filter",),
 }
+_DECLARATIONS = {"reads_annotations": "example.com/*", "reads_fields": "Pod.spec.hostname"}
 # What people who know upstream's interfaces are likely to write.
 _UPSTREAM_NAMES = {"less": "queue_sort", "normalize": "normalize_score"}
 
@@ -53,6 +54,10 @@ def class_faults(plugin: type[Plugin]) -> Iterator[str]:
         yield f"it implements no extension point. Add a method such as {_signature('filter_node')}."
     if not (isinstance(plugin.Args, type) and issubclass(plugin.Args, PluginArgs)):
         yield "Args must be a subclass of kubesched.PluginArgs."
+    for name, example in _DECLARATIONS.items():
+        given = getattr(plugin, name)
+        if not (isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)):
+            yield f'{name} must be a list of strings, such as ["{example}"].'
     try:
         inspect.signature(plugin).bind()
     except TypeError:

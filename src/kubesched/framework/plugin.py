@@ -44,6 +44,12 @@ class Plugin:
     many_worlds: ClassVar[bool] = False
     """Whether `filter` is right on a what-if view without `add_pod` and `remove_pod`."""
 
+    reads_annotations: ClassVar[Sequence[str]] = ()
+    """Keys, or patterns such as `example.com/*`, whose values a snapshot keeps for this plugin."""
+
+    reads_fields: ClassVar[Sequence[str]] = ()
+    """What it reads through `raw`, such as `Pod.spec.hostname`, for a snapshot to keep."""
+
     timeout: float = 30
     """Seconds that an `async` method may take during a scheduling cycle."""
 

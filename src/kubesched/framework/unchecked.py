@@ -15,6 +15,7 @@ What = Literal[
     "autoscaler",
     "budgets",
     "devices",
+    "fields",
     "gang",
     "kinds",
     "namespace",

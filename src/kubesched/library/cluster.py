@@ -38,6 +38,7 @@ from kubesched.questions.end_state import EndState
 from kubesched.questions.explain.answer import check_names, explain_all
 from kubesched.questions.explain.subjects import ObjectName
 from kubesched.questions.gate import Gate
+from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, find_workload, run_question
@@ -322,19 +323,21 @@ class LoadedCluster(Portable):
         config: DocumentSource | None = None,
         plugin: PluginSource | Iterable[PluginSource] = (),
         output: Literal["json", "yaml"] | None = None,
+        keep_annotations: str | Iterable[str] = (),
     ) -> int:
         """Save what scheduling needs, and no secrets. Returns the number of objects."""
-        from kubesched.questions.snapshot import save_snapshot, without_secrets
+        from kubesched.questions.snapshot import redactor_for, save_snapshot, without_secrets
 
         name = os.fspath(file)
         named_yaml = name.removesuffix(".gz").endswith((".yaml", ".yml"))
         with collecting_warnings():
-            kinds = without_secrets(kinds_watched(read_config(config, listed(plugin))))
+            profiles = read_config(config, listed(plugin))
+            kinds = without_secrets(kinds_watched(profiles))
+            redactor = redactor_for(profiles, kinds, map(str, listed(keep_annotations)))
             as_yaml = output == "yaml" if output else named_yaml
             listing = Listing()
-            return save_snapshot(
-                self._source.to_save(kinds, listing), listing, name, as_yaml=as_yaml
-            )
+            objects = self._source.to_save(kinds, listing)
+            return save_snapshot(objects, redactor, listing, name, as_yaml=as_yaml)
 
     def _question(
         self, settings: Settings, config: Config, kinds: Kinds, needs_nodes: bool = True
@@ -364,6 +367,7 @@ class LoadedCluster(Portable):
         with (
             collecting_warnings() as warnings,
             unchecked.collecting(self._carried) as found,
+            reporting_omitted_reads(),
             OfflineLoop() as loop,
         ):
             evaluator = Evaluator(config, seed=seed, transport=connections)

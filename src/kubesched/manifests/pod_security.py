@@ -120,7 +120,7 @@ class _SecuredContainer(_Named, frozen=True):
         return any(each.http_get.host or each.tcp_socket.host for each in handlers)
 
 
-class _SecuredSpec(Struct, frozen=True):
+class SecuredSpec(Struct, frozen=True):
     containers: tuple[_SecuredContainer, ...] = ()
     init_containers: tuple[_SecuredContainer, ...] = ()
     security_context: _SecurityContext = _SecurityContext()
@@ -140,7 +140,7 @@ def violation(namespace_labels: Mapping[str, str], pod: Pod) -> str | None:
     level = level if level == "baseline" else "restricted"
     pinned = re.fullmatch(r"v1\.(0|[1-9][0-9]{0,8})", namespace_labels.get(_VERSION_LABEL, ""))
     try:
-        spec = msgspec.convert(pod.raw["spec"], _SecuredSpec)
+        spec = msgspec.convert(pod.raw["spec"], SecuredSpec)
     except msgspec.ValidationError as error:
         return f"its spec is not valid: {error}"
     checks = _Checks(spec, pod.annotations, int(pinned[1]) if pinned else _LATEST)
@@ -159,7 +159,7 @@ def violation(namespace_labels: Mapping[str, str], pod: Pod) -> str | None:
 class _Checks:
     """Each check gives upstream's name for it, and the parts of the pod that fail it."""
 
-    def __init__(self, spec: _SecuredSpec, annotations: Mapping[str, str], minor: int) -> None:
+    def __init__(self, spec: SecuredSpec, annotations: Mapping[str, str], minor: int) -> None:
         self._spec, self._annotations, self._minor = spec, annotations, minor
         self._containers = {
             f'container "{each.name}"': each for each in spec.init_containers + spec.containers

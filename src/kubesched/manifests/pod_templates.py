@@ -7,7 +7,6 @@ import msgspec
 
 from kubesched.manifests.defaults import add_once
 from kubesched.manifests.kinds import Json, ResourceClaimTemplate, Workload
-from kubesched.manifests.redaction import OMITTED_ANNOTATION
 from kubesched.manifests.revisions import (
     JOB_NAME_LABELS,
     JOB_UID_LABELS,
@@ -109,7 +108,6 @@ class TemplateVersion:
         pod = _from_template(self.template, workload.namespace, workload)
         meta, spec = pod["metadata"], pod["spec"]
         meta["generateName"] = f"{workload.name}-"
-        meta["annotations"].pop(OMITTED_ANNOTATION, None)
         if kind == "StatefulSet":
             meta["labels"][REVISION_LABEL] = f"{workload.name}-{self.revision}"
         elif kind == "Job" and not workload.spec.manual_selector:

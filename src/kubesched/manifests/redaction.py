@@ -1,80 +1,109 @@
-"""Takes out of an object what may be secret and has no bearing on placement."""
+"""Makes an object into a snapshot's copy of it, which has only what is allowed."""
 
-import json
+import fnmatch
+import re
+from collections.abc import Iterable
 from typing import Any
 
-from kubesched.manifests.identity import digest
-from kubesched.manifests.kinds import Json
-
-OMITTED_ANNOTATION = "kubesched.io/omitted"
-"""A checksum of what was taken out, by which a release that changes only that is noticed."""
-
-# Tools keep a whole copy of the object in these.
-_COPIES = (
-    "kubectl.kubernetes.io/last-applied-configuration",
-    "kapp.k14s.io/original",
-    "objectset.rio.cattle.io/applied",
-    "banzaicloud.com/last-applied",
+from kubesched.manifests.allow_list import (
+    ANNOTATIONS,
+    Fields,
+    fields_read,
+    merged,
+    named,
+    part,
+    pruned,
 )
-_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
-# Few enough that the checksum cannot confirm a guess at a password.
-_CHECKSUM_BYTES = 2
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json
+from kubesched.manifests.revisions import template_checksum
+from kubesched.objects import Kind, Object, Pod
+from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
+from kubesched.objects.patch import without_nulls
 
 
-def redact(raw: Json) -> None:
-    """Works in place, on any kind, and finds pod templates at any depth."""
-    (raw.get("metadata") or {}).pop("managedFields", None)
-    _redact_within(raw)
-    status = raw.get("status")
-    for field in ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"):
-        for container in status.get(field) or () if isinstance(status, dict) else ():
-            # A termination message can be the end of the container's log.
-            for state in (container.get("state"), container.get("lastState")):
-                for details in (state or {}).values():
-                    details.pop("message", None)
+class Redactor:
+    """Keeps what kubesched reads, and what plugins do: `kinds` are the classes that they watch,
+    `annotations` patterns of keys, and `fields` paths such as `Pod.spec.hostname`."""
+
+    def __init__(
+        self,
+        kinds: Iterable[type[Object]] = (),
+        annotations: Iterable[str] = (),
+        fields: Iterable[str] = (),
+    ) -> None:
+        self._watched = list(kinds)
+        self._declared: dict[str, str] = {}
+        for declared in sorted(set(fields)):
+            kind, _, path = declared.partition(".")
+            self._declared[kind] = f"{self._declared.get(kind, '')} {path}"
+        patterns = map(fnmatch.translate, (*ANNOTATIONS, *annotations))
+        self._keeps_value = re.compile("|".join(patterns)).match
+        self._by_kind: dict[Kind, Fields] = {}
+        self._pod_spec = part(self._fields(Pod), ["spec"]) or {}
+
+    def redacted(self, obj: Object) -> Json:
+        raw = obj.raw
+        if isinstance(obj, Pod):
+            self._omit_values(raw.get("metadata"))
+            for volume in _map(raw.get("spec")).get("volumes") or ():
+                self._redact_within(volume)
+        else:
+            self._redact_within(raw)
+        kept: Json = pruned(raw, self._fields(type(obj)))
+        _mark(kept, ALLOW_LISTED + self._declared.get(obj.KIND.name, ""))
+        conditions = _map(kept.get("status")).get("conditions")
+        for each in map(_map, conditions if isinstance(conditions, list) else ()):
+            # `explain` reads the scheduler's message. Others may quote anything.
+            if each.get("message") and each.get("type") != "PodScheduled":
+                each["message"] = OMITTED_VALUE
+        return kept
+
+    def _fields(self, cls: type[Object]) -> Fields:
+        kind = cls.KIND
+        if kind not in self._by_kind:
+            classes = [cls, *(each for each in self._watched if kind == each.KIND)]
+            more = [named(self._declared.get(kind.name, ""))]
+            if kind.name in WORKLOAD_KINDS:
+                more.append({"spec": {"template": {"spec": self._pod_spec}}})
+            self._by_kind[kind] = merged(*map(fields_read, classes), *more)
+        return self._by_kind[kind]
+
+    def _redact_within(self, value: Any) -> None:
+        """Finds annotations and pod templates at any depth, as in a plugin's kinds."""
+        if isinstance(value, list):
+            for item in value:
+                self._redact_within(item)
+        elif isinstance(value, dict):
+            spec = value.get("spec")
+            is_template = isinstance(spec, dict) and isinstance(spec.get("containers"), list)
+            whole = _checksum(value) if is_template else 0
+            self._omit_values(value.get("metadata"))
+            for key, item in value.items():
+                if key != "metadata":
+                    self._redact_within(item)
+            if is_template:
+                value["spec"] = pruned(spec, self._pod_spec)
+                _mark(value, ALLOW_LISTED)
+                share = whole ^ _checksum(value)
+                _mark(value, f"{ALLOW_LISTED}:{share:04x}{self._declared.get('Pod', '')}")
+
+    def _omit_values(self, metadata: Any) -> None:
+        annotations = _map(_map(metadata).get("annotations"))
+        for key, value in annotations.items():
+            if value and not self._keeps_value(key):
+                annotations[key] = OMITTED_VALUE
 
 
-def _redact_within(value: Any) -> None:
-    if isinstance(value, list):
-        for item in value:
-            _redact_within(item)
-    elif isinstance(value, dict):
-        meta, spec = value.get("metadata"), value.get("spec")
-        if isinstance(meta, dict) and isinstance(meta.get("annotations"), dict):
-            for key in _COPIES:
-                meta["annotations"].pop(key, None)
-        if isinstance(spec, dict) and isinstance(spec.get("containers"), list):
-            if checksum := take_private(spec):
-                meta = value["metadata"] = meta or {}
-                meta["annotations"] = (meta.get("annotations") or {}) | {
-                    OMITTED_ANNOTATION: checksum
-                }
-            return
-        for key, item in value.items():
-            if key not in ("metadata", "status"):
-                _redact_within(item)
+def _mark(raw: Json, mark: str) -> None:
+    meta = raw["metadata"] = _map(raw.get("metadata"))
+    meta["annotations"] = _map(meta.get("annotations")) | {OMITTED_ANNOTATION: mark}
 
 
-def take_private(spec: Json) -> str:
-    """Remove environment values and commands from a pod's spec, and return their checksum."""
-    taken = []
-    for field in ("containers", "initContainers", "ephemeralContainers"):
-        for index, container in enumerate(_maps(spec.get(field))):
-            holders = [(container, "command"), (container, "args")]
-            holders += ((variable, "value") for variable in _maps(container.get("env")))
-            hooks = [container.get(probe) for probe in _PROBES]
-            for lifecycle in _maps([container.get("lifecycle")]):
-                hooks += (lifecycle.get("postStart"), lifecycle.get("preStop"))
-            for hook in _maps(hooks):
-                holders += ((each, "command") for each in _maps([hook.get("exec")]))
-                holders += ((each, "httpHeaders") for each in _maps([hook.get("httpGet")]))
-            for holder, key in holders:
-                if value := holder.pop(key, None):
-                    taken.append([field, index, holder.get("name"), key, value])
-    if not taken:
-        return ""
-    return f"{digest(json.dumps(taken, sort_keys=True), _CHECKSUM_BYTES):04x}"
+def _checksum(template: Json) -> int:
+    meta = _map(template.get("metadata"))
+    given = {field: _map(meta.get(field)) for field in ("labels", "annotations")}
+    return template_checksum(without_nulls({"metadata": given, "spec": template["spec"]}))
 
 
-def _maps(items: Any) -> list[Json]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+def _map(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}

@@ -1,15 +1,18 @@
 """Tells whether two pod templates are the same, though a server has filled in only one."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from kubesched.manifests.allow_list import fields_read, pruned
+from kubesched.manifests.checksum import EXACT, checksum_of_rest, take_commands
 from kubesched.manifests.identity import digest, encode_suffix
 from kubesched.manifests.kinds import Json
-from kubesched.manifests.redaction import OMITTED_ANNOTATION, take_private
 from kubesched.objects import Object, Pod, parse_quantity
+from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
 from kubesched.objects.patch import without_nulls
 
 TEMPLATE_HASH_LABEL = "pod-template-hash"
@@ -74,37 +77,58 @@ def template_of(workload: Object) -> Json:
 
 def template_hash(template: Json) -> str:
     """Equal for a manifest, the server's copy of it, and the copy in a snapshot."""
-    return encode_suffix(
-        digest(json.dumps(_normalized_template(template, private=False), sort_keys=True)), 10
-    )
+    normal, checksum = _summed(template)
+    exact = {part: _normalized("", value) for part, value in pruned(normal, EXACT).items()}
+    exact["omitted"] = f"{checksum:04x}" if checksum else ""
+    return encode_suffix(digest(json.dumps(exact, sort_keys=True)), 10)
+
+
+def template_checksum(template: Json) -> int:
+    return _summed(template)[1]
+
+
+def _summed(template: Json) -> tuple[Json, int]:
+    mark = str(template["metadata"]["annotations"].get(OMITTED_ANNOTATION))
+    stored = re.match(rf"(?:{ALLOW_LISTED}:)?([0-9a-f]{{4}})", mark)
+    template = _copy(template)
+    checksum = take_commands(template["spec"]) ^ (int(stored[1], 16) if stored else 0)
+    normal = _normalized_template(template)
+    return normal, checksum ^ checksum_of_rest(normal)
 
 
 def made_from(pod: Pod, template: Json) -> bool:
-    """Whether the pod has all that the template says. Admission may have added to it."""
-    private = OMITTED_ANNOTATION not in pod.annotations
-    have, wanted = (
-        _normalized_template(template_of(pod), private),
-        _normalized_template(template, private),
-    )
+    """Whether the pod has all that the template says. Admission may have added to it.
+
+    What a snapshot has left out of the pod counts as equal.
+    """
+    have, wanted = template_of(pod), _copy(template)
+    mark = pod.annotations.get(OMITTED_ANNOTATION)
+    if mark is not None and not mark.startswith(ALLOW_LISTED):
+        take_commands(wanted["spec"])
+    elif mark is not None and OMITTED_ANNOTATION not in wanted["metadata"]["annotations"]:
+        wanted = pruned(wanted, fields_read(Pod))
+    have, wanted = _normalized_template(have), _normalized_template(wanted)
     if (owner := pod.controller) and owner.kind == "DaemonSet":
         # Its controller replaces this by the name of the pod's node.
         wanted["spec"].get("affinity", {}).pop("nodeAffinity", None)
     return _contains(have, wanted)
 
 
-def _normalized_template(template: Json, private: bool) -> Json:
-    template = msgspec.json.decode(msgspec.json.encode(template))
+def _copy(template: Json) -> Json:
+    return msgspec.json.decode(msgspec.json.encode(template), type=Json)
+
+
+def _normalized_template(template: Json) -> Json:
+    """Uses up its argument."""
     meta, spec = template["metadata"], template["spec"]
-    checksum = meta["annotations"].pop(OMITTED_ANNOTATION, "")
-    if not private:
-        checksum = take_private(spec) or checksum
+    meta["annotations"].pop(OMITTED_ANNOTATION, None)
     for label in _ADDED_LABELS:
         meta["labels"].pop(label, None)
     if spec.get("restartPolicy") == "Always":
         del spec["restartPolicy"]
     account = spec.pop("serviceAccount", "")
     spec["serviceAccountName"] = spec.get("serviceAccountName") or account
-    return {"metadata": _normalized("", meta), "spec": _normalized("", spec), "omitted": checksum}
+    return {"metadata": _normalized("", meta), "spec": _normalized("", spec)}
 
 
 def _normalized(key: str, value: Any) -> Any:
@@ -144,10 +168,7 @@ def _default_pull_policy(image: str) -> str:
 
 def _contains(have: Any, wanted: Any) -> bool:
     if isinstance(have, dict) and isinstance(wanted, dict):
-        return all(
-            key == "omitted" or (key in have and _contains(have[key], item))
-            for key, item in wanted.items()
-        )
+        return all(key in have and _contains(have[key], item) for key, item in wanted.items())
     if isinstance(have, list) and isinstance(wanted, list):
         return all(any(_contains(mine, item) for mine in have) for item in wanted)
-    return bool(have == wanted)
+    return have == wanted or OMITTED_VALUE in (have, wanted)

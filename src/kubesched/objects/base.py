@@ -11,6 +11,12 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import msgspec
 from msgspec.structs import force_setattr
 
+from kubesched.objects.omitted import (
+    OMITTED_ANNOTATION,
+    OMITTED_VALUE,
+    PartialAnnotations,
+    watched_raw,
+)
 from kubesched.objects.patch import merge_patch, without_nulls
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
@@ -85,6 +91,9 @@ class Object(Struct, frozen=True, eq=False):
             # To Kubernetes, a null field is an absent one.
             decoded = decoder.decode(msgspec.json.encode(without_nulls(msgspec.json.decode(data))))
         force_setattr(decoded, "_json", data)
+        meta = decoded.metadata
+        if meta.annotations and OMITTED_VALUE in meta.annotations.values():
+            force_setattr(meta, "annotations", PartialAnnotations(meta.annotations))
         return decoded
 
     @classmethod
@@ -100,6 +109,8 @@ class Object(Struct, frozen=True, eq=False):
         raw: dict[str, Any] = msgspec.json.decode(self._json)
         raw["apiVersion"] = self.KIND.api_version
         raw["kind"] = self.KIND.name
+        if mark := dict.get(self.metadata.annotations, OMITTED_ANNOTATION):
+            return watched_raw(type(self), mark, raw)
         return raw
 
     def patched(self, patch: dict[str, Any]) -> Self:

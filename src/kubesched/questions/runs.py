@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from kubesched.explain.scorelog import score_logs
 from kubesched.objects import Object
+from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.scheduler.collector import short_pauses
 from kubesched.scheduler.config import Config
 from kubesched.simulate.simulation import Simulation
@@ -30,9 +31,12 @@ def simulating(
     timing: bool = False,
 ) -> Iterator[Simulation]:
     connections = extender_connections(config)
-    with Simulation(
-        config, seed=seed, transport=connections, observers=score_logs(), timing=timing
-    ) as simulation:
+    with (
+        reporting_omitted_reads(),
+        Simulation(
+            config, seed=seed, transport=connections, observers=score_logs(), timing=timing
+        ) as simulation,
+    ):
         following = nullcontext() if progress is None else progress.following(simulation, label)
         try:
             with short_pauses(), following:

@@ -1,4 +1,4 @@
-"""Saves what scheduling needs from a live cluster, and nothing that is likely to be secret."""
+"""Saves what scheduling needs from a live cluster, and nothing else."""
 
 import gzip
 import os
@@ -16,8 +16,9 @@ from kubesched.framework import log
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
 from kubesched.manifests.listing import LISTING_KEY, Listing
-from kubesched.manifests.redaction import redact
+from kubesched.manifests.redaction import Redactor
 from kubesched.objects import InputError, Kind, Object
+from kubesched.scheduler.config import Config
 
 # A snapshot without these would only mislead.
 _ESSENTIAL = ("Node", "Pod")
@@ -47,10 +48,12 @@ def list_everything(
         listing.listed.add(kind.name)
 
 
-def save_snapshot(objects: Iterable[Object], listing: Listing, file: str, *, as_yaml: bool) -> int:
+def save_snapshot(
+    objects: Iterable[Object], redactor: Redactor, listing: Listing, file: str, *, as_yaml: bool
+) -> int:
     """To a path, or for `-` to standard output. Returns how many objects were saved."""
     with _opened(file) as stream:
-        return _write_list(map(_redacted, objects), listing, stream, as_yaml=as_yaml)
+        return _write_list(map(redactor.redacted, objects), listing, stream, as_yaml=as_yaml)
 
 
 def without_secrets(watched: Iterable[type[Object]]) -> list[type[Object]]:
@@ -62,10 +65,16 @@ def without_secrets(watched: Iterable[type[Object]]) -> list[type[Object]]:
     return [cls for cls in kinds if cls.KIND != _SECRET]
 
 
-def _redacted(obj: Object) -> Json:
-    raw = obj.raw
-    redact(raw)
-    return raw
+def redactor_for(
+    config: Config, kinds: Iterable[type[Object]], annotations: Iterable[str]
+) -> Redactor:
+    """Keeps these annotations' values too, and what the profiles' plugins declare."""
+    plugins = [plugin for profile in config.profiles for plugin, _ in profile.plugins.values()]
+    return Redactor(
+        kinds,
+        [*annotations, *(each for plugin in plugins for each in plugin.reads_annotations)],
+        [each for plugin in plugins for each in plugin.reads_fields],
+    )
 
 
 def _write_list(

@@ -20,9 +20,6 @@ from kubesched.simulate.pod_outcomes import PodOutcome
 Json = dict[str, Any]
 
 _CHART_POINTS = 600
-_LONGEST_ANNOTATION = 300
-# It repeats the whole manifest, with its environment values.
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class _Strings(dict[str | tuple[str, ...], int]):
@@ -158,14 +155,10 @@ def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[lis
 
 
 def _described(pod: Pod) -> tuple[str, str, str]:
+    """Of annotations only the keys, since a value may be a password."""
     requests = (f"{name} {rough_amount(name, amount)}" for name, amount in pod.requests.items())
-    annotations = (
-        f"{key}: {value[:_LONGEST_ANNOTATION]}{'…' * (len(value) > _LONGEST_ANNOTATION)}"
-        for key, value in pod.annotations.items()
-        if key != _LAST_APPLIED
-    )
     labels = (f"{key}={value}" for key, value in pod.labels.items())
-    return ", ".join(requests), "\n".join(labels), "\n".join(annotations)
+    return ", ".join(requests), "\n".join(labels), "\n".join(pod.annotations)
 
 
 def _scores(summary: ScoreSummary, strings: _Strings) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from kubesched.manifests.kinds import json_of
 from kubesched.objects import Pod
 from kubesched.objects.storage import CSIDriver, PersistentVolume, PersistentVolumeClaim
 from kubesched.plugins.volumes.migration import plugin_of
@@ -82,7 +83,7 @@ class AttachDetachController:
         if volume is None or not modes or _SHARED_MODES.intersection(modes):
             return False
         if volume.spec.csi is None:
-            return bool(plugin_of(volume.spec) or any(map(volume.raw["spec"].get, _OTHER_DISKS)))
+            return bool(plugin_of(volume.spec) or json_of(volume)["spec"].keys() & _OTHER_DISKS)
         driver = self._api.find(CSIDriver, volume.spec.csi.driver)
         return driver is None or (driver.raw.get("spec") or {}).get("attachRequired") is not False
 

@@ -1,0 +1,184 @@
+"""What kubesched reads of an object, which is all that a snapshot keeps of it.
+
+The fields of the typed classes are found by themselves. Code that reads another field, through
+`raw` or a view of its own, names it in `_UNTYPED`, and one that reads an annotation's value in
+`ANNOTATIONS`.
+"""
+
+from collections.abc import Iterable
+from functools import cache, reduce
+from typing import Any, Literal, TypeAlias
+
+from msgspec import inspect
+
+from kubesched.manifests.kinds import WORKLOAD_KINDS, TemplateSpec, Workload, known_classes
+from kubesched.manifests.pod_security import SecuredSpec
+from kubesched.objects import Object
+from kubesched.objects.devices import ResourceClaimSpec
+from kubesched.objects.omitted import OMITTED_ANNOTATION
+from kubesched.objects.storage import PersistentVolumeClaimSpec
+
+Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
+"""True keeps a whole value. A dict keeps those fields of a map, or of each map in a list;
+its `*` stands for all other keys."""
+
+ANNOTATIONS = (
+    OMITTED_ANNOTATION,
+    "batch.kubernetes.io/job-completion-index",
+    "batch.kubernetes.io/job-index-failure-count",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "container.apparmor.security.beta.kubernetes.io/*",
+    "container.seccomp.security.alpha.kubernetes.io/*",
+    "controller.kubernetes.io/pod-deletion-cost",
+    "deployment.kubernetes.io/desired-replicas",
+    "deployment.kubernetes.io/max-replicas",
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction",
+    "helm.sh/hook",
+    "helm.sh/hook-delete-policy",
+    "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/do-not-evict",
+    "kubectl.kubernetes.io/restartedAt",
+    "seccomp.security.alpha.kubernetes.io/pod",
+    "storage.alpha.kubernetes.io/migrated-plugins",
+    "storageclass.beta.kubernetes.io/is-default-class",
+    "storageclass.kubernetes.io/is-default-class",
+    "volume.beta.kubernetes.io/storage-class",
+    "volume.kubernetes.io/selected-node",
+)
+"""Patterns of the keys whose values are read."""
+
+# By kind; `*` is every kind. A path keeps the whole value, but one that ends in `.*` only shows
+# that it is there. What is named in a Pod's spec is kept in pod templates too.
+_UNTYPED = {
+    "*": "apiVersion kind metadata.generateName metadata.deletionGracePeriodSeconds",
+    "Pod": """
+        spec.dnsPolicy spec.restartPolicy spec.affinity spec.tolerations
+        spec.topologySpreadConstraints
+        status.containerStatuses.restartCount status.initContainerStatuses.restartCount
+        status.containerStatuses.state.waiting.reason
+        status.initContainerStatuses.state.waiting.reason
+        status.containerStatuses.state.terminated.exitCode
+        status.initContainerStatuses.state.terminated.exitCode""",
+    "Workload": """
+        spec.selector status.observedGeneration status.availableReplicas status.currentReplicas
+        status.readyReplicas status.updatedReplicas status.currentNumberScheduled
+        status.numberAvailable status.numberReady status.updatedNumberScheduled""",
+    "Node": "spec.providerID spec.taints.timeAdded status.nodeInfo.kubeletVersion",
+    "Service": "spec.type spec.allocateLoadBalancerNodePorts spec.ports.nodePort",
+    "PodDisruptionBudget": """
+        spec.minAvailable spec.maxUnavailable spec.unhealthyPodEvictionPolicy
+        status.currentHealthy status.desiredHealthy status.expectedPods status.observedGeneration
+        status.conditions.type status.conditions.status status.conditions.reason""",
+    "PersistentVolume": "spec.persistentVolumeReclaimPolicy spec.fc.* spec.iscsi.* spec.rbd.*",
+    "StorageClass": "reclaimPolicy",
+    "CSIDriver": "spec.attachRequired",
+    "CSINode": "spec.drivers.topologyKeys",
+    "RuntimeClass": "scheduling.tolerations",
+}
+
+
+def pruned(value: Any, fields: Fields) -> Any:
+    """A copy with only these fields. It shares the values that are kept whole."""
+    if fields is True:
+        return value
+    if isinstance(value, list):
+        return [pruned(item, fields) for item in value if isinstance(item, dict | list)]
+    others, kept = fields.get("*"), {}
+    for key, item in value.items():
+        within = fields.get(key, others)
+        if within is True:
+            kept[key] = item
+        elif within is not None and isinstance(item, dict | list):
+            kept[key] = pruned(item, within)
+    return kept
+
+
+def part(fields: Fields, path: Iterable[str]) -> "Fields | None":
+    """What is kept at the path, if anything."""
+    for key in path:
+        if fields is True:
+            break
+        if (within := fields.get(key, fields.get("*"))) is None:
+            return None
+        fields = within
+    return fields
+
+
+def merged(*several: Fields) -> Fields:
+    def both(first: Fields, second: Fields) -> Fields:
+        if first is True or second is True:
+            return True
+        shared = {key: both(first[key], second[key]) for key in first if key in second}
+        return first | second | shared
+
+    return reduce(both, several, {})
+
+
+def named(paths: str) -> Fields:
+    """From dotted paths, with white space between them."""
+    return merged(
+        *(
+            _at(path.removesuffix(".*"), {} if path.endswith(".*") else True)
+            for path in paths.split()
+        )
+    )
+
+
+@cache
+def fields_read(cls: type[Object]) -> Fields:
+    kind = cls.KIND.name
+    common = merged(_typed(Object), named(_UNTYPED["*"]))
+    if kind not in known_classes() or known_classes()[kind].KIND != cls.KIND:
+        # A plugin's class. With no field of its own, it can be read only through `raw`.
+        if cls.__struct_fields__ == Object.__struct_fields__:
+            return merged(common, {"*": True})
+        return merged(common, _typed(cls, untyped=True))
+    read = [common, _typed(known_classes()[kind]), named(_UNTYPED.get(kind, ""))]
+    if cls is not known_classes()[kind]:
+        read.append(_typed(cls, untyped=True))
+    claim = merged(_at("metadata", _METADATA), _at("spec", _typed(PersistentVolumeClaimSpec)))
+    if kind == "Pod":
+        read += (_at("spec", _typed(each)) for each in (TemplateSpec, SecuredSpec))
+        read.append(_at("spec.volumes.ephemeral.volumeClaimTemplate", claim))
+    elif kind in WORKLOAD_KINDS:
+        spec = part(fields_read(known_classes()["Pod"]), ["spec"]) or {}
+        read += _typed(Workload), named(_UNTYPED["Workload"]), _at("spec.template.spec", spec)
+        read.append(_at("spec.volumeClaimTemplates", claim))
+    elif kind == "ResourceClaimTemplate":
+        read.append(_at("spec.spec", _typed(ResourceClaimSpec)))
+    return merged(*read)
+
+
+_METADATA: Fields = {"name": True, "labels": True, "annotations": True}
+
+
+def _at(path: str, fields: Fields) -> Fields:
+    for key in reversed(path.split(".")):
+        fields = {key: fields}
+    return fields
+
+
+def _typed(cls: type, *, untyped: "Fields | None" = None) -> Fields:
+    """`untyped` is what to keep where the class says `Any`; by default, only that it is there."""
+
+    def within(info: inspect.Type, outer: tuple[type, ...]) -> Fields:
+        match info:
+            case inspect.StructType() if info.cls not in outer:
+                return {
+                    each.encode_name: within(each.type, (*outer, info.cls))
+                    for each in info.fields
+                    if not each.encode_name.startswith("$")
+                }
+            case inspect.DictType():
+                values = within(info.value_type, outer)
+                return True if values is True else {"*": values}
+            case inspect.CollectionType():
+                return within(info.item_type, outer)
+            case inspect.UnionType():
+                kinds = (each for each in info.types if not isinstance(each, inspect.NoneType))
+                return merged(*(within(each, outer) for each in kinds))
+            case inspect.AnyType():
+                return untyped or {}
+        return True
+
+    return within(inspect.type_info(cls), ())

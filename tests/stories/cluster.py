@@ -222,16 +222,16 @@ def _may_be_backing_off(obj):
     kind, status = obj["kind"], obj["status"]
     if kind == "PersistentVolumeClaim":
         return status["phase"] == "Pending"
+    if kind == "Pod":
+        # It may wait for a claim to be made, or for a disk to be attached.
+        volumes = obj["spec"].get("volumes", ())
+        has_claim = any(each.keys() & {"ephemeral", "persistentVolumeClaim"} for each in volumes)
+        return has_claim and status["phase"] == "Pending"
     if kind == "Deployment":
-        return status.get("updatedReplicas", 0) != obj["spec"]["replicas"]
+        return status.get("observedGeneration") != obj["metadata"]["generation"]
     if kind == "ReplicaSet":
         return status["replicas"] != obj["spec"]["replicas"]
-    return kind in _OWNERS or (kind == "Pod" and _awaits_ephemeral_claim(obj))
-
-
-def _awaits_ephemeral_claim(pod):
-    volumes = pod["spec"].get("volumes", ())
-    return "nodeName" not in pod["spec"] and any("ephemeral" in each for each in volumes)
+    return kind in _OWNERS
 
 
 def _changed(before, after):
@@ -241,8 +241,8 @@ def _changed(before, after):
                 obj["metadata"]["uid"],
                 stand_ins.is_terminating(obj),
                 obj["spec"],
-                # Waking a Deployment gives it a new generation, and its conditions new times.
-                obj["status"] | {"observedGeneration": 0, "conditions": _conditions(obj)},
+                # Each new try gives a condition another time or message.
+                obj["status"] | {"conditions": _conditions(obj)},
             )
             for obj in objects
         }

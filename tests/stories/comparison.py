@@ -74,17 +74,19 @@ def _compare(real, answer):
 
 def _counts(answer):
     pods = [pod for pod in answer["pods"] if not pod.get("deleted")]
+    pending = [pod["pod"] for pod in pods if not pod["node"]]
     drain = answer.get("drain", {})
     refused = Counter()
     for refusal in answer["refused"]:
-        if refusal["kind"] != "PersistentVolumeClaim" or refusal["name"].endswith("/data"):
+        # A pod whose ephemeral claim is refused is counted as pending.
+        if refusal["name"] not in pending:
             refused[workload_named(refusal["name"])] += refusal["count"]
     return {
         "placed": by_workload(pod["pod"] for pod in pods if pod["node"]),
-        "pending": by_workload(pod["pod"] for pod in pods if not pod["node"]),
+        "pending": by_workload(pending),
         "evicted": by_workload(drain.get("evicted", ())),
         "blocked": by_workload(pod for each in drain.get("blocked", ()) for pod in each["pods"]),
-        "lost": by_workload(drain.get("lost", ())),
+        "lost": by_workload(each["pod"] for each in answer["lost"]),
         "refused": refused,
         **count_pods(answer["end"]),
     }

@@ -234,6 +234,7 @@ class _App:
     def _add_policies(self):
         """A policy that comes later finds pods that it would have refused."""
         policies = self._policies = []
+        early = self._kind != "Pod" and self._chance(0.25)
         if self._chance(0.3):
             policies.append(self._new("ResourceQuota", "quota", spec=self._quota()))
         if self._chance(0.2):
@@ -244,7 +245,8 @@ class _App:
                 {"min": {"memory": "100Mi"}},
                 {"maxLimitRequestRatio": {"memory": "1500m"}},
                 {"type": "Pod", "max": {"memory": "128Mi"}},
-                {"type": "PersistentVolumeClaim", "max": {"storage": "1Gi"}},
+                # Later, it would also refuse each update that binds an older claim.
+                *[{"type": "PersistentVolumeClaim", "max": {"storage": "1Gi"}}] * early,
             )
             spec = {"limits": [{"type": "Container"} | limit]}
             policies.append(self._new("LimitRange", "limits", spec=spec))
@@ -256,7 +258,6 @@ class _App:
             policies.append(labelled)
             context = self._pick(*_SECURITY_CONTEXTS)
             self._template["spec"]["containers"][0]["securityContext"] = context
-        early = self._kind != "Pod" and self._chance(0.25)
         (self.objects if early else self.later).extend(policies)
 
     def _quota(self):

@@ -17,43 +17,32 @@ class Kubelet(FakeKubelet):
     def __init__(self, client):
         super().__init__(client)
         self.dead_nodes = set()
-        self._disks = {}
-        """By a pod's UID: its node, and the disks that are attached for it."""
-        self._waiting = {}
 
     def exit_time(self):
         return _LONG_AGO
 
     def pod_changed(self, change, pod):
-        uid = pod["metadata"]["uid"]
-        self._waiting.pop(uid, None)
-        if change == "DELETED":
-            if self._disks.pop(uid, None):
-                for waiting in list(self._waiting.values()):
-                    self.pod_changed("MODIFIED", waiting)
-        elif pod["spec"]["nodeName"] not in self.dead_nodes:
-            starts = pod["status"]["phase"] == "Pending" and not is_terminating(pod)
-            if starts and not self._attach(pod):
-                self._waiting[uid] = pod
-            else:
-                super().pod_changed(change, pod)
+        if pod["spec"]["nodeName"] not in self.dead_nodes and not self._awaits_disk(pod):
+            super().pod_changed(change, pod)
 
-    def _attach(self, pod):
-        node, disks = pod["spec"]["nodeName"], set(self._exclusive_disks(pod))
-        if any(other != node and held & disks for other, held in self._disks.values()):
+    def _awaits_disk(self, pod):
+        """Such a pod is looked at again when it next changes."""
+        if pod["status"]["phase"] != "Pending" or is_terminating(pod) or not _claims(pod):
             return False
-        if disks:
-            self._disks[pod["metadata"]["uid"]] = (node, disks)
-        return True
+        namespace, node = pod["metadata"]["namespace"], pod["spec"]["nodeName"]
+        elsewhere = f"status.phase=Running,spec.nodeName!={node}"
+        others = self._client.list("Pod", namespace, fieldSelector=elsewhere)
+        for name in _claims(pod) & {claim for other in others for claim in _claims(other)}:
+            claim = self._client.get("PersistentVolumeClaim", name, namespace)
+            disk = self._client.get("PersistentVolume", claim["spec"]["volumeName"])["spec"]
+            if "csi" in disk and not any(mode.endswith("Many") for mode in disk["accessModes"]):
+                return True
+        return False
 
-    def _exclusive_disks(self, pod):
-        for volume in pod["spec"].get("volumes", ()):
-            if source := volume.get("persistentVolumeClaim"):
-                namespace = pod["metadata"]["namespace"]
-                claim = self._client.get("PersistentVolumeClaim", source["claimName"], namespace)
-                disk = self._client.get("PersistentVolume", claim["spec"]["volumeName"])
-                if "csi" in disk["spec"] and "Many" not in "".join(disk["spec"]["accessModes"]):
-                    yield disk["metadata"]["name"]
+
+def _claims(pod):
+    sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", ()))
+    return {source["claimName"] for source in sources if source}
 
 
 class Provisioner(threading.Thread):

@@ -3,6 +3,7 @@ import logging
 import pytest
 
 from kubesched.framework import log
+from tests.support.controllers import world  # noqa: F401
 from tests.support.whatif import Commands
 
 

@@ -6,6 +6,7 @@ from tests.support.manifests import dumped, manifest, node, one_per_node, pod, p
 from tests.support.whatif import NO_BUDGETS, budget, quota, running
 
 SMALL = pod_spec(cpu=1)
+RECREATE = {"type": "Recreate"}
 
 
 def failures(cli, objects, *later, flags=()):
@@ -139,3 +140,70 @@ def test_a_later_dump_is_no_edit(cli):
     earlier = [node("n"), at(1, DATABASE[1]), DATABASE[2]]
     assert failures(cli, earlier, at(1, EDITED)) == {"pending": 1}
     assert failures(cli, earlier, at(2, EDITED)) == {}
+
+
+def web(kind, image="app:1", **fields):
+    return workload(kind, "web", pod_spec(image=image, hostPID=True), **fields)
+
+
+def secured(level):
+    labels = {"pod-security.kubernetes.io/enforce": level}
+    return manifest("Namespace", "default", meta={"labels": labels})
+
+
+def refused_dump(world, kind):
+    """A workload with one pod, which is refused its second. The statuses are a cluster's."""
+    fields = {"Job": {"parallelism": 2}, "DaemonSet": {}}.get(kind, {"replicas": 2})
+    cluster = world(node("a"), node("b"), quota(pods=1), web(kind, **fields))
+    statuses = {
+        "ReplicaSet": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]},
+        "DaemonSet": {"desiredNumberScheduled": 2},
+        "Job": {"failed": 1},
+    }
+    dump = cluster.dump()
+    for obj in dump:
+        obj["status"] = obj.get("status", {}) | statuses.get(obj["kind"], {})
+    return dump, web(kind, **fields)
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"])
+def test_a_release_that_repeats_a_workload_is_not_blamed_for_its_refused_pod(cli, world, kind):
+    dump, repeated = refused_dump(world, kind)
+    assert failures(cli, dump) == failures(cli, dump, repeated) == {}
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"])
+def test_a_release_that_raises_a_quota_lets_the_refused_pod_in(cli, world, kind):
+    dump, _ = refused_dump(world, kind)
+    answer = cli.json("simulate", dump, "-f", cli.file("release.json", [quota(pods=2)]))
+    assert (answer["summary"]["scheduled"], answer["refused"]) == (1, [])
+
+
+def test_a_refused_release_fails_though_the_old_version_was_refused_too(cli, world):
+    dump = world(node("a"), secured("baseline"), web("Deployment", strategy=RECREATE)).dump()
+    assert failures(cli, dump, web("Deployment", "app:2", strategy=RECREATE)) == {"refused": 1}
+
+
+def test_a_refused_new_version_does_not_excuse_a_drained_pod_of_the_old_one(cli, world):
+    first = world(node("a"), web("Deployment")).dump()
+    dump = world(*first, node("b"), secured("baseline"), web("Deployment", "app:2")).dump()
+    assert failures(cli, dump) == {}
+    assert failures(cli, dump, flags=["--drain=a"]) == {"refused": 1}
+
+
+def test_a_deployment_whose_replica_set_is_refused_keeps_its_old_pods(world):
+    strategy = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    limit = quota(**{"count/replicasets.apps": 1})
+    dump = world(node("a"), limit, web("Deployment", replicas=2, strategy=strategy)).dump()
+    cluster = world(*dump, web("Deployment", "app:2", replicas=2, strategy=strategy))
+    assert cluster.running() == {"app:1": 2}
+    assert [each.count for each in cluster.findings.refused] == [2]
+
+
+def test_a_job_is_not_refused_the_pod_that_it_still_waits_to_replace(cli, world):
+    job = workload("Job", "web", parallelism=2, podReplacementPolicy="Failed")
+    dump = world(node("a"), quota(pods=1), job).dump()
+    [stopping] = (obj for obj in dump if obj["kind"] == "Pod")
+    stopping["metadata"] |= {"deletionTimestamp": "2024-01-01T00:00:00Z", "finalizers": ["a.io/b"]}
+    answer = cli.json("simulate", dump, "-f", cli.file("release.json", [quota(pods=0)]))
+    assert [each["count"] for each in answer["refused"]] == [1]

@@ -82,8 +82,6 @@ class Admission:
         """By kind and namespace, as quotas need them. Loading has no other store to read."""
         self._quota_usage: dict[str, list[QuotaUsage]] = {}
         self._past_grace: set[str] = set()
-        self._uncharged_sets: set[str] = set()
-        """ReplicaSets that Deployments made. A quota on those is applied at their first pod."""
         self._unused_classes: set[tuple[object, str]] = set()
         for obj in objects:
             self.observe(None, obj)
@@ -145,7 +143,7 @@ class Admission:
         if not meta.get("name"):
             taken = self._objects[kind, namespace].__contains__
             meta["name"] = self.identities.name(namespace, meta.get("generateName", ""), taken)
-        if generated := not meta.get("uid"):
+        if not meta.get("uid"):
             meta["uid"] = self.identities.uid(cls.KIND.name, namespace, meta["name"])
         default_object(kind, raw)
         old = self._objects.get((kind, namespace), {}).get(meta["name"])
@@ -158,10 +156,7 @@ class Admission:
             if default and old is None:
                 raw["spec"]["storageClassName"] = default
         obj = cls.from_dict(raw)
-        if kind == "ReplicaSet" and obj.controller:
-            if generated:
-                self._uncharged_sets.add(obj.uid)
-        elif enforce and kind in _NAMESPACED_KINDS:
+        if enforce and kind in _NAMESPACED_KINDS:
             self._enforce(obj, old)
         return obj
 
@@ -285,18 +280,7 @@ class Admission:
         ranges = self._objects["LimitRange", namespace].values() if old is None else ()
         if faults := list(limit_ranges.violations(ranges, obj)):
             raise Refused("; ".join(dict.fromkeys(faults)))
-        if (owner := obj.controller) and owner.uid in self._uncharged_sets:
-            self._charge_replica_set(self.find("ReplicaSet", namespace, owner.name))
-            self._uncharged_sets.remove(owner.uid)
         self._check_quotas(obj, old)
-
-    def _charge_replica_set(self, stored: Object | None) -> None:
-        if stored is not None:
-            self.observe(stored, None)
-            try:
-                self._check_quotas(stored, None)
-            finally:
-                self.observe(None, stored)
 
     def _check_quotas(self, obj: Object, old: Object | None) -> None:
         namespace = obj.namespace

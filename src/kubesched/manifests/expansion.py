@@ -87,7 +87,7 @@ class _Expander:
         version = TemplateVersion(workload)
         if workload.KIND.name != "Deployment":
             return version
-        owner = self._admission.admit(ReplicaSet, version.replica_set(workload.size))
+        owner = self._admission.admit(ReplicaSet, version.replica_set(workload.size), enforce=False)
         self.result.others.append(owner)
         return TemplateVersion(as_workload(owner))
 

@@ -130,6 +130,7 @@ class WorkloadStatus(Struct, frozen=True):
     start_time: str = ""
     current_revision: str = ""
     update_revision: str = ""
+    desired_number_scheduled: int = 0
     updated_number_scheduled: int | None = None
     succeeded: int = 0
     failed: int = 0

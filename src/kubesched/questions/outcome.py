@@ -116,7 +116,7 @@ class Outcome:
             unexpanded=[*manifests.unexpanded, *(scenario.unexpanded if scenario else ())],
             usage=Usage.of(simulation),
             pending_before=manifests.pending_uids,
-            refused_before=applied.refused_before,
+            refused_before=findings.refused_before,
         )
         outcome.unchecked = check_run(outcome, simulation, manifests)
         return outcome

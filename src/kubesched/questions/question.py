@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -13,11 +12,9 @@ from typing import NamedTuple
 from kubesched.manifests import Manifests, limits
 from kubesched.manifests.kinds import as_workload, builtin_kind, known_classes
 from kubesched.manifests.revisions import RESTARTED_ANNOTATION
-from kubesched.objects import InputError, Node, Object, Pod, ReplicaSet
-from kubesched.objects.workloads import ReplicationController
+from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.questions.explain.subjects import ObjectName
 from kubesched.scheduler.strict import suggestion
-from kubesched.simulate.controllers.workloads import known_as
 from kubesched.simulate.drain import Drain, fail_nodes, pick_nodes
 from kubesched.simulate.scenario import DrainNodes, FailNodes, Scenario
 from kubesched.simulate.scenario_runner import ScenarioRunner
@@ -51,8 +48,6 @@ class Question:
 class AppliedChanges(NamedTuple):
     added: list[str]
     drain: Drain
-    refused_before: Counter[tuple[str, str]]
-    """By kind and name, how many pods the dump's own workloads were already being refused."""
     start: float
     """The virtual time at which settling ended. A scenario's times and `until` count from it."""
 
@@ -80,7 +75,6 @@ def run_question(
 
     with daemons_first() if not settles_first else nullcontext():
         simulation.load(manifests)
-        refused_before = _refused_in_dump(simulation, manifests)
         if settles_first:
             simulation.run_until_placed()
         with daemons_first() if settles_first else nullcontext():
@@ -108,7 +102,7 @@ def run_question(
         work()
     simulation.run(None if question.until is None else round(start + question.until, 6))
     simulation.controllers.write_statuses()
-    return AppliedChanges(added, drain, refused_before, start)
+    return AppliedChanges(added, drain, start)
 
 
 def find_workload(manifests: Manifests, text: str, namespace: str | None, place: str) -> Object:
@@ -231,24 +225,6 @@ def _restart(simulation: Simulation, workload: Object) -> None:
     template = {"metadata": {"annotations": {RESTARTED_ANNOTATION: stamp}}}
     simulation.api.change(current, {"spec": {"template": template}})
     simulation.controllers.settle()
-
-
-def _refused_in_dump(simulation: Simulation, manifests: Manifests) -> Counter[tuple[str, str]]:
-    refused: Counter[tuple[str, str]] = Counter()
-    for refusal in simulation.controllers.findings().refused:
-        namespace, _, name = refusal.name.partition("/")
-        cls = known_classes().get(refusal.kind)
-        if (owner := cls and simulation.api.find(cls, name, namespace)) and not manifests.is_new(
-            owner
-        ):
-            refused[refusal.kind, refusal.name] += refusal.count
-    # A ReplicaSet that was failing in the dump stays idle, so it has no refusal above.
-    for obj in manifests.objects:
-        is_replica_set = isinstance(obj, ReplicaSet | ReplicationController)
-        if is_replica_set and (workload := as_workload(obj)).has_condition("ReplicaFailure"):
-            missing = max(0, workload.size - (workload.status.replicas or 0))
-            refused[known_as(workload)] += missing
-    return refused
 
 
 def _daemons_only(pod: Pod) -> Pod | None:

@@ -1,5 +1,6 @@
 """The parts of kube-controller-manager that make, replace and serve pods, for a simulation."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from kubesched.manifests import Manifests, Refusal, Refused
@@ -26,6 +27,8 @@ class Findings:
     stalled: list[Stall]
     refused: list[Refusal]
     """What is refused now, or was when it was applied. `Manifests.refused` is not repeated."""
+    refused_before: Counter[tuple[str, str]]
+    """By kind and name, how many of those pods a dump was being refused already."""
     retired: list[Pod]
     """The pods that a rollout, a scale-down or the deletion of their owner took away."""
     removed_nodes: list[str]
@@ -52,6 +55,7 @@ class Controllers:
         QuotaController(context)
         self.budgets = DisruptionController(context, self._workloads)
         context.settle()
+        self._workloads.note_refusals_of_dump()
 
     def apply(self, obj: Object) -> Object | None:
         """Create or change an object as `kubectl apply` would. None if admission refuses it."""
@@ -97,6 +101,7 @@ class Controllers:
         return Findings(
             stalled=self._workloads.stalls(),
             refused=[*self._refused, *self._workloads.refusals(), *self._claims.refusals.values()],
+            refused_before=self._workloads.refused_before(),
             retired=list(self._context.retired.values()),
             removed_nodes=list(self._nodes.gone),
             removed=list(self._nodes.removed),

@@ -29,8 +29,12 @@ class DaemonSetController(Controller):
             self._on_node.setdefault(_node_of(pod), {})[pod.name] = pod
 
     def start(self) -> None:
-        if self.dumped is not self.desired or not self.owned.pods or self._is_behind():
+        has_work = self.dumped is not self.desired or not self.owned.pods or self._is_behind()
+        if has_work or (self._is_short() and self.depends_on_admission()):
             self.changed(self.workload)
+
+    def _is_short(self) -> bool:
+        return self.owned.active < self.workload.status.desired_number_scheduled
 
     def _is_behind(self) -> bool:
         return self._rolls and not all(map(self.was_updated_in_dump, self.owned.pods.values()))

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from kubesched.manifests import pod_templates
+from kubesched.manifests import Refused, pod_templates
 from kubesched.manifests.admission import newest_first
 from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, made_from
@@ -174,7 +174,8 @@ class DeploymentController(Controller):
         wanted = min(replicas, max(size, replicas + surge - old_size))
         if current is None or wanted != size:
             self._scale(current, wanted)
-            self.wake()
+            if self.refusal is None:
+                self.wake()
             return
         needed = replicas - unavailable
         # New pods that are not available count against what may be taken away.
@@ -221,7 +222,10 @@ class DeploymentController(Controller):
             raw = self.desired.replica_set(replicas)
             raw["metadata"]["annotations"] = annotations
             raw["spec"]["minReadySeconds"] = self.workload.spec.min_ready_seconds
-            self.context.create(ReplicaSet, raw)
+            try:
+                self.context.create(ReplicaSet, raw)
+            except Refused as refused:
+                self.refuse(f"its ReplicaSet is refused: {refused}", max(1, desired))
         elif version.workload.size != replicas or (
             replicas and _annotated(version.workload, _DESIRED_REPLICAS, desired) != desired
         ):
@@ -246,7 +250,7 @@ class DeploymentController(Controller):
         revision = pod.labels[TEMPLATE_HASH_LABEL]
         raw = pod_templates.replica_set(self.workload, revision, template, version.active)
         raw["metadata"]["uid"] = pod.controller.uid if pod.controller else ""
-        self.context.create(ReplicaSet, raw)
+        self.context.api.add(self.context.admission.admit(ReplicaSet, raw, enforce=False))
 
 
 def _annotated(replica_set: Workload, key: str, default: int) -> int:

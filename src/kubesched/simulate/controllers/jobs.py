@@ -44,7 +44,8 @@ class JobController(Controller):
 
     def starts_idle(self) -> bool:
         """A Job with a failed pod may be backing off."""
-        return self.workload.terminating or self.workload.status.failed > 0
+        failing = self.workload.status.failed > 0
+        return self.workload.terminating or (failing and not self.depends_on_admission())
 
     def changed(self, workload: Workload) -> None:
         differs = workload.spec.backoff_limit != self.workload.spec.backoff_limit
@@ -88,7 +89,7 @@ class JobController(Controller):
             if spec.backoff_limit_per_index is not None:
                 failures = self._index_failures[str(index)]
                 pod_json["metadata"]["annotations"][_FAILURE_COUNT] = str(failures)
-            if not self.create(pod_json, wanted - owned.active):
+            if not self.create(pod_json, wanted - owned.active - len(self._stopping)):
                 return
 
     def stall(self) -> Stall | None:

@@ -183,10 +183,40 @@ class Controller:
             self.context.create_missing_claims(claims)
             self.context.create(Pod, pod, more=missing - 1)
         except Refused as refused:
-            self.refusal = Refusal(self.owned.kind, self.workload.key, str(refused), missing)
-            self.context.retry_admission_later(self.owned.namespace, self._run)
+            self.refuse(str(refused), missing)
             return False
         return True
+
+    def refuse(self, reason: str, missing: int) -> None:
+        self.refusal = Refusal(self.owned.kind, self.workload.key, reason, missing)
+        self.context.retry_admission_later(self.owned.namespace, self._run)
+
+    def depends_on_admission(self) -> bool:
+        """Whether a policy refuses its pods, or the release brings one that may let them in.
+
+        If not, pods that a dump lacks are missing for a reason that cannot be seen here.
+        """
+        context, namespace = self.context, self.owned.namespace
+        admission = context.admission
+        policies = [
+            *admission.all_in("ResourceQuota", namespace),
+            *admission.all_in("LimitRange", namespace),
+            *filter(None, [admission.find("Namespace", "", namespace)]),
+        ]
+        if not all(map(context.is_dumped, policies)):
+            return True
+        trial = self.desired.pod()
+        # A generated name would shift those of later pods.
+        trial["metadata"] |= {"name": self.owned.name, "uid": self.workload.uid}
+        try:
+            admission.admit(Pod, trial)
+        except Refused:
+            return True
+        return False
+
+    def has_template_of_dump(self) -> bool:
+        dumped = self.dumped
+        return dumped is self.desired or bool(dumped and dumped.revision == self.desired.revision)
 
     def is_current(self, pod: Pod) -> bool:
         """Whether the pod was made from the present template, by its revision label."""
@@ -202,8 +232,7 @@ class Controller:
         """A server's hashes cannot be worked out here, so ask whether the template changed."""
         if self.dumped is None:
             return made_from(pod, self.desired.template)
-        same = self.dumped is self.desired or self.dumped.revision == self.desired.revision
-        return same and self.was_updated_in_dump(pod)
+        return self.has_template_of_dump() and self.was_updated_in_dump(pod)
 
     def was_updated_in_dump(self, pod: Pod) -> bool:
         """False for a pod that a rollout had yet to replace."""
@@ -230,5 +259,4 @@ class Controller:
     def _asks_nothing_new(self, waiting: Iterable[Pod]) -> bool:
         if self.dumped is None:
             return all(made_from(pod, self.desired.template) for pod in waiting)
-        same = self.dumped is self.desired or self.dumped.revision == self.desired.revision
-        return same and self.workload.size <= self.dumped.workload.size
+        return self.has_template_of_dump() and self.workload.size <= self.dumped.workload.size

@@ -13,8 +13,8 @@ class ReplicaSetController(Controller):
     notify_owner: Callable[[], None] | None = None
 
     def starts_idle(self) -> bool:
-        workload = self.workload
-        return workload.has_condition("ReplicaFailure") or workload.terminating
+        failing = self.workload.has_condition("ReplicaFailure")
+        return self.workload.terminating or (failing and not self.depends_on_admission())
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if is_active(old) != is_active(new):

@@ -1,6 +1,6 @@
 """Routes each change to the controller of the workload that it concerns."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from kubesched.manifests import Refusal, Refused, pod_templates
@@ -42,6 +42,7 @@ class Workloads:
         """The owners whose pods have changed."""
         self._writing_statuses = False
         self._refusals: dict[str, Refusal] = {}
+        self._refused_in_dump: dict[Controller, int] = {}
         workloads = [as_workload(obj) for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
         adopt_orphans(context.api, workloads)
         for pod in context.objects("Pod"):
@@ -85,8 +86,25 @@ class Workloads:
         yield from self._refusals.values()
         for controller in self._controllers():
             if (refusal := controller.refusal) is not None:
-                kind, name = known_as(controller.workload)
+                kind, name = _known_as(controller.workload)
                 yield refusal._replace(kind=kind, name=name)
+
+    def note_refusals_of_dump(self) -> None:
+        """Call when the controllers have first settled, before any change but the release."""
+        for controller in self._controllers():
+            owner = _topmost(controller)
+            if controller.refusal and owner.dumped:
+                added = max(0, owner.workload.size - owner.dumped.workload.size)
+                self._refused_in_dump[controller] = max(0, controller.refusal.count - added)
+
+    def refused_before(self) -> Counter[tuple[str, str]]:
+        """How many of the `refusals` the dump had. Pods of another template are refused anew."""
+        counts: Counter[tuple[str, str]] = Counter()
+        for controller, count in self._refused_in_dump.items():
+            current = controller.owned.controller is controller
+            if current and controller.refusal and _topmost(controller).has_template_of_dump():
+                counts[_known_as(controller.workload)] += min(count, controller.refusal.count)
+        return counts
 
     def _controllers(self) -> Iterator[Controller]:
         return (owned.controller for owned in self._by_owner.values() if owned.controller)
@@ -217,11 +235,16 @@ class Workloads:
             controller.node_changed(old, new)
 
 
-def known_as(workload: Workload) -> tuple[str, str]:
+def _known_as(workload: Workload) -> tuple[str, str]:
     """Its kind and key, or those of its Deployment."""
     if (owner := workload.controller) and owner.kind == "Deployment":
         return owner.kind, f"{workload.namespace}/{owner.name}"
     return workload.KIND.name, workload.key
+
+
+def _topmost(controller: Controller) -> Controller:
+    deployment = controller.owned.deployment
+    return (deployment and deployment.controller) or controller
 
 
 def _make_available(owned: OwnedPods, pod: Pod) -> None:

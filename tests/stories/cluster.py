@@ -24,7 +24,7 @@ from kubesched.sandbox.plane import wait_for_server
 from kubesched.sandbox.processes import free_port
 from tests.stories import generator, stand_ins
 from tests.stories.generator import manifest
-from tests.stories.outcomes import missing_pods, workload_of
+from tests.stories.outcomes import lacks_replica_set, missing_pods, workload_of
 
 _CONTROLLERS = (
     *("deployment", "replicaset", "statefulset", "daemonset", "job", "disruption"),
@@ -228,7 +228,7 @@ def _may_be_backing_off(obj):
         has_claim = any(each.keys() & {"ephemeral", "persistentVolumeClaim"} for each in volumes)
         return has_claim and status["phase"] == "Pending"
     if kind == "Deployment":
-        return status.get("observedGeneration") != obj["metadata"]["generation"]
+        return lacks_replica_set(obj)
     if kind == "ReplicaSet":
         return status["replicas"] != obj["spec"]["replicas"]
     return kind in _OWNERS
@@ -241,8 +241,8 @@ def _changed(before, after):
                 obj["metadata"]["uid"],
                 stand_ins.is_terminating(obj),
                 obj["spec"],
-                # Each new try gives a condition another time or message.
-                obj["status"] | {"conditions": _conditions(obj)},
+                # Each try gives a Deployment a new generation, and a condition a new message.
+                obj["status"] | {"observedGeneration": 0, "conditions": _conditions(obj)},
             )
             for obj in objects
         }

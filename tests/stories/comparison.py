@@ -58,12 +58,7 @@ def _compare(real, answer):
     counts = _counts(answer)
     for what, expected in real.counts.items():
         for key in sorted(expected | counts[what]):
-            # What a dump was being refused already need not be tried again.
-            is_old = (
-                what == "refused"
-                and counts[what][key] <= expected[key] <= real.refused_already[key]
-            )
-            if expected[key] != counts[what][key] and not is_old:
+            if expected[key] != counts[what][key]:
                 yield Difference(what, key, expected[key], counts[what][key])
     yield from _compare_stalls(real, answer, counts["refused"])
     if not answer["failures"] and real.harms:

@@ -380,7 +380,21 @@ class _App:
         fields["template"] = {"metadata": {"labels": labels}, "spec": spec}
         self.objects.append(self._new("Deployment", "side", spec=fields))
 
+    def _relaxed_policies(self):
+        for policy in copy.deepcopy(self._policies):
+            if policy["kind"] == "Namespace":
+                labels = policy["metadata"]["labels"]
+                labels |= dict.fromkeys(labels, "privileged")
+            elif policy["kind"] == "LimitRange":
+                policy["spec"]["limits"] = [{"type": "Container", "default": {"cpu": "200m"}}]
+            else:
+                policy["spec"]["hard"] = dict.fromkeys(policy["spec"]["hard"], "1T")
+            yield policy
+
     def _release(self):
+        # A workload that comes with a policy would race with the retries of its older version.
+        if self._policies and self._chance(0.25):
+            return list(self._relaxed_policies())
         if self._kind in ("Job", "Pod"):
             return []
         workload = copy.deepcopy(self._workload)

@@ -137,6 +137,7 @@ class _State:
         else:
             sets = self._of("ReplicaSet", key)
             missing = sum(each["spec"]["replicas"] - each["status"]["replicas"] for each in sets)
+            missing += workload["spec"]["replicas"] * lacks_replica_set(workload)
         return max(1, missing)
 
     def _missing_ordinals(self, key):
@@ -200,6 +201,11 @@ def _fails(job):
     """A Job with a failed index runs on, but can only end as failed."""
     conditions = {each["type"] for each in job["status"].get("conditions", ())}
     return bool(conditions & {"Failed", "FailureTarget"} or _failed_indexes(job))
+
+
+def lacks_replica_set(deployment):
+    conditions = deployment["status"].get("conditions", ())
+    return any(each["reason"] == "ReplicaSetCreateError" for each in conditions)
 
 
 def missing_pods(job):

@@ -68,6 +68,14 @@ def test_a_release_rolls_out_exactly_if_it_changes_something(kind, keep, save, t
             assert len(kubesched.load(path, release).simulate().to_dict()["pods"]) == 2, name
 
 
+@pytest.mark.parametrize(("value", "injected"), [("true", True), ("false", False)])
+def test_the_marks_of_sidecar_injectors_keep_their_meaning(value, injected, save):
+    made = web()
+    made["spec"]["template"]["metadata"]["annotations"]["sidecar.istio.io/inject"] = value
+    result = kubesched.load(save(made)).simulate(scale={"web": 3})
+    assert any(each["kind"] == "Istio" for each in result.unchecked) == injected
+
+
 def test_a_pod_that_is_given_again_stays(save):
     bare = pod("bare", meta={"annotations": {TIER: "gold"}}, hostname="shop")
     assert kubesched.load(save(bare), bare).simulate().to_dict()["pods"] == []

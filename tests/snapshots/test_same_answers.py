@@ -3,6 +3,7 @@
 import ast
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,14 @@ SOURCE = Path(kubesched.__file__).parent
 @pytest.fixture(scope="module")
 def corpus():
     return read_cases(ROOT / "tests" / "conformance" / "corpus")
+
+
+@pytest.fixture(scope="module")
+def keys(syntax):
+    """All that looks like the key of an annotation in the source."""
+    texts = {node.value for _, node in syntax if isinstance(node, ast.Constant)}
+    found = (each for each in map(str, texts) if re.fullmatch(r"[a-z.-]+\.[a-z]+/[\w.-]+", each))
+    return sorted(each for each in found if not each.startswith("kubesched.io/"))
 
 
 def both(dump, tmp_path, **options):
@@ -59,12 +68,17 @@ def test_decisions(seed, corpus, schema, tmp_path):
 
 
 @pytest.mark.parametrize("name", [f"{kind}-0-{n}" for kind in stories.CHANGES for n in range(12)])
-def test_changes(name, schema, tmp_path):
+def test_changes(name, schema, keys, tmp_path):
     story, rng = stories.generate(name), random.Random(name)
     objects = [*stories.shared_objects(), *story["objects"], *story["later"]]
     objects = [with_markers(each, schema) for each in objects]
     dump = [each.raw for each in kubesched.load(objects).simulate()._end.as_dump().objects]
     dump = [each if each["kind"] != "Pod" else with_markers(each, schema) for each in dump]
+    for each in dump:
+        for holder in filter(None, (each, each.get("spec", {}).get("template"))):
+            given = {key: rng.choice(("true", "false", "1")) for key in rng.sample(keys, 8)}
+            meta = holder.setdefault("metadata", {})
+            meta["annotations"] = given | meta.get("annotations", {})
     for pod in (each for each in dump if each["kind"] == "Pod" and rng.random() < 0.3):
         pod["metadata"].setdefault("labels", {})[LABEL] = "gang"
         group = {"name": "gang", "namespace": pod["metadata"]["namespace"]}

@@ -15,7 +15,6 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, TemplateSpec, Workload, kn
 from kubesched.manifests.pod_security import SecuredSpec
 from kubesched.objects import Object
 from kubesched.objects.devices import ResourceClaimSpec
-from kubesched.objects.omitted import OMITTED_ANNOTATION
 from kubesched.objects.storage import PersistentVolumeClaimSpec
 
 Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
@@ -23,7 +22,6 @@ Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
 its `*` stands for all other keys."""
 
 ANNOTATIONS = (
-    OMITTED_ANNOTATION,
     "batch.kubernetes.io/job-completion-index",
     "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
@@ -38,6 +36,7 @@ ANNOTATIONS = (
     "karpenter.sh/do-not-disrupt",
     "karpenter.sh/do-not-evict",
     "kubectl.kubernetes.io/restartedAt",
+    "kubesched.io/*",
     "seccomp.security.alpha.kubernetes.io/pod",
     "storage.alpha.kubernetes.io/migrated-plugins",
     "storageclass.beta.kubernetes.io/is-default-class",
@@ -45,7 +44,7 @@ ANNOTATIONS = (
     "volume.beta.kubernetes.io/storage-class",
     "volume.kubernetes.io/selected-node",
 )
-"""Patterns of the keys whose values are read."""
+"""Patterns of the keys whose values are read. A snapshot adds those of sidecar injectors."""
 
 # By kind; `*` is every kind. A path keeps the whole value, but one that ends in `.*` only shows
 # that it is there. What is named in a Pod's spec is kept in pod templates too.

@@ -25,6 +25,9 @@ _ADDED_LABELS = (TEMPLATE_HASH_LABEL, *JOB_NAME_LABELS, *JOB_UID_LABELS)
 RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes")
 _QUANTITY_MAPS = ("requests", "limits", "overhead")
+_QUANTITIES = ("sizeLimit", "divisor")
+_NESTED = (dict, list)
+_EMPTY: tuple[Any, ...] = ("", [], {})
 # Values that mean the same as an absent field.
 _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "apiVersion": ("v1",),
@@ -134,7 +137,7 @@ def _normalized_template(template: Json) -> Json:
 def _normalized(key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_normalized("", item) for item in value]
-    if key in ("sizeLimit", "divisor"):
+    if key in _QUANTITIES:
         return _amount(value)
     if not isinstance(value, dict) or key in _TEXT_MAPS:
         return value
@@ -142,13 +145,14 @@ def _normalized(key: str, value: Any) -> Any:
         return {resource: _amount(quantity) for resource, quantity in value.items()}
     normal = {}
     for name, item in value.items():
-        item = _normalized(name, item)
+        if isinstance(item, _NESTED) or name in _QUANTITIES:
+            item = _normalized(name, item)
         # An empty label selector matches everything, and an absent one nothing.
-        empty = item in ("", [], {}) and name not in ("labelSelector", "namespaceSelector")
+        empty = item in _EMPTY and name not in ("labelSelector", "namespaceSelector")
         if not empty and item not in _DEFAULTS.get(name, ()):
             normal[name] = item
     for source, policy in (("image", "imagePullPolicy"), ("reference", "pullPolicy")):
-        if normal.get(policy) == _default_pull_policy(str(normal.get(source))):
+        if policy in normal and normal[policy] == _default_pull_policy(str(normal.get(source))):
             del normal[policy]
     return normal
 

@@ -18,6 +18,7 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
 from kubesched.manifests.listing import LISTING_KEY, Listing
 from kubesched.manifests.redaction import Redactor
 from kubesched.objects import InputError, Kind, Object
+from kubesched.questions.sidecars import MARKS
 from kubesched.scheduler.config import Config
 
 # A snapshot without these would only mislead.
@@ -72,7 +73,7 @@ def redactor_for(
     plugins = [plugin for profile in config.profiles for plugin, _ in profile.plugins.values()]
     return Redactor(
         kinds,
-        [*annotations, *(each for plugin in plugins for each in plugin.reads_annotations)],
+        [*MARKS, *annotations, *(each for plugin in plugins for each in plugin.reads_annotations)],
         [each for plugin in plugins for each in plugin.reads_fields],
     )
 

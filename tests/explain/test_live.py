@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+import kubesched
 from kubesched.sandbox import wait_until
 from kubesched.sandbox.processes import free_port
 from tests.support.endpoint import serve
@@ -118,6 +119,19 @@ def test_pods_that_are_hidden_do_not_leave_room(plane, explain, user):
     assert (answer["outcome"], answer["node"]) == ("unknown", None)
     assert answer["hidden"] == ["you may list pods only in default"]
     assert "some pending pods may be missing" in result.stderr
+    assert "pods" in [each["what"] for each in json.loads(result.stdout)["unchecked"]]
+
+
+def test_a_live_drain_and_a_snapshot_know_whether_budgets_were_listed(plane, user, tmp_path):
+    plane.client.create_many([node("a"), pod("p", nodeName="a")])
+    narrow = user(everywhere=["nodes", "pods"]).kubeconfig
+
+    for kubeconfig, expected in ((plane.kubeconfig, []), (narrow, ["budgets"])):
+        cluster = kubesched.connect(kubeconfig)
+        cluster.snapshot(tmp_path / "saved.json")
+        entries = cluster.simulate(drain="a").unchecked
+        assert [each["what"] for each in entries] == expected
+        assert kubesched.load(tmp_path / "saved.json").simulate(drain="a").unchecked == entries
 
 
 def test_kinds_that_the_pod_does_not_need_may_be_hidden(plane, explain, user):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.manifests import dumped, node, pod_spec, workload
-from tests.support.whatif import budget, placements, running
+from tests.support.whatif import NO_BUDGETS, budget, placements, running
 
 NODES = [node("a"), node("b")]
 GATE = "--fail-on-pending"
@@ -109,7 +109,7 @@ def test_pods_are_ready_again_when_their_node_returns(cli):
 
 
 def test_a_drain_of_an_unreachable_node_hangs(cli):
-    objects = [dumped(node("a", taints=UNREACHABLE)), node("b"), WEB]
+    objects = [dumped(node("a", taints=UNREACHABLE)), node("b"), WEB, NO_BUDGETS]
     data = cli.json("simulate", objects, "--drain=a", GATE)
     assert data["failures"] == {"stuck": 1}
     assert data["drain"]["stuck"][0]["reason"] == "node a is unreachable"

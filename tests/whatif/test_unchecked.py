@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -192,6 +193,19 @@ def test_a_complete_input_has_no_entry(objects):
 def test_scheduling_from_scratch_does_not_make_a_dump_partial():
     cluster = kubesched.load(REAL, OLD, SYSTEM)
     assert cluster.compare(config=config(), seeds=1, from_scratch=True).unchecked == []
+
+
+@pytest.mark.parametrize(("mark", "expected"), [("enabled", ["webhooks"]), ("disabled", [])])
+def test_a_snapshot_keeps_the_marks_of_injection(tmp_path, mark, expected):
+    marked = namespace(annotations={"linkerd.io/inject": mark})
+    kubesched.load(NODES, marked).snapshot(tmp_path / "saved.json")
+    assert whats(simulate(tmp_path / "saved.json", WEB)) == expected
+
+
+def test_workers_see_the_autoscalers():
+    cluster = kubesched.load(NODES, autoscaler(), WEB)
+    with ThreadPoolExecutor(1) as pool:
+        assert whats(cluster.compare(config=config(), seeds=1, executor=pool)) == ["autoscaler"]
 
 
 def test_a_chosen_namespace_is_not_questioned():

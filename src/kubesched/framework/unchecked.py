@@ -41,7 +41,7 @@ class Unchecked(TypedDict):
     """How to supply what is missing, as a sentence."""
 
 
-class Collector:
+class UncheckedEntries:
     """Entries that differ only in their objects become one."""
 
     def __init__(self, entries: Iterable[Unchecked] = ()) -> None:
@@ -61,7 +61,7 @@ class Collector:
         ]
 
 
-_current: ContextVar[Collector | None] = ContextVar("unchecked", default=None)
+_current: ContextVar[UncheckedEntries | None] = ContextVar("unchecked", default=None)
 
 
 def add(what: What, detail: str, fix: str, objects: Iterable[str] = (), *, kind: str = "") -> None:
@@ -75,8 +75,8 @@ def extend(entries: Iterable[Unchecked]) -> None:
 
 
 @contextmanager
-def collecting(earlier: Iterable[Unchecked] = ()) -> Iterator[Collector]:
-    collector = Collector(earlier)
+def collecting(earlier: Iterable[Unchecked] = ()) -> Iterator[UncheckedEntries]:
+    collector = UncheckedEntries(earlier)
     token = _current.set(collector)
     try:
         yield collector

@@ -53,3 +53,24 @@ def test_a_pod_below_the_partition_keeps_its_version_through_dumps_and_releases(
     for cluster in (world(*running.dump()), running):
         cluster.evict(cluster.pods["db-0"])
         assert cluster.running() == {"app:1": 2, "app:3": 1}
+
+
+def surging(template=None):
+    strategy = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    return workload("DaemonSet", "agent", template, updateStrategy=strategy)
+
+
+def test_a_node_whose_daemon_cannot_start_uses_up_no_surge(world):
+    dump = world(node("0-full", cpu=0), *NODES, surging(pod_spec(cpu=1))).dump()
+    assert world(*dump, surging(pod_spec(image="app:2", cpu=1))).running() == {"app:2": 3}
+
+
+@pytest.mark.parametrize(
+    ("template", "kept"), [(pod_spec(image="app:2"), "app:2"), (TOO_BIG, "app:1")]
+)
+def test_a_surging_daemon_set_leaves_a_node_that_it_no_longer_tolerates(template, kept, world):
+    dump = world(*NODES, surging()).dump()
+    tainted = node("a", cpu=10) | {"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}}
+    cluster = world(*dump, tainted, surging(template))
+    assert cluster.running() == {kept: 2}
+    assert "a" not in {pod.spec.node_name for pod in cluster.pods.values()}

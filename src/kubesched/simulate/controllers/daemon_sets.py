@@ -22,7 +22,9 @@ class DaemonSetController(Controller):
         self._outdated: OrderedDict[str, None] = OrderedDict()
         """Nodes whose pod is ready, and has yet to be replaced."""
         self._unavailable: set[str] = set()
-        """Nodes that wait for a new pod to be ready."""
+        """Nodes that wait for a new pod to be ready; under maxSurge, only beside an old one."""
+        self._leaving: dict[str, None] = {}
+        """Under maxSurge, nodes with a ready old pod that will get no new one."""
         self._eligible: set[str] = set()
         self._revision_in_dump = self._find_revision_in_dump()
         for pod in owned.pods.values():
@@ -95,12 +97,15 @@ class DaemonSetController(Controller):
             room = max(0, (surge or unavailable) - len(self._unavailable))
             for name in list(islice(self._outdated, room)):
                 self._replace(name)
+        for name in list(islice(self._leaving, max(0, self.owned.available - len(self._eligible)))):
+            del self._leaving[name]
+            self._delete(list(self._on_node[name].values()))
         if self.refusal:
             self.refusal = self.refusal._replace(count=len(self._refused))
 
     def stall(self) -> Stall | None:
         old = sum(not self.is_current(pod) for pod in self.owned.ready.values())
-        if not old or not self._rolls or not self._unavailable:
+        if not old or not self._rolls or not (self._unavailable or self._leaving):
             return None
         waiting = [*self.owned.waiting.values(), *self.stuck_pods()]
         return self.stalled(f"{old} node(s) still run an old pod", waiting)
@@ -108,6 +113,11 @@ class DaemonSetController(Controller):
     @property
     def _rolls(self) -> bool:
         return self.workload.spec.update_strategy.type == "RollingUpdate"
+
+    @property
+    def _surges(self) -> bool:
+        update = self.workload.spec.update_strategy.rolling_update
+        return self._rolls and count_of(update.max_surge, 1, 0, round_up=True) > 0
 
     def _bounds(self) -> tuple[int, int]:
         update, nodes = self.workload.spec.update_strategy.rolling_update, len(self._eligible)
@@ -119,38 +129,46 @@ class DaemonSetController(Controller):
         starts, stays = self.desired.fit_on(node) if node else (False, False)
         pods = [pod for pod in self._on_node.get(name, {}).values() if not pod.finished]
         self._outdated.pop(name, None)
+        self._leaving.pop(name, None)
         self._unavailable.discard(name)
         (self._eligible.add if starts else self._eligible.discard)(name)
         if not stays:
             self._delete(pods)
-        elif not pods:
-            if starts:
-                self._start_pod(name)
-        else:
+        elif pods:
             self._classify(name, [pod for pod in pods if is_active(pod)])
+        elif starts:
+            self._start_pod(name)
+            if not self._surges:
+                self._unavailable.add(name)
 
     def _classify(self, name: str, pods: list[Pod]) -> None:
         old = [pod for pod in pods if self._rolls and not self.is_current(pod)]
         new = [pod for pod in pods if pod not in old]
         if any(map(self.owned.is_available, new)):
             self._delete(old)
+        elif self._surges and not any(map(self.owned.is_available, old)):
+            if new or name not in self._eligible:
+                self._delete(old)
+            elif old:
+                self._start_pod(name)
         elif new or not old:
             self._unavailable.add(name)
-        elif any(map(self.owned.is_available, old)):
-            self._outdated[name] = None
-        else:
+        elif not any(map(self.owned.is_available, old)):
             self._replace(name)
+        elif self._surges and name not in self._eligible:
+            self._leaving[name] = None
+        else:
+            self._outdated[name] = None
 
     def _replace(self, name: str) -> None:
         self._outdated.pop(name, None)
-        if self._bounds()[0] and name in self._eligible:
+        self._unavailable.add(name)
+        if self._surges:
             self._start_pod(name)
         else:
-            self._unavailable.add(name)
             self._delete(list(self._on_node[name].values()))
 
     def _start_pod(self, name: str) -> None:
-        self._unavailable.add(name)
         # One refusal stands for all: the pods differ only in their node.
         if self.refusal or not self.create(self.desired.pod(node=name), 1):
             self._refused[name] = None

@@ -117,7 +117,8 @@ class Cluster:
         while quiet < quiet_rounds:
             started, audited = time.time(), self._audit_log.stat().st_size
             each_round()
-            self._recount_quotas(objects)
+            if quiet:
+                self._recount_quotas(objects)
             in_parallel(self._wake, filter(_may_be_backing_off, objects))
             self._send_probe()
             self._wait_for_queues()
@@ -139,8 +140,7 @@ class Cluster:
             self.client.patch(obj["kind"], meta["name"], patch, meta["namespace"])
 
     def _recount_quotas(self, objects):
-        """No event tells the quota controller that a pod has outstayed its grace period."""
-        stuck = {obj["metadata"]["namespace"] for obj in objects if stand_ins.is_terminating(obj)}
+        """As every five minutes: a pod may have outstayed its grace period, or been miscounted."""
 
         def recount(quota):
             name, namespace = quota["metadata"]["name"], quota["metadata"]["namespace"]
@@ -154,8 +154,7 @@ class Cluster:
                 self.client.patch("ResourceQuota", name, patch, namespace)
                 wait_until(is_counted, "a quota's status", timeout=_TIMEOUT)
 
-        quotas = (obj for obj in objects if obj["kind"] == "ResourceQuota")
-        in_parallel(recount, [each for each in quotas if each["metadata"]["namespace"] in stuck])
+        in_parallel(recount, [obj for obj in objects if obj["kind"] == "ResourceQuota"])
 
     def _send_probe(self):
         """Watches keep their order, so whoever has seen the probe's pod has seen all before it."""

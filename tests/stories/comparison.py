@@ -58,7 +58,9 @@ def _compare(real, answer):
     counts = _counts(answer)
     for what, expected in real.counts.items():
         for key in sorted(expected | counts[what]):
-            if expected[key] != counts[what][key]:
+            # No status says how many of a DaemonSet's surge pods are refused.
+            measure = bool if what == "refused" and real.end.surges(key) else int
+            if measure(expected[key]) != measure(counts[what][key]):
                 yield Difference(what, key, expected[key], counts[what][key])
     yield from _compare_stalls(real, answer, counts["refused"])
     if not answer["failures"] and real.harms:

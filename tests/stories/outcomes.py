@@ -122,6 +122,10 @@ class _State:
         self.stalled = {key for key in self.workloads if self._is_stalled(key)}
         self.failed_jobs = {workload_of(job) for job in self._kinds["Job"] if _fails(job)}
 
+    def surges(self, key):
+        strategy = self.workloads.get(key, {}).get("spec", {}).get("updateStrategy", {})
+        return bool(strategy.get("rollingUpdate", {}).get("maxSurge"))
+
     def _of(self, kind, key):
         return [obj for obj in self._kinds[kind] if workload_of(obj) == key]
 

@@ -61,7 +61,8 @@ _UNTYPED = {
     "Workload": """
         spec.selector status.observedGeneration status.availableReplicas status.currentReplicas
         status.readyReplicas status.updatedReplicas status.currentNumberScheduled
-        status.numberAvailable status.numberReady status.updatedNumberScheduled""",
+        status.desiredNumberScheduled status.numberAvailable status.numberReady
+        status.updatedNumberScheduled status.active status.terminating""",
     "Node": "spec.providerID spec.taints.timeAdded status.nodeInfo.kubeletVersion",
     "Service": "spec.type spec.allocateLoadBalancerNodePorts spec.ports.nodePort",
     "PodDisruptionBudget": """

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from functools import cached_property
 
+from kubesched.manifests.revisions import template_hash
 from tests.stories.stand_ins import is_terminating
 
 
@@ -89,7 +90,7 @@ class RealOutcome:
             {
                 key: count
                 for key, count in self.before.refused.items()
-                if old[key]["spec"]["template"] == new[key]["spec"]["template"]
+                if _revision(old[key]) == _revision(new[key])
             }
         )
 
@@ -100,9 +101,15 @@ class RealOutcome:
             key
             for key, new in self.end.workloads.items()
             if (old := self.before.workloads.get(key)) is None
-            or old["spec"]["template"] != new["spec"]["template"]
+            or _revision(old) != _revision(new)
             or old["spec"].get("replicas", 0) < new["spec"].get("replicas", 0)
         }
+
+
+def _revision(workload):
+    """A snapshot's template lacks fields that the server's has, so they cannot just be compared."""
+    template = workload["spec"]["template"]
+    return template_hash(template | {"metadata": {"annotations": {}} | template["metadata"]})
 
 
 class _State:

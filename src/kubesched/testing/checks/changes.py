@@ -12,7 +12,7 @@ from kubesched.testing.checks.inputs import Inputs, placed_copy, renamed
 _MOST_PLACED = 3
 
 
-class Changes:
+class ChangeMaker:
     def __init__(self, harness: Harness, inputs: Inputs) -> None:
         self._harness, self._inputs, self._random = harness, inputs, Random(0)
         self._numbers = count(1)

@@ -11,7 +11,7 @@ from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision
 from kubesched.scheduler.decide import place
 from kubesched.simulate.audit import HintAudit, MissedEvent, Opening
-from kubesched.testing.checks.changes import Changes
+from kubesched.testing.checks.changes import ChangeMaker
 from kubesched.testing.checks.harness import FaultInjector, Harness, PluginUnderTest
 from kubesched.testing.checks.inputs import Inputs
 from kubesched.testing.checks.reads import profiled
@@ -51,7 +51,7 @@ def hints(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
         return CheckResult("n/a", "it has no events_to_register(), so every event wakes its pods")
     dependencies = _dependencies(subject, inputs)
     with Harness(subject, [*inputs.others, inputs.nodes[0], *inputs.pods], alone=True) as harness:
-        audit, changes = _PluginAudit(harness, inputs), Changes(harness, inputs)
+        audit, changes = _PluginAudit(harness, inputs), ChangeMaker(harness, inputs)
 
         def every_change() -> Iterator[str]:
             if _PLACED_PODS in dependencies or subject.has("reserve", "permit"):

@@ -87,7 +87,12 @@ def _explain(names: tuple[str, ...], output: str, flags: Flags) -> None:
         logs.set_up()
         del flags["paths"]
         admission = flags.pop("extended_resource_toleration")
-        cluster = kubesched.connect(*where, extended_resource_toleration=admission, lazy=True)
+        cluster = kubesched.connect(
+            *where,
+            extended_resource_toleration=admission,
+            workload_rules=flags.pop("workload_rules"),
+            lazy=True,
+        )
     with _reading("the cluster"):
         whatif.show(cluster.explain(*names, overview=output == "table", **flags), output)
 

@@ -49,6 +49,12 @@ plugin_option = click.option(
     multiple=True,
     help="Load plugins; without --config, also enable them. Repeats.",
 )
+workload_rules_option = click.option(
+    "--workload-rules",
+    metavar="FILE",
+    multiple=True,
+    help="WorkloadRules, which turn more operators' kinds into pods. Repeats.",
+)
 precise_requeue_option = click.option(
     "--precise-requeue/--no-precise-requeue",
     default=True,
@@ -85,4 +91,5 @@ def file_options(*, required: bool) -> Callable[[F], F]:
             is_flag=True,
             help="Admit new pods as the ExtendedResourceToleration plugin does.",
         ),
+        workload_rules_option,
     )

@@ -47,6 +47,13 @@ change_options = options.together(
         help="Settle, then roll out again, as kubectl rollout restart does. Repeats.",
     ),
     click.option(
+        "--autoscale",
+        type=click.Choice(["current", "min", "max"]),
+        default="current",
+        help="Replicas under an autoscaler. Default: current, those given, within its bounds.",
+    ),
+    click.option("--cronjobs", is_flag=True, help="Start one Job of each CronJob now."),
+    click.option(
         "--settle", is_flag=True, help="Place the input's own new pods before making the changes."
     ),
 )
@@ -85,6 +92,7 @@ def load(flags: Flags) -> "LoadedCluster":
         flags.pop("paths"),
         namespace=flags.pop("namespace"),
         extended_resource_toleration=flags.pop("extended_resource_toleration"),
+        workload_rules=flags.pop("workload_rules"),
     )
 
 

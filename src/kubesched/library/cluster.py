@@ -33,15 +33,14 @@ from kubesched.objects import InputError
 from kubesched.questions import comparison
 from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
 from kubesched.questions.changes import Changes, make_question, read_shape, warn_about_input
-from kubesched.questions.configuration import DocumentSource, PluginSource, read_config
+from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import EndState
 from kubesched.questions.explain.answer import check_names, explain_all
-from kubesched.questions.explain.subjects import ObjectName
 from kubesched.questions.gate import Gate
 from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import by_cause
-from kubesched.questions.question import Question, find_workload, run_question
+from kubesched.questions.question import Question, run_question
 from kubesched.questions.runs import extender_connections, kinds_watched, simulating
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html import comparison_report, simulation_report
@@ -64,6 +63,7 @@ def load(
     *sources: Given | Iterable[Given],
     namespace: str | None = None,
     extended_resource_toleration: bool = False,
+    workload_rules: DocumentSource | Iterable[DocumentSource] = (),
 ) -> "LoadedCluster":
     """Parse files, folders, dicts or the kit's objects, or lists of them, as `-f` does.
 
@@ -75,6 +75,7 @@ def load(
             given,
             namespace=namespace,
             extended_resource_toleration=extended_resource_toleration,
+            rules=read_rules(listed(workload_rules)),
         )
     return LoadedCluster(ParsedSource(parsed), namespace)
 
@@ -85,6 +86,7 @@ def connect(
     *,
     namespace: str | None = None,
     extended_resource_toleration: bool = False,
+    workload_rules: DocumentSource | Iterable[DocumentSource] = (),
     lazy: bool = False,
 ) -> "LoadedCluster":
     """A live cluster as it is now. Nothing is ever written to it.
@@ -94,7 +96,9 @@ def connect(
     """
     from kubesched.library.live_source import LiveSource
 
-    source = LiveSource(kubeconfig, context, extended_resource_toleration)
+    source = LiveSource(
+        kubeconfig, context, extended_resource_toleration, read_rules(listed(workload_rules))
+    )
     if not lazy:
         source.list_usual_kinds()
     return LoadedCluster(source, namespace)
@@ -237,12 +241,11 @@ class LoadedCluster(Portable):
         answer: PodCapacity | NodeCapacity
         with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
             profiles = settings.config(config)
-            question = self._question(settings, profiles, kinds_watched(profiles), nodes is None)
+            question = self._question(
+                settings, profiles, kinds_watched(profiles), nodes is None, workload
+            )
             if nodes is None:
-                target = find_workload(
-                    question.manifests, str(workload), self._namespace, "WORKLOAD"
-                )
-                answer = pods_that_fit(start, question, target, bound)
+                answer = pods_that_fit(start, question, str(workload), self._namespace, bound)
             else:
                 shape = read_shape(nodes, question.manifests, "--nodes")
                 answer = nodes_needed(start, question, shape, bound)
@@ -340,12 +343,19 @@ class LoadedCluster(Portable):
             return save_snapshot(objects, redactor, listing, name, as_yaml=as_yaml)
 
     def _question(
-        self, settings: Settings, config: Config, kinds: Kinds, needs_nodes: bool = True
+        self,
+        settings: Settings,
+        config: Config,
+        kinds: Kinds,
+        needs_nodes: bool = True,
+        subject: str | None = None,
     ) -> Question:
         manifests = self._source.manifests(kinds)
         warn_about_input(manifests, config)
         changes = settings.changes
-        return make_question(manifests, changes, kinds, self._namespace, needs_nodes=needs_nodes)
+        return make_question(
+            manifests, changes, kinds, self._namespace, needs_nodes=needs_nodes, subject=subject
+        )
 
     def _explain_with(
         self,
@@ -360,7 +370,6 @@ class LoadedCluster(Portable):
         nodes: Sequence[str] = (),
         overview: bool = False,
     ) -> ExplainResult:
-        targets = [ObjectName.parse(str(name)) for name in names]
         namespace = namespace or self._namespace
         scope = None if all_namespaces else namespace
         connections = extender_connections(config)
@@ -373,7 +382,7 @@ class LoadedCluster(Portable):
             evaluator = Evaluator(config, seed=seed, transport=connections)
             try:
                 view, selection = self._source.view(
-                    config, evaluator.kinds, targets, namespace, scope
+                    config, evaluator.kinds, list(map(str, names)), namespace, scope
                 )
                 check_names(view, nodes, scope)
                 answer = loop.run_until_complete(
@@ -381,7 +390,7 @@ class LoadedCluster(Portable):
                         evaluator,
                         view,
                         selection,
-                        named=len(targets),
+                        named=len(names),
                         configured=configured,
                         each=not overview,
                     )

@@ -1,6 +1,6 @@
 """A live cluster as a value: each kind is listed once, when it is first needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +8,14 @@ from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden
 from kubesched.apiclient.resources import O
 from kubesched.cluster import Cache
 from kubesched.framework import log
-from kubesched.library.sources import Kinds
+from kubesched.library.sources import Kinds, ParsedSource
 from kubesched.manifests import Manifests, load
 from kubesched.manifests.listing import Listing
+from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike
 from kubesched.objects import Object
 from kubesched.questions.explain.live_view import read_events, read_view
-from kubesched.questions.explain.subjects import ObjectName, Selection, select
+from kubesched.questions.explain.subjects import ObjectName, Selection, is_builtin_word, select
 from kubesched.questions.explain.view import View
 from kubesched.questions.snapshot import list_everything
 from kubesched.questions.warnings import collecting_warnings
@@ -26,8 +27,13 @@ _PODS_WITH_EVENTS = 10
 
 class LiveSource:
     def __init__(
-        self, kubeconfig: PathLike | None, context: str | None, extended_resource_toleration: bool
+        self,
+        kubeconfig: PathLike | None,
+        context: str | None,
+        extended_resource_toleration: bool,
+        rules: WorkloadRules,
     ) -> None:
+        self._rules = rules
         self._reader = _RememberingReader(kubeconfig, context)
         self._tolerate_extended = extended_resource_toleration
         self._by_kinds: Cache[frozenset[type[Object]], Manifests] = Cache(2)
@@ -49,7 +55,9 @@ class LiveSource:
         objects = list(self.to_save(kinds, listing))
 
         def parse() -> Manifests:
-            parsed = load(objects, extended_resource_toleration=self._tolerate_extended)
+            parsed = load(
+                objects, extended_resource_toleration=self._tolerate_extended, rules=self._rules
+            )
             return replace(parsed.with_kinds(kinds), paths=(self._reader.server,), listing=listing)
 
         return self._by_kinds.get(frozenset(kinds), parse)
@@ -58,10 +66,14 @@ class LiveSource:
         self,
         config: Config,
         kinds: Kinds,
-        targets: Sequence[ObjectName],
+        names: list[str],
         namespace: str | None,
         scope: str | None,
     ) -> tuple[View, Selection]:
+        if any(_names_a_resource(name, self._rules) for name in names):
+            source = ParsedSource(self.manifests(kinds))
+            return source.view(config, kinds, names, namespace or self._reader.namespace, scope)
+        targets = list(map(ObjectName.parse, names))
         with self._reader as reader:
             view = read_view(reader, kinds, targets, namespace)
             view.extended_resource_toleration = self._tolerate_extended
@@ -74,6 +86,15 @@ class LiveSource:
     def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
         with self._reader as reader:
             yield from list_everything(reader, kinds, listing)
+
+
+def _names_a_resource(text: str, rules: WorkloadRules) -> bool:
+    """Its pods are found only among all the objects, where other names need a few."""
+    word = text.rpartition("/")[0].rpartition("/")[2]
+    covered = (rule for rule in rules.by_kind.values() if rule.pods)
+    return (
+        bool(word) and not is_builtin_word(word) and any(rule.is_called(word) for rule in covered)
+    )
 
 
 class _RememberingReader(ClusterReader):

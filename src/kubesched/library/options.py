@@ -36,6 +36,8 @@ class Options(TypedDict, total=False):
     add_nodes: Mapping[Any, int] | Iterable[tuple[Given, int]] | Texts
     scale: Mapping[str, int | str] | Iterable[tuple[str, int | str]] | Texts
     rollout: Texts
+    autoscale: Literal["current", "min", "max"]
+    cronjobs: bool
     settle: bool
     allow_unchecked: Texts
     progress: bool | Literal["auto"]
@@ -73,6 +75,8 @@ def read_options(
         add_nodes=tuple((shape, int(number)) for shape, number in added),
         scale=tuple(_assignments(options.get("scale"), "--scale", "[+-]?", "deployment/web=10")),
         rollout=_texts(options.get("rollout"), "rollout"),
+        autoscale=options.get("autoscale", "current"),
+        cronjobs=bool(options.get("cronjobs")),
         settle=bool(options.get("settle")),
         scenario=scenario,
         until=_seconds(until),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from kubesched.cluster import Cache
+from kubesched.framework import log
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
@@ -12,6 +13,7 @@ from kubesched.questions.changes import warn_about_input
 from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
 from kubesched.questions.explain.subjects import ObjectName, Selection, select
 from kubesched.questions.explain.view import View
+from kubesched.questions.resources import for_explain
 from kubesched.scheduler.config import Config
 
 Kinds = Sequence[type[Object]]
@@ -27,7 +29,7 @@ class ClusterSource(Protocol):
         self,
         config: Config,
         kinds: Kinds,
-        targets: Sequence[ObjectName],
+        names: list[str],
         namespace: str | None,
         scope: str | None,
     ) -> tuple[View, Selection]:
@@ -59,12 +61,16 @@ class ParsedSource:
         self,
         config: Config,
         kinds: Kinds,
-        targets: Sequence[ObjectName],
+        names: list[str],
         namespace: str | None,
         scope: str | None,
     ) -> tuple[View, Selection]:
         manifests = self.manifests([*kinds, CoreEvent, EventsApiEvent])
+        manifests, names = for_explain(manifests, names, namespace)
+        targets = list(map(ObjectName.parse, names))
         warn_about_input(manifests, config)
+        for each in manifests.unexpanded:
+            log.warning(str(each))
         manifests.require_nodes()
         view = View.of_files(manifests)
         return view, select(view, targets, scope, namespace or "default")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count as count_from
 from itertools import islice
 
 from kubesched.manifests import limits, pod_templates
@@ -68,7 +67,7 @@ def _slots(
     if workload.KIND.name == "DaemonSet":
         nodes = (each for each in cluster if isinstance(each, Node) and version.fit_on(each)[0])
         return islice(((0, node.name) for node in nodes), count)
-    slots: Iterator[tuple[int, str]] = ((n, "") for n in count_from(workload.spec.ordinals.start))
+    slots: Iterator[tuple[int, str]] = ((n, "") for n in workload.ordinals())
     if count is not None and workload.KIND.name == "StatefulSet":
         slots = (
             slot

@@ -1,6 +1,8 @@
 """The kinds that the API server and the controllers read, and that the scheduler does not."""
 
+from collections.abc import Iterator
 from functools import cache
+from itertools import count
 from typing import Any
 
 from kubesched.objects import (
@@ -26,6 +28,8 @@ WORKLOAD_KINDS = (
     "ReplicationController",
     "Job",
 )
+SKIPPED_ORDINALS_ANNOTATION = "kubesched.io/skipped-ordinals"
+"""On a StatefulSet that stands for an operator's pods, whose numbers may have gaps."""
 
 
 class TemplateSpec(PodSpec, frozen=True):
@@ -147,6 +151,11 @@ class Workload(Object, frozen=True):
     def has_condition(self, *types: str) -> bool:
         return any(each.type in types and each.status == "True" for each in self.status.conditions)
 
+    def ordinals(self) -> Iterator[int]:
+        """A StatefulSet's, with no end."""
+        skipped = set(self.annotations.get(SKIPPED_ORDINALS_ANNOTATION, "").split(","))
+        return (each for each in count(self.spec.ordinals.start) if str(each) not in skipped)
+
     @property
     def size(self) -> int:
         """How many pods run at one time; for a DaemonSet, on one node."""
@@ -175,6 +184,19 @@ def as_workload(workload: Object) -> Workload:
     if isinstance(workload, Workload):
         return workload
     return _view(workload.KIND).from_json(workload.to_json())
+
+
+def size_patch(workload: Object, size: int) -> Json:
+    if workload.KIND.name != "Job":
+        return {"spec": {"replicas": size}}
+    job, spec = as_workload(workload), {"parallelism": size}
+    if job.spec.completions is not None:
+        spec["completions"] = max(job.spec.completions, job.status.succeeded + size)
+    return {"spec": spec}
+
+
+def resized(workload: Object, size: int) -> Object:
+    return workload.patched(size_patch(workload, size))
 
 
 @cache

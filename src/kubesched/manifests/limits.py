@@ -18,6 +18,8 @@ MAX_REPLICAS = 500_000
 """The pods that workloads ask for, each and in all."""
 MAX_REPLICA_BYTES = 4096 * MIB
 """What those pods would take up as JSON."""
+MAX_COPIES = 20_000
+"""The workloads that one pod set of a rule makes."""
 
 
 def size_text(size: int) -> str:

@@ -25,9 +25,13 @@ from kubesched.manifests.kinds import (
     extra_spec,
     json_of,
     known_classes,
+    resized,
 )
 from kubesched.manifests.listing import Listing, has_form_of_early_snapshot, read_listing
 from kubesched.manifests.object_counts import ObjectCounts
+from kubesched.manifests.operators.applying import Operators
+from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity
+from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
 from kubesched.manifests.parser import Parser, Undecoded, Unexpanded
 from kubesched.manifests.revisions import owner_of
@@ -62,6 +66,9 @@ class Manifests:
     namespace_chosen: bool = False
     absent_claims: frozenset[tuple[str, str]] = frozenset()
     """By namespace and name, those that running pods use and that the input lacks."""
+    rules: WorkloadRules = field(default_factory=WorkloadRules)
+    resources: Sequence[CustomResource] = ()
+    """The objects that a rule covers. They are among `undecoded` too."""
     listing: Listing = field(default_factory=Listing)
     unchecked: Sequence[Unchecked] = ()
     """What was added to the collector while loading. Every answer from this input lists it."""
@@ -76,7 +83,7 @@ class Manifests:
 
     @property
     def skipped(self) -> Counter[str]:
-        return Counter(each.kind for each in self.undecoded)
+        return Counter(each.kind for each in self.undecoded if not self.rules.find(*each[:2]))
 
     def with_kinds(self, kinds: Iterable[type[Object]]) -> "Manifests":
         """With the objects of more classes, such as those that plugins watch."""
@@ -117,10 +124,11 @@ def load(
     *,
     namespace: str | None = None,
     extended_resource_toleration: bool = False,
+    rules: WorkloadRules | None = None,
 ) -> Manifests:
     """Needs no plugin: other kinds stay as JSON until `with_kinds`. Raises `InputError`."""
     given = list(given)
-    loader = _Loader(Parser(namespace=namespace or "default"))
+    loader = _Loader(Parser(namespace=namespace or "default", rules=rules))
     names = (
         os.fspath(each) if isinstance(each, str | os.PathLike) else IN_MEMORY for each in given
     )
@@ -256,8 +264,33 @@ class _Loader:
                     f"{limits.size_text(limits.MAX_REPLICA_BYTES)}. Ask for fewer replicas."
                 )
 
+    def _run_operators(self) -> Operators:
+        operators = Operators(self._parser, self._objects.values(), self._replaced.values())
+        workloads = list(operators.workloads())
+        for (_, kind, namespace, name), obj in operators.inventory.changes.items():
+            if obj is None:
+                del self._objects[known_classes()[kind], namespace, name]
+                self._workload_sources.pop((known_classes()[kind], namespace, name), None)
+            else:
+                self._objects[type(obj), namespace, name] = obj
+        for workload, resource in workloads:
+            if resource.dumped:
+                self._objects[type(workload), workload.namespace, workload.name] = workload
+            else:
+                self._add(workload, False, Source(resource.place, None))
+        return operators
+
+    def _keep_within(self, bounds: Mapping[Identity, Bounds]) -> None:
+        for key, source in list(self._workload_sources.items()) if bounds else ():
+            if own := bounds.get(Identity.of(workload := self._objects[key])):
+                has = as_workload(workload).size
+                if (size := own.choose(has)) != has:
+                    self._add(resized(workload, size), False, source)
+
     def finish(self, paths: tuple[str, ...], tolerate_extended: bool) -> Manifests:
+        operators = self._run_operators()
         self._match_dumped_pods()
+        self._keep_within(operators.bounds)
         self._check_replicas()
         self._assign_uids()
         self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
@@ -269,11 +302,12 @@ class _Loader:
             self._listing.add(Listing({"PodDisruptionBudget"}))
         notices = [*self._parser.warnings, *warnings.absent_owners(objects, dumped, self._listing)]
         notices += warnings.nodes_without_room(objects)
-        notices += warnings.below_their_minimum(objects, self._parser.autoscaled)
         objects += self._implied_namespaces()
         return Manifests(
             objects=objects,
             warnings=list(dict.fromkeys(notices)),
+            rules=self._parser.rules,
+            resources=operators.resources,
             listing=self._listing,
             absent_claims=frozenset(self._absent_claims(dumped)),
             undecoded=self._parser.undecoded,

@@ -3,20 +3,22 @@
 import re
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
 
 from kubesched.manifests.checks import Fault, check, type_fault
 from kubesched.manifests.documents import DocumentEntry, decode
+from kubesched.manifests.identity import encode_suffix
 from kubesched.manifests.interning import PodInterner
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
 from kubesched.manifests.no_break_spaces import ADVICE, NO_BREAK_SPACE, fields_with_one
+from kubesched.manifests.operators.resources import CustomResource, Identity
+from kubesched.manifests.operators.rules import WorkloadRule, WorkloadRules
 from kubesched.manifests.sources import kustomize_error
 from kubesched.manifests.typos import MAX_TYPOS, UnknownField, find_typos
-from kubesched.objects import InputError, Object, Pod, Struct
-from kubesched.objects.base import OwnerReference
+from kubesched.objects import InputError, Object, Pod
 from kubesched.objects.patch import without_nulls
 
 _STATUS_OF_A_SERVER = ("phase", "observedGeneration", "expectedPods", "disruptionsAllowed")
@@ -31,8 +33,13 @@ _INSTALLERS = {
     ("helm.cattle.io", "HelmChart"),
 }
 # These two only spare most objects a second decoding; what matches is then parsed.
-_TEMPLATE_MARK = re.compile(rb'"containers":\[\{|"(?:podTemplate|workloadRef|requests)":\{')
+_TEMPLATE_MARK = re.compile(
+    rb'"containers":\[\{|"(?:podTemplate|workloadRef|requests|limits)":\{'
+    rb'|"(?:\w*[rR]eplica(?:s|Count)|instances|numNodes|size)":[0-9]'
+)
 _WHOLE_FLOAT = re.compile(rb'":[0-9]+\.0+[,}]')
+_COUNT_FIELD = re.compile(r"\w*[rR]eplica(s|Count)|instances|numNodes")
+_NO_NAME = "is missing. Add it, or check that the file is not cut off."
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
@@ -70,25 +77,23 @@ class Undecoded(NamedTuple):
         )
 
 
-class _AutoscalerSpec(Struct, frozen=True):
-    scale_target_ref: OwnerReference = OwnerReference()
-    min_replicas: int = 1
-
-
-class _Autoscaler(Object, frozen=True):
-    spec: _AutoscalerSpec = _AutoscalerSpec()
-
-
 class Parser:
     """`kinds` are more classes to read, such as custom resources that plugins watch."""
 
-    def __init__(self, *, namespace: str = "default", kinds: Iterable[type[Object]] = ()) -> None:
+    def __init__(
+        self,
+        *,
+        namespace: str = "default",
+        kinds: Iterable[type[Object]] = (),
+        rules: WorkloadRules | None = None,
+    ) -> None:
         self.warnings: list[str] = []
         self.undecoded: list[Undecoded] = []
         """The skipped objects, in case a plugin asks for their kind."""
         self.unexpanded: dict[tuple[str, str], Unexpanded] = {}
-        self.autoscaled: dict[tuple[str, str], int] = {}
-        """The `minReplicas` of each workload that an autoscaler names, by kind and key."""
+        self.rules = rules or WorkloadRules()
+        self.resources: dict[Identity, CustomResource] = {}
+        """The skipped objects that a rule covers."""
         self.namespace = namespace
         self._classes = {
             (cls.KIND.api_version, cls.KIND.name): cls
@@ -132,9 +137,9 @@ class Parser:
             self.unexpanded.pop((kind, obj.key), None)
             spec = as_workload(obj).spec
             if spec.is_managed_elsewhere:
-                self._leave_unexpanded(kind, obj.key, f"{spec.managed_by} manages it", dumped)
+                self.leave_unexpanded(kind, obj.key, f"{spec.managed_by} manages it", dumped)
             elif spec.suspend:
-                self._leave_unexpanded(kind, obj.key, "it is suspended", dumped)
+                self.leave_unexpanded(kind, obj.key, "it is suspended", dumped)
         elif not kind and cls.KIND.name not in known_classes():
             self._note_workload(entry, place)
         return obj, dumped
@@ -164,9 +169,7 @@ class Parser:
         metadata = raw["metadata"] = _metadata(raw)
         prefix = metadata.get("generateName")
         if not meta.name and not (prefix and isinstance(prefix, str)):
-            raise Fault(
-                "metadata.name", "is missing. Add it, or check that the file is not cut off."
-            )
+            raise Fault("metadata.name", _NO_NAME)
         if cls.KIND.namespaced:
             metadata["namespace"] = meta.namespace or self.namespace
         else:
@@ -209,8 +212,10 @@ class Parser:
         if entry.api_version.startswith("kustomize.config.k8s.io/"):
             raise kustomize_error(place)
         self.undecoded.append(Undecoded.of(entry, place))
-        if entry.kind == "HorizontalPodAutoscaler":
-            self._note_autoscaler(entry)
+        if rule := self.rules.find(entry.api_version, entry.kind):
+            if not rule.ignore:
+                self._add_resource(rule, entry, place)
+            return
         group = entry.api_version.rpartition("/")[0]
         for cls in known_classes().values():
             if cls.KIND.name.lower() == entry.kind.lower() and (
@@ -222,33 +227,50 @@ class Parser:
                 )
         self._note_workload(entry, place)
 
-    def _note_autoscaler(self, entry: DocumentEntry) -> None:
-        with suppress(msgspec.DecodeError):
-            scaler = _Autoscaler.from_json(entry.data)
-            target = scaler.spec.scale_target_ref
-            key = f"{scaler.namespace or self.namespace}/{target.name}"
-            self.autoscaled[target.kind, key] = scaler.spec.min_replicas
+    def _add_resource(self, rule: WorkloadRule, entry: DocumentEntry, place: str) -> None:
+        raw = without_nulls(decode(entry.data, place))
+        raw |= {"apiVersion": entry.api_version, "kind": entry.kind, "metadata": _metadata(raw)}
+        meta = raw["metadata"]
+        meta["namespace"] = (meta.get("namespace") or self.namespace) if rule.namespaced else ""
+        if "name" not in meta and isinstance(meta.get("generateName"), str):
+            meta["name"] = meta["generateName"] + encode_suffix(len(self.resources), 5)
+        try:
+            if not _decode_leniently(Object, {"metadata": meta}).name:
+                raise Fault("metadata.name", _NO_NAME)
+        except Fault as fault:
+            raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
+        resource = CustomResource(rule, raw, place, _was_stored(meta))
+        old = self.resources.get(resource.identity)
+        if before := old and (old if old.dumped else old.before):
+            version = before.raw["metadata"].get("generation", 0)
+            is_later_dump = meta.get("generation", 0) > version or before.raw.get(
+                "spec"
+            ) == raw.get("spec")
+            if not (resource.dumped and is_later_dump):
+                raw["status"] = before.raw.get("status")
+                resource = replace(resource, dumped=False, before=before)
+        self.resources[resource.identity] = resource
 
     def _note_workload(self, entry: DocumentEntry, place: str) -> None:
         group = entry.api_version.rpartition("/")[0]
         installs = (group, entry.kind) in _INSTALLERS
-        if not installs and not _TEMPLATE_MARK.search(entry.data):
+        # Kubernetes' own kinds that make pods all have groups with no dot.
+        if not installs and (group.endswith(".k8s.io") or not _TEMPLATE_MARK.search(entry.data)):
             return
         raw = decode(entry.data, place)
-        if entry.kind == "CronJob":
-            reason = (
-                "it runs on a schedule. To try one run, add the output of "
-                "`kubectl create job trial --from=cronjob/NAME --dry-run=client -o yaml`"
-            )
-        elif installs or _describes_pods(raw.get("spec")):
+        spec = raw.get("spec")
+        if installs:
+            reason = "what it installs or runs is not in the input. Add those manifests with -f"
+        elif "." not in group and _describes_pods(spec, counts=False):
             reason = f"kubesched has no controller for {entry.kind} of {entry.api_version}"
+        elif "." in group and (_describes_pods(spec) or _has_size(spec)):
+            reason = f"no rule covers {entry.kind} of {group}. Add one with --workload-rules"
         else:
             return
         meta = _metadata(raw)
-        dumped = any(meta.get(field) for field in ("uid", "resourceVersion", "creationTimestamp"))
-        self._leave_unexpanded(entry.kind, self._key(meta, True), reason, dumped)
+        self.leave_unexpanded(entry.kind, self._key(meta, True), reason, _was_stored(meta))
 
-    def _leave_unexpanded(self, kind: str, key: str, reason: str, dumped: bool) -> None:
+    def leave_unexpanded(self, kind: str, key: str, reason: str, dumped: bool) -> None:
         self.unexpanded[kind, key] = Unexpanded(kind, key, reason, not dumped)
 
     def _describe(self, entry: DocumentEntry, place: str) -> str:
@@ -290,26 +312,33 @@ def _metadata(raw: Json) -> Json:
     return meta if isinstance(meta, dict) else {}
 
 
-def _is_replicated(value: Json) -> bool:
-    """An operator's resource often has only a number of pods, and how they differ from its own."""
-    if not any(type(value.get(key)) is int for key in ("replicas", "instances", "count")):
-        return False
-    resources = value.get("resources")
-    requests = resources.get("requests") if isinstance(resources, dict) else None
-    sized = isinstance(requests, dict) and ("cpu" in requests or "memory" in requests)
-    return sized or "podTemplate" in value or "workloadRef" in value
+def _was_stored(meta: Json) -> bool:
+    return any(meta.get(field) for field in ("uid", "resourceVersion", "creationTimestamp"))
 
 
-def _describes_pods(value: Any) -> bool:
+def _has_size(spec: Any) -> bool:
+    return isinstance(spec, dict) and type(spec.get("size")) is int
+
+
+def _describes_pods(value: Any, *, counts: bool = True) -> bool:
+    """Whether it holds a pod's template, or with `counts`, resources or a number of replicas."""
     if isinstance(value, list):
-        return any(map(_describes_pods, value))
+        return any(_describes_pods(each, counts=counts) for each in value)
     if not isinstance(value, dict):
         return False
-    if _is_replicated(value):
-        return True
-    containers = value.get("containers")
-    if isinstance(containers, list) and any(
-        isinstance(each, dict) and ("image" in each or "resources" in each) for each in containers
-    ):
-        return True
-    return any(map(_describes_pods, value.values()))
+    for key, item in value.items():
+        if key == "containers" and isinstance(item, list):
+            if any(
+                isinstance(each, dict) and each.keys() & {"image", "resources"} for each in item
+            ):
+                return True
+        elif counts and _is_pod_field(key, item):
+            return True
+    return _describes_pods(list(value.values()), counts=counts)
+
+
+def _is_pod_field(key: str, value: Any) -> bool:
+    if not isinstance(value, dict):
+        return type(value) is int and value > 0 and bool(_COUNT_FIELD.fullmatch(key))
+    amounts = key in ("requests", "limits") and any(name != "storage" for name in value)
+    return amounts or key in ("podTemplate", "workloadRef")

@@ -29,6 +29,8 @@ _DAEMON_TOLERATIONS = (
     ("pid-pressure", "NoSchedule"),
     ("unschedulable", "NoSchedule"),
 )
+# A rule puts this on a claim's template if its operator names claims after their pods.
+_CLAIM_SUFFIX = "kubesched.io/claim-suffix"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -61,7 +63,10 @@ class TemplateVersion:
             meta["labels"]["statefulset.kubernetes.io/pod-name"] = meta["name"]
             meta["labels"]["apps.kubernetes.io/pod-index"] = str(ordinal)
             claimed = [
-                {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{meta['name']}"}}
+                {
+                    "name": volume,
+                    "persistentVolumeClaim": {"claimName": self._claim_name(volume, ordinal)},
+                }
                 for volume in self._claim_templates
             ]
             own = [v for v in spec.get("volumes", ()) if v.get("name") not in self._claim_templates]
@@ -77,7 +82,7 @@ class TemplateVersion:
         """The volume claims of one pod of a StatefulSet."""
         for volume, template in self._claim_templates.items():
             claim = _from_template(template, self.workload.namespace)
-            claim["metadata"]["name"] = f"{volume}-{self.workload.name}-{ordinal}"
+            claim["metadata"]["name"] = self._claim_name(volume, ordinal)
             claim["metadata"]["labels"] |= self.workload.spec.selector.get("matchLabels") or {}
             yield claim
 
@@ -92,6 +97,14 @@ class TemplateVersion:
             return False, False
         untolerated = pod.untolerated(node.spec.taints)
         return not untolerated, all(taint.effect != "NoExecute" for taint in untolerated)
+
+    def _claim_name(self, volume: str, ordinal: int) -> str:
+        pod, meta = (
+            f"{self.workload.name}-{ordinal}",
+            self._claim_templates[volume].get("metadata", {}),
+        )
+        suffix = meta.get("annotations", {}).get(_CLAIM_SUFFIX)
+        return f"{volume}-{pod}" if suffix is None else f"{pod}{suffix}"
 
     @cached_property
     def _probe(self) -> Pod:
@@ -133,7 +146,7 @@ def replica_set(deployment: Workload, revision: str, template: Json, replicas: i
             "name": f"{deployment.name}-{revision}",
             "namespace": deployment.namespace,
             "labels": labels,
-            "ownerReferences": [_reference_to(deployment)],
+            "ownerReferences": [reference_to(deployment)],
         },
         "spec": {
             "replicas": replicas,
@@ -207,11 +220,11 @@ def _from_template(template: Json, namespace: str, owner: Object | None = None) 
     meta = {field: given.get(field, {}) for field in ("labels", "annotations")}
     meta["namespace"] = namespace
     if owner is not None:
-        meta["ownerReferences"] = [_reference_to(owner)]
+        meta["ownerReferences"] = [reference_to(owner)]
     return {"metadata": meta, "spec": template.get("spec", {})}
 
 
-def _reference_to(owner: Object) -> Json:
+def reference_to(owner: Object) -> Json:
     return {
         "apiVersion": owner.KIND.api_version,
         "kind": owner.KIND.name,

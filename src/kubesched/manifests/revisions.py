@@ -23,6 +23,8 @@ JOB_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _ADDED_LABELS = (TEMPLATE_HASH_LABEL, *JOB_NAME_LABELS, *JOB_UID_LABELS)
 # `kubectl rollout restart` sets this, and applying a manifest that lacks it leaves it in place.
 RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
+RESOURCE_ANNOTATION = "kubesched.io/resource"
+"""On a pod that a rule makes: its resource, as NAMESPACE/KIND/NAME."""
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes")
 _QUANTITY_MAPS = ("requests", "limits", "overhead")
 _QUANTITIES = ("sizeLimit", "divisor")
@@ -125,6 +127,7 @@ def _normalized_template(template: Json) -> Json:
     """Uses up its argument."""
     meta, spec = template["metadata"], template["spec"]
     meta["annotations"].pop(OMITTED_ANNOTATION, None)
+    meta["annotations"].pop(RESOURCE_ANNOTATION, None)
     for label in _ADDED_LABELS:
         meta["labels"].pop(label, None)
     if spec.get("restartPolicy") == "Always":

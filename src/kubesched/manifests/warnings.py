@@ -1,8 +1,7 @@
 """Warnings about input that is valid, but is unlikely to be simulated as its author expects."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.revisions import made_from, template_of
 from kubesched.objects import Node, Object, Pod
@@ -26,18 +25,6 @@ def absent_owners(objects: list[Object], dumped: list[Object], listing: Listing)
             yield (
                 f"The dump has no {kind}s, so their pods are not spread by default. "
                 "`kubesched snapshot` saves all that is needed."
-            )
-
-
-def below_their_minimum(
-    objects: list[Object], autoscaled: Mapping[tuple[str, str], int]
-) -> Iterator[str]:
-    for obj in objects if autoscaled else ():
-        minimum = autoscaled.get((obj.KIND.name, obj.key), 0)
-        if builtin_kind(obj) in WORKLOAD_KINDS and 0 < (size := as_workload(obj).size) < minimum:
-            yield (
-                f"{obj.KIND.name} {obj.key} is simulated with {size} replica(s), but its "
-                f"autoscaler would run at least {minimum}. Set spec.replicas to try that."
             )
 
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.manifests import pod_templates
-from kubesched.manifests.kinds import Workload, as_workload
+from kubesched.manifests.kinds import as_workload
+from kubesched.manifests.operators.resources import CustomResource
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.outcome import Outcome
@@ -19,10 +20,12 @@ from kubesched.questions.pending import PendingGroup, by_cause
 from kubesched.questions.question import (
     Question,
     check_scalable,
+    find_workload,
     qualified_name,
     run_question,
     scale,
 )
+from kubesched.questions.resources import Resources
 from kubesched.simulate.drain import Drain
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
@@ -97,31 +100,37 @@ class NodeCapacity:
         }
 
 
-def pods_that_fit(start: Start, question: Question, workload: Object, bound: int) -> PodCapacity:
-    if workload.KIND.name == "DaemonSet":
-        raise InputError(
-            f"{qualified_name(workload)} runs one pod on each node. Name another workload."
-        )
-    if not isinstance(workload, Pod):
-        check_scalable(workload, qualified_name(workload))
-        _check_can_grow(as_workload(workload))
+def pods_that_fit(
+    start: Start, question: Question, name: str, namespace: str | None, bound: int
+) -> PodCapacity:
+    resources = Resources(question.manifests)
+    resource = resources.find(name, namespace, "WORKLOAD")
+    if resource is None:
+        workload = find_workload(question.manifests, name, namespace, "WORKLOAD")
+        name = qualified_name(workload)
+        _check_can_grow(workload)
+    else:
+        name = resource.qualified_name
+        has = resources.replicas(resource, name)
     with (
         start("filling the cluster") as simulation,
         simulation.intercepting_pods(_never_preempting),
     ):
         applied = run_question(simulation, question)
-        copies = _Copies(simulation, workload, applied.drain)
+        if resource is None:
+            copies = _Copies(simulation, [workload], applied.drain)
+        else:
+            copies = _Replicas(simulation, resources, resource, has, applied.drain)
         running, waiting = copies.running(), len(copies.waiting())
-        added, batch = 0, _FIRST_BATCH
+        added, batch, step = 0, _FIRST_BATCH, copies.pods_at_once
         while (stop := copies.obstacle(running + added)) is None and added < bound:
-            copies.add(number := min(batch, bound - added))
+            # Replicas of several pods come one by one, or parts of many would take the room.
+            copies.add(number := step if step > 1 else min(batch, bound - added))
             added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
             simulation.run()
-        more = max(0, copies.running() - running)
+        more = max(0, copies.running() - running) // step * step
         outcome = Outcome.of(simulation, question, applied)
-        return PodCapacity(
-            qualified_name(workload), running, waiting, more, outcome, *(stop or (None, None))
-        )
+        return PodCapacity(name, running, waiting, more, outcome, *(stop or (None, None)))
 
 
 def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> NodeCapacity:
@@ -149,7 +158,13 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
     )
 
 
-def _check_can_grow(workload: Workload) -> None:
+def _check_can_grow(obj: Object) -> None:
+    if isinstance(obj, Pod):
+        return
+    if obj.KIND.name == "DaemonSet":
+        raise InputError(f"{qualified_name(obj)} runs one pod on each node. Name another workload.")
+    check_scalable(obj, qualified_name(obj))
+    workload = as_workload(obj)
     if node := workload.spec.template.spec.node_name:
         raise InputError(
             f"{qualified_name(workload)}: spec.template.spec.nodeName puts its pods on {node} "
@@ -194,9 +209,11 @@ def _never_preempting(pod: Pod) -> Pod:
 class _Copies:
     """The pods of a workload, or a pod and its copies."""
 
-    def __init__(self, simulation: Simulation, workload: Object, drain: Drain) -> None:
-        self._simulation, self._workload, self._drain = simulation, workload, drain
-        self._uids = {workload.uid}
+    pods_at_once = 1
+
+    def __init__(self, simulation: Simulation, workloads: list[Object], drain: Drain) -> None:
+        self._simulation, self._workloads, self._drain = simulation, workloads, drain
+        self._uids = {each.uid for each in workloads}
         self._refused_before = set(simulation.controllers.findings().refused)
 
     def running(self) -> int:
@@ -206,7 +223,7 @@ class _Copies:
         return [pod for pod in self._pods() if not pod.spec.node_name]
 
     def add(self, number: int) -> None:
-        simulation, workload = self._simulation, self._workload
+        simulation, [workload] = self._simulation, self._workloads
         if not isinstance(workload, Pod):
             current = simulation.api.find(type(workload), workload.name, workload.namespace)
             scale(simulation, workload, as_workload(current or workload).size + number)
@@ -221,7 +238,7 @@ class _Copies:
 
     def obstacle(self, expected: int) -> tuple[str, str | None] | None:
         """Why fewer run than are expected: the cause, and the scheduler's message if it has one."""
-        simulation, workload = self._simulation, self._workload
+        simulation, keys = self._simulation, {each.key for each in self._workloads}
         if waiting := self.waiting():
             pod_outcome = next(
                 each for each in simulation.pod_outcomes() if each.pod.uid == waiting[0].uid
@@ -236,17 +253,47 @@ class _Copies:
             return None
         findings = simulation.controllers.findings()
         refused = [each for each in findings.refused if each not in self._refused_before]
-        refused += (each for each in findings.refused if each.name == workload.key)
-        stalled = [each for each in findings.stalled if each.name == workload.key]
+        refused += (each for each in findings.refused if each.name in keys)
+        stalled = [each for each in findings.stalled if each.name in keys]
         reasons = [each.reason for each in refused] + [each.reason for each in stalled]
         return reasons[0] if reasons else "its controller makes no more pods", None
 
     def _pods(self) -> list[Pod]:
-        workload = self._workload
-        owner = (workload.KIND.name, workload.name)
+        owners = {(each.KIND.name, each.name) for each in self._workloads}
+        namespaces = {each.namespace for each in self._workloads}
         return [
             pod
             for pod in self._simulation.api.objects(Pod)
-            if pod.namespace == workload.namespace and not (pod.finished or pod.terminating)
-            if pod.uid in self._uids or owner_of(pod) == owner
+            if pod.namespace in namespaces and not (pod.finished or pod.terminating)
+            if pod.uid in self._uids or owner_of(pod) in owners
         ]
+
+
+class _Replicas(_Copies):
+    """The pods of a resource's replicas. Those that it has only once, such as a head, start too."""
+
+    def __init__(
+        self,
+        simulation: Simulation,
+        resources: Resources,
+        resource: CustomResource,
+        has: int,
+        drain: Drain,
+    ) -> None:
+        self._resources, self._resource = resources, resource
+        self._replicas = 0 if resource.rule.scheduled and resource.scaled_to is None else has
+        for workload, size in resources.sizes(resource, self._replicas).items():
+            if not simulation.api.find(type(workload), workload.name, workload.namespace):
+                scale(simulation, workload, size)
+        simulation.run()
+        super().__init__(simulation, list(resources.sizes(resource, self._replicas)), drain)
+        two, three = (sum(part.size for part in resource.parts(n)) for n in (2, 3))
+        self.pods_at_once = max(1, three - two)
+
+    def add(self, number: int) -> None:
+        before = self._replicas
+        self._replicas += number // self.pods_at_once
+        sizes = self._resources.sizes(self._resource, self._replicas, before)
+        self._workloads = list(dict.fromkeys([*self._workloads, *sizes]))
+        for workload, size in sizes.items():
+            scale(self._simulation, workload, size)

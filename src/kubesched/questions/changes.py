@@ -4,15 +4,19 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
+from typing import Literal
 
 from kubesched.framework import log, unchecked
 from kubesched.manifests import Manifests, load
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.operators.resources import Identity
 from kubesched.manifests.sources import Given
 from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.questions.configuration import DocumentSource, read_document
-from kubesched.questions.question import Question, Scaling, find_workload, scaling
+from kubesched.questions.question import Question, Scaling, find_workload, new_replicas, scaling
+from kubesched.questions.resources import Resources
 from kubesched.scheduler.config import Config
 from kubesched.simulate import scenario as scenarios
 from kubesched.simulate.shapes import MAX_ADDED_NODES, Shape
@@ -28,11 +32,15 @@ class Changes:
     scale: Sequence[tuple[str, str]] = ()
     """A workload and a whole number; with a sign, that is relative."""
     rollout: Sequence[str] = ()
+    autoscale: Literal["current", "min", "max"] = "current"
+    cronjobs: bool = False
     settle: bool = False
     scenario: DocumentSource | None = None
     until: float | None = None
 
     def __post_init__(self) -> None:
+        if self.autoscale not in ("current", "min", "max"):
+            raise InputError(f"--autoscale: give current, min or max, not {self.autoscale!r:.60}.")
         if self.until is not None and not 0 <= self.until <= scenarios.MAX_SECONDS:
             raise InputError("--until: goes past the limit of a year. Use a shorter time.")
         if sum(number for _, number in self.add_nodes) > MAX_ADDED_NODES:
@@ -46,14 +54,18 @@ def make_question(
     namespace: str | None,
     *,
     needs_nodes: bool = True,
+    subject: str | None = None,
 ) -> Question:
-    """`manifests` has the `kinds` already. `namespace` narrows the names that give none."""
+    """`manifests` has the `kinds` already. `namespace` narrows the names that give none, and
+    `subject` names the workload that the question is about."""
     scenario = None
     if changes.scenario is not None:
         document = read_document(
             changes.scenario, scenarios.API_VERSION, scenarios.KIND, "scenario"
         )
-        scenario = scenarios.parse_scenario(*document, namespace=manifests.namespace, kinds=kinds)
+        scenario = scenarios.parse_scenario(
+            *document, namespace=manifests.namespace, kinds=kinds, rules=manifests.rules
+        )
         for warning in (*scenario.warnings, *scenario.unexpanded):
             log.warning(str(warning))
     elif manifests.skipped[scenarios.KIND]:
@@ -63,10 +75,24 @@ def make_question(
     ]
     if needs_nodes and not (additions or (scenario and scenario.applies(Node))):
         manifests.require_nodes()
-    scalings: list[Scaling] = []
-    for name, amount in changes.scale:
-        workload = find_workload(manifests, name, namespace, "--scale")
-        scalings.append(scaling(workload, amount, f"--scale {name}", scalings))
+    resources = Resources(manifests)
+    scalings = _scalings(resources, changes, namespace)
+    rollout: list[str] = []
+    restarts: list[Object] = []
+    for text in changes.rollout:
+        if text == "all":
+            resources.all_that_roll()
+        if text == "all" or not (resource := resources.find(text, namespace, "--rollout")):
+            rollout.append(text)
+        elif resource.rule.scheduled:
+            scalings += starmap(Scaling, resources.sizes(resource).items())
+        else:
+            restarts += resources.sizes(resource)
+    if subject and (resource := resources.find(subject, namespace, "WORKLOAD")):
+        resources.sizes(resource)
+    manifests = resources.manifests
+    for each in manifests.unexpanded:
+        log.warning(str(each))
     return Question(
         manifests,
         additions,
@@ -75,9 +101,30 @@ def make_question(
         scenario,
         changes.until,
         changes.fail,
-        changes.settle,
-        changes.rollout,
+        changes.settle or bool(changes.rollout),
+        rollout,
+        restarts,
     )
+
+
+def _scalings(resources: Resources, changes: Changes, namespace: str | None) -> list[Scaling]:
+    sizes = resources.start_scheduled() if changes.cronjobs else {}
+    if changes.autoscale != "current":
+        sizes |= resources.autoscale(changes.autoscale)
+    scalings = list(starmap(Scaling, sizes.items()))
+    for name, amount in changes.scale:
+        place = f"--scale {name}"
+        if resource := resources.find(name, namespace, "--scale"):
+            replicas = new_replicas(resources.replicas(resource, place), amount, place)
+            scalings += starmap(Scaling, resources.sizes(resource, replicas).items())
+            bounds = resource.bounds
+        else:
+            workload = find_workload(resources.manifests, name, namespace, "--scale")
+            scalings.append(scaling(workload, amount, place, scalings))
+            replicas, bounds = scalings[-1].replicas, resources.bounds.get(Identity.of(workload))
+        if bounds and (kept := bounds.choose(replicas)) != replicas:
+            log.warning(f"{place}: its autoscaler would soon make that {kept} replica(s).")
+    return scalings
 
 
 def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
@@ -103,7 +150,7 @@ def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
 
 def warn_about_input(manifests: Manifests, config: Config) -> None:
     unchecked.extend(manifests.unchecked)
-    for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
+    for warning in (*manifests.warnings, *manifests.refused):
         log.warning(str(warning))
     if skipped := manifests.skipped:
         listed = [f"{count:,} {kind}" for kind, count in skipped.most_common(_KINDS_NAMED)]

@@ -10,6 +10,8 @@ import msgspec
 from kubesched.framework import log
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import read_documents
+from kubesched.manifests.operators import rules
+from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike, to_json
 from kubesched.objects import InputError
 from kubesched.scheduler import schema
@@ -40,6 +42,12 @@ def read_config(
     for warning in loaded.warnings:
         log.warning(warning)
     return replace(loaded, queue=replace(loaded.queue, precise=precise_requeue))
+
+
+def read_rules(sources: Iterable[DocumentSource]) -> WorkloadRules:
+    return WorkloadRules(
+        read_document(each, rules.API_VERSION, rules.KIND, "workload_rules") for each in sources
+    )
 
 
 def read_document(

@@ -7,6 +7,8 @@ from typing import Self
 from kubesched.manifests import Manifests, Unexpanded, load
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
+from kubesched.manifests.operators.resources import CustomResource
+from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.parser import Undecoded
 from kubesched.objects import Object, Pod
 from kubesched.simulate.readiness import is_ready, ready_since
@@ -21,6 +23,8 @@ class EndState:
     """Their pods are still missing."""
     listing: Listing
     absent_claims: frozenset[tuple[str, str]]
+    rules: WorkloadRules
+    resources: Sequence[CustomResource]
     namespace: str
     extended_resource_toleration: bool
 
@@ -41,6 +45,8 @@ class EndState:
             if by_hand
             else manifests.listing,
             manifests.absent_claims,
+            manifests.rules,
+            manifests.resources,
             manifests.namespace,
             manifests.extended_resource_toleration,
         )
@@ -57,6 +63,8 @@ class EndState:
             unexpanded=self.unexpanded,
             listing=self.listing,
             absent_claims=self.absent_claims,
+            rules=self.rules,
+            resources=self.resources,
             paths=("the end of a simulation",),
         )
 

@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from kubesched.manifests import Manifests, limits
-from kubesched.manifests.kinds import as_workload, builtin_kind, known_classes
+from kubesched.manifests.kinds import as_workload, builtin_kind, known_classes, resized, size_patch
 from kubesched.manifests.revisions import RESTARTED_ANNOTATION
 from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.questions.explain.subjects import ObjectName
@@ -43,6 +43,8 @@ class Question:
     fail: Sequence[str] = ()
     settle: bool = False
     rollout: Sequence[str] = ()
+    restarts: Sequence[Object] = ()
+    """The workloads of the resources that were named to be rolled out."""
 
 
 class AppliedChanges(NamedTuple):
@@ -59,7 +61,9 @@ def run_question(
     manifests = question.manifests
     drained = _pick_nodes(manifests, question.drains, "--drain")
     failed = _pick_nodes(manifests, question.fail, "--fail")
-    restarted = _to_roll_out(manifests, question.rollout)
+    restarted = list(
+        dict.fromkeys([*_to_roll_out(manifests, question.rollout), *question.restarts])
+    )
     settles_first = question.settle or bool(question.rollout)
     # Nodes that are added to mere manifests are part of the cluster that those are first put on.
     settles_after_adding = not settles_first and _would_test_nothing(question)
@@ -138,12 +142,16 @@ def scaling(workload: Object, amount: str, place: str, earlier: Sequence[Scaling
     """`amount` is a whole number; with a sign, it is added to what the workload has by then."""
     check_scalable(workload, place)
     has = dict(earlier).get(workload, as_workload(workload).size)
+    return Scaling(workload, new_replicas(has, amount, place))
+
+
+def new_replicas(has: int, amount: str, place: str) -> int:
     replicas = int(amount) + (has if amount[0] in "+-" else 0)
     if not 0 <= replicas <= limits.MAX_REPLICAS:
         raise InputError(
             f"{place}: that is {replicas:,} replicas. Ask for 0 to {limits.MAX_REPLICAS:,}."
         )
-    return Scaling(workload, replicas)
+    return replicas
 
 
 def check_scalable(workload: Object, place: str) -> None:
@@ -157,14 +165,11 @@ def check_scalable(workload: Object, place: str) -> None:
 
 
 def scale(simulation: Simulation, workload: Object, replicas: int) -> None:
-    current = simulation.api.find(type(workload), workload.name, workload.namespace)
-    assert current is not None
-    spec = {"replicas": replicas}
-    if workload.KIND.name == "Job":
-        job, spec = as_workload(current), {"parallelism": replicas}
-        if job.spec.completions is not None:
-            spec["completions"] = max(job.spec.completions, job.status.succeeded + replicas)
-    simulation.api.change(current, {"spec": spec})
+    """A workload that a rule makes only for this change is created."""
+    if current := simulation.api.find(type(workload), workload.name, workload.namespace):
+        simulation.api.change(current, size_patch(current, replicas))
+    else:
+        simulation.controllers.apply(resized(workload, replicas))
     simulation.controllers.settle()
 
 
@@ -217,13 +222,19 @@ def _find_in_namespace(manifests: Manifests, text: str) -> Object:
 
 def _restart(simulation: Simulation, workload: Object) -> None:
     current = simulation.api.find(type(workload), workload.name, workload.namespace)
-    assert current is not None
+    if current is None:
+        return
     # Virtual time may not have moved since the last restart, and an equal stamp changes nothing.
     stamp = simulation.clock.timestamp()
     if as_workload(current).spec.template.metadata.annotations.get(RESTARTED_ANNOTATION) == stamp:
         stamp = stamp.replace("Z", "+00:00")
     template = {"metadata": {"annotations": {RESTARTED_ANNOTATION: stamp}}}
-    simulation.api.change(current, {"spec": {"template": template}})
+    if workload.KIND.name == "Job":
+        # A Job's template cannot change, so its operator makes the Job again.
+        anew = {"metadata": {"uid": None}, "spec": {"template": template}, "status": None}
+        simulation.controllers.apply(current.patched(anew))
+    else:
+        simulation.api.change(current, {"spec": {"template": template}})
     simulation.controllers.settle()
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from kubesched.manifests import Parser, Unexpanded, limits
 from kubesched.manifests.kinds import Json, known_classes
+from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.objects import InputError, Object, Struct
 from kubesched.objects.duration import parse_duration
 from kubesched.scheduler.strict import convert, suggestion
@@ -107,7 +108,12 @@ class Scenario:
 
 
 def parse_scenario(
-    raw: Json, source: str, *, namespace: str = "default", kinds: Iterable[type[Object]] = ()
+    raw: Json,
+    source: str,
+    *,
+    namespace: str = "default",
+    kinds: Iterable[type[Object]] = (),
+    rules: WorkloadRules | None = None,
 ) -> Scenario:
     """Raises `InputError`."""
     if raw.get("kind") != KIND:
@@ -131,7 +137,7 @@ def parse_scenario(
             f"{source}: events: with their counts, they are more than the limit of "
             f"{limits.MAX_REPLICAS:,}. Use fewer."
         )
-    reader = _ScenarioReader(namespace, list(kinds))
+    reader = _ScenarioReader(namespace, list(kinds), rules)
     given = [(index, each) for index, each in enumerate(raw["events"]) if each is not None]
     events = [
         event
@@ -139,12 +145,18 @@ def parse_scenario(
         for event in reader.read(typed, as_given, f"{source}: events[{index}]")
     ]
     events.sort(key=lambda event: event.at)
+    for each in reader.parser.resources.values():
+        if each.rule.pods:
+            reason = "a Scenario applies only built-in kinds. Give it with -f"
+            reader.parser.leave_unexpanded(each.rule.kind, each.key, reason, False)
     return Scenario(events, reader.parser.warnings, list(reader.parser.unexpanded.values()))
 
 
 class _ScenarioReader:
-    def __init__(self, namespace: str, kinds: list[type[Object]]) -> None:
-        self.parser = Parser(namespace=namespace, kinds=kinds)
+    def __init__(
+        self, namespace: str, kinds: list[type[Object]], rules: WorkloadRules | None
+    ) -> None:
+        self.parser = Parser(namespace=namespace, kinds=kinds, rules=rules)
         self._namespace = namespace
         self._classes = {cls.KIND.name: cls for cls in kinds} | known_classes()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
-from kubesched.manifests.revisions import owner_of
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.coverage import claim_names
 from kubesched.questions.explain.view import View
@@ -27,7 +27,7 @@ _KINDS = {
     for kind, short in _SHORT_NAMES.items()
     for spelling in (kind.lower(), f"{kind.lower()}s", short)
 }
-_KIND_LIST = ", ".join(_SHORT_NAMES).lower()
+_KIND_LIST = ", ".join(_SHORT_NAMES).lower() + ", or the kind of a resource that the input has"
 _MAX_SIBLINGS = 10_000
 
 
@@ -84,8 +84,14 @@ class Selection:
     """Set when the first subject is shown for this many with one owner and one cause."""
 
 
+def is_builtin_word(word: str) -> bool:
+    return word.lower() in _KINDS
+
+
 def owner_name(pod: Pod) -> str:
-    """Spelled as `ObjectName.parse` reads it. A pod with no owner stands for itself."""
+    """Spelled as commands take it. A pod with no owner stands for itself."""
+    if resource := pod.annotations.get(RESOURCE_ANNOTATION):
+        return resource
     owner = owner_of(pod)
     return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
 
@@ -140,7 +146,7 @@ def _find(view: View, target: ObjectName, namespace: str | None, default: str) -
 
 
 def _may_be_another_kind(view: View, target: ObjectName) -> bool:
-    """`cronjob/nightly` reads as a pod in the namespace `cronjob`."""
+    """`workflow/nightly` reads as a pod in the namespace `workflow`."""
     namespaces = {each.name for each in view.all("Namespace")}
     return target.kind == "Pod" and target.namespace not in {"", *namespaces}
 

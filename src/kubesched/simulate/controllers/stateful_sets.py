@@ -1,6 +1,7 @@
 """StatefulSets: numbered pods with claims of their own, made and replaced in order."""
 
 import heapq
+from itertools import islice
 
 from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.pod_templates import TemplateVersion, unbound_template
@@ -97,7 +98,8 @@ class StatefulSetController(Controller):
     def _plan(self) -> None:
         spec = self.workload.spec
         self._in_order = spec.pod_management_policy == "OrderedReady"
-        self._ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
+        self._ordinals = dict.fromkeys(islice(self.workload.ordinals(), spec.replicas))
+        self._last = max(self._ordinals, default=-1)
         self._partition = spec.ordinals.start + spec.update_strategy.rolling_update.partition
         self._to_check = list(self._ordinals)
         """A heap of the ordinals whose pod may be missing or, in an ordered set, not ready."""
@@ -148,7 +150,8 @@ class StatefulSetController(Controller):
         owned = self.owned
         if owned.available == len(owned.pods):
             return True
-        return all(owned.is_available(self._pod(n)) for n in range(below + 1, self._ordinals.stop))
+        above = (n for n in range(below + 1, self._last + 1) if n in self._ordinals)
+        return all(owned.is_available(self._pod(n)) for n in above)
 
     def _pod(self, ordinal: int) -> Pod | None:
         return self.owned.pods.get(f"{self.owned.name}-{ordinal}")

@@ -1,0 +1,1 @@
+"""Turns operators' kinds and CronJobs into built-in workloads, by rules that are data."""

@@ -1,0 +1,241 @@
+"""What the operators and autoscalers do once the input has been applied."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
+from kubesched.manifests.operators.inventory import Inventory, resource_labels
+from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity, Part
+from kubesched.manifests.parser import Parser
+from kubesched.manifests.revisions import made_from, template_hash, template_of
+from kubesched.objects import InputError, Object, Pod
+from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
+from kubesched.plugins.coscheduling.gangs import PodGroup
+
+_SET_BY_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp")
+# Admission works these out from the class, and refuses a pod whose own differ.
+_FROM_CLASS = {
+    "priorityClassName": ("priority", "preemptionPolicy"),
+    "runtimeClassName": ("overhead",),
+}
+
+
+class Operators:
+    """Works through the resources that a parser has collected."""
+
+    def __init__(
+        self, parser: Parser, objects: Iterable[Object], replaced: Iterable[Object]
+    ) -> None:
+        """`replaced` are the dumped versions of the objects that a later file changed."""
+        self._parser = parser
+        objects = list(objects) if parser.resources else []
+        self.inventory = Inventory(objects, parser.resources.values())
+        self._others = {Identity.of(obj): obj for obj in objects if not isinstance(obj, Pod)}
+        self._replaced = {Identity.of(obj): obj for obj in replaced}
+        self.bounds = autoscaler_bounds(parser.resources.values(), self.inventory)
+        self.resources = [self._resolved(each) for each in parser.resources.values()]
+
+    def workloads(self) -> Iterator[tuple[Object, CustomResource]]:
+        """Those that are made or changed. `inventory.changes` is what they are laid over."""
+        for resource in self.resources:
+            if resource.rule.pods and not self.inventory.is_made_by_another(resource):
+                try:
+                    yield from ((each, resource) for each in list(self._workloads(resource)))
+                except InputError as error:
+                    if not resource.dumped:
+                        raise
+                    self._parser.warnings.append(f"{error} Its pods are left as they are.")
+
+    def _resolved(self, resource: CustomResource) -> CustomResource:
+        used: Json = {}
+        used_before: Json = {}
+        for name, wanted in resource.rule.uses.items():
+            kind, called = (
+                resource.value(each, resource.raw) for each in (wanted.kind, wanted.name)
+            )
+            for namespace in ("", resource.identity.namespace):
+                identity = Identity(wanted.group, str(kind), namespace, str(called))
+                if other := self._parser.resources.get(identity) or self._others.get(identity):
+                    used[name] = other.raw
+                    old = (
+                        other.before
+                        if isinstance(other, CustomResource)
+                        else self._replaced.get(identity)
+                    )
+                    used_before[name] = (old or other).raw
+        if resource.dumped and used != used_before:
+            resource = replace(resource, dumped=False, before=resource)
+        before = resource.before and replace(resource.before, used=used_before)
+        return replace(
+            resource, used=used, before=before, bounds=self.bounds.get(resource.identity)
+        )
+
+    def _workloads(self, resource: CustomResource) -> Iterator[Object]:
+        rule, inventory, before = resource.rule, self.inventory, resource.before
+        reason = resource.value(rule.left_out)
+        if reason or rule.scheduled:
+            # A schedule that is suspended starts nothing, so nothing is missing.
+            if not (reason and rule.scheduled):
+                why = str(reason or "it runs on a schedule. To start it now, pass --cronjobs")
+                self._parser.leave_unexpanded(rule.kind, resource.key, why, resource.dumped)
+            return
+        parts = resource.parts()
+        if resource.dumped:
+            yield from self._top_up(resource, parts)
+            return
+        earlier = {part.name: part for part in before.parts()} if before else {}
+        if before and before.value(rule.finished) and _is_same(parts, earlier):
+            return
+        new = []
+        for part in parts:
+            self._parser.parse(part.manifest, f"{resource.place}: {resource}")
+            found = inventory.find(resource, part)
+            if found.workload or found.running:
+                yield from self._change(resource, part, earlier.get(part.name))
+            else:
+                inventory.take_over(resource, part)
+                new.append(inventory.create(resource, part))
+        for name in sorted(earlier.keys() - {part.name for part in parts}):
+            if workload := inventory.take_over(resource, earlier[name]):
+                yield _as_manifest(resized(workload, 0))
+        if new and (estimate := resource.value(rule.estimate)):
+            self._parser.warnings.append(f"the pods of {resource} are an estimate: {estimate}.")
+        yield from self._as_gang(resource, new) if len(new) == len(parts) else new
+
+    def _top_up(self, resource: CustomResource, parts: list[Part]) -> Iterator[Object]:
+        """A dumped resource gets the pods that it lacks, unless its operator may be waiting."""
+        inventory = self.inventory
+        found = [inventory.find(resource, part) for part in parts]
+        pods = [pod for each in found for pod in each.pods]
+        if (
+            resource.value(resource.rule.finished)
+            or resource.raw["metadata"].get("deletionTimestamp")
+            or inventory.has_strays(resource)
+            or any(pod.finished or pod.terminating or not pod.spec.node_name for pod in pods)
+            or any(each.workload for each in found)
+        ):
+            return
+        for part, has in zip(parts, found, strict=True):
+            if (size := _size(part, part, has.size)) > has.size:
+                self._parser.parse(part.manifest, f"{resource.place}: {resource}")
+                workload = inventory.take_over(resource, part) or inventory.create(resource, part)
+                yield resized(workload, size)
+
+    def _change(
+        self, resource: CustomResource, part: Part, earlier: Part | None
+    ) -> Iterator[Object]:
+        found, new = self.inventory.find(resource, part), part.manifest["spec"]["template"]
+        if earlier:
+            old = earlier.manifest["spec"]["template"]
+        else:
+            # With no dumped version of the resource, only what runs can show a change.
+            model = (
+                Pod.from_dict(template_of(found.workload)) if found.workload else found.running[0]
+            )
+            given = {"metadata": {"labels": resource_labels(part), "annotations": {}}}
+            old = new if made_from(model, new | given) else {}
+        size = _size(part, earlier, found.size)
+        is_same = bool(old) and template_hash(old) == template_hash(new)
+        if is_same and size == found.size:
+            return
+        workload = self.inventory.take_over(resource, part)
+        assert workload is not None
+        raw = resized(workload, size).raw
+        if not is_same:
+            real = template_of(workload)
+            template = raw["spec"]["template"] = _with_changes(real, old, new)
+            for name, fields in _FROM_CLASS.items():
+                if template["spec"].get(name) != real["spec"].get(name):
+                    template["spec"] = {
+                        k: v for k, v in template["spec"].items() if k not in fields
+                    }
+        yield _as_manifest(workload.from_dict(raw))
+
+    def _as_gang(self, resource: CustomResource, workloads: list[Object]) -> list[Object]:
+        gang = resource.value(resource.rule.gang)
+        if not gang or not workloads:
+            return workloads
+        everyone = sum(as_workload(each).size for each in workloads)
+        name = f"{resource.identity.name}-{resource.rule.kind.lower()}"
+        group = PodGroup.from_dict(
+            {
+                "metadata": {"name": name, "namespace": resource.identity.namespace},
+                "spec": {"minMember": everyone if gang is True else resource.count(gang)},
+            }
+        )
+        self._parser.parse(group.raw, resource.place)
+        patch = {"spec": {"template": {"metadata": {"labels": {GANG_LABEL: name}}}}}
+        return [each.patched(patch) for each in workloads]
+
+
+def autoscaler_bounds(
+    resources: Iterable[CustomResource], inventory: Inventory
+) -> dict[Identity, Bounds]:
+    """By what is scaled. An autoscaler that another resource made only repeats that one."""
+    found = {}
+    for resource in resources:
+        rule = resource.rule.autoscaler
+        if rule is None or inventory.is_made_by_another(resource):
+            continue
+        target, least = resource.value(rule.target), resource.count(rule.min) or 0
+        most = resource.count(rule.max)
+        if not (isinstance(target, dict) and target.get("name")) or least > (most or least):
+            raise InputError(
+                f"{resource.place}: {resource}: it names no workload, or its minimum is above its "
+                "maximum. Correct its spec."
+            )
+        kind = str(target.get("kind"))
+        group = str(target.get("apiVersion", "")).rpartition("/")[0]
+        if "." not in group and kind in known_classes():
+            group = known_classes()[kind].KIND.group
+        identity = Identity(group, kind, resource.identity.namespace, str(target["name"]))
+        found[identity] = Bounds(least, most, rule.from_zero or not least)
+    return found
+
+
+def _size(part: Part, earlier: Part | None, running: int) -> int:
+    """What runs stays, unless the resource says otherwise or an autoscaler's bounds do."""
+    if part.bounds is None:
+        return part.size if part.is_given else running
+    if part.is_given and earlier and earlier.size != part.size:
+        return part.size
+    return part.bounds.choose(running if earlier else max(running, part.size))
+
+
+def _is_same(parts: list[Part], earlier: Mapping[str, Part]) -> bool:
+    def summary(parts: Iterable[Part]) -> list[tuple[int, str]]:
+        return [(each.size, template_hash(each.manifest["spec"]["template"])) for each in parts]
+
+    return summary(parts) == summary(earlier.values())
+
+
+def _with_changes(real: Any, old: Any, new: Any, field: str = "") -> Any:
+    """`real`, changed as `old` was to make `new`. What only `real` has stays."""
+    if old == new:
+        return real
+    if (
+        isinstance(real, dict)
+        and isinstance(new or {}, dict)
+        and field not in ("resources", "affinity")
+    ):
+        old, new = old or {}, new or {}
+        changed = {
+            key: _with_changes(real.get(key), old.get(key), new.get(key), key) for key in old | new
+        }
+        return {key: value for key, value in (real | changed).items() if value is not None}
+    if real and field in ("containers", "initContainers", "volumes"):
+        names = [each.get("name") for each in real]
+        if field == "containers" and new[0]["name"] not in names:
+            # The rule does not know what the operator calls the main container.
+            old, new = (each and [each[0] | {"name": names[0]}, *each[1:]] for each in (old, new))
+        real, old, new = (
+            {each.get("name"): each for each in one or ()} for one in (real, old, new)
+        )
+        changed = _with_changes(real, old, new)
+        return [each for name, each in changed.items() if name in new or name not in old]
+    return new
+
+
+def _as_manifest(workload: Object) -> Object:
+    return workload.patched({"status": None, "metadata": dict.fromkeys(_SET_BY_SERVER)})

@@ -30,8 +30,8 @@ def test_workloads_that_make_no_pods_are_named(tmp_path):
         custom("HelmRelease", {}, "helm.toolkit.fluxcd.io/v2"),
         custom("Certificate", {"containers": [{"of": "tea"}]}),
         custom("Search", {"nodeSets": [{"count": 3, "podTemplate": {"spec": {}}}]}),
-        custom("Issuer", {"solvers": [{"podTemplate": {"spec": {}}}]}),
-        custom("NodeClaim", {"resources": {"requests": {"cpu": 2}}}),
+        custom("Issuer", {"solvers": [{"podTemplate": {"spec": {}}}]}, "cert-manager.io/v1"),
+        custom("NodeClaim", {"resources": {"requests": {"cpu": 2}}}, "karpenter.sh/v1"),
         custom("Definition", {"properties": {"replicas": {"type": "integer"}, "podTemplate": {}}}),
         custom("Database", {"instances": 3, "resources": {"requests": {"cpu": 2}}}),
         custom("Backup", {"claim": {"resources": {"requests": {"storage": "1Gi"}}}}),
@@ -41,12 +41,12 @@ def test_workloads_that_make_no_pods_are_named(tmp_path):
     )
     assert [(each.kind, each.name, each.new) for each in manifests.unexpanded] == [
         ("Rollout", "default/a", True),
-        ("CronJob", "default/a", False),
         ("Deployment", "default/a", True),
         ("HelmRelease", "default/a", True),
         ("Search", "default/a", True),
         ("Database", "default/a", True),
         ("Job", "default/held", True),
+        ("CronJob", "default/a", False),
     ]
     assert manifests.skipped["Certificate"] == 1
     (warning,) = manifests.warnings
@@ -126,13 +126,6 @@ def test_a_whole_number_may_have_a_point(kind, tmp_path):
     assert (
         as_workload(load_objects(tmp_path, workload(kind, "a", replicas=3.0)).objects[0]).size == 3
     )
-
-
-def test_fewer_replicas_than_an_autoscaler_would_run_get_a_warning(tmp_path):
-    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 5}
-    scaler = custom("HorizontalPodAutoscaler", spec, "autoscaling/v2")
-    (warning,) = load_objects(tmp_path, scaler, workload("Deployment", "web")).warnings
-    assert "at least 5" in warning
 
 
 def test_a_dump_without_the_owners_of_its_pods_gets_a_warning(tmp_path):

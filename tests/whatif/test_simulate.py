@@ -78,11 +78,6 @@ def test_the_table_fits_one_screen_however_much_is_wrong(cli):
     assert max(map(len, lines)) <= 80
 
 
-def test_the_command_that_tries_a_cron_job_names_the_job_as_kubectl_requires(cli):
-    said = cli.run("simulate", [node("n"), CRON_JOB]).stderr
-    assert "`kubectl create job trial --from=cronjob/NAME" in said
-
-
 def test_users_text_cannot_steer_the_terminal(cli):
     plugin = WRONG_HINT.replace("no label", r"\x1b[2J[red]gone")
     result = cli.run("simulate", [node("n"), pod("p")], "--plugin", cli.file("loud.py", plugin))

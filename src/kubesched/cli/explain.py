@@ -11,7 +11,10 @@ from kubesched.cli.output import print_data
 from kubesched.cli.whatif import Flags
 
 _FOR_ENDPOINT = ("token", "certificate_authority", "insecure_skip_tls_verify")
-_FOR_EVALUATION = "paths config plugin node all_nodes drain fail add_nodes scale rollout settle"
+_FOR_EVALUATION = (
+    "paths config plugin node all_nodes workload_rules drain fail add_nodes scale rollout settle "
+    "autoscale cronjobs"
+)
 
 
 @click.command("explain", context_settings={"help_option_names": ["-h", "--help"]})

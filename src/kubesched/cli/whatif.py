@@ -49,7 +49,6 @@ change_options = options.together(
     click.option(
         "--autoscale",
         type=click.Choice(["current", "min", "max"]),
-        default="current",
         help="Replicas under an autoscaler. Default: current, those given, within its bounds.",
     ),
     click.option("--cronjobs", is_flag=True, help="Start one Job of each CronJob now."),

@@ -75,7 +75,7 @@ def read_options(
         add_nodes=tuple((shape, int(number)) for shape, number in added),
         scale=tuple(_assignments(options.get("scale"), "--scale", "[+-]?", "deployment/web=10")),
         rollout=_texts(options.get("rollout"), "rollout"),
-        autoscale=options.get("autoscale", "current"),
+        autoscale=options.get("autoscale") or "current",
         cronjobs=bool(options.get("cronjobs")),
         settle=bool(options.get("settle")),
         scenario=scenario,

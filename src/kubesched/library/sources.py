@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from kubesched.cluster import Cache
-from kubesched.framework import log
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
 from kubesched.objects import Object
-from kubesched.questions.changes import warn_about_input
+from kubesched.questions.changes import warn_about_input, warn_of_unexpanded
 from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
 from kubesched.questions.explain.subjects import ObjectName, Selection, select
 from kubesched.questions.explain.view import View
@@ -69,8 +68,7 @@ class ParsedSource:
         manifests, names = for_explain(manifests, names, namespace)
         targets = list(map(ObjectName.parse, names))
         warn_about_input(manifests, config)
-        for each in manifests.unexpanded:
-            log.warning(str(each))
+        warn_of_unexpanded(manifests)
         manifests.require_nodes()
         view = View.of_files(manifests)
         return view, select(view, targets, scope, namespace or "default")

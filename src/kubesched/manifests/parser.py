@@ -340,5 +340,7 @@ def _describes_pods(value: Any, *, counts: bool = True) -> bool:
 def _is_pod_field(key: str, value: Any) -> bool:
     if not isinstance(value, dict):
         return type(value) is int and value > 0 and bool(_COUNT_FIELD.fullmatch(key))
-    amounts = key in ("requests", "limits") and any(name != "storage" for name in value)
-    return amounts or key in ("podTemplate", "workloadRef")
+    if key != "resources":
+        return bool(value) and key in ("podTemplate", "workloadRef")
+    amounts = (value.get(each) for each in ("requests", "limits"))
+    return any(isinstance(each, dict) and each.keys() - {"storage"} for each in amounts)

@@ -91,8 +91,7 @@ def make_question(
     if subject and (resource := resources.find(subject, namespace, "WORKLOAD")):
         resources.sizes(resource)
     manifests = resources.manifests
-    for each in manifests.unexpanded:
-        log.warning(str(each))
+    warn_of_unexpanded(manifests)
     return Question(
         manifests,
         additions,
@@ -146,6 +145,16 @@ def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
         for warning in manifests.warnings if manifests.is_new(nodes[0]) else ():
             log.warning(warning)
     return Shape.of(nodes[0], manifests.objects)
+
+
+def warn_of_unexpanded(manifests: Manifests) -> None:
+    """A dump holds the pods of its own, so those are only counted."""
+    for each in manifests.unexpanded:
+        if each.new:
+            log.warning(str(each))
+    if dumped := Counter(each.kind for each in manifests.unexpanded if not each.new):
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in dumped.most_common(_KINDS_NAMED))
+        log.note(f"these of the dump keep the pods that they have, and make no more: {listed}.")
 
 
 def warn_about_input(manifests: Manifests, config: Config) -> None:

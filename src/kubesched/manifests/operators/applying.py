@@ -125,14 +125,13 @@ class Operators:
     def _change(
         self, resource: CustomResource, part: Part, earlier: Part | None
     ) -> Iterator[Object]:
-        found, new = self.inventory.find(resource, part), part.manifest["spec"]["template"]
+        found = self.inventory.find(resource, part)
+        model = Pod.from_dict(template_of(found.workload)) if found.workload else found.running[0]
+        new = _template_for(model, part)
         if earlier:
-            old = earlier.manifest["spec"]["template"]
+            old = _template_for(model, earlier)
         else:
             # With no dumped version of the resource, only what runs can show a change.
-            model = (
-                Pod.from_dict(template_of(found.workload)) if found.workload else found.running[0]
-            )
             given = {"metadata": {"labels": resource_labels(part), "annotations": {}}}
             old = new if made_from(model, new | given) else {}
         size = _size(part, earlier, found.size)
@@ -210,6 +209,17 @@ def _is_same(parts: list[Part], earlier: Mapping[str, Part]) -> bool:
     return summary(parts) == summary(earlier.values())
 
 
+def _template_for(model: Pod, part: Part) -> Json:
+    """A rule need not know what its operator calls the main container."""
+    template: Json = part.manifest["spec"]["template"]
+    names = [each.name for each in model.spec.containers]
+    own = template["spec"].get("containers")
+    if not own or not names or own[0]["name"] in names:
+        return template
+    containers = [own[0] | {"name": names[0]}, *own[1:]]
+    return template | {"spec": template["spec"] | {"containers": containers}}
+
+
 def _with_changes(real: Any, old: Any, new: Any, field: str = "") -> Any:
     """`real`, changed as `old` was to make `new`. What only `real` has stays."""
     if old == new:
@@ -225,10 +235,6 @@ def _with_changes(real: Any, old: Any, new: Any, field: str = "") -> Any:
         }
         return {key: value for key, value in (real | changed).items() if value is not None}
     if real and field in ("containers", "initContainers", "volumes"):
-        names = [each.get("name") for each in real]
-        if field == "containers" and new[0]["name"] not in names:
-            # The rule does not know what the operator calls the main container.
-            old, new = (each and [each[0] | {"name": names[0]}, *each[1:]] for each in (old, new))
         real, old, new = (
             {each.get("name"): each for each in one or ()} for one in (real, old, new)
         )

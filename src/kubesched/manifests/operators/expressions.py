@@ -95,10 +95,11 @@ def fill(value: Any, scope: Json) -> Any:
 def syntax_faults(value: Any, path: str) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from syntax_faults([key, item], f"{path}.{key}")
+            yield from syntax_faults(key, path)
+            yield from syntax_faults(item, f"{path}.{key}")
     elif isinstance(value, list):
-        for item in value:
-            yield from syntax_faults(item, path)
+        for index, item in enumerate(value):
+            yield from syntax_faults(item, f"{path}[{index}]")
     elif isinstance(value, str):
         whole = _whole(value)
         if whole is None and "$(" in _EMBEDDED.sub("", value):

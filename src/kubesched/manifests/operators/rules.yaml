@@ -914,6 +914,9 @@ rules:
 
 # Kinds that look like workloads, and make no pods of their own
 
+- {group: cert-manager.io, kind: Issuer, ignore: true}
+- {group: cert-manager.io, kind: ClusterIssuer, ignore: true}
+- {group: karpenter.sh, kind: NodeClaim, ignore: true}
 - {group: kafka.strimzi.io, kind: KafkaTopic, ignore: true}
 - {group: core.strimzi.io, kind: StrimziPodSet, ignore: true}
 - {group: kueue.x-k8s.io, kind: Workload, ignore: true}

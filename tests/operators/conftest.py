@@ -1,0 +1,3 @@
+from tests.whatif.conftest import cli
+
+__all__ = ["cli"]

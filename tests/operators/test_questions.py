@@ -274,7 +274,7 @@ def test_scaling_past_an_autoscaler_is_done_with_a_warning():
 def test_a_cron_job_fails_the_gate_until_it_is_started_unless_it_is_suspended():
     waiting = simulate(machine(), cron_job())
     assert waiting.failures == {"unexpanded": 1}
-    assert "pass --cronjobs" in waiting.warnings[0]
+    assert "pass --cronjobs" in waiting.unchecked[0]["fix"]
     started = simulate(machine(), cron_job(), cronjobs=True)
     assert (started.ok, started.warnings, summary(started)) == (True, [], (1, 0))
     suspended = simulate(machine(), cron_job(suspend=True), cronjobs=True)

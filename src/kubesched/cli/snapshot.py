@@ -12,6 +12,7 @@ from kubesched.cli import logs, options
 @options.cluster_options
 @options.config_option
 @options.plugin_option
+@options.workload_rules_option
 @click.option(
     "--keep-annotations",
     metavar="PATTERN",
@@ -35,7 +36,10 @@ def command(file: str, kubeconfig: str | None, context: str | None, **flags: Any
 
     logs.set_up()
     try:
-        count = connect(kubeconfig, context, lazy=True).snapshot(file, **flags)
+        rules = flags.pop("workload_rules")
+        count = connect(kubeconfig, context, workload_rules=rules, lazy=True).snapshot(
+            file, **flags
+        )
     except ApiError as error:
         raise click.ClickException(f"the cluster could not be read: {error}") from error
     click.echo(f"Saved {count:,} objects.", err=True)

@@ -336,7 +336,9 @@ class LoadedCluster(Portable):
         with collecting_warnings():
             profiles = read_config(config, listed(plugin))
             kinds = without_secrets(kinds_watched(profiles))
-            redactor = redactor_for(profiles, kinds, map(str, listed(keep_annotations)))
+            redactor = redactor_for(
+                profiles, kinds, map(str, listed(keep_annotations)), self._source.rules
+            )
             as_yaml = output == "yaml" if output else named_yaml
             listing = Listing()
             objects = self._source.to_save(kinds, listing)

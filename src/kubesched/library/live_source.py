@@ -33,7 +33,7 @@ class LiveSource:
         extended_resource_toleration: bool,
         rules: WorkloadRules,
     ) -> None:
-        self._rules = rules
+        self.rules = rules
         self._reader = _RememberingReader(kubeconfig, context)
         self._tolerate_extended = extended_resource_toleration
         self._by_kinds: Cache[frozenset[type[Object]], Manifests] = Cache(2)
@@ -45,7 +45,7 @@ class LiveSource:
         """What may not be listed is left for each question to deal with."""
         with collecting_warnings(), self._reader as reader:
             try:
-                for _ in list_everything(reader, (), Listing()):
+                for _ in list_everything(reader, (), Listing(), self.rules):
                     pass
             except Forbidden:
                 return
@@ -56,7 +56,7 @@ class LiveSource:
 
         def parse() -> Manifests:
             parsed = load(
-                objects, extended_resource_toleration=self._tolerate_extended, rules=self._rules
+                objects, extended_resource_toleration=self._tolerate_extended, rules=self.rules
             )
             return replace(parsed.with_kinds(kinds), paths=(self._reader.server,), listing=listing)
 
@@ -70,7 +70,7 @@ class LiveSource:
         namespace: str | None,
         scope: str | None,
     ) -> tuple[View, Selection]:
-        if any(_names_a_resource(name, self._rules) for name in names):
+        if any(_names_a_resource(name, self.rules) for name in names):
             source = ParsedSource(self.manifests(kinds))
             return source.view(config, kinds, names, namespace or self._reader.namespace, scope)
         targets = list(map(ObjectName.parse, names))
@@ -85,7 +85,7 @@ class LiveSource:
 
     def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
         with self._reader as reader:
-            yield from list_everything(reader, kinds, listing)
+            yield from list_everything(reader, kinds, listing, self.rules)
 
 
 def _names_a_resource(text: str, rules: WorkloadRules) -> bool:

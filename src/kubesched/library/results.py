@@ -168,7 +168,9 @@ class SimulateResult(_OutcomeResult):
         from kubesched.library.sources import ParsedSource
 
         stopped = any(each["what"] == "unfinished" for each in self._outcome.unchecked)
-        carried = [*self.unchecked, *(() if stopped else self._outcome.unfinished)]
+        # The next question lists the unexpanded anew, since it may start a CronJob.
+        kept = (each for each in self.unchecked if each["what"] != "operator")
+        carried = [*kept, *(() if stopped else self._outcome.unfinished)]
         return LoadedCluster(ParsedSource(self._end.as_dump()), self._namespace, carried)
 
     def explain(self, *names: str) -> "ExplainResult":

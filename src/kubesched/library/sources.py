@@ -7,8 +7,10 @@ from kubesched.cluster import Cache
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
+from kubesched.manifests.operators.rules import WorkloadRules
+from kubesched.manifests.operators.snapshots import class_of
 from kubesched.objects import Object
-from kubesched.questions.changes import warn_about_input, warn_of_unexpanded
+from kubesched.questions.changes import list_unexpanded, warn_about_input
 from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
 from kubesched.questions.explain.subjects import ObjectName, Selection, select
 from kubesched.questions.explain.view import View
@@ -19,6 +21,8 @@ Kinds = Sequence[type[Object]]
 
 
 class ClusterSource(Protocol):
+    rules: WorkloadRules
+
     def describe(self) -> str: ...
 
     def manifests(self, kinds: Kinds) -> Manifests:
@@ -41,6 +45,7 @@ class ClusterSource(Protocol):
 class ParsedSource:
     def __init__(self, manifests: Manifests) -> None:
         self._parsed = manifests
+        self.rules = manifests.rules
         self._by_kinds: Cache[frozenset[type[Object]], Manifests] = Cache(2)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -68,7 +73,7 @@ class ParsedSource:
         manifests, names = for_explain(manifests, names, namespace)
         targets = list(map(ObjectName.parse, names))
         warn_about_input(manifests, config)
-        warn_of_unexpanded(manifests)
+        list_unexpanded(manifests.unexpanded)
         manifests.require_nodes()
         view = View.of_files(manifests)
         return view, select(view, targets, scope, namespace or "default")
@@ -76,5 +81,10 @@ class ParsedSource:
     def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
         classes = {cls.KIND: cls for cls in (*kinds, *known_classes().values())}
         known = self._parsed.listing
-        listing.add(Listing(known.listed & {kind.name for kind in classes}, known.forbidden))
-        return (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))
+        saved = {kind.name for kind in classes} | {rule.kind for rule in self.rules.saved}
+        listing.add(Listing(known.listed & saved, known.forbidden))
+        yield from (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))
+        for each in self._parsed.resources:
+            kind = each.rule.kinds[0]._replace(api_version=each.raw["apiVersion"])
+            if kind not in classes:
+                yield class_of(kind).from_dict(each.raw)

@@ -52,9 +52,10 @@ class Unexpanded(NamedTuple):
     reason: str
     new: bool
     """False if it came from a dump, which then holds the pods that it had."""
+    fix: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name} is not turned into pods: {self.reason}"
+        return f"{self.kind} {self.name} is not turned into pods: {self.reason}. {self.fix}"
 
 
 class Undecoded(NamedTuple):
@@ -137,9 +138,17 @@ class Parser:
             self.unexpanded.pop((kind, obj.key), None)
             spec = as_workload(obj).spec
             if spec.is_managed_elsewhere:
-                self.leave_unexpanded(kind, obj.key, f"{spec.managed_by} manages it", dumped)
+                self.leave_unexpanded(
+                    kind,
+                    obj.key,
+                    f"{spec.managed_by} manages it",
+                    "To try it, remove spec.managedBy.",
+                    dumped,
+                )
             elif spec.suspend:
-                self.leave_unexpanded(kind, obj.key, "it is suspended", dumped)
+                self.leave_unexpanded(
+                    kind, obj.key, "it is suspended", "To try it, remove spec.suspend.", dumped
+                )
         elif not kind and cls.KIND.name not in known_classes():
             self._note_workload(entry, place)
         return obj, dumped
@@ -260,18 +269,21 @@ class Parser:
         raw = decode(entry.data, place)
         spec = raw.get("spec")
         if installs:
-            reason = "what it installs or runs is not in the input. Add those manifests with -f"
+            reason = "what it installs or runs is not in the input"
+            fix = "Add those manifests with -f."
         elif "." not in group and _describes_pods(spec, counts=False):
             reason = f"kubesched has no controller for {entry.kind} of {entry.api_version}"
+            fix = "Check its apiVersion."
         elif "." in group and (_describes_pods(spec) or _has_size(spec)):
-            reason = f"no rule covers {entry.kind} of {group}. Add one with --workload-rules"
+            reason = f"no rule covers {entry.kind} of {group}"
+            fix = "Add one with --workload-rules."
         else:
             return
         meta = _metadata(raw)
-        self.leave_unexpanded(entry.kind, self._key(meta, True), reason, _was_stored(meta))
+        self.leave_unexpanded(entry.kind, self._key(meta, True), reason, fix, _was_stored(meta))
 
-    def leave_unexpanded(self, kind: str, key: str, reason: str, dumped: bool) -> None:
-        self.unexpanded[kind, key] = Unexpanded(kind, key, reason, not dumped)
+    def leave_unexpanded(self, kind: str, key: str, reason: str, fix: str, dumped: bool) -> None:
+        self.unexpanded[kind, key] = Unexpanded(kind, key, reason, not dumped, fix)
 
     def _describe(self, entry: DocumentEntry, place: str) -> str:
         meta = _metadata(decode(entry.data, place))

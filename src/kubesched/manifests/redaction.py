@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any
 
 from kubesched.manifests.allow_list import (
@@ -15,10 +16,14 @@ from kubesched.manifests.allow_list import (
     pruned,
 )
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json
+from kubesched.manifests.operators.rules import WorkloadRules
+from kubesched.manifests.operators.snapshots import annotations_read, with_only, words_read
 from kubesched.manifests.revisions import template_checksum
 from kubesched.objects import Kind, Object, Pod
 from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
 from kubesched.objects.patch import without_nulls
+
+_HEADER = named("apiVersion kind")
 
 
 class Redactor:
@@ -30,7 +35,11 @@ class Redactor:
         kinds: Iterable[type[Object]] = (),
         annotations: Iterable[str] = (),
         fields: Iterable[str] = (),
+        rules: WorkloadRules | None = None,
     ) -> None:
+        self._rules = rules = rules or WorkloadRules()
+        self._words = cache(partial(words_read, rules))
+        annotations = (*annotations, *annotations_read(rules))
         self._watched = list(kinds)
         self._declared: dict[str, str] = {}
         for declared in sorted(set(fields)):
@@ -49,7 +58,10 @@ class Redactor:
                 self._redact_within(volume)
         else:
             self._redact_within(raw)
-        kept: Json = pruned(raw, self._fields(type(obj)))
+        is_covered = self._rules.find(obj.KIND.api_version, obj.KIND.name) is not None
+        kept: Json = (
+            self._of_resource(obj, raw) if is_covered else pruned(raw, self._fields(type(obj)))
+        )
         _mark(kept, ALLOW_LISTED + self._declared.get(obj.KIND.name, ""))
         conditions = _map(kept.get("status")).get("conditions")
         for each in map(_map, conditions if isinstance(conditions, list) else ()):
@@ -57,6 +69,18 @@ class Redactor:
             if each.get("message") and each.get("type") != "PodScheduled":
                 each["message"] = OMITTED_VALUE
         return kept
+
+    def _of_resource(self, obj: Object, raw: Json) -> Json:
+        watched = next((each for each in self._watched if each.KIND == obj.KIND), None)
+        also = self._fields(watched) if watched else {}
+        words = self._words(obj.KIND.group)
+        kept = pruned(
+            raw, merged(also, _HEADER, {"metadata": part(self._fields(Pod), ["metadata"]) or {}})
+        )
+        body = {key: raw[key] for key in ("spec", "status") if key in raw}
+        return dict(
+            kept | {key: with_only(words, each, part(also, [key])) for key, each in body.items()}
+        )
 
     def _fields(self, cls: type[Object]) -> Fields:
         kind = cls.KIND

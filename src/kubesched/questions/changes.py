@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from kubesched.framework import log, unchecked
-from kubesched.manifests import Manifests, load
+from kubesched.manifests import Manifests, Unexpanded, load
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.operators.resources import Identity
 from kubesched.manifests.sources import Given
@@ -66,8 +66,9 @@ def make_question(
         scenario = scenarios.parse_scenario(
             *document, namespace=manifests.namespace, kinds=kinds, rules=manifests.rules
         )
-        for warning in (*scenario.warnings, *scenario.unexpanded):
-            log.warning(str(warning))
+        for warning in scenario.warnings:
+            log.warning(warning)
+        list_unexpanded(scenario.unexpanded)
     elif manifests.skipped[scenarios.KIND]:
         log.warning("a Scenario among the files is not played. Give it with --scenario.")
     additions = [
@@ -91,7 +92,7 @@ def make_question(
     if subject and (resource := resources.find(subject, namespace, "WORKLOAD")):
         resources.sizes(resource)
     manifests = resources.manifests
-    warn_of_unexpanded(manifests)
+    list_unexpanded(manifests.unexpanded)
     return Question(
         manifests,
         additions,
@@ -147,14 +148,12 @@ def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
     return Shape.of(nodes[0], manifests.objects)
 
 
-def warn_of_unexpanded(manifests: Manifests) -> None:
-    """A dump holds the pods of its own, so those are only counted."""
-    for each in manifests.unexpanded:
-        if each.new:
-            log.warning(str(each))
-    if dumped := Counter(each.kind for each in manifests.unexpanded if not each.new):
-        listed = ", ".join(f"{count:,} {kind}" for kind, count in dumped.most_common(_KINDS_NAMED))
-        log.note(f"these of the dump keep the pods that they have, and make no more: {listed}.")
+def list_unexpanded(unexpanded: Sequence[Unexpanded]) -> None:
+    """A dump holds the pods of its own, so those bear on no answer."""
+    for kind, name, reason, new, fix in unexpanded:
+        if new:
+            detail = f"A {kind} is not turned into pods: {reason}."
+            unchecked.add("operator", detail, fix, [f"{kind} {name}"], kind=kind)
 
 
 def warn_about_input(manifests: Manifests, config: Config) -> None:

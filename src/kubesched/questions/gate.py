@@ -24,6 +24,7 @@ class Gate:
 
     def unwaived(self, unchecked: Sequence[Unchecked]) -> list[Unchecked]:
         waivers = {waiver.lower() for waiver in self.allow_unchecked}
+        waivers |= {"operator"} if self.allow_unexpanded else set()
         return [
             each
             for each in unchecked
@@ -32,7 +33,12 @@ class Gate:
 
     def failures(self, found: Mapping[str, int], unchecked: Sequence[Unchecked]) -> dict[str, int]:
         """What fails, counted by key. `found` is what the question itself counts as wrong."""
-        counts = {**found, "unchecked": len(self.unwaived(unchecked))}
-        if self.allow_unexpanded:
-            counts.pop("unexpanded", None)
+        standing = self.unwaived(unchecked)
+        # These had a key of their own before there was `unchecked`, and scripts read it.
+        unexpanded = [each for each in standing if each["what"] == "operator"]
+        counts = {
+            **found,
+            "unexpanded": sum(len(each["objects"]) for each in unexpanded),
+            "unchecked": len(standing) - len(unexpanded),
+        }
         return {key: count for key, count in counts.items() if count}

@@ -9,7 +9,7 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind,
 from kubesched.manifests.operators.applying import autoscaler_bounds
 from kubesched.manifests.operators.inventory import Inventory
 from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity, Part, Replicas
-from kubesched.objects import InputError, Object
+from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.explain.subjects import is_builtin_word
 
 Sizes = dict[Object, int]
@@ -140,12 +140,14 @@ class Resources:
                 [f"{kind} {namespace}/{name}"],
                 kind=kind,
             )
+        self._check_listed("HorizontalPodAutoscaler", "autoscaler")
         if not sizes:
             log.warning(f"--autoscale {end} changes nothing: no workload has an autoscaler.")
         return sizes
 
     def start_scheduled(self) -> Sizes:
         scheduled = [each for each in self._given.resources if each.rule.scheduled]
+        self._check_listed("CronJob", "kinds")
         if not scheduled:
             log.warning("--cronjobs changes nothing: the input has no CronJob.")
         started = (each for each in scheduled if not each.value(each.rule.left_out))
@@ -156,6 +158,19 @@ class Resources:
         for resource in filter(self._runs, self._given.resources):
             if any(pods.behaves_as != "Job" for pods in resource.rule.pods):
                 self.sizes(resource)
+
+    def _check_listed(self, kind: str, what: unchecked.What) -> None:
+        given = self._given
+        if given.listing.has(kind) or any(
+            each.dumped and each.rule.kind == kind for each in given.resources
+        ):
+            return
+        if any(isinstance(obj, Pod) and not given.is_new(obj) for obj in given.objects):
+            command = f"kubectl get {kind.lower()}s -A -o yaml"
+            fix = f"Use `kubesched snapshot`, or add the output of `{command}` with -f."
+            unchecked.add(
+                what, f"The dump has no {kind}, and may have left them out.", fix, kind=kind
+            )
 
     def _runs(self, resource: CustomResource) -> bool:
         rule = resource.rule

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
@@ -16,6 +16,8 @@ from kubesched.framework import log
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
 from kubesched.manifests.listing import LISTING_KEY, Listing
+from kubesched.manifests.operators.rules import WorkloadRules
+from kubesched.manifests.operators.snapshots import class_of
 from kubesched.manifests.redaction import Redactor
 from kubesched.objects import InputError, Kind, Object
 from kubesched.questions.sidecars import MARKS
@@ -27,13 +29,14 @@ _SECRET = Kind("v1", "Secret", "secrets")
 
 
 def list_everything(
-    reader: ClusterReader, watched: Iterable[type[Object]], listing: Listing
+    reader: ClusterReader, watched: Iterable[type[Object]], listing: Listing, rules: WorkloadRules
 ) -> Iterator[Object]:
     """Every object of the usual kinds and of those that plugins watch, kind by kind.
 
     Each kind goes into `listing` in its turn. Raises `ApiError` if nodes or pods cannot be listed.
     """
     kinds = {cls.KIND: cls for cls in (*watched, *known_classes().values())}
+    yield from _list_resources(reader, rules, set(kinds), listing)
     # Pods are read just after their owners, so that the two agree as nearly as they can.
     for kind in sorted(kinds, key=lambda kind: (kind.name == "Pod", kind.name in WORKLOAD_KINDS)):
         try:
@@ -47,6 +50,25 @@ def list_everything(
                 continue
             log.warning(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
         listing.listed.add(kind.name)
+
+
+def _list_resources(
+    reader: ClusterReader, rules: WorkloadRules, watched: set[Kind], listing: Listing
+) -> Iterator[Object]:
+    """Most operators are not installed, so a kind that is not served is no news."""
+    forbidden = []
+    for rule in rules.saved:
+        try:
+            for kind in rule.kinds if watched.isdisjoint(rule.kinds) else ():
+                with suppress(NotServed):
+                    yield from reader.list_objects(class_of(kind))
+                    break
+        except Forbidden:
+            forbidden.append(rule.kinds[0].plural)
+        else:
+            listing.listed |= {rule.kind} - known_classes().keys()
+    if forbidden:
+        log.warning(f"The snapshot has no {', '.join(forbidden)}, because you may not list them.")
 
 
 def save_snapshot(
@@ -67,7 +89,7 @@ def without_secrets(watched: Iterable[type[Object]]) -> list[type[Object]]:
 
 
 def redactor_for(
-    config: Config, kinds: Iterable[type[Object]], annotations: Iterable[str]
+    config: Config, kinds: Iterable[type[Object]], annotations: Iterable[str], rules: WorkloadRules
 ) -> Redactor:
     """Keeps these annotations' values too, and what the profiles' plugins declare."""
     plugins = [plugin for profile in config.profiles for plugin, _ in profile.plugins.values()]
@@ -75,6 +97,7 @@ def redactor_for(
         kinds,
         [*MARKS, *annotations, *(each for plugin in plugins for each in plugin.reads_annotations)],
         [each for plugin in plugins for each in plugin.reads_fields],
+        rules,
     )
 
 

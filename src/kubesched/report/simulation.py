@@ -113,7 +113,6 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
             f"{each}{'' if each.new else ' (as in the input)'}" for each in outcome.stalled
         ],
         "Refused": [str(each) for each in outcome.refused],
-        "Not simulated": [str(each) for each in outcome.unexpanded if each.new],
         "Data lost from emptyDir volumes": [
             f"{pod.key} on {pod.spec.node_name}: {some(names)}"
             for pod, names in outcome.drain.empty_dirs

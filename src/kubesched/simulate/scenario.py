@@ -147,8 +147,8 @@ def parse_scenario(
     events.sort(key=lambda event: event.at)
     for each in reader.parser.resources.values():
         if each.rule.pods:
-            reason = "a Scenario applies only built-in kinds. Give it with -f"
-            reader.parser.leave_unexpanded(each.rule.kind, each.key, reason, False)
+            reason, fix = "a Scenario applies only built-in kinds", "Give it with -f."
+            reader.parser.leave_unexpanded(each.rule.kind, each.key, reason, fix, False)
     return Scenario(events, reader.parser.warnings, list(reader.parser.unexpanded.values()))
 
 

@@ -1,15 +1,18 @@
 """What the operators and autoscalers do once the input has been applied."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
 from kubesched.manifests.operators.inventory import Inventory, resource_labels
 from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity, Part
+from kubesched.manifests.operators.snapshots import with_only, words_read
 from kubesched.manifests.parser import Parser
 from kubesched.manifests.revisions import made_from, template_hash, template_of
 from kubesched.objects import InputError, Object, Pod
+from kubesched.objects.omitted import OMITTED_ANNOTATION
 from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
 from kubesched.plugins.coscheduling.gangs import PodGroup
 
@@ -29,6 +32,7 @@ class Operators:
     ) -> None:
         """`replaced` are the dumped versions of the objects that a later file changed."""
         self._parser = parser
+        self._words = cache(partial(words_read, parser.rules))
         objects = list(objects) if parser.resources else []
         self.inventory = Inventory(objects, parser.resources.values())
         self._others = {Identity.of(obj): obj for obj in objects if not isinstance(obj, Pod)}
@@ -77,22 +81,31 @@ class Operators:
         if reason or rule.scheduled:
             # A schedule that is suspended starts nothing, so nothing is missing.
             if not (reason and rule.scheduled):
-                why = str(reason or "it runs on a schedule. To start it now, pass --cronjobs")
-                self._parser.leave_unexpanded(rule.kind, resource.key, why, resource.dumped)
+                why, fix = ("it runs on a schedule", "To start it now, pass --cronjobs.")
+                if reason:
+                    why, fix = str(reason), "Change that, or give its pods as a built-in workload."
+                self._parser.leave_unexpanded(rule.kind, resource.key, why, fix, resource.dumped)
             return
         parts = resource.parts()
         if resource.dumped:
             yield from self._top_up(resource, parts)
             return
         earlier = {part.name: part for part in before.parts()} if before else {}
-        if before and before.value(rule.finished) and _is_same(parts, earlier):
+        revisions = _revisions(self._as_saved(resource).parts() if before else [])
+        unchanged = {name for name, _ in revisions & _revisions(earlier.values())}
+        is_same = [(part.name, part.size) for part in parts if part.name in unchanged] == [
+            (part.name, part.size) for part in earlier.values()
+        ]
+        if before and before.value(rule.finished) and is_same:
             return
         new = []
         for part in parts:
             self._parser.parse(part.manifest, f"{resource.place}: {resource}")
             found = inventory.find(resource, part)
             if found.workload or found.running:
-                yield from self._change(resource, part, earlier.get(part.name))
+                yield from self._change(
+                    resource, part, earlier.get(part.name), part.name in unchanged
+                )
             else:
                 inventory.take_over(resource, part)
                 new.append(inventory.create(resource, part))
@@ -102,6 +115,19 @@ class Operators:
         if new and (estimate := resource.value(rule.estimate)):
             self._parser.warnings.append(f"the pods of {resource} are an estimate: {estimate}.")
         yield from self._as_gang(resource, new) if len(new) == len(parts) else new
+
+    def _as_saved(self, resource: CustomResource) -> CustomResource:
+        """Without what a snapshot left out of its dumped version, so that the two compare."""
+        before = resource.before
+        if not before or OMITTED_ANNOTATION not in before.raw["metadata"].get("annotations", {}):
+            return resource
+        words = self._words(resource.rule.group)
+
+        def saved(raw: Json, old: Json) -> Json:
+            return raw | {"spec": with_only(words, raw.get("spec"), before=old.get("spec"))}
+
+        used = {name: saved(raw, before.used[name]) for name, raw in resource.used.items()}
+        return replace(resource, raw=saved(resource.raw, before.raw), used=used)
 
     def _top_up(self, resource: CustomResource, parts: list[Part]) -> Iterator[Object]:
         """A dumped resource gets the pods that it lacks, unless its operator may be waiting."""
@@ -123,19 +149,17 @@ class Operators:
                 yield resized(workload, size)
 
     def _change(
-        self, resource: CustomResource, part: Part, earlier: Part | None
+        self, resource: CustomResource, part: Part, earlier: Part | None, is_same: bool
     ) -> Iterator[Object]:
         found = self.inventory.find(resource, part)
         model = Pod.from_dict(template_of(found.workload)) if found.workload else found.running[0]
         new = _template_for(model, part)
-        if earlier:
-            old = _template_for(model, earlier)
-        else:
+        old = _template_for(model, earlier) if earlier else {}
+        if not earlier:
             # With no dumped version of the resource, only what runs can show a change.
             given = {"metadata": {"labels": resource_labels(part), "annotations": {}}}
-            old = new if made_from(model, new | given) else {}
+            is_same = made_from(model, new | given)
         size = _size(part, earlier, found.size)
-        is_same = bool(old) and template_hash(old) == template_hash(new)
         if is_same and size == found.size:
             return
         workload = self.inventory.take_over(resource, part)
@@ -202,11 +226,8 @@ def _size(part: Part, earlier: Part | None, running: int) -> int:
     return part.bounds.choose(running if earlier else max(running, part.size))
 
 
-def _is_same(parts: list[Part], earlier: Mapping[str, Part]) -> bool:
-    def summary(parts: Iterable[Part]) -> list[tuple[int, str]]:
-        return [(each.size, template_hash(each.manifest["spec"]["template"])) for each in parts]
-
-    return summary(parts) == summary(earlier.values())
+def _revisions(parts: Iterable[Part]) -> set[tuple[str, str]]:
+    return {(each.name, template_hash(each.manifest["spec"]["template"])) for each in parts}
 
 
 def _template_for(model: Pod, part: Part) -> Json:

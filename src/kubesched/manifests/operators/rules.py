@@ -58,6 +58,7 @@ class WorkloadRule(Struct, frozen=True):
     short_names: tuple[str, ...] = ()
     namespaced: bool = True
     ignore: bool = False
+    keeps: tuple[str, ...] = ()
     uses: dict[str, UsedObject] = {}
     let: Json = {}
     pods: tuple[PodSetRule, ...] = ()
@@ -103,6 +104,11 @@ class WorkloadRules:
     @cached_property
     def by_kind(self) -> dict[tuple[str, str], WorkloadRule]:
         return {(rule.group, rule.kind): rule for rule in (*_shipped(), *self._given)}
+
+    @property
+    def saved(self) -> list[WorkloadRule]:
+        """Those whose objects a snapshot saves."""
+        return [rule for rule in self.by_kind.values() if not rule.ignore]
 
     def find(self, api_version: str, kind: str) -> WorkloadRule | None:
         group = api_version.rpartition("/")[0]

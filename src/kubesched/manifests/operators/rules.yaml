@@ -232,6 +232,8 @@ rules:
 - &trainingJob
   group: kubeflow.org
   kind: PyTorchJob
+  keeps: [pytorchReplicaSpecs, tfReplicaSpecs, mpiReplicaSpecs, xgbReplicaSpecs, paddleReplicaSpecs,
+    jaxReplicaSpecs, Master, Worker, Launcher, Chief, PS, Evaluator]
   leftOut: *suspended
   finished: *ended
   gang: $(spec.runPolicy.schedulingPolicy.minAvailable)

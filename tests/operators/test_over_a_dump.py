@@ -225,6 +225,8 @@ def test_numbered_pods_keep_their_numbers_and_their_claims():
         )
         for name in ("x-2", "x-5")
     ]
+    size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    pods += (manifest("PersistentVolumeClaim", name, spec=size) for name in ("x-2", "x-5"))
     result = simulate(
         machine(), storage(), *pods, dumped(postgres(2)), postgres(3), rollout="cluster/x"
     )

@@ -515,3 +515,5 @@ def test_a_volcano_job_is_a_gang(least, placed):
     volcano = resource("batch.volcano.sh/v1alpha1", "Job", minAvailable=least, tasks=tasks)
     result = simulate(machine(cpu=4), volcano, plugin="Coscheduling")
     assert result.to_dict()["summary"]["scheduled"] == placed
+    one_by_one = simulate(machine(cpu=4), volcano)
+    assert [each["what"] for each in one_by_one.unchecked] == ["gang"]

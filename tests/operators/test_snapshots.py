@@ -6,6 +6,7 @@ import json
 import pytest
 
 import kubesched
+from kubesched.sandbox import wait_until
 from tests.operators.test_over_a_dump import new_cpus, ray_pods
 from tests.operators.test_shipped import CASES
 from tests.support.manifests import dumped
@@ -18,7 +19,9 @@ from tests.support.operators import (
     simulate,
     stem,
     storage,
+    template,
 )
+from tests.support.plane import node
 
 SECRET = "hunter2"
 
@@ -85,7 +88,6 @@ def test_a_dump_that_may_lack_the_kind_cannot_pass(option):
     assert simulate(machine(), *ray_pods(), **option).failures == {"unchecked": 1}
 
 
-@pytest.mark.live
 def test_a_cluster_is_read_with_its_custom_resources_and_cron_jobs(plane, tmp_path):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = resource(
@@ -97,3 +99,23 @@ def test_a_cluster_is_read_with_its_custom_resources_and_cron_jobs(plane, tmp_pa
         names={"kind": "RayCluster", "plural": "rayclusters"},
         versions=[{"name": "v1", "served": True, "storage": True, "schema": schema}],
     )
+    client = plane.client
+    client.create(definition)
+    wait_until(lambda: "rayclusters" in plane.kubectl("api-resources", "--api-group=ray.io"))
+    job = {"spec": {"template": template(2, restartPolicy="Never")}}
+    client.create(resource("batch/v1", "CronJob", "nightly", schedule="0 2 * * *", jobTemplate=job))
+    client.create(with_secrets(ray_cluster()))
+    client.create(node("n1"), status=True)
+    file, cluster = tmp_path / "snapshot.json", kubesched.connect(plane.kubeconfig, lazy=True)
+    cluster.snapshot(file)
+
+    assert SECRET not in file.read_text()
+    result = simulate(file, with_secrets(ray_cluster()), cronjobs=True)
+    assert asked(result) == [
+        ("nightly-now", 2000, 0),
+        *[("train-cpu-worker", 2000, 256)] * 2,
+        ("train-head", 1000, 0),
+    ]
+    assert result.unchecked == []
+    [explained] = cluster.explain("cronjob/nightly").to_dict()["pods"]
+    assert explained["outcome"] == "fits"

@@ -52,13 +52,17 @@ class Redactor:
 
     def redacted(self, obj: Object) -> Json:
         raw = obj.raw
+        is_covered = self._rules.find(obj.KIND.api_version, obj.KIND.name) is not None
         if isinstance(obj, Pod):
             self._omit_values(raw.get("metadata"))
             for volume in _map(raw.get("spec")).get("volumes") or ():
                 self._redact_within(volume)
+        elif is_covered:
+            # A resource with `spec.containers`, such as a Prometheus, is no pod template.
+            self._omit_values(raw.get("metadata"))
+            self._redact_within([raw.get("spec"), raw.get("status")])
         else:
             self._redact_within(raw)
-        is_covered = self._rules.find(obj.KIND.api_version, obj.KIND.name) is not None
         kept: Json = (
             self._of_resource(obj, raw) if is_covered else pruned(raw, self._fields(type(obj)))
         )

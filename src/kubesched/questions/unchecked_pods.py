@@ -11,7 +11,7 @@ import msgspec
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import What
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, known_classes
-from kubesched.manifests.revisions import owner_of
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
 from kubesched.objects import Object, Pod, Struct
 from kubesched.objects.base import OwnerReference
 from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
@@ -144,7 +144,10 @@ class PodChecks:
                 [known_as(pod)],
                 kind=name,
             )
-        if GANG_LABEL in pod.labels and profile and "Coscheduling" not in profile.plugins:
+        # A gang that a rule makes has all its members, so it matters only if one of them waits.
+        is_whole = RESOURCE_ANNOTATION in pod.annotations and bool(pod.spec.node_name)
+        is_gang = GANG_LABEL in pod.labels and not is_whole
+        if is_gang and profile and "Coscheduling" not in profile.plugins:
             unchecked.add(
                 "gang",
                 "Pods of a PodGroup were placed one by one, since Coscheduling is off.",

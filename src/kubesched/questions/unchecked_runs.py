@@ -74,7 +74,8 @@ def _check_pods(outcome: "Outcome", simulation: Simulation, coverage: Coverage) 
         # The cluster's own scheduler agrees about a pod that goes on waiting.
         if not (was_waiting and each.pending):
             owner = pod.controller or pod
-            alike[pod.namespace, owner.name, pod.labels.get(REVISION_LABEL), was_waiting] = pod
+            revision = pod.labels.get(REVISION_LABEL)
+            alike[pod.namespace, owner.name, revision, was_waiting, each.pending] = pod
     checks = PodChecks(coverage, simulation.scheduler.config, find)
     for pod in alike.values():
         checks.check(pod)

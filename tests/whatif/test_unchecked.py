@@ -282,7 +282,7 @@ def test_added_nodes_need_the_daemon_sets():
     ("objects", "expected"),
     [
         ([job("q")], ["queue"]),
-        ([job("q", suspend=True)], ["queue"]),
+        ([job("q", suspend=True)], ["operator", "queue"]),
         ([job(), custom("LocalQueue", "default")], ["queue"]),
         ([job(), custom("LocalQueue", "other")], []),
     ],

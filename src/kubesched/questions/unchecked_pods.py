@@ -108,9 +108,9 @@ class PodChecks:
         self._coverage, self._config, self._find = coverage, config, find
         self._profiles = {each.name: each for each in config.profiles}
 
-    def check(self, pod: Pod) -> None:
+    def check(self, pod: Pod, *, placed: bool = False) -> None:
         """For a pod that the answer places, or would."""
-        self._check_scheduler(pod)
+        self._check_scheduler(pod, placed)
         if not self._coverage.exists(pod):
             add_unseen(self._coverage.unseen_for_admission(pod), [pod])
             self._check_namespace(pod)
@@ -134,7 +134,7 @@ class PodChecks:
                 reason = f"a plugin reads {kind} objects, which the snapshot did not list"
                 add_unseen([Unseen(kind, reason)] if readers else [], readers)
 
-    def _check_scheduler(self, pod: Pod) -> None:
+    def _check_scheduler(self, pod: Pod, placed: bool) -> None:
         name, profile = pod.spec.scheduler_name, self._profiles.get(self._config.profile_for(pod))
         if name not in self._profiles and not (profile and name == _OWN_SCHEDULER):
             unchecked.add(
@@ -145,8 +145,9 @@ class PodChecks:
                 kind=name,
             )
         # A gang that a rule makes has all its members, so it matters only if one of them waits.
-        is_whole = RESOURCE_ANNOTATION in pod.annotations and bool(pod.spec.node_name)
-        is_gang = GANG_LABEL in pod.labels and not is_whole
+        is_gang = GANG_LABEL in pod.labels and not (
+            placed and RESOURCE_ANNOTATION in pod.annotations
+        )
         if is_gang and profile and "Coscheduling" not in profile.plugins:
             unchecked.add(
                 "gang",

@@ -68,7 +68,7 @@ def _check_pods(outcome: "Outcome", simulation: Simulation, coverage: Coverage) 
         now = simulation.api.find(known_classes()[kind], name, namespace)
         return now or coverage.find(kind, name, namespace)
 
-    alike: dict[Hashable, Pod] = {}
+    alike: dict[tuple[Hashable, ...], Pod] = {}
     for each in outcome.pod_outcomes:
         pod, was_waiting = each.pod, each.pod.uid in outcome.pending_before
         # The cluster's own scheduler agrees about a pod that goes on waiting.
@@ -77,8 +77,8 @@ def _check_pods(outcome: "Outcome", simulation: Simulation, coverage: Coverage) 
             revision = pod.labels.get(REVISION_LABEL)
             alike[pod.namespace, owner.name, revision, was_waiting, each.pending] = pod
     checks = PodChecks(coverage, simulation.scheduler.config, find)
-    for pod in alike.values():
-        checks.check(pod)
+    for (*_, pending), pod in alike.items():
+        checks.check(pod, placed=not pending)
     checks.check_suspended_jobs()
     checks.check_plugin_kinds(simulation.scheduler.kinds, list(alike.values()))
 

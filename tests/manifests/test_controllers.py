@@ -266,17 +266,24 @@ def test_a_job_runs_until_its_completions(world):
     assert sorted(each.name[:3] for each in cluster.created) == [f"j-{n}" for n in range(5)]
 
 
+def forced(job):
+    job["metadata"]["annotations"] = {"argocd.argoproj.io/sync-options": "Force=true,Replace=true"}
+    return job
+
+
 def test_a_complete_job_runs_again_only_with_another_template(world):
     done = dumped(three("Job")) | {
         "status": {"conditions": [{"type": "Complete", "status": "True"}]}
     }
-    assert world(*NODES, done, three("Job")).pods == {}
-    assert world(*NODES, done, three("Job", pod_spec(image="app:2"))).running() == {"app:2": 3}
+    assert world(*NODES, done, forced(three("Job"))).pods == {}
+    assert world(*NODES, done, forced(three("Job", pod_spec(image="app:2")))).running() == {
+        "app:2": 3
+    }
 
 
 def test_a_job_with_another_template_replaces_the_running_one(world):
     dump = world(*NODES, three("Job")).dump()
-    assert world(*dump, three("Job", pod_spec(image="app:2"))).running() == {"app:2": 3}
+    assert world(*dump, forced(three("Job", pod_spec(image="app:2")))).running() == {"app:2": 3}
 
 
 def test_losing_more_pods_than_the_backoff_limit_is_reported(world):

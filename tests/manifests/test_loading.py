@@ -96,10 +96,16 @@ def test_workloads_that_make_no_pods_are_named(tmp_path):
         ),
     ],
 )
-def test_a_mistyped_field_gets_a_warning(obj, field, hint, tmp_path):
-    (warning,) = load_objects(tmp_path, obj).warnings
-    assert f"{field}: is not a field" in warning
-    assert warning.endswith(hint)
+def test_a_mistyped_field_is_refused(obj, field, hint, tmp_path):
+    (refusal,) = load_objects(tmp_path, obj).refused
+    assert f"{field}: is not a field" in refusal.reason
+    assert refusal.reason.endswith(hint)
+
+
+def test_an_invalid_name_is_refused(tmp_path):
+    manifests = load_objects(tmp_path, pod("Cart"))
+    assert "metadata.name: is not a valid name" in manifests.refused[0].reason
+    assert manifests.objects == []
 
 
 @pytest.mark.parametrize(
@@ -107,7 +113,8 @@ def test_a_mistyped_field_gets_a_warning(obj, field, hint, tmp_path):
     [
         (pod("a", resources={"limits": {"cpu": None}}), "resources.limits.cpu: has no value"),
         (pod("a", nodeSelector={"disk": None}), "spec.nodeSelector.disk: has no value"),
-        (pod("Cart"), "metadata.name: would be refused"),
+        (pod("a", workloadRef={}), "in case a later version has it"),
+        (pod("a", nodeSelectorMode="x"), "in case a later version has it"),
     ],
 )
 def test_what_a_server_may_take_otherwise_gets_a_warning(obj, phrase, tmp_path):
@@ -115,10 +122,10 @@ def test_what_a_server_may_take_otherwise_gets_a_warning(obj, phrase, tmp_path):
     assert phrase in warning
 
 
-def test_an_empty_file_gets_a_warning_and_an_empty_list_none(tmp_path):
+def test_an_empty_file_is_unchecked_and_an_empty_list_is_not(tmp_path):
     (tmp_path / "empty").write_text("---\n")
-    assert "is empty" in load([tmp_path / "empty"]).warnings[0]
-    assert load_objects(tmp_path).warnings == []
+    assert "is empty" in load([tmp_path / "empty"]).unchecked[0]["detail"]
+    assert load_objects(tmp_path).unchecked == []
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
@@ -210,7 +217,11 @@ def test_a_node_laid_over_a_dumped_one_keeps_its_room(tmp_path):
     assert (result.spec.unschedulable, result.allocatable["cpu"]) == (True, 8000)
 
 
-@pytest.mark.parametrize(("cpu", "node_name"), [("1000m", "n"), (2, "")])
-def test_a_running_pod_is_replaced_only_by_a_different_one(cpu, node_name, tmp_path):
-    manifests = load_objects(tmp_path, dumped(pod("a", cpu=1, nodeName="n")), pod("a", cpu=cpu))
-    assert manifests.objects[0].spec.node_name == node_name
+@pytest.mark.parametrize(("cpu", "refused"), [("1000m", 0), (2, 1)])
+def test_a_running_pod_keeps_its_node_and_its_requests(cpu, refused, tmp_path):
+    running = dumped(pod("a", cpu=1, nodeName="n"))
+    manifests = load_objects(tmp_path, running, pod("a", cpu=cpu, image="app:2"))
+    after = manifests.objects[0]
+    assert (after.spec.node_name, after.requests["cpu"]) == ("n", 1000)
+    assert after.spec.containers[0].image == ("app:1" if refused else "app:2")
+    assert len(manifests.refused) == refused

@@ -12,8 +12,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import kubesched as library
 from kubesched.manifests import read_documents
-from kubesched.manifests.kinds import known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.objects import Pod, parse_quantity
 from kubesched.sandbox import wait_until
 from tests.support.controllers import World
@@ -220,3 +221,24 @@ def test_a_rollout_stalls_as_it_does_on_a_real_cluster(plane, tmp_path):
         assert [(each.kind, each.name) for each in world.findings.stalled] == [
             ("Deployment", "default/web")
         ]
+
+
+def test_a_real_dump_rolls_out_only_what_was_edited_or_removed(released):
+    def answer(*files):
+        cluster = library.load(*files, namespace="shop")
+        result = cluster.simulate().to_dict()
+        unsure = [each for each in result["unchecked"] if each["kind"] in WORKLOAD_KINDS]
+        return len(result["pods"]), unsure
+
+    def dump(kinds):
+        return json.loads(released.kubectl("get", kinds, "-A", "-o", "json"))["items"]
+
+    rest = dump("nodes,pods,pvc,pv,limitranges,quota,priorityclasses,runtimeclasses,sc,csinodes")
+    workloads, revisions = dump("deploy,rs,sts,ds,jobs,rc"), dump("controllerrevisions")
+    assert answer(rest, workloads, revisions) == answer(rest, workloads) == (12, [])
+    assert answer(rest, RELEASE) == (12, [])
+    for kind in "StatefulSet", "DaemonSet":
+        edited = json.loads(json.dumps(workloads))
+        target = next(each for each in edited if each["kind"] == kind)
+        target["spec"]["template"]["spec"]["containers"][0]["image"] = "other"
+        assert answer(rest, edited, revisions)[0] > 12

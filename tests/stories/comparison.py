@@ -23,10 +23,12 @@ class Difference(NamedTuple):
         return f"{self.what} {self.workload}: real {self.real}, simulated {self.simulated}"
 
 
-def differences(recording):
-    """None if some seed gives the real outcome; else those of the first seed."""
+def differences(recording, given=None):
+    """None if some seed gives the real outcome; else those of the first seed.
+
+    `given` is the recording with its input in another form."""
     real = RealOutcome(recording)
-    tries = (list(_compare(real, simulate(recording, seed))) for seed in _SEEDS)
+    tries = (list(_compare(real, simulate(given or recording, seed))) for seed in _SEEDS)
     first = next(tries)
     return first if first and all(tries) else []
 

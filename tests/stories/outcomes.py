@@ -71,11 +71,15 @@ class RealOutcome:
         ]
         terminating = {key_of(pod) for pod in end.pods if is_terminating(pod)}
         found = {
-            "pending": end.pending.keys() - before.pending.keys(),
+            "pending": [
+                uid
+                for uid, pod in end.pending.items()
+                if uid not in before.pending or workload_of(pod) in self.named
+            ],
             "lost": self.counts["lost"],
             "blocked": self.counts["blocked"],
             "refused": self.counts["refused"] - self.refused_already,
-            "stalled": end.stalled - (before.stalled - self.changed),
+            "stalled": end.stalled - (before.stalled - self.changed - self.named),
             "failed Job": end.failed_jobs - before.failed_jobs,
             "never starts": unstarted,
             "drain hangs": terminating.intersection(recording["evicted"]),
@@ -93,6 +97,12 @@ class RealOutcome:
                 if _revision(old[key]) == _revision(new[key])
             }
         )
+
+    @cached_property
+    def named(self):
+        """The workloads of the release, changed or not."""
+        applied = self._recording["change"]["apply"]
+        return {workload_of(obj) for obj in applied if "template" in obj.get("spec", ())}
 
     @cached_property
     def changed(self):

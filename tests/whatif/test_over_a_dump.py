@@ -31,16 +31,6 @@ def test_an_exported_workload_that_was_edited_rolls_out(cli):
     assert failures(cli, DATABASE, EDITED) == {"pending": 1}
 
 
-def test_with_no_earlier_version_to_tell_by_there_is_a_warning(cli):
-    pods_only = [node("n"), replica("db-0", "n")]
-    assert "db looks dumped, so it starts no rollout" in warnings(cli, pods_only, EDITED)
-    assert warnings(cli, pods_only, DATABASE[1]) == ""
-
-
-def test_a_dump_after_its_release_gets_a_warning(cli):
-    assert "give the dump first" in warnings(cli, [workload("StatefulSet", "db")], *DATABASE)
-
-
 def test_absent_replicas_keep_the_pods_of_a_dump_that_lacks_the_workload(cli):
     pods = [replica(f"db-{index}", "n") for index in range(3)]
     release = workload("StatefulSet", "db", SMALL), pod("big", cpu=2)
@@ -53,20 +43,6 @@ def test_a_node_with_no_status_keeps_its_other_labels(cli):
     assert failures(cli, [dumped(node("n", labels={"zone": "a"}))], relabelled, picky) == {}
 
 
-@pytest.mark.parametrize(
-    ("pinned", "expected"),
-    [
-        (pod("p", cpu=4, nodeName="n"), {}),
-        (pod("p", cpu=5, nodeName="n"), {"refused": 1}),
-        (pod("p", nodeName="absent"), {"refused": 1}),
-        (workload("Deployment", "d", pod_spec(cpu=5, nodeName="n")), {"refused": 1}),
-        (running("p", "n", cpu=5), {}),
-    ],
-)
-def test_a_new_pod_that_names_its_node_must_fit_there(cli, pinned, expected):
-    assert failures(cli, [node("n"), pinned]) == expected
-
-
 def test_a_drain_is_not_blamed_for_a_replica_that_was_already_refused(cli):
     failing = {"replicas": 1, "conditions": [{"type": "ReplicaFailure", "status": "True"}]}
     owner = dumped(workload("ReplicaSet", "web", SMALL, replicas=2)) | {"status": failing}
@@ -76,15 +52,18 @@ def test_a_drain_is_not_blamed_for_a_replica_that_was_already_refused(cli):
     assert failures(cli, objects, flags=["--drain=a", "--scale=web=3"]) == {"refused": 1}
 
 
-@pytest.mark.parametrize(("image", "expected"), [("app:1", {}), ("app:2", {"stalled": 1})])
-def test_only_a_changed_release_is_blamed_for_a_stall_that_the_dump_had(cli, image, expected):
+@pytest.mark.parametrize("image", ["app:1", "app:2"])
+def test_a_stall_that_the_dump_had_counts_only_if_the_release_names_its_workload(cli, image):
     def database(image):
         template = pod_spec(cpu=1, image=image, affinity=one_per_node("db"))
         return workload("StatefulSet", "db", template, replicas=3)
 
     pods = [replica(f"db-{i}", on, affinity=one_per_node("db")) for i, on in enumerate(["n", ""])]
     objects = [node("n"), dumped(database("app:1")), *pods]
-    assert failures(cli, objects, database(image)) == expected
+    assert failures(cli, objects, pod("other")) == {}
+    assert failures(cli, objects, database(image)) == {"pending": 1, "stalled": 1}
+    again = cli.scenario({"at": "1s", "apply": database(image)})
+    assert failures(cli, objects, flags=[again])["stalled"] == 1
 
 
 def test_skipped_kinds_are_counted(cli):

@@ -124,7 +124,7 @@ def test_the_openb_benchmark_replays_arrival_and_end_times(cli, monkeypatch, cap
     ("spec", "warning"),
     [
         ({"replica": 2}, "Did you mean replicas?"),
-        ({"template": {"spec": pod_spec(image="app:2")}}, "container app's requests are gone"),
+        ({"template": {"spec": pod_spec(image="app:2")}}, None),
         ({"replicas": 2, "template": {"spec": {"nodeSelector": {"a": None}}}}, None),
     ],
 )

@@ -26,6 +26,7 @@ from kubesched.library.options import (
 from kubesched.library.pickling import Portable
 from kubesched.library.results import CapacityResult, CompareResult, ExplainResult, SimulateResult
 from kubesched.library.sources import ClusterSource, Kinds, ParsedSource
+from kubesched.manifests.kinds import ControllerRevision
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.sources import Given, PathLike
@@ -335,7 +336,7 @@ class LoadedCluster(Portable):
         named_yaml = name.removesuffix(".gz").endswith((".yaml", ".yml"))
         with collecting_warnings():
             profiles = read_config(config, listed(plugin))
-            kinds = without_secrets(kinds_watched(profiles))
+            kinds = without_secrets([*kinds_watched(profiles), ControllerRevision])
             redactor = redactor_for(
                 profiles, kinds, map(str, listed(keep_annotations)), self._source.rules
             )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from kubesched.manifests import limit_ranges, pod_security
@@ -159,6 +160,13 @@ class Admission:
         if enforce and kind in _NAMESPACED_KINDS:
             self._enforce(obj, old)
         return obj
+
+    def defaulted_pod(self, raw: Json) -> Json:
+        """With all that admission would add, whether or not it is then refused."""
+        default_object("Pod", raw)
+        with suppress(Refused):
+            self._mutate_pod(raw, raw["metadata"]["namespace"], True)
+        return raw
 
     def _mutate_pod(self, raw: Json, namespace: str, enforce: bool) -> None:
         spec = raw["spec"]

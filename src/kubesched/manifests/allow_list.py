@@ -22,6 +22,9 @@ Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
 its `*` stands for all other keys."""
 
 ANNOTATIONS = (
+    "argocd.argoproj.io/hook",
+    "argocd.argoproj.io/hook-delete-policy",
+    "argocd.argoproj.io/sync-options",
     "batch.kubernetes.io/job-completion-index",
     "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
@@ -33,10 +36,12 @@ ANNOTATIONS = (
     "descheduler.alpha.kubernetes.io/prefer-no-eviction",
     "helm.sh/hook",
     "helm.sh/hook-delete-policy",
+    "kapp.k14s.io/update-strategy",
     "karpenter.sh/do-not-disrupt",
     "karpenter.sh/do-not-evict",
     "kubectl.kubernetes.io/restartedAt",
     "kubesched.io/*",
+    "kustomize.toolkit.fluxcd.io/force",
     "seccomp.security.alpha.kubernetes.io/pod",
     "storage.alpha.kubernetes.io/migrated-plugins",
     "storageclass.beta.kubernetes.io/is-default-class",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
+from kubesched.framework import unchecked
 from kubesched.manifests import limits
 from kubesched.manifests.json_reader import JsonReader
 from kubesched.manifests.no_break_spaces import ADVICE, NO_BREAK_SPACE, noting_lines
@@ -65,14 +66,15 @@ def decode(data: bytes, place: str) -> Any:
 
 
 def read_entries(
-    source: Source, warn: Callable[[str], None], end_list: Callable[[Source, dict[str, Any]], None]
+    source: Source, end_list: Callable[[Source, dict[str, Any]], None]
 ) -> Iterator[DocumentEntry]:
     """The objects of a file in order. `end_list` gets each list's own fields, after its items."""
     values = (value for value in _values(source, split_lists=True) if value.data != b"null")
     if first := next(values, None):
         yield from _entries(source, chain([first], values), end_list)
     elif not source.in_folder:
-        warn(f"{source.name}: is empty. Did the command that wrote it fail?")
+        fix = "Check that the command that wrote it did not fail, or leave it out."
+        unchecked.add("kinds", f"{source.name} is empty.", fix, kind="empty")
 
 
 def _entries(

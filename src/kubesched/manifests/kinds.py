@@ -285,6 +285,15 @@ class ResourceClaimTemplate(Object, frozen=True):
     spec: ClaimTemplate = ClaimTemplate()
 
 
+class ControllerRevision(Object, frozen=True):
+    """A version of a StatefulSet or DaemonSet. It is read, but is no part of a simulation."""
+
+    KIND = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
+
+    revision: int = 0
+    data: Json = {}
+
+
 @cache
 def known_classes() -> dict[str, type[Object]]:
     """Every class that a manifest can become, by its kind's name."""

@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import Unchecked
@@ -13,6 +14,12 @@ from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.documents import DocumentEntry, read_entries, too_many_objects
 from kubesched.manifests.helm_hooks import unrun_hook
 from kubesched.manifests.identity import Identities
+from kubesched.manifests.immutable import (
+    is_recreated,
+    is_rerun_hook,
+    may_be_replaced,
+    refusal_of_change,
+)
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
     DaemonSet,
@@ -28,13 +35,15 @@ from kubesched.manifests.kinds import (
     resized,
 )
 from kubesched.manifests.listing import Listing, has_form_of_early_snapshot, read_listing
+from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.manifests.object_counts import ObjectCounts
 from kubesched.manifests.operators.applying import Operators
 from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
 from kubesched.manifests.parser import Parser, Undecoded, Unexpanded
-from kubesched.manifests.revisions import owner_of
+from kubesched.manifests.revisions import made_from, owner_of, template_of
+from kubesched.manifests.running_templates import before_edit, before_release, recorded_templates
 from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod, ReplicaSet
 from kubesched.objects.storage import PersistentVolumeClaim
@@ -42,6 +51,13 @@ from kubesched.objects.workloads import PodDisruptionBudget
 
 _Key = tuple[type[Object], str, str]
 _POLICY_KINDS = ("LimitRange", "ResourceQuota")
+_ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+class _Version(NamedTuple):
+    obj: Object
+    dumped: bool
+    source: Source
 
 
 @dataclass(frozen=True)
@@ -77,13 +93,23 @@ class Manifests:
         return obj.uid in self.new_uids
 
     @property
+    def unrelated_pending_uids(self) -> frozenset[str]:
+        """Those of `pending_uids` whose workloads the release does not name."""
+        named = {
+            (obj.namespace, (obj.KIND.name, obj.name)) for obj in self.objects if self.is_new(obj)
+        }
+        pending = (obj for obj in self.objects if obj.uid in self.pending_uids)
+        return frozenset(pod.uid for pod in pending if (pod.namespace, owner_of(pod)) not in named)
+
+    @property
     def unseen_claims(self) -> frozenset[tuple[str, str]]:
         """Those of `absent_claims` that the cluster is likely to have."""
         return frozenset() if self.listing.has("PersistentVolumeClaim") else self.absent_claims
 
     @property
     def skipped(self) -> Counter[str]:
-        return Counter(each.kind for each in self.undecoded if not self.rules.find(*each[:2]))
+        kinds = (each.kind for each in self.undecoded if not self.rules.find(*each[:2]))
+        return Counter(kind for kind in kinds if kind != "ControllerRevision")
 
     def with_kinds(self, kinds: Iterable[type[Object]]) -> "Manifests":
         """With the objects of more classes, such as those that plugins watch."""
@@ -148,7 +174,10 @@ class _Loader:
         self._new: set[_Key] = set()
         self._replaced: dict[_Key, Object] = {}
         self._workload_sources: dict[_Key, Source] = {}
-        self._sources_with_pods: set[Source] = set()
+        self._versions: dict[_Key, list[_Version]] = {}
+        """Of the objects that are given more than once."""
+        self._from_rules: set[_Key] = set()
+        """Workloads that only stand for an operator's, and so may differ from the real ones."""
         self._refused: list[Refusal] = []
         self._listing = Listing()
         self._dumps: set[Source] = set()
@@ -156,7 +185,7 @@ class _Loader:
 
     def read(self, source: Source) -> None:
         warn = self._parser.warnings.append
-        for entry in read_entries(source, warn, self._end_list):
+        for entry in read_entries(source, self._end_list):
             if source.in_folder and not entry.kind and not entry.api_version:
                 warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
             elif hook := unrun_hook(entry):
@@ -177,7 +206,11 @@ class _Loader:
             self._listing.add(Listing({"PodDisruptionBudget"}))
 
     def add_entry(self, entry: DocumentEntry, source: Source) -> None:
-        if parsed := self._parser.parse_entry(entry, source.name):
+        parsed = self._parser.parse_entry(entry, source.name)
+        mistyped = self._parser.take_refusals()
+        self._refused += mistyped
+        # A node or a dumped object is there, whatever becomes of the change to it.
+        if parsed and (not mistyped or parsed[1] or isinstance(parsed[0], Node)):
             self._add(*parsed, source)
 
     def _add(self, obj: Object, dumped: bool, source: Source) -> None:
@@ -190,56 +223,145 @@ class _Loader:
             )
             obj = obj.patched({"metadata": {"name": name}})
         key = (cls, namespace, obj.name)
-        old = self._objects.get(key)
-        if dumped and old is not None and key not in self._new and is_edited_copy(old, obj):
-            obj, dumped = obj.patched({"status": None}), False
-        if dumped and key in self._new:
-            self._new.remove(key)
-            self._parser.warnings.append(
-                f"{source.name}: its dumped {cls.KIND.name} {obj.key} replaces the one given "
-                "before. To lay a release over a dump, give the dump first."
+        if key not in self._objects:
+            self._put(key, _Version(obj, dumped, source))
+        elif key in self._versions:
+            self._versions[key].append(_Version(obj, dumped, source))
+        else:
+            first = (
+                self._objects[key],
+                key not in self._new,
+                self._workload_sources.get(key, source),
             )
-        elif not dumped and old is not None and (key not in self._new or key in self._replaced):
-            if (merged := lay_over(old, obj)) is None:
-                return
-            obj = cls.from_dict(merged)
-        if old is not None and key not in self._new:
-            self._replaced.setdefault(key, old)
-        if not dumped:
-            self._new.add(key)
-        self._objects[key] = obj
+            self._versions[key] = [_Version(*first), _Version(obj, dumped, source)]
         if len(self._objects) > limits.MAX_OBJECTS:
             raise too_many_objects(source)
         if cls is Pod:
-            self._sources_with_pods.add(source)
             if dumped:
                 self._dumps.add(source)
         elif cls is PodDisruptionBudget:
             self._sources_with_budgets.add(source)
             if dumped:
                 self._dumps.add(source)
-        elif builtin_kind(obj) in WORKLOAD_KINDS:
-            self._workload_sources[key] = source
 
-    def _match_dumped_pods(self) -> None:
-        """Match dumped pods to workloads that are new, or that were dumped in another file."""
-        unmatched = [
-            key
-            for key, source in self._workload_sources.items()
-            if key not in self._replaced
-            if key in self._new or not (source.in_folder or source in self._sources_with_pods)
-        ]
+    def _put(self, key: _Key, version: _Version) -> None:
+        self._objects[key] = version.obj
+        (self._new.discard if version.dumped else self._new.add)(key)
+        if builtin_kind(version.obj) in WORKLOAD_KINDS:
+            self._workload_sources[key] = version.source
+
+    def _lay_over_dumps(self) -> None:
+        """Manifests and edited copies lie over what was dumped, wherever they stand."""
+        for key, versions in self._versions.items():
+            latest = max(each.obj.metadata.generation for each in versions)
+            first, *later = sorted(
+                versions,
+                key=lambda each: (
+                    not each.dumped,
+                    key in self._workload_sources
+                    and each.source not in self._dumps
+                    and each.obj.metadata.generation in (0, latest),
+                ),
+            )
+            self._put(key, first)
+            for version in later:
+                self._lay_over(key, *version)
+
+    def _lay_over(self, key: _Key, obj: Object, dumped: bool, source: Source) -> None:
+        old = self._objects[key]
+        stored = self._replaced.get(key) if key in self._new else old
+        if dumped and stored is not None and is_edited_copy(stored, obj):
+            obj, dumped = obj.patched({"status": None}), False
+        if stored is not None and not dumped:
+            try:
+                if (merged := lay_over(old, obj, validate=key not in self._from_rules)) is None:
+                    return
+            except Refused as refused:
+                self._refused.append(ObjectRefusal(obj.KIND.name, obj.key, str(refused)))
+                return
+            if is_recreated(old, obj) and key[0].KIND.name in _ROLLING_KINDS:
+                self._delete_dependents(old)
+                stored = None
+            obj = obj.from_dict(merged)
+            dumped = isinstance(obj, Pod) and bool(obj.metadata.resource_version)
+        if stored is not None:
+            self._replaced[key] = stored
+        self._put(key, _Version(obj, dumped, source))
+
+    def _delete_dependents(self, workload: Object) -> None:
+        for key, obj in list(self._objects.items()):
+            dependent = key[1] == workload.namespace and isinstance(obj, Pod | ReplicaSet)
+            if dependent and owner_of(obj) == (workload.KIND.name, workload.name):
+                del self._objects[key]
+                self._workload_sources.pop(key, None)
+
+    def _match_dumped_pods(self) -> dict[_Key, list[Pod]]:
+        """The dumped pods of each workload that was given only once."""
+        unmatched = [key for key in self._workload_sources if key not in self._replaced]
         owned = defaultdict(list)
         for key, obj in self._objects.items() if unmatched else ():
-            if isinstance(obj, Pod) and not (key in self._new or obj.finished or obj.terminating):
-                owned[obj.namespace, owner_of(obj)].append(obj)
-        for key in unmatched:
-            workload = self._objects[key]
-            pods = owned[workload.namespace, (workload.KIND.name, workload.name)]
+            if isinstance(obj, Pod) and not (key in self._new or obj.terminating):
+                owner = owner_of(obj)
+                if owner and (owner[0] == "Job" or not obj.finished):
+                    owned[obj.namespace, *owner].append(obj)
+        matched = {
+            key: pods
+            for key in unmatched
+            if (pods := owned.get((key[1], key[0].KIND.name, key[2])))
+        }
+        for key in [key for key in matched if key in self._new]:
+            workload, pods = self._objects[key], matched[key]
+            self._objects[key] = with_replicas_of(pods, workload, self._parser.warnings.append)
+            changes_job = (
+                key[0] is Job
+                and key not in self._from_rules
+                and not made_from(pods[0], template_of(workload))
+            )
+            if changes_job and not (is_rerun_hook(workload) or may_be_replaced(workload)):
+                reason = refusal_of_change("spec.template")
+                self._refused.append(ObjectRefusal("Job", workload.key, reason))
+                self._new.remove(key)
+                del self._objects[key], self._workload_sources[key]
+        return matched
+
+    def _find_changed_templates(self, matched: dict[_Key, list[Pod]], admission: Admission) -> None:
+        """Give a workload whose template differs from the one that runs its earlier version."""
+        recorded = recorded_templates(self._parser.undecoded)
+        for key, pods in matched.items():
+            kind, obj = key[0].KIND.name, self._objects.get(key)
+            if obj is None or kind not in _ROLLING_KINDS or self._has_replica_set(pods[0]):
+                continue
+            if key in self._from_rules:
+                continue
             if key in self._new:
-                self._objects[key] = with_replicas_of(pods, workload, self._parser.warnings.append)
-            elif pods and not self._has_replica_set(pods[0]):
-                self._parser.warnings += warnings.edit_without_rollout(workload, pods)
+                earlier = before_release(as_workload(obj), pods, admission)
+            else:
+                earlier = before_edit(as_workload(obj), pods, recorded.get((kind, *key[1:])))
+            if earlier is not None:
+                raw = obj.raw
+                raw["spec"]["template"] = earlier
+                self._replaced[key] = obj.from_dict(raw)
+                self._new.add(key)
+
+    def _admit_to_nodes(self) -> None:
+        """A new pod that names its node comes after the dumped ones, in the order of the input."""
+        pods = [(key, obj) for key, obj in self._objects.items() if isinstance(obj, Pod)]
+        pinned = [(key, pod) for key, pod in pods if pod.spec.node_name and key in self._new]
+        nodes = {obj.name: obj for obj in self._objects.values() if isinstance(obj, Node)}
+        if not pinned or not nodes:
+            return
+        on_node = defaultdict(list)
+        for key, pod in pods:
+            if key not in self._new:
+                on_node[pod.spec.node_name].append(pod)
+        for key, pod in pinned:
+            name = pod.spec.node_name
+            if reason := refusal_by_node(pod, nodes.get(name), on_node[name]):
+                self._refused.append(ObjectRefusal("Pod", pod.key, reason))
+                self._new.remove(key)
+                del self._objects[key]
+            else:
+                on_node[name].append(pod)
 
     def _has_replica_set(self, pod: Pod) -> bool:
         """An edit to a dumped Deployment rolls out only if its ReplicaSet is there to compare."""
@@ -274,10 +396,15 @@ class _Loader:
             else:
                 self._objects[type(obj), namespace, name] = obj
         for workload, resource in workloads:
+            key = type(workload), workload.namespace, workload.name
+            version = _Version(workload, False, Source(resource.place, None))
+            self._from_rules.add(key)
             if resource.dumped:
-                self._objects[type(workload), workload.namespace, workload.name] = workload
+                self._objects[key] = workload
+            elif key in self._objects:
+                self._lay_over(key, *version)
             else:
-                self._add(workload, False, Source(resource.place, None))
+                self._put(key, version)
         return operators
 
     def _keep_within(self, bounds: Mapping[Identity, Bounds]) -> None:
@@ -285,15 +412,19 @@ class _Loader:
             if own := bounds.get(Identity.of(workload := self._objects[key])):
                 has = as_workload(workload).size
                 if (size := own.choose(has)) != has:
-                    self._add(resized(workload, size), False, source)
+                    self._lay_over(key, resized(workload, size), False, source)
 
     def finish(self, paths: tuple[str, ...], tolerate_extended: bool) -> Manifests:
+        self._lay_over_dumps()
         operators = self._run_operators()
-        self._match_dumped_pods()
+        matched = self._match_dumped_pods()
         self._keep_within(operators.bounds)
         self._check_replicas()
         self._assign_uids()
-        self._admit(Admission(extended_resource_toleration=tolerate_extended, salt="input"))
+        admission = Admission(extended_resource_toleration=tolerate_extended, salt="input")
+        self._admit(admission)
+        self._admit_to_nodes()
+        self._find_changed_templates(matched, admission)
         self._count_objects()
         objects = list(self._objects.values())
         dumped = [obj for key, obj in self._objects.items() if key not in self._new]
@@ -397,7 +528,11 @@ class _Loader:
     def _updated_by(self, key: _Key) -> Object | None:
         """The dumped object that a manifest changes in place, with the UID that it has here."""
         old, uid = self._replaced.get(key), self._objects[key].uid
-        if old is None or key[0] is Pod or (key[0] is Job and old.uid != uid):
+        if (
+            old is None
+            or key[0] is Pod
+            or (key[0] is Job and is_recreated(old, self._objects[key]))
+        ):
             return None
         return old if old.uid == uid else old.patched({"metadata": {"uid": uid}})
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from kubesched.manifests.admission import Refused
+from kubesched.manifests.defaults import add_once, containers_of
+from kubesched.manifests.immutable import immutable_change, is_recreated, refusal_of_change
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, builtin_kind
 from kubesched.manifests.revisions import (
     RESTARTED_ANNOTATION,
@@ -17,18 +20,21 @@ from kubesched.objects.patch import merge_patch, without_nulls
 _MERGED_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "ResourceClaim", "Namespace")
 
 
-def lay_over(old: Object, new: Object) -> Json | None:
+def lay_over(old: Object, new: Object, *, validate: bool = True) -> Json | None:
     """The JSON that results, or None if `old` stays as it is.
 
-    It has the UID of `old`, unless the change can be made only by replacing the object.
+    It has the UID of `old`, unless the object is deleted and made again. Raises `Refused`.
     """
     kind = builtin_kind(new)
     before: Json = without_nulls(old.raw)
     after: Json = without_nulls(new.raw)
-    if isinstance(old, Pod):
-        return None if old.spec.node_name and made_from(old, template_of(new)) else after
-    if kind == "Job" and template_hash(template_of(old)) != template_hash(template_of(new)):
+    if is_recreated(old, new):
+        after["metadata"].pop("uid", None)
         return after
+    if validate and (fixed := immutable_change(old, new)):
+        raise Refused(refusal_of_change(fixed))
+    if isinstance(old, Pod):
+        return _changed_in_place(old, before, after) if old.spec.node_name else after
     if kind in _MERGED_KINDS:
         after.pop("status", None)
         return merge_patch(before, after)
@@ -46,6 +52,20 @@ def lay_over(old: Object, new: Object) -> Json | None:
     if kind in WORKLOAD_KINDS:
         _keep_unmanaged(before["spec"], after["spec"])
     return after
+
+
+def _changed_in_place(old: Pod, before: Json, after: Json) -> Json | None:
+    """A pod that has a node keeps it, and takes the few changes that a server allows."""
+    if made_from(old, template_of(old.from_dict(after))):
+        return None
+    for field in ("labels", "annotations"):
+        before["metadata"].setdefault(field, {}).update(after["metadata"].get(field, {}))
+    images = {each.get("name"): each.get("image", "") for each in containers_of(after["spec"])}
+    for container in containers_of(before["spec"]):
+        container["image"] = images.get(container.get("name"), container.get("image", ""))
+    for toleration in after["spec"].get("tolerations", ()):
+        add_once(before["spec"].setdefault("tolerations", []), toleration)
+    return before
 
 
 def is_edited_copy(old: Object, new: Object) -> bool:

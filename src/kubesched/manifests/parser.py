@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from kubesched.manifests.admission import ObjectRefusal, Refusal
 from kubesched.manifests.checks import Fault, check, type_fault
 from kubesched.manifests.documents import DocumentEntry, decode
 from kubesched.manifests.identity import encode_suffix
@@ -101,6 +102,7 @@ class Parser:
             for cls in (*kinds, *known_classes().values())
         }
         self._typos = 0
+        self._refusals: list[Refusal] = []
         self._interner = PodInterner()
 
     def parse(self, raw: Json, place: str) -> Object | None:
@@ -133,7 +135,7 @@ class Parser:
             return obj, dumped
         kind = builtin_kind(obj)
         if not dumped or (kind in WORKLOAD_KINDS and obj.controller is None):
-            self._warn_of_typos(obj, kind, dumped, place)
+            self._note_typos(obj, kind, dumped, place)
         if kind == "Job":
             self.unexpanded.pop((kind, obj.key), None)
             spec = as_workload(obj).spec
@@ -185,22 +187,28 @@ class Parser:
             metadata.pop("namespace", None)
         return cls.from_dict(raw)
 
-    def _warn_of_typos(self, obj: Object, kind: str, dumped: bool, place: str) -> None:
-        if self._typos > MAX_TYPOS:
-            return
+    def take_refusals(self) -> list[Refusal]:
+        """Of the objects parsed since the last call, those that `kubectl apply` would refuse."""
+        taken, self._refusals = self._refusals, []
+        return taken
+
+    def _note_typos(self, obj: Object, kind: str, dumped: bool, place: str) -> None:
         cls = type(as_workload(obj) if kind in WORKLOAD_KINDS else obj)
         typos = find_typos(cls, obj.raw) if kind else []
-        if kind and obj.name and not _NAME.fullmatch(obj.name):
-            problem = "would be refused by a server. Use lower-case letters, digits, '-' and '.'."
-            typos.append(UnknownField("metadata.name", problem))
-        for typo in typos:
-            if dumped and typo.may_be_newer:
-                continue
-            self._typos += 1
-            if self._typos > MAX_TYPOS:
-                self.warnings.append(f"{place}: more fields look mistyped than are listed.")
-                return
-            self.warnings.append(f"{place}: {kind} {obj.key}: {typo.field}: {typo.problem}")
+        if kind not in ("", "CSIDriver") and obj.name and not _NAME.fullmatch(obj.name):
+            problem = "is not a valid name. Use lower-case letters, digits, '-' and '.'."
+            typos.append(UnknownField("metadata.name", problem, "refused"))
+        # A server that knows the field has accepted it, unless it is plainly a slip in an edit.
+        refusing = ("refused",) if dumped else ("refused", "misplaced")
+        if faults := [
+            f"{each.field}: {each.problem}" for each in typos if each.verdict in refusing
+        ]:
+            self._refusals.append(ObjectRefusal(kind, obj.key, f"{place}: {' '.join(faults)}"))
+        for typo in () if dumped else typos:
+            if typo.verdict == "accepted":
+                self._typos += 1
+                if self._typos <= MAX_TYPOS:
+                    self.warnings.append(f"{place}: {kind} {obj.key}: {typo.field}: {typo.problem}")
 
     def _skip(self, entry: DocumentEntry, place: str) -> None:
         keys = [] if entry.kind else list(decode(entry.data, place))

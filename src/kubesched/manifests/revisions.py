@@ -57,7 +57,7 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 )
 
 
-def owner_of(pod: Pod) -> tuple[str, str] | None:
+def owner_of(pod: Object) -> tuple[str, str] | None:
     """The kind and name of the workload that people know the pod by."""
     if (owner := pod.controller) is None:
         return None
@@ -158,6 +158,11 @@ def _normalized(key: str, value: Any) -> Any:
         if policy in normal and normal[policy] == _default_pull_policy(str(normal.get(source))):
             del normal[policy]
     return normal
+
+
+def without_defaults(value: Any) -> Any:
+    """Any part of an object, in a form that is equal before and after a server has stored it."""
+    return _normalized("", value)
 
 
 def _amount(quantity: Any) -> Any:

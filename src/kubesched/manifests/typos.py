@@ -1,8 +1,8 @@
 """Finds fields that Kubernetes does not know, where a typo would change the placement."""
 
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from functools import cache
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from msgspec.structs import fields
 
@@ -15,6 +15,7 @@ from kubesched.manifests.kinds import (
 from kubesched.objects import LabelSelector, Node, ObjectMeta, Pod, Struct, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
 from kubesched.objects.podspec import (
+    Affinity,
     Container,
     ContainerPort,
     PodSpec,
@@ -25,6 +26,8 @@ from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.objects.workloads import SpecWithSelector
 
 MAX_TYPOS = 20
+
+_Verdict = Literal["refused", "misplaced", "accepted"]
 
 _NO_VALUE = (
     "has no value. It is left out, as `kubectl apply` does; `kubectl create` and server-side "
@@ -60,15 +63,15 @@ _UNREAD: dict[type, str] = {
         progressDeadlineSeconds revisionHistoryLimit successPolicy ttlSecondsAfterFinished""",
 }
 # These, and kinds other than pods, nodes and workloads, have more fields than their classes and
-# no list of them here. So only a known field in the wrong case is sure to be a typo.
+# no list of them here. So only a near miss of a known field is sure to be a typo.
 _OPEN = ("volumes", "conditions", "ownerReferences", "volumeClaimTemplates")
 
 
 class UnknownField(NamedTuple):
     field: str
     problem: str
-    may_be_newer: bool = False
-    """It resembles no known field, so a later version of Kubernetes may have added it."""
+    verdict: _Verdict = "accepted"
+    """Accepted if a later version of Kubernetes may have added it."""
 
 
 def find_typos(cls: type, raw: dict[str, Any]) -> list[UnknownField]:
@@ -88,22 +91,43 @@ def _search(cls: type, value: Any, path: str, found: list[UnknownField], *, clos
             _search(cls, item, f"{path}[{index}]", found, closed=closed)
         return
     known = _known_fields(cls)
+    verdict: _Verdict
     for key, item in value.items() if isinstance(value, dict) else ():
         if len(found) > MAX_TYPOS:
             return
+        if key.startswith("$"):
+            continue
         if key not in known:
             meant = _nearest(cls, key[:64])
-            if not (closed or cls is LabelSelector or (meant or "").lower() == key.lower()):
+            # New fields are often an old one's name with a word added.
+            slip = meant is not None and len(key) - len(meant) < 3
+            if slip and (closed or _is_one_slip(key, meant or "")):
+                verdict, hint = "refused", f"Did you mean {meant}?"
+            elif cls is LabelSelector or (closed and key in _placement_fields()):
+                verdict, hint = "misplaced", "Check its spelling and indentation."
+            elif closed:
+                verdict, hint = "accepted", "It is ignored, in case a later version has it."
+            else:
                 continue
-            hint = f"Did you mean {meant}?" if meant else "Check its spelling and indentation."
-            problem = f"is not a field of Kubernetes, so it has no effect. {hint}"
-            found.append(UnknownField(f"{path}.{key}"[1:], problem, may_be_newer=not meant))
+            problem = f"is not a field of Kubernetes 1.34 here. {hint}"
+            found.append(UnknownField(f"{path}.{key}"[1:], problem, verdict))
         elif inner := known[key]:
             _search(inner, item, f"{path}.{key}", found, closed=closed and key not in _OPEN)
         elif key in ("requests", "limits", "nodeSelector") and isinstance(item, dict):
             found += (
                 UnknownField(f"{path}.{key}.{n}"[1:], _NO_VALUE) for n in item if item[n] is None
             )
+
+
+def _is_one_slip(key: str, meant: str) -> bool:
+    return SequenceMatcher(None, key.lower(), meant.lower()).ratio() >= 0.9
+
+
+@cache
+def _placement_fields() -> frozenset[str]:
+    """The names that are known at some other level of a workload."""
+    classes = (WorkloadSpec, TemplateSpec, Container, ResourceRequirements, Affinity, ObjectMeta)
+    return frozenset(name for cls in classes for name in _known_fields(cls))
 
 
 def _nearest(cls: type, key: str) -> str | None:

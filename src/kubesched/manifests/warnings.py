@@ -1,9 +1,8 @@
 """Warnings about input that is valid, but is unlikely to be simulated as its author expects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from kubesched.manifests.listing import Listing
-from kubesched.manifests.revisions import made_from, template_of
 from kubesched.objects import Node, Object, Pod
 
 
@@ -26,14 +25,3 @@ def absent_owners(objects: list[Object], dumped: list[Object], listing: Listing)
                 f"The dump has no {kind}s, so their pods are not spread by default. "
                 "`kubesched snapshot` saves all that is needed."
             )
-
-
-def edit_without_rollout(workload: Object, pods: Sequence[Pod]) -> Iterator[str]:
-    """For a dumped workload that comes in a file apart from its pods."""
-    template = template_of(workload)
-    if not any(made_from(pod, template) for pod in pods):
-        yield (
-            f"{workload.KIND.name} {workload.key} looks dumped, so it starts no rollout, though "
-            "none of its pods has its template. If it is an edited copy, remove its status, uid, "
-            "generation, creationTimestamp and resourceVersion."
-        )

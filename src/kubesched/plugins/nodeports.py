@@ -33,7 +33,7 @@ class NodePorts(Plugin):
     many_worlds = True
 
     def setup(self) -> None:
-        self._holders = self.handle.cluster.tally(_held)
+        self._holders = self.handle.cluster.tally(held_ports)
 
     def events_to_register(self) -> list[Hint]:
         return [Hint(Node, Action.ADD), Hint(Pod, Action.DELETE, _freed_a_port)]
@@ -42,7 +42,7 @@ class NodePorts(Plugin):
         return _host_ports(pod)
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
-        if not (clashing := _clashing(pod)):
+        if not (clashing := clashing_ports(pod)):
             return Status.skip()
         state[_CLASHES] = [(port, self._holders[port]) for port in clashing]
         return None
@@ -80,12 +80,12 @@ def _host_ports(pod: Pod) -> list[_Port]:
     ]
 
 
-def _held(pod: Pod) -> list[_Port]:
+def held_ports(pod: Pod) -> list[_Port]:
     ports = _host_ports(pod)
     return ports and ports + [(protocol, number, None) for protocol, number, _ in ports]
 
 
-def _clashing(pod: Pod) -> list[_Port]:
+def clashing_ports(pod: Pod) -> list[_Port]:
     """What no other pod on the node may hold."""
     return [
         (protocol, number, other)
@@ -95,4 +95,4 @@ def _clashing(pod: Pod) -> list[_Port]:
 
 
 def _freed_a_port(pod: Pod, old: Pod, new: None) -> bool:
-    return not set(_held(old)).isdisjoint(_clashing(pod))
+    return not set(held_ports(old)).isdisjoint(clashing_ports(pod))

@@ -11,7 +11,6 @@ from kubesched.manifests import Refusal, Unexpanded
 from kubesched.objects import Node, Pod
 from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.pending import PendingGroup
-from kubesched.questions.pinned import refused_by_their_nodes
 from kubesched.questions.question import AppliedChanges, Question
 from kubesched.questions.unchecked_runs import check_run
 from kubesched.simulate.controllers import Stall
@@ -85,7 +84,7 @@ class Outcome:
     unexpanded: list[Unexpanded]
     usage: Usage
     pending_before: frozenset[str]
-    """The UIDs of the pods that the dump had waiting."""
+    """The UIDs of the pods that the dump had waiting, of workloads that the release leaves out."""
     refused_before: Counter[tuple[str, str]]
     groups: list[PendingGroup] = field(default_factory=list)
     """The pending pods by cause. That asks the plugins, so whoever shows them fills this in."""
@@ -95,7 +94,6 @@ class Outcome:
     def of(cls, simulation: Simulation, question: Question, applied: AppliedChanges) -> Self:
         manifests, scenario = question.manifests, question.scenario
         findings = simulation.controllers.findings()
-        pinned = refused_by_their_nodes(simulation, manifests)
         api = simulation.api
         leaving = (pod.key for pod in api.objects(Pod) if pod.terminating)
         outcome = cls(
@@ -107,7 +105,11 @@ class Outcome:
             added=applied.added,
             drain=Drained.of(applied.drain),
             stalled=findings.stalled,
-            refused=[*manifests.refused, *findings.refused, *pinned],
+            refused=[
+                *manifests.refused,
+                *findings.refused,
+                *(scenario.refused if scenario else ()),
+            ],
             retired=findings.retired,
             removed_nodes=findings.removed_nodes,
             removed=_by_pod(findings.removed),
@@ -115,7 +117,7 @@ class Outcome:
             cut_short=sorted(leaving) if api.timers and question.until is not None else None,
             unexpanded=[*manifests.unexpanded, *(scenario.unexpanded if scenario else ())],
             usage=Usage.of(simulation),
-            pending_before=manifests.pending_uids,
+            pending_before=manifests.unrelated_pending_uids,
             refused_before=findings.refused_before,
         )
         outcome.unchecked = check_run(outcome, simulation, manifests)

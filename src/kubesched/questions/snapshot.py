@@ -14,7 +14,7 @@ import msgspec
 from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.manifests import to_yaml
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, ControllerRevision, Json, known_classes
 from kubesched.manifests.listing import LISTING_KEY, Listing
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.operators.snapshots import class_of
@@ -35,7 +35,7 @@ def list_everything(
 
     Each kind goes into `listing` in its turn. Raises `ApiError` if nodes or pods cannot be listed.
     """
-    kinds = {cls.KIND: cls for cls in (*watched, *known_classes().values())}
+    kinds = {cls.KIND: cls for cls in (*watched, ControllerRevision, *known_classes().values())}
     yield from _list_resources(reader, rules, set(kinds), listing)
     # Pods are read just after their owners, so that the two agree as nearly as they can.
     for kind in sorted(kinds, key=lambda kind: (kind.name == "Pod", kind.name in WORKLOAD_KINDS)):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kubesched.manifests import Parser, Unexpanded, limits
+from kubesched.manifests import Parser, Refusal, Unexpanded, limits
 from kubesched.manifests.kinds import Json, known_classes
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.objects import InputError, Object, Struct
@@ -92,6 +92,8 @@ class Scenario:
     """By time, and at one time in the order of the file."""
     warnings: list[str]
     unexpanded: list[Unexpanded]
+    refused: list[Refusal]
+    """Objects with a mistyped field. They have no event."""
 
     @property
     def span(self) -> float:
@@ -149,7 +151,9 @@ def parse_scenario(
         if each.rule.pods:
             reason, fix = "a Scenario applies only built-in kinds", "Give it with -f."
             reader.parser.leave_unexpanded(each.rule.kind, each.key, reason, fix, False)
-    return Scenario(events, reader.parser.warnings, list(reader.parser.unexpanded.values()))
+    return Scenario(
+        events, reader.parser.warnings, list(reader.parser.unexpanded.values()), reader.refused
+    )
 
 
 class _ScenarioReader:
@@ -157,6 +161,7 @@ class _ScenarioReader:
         self, namespace: str, kinds: list[type[Object]], rules: WorkloadRules | None
     ) -> None:
         self.parser = Parser(namespace=namespace, kinds=kinds, rules=rules)
+        self.refused: list[Refusal] = []
         self._namespace = namespace
         self._classes = {cls.KIND.name: cls for cls in kinds} | known_classes()
 
@@ -197,6 +202,9 @@ class _ScenarioReader:
             self.parser.warnings.append(
                 f"{place}.apply: is left out, because kubesched does not simulate {raw['kind']}."
             )
+            return
+        if mistyped := self.parser.take_refusals():
+            self.refused += mistyped
             return
         run_for = None if event.run_for is None else _seconds(event.run_for, f"{place}.runFor")
         if run_for is not None and obj.KIND.name not in ("Pod", "Job"):

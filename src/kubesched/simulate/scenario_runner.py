@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from kubesched.framework import log
 from kubesched.manifests import Manifests, Parser, limits
+from kubesched.manifests.immutable import immutable_change, refusal_of_change
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.strategic_merge import strategic_merge
 from kubesched.manifests.typos import find_typos
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
@@ -87,7 +89,9 @@ class ScenarioRunner:
 
     def _patch(self, obj: Object, patch: dict[str, object], place: str) -> None:
         try:
-            raw = merge_patch(obj.raw, patch)
+            raw = (strategic_merge if builtin_kind(obj) else merge_patch)(obj.raw, patch)
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from error
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{place}: conditions: give a list, and each its type.") from error
         if obj.KIND.name in WORKLOAD_KINDS:
@@ -100,7 +104,11 @@ class ScenarioRunner:
             check_pods_made(
                 _pods_asked_for(changed, self._run_times.get(obj.uid), 0, place), 0, place
             )
-        for warning in _patch_warnings(obj, changed, patch):
+        # A pod's patch stands for its subresources too, such as a resize.
+        if not isinstance(obj, Pod) and (field := immutable_change(obj, changed)):
+            self._simulation.controllers.refuse(obj, refusal_of_change(field))
+            return
+        for warning in _patch_warnings(changed, patch):
             log.warning("A patch may not do what was meant", event=place, problem=warning)
         if isinstance(changed, Node):
             changed = cordoned(changed, changed.spec.unschedulable)
@@ -145,13 +153,9 @@ def _pods_asked_for(obj: Object, run_for: float | None, nodes: int, place: str) 
     return completions
 
 
-def _patch_warnings(old: Object, new: Object, patch: dict[str, object]) -> Iterator[str]:
-    if (kind := builtin_kind(old)) in WORKLOAD_KINDS:
-        before, after = (as_workload(each).spec.template.spec.containers for each in (old, new))
-        asking = {each.name for each in after if each.resources.requests or each.resources.limits}
-        for each in before:
-            if each.resources.requests and each.name not in asking:
-                yield f"a list is replaced whole, so container {each.name}'s requests are gone"
-        old = as_workload(old)
-    for typo in find_typos(type(old), without_nulls(patch)) if kind else ():
+def _patch_warnings(patched: Object, patch: dict[str, object]) -> Iterator[str]:
+    """As for `kubectl patch`, an unknown field is only warned of."""
+    kind = builtin_kind(patched)
+    cls = type(as_workload(patched) if kind in WORKLOAD_KINDS else patched)
+    for typo in find_typos(cls, without_nulls(patch)) if kind else ():
         yield f"{typo.field}: {typo.problem}"

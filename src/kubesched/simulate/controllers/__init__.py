@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from kubesched.manifests import Manifests, Refusal, Refused
+from kubesched.manifests.admission import ObjectRefusal
 from kubesched.manifests.kinds import WORKLOAD_KINDS
 from kubesched.manifests.overlay import lay_over
 from kubesched.objects import Object, Pod
@@ -62,10 +63,15 @@ class Controllers:
         api, admission = self._context.api, self._context.admission
         cls = type(obj)
         old = api.find(cls, obj.name, obj.namespace)
-        raw = without_nulls(obj.raw) if old is None else lay_over(old, obj)
+        try:
+            raw = without_nulls(obj.raw) if old is None else lay_over(old, obj)
+        except Refused as refused:
+            self.refuse(obj, str(refused))
+            return None
         if raw is None:
             return old
         if old is not None and raw["metadata"].get("uid") == old.uid:
+            self._context.applied.add(old.uid)
             return api.put(
                 cls.from_dict(raw) if cls is Pod else admission.admit(cls, raw, enforce=False)
             )
@@ -78,6 +84,9 @@ class Controllers:
             name = f"{obj.namespace}/{raw['metadata']['name']}"
             self._refused.append(Refusal(cls.KIND.name, name, str(refused)))
             return None
+
+    def refuse(self, obj: Object, reason: str) -> None:
+        self._refused.append(ObjectRefusal(obj.KIND.name, obj.key, reason))
 
     def empty(self, namespace: str) -> None:
         """As when the namespace is deleted, nothing brings its pods back."""

@@ -11,10 +11,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from kubesched.manifests import Admission, Manifests, limits
+from kubesched.manifests import Admission, Manifests, Refused, limits
 from kubesched.manifests.admission import OBSERVED_KINDS
 from kubesched.manifests.kinds import Json, known_classes
-from kubesched.objects import InputError, Object, Pod
+from kubesched.manifests.node_admission import refusal_by_node
+from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.simulate.kubelet import Kubelet
 from kubesched.simulate.memory import MemoryApi
@@ -49,6 +50,10 @@ class ControllerContext:
             salt=f"created{api.earlier_writes or ''}",
         )
         self._due: OrderedDict[_Task, None] = OrderedDict()
+        self.applied: set[str] = set()
+        """The UIDs of the objects that a scenario has given again."""
+        self._refused_by_node: dict[str, dict[str, None]] = {}
+        """The namespaces of the pods that each node has refused."""
         self._scheduled = False
         self._pods_made = self._bytes_made = 0
         self._blocked: dict[str, dict[_Task, None]] = {}
@@ -75,6 +80,8 @@ class ControllerContext:
         """Raises `Refused`, or `InputError` if this pod and `more` like it are too many."""
         obj = self.admission.admit(cls, raw)
         if isinstance(obj, Pod):
+            if obj.spec.node_name:
+                self._admit_to_node(obj)
             size = len(obj.to_json())
             self._pods_made += 1
             self._bytes_made += size
@@ -86,6 +93,22 @@ class ControllerContext:
                 f"{kind} {obj.namespace}/{owner.name}",
             )
         return self.api.add(obj)
+
+    def _admit_to_node(self, pod: Pod) -> None:
+        name = pod.spec.node_name
+        if reason := refusal_by_node(pod, self.api.find(Node, name), self.kubelet.pods_on(name)):
+            if not self._refused_by_node:
+                self.subscribe("Node", self._retry_on_node)
+                self.subscribe("Pod", self._retry_on_node)
+            self._refused_by_node.setdefault(name, {})[pod.namespace] = None
+            raise Refused(reason)
+
+    def _retry_on_node(self, old: Node | Pod | None, new: Node | Pod | None) -> None:
+        """A controller goes on making pods for a node that refuses them."""
+        obj = new or old
+        if obj is not None and (not isinstance(new, Pod) or new.finished):
+            name = obj.spec.node_name if isinstance(obj, Pod) else obj.name
+            self._retry(self._refused_by_node.get(name, ()))
 
     def create_missing_claims(self, claims: Iterable[Json]) -> None:
         unseen = self.manifests.unseen_claims if self.manifests else ()
@@ -132,6 +155,9 @@ class ControllerContext:
             return
         if new is not None and obj.KIND.name in ("PersistentVolumeClaim", "ResourceClaim"):
             return
-        for namespace in [obj.namespace] if obj.KIND.namespaced else list(self._blocked):
+        self._retry([obj.namespace] if obj.KIND.namespaced else list(self._blocked))
+
+    def _retry(self, namespaces: Iterable[str]) -> None:
+        for namespace in namespaces:
             for work, arguments in self._blocked.pop(namespace, ()):
                 self.soon(work, *arguments)

@@ -241,7 +241,7 @@ class DeploymentController(Controller):
     def _restore(self, version: OwnedPods) -> None:
         """Make the ReplicaSet that a dump left out, from one of its pods."""
         pod = next(iter((version.ready or version.waiting).values()))
-        if self.dumped is not None and len(self._versions) == 1:
+        if self.dumped and (len(self._versions) == 1 or made_from(pod, self.dumped.template)):
             template = self.dumped.template
         elif made_from(pod, self.desired.template):
             template = self.desired.template

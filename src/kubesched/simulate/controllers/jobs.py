@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from itertools import count, islice
 
+from kubesched.manifests.immutable import is_rerun_hook
 from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.pod_templates import JOB_INDEX
@@ -23,6 +24,7 @@ class JobController(Controller):
         super().__init__(context, owned, workload)
         # A Job's template cannot be changed, so another one stands for a new Job of that name.
         replaces = not all(map(self.inherited_is_current, islice(owned.pods.values(), 1)))
+        replaces |= not context.is_dumped(workload) and is_rerun_hook(workload)
         self._of_replaced_job = list(owned.pods.values()) if replaces else []
         own = () if self._of_replaced_job else owned.pods.values()
         status = workload.status

@@ -23,7 +23,7 @@ class Stall(NamedTuple):
     waiting: tuple[str, ...] = ()
     """The pods that hold it up: pending, unready, or terminating for ever."""
     new: bool = True
-    """False if it was already stalled in a dump."""
+    """False if it was already stalled in a dump, and the release does not name it."""
 
     def __str__(self) -> str:
         pods = ", ".join(self.waiting[:3]) + (", ..." if len(self.waiting) > 3 else "")
@@ -248,7 +248,7 @@ class Controller:
             bool(pods)
             and all(pod.uid in known and known[pod.uid] == pod.terminating for pod in pods)
             and len(self.owned.ready) >= self._ready_at_start
-            and self._asks_nothing_new(pods)
+            and self._asks_nothing_new()
         )
         if stuck := next(filter(self.context.kubelet.why_stuck, pods), None):
             why = self.context.kubelet.why_stuck(stuck)
@@ -256,7 +256,10 @@ class Controller:
         keys = tuple(pod.key for pod in pods)
         return Stall(self.owned.kind, self.workload.key, reason, keys, not old)
 
-    def _asks_nothing_new(self, waiting: Iterable[Pod]) -> bool:
-        if self.dumped is None:
-            return all(made_from(pod, self.desired.template) for pod in waiting)
-        return self.has_template_of_dump() and self.workload.size <= self.dumped.workload.size
+    def _asks_nothing_new(self) -> bool:
+        """A release that names a workload asks for its rollout to end, changed or not."""
+        context, workload = self.context, self.workload
+        named = not context.is_dumped(workload) or workload.uid in context.applied
+        if named or self.dumped is None:
+            return False
+        return self.has_template_of_dump() and workload.size <= self.dumped.workload.size

@@ -220,3 +220,13 @@ def test_a_patch_of_the_image_keeps_the_requests():
     objects = [node("n"), workload("Deployment", "web", pod_spec(cpu=3))]
     scenario = {"events": [{"at": "1s", "patch": patch}]}
     assert failures(objects, scenario=scenario) == {"pending": 1, "stalled": 1}
+
+
+def test_a_release_that_suspends_or_resumes_a_job_does_so_in_any_order():
+    for suspend in True, False:
+        parts = (
+            [dumped(workload("Job", "j", suspend=not suspend))],
+            [workload("Job", "j", suspend=suspend)],
+        )
+        for order in itertools.permutations(parts):
+            assert len(answer([node("n")], *order)["unexpanded"]) == suspend

@@ -102,6 +102,7 @@ class Parser:
             for cls in (*kinds, *known_classes().values())
         }
         self._typos = 0
+        self._new_jobs: set[str] = set()
         self._refusals: list[Refusal] = []
         self._interner = PodInterner()
 
@@ -136,7 +137,9 @@ class Parser:
         kind = builtin_kind(obj)
         if not dumped or (kind in WORKLOAD_KINDS and obj.controller is None):
             self._note_typos(obj, kind, dumped, place)
-        if kind == "Job":
+        if kind == "Job" and not (dumped and obj.key in self._new_jobs):
+            if not dumped:
+                self._new_jobs.add(obj.key)
             self.unexpanded.pop((kind, obj.key), None)
             spec = as_workload(obj).spec
             if spec.is_managed_elsewhere:
@@ -258,6 +261,9 @@ class Parser:
             raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
         resource = CustomResource(rule, raw, place, _was_stored(meta))
         old = self.resources.get(resource.identity)
+        if old and resource.dumped and not old.dumped:
+            # A manifest lies over the dump, though it came first.
+            old, resource, raw, meta = resource, old, old.raw, old.raw["metadata"]
         if before := old and (old if old.dumped else old.before):
             version = before.raw["metadata"].get("generation", 0)
             is_later_dump = meta.get("generation", 0) > version or before.raw.get(
@@ -291,7 +297,8 @@ class Parser:
         self.leave_unexpanded(entry.kind, self._key(meta, True), reason, fix, _was_stored(meta))
 
     def leave_unexpanded(self, kind: str, key: str, reason: str, fix: str, dumped: bool) -> None:
-        self.unexpanded[kind, key] = Unexpanded(kind, key, reason, not dumped, fix)
+        if not (dumped and (kind, key) in self.unexpanded):
+            self.unexpanded[kind, key] = Unexpanded(kind, key, reason, not dumped, fix)
 
     def _describe(self, entry: DocumentEntry, place: str) -> str:
         meta = _metadata(decode(entry.data, place))

@@ -35,7 +35,8 @@ def list_everything(
 
     Each kind goes into `listing` in its turn. Raises `ApiError` if nodes or pods cannot be listed.
     """
-    kinds = {cls.KIND: cls for cls in (*watched, ControllerRevision, *known_classes().values())}
+    classes: list[type[Object]] = [*watched, ControllerRevision, *known_classes().values()]
+    kinds = {cls.KIND: cls for cls in classes}
     yield from _list_resources(reader, rules, set(kinds), listing)
     # Pods are read just after their owners, so that the two agree as nearly as they can.
     for kind in sorted(kinds, key=lambda kind: (kind.name == "Pod", kind.name in WORKLOAD_KINDS)):

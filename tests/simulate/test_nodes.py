@@ -45,7 +45,7 @@ def test_a_taint_evicts_once_it_is_no_longer_tolerated(how, tolerations, seconds
     objects = [*NODES, running("p", "a", tolerations=tolerations)]
     events = {"patched": taint(REPAIR, at="0s"), "applied": {"at": "0s", "apply": tainted}}
     flags = [cli.scenario(events[how])] if how in events else []
-    objects += [] if flags else [dumped(tainted)]
+    objects[0] = objects[0] if flags else dumped(tainted)
     assert removed(cli, objects, *flags, f"--until={seconds}s") == ["default/p"]
     assert not seconds or removed(cli, objects, *flags, f"--until={seconds - 1}s") == []
     assert cli.json("simulate", objects, *flags, GATE)["failures"] == {"lost": 1}

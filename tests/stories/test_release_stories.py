@@ -19,14 +19,22 @@ def story(number, kind, first, later, release):
     name = f"release-fixed-{number}"
 
     def version(cpu, tolerant):
-        pod = {"containers": [{"name": "a", "image": "a", "resources": {"requests": {"cpu": cpu}}}]}
-        pod |= {"nodeSelector": {"story": name}, "terminationGracePeriodSeconds": 1}
+        # Stories tell versions by their images, but a release that only removes has no new one.
+        pod = {
+            "containers": [
+                {"name": "a", "image": f"a:{cpu}", "resources": {"requests": {"cpu": cpu}}}
+            ]
+        }
+        pod |= {"nodeSelector": {"story": name}}
         labels = {"app": "web"}
+        pod["terminationGracePeriodSeconds"] = 1
         template = {
             "metadata": {"labels": labels},
             "spec": pod | {"tolerations": [TAINT] * tolerant},
         }
         spec = {"selector": {"matchLabels": labels}, "template": template}
+        if kind == "Deployment" and not later and first[0] == release[0]:
+            spec["strategy"] = {"type": "Recreate"}
         return manifest(kind, "web", f"{name}-x", spec=spec)
 
     host = node(f"{name}-n0", {"story": name}) | {"spec": {"taints": [TAINT]}}
@@ -67,7 +75,7 @@ def test_releases_end_as_on_a_real_control_plane(recordings):
         if plot == "grown":
             edited = copy.deepcopy(items)
             pod = next(each for each in edited if each["kind"] == kind)["spec"]["template"]["spec"]
-            pod["containers"][0]["resources"]["requests"]["cpu"] = "99"
+            pod["containers"][0] |= release["spec"]["template"]["spec"]["containers"][0]
             forms["edited in the dump"] = given(recording, edited, [])
         for form, each in forms.items():
             assert differences(recording, each) == [], (plot, kind, form)

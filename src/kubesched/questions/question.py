@@ -232,6 +232,8 @@ def _restart(simulation: Simulation, workload: Object) -> None:
     if workload.KIND.name == "Job":
         # A Job's template cannot change, so its operator makes the Job again.
         anew = {"metadata": {"uid": None}, "spec": {"template": template}, "status": None}
+        simulation.api.remove(current)
+        simulation.controllers.settle()
         simulation.controllers.apply(current.patched(anew))
     else:
         simulation.api.change(current, {"spec": {"template": template}})

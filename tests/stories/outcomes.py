@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from functools import cached_property
 
-from kubesched.manifests.revisions import template_hash
 from tests.stories.stand_ins import is_terminating
 
 
@@ -94,7 +93,7 @@ class RealOutcome:
             {
                 key: count
                 for key, count in self.before.refused.items()
-                if _revision(old[key]) == _revision(new[key])
+                if _version(old[key]["spec"]["template"]) == _version(new[key]["spec"]["template"])
             }
         )
 
@@ -111,15 +110,9 @@ class RealOutcome:
             key
             for key, new in self.end.workloads.items()
             if (old := self.before.workloads.get(key)) is None
-            or _revision(old) != _revision(new)
+            or _version(old["spec"]["template"]) != _version(new["spec"]["template"])
             or old["spec"].get("replicas", 0) < new["spec"].get("replicas", 0)
         }
-
-
-def _revision(workload):
-    """A snapshot's template lacks fields that the server's has, so they cannot just be compared."""
-    template = workload["spec"]["template"]
-    return template_hash(template | {"metadata": {"annotations": {}} | template["metadata"]})
 
 
 class _State:

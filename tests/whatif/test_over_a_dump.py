@@ -167,7 +167,7 @@ def test_a_refused_new_version_does_not_excuse_a_drained_pod_of_the_old_one(cli,
     first = world(node("a"), web("Deployment")).dump()
     dump = world(*first, node("b"), secured("baseline"), web("Deployment", "app:2")).dump()
     assert failures(cli, dump) == {}
-    assert failures(cli, dump, flags=["--drain=a"]) == {"refused": 1}
+    assert failures(cli, dump, flags=["--fail=a"]) == {"refused": 1}
 
 
 def test_a_deployment_whose_replica_set_is_refused_keeps_its_old_pods(world):
@@ -186,3 +186,10 @@ def test_a_job_is_not_refused_the_pod_that_it_still_waits_to_replace(cli, world)
     stopping["metadata"] |= {"deletionTimestamp": "2024-01-01T00:00:00Z", "finalizers": ["a.io/b"]}
     answer = cli.json("simulate", dump, "-f", cli.file("release.json", [quota(pods=0)]))
     assert [each["count"] for each in answer["refused"]] == [1]
+
+
+def test_an_ordered_set_that_is_refused_a_pod_is_not_said_to_wait_for_a_later_one(cli, world):
+    nodes = [node(name, cpu=1) for name in "ab"]
+    database = workload("StatefulSet", "db", pod_spec(cpu=1, hostPID=True), replicas=3)
+    dump = world(*world(*nodes, database).dump(), secured("baseline")).dump()
+    assert failures(cli, dump, flags=["--fail=a"]) == {"refused": 1}

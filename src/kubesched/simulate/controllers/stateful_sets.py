@@ -83,7 +83,7 @@ class StatefulSetController(Controller):
         unmade = sum(self._pod(ordinal) is None for ordinal in self._ordinals)
         if any(_ordinal(pod) in self._ordinals for pod in stuck):
             reason = "a pod is replaced only once it has gone"
-        elif unmade and self._in_order:
+        elif unmade and self._in_order and not self.refusal:
             reason = f"{unmade} more pod(s) are made only once the one before is ready"
         elif self._in_order and any(map(self._pod, self._surplus)):
             reason = "it shrinks only while its pods are ready"

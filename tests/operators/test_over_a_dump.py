@@ -66,6 +66,11 @@ def test_a_release_changes_only_what_differs(has_resource, release, scale, new, 
     assert "head" in {pod.name for pod in final_pods(result)}
 
 
+def test_one_set_of_a_dumped_resources_pods_can_be_named():
+    dump = machine(), *ray_pods(), dumped(ray_cluster())
+    assert new_cpus(simulate(*dump, scale={"deployment/train-cpu-worker": 3})) == [2100]
+
+
 def test_a_dump_is_left_as_it_is():
     result = simulate(machine(), *ray_pods(), dumped(ray_cluster()))
     assert new_cpus(result) == []

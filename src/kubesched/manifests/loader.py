@@ -38,7 +38,7 @@ from kubesched.manifests.listing import Listing, has_form_of_early_snapshot, rea
 from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.manifests.object_counts import ObjectCounts
 from kubesched.manifests.operators.applying import Operators
-from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity
+from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.overlay import is_edited_copy, lay_over, with_replicas_of
 from kubesched.manifests.parser import Parser, Undecoded, Unexpanded
@@ -407,9 +407,9 @@ class _Loader:
                 self._put(key, version)
         return operators
 
-    def _keep_within(self, bounds: Mapping[Identity, Bounds]) -> None:
+    def _keep_within(self, bounds: Mapping[ObjectId, Bounds]) -> None:
         for key, source in list(self._workload_sources.items()) if bounds else ():
-            if own := bounds.get(Identity.of(workload := self._objects[key])):
+            if own := bounds.get(ObjectId.of(workload := self._objects[key])):
                 has = as_workload(workload).size
                 if (size := own.choose(has)) != has:
                     self._lay_over(key, resized(workload, size), False, source)

@@ -15,7 +15,7 @@ from kubesched.manifests.identity import encode_suffix
 from kubesched.manifests.interning import PodInterner
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
 from kubesched.manifests.no_break_spaces import ADVICE, NO_BREAK_SPACE, fields_with_one
-from kubesched.manifests.operators.resources import CustomResource, Identity
+from kubesched.manifests.operators.resources import CustomResource, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRule, WorkloadRules
 from kubesched.manifests.sources import kustomize_error
 from kubesched.manifests.typos import MAX_TYPOS, UnknownField, find_typos
@@ -94,7 +94,7 @@ class Parser:
         """The skipped objects, in case a plugin asks for their kind."""
         self.unexpanded: dict[tuple[str, str], Unexpanded] = {}
         self.rules = rules or WorkloadRules()
-        self.resources: dict[Identity, CustomResource] = {}
+        self.resources: dict[ObjectId, CustomResource] = {}
         """The skipped objects that a rule covers."""
         self.namespace = namespace
         self._classes = {

@@ -11,7 +11,7 @@ from typing import Literal
 from kubesched.framework import log, unchecked
 from kubesched.manifests import Manifests, Unexpanded, load
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
-from kubesched.manifests.operators.resources import Identity
+from kubesched.manifests.operators.resources import ObjectId
 from kubesched.manifests.sources import Given
 from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.questions.configuration import DocumentSource, read_document
@@ -121,7 +121,7 @@ def _scalings(resources: Resources, changes: Changes, namespace: str | None) -> 
         else:
             workload = find_workload(resources.manifests, name, namespace, "--scale")
             scalings.append(scaling(workload, amount, place, scalings))
-            replicas, bounds = scalings[-1].replicas, resources.bounds.get(Identity.of(workload))
+            replicas, bounds = scalings[-1].replicas, resources.bounds.get(ObjectId.of(workload))
         if bounds and (kept := bounds.choose(replicas)) != replicas:
             log.warning(f"{place}: its autoscaler would soon make that {kept} replica(s).")
     return scalings

@@ -8,7 +8,7 @@ from kubesched.manifests import Manifests, Parser
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind, resized
 from kubesched.manifests.operators.applying import autoscaler_bounds
 from kubesched.manifests.operators.inventory import Inventory
-from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity, Part, Replicas
+from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId, Part, Replicas
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.explain.subjects import is_builtin_word
 
@@ -29,7 +29,7 @@ class Resources:
         return Inventory(self._given.objects, self._given.resources)
 
     @cached_property
-    def bounds(self) -> dict[Identity, Bounds]:
+    def bounds(self) -> dict[ObjectId, Bounds]:
         return autoscaler_bounds(self._given.resources, self._inventory)
 
     @property
@@ -39,7 +39,7 @@ class Resources:
             return given
         changes = dict(self._inventory.changes)
         kept = [
-            changes.pop(Identity.of(obj), obj) if builtin_kind(obj) else obj
+            changes.pop(ObjectId.of(obj), obj) if builtin_kind(obj) else obj
             for obj in given.objects
         ]
         started = {(each.rule.kind, each.key) for each in self._scaled}
@@ -60,6 +60,8 @@ class Resources:
             each for each in self._given.resources if each.rule.pods and each.identity.name == name
         ]
         found = [each for each in named if _is_named(each, before, namespace)]
+        if not named:
+            self._take_over_part(name)
         if not found or self._names_builtin(before, name, found):
             return None
         if len(found) > 1:
@@ -117,7 +119,7 @@ class Resources:
         sizes: Sizes = {}
         bounds = dict(self.bounds)
         for obj in self._given.objects if bounds else ():
-            if builtin_kind(obj) in WORKLOAD_KINDS and (own := bounds.pop(Identity.of(obj), None)):
+            if builtin_kind(obj) in WORKLOAD_KINDS and (own := bounds.pop(ObjectId.of(obj), None)):
                 sizes[obj] = own.choose(as_workload(obj).size, end)
         for resource in filter(self._runs, self._given.resources):
             bounds.pop(resource.identity, None)
@@ -158,6 +160,13 @@ class Resources:
         for resource in filter(self._runs, self._given.resources):
             if any(pods.behaves_as != "Job" for pods in resource.rule.pods):
                 self.sizes(resource)
+
+    def _take_over_part(self, name: str) -> None:
+        """One set of a resource's pods can be named, though a dump has no workload for it."""
+        for each in self._given.resources:
+            is_near = name.startswith(f"{each.identity.name}-") and self._runs(each)
+            if is_near and any(part.name == name for part in each.parts()):
+                self.sizes(each)
 
     def _check_listed(self, kind: str, what: unchecked.What) -> None:
         given = self._given

@@ -7,7 +7,7 @@ from typing import Any
 
 from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
 from kubesched.manifests.operators.inventory import Inventory, resource_labels
-from kubesched.manifests.operators.resources import Bounds, CustomResource, Identity, Part
+from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId, Part
 from kubesched.manifests.operators.snapshots import with_only, words_read
 from kubesched.manifests.parser import Parser
 from kubesched.manifests.revisions import made_from, template_hash, template_of
@@ -35,8 +35,8 @@ class Operators:
         self._words = cache(partial(words_read, parser.rules))
         objects = list(objects) if parser.resources else []
         self.inventory = Inventory(objects, parser.resources.values())
-        self._others = {Identity.of(obj): obj for obj in objects if not isinstance(obj, Pod)}
-        self._replaced = {Identity.of(obj): obj for obj in replaced}
+        self._others = {ObjectId.of(obj): obj for obj in objects if not isinstance(obj, Pod)}
+        self._replaced = {ObjectId.of(obj): obj for obj in replaced}
         self.bounds = autoscaler_bounds(parser.resources.values(), self.inventory)
         self.resources = [self._resolved(each) for each in parser.resources.values()]
 
@@ -59,7 +59,7 @@ class Operators:
                 resource.value(each, resource.raw) for each in (wanted.kind, wanted.name)
             )
             for namespace in ("", resource.identity.namespace):
-                identity = Identity(wanted.group, str(kind), namespace, str(called))
+                identity = ObjectId(wanted.group, str(kind), namespace, str(called))
                 if other := self._parser.resources.get(identity) or self._others.get(identity):
                     used[name] = other.raw
                     old = (
@@ -90,6 +90,8 @@ class Operators:
         if resource.dumped:
             yield from self._top_up(resource, parts)
             return
+        for part in parts:
+            self._parser.parse(part.manifest, f"{resource.place}: {resource}")
         earlier = {part.name: part for part in before.parts()} if before else {}
         revisions = _revisions(self._as_saved(resource).parts() if before else [])
         unchanged = {name for name, _ in revisions & _revisions(earlier.values())}
@@ -100,7 +102,6 @@ class Operators:
             return
         new = []
         for part in parts:
-            self._parser.parse(part.manifest, f"{resource.place}: {resource}")
             found = inventory.find(resource, part)
             if found.workload or found.running:
                 yield from self._change(
@@ -194,7 +195,7 @@ class Operators:
 
 def autoscaler_bounds(
     resources: Iterable[CustomResource], inventory: Inventory
-) -> dict[Identity, Bounds]:
+) -> dict[ObjectId, Bounds]:
     """By what is scaled. An autoscaler that another resource made only repeats that one."""
     found = {}
     for resource in resources:
@@ -212,7 +213,7 @@ def autoscaler_bounds(
         group = str(target.get("apiVersion", "")).rpartition("/")[0]
         if "." not in group and kind in known_classes():
             group = known_classes()[kind].KIND.group
-        identity = Identity(group, kind, resource.identity.namespace, str(target["name"]))
+        identity = ObjectId(group, kind, resource.identity.namespace, str(target["name"]))
         found[identity] = Bounds(least, most, rule.from_zero or not least)
     return found
 

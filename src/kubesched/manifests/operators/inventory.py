@@ -15,7 +15,7 @@ from kubesched.manifests.kinds import (
     known_classes,
 )
 from kubesched.manifests.operators.expressions import merge
-from kubesched.manifests.operators.resources import CustomResource, Identity, Part
+from kubesched.manifests.operators.resources import CustomResource, ObjectId, Part
 from kubesched.manifests.pod_templates import reference_to, unbound_template
 from kubesched.manifests.revisions import REVISION_LABEL, TEMPLATE_HASH_LABEL, template_hash
 from kubesched.objects import Object, Pod
@@ -40,25 +40,32 @@ class Found(NamedTuple):
 
 class Inventory:
     def __init__(self, objects: Iterable[Object], resources: Iterable[CustomResource]) -> None:
-        self.changes: dict[Identity, Object | None] = {}
+        self.changes: dict[ObjectId, Object | None] = {}
         """What `take_over` did to the objects. None removes one."""
-        self._objects: dict[Identity, Object] = {}
-        self._owners: dict[Identity, Identity | None] = {}
-        self._children: defaultdict[Identity | None, list[Identity]] = defaultdict(list)
+        self._objects: dict[ObjectId, Object] = {}
+        self._owners: dict[ObjectId, ObjectId | None] = {}
+        self._children: defaultdict[ObjectId | None, list[ObjectId]] = defaultdict(list)
         self._labelled: defaultdict[tuple[str, str, str], list[Object]] = defaultdict(list)
         self._labels: dict[Object, dict[str, str]] = {}
         self._claimed: set[Object] = set()
-        self._found: dict[tuple[Identity, str, str], Found] = {}
-        self._models: dict[tuple[Identity, object], Object] = {}
+        self._found: dict[tuple[ObjectId, str, str], Found] = {}
+        self._models: dict[tuple[ObjectId, object], Object] = {}
         self._identities = Identities("operators")
         resources = list(resources)
         namespaces = {each.identity.namespace for each in resources if each.rule.pods}
+        # Most clusters have CronJobs, whose pods need not be found.
+        with_pods = {
+            each.identity.namespace
+            for each in resources
+            if each.rule.pods and not each.rule.scheduled
+        }
         for resource in resources:
             self._link(resource.identity, Object.from_dict({"metadata": resource.raw["metadata"]}))
         for obj in objects if namespaces else ():
-            if obj.namespace in namespaces and builtin_kind(obj) in ("Pod", *WORKLOAD_KINDS):
-                self._objects[Identity.of(obj)] = obj
-                self._link(Identity.of(obj), obj)
+            wanted = with_pods if isinstance(obj, Pod) else namespaces
+            if obj.namespace in wanted and builtin_kind(obj) in ("Pod", *WORKLOAD_KINDS):
+                self._objects[ObjectId.of(obj)] = obj
+                self._link(ObjectId.of(obj), obj)
                 if isinstance(obj, Pod) or (obj.controller and obj.KIND.name in _TOP_KINDS):
                     holder = obj if isinstance(obj, Pod) else as_workload(obj).spec.template
                     self._labels[obj] = holder.metadata.labels
@@ -92,7 +99,7 @@ class Inventory:
             return found.workload
         for obj in self._unclaimed_below(resource.identity):
             if obj.KIND.name in _VERSION_KINDS:
-                self.changes[Identity.of(obj)] = None
+                self.changes[ObjectId.of(obj)] = None
         if not found.running:
             return None
         workload = self._register(resource, part, _made_from_pods(part, found.running))
@@ -102,8 +109,8 @@ class Inventory:
             owner |= {"kind": "ReplicaSet", "name": f"{workload.name}-{revision}", "uid": ""}
         for pod in found.running:
             patch = {"metadata": {"ownerReferences": [owner], "labels": labels}}
-            self.changes[Identity.of(pod)] = pod.patched(patch)
-        self.changes[Identity.of(workload)] = workload
+            self.changes[ObjectId.of(pod)] = pod.patched(patch)
+        self.changes[ObjectId.of(workload)] = workload
         if part.scaled_as:
             self._models.setdefault((resource.identity, part.scaled_as), workload)
         return workload
@@ -120,26 +127,26 @@ class Inventory:
     def _register(self, resource: CustomResource, part: Part, manifest: Json) -> Object:
         workload = known_classes()[manifest["kind"]].from_dict(manifest)
         name = workload.name
-        if Identity.of(workload) in self._objects:
+        if ObjectId.of(workload) in self._objects:
             name = _second_name(resource, name)
         uid = self._identities.uid(workload.KIND.name, workload.namespace, name)
         workload = workload.patched({"metadata": {"name": name, "uid": uid}})
-        self._objects[Identity.of(workload)] = workload
+        self._objects[ObjectId.of(workload)] = workload
         self._found[resource.identity, part.manifest["kind"], part.name] = Found(workload, [])
         return workload
 
-    def _link(self, identity: Identity, obj: Object) -> None:
+    def _link(self, identity: ObjectId, obj: Object) -> None:
         owner = None
         if reference := obj.controller:
             group = reference.api_version.rpartition("/")[0]
-            owner = Identity(group, reference.kind, identity.namespace, reference.name)
+            owner = ObjectId(group, reference.kind, identity.namespace, reference.name)
         self._owners[identity] = owner
         self._children[owner].append(identity)
 
     def _search(self, resource: CustomResource, part: Part) -> Found:
         me, kind = resource.identity, part.cls.KIND
         for name in (part.name, _second_name(resource, part.name)):
-            named = Identity(kind.group, kind.name, me.namespace, name)
+            named = ObjectId(kind.group, kind.name, me.namespace, name)
             if named in self._objects and me in self._chain(named):
                 return Found(self._objects[named], [])
         if resource.rule.scheduled:
@@ -161,23 +168,23 @@ class Inventory:
         return Found(None, [pod for pod in pods if not self._is_managed(pod)])
 
     def _is_managed(self, pod: Pod) -> bool:
-        chain = self._chain(Identity.of(pod))[1:]
+        chain = self._chain(ObjectId.of(pod))[1:]
         return any(each.kind in _TOP_KINDS and each in self._objects for each in chain[:2])
 
-    def _is_foreign(self, obj: Object, resource: Identity) -> bool:
+    def _is_foreign(self, obj: Object, resource: ObjectId) -> bool:
         """Labels can be shared, so an owner that is known to be another outweighs them."""
-        chain = self._chain(Identity.of(obj))
+        chain = self._chain(ObjectId.of(obj))
         known = len(chain) > 1 and (chain[-1] in self._owners or chain[-1][:2] == resource[:2])
         return known and resource not in chain
 
-    def _chain(self, identity: Identity) -> list[Identity]:
+    def _chain(self, identity: ObjectId) -> list[ObjectId]:
         """From an object up through its controllers, of which the last may be absent."""
         chain = [identity]
         while (owner := self._owners.get(chain[-1])) and owner not in chain:
             chain.append(owner)
         return chain
 
-    def _unclaimed_below(self, top: Identity) -> Iterator[Object]:
+    def _unclaimed_below(self, top: ObjectId) -> Iterator[Object]:
         waiting, seen = [top], {top}
         for owner in waiting:
             for child in self._children.get(owner, ()):

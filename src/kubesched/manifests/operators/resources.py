@@ -19,14 +19,14 @@ Replicas = int | Literal["min", "max"] | None
 _PART_LABEL = "kubesched.io/workload"
 
 
-class Identity(NamedTuple):
+class ObjectId(NamedTuple):
     group: str
     kind: str
     namespace: str
     name: str
 
     @classmethod
-    def of(cls, obj: Object) -> "Identity":
+    def of(cls, obj: Object) -> "ObjectId":
         return cls(obj.KIND.group, obj.KIND.name, obj.namespace, obj.name)
 
 
@@ -86,9 +86,9 @@ class CustomResource:
     """What an earlier simulation scaled it to."""
 
     @cached_property
-    def identity(self) -> Identity:
+    def identity(self) -> ObjectId:
         meta, rule = self.raw["metadata"], self.rule
-        return Identity(rule.group, rule.kind, meta.get("namespace", ""), meta["name"])
+        return ObjectId(rule.group, rule.kind, meta.get("namespace", ""), meta["name"])
 
     @property
     def key(self) -> str:

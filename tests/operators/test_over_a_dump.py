@@ -211,6 +211,23 @@ def test_a_changed_workload_ref_rolls_out_a_dumped_rollout():
     assert (new_cpus(result), len(final_pods(result))) == ([2100] * 2, 2)
 
 
+def training(workers, cpu):
+    roles = {"Worker": {"replicas": workers, "template": template(cpu)}}
+    return resource("kubeflow.org/v1", "TFJob", tfReplicaSpecs=roles)
+
+
+@pytest.mark.parametrize(
+    ("release", "new", "total"),
+    [(training(2, 1), [], 2), (training(3, 1), [1100], 3), (training(2, 2), [2100] * 2, 2)],
+)
+def test_a_training_job_grows_or_starts_again(release, new, total):
+    labels = {"training.kubeflow.org/job-name": "x", "training.kubeflow.org/replica-type": "worker"}
+    owner = owned_by("kubeflow.org/v1", "TFJob", "x")
+    pods = [real_pod(f"x-worker-{n}", owner, labels, 1) for n in range(2)]
+    result = simulate(machine(), *pods, dumped(training(2, 1)), release)
+    assert (new_cpus(result), len(final_pods(result)), result.failures) == (new, total, {})
+
+
 def postgres(instances):
     return resource(
         "postgresql.cnpg.io/v1", "Cluster", instances=instances, storage={"size": "1Gi"}

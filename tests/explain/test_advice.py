@@ -205,7 +205,8 @@ def test_a_cordon_and_its_taint_are_one_cause_with_one_cure(explain):
         }
     ]
     uncordon = {"requests": [], "tolerations": [], "uncordon": "a", "node": "a", "caveat": None}
-    assert answer["advice"] == [uncordon]
+    for_pod = {"maxUnavailable": None, "delete": [], "verifiedFor": "pod", "rollout": None}
+    assert answer["advice"] == [uncordon | for_pod]
 
 
 def test_changes_are_combined_when_none_is_enough(explain):

@@ -8,6 +8,15 @@ import pytest
 import kubesched
 from kubesched.sandbox import wait_until
 from kubesched.sandbox.processes import free_port
+from tests.explain.test_workloads import (
+    NEW,
+    OLD,
+    RESTRICTED,
+    replica,
+    replica_set,
+    template,
+    workload,
+)
 from tests.support.endpoint import serve
 from tests.support.plane import node, pod, scheduled_condition, wait_for_node
 from tests.support.proxy import FaultProxy
@@ -85,6 +94,39 @@ def test_it_agrees_with_kube_scheduler_and_writes_nothing(plane, explain, user):
     assert explain.pod("deployment/web", "-n", "default")["node"] == "a"
     assert {record.method for record in proxy.requests} == {"GET"}
     assert client.get("Pod", "low")["metadata"].get("deletionTimestamp") is None
+
+
+def test_workloads_are_advised_with_no_write(plane, explain, user):
+    client = plane.client
+
+    def create(raw, owner=None):
+        for reference in raw["metadata"].get("ownerReferences", ()):
+            reference["uid"] = owner["metadata"]["uid"]
+        raw["metadata"].pop("resourceVersion", None)
+        made = client.create(raw)
+        if raw["kind"] == "Pod":
+            client.patch_status("Pod", raw["metadata"]["name"], raw["status"])
+        return made
+
+    client.create(node("a"))
+    web = create(workload(NEW, 1))
+    create(replica("old", OLD, "a", "old"), create(replica_set(OLD, 1, "old"), web))
+    create(replica("surge", NEW, version="new"), create(replica_set(NEW, 1, "new"), web))
+    elsewhere = workload(template(), 2, "StatefulSet")
+    elsewhere["metadata"] = {"name": "db", "namespace": "shop"}
+    client.create_many([RESTRICTED | {"metadata": RESTRICTED["metadata"] | {"name": "shop"}}])
+    client.create(elsewhere)
+    proxy = user(everywhere=["*"])
+
+    answer = json.loads(explain.run("-o", "json").stdout)
+
+    [surge], [short] = answer["pods"], answer["short"]
+    assert (surge["owner"]["deadlocked"], surge["advice"][0]["maxUnavailable"]) == (True, 1)
+    assert (short["name"], short["missing"]) == ("shop/db", 2)
+    assert "PodSecurity" in short["reason"]
+    wrong = explain.run("sts/db", "-n", "default", status=2)
+    assert "Did you mean shop/statefulset/db?" in wrong.stderr
+    assert {record.method for record in proxy.requests} == {"GET"}
 
 
 def test_with_no_right_to_list_nodes_it_tells_what_it_can(plane, explain, user):

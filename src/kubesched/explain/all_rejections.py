@@ -20,7 +20,7 @@ from kubesched.framework.filtering import not_satisfied
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import Pod, Taint
-from kubesched.objects.lifecycle_taints import is_lifecycle
+from kubesched.objects.lifecycle_taints import is_lifecycle, is_transient
 from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.scheduler.decide import Decision
 from kubesched.scheduler.search import filter_by_extenders
@@ -41,6 +41,9 @@ _WEIGHTS = {
 _TAINTED = 2.5
 _WHOLE_REQUEST_SHORT = 0.45
 _PER_CAUSE = 1e-6
+# What these refuse does not change as pods come and go.
+_LASTING = ("NodeAffinity", "NodeName", "VolumeBinding", "VolumeZone")
+_NODE_CONDITION = "node.kubernetes.io/"
 
 
 class AllRejections:
@@ -86,7 +89,9 @@ class AllRejections:
         """
         if self.feasible.all():
             return {}
-        distances = np.where(self.feasible, np.inf, self._distances(self._shortfalls()))
+        distances = self._distances(self._shortfalls())
+        distances += ~self._usable * (distances.max() + 1)
+        distances[self.feasible] = np.inf
         others = ~(self.feasible | self._nodes.named(passed_over))
         if others.any() and not others[distances.argmin()]:
             tolerated = others & self._nodes.tolerated_by(self._pod)
@@ -117,6 +122,7 @@ class AllRejections:
             }
             _drop_repeats(result.causes)
             result.left_out = bool(self._left_out[position])
+            result.usable = bool(self._usable[position])
             if position in by_nominees:
                 names = sorted(each.key for each in node.added_pods)
                 held = Cause(
@@ -198,6 +204,23 @@ class AllRejections:
             )
             distances += (self._nodes.allocatable(resource) == 0) * _UNWANTED
         return distances
+
+    @cached_property
+    def _usable(self) -> BoolArray:
+        usable = ~self._left_out
+        for plugin, status, positions in self._verdicts:
+            if plugin == "TaintToleration":
+                usable[positions] &= self._nodes.taints.map(self._may_be_lifted)[positions] > 0
+            elif status.cause and (resource := short_resource(status.cause)) in self._pod.requests:
+                usable &= self._nodes.allocatable(resource) >= self._pod.requests[resource]
+            # A claim that is missing or unbound is refused on every node, and says nothing of one.
+            elif plugin in _LASTING and (plugin == "NodeAffinity" or len(positions) < len(usable)):
+                usable[positions] = False
+        return usable
+
+    def _may_be_lifted(self, taints: tuple[Taint, ...] | None) -> bool:
+        untolerated = self._pod.untolerated(taints or ())
+        return all(is_transient(e) and e.key.startswith(_NODE_CONDITION) for e in untolerated)
 
     def _weigh_taints(self, taints: tuple[Taint, ...] | None) -> float:
         untolerated = (each for each in self._pod.untolerated(taints or ()) if each != CORDON)

@@ -31,6 +31,8 @@ class NodeResult:
     """How far the node is from taking the pod. Only the order means anything."""
     left_out: bool = False
     """Whether PreFilter named other nodes only, as it does for a DaemonSet's pod."""
+    usable: bool = True
+    """Whether the pod, as it is, could ever run there: once pods leave, or the node recovers."""
 
     @property
     def all_causes(self) -> list[Cause]:
@@ -100,7 +102,8 @@ class Evaluation:
     def rejected_nodes(self) -> list[str]:
         """The nodes that refuse the pod, the nearest first."""
         refusing = (name for name, result in self.nodes.items() if result.rejections)
-        return sorted(refusing, key=lambda name: (self.nodes[name].distance, name))
+        nodes = self.nodes
+        return sorted(refusing, key=lambda n: (not nodes[n].usable, nodes[n].distance, n))
 
     @cached_property
     def groups(self) -> list[NodeGroup]:

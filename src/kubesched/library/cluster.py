@@ -37,6 +37,7 @@ from kubesched.questions.changes import Changes, make_question, read_shape, warn
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import EndState
 from kubesched.questions.explain.answer import check_names, explain_all
+from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gate import Gate
 from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.questions.outcome import Outcome
@@ -402,4 +403,5 @@ class LoadedCluster(Portable):
                 evaluator.cancel_background()
                 if connections is not None:
                     loop.run_until_complete(connections.close())
+        advise_workloads(answer, view, evaluator.cluster, lambda: simulating(config, seed))
         return ExplainResult(warnings=warnings, unchecked=found.entries, _gate=gate, _answer=answer)

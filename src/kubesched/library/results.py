@@ -297,11 +297,14 @@ class ExplainResult(Result):
         answer = self._answer
         grouped = sum(group.size for group in answer.groups if group.outcome != "fits")
         pending = len(self.pending) if answer.pods else grouped
-        return {"pending": pending, "refused": len(answer.selection.refusals)}
+        short = sum(bool(each.reason) for each in answer.selection.shortages)
+        return {"pending": pending, "refused": len(answer.selection.refusals) + short}
 
     def _data(self) -> dict[str, Any]:
         pods = [each.to_json() for each in self._answer.pods]
-        return {"pods": pods, "refused": self._answer.selection.refusals}
+        selection = self._answer.selection
+        short = [each._asdict() for each in selection.shortages]
+        return {"pods": pods, "refused": selection.refusals, "short": short}
 
     def _page(self, height: int | None, taken: int) -> Page:
         answer, page = self._answer, Page()

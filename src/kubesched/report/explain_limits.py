@@ -12,6 +12,8 @@ class Limits(NamedTuple):
     cause_lines: int = 4
     nearest: int = 3
     advice: int = 5
+    moves: int = 1
+    """If 0, fragmentation is shown only where there is no other advice."""
     statements: int = 6
     quote_lines: int = 8
     notes: int = 6
@@ -27,6 +29,7 @@ _REDUCTIONS = (
     {"groups": 5, "causes": 3},
     {"groups": 4},
     {"nearest": 2},
+    {"moves": 0},
     {"nearest": 0},
     {"cause_lines": 2, "statements": 3, "notes": 3},
     {"groups": 3},

@@ -38,6 +38,7 @@ def nearest(page: Page, evaluation: Evaluation, limits: Limits) -> None:
         (rank, results[name].distance, name)
         for group in evaluation.groups
         for rank, name in enumerate(group.names[: limits.nearest])
+        if results[name].usable
         if results[name].distance <= limit and (not rank or results[name].shortfall)
     )
     chosen = [name for _, name in sorted(each[1:] for each in near[: limits.nearest])]

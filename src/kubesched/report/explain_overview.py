@@ -46,12 +46,20 @@ def overview_page(
 def remarks_page(selection: Selection) -> Page:
     """Remarks on the selection, which follow the explained pods."""
     page = Page()
-    if not selection.subjects and not selection.refusals:
+    if not (selection.subjects or selection.refusals or selection.shortages):
         page.say(("No pod is waiting for a node.", GOOD))
     if selection.alike:
         page.say(f"The same goes for {counted(selection.alike - 1, 'more pod')} of that owner.")
     for refusal in selection.refusals:
         page.say(refusal)
+    for kind, name, wanted, missing, reason in selection.shortages:
+        why = f": {reason}" if reason else ". Look at its events."
+        page.say(
+            f"{kind} {name} ",
+            (f"lacks {missing:,} of {counted(wanted, 'pod')}", BAD),
+            f", which {'was' if missing == 1 else 'were'} never created{why}",
+            limit=4,
+        )
     if starting := selection.starting:
         page.say(f"Pending, but past the scheduler: {some(starting, 2)}.")
     return page
@@ -81,6 +89,9 @@ def _groups(page: Page, groups: list[CauseGroup]) -> None:
         lines = (some(owners, count) for count in range(_OWNERS, 0, -1))
         fitting = (line for line in lines if 2 + len(lead) + len(line) <= page.width)
         page.say((next(fitting, some(owners, 1)), FAINT), indent=2 + len(lead))
+        if group.deadlocked:
+            deadlocked = f"the rollout of {some(group.deadlocked, 2)} is deadlocked"
+            page.say((deadlocked, CAUTION), indent=2 + len(lead))
 
 
 def _cause(group: CauseGroup) -> Span:

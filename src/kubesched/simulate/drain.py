@@ -158,7 +158,7 @@ class Drain:
                 if belongs_to_its_node(pod):
                     continue
                 self._awaited[pod.uid] = self._changed[pod.uid] = pod
-                if is_active(pod) and (annotation := _protection(pod, self._api.clock.wall())):
+                if is_active(pod) and (annotation := protection(pod, self._api.clock.wall())):
                     self.protected[pod.uid] = PodProblem(pod, annotation)
         self._evict_due()
 
@@ -240,7 +240,7 @@ def _empty_dirs(pod: Pod) -> list[str]:
     return [each.get("name", "") for each in volumes if "emptyDir" in each or len(each) == 1]
 
 
-def _protection(pod: Pod, now: datetime) -> str:
+def protection(pod: Pod, now: datetime) -> str:
     """The annotation by which the pod asks not to be evicted, if it has one."""
     for key, values in _PROTECTIONS.items():
         if (value := pod.annotations.get(key)) is None:

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.results import Evaluation, NodeResult, short_resource
-from kubesched.manifests.kinds import LimitRange
+from kubesched.manifests.kinds import LimitRange, Workload, json_of
 from kubesched.manifests.limit_ranges import violations
 from kubesched.objects import Node, Pod, Taint, format_amount
 from kubesched.objects.lifecycle_taints import is_lifecycle
+from kubesched.objects.patch import merge_patch
 from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.questions.explain.taints import is_off_limits, runs_control_plane, toleration_caveat
+from kubesched.simulate.drain import cordoned
 
 MOST_ADVICE = 5
 # Each try runs the filters, so their number is bounded however many nodes and taints there are.
@@ -22,6 +24,23 @@ _MOST_TRIES = 64
 _TRIES_PER_KIND = 4
 _FIXABLE = {"cordon", "taint", "resources"}
 _DRASTIC = 0.75
+
+
+class Rollout(NamedTuple):
+    """How a workload stands at the end of a simulation."""
+
+    replicas: int
+    ready: int
+    pending: int
+    preempted: int
+    """How many pods its own evicted."""
+    stalled: str
+    refused: str
+
+    @property
+    def succeeds(self) -> bool:
+        failed = self.pending or self.preempted or self.stalled or self.refused
+        return bool(self.ready) and not failed
 
 
 @dataclass(frozen=True)
@@ -36,16 +55,36 @@ class Advice:
     """Where the pod then lands."""
     taint_caveat: str = ""
     """What to check before tolerating one of the taints."""
+    max_unavailable: int = 0
+    """To set in the workload's rolling update."""
+    delete: tuple[str, ...] = ()
+    """Pending pods that the workload would not replace by itself."""
+    rollout: Rollout | None = None
+    """None if the advice was tried only on the pod."""
+
+    @property
+    def verified(self) -> bool:
+        """For the workload."""
+        return self.rollout is not None and self.rollout.succeeds
+
+    @property
+    def changes_template(self) -> bool:
+        return bool(self.cuts or self.taints)
 
     @property
     def steps(self) -> int:
-        return len({cut.resource for cut in self.cuts}) + len(self.taints) + bool(self.uncordon)
+        others = len(self.taints) + bool(self.uncordon) + bool(self.max_unavailable)
+        return len({cut.resource for cut in self.cuts}) + others
 
     @property
     def caveat(self) -> str:
         """Advice with a caveat comes last, and is not the headline."""
-        drastic = any(cut.share > _DRASTIC for cut in self.cuts)
-        return "Check that it can run on so little." if drastic else self.taint_caveat
+        if any(cut.share > _DRASTIC for cut in self.cuts):
+            return "Check that it can run on so little."
+        if self.rollout and 2 * self.max_unavailable > self.rollout.replicas:
+            up = self.rollout.replicas - self.max_unavailable
+            return f"{f'Only {up:,} of its' if up else 'None of its'} pods may be up meanwhile."
+        return self.taint_caveat
 
     @property
     def cost(self) -> float:
@@ -60,16 +99,34 @@ class Advice:
             and self.steps < other.steps
             and set(self.taints) <= set(other.taints)
             and self.uncordon in ("", other.uncordon)
+            and self.max_unavailable <= other.max_unavailable
             and {cut.resource for cut in self.cuts} <= {cut.resource for cut in other.cuts}
         )
 
     def changed(self, pod: Pod) -> Pod:
         raw = pod.raw
-        spec = raw["spec"]
+        self._apply(raw["spec"])
+        return Pod.from_dict(raw)
+
+    def changed_workload(self, workload: Workload) -> Workload:
+        raw = json_of(workload)
+        self._apply(raw["spec"]["template"]["spec"])
+        return workload.from_dict(merge_patch(raw, self.strategy_patch(workload.KIND.name)))
+
+    def strategy_patch(self, kind: str) -> dict[str, Any]:
+        if not self.max_unavailable:
+            return {}
+        update = {"maxUnavailable": self.max_unavailable}
+        if kind == "DaemonSet":
+            # A DaemonSet may not have both.
+            return {"spec": {"updateStrategy": {"rollingUpdate": update | {"maxSurge": 0}}}}
+        return {"spec": {"strategy": {"rollingUpdate": update}}}
+
+    def _apply(self, spec: dict[str, Any]) -> None:
         for cut in self.cuts:
             cut.apply(spec)
-        spec["tolerations"] = [*(spec.get("tolerations") or ()), *map(toleration_of, self.taints)]
-        return Pod.from_dict(raw)
+        for taint in self.taints:
+            spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration_of(taint)]
 
     def to_json(self) -> dict[str, Any]:
         requests = [
@@ -87,6 +144,39 @@ class Advice:
             "uncordon": self.uncordon or None,
             "node": self.node,
             "caveat": self.caveat or None,
+            "maxUnavailable": self.max_unavailable or None,
+            "delete": list(self.delete),
+            "verifiedFor": "workload" if self.verified else "pod",
+            "rollout": self.rollout and self.rollout._asdict(),
+        }
+
+
+@dataclass
+class WorkloadFindings:
+    """What simulations showed about the workload of a pod that fits nowhere."""
+
+    kind: str
+    name: str
+    """`namespace/name`."""
+    deadlocked: bool = False
+    unchanged: Rollout | None = None
+    """How a rollout that is under way ends if nothing is done."""
+    insufficient: list[Advice] = field(default_factory=list)
+    """Advice that would place the pod, but not the whole workload."""
+    not_verified: str = ""
+    """Why some advice was not simulated."""
+    managed_by: str = ""
+    """The workload's own controller, which may undo a change to it."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "name": self.name,
+            "deadlocked": self.deadlocked,
+            "unchanged": self.unchanged and self.unchanged._asdict(),
+            "insufficient": [each.to_json() for each in self.insufficient],
+            "notVerified": self.not_verified or None,
+            "managedBy": self.managed_by or None,
         }
 
 
@@ -106,6 +196,10 @@ async def advise(
     if all(each.caveat for each in found):
         combined = await adviser.verify(adviser.direct_fixes(single=False))
         found += [each for each in combined if not (found and each.caveat)]
+    return in_order(found)
+
+
+def in_order(found: list[Advice]) -> list[Advice]:
     needed = [each for each in found if not any(other.makes_redundant(each) for other in found)]
     return sorted(needed, key=lambda each: (bool(each.caveat), each.cost))
 
@@ -120,9 +214,11 @@ class _Adviser:
         self._nodes = evaluator.cluster.objects(Node)
         # A small cluster may run every pod on its control plane.
         self._has_workers = not all(map(runs_control_plane, self._nodes))
+        results = evaluation.nodes
         self._rejected_nodes = [
-            (node, evaluation.nodes[name])
-            for name in evaluation.rejected_nodes
+            (node, results[name])
+            # A change may open a node that the pod could not use as it is.
+            for name in sorted(evaluation.rejected_nodes, key=lambda name: results[name].distance)
             if (node := self._nodes.get(name))
         ]
 
@@ -133,7 +229,7 @@ class _Adviser:
             (each for each in candidates if _kind(each) not in found), _MOST_TRIES
         ):
             uncordoned = [
-                _uncordoned(node)
+                cordoned(node, False)
                 for node, _ in self._rejected_nodes
                 if node.name == advice.uncordon
             ]
@@ -160,7 +256,11 @@ class _Adviser:
                 continue
             tries[advice.taints, bool(advice.uncordon), lacking] += 1
             if tries[advice.taints, bool(advice.uncordon), lacking] <= _TRIES_PER_KIND:
-                ways = [self._cuts(*each) for each in (result.shortfall or {}).items()]
+                pod, limits = self._pod, self._limit_ranges
+                ways = [
+                    allowed_cuts(pod, resource, pod.requests[resource] - short, limits)
+                    for resource, short in (result.shortfall or {}).items()
+                ]
                 if all(ways):
                     yield replace(advice, cuts=tuple(cut for cuts in ways for cut in cuts))
 
@@ -179,14 +279,14 @@ class _Adviser:
         kinds = result.cause_kinds
         if not kinds <= _FIXABLE:
             return None
-        cordoned = "cordon" in kinds
+        has_cordon = "cordon" in kinds
         taints = self._pod.untolerated(node.spec.taints) if "taint" in kinds else []
-        taints = [each for each in taints if not (cordoned and each == CORDON)]
+        taints = [each for each in taints if not (has_cordon and each == CORDON)]
         if any(map(is_lifecycle, taints)) or not all(map(may_lower, result.shortfall or ())):
             return None
         if "pods" in map(short_resource, result.all_causes):
             return None
-        advice = Advice(taints=tuple(taints), uncordon=node.name if cordoned else "")
+        advice = Advice(taints=tuple(taints), uncordon=node.name if has_cordon else "")
         return None if self._is_off_limits(node, advice) else advice
 
     def _is_off_limits(self, node: Node, advice: Advice) -> bool:
@@ -195,21 +295,17 @@ class _Adviser:
             return True
         return is_off_limits(node, self._pod, intruding=overrides)
 
-    def _cuts(self, resource: str, shortfall: int) -> list[Cut]:
-        """Empty when no lower request would do, or none that the namespace allows."""
-        broken = set(violations(self._limit_ranges, self._pod))
-        for cuts in ways_to_shrink(self._pod, resource, self._pod.requests[resource] - shortfall):
-            changed = Advice(tuple(cuts)).changed(self._pod)
-            if broken.issuperset(violations(self._limit_ranges, changed)):
-                return cuts
-        return []
+
+def allowed_cuts(
+    pod: Pod, resource: str, total: int, limit_ranges: Sequence[LimitRange]
+) -> list[Cut]:
+    """Empty when no lower request would do, or none that the namespace allows."""
+    broken = set(violations(limit_ranges, pod))
+    for cuts in ways_to_shrink(pod, resource, total):
+        if broken.issuperset(violations(limit_ranges, Advice(tuple(cuts)).changed(pod))):
+            return cuts
+    return []
 
 
 def _kind(advice: Advice) -> object:
     return advice.taints, bool(advice.uncordon), frozenset(cut.resource for cut in advice.cuts)
-
-
-def _uncordoned(node: Node) -> Node:
-    """As after `kubectl uncordon`, once the node controller has removed the cordon's taint."""
-    taints = [each for each in node.raw["spec"].get("taints") or () if each["key"] != CORDON.key]
-    return node.patched({"spec": {"unschedulable": None, "taints": taints}})

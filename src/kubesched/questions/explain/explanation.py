@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kubesched.explain.evaluator import Detail, Evaluator
@@ -12,14 +12,18 @@ from kubesched.objects import Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.questions.coverage import Unseen
 from kubesched.questions.explain import notes
-from kubesched.questions.explain.advice import Advice, advise
+from kubesched.questions.explain.advice import Advice, WorkloadFindings, advise
 from kubesched.questions.explain.cluster_reports import Statement, disagreement, statements
 from kubesched.questions.explain.likely_mistakes import mismatch_mistakes, quantity_mistakes
+from kubesched.questions.explain.moves import Fragmentation, find_fragmentation
 from kubesched.questions.explain.subjects import Subject
 from kubesched.questions.explain.view import View
 
 _NOT_VISIBLE = "NotVisible"
 """Stands where a plugin's name would, for a node that passes all that could be checked."""
+
+# Moves are searched for only so many pods of one answer.
+_MOST_MOVE_SEARCHES = 10
 
 # More pods, volumes or devices can only make these refuse more, so what they refuse is certain.
 # That is a fact about each plugin, which a cause's kind does not promise.
@@ -43,10 +47,12 @@ class Explanation:
     provisioning: str = ""
     """What the pod waits for, if a scheduler has chosen its node and holds it for a volume."""
     missing_node: str = ""
+    workload: WorkloadFindings | None = None
+    fragmentation: Fragmentation | None = None
 
     def to_json(self) -> dict[str, Any]:
         evaluation, summary = self.evaluation, self.evaluation.summary
-        data = evaluation.to_json()
+        data, results = evaluation.to_json(), evaluation.nodes
         nodes, workload = data.pop("nodes"), self.subject.workload
         return data | {
             "currentNode": self.subject.pod.spec.node_name or None,
@@ -55,6 +61,9 @@ class Explanation:
             "disagreement": self.disagreement or None,
             "hidden": self.missing_data,
             "advice": [each.to_json() for each in self.advice],
+            "owner": self.workload and self.workload.to_json(),
+            "fragmentation": self.fragmentation and self.fragmentation.to_json(),
+            "nearest": next((n for n in evaluation.rejected_nodes[:1] if results[n].usable), None),
             "noPreemption": evaluation.no_preemption and evaluation.no_preemption.summary,
             "ranking": summary and summary.to_json(),
             "provisioning": self.provisioning or None,
@@ -70,6 +79,7 @@ class Explainer:
         self.evaluator = evaluator
         self.view = view
         self._configured = configured
+        self._move_searches = 0
 
     def unseen(self, subject: Subject) -> list[Unseen]:
         made = {
@@ -112,6 +122,13 @@ class Explainer:
             limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
             async with self.with_related_objects(subject):
                 explanation.advice = await advise(self.evaluator, evaluation, limits)
+                if not evaluation.waits_for_victims:
+                    search = self._move_searches < _MOST_MOVE_SEARCHES
+                    found = await find_fragmentation(
+                        self.evaluator, view, evaluation, search=search
+                    )
+                    explanation.fragmentation = found
+                    self._move_searches += found is not None
         return explanation
 
     @asynccontextmanager
@@ -184,4 +201,4 @@ def _certain_part(result: NodeResult) -> NodeResult:
             {_NOT_VISIBLE: [reason]}, causes={_NOT_VISIBLE: [Cause(reason, kind="unknown")]}
         )
     causes = {name: (result.causes or {}).get(name, []) for name in rejections}
-    return NodeResult(rejections, None, causes, result.shortfall, result.distance, result.left_out)
+    return replace(result, rejections=rejections, scores=None, causes=causes)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
-from kubesched.manifests.kinds import known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.objects import Namespace, Object, Pod
 from kubesched.questions.coverage import ADMISSION_KINDS, SPREADING_KINDS
 from kubesched.questions.explain.event_kinds import CoreEvent
@@ -29,9 +29,9 @@ def read_view(
     classes: list[type[Object]] = [Namespace, *kinds]
     for cls in dict.fromkeys(classes):
         lister.read(cls)
-    has_workload = any(target.kind != "Pod" for target in targets)
-    for name in ADMISSION_KINDS if has_workload else ["LimitRange"]:
-        lister.read_if_allowed(known_classes()[name])
+    for name in (*ADMISSION_KINDS, *WORKLOAD_KINDS):
+        if all(cls.KIND != known_classes()[name].KIND for cls in classes):
+            lister.read_if_allowed(known_classes()[name])
     listed = {(obj.KIND.name, obj.namespace, obj.name) for obj in lister.objects}
     for kind, stated, name, word in dict.fromkeys(targets):
         if listed.isdisjoint([(kind, stated or default, name), ("Pod", word, name)]):
@@ -80,6 +80,8 @@ class _Lister:
             self.hidden[kind.name] = f"you may list {kind.plural} only in {where}"
 
     def read_if_allowed(self, cls: type[Object]) -> None:
+        if cls.KIND.namespaced and self._list(cls, ""):
+            return
         for namespace in self._own if cls.KIND.namespaced else [""]:
             if not self._list(cls, namespace):
                 self.hidden.setdefault(cls.KIND.name, f"you may not list {cls.KIND.plural}")

@@ -22,6 +22,10 @@ class CauseGroup:
     """What the cluster adds to that, or against it."""
     example: Subject
     owners: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, Subject] = field(default_factory=dict)
+    """One for each owner."""
+    deadlocked: list[str] = field(default_factory=list)
+    """The owners whose pods wait for their own rollout."""
 
     @property
     def size(self) -> int:
@@ -42,6 +46,7 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
             (outcome, causes, remark), CauseGroup(outcome, causes, remark, subject)
         )
         group.owners[owner_name(subject.pod)] += subject.replicas
+        group.examples.setdefault(owner_name(subject.pod), subject)
     return sorted(groups.values(), key=lambda each: (each.outcome == "fits", -each.size))
 
 

@@ -31,8 +31,10 @@ class Cut(NamedTuple):
     def apply(self, spec: dict[str, Any]) -> None:
         containers = [*spec["containers"], *(spec.get("initContainers") or ())]
         holder = next((each for each in containers if each.get("name") == self.container), spec)
-        resources, amount = holder["resources"], format_amount(self.resource, self.after)
-        resources["requests"][self.resource] = amount
+        amount = format_amount(self.resource, self.after)
+        # A template may leave its requests to be defaulted.
+        resources = holder.setdefault("resources", {})
+        resources.setdefault("requests", {})[self.resource] = amount
         # Huge pages cannot be overcommitted, so their limit has to equal their request.
         if self.resource.startswith("hugepages-") and resources.get("limits"):
             resources["limits"][self.resource] = amount
@@ -83,14 +85,14 @@ class _Containers:
                 for name, amount in self._asked.items()
             }
 
-        amounts = scaled(_largest(_SCALE, lambda factor: self._fits(scaled(factor))))
+        amounts = scaled(largest(_SCALE, lambda factor: self._fits(scaled(factor))))
         # Those that do not add to the peak, such as a small init container, get theirs back.
         for name in sorted(amounts, key=self._asked.__getitem__):
             amounts[name] = self._most(name, amounts)
         return amounts
 
     def _most(self, name: str, others: _Amounts) -> int:
-        most = _largest(self._asked[name], lambda amount: self._fits(others | {name: amount}))
+        most = largest(self._asked[name], lambda amount: self._fits(others | {name: amount}))
         return most if most == self._asked[name] else _rounded(self._resource, most)
 
     def _fits(self, amounts: _Amounts) -> bool:
@@ -133,7 +135,7 @@ def _rounded(resource: str, amount: int) -> int:
     return amount // step * step
 
 
-def _largest(limit: int, holds: Callable[[int], bool]) -> int:
+def largest(limit: int, holds: Callable[[int], bool]) -> int:
     """The largest number up to the limit for which it holds, or 0."""
     low, high = 0, limit
     while low < high:

@@ -11,6 +11,7 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.coverage import claim_names
+from kubesched.questions.explain.shortages import Shortage, find_shortages
 from kubesched.questions.explain.view import View
 
 _SHORT_NAMES = {
@@ -78,6 +79,7 @@ class Selection:
     subjects: list[Subject] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     """Why a workload makes no pod."""
+    shortages: list[Shortage] = field(default_factory=list)
     starting: list[str] = field(default_factory=list)
     """Other pods, which are Pending although they have a node."""
     alike: int = 0
@@ -127,7 +129,7 @@ def _find(view: View, target: ObjectName, namespace: str | None, default: str) -
         for kind in _SHORT_NAMES
         for obj in view.all(kind)
     }
-    # A live view lacks most workloads, but their pods name them.
+    # A view may lack workloads, but their pods name them.
     for pod in view.all("Pod"):
         if (owner := owner_of(pod)) and owner[0] in _SHORT_NAMES:
             spellings[owner_name(pod)] = owner[1]
@@ -155,6 +157,7 @@ class _SubjectFinder:
     def __init__(self, view: View) -> None:
         self._view = view
         self.selection = Selection()
+        self._refused: set[tuple[str, str]] = set()
         self._pods: list[Pod] = sorted(view.all("Pod"), key=lambda pod: pod.key)
         self._owned: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
         self._ownerless: dict[str, list[Pod]] = defaultdict(list)
@@ -176,6 +179,8 @@ class _SubjectFinder:
             for workload in self._view.all(kind):
                 if namespace in (None, workload.namespace) and self._is_unstarted(workload):
                     self._add_future_pods(workload, more=False)
+        shortages = find_shortages(self._view, namespace, self._pods_of)
+        self.selection.shortages += (s for s in shortages if (s.kind, s.name) not in self._refused)
 
     def add_pod(self, pod: Pod) -> None:
         others: Sequence[Object] = ()
@@ -222,6 +227,7 @@ class _SubjectFinder:
             extended_resource_toleration=self._view.extended_resource_toleration,
         )
         if (refusal := expansion.refusal) is not None:
+            self._refused.add((refusal.kind, refusal.name))
             # Only one pod may have been tried, so how many are refused is not known.
             lead = f"{refusal.kind} {refusal.name}: its next pod cannot be created"
             self.selection.refusals.append(f"{lead}: {refusal.reason}")

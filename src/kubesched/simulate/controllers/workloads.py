@@ -86,7 +86,7 @@ class Workloads:
         yield from self._refusals.values()
         for controller in self._controllers():
             if (refusal := controller.refusal) is not None:
-                kind, name = _known_as(controller.workload)
+                kind, name = known_as(controller.workload)
                 yield refusal._replace(kind=kind, name=name)
 
     def note_refusals_of_dump(self) -> None:
@@ -103,7 +103,7 @@ class Workloads:
         for controller, count in self._refused_in_dump.items():
             current = controller.owned.controller is controller
             if current and controller.refusal and _topmost(controller).has_template_of_dump():
-                counts[_known_as(controller.workload)] += min(count, controller.refusal.count)
+                counts[known_as(controller.workload)] += min(count, controller.refusal.count)
         return counts
 
     def _controllers(self) -> Iterator[Controller]:
@@ -235,7 +235,7 @@ class Workloads:
             controller.node_changed(old, new)
 
 
-def _known_as(workload: Workload) -> tuple[str, str]:
+def known_as(workload: Workload) -> tuple[str, str]:
     """Its kind and key, or those of its Deployment."""
     if (owner := workload.controller) and owner.kind == "Deployment":
         return owner.kind, f"{workload.namespace}/{owner.name}"

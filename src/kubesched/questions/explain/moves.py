@@ -1,0 +1,173 @@
+"""Room that is split among nodes, and the fewest pods to move so that one node has enough."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.results import Evaluation
+from kubesched.framework.preemption.budgets import Budgets
+from kubesched.manifests.kinds import as_workload
+from kubesched.manifests.pod_templates import has_ephemeral_volume
+from kubesched.objects import Node, Pod
+from kubesched.questions.explain.view import View
+from kubesched.simulate.drain import cordoned, protection
+
+_MOST_MOVES = 8
+_MOST_NODES = 500
+_MOST_SETS = 50_000
+_MOST_DECISIONS = 200
+# These make a deleted pod again. A Job would too, but its work would be lost.
+_REPLACING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_CRITICAL_PRIORITY = 2_000_000_000
+# A protection that lasts for a time is taken to hold, so that the answer needs no clock.
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class SplitResource(NamedTuple):
+    resource: str
+    wanted: int
+    free: int
+    """In all, on the nodes that refuse the pod only for lack of room."""
+    most: int
+    """On one of them."""
+
+
+@dataclass
+class Fragmentation:
+    resources: list[SplitResource]
+    node: str = ""
+    """Where the moves make room."""
+    moves: list[tuple[Pod, str]] = field(default_factory=list)
+    """Each pod, and the node that its replacement gets."""
+    exhaustive: bool = True
+    """False if a limit on the search may have hidden fewer moves, or any."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "resources": [each._asdict() for each in self.resources],
+            "node": self.node or None,
+            "moves": [{"pod": pod.key, "to": node} for pod, node in self.moves],
+            "exhaustive": self.exhaustive,
+        }
+
+
+async def find_fragmentation(
+    evaluator: Evaluator, view: View, evaluation: Evaluation, *, search: bool
+) -> Fragmentation | None:
+    """None unless the nodes have enough together, and one of them is large enough."""
+    pod, results = evaluation.pod, evaluation.nodes
+    full = [n for n in evaluation.rejected_nodes if results[n].cause_kinds == {"resources"}]
+    shortfalls = {n: results[n].shortfall or {} for n in full if results[n].usable}
+    nodes, split = evaluator.cluster.nodes.select(full), []
+    for resource in sorted({each for short in shortfalls.values() for each in short}):
+        free = (nodes.allocatable(resource) - nodes.requested(resource)).clip(0).tolist()
+        if sum(free) < pod.requests[resource]:
+            return None
+        if max(free) < pod.requests[resource]:
+            split.append(SplitResource(resource, pod.requests[resource], sum(free), max(free)))
+    if not any(shortfalls.values()):
+        return None
+    found = Fragmentation(split, exhaustive=False)
+    if search and "PodDisruptionBudget" not in view.hidden:
+        await _MoveSearch(evaluator, view, pod).run(shortfalls, found)
+    return found if split or found.moves else None
+
+
+class _MoveSearch:
+    def __init__(self, evaluator: Evaluator, view: View, pod: Pod) -> None:
+        self._evaluator, self._cluster = evaluator, evaluator.cluster
+        self._view, self._pod = view, pod
+        self._sets = self._decisions = 0
+        self._stuck: set[str] = set()
+        """The UIDs of pods that no other node takes."""
+
+    async def run(self, shortfalls: dict[str, dict[str, int]], found: Fragmentation) -> None:
+        """Tries every way with one move, then with two, and so on. The nearest nodes are first."""
+        nearest = list(shortfalls.items())[:_MOST_NODES]
+        options = [(name, short, self._movable(name, short)) for name, short in nearest if short]
+        for size in range(1, _MOST_MOVES + 1):
+            for name, short, movable in options:
+                for pods in self._enough(movable, short, size):
+                    if moves := await self._try(name, pods):
+                        found.node, found.moves = name, moves
+                        found.exhaustive = size == 1 or len(nearest) == len(shortfalls)
+                        return
+                if self._is_spent:
+                    return
+        few = all(len(movable) <= _MOST_MOVES for _, _, movable in options)
+        found.exhaustive = few and len(nearest) == len(shortfalls)
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._sets >= _MOST_SETS or self._decisions >= _MOST_DECISIONS
+
+    def _movable(self, name: str, short: dict[str, int]) -> list[Pod]:
+        """The pods that hold some of what is short, the largest first."""
+
+        def share(pod: Pod) -> float:
+            return sum(min(1, pod.requests.get(each, 0) / short[each]) for each in short)
+
+        node = self._cluster.node(name)
+        pods = [pod for pod in (node.pods if node else ()) if share(pod) and _may_move(pod)]
+        return sorted(pods, key=lambda pod: (-share(pod), pod.key))
+
+    def _enough(self, pods: list[Pod], short: dict[str, int], size: int) -> Iterator[Sequence[Pod]]:
+        """The sets of this size that free what is short, and break no budget."""
+        pods = [pod for pod in pods if pod.uid not in self._stuck]
+        for resource, amount in short.items():
+            if sum(sorted(pod.requests.get(resource, 0) for pod in pods)[-size:]) < amount:
+                return
+        budgets = self._cluster.shared(Budgets)
+        for some in combinations(pods, size):
+            if self._is_spent:
+                return
+            self._sets += 1
+            if (
+                self._stuck.isdisjoint(pod.uid for pod in some)
+                and all(sum(p.requests.get(r, 0) for p in some) >= short[r] for r in short)
+                and not any(budgets.violations((0, pod) for pod in some))
+                and not any(map(self._is_pinned, some))
+            ):
+                yield some
+
+    def _is_pinned(self, pod: Pod) -> bool:
+        owner = pod.controller
+        found = owner and self._view.find(owner.kind, owner.name, pod.namespace)
+        return bool(found and as_workload(found).spec.template.spec.node_name)
+
+    async def _try(self, name: str, pods: Sequence[Pod]) -> list[tuple[Pod, str]]:
+        """As people would: cordon the node, have the pods made again, and uncordon it."""
+        cluster = self._cluster
+        moves: list[tuple[Pod, str]] = []
+        node = cluster.objects(Node).get(name)
+        assert node is not None
+        async with cluster.transaction():
+            cluster.apply(cordoned(node, True))
+            for pod in pods:
+                cluster.apply(pod, deleted=True)
+            for pod in pods:
+                self._decisions += 1
+                cluster.apply(replacement := pod.unbound())
+                if (target := await self._evaluator.fits(replacement)) in (None, name):
+                    self._stuck.update([] if moves else [pod.uid])
+                    return []
+                cluster.assume(replacement, str(target))
+                moves.append((pod, str(target)))
+            cluster.apply(node)
+            self._decisions += 1
+            return moves if await self._evaluator.fits(self._pod) == name else []
+
+
+def _may_move(pod: Pod) -> bool:
+    """A pod whose claims go with it is left alone: their room elsewhere could not be verified."""
+    owner = pod.controller
+    return (
+        owner is not None
+        and owner.kind in _REPLACING_KINDS
+        and pod.priority < _CRITICAL_PRIORITY
+        and not (pod.terminating or pod.spec.resource_claims or has_ephemeral_volume(pod))
+        and not protection(pod, _LONG_AGO)
+    )

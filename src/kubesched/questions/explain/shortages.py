@@ -1,0 +1,78 @@
+"""Workloads that lack pods which were never created, so that no pod is there to be explained."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from kubesched.manifests import expand
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
+from kubesched.objects import Object, Pod
+from kubesched.questions.explain.view import View
+from kubesched.simulate.controllers.workloads import known_as
+from kubesched.simulate.readiness import is_active, is_ready
+
+
+class Shortage(NamedTuple):
+    kind: str
+    name: str
+    """`namespace/name`."""
+    wanted: int
+    missing: int
+    reason: str | None
+    """None if neither the cluster nor admission, as far as it is modelled, gives one."""
+
+
+def find_shortages(
+    view: View, namespace: str | None, pods_of: Callable[[Object], list[Pod]]
+) -> Iterator[Shortage]:
+    """A Deployment is judged by its ReplicaSets, if there are any: a surge may be refused too."""
+    workloads = [
+        as_workload(each)
+        for kind in WORKLOAD_KINDS
+        for each in view.all(kind)
+        if namespace in (None, each.namespace)
+    ]
+    with_sets = {known_as(each) for each in workloads if each.KIND.name == "ReplicaSet"}
+    by_namespace: dict[str, list[Object]] = defaultdict(list)
+    for obj in view.objects:
+        by_namespace[obj.namespace].append(obj)
+    for workload in workloads:
+        kind, pods = workload.KIND.name, pods_of(workload)
+        wanted = _wanted(workload)
+        missing = wanted - sum(is_active(pod) or kind == "StatefulSet" for pod in pods)
+        if missing <= 0 or (kind == "Deployment" and (kind, workload.key) in with_sets):
+            continue
+        reason = _said(workload, view)
+        if reason is None and "Pod" not in view.hidden:
+            refusal = expand(
+                workload,
+                [*by_namespace[""], *by_namespace[workload.namespace]],
+                count=1,
+                extended_resource_toleration=view.extended_resource_toleration,
+            ).refusal
+            reason = refusal and refusal.reason
+        # Jobs back off and StatefulSets wait for their pods. Files may just leave pods out.
+        is_due = kind != "Job" and (kind != "StatefulSet" or all(map(is_ready, pods)))
+        if reason or (is_due and view.live and "Pod" not in view.hidden):
+            yield Shortage(*known_as(workload), wanted, missing, reason)
+
+
+def _wanted(workload: Workload) -> int:
+    spec = workload.spec
+    if workload.terminating or spec.suspend or workload.has_condition("Complete", "Failed"):
+        return 0
+    if workload.KIND.name == "DaemonSet":
+        return workload.status.desired_number_scheduled
+    if workload.KIND.name == "Job" and spec.completions is not None:
+        return min(workload.size, spec.completions - workload.status.succeeded)
+    return 0 if workload.status.succeeded or spec.paused else workload.size
+
+
+def _said(workload: Workload, view: View) -> str | None:
+    """The cluster also knows of refusals that are not modelled, such as a webhook's."""
+    is_changed = view.manifests is not None and workload.uid in view.manifests.replaced
+    conditions = () if is_changed else workload.status.conditions
+    failures = (
+        each for each in conditions if (each.type, each.status) == ("ReplicaFailure", "True")
+    )
+    return next((each.message or each.reason for each in failures), None)

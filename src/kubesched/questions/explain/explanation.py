@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from kubesched.explain.evaluator import Detail, Evaluator
 from kubesched.explain.results import Evaluation, NodeResult
 from kubesched.framework.cause import Cause
+from kubesched.manifests.revisions import REVISION_LABEL, TEMPLATE_HASH_LABEL, owner_of
 from kubesched.objects import Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.questions.coverage import Unseen
@@ -47,6 +49,7 @@ class Explanation:
     provisioning: str = ""
     """What the pod waits for, if a scheduler has chosen its node and holds it for a volume."""
     missing_node: str = ""
+    behind_old_pods: bool = False
     workload: WorkloadFindings | None = None
     fragmentation: Fragmentation | None = None
 
@@ -119,6 +122,7 @@ class Explainer:
             missing_node=notes.missing_node(pod, view),
         )
         if evaluation.outcome == "unschedulable":
+            explanation.behind_old_pods = await self.is_behind_old_pods(subject)
             limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
             async with self.with_related_objects(subject):
                 explanation.advice = await advise(self.evaluator, evaluation, limits)
@@ -130,6 +134,27 @@ class Explainer:
                     explanation.fragmentation = found
                     self._move_searches += found is not None
         return explanation
+
+    async def is_behind_old_pods(self, subject: Subject) -> bool:
+        """Whether it would fit without its workload's older pods, none of which is leaving."""
+        pod = subject.pod
+        own = self._placed.get((pod.namespace, owner_of(pod)), [])
+        old = [each for each in own if _version(each) != _version(pod)]
+        if not old or any(each.terminating for each in own):
+            return False
+        async with self.with_related_objects(subject):
+            for each in old:
+                self.evaluator.cluster.apply(each, deleted=True)
+            return await self.evaluator.fits(pod) is not None
+
+    @cached_property
+    def _placed(self) -> dict[object, list[Pod]]:
+        """By namespace and owner."""
+        placed: dict[object, list[Pod]] = {}
+        for pod in self.view.all("Pod"):
+            if pod.spec.node_name and not pod.finished and (owner := owner_of(pod)):
+                placed.setdefault((pod.namespace, owner), []).append(pod)
+        return placed
 
     @asynccontextmanager
     async def with_related_objects(self, subject: Subject) -> AsyncIterator[None]:
@@ -191,6 +216,10 @@ class Explainer:
         claims = self.view.claims_of(subject.pod).values()
         new = any(claim is None or claim.uid in self.view.new_uids for claim in claims)
         return new and any(each.kind == "unbound-claim" for each in evaluation.status_causes)
+
+
+def _version(pod: Pod) -> str | None:
+    return pod.labels.get(TEMPLATE_HASH_LABEL) or pod.labels.get(REVISION_LABEL)
 
 
 def _certain_part(result: NodeResult) -> NodeResult:

@@ -22,8 +22,8 @@ class CauseGroup:
     """What the cluster adds to that, or against it."""
     example: Subject
     owners: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, Subject] = field(default_factory=dict)
-    """One for each owner."""
+    behind_old_pods: list[Subject] = field(default_factory=list)
+    """One pod of each owner whose older pods are in the way."""
     deadlocked: list[str] = field(default_factory=list)
     """The owners whose pods wait for their own rollout."""
 
@@ -45,8 +45,11 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
         group = groups.setdefault(
             (outcome, causes, remark), CauseGroup(outcome, causes, remark, subject)
         )
-        group.owners[owner_name(subject.pod)] += subject.replicas
-        group.examples.setdefault(owner_name(subject.pod), subject)
+        owner = owner_name(subject.pod)
+        is_first = outcome == "unschedulable" and owner not in group.owners
+        if is_first and await explainer.is_behind_old_pods(subject):
+            group.behind_old_pods.append(subject)
+        group.owners[owner] += subject.replicas
     return sorted(groups.values(), key=lambda each: (each.outcome == "fits", -each.size))
 
 

@@ -36,7 +36,10 @@ class Rollouts:
     def __init__(self, view: View, start: Start) -> None:
         self._view, self._start = view, start
         self._results: dict[object, Rollout] = {}
-        self._runs = self._work = 0
+        self._runs_left, self._work_left = _MOST_RUNS, _MOST_WORK
+
+    def limit_work(self, most: int) -> None:
+        self._work_left = min(self._work_left, most)
 
     def owner(self, pod: Pod) -> tuple[str, str] | None:
         """The kind and name of the workload that people would change."""
@@ -51,9 +54,9 @@ class Rollouts:
         key = changed.to_json(), advice.uncordon, advice.delete, more
         if key not in self._results:
             work = self._work_to_load + _WORK_TO_SCHEDULE * self._size(workload)
-            if self._runs == _MOST_RUNS or self._work + work > _MOST_WORK:
+            if not self._runs_left or work > self._work_left:
                 raise NotSimulated("the limit on simulations for one answer is reached")
-            self._runs, self._work = self._runs + 1, self._work + work
+            self._runs_left, self._work_left = self._runs_left - 1, self._work_left - work
             scalings = [Scaling(changed, changed.size + 1)] * more
             question = Question(self._input(workload, changed, advice), scalings=scalings)
             try:
@@ -69,6 +72,8 @@ class Rollouts:
         """As if a later file held the changed workload."""
         view, given = self._view, self._view.manifests or Manifests(self._view.objects)
         edits: dict[tuple[Any, str], Any] = {(Pod.KIND, key): None for key in advice.delete}
+        # To start the other Deployments' controllers would take nearly half of a run's time.
+        edits |= {(e.KIND, e.key): None for e in view.all("Deployment") if not given.is_new(e)}
         edits[workload.KIND, workload.key] = changed
         if node := view.find("Node", advice.uncordon):
             edits[node.KIND, node.key] = cordoned(node, False)

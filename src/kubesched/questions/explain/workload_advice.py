@@ -8,24 +8,20 @@ from itertools import chain
 
 from kubesched.cluster import ClusterState
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
-from kubesched.manifests.revisions import (
-    REVISION_LABEL,
-    TEMPLATE_HASH_LABEL,
-    made_from,
-    template_of,
-)
-from kubesched.objects import Pod
+from kubesched.manifests.revisions import made_from, template_of
 from kubesched.questions.explain.advice import Advice, WorkloadFindings, allowed_cuts, in_order
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.explain.explanation import Explanation
 from kubesched.questions.explain.rollouts import NotSimulated, Rollouts, Start
 from kubesched.questions.explain.shrinking import largest, may_lower
-from kubesched.questions.explain.subjects import Subject
+from kubesched.questions.explain.subjects import Subject, owner_name
 from kubesched.questions.explain.view import View
 from kubesched.simulate.readiness import is_active
 
 # What decides whether new pods are made, and with which requests.
 _NEEDED_KINDS = ("ReplicaSet", "ResourceQuota", "LimitRange")
+# Advice for many workloads at once must not make a list of pending pods slow.
+_MOST_WORK_FOR_MANY = 20_000
 # These do not replace a pending pod when their template changes.
 _KEEP_PENDING_PODS = ("StatefulSet", "ReplicaSet", "ReplicationController")
 
@@ -34,11 +30,12 @@ def advise_workloads(answer: Explanations, view: View, cluster: ClusterState, st
     """Completes the answer. No event loop may be running, since each simulation has its own."""
     rollouts = Rollouts(view, start)
     for group in answer.groups:
-        for name, subject in group.examples.items() if group.outcome == "unschedulable" else ():
+        for subject in group.behind_old_pods:
             with suppress(NotSimulated):
-                if rollouts.owner(subject.pod):
-                    adviser = _WorkloadAdviser(subject, view, rollouts)
-                    group.deadlocked += [name] * bool(adviser.end_deadlock())
+                if _WorkloadAdviser(subject, view, rollouts).end_deadlock():
+                    group.deadlocked.append(owner_name(subject.pod))
+    if answer.groups:
+        rollouts.limit_work(_MOST_WORK_FOR_MANY)
     for each in answer.pods:
         owner = rollouts.owner(each.subject.pod)
         if owner and each.evaluation.outcome == "unschedulable":
@@ -84,7 +81,7 @@ class _WorkloadAdviser:
 
     def end_deadlock(self) -> Advice | None:
         """The fix, if the rollout stalls as it is, and ends once old pods may go first."""
-        if not self._is_rolling():
+        if self._more:
             return None
         self._unchanged = self._run(Advice())
         fix = self._with_more_unavailable(self._unchanged)
@@ -94,7 +91,7 @@ class _WorkloadAdviser:
         """Advice that the limit on work leaves untried stays, as advice for the pod alone."""
         findings, untried = explanation.workload, explanation.advice
         assert findings is not None
-        fix = self.end_deadlock()
+        fix = self.end_deadlock() if explanation.behind_old_pods else None
         findings.deadlocked, findings.unchanged = fix is not None, self._unchanged.rollout
         if manager := self._workload.controller:
             findings.managed_by = f"{manager.kind} {manager.name}"
@@ -136,13 +133,6 @@ class _WorkloadAdviser:
             pending = (pod.key for pod in self._pods if is_active(pod) and not pod.spec.node_name)
             advice = replace(advice, delete=tuple(sorted(pending)))
         return replace(advice, rollout=self._rollouts.run(workload, advice, more=self._more))
-
-    def _is_rolling(self) -> bool:
-        """Whether pods of another version hold nodes, and none is on its way out."""
-        if self._more or any(pod.terminating for pod in self._pods):
-            return False
-        placed = (pod for pod in self._pods if is_active(pod) and pod.spec.node_name)
-        return any(_version(pod) != _version(self._pod) for pod in placed)
 
     def _with_more_unavailable(self, tried: Advice) -> Advice | None:
         """With the least `maxUnavailable` that lets a stalled rollout take one more old pod."""
@@ -192,7 +182,3 @@ def _share(rooms: list[int], replicas: int, most_on_node: int, limit: int) -> in
     return largest(
         limit, lambda each: sum(min(max(0, n) // each, most_on_node) for n in rooms) >= replicas
     )
-
-
-def _version(pod: Pod) -> str | None:
-    return pod.labels.get(TEMPLATE_HASH_LABEL) or pod.labels.get(REVISION_LABEL)

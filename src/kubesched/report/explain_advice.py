@@ -61,10 +61,10 @@ def in_full(page: Page, explanation: Explanation, limits: Limits) -> None:
         title = f"What would make all of {owner.kind} {owner.name} fit"
         page.heading(title, (" (each rollout simulated)", FAINT))
         _numbered(page, verified, owner, limits)
-        if owner.kind == "Job" and any(each.changes_template for each in verified):
-            page.say("A Job's template cannot be changed: delete it, and make it again.", indent=2)
         if owner.managed_by:
             page.say(f"Make the change in {owner.managed_by}, which manages it.", indent=2)
+        elif owner.kind == "Job" and any(each.changes_template for each in verified):
+            page.say("A Job's template cannot be changed: delete it, and make it again.", indent=2)
     if for_pod := shown[len(verified) :]:
         if owner:
             page.heading("What would make this one pod fit")

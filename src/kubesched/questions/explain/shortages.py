@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
-from kubesched.objects import Object, Pod
+from kubesched.objects import Condition, Object, Pod
+from kubesched.objects.omitted import OMITTED_VALUE
 from kubesched.questions.explain.view import View
 from kubesched.simulate.controllers.workloads import known_as
 from kubesched.simulate.readiness import is_active, is_ready
@@ -42,8 +43,10 @@ def find_shortages(
         missing = wanted - sum(is_active(pod) or kind == "StatefulSet" for pod in pods)
         if missing <= 0 or (kind == "Deployment" and (kind, workload.key) in with_sets):
             continue
-        reason = _said(workload, view)
-        if reason is None and "Pod" not in view.hidden:
+        failure = _failure(workload, view)
+        # A snapshot leaves the message out.
+        reason = failure.message if failure and failure.message != OMITTED_VALUE else None
+        if not reason and "Pod" not in view.hidden:
             refusal = expand(
                 workload,
                 [*by_namespace[""], *by_namespace[workload.namespace]],
@@ -51,6 +54,7 @@ def find_shortages(
                 extended_resource_toleration=view.extended_resource_toleration,
             ).refusal
             reason = refusal and refusal.reason
+        reason = reason or (failure.reason if failure else None)
         # Jobs back off and StatefulSets wait for their pods. Files may just leave pods out.
         is_due = kind != "Job" and (kind != "StatefulSet" or all(map(is_ready, pods)))
         if reason or (is_due and view.live and "Pod" not in view.hidden):
@@ -68,11 +72,9 @@ def _wanted(workload: Workload) -> int:
     return 0 if workload.status.succeeded or spec.paused else workload.size
 
 
-def _said(workload: Workload, view: View) -> str | None:
+def _failure(workload: Workload, view: View) -> Condition | None:
     """The cluster also knows of refusals that are not modelled, such as a webhook's."""
-    is_changed = view.manifests is not None and workload.uid in view.manifests.replaced
-    conditions = () if is_changed else workload.status.conditions
-    failures = (
-        each for each in conditions if (each.type, each.status) == ("ReplicaFailure", "True")
-    )
-    return next((each.message or each.reason for each in failures), None)
+    if view.manifests is not None and workload.uid in view.manifests.replaced:
+        return None
+    failures = (each for each in workload.status.conditions if each.type == "ReplicaFailure")
+    return next((each for each in failures if each.status == "True"), None)

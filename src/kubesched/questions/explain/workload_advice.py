@@ -8,7 +8,9 @@ from itertools import chain
 
 from kubesched.cluster import ClusterState
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
-from kubesched.manifests.revisions import made_from, template_of
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION
+from kubesched.objects import Pod, parse_amount
+from kubesched.objects.podspec import PodSpec
 from kubesched.questions.explain.advice import Advice, WorkloadFindings, allowed_cuts, in_order
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.explain.explanation import Explanation
@@ -70,7 +72,9 @@ class _WorkloadAdviser:
             if each in view.hidden:
                 raise NotSimulated(view.hidden[each])
         workload = as_workload(found)
-        if subject.workload is None and not made_from(pod, template_of(found)):
+        if _resource_of(workload) and self._rollouts.pods_of(workload):
+            raise NotSimulated(f"how the operator of {_resource_of(workload)} rolls out is unknown")
+        if subject.workload is None and not _has_template(pod, workload):
             raise NotSimulated("the pod differs from its present template")
         spec = workload.spec.template.spec
         known = {each.name for each in spec.containers + spec.init_containers}
@@ -93,8 +97,9 @@ class _WorkloadAdviser:
         assert findings is not None
         fix = self.end_deadlock() if explanation.behind_old_pods else None
         findings.deadlocked, findings.unchanged = fix is not None, self._unchanged.rollout
-        if manager := self._workload.controller:
-            findings.managed_by = f"{manager.kind} {manager.name}"
+        manager = self._workload.controller
+        managed_by = f"{manager.kind} {manager.name}" if manager else ""
+        findings.managed_by = _resource_of(self._workload) or managed_by
         verified = [fix] if fix else []
         try:
             if self._unchanged.verified:
@@ -175,6 +180,35 @@ class _WorkloadAdviser:
             if cuts and all(cuts):
                 estimates.append(replace(advice, cuts=tuple(chain.from_iterable(cuts))))
         yield from sorted(estimates, key=lambda each: each.cost)
+
+
+def _resource_of(workload: Workload) -> str:
+    """The custom resource for which a rule made the workload, if any."""
+    return workload.spec.template.metadata.annotations.get(RESOURCE_ANNOTATION, "")
+
+
+def _has_template(pod: Pod, workload: Workload) -> bool:
+    """In what decides its fit. It may be of an older version, or a webhook may have changed it."""
+    have, wanted = pod.spec, workload.spec.template.spec
+
+    def rules(spec: PodSpec) -> tuple[object, ...]:
+        # The server adds to these terms for `matchLabelKeys`, so they are only counted.
+        terms = spec.affinity.pod_affinity.required, spec.affinity.pod_anti_affinity.required
+        return (
+            *map(len, (*terms, spec.topology_spread_constraints)),
+            wanted.runtime_class_name or spec.node_selector,
+            workload.KIND.name == "DaemonSet" or spec.affinity.node_affinity.required,
+        )
+
+    def requests(spec: PodSpec) -> set[tuple[str, str, int]]:
+        return {
+            (each.name, resource, parse_amount(resource, quantity))
+            for each in spec.containers + spec.init_containers
+            for resource, quantity in each.resources.requests.items()
+        }
+
+    tolerates = all(each in have.tolerations for each in wanted.tolerations)
+    return tolerates and rules(have) == rules(wanted) and requests(wanted) <= requests(have)
 
 
 def _share(rooms: list[int], replicas: int, most_on_node: int, limit: int) -> int:

@@ -108,6 +108,7 @@ def test_a_resource_that_another_made_is_not_counted_again():
     )
     dump = machine(), *ray_pods("x-abcde"), dumped(made), dumped(service | {"status": status})
     assert new_cpus(simulate(*dump, service)) == []
+    assert new_cpus(simulate(machine(), *ray_pods("x-abcde"), service)) == []
     assert new_cpus(simulate(*dump, scale={"rayservice/x": 3})) == [2100]
 
 

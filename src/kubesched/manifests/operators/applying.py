@@ -68,6 +68,8 @@ class Operators:
                         else self._replaced.get(identity)
                     )
                     used_before[name] = (old or other).raw
+        if resource.rule.makes and "status" not in resource.raw:
+            used["made"] = used_before["made"] = self.inventory.made_by(resource)
         if resource.dumped and used != used_before:
             resource = replace(resource, dumped=False, before=resource)
         before = resource.before and replace(resource.before, used=used_before)
@@ -127,8 +129,12 @@ class Operators:
         def saved(raw: Json, old: Json) -> Json:
             return raw | {"spec": with_only(words, raw.get("spec"), before=old.get("spec"))}
 
-        used = {name: saved(raw, before.used[name]) for name, raw in resource.used.items()}
-        return replace(resource, raw=saved(resource.raw, before.raw), used=used)
+        used = {
+            name: saved(raw, before.used[name])
+            for name, raw in resource.used.items()
+            if name in resource.rule.uses
+        }
+        return replace(resource, raw=saved(resource.raw, before.raw), used=resource.used | used)
 
     def _top_up(self, resource: CustomResource, parts: list[Part]) -> Iterator[Object]:
         """A dumped resource gets the pods that it lacks, unless its operator may be waiting."""

@@ -1,5 +1,6 @@
 """Finds the workloads and pods that a resource has already, so that none is counted twice."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -74,6 +75,14 @@ class Inventory:
 
     def is_made_by_another(self, resource: CustomResource) -> bool:
         return self._owners.get(resource.identity) in self._owners
+
+    def made_by(self, resource: CustomResource) -> str | None:
+        """An owner of pods that is of the kind which it makes, and is named after it at random."""
+        group, _, namespace, name = resource.identity
+        kind = resource.rule.makes
+        pattern = re.compile(rf"{re.escape(name)}(-{re.escape(kind.lower())})?-\w{{5}}")
+        owners = (each for each in self._children if each and each[:3] == (group, kind, namespace))
+        return next((each.name for each in owners if pattern.fullmatch(each.name)), None)
 
     def has_strays(self, resource: CustomResource) -> bool:
         """Whether it has pods, or makers of pods, that no part has been found to have."""

@@ -59,6 +59,7 @@ class WorkloadRule(Struct, frozen=True):
     namespaced: bool = True
     ignore: bool = False
     keeps: tuple[str, ...] = ()
+    makes: str = ""
     uses: dict[str, UsedObject] = {}
     let: Json = {}
     pods: tuple[PodSetRule, ...] = ()

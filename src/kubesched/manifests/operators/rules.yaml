@@ -192,10 +192,11 @@ rules:
 
 - group: ray.io
   kind: RayJob
+  makes: RayCluster
   let:
     job: $(spec)
     ray: $(job.rayClusterSpec)
-    cluster: $(if(ray, status.rayClusterName, null) || metadata.name)
+    cluster: $(if(ray, status.rayClusterName || made, null) || metadata.name)
   leftOut: *suspended
   finished: $(contains(['Complete', 'Failed'], status.jobDeploymentStatus))
   pods: &rayJobPods
@@ -221,9 +222,10 @@ rules:
 
 - group: ray.io
   kind: RayService
+  makes: RayCluster
   let:
     ray: $(spec.rayClusterConfig)
-    cluster: $(status.activeServiceStatus.rayClusterName || status.pendingServiceStatus.rayClusterName || metadata.name)
+    cluster: $(status.activeServiceStatus.rayClusterName || status.pendingServiceStatus.rayClusterName || made || metadata.name)
   leftOut: *suspended
   pods: [*rayHead, *rayWorkers]
 

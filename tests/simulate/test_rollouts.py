@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from kubesched.manifests.revisions import made_from, template_of
 from tests.support.manifests import node, pod_spec, workload
 
 NODES = [node(name, cpu=10) for name in "abc"]
@@ -74,3 +75,13 @@ def test_a_surging_daemon_set_leaves_a_node_that_it_no_longer_tolerates(template
     cluster = world(*dump, tainted, surging(template))
     assert cluster.running() == {kept: 2}
     assert "a" not in {pod.spec.node_name for pod in cluster.pods.values()}
+
+
+def test_a_daemon_tolerates_an_unreachable_node_for_ever_whatever_its_template_says(world):
+    forever = {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"}
+    agent = surging(pod_spec(tolerations=[forever | {"tolerationSeconds": 5}]))
+    cluster = world(NODES[0], agent)
+    [pod] = cluster.pods.values()
+    tolerations = pod.raw["spec"]["tolerations"]
+    assert [each for each in tolerations if each["key"] == forever["key"]] == [forever]
+    assert made_from(pod, template_of(cluster.find("DaemonSet", "agent")))

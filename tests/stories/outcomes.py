@@ -105,13 +105,14 @@ class RealOutcome:
 
     @cached_property
     def changed(self):
-        """The workloads that were given another template or more replicas."""
+        """The workloads that were given another template or more replicas, or could not shrink."""
         return {
             key
             for key, new in self.end.workloads.items()
             if (old := self.before.workloads.get(key)) is None
             or _version(old["spec"]["template"]) != _version(new["spec"]["template"])
             or old["spec"].get("replicas", 0) < new["spec"].get("replicas", 0)
+            or self.end.surplus(key) > self.before.surplus(key)
         }
 
 
@@ -135,6 +136,13 @@ class _State:
     def surges(self, key):
         strategy = self.workloads.get(key, {}).get("spec", {}).get("updateStrategy", {})
         return bool(strategy.get("rollingUpdate", {}).get("maxSurge"))
+
+    def surplus(self, key):
+        """How many pods a StatefulSet has beyond its ordinals."""
+        workload, pods = self.workloads[key], filter(_is_active, self._of("Pod", key))
+        if workload["kind"] != "StatefulSet":
+            return 0
+        return sum(_ordinal(pod) not in _ordinals(workload) for pod in pods)
 
     def _of(self, kind, key):
         return [obj for obj in self._kinds[kind] if workload_of(obj) == key]
@@ -181,10 +189,9 @@ class _State:
             for pod in pods
             if _ordinal(pod) in to_update
         )
-        surplus = any(_ordinal(pod) not in ordinals for pod in filter(_is_active, pods))
         stuck = any(_ordinal(pod) in ordinals for pod in filter(is_terminating, pods))
         unmade = self._missing_ordinals(key) and key not in self.refused
-        return bool(outdated or surplus or stuck or unmade)
+        return bool(outdated or self.surplus(key) or stuck or unmade)
 
 
 def _is_active(pod):

@@ -133,7 +133,10 @@ class TemplateVersion:
             for condition, effect in (*_DAEMON_TOLERATIONS, *network):
                 key = f"node.kubernetes.io/{condition}"
                 toleration = {"key": key, "operator": "Exists", "effect": effect}
-                add_once(spec.setdefault("tolerations", []), toleration)
+                for given in spec.setdefault("tolerations", []):
+                    if toleration.items() <= given.items():
+                        given.pop("tolerationSeconds", None)
+                add_once(spec["tolerations"], toleration)
         return msgspec.json.encode(pod)
 
 

@@ -116,6 +116,10 @@ def made_from(pod: Pod, template: Json) -> bool:
     if (owner := pod.controller) and owner.kind == "DaemonSet":
         # Its controller replaces this by the name of the pod's node.
         wanted["spec"].get("affinity", {}).pop("nodeAffinity", None)
+        # It also makes its pods tolerate a failed node for ever.
+        for toleration in wanted["spec"].get("tolerations", ()):
+            if toleration.get("key", "").startswith("node.kubernetes.io/"):
+                toleration.pop("tolerationSeconds", None)
     return _contains(have, wanted)
 
 

@@ -107,8 +107,9 @@ def test_a_surge_pod_is_not_taken_for_a_replica(cli):
         return replica(name, on, f"ReplicaSet/web-{revision}", meta=labels)
 
     objects = [node("n"), version("a", "n", "1"), version("b", "n", "1"), version("c", "", "2")]
-    said = warnings(cli, objects, workload("Deployment", "web", SMALL))
-    assert "its 2 running pod(s) are taken for them" in said
+    data = cli.json("simulate", [*objects, workload("Deployment", "web", SMALL)])
+    assert data["summary"]["scheduled"] == 0
+    assert any("running pods are taken for them" in each["detail"] for each in data["unchecked"])
 
 
 def test_a_later_dump_is_no_edit(cli):

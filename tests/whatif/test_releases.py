@@ -230,3 +230,8 @@ def test_a_release_that_suspends_or_resumes_a_job_does_so_in_any_order():
         )
         for order in itertools.permutations(parts):
             assert len(answer([node("n")], *order)["unexpanded"]) == suspend
+
+
+def test_a_budget_of_an_old_api_version_is_unchecked():
+    old = manifest("PodDisruptionBudget", "b") | {"apiVersion": "policy/v1beta1"}
+    assert failures([node("n"), old]) == {"unchecked": 1}

@@ -311,7 +311,7 @@ class _Loader:
         }
         for key in [key for key in matched if key in self._new]:
             workload, pods = self._objects[key], matched[key]
-            self._objects[key] = with_replicas_of(pods, workload, self._parser.warnings.append)
+            self._objects[key] = with_replicas_of(pods, workload)
             changes_job = (
                 key[0] is Job
                 and key not in self._from_rules

@@ -1,7 +1,8 @@
 """What is left when an object is given twice: the later one, as if it had been applied."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from kubesched.framework import unchecked
 from kubesched.manifests.admission import Refused
 from kubesched.manifests.defaults import add_once, containers_of
 from kubesched.manifests.immutable import immutable_change, is_recreated, refusal_of_change
@@ -82,7 +83,7 @@ def is_edited_copy(old: Object, new: Object) -> bool:
     )
 
 
-def with_replicas_of(pods: Sequence[Pod], workload: Object, warn: Callable[[str], None]) -> Object:
+def with_replicas_of(pods: Sequence[Pod], workload: Object) -> Object:
     """Absent `replicas` keeps what runs, also where a dump has the pods but not their owner."""
     given = workload.raw["spec"].get("replicas") is not None
     if given or not pods or workload.KIND.name in ("DaemonSet", "Job"):
@@ -90,9 +91,12 @@ def with_replicas_of(pods: Sequence[Pod], workload: Object, warn: Callable[[str]
     replicas = len(pods)
     if len({pod.labels.get(TEMPLATE_HASH_LABEL) for pod in pods}) > 1:
         replicas = max(1, sum(bool(pod.spec.node_name) for pod in pods))
-        warn(
-            f"{workload.KIND.name} {workload.key} has no replicas and is in a rollout, so its "
-            f"{replicas} running pod(s) are taken for them. Add the dump's Deployments."
+        unchecked.add(
+            "kinds",
+            "These give no replicas and are in a rollout, so their running pods are taken for them.",
+            "Add the dump's Deployments.",
+            [f"{workload.KIND.name} {workload.key}"],
+            kind="Deployment",
         )
     return workload.patched({"spec": {"replicas": replicas}})
 

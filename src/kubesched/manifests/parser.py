@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from kubesched.framework import unchecked
 from kubesched.manifests.admission import ObjectRefusal, Refusal
 from kubesched.manifests.checks import Fault, check, type_fault
 from kubesched.manifests.documents import DocumentEntry, decode
@@ -245,6 +246,13 @@ class Parser:
                     f"{place}: {self._describe(entry, place)}: is left out, because it is not "
                     f"written as `apiVersion: {cls.KIND.api_version}`, `kind: {cls.KIND.name}`."
                 )
+                # What holds a pod's template is listed as unexpanded.
+                if cls.KIND.name not in WORKLOAD_KINDS:
+                    detail = f"Objects written as {entry.kind} of {entry.api_version} are left out."
+                    fix = f"Write them as {cls.KIND.name} of {cls.KIND.api_version}."
+                    unchecked.add(
+                        "kinds", detail, fix, [self._describe(entry, place)], kind=cls.KIND.name
+                    )
         self._note_workload(entry, place)
 
     def _add_resource(self, rule: WorkloadRule, entry: DocumentEntry, place: str) -> None:

@@ -131,7 +131,9 @@ def test_each_annotation_whose_value_the_source_looks_up_is_kept(syntax):
 # Files that name fields in order to drop, compare or check them, or that never see a snapshot.
 NOT_READERS = ("checksum", "revisions", "typos", "no_break_spaces", "event_kinds")
 # Fields that the simulator writes and never reads.
-ONLY_WRITTEN = {"blockOwnerDeletion", "ephemeralContainers"}
+ONLY_WRITTEN = {"blockOwnerDeletion", "ephemeralContainers", "imagePullPolicy"}
+# A patch merges these lists by key, and reads nothing from them.
+ONLY_WRITTEN |= {"devicePath", "hostAliases", "mountPath", "volumeDevices", "volumeMounts"}
 
 
 def test_each_field_that_the_source_names_is_kept(schema, syntax):

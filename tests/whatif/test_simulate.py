@@ -133,7 +133,12 @@ def test_the_gate_passes_what_a_quota_was_already_refusing_in_the_dump(cli):
     web = workload("StatefulSet", "web", replicas=3, podManagementPolicy="Parallel")
     web["metadata"] |= {"resourceVersion": "1"}
     web["status"] = {"replicas": 1, "observedGeneration": 1}
-    objects = [node("n"), quota(pods=1), web, running("web-0", "n", owner="StatefulSet/web")]
+    objects = [
+        node("n"),
+        quota(pods=1),
+        web,
+        running("web-0", "n", owner="StatefulSet/web", app="web"),
+    ]
     assert cli.json("simulate", objects, "--fail-on-pending")["failures"] == {}
     scaled = cli.json("simulate", objects, "--fail-on-pending", "--scale=web=4")
     assert scaled["failures"] == {"refused": 1}

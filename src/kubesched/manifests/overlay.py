@@ -93,7 +93,7 @@ def with_replicas_of(pods: Sequence[Pod], workload: Object) -> Object:
         replicas = max(1, sum(bool(pod.spec.node_name) for pod in pods))
         unchecked.add(
             "kinds",
-            "These give no replicas and are in a rollout, so their running pods are taken for them.",
+            "These are in a rollout and give no replicas, so running pods are taken for them.",
             "Add the dump's Deployments.",
             [f"{workload.KIND.name} {workload.key}"],
             kind="Deployment",

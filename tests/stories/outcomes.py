@@ -105,14 +105,14 @@ class RealOutcome:
 
     @cached_property
     def changed(self):
-        """The workloads that were given another template or more replicas, or could not shrink."""
+        """The workloads that got another template or more replicas, or are further behind."""
         return {
             key
             for key, new in self.end.workloads.items()
             if (old := self.before.workloads.get(key)) is None
             or _version(old["spec"]["template"]) != _version(new["spec"]["template"])
             or old["spec"].get("replicas", 0) < new["spec"].get("replicas", 0)
-            or self.end.surplus(key) > self.before.surplus(key)
+            or self.end.ordinals_behind(key) - self.before.ordinals_behind(key)
         }
 
 
@@ -137,12 +137,12 @@ class _State:
         strategy = self.workloads.get(key, {}).get("spec", {}).get("updateStrategy", {})
         return bool(strategy.get("rollingUpdate", {}).get("maxSurge"))
 
-    def surplus(self, key):
-        """How many pods a StatefulSet has beyond its ordinals."""
+    def ordinals_behind(self, key):
+        """Those for which a StatefulSet has yet to make a pod, or to remove one."""
         workload, pods = self.workloads[key], filter(_is_active, self._of("Pod", key))
         if workload["kind"] != "StatefulSet":
-            return 0
-        return sum(_ordinal(pod) not in _ordinals(workload) for pod in pods)
+            return set()
+        return set(map(_ordinal, pods)).symmetric_difference(_ordinals(workload))
 
     def _of(self, kind, key):
         return [obj for obj in self._kinds[kind] if workload_of(obj) == key]
@@ -189,9 +189,10 @@ class _State:
             for pod in pods
             if _ordinal(pod) in to_update
         )
+        surplus = any(_ordinal(pod) not in ordinals for pod in filter(_is_active, pods))
         stuck = any(_ordinal(pod) in ordinals for pod in filter(is_terminating, pods))
         unmade = self._missing_ordinals(key) and key not in self.refused
-        return bool(outdated or self.surplus(key) or stuck or unmade)
+        return bool(outdated or surplus or stuck or unmade)
 
 
 def _is_active(pod):

@@ -331,12 +331,13 @@ class _Loader:
             kind, obj = key[0].KIND.name, self._objects.get(key)
             if obj is None or kind not in _ROLLING_KINDS or self._has_replica_set(pods[0]):
                 continue
-            if key in self._from_rules:
+            workload = as_workload(obj)
+            if key in self._from_rules or not workload.spec.template.spec.containers:
                 continue
             if key in self._new:
-                earlier = before_release(as_workload(obj), pods, admission)
+                earlier = before_release(workload, pods, admission)
             else:
-                earlier = before_edit(as_workload(obj), pods, recorded.get((kind, *key[1:])))
+                earlier = before_edit(workload, pods, recorded.get((kind, *key[1:])))
             if earlier is not None:
                 raw = obj.raw
                 raw["spec"]["template"] = earlier

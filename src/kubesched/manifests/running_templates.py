@@ -9,6 +9,7 @@ import msgspec
 
 from kubesched.framework import unchecked
 from kubesched.manifests.admission import Admission
+from kubesched.manifests.allow_list import fields_read, pruned
 from kubesched.manifests.kinds import ControllerRevision, Deployment, Json, Workload
 from kubesched.manifests.parser import Undecoded
 from kubesched.manifests.pod_templates import TemplateVersion, unbound_template
@@ -65,6 +66,8 @@ def before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None) 
     rolling = status.update_revision != status.current_revision or len(_samples(pods)) > 1
     if rolling or status.updated_number_scheduled == 0 or workload.spec.paused:
         return None
+    # Only by what a snapshot keeps, so that it gives the same answer as its dump.
+    template = pruned(template, fields_read(Pod))
     if workload.spec.update_strategy.type != "OnDelete" and not any(
         "vpaUpdates" in pod.annotations or made_from(pod, template) for pod in pods
     ):

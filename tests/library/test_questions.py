@@ -200,7 +200,11 @@ def test_a_blocked_drain_is_unchecked_in_the_next_question():
     [
         ({"drain": "nowhere"}, "--drain"),
         ({"drain": 3}, "drain: give a string"),
-        ({"scale": {"web": -1}}, "--scale"),
+        ({"scale": {"web": -1}}, "--scale: give a whole number from 0, not -1"),
+        ({"scale": {3: 1}}, "scale: give a string"),
+        ({"add_nodes": {"x" * 5000: 1}}, "neither a node of the input nor a file"),
+        ({"report": True}, "--report: give the path"),
+        ({"until": -1}, "from 0s"),
         ({"seed": "1"}, "--seed: give a whole number"),
         ({"until": "soon"}, "--until"),
         ({"plugin": 3}, "plugin: give a subclass"),
@@ -214,6 +218,52 @@ def test_bad_input_raises(keywords, said):
         kubesched.load(SHOP).simulate(**keywords)
 
 
-def test_a_mistyped_keyword_is_refused():
-    with pytest.raises(TypeError, match="drain"):
-        kubesched.load(SHOP).simulate(drian="worker-1")
+@pytest.mark.parametrize(
+    ("method", "typed", "meant"),
+    [
+        ("simulate", "drian", "drain"),
+        ("simulate", "untill", "until"),
+        ("simulate", "scenaro", "scenario"),
+        ("explain", "conifg", "config"),
+        ("compare", "job", "jobs"),
+    ],
+)
+def test_a_mistyped_keyword_is_refused(method, typed, meant):
+    with pytest.raises(TypeError, match=f"Did you mean {meant}[?]"):
+        getattr(kubesched.load(SHOP), method)(**{typed: "x"})
+
+
+@pytest.mark.parametrize(
+    ("ask", "said"),
+    [
+        (lambda cluster: kubesched.load([]), "nothing to load"),
+        (lambda cluster: cluster.capacity(pod("p")), "workload: give its name"),
+        (lambda cluster: cluster.explain(pod("p")), "explain: give a string"),
+        (lambda cluster: cluster.snapshot("-", output="xml"), "json or yaml"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_bad_input(ask, said):
+    with pytest.raises(InputError, match=said):
+        ask(kubesched.load(SHOP))
+
+
+def test_any_field_of_a_configuration_tells_it_from_several_by_name():
+    result = kubesched.load(SHOP).compare(config={"podMaxBackoffSeconds": 3}, seeds=1)
+    assert [run["configuration"] for run in result.runs] == ["default", "config 1"]
+
+
+def test_a_scenario_applies_the_kits_objects():
+    scenario = {"events": [{"at": "1s", "apply": pod("late", cpu="1")}]}
+    [row] = kubesched.load(node("a", cpu="2")).simulate(scenario=scenario).pods
+    assert (row["pod"], row["node"]) == ("default/late", "a")
+
+
+@pytest.mark.parametrize("change", ["drain", "fail"])
+def test_a_pod_that_the_changes_take_away_is_said_to_be_gone(change):
+    owners = {"web-x": "ReplicaSet/web", "db-0": "StatefulSet/db", "bare": None}
+    pods = [running(name, "a", owner=owner) for name, owner in owners.items()]
+    cluster = kubesched.load(node("a"), node("b"), pods)
+    for name, fix in (("web-x", "default/replicaset/web"), ("default/bare", "No owner")):
+        with pytest.raises(InputError, match=f"gone after the changes.*{fix}"):
+            cluster.explain(name, **{change: "a"})
+    assert cluster.explain("db-0", **{change: "a"}).pods[0]["node"] == "b"

@@ -10,6 +10,7 @@ import kubesched
 from kubesched import InputError, Plugin, Status
 from kubesched.cli import main
 from tests.support.docs import ROOT
+from tests.support.extender import Extender, only
 from tests.support.manifests import node, pod, pod_spec, workload
 
 TIER = "example.com/tier"
@@ -160,3 +161,19 @@ def test_the_option_repeats(plane):
     [saved] = (e for e in json.loads(done.stdout)["items"] if e["metadata"]["name"] == "default")
     kept = [saved["metadata"]["annotations"][key] for key in values]
     assert kept == ["1", "2", "(omitted by kubesched)"]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_an_extender_that_is_sent_a_snapshots_objects_is_unchecked(cached, save):
+    with Extender(filter=only("n")) as extender:
+        config = {"extenders": [extender.config(nodeCacheCapable=cached)]}
+        whole = kubesched.load(node("n", cpu=8), web())
+        assert whole.simulate(config=config).ok
+        saved = kubesched.load(save(web()))
+        assert saved.simulate(config=config).ok
+        assert unchecked(saved.simulate(config=config, scale="web=3")) == ["fields"]
+        assert unchecked(saved.explain("deployment/web", config=config)) == ["fields"]
+
+
+def test_a_snapshot_of_a_cluster_written_by_hand_lacks_no_kind(save):
+    assert kubesched.load(save(web())).simulate(cronjobs=True, autoscale="max").unchecked == []

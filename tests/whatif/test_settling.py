@@ -155,3 +155,66 @@ def test_asking_the_end_state_gives_what_settling_gives(seed):
         assert [each["pod"] for each in again.pods] == again.pending == result.pending
         assert set(again.failures) <= {"unchecked"}
         assert end_of(again)[::2] == end_of(result)[::2]
+
+
+def test_added_nodes_take_no_pods_from_a_node_before_it_is_drained():
+    cluster = kubesched.load(node("a"), pod("p"))
+    for seed in range(4):
+        assert cluster.simulate(drain="a", add_nodes="a=3", seed=seed).failures == {"lost": 1}
+
+
+@pytest.mark.parametrize("change", [{"rollout": "web"}, {"scale": "web=4"}], ids=str)
+def test_a_namespace_narrows_the_name_of_a_workload(change):
+    def web(namespace):
+        return SPREAD | {"metadata": {"name": "web", "namespace": namespace}}
+
+    both = kubesched.load(NODES, web("default"), web("shop"))
+    with pytest.raises(kubesched.InputError, match="could be"):
+        both.simulate(**change)
+    with pytest.raises(kubesched.InputError, match="Did you mean shop/deployment/web"):
+        kubesched.load(NODES, web("shop"), namespace="other").simulate(**change)
+    narrowed = kubesched.load(NODES, web("default"), web("shop"), namespace="shop")
+    for result in (narrowed.simulate(**change), both.explain(namespace="shop", **change)):
+        assert [name[:8] for name in result.pending] == ["shop/web"]
+
+
+@pytest.mark.parametrize(("name", "said"), [("db", "OnDelete"), ("all", "that can roll out")])
+def test_a_restart_that_would_replace_no_pod_is_refused(name, said):
+    db = workload("StatefulSet", "db", updateStrategy={"type": "OnDelete"})
+    with pytest.raises(kubesched.InputError, match=said):
+        kubesched.load(NODES, db).simulate(rollout=name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("Deployment", {"rollout": "app"}),
+        ("DaemonSet", {"rollout": "app"}),
+        ("StatefulSet", {"rollout": "app"}),
+        ("StatefulSet", {"scale": "app=5", "settle": True}),
+    ],
+)
+def test_a_workload_that_is_stopped_between_two_pods_is_unfinished_and_not_stalled(kind, change):
+    size = {} if kind == "DaemonSet" else {"replicas": 3}
+    cluster = kubesched.load(NODES, workload(kind, "app", minReadySeconds=100, **size))
+    stopped = cluster.simulate(until="50s", **change)
+    assert stopped.failures == {"unchecked": 1}
+    assert stopped.unchecked[0]["objects"] == [f"{kind} default/app"]
+    assert cluster.simulate(until="1h", **change).ok
+
+
+@pytest.mark.parametrize("change", ["drain", "fail"])
+def test_a_terminating_pod_of_a_stateful_set_that_the_dump_lacks_comes_back(change):
+    going = {"deletionTimestamp": "2025-01-01T00:00:00Z", "deletionGracePeriodSeconds": 30}
+    db = running("db-0", "a", owner="StatefulSet/db", meta=going, cpu=2)
+    cluster = kubesched.load(node("a"), node("b", cpu=1), db)
+    assert cluster.simulate().ok
+    assert cluster.simulate(**{change: "a"}).pending == ["default/db-0"]
+
+
+def test_every_question_says_what_else_its_changes_made_go_wrong():
+    web = workload("Deployment", "web", pod_spec(cpu=1))
+    cluster = kubesched.load(NODES, web, running("bare", "a"))
+    for result in (cluster.capacity("web", fail="a"), cluster.explain(fail="a")):
+        assert result.failures == result.to_dict()["otherFailures"] == {"lost": 1}
+        assert "1 pod lost" in str(result)

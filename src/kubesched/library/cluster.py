@@ -20,6 +20,7 @@ from kubesched.library.options import (
     listed,
     output_file,
     read_options,
+    texts,
     whole_number,
     write_file,
 )
@@ -30,13 +31,14 @@ from kubesched.manifests.kinds import ControllerRevision
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.sources import Given, PathLike
-from kubesched.objects import InputError
+from kubesched.objects import InputError, Pod
 from kubesched.questions import comparison
 from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
 from kubesched.questions.changes import Changes, make_question, read_shape, warn_about_input
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import EndState
 from kubesched.questions.explain.answer import check_names, explain_all
+from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gate import Gate
 from kubesched.questions.omitted import reporting_omitted_reads
@@ -71,7 +73,8 @@ def load(
 
     Raises `InputError`.
     """
-    given = [each for source in sources for each in listed(source)]
+    if not (given := [each for source in sources for each in listed(source)]):
+        raise InputError("load: there is nothing to load. Give files, folders or objects.")
     with short_pauses():
         parsed = files.load(
             given,
@@ -136,7 +139,11 @@ class LoadedCluster(Portable):
     ) -> SimulateResult:
         """Schedule on virtual time. `fail_on_pending` only adds `failures` to `to_dict()`."""
         settings = read_options(
-            options, scenario=scenario, until=until, allow_unexpanded=allow_unexpanded
+            options,
+            self.simulate,
+            scenario=scenario,
+            until=until,
+            allow_unexpanded=allow_unexpanded,
         )
         with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
             profiles = settings.config(config)
@@ -194,13 +201,17 @@ class LoadedCluster(Portable):
         Changes such as `drain` are simulated first. With `overview`, many pods are only grouped by
         cause, as for the command's table. That is far quicker, but gives no `pods` or `nodes`.
         """
-        settings, nodes = read_options(options), listed(node)
+        settings, nodes = read_options(options, self.explain), listed(node)
+        names = _flattened(names)
         if nodes and all_nodes:
             raise InputError("Give --node or --all-nodes, not both.")
-        cluster, earlier = self, []
+        cluster, earlier, others = self, [], {}
         if settings.changes != Changes():
-            changed = self.simulate(config=config, **options)
+            scoped = LoadedCluster(self._source, namespace or self._namespace, self._carried)
+            changed = scoped.simulate(config=config, **options)
             cluster, earlier = changed.cluster, changed.warnings
+            others = changed._outcome.other_failures(shown=("pending", "unexpanded"))
+            _check_still_there(names, changed, scoped._namespace)
         with collecting_warnings() as warnings:
             profiles = settings.config(config)
         result = cluster._explain_with(
@@ -208,7 +219,7 @@ class LoadedCluster(Portable):
             config is not None,
             settings.seed,
             settings.gate,
-            [each for name in names for each in listed(name)],
+            names,
             namespace=namespace,
             all_namespaces=all_namespaces,
             nodes=nodes,
@@ -217,7 +228,9 @@ class LoadedCluster(Portable):
         if overview and result._answer.groups and (nodes or all_nodes):
             raise InputError("--node and --all-nodes need one pod. Name it.")
         warnings = list(dict.fromkeys([*earlier, *warnings, *result.warnings]))
-        return replace(result, warnings=warnings, _shown_nodes=nodes, _all_nodes=all_nodes)
+        return replace(
+            result, warnings=warnings, _shown_nodes=nodes, _all_nodes=all_nodes, _of_changes=others
+        )
 
     def capacity(
         self,
@@ -231,9 +244,11 @@ class LoadedCluster(Portable):
         """How many more pods of `workload` fit, or how many more `nodes` the pending pods need."""
         if bool(workload) == (nodes is not None):
             raise InputError("Give either a WORKLOAD or --nodes SHAPE.")
+        if not isinstance(workload, str | None):
+            raise InputError(f"workload: give its name, not {workload!r:.60}.")
         usual, limit = (_MOST_PODS, MAX_REPLICAS) if workload else (_MOST_NODES, MAX_ADDED_NODES)
         bound = usual if max is None else whole_number(max, "--max", 1, limit)
-        settings = read_options(options)
+        settings = read_options(options, self.capacity)
 
         def start(label: str) -> AbstractContextManager[Simulation]:
             # The last run is garbage by now, which a simulation's short pauses would keep.
@@ -278,7 +293,7 @@ class LoadedCluster(Portable):
         `config` is one, a list, or a dict of them by name. The runs go to `executor`, or to `jobs`
         processes; with neither, to all cores if there is enough work. Raises `WorkerError`.
         """
-        settings = read_options(options, scenario=scenario, until=until)
+        settings = read_options(options, self.compare, scenario=scenario, until=until)
         count = whole_number(seeds, "--seeds", 1, _MOST_SEEDS)
         jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
         with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
@@ -333,6 +348,8 @@ class LoadedCluster(Portable):
         """Save what scheduling needs, and no secrets. Returns the number of objects."""
         from kubesched.questions.snapshot import redactor_for, save_snapshot, without_secrets
 
+        if output not in (None, "json", "yaml"):
+            raise InputError(f"output: give json or yaml, not {output!r:.60}.")
         name = os.fspath(file)
         named_yaml = name.removesuffix(".gz").endswith((".yaml", ".yml"))
         with collecting_warnings():
@@ -386,7 +403,11 @@ class LoadedCluster(Portable):
             evaluator = Evaluator(config, seed=seed, transport=connections)
             try:
                 view, selection = self._source.view(
-                    config, evaluator.kinds, list(map(str, names)), namespace, scope
+                    config,
+                    evaluator.kinds,
+                    list(_flattened(names)),
+                    namespace,
+                    scope,
                 )
                 check_names(view, nodes, scope)
                 answer = loop.run_until_complete(
@@ -405,3 +426,22 @@ class LoadedCluster(Portable):
                     loop.run_until_complete(connections.close())
         advise_workloads(answer, view, evaluator.cluster, lambda: simulating(config, seed))
         return ExplainResult(warnings=warnings, unchecked=found.entries, _gate=gate, _answer=answer)
+
+
+def _flattened(names: Iterable[object]) -> tuple[str, ...]:
+    return tuple(each for name in names for each in texts(name, "explain"))
+
+
+def _check_still_there(
+    names: Iterable[str], changed: SimulateResult, namespace: str | None
+) -> None:
+    """A pod that the changes took away has a successor of another name, or none."""
+    outcome = changed._outcome
+    taken = [each.pod for each in outcome.removed] + [each.pod for each in outcome.evictions]
+    gone = {pod.key: pod for pod in (*outcome.drain.evicted, *outcome.retired, *taken)}
+    left = {obj.key for obj in changed._end.objects if isinstance(obj, Pod)}
+    for text in names:
+        for key in gone.keys() & {text, f"{namespace or 'default'}/{text}"} - left:
+            owner = owner_name(gone[key]) if gone[key].controller else ""
+            fix = f"Name its workload, {owner}." if owner else "No owner brings it back."
+            raise InputError(f"Pod {key} is gone after the changes. {fix}")

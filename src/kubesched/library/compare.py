@@ -27,12 +27,13 @@ from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html_data import run_data
 from kubesched.report.progress import Progress
 from kubesched.scheduler.config import Config
+from kubesched.scheduler.schema import Document
 from kubesched.simulate.history import History
 
 Configs = DocumentSource | Sequence[DocumentSource] | Mapping[str, DocumentSource]
 
 _DEFAULT = "default"
-_DOCUMENT_KEYS = {"apiVersion", "kind", "profiles", "extenders", "percentageOfNodesToScore"}
+_DOCUMENT_KEYS = frozenset(Document.__struct_encode_fields__)
 # Starting a worker takes about as long as deciding for 2,000 pods. Loading an object takes a
 # fifth of a decision.
 _DECISIONS_WORTH_WORKERS = 10_000

@@ -1,9 +1,10 @@
 """The keywords that the questions share, checked and brought into one form."""
 
+import inspect
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Integral, Real
@@ -59,22 +60,27 @@ class Settings:
 
 def read_options(
     options: Options,
+    method: Callable[..., object],
     *,
     scenario: DocumentSource | None = None,
     until: float | str | timedelta | None = None,
     allow_unexpanded: bool = False,
 ) -> Settings:
-    known = list(Options.__annotations__)
     for name in options:
-        if name not in known:
-            raise TypeError(f"there is no keyword {name!r} here. {suggestion(name, known)}")
+        if name not in Options.__annotations__:
+            own = inspect.signature(method).parameters.values()
+            known = [each.name for each in own if each.default is not each.empty]
+            fix = suggestion(name, [*known, *Options.__annotations__])
+            raise TypeError(f"{method.__name__}() has no keyword {name!r}. {fix}")
+    scaled = _assignments(options.get("scale"), "--scale", "[+-]?", "deployment/web=10")
+    texts([name for name, _ in scaled], "scale")
     added = _assignments(options.get("add_nodes", ()), "--add-nodes", "", "worker-1=3")
     changes = Changes(
-        drain=_texts(options.get("drain"), "drain"),
-        fail=_texts(options.get("fail"), "fail"),
+        drain=texts(options.get("drain"), "drain"),
+        fail=texts(options.get("fail"), "fail"),
         add_nodes=tuple((shape, int(number)) for shape, number in added),
-        scale=tuple(_assignments(options.get("scale"), "--scale", "[+-]?", "deployment/web=10")),
-        rollout=_texts(options.get("rollout"), "rollout"),
+        scale=tuple(scaled),
+        rollout=texts(options.get("rollout"), "rollout"),
         autoscale=options.get("autoscale") or "current",
         cronjobs=bool(options.get("cronjobs")),
         settle=bool(options.get("settle")),
@@ -89,7 +95,7 @@ def read_options(
         seed=whole_number(options.get("seed", 0), "--seed"),
         precise_requeue=bool(options.get("precise_requeue", True)),
         changes=changes,
-        gate=Gate(allow_unexpanded, _texts(options.get("allow_unchecked"), "allow_unchecked")),
+        gate=Gate(allow_unexpanded, texts(options.get("allow_unchecked"), "allow_unchecked")),
         progress=Progress(at_once=shown != "auto") if shown else None,
     )
 
@@ -114,10 +120,12 @@ def output_file(path: PathLike | None, option: str, inputs: Iterable[object]) ->
     """Checked before the run, so that a long one is not lost to a mistyped path."""
     if path is None:
         return None
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{option}: give the path of a file to write, not {path!r:.60}.")
     file = Path(path)
-    if file.is_dir():
+    if os.path.isdir(file):
         raise InputError(f"{option}: {str(file)!r} is a directory. Name a file.")
-    if not file.parent.is_dir():
+    if not os.path.isdir(file.parent):
         raise InputError(f"{option}: there is no folder {str(file.parent)!r}. Create it first.")
     read = {Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)}
     if file.resolve() in read:
@@ -132,12 +140,12 @@ def write_file(path: Path, text: str) -> None:
         raise InputError(f"{path}: cannot be written: {error.strerror}. Choose another.") from error
 
 
-def _texts(value: object, keyword: str) -> tuple[str, ...]:
-    texts = tuple(listed(value))
-    for each in texts:
+def texts(value: object, keyword: str) -> tuple[str, ...]:
+    given = tuple(listed(value))
+    for each in given:
         if not isinstance(each, str):
             raise InputError(f"{keyword}: give a string or a list of them, not {each!r:.60}.")
-    return texts
+    return given
 
 
 def _assignments(value: Any, option: str, sign: str, example: str) -> list[tuple[Any, str]]:
@@ -149,6 +157,11 @@ def _assignments(value: Any, option: str, sign: str, example: str) -> list[tuple
                 pairs.append((thing, number))
             case (thing, Integral() as number) if int(number) >= 0:
                 pairs.append((thing, str(int(number))))
+            case (thing, number) if not isinstance(each, str):
+                relative = ' A change is a string, such as "-2".' * bool(sign)
+                raise InputError(
+                    f"{option}: give a whole number from 0, not {number!r:.60}.{relative}"
+                )
             case _:
                 raise InputError(
                     f"{option}: {each!r:.80} lacks its =NUMBER. Write, say, {example}."

@@ -25,7 +25,13 @@ from kubesched.report.comparison import comparison_page
 from kubesched.report.explain import explanation_page
 from kubesched.report.explain_overview import overview_page, remarks_page
 from kubesched.report.notices import notices_page
-from kubesched.report.simulation import audit_page, problems, simulation_page, trace_page
+from kubesched.report.simulation import (
+    add_other_failures,
+    audit_page,
+    problems,
+    simulation_page,
+    trace_page,
+)
 from kubesched.report.terminal import Page
 from kubesched.scheduler.config import Config
 from kubesched.simulate.audit import MissedEvent
@@ -217,9 +223,9 @@ class CapacityResult(_OutcomeResult):
         return self._answer.more if isinstance(self._answer, PodCapacity) else self._answer.nodes
 
     def _found(self) -> dict[str, int]:
-        """The search for pods ends with some pending on purpose. It fails only if none fits."""
+        """The search for pods ends with some pending on purpose, which fails if none fits."""
         if isinstance(self._answer, PodCapacity):
-            return {"pending": int(not self._answer.more)}
+            return {"pending": int(not self._answer.more), **self._answer.other_failures}
         return {"pending": self._answer.left_count, **self._outcome.other_failures()}
 
     def _data(self) -> dict[str, Any]:
@@ -279,6 +285,8 @@ class ExplainResult(Result):
     _answer: Explanations
     _shown_nodes: Sequence[str] = field(default=())
     _all_nodes: bool = False
+    _of_changes: dict[str, int] = field(default_factory=dict)
+    """What the changes made go wrong that no pending pod shows."""
 
     @property
     def pending(self) -> list[str]:
@@ -298,13 +306,15 @@ class ExplainResult(Result):
         grouped = sum(group.size for group in answer.groups if group.outcome != "fits")
         pending = len(self.pending) if answer.pods else grouped
         short = sum(bool(each.reason) for each in answer.selection.shortages)
-        return {"pending": pending, "refused": len(answer.selection.refusals) + short}
+        refused = max(len(answer.selection.refusals) + short, self._of_changes.get("refused", 0))
+        return self._of_changes | {"pending": pending, "refused": refused}
 
     def _data(self) -> dict[str, Any]:
         pods = [each.to_json() for each in self._answer.pods]
         selection = self._answer.selection
         short = [each._asdict() for each in selection.shortages]
-        return {"pods": pods, "refused": selection.refusals, "short": short}
+        others = {"otherFailures": self._of_changes} if self._of_changes else {}
+        return {"pods": pods, "refused": selection.refusals, "short": short, **others}
 
     def _page(self, height: int | None, taken: int) -> Page:
         answer, page = self._answer, Page()
@@ -318,4 +328,5 @@ class ExplainResult(Result):
             lines = (height or _EXPLANATION_LINES) - taken
             page.extend(explanation_page(each, height=lines, nodes=nodes, all_nodes=every))
         page.extend(remarks_page(answer.selection))
+        add_other_failures(page, self._of_changes)
         return page

@@ -82,7 +82,7 @@ class ParsedSource:
         classes = {cls.KIND: cls for cls in (*kinds, *known_classes().values())}
         known = self._parsed.listing
         saved = {kind.name for kind in classes} | {rule.kind for rule in self.rules.saved}
-        listing.add(Listing(known.listed & saved, known.forbidden))
+        listing.add(Listing(set(filter(known.has, saved)), known.forbidden))
         yield from (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))
         for each in self._parsed.resources:
             kind = each.rule.kinds[0]._replace(api_version=each.raw["apiVersion"])

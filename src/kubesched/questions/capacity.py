@@ -52,6 +52,11 @@ class PodCapacity:
     """None if the search reached its bound."""
     message: str | None = None
 
+    @property
+    def other_failures(self) -> dict[str, int]:
+        """Without those that the search brings about on purpose."""
+        return self.outcome.other_failures(("pending", "unexpanded", "refused", "stalled"))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "workload": self.workload,
@@ -61,6 +66,7 @@ class PodCapacity:
             "bounded": self.stopped_by is None,
             "stoppedBy": self.stopped_by,
             "message": self.message,
+            "otherFailures": self.other_failures,
         }
 
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from pathlib import Path
 from typing import Literal
 
 from kubesched.framework import log, unchecked
@@ -22,6 +21,7 @@ from kubesched.simulate import scenario as scenarios
 from kubesched.simulate.shapes import MAX_ADDED_NODES, Shape
 
 _KINDS_NAMED = 8
+_ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Changes:
         if self.autoscale not in ("current", "min", "max"):
             raise InputError(f"--autoscale: give current, min or max, not {self.autoscale!r:.60}.")
         if self.until is not None and not 0 <= self.until <= scenarios.MAX_SECONDS:
-            raise InputError("--until: goes past the limit of a year. Use a shorter time.")
+            raise InputError("--until: give a time from 0s up to the limit of a year.")
         if sum(number for _, number in self.add_nodes) > MAX_ADDED_NODES:
             raise InputError(f"--add-nodes: the limit is {MAX_ADDED_NODES:,} nodes. Add fewer.")
 
@@ -78,13 +78,14 @@ def make_question(
         manifests.require_nodes()
     resources = Resources(manifests)
     scalings = _scalings(resources, changes, namespace)
-    rollout: list[str] = []
     restarts: list[Object] = []
     for text in changes.rollout:
         if text == "all":
-            resources.all_that_roll()
-        if text == "all" or not (resource := resources.find(text, namespace, "--rollout")):
-            rollout.append(text)
+            restarts += _all_that_roll(resources)
+        elif not (resource := resources.find(text, namespace, "--rollout")):
+            restarts.append(find_workload(resources.manifests, text, namespace, "--rollout"))
+            if obstacle := _why_no_rollout(restarts[-1]):
+                raise InputError(f"--rollout {text}: {obstacle}")
         elif resource.rule.scheduled:
             scalings += starmap(Scaling, resources.sizes(resource).items())
         else:
@@ -102,9 +103,28 @@ def make_question(
         changes.until,
         changes.fail,
         changes.settle or bool(changes.rollout),
-        rollout,
-        restarts,
+        list(dict.fromkeys(restarts)),
     )
+
+
+def _all_that_roll(resources: Resources) -> list[Object]:
+    resources.take_over_all_that_roll()
+    workloads = (obj for obj in resources.manifests.objects if builtin_kind(obj) in _ROLLING_KINDS)
+    if found := [obj for obj in workloads if not _why_no_rollout(obj)]:
+        return found
+    raise InputError(
+        "--rollout all: the input has no Deployment, StatefulSet or DaemonSet that can roll out. "
+        "Add their manifests with -f."
+    )
+
+
+def _why_no_rollout(workload: Object) -> str:
+    if (kind := workload.KIND.name) not in _ROLLING_KINDS:
+        return f"a {kind} does not roll out. Name a Deployment, StatefulSet or DaemonSet."
+    spec = as_workload(workload).spec
+    if spec.update_strategy.type == "OnDelete":
+        return "its updateStrategy is OnDelete, so a restart replaces no pod. Use RollingUpdate."
+    return "it is paused. Remove its spec.paused." if spec.paused else ""
 
 
 def _scalings(resources: Resources, changes: Changes, namespace: str | None) -> list[Scaling]:
@@ -131,9 +151,9 @@ def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
     """A node of the input by its name, or else a file or an object that is one Node."""
     nodes = [obj for obj in manifests.objects if isinstance(obj, Node) and obj.name == shape]
     if not nodes:
-        if isinstance(shape, str | os.PathLike) and not Path(shape).exists():
+        if isinstance(shape, str | os.PathLike) and not os.path.exists(shape):
             raise InputError(
-                f"{option}: {os.fspath(shape)!r} is neither a node of the input nor a file. "
+                f"{option}: {os.fspath(shape)!r:.200} is neither a node of the input nor a file. "
                 "Name a node to copy, or a file that holds one Node."
             )
         manifests = load([shape])

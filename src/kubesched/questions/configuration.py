@@ -13,7 +13,7 @@ from kubesched.manifests import read_documents
 from kubesched.manifests.operators import rules
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike, to_json
-from kubesched.objects import InputError
+from kubesched.objects import InputError, Object
 from kubesched.scheduler import schema
 from kubesched.scheduler.config import Config, load_config
 from kubesched.scheduler.registry import load_plugins
@@ -56,7 +56,7 @@ def read_document(
     """The document, and what messages call it. A dict may leave out its version and kind."""
     if isinstance(source, Mapping):
         header = {"apiVersion": api_version, "kind": kind}
-        return header | msgspec.json.decode(to_json(source, keyword)), keyword
+        return header | msgspec.json.decode(to_json(_with_raw_objects(source), keyword)), keyword
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{keyword}: give a path or a dict, not {source!r:.60}.")
     documents, path = read_documents(source), os.fspath(source)
@@ -65,6 +65,15 @@ def read_document(
             f"{path}: it holds {len(documents)} documents. Give a file with one {kind}."
         )
     return documents[0], path
+
+
+def _with_raw_objects(value: Any) -> Any:
+    """A scenario may apply the kit's pods and nodes."""
+    if isinstance(value, Mapping):
+        return {key: _with_raw_objects(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_raw_objects, value))
+    return value.raw if isinstance(value, Object) else value
 
 
 def _plugins(source: PluginSource) -> list[type[Plugin]]:

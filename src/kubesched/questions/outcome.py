@@ -1,7 +1,7 @@
 """A simulation's results as plain data, and which failures the change caused."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -168,7 +168,7 @@ class Outcome:
         found = [(detail, objects) for detail, objects in entries if objects]
         if self.cut_short is not None and not found:
             found.append(("The run stopped before the controllers had finished.", self.cut_short))
-        fix = "Let the simulation run to its end, and make all changes in that one."
+        fix = "Make all changes in one simulation, and let it run to its end."
         return [
             Unchecked(what="unfinished", kind="", objects=each, detail=detail, fix=fix)
             for detail, each in found
@@ -192,10 +192,11 @@ class Outcome:
         }
         return {key: count for key, count in counts.items() if count}
 
-    def other_failures(self) -> dict[str, int]:
-        """Those that leave no pod pending or preempted to be counted."""
-        counted = ("pending", "preempted", "unexpanded")
-        return {key: count for key, count in self.failures().items() if key not in counted}
+    def other_failures(
+        self, shown: Container[str] = ("pending", "preempted", "unexpanded")
+    ) -> dict[str, int]:
+        """Without the keys that an answer accounts for in its own way."""
+        return {key: count for key, count in self.failures().items() if key not in shown}
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {

@@ -3,14 +3,14 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from kubesched.manifests import Manifests, limits
-from kubesched.manifests.kinds import as_workload, builtin_kind, known_classes, resized, size_patch
+from kubesched.manifests.kinds import as_workload, known_classes, resized, size_patch
 from kubesched.manifests.revisions import RESTARTED_ANNOTATION
 from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.questions.explain.subjects import ObjectName
@@ -21,8 +21,6 @@ from kubesched.simulate.scenario_runner import ScenarioRunner
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import belongs_to_its_node
-
-_ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
 Step = tuple[float, Callable[[], None]]
 
@@ -42,9 +40,8 @@ class Question:
     until: float | None = None
     fail: Sequence[str] = ()
     settle: bool = False
-    rollout: Sequence[str] = ()
     restarts: Sequence[Object] = ()
-    """The workloads of the resources that were named to be rolled out."""
+    """The workloads to roll out again."""
 
 
 class AppliedChanges(NamedTuple):
@@ -61,39 +58,24 @@ def run_question(
     manifests = question.manifests
     drained = _pick_nodes(manifests, question.drains, "--drain")
     failed = _pick_nodes(manifests, question.fail, "--fail")
-    restarted = list(
-        dict.fromkeys([*_to_roll_out(manifests, question.rollout), *question.restarts])
-    )
-    settles_first = question.settle or bool(question.rollout)
-    # Nodes that are added to mere manifests are part of the cluster that those are first put on.
-    settles_after_adding = not settles_first and _would_test_nothing(question)
     drain = Drain(simulation)
-
-    def take_nodes_away() -> None:
+    settles = question.settle or _would_test_nothing(question)
+    if settles:
+        simulation.load(manifests)
+        simulation.run_until_placed()
+    # The new nodes' DaemonSets take their share before other pods see the room.
+    with simulation.intercepting_pods(_daemons_only) if question.additions else nullcontext():
+        if not settles:
+            simulation.load(manifests)
+        added = [name for each in question.additions for name in _add_nodes(simulation, *each)]
         fail_nodes(simulation, failed)
         if drained:
             drain.start(drained)
-
-    def daemons_first() -> AbstractContextManager[None]:
-        return simulation.intercepting_pods(_daemons_only) if question.additions else nullcontext()
-
-    with daemons_first() if not settles_first else nullcontext():
-        simulation.load(manifests)
-        if settles_first:
-            simulation.run_until_placed()
-        with daemons_first() if settles_first else nullcontext():
-            added = [name for each in question.additions for name in _add_nodes(simulation, *each)]
-            if not settles_after_adding:
-                take_nodes_away()
-            if added:
-                # The new nodes' DaemonSets take their share before other pods see the room.
-                simulation.run(simulation.clock.now())
-    if settles_after_adding:
-        simulation.run_until_placed()
-        take_nodes_away()
+        if added:
+            simulation.run(simulation.clock.now())
     for workload, replicas in question.scalings:
         scale(simulation, workload, replicas)
-    for workload in restarted:
+    for workload in question.restarts:
         _restart(simulation, workload)
     start = simulation.clock.now()
     end = math.inf if question.until is None else question.until
@@ -188,36 +170,6 @@ def _pick_nodes(manifests: Manifests, texts: Sequence[str], option: str) -> list
     """Of the input's own nodes, so that a selector does not take added ones too."""
     nodes = [obj for obj in manifests.objects if isinstance(obj, Node)] if texts else []
     return [node for text in texts for node in pick_nodes(nodes, text, option)]
-
-
-def _to_roll_out(manifests: Manifests, texts: Sequence[str]) -> list[Object]:
-    workloads = []
-    for text in texts:
-        if text == "all":
-            found = [obj for obj in manifests.objects if builtin_kind(obj) in _ROLLING_KINDS]
-            if not (found := [obj for obj in found if not as_workload(obj).spec.paused]):
-                raise InputError(
-                    "--rollout all: the input has no Deployment, StatefulSet or DaemonSet that "
-                    "can roll out. Add their manifests with -f."
-                )
-            workloads += found
-            continue
-        workloads.append(workload := _find_in_namespace(manifests, text))
-        if workload.KIND.name not in _ROLLING_KINDS:
-            raise InputError(
-                f"--rollout {text}: a {workload.KIND.name} does not roll out. "
-                "Name a Deployment, StatefulSet or DaemonSet."
-            )
-        if as_workload(workload).spec.paused:
-            raise InputError(f"--rollout {text}: it is paused. Remove its spec.paused.")
-    return list(dict.fromkeys(workloads))
-
-
-def _find_in_namespace(manifests: Manifests, text: str) -> Object:
-    """The namespace of the input's own objects settles a name that several have."""
-    with suppress(InputError):
-        return find_workload(manifests, text, manifests.namespace, "--rollout")
-    return find_workload(manifests, text, None, "--rollout")
 
 
 def _restart(simulation: Simulation, workload: Object) -> None:

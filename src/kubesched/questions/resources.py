@@ -155,7 +155,7 @@ class Resources:
         started = (each for each in scheduled if not each.value(each.rule.left_out))
         return {workload: size for each in started for workload, size in self.sizes(each).items()}
 
-    def all_that_roll(self) -> None:
+    def take_over_all_that_roll(self) -> None:
         """Give `manifests` a workload for each resource whose operator replaces pods itself."""
         for resource in filter(self._runs, self._given.resources):
             if any(pods.behaves_as != "Job" for pods in resource.rule.pods):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests import Manifests
-from kubesched.manifests.kinds import Deployment, known_classes
+from kubesched.manifests.kinds import as_workload, known_classes
 from kubesched.manifests.revisions import REVISION_LABEL
-from kubesched.objects import Pod, compile_selector
+from kubesched.objects import Object, Pod, compile_selector
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.questions.coverage import (
     BUDGETS,
@@ -104,13 +104,29 @@ def _check_budgets(outcome: "Outcome", coverage: Coverage) -> None:
 def _check_unfinished(outcome: "Outcome", simulation: Simulation) -> None:
     leaving = set(outcome.cut_short or ())
     rolling = [known_as(pod) for pod in outcome.retired if pod.key in leaving]
-    for deployment in simulation.api.objects(Deployment):
-        status = deployment.raw.get("status") or {}
-        behind = status.get("updatedReplicas", 0) < status.get("replicas", 0)
-        if behind and not deployment.spec.paused:
-            rolling.append(f"Deployment {deployment.key}")
     draining = [known_as(pod) for pod in outcome.drain.under_way]
-    for work, objects in (("a drain", draining), ("a rollout or a scale-down", rolling)):
+    changed = {known_as(each.pod) for each in outcome.pod_outcomes}.difference(draining)
+    for kind in ("Deployment", "StatefulSet", "DaemonSet"):
+        for workload in simulation.api.objects(known_classes()[kind]):
+            if (name := f"{kind} {workload.key}") in changed and _is_halfway(workload):
+                rolling.append(name)
+    # With no pod to hold it up, a workload was only waiting for time to pass.
+    outcome.stalled = [
+        each
+        for each in outcome.stalled
+        if each.waiting or f"{each.kind} {each.name}" not in rolling
+    ]
+    for work, objects in (("a drain", draining), ("a rollout or a change of replicas", rolling)):
         if objects:
             fix = "Give a later --until, or none."
             unchecked.add("unfinished", f"--until stopped {work} halfway.", fix, objects)
+
+
+def _is_halfway(workload: Object) -> bool:
+    """Whether its controller has pods yet to make or to replace."""
+    spec, status = as_workload(workload).spec, workload.raw.get("status") or {}
+    has = status.get("replicas", status.get("currentNumberScheduled", 0))
+    old = has - status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
+    rolls = not spec.paused and spec.update_strategy.type != "OnDelete"
+    unmade = workload.KIND.name == "StatefulSet" and has < as_workload(workload).size
+    return unmade or (rolls and old > spec.update_strategy.rolling_update.partition)

@@ -1,7 +1,7 @@
 """The answers of `capacity`, for a terminal."""
 
 from kubesched.questions.capacity import NodeCapacity, PodCapacity
-from kubesched.report.simulation import add_groups, describe_failures
+from kubesched.report.simulation import add_groups, add_other_failures
 from kubesched.report.terminal import BAD, FAINT, STRONG, Page, counted
 
 
@@ -22,6 +22,7 @@ def pod_capacity_page(capacity: PodCapacity) -> Page:
         page.say("The next is stopped by: ", (capacity.stopped_by, BAD))
     if capacity.message and capacity.message != capacity.stopped_by:
         page.say((capacity.message, FAINT), indent=2)
+    add_other_failures(page, capacity.other_failures)
     return page
 
 
@@ -43,9 +44,7 @@ def node_capacity_page(capacity: NodeCapacity) -> Page:
         page.say(
             f"That counts {counted(capacity.later_pods, 'more pod')} made once those are placed."
         )
-    if failures := capacity.outcome.other_failures():
-        others = describe_failures(failures)
-        page.say((f"That still leaves {others}", BAD), "; `kubesched simulate` tells more.")
+    add_other_failures(page, capacity.outcome.other_failures())
     if capacity.bounded:
         page.say("The search stopped at its bound, and more may help; --max raises it.")
     elif capacity.left and capacity.nodes:

@@ -45,6 +45,13 @@ def describe_failures(failures: Mapping[str, int]) -> str:
     return some(words, len(words))
 
 
+def add_other_failures(page: Page, failures: Mapping[str, int]) -> None:
+    """For the page of another question, which does not show them."""
+    if failures:
+        said = f"That still leaves {describe_failures(failures)}"
+        page.say((said, BAD), "; `kubesched simulate` tells more.")
+
+
 def headline(outcome: Outcome) -> tuple[str, bool]:
     """The answer in one sentence, and whether it is good news."""
     placed, pending = len(outcome.placed), len(outcome.pending)

@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 
 from kubesched.cluster import IntArray, Nodes
-from kubesched.framework import log
+from kubesched.framework import log, unchecked
 from kubesched.framework.api import ApiError
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.extender import EXTENDER, Candidates, Extender
 from kubesched.framework.services import Services
 from kubesched.framework.status import PluginError, Status
-from kubesched.objects import InputError, Pod
+from kubesched.objects import InputError, Object, Pod
+from kubesched.objects.omitted import OMITTED_ANNOTATION
 from kubesched.scheduler.schema import ExtenderSection
 
 Transport = Callable[[str, bytes], Awaitable[bytes]]
@@ -89,6 +90,9 @@ class HttpExtender:
         if not self._section.preempt_verb:
             return candidates
         cached = self._section.node_cache_capable
+        self._note_sent(
+            pod, *(each for pods, _ in candidates.values() for each in pods if not cached)
+        )
         victims = {
             name: {
                 "Pods": [{"UID": each.uid} if cached else each.raw for each in pods],
@@ -141,10 +145,21 @@ class HttpExtender:
             return False
 
     def _about(self, pod: Pod, nodes: Nodes) -> dict[str, Any]:
+        self._note_sent(pod)
         if self._section.node_cache_capable:
             return {"Pod": pod.raw, "Nodes": None, "NodeNames": nodes.names}
+        self._note_sent(*(each.node for each in nodes))
         items = [msgspec.Raw(each.node.to_json()) for each in nodes]
         return {"Pod": pod.raw, "Nodes": {"metadata": {}, "items": items}, "NodeNames": None}
+
+    def _note_sent(self, *objects: Object) -> None:
+        if any(OMITTED_ANNOTATION in each.annotations for each in objects):
+            unchecked.add(
+                "fields",
+                f"The extender {self.name} was sent objects without what the snapshot left out.",
+                "Give a dump made by kubectl, unless the extender reads only what snapshots keep.",
+                kind="Extender",
+            )
 
     async def _ask(self, verb: str, request: object, answer_type: Any) -> Any:
         self._services.activity.extender_calls += 1

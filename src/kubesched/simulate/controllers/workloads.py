@@ -52,6 +52,9 @@ class Workloads:
         for controller in list(map(self._add, workloads)):
             if controller:
                 controller.start()
+        for owned in self._by_owner.values():
+            if owned.kind == "StatefulSet" and not owned.controller:
+                self._evicted |= {pod.uid: pod for pod in owned.pods.values() if pod.terminating}
         context.subscribe("Pod", self._pod_changed)
         context.subscribe("Node", self._node_changed)
         for kind in WORKLOAD_KINDS:
@@ -77,9 +80,9 @@ class Workloads:
             owned, why = self.owned_pods_of(pod), self._context.kubelet.why_stuck(pod)
             if owned and why and owned.kind != "DaemonSet":
                 reason = f"{pod.name} never finishes terminating, because {why}"
-                stalls.append(
-                    Stall(owned.kind, f"{owned.namespace}/{owned.name}", reason, (pod.key,))
-                )
+                new = not self._context.troubled_in_dump.get(pod.uid)
+                name = f"{owned.namespace}/{owned.name}"
+                stalls.append(Stall(owned.kind, name, reason, (pod.key,), new))
         return sorted(filter(None, stalls))
 
     def refusals(self) -> Iterator[Refusal]:

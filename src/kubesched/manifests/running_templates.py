@@ -22,6 +22,7 @@ from kubesched.manifests.revisions import (
     without_defaults,
 )
 from kubesched.objects import Pod
+from kubesched.objects.omitted import OMITTED_VALUE
 
 # What every cluster, or a common network plugin, adds to a pod. Paths are as `_surplus` gives them.
 _ALWAYS_ADDED = re.compile(
@@ -68,6 +69,8 @@ def before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None) 
         return None
     # Only by what a snapshot keeps, so that it gives the same answer as its dump.
     template = pruned(template, fields_read(Pod))
+    meta = template["metadata"]
+    meta["annotations"] = dict.fromkeys(meta["annotations"], OMITTED_VALUE)
     if workload.spec.update_strategy.type != "OnDelete" and not any(
         "vpaUpdates" in pod.annotations or made_from(pod, template) for pod in pods
     ):

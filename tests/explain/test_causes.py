@@ -109,6 +109,7 @@ def test_the_node_of_a_daemon_pod_comes_first_however_much_is_wrong_with_it(expl
 def test_terminating_pods_are_named_only_if_the_pod_fits_without_them(explain, staying, noted):
     deleted = {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}
     leaving = [pod(f"old-{n}", cpu="1", on="a").patched(deleted) for n in range(3)]
-    explain.on(node("a", cpu="4"), *leaving, pod("stays", cpu=staying, on="a"), pod("p", cpu="2"))
+    stays = pod("stays", cpu=staying, on="a").patched({"status": {"phase": "Running"}})
+    explain.on(node("a", cpu="4"), *leaving, stays, pod("p", cpu="2"))
 
     assert ("once its terminating pods are gone" in explain.text()) == noted

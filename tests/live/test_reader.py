@@ -3,7 +3,7 @@
 import pytest
 
 from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
-from kubesched.objects import Kind, Node, Pod
+from kubesched.objects import Kind, Node, Object, Pod
 from tests.support.plane import node, pod
 
 
@@ -16,13 +16,20 @@ def test_lists_and_gets_without_writing(plane, proxy):
         assert [each.name for each in reader.list_objects(Pod)] == ["a", "b", "c"]
         pending = reader.list_objects(Pod, namespace="default", field_selector="spec.nodeName=")
         assert [each.name for each in pending] == ["b"]
-        assert [each["kind"] for each in reader.list_raw(Node.KIND)] == ["Node"]
+        assert [each.raw["kind"] for each in reader.list_objects(Node)] == ["Node"]
         assert reader.get(Pod, "a").spec.node_name == "n1"
         assert reader.get(Node, "n1").name == "n1"
         assert reader.get(Pod, "c") is None
         assert reader.get(Pod, "a?b") is None
 
     assert not proxy.writes()
+
+
+def gadget(api_version):
+    class Gadget(Object):
+        KIND = Kind(api_version, "Gadget", "gadgets")
+
+    return Gadget
 
 
 def test_forbidden_is_told_from_not_served(plane):
@@ -34,6 +41,6 @@ def test_forbidden_is_told_from_not_served(plane):
         with pytest.raises(Forbidden):
             reader.get(Pod, "a")
         with pytest.raises(NotServed):
-            reader.list_raw(Kind("example.org/v1", "Gadget", "gadgets"))
+            reader.list_objects(gadget("example.org/v1"))
         with pytest.raises(NotServed):
-            reader.list_raw(Kind("apps/v1", "Gadget", "gadgets"))
+            reader.list_objects(gadget("apps/v1"))

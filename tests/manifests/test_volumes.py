@@ -164,3 +164,17 @@ def test_a_disk_moves_once_every_pod_on_its_node_has_gone(world):
     for gone, unready in (("a1", ["b1", "b2", "c1"]), ("a2", ["c1"]), ("b1", ["c1"]), ("b2", [])):
         cluster.evict(cluster.pods[gone])
         assert sorted(each.pod.name for each in cluster.findings.unready) == unready
+
+
+@pytest.mark.parametrize("mode", ["Immediate", "WaitForFirstConsumer"])
+def test_a_claim_past_a_later_limit_binds_only_once_that_is_raised(mode, world):
+    def limit(most):
+        limits = [{"type": "PersistentVolumeClaim", "max": {"storage": most}}]
+        return manifest("LimitRange", "limits", spec={"limits": limits})
+
+    older = dumped(claim()) | {"status": {"phase": "Pending"}}
+    named = volume(claimRef={"namespace": "default", "name": "data"})
+    cluster = world(storage_class(mode), older, limit("1Gi"), named)
+    assert not is_bound(cluster)
+    cluster.apply(limit("2Gi"))
+    assert is_bound(cluster)

@@ -85,3 +85,16 @@ def test_a_daemon_tolerates_an_unreachable_node_for_ever_whatever_its_template_s
     tolerations = pod.raw["spec"]["tolerations"]
     assert [each for each in tolerations if each["key"] == forever["key"]] == [forever]
     assert made_from(pod, template_of(cluster.find("DaemonSet", "agent")))
+
+
+def test_a_daemon_set_dumped_before_its_first_new_pod_rolls_out(world):
+    dump = world(*NODES, surging()).dump()
+    [agent] = (obj for obj in dump if obj["kind"] == "DaemonSet")
+    agent["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "A", "value": "1"}]
+    agent["metadata"].pop("annotations", None)
+    agent["status"] = {"desiredNumberScheduled": 3, "numberMisscheduled": 0}
+    for pod in (obj for obj in dump if obj["kind"] == "Pod"):
+        pod["spec"]["containers"][0]["env"] = [{"name": "A", "value": "1"}]
+    assert len(world(*dump).created) == 3
+    agent["status"]["updatedNumberScheduled"] = 3
+    assert world(*dump).created == []

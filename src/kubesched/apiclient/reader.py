@@ -1,23 +1,19 @@
 """Reads a live cluster, for commands that only look. It sends nothing but GET."""
 
 import os
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self
 
 from kubesched.apiclient import resources
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
-from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, ListPage, NotServed, O
+from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, NotServed, O
 from kubesched.framework.api import ApiError
-from kubesched.objects import Kind
 from kubesched.scheduler.offline_loop import OfflineLoop
 
 __all__ = ["UNFINISHED_PODS", "ClusterReader", "Forbidden", "NotServed"]
-
-T = TypeVar("T")
 
 
 class ClusterReader:
@@ -53,28 +49,11 @@ class ClusterReader:
         """Returns None if there is no such object."""
         return self._loop.run_until_complete(self._get(cls, name, namespace))
 
-    def list_raw(
-        self, kind: Kind, *, namespace: str = "", field_selector: str = ""
-    ) -> list[dict[str, Any]]:
-        """Whole objects as the server has them, with apiVersion and kind filled in."""
-
-        def decode(page: ListPage) -> list[dict[str, Any]]:
-            typed = {"apiVersion": kind.api_version, "kind": kind.name}
-            return [typed | resources.decode_answer(bytes(item), dict) for item in page.items or ()]
-
-        return self._loop.run_until_complete(self._list(kind, namespace, field_selector, decode))
-
     def list_objects(
         self, cls: type[O], *, namespace: str = "", field_selector: str = ""
     ) -> list[O]:
         """An object that cannot be decoded is logged and left out."""
-
-        def decode(page: ListPage) -> list[O]:
-            return [each for _, each in resources.decode_page(cls, page) if each is not None]
-
-        return self._loop.run_until_complete(
-            self._list(cls.KIND, namespace, field_selector, decode)
-        )
+        return self._loop.run_until_complete(self._list(cls, namespace, field_selector))
 
     async def _get(self, cls: type[O], name: str, namespace: str) -> O | None:
         path = resources.object_path(cls.KIND, name, namespace or self.namespace)
@@ -86,8 +65,11 @@ class ClusterReader:
             raise await resources.classified(self._client, cls.KIND, error) from None
         return resources.decode_one(cls, answer)
 
-    async def _list(
-        self, kind: Kind, namespace: str, field_selector: str, decode: Callable[[ListPage], list[T]]
-    ) -> list[T]:
-        pages = resources.list_pages(self._client, kind, namespace, field_selector)
-        return [item async for page in pages for item in decode(page)]
+    async def _list(self, cls: type[O], namespace: str, field_selector: str) -> list[O]:
+        pages = resources.list_pages(self._client, cls.KIND, namespace, field_selector)
+        return [
+            each
+            async for page in pages
+            for _, each in resources.decode_page(cls, page)
+            if each is not None
+        ]

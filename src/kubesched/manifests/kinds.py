@@ -136,10 +136,18 @@ class WorkloadStatus(Struct, frozen=True):
     update_revision: str = ""
     desired_number_scheduled: int = 0
     updated_number_scheduled: int | None = None
+    number_misscheduled: int | None = None
     succeeded: int = 0
     failed: int = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
+
+    @property
+    def updated_daemons(self) -> int | None:
+        """A server leaves out a 0 here, but never `numberMisscheduled`. None if it is not known."""
+        if self.updated_number_scheduled is None and self.number_misscheduled is not None:
+            return 0 if self.desired_number_scheduled else None
+        return self.updated_number_scheduled
 
 
 class Workload(Object, frozen=True):

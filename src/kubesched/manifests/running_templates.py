@@ -65,7 +65,7 @@ def before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None) 
     if recorded is not None:
         return recorded if template_hash(recorded) != revision else None
     rolling = status.update_revision != status.current_revision or len(_samples(pods)) > 1
-    if rolling or status.updated_number_scheduled == 0 or workload.spec.paused:
+    if rolling or status.updated_daemons == 0 or workload.spec.paused:
         return None
     # Only by what a snapshot keeps, so that it gives the same answer as its dump.
     template = pruned(template, fields_read(Pod))

@@ -50,7 +50,7 @@ class DaemonSetController(Controller):
             return None
         pods = self.owned.pods.values()
         revisions = {pod.labels.get(REVISION_LABEL) for pod in pods}
-        updated = self.dumped.workload.status.updated_number_scheduled
+        updated = self.dumped.workload.status.updated_daemons
         if updated != 0 and (len(revisions) <= 1 or updated is None):
             return None
         if updated == 0 or self.dumped.revision in revisions:

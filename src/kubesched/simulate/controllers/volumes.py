@@ -5,6 +5,8 @@ It finishes what the scheduler starts when it sets a volume's `claimRef` or sele
 
 from collections import defaultdict
 
+from kubesched.manifests import limit_ranges
+from kubesched.manifests.kinds import LimitRange
 from kubesched.objects import LabelSelector, Node, Object, compile_selector
 from kubesched.objects.storage import (
     BIND_COMPLETED_ANNOTATION,
@@ -61,6 +63,7 @@ class Volumes:
         self._api.subscribe(StorageClass, self._class_changed)
         self._api.subscribe(CSIStorageCapacity, self._room_changed)
         self._api.subscribe(Node, self._room_changed)
+        self._api.subscribe(LimitRange, self._limits_changed)
 
     def _is_helped(self, claim: PersistentVolumeClaim) -> bool:
         """Whether a manifest brings the class that a dumped claim waits for."""
@@ -76,6 +79,10 @@ class Volumes:
     def _room_changed(self, old: Object | None, new: Object | None) -> None:
         while self._without_room:
             self._context.soon(self._sync, self._without_room.popitem()[0])
+
+    def _limits_changed(self, old: LimitRange | None, new: LimitRange | None) -> None:
+        for key in self._unbound:
+            self._context.soon(self._sync, key)
 
     def _claim_changed(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
@@ -122,6 +129,10 @@ class Volumes:
     def _sync(self, key: str) -> None:
         claim = self._unbound.get(key)
         if claim is None or claim.terminating:
+            return
+        # The server checks every update of a claim, so one past a later limit never binds.
+        ranges = self._context.admission.all_in("LimitRange", claim.namespace)
+        if any(limit_ranges.violations(ranges, claim)):
             return
         if volume := self._existing_volume(claim):
             self._bind(claim, volume)

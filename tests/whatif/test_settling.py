@@ -22,9 +22,11 @@ def test_a_drain_on_manifests_alone_meets_their_pods(cli):
     assert cli.json("simulate", objects, "--drain=a", GATE)["failures"] == {"blocked": 1}
 
 
-@pytest.mark.parametrize("action", ["drain", "fail"])
+@pytest.mark.parametrize(
+    "action", [{"drain": "a"}, {"fail": "a"}, {"delete": {"kind": "Node", "name": "a"}}]
+)
 def test_so_does_a_scenario_that_starts_by_taking_a_node_away(action, cli):
-    scenario = cli.scenario({"at": "0s", action: "a"})
+    scenario = cli.scenario({"at": "0s", **action})
     assert cli.json("simulate", [node("a"), pod("p")], scenario, GATE)["failures"] == {"lost": 1}
 
 

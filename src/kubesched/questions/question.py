@@ -16,7 +16,7 @@ from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.questions.explain.subjects import ObjectName
 from kubesched.scheduler.strict import suggestion
 from kubesched.simulate.drain import Drain, fail_nodes, pick_nodes
-from kubesched.simulate.scenario import DrainNodes, FailNodes, Scenario
+from kubesched.simulate.scenario import Delete, DrainNodes, FailNodes, Scenario
 from kubesched.simulate.scenario_runner import ScenarioRunner
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
@@ -159,7 +159,12 @@ def _would_test_nothing(question: Question) -> bool:
     """Whether nodes are taken away at the start, from an input that has no running pod."""
     events = question.scenario.events if question.scenario else ()
     at_once = (each.action for each in takewhile(lambda each: not each.at, events))
-    in_scenario = any(isinstance(each, DrainNodes | FailNodes) for each in at_once)
+    in_scenario = any(
+        each.target.cls is Node
+        if isinstance(each, Delete)
+        else isinstance(each, DrainNodes | FailNodes)
+        for each in at_once
+    )
     if not (question.drains or question.fail or in_scenario):
         return False
     pods = (obj for obj in question.manifests.objects if isinstance(obj, Pod))

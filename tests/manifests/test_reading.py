@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import load as benchmark
-from kubesched.manifests import json_reader, load, read_documents, sources, to_yaml
+from kubesched.manifests import json_reader, load, read_documents, sources, to_yaml, with_kinds
 from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.objects.patch import without_nulls
 
@@ -281,9 +281,9 @@ def test_kinds_that_plugins_watch_are_read(tmp_path):
     )
     assert load([tmp_path]).skipped == {"PodGroup": 1}
 
-    objects = (
-        load([tmp_path, DATA / "cluster.yaml"]).with_kinds([PodGroup, OwnPriorityClass]).objects
-    )
+    objects = with_kinds(
+        load([tmp_path, DATA / "cluster.yaml"]), [PodGroup, OwnPriorityClass]
+    ).objects
     assert (objects[0].key, objects[0].spec.min_member) == ("default/g", 3)
     assert [obj.name for obj in objects if type(obj) is OwnPriorityClass] == ["standard", "batch"]
 

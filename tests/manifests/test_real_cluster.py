@@ -133,8 +133,11 @@ def test_every_form_of_a_dump_gives_one_result(released, tmp_path):
         assert sum(map(bool, results[0].values())) == 11
 
     outputs = [kubesched("simulate", "-f", path, "-o", "json").stdout for path in dumps]
-    first, *others = (json.loads(output)["pods"] for output in outputs)
-    assert (len(first), others) == (12, [first] * 3)
+    pods = [json.loads(output)["pods"] for output in outputs]
+    assert (len(pods[0]), pods[1], pods[3]) == (12, pods[0], pods[2])
+    # Only a snapshot can say that the cluster has no devices at all.
+    [(unknown, pending)] = [(a, b) for a, b in zip(pods[0], pods[2], strict=True) if a != b]
+    assert (unknown["unknown"], pending["node"], pending.get("unknown")) == (True, None, None)
 
 
 def test_the_commands_in_the_manual(released, tmp_path):

@@ -68,12 +68,12 @@ def _samples(plugin: "type[Plugin]", args: Any, paths: tuple[str, ...]) -> "list
     if not paths:
         return []
     from kubesched import Pod
-    from kubesched.manifests import expand, load
+    from kubesched.manifests import expand, load, with_kinds
     from kubesched.manifests.kinds import WORKLOAD_KINDS
     from kubesched.testing.check import kinds_read_by
 
     kinds = kinds_read_by(plugin, args)
-    manifests = load(paths).with_kinds(kinds)
+    manifests = with_kinds(load(paths), kinds)
     for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
         warn(str(warning))
     objects = list(manifests.objects)

@@ -9,7 +9,7 @@ from kubesched.apiclient.resources import O
 from kubesched.cluster import Cache
 from kubesched.framework import log
 from kubesched.library.sources import Kinds, ParsedSource
-from kubesched.manifests import Manifests, load
+from kubesched.manifests import Manifests, load, with_kinds
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike
@@ -58,7 +58,7 @@ class LiveSource:
             parsed = load(
                 objects, extended_resource_toleration=self._tolerate_extended, rules=self.rules
             )
-            return replace(parsed.with_kinds(kinds), paths=(self._reader.server,), listing=listing)
+            return replace(with_kinds(parsed, kinds), paths=(self._reader.server,), listing=listing)
 
         return self._by_kinds.get(frozenset(kinds), parse)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from kubesched.cluster import Cache
-from kubesched.manifests import Manifests
+from kubesched.manifests import Manifests, with_kinds
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.operators.rules import WorkloadRules
@@ -59,7 +59,7 @@ class ParsedSource:
     def manifests(self, kinds: Kinds) -> Manifests:
         more = frozenset(kinds).difference(known_classes().values())
         ordered = [cls for cls in kinds if cls in more]
-        return self._by_kinds.get(more, lambda: self._parsed.with_kinds(ordered))
+        return self._by_kinds.get(more, lambda: with_kinds(self._parsed, ordered))
 
     def view(
         self,

@@ -3,7 +3,8 @@
 from kubesched.manifests.admission import Admission, Refusal, Refused
 from kubesched.manifests.documents import read_documents, to_yaml
 from kubesched.manifests.expansion import Expansion, expand
-from kubesched.manifests.loader import Manifests, load
+from kubesched.manifests.loaded import Manifests
+from kubesched.manifests.loader import load, with_kinds
 from kubesched.manifests.parser import Parser, Unexpanded
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "load",
     "read_documents",
     "to_yaml",
+    "with_kinds",
 ]

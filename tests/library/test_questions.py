@@ -267,3 +267,19 @@ def test_a_pod_that_the_changes_take_away_is_said_to_be_gone(change):
         with pytest.raises(InputError, match=f"gone after the changes.*{fix}"):
             cluster.explain(name, **{change: "a"})
     assert cluster.explain("db-0", **{change: "a"}).pods[0]["node"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("cpu", "replicas", "listed"), [(1, 2, False), (3, 2, True), (1, 3, True), (1, 1, False)]
+)
+def test_explain_does_not_pass_a_release_whose_pods_are_yet_to_be_made(
+    cpu, replicas, listed, tmp_path
+):
+    def web(cpu, replicas):
+        return workload("Deployment", "web", pod_spec(cpu=cpu), replicas=replicas)
+
+    kubesched.load(node("a"), web(1, 2)).simulate().cluster.snapshot(tmp_path / "saved.json")
+    result = kubesched.load(tmp_path / "saved.json", web(cpu, replicas)).explain()
+
+    assert [each["objects"] for each in result.unchecked] == [["Deployment default/web"]] * listed
+    assert result.ok != listed

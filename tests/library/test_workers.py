@@ -111,6 +111,8 @@ def test_an_interrupted_comparison_leaves_no_process(tmp_path, action, said):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A test run in the background would pass on that it ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         if "sleep" in action:
             wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 2, "both workers")

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kubesched.framework import unchecked
 from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
-from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION, made_from, owner_of, template_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.coverage import claim_names
 from kubesched.questions.explain.shortages import Shortage, find_shortages
@@ -177,8 +178,17 @@ class _SubjectFinder:
                     self.selection.starting.append(pod.key)
         for kind in () if self._view.live else WORKLOAD_KINDS:
             for workload in self._view.all(kind):
-                if namespace in (None, workload.namespace) and self._is_unstarted(workload):
+                if namespace not in (None, workload.namespace):
+                    continue
+                if self._is_unstarted(workload):
                     self._add_future_pods(workload, more=False)
+                elif self._is_changed(workload):
+                    unchecked.add(
+                        "unfinished",
+                        "The input changes running workloads, whose new pods do not exist yet.",
+                        "Run `kubesched simulate`, or name one to explain its next pod.",
+                        [f"{kind} {workload.key}"],
+                    )
         shortages = find_shortages(self._view, namespace, self._pods_of)
         self.selection.shortages += (s for s in shortages if (s.kind, s.name) not in self._refused)
 
@@ -216,6 +226,14 @@ class _SubjectFinder:
         if self._pods_of(workload) or not typed.size or (owner and owner.kind == "Deployment"):
             return False
         return not typed.spec.suspend and not typed.has_condition("Complete", "Failed")
+
+    def _is_changed(self, workload: Object) -> bool:
+        pods = self._pods_of(workload) if workload.uid in self._view.new_uids else []
+        if not pods or workload.KIND.name == "Job":
+            return False
+        template = template_of(workload)
+        grows = workload.KIND.name != "DaemonSet" and as_workload(workload).size > len(pods)
+        return grows or not any(made_from(pod, template) for pod in pods)
 
     def _add_future_pods(self, workload: Object, *, more: bool) -> bool:
         """Returns whether there is anything to say. One pod stands for replicas that are alike."""

@@ -17,7 +17,8 @@ def template(cpu=1, labels=(), **spec):
 
 def machine(name="n1", cpu=1000, labels=(), **more):
     capacity = {"cpu": cpu, "memory": "4Ti", "pods": 500, "ephemeral-storage": "1Ti", **more}
-    meta = {"labels": {HOSTNAME: name, **dict(labels)}}
+    capacity |= {"devices.kubevirt.io/kvm": "1k", "devices.kubevirt.io/tun": "1k"}
+    meta = {"labels": {HOSTNAME: name, "kubevirt.io/schedulable": "true", **dict(labels)}}
     return manifest("Node", name, meta=meta, status={"capacity": capacity})
 
 

@@ -100,7 +100,7 @@ def test_a_mistyped_object_fails_the_gate_and_is_not_applied():
     for result in answer([node("n"), mistyped]), answer([node("n")], scenario=in_scenario):
         assert (result["failures"], result["pods"]) == ({"refused": 1}, [])
         assert "spec.nodeselector" in result["refused"][0]["reason"]
-    assert failures([node("n"), pod("p", workloadRef={"name": "a"})]) == {}
+    assert failures([node("n"), pod("p", workloadRef={"name": "a"})]) == {"unchecked": 1}
 
 
 def job(image, annotations=()):

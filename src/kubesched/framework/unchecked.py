@@ -15,6 +15,7 @@ What = Literal[
     "autoscaler",
     "budgets",
     "devices",
+    "estimate",
     "fields",
     "gang",
     "kinds",

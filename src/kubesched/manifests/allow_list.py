@@ -78,7 +78,7 @@ _UNTYPED = {
     "StorageClass": "reclaimPolicy",
     "CSIDriver": "spec.attachRequired",
     "CSINode": "spec.drivers.topologyKeys",
-    "RuntimeClass": "scheduling.tolerations",
+    "RuntimeClass": "handler scheduling.tolerations",
 }
 
 

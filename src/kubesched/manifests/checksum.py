@@ -12,7 +12,8 @@ from typing import Any
 from kubesched.manifests.allow_list import Fields, merged, named
 from kubesched.manifests.identity import digest
 from kubesched.manifests.kinds import Json
-from kubesched.objects.omitted import OMITTED_VALUE
+from kubesched.objects import Object
+from kubesched.objects.omitted import OMITTED_ANNOTATION, OMITTED_VALUE
 
 # Few enough that the checksum cannot confirm a guess at a password.
 _BYTES = 2
@@ -42,6 +43,14 @@ def checksum_of_rest(normalized: Json) -> int:
     for text in _values(normalized, EXACT, ""):
         total ^= digest(text, _BYTES)
     return total
+
+
+def parameters_checksum(storage_class: Object) -> str:
+    """Of a StorageClass's parameters. A snapshot has it in their place."""
+    if parameters := storage_class.raw.get("parameters"):
+        return f"{digest(json.dumps(parameters, sort_keys=True), _BYTES):04x}"
+    mark = storage_class.annotations.get(OMITTED_ANNOTATION, "")
+    return mark.partition(" ")[0].partition(":")[2]
 
 
 def _values(value: Any, exact: Fields, path: str) -> Iterator[str]:

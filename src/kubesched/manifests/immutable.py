@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from kubesched.manifests.checksum import parameters_checksum
 from kubesched.manifests.defaults import containers_of
 from kubesched.manifests.kinds import Json, as_workload, builtin_kind
 from kubesched.manifests.revisions import made_from, template_hash, template_of, without_defaults
@@ -36,6 +37,7 @@ _FIELDS: dict[str, Json] = {
     "PersistentVolume": {"spec.nodeAffinity": None, "spec.volumeMode": None},
     "StorageClass": {"provisioner": None, "reclaimPolicy": None, "volumeBindingMode": "Immediate"},
     "PriorityClass": {"value": 0, "preemptionPolicy": "PreemptLowerPriority"},
+    "RuntimeClass": {"handler": None},
     "ResourceQuota": {"spec.scopes": []},
 }
 _HOOK_POLICIES = {
@@ -77,10 +79,16 @@ def immutable_change(old: Object, new: Object) -> str:
     if isinstance(old, Pod):
         return "" if made_from(old, _fixed_part(new, bool(old.spec.scheduling_gates))) else "spec"
     if kind == "Job":
-        job = as_workload(old)
+        job, given = as_workload(old), as_workload(new).spec
+        if job.spec.pod_failure_policy != given.pod_failure_policy:
+            return "spec.podFailurePolicy"
+        if job.spec.success_policy != given.success_policy:
+            return "spec.successPolicy"
         unstarted = job.spec.suspend and not job.status.start_time
         was, now = (_unsteered(each) if unstarted else template_of(each) for each in (old, new))
         return "spec.template" if template_hash(was) != template_hash(now) else ""
+    if kind == "StorageClass" and parameters_checksum(old) != parameters_checksum(new):
+        return "parameters"
     if kind == "StatefulSet" and _claim_templates(before) != _claim_templates(after):
         return "spec.volumeClaimTemplates"
     if isinstance(old, PersistentVolumeClaim) and isinstance(new, PersistentVolumeClaim):

@@ -99,6 +99,15 @@ class PodFailurePolicy(Struct, frozen=True):
     rules: tuple[PodFailureRule, ...] = ()
 
 
+class SuccessRule(Struct, frozen=True):
+    succeeded_indexes: str = ""
+    succeeded_count: int = 0
+
+
+class SuccessPolicy(Struct, frozen=True):
+    rules: tuple[SuccessRule, ...] = ()
+
+
 class WorkloadSpec(Struct, frozen=True):
     replicas: int = 1
     selector: Json = {}
@@ -118,6 +127,8 @@ class WorkloadSpec(Struct, frozen=True):
     backoff_limit_per_index: int | None = None
     max_failed_indexes: int | None = None
     pod_failure_policy: PodFailurePolicy | None = None
+    success_policy: SuccessPolicy = SuccessPolicy()
+    active_deadline_seconds: int | None = None
     pod_replacement_policy: str = ""
     managed_by: str = ""
     manual_selector: bool = False

@@ -11,6 +11,8 @@ from kubesched.objects.storage import PersistentVolumeClaim
 
 _Amounts = dict[str, int]
 
+LIMIT_RANGER_ANNOTATION = "kubernetes.io/limit-ranger"
+
 
 def apply_defaults(limit_range: LimitRange, spec: Json) -> None:
     limits: dict[str, Quantity] = {}

@@ -14,6 +14,7 @@ from kubesched.manifests.revisions import (
     template_hash,
     template_of,
 )
+from kubesched.manifests.running_templates import note_removed_fields
 from kubesched.objects import Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
 
@@ -35,6 +36,7 @@ def lay_over(old: Object, new: Object, *, validate: bool = True) -> Json | None:
     if validate and (fixed := immutable_change(old, new)):
         raise Refused(refusal_of_change(fixed))
     if isinstance(old, Pod):
+        note_removed_fields(old, after)
         return _changed_in_place(old, before, after) if old.spec.node_name else after
     if kind in _MERGED_KINDS:
         after.pop("status", None)

@@ -209,7 +209,11 @@ class Parser:
         ]:
             self._refusals.append(ObjectRefusal(kind, obj.key, f"{place}: {' '.join(faults)}"))
         for typo in () if dumped else typos:
-            if typo.verdict == "accepted":
+            if typo.verdict == "unknown":
+                detail = f"Kubernetes 1.34 refuses {typo.field}, and a later one may act on it."
+                fix = "Remove the field, or waive this if it has no bearing on placement."
+                unchecked.add("fields", detail, fix, [f"{kind} {obj.key}"], kind=kind)
+            if typo.verdict in ("unknown", "empty"):
                 self._typos += 1
                 if self._typos <= MAX_TYPOS:
                     self.warnings.append(f"{place}: {kind} {obj.key}: {typo.field}: {typo.problem}")

@@ -15,6 +15,7 @@ from kubesched.manifests.allow_list import (
     part,
     pruned,
 )
+from kubesched.manifests.checksum import parameters_checksum
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.operators.snapshots import annotations_read, with_only, words_read
@@ -66,7 +67,9 @@ class Redactor:
         kept: Json = (
             self._of_resource(obj, raw) if is_covered else pruned(raw, self._fields(type(obj)))
         )
-        _mark(kept, ALLOW_LISTED + self._declared.get(obj.KIND.name, ""))
+        checksum = parameters_checksum(obj) if obj.KIND.name == "StorageClass" else ""
+        mark = f"{ALLOW_LISTED}:{checksum}" if checksum else ALLOW_LISTED
+        _mark(kept, mark + self._declared.get(obj.KIND.name, ""))
         conditions = _map(kept.get("status")).get("conditions")
         for each in map(_map, conditions if isinstance(conditions, list) else ()):
             # `explain` reads the scheduler's message. Others may quote anything.

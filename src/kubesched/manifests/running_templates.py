@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import msgspec
@@ -11,12 +12,14 @@ from kubesched.framework import unchecked
 from kubesched.manifests.admission import Admission
 from kubesched.manifests.allow_list import fields_read, pruned
 from kubesched.manifests.kinds import ControllerRevision, Deployment, Json, Workload
+from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
 from kubesched.manifests.parser import Undecoded
 from kubesched.manifests.pod_templates import TemplateVersion, unbound_template
 from kubesched.manifests.revisions import (
     REVISION_LABEL,
     TEMPLATE_HASH_LABEL,
     made_from,
+    owner_of,
     template_hash,
     template_of,
     without_defaults,
@@ -37,6 +40,8 @@ _ONLY_FROM_A_TEMPLATE = re.compile(
     r"spec\.(affinity|topologySpreadConstraints|hostNetwork|resourceClaims|nodeSelector"
     r"|tolerations\[(?![^]]*(gpu|kubernetes\.io/))|containers\[[^]]*\]\.(ports|command|args)).*"
 )
+# Admission gives these by a class that is not at hand, or a server lets them be removed.
+_NOT_FIXED = re.compile(r"spec\.(priority|preemptionPolicy|schedulingGates)")
 
 
 def recorded_templates(undecoded: Iterable[Undecoded]) -> dict[tuple[str, str, str], Json]:
@@ -64,8 +69,10 @@ def before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None) 
         return None
     if recorded is not None:
         return recorded if template_hash(recorded) != revision else None
-    rolling = status.update_revision != status.current_revision or len(_samples(pods)) > 1
-    if rolling or status.updated_daemons == 0 or workload.spec.paused:
+    if status.update_revision != status.current_revision:
+        pods = [pod for pod in pods if _revision_of(pod) == status.update_revision]
+    # With no updated pod, all are replaced whether or not the template was edited.
+    if not pods or status.updated_daemons == 0 or workload.spec.paused:
         return None
     # Only by what a snapshot keeps, so that it gives the same answer as its dump.
     template = pruned(template, fields_read(Pod))
@@ -94,7 +101,8 @@ def before_release(workload: Workload, pods: Sequence[Pod], admission: Admission
     if not surpluses:
         return None
     pod, fields = min(surpluses, key=lambda each: len(each[1]))
-    if any(map(_ONLY_FROM_A_TEMPLATE.match, fields)):
+    removed = set(filter(_ONLY_FROM_A_TEMPLATE.match, fields))
+    if removed and not _all_neighbours_have(removed, pod, admission):
         return unbound_template(pod)
     if fields:
         _add_unchecked(
@@ -103,6 +111,29 @@ def before_release(workload: Workload, pods: Sequence[Pod], admission: Admission
             "would roll out, but admission may have added it.",
         )
     return None
+
+
+def note_removed_fields(pod: Pod, manifest: Json) -> None:
+    """For a bare pod that is given again. A server lets no field of its spec be removed."""
+    made = Admission().defaulted_pod(deepcopy(manifest))
+    for field in _removed_fields(pod, made):
+        is_default = ".resources." in field and LIMIT_RANGER_ANNOTATION in pod.annotations
+        if field.startswith("spec.") and not (is_default or _NOT_FIXED.match(field)):
+            detail = (
+                f"Running pods have {field}, which their manifests do not. A server refuses to "
+                "remove that, but admission may have added it."
+            )
+            fix = "Put the field in the manifest, or give the pod another name."
+            unchecked.add("admission", detail, fix, [f"Pod {pod.key}"], kind="Pod")
+            return
+
+
+def _all_neighbours_have(fields: set[str], pod: Pod, admission: Admission) -> bool:
+    """What the pods of every other workload in the namespace have too, a webhook may have added."""
+    owner, pods = owner_of(pod), admission.all_in("Pod", pod.namespace)
+    others = (each for each in pods if each.spec.node_name and owner_of(each) != owner)
+    shared = (fields.isdisjoint(_removed_fields(pod, template_of(each))) for each in others)
+    return next(shared, False) and all(shared)
 
 
 def _add_unchecked(workload: Workload, detail: str) -> None:

@@ -27,7 +27,7 @@ from kubesched.objects.workloads import SpecWithSelector
 
 MAX_TYPOS = 20
 
-_Verdict = Literal["refused", "misplaced", "accepted"]
+_Verdict = Literal["refused", "misplaced", "unknown", "empty"]
 
 _NO_VALUE = (
     "has no value. It is left out, as `kubectl apply` does; `kubectl create` and server-side "
@@ -59,8 +59,8 @@ _UNREAD: dict[type, str] = {
         volumesInUse""",
     SpecWithSelector: "maxUnavailable minAvailable",
     WorkloadSpec: """
-        activeDeadlineSeconds minReadySeconds persistentVolumeClaimRetentionPolicy
-        progressDeadlineSeconds revisionHistoryLimit successPolicy ttlSecondsAfterFinished""",
+        persistentVolumeClaimRetentionPolicy progressDeadlineSeconds revisionHistoryLimit
+        ttlSecondsAfterFinished""",
 }
 # These, and kinds other than pods, nodes and workloads, have more fields than their classes and
 # no list of them here. So only a near miss of a known field is sure to be a typo.
@@ -70,8 +70,8 @@ _OPEN = ("volumes", "conditions", "ownerReferences", "volumeClaimTemplates")
 class UnknownField(NamedTuple):
     field: str
     problem: str
-    verdict: _Verdict = "accepted"
-    """Accepted if a later version of Kubernetes may have added it."""
+    verdict: _Verdict
+    """Unknown if a later version of Kubernetes may have added it."""
 
 
 def find_typos(cls: type, raw: dict[str, Any]) -> list[UnknownField]:
@@ -106,7 +106,7 @@ def _search(cls: type, value: Any, path: str, found: list[UnknownField], *, clos
             elif cls is LabelSelector or (closed and key in _placement_fields()):
                 verdict, hint = "misplaced", "Check its spelling and indentation."
             elif closed:
-                verdict, hint = "accepted", "It is ignored, in case a later version has it."
+                verdict, hint = "unknown", "It is ignored, in case a later version has it."
             else:
                 continue
             problem = f"is not a field of Kubernetes 1.34 here. {hint}"
@@ -115,7 +115,9 @@ def _search(cls: type, value: Any, path: str, found: list[UnknownField], *, clos
             _search(inner, item, f"{path}.{key}", found, closed=closed and key not in _OPEN)
         elif key in ("requests", "limits", "nodeSelector") and isinstance(item, dict):
             found += (
-                UnknownField(f"{path}.{key}.{n}"[1:], _NO_VALUE) for n in item if item[n] is None
+                UnknownField(f"{path}.{key}.{name}"[1:], _NO_VALUE, "empty")
+                for name in item
+                if item[name] is None
             )
 
 

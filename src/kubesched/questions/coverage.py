@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from kubesched.manifests import Manifests
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
+from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.parser import Undecoded
 from kubesched.objects import Node, Object, Pod, compile_selector
@@ -36,7 +37,6 @@ _PROVISIONING_MARKS = {
     "volume.kubernetes.io/storage-provisioner",
     "volume.beta.kubernetes.io/storage-provisioner",
 }
-_LIMIT_RANGER_MARK = "kubernetes.io/limit-ranger"
 
 
 class Unseen(NamedTuple):
@@ -103,6 +103,12 @@ class Coverage:
     def is_dump(self) -> bool:
         """If not, the input was written by hand, and is all there is to its cluster."""
         return not self.listing.everything and (bool(self.dumped_pods) or self._has_kubelets)
+
+    @cached_property
+    def is_real(self) -> bool:
+        """Whether a real server is behind it. Running pods alone may be written by hand."""
+        is_snapshot = "PriorityClass" in self.listing.listed
+        return self.live or (not self.listing.everything and (is_snapshot or self._has_kubelets))
 
     def lacks(self, kind: str) -> bool:
         """Whether files hold no object of a kind, and do not say that there are none."""
@@ -302,7 +308,7 @@ class Coverage:
     @cached_property
     def _limited_namespaces(self) -> set[str]:
         pods = self.dumped_pods if self.lacks("LimitRange") else ()
-        return {pod.namespace for pod in pods if _LIMIT_RANGER_MARK in pod.annotations}
+        return {pod.namespace for pod in pods if LIMIT_RANGER_ANNOTATION in pod.annotations}
 
     @cached_property
     def _on_absent_nodes(self) -> list[Pod]:

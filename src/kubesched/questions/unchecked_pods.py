@@ -114,6 +114,7 @@ class PodChecks:
         if not self._coverage.exists(pod):
             add_unseen(self._coverage.unseen_for_admission(pod), [pod])
             self._check_namespace(pod)
+            self._check_priority(pod)
             self._check_queue(pod)
             self._check_sidecars(pod)
             self._check_autoscaler(pod)
@@ -170,6 +171,29 @@ class PodChecks:
                 f"in {min(elsewhere)}.",
                 f"Pass -n {min(elsewhere)}, also to the tool that renders them; or -n default.",
                 [known_as(pod)],
+            )
+
+    def _check_priority(self, pod: Pod) -> None:
+        """Offline a bare `spec.priority` is honoured, for clusters that are written by hand."""
+        coverage, name = self._coverage, pod.spec.priority_class_name
+        if not coverage.is_real or name.startswith("system-"):
+            return
+        if name:
+            is_absent = not self._find("PriorityClass", name, "")
+            differs = is_absent and coverage.listing.has("PriorityClass")
+        else:
+            defaults = (each.value for each in coverage.all("PriorityClass") if each.global_default)
+            differs = pod.priority != min(defaults, default=0)
+        # The replacement of a pod whose owner is absent is a copy, with the priority that it had.
+        sibling = self._siblings.get(_owner(pod)) if differs and not name else None
+        if differs and not (sibling and sibling.priority == pod.priority):
+            unchecked.add(
+                "admission",
+                "New pods have a priority that no PriorityClass gives them, so a server would "
+                "refuse them.",
+                "Name a PriorityClass that the cluster has, and remove spec.priority.",
+                [known_as(pod)],
+                kind="PriorityClass",
             )
 
     def _check_queue(self, pod: Pod) -> None:

@@ -7,7 +7,7 @@ from kubesched.framework import unchecked
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import as_workload, known_classes
-from kubesched.manifests.revisions import REVISION_LABEL
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION, REVISION_LABEL
 from kubesched.objects import Object, Pod, compile_selector
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.questions.coverage import (
@@ -34,7 +34,11 @@ def check_run(outcome: "Outcome", simulation: Simulation, manifests: Manifests) 
         if coverage.is_dump:
             _check_fit(outcome, simulation, coverage)
         _check_pods(outcome, simulation, coverage)
-        _check_budgets(outcome, coverage)
+        _check_budgets(outcome, coverage, manifests)
+        if lucky := list(simulation.controllers.provisioner.pods_placed_by_luck()):
+            detail = "A new Immediate volume may be made where its pods get no node."
+            fix = "Give its class volumeBindingMode: WaitForFirstConsumer."
+            unchecked.add("volumes", detail, fix, map(known_as, lucky), kind="Immediate")
         if outcome.added:
             add_unseen(coverage.unseen_daemon_sets)
         if outcome.cut_short is not None:
@@ -83,9 +87,14 @@ def _check_pods(outcome: "Outcome", simulation: Simulation, coverage: Coverage) 
     checks.check_plugin_kinds(simulation.scheduler.kinds, list(alike.values()))
 
 
-def _check_budgets(outcome: "Outcome", coverage: Coverage) -> None:
+def _check_budgets(outcome: "Outcome", coverage: Coverage, manifests: Manifests) -> None:
     evicted = [*outcome.drain.evicted, *(each.pod for each in outcome.evictions)]
-    if not evicted or not coverage.unseen_budgets:
+    guarded = {
+        each.qualified_name: each.rule.kind
+        for each in (manifests.resources if evicted else ())
+        if not (each.dumped or each.before) and each.value(each.rule.makes_budgets)
+    }
+    if not evicted or not (coverage.unseen_budgets or guarded):
         return
     given = [
         (each.namespace, compile_selector(each.spec.selector))
@@ -99,6 +108,10 @@ def _check_budgets(outcome: "Outcome", coverage: Coverage) -> None:
         if not any(space == pod.namespace and each.matches(pod.labels) for space, each in given)
     ]:
         add_unseen(coverage.unseen_budgets, exposed)
+    for pod in exposed:
+        if kind := guarded.get(pod.annotations.get(RESOURCE_ANNOTATION, "")):
+            detail = f"The operator of a new {kind} would make a {BUDGETS}, which is not modelled."
+            unchecked.add("budgets", detail, "Add that budget with -f.", [known_as(pod)], kind=kind)
 
 
 def _check_unfinished(outcome: "Outcome", simulation: Simulation) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from kubesched.framework import unchecked
 from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
 from kubesched.manifests.operators.inventory import Inventory, resource_labels
 from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId, Part
@@ -117,6 +118,12 @@ class Operators:
                 yield _as_manifest(resized(workload, 0))
         if new and (estimate := resource.value(rule.estimate)):
             self._parser.warnings.append(f"the pods of {resource} are an estimate: {estimate}.")
+        if new and (lacks := resource.value(rule.lacks)):
+            detail, fix = (
+                f"New pods lack {lacks}.",
+                "Add what is missing with -f, or a rule that has it with --workload-rules.",
+            )
+            unchecked.add("estimate", detail, fix, [str(resource)], kind=rule.kind)
         yield from self._as_gang(resource, new) if len(new) == len(parts) else new
 
     def _as_saved(self, resource: CustomResource) -> CustomResource:

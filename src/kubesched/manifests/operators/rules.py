@@ -69,6 +69,8 @@ class WorkloadRule(Struct, frozen=True):
     finished: Any = False
     left_out: Any = None
     estimate: Any = None
+    lacks: Any = None
+    makes_budgets: Any = False
 
     @property
     def kinds(self) -> list[Kind]:

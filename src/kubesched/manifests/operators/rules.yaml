@@ -296,6 +296,7 @@ rules:
   estimate: >-
     $(if(!runtime, 'the input lacks its runtime, which may add containers and Jobs',
     if(runtime.spec.template.spec.replicatedJobs[].dependsOn[], 'Jobs that wait for others are started at once', null)))
+  lacks: $(if(runtime, null, 'what their runtime adds, which is not in the input'))
   gang: $(runtime.spec.podGroupPolicy != null)
   pods:
   - behavesAs: Job
@@ -402,6 +403,7 @@ rules:
   estimate: >-
     $(if(spec.replicatedJobs[].dependsOn[], 'Jobs that wait for others are started at once',
     if(spec.volumeClaimPolicies, 'the claims of its volumeClaimPolicies are left out', null)))
+  lacks: $(if(spec.volumeClaimPolicies, 'the claims of volumeClaimPolicies', null))
   pods:
   - behavesAs: Job
     forEach: $(spec.replicatedJobs)
@@ -595,6 +597,8 @@ rules:
       topologyKey: $(spec.affinity.topologyKey || 'kubernetes.io/hostname')
       labelSelector: {matchLabels: {cnpg.io/cluster: $(metadata.name), cnpg.io/podRole: instance}}
   estimate: the operator's disruption budgets and plugins' sidecars are left out
+  lacks: $(if(spec.plugins, 'the sidecars of plugins', null))
+  makesBudgets: $(spec.enablePDB != `false`)
   pods:
   - behavesAs: StatefulSet
     replicas: $(if(metadata.annotations."cnpg.io/hibernation" == 'on', `0`, spec.instances))
@@ -652,6 +656,8 @@ rules:
   kind: Elasticsearch
   shortNames: [es]
   estimate: the operator's disruption budgets, zone awareness and monitoring sidecars are left out
+  lacks: $(if(spec.monitoring || spec.nodeSets[?zoneAwareness != null], 'monitoring sidecars or zone awareness', null))
+  makesBudgets: true
   pods:
   - behavesAs: StatefulSet
     forEach: $(spec.nodeSets)
@@ -704,6 +710,8 @@ rules:
     pod: $(spec.template.pod || kafka.spec.kafka.template.pod)
     storage: $(spec.storage)
   estimate: &strimzi the operator's disruption budget and rack awareness are left out
+  lacks: $(if(kafka.spec.kafka.rack, 'rack awareness', null))
+  makesBudgets: true
   pods:
   - behavesAs: StatefulSet
     name: $(cluster)-$(metadata.name)
@@ -729,6 +737,8 @@ rules:
   kind: Kafka
   versions: [v1, v1beta2]
   estimate: *strimzi
+  lacks: $(if(spec.kafka.rack && spec.kafka.replicas, 'rack awareness', null))
+  makesBudgets: true
   pods:
   # Before node pools, brokers and ZooKeeper were described here.
   - behavesAs: StatefulSet
@@ -855,8 +865,8 @@ rules:
       || (spec.runStrategy == 'Manual' && status.created))
   leftOut: $(if(spec.instancetype && runs, 'its size is in its instancetype', null))
   finished: $(status.printableStatus == 'Stopped')
-  estimate: &launcher >-
-    its launcher has KubeVirt's default overheads, and any node is taken to be able to run machines
+  estimate: &launcher its launcher has KubeVirt's default overheads, and needs KVM
+  makesBudgets: &migrates $(machine.spec.evictionStrategy != 'None')
   pods: &machinePods
   - behavesAs: Job
     name: virt-launcher-$(metadata.name)
@@ -870,6 +880,7 @@ rules:
       pinned: $(domain.cpu.dedicatedCpuPlacement)
       guest: $(quantity(asked.requests.memory || asked.limits.memory || domain.memory.guest) || `0`)
       devices: $([domain.devices.gpus, domain.devices.hostDevices][][].deviceName)
+      networked: $(domain.devices.interfaces || domain.devices.autoattachPodInterface != `false`)
       # Fixed processes, each CPU, an I/O thread, video memory, and then what is optional.
       mebibytes: >-
         $(sum([`240`, product([cpus, `8`]), `8`, if(domain.devices.autoattachGraphicsDevice == `false`, `0`, `32`),
@@ -900,11 +911,12 @@ rules:
               cpu: $(if(pinned, sum([cpus, if(domain.cpu.isolateEmulatorThread, `1`, `0`)]), shared))
               memory: $(sum([if(pages, `0`, guest), overhead]))
               hugepages-$(pages): $(guest)
-            limits: $(tally(devices))
+            limits: $(tally([devices, 'devices.kubevirt.io/kvm', if(networked, 'devices.kubevirt.io/tun', null)][]))
         - $if: $(domain.devices.logSerialConsole != `false` && domain.devices.autoattachSerialConsole != `false`)
           name: guest-console-log
           securityContext: *restricted
           resources: {requests: {cpu: 5m, memory: 35M}, limits: {cpu: 15m, memory: 60M}}
+    - spec: {nodeSelector: {kubevirt.io/schedulable: "true"}}
 
 - group: kubevirt.io
   kind: VirtualMachineInstance
@@ -914,6 +926,7 @@ rules:
     runs: true
   finished: $(contains(['Succeeded', 'Failed'], status.phase))
   estimate: *launcher
+  makesBudgets: *migrates
   pods: *machinePods
 
 # Kinds that look like workloads, and make no pods of their own

@@ -52,7 +52,7 @@ class Controllers:
         self._workloads = Workloads(context)
         self._nodes = NodeController(context)
         self._claims = PodClaims(context)
-        Volumes(context)
+        self.provisioner = Volumes(context).provisioner
         QuotaController(context)
         self.budgets = DisruptionController(context, self._workloads)
         context.settle()

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from itertools import count, islice
 
+from kubesched.framework import unchecked
 from kubesched.manifests.immutable import is_rerun_hook
 from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.limits import MAX_REPLICAS
@@ -43,6 +44,8 @@ class JobController(Controller):
         """Why a change makes the Job fail."""
         self._stopped = False
         """A failed index fails the Job only once the others have ended."""
+        self._met_success_policy = False
+        self._started = context.api.clock.now()
 
     def starts_idle(self) -> bool:
         """A Job with a failed pod may be backing off."""
@@ -51,11 +54,15 @@ class JobController(Controller):
 
     def changed(self, workload: Workload) -> None:
         differs = workload.spec.backoff_limit != self.workload.spec.backoff_limit
+        if self.workload.spec.suspend:
+            self._started = self.context.api.clock.now()
         super().changed(workload)
         if differs:
             self._check_backoff_limit()
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None and new is not None and not new.terminating:
+            self._check_deadline(old, new)
         if old is None or not (is_active(old) or old.uid in self._stopping) or is_active(new):
             return
         self.wake()
@@ -66,6 +73,7 @@ class JobController(Controller):
         if new is not None and new.status.phase == "Succeeded":
             self._succeeded += 1
             self._done_indexes.add(_index_of(new))
+            self._met_success_policy |= self._is_running() and self._meets_success_policy()
         elif old.uid not in self.context.retired and self._is_running():
             self._pod_failed(new or old)
 
@@ -73,9 +81,10 @@ class JobController(Controller):
         spec, owned = self.workload.spec, self.owned
         while self._of_replaced_job:
             self.context.delete_pod(self._of_replaced_job.pop())
-        if not self._is_running() and not self._stopped:
+        ends = self._stopped or self._met_success_policy
+        if not self._is_running() and not ends:
             return
-        if spec.suspend or self._stopped:
+        if spec.suspend or ends:
             wanted = 0
         elif spec.completions is not None:
             left = spec.completions - self._succeeded - len(self._failed_indexes)
@@ -113,12 +122,40 @@ class JobController(Controller):
             status["failedIndexes"] = ",".join(sorted(self._failed_indexes, key=_numeric))
         if self._stopped:
             status["conditions"] = [{"type": "Failed", "status": "True", "message": self._failure}]
+        elif self._met_success_policy:
+            status["conditions"] = [{"type": "SuccessCriteriaMet", "status": "True"}]
         return status
 
     def _is_running(self) -> bool:
         job = self.workload
         ended = job.has_condition("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
-        return not (ended or self._stopped or job.spec.is_managed_elsewhere)
+        ended |= self._stopped or self._met_success_policy
+        return not (ended or job.spec.is_managed_elsewhere)
+
+    def _check_deadline(self, old: Pod, new: Pod) -> None:
+        """How long a pod runs is not known, so only one that starts or succeeds late counts."""
+        deadline = self.workload.spec.active_deadline_seconds
+        starts = new.spec.node_name and not old.spec.node_name
+        succeeds = new.status.phase == "Succeeded" and not old.finished
+        if deadline is None or not (starts or succeeds) or not self._is_running():
+            return
+        if self.context.api.clock.now() - self._started > deadline:
+            self._stop(f"pod {new.name} is not done within its activeDeadlineSeconds of {deadline}")
+            self.wake()
+        elif starts and self.workload.status.start_time:
+            detail = (
+                "Running Jobs start a pod, and how much of their deadline is left is not known."
+            )
+            fix = "Let them finish first, or compare status.startTime with activeDeadlineSeconds."
+            unchecked.add("unfinished", detail, fix, [f"Job {self.workload.key}"], kind="Job")
+
+    def _meets_success_policy(self) -> bool:
+        for rule in self.workload.spec.success_policy.rules:
+            named = _indexes(rule.succeeded_indexes)
+            done = named & self._done_indexes if named else self._done_indexes - {""}
+            if 0 < (rule.succeeded_count or len(named)) <= len(done):
+                return True
+        return False
 
     def _holds_its_place(self, pod: Pod) -> bool:
         """Under the replacement policy `Failed`, a terminating pod has not failed yet."""

@@ -1,7 +1,8 @@
 """Stands in for every storage driver. It fails only where a driver reports too little room."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from kubesched.framework import log
 from kubesched.manifests.identity import digest
@@ -10,6 +11,7 @@ from kubesched.objects import Node, Object, Pod
 from kubesched.objects.node import ZONE_LABEL
 from kubesched.objects.pod import requested_by
 from kubesched.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from kubesched.plugins.volumes.claims import claim_name
 from kubesched.plugins.volumes.migration import PLUGINS
 from kubesched.plugins.volumes.topology import class_affinity
 from kubesched.simulate.controllers.context import ControllerContext
@@ -18,6 +20,8 @@ from kubesched.simulate.readiness import is_active
 
 _Topology = tuple[tuple[str, str], ...]
 """The labels of the nodes that can use a volume."""
+_Round = tuple[str, int]
+"""Names the claims that a driver gives a topology each: one round of a StatefulSet's members."""
 
 _CLAIM_OF_A_SET = re.compile(r"(?:.*-)?([^-]*)-([0-9]{1,9})")
 
@@ -28,6 +32,9 @@ class Provisioner:
         self._capacities = StorageCapacities(context.api)
         self._keys_of_class: dict[str, list[str]] = {}
         self._topologies_of_class: dict[str, dict[_Topology, list[Node]]] = {}
+        self._by_luck: dict[str, tuple[_Round, dict[_Topology, list[Node]]]] = {}
+        """By claim, the topologies that its volume might as well have been made in."""
+        self._taken: dict[tuple[_Round, _Topology], str] = {}
         for kind in (Node, CSINode, StorageClass):
             context.api.subscribe(kind, self._forget_topologies)
 
@@ -52,7 +59,7 @@ class Provisioner:
     ) -> PersistentVolume | None:
         """A driver picks a topology with no regard to the claim's `pods`. So that no answer
         rests on its luck, the one that suits the fewest of them is taken."""
-        name, topologies = storage_class.name, self._topologies(storage_class)
+        key, name, topologies = claim.key, storage_class.name, self._topologies(storage_class)
         choices = [
             topology
             for topology, nodes in topologies.items()
@@ -61,7 +68,9 @@ class Provisioner:
         if not choices:
             return None
         turn = _turn_of(claim) % len(choices)
-        served = dict.fromkeys(choices[turn:] + choices[:turn], 0)
+        in_turn, its_round = choices[turn:] + choices[:turn], _round_of(claim, len(choices))
+        free = [each for each in in_turn if self._taken.get((its_round, each), key) == key]
+        served = dict.fromkeys(free or in_turn, 0)
         for topology in served if len(served) > 1 else ():
             nodes = topologies[topology]
             served[topology] = sum(any(self._fits(pod, node) for node in nodes) for pod in pods)
@@ -73,8 +82,47 @@ class Provisioner:
                 claim=claim.key,
                 topology=",".join(map("=".join, worst)),
             )
+        if len(choices) > 1:
+            others = {each: topologies[each] for each in choices if each != worst}
+            self._by_luck[key] = its_round, others
+            self._taken[its_round, worst] = key
         self._capacities.take(name, topologies[worst][0].labels, claim.size)
         return self._create(claim, storage_class, worst)
+
+    def pods_placed_by_luck(self) -> Iterator[Pod]:
+        """Those that are not sure of a node, had their new volumes been made elsewhere.
+
+        Each must fit in every other topology, beside what runs there and the others that may come.
+        """
+        guests: defaultdict[str, list[Pod]] = defaultdict(list)
+        taken = dict(self._taken)
+        for pod in self._context.api.objects(Pod) if self._by_luck else ():
+            keys = [f"{pod.namespace}/{claim_name(pod, each)}" for each in pod.spec.volumes]
+            lucky = [key for key in keys if key in self._by_luck]
+            if not (lucky and pod.spec.node_name and is_active(pod)):
+                continue
+            its_round, others = self._by_luck[lucky[0]]
+            is_sure = not _has_rules_beyond_room(pod) and self._share_a_topology(pod, lucky)
+            for topology, nodes in others.items() if is_sure else ():
+                # Of one round, only one claim can come to a topology.
+                if taken.setdefault((its_round, topology), lucky[0]) == lucky[0]:
+                    host = next((n for n in nodes if self._fits(pod, n, guests[n.name])), None)
+                    if host is None:
+                        is_sure = False
+                        break
+                    guests[host.name].append(pod)
+            if not is_sure:
+                yield pod
+
+    def _share_a_topology(self, pod: Pod, lucky: list[str]) -> bool:
+        """Whether all the pod's volumes that are tied to nodes would be made in the same place."""
+        api, turns = self._context.api, set()
+        for name in filter(None, (claim_name(pod, each) for each in pod.spec.volumes)):
+            claim = api.find(PersistentVolumeClaim, name, pod.namespace)
+            volume = api.find(PersistentVolume, claim.spec.volume_name) if claim else None
+            if claim and volume and volume.spec.node_affinity.required:
+                turns.add(_turn_of(claim) if claim.key in lucky else None)
+        return len(turns) < 2
 
     def delete(self, volume: PersistentVolume) -> None:
         self._context.api.remove(volume)
@@ -105,12 +153,13 @@ class Provisioner:
         meta = {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": provisioner}}
         return self._context.create(PersistentVolume, {"metadata": meta, "spec": spec})
 
-    def _fits(self, pod: Pod, node: Node) -> bool:
+    def _fits(self, pod: Pod, node: Node, guests: Sequence[Pod] = ()) -> bool:
         if not pod.selects(node) or pod.untolerated(node.spec.taints) or node.spec.unschedulable:
             return False
         staying = [each for each in self._context.kubelet.pods_on(node.name) if is_active(each)]
+        staying += guests
         room = node.allocatable
-        return all(
+        return len(staying) < room.get("pods", 0) and all(
             requested_by(staying, resource) + amount <= room.get(resource, 0)
             for resource, amount in pod.needs.items()
         )
@@ -160,6 +209,21 @@ def _turn_of(claim: PersistentVolumeClaim) -> int:
     and all claims of one member get the same."""
     member = _CLAIM_OF_A_SET.fullmatch(claim.name)
     return digest(member[1]) + int(member[2]) if member else digest(claim.name)
+
+
+def _round_of(claim: PersistentVolumeClaim, topologies: int) -> _Round:
+    if member := _CLAIM_OF_A_SET.fullmatch(claim.name):
+        return claim.key.rpartition("-")[0], int(member[2]) // topologies
+    return claim.key, -1
+
+
+def _has_rules_beyond_room(pod: Pod) -> bool:
+    """Whether other pods can keep it off a node that has room for it."""
+    spec = pod.spec
+    spreads = (each.when_unsatisfiable for each in spec.topology_spread_constraints)
+    terms = spec.affinity.pod_affinity.required + spec.affinity.pod_anti_affinity.required
+    ports = (port.host_port for each in spec.containers for port in each.ports)
+    return bool(terms or spec.resource_claims) or "DoNotSchedule" in spreads or any(ports)
 
 
 def reference_to(claim: PersistentVolumeClaim) -> Json:

@@ -30,7 +30,7 @@ class Volumes:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._api = context.api
-        self._provisioner = Provisioner(context)
+        self.provisioner = Provisioner(context)
         self._attachments = AttachDetachController(context)
         self._without_room: dict[str, None] = {}
         """Claims for which no topology had a node and capacity."""
@@ -116,7 +116,7 @@ class Volumes:
             self._context.soon(self._sync_class, "")
 
     def _index(self, volume: PersistentVolume) -> None:
-        self._provisioner.learn_from(volume)
+        self.provisioner.learn_from(volume)
         if volume.free:
             self._free[volume.storage_class][volume.name] = volume
         elif volume.spec.claim_ref and volume.status.phase != "Released":
@@ -170,11 +170,11 @@ class Volumes:
         volume = None
         if not storage_class.waits_for_consumer:
             pods = [p for p in self._attachments.pods_waiting_for(claim) if not p.spec.node_name]
-            volume = self._provisioner.provision_anywhere(claim, storage_class, pods)
+            volume = self.provisioner.provision_anywhere(claim, storage_class, pods)
             if volume is None:
                 self._without_room[key] = None
         elif node := self._api.find(Node, claim.selected_node or ""):
-            volume = self._provisioner.provision_on(node, claim, storage_class)
+            volume = self.provisioner.provision_on(node, claim, storage_class)
             if volume is None:
                 # This is how a provisioner asks the scheduler for another node.
                 self._api.change(
@@ -217,7 +217,7 @@ class Volumes:
         if volume is None or not volume.is_for(claim):
             return
         if volume.raw["spec"].get("persistentVolumeReclaimPolicy") == "Delete":
-            self._provisioner.delete(volume)
+            self.provisioner.delete(volume)
         else:
             self._api.change(volume, {"status": {"phase": "Released"}})
 

@@ -1,6 +1,7 @@
 """Replicas that change during a rollout, and rollouts that a dump shows under way."""
 
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 
@@ -98,3 +99,20 @@ def test_a_daemon_set_dumped_before_its_first_new_pod_rolls_out(world):
     assert len(world(*dump).created) == 3
     agent["status"]["updatedNumberScheduled"] = 3
     assert world(*dump).created == []
+
+
+@pytest.mark.parametrize(("image", "created"), [("app:1", 0), ("app:2", 1)])
+def test_a_daemon_that_the_status_does_not_count_is_old_only_if_it_differs(image, created, world):
+    dump = world(NODES[0], surging()).dump()
+    [agent] = (obj for obj in dump if obj["kind"] == "DaemonSet")
+    [pod] = (obj for obj in dump if obj["kind"] == "Pod")
+    agent["spec"]["template"]["spec"]["containers"][0]["image"] = image
+    agent["metadata"].pop("annotations", None)
+    agent["status"] = {"desiredNumberScheduled": 1, "numberMisscheduled": 0}
+    pod["metadata"]["labels"]["controller-revision-hash"] = "second"
+    older = deepcopy(pod)
+    older["metadata"] |= {"name": "old", "uid": "old", "creationTimestamp": "1960-01-01T00:00:00Z"}
+    older["metadata"]["labels"]["controller-revision-hash"] = "first"
+    older["spec"]["containers"][0]["image"] = "app:0"
+    cluster = world(*dump, older)
+    assert (len(cluster.created), cluster.running()) == (created, {image: 1})

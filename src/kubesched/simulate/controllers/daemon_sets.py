@@ -5,7 +5,8 @@ from itertools import islice
 
 from kubesched.manifests.admission import newest_first
 from kubesched.manifests.kinds import Json, Workload
-from kubesched.manifests.revisions import REVISION_LABEL
+from kubesched.manifests.pod_templates import TemplateVersion
+from kubesched.manifests.revisions import REVISION_LABEL, made_from
 from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, count_of
@@ -26,9 +27,9 @@ class DaemonSetController(Controller):
         self._leaving: dict[str, None] = {}
         """Under maxSurge, nodes with a ready old pod that will get no new one."""
         self._eligible: set[str] = set()
-        self._revision_in_dump = self._find_revision_in_dump()
         for pod in owned.pods.values():
             self._on_node.setdefault(_node_of(pod), {})[pod.name] = pod
+        self._revision_in_dump = self._find_revision_in_dump()
 
     def start(self) -> None:
         has_work = self.dumped is not self.desired or not self.owned.pods or self._is_behind()
@@ -53,9 +54,24 @@ class DaemonSetController(Controller):
         updated = self.dumped.workload.status.updated_daemons
         if updated != 0 and (len(revisions) <= 1 or updated is None):
             return None
-        if updated == 0 or self.dumped.revision in revisions:
+        if not pods or self.dumped.revision in revisions:
             return self.dumped.revision
-        return min(pods, key=newest_first).labels.get(REVISION_LABEL)
+        newest = min(pods, key=newest_first)
+        revision = newest.labels.get(REVISION_LABEL)
+        if updated == 0 and (
+            revision in self._counted_revisions(self.dumped)
+            or not made_from(newest, self.dumped.template)
+        ):
+            return self.dumped.revision
+        return revision
+
+    def _counted_revisions(self, dumped: TemplateVersion) -> set[str | None]:
+        """The status counts only the oldest pod of each node on which one should start."""
+        return {
+            max(pods.values(), key=newest_first).labels.get(REVISION_LABEL)
+            for name, pods in self._on_node.items()
+            if (node := self.context.api.find(Node, name)) is None or dumped.fit_on(node)[0]
+        }
 
     def status(self) -> Json:
         owned = self.owned

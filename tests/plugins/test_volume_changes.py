@@ -134,6 +134,8 @@ def random_object(rng):
         set_aside = {"claimRef": reference(pick(CLAIMS))}
         extra = pick([{}, {}, {"source": EBS}, {"labels": {ZONE_LABEL: zone}}, set_aside])
         size = pick(["2Gi", "9Gi"])
+        # One that is set aside for a claim of another mode would hold its pod in PreBind.
+        extra |= {"accessModes": ["ReadWriteOnce", "ReadWriteOncePod"]}
         return volume(pick(VOLUMES), size, storageClassName=class_name, **place, **extra)
     if kind < 6:
         extra = pick([{}, {}, {"bound_to": pick(VOLUMES)}, {"accessModes": ["ReadWriteOncePod"]}])

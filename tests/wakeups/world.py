@@ -145,7 +145,8 @@ class World(Simulation):
         # No workload controllers: pods come and go only by steps, and outlive their nodes.
         self.controllers = ControllerContext(self.api, None)
         PodClaims(self.controllers)
-        Volumes(self.controllers)
+        # A driver that is full, and whose reports the scheduler does not read, is retried for ever.
+        Volumes(self.controllers).provisioner._capacities.has_room = lambda *place: True
 
     def take(self, step):
         getattr(self, step[0])(*step[1:])

@@ -187,7 +187,10 @@ def test_a_complete_input_has_no_entry(objects):
     result = cluster.simulate()
 
     assert any(each["state"] == "placed" for each in result.pods)
-    assert (result.unchecked, result.ok, cluster.explain().unchecked) == ([], True, [])
+    assert (result.unchecked, result.ok) == ([], True)
+    # Only a simulation scales a running workload.
+    expected = ["unfinished"] if MORE_WEB in objects else []
+    assert [each["what"] for each in cluster.explain().unchecked] == expected
 
 
 def test_scheduling_from_scratch_does_not_make_a_dump_partial():

@@ -23,6 +23,7 @@ from kubesched import (
 )
 from kubesched.plugins.noderesources.strategies import Scorer, ScoringStrategy
 
+_FIRST = {"pods": 0, "cpu": 1, "memory": 2}
 _WANTED: StateKey[Mapping[str, int]] = StateKey("PreFilterNodeResourcesFit", clone=None)
 
 
@@ -72,7 +73,9 @@ class NodeResourcesFit(Plugin):
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         wanted = state[_WANTED]
-        return (_shortage(resource, wanted[resource], node) for resource in node.shortfalls(wanted))
+        # The order of a manifest's keys must not show in the answer.
+        short = sorted(node.shortfalls(wanted), key=lambda name: (_FIRST.get(name, 3), name))
+        return (_shortage(resource, wanted[resource], node) for resource in short)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         """Nothing to prepare, but configurations may name this plugin at PreScore."""

@@ -272,9 +272,9 @@ def test_a_workload_stands_for_its_pending_pods(explain):
 
 
 def test_a_workload_whose_pods_were_scrubbed_of_their_owner_is_not_doubled(explain):
-    running = pod("web-1", labels={"app": "web"}, on="a", status=RUNNING)
+    running = pod("web-1", cpu=1, labels={"app": "web"}, on="a", status=RUNNING)
 
-    text = explain.on(node("a"), workload("Deployment", "web"), running).text()
+    text = explain.on(node("a"), workload("Deployment", "web", 1), running).text()
 
     assert text == "No pod is waiting for a node."
 

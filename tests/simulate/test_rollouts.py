@@ -88,6 +88,18 @@ def test_a_daemon_tolerates_an_unreachable_node_for_ever_whatever_its_template_s
     assert made_from(pod, template_of(cluster.find("DaemonSet", "agent")))
 
 
+@pytest.mark.parametrize(("surge", "running"), [(1, {"app:1": 3}), (0, {"app:1": 2})])
+def test_a_release_replaces_the_surge_pod_of_a_stalled_daemon_set(surge, running, world):
+    stalled = world(*world(*NODES, surging()).dump(), surging(TOO_BIG)).dump()
+    release = surging(pod_spec(image="app:3", cpu=1000))
+    bounds = {"maxSurge": surge, "maxUnavailable": 1 - surge}
+    release["spec"]["updateStrategy"]["rollingUpdate"] = bounds
+    cluster = world(*stalled, release)
+    [pending] = (pod for pod in cluster.pods.values() if not pod.spec.node_name)
+    assert pending.raw["spec"]["containers"][0]["image"] == "app:3"
+    assert cluster.running() == running
+
+
 def test_a_daemon_set_dumped_before_its_first_new_pod_rolls_out(world):
     dump = world(*NODES, surging()).dump()
     [agent] = (obj for obj in dump if obj["kind"] == "DaemonSet")

@@ -151,11 +151,20 @@ class DaemonSetController(Controller):
         if not stays:
             self._delete(pods)
         elif pods:
-            self._classify(name, [pod for pod in pods if is_active(pod)])
+            self._classify(name, self._delete_duplicates([pod for pod in pods if is_active(pod)]))
         elif starts:
             self._start_pod(name)
             if not self._surges:
                 self._unavailable.add(name)
+
+    def _delete_duplicates(self, pods: list[Pod]) -> list[Pod]:
+        """Returns what a node keeps: one pod, or under maxSurge one old and one new."""
+        if len(pods) <= 1:
+            return pods
+        ranked = sorted(pods, key=lambda pod: (bool(pod.spec.node_name), newest_first(pod)))
+        kept = list({self._surges and self.is_current(pod): pod for pod in ranked}.values())
+        self._delete([pod for pod in pods if pod not in kept])
+        return kept
 
     def _classify(self, name: str, pods: list[Pod]) -> None:
         old = [pod for pod in pods if self._rolls and not self.is_current(pod)]

@@ -113,14 +113,20 @@ class Scoring:
                     result = await result
             raw = _numbers(hook, result, size)
             if (normalizer := self.normalizers.get(hook.name)) is not None:
-                each = raw if isinstance(raw, np.ndarray) else np.full(size, raw)
-                result = normalizer.start(state, pod, each)
+                result = normalizer.start(state, pod, _for_each_node(raw, size))
                 if type(result) is CoroutineType:
                     result = await result
                 raw = _numbers(normalizer, result, size)
             weight, final = self.weights[hook.name], _in_range(hook, raw)
             scores.add(hook.name, final if weight == 1 else final * weight)
         return scores
+
+
+def _for_each_node(raw: Any, size: int) -> Any:
+    if isinstance(raw, np.ndarray):
+        return raw
+    # Most such scores are 0, and `zeros` takes a quarter of the time of `full`.
+    return np.full(size, raw) if raw else np.zeros(size, type(raw))
 
 
 def _largest(numbers: Any) -> Any:

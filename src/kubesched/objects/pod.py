@@ -63,7 +63,8 @@ class Pod(Object, frozen=True):
             conditions=tuple(conditions.values()),
         )
         metadata = replace(self.metadata, resource_version=version)
-        return replace(self.on(node_name), metadata=metadata, status=status, _started=True)
+        spec = replace(self.spec, node_name=node_name)
+        return replace(self, metadata=metadata, spec=spec, status=status, _started=True)
 
     def unbound(self) -> "Pod":
         """A copy as it was when it arrived: with no node, and of its status only its claims."""

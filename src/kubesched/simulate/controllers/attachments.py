@@ -31,8 +31,11 @@ class AttachDetachController:
         return list(self._waiting.get(claim.key, {}).values())
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod is None or not pod.spec.volumes:
+            return
         had_volumes = old is not None and self._remove(old)
-        if new is not None and not new.finished and new.spec.volumes:
+        if new is not None and not new.finished:
             held = new.uid in self._context.kubelet.held
             self._add(new, _has_started(new) or (had_volumes and not held))
         for key in _claims_of(old) if old and had_volumes else ():
@@ -63,7 +66,7 @@ class AttachDetachController:
             self._context.kubelet.retry(pod)
 
     def _check(self, pod: Pod) -> str:
-        for key in _claims_of(pod):
+        for key in _claims_of(pod) if pod.spec.volumes else ():
             nodes = self._mounted.get(key, {})
             other = next((name for name in nodes if name != pod.spec.node_name), None)
             if other is not None and self._serves_one_node(key):

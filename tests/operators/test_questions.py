@@ -179,7 +179,9 @@ OF_KEDA = {
 }
 
 
-# KEDA's defaults are from apis/keda/v1alpha1/scaledobject_types.go in kedacore/keda.
+# kedacore/keda: apis/keda/v1alpha1/scaledobject_types.go for the maximum, and
+# pkg/scaling/executor/scale_scaledobjects.go for the minimum.
+# kubernetes/kubernetes: pkg/apis/autoscaling/v1/defaults.go
 @pytest.mark.parametrize(
     ("objects", "current", "least", "most"),
     [

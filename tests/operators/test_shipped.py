@@ -36,6 +36,7 @@ RAY = {
 RAY_PODS = {"x-head": (1, 1000, 0), "x-a-worker": (2, 4000, 256)}
 SPARK = {"type": "Scala", "driver": {}, "executor": {}}
 MACHINE = {"domain": {"cpu": {"cores": 4}, "memory": {"guest": "8Gi"}}}
+PINNED = MACHINE["domain"] | {"cpu": {"cores": 4, "dedicatedCpuPlacement": True}}
 # 240Mi of processes, 8Mi a CPU, 8Mi for an I/O thread, 32Mi of video memory, a 512th for page
 # tables, and a console container of 5m and 35M. A CPU requests a tenth of a core.
 LAUNCHER = {"virt-launcher-x": (1, 405, 8192 + 240 + 32 + 8 + 32 + 16 + 35e6 / MI)}
@@ -61,7 +62,7 @@ def runtime(kind, **policy):
 
 
 CASES = {
-    # argoproj/argo-rollouts: utils/defaults/defaults.go, rollout/temlateref.go
+    # argoproj/argo-rollouts: utils/defaults/defaults.go, rollout/templateref.go
     "Rollout": (
         [resource("argoproj.io/v1alpha1", "Rollout", selector=SELECTOR, template=WEB)],
         {"x": (1, 2000, 0)},
@@ -78,7 +79,7 @@ CASES = {
         ],
         {"x-rollout": (3, 2000, 0)},
     ),
-    # openkruise/kruise: apis/apps/defaults
+    # openkruise/kruise: v1alpha1.go and v1beta1.go in apis/apps/defaults
     "CloneSet": (
         [resource("apps.kruise.io/v1alpha1", "CloneSet", selector=SELECTOR, template=WEB)],
         {"x": (1, 2000, 0)},
@@ -303,7 +304,19 @@ CASES = {
         ],
         {"x": (3, 2000, 1024)},
     ),
-    "Pooler": ([resource("postgresql.cnpg.io/v1", "Pooler", instances=2)], {"x": (2, 0, 0)}),
+    # The default of one instance is in api/v1/pooler_types.go.
+    "Pooler": (
+        [
+            resource("postgresql.cnpg.io/v1", "Pooler", instances=2),
+            resource(
+                "postgresql.cnpg.io/v1",
+                "Pooler",
+                "y",
+                template={"spec": {"containers": [{"name": "pgbouncer", "resources": SIZED}]}},
+            ),
+        ],
+        {"x": (2, 0, 0), "y": (1, 2000, 1024)},
+    ),
     # elastic/cloud-on-k8s, under pkg/controller: elasticsearch/nodespec/defaults.go,
     # elasticsearch/initcontainer/prepare_fs.go, WithResourcesAndOverrides in common/defaults
     "Elasticsearch": (
@@ -328,7 +341,8 @@ CASES = {
         ],
         {"x-es-a": (3, 100, 2048), "x-es-b": (1, 1000, 50), "x-es-c": (1, 2000, 1024)},
     ),
-    # strimzi/strimzi-kafka-operator: KafkaPool.java and EntityOperator.java, in cluster-operator
+    # strimzi/strimzi-kafka-operator: KafkaPool.java, EntityOperator.java,
+    # EntityTopicOperator.java, CruiseControl.java and KafkaExporter.java, in cluster-operator
     "KafkaNodePool and Kafka": (
         [
             resource(
@@ -351,6 +365,18 @@ CASES = {
             ),
         ],
         {"bus-x": (3, 2000, 1024), "bus-entity-operator": (1, 2000, 1024)},
+    ),
+    "Kafka's Cruise Control and exporter": (
+        [
+            resource(
+                "kafka.strimzi.io/v1",
+                "Kafka",
+                entityOperator={},
+                cruiseControl={"resources": SIZED},
+                kafkaExporter={},
+            )
+        ],
+        {"x-cruise-control": (1, 2000, 1024), "x-kafka-exporter": (1, 0, 0)},
     ),
     # knative/serving: config/core/configmaps/autoscaler.yaml, pkg/deployment/config.go
     "Knative's Service": (
@@ -401,6 +427,11 @@ CASES = {
     "VirtualMachineInstance": (
         [resource("kubevirt.io/v1", "VirtualMachineInstance", **MACHINE)],
         LAUNCHER,
+    ),
+    # Dedicated CPUs are whole, add 100Mi, and raise the console's requests to its limits.
+    "VirtualMachineInstance with dedicated CPUs": (
+        [resource("kubevirt.io/v1", "VirtualMachineInstance", domain=PINNED)],
+        {"virt-launcher-x": (1, 4015, 8192 + 240 + 32 + 8 + 32 + 16 + 100 + 60e6 / MI)},
     ),
     # kubernetes/kubernetes: getJobFromTemplate2 in pkg/controller/cronjob/utils.go
     "CronJob": ([resource("batch/v1", "CronJob", jobTemplate=job(3))], {"x-now": (3, 2000, 0)}),
@@ -507,6 +538,48 @@ def test_placement_fields_select_by_the_labels_that_the_operator_adds():
 def test_devices_that_are_not_written_as_resources_are_requested(raw, name):
     asked = {stem(pod): pod.requests.get(GPU) for pod in final_pods(simulate(machine(), raw))}
     assert asked[name] == 2
+
+
+# kubevirt/kubevirt: renderresources.go and nodeselectorrenderer.go in pkg/virt-controller/services,
+# and RequiresTunDevice and RequiresVirtioNetDevice in pkg/network/vmispec
+@pytest.mark.parametrize(
+    ("devices", "expected"),
+    [
+        ({}, {"kvm", "tun", "vhost-net"}),
+        ({"interfaces": [{"name": "a"}]}, {"kvm", "tun", "vhost-net"}),
+        ({"interfaces": [{"name": "a", "model": "e1000"}]}, {"kvm", "tun"}),
+        ({"autoattachPodInterface": False, "autoattachVSOCK": True}, {"kvm", "vhost-vsock"}),
+    ],
+)
+def test_a_launcher_asks_for_its_devices_its_disk_and_its_kind_of_node(devices, expected):
+    domain = PINNED | {"devices": devices}
+    raw = resource("kubevirt.io/v1", "VirtualMachineInstance", domain=domain, architecture="arm64")
+    [pod] = final_pods(simulate(machine(), raw))
+    assert {name.partition("/")[2] for name in pod.requests if "/" in name} == expected
+    assert pod.requests["ephemeral-storage"] == 50e6
+    assert pod.spec.node_selector == {
+        "kubevirt.io/schedulable": "true",
+        "kubernetes.io/arch": "arm64",
+        "cpumanager": "true",
+    }
+
+
+# cloudnative-pg/cloudnative-pg: pkg/specs/pgbouncer/deployments.go
+def test_a_pooler_has_the_labels_of_its_cluster_and_role():
+    pooler = resource("postgresql.cnpg.io/v1", "Pooler", cluster={"name": "db"})
+    [pod] = final_pods(simulate(machine(), pooler))
+    assert (pod.labels["cnpg.io/cluster"], pod.labels["cnpg.io/podRole"]) == ("db", "pooler")
+
+
+# elastic/cloud-on-k8s: IsDisabled in pkg/apis/common/v1/common.go
+@pytest.mark.parametrize(
+    ("spec", "expected"), [({}, ["budgets"]), ({"podDisruptionBudget": {}}, [])]
+)
+def test_an_empty_budget_switches_off_that_of_elasticsearch(spec, expected):
+    sets = [{"name": "a", "count": 2}]
+    raw = resource("elasticsearch.k8s.elastic.co/v1", "Elasticsearch", nodeSets=sets, **spec)
+    result = simulate(machine("a"), machine("b"), storage(), raw, drain="a")
+    assert [each["what"] for each in result.unchecked] == expected
 
 
 @pytest.mark.parametrize(("least", "placed"), [(None, 0), (2, 2)])

@@ -17,8 +17,9 @@ def template(cpu=1, labels=(), **spec):
 
 def machine(name="n1", cpu=1000, labels=(), **more):
     capacity = {"cpu": cpu, "memory": "4Ti", "pods": 500, "ephemeral-storage": "1Ti", **more}
-    capacity |= {"devices.kubevirt.io/kvm": "1k", "devices.kubevirt.io/tun": "1k"}
-    meta = {"labels": {HOSTNAME: name, "kubevirt.io/schedulable": "true", **dict(labels)}}
+    capacity |= {f"devices.kubevirt.io/{each}": "1k" for each in ("kvm", "tun", "vhost-net")}
+    of_kubevirt = {"kubevirt.io/schedulable": "true", "cpumanager": "true"}
+    meta = {"labels": {HOSTNAME: name, **of_kubevirt, **dict(labels)}}
     return manifest("Node", name, meta=meta, status={"capacity": capacity})
 
 

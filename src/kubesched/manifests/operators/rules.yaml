@@ -651,13 +651,14 @@ rules:
     template:
     - spec: {containers: [{name: pgbouncer, securityContext: *restricted}]}
     - $(spec.template)
+    - metadata: {labels: {cnpg.io/cluster: $(spec.cluster.name), cnpg.io/podRole: pooler}}
 
 - group: elasticsearch.k8s.elastic.co
   kind: Elasticsearch
   shortNames: [es]
   estimate: the operator's disruption budgets, zone awareness and monitoring sidecars are left out
   lacks: $(if(spec.monitoring || spec.nodeSets[?zoneAwareness != null], 'monitoring sidecars or zone awareness', null))
-  makesBudgets: true
+  makesBudgets: $(spec.podDisruptionBudget != `{}`)
   pods:
   - behavesAs: StatefulSet
     forEach: $(spec.nodeSets)
@@ -866,6 +867,7 @@ rules:
   leftOut: $(if(spec.instancetype && runs, 'its size is in its instancetype', null))
   finished: $(status.printableStatus == 'Stopped')
   estimate: &launcher its launcher has KubeVirt's default overheads, and needs KVM
+  # Newer versions make no budget, and refuse the eviction in a webhook instead.
   makesBudgets: &migrates $(machine.spec.evictionStrategy != 'None')
   pods: &machinePods
   - behavesAs: Job
@@ -881,6 +883,7 @@ rules:
       guest: $(quantity(asked.requests.memory || asked.limits.memory || domain.memory.guest) || `0`)
       devices: $([domain.devices.gpus, domain.devices.hostDevices][][].deviceName)
       networked: $(domain.devices.interfaces || domain.devices.autoattachPodInterface != `false`)
+      virtio: $(if(domain.devices.interfaces, domain.devices.interfaces[?(model || 'virtio') == 'virtio'], networked))
       # Fixed processes, each CPU, an I/O thread, video memory, and then what is optional.
       mebibytes: >-
         $(sum([`240`, product([cpus, `8`]), `8`, if(domain.devices.autoattachGraphicsDevice == `false`, `0`, `32`),
@@ -911,12 +914,21 @@ rules:
               cpu: $(if(pinned, sum([cpus, if(domain.cpu.isolateEmulatorThread, `1`, `0`)]), shared))
               memory: $(sum([if(pages, `0`, guest), overhead]))
               hugepages-$(pages): $(guest)
-            limits: $(tally([devices, 'devices.kubevirt.io/kvm', if(networked, 'devices.kubevirt.io/tun', null)][]))
+              ephemeral-storage: $(sum([quantity(asked.requests."ephemeral-storage"), `50000000`][]))
+            limits: >-
+              $(tally([devices, 'devices.kubevirt.io/kvm', if(networked, 'devices.kubevirt.io/tun', null),
+              if(virtio, 'devices.kubevirt.io/vhost-net', null),
+              if(domain.devices.autoattachVSOCK, 'devices.kubevirt.io/vhost-vsock', null)][]))
         - $if: $(domain.devices.logSerialConsole != `false` && domain.devices.autoattachSerialConsole != `false`)
           name: guest-console-log
           securityContext: *restricted
-          resources: {requests: {cpu: 5m, memory: 35M}, limits: {cpu: 15m, memory: 60M}}
-    - spec: {nodeSelector: {kubevirt.io/schedulable: "true"}}
+          resources: {requests: {$if: $(!pinned), cpu: 5m, memory: 35M}, limits: {cpu: 15m, memory: 60M}}
+    - spec:
+        nodeSelector:
+          kubevirt.io/schedulable: "true"
+          kubernetes.io/arch: $(pod.architecture)
+          # Newer versions select kubevirt.io/cpumanager, and give nodes both labels.
+          cpumanager: $(if(pinned, 'true', null))
 
 - group: kubevirt.io
   kind: VirtualMachineInstance

@@ -207,3 +207,43 @@ def test_draining_a_new_resource_whose_operator_makes_a_budget_is_unchecked(budg
 def test_an_estimate_that_leaves_out_what_a_resource_asks_for_is_unchecked(plugins):
     cluster = resource("postgresql.cnpg.io/v1", "Cluster", instances=1, plugins=plugins)
     assert entries([machine(), cluster]) == ["estimate:Cluster"] * len(plugins)
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"domain": {"cpu": {"model": "host-passthrough"}}}, []),
+        ({"domain": {"cpu": {"model": "Skylake"}}}, ["estimate:VirtualMachineInstance"]),
+        (
+            {"domain": {}, "volumes": [{"name": "root", "dataVolume": {"name": "root"}}]},
+            ["estimate:VirtualMachineInstance"],
+        ),
+    ],
+)
+def test_what_a_launcher_would_also_need_is_unchecked(spec, expected):
+    instance = resource("kubevirt.io/v1", "VirtualMachineInstance", **spec)
+    assert entries([machine(), instance]) == expected
+
+
+@pytest.mark.parametrize("storage_class", ["missing", None])
+def test_a_job_set_gives_its_shared_claims_to_the_pods_that_mount_them(storage_class):
+    # kubernetes-sigs/jobset: addVolumes in pkg/controllers/volume_claim_policy.go
+    def job(name, *mounts):
+        container = {"name": "main", "volumeMounts": [{"name": each} for each in mounts]}
+        return {
+            "name": name,
+            "template": {"spec": {"template": {"spec": {"containers": [container]}}}},
+        }
+
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    template = {"metadata": {"name": "data"}, "spec": claim | {"storageClassName": storage_class}}
+    job_set = resource(
+        "jobset.x-k8s.io/v1alpha2",
+        "JobSet",
+        volumeClaimPolicies=[{"templates": [template]}],
+        replicatedJobs=[job("reads", "data"), job("plain")],
+    )
+    result = kubesched.load(machine(), storage(), job_set).simulate()
+
+    assert (len(result.pods), result.unchecked) == (2, [])
+    assert ["-reads-" in name for name in result.pending] == [True] * bool(storage_class)

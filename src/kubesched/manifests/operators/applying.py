@@ -124,6 +124,10 @@ class Operators:
                 "Add what is missing with -f, or a rule that has it with --workload-rules.",
             )
             unchecked.add("estimate", detail, fix, [str(resource)], kind=rule.kind)
+        for claim in resource.claims.values() if new else ():
+            parsed = self._parser.parse(claim, f"{resource.place}: {resource}")
+            if parsed and ObjectId.of(parsed) not in self._others:
+                yield parsed
         yield from self._as_gang(resource, new) if len(new) == len(parts) else new
 
     def _as_saved(self, resource: CustomResource) -> CustomResource:

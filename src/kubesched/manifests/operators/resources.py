@@ -17,6 +17,7 @@ Replicas = int | Literal["min", "max"] | None
 
 # For a template with no label, since a selector needs one.
 _PART_LABEL = "kubesched.io/workload"
+_MOUNTED = "$([initContainers, containers][].volumeMounts[].name)"
 
 
 class ObjectId(NamedTuple):
@@ -130,6 +131,18 @@ class CustomResource:
         return parts
 
     @cached_property
+    def claims(self) -> dict[str, Json]:
+        """Those that its pods share, by the name under which a container mounts one."""
+        claims = {}
+        for each in self.value([self.rule.claim_templates]) or ():
+            template = self._map("$(item)", {"item": each})
+            name = str(self.value("$(metadata.name)", template))
+            meta = {"name": f"{name}-{self.identity.name}", "namespace": self.identity.namespace}
+            header = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": meta}
+            claims[name] = header | {"spec": template.get("spec")}
+        return claims
+
+    @cached_property
     def _scope(self) -> Json:
         return self._let(self.rule.let, self.raw | self.used)
 
@@ -188,6 +201,10 @@ class CustomResource:
             pod["containers"] = [
                 merge({"name": f"container-{index}"}, each) for index, each in enumerate(containers)
             ]
+            mounted = self.value(_MOUNTED, pod) if self.claims else None
+            for volume in filter(self.claims.__contains__, dict.fromkeys(map(str, mounted or ()))):
+                source = {"claimName": self.claims[volume]["metadata"]["name"]}
+                pod = merge(pod, {"volumes": [{"name": volume, "persistentVolumeClaim": source}]})
         meta = {key: template["metadata"][key] for key in own}
         template = {
             "metadata": meta | {"labels": meta["labels"] or {_PART_LABEL: name}},

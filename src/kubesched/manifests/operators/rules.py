@@ -64,6 +64,7 @@ class WorkloadRule(Struct, frozen=True):
     let: Json = {}
     pods: tuple[PodSetRule, ...] = ()
     autoscaler: AutoscalerRule | None = None
+    claim_templates: Any = None
     gang: Any = None
     scheduled: bool = False
     finished: Any = False

@@ -400,10 +400,8 @@ rules:
   versions: [v1alpha2]
   leftOut: *suspended
   finished: *ended
-  estimate: >-
-    $(if(spec.replicatedJobs[].dependsOn[], 'Jobs that wait for others are started at once',
-    if(spec.volumeClaimPolicies, 'the claims of its volumeClaimPolicies are left out', null)))
-  lacks: $(if(spec.volumeClaimPolicies, 'the claims of volumeClaimPolicies', null))
+  estimate: $(if(spec.replicatedJobs[].dependsOn[], 'Jobs that wait for others are started at once', null))
+  claimTemplates: $(spec.volumeClaimPolicies[].templates[])
   pods:
   - behavesAs: Job
     forEach: $(spec.replicatedJobs)
@@ -867,6 +865,10 @@ rules:
   leftOut: $(if(spec.instancetype && runs, 'its size is in its instancetype', null))
   finished: $(status.printableStatus == 'Stopped')
   estimate: &launcher its launcher has KubeVirt's default overheads, and needs KVM
+  lacks: &ofMachine >-
+    $(runs && if(machine.spec.volumes[?dataVolume], 'the claims of their dataVolumes',
+    if(machine.spec.domain.cpu.features || !contains(['host-model', 'host-passthrough'],
+    machine.spec.domain.cpu.model || 'host-model'), 'the selectors of their CPU model', null)))
   # Newer versions make no budget, and refuse the eviction in a webhook instead.
   makesBudgets: &migrates $(machine.spec.evictionStrategy != 'None')
   pods: &machinePods
@@ -938,6 +940,7 @@ rules:
     runs: true
   finished: $(contains(['Succeeded', 'Failed'], status.phase))
   estimate: *launcher
+  lacks: *ofMachine
   makesBudgets: *migrates
   pods: *machinePods
 

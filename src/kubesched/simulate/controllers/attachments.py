@@ -5,6 +5,7 @@ from collections import defaultdict
 from kubesched.manifests.kinds import json_of
 from kubesched.objects import Pod
 from kubesched.objects.storage import CSIDriver, PersistentVolume, PersistentVolumeClaim
+from kubesched.plugins.volumes.claims import named_claims
 from kubesched.plugins.volumes.migration import plugin_of
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.readiness import is_ready
@@ -97,5 +98,4 @@ def _has_started(pod: Pod) -> bool:
 
 def _claims_of(pod: Pod) -> list[str]:
     """An ephemeral volume is left out, since no other pod can use it."""
-    sources = (volume.persistent_volume_claim for volume in pod.spec.volumes)
-    return [f"{pod.namespace}/{source.claim_name}" for source in sources if source]
+    return [f"{pod.namespace}/{name}" for name in named_claims(pod)]

@@ -29,6 +29,7 @@ from kubesched.framework.scoring import MAX_SCORE, scale_scores
 from kubesched.framework.status import Code, PluginError, PostFilterResult, Rejection, Status
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import (
+    Features,
     InputError,
     Kind,
     LabelSelector,
@@ -83,6 +84,7 @@ __all__ = [
     "Code",
     "CycleState",
     "Diagnosis",
+    "Features",
     "Handle",
     "Hint",
     "InputError",

@@ -35,6 +35,7 @@ class Handle:
         self.random: random.Random = services.chance
         """Seeded, so that a simulation can be repeated."""
         self.metrics = services.metrics
+        self.features = services.features
         self.offline = services.offline
         """True wherever no real pod gets bound: in all commands but `run`, and in a dry run."""
 

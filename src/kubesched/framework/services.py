@@ -12,7 +12,7 @@ from kubesched.framework.extender import Extender
 from kubesched.framework.hooks import Activity
 from kubesched.framework.metrics import Metrics
 from kubesched.framework.waiting import WaitingPod
-from kubesched.objects import Pod
+from kubesched.objects import Features, Pod
 
 
 class Host(Protocol):
@@ -38,6 +38,7 @@ class Services:
     clock: Clock
     chance: Chance
     activity: Activity
+    features: Features
     offline: bool
     timing: bool
     """Whether to measure events, extension points and plugins, which takes a tenth of a cycle."""

@@ -3,6 +3,7 @@
 from kubesched.objects import devices, storage
 from kubesched.objects.base import Condition, Kind, Object, ObjectMeta, Struct
 from kubesched.objects.errors import InputError
+from kubesched.objects.features import Features
 from kubesched.objects.kinds import builtin_classes, parse_object
 from kubesched.objects.node import Node, Taint
 from kubesched.objects.pod import Pod, requested_by
@@ -33,6 +34,7 @@ from kubesched.objects.workloads import (
 
 __all__ = [
     "Condition",
+    "Features",
     "InputError",
     "Kind",
     "LabelSelector",

@@ -34,6 +34,12 @@ class Kind(NamedTuple):
     name: str
     plural: str
     namespaced: bool = True
+    older_versions: tuple[str, ...] = ()
+    """Other API versions that the same class can read, newest first."""
+
+    @property
+    def api_versions(self) -> tuple[str, ...]:
+        return self.api_version, *self.older_versions
 
     @property
     def group(self) -> str:

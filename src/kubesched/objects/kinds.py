@@ -10,9 +10,10 @@ from kubesched.objects.base import Object
 def builtin_classes() -> dict[tuple[str, str], type[Object]]:
     """The classes of this package, by apiVersion and kind."""
     return {
-        (cls.KIND.api_version, cls.KIND.name): cls
+        (api_version, cls.KIND.name): cls
         for cls in Object.__subclasses__()
         if cls.__module__.startswith(f"{__package__}.")
+        for api_version in cls.KIND.api_versions
     }
 
 

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from kubesched.framework.plugin import Plugin, points_of
 from kubesched.framework.runtime import Profile
-from kubesched.objects import InputError, Pod
+from kubesched.objects import Features, InputError, Pod
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.queue import QueueSettings
 from kubesched.scheduler import schema
@@ -17,6 +17,7 @@ from kubesched.scheduler.registry import build_registry
 from kubesched.scheduler.strict import convert
 
 DEFAULT_PROFILE = "default-scheduler"
+_DEFAULT_FEATURES = Features()
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Config:
     """As given, with the defaults filled in. It may hold an extender's private key."""
     profiles: tuple[Profile, ...]
     queue: QueueSettings
+    features: Features
     warnings: tuple[str, ...] = ()
     serves_every_pod: bool = False
     """Whether the first profile also takes the pods that name another scheduler."""
@@ -57,6 +59,7 @@ def load_config(
     *,
     source: str = "the configuration",
     profile_name: str | None = None,
+    features: Features = _DEFAULT_FEATURES,
 ) -> Config:
     """Raises `InputError` with every fault at once.
 
@@ -91,6 +94,7 @@ def load_config(
         document,
         profiles,
         QueueSettings(document.pod_initial_backoff_seconds, document.pod_max_backoff_seconds),
+        features,
         tuple(f"{source}: {warning}" for warning in warnings),
         serves_every_pod=raw is None and profile_name is None,
     )

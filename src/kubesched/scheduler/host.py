@@ -66,6 +66,7 @@ class PluginHost:
             self.clock,
             chance,
             activity,
+            config.features,
             offline,
             timing,
         )

@@ -1,0 +1,138 @@
+"""What differs between releases of Kubernetes. Releases are compared nowhere else."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from kubesched.objects.errors import InputError
+
+RELEASES = ("1.32", "1.33", "1.34", "1.35", "1.36", "1.37")
+DEFAULT_RELEASE = "1.34"
+
+
+def _releases(since: str = RELEASES[0], until: str = RELEASES[-1]) -> tuple[str, ...]:
+    return RELEASES[RELEASES.index(since) : RELEASES.index(until) + 1]
+
+
+def _on(releases: tuple[str, ...], gate: str = "", settable: tuple[str, ...] = RELEASES) -> Any:
+    """A feature that these releases have by default, and that `gate` switches in `settable`."""
+    row = {"on": releases, "gate": gate, "settable": settable}
+    return field(default=DEFAULT_RELEASE in releases, metadata=row)
+
+
+@dataclass(frozen=True)
+class Features:
+    """How one release behaves, with its feature gates applied. `Features.of` makes one."""
+
+    release: str = DEFAULT_RELEASE
+    """For messages and output. Decide by the other fields."""
+
+    # Filters and their texts.
+    taint_reason_names_taint: bool = _on(_releases(until="1.33"))
+    old_single_pod_claim_reason: bool = _on(_releases(until="1.33"))
+    old_volume_affinity_reason: bool = _on(_releases(until="1.32"))
+    oversized_request_is_unresolvable: bool = _on(_releases("1.34"))
+    sidecar_ports: bool = _on(_releases("1.34"))
+    node_name_filters_first: bool = _on(_releases("1.37"))
+    node_declared_features: bool = _on(_releases("1.36"), "NodeDeclaredFeatures", _releases("1.35"))
+
+    # Scores.
+    balance_skips_empty_pods: bool = _on(_releases("1.33"))
+    balance_scores_change: bool = _on(_releases("1.36"))
+    image_volumes_score: bool = _on(_releases("1.36"))
+    image_volumes_raise_limit: bool = _on(_releases("1.37"))
+    storage_capacity_score: bool = _on(
+        _releases("1.37"), "StorageCapacityScoring", _releases("1.33")
+    )
+
+    # What a bound pod takes up while it is resized.
+    resize_counts_status: bool = _on(
+        _releases("1.33"), "InPlacePodVerticalScaling", _releases(until="1.34")
+    )
+    resize_compares_totals: bool = _on(_releases("1.37"))
+
+    # Fields that the API server accepts in a new pod. In a stored pod they always count.
+    pod_level_resources: bool = _on(_releases("1.34"), "PodLevelResources")
+    comparison_tolerations: bool = _on((), "TaintTolerationComparisonOperators", _releases("1.35"))
+
+    # The queue, preemption and binding.
+    queueing_hints: bool = _on(RELEASES, "SchedulerQueueingHints", _releases(until="1.33"))
+    pop_from_backoff: bool = _on(_releases("1.33"), "SchedulerPopFromBackoffQ", _releases("1.33"))
+    async_preemption: bool = _on(_releases("1.33"), "SchedulerAsyncPreemption")
+    preemption_cancels_pre_bind: bool = _on(_releases("1.36"))
+    preemption_reports_success: bool = _on(_releases("1.37"))
+    nominates_while_binding: bool = _on(
+        _releases("1.35"), "NominatedNodeNameForExpectation", _releases("1.34")
+    )
+    conditions_observe_generation: bool = _on(
+        _releases("1.34"), "PodObservedGenerationTracking", _releases("1.33", "1.34")
+    )
+
+    # Devices.
+    dynamic_resources: bool = _on(
+        _releases("1.34"), "DynamicResourceAllocation", _releases("1.33", "1.34")
+    )
+    prioritized_list_score: bool = _on(_releases("1.35"))
+    skips_incomplete_pools: bool = _on(_releases("1.35"))
+    skips_invalid_pools: bool = _on(_releases("1.35"))
+    allocation_timeout_is_error: bool = _on(_releases("1.36"))
+    reports_no_deallocation: bool = _on(_releases(until="1.36"))
+    """Whether PostFilter says `no new claims to deallocate` and `still not schedulable`."""
+    extended_resources_from_devices: bool = _on(
+        _releases("1.36"), "DRAExtendedResource", _releases("1.34")
+    )
+    device_taint_rules: bool = _on(_releases("1.37"), "DRADeviceTaintRules", _releases("1.35"))
+    claim_binding_permission: bool = _on(_releases("1.36"))
+    """Whether allocating a claim also needs rights on `resourceclaims/binding`."""
+
+    @classmethod
+    def of(cls, release: str, gates: Mapping[str, bool] | None = None) -> "Features":
+        """Raises `InputError` for a gate that cannot be set so in this one of `RELEASES`."""
+        rows = {each.name: each.metadata for each in fields(cls) if each.metadata}
+        values: dict[str, Any] = {name: release in row["on"] for name, row in rows.items()}
+        by_gate = {row["gate"]: name for name, row in rows.items() if row["gate"]}
+        for gate, wanted in (gates or {}).items():
+            if gate in _GATES_OF_FIELDS:
+                continue
+            if gate not in by_gate:
+                known = ", ".join(sorted([*by_gate, *_GATES_OF_FIELDS]))
+                raise InputError(
+                    f"--feature-gates: kubesched does not implement {gate!r}. It has {known}."
+                )
+            name = by_gate[gate]
+            settable = rows[name]["settable"]
+            if wanted != values[name] and release not in settable:
+                raise InputError(
+                    f"--feature-gates: {gate} cannot be {str(wanted).lower()} in Kubernetes "
+                    f"{release}, only in {', '.join(settable)}. Leave it out, or give one of "
+                    "those as --emulated-version."
+                )
+            values[name] = wanted
+        return cls(release, **values)
+
+
+# An API server stores the fields of these features only while their gates are on. So the fields
+# count wherever they are present, and the gates change nothing here.
+_GATES_OF_FIELDS = (
+    "DRAAdminAccess",
+    "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
+    "DRADeviceTaints",
+    "DRAPartitionableDevices",
+    "DRAPrioritizedList",
+    "DRAResourceClaimDeviceStatus",
+    "InPlacePodLevelResourcesVerticalScaling",
+    "VolumeLimitScaling",
+)
+
+
+def release_numbers(version: str) -> tuple[int, int] | None:
+    """Major and minor of a text such as 1.36 or v1.36.2-eks-4f1b; None if it is no version."""
+    found = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})(?![0-9a-zA-Z])", version)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def nearest_release(numbers: tuple[int, int]) -> str:
+    older = [each for each in RELEASES if (release_numbers(each) or numbers) <= numbers]
+    return older[-1] if older else RELEASES[0]

@@ -8,6 +8,17 @@ import pytest
 from kubesched.sandbox import ControlPlane
 from kubesched.sandbox.binaries import find_binaries
 
+# Fixed before any test gets its scratch HOME, so that `find_binaries` and `install` fetch once.
+os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--kubernetes-version",
+        default=os.environ.get("KUBESCHED_TEST_VERSION"),
+        help="The release of the control planes that tests start: 1.32, 1.33 or 1.34.",
+    )
+
 
 @pytest.fixture(autouse=True)
 def _no_ambient_cluster(monkeypatch, tmp_path_factory):
@@ -19,13 +30,9 @@ def _no_ambient_cluster(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def binaries():
-    """The folder with etcd, kube-apiserver and the rest.
-
-    Session fixtures are set up first, so this sees the real HOME and its cache. Give it to a
-    child as KUBEBUILDER_ASSETS.
-    """
-    return find_binaries()
+def binaries(pytestconfig):
+    """The folder with etcd, kube-apiserver and the rest: KUBEBUILDER_ASSETS for a child."""
+    return find_binaries(pytestconfig.getoption("kubernetes_version"))
 
 
 @pytest.fixture(scope="session")
@@ -43,9 +50,14 @@ def plane(_shared_plane):
 
 @pytest.fixture
 def make_plane(binaries):
-    """Starts a private control plane; takes the arguments of `ControlPlane`."""
+    """Starts a private control plane; takes a `version` and the arguments of `ControlPlane`."""
+
+    def start(version=None, **options):
+        folder = find_binaries(version) if version else binaries
+        return stack.enter_context(ControlPlane(binaries=folder, **options))
+
     with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(ControlPlane(binaries=binaries, **options))
+        yield start
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from kubesched.objects import InputError
 from kubesched.sandbox import SandboxError
 from kubesched.sandbox.binaries import find_binaries
 
@@ -35,5 +36,17 @@ def test_a_platform_without_packages_is_told_the_ways_out(monkeypatch):
 
     solve = rattler.solve
     monkeypatch.setattr(rattler, "solve", lambda _, specs, **options: solve([], specs, **options))
-    with pytest.raises(SandboxError, match=r"has no Kubernetes.*container.*KUBEBUILDER_ASSETS"):
+    with pytest.raises(
+        SandboxError, match=r"has no kubernetes-server.*container.*KUBEBUILDER_ASSETS"
+    ):
         find_binaries()
+
+
+def test_a_version_outranks_the_assets_and_must_be_one_that_can_be_had(monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
+    prefix = tmp_path / "kubesched" / "kubernetes-1.33.4"
+    prefix.mkdir(parents=True)
+    (prefix / ".complete").touch()
+    assert find_binaries("1.33") == find_binaries("1.33.4") == prefix / "bin"
+    with pytest.raises(InputError, match=r"no Kubernetes 1\.36\. Choose 1\.32, 1\.33, 1\.34"):
+        find_binaries("1.36")

@@ -41,6 +41,12 @@ _tell = partial(click.echo, err=True)
     show_default=True,
     help="upstream is the real kube-scheduler; with none, you start one yourself.",
 )
+@click.option(
+    "--kubernetes-version",
+    "version",
+    metavar="VERSION",
+    help="The control plane's release: 1.32, 1.33 or 1.34.  [default: 1.34]",
+)
 @plugin_option
 @click.option(
     "--config",
@@ -52,6 +58,7 @@ def command(
     count: int | None,
     paths: tuple[str, ...],
     choice: str,
+    version: str | None,
     plugin: tuple[str, ...],
     config: str | None,
     verbosity: int | None,
@@ -78,7 +85,7 @@ def command(
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     try:
-        _serve(nodes, scheduler)
+        _serve(version, nodes, scheduler)
     except KeyboardInterrupt:
         _tell("The sandbox has stopped.")
     except SandboxError as error:
@@ -86,12 +93,14 @@ def command(
         raise SystemExit(2 if error.is_bad_input else 1) from error
 
 
-def _serve(nodes: "list[Json]", scheduler: "SchedulerProgram | None") -> NoReturn:
-    from kubesched.sandbox.binaries import VERSION, find_binaries
+def _serve(
+    version: str | None, nodes: "list[Json]", scheduler: "SchedulerProgram | None"
+) -> NoReturn:
+    from kubesched.sandbox.binaries import find_binaries
     from kubesched.sandbox.session import open_sandbox
 
-    binaries = find_binaries(_tell)
-    _tell(f"Starting Kubernetes {VERSION} on 127.0.0.1 ...")
+    binaries = find_binaries(version, _tell)
+    _tell(f"Starting Kubernetes on 127.0.0.1, from {binaries} ...")
     with open_sandbox(binaries, nodes, scheduler) as sandbox:
         size = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
         name = scheduler.name if scheduler else "no scheduler"

@@ -5,38 +5,42 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from kubesched.objects import InputError
 from kubesched.sandbox.errors import SandboxError
 
-VERSION = "1.34.3"
-_PACKAGES = (f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd")
-_ESSENTIAL = ("etcd", "kube-apiserver")
+# The newest build that conda-forge has of each release.
+VERSIONS = {"1.32": "1.32.3", "1.33": "1.33.4", "1.34": "1.34.3"}
+DEFAULT_VERSION = "1.34.3"
 _USE_OWN_BINARIES = (
     "set KUBEBUILDER_ASSETS to a folder that holds etcd, kube-apiserver, "
-    f"kube-controller-manager, kube-scheduler and kubectl of Kubernetes {VERSION}"
+    "kube-controller-manager, kube-scheduler and kubectl"
 )
 
 
-def find_binaries(notify: Callable[[str], None] = lambda _: None) -> Path:
-    """Returns the folder with the programs. `notify` is called before a download."""
-    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+def find_binaries(
+    version: str | None = None, notify: Callable[[str], None] = lambda _: None
+) -> Path:
+    """Returns the folder with the programs of a version, such as `1.33` or `1.33.4`.
+
+    With no version, KUBEBUILDER_ASSETS may name it. `notify` is called before a download.
+    """
+    if version is None and (assets := os.environ.get("KUBEBUILDER_ASSETS")):
         folder = Path(assets).absolute()
-        for name in _ESSENTIAL:
+        for name in ("etcd", "kube-apiserver"):
             program(folder, name)
         return folder
-    if os.name != "posix":
-        raise SandboxError("The sandbox does not run on Windows. Run it under WSL.")
-    prefix = _cache() / f"kubernetes-{VERSION}"
+    version = version or DEFAULT_VERSION
+    version = VERSIONS.get(version, version)
+    if version not in VERSIONS.values():
+        raise InputError(f"The sandbox has no Kubernetes {version}. Choose {', '.join(VERSIONS)}.")
+    packages = (f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
     try:
-        _install_once(prefix, notify)
-    except OSError as error:
-        raise SandboxError(
-            f"Cannot install the control plane in {prefix}: {error}. "
-            f"Set XDG_CACHE_HOME to a folder that you can write to, or {_USE_OWN_BINARIES}."
-        ) from error
-    return prefix / "bin"
+        return install(f"kubernetes-{version}", packages, notify)
+    except SandboxError as error:
+        raise SandboxError(f"{error}, or {_USE_OWN_BINARIES}.") from error
 
 
 def program(folder: Path, name: str) -> str:
@@ -47,50 +51,57 @@ def program(folder: Path, name: str) -> str:
     return str(path)
 
 
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kubesched"
-
-
-def _install_once(prefix: Path, notify: Callable[[str], None]) -> None:
+def install(
+    name: str, packages: Sequence[str], notify: Callable[[str], None] = lambda _: None
+) -> Path:
+    """Installs conda-forge packages in the cache under `name`, once. Returns their `bin` folder."""
+    if os.name != "posix":
+        raise SandboxError("The sandbox does not run on Windows. Run it under WSL")
     import fcntl
 
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kubesched"
+    prefix = cache / name
     complete = prefix / ".complete"
     if complete.exists():
-        return
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with (prefix.parent / "install.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if complete.exists():
-            return
-        shutil.rmtree(prefix, ignore_errors=True)
-        asyncio.run(_install(prefix, notify))
-        complete.touch()
+        return prefix / "bin"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "install.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_fetch(packages, prefix, notify))
+                complete.touch()
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot install in {prefix}: {error}. "
+            "Set XDG_CACHE_HOME to a folder that you can write to"
+        ) from error
+    return prefix / "bin"
 
 
-async def _install(prefix: Path, notify: Callable[[str], None]) -> None:
+async def _fetch(packages: Sequence[str], prefix: Path, notify: Callable[[str], None]) -> None:
+    wanted = ", ".join(packages)
     try:
         import rattler
         from rattler.exceptions import SolverError
     except ImportError as error:
         raise SandboxError(
-            "The sandbox needs its extra to fetch etcd and kube-apiserver. "
-            f"Run `pip install 'kubesched[sandbox]'`, or {_USE_OWN_BINARIES}."
+            f"The sandbox needs its extra to fetch {wanted}. Run `pip install 'kubesched[sandbox]'`"
         ) from error
 
-    notify(f"Fetching Kubernetes {VERSION} and etcd from conda-forge into {prefix} (once only)")
+    notify(f"Fetching {wanted} from conda-forge into {prefix} (once only)")
     try:
         records = await rattler.solve(
-            ["conda-forge"], _PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
         )
         await rattler.install(records, prefix, show_progress=False)
     except SolverError as error:
         raise SandboxError(
-            f"conda-forge has no Kubernetes {VERSION} control plane for {sys.platform} on "
-            f"{platform.machine()}. Run the sandbox in an x86-64 Linux container or virtual "
-            f"machine, or {_USE_OWN_BINARIES}."
+            f"conda-forge has no {wanted} for {sys.platform} on {platform.machine()}. "
+            "Run the sandbox in an x86-64 Linux container or virtual machine"
         ) from error
     except Exception as error:  # rattler's errors share no base class.
         raise SandboxError(
-            f"Could not fetch the control plane from conda-forge: {error}. "
-            f"Check the network and try again, or {_USE_OWN_BINARIES}."
+            f"Could not fetch {wanted} from conda-forge: {error}. Check the network and try again"
         ) from error

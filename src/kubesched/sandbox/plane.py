@@ -43,16 +43,27 @@ class ControlPlane:
         self,
         *,
         binaries: Path | None = None,
+        feature_gates: Mapping[str, bool] | None = None,
+        runtime_config: Sequence[str] = (),
         apiserver_flags: Sequence[str] = (),
         disabled_admission: Sequence[str] = NEEDS_CONTROLLERS,
         etcd_data: Path | None = None,
     ) -> None:
-        """`etcd_data` is a folder that outlives the plane, to start another from."""
+        """`binaries` comes from `find_binaries`, and decides the version.
+
+        `feature_gates` go to the API server, the controller manager and kube-scheduler alike.
+        `runtime_config` names more API versions to serve, such as `resource.k8s.io/v1alpha3`.
+        `etcd_data` is a folder that outlives the plane, to start another from.
+        """
+        gates = feature_gates or {}
+        self._gate_flags = [f"--feature-gates={name}={on}" for name, on in gates.items()]
         self._etcd_data = etcd_data
         self.binaries = binaries or find_binaries()
         self.token = secrets.token_hex(16)
         self._apiserver_flags = [
             f"--disable-admission-plugins={','.join(disabled_admission)}",
+            *self._gate_flags,
+            *(f"--runtime-config={api}=true" for api in runtime_config),
             *apiserver_flags,
         ]
 
@@ -250,7 +261,8 @@ class ControlPlane:
         (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
 
     def _start(self, name: str, *flags: str, echo: bool = False) -> Process:
-        return self.spawn(name, [program(self.binaries, name), *flags], echo=echo)
+        command = [program(self.binaries, name), *self._gate_flags, *flags]
+        return self.spawn(name, command, echo=echo)
 
     def _start_in_folder(self, name: str, *flags: str) -> Process:
         """For the programs that use etcd's sockets."""

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from kubesched.sandbox.client import BlockingClient, Json
 from kubesched.sandbox.polling import wait_until
 
-APISERVER_FLAGS = (
-    "--feature-gates=MutatingAdmissionPolicy=true",
-    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-)
+FEATURE_GATES = {"MutatingAdmissionPolicy": True}
+# The policy is alpha in some releases and beta in others.
+RUNTIME_CONFIG = ("admissionregistration.k8s.io/v1alpha1", "admissionregistration.k8s.io/v1beta1")
 _USUAL_NAMES = ("default-scheduler", "kubesched")
 
 
@@ -38,14 +37,13 @@ def route_pods(client: BlockingClient, profiles: Sequence[str]) -> None:
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
         "reinvocationPolicy": "Never",
     }
-    client.create(_admission_object("MutatingAdmissionPolicy", policy))
-    client.create(_admission_object("MutatingAdmissionPolicyBinding", {"policyName": "sandbox"}))
+    _create(client, "MutatingAdmissionPolicy", policy)
+    _create(client, "MutatingAdmissionPolicyBinding", {"policyName": "sandbox"})
     wait_until(lambda: _admitted_name(client, unserved[0]) == profiles[0], "the admission policy")
 
 
-def _admission_object(kind: str, spec: Json) -> Json:
-    version = "admissionregistration.k8s.io/v1beta1"
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": "sandbox"}, "spec": spec}
+def _create(client: BlockingClient, kind: str, spec: Json) -> None:
+    client.request("POST", client.path(kind), {"metadata": {"name": "sandbox"}, "spec": spec})
 
 
 def _admitted_name(client: BlockingClient, scheduler: str) -> str:

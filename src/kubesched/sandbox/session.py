@@ -43,7 +43,8 @@ def open_sandbox(
     """Yields a sandbox in which pods can be created and will be scheduled."""
     with ControlPlane(
         binaries=binaries,
-        apiserver_flags=routing.APISERVER_FLAGS,
+        feature_gates=routing.FEATURE_GATES,
+        runtime_config=routing.RUNTIME_CONFIG,
         disabled_admission=_DISABLED_ADMISSION,
     ) as plane:
         client = plane.client

@@ -6,6 +6,7 @@ need no mask for deleted nodes, and all nodes are a slice rather than a copy.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -72,12 +73,7 @@ class NodeTable:
         return self.coded.get(key, lambda: self._build(lambda node: node.labels.get(key)))[1]
 
     def column(self, read: Reader) -> CodedColumn[Any]:
-        def hashable(node: Node) -> Any:
-            value = read(node)
-            hash(value)
-            return value
-
-        return self.coded.get(read, lambda: self._build(hashable))[1]
+        return self.coded.get(read, lambda: self._build(partial(_hashable, read)))[1]
 
     def _build(self, read: Reader) -> tuple[Reader, CodedColumn[Any]]:
         column: CodedColumn[Any] = CodedColumn(self.capacity)
@@ -99,6 +95,11 @@ class NodeTable:
         yield from self.allocatable.values()
         for _, coded in self.coded.values():
             yield coded
+
+
+def _hashable(read: Reader, node: Node) -> Any:
+    hash(value := read(node))
+    return value
 
 
 def _typed_fields(node: Node) -> object:

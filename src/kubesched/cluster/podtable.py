@@ -5,7 +5,7 @@ away without a loop. Nominated pods have slots and belong to pod sets too, but c
 where an overlay adds them.
 """
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from operator import itemgetter
 
 import numpy as np
@@ -27,35 +27,35 @@ class _Totals:
 
     def __init__(self) -> None:
         self.columns: dict[str, Column] = {}
-        self._exact: dict[str, list[int]] = {}
+        self.exact: dict[str, list[int]] = {}
         self._capacity = 0
 
-    def add(self, row: int, resource: str, amount: int) -> int:
-        exact = self._exact.get(resource)
-        if exact is None:
-            exact = self._exact[resource] = [0] * self._capacity
-            self.columns[resource] = Column(self._capacity)
-        total = exact[row] = exact[row] + amount
-        self.columns[resource].data[row] = total if total < MAX_TOTAL else MAX_TOTAL
-        return total
+    def add(self, row: int, amounts: Iterable[tuple[str, int]], sign: int) -> None:
+        for resource, amount in amounts:
+            exact = self.exact.get(resource)
+            if exact is None:
+                exact = self.exact[resource] = [0] * self._capacity
+                self.columns[resource] = Column(self._capacity)
+            total = exact[row] = exact[row] + sign * amount
+            self.columns[resource].data[row] = total if total < MAX_TOTAL else MAX_TOTAL
 
     def grow(self, capacity: int) -> None:
         for resource, column in self.columns.items():
             column.grow(capacity)
-            self._exact[resource] += [0] * (capacity - self._capacity)
+            self.exact[resource] += [0] * (capacity - self._capacity)
         self._capacity = capacity
 
     def at(self, row: int) -> Hashable:
-        return *self._exact, *map(itemgetter(row), self._exact.values())
+        return *self.exact, *map(itemgetter(row), self.exact.values())
 
     def drop_unused(self) -> None:
         for resource in drop_unused(self.columns):
-            del self._exact[resource]
+            del self.exact[resource]
 
     def move(self, source: int, target: int) -> None:
         for resource, column in self.columns.items():
             column.move(source, target)
-            exact = self._exact[resource]
+            exact = self.exact[resource]
             exact[target], exact[source] = exact[source], 0
 
 
@@ -187,16 +187,17 @@ class PodTable:
     def _add_to_totals(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
         totals = pod.totals
         self.journal.record(row)
-        for resource, amount in (("pods", 1), *totals.held.items()):
-            requested = self.requested.add(row, resource, sign * amount)
-            if resource in self.least_free:
+        held, scored = (("pods", 1), *totals.held.items()), totals.held_for_score
+        self.requested.add(row, held, sign)
+        self.requested_for_score.add(
+            row, (("cpu", scored.get("cpu", 0)), ("memory", scored.get("memory", 0))), sign
+        )
+        for resource, _ in held:
+            if (least := self.least_free.get(resource)) is not None:
                 offered = self._allocatable.get(resource)
-                free = (0 if offered is None else offered.data.item(row)) - requested
-                if free < self.least_free[resource]:
+                free = 0 if offered is None else offered.data.item(row)
+                if (free := free - self.requested.exact[resource][row]) < least:
                     self.least_free[resource] = free
-        for resource in ("cpu", "memory"):
-            amount = totals.held_for_score.get(resource, 0)
-            self.requested_for_score.add(row, resource, sign * amount)
         for pod_set in sets:
             if (counts := self.counts.peek(pod_set)) is not None:
                 counts.data[row] += sign

@@ -55,7 +55,7 @@ class Filtering:
         attempt, outcome = state._attempt, PreFilterResult()
         for hook in _known(self.pre_filters) if attempt.known_only else self.pre_filters:
             result = hook.start(state, pod, nodes)
-            if result is not SKIP and type(result) is CoroutineType:
+            if type(result) is CoroutineType:
                 result = await result
             if result is SKIP:
                 attempt.skip_filter.add(hook.name)

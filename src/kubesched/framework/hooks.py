@@ -13,7 +13,7 @@ from kubesched.cluster.guard import PLUGIN_FAULTS
 from kubesched.framework import log
 from kubesched.framework.cyclestate import CycleState, MissingStateError
 from kubesched.framework.metrics import Metrics
-from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, Status
+from kubesched.framework.status import SUCCESS, Code, PluginError, Status
 from kubesched.objects import Pod
 
 _BINDING_POINTS = ("PreBind", "Bind", "PostBind")
@@ -124,16 +124,15 @@ class Hook:
         """
         if state._attempt.timed:
             return self.run(state, pod, argument)
-        self._activity.running = self
+        activity = self._activity
+        activity.running = self
         try:
             result = self.function(state, pod, argument)
         except PLUGIN_FAULTS as error:
             return self._failed(error)
         finally:
-            self._activity.running = None
-        if result is None or result is SKIP or type(result) is not CoroutineType:
-            return result
-        return self.wait(result)
+            activity.running = None
+        return self.wait(result) if type(result) is CoroutineType else result
 
     async def run(
         self, state: CycleState, *arguments: Any, function: Callable[..., Any] | None = None

@@ -209,7 +209,8 @@ class Framework:
             return error.status
         started, outcome = perf_counter(), SKIP
         for hook in self._binders:
-            status = hook.status(await hook.run(state, pod, node_name))
+            result = hook.start(state, pod, node_name)
+            status = hook.status(await result if type(result) is CoroutineType else result)
             if status.code is not Code.SKIP:
                 outcome = status if status.code is Code.SUCCESS else _failure(hook, status)
                 break
@@ -217,7 +218,8 @@ class Framework:
         return outcome
 
     async def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        await self._on_all("PostBind", self._post_binders, state, pod, node_name)
+        if self._post_binders or state._attempt.counted:
+            await self._on_all("PostBind", self._post_binders, state, pod, node_name)
 
     async def _until_failure(
         self, point: str, hooks: list[Hook], state: CycleState, pod: Pod, node_name: str

@@ -15,6 +15,8 @@ from kubesched.objects import Pod
 
 MAX_SCORE = 100
 
+_UNSIGNED = {np.dtype(np.int16): np.uint16, np.dtype(np.int64): np.uint64}
+
 
 def scale_scores(scores: IntArray, *, reverse: bool = False) -> IntArray | int:
     """For `normalize_score`: the highest score becomes 100, or 0 if `reverse`."""
@@ -61,7 +63,7 @@ class Scores:
         varying, best, found = self._varying, self.best, []
         if varying is not None:
             # As unsigned, a tie for the top is the least gap, and the runner-up's the greatest.
-            gaps = (varying - varying[best[0]]).view(np.uint64)
+            gaps = (varying - varying[best[0]]).view(_UNSIGNED[varying.dtype])
             # For a handful, one pass for each is several times faster than a partial sort.
             for _ in range(min(count, len(gaps) - len(best))):
                 found.append(int(gaps.argmax()))
@@ -76,6 +78,11 @@ class Scoring:
     normalizers: dict[str, Hook]
     weights: dict[str, int]
     parallelism: int
+
+    def __post_init__(self) -> None:
+        # Arrays of small integers stay in the processor's cache, and sum several times faster.
+        small = MAX_SCORE * sum(map(abs, self.weights.values())) <= np.iinfo(np.int16).max
+        self._dtype = np.int16 if small else np.int64
 
     async def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> set[str]:
         """Returns the plugins that skip."""
@@ -117,14 +124,14 @@ class Scoring:
                 if type(result) is CoroutineType:
                     result = await result
                 raw = _numbers(normalizer, result, size)
-            weight, final = self.weights[hook.name], _in_range(hook, raw)
+            weight, final = self.weights[hook.name], _in_range(hook, raw, self._dtype)
             scores.add(hook.name, final if weight == 1 else final * weight)
         return scores
 
 
 def _for_each_node(raw: Any, size: int) -> Any:
     if isinstance(raw, np.ndarray):
-        return raw
+        return raw.astype(np.int64) if raw.dtype == np.int16 else raw
     # Most such scores are 0, and `zeros` takes a quarter of the time of `full`.
     return np.full(size, raw) if raw else np.zeros(size, type(raw))
 
@@ -137,7 +144,7 @@ def _largest(numbers: Any) -> Any:
 def _numbers(hook: Hook, result: Any, size: int) -> Any:
     """One number for all nodes, or an array with one for each."""
     if type(result) is int or (
-        type(result) is np.ndarray and result.dtype == np.int64 and result.shape == (size,)
+        type(result) is np.ndarray and result.dtype in _UNSIGNED and result.shape == (size,)
     ):
         return result
     if isinstance(result, list):
@@ -154,19 +161,19 @@ def _numbers(hook: Hook, result: Any, size: int) -> Any:
     return numbers if numbers.shape else numbers.item()
 
 
-def _in_range(hook: Hook, raw: Any) -> IntArray | int:
+def _in_range(hook: Hook, raw: Any, dtype: type) -> IntArray | int:
     """Fractions are cut off."""
     if not isinstance(raw, np.ndarray):
         if -1 < raw < MAX_SCORE + 1:
             return int(raw)
         invalid = raw
     # As unsigned, a negative score is a huge one, so one pass checks both ends.
-    elif raw.dtype == np.int64 and _largest(raw.view(np.uint64)) <= MAX_SCORE:
-        return raw
+    elif (unsigned := _UNSIGNED.get(raw.dtype)) and _largest(raw.view(unsigned)) <= MAX_SCORE:
+        return raw.astype(dtype, copy=False)
     else:
         valid = (raw > -1) & (raw < MAX_SCORE + 1)
         if valid.all():
-            return raw.astype(np.int64)
+            return raw.astype(dtype)
         invalid = raw[~valid][0]
     raise PluginError(
         hook.name,

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kubesched import (
     MAX_SCORE,
@@ -44,13 +45,13 @@ class NodeResourcesBalancedAllocation(Plugin):
         # A pod that asks for nothing changes no balance, so all such pods would pick one node.
         return None if self._asks(pod) else Status.skip()
 
-    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> NDArray[np.int16] | int:
         if not self._asks(pod):
             return 0
         requests = pod.totals.held
         return nodes.memo((self, *requests.items()), partial(self._balance, requests))
 
-    def _balance(self, requests: Mapping[str, int], nodes: Amounts) -> IntArray:
+    def _balance(self, requests: Mapping[str, int], nodes: Amounts) -> NDArray[np.int16]:
         names = [each.name for each in scored_resources(self.args.resources, requests)]
         allocatable = [nodes.allocatable(name) for name in names]
         used = [nodes.requested(name) + requests.get(name, 0) for name in names]
@@ -64,7 +65,7 @@ class NodeResourcesBalancedAllocation(Plugin):
             deviation = _deviation(np.array(used), np.array(allocatable))
         balance = np.subtract(1, deviation, out=deviation)
         balance *= MAX_SCORE
-        scores: IntArray = balance.astype(np.int64)
+        scores: NDArray[np.int16] = balance.astype(np.int16)
         return scores
 
     def _asks(self, pod: Pod) -> bool:

@@ -1,14 +1,16 @@
 """Keeps a pod off nodes that lack the room, and scores the others by how full they would be."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kubesched import (
     Action,
     Cause,
     CycleState,
     Hint,
-    IntArray,
     Node,
     NodeInfo,
     Nodes,
@@ -80,9 +82,9 @@ class NodeResourcesFit(Plugin):
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
         """Nothing to prepare, but configurations may name this plugin at PreScore."""
 
-    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray:
-        requests = pod.totals.wanted_for_score
-        return nodes.memo((self, *requests.items()), partial(self._scorer.score, requests))
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> NDArray[np.int16]:
+        requests, score = pod.totals.wanted_for_score, self._scorer.score
+        return nodes.memo((*requests.items(),), lambda of: score(requests, of).astype(np.int16))
 
     def _wanted(self, pod: Pod) -> Mapping[str, int]:
         needs = pod.needs

@@ -196,9 +196,9 @@ def test_a_server_that_stays_away_ends_the_start(plane, proxy):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--feature-gates=DRADeviceTaints=true", "DRADeviceTaints=true is not supported"),
+        ("--feature-gates=GenericWorkload=true", "GenericWorkload=true is not supported"),
         ("--feature-gates=kube:SidecarContainers", "write SidecarContainers=true or"),
-        ("--emulated-version=1.33", "--emulated-version is not supported"),
+        ("--emulated-version=new", "--emulated-version: give a release"),
         ("--leader-elect-renew-deadline=20s", "must be longer than renewDeadline"),
         ("--leader-elect-retry-period=2", "is not a duration"),
         ("--leader-elect=perhaps", "not a valid boolean"),

@@ -12,6 +12,7 @@ from kubesched.apiclient.kubeconfig import find_target
 from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, NotServed, O
 from kubesched.framework.api import ApiError
 from kubesched.scheduler.offline_loop import OfflineLoop
+from kubesched.scheduler.release import FoundVersion
 
 __all__ = ["UNFINISHED_PODS", "ClusterReader", "Forbidden", "NotServed"]
 
@@ -44,6 +45,9 @@ class ClusterReader:
 
     def __exit__(self, *_: object) -> None:
         self._close()
+
+    def version(self) -> FoundVersion | None:
+        return self._loop.run_until_complete(resources.server_version(self._client))
 
     def get(self, cls: type[O], name: str, namespace: str = "") -> O | None:
         """Returns None if there is no such object."""

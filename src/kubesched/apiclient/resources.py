@@ -11,6 +11,7 @@ from kubesched.apiclient.repair import UNREADABLE, as_utf8, decode_with_repair
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.objects import Kind, Object
+from kubesched.scheduler.release import FoundVersion
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 T = TypeVar("T")
@@ -59,6 +60,13 @@ class _ServedResource(msgspec.Struct):
 
 class _Discovery(msgspec.Struct):
     resources: list[_ServedResource] = []
+
+
+class _VersionInfo(msgspec.Struct, rename="camel"):
+    major: str = ""
+    minor: str = ""
+    emulation_major: str = ""
+    emulation_minor: str = ""
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
@@ -131,6 +139,20 @@ async def is_served(client: Client, kind: Kind) -> bool:
             return False
         raise
     return any(resource.name == kind.plural for resource in discovery.resources)
+
+
+async def server_version(client: Client) -> FoundVersion | None:
+    """The release that the server is, or emulates. None if it will not say."""
+    try:
+        info = decode_answer(await client.request("GET", "/version", seconds=10), _VersionInfo)
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        log.warning("Cannot read the API server's version. Give --emulated-version", err=str(error))
+        return None
+    # Some providers write the minor as "33+".
+    minor = (info.emulation_minor or info.minor).rstrip("+")
+    return FoundVersion(f"{info.emulation_major or info.major}.{minor}", "the API server's version")
 
 
 def decode_answer(answer: bytes, shape: type[T]) -> T:

@@ -13,7 +13,7 @@ from kubesched.cli.whatif import Flags
 _FOR_ENDPOINT = ("token", "certificate_authority", "insecure_skip_tls_verify")
 _FOR_EVALUATION = (
     "paths config plugin node all_nodes workload_rules drain fail add_nodes scale rollout settle "
-    "autoscale cronjobs"
+    "autoscale cronjobs emulated_version feature_gates"
 )
 
 
@@ -25,6 +25,7 @@ _FOR_EVALUATION = (
 @options.config_option
 @options.plugin_option
 @whatif.change_options
+@options.release_options
 @options.seed_option
 @options.output_option
 @click.option("--node", metavar="NAME", multiple=True, help="Why not this node? Repeats.")
@@ -72,7 +73,7 @@ def _check(flags: Flags) -> None:
     if flags["scheduler"] is not None and any(flags[name] for name in _FOR_EVALUATION.split()):
         raise click.UsageError(
             "--scheduler shows what was recorded, so it takes no -f, --config, --plugin, "
-            "--node, --all-nodes or change."
+            "--node, --all-nodes, release or change."
         )
     if flags["paths"] and (flags["kubeconfig"] or flags["context"]):
         raise click.UsageError("Give files with -f or a cluster, not both.")

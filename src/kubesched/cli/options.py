@@ -60,6 +60,19 @@ precise_requeue_option = click.option(
     default=True,
     help="Retry a pod only if it could now fit (default), or on any hint, as kube-scheduler does.",
 )
+release_options = together(
+    click.option(
+        "--emulated-version",
+        metavar="RELEASE",
+        help="Decide as this Kubernetes does, 1.32 to 1.37. Default: the cluster's, else 1.34.",
+    ),
+    click.option(
+        "--feature-gates",
+        metavar="NAME=BOOL,...",
+        multiple=True,
+        help="kube-scheduler's feature gates. Repeats.",
+    ),
+)
 seed_option = click.option("--seed", type=int, default=0, help="Fixes tie-breaks. Default: 0.")
 output_option = click.option(
     "-o",

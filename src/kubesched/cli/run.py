@@ -1,5 +1,6 @@
 """`kubesched run`."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from kubesched.scheduler import Scheduler
     from kubesched.scheduler.config import Config
     from kubesched.scheduler.extenders import TransportFactory
+    from kubesched.scheduler.release import ReleaseOptions
 
 Flags = dict[str, Any]
 
@@ -22,6 +24,7 @@ Flags = dict[str, Any]
 @click.command("run")
 @options.config_option
 @options.plugin_option
+@options.release_options
 @options.cluster_options
 @click.option("--master", metavar="URL", help="The API server, in place of the kubeconfig's.")
 @click.option(
@@ -57,11 +60,11 @@ def command(**flags: Any) -> None:
     if flags["hung_after"] < 1:
         raise click.BadParameter("must be at least 1s.", param_hint="--hung-after")
     logs.set_up(flags["verbosity"], flags["logging_format"], daemon=True)
-    config = _read_config(flags)
+    config, release = _read_config(flags), _release(flags)
     kubeconfig = flags["kubeconfig"] or config.client_connection.kubeconfig
     credentials = Credentials(partial(find_target, kubeconfig, flags["context"], flags["master"]))
     try:
-        asyncio.run(_run(config, credentials, flags))
+        asyncio.run(_run(config, release, credentials, flags))
     except RunError as error:
         raise RunFailure(str(error)) from error
 
@@ -100,6 +103,19 @@ def _read_config(flags: Flags) -> "Config":
     return replace(config, document=document, queue=queue)
 
 
+def _release(flags: Flags) -> "ReleaseOptions":
+    """A control plane often gives all its components the same gates, so others' are let pass."""
+    from kubesched.objects.features import KNOWN_GATES, check_gates
+    from kubesched.scheduler.release import ReleaseOptions
+
+    given = ReleaseOptions.read(flags["emulated_version"], flags["feature_gates"])
+    for name in sorted(given.gates.keys() - KNOWN_GATES):
+        warn(f"--feature-gates: {name}={str(given.gates[name]).lower()} has no effect.")
+    known = {name: value for name, value in given.gates.items() if name in KNOWN_GATES}
+    check_gates(known)
+    return ReleaseOptions(given.emulated, known)
+
+
 def _given(flags: Flags, names: tuple[str, ...]) -> Flags:
     return {name: flags[name] for name in names if flags[name] is not None}
 
@@ -119,15 +135,24 @@ def _lease(config: "Config") -> "LeaseSettings | None":
     )
 
 
-async def _run(config: "Config", credentials: "Credentials", flags: Flags) -> None:
+async def _run(
+    config: "Config", release: "ReleaseOptions", credentials: "Credentials", flags: Flags
+) -> None:
     from kubesched.apiclient.client import Client
+    from kubesched.framework import log
     from kubesched.live.extender import ExtenderConnections
+    from kubesched.live.runner import connect, on_stop_signals
 
     limits = config.client_connection
     async with (
         Client(credentials, qps=limits.qps, burst=limits.burst) as client,
         ExtenderConnections() as transport,
     ):
+        # So far there is nothing to finish or to release.
+        with on_stop_signals(lambda: sys.exit(0)):
+            features = release.features(await connect(client))
+        log.info("Deciding as a release", version=features.release, origin=features.origin)
+        config = config.with_features(features)
         await (_dry_run if flags["dry_run"] else _schedule)(config, client, transport, flags)
 
 

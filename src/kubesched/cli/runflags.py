@@ -34,31 +34,8 @@ _WITHOUT_EFFECT = {
 }
 # Flags whose users would be misled if it went on.
 _REFUSED = {
-    "kubesched decides as version 1.34 does": "emulated-version",
     "read the effective configuration at /configz": "write-config-to",
     "serve one certificate, with --tls-cert-file": "tls-sni-cert-key",
-}
-
-# The feature gates that change decisions, as kubesched has them.
-_GATES = {
-    "AllAlpha": False,
-    "CoordinatedLeaderElection": False,
-    "DRAAdminAccess": True,
-    "DRAConsumableCapacity": False,
-    "DRADeviceBindingConditions": False,
-    "DRADeviceTaints": False,
-    "DRAExtendedResource": False,
-    "DRAPartitionableDevices": False,
-    "DRAPrioritizedList": True,
-    "DynamicResourceAllocation": True,
-    "InPlacePodVerticalScaling": True,
-    "MatchLabelKeysInPodTopologySpread": True,
-    "NodeInclusionPolicyInPodTopologySpread": True,
-    "PodLevelResources": True,
-    "SchedulerQueueingHints": True,
-    "SidecarContainers": True,
-    "StorageCapacityScoring": False,
-    "VolumeAttributesClass": True,
 }
 
 
@@ -111,7 +88,6 @@ upstream_flags = together(
         help="When a pod that nothing has woken is tried anyway. Default: 5m.",
     ),
     click.version_option(package_name="kubesched", prog_name="kubesched", hidden=True),
-    click.option("--feature-gates", multiple=True, hidden=True),
     *(
         _unsupported_option(flag)
         for flags in (*_WITHOUT_EFFECT.values(), *_REFUSED.values())
@@ -129,18 +105,3 @@ def check_unsupported(flags: dict[str, Any]) -> None:
                 if table is _REFUSED:
                     raise click.UsageError(f"--{name} is not supported: {reason}.")
                 warn(f"--{name} has no effect: {reason}.")
-    for setting in filter(None, ",".join(flags["feature_gates"]).replace(" ", "").split(",")):
-        _check_gate(setting.rpartition(":")[2])
-
-
-def _check_gate(setting: str) -> None:
-    name, _, value = setting.partition("=")
-    if value.lower() not in ("true", "false"):
-        raise click.UsageError(f"--feature-gates: write {name}=true or {name}=false.")
-    if name not in _GATES:
-        warn(f"--feature-gates: {setting} has no effect.")
-    elif _GATES[name] != (value.lower() == "true"):
-        raise click.UsageError(
-            f"--feature-gates: {setting} is not supported: kubesched decides as version 1.34 "
-            "does with its default gates. Remove it."
-        )

@@ -59,6 +59,7 @@ change_options = options.together(
 common_options = options.together(
     options.file_options(required=True),
     change_options,
+    options.release_options,
     options.seed_option,
     options.precise_requeue_option,
     options.output_option,

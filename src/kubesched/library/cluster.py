@@ -51,6 +51,7 @@ from kubesched.report.html import comparison_report, simulation_report
 from kubesched.scheduler.collector import short_pauses
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.offline_loop import OfflineLoop
+from kubesched.scheduler.release import ReleaseOptions
 from kubesched.simulate.audit import HintAudit
 from kubesched.simulate.history import History
 from kubesched.simulate.shapes import MAX_ADDED_NODES
@@ -146,7 +147,7 @@ class LoadedCluster(Portable):
             allow_unexpanded=allow_unexpanded,
         )
         with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
-            profiles = settings.config(config)
+            profiles = settings.config(config, self._source)
             with simulating(
                 profiles, settings.seed, settings.progress, "simulating", timing=bool(metrics)
             ) as simulation:
@@ -171,6 +172,7 @@ class LoadedCluster(Portable):
                         report_file, simulation_report(outcome, history, found.entries, warnings)
                     )
         return SimulateResult(
+            _features=profiles.features,
             warnings=warnings,
             unchecked=found.entries,
             _gate=settings.gate,
@@ -213,7 +215,7 @@ class LoadedCluster(Portable):
             others = changed._outcome.other_failures(shown=("pending", "unexpanded"))
             _check_still_there(names, changed, scoped._namespace)
         with collecting_warnings() as warnings:
-            profiles = settings.config(config)
+            profiles = settings.config(config, self._source)
         result = cluster._explain_with(
             profiles,
             config is not None,
@@ -257,7 +259,7 @@ class LoadedCluster(Portable):
 
         answer: PodCapacity | NodeCapacity
         with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
-            profiles = settings.config(config)
+            profiles = settings.config(config, self._source)
             question = self._question(
                 settings, profiles, kinds_watched(profiles), nodes is None, workload
             )
@@ -268,6 +270,7 @@ class LoadedCluster(Portable):
                 answer = nodes_needed(start, question, shape, bound)
             found.extend(answer.outcome.unchecked)
         return CapacityResult(
+            _features=profiles.features,
             warnings=warnings,
             unchecked=found.entries,
             _gate=settings.gate,
@@ -297,7 +300,9 @@ class LoadedCluster(Portable):
         count = whole_number(seeds, "--seeds", 1, _MOST_SEEDS)
         jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
         with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
-            configs = comparing.read_configs(config, settings)
+            configs = comparing.read_configs(
+                config, settings, settings.release.features(self._source.version())
+            )
             first = next(iter(configs.values()))
             question = self._question(settings, first, kinds_watched(*configs.values()))
             documents = config.values() if isinstance(config, dict) else listed(config)
@@ -327,6 +332,7 @@ class LoadedCluster(Portable):
             reported = [run.report for run in runs if run.report is not None]
             write_file(report_file, comparison_report(figures, reported, found.entries, warnings))
         return CompareResult(
+            _features=first.features,
             warnings=warnings,
             unchecked=found.entries,
             _gate=settings.gate,
@@ -353,7 +359,8 @@ class LoadedCluster(Portable):
         name = os.fspath(file)
         named_yaml = name.removesuffix(".gz").endswith((".yaml", ".yml"))
         with collecting_warnings():
-            profiles = read_config(config, listed(plugin))
+            features = ReleaseOptions().features(self._source.version())
+            profiles = read_config(config, listed(plugin), features=features)
             kinds = without_secrets([*kinds_watched(profiles), ControllerRevision])
             redactor = redactor_for(
                 profiles, kinds, map(str, listed(keep_annotations)), self._source.rules
@@ -425,7 +432,13 @@ class LoadedCluster(Portable):
                 if connections is not None:
                     loop.run_until_complete(connections.close())
         advise_workloads(answer, view, evaluator.cluster, lambda: simulating(config, seed))
-        return ExplainResult(warnings=warnings, unchecked=found.entries, _gate=gate, _answer=answer)
+        return ExplainResult(
+            _features=config.features,
+            warnings=warnings,
+            unchecked=found.entries,
+            _gate=gate,
+            _answer=answer,
+        )
 
 
 def _flattened(names: Iterable[object]) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from kubesched.library.options import Settings, listed
 from kubesched.library.parallel import NotPortable, core_count, run_trials
 from kubesched.library.rows import Row
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
-from kubesched.objects import InputError, Pod
+from kubesched.objects import Features, InputError, Pod
 from kubesched.questions.comparison import Figure, measure
 from kubesched.questions.configuration import DocumentSource, read_config
 from kubesched.questions.question import Question
@@ -63,7 +63,9 @@ class Study:
     reported: bool
 
 
-def read_configs(given: Configs | None, settings: Settings) -> dict[str, Config]:
+def read_configs(
+    given: Configs | None, settings: Settings, features: Features
+) -> dict[str, Config]:
     """By the name of its column. The first is the one that the others are compared with."""
     if isinstance(given, Mapping) and _DOCUMENT_KEYS.isdisjoint(given):
         named, sources = True, {str(name): source for name, source in given.items()}
@@ -86,7 +88,7 @@ def read_configs(given: Configs | None, settings: Settings) -> dict[str, Config]
     short = [PurePath(name).name for name in columns]
     names = short if len(set(short)) == len(short) and not named else list(columns)
     return {
-        name: read_config(*each, precise_requeue=settings.precise_requeue)
+        name: read_config(*each, precise_requeue=settings.precise_requeue, features=features)
         for name, each in zip(names, columns.values(), strict=True)
     }
 

@@ -20,6 +20,7 @@ from kubesched.questions.explain.view import View
 from kubesched.questions.snapshot import list_everything
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.scheduler.config import Config
+from kubesched.scheduler.release import FoundVersion
 
 # Each pod's events take a request.
 _PODS_WITH_EVENTS = 10
@@ -37,12 +38,21 @@ class LiveSource:
         self._reader = _RememberingReader(kubeconfig, context)
         self._tolerate_extended = extended_resource_toleration
         self._by_kinds: Cache[frozenset[type[Object]], Manifests] = Cache(2)
+        self._version: FoundVersion | None = None
 
     def describe(self) -> str:
         return self._reader.server
 
+    def version(self) -> FoundVersion | None:
+        if self._version is None:
+            with self._reader as reader:
+                self._version = reader.version()
+        return self._version
+
     def list_usual_kinds(self) -> None:
         """What may not be listed is left for each question to deal with."""
+        with collecting_warnings():
+            self.version()
         with collecting_warnings(), self._reader as reader:
             try:
                 for _ in list_everything(reader, (), Listing(), self.rules):
@@ -84,6 +94,8 @@ class LiveSource:
         return view, selection
 
     def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
+        if version := self.version():
+            listing.version = version.text
         with self._reader as reader:
             yield from list_everything(reader, kinds, listing, self.rules)
 

@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from kubesched.library.sources import ClusterSource
 from kubesched.manifests.sources import Given, PathLike
 from kubesched.objects import InputError, Object
 from kubesched.objects.duration import parse_duration
@@ -19,6 +20,7 @@ from kubesched.questions.configuration import DocumentSource, PluginSource, read
 from kubesched.questions.gate import Gate
 from kubesched.report.progress import Progress
 from kubesched.scheduler.config import Config
+from kubesched.scheduler.release import Gates, ReleaseOptions
 from kubesched.scheduler.strict import suggestion
 
 Texts = str | Iterable[str]
@@ -30,6 +32,8 @@ class Options(TypedDict, total=False):
     plugin: PluginSource | Iterable[PluginSource]
     plugins: Iterable[PluginSource]
     """As the test kit spells `plugin`."""
+    emulated_version: str
+    feature_gates: Gates
     seed: int
     precise_requeue: bool
     drain: Texts
@@ -48,14 +52,18 @@ class Options(TypedDict, total=False):
 @dataclass(frozen=True)
 class Settings:
     plugins: list[PluginSource]
+    release: ReleaseOptions
     seed: int
     precise_requeue: bool
     changes: Changes
     gate: Gate
     progress: Progress | None
 
-    def config(self, source: DocumentSource | None) -> Config:
-        return read_config(source, self.plugins, precise_requeue=self.precise_requeue)
+    def config(self, source: DocumentSource | None, cluster: ClusterSource) -> Config:
+        features = self.release.features(cluster.version())
+        return read_config(
+            source, self.plugins, precise_requeue=self.precise_requeue, features=features
+        )
 
 
 def read_options(
@@ -92,6 +100,7 @@ def read_options(
         shown = False
     return Settings(
         plugins=[*listed(options.get("plugin")), *listed(options.get("plugins"))],
+        release=ReleaseOptions.read(options.get("emulated_version"), options.get("feature_gates")),
         seed=whole_number(options.get("seed", 0), "--seed"),
         precise_requeue=bool(options.get("precise_requeue", True)),
         changes=changes,

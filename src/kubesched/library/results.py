@@ -14,6 +14,7 @@ from kubesched.framework.unchecked import Unchecked
 from kubesched.library import rows
 from kubesched.library.pickling import Portable
 from kubesched.library.rows import Row
+from kubesched.objects import Features
 from kubesched.questions.capacity import NodeCapacity, PodCapacity
 from kubesched.questions.comparison import Comparison
 from kubesched.questions.end_state import EndState
@@ -32,7 +33,7 @@ from kubesched.report.simulation import (
     simulation_page,
     trace_page,
 )
-from kubesched.report.terminal import Page
+from kubesched.report.terminal import FAINT, Page
 from kubesched.scheduler.config import Config
 from kubesched.simulate.audit import MissedEvent
 from kubesched.simulate.trace import Move
@@ -55,6 +56,12 @@ class Result(Portable, ABC):
     unchecked: list[Unchecked]
     """What bears on this answer, and could not be seen or is not modelled."""
     _gate: Gate
+    _features: Features
+
+    @property
+    def kubernetes_version(self) -> str:
+        """The release whose rules gave this answer."""
+        return self._features.release
 
     @property
     def ok(self) -> bool:
@@ -86,7 +93,11 @@ class Result(Portable, ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """A fresh copy of what the command prints with `-o json`."""
-        data = self._data() | {"warnings": self.warnings, "unchecked": self.unchecked}
+        data = self._data() | {
+            "kubernetesVersion": self.kubernetes_version,
+            "warnings": self.warnings,
+            "unchecked": self.unchecked,
+        }
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(data))
         return plain
 
@@ -314,10 +325,16 @@ class ExplainResult(Result):
         selection = self._answer.selection
         short = [each._asdict() for each in selection.shortages]
         others = {"otherFailures": self._of_changes} if self._of_changes else {}
-        return {"pods": pods, "refused": selection.refusals, "short": short, **others}
+        return {
+            "pods": pods,
+            "refused": selection.refusals,
+            "short": short,
+            **others,
+            "kubernetesVersionOrigin": self._features.origin,
+        }
 
     def _page(self, height: int | None, taken: int) -> Page:
-        answer, page = self._answer, Page()
+        answer, page, taken = self._answer, Page(), taken + 1
         shown = answer.pods[:1] if answer.selection.alike else answer.pods
         if answer.groups:
             room = height and height - taken
@@ -329,4 +346,7 @@ class ExplainResult(Result):
             page.extend(explanation_page(each, height=lines, nodes=nodes, all_nodes=every))
         page.extend(remarks_page(answer.selection))
         add_other_failures(page, self._of_changes)
+        page.say(
+            (f"Decided as Kubernetes {self.kubernetes_version}, {self._features.origin}.", FAINT)
+        )
         return page

@@ -9,13 +9,15 @@ from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.operators.snapshots import class_of
-from kubesched.objects import Object
+from kubesched.objects import Node, Object
+from kubesched.objects.features import newest_version
 from kubesched.questions.changes import list_unexpanded, warn_about_input
 from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
 from kubesched.questions.explain.subjects import ObjectName, Selection, select
 from kubesched.questions.explain.view import View
 from kubesched.questions.resources import for_explain
 from kubesched.scheduler.config import Config
+from kubesched.scheduler.release import FoundVersion
 
 Kinds = Sequence[type[Object]]
 
@@ -24,6 +26,8 @@ class ClusterSource(Protocol):
     rules: WorkloadRules
 
     def describe(self) -> str: ...
+
+    def version(self) -> FoundVersion | None: ...
 
     def manifests(self, kinds: Kinds) -> Manifests:
         """The usual kinds, and these."""
@@ -56,6 +60,13 @@ class ParsedSource:
         counts = f"{kinds.count('Node'):,} nodes and {kinds.count('Pod'):,} pods"
         return f"{counts} from {', '.join(self._parsed.paths)}"
 
+    def version(self) -> FoundVersion | None:
+        if recorded := self._parsed.listing.version:
+            return FoundVersion(recorded, "the version that the snapshot recorded")
+        nodes = (obj for obj in self._parsed.objects if isinstance(obj, Node))
+        newest = newest_version(node.status.node_info.kubelet_version for node in nodes)
+        return FoundVersion(newest, "the newest kubeletVersion of the nodes") if newest else None
+
     def manifests(self, kinds: Kinds) -> Manifests:
         more = frozenset(kinds).difference(known_classes().values())
         ordered = [cls for cls in kinds if cls in more]
@@ -82,7 +93,7 @@ class ParsedSource:
         classes = {cls.KIND: cls for cls in (*kinds, *known_classes().values())}
         known = self._parsed.listing
         saved = {kind.name for kind in classes} | {rule.kind for rule in self.rules.saved}
-        listing.add(Listing(set(filter(known.has, saved)), known.forbidden))
+        listing.add(Listing(set(filter(known.has, saved)), known.forbidden, version=known.version))
         yield from (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))
         for each in self._parsed.resources:
             kind = each.rule.kinds[0]._replace(api_version=each.raw["apiVersion"])

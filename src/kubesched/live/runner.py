@@ -12,7 +12,7 @@ from typing import Protocol
 
 from kubesched.apiclient.client import Client, is_transient
 from kubesched.apiclient.pacing import Backoff
-from kubesched.apiclient.resources import resource_name
+from kubesched.apiclient.resources import resource_name, server_version
 from kubesched.apiclient.watch import CannotSync, Sink, Watches
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
@@ -23,6 +23,7 @@ from kubesched.live.permissions import missing_permissions
 from kubesched.live.watchdog import Watchdog
 from kubesched.objects import InputError, Object, parsed
 from kubesched.scheduler.collector import keep_pauses_short
+from kubesched.scheduler.release import FoundVersion
 
 CONNECT_TIMEOUT_SECONDS = 20.0
 # Together within the 30 s that a pod gets by default between SIGTERM and SIGKILL.
@@ -152,7 +153,6 @@ class Runner:
             task.cancel()
 
     async def _start(self, group: asyncio.TaskGroup) -> None:
-        await self._connect()
         await self._check_permissions()
         # Before writes need the Lease, or a plugin that writes as it starts would wait forever.
         await self._core.start()
@@ -218,28 +218,6 @@ class Runner:
         except TimeoutError:
             log.warning("A plugin did not stop in time", seconds=STOP_PLUGINS_SECONDS)
 
-    async def _connect(self) -> None:
-        """Retries for a while, since the control plane may itself be starting."""
-        give_up_at = time.monotonic() + CONNECT_TIMEOUT_SECONDS
-        backoff = Backoff(first=0.5)
-        source = self._client.credentials.target.source
-        while True:
-            try:
-                await self._client.request("GET", "/api", seconds=10)
-                return
-            except ApiError as error:
-                if error.code == 403:
-                    return
-                if error.code == 401:
-                    raise RunError(
-                        f"{self._client.server} refused the credentials of {source}. Renew them."
-                    ) from error
-                untrusted = isinstance(error.__cause__, ssl.SSLCertVerificationError)
-                if untrusted or not is_transient(error) or time.monotonic() > give_up_at:
-                    raise RunError(f"{error}. Check the server of {source}.") from error
-                log.warning("Cannot reach the API server; will try again", err=str(error))
-            await backoff.sleep()
-
     async def _check_permissions(self) -> None:
         if self._api is None:
             return
@@ -270,21 +248,44 @@ class Runner:
     @contextmanager
     def _signals_handled(self) -> Iterator[None]:
         """Signals do not go through the event loop, which a plugin may be blocking."""
-
-        def handle(*_: object) -> None:
-            self._request_stop(within=0 if self._stop.is_set() else EXIT_SECONDS)
-
-        before = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
         if sys.platform != "win32":
             self._loop.add_signal_handler(signal.SIGUSR2, self._log_sizes)
-            before[signal.SIGCONT] = signal.signal(
-                signal.SIGCONT, lambda *_: self._client.abort_write_without_lease()
-            )
-        try:
+            signal.signal(signal.SIGCONT, lambda *_: self._client.abort_write_without_lease())
+        with on_stop_signals(
+            lambda: self._request_stop(0 if self._stop.is_set() else EXIT_SECONDS)
+        ):
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+
+
+@contextmanager
+def on_stop_signals(handle: Callable[[], None]) -> Iterator[None]:
+    stops = signal.SIGTERM, signal.SIGINT
+    before = {each: signal.signal(each, lambda *_: handle()) for each in stops}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+async def connect(client: Client) -> FoundVersion | None:
+    """Returns the server's version. Retries for a while, since it may be starting too."""
+    give_up_at = time.monotonic() + CONNECT_TIMEOUT_SECONDS
+    backoff = Backoff(first=0.5)
+    source = client.credentials.target.source
+    while True:
+        try:
+            return await server_version(client)
+        except ApiError as error:
+            if error.code == 401:
+                raise RunError(
+                    f"{client.server} refused the credentials of {source}. Renew them."
+                ) from error
+            untrusted = isinstance(error.__cause__, ssl.SSLCertVerificationError)
+            if untrusted or not is_transient(error) or time.monotonic() > give_up_at:
+                raise RunError(f"{error}. Check the server of {source}.") from error
+            log.warning("Cannot reach the API server; will try again", err=str(error))
+        await backoff.sleep()
 
 
 async def _forget_parsed() -> None:

@@ -68,7 +68,7 @@ _UNTYPED = {
         status.readyReplicas status.updatedReplicas status.currentNumberScheduled
         status.desiredNumberScheduled status.numberAvailable status.numberReady
         status.updatedNumberScheduled status.active status.terminating""",
-    "Node": "spec.providerID spec.taints.timeAdded status.nodeInfo.kubeletVersion",
+    "Node": "spec.providerID spec.taints.timeAdded",
     "Service": "spec.type spec.allocateLoadBalancerNodePorts spec.ports.nodePort",
     "PodDisruptionBudget": """
         spec.minAvailable spec.maxUnavailable spec.unhealthyPodEvictionPolicy

@@ -18,14 +18,18 @@ class Listing:
     forbidden: set[str] = field(default_factory=set)
     everything: bool = False
     """For a cluster that was written by hand and then simulated, so that it only looks dumped."""
+    version: str = ""
+    """The API server's, if it was asked."""
 
     def has(self, kind: str) -> bool:
         return self.everything or kind in self.listed
 
     def to_json(self) -> Json:
-        return {"listed": sorted(self.listed), "forbidden": sorted(self.forbidden)}
+        version = {"version": self.version} if self.version else {}
+        return {"listed": sorted(self.listed), "forbidden": sorted(self.forbidden)} | version
 
     def add(self, other: "Listing") -> None:
+        self.version = other.version or self.version
         self.listed |= other.listed
         self.forbidden = (self.forbidden | other.forbidden) - self.listed
 

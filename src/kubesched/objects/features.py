@@ -1,7 +1,7 @@
 """What differs between releases of Kubernetes. Releases are compared nowhere else."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -27,6 +27,8 @@ class Features:
 
     release: str = DEFAULT_RELEASE
     """For messages and output. Decide by the other fields."""
+    origin: str = field(default="the default", compare=False)
+    """Why this release was chosen."""
 
     # Filters and their texts.
     taint_reason_names_taint: bool = _on(_releases(until="1.33"))
@@ -89,32 +91,28 @@ class Features:
     @classmethod
     def of(cls, release: str, gates: Mapping[str, bool] | None = None) -> "Features":
         """Raises `InputError` for a gate that cannot be set so in this one of `RELEASES`."""
-        rows = {each.name: each.metadata for each in fields(cls) if each.metadata}
-        values: dict[str, Any] = {name: release in row["on"] for name, row in rows.items()}
-        by_gate = {row["gate"]: name for name, row in rows.items() if row["gate"]}
+        values: dict[str, Any] = {name: release in row["on"] for name, row in _ROWS.items()}
+        check_gates(gates or {})
         for gate, wanted in (gates or {}).items():
-            if gate in _GATES_OF_FIELDS:
+            if (name := _FIELD_OF_GATE.get(gate)) is None or values[name] == wanted:
                 continue
-            if gate not in by_gate:
-                known = ", ".join(sorted([*by_gate, *_GATES_OF_FIELDS]))
+            if release not in (settable := _ROWS[name]["settable"]):
                 raise InputError(
-                    f"--feature-gates: kubesched does not implement {gate!r}. It has {known}."
-                )
-            name = by_gate[gate]
-            settable = rows[name]["settable"]
-            if wanted != values[name] and release not in settable:
-                raise InputError(
-                    f"--feature-gates: {gate} cannot be {str(wanted).lower()} in Kubernetes "
-                    f"{release}, only in {', '.join(settable)}. Leave it out, or give one of "
-                    "those as --emulated-version."
+                    f"--feature-gates: {gate}={str(wanted).lower()} is not supported for "
+                    f"Kubernetes {release}, only for {', '.join(settable)}. Remove it, or give "
+                    "--emulated-version."
                 )
             values[name] = wanted
         return cls(release, **values)
 
 
-# An API server stores the fields of these features only while their gates are on. So the fields
-# count wherever they are present, and the gates change nothing here.
-_GATES_OF_FIELDS = (
+DEFAULT_FEATURES = Features()
+_ROWS = {each.name: each.metadata for each in fields(Features) if each.metadata}
+_FIELD_OF_GATE = {row["gate"]: name for name, row in _ROWS.items() if row["gate"]}
+
+# Most of these decide whether an API server stores a field, which counts wherever it is present.
+_WITHOUT_EFFECT = (
+    "ClearingNominatedNodeNameAfterBinding",
     "DRAAdminAccess",
     "DRAConsumableCapacity",
     "DRADeviceBindingConditions",
@@ -122,15 +120,56 @@ _GATES_OF_FIELDS = (
     "DRAPartitionableDevices",
     "DRAPrioritizedList",
     "DRAResourceClaimDeviceStatus",
+    "DRAResourceClaimGranularStatusAuthorization",
+    "ImageVolume",
     "InPlacePodLevelResourcesVerticalScaling",
+    "OpportunisticBatching",
+    "SchedulerAsyncAPICalls",
+    "VolumeAttributesClass",
     "VolumeLimitScaling",
 )
+# Gates that would change decisions, with the only value that is implemented.
+_FIXED = {
+    "AllAlpha": False,
+    "CompositePodGroup": False,
+    "CoordinatedLeaderElection": False,
+    "DRANodeAllocatableResources": False,
+    "DRASchedulerFilterTimeout": True,
+    "DRAWorkloadResourceClaims": False,
+    "GangScheduling": False,
+    "GenericWorkload": False,
+    "InPlacePodVerticalScalingSchedulerPreemption": False,
+    "MatchLabelKeysInPodTopologySpread": True,
+    "NodeInclusionPolicyInPodTopologySpread": True,
+    "PodGroupPreemptionPolicy": False,
+    "SidecarContainers": True,
+    "TopologyAwareWorkloadScheduling": False,
+    "WorkloadAwarePreemption": False,
+}
+KNOWN_GATES = frozenset([*_FIELD_OF_GATE, *_WITHOUT_EFFECT, *_FIXED])
+
+
+def check_gates(gates: Mapping[str, bool]) -> None:
+    """Raises `InputError` for a setting that is implemented for no release."""
+    for gate, wanted in gates.items():
+        if gate not in KNOWN_GATES or _FIXED.get(gate, wanted) != wanted:
+            raise InputError(
+                f"--feature-gates: {gate}={str(wanted).lower()} is not supported. Remove it. The "
+                f"gates that change decisions here are {', '.join(sorted(_FIELD_OF_GATE))}."
+            )
 
 
 def release_numbers(version: str) -> tuple[int, int] | None:
     """Major and minor of a text such as 1.36 or v1.36.2-eks-4f1b; None if it is no version."""
     found = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})(?![0-9a-zA-Z])", version)
     return (int(found[1]), int(found[2])) if found else None
+
+
+def newest_version(versions: Iterable[str]) -> str | None:
+    by_numbers = {
+        numbers: each for each in sorted(set(versions)) if (numbers := release_numbers(each))
+    }
+    return by_numbers[max(by_numbers)] if by_numbers else None
 
 
 def nearest_release(numbers: tuple[int, int]) -> str:

@@ -31,11 +31,17 @@ class ContainerImage(Struct, frozen=True):
     size_bytes: int = 0
 
 
+class NodeSystemInfo(Struct, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Struct, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     images: tuple[ContainerImage, ...] = ()
+    node_info: NodeSystemInfo = NodeSystemInfo()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True):

@@ -1,6 +1,6 @@
 """The plugins that ship. They reach the scheduler only through the public API."""
 
-from kubesched import Plugin
+from kubesched import Features, Plugin
 from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.defaultbinder import DefaultBinder
 from kubesched.plugins.defaultpreemption import DefaultPreemption
@@ -45,7 +45,16 @@ _DEFAULTS: list[tuple[type[Plugin], int]] = [
     (DefaultBinder, 1),
 ]
 
-DEFAULT_WEIGHTS = {plugin.name: weight for plugin, weight in _DEFAULTS}
-"""The default profile, in order."""
-
 SHIPPED: list[type[Plugin]] = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling]
+
+
+def default_weights(features: Features) -> dict[str, int]:
+    """The default profile, in order."""
+    weights = {plugin.name: weight for plugin, weight in _DEFAULTS}
+    if features.prioritized_list_score:
+        weights[DynamicResources.name] = 2
+    if not features.dynamic_resources:
+        del weights[DynamicResources.name]
+    if features.node_name_filters_first:
+        weights = {NodeName.name: 1} | weights
+    return weights

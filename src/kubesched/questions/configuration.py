@@ -13,7 +13,8 @@ from kubesched.manifests import read_documents
 from kubesched.manifests.operators import rules
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike, to_json
-from kubesched.objects import InputError, Object
+from kubesched.objects import Features, InputError, Object
+from kubesched.objects.features import DEFAULT_FEATURES
 from kubesched.scheduler import schema
 from kubesched.scheduler.config import Config, load_config
 from kubesched.scheduler.registry import load_plugins
@@ -31,14 +32,17 @@ def read_config(
     *,
     profile_name: str | None = None,
     precise_requeue: bool = True,
+    features: Features = DEFAULT_FEATURES,
 ) -> Config:
     """`profile_name` names the one profile that there is with no `config`."""
     plugins = list(dict.fromkeys(each for source in sources for each in _plugins(source)))
     if config is None:
-        loaded = load_config(None, plugins, source="--plugin", profile_name=profile_name)
+        loaded = load_config(
+            None, plugins, source="--plugin", profile_name=profile_name, features=features
+        )
     else:
         document, name = read_document(config, schema.API_VERSION, schema.KIND, "config")
-        loaded = load_config(document, plugins, source=name)
+        loaded = load_config(document, plugins, source=name, features=features)
     for warning in loaded.warnings:
         log.warning(warning)
     return replace(loaded, queue=replace(loaded.queue, precise=precise_requeue))

@@ -9,7 +9,9 @@ from msgspec import structs
 from kubesched.framework.plugin import Plugin, points_of
 from kubesched.framework.runtime import Profile
 from kubesched.objects import Features, InputError, Pod
+from kubesched.objects.features import DEFAULT_FEATURES
 from kubesched.objects.quantity import is_extended_resource
+from kubesched.plugins import default_weights
 from kubesched.queue import QueueSettings
 from kubesched.scheduler import schema
 from kubesched.scheduler.profiles import build_profile, repeated
@@ -17,7 +19,6 @@ from kubesched.scheduler.registry import build_registry
 from kubesched.scheduler.strict import convert
 
 DEFAULT_PROFILE = "default-scheduler"
-_DEFAULT_FEATURES = Features()
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Config:
     profiles: tuple[Profile, ...]
     queue: QueueSettings
     features: Features
+    plugins: tuple[type[Plugin], ...]
+    """Those that were given, beside the shipped and the installed ones."""
     warnings: tuple[str, ...] = ()
     serves_every_pod: bool = False
     """Whether the first profile also takes the pods that name another scheduler."""
@@ -34,6 +37,11 @@ class Config:
     def profile_for(self, pod: Pod) -> str:
         """The name of the profile that would schedule the pod; there may be none by that name."""
         return self.profiles[0].name if self.serves_every_pod else pod.spec.scheduler_name
+
+    def with_features(self, features: Features) -> "Config":
+        """For a release that became known only after the configuration was checked."""
+        profiles = _profiles(self.document, self.plugins, features, [], [])
+        return replace(self, profiles=profiles, features=features)
 
     def without_extender_binds(self) -> "Config":
         """For a simulation, in which an extender must not bind the real cluster's pods."""
@@ -59,7 +67,7 @@ def load_config(
     *,
     source: str = "the configuration",
     profile_name: str | None = None,
-    features: Features = _DEFAULT_FEATURES,
+    features: Features = DEFAULT_FEATURES,
 ) -> Config:
     """Raises `InputError` with every fault at once.
 
@@ -71,14 +79,7 @@ def load_config(
     given = implied_document(plugins, profile_name or DEFAULT_PROFILE) if raw is None else raw
     document = _with_defaults(convert(given, schema.Document, "", faults) or schema.Document())
     faults += _faults(document)
-    registry = build_registry(plugins, _plugin_names(document))
-    profiles = tuple(
-        _ignoring_managed_resources(
-            build_profile(section, document, registry, f"profiles[{index}]", faults, warnings),
-            document,
-        )
-        for index, section in enumerate(document.profiles)
-    )
+    profiles = _profiles(document, plugins, features, faults, warnings)
     faults += _queue_sort_faults(profiles)
     if faults:
         listed = f" {faults[0]}" if len(faults) == 1 else "".join(f"\n  {each}" for each in faults)
@@ -95,9 +96,25 @@ def load_config(
         profiles,
         QueueSettings(document.pod_initial_backoff_seconds, document.pod_max_backoff_seconds),
         features,
+        tuple(plugins),
         tuple(f"{source}: {warning}" for warning in warnings),
         serves_every_pod=raw is None and profile_name is None,
     )
+
+
+def _profiles(
+    document: schema.Document,
+    plugins: Sequence[type[Plugin]],
+    features: Features,
+    faults: list[str],
+    warnings: list[str],
+) -> tuple[Profile, ...]:
+    registry, defaults = build_registry(plugins, _plugin_names(document)), default_weights(features)
+    profiles = (
+        build_profile(each, document, registry, defaults, f"profiles[{index}]", faults, warnings)
+        for index, each in enumerate(document.profiles)
+    )
+    return tuple(_ignoring_managed_resources(each, document) for each in profiles)
 
 
 def implied_document(

@@ -7,7 +7,6 @@ from msgspec.structs import fields
 
 from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, points_of
 from kubesched.framework.runtime import Profile
-from kubesched.plugins import DEFAULT_WEIGHTS
 from kubesched.scheduler.schema import API_VERSION, Document, PluginRef, PluginSet, ProfileSection
 from kubesched.scheduler.strict import convert, suggestion
 
@@ -18,6 +17,7 @@ def build_profile(
     section: ProfileSection,
     document: Document,
     registry: Registry,
+    defaults: Mapping[str, int],
     path: str,
     faults: list[str],
     warnings: list[str],
@@ -29,7 +29,7 @@ def build_profile(
         point: _usable(point, plugin_set, registry, f"{path}.plugins.{point}", faults, warnings)
         for point, plugin_set in sets.items()
     }
-    multi_point = _with_defaults(enabled["multiPoint"], sets["multiPoint"])
+    multi_point = _with_defaults(defaults, enabled["multiPoint"], sets["multiPoint"])
     points = {
         point: _order(point, enabled[point], sets[point], multi_point, registry) for point in POINTS
     }
@@ -92,11 +92,13 @@ def _usable(
     return list(usable.values())
 
 
-def _with_defaults(enabled: list[PluginRef], multi_point: PluginSet) -> list[PluginRef]:
+def _with_defaults(
+    defaults: Mapping[str, int], enabled: list[PluginRef], multi_point: PluginSet
+) -> list[PluginRef]:
     disabled = {ref.name for ref in multi_point.disabled}
     merged = {
         name: PluginRef(name, weight)
-        for name, weight in DEFAULT_WEIGHTS.items()
+        for name, weight in defaults.items()
         if name not in disabled and "*" not in disabled
     }
     # A default that is enabled again keeps its place, and takes the new weight.

@@ -12,6 +12,7 @@ from kubesched.manifests import Manifests
 from kubesched.objects import Namespace, Object, Pod, builtin_classes
 from kubesched.scheduler import schema
 from kubesched.scheduler.config import Config, implied_document, load_config
+from kubesched.scheduler.release import Gates, ReleaseOptions
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing.builders import defaulted
 
@@ -29,6 +30,8 @@ class Cluster:
         args: dict[str, Json] | None = None,
         config: Json | None = None,
         seed: int = 0,
+        emulated_version: str | None = None,
+        feature_gates: Gates | None = None,
     ) -> None:
         """`args` are by plugin name, as in `pluginConfig`. `config` is a whole configuration;
         with it, as on the command line, `plugins` are made available but not enabled."""
@@ -42,6 +45,7 @@ class Cluster:
             given = [{"name": name, "args": each} for name, each in (args or {}).items()]
             config["profiles"][0]["pluginConfig"] = given
         header = {"apiVersion": schema.API_VERSION, "kind": schema.KIND}
+        self._features = ReleaseOptions.read(emulated_version, feature_gates).features()
         self._simulation = Simulation(
             self._configured(header | config, plugins), seed=seed, timing=True
         )
@@ -145,7 +149,9 @@ class Cluster:
         self.close()
 
     def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
-        return load_config(document, plugins, source="the plugins' configuration")
+        return load_config(
+            document, plugins, source="the plugins' configuration", features=self._features
+        )
 
     def _typed(self, obj: Object | Json) -> Object:
         typed = obj if isinstance(obj, Object) else self._parsed(obj)

@@ -268,7 +268,7 @@ def test_a_workload_stands_for_its_pending_pods(explain):
     text = explain.text("deployment.apps/web")
 
     assert text.startswith("default/web-0 is Pending")
-    assert text.endswith("The same goes for 2 more pods of that owner.")
+    assert "The same goes for 2 more pods of that owner. Decided as" in text
 
 
 def test_a_workload_whose_pods_were_scrubbed_of_their_owner_is_not_doubled(explain):

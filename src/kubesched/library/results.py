@@ -346,7 +346,7 @@ class ExplainResult(Result):
             page.extend(explanation_page(each, height=lines, nodes=nodes, all_nodes=every))
         page.extend(remarks_page(answer.selection))
         add_other_failures(page, self._of_changes)
-        page.say(
-            (f"Decided as Kubernetes {self.kubernetes_version}, {self._features.origin}.", FAINT)
-        )
+        if answer.pods or answer.groups:
+            release = f"{self.kubernetes_version}, {self._features.origin}"
+            page.say((f"Decided as Kubernetes {release}.", FAINT))
         return page

@@ -11,7 +11,7 @@ import pytest
 
 from kubesched import Plugin, PluginArgs
 from kubesched.apiclient import kubeconfig
-from kubesched.cli import endpoint
+from kubesched.cli import run_setup
 from kubesched.endpoint.configz import configz
 from kubesched.endpoint.server import MAX_CONNECTIONS
 from kubesched.sandbox import wait_until
@@ -171,7 +171,7 @@ def test_with_no_flag_tokens_go_to_the_pods_account_and_never_to_a_default_kubec
 ):
     flags = {"authentication_kubeconfig": None}
     monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
-    assert endpoint._credentials(flags, "authentication") is None
+    assert run_setup._credentials(flags, "authentication") is None
 
     (tmp_path / "token").write_text("of-the-pod")
     (tmp_path / "ca.crt").write_bytes(plane.certificate.read_bytes())
@@ -179,7 +179,7 @@ def test_with_no_flag_tokens_go_to_the_pods_account_and_never_to_a_default_kubec
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
 
-    identity = endpoint._credentials(flags, "authentication").identity
+    identity = run_setup._credentials(flags, "authentication").identity
     assert identity.headers == (("Authorization", "Bearer of-the-pod"),)
 
 

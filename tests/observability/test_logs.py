@@ -66,6 +66,23 @@ def test_json_gives_back_what_was_logged(capsys):
     }
 
 
+def test_a_daemon_logs_an_error_once_and_then_counts_its_repeats(capsys):
+    log_repeats = logs.set_up(4, "json", daemon=True)
+
+    for name in ("a", "b", "c"):
+        log.error("Raised", exception=KeyError(name), pod=name)
+        log.error("Raised", exception=ValueError(name), pod=name, plugin=name)
+        log.warning("Refused", pod=name)
+    log_repeats()
+    log_repeats()
+
+    lines = [json.loads(line) for line in capsys.readouterr().err.splitlines()]
+    first, counted = [each for each in lines if each.get("err", "").startswith("KeyError")]
+    assert (first["pod"], "traceback" in first, "repeats" in first) == ("a", True, False)
+    assert (counted["pod"], "traceback" in counted, counted["repeats"]) == ("c", False, 2)
+    assert len(lines) == 2 + 3 + 3
+
+
 def test_a_library_does_not_get_verbose_with_us(capsys):
     logs.set_up(10, daemon=True)
 

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import re
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -15,7 +17,10 @@ import numpy as np
 
 from kubesched.framework.log import NOTE
 
+REPEATS_SECONDS = 10.0
+_FORGET_SECONDS = 600.0
 _KINDS_REMEMBERED = 1000
+_EXCEPTION_TEXT = re.compile(r"(?<=Error): .*", re.DOTALL)
 
 _encode = msgspec.json.Encoder(
     enc_hook=lambda value: value.tolist() if isinstance(value, np.generic) else str(value)
@@ -41,22 +46,46 @@ class StderrHandler(logging.Handler):
 
 
 class RepeatFilter(logging.Filter):
-    """Drops a warning or an error that differs from an earlier one only in its pod."""
+    """Drops a record of `level` or above that differs from a recent one only in its pod.
 
-    def __init__(self) -> None:
+    With `counted`, the latest is logged every `REPEATS_SECONDS`, with how many were dropped.
+    """
+
+    def __init__(self, level: int, *, counted: bool) -> None:
         super().__init__()
-        self._seen: set[str] = set()
+        self._level = level
+        self._counted = counted
+        self._seen_at: dict[str, float] = {}
+        self._dropped: dict[str, tuple[int, logging.LogRecord]] = {}
+        self._lock = threading.Lock()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING:
+        if record.levelno < self._level or "repeats" in (fields := _fields(record)):
             return True
-        fields = [(key, value) for key, value in _fields(record).items() if key != "pod"]
-        kind = _json((record.msg, record.args, fields))
-        if kind in self._seen:
-            return False
-        if len(self._seen) < _KINDS_REMEMBERED:
-            self._seen.add(kind)
-        return True
+        fields.pop("pod", None)
+        # An exception's text tends to name the pod, or a key that was read from it.
+        if isinstance(fields.get("err"), str):
+            fields["err"] = _EXCEPTION_TEXT.sub("", fields["err"])
+        kind = f"{record.getMessage()} {fields}"
+        with self._lock:
+            is_new = record.created - self._seen_at.pop(kind, 0) > _FORGET_SECONDS
+            self._seen_at[kind] = record.created
+            if len(self._seen_at) > _KINDS_REMEMBERED:
+                del self._seen_at[next(iter(self._seen_at))]
+            if self._counted and not is_new:
+                if not self._dropped:
+                    timer = threading.Timer(REPEATS_SECONDS, self.log_repeats)
+                    timer.daemon = True
+                    timer.start()
+                self._dropped[kind] = self._dropped.get(kind, (0,))[0] + 1, record
+        return is_new
+
+    def log_repeats(self) -> None:
+        with self._lock:
+            dropped, self._dropped = self._dropped, {}
+        for count, record in dropped.values():
+            record.fields, record.exc_info = _fields(record) | {"repeats": count}, None
+            logging.getLogger().handle(record)
 
 
 def klog_line(record: logging.LogRecord) -> str:
@@ -83,7 +112,8 @@ def json_line(record: logging.LogRecord) -> str:
         entry["traceback"] = stack
     for key, value in _fields(record).items():
         entry[f"{key}_" if key in entry else key] = value
-    return _printable(_json(entry))
+    pairs = (f"{_json(str(key))}:{_json(value)}" for key, value in entry.items())
+    return _printable(f"{{{','.join(pairs)}}}")
 
 
 @lru_cache(maxsize=1)
@@ -131,16 +161,6 @@ def _json(value: object) -> str:
         return _encode(value).decode()
     except (TypeError, ValueError, RecursionError):
         # Half a surrogate pair, a key that JSON cannot have, or a cycle.
-        if isinstance(value, dict):
-            pairs = (f"{_json(str(key))}:{_json_or_text(each)}" for key, each in value.items())
-            return f"{{{','.join(pairs)}}}"
-        return _json_or_text(value)
-
-
-def _json_or_text(value: object) -> str:
-    try:
-        return _encode(value).decode()
-    except (TypeError, ValueError, RecursionError):
         return json.dumps(str(value))
 
 

@@ -1,5 +1,7 @@
 """The log's options, and where its lines go."""
 
+from collections.abc import Callable
+
 import click
 
 from kubesched.cli.options import together
@@ -32,23 +34,27 @@ log_options = together(
 )
 
 
-def set_up(verbosity: int = 0, logging_format: str = "text", *, daemon: bool = False) -> None:
+def set_up(
+    verbosity: int = 0, logging_format: str = "text", *, daemon: bool = False
+) -> Callable[[], None]:
     """Sends our log, and that of plugins and libraries, to standard error.
 
-    A daemon's lines have klog's header. A command's have none, and unless it is verbose, an
-    error that repeats for many pods is logged once.
+    A daemon's lines have klog's header, and it counts the repeats of an error. A command's have
+    none, and unless it is verbose, it drops the repeats of an error or a warning. The function
+    that comes back logs the counts that are still due.
     """
     import logging
 
     from kubesched.cli import logformat
     from kubesched.framework import log
 
-    if logging_format == "json":
-        handler = logformat.StderrHandler(logformat.json_line)
-    else:
-        handler = logformat.StderrHandler(logformat.klog_line if daemon else logformat.plain_line)
-    if not daemon and not verbosity:
-        handler.addFilter(logformat.RepeatFilter())
+    text_line = logformat.klog_line if daemon else logformat.plain_line
+    handler = logformat.StderrHandler(
+        logformat.json_line if logging_format == "json" else text_line
+    )
+    repeats = logformat.RepeatFilter(logging.ERROR if daemon else logging.WARNING, counted=daemon)
+    if daemon or not verbosity:
+        handler.addFilter(repeats)
     root = logging.getLogger()
     # A plugin may have called `basicConfig`, and its handler would repeat each line unquoted.
     ours_or_basic = (logformat.StderrHandler, logging.StreamHandler)
@@ -58,3 +64,4 @@ def set_up(verbosity: int = 0, logging_format: str = "text", *, daemon: bool = F
     root.setLevel(logging.INFO)
     logging.captureWarnings(True)
     log.set_verbosity(verbosity)
+    return repeats.log_repeats

@@ -1,5 +1,6 @@
 """kube-scheduler's flags. Each is honoured, warned about or refused; none is ignored in silence."""
 
+import ipaddress
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +9,6 @@ import click
 
 from kubesched.cli.options import Duration, together
 from kubesched.cli.output import warn
-
-ELECTION = (
-    "leader_elect",
-    "lease_duration",
-    "renew_deadline",
-    "retry_period",
-    "resource_lock",
-    "resource_name",
-    "resource_namespace",
-)
-"""The flags that override the fields of the same name in `leaderElection`."""
 
 # Flags that tune what kubesched does not have. Going on without them is harmless.
 _WITHOUT_EFFECT = {
@@ -31,6 +21,11 @@ _WITHOUT_EFFECT = {
     "each line goes to standard error at once": "log-flush-frequency vmodule "
     "log-json-info-buffer-size log-json-split-stream? "
     "log-text-info-buffer-size log-text-split-stream?",
+    "a self-signed certificate stays in memory; to serve another, use --tls-cert-file": "cert-dir",
+    "Python's defaults apply, all with forward secrecy": "tls-cipher-suites",
+    "no proxy's headers are trusted": "requestheader-allowed-names requestheader-client-ca-file "
+    "requestheader-extra-headers-prefix requestheader-group-headers requestheader-uid-headers "
+    "requestheader-username-headers",
 }
 # Flags whose users would be misled if it went on.
 _REFUSED = {
@@ -96,6 +91,73 @@ upstream_flags = together(
 )
 
 
+def _address(text: str) -> str:
+    return str(ipaddress.ip_address(text or "0.0.0.0"))
+
+
+def _paths(text: str) -> list[str]:
+    paths = [each.strip() for each in text.split(",") if each.strip()]
+    if any("*" in path[:-1] for path in paths):
+        raise ValueError("only a trailing * is allowed, as in /debug/*.")
+    return paths
+
+
+def _ttl(flag: str, name: str) -> Callable[[Any], Any]:
+    return click.option(f"--{flag}", name, type=Duration(), default="10s", hidden=True)
+
+
+endpoint_flags = together(
+    click.option(
+        "--secure-port",
+        type=click.IntRange(0, 65535),
+        default=10259,
+        metavar="PORT",
+        help="For health checks, metrics and /debug; 0 for none. Default: 10259.",
+    ),
+    click.option(
+        "--bind-address", type=_address, default="0.0.0.0", metavar="IP", help="Default: all."
+    ),
+    click.option("--tls-cert-file", default="", metavar="FILE", help="Default: self-signed."),
+    click.option("--tls-private-key-file", default="", metavar="FILE", help="The key to it."),
+    click.option(
+        "--tls-min-version",
+        type=click.Choice([f"VersionTLS1{minor}" for minor in range(4)]),
+        default="VersionTLS12",
+        hidden=True,
+    ),
+    click.option(
+        "--client-ca-file",
+        default="",
+        metavar="FILE",
+        help="Who may sign clients' certificates. Default: whom the cluster trusts.",
+    ),
+    click.option(
+        "--authentication-kubeconfig",
+        metavar="FILE",
+        help="For checking tokens. Default: the pod's account, if in a pod.",
+    ),
+    click.option(
+        "--authorization-kubeconfig",
+        metavar="FILE",
+        help="For checking rights. Default: the pod's account, if in a pod.",
+    ),
+    click.option(
+        "--authorization-always-allow-paths",
+        "open_paths",
+        type=_paths,
+        multiple=True,
+        default=["/healthz,/readyz,/livez"],
+        metavar="PATHS",
+        help="Open to anyone. Default: /healthz,/readyz,/livez.",
+    ),
+    switch("--authentication-skip-lookup", "skip_lookup", hidden=True),
+    switch("--authentication-tolerate-lookup-failure", hidden=True),
+    _ttl("authentication-token-webhook-cache-ttl", "token_ttl"),
+    _ttl("authorization-webhook-cache-authorized-ttl", "allowed_ttl"),
+    _ttl("authorization-webhook-cache-unauthorized-ttl", "denied_ttl"),
+)
+
+
 def check_unsupported(flags: dict[str, Any]) -> None:
     for table in (_REFUSED, _WITHOUT_EFFECT):
         for reason, names in table.items():
@@ -105,3 +167,7 @@ def check_unsupported(flags: dict[str, Any]) -> None:
                 if table is _REFUSED:
                     raise click.UsageError(f"--{name} is not supported: {reason}.")
                 warn(f"--{name} has no effect: {reason}.")
+    if flags["tls_min_version"] < "VersionTLS12":
+        warn("--tls-min-version has no effect: nothing older than TLS 1.2 is served.")
+    if flags["authentication_tolerate_lookup_failure"] is False:
+        warn("--authentication-tolerate-lookup-failure has no effect: the lookup is retried.")

@@ -42,6 +42,11 @@ class Store(Generic[T]):
         for namespace in self._by_namespace:
             yield from self.in_namespace(namespace)
 
+    def copy(self) -> list[T]:
+        """For another thread, which could not iterate while objects come and go."""
+        namespaces = list(self._by_namespace.values())
+        return [each for some in namespaces for each in list(some.values()) if each is not None]
+
     def __len__(self) -> int:
         return sum(map(len, self._by_namespace.values())) - len(self._removed)
 

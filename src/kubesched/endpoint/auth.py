@@ -35,7 +35,7 @@ class AuthSettings:
     token_ttl: float = 10
     allowed_ttl: float = 10
     denied_ttl: float = 10
-    look_up_client_ca: bool = True
+    skip_lookup: bool = False
 
 
 class UserInfo(msgspec.Struct):
@@ -154,7 +154,7 @@ class AccessControl:
 
     async def cluster_ca(self) -> str:
         """The authorities that the cluster trusts for clients, as PEM. Raises `ApiError`."""
-        if self._authentication is None or not self._settings.look_up_client_ca:
+        if self._authentication is None or self._settings.skip_lookup:
             return ""
         try:
             found = await _ask(self._authentication, "GET", _CLUSTER_CA, b"", _ConfigMap)

@@ -1,10 +1,15 @@
 """The configuration in effect, with nothing in it that may be a secret."""
 
+import hashlib
+import inspect
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from kubesched.framework.plugin import Plugin, PluginArgs
+from kubesched.framework.plugin import Plugin, PluginArgs, is_built_in
 from kubesched.framework.runtime import Profile
 from kubesched.scheduler.config import Config
 
@@ -21,6 +26,24 @@ def configz(config: Config) -> dict[str, Any]:
             if (extender["tlsConfig"] or {}).get(field):
                 extender["tlsConfig"][field] = REDACTED
     return {"componentconfig": document}
+
+
+def build_info(config: Config) -> dict[str, str]:
+    """The hash also covers the arguments and the files of outside plugins."""
+    digest = hashlib.sha256(msgspec.json.encode(configz(config)))
+    plugins = [each for profile in config.profiles for each in profile.plugins.values()]
+    for plugin, args in plugins:
+        if not is_built_in(plugin):
+            digest.update(msgspec.json.encode(args, order="deterministic"))
+            with suppress(OSError, TypeError):  # It has no file.
+                digest.update(Path(inspect.getfile(plugin)).read_bytes())
+    return {
+        "version": version("kubesched"),
+        "release": config.features.release,
+        "profiles": ",".join(profile.name for profile in config.profiles),
+        "plugins": ",".join(sorted({plugin.name for plugin, _ in plugins})),
+        "config_hash": digest.hexdigest()[:12],
+    }
 
 
 def _profile(profile: Profile) -> dict[str, Any]:
@@ -46,7 +69,7 @@ def _profile(profile: Profile) -> dict[str, Any]:
 
 def _args(plugin: type[Plugin], args: PluginArgs) -> dict[str, Any]:
     """Any argument of a third-party plugin may be a secret, so all of them are hidden."""
-    if plugin.__module__.startswith("kubesched.plugins."):
+    if is_built_in(plugin):
         shown: dict[str, Any] = _plain(args)
         return shown
     return {field.encode_name: REDACTED for field in msgspec.structs.fields(args)}

@@ -1,42 +1,42 @@
 """The endpoint's certificate, and the authorities that it trusts for clients. Both can rotate."""
 
 import ssl
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kubesched.apiclient.credentials import load_certificate
 from kubesched.endpoint.certificates import self_signed
 from kubesched.objects import InputError
 
 
-@dataclass(frozen=True)
-class TlsSettings:
-    cert_file: str = ""
-    key_file: str = ""
+class TlsSettings(NamedTuple):
+    """The flags of the same names."""
+
+    tls_cert_file: str = ""
+    tls_private_key_file: str = ""
     client_ca_file: str = ""
-    min_version: ssl.TLSVersion = ssl.TLSVersion.TLSv1_2
+    tls_min_version: str = ""
 
 
 class Tls:
     """The constructor and `reload` raise `InputError`; after a fault the old context is kept."""
 
     def __init__(self, settings: TlsSettings, address: str) -> None:
-        if bool(settings.cert_file) != bool(settings.key_file):
+        if bool(settings.tls_cert_file) != bool(settings.tls_private_key_file):
             raise InputError("give both --tls-cert-file and --tls-private-key-file, or neither.")
         self.settings = settings
-        self._self_signed = b"" if settings.cert_file else b"".join(self_signed(address=address))
+        self._address = address
         self._loaded = (b"", "")
         self.reload()
 
     def reload(self, cluster_ca: str = "") -> None:
         """`cluster_ca` is used if there is no --client-ca-file."""
         settings = self.settings
-        own = self._self_signed or b"\n".join(
-            [
-                _read("--tls-cert-file", settings.cert_file),
-                _read("--tls-private-key-file", settings.key_file),
-            ]
-        )
+        if settings.tls_cert_file:
+            own = _read("--tls-cert-file", settings.tls_cert_file) + b"\n"
+            own += _read("--tls-private-key-file", settings.tls_private_key_file)
+        else:
+            own = self._loaded[0] or b"".join(self_signed(address=self._address))
         authorities = cluster_ca
         if settings.client_ca_file:
             pem = _read("--client-ca-file", settings.client_ca_file)
@@ -49,7 +49,8 @@ class Tls:
         settings = self.settings
         # Not `create_default_context`, with which any public authority could vouch for a client.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.minimum_version = settings.min_version
+        if settings.tls_min_version == "VersionTLS13":
+            context.minimum_version = ssl.TLSVersion.TLSv1_3
         # A resumed session would keep the identity of a certificate that has since expired.
         context.options |= ssl.OP_NO_TICKET
         context.num_tickets = 0
@@ -57,8 +58,8 @@ class Tls:
             load_certificate(context, own)
         except ssl.SSLError as error:
             raise InputError(
-                f"{settings.cert_file} and {settings.key_file} are not a certificate and its key. "
-                "Give both as PEM, the key without a password."
+                f"{settings.tls_cert_file} and {settings.tls_private_key_file} are not a "
+                "certificate and its key. Give both as PEM, the key without a password."
             ) from error
         if authorities:
             try:

@@ -59,7 +59,7 @@ class Evaluator(PluginHost):
     async def fits(self, pod: Pod) -> str | None:
         """The node that the pod would get with no preemption."""
         framework = self.framework_to_ask(pod)
-        async with _just_arrived(framework, pod) as arrival:
+        async with just_arrived(framework, pod) as arrival:
             if framework.requeueing.gate(arrival) is not None:
                 return None
             return (await decide(framework, arrival, preview=False)).node or None
@@ -72,7 +72,7 @@ async def evaluate(
     passed_over: Collection[str] = (),
 ) -> Evaluation:
     """As if the pod had just arrived. Nodes `passed_over` are not taken as the nearest."""
-    async with _just_arrived(framework, pod) as arrival:
+    async with just_arrived(framework, pod) as arrival:
         if (gate := framework.requeueing.gate(arrival)) is not None:
             evaluation = Evaluation(arrival, "gated", message=gate.message)
             with suppress(PluginError):
@@ -101,7 +101,7 @@ async def evaluate(
 
 
 @asynccontextmanager
-async def _just_arrived(framework: Framework, pod: Pod) -> AsyncIterator[Pod]:
+async def just_arrived(framework: Framework, pod: Pod) -> AsyncIterator[Pod]:
     """A transaction in which the pod has no node, in place of any version that is there."""
     arrival = pod.unbound() if pod.spec.node_name or pod.finished else pod
     cluster = framework.services.cluster

@@ -45,6 +45,7 @@ class Activity:
         self.running: Hook | None = None
         self.awaited: dict[object, Hook] = {}
         self.extender_calls = 0
+        self.last_to_raise: Hook | None = None
 
     @property
     def waiting(self) -> bool:
@@ -200,6 +201,7 @@ class Hook:
             _owner.set(outer)
 
     def _failed(self, error: BaseException) -> Status:
+        self._activity.last_to_raise = self
         if isinstance(error, MissingStateError | PluginError):
             return Status.error(str(error))
         log.error("Plugin raised an exception", exception=error, plugin=self.name, point=self.point)

@@ -9,156 +9,187 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from kubesched.explain import Evaluator
 from kubesched.framework import log
 from kubesched.objects import Object, Pod
+from kubesched.scheduler.config import Config
+from kubesched.scheduler.extenders import TransportFactory
 
 RECHECK_SECONDS = 2.0
 REPORT_SECONDS = 60.0
 # Past this, binds are counted but not judged, so that the backlog stays bounded.
 MAX_LAG_SECONDS = 60.0
+# A reason is a plugin's own text, and may differ for every pod.
+MAX_REASONS = 100
 
 _RANKS = {1: "our best, or tied with it", 3: "2nd or 3rd", 10: "4th to 10th"}
 _LOWER = "lower"
+_VERDICTS = {
+    "stays": "would stay",
+    "moves": "would move",
+    "fits_nowhere": "would fit nowhere",
+    "crashed": "a plugin crashed",
+}
 
 
-class BindCounts:
-    def __init__(self) -> None:
-        self.ranks: Counter[str] = Counter()
-        self.infeasible = 0
-        self.skipped = 0
-
-    def rank(self, rank: int) -> None:
-        self.ranks[next((name for worst, name in _RANKS.items() if rank <= worst), _LOWER)] += 1
-
-    def report(self) -> str:
-        judged = self.ranks.total() + self.infeasible
-
-        def line(label: str, count: int) -> str:
-            return f"{label:<32}{count:>8,}{count / max(judged, 1):>8.1%}"
-
-        lines = [f"Judged {judged:,} binds by other schedulers. By our rules their node was:"]
-        lines.append(line("  feasible", self.ranks.total()))
-        lines += [line(f"    {name}", self.ranks[name]) for name in (*_RANKS.values(), _LOWER)]
-        lines.append(line("  not feasible", self.infeasible))
-        if self.skipped:
-            lines.append(f"{self.skipped:,} more were not judged; the log says why.")
-        return "\n".join(lines)
+class Verdict(NamedTuple):
+    kind: str
+    """A key of `_VERDICTS`."""
+    plugin: str = ""
+    reason: str = ""
+    rank: int | None = None
+    """Of the pod's node, if that is feasible."""
 
 
-class DryRun:
+class DryRun(Evaluator):
     """Takes the scheduler's place in the `Runner`."""
 
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.tally = BindCounts()
-        self.kinds = evaluator.cluster.kinds
-        self.activity = evaluator.activity
-        self._evaluator = evaluator
-        self._cluster = evaluator.cluster
-        self._inbox = evaluator.inbox
-        self._to_recheck: deque[tuple[float, Pod, str]] = deque()
+    def __init__(self, config: Config, seed: int, transport: TransportFactory) -> None:
+        super().__init__(config, seed=seed, transport=transport)
+        self.metrics = self.services.metrics
+        self.verdicts: Counter[str] = Counter()
+        self._reasons: Counter[Verdict] = Counter()
+        self._ranks: Counter[str] = Counter()
+        self._series = self.metrics.counter(
+            "dry_run_verdicts_total",
+            "Binds by other schedulers, by what would become of the pod here.",
+            ("verdict", "plugin"),
+        )
+        for kind in _VERDICTS:
+            self._series[kind, ""].inc(0)
+        self._skipped = self._series["skipped", ""]
+        self._to_recheck: deque[tuple[float, Pod, Verdict]] = deque()
         self._judging = False
         self._stopping = False
         self._owner = asyncio.Lock()
 
     def notify(self, obj: Object, deleted: bool = False) -> None:
-        self._inbox.put(self._apply, obj, deleted, time.monotonic())
+        self.inbox.put(self._apply, obj, deleted, time.monotonic())
 
     def replace(
         self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str] = ()
     ) -> None:
-        self._inbox.put(self._replace, cls, objects, unreadable)
+        self.inbox.put(self._replace, cls, objects, unreadable)
 
     def sizes(self) -> dict[str, int]:
-        return self._cluster.sizes() | {"inbox": len(self._inbox.entries)}
+        return self.cluster.sizes() | {"inbox": len(self.inbox.entries)}
 
     async def catch_up(self) -> None:
-        await self._evaluator.drain()
-
-    async def start(self) -> None:
-        await self._evaluator.start()
-
-    async def stop(self) -> None:
-        await self._evaluator.stop()
+        await self.drain()
 
     async def run(self) -> None:
         async with self._owner:
             self._judging = True
-            await self._evaluator.start_background()
+            await self.start_background()
             report_at = time.monotonic() + REPORT_SECONDS
-            try:
-                while not self._stopping or self._to_recheck:
-                    await self._inbox.sleep(0.25)
-                    await self.catch_up()
-                    while self._to_recheck and self._to_recheck[0][0] <= time.monotonic():
-                        await self._recheck(*self._to_recheck.popleft()[1:])
-                    if time.monotonic() >= report_at:
-                        report_at = time.monotonic() + REPORT_SECONDS
-                        self._cluster.age_caches()
-                        self._log_tally()
-            finally:
-                self._evaluator.cancel_background()
+            while not self._stopping or self._to_recheck:
+                await self.inbox.sleep(0.25)
+                await self.drain()
+                while self._to_recheck and self._to_recheck[0][0] <= time.monotonic():
+                    await self._recheck(*self._to_recheck.popleft()[1:])
+                if time.monotonic() >= report_at:
+                    report_at = time.monotonic() + REPORT_SECONDS
+                    self.cluster.age_caches()
+                    log.info("Dry run so far", skipped=self._skipped.value, **self.verdicts)
 
     async def shutdown(self) -> None:
         self._stopping = True
-        async with self._owner:
-            self._log_tally()
+        await self._owner.acquire()
+
+    def report(self) -> str:
+        judged, feasible = self.verdicts.total(), self._ranks.total()
+
+        def line(label: str, count: int) -> str:
+            return f"{label:<32}{count:>8,}{count / max(judged, 1):>8.1%}"
+
+        lines = [f"Judged {judged:,} binds by other schedulers. By our rules their node was:"]
+        lines.append(line("  feasible", feasible))
+        lines += [line(f"    {name}", self._ranks[name]) for name in (*_RANKS.values(), _LOWER)]
+        lines.append(line("  not feasible", judged - feasible - self.verdicts["crashed"]))
+        lines.append("With this configuration, the pod:")
+        for kind, label in _VERDICTS.items():
+            lines.append(line(f"  {label}", self.verdicts[kind]))
+            for verdict, count in self._reasons.most_common():
+                if verdict.kind == kind and verdict.reason:
+                    why = ": ".join(filter(None, (verdict.plugin, verdict.reason)))
+                    lines.append(f"{count:>10,}  {why}")
+        if self._skipped.value:
+            lines.append(f"{self._skipped.value:,} more were not judged; the log says why.")
+        return "\n".join(lines)
+
+    def objection(self) -> str:
+        """Why this configuration should not be released, if so."""
+        if not self.verdicts:
+            return "no bind was judged. Keep it running until pods have been scheduled"
+        found = [kind for kind in ("fits_nowhere", "crashed") if self.verdicts[kind]]
+        return "; ".join(f"{_VERDICTS[kind]} ({self.verdicts[kind]:,})" for kind in found)
 
     def _replace(
         self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str]
     ) -> None:
         """Binds that only a list shows are not judged, since their order is lost."""
-        for gone in self._cluster.missing_from(cls, objects, unreadable):
-            self._cluster.apply(gone, deleted=True)
-        self._evaluator.load(objects)
+        for gone in self.cluster.missing_from(cls, objects, unreadable):
+            self.cluster.apply(gone, deleted=True)
+        self.load(objects)
 
     async def _apply(self, obj: Object, deleted: bool, arrived: float) -> None:
         if self._judging and not deleted and isinstance(obj, Pod) and obj.spec.node_name:
-            before = self._cluster.current(obj)
-            served = self._evaluator.framework_for(obj) is not None
-            if served and before is not None and not before.spec.node_name:
+            before = self.cluster.current(obj)
+            if self.framework_for(obj) and before is not None and not before.spec.node_name:
                 await self._check(before, obj, arrived)
-        self._cluster.apply(obj, deleted=deleted)
+        self.cluster.apply(obj, deleted=deleted)
 
     async def _check(self, pending: Pod, bound: Pod, arrived: float) -> None:
         if self._stopping or time.monotonic() - arrived > MAX_LAG_SECONDS:
-            self.tally.skipped += 1
+            self._skipped.inc()
             log.info("Not judged, for lack of time", pod=bound.key)
-        elif objection := await self._judge(pending, bound.spec.node_name):
-            self._to_recheck.append((time.monotonic() + RECHECK_SECONDS, bound, objection))
+        elif (verdict := await self._judge(pending, bound.spec.node_name)).rank:
+            self._count(bound, verdict)
+        else:
+            self._to_recheck.append((time.monotonic() + RECHECK_SECONDS, bound, verdict))
         # A burst must not keep the loop from its watches and its heartbeat.
         await asyncio.sleep(0)
 
-    async def _recheck(self, bound: Pod, objection: str) -> None:
-        node = bound.spec.node_name
-        if self._cluster.current(bound) is None or await self._judge(bound, node):
-            self.tally.infeasible += 1
-            log.warning("Bound to a node that we refuse", pod=bound.key, node=node, why=objection)
+    async def _recheck(self, bound: Pod, first: Verdict) -> None:
+        if first.kind != "crashed" and self.cluster.current(bound) is not None:
+            second = await self._judge(bound, bound.spec.node_name)
+            first = second if second.rank else first
+        self._count(bound, first)
 
-    async def _judge(self, pod: Pod, node: str) -> str:
-        """Tallies the node's rank if it is feasible, and otherwise returns why it is not."""
-        evaluation = await self._evaluator.evaluate(pod)
+    async def _judge(self, pod: Pod, node: str) -> Verdict:
+        self.activity.last_to_raise = None
+        evaluation = await self.evaluate(pod)
+        if (hook := self.activity.last_to_raise) or evaluation.outcome == "error":
+            return Verdict("crashed", hook.name if hook else "", evaluation.message or "it raised")
+        kind = "moves" if evaluation.outcome in ("fits", "preempts") else "fits_nowhere"
         result = evaluation.nodes.get(node)
-        if result is None:
-            return evaluation.message or "there is no such node"
-        if result.rejections:
-            return "; ".join(f"{name}: {', '.join(why)}" for name, why in result.rejections.items())
-        if evaluation.outcome == "gated":
-            return evaluation.message or "the pod is gated"
-        total = sum((result.scores or {}).values())
-        others = (sum(each.scores.values()) for each in evaluation.nodes.values() if each.scores)
-        rank = 1 + sum(other > total for other in others)
-        self.tally.rank(rank)
-        log.info("Judged a bind", v=2, pod=pod.key, node=node, rank=rank, ours=evaluation.node)
-        return ""
+        if result is None or evaluation.outcome == "gated":
+            return Verdict(kind, "", evaluation.message or "there is no such node")
+        for plugin, reasons in result.rejections.items():
+            return Verdict(kind, plugin, ", ".join(reasons))
+        scores = result.scores or {}
+        others = [each.scores for each in evaluation.nodes.values() if each.scores]
+        total = sum(scores.values())
+        if not (better := [each for each in others if sum(each.values()) > total]):
+            return Verdict("stays", rank=1)
+        best = max(better, key=lambda each: sum(each.values()))
+        plugin = max(best, key=lambda name: best[name] - scores.get(name, 0))
+        return Verdict("moves", plugin, "scores another node higher", 1 + len(better))
 
-    def _log_tally(self) -> None:
-        tally = self.tally
-        log.info(
-            "Dry run so far",
-            feasible=tally.ranks.total(),
-            best=tally.ranks[_RANKS[1]],
-            infeasible=tally.infeasible,
-            skipped=tally.skipped,
-        )
+    def _count(self, bound: Pod, verdict: Verdict) -> None:
+        kind, plugin, reason, rank = verdict
+        self.verdicts[kind] += 1
+        self._series[kind, plugin].inc()
+        key = Verdict(kind, plugin, reason)
+        has_room = key in self._reasons or len(self._reasons) < MAX_REASONS
+        self._reasons[key if has_room else Verdict(kind, plugin, "other reasons")] += 1
+        fields = {"pod": bound.key, "node": bound.spec.node_name, "verdict": kind}
+        if rank:
+            self._ranks[next((name for n, name in _RANKS.items() if rank <= n), _LOWER)] += 1
+            log.info("Judged a bind", v=2, **fields, rank=rank)
+        elif kind == "crashed":
+            log.error("Could not judge a bind", pod=bound.key, plugin=plugin, err=reason)
+        else:
+            log.warning("Bound to a node that we refuse", **fields, why=f"{plugin}: {reason}")

@@ -6,22 +6,23 @@ import signal
 import ssl
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol
 
 from kubesched.apiclient.client import Client, is_transient
 from kubesched.apiclient.pacing import Backoff
 from kubesched.apiclient.resources import resource_name, server_version
-from kubesched.apiclient.watch import CannotSync, Sink, Watches
+from kubesched.apiclient.watch import CannotSync, Watches
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.framework.hooks import Activity
 from kubesched.live.api import LiveApi
+from kubesched.live.dryrun import DryRun
 from kubesched.live.election import Elector, LeaseSettings
 from kubesched.live.permissions import missing_permissions
+from kubesched.live.plugin_check import find_broken_plugin
 from kubesched.live.watchdog import Watchdog
-from kubesched.objects import InputError, Object, parsed
+from kubesched.objects import InputError, parsed
+from kubesched.scheduler import Scheduler
 from kubesched.scheduler.collector import keep_pauses_short
 from kubesched.scheduler.release import FoundVersion
 
@@ -32,35 +33,11 @@ FLUSH_EVENTS_SECONDS = 3.0
 STOP_PLUGINS_SECONDS = 5.0
 EXIT_SECONDS = 27.0
 FORGET_SECONDS = 120.0
+CHECK_PLUGINS_SECONDS = 2.0
 
 
 class RunError(Exception):
     """`run` cannot start or cannot go on. The message says what to fix."""
-
-
-class Core(Sink, Protocol):
-    """The scheduler, or the `DryRun` that replaces it."""
-
-    @property
-    def kinds(self) -> Iterable[type[Object]]: ...
-
-    @property
-    def activity(self) -> Activity: ...
-
-    def sizes(self) -> dict[str, int]: ...
-
-    async def start(self) -> None:
-        """Start the plugins. Raises `InputError` if one of them cannot start."""
-
-    async def catch_up(self) -> None: ...
-
-    async def run(self) -> None: ...
-
-    async def shutdown(self) -> None:
-        """Decide nothing more, and wait for the binds that are under way."""
-
-    async def stop(self) -> None:
-        """Stop the plugins that have started."""
 
 
 class Runner:
@@ -68,25 +45,23 @@ class Runner:
 
     def __init__(
         self,
-        core: Core,
+        core: Scheduler | DryRun,
         client: Client,
         api: LiveApi | None,
         lease: LeaseSettings | None,
         *,
         hung_after: float,
-        sync_when_standby: bool = True,
     ) -> None:
         self.watchdog = Watchdog(hung_after, core.activity)
         self._hung_after = hung_after
-        self._core = core
-        self._client = client
+        self.core = core
+        self.client = client
         self._api = api
-        self._sync_when_standby = sync_when_standby
         self._loop = asyncio.get_running_loop()
         self._stop = asyncio.Event()
         self._lost = False
         self._binds_timed_out = False
-        self._ready = False
+        self._waiting_for: str | None = "the caches are not synced yet"
         self._scheduling: asyncio.Task[None] | None = None
         self._watches: Watches | None = None
         self._elector = None
@@ -104,7 +79,7 @@ class Runner:
             return "shutting down"
         if self._elector is not None and self._elector.refusal is not None:
             return "the lease cannot be created"
-        return self.watchdog.problem() if self._ready else "the caches are not synced yet"
+        return self._waiting_for or self.watchdog.problem()
 
     @property
     def leading(self) -> Callable[[], bool] | None:
@@ -155,41 +130,47 @@ class Runner:
     async def _start(self, group: asyncio.TaskGroup) -> None:
         await self._check_permissions()
         # Before writes need the Lease, or a plugin that writes as it starts would wait forever.
-        await self._core.start()
+        await self.core.start()
         if (elector := self._elector) is not None:
-            self._client.may_write = elector.may_write
-        if elector is None or self._sync_when_standby:
-            # A replica that cannot sync must not take the Lease from one that can.
-            watches = await self._sync(group, math.inf)
-            if elector is not None:
-                await self._stand_by(elector)
-                assert elector.leading_since is not None
-                await watches.catch_up(elector.leading_since, self._hung_after)
-                await self._core.catch_up()
-        else:
+            self.client.may_write = elector.may_write
+        if elector is not None and self.core.config.document.delay_cache_until_active:
             await self._stand_by(elector)
             await self._sync(group, self._hung_after)
-        self._ready = True
+            if fault := await find_broken_plugin(self.core):
+                raise RunError(f"{fault}. Leaving the lease to another.")
+        else:
+            # A replica that cannot sync or decide must not take the Lease from one that can.
+            watches = await self._sync(group, math.inf)
+            while self._api is not None and (fault := await find_broken_plugin(self.core)):
+                self._waiting_for = fault
+                log.error("Staying unready and leaving the lease to others", err=fault)
+                await asyncio.sleep(CHECK_PLUGINS_SECONDS)
+                await self.core.catch_up()
+            if elector is not None:
+                await watches.catch_up(await self._stand_by(elector), self._hung_after)
+                await self.core.catch_up()
+        self._waiting_for = None
         log.info("Starting to schedule")
-        self._scheduling = group.create_task(self._core.run())
+        self._scheduling = group.create_task(self.core.run())
 
     async def _sync(self, group: asyncio.TaskGroup, give_up_after: float) -> Watches:
-        watches = self._watches = Watches(self._client, self._core.kinds, self._core, group)
+        watches = self._watches = Watches(self.client, self.core.kinds, self.core, group)
         if forbidden := await watches.first_sync(give_up_after):
             raise self._not_allowed(
                 [f"list and watch {resource_name(w.cls.KIND)}" for w in forbidden]
             )
-        await self._core.catch_up()
+        await self.core.catch_up()
         log.info("Caches are synced")
         return watches
 
-    async def _stand_by(self, elector: Elector) -> None:
-        """Returns as the leader."""
+    async def _stand_by(self, elector: Elector) -> float:
+        """Returns the time at which it became the leader."""
         elector.start()
         while elector.leading_since is None:
             await asyncio.sleep(0.05)
-            self._ready = elector.tried
-            await self._core.catch_up()
+            self._waiting_for = None if elector.tried else "the lease has not been read yet"
+            await self.core.catch_up()
+        return elector.leading_since
 
     def _why_lost(self) -> RunError:
         assert self._elector is not None
@@ -202,7 +183,7 @@ class Runner:
 
     async def _finish(self) -> None:
         try:
-            await asyncio.wait_for(self._core.shutdown(), FINISH_BINDS_SECONDS)
+            await asyncio.wait_for(self.core.shutdown(), FINISH_BINDS_SECONDS)
         except TimeoutError:
             self._binds_timed_out = True
             log.warning("Some binds did not finish in time; leaving the lease to expire")
@@ -214,7 +195,7 @@ class Runner:
         self._stop.set()
         self.watchdog.exit_within(EXIT_SECONDS)
         try:
-            await asyncio.wait_for(self._core.stop(), STOP_PLUGINS_SECONDS)
+            await asyncio.wait_for(self.core.stop(), STOP_PLUGINS_SECONDS)
         except TimeoutError:
             log.warning("A plugin did not stop in time", seconds=STOP_PLUGINS_SECONDS)
 
@@ -222,18 +203,18 @@ class Runner:
         if self._api is None:
             return
         lease = None if self._elector is None else self._elector.settings
-        if missing := await missing_permissions(self._client, lease):
+        if missing := await missing_permissions(self.client, lease):
             raise self._not_allowed([str(each) for each in missing])
 
     def _not_allowed(self, actions: list[str]) -> RunError:
         return RunError(
-            f"the user of {self._client.credentials.target.source} may not: {'; '.join(actions)}. "
+            f"the user of {self.client.credentials.target.source} may not: {'; '.join(actions)}. "
             "Grant these in its role; deploy/rbac.yaml has the rules."
         )
 
     def _log_sizes(self) -> None:
         events = {} if self._api is None else self._api.events.sizes()
-        sizes = self._core.sizes() | events | {"parsed_values": parsed.count_remembered()}
+        sizes = self.core.sizes() | events | {"parsed_values": parsed.count_remembered()}
         log.info("Sizes of queues and caches", **sizes)
 
     def _on_lost(self) -> None:
@@ -250,7 +231,7 @@ class Runner:
         """Signals do not go through the event loop, which a plugin may be blocking."""
         if sys.platform != "win32":
             self._loop.add_signal_handler(signal.SIGUSR2, self._log_sizes)
-            signal.signal(signal.SIGCONT, lambda *_: self._client.abort_write_without_lease())
+            signal.signal(signal.SIGCONT, lambda *_: self.client.abort_write_without_lease())
         with on_stop_signals(
             lambda: self._request_stop(0 if self._stop.is_set() else EXIT_SECONDS)
         ):

@@ -59,6 +59,7 @@ class QueuedPod(Struct, eq=False):
     redraws: int = 0
     """Attempts in which chance chose a node or victims. Ties fall anew after each."""
     first_attempt_at: float | None = None
+    ungated_at: float | None = None
     backoff_ends: float = 0
     activated_in_flight: bool = False
     gate_failed: bool = False

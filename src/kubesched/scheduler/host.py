@@ -105,6 +105,9 @@ class PluginHost:
                 waitedSeconds=_FIRST_LOAD_SECONDS,
             )
 
+    def plugins_with_held_tasks(self) -> list[object]:
+        return [context.run(lambda: self.activity.caller) for _, context in self._from_setup]
+
     async def stop(self) -> None:
         """Cancels the plugins' background tasks, and awaits their `stop`."""
         self.cancel_background()

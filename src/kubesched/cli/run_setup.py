@@ -1,0 +1,189 @@
+"""Puts the parts of `kubesched run` together, as its flags say."""
+
+import asyncio
+import sys
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import click
+from msgspec import structs
+
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.kubeconfig import find_target, in_cluster_target
+from kubesched.cli import RunFailure
+from kubesched.cli.output import warn
+from kubesched.endpoint.configz import build_info
+from kubesched.explain.scorelog import score_logs
+from kubesched.framework import log
+from kubesched.framework.backlog import backlog
+from kubesched.live.api import LiveApi, with_lease_check
+from kubesched.live.dryrun import DryRun
+from kubesched.live.election import LeaseSettings
+from kubesched.live.extender import ExtenderConnections
+from kubesched.live.runner import RunError, Runner, connect, on_stop_signals
+from kubesched.objects import InputError, Pod
+from kubesched.objects.duration import parse_duration
+from kubesched.objects.features import KNOWN_GATES, check_gates
+from kubesched.questions.configuration import read_config
+from kubesched.scheduler import Scheduler
+from kubesched.scheduler.config import Config
+from kubesched.scheduler.extenders import TransportFactory
+from kubesched.scheduler.release import ReleaseOptions
+
+Flags = dict[str, Any]
+
+
+def run(flags: Flags) -> None:
+    config, release = _read_config(flags), _release(flags)
+    kubeconfig = flags["kubeconfig"] or config.client_connection.kubeconfig
+    credentials = Credentials(partial(find_target, kubeconfig, flags["context"], flags["master"]))
+    try:
+        asyncio.run(_run(config, release, credentials, flags))
+    except RunError as error:
+        raise RunFailure(str(error)) from error
+
+
+def _read_config(flags: Flags) -> Config:
+    """The file, with the flags that override its fields of the same name."""
+    config = read_config(
+        flags["config"],
+        flags["plugin"],
+        # A dry run has no pods of its own, so it looks at everyone's.
+        profile_name=None if flags["dry_run"] else "kubesched",
+        precise_requeue=flags["precise_requeue"],
+    )
+    election = config.leader_election
+    election = structs.replace(election, **_given(flags, election.__struct_fields__))
+    if faults := list(election.faults()):
+        raise InputError(f"the --leader-elect flags: {'; '.join(faults)}.")
+    limits = _given(flags, ("qps", "burst"))
+    if limits and flags["config"]:
+        warn("--kube-api-qps and --kube-api-burst are ignored with --config. Set clientConnection.")
+        limits = {}
+    # As in the file, zero stands for the default.
+    limits = {name: value for name, value in limits.items() if value}
+    document = structs.replace(
+        config.document,
+        leader_election=election,
+        client_connection=structs.replace(config.client_connection, **limits),
+    )
+    queue = replace(config.queue, **_given(flags, ("max_in_pool",)))
+    return replace(config, document=document, queue=queue)
+
+
+def _release(flags: Flags) -> ReleaseOptions:
+    """A control plane often gives all its components the same gates, so others' are let pass."""
+    given = ReleaseOptions.read(flags["emulated_version"], flags["feature_gates"])
+    for name in sorted(given.gates.keys() - KNOWN_GATES):
+        warn(f"--feature-gates: {name}={str(given.gates[name]).lower()} has no effect.")
+    known = {name: value for name, value in given.gates.items() if name in KNOWN_GATES}
+    check_gates(known)
+    return ReleaseOptions(given.emulated, known)
+
+
+def _given(flags: Flags, names: Collection[str]) -> Flags:
+    return {name: flags[name] for name in names if flags[name] is not None}
+
+
+def _lease(config: Config) -> LeaseSettings | None:
+    election = config.leader_election
+    if not election.leader_elect:
+        return None
+    durations = (election.lease_duration, election.renew_deadline, election.retry_period)
+    return LeaseSettings(
+        election.resource_name or config.profiles[0].name,
+        election.resource_namespace or "kube-system",
+        *map(parse_duration, durations),
+    )
+
+
+async def _run(
+    config: Config, release: ReleaseOptions, credentials: Credentials, flags: Flags
+) -> None:
+    limits = config.client_connection
+    async with (
+        Client(credentials, qps=limits.qps, burst=limits.burst) as client,
+        ExtenderConnections() as transport,
+    ):
+        # So far there is nothing to finish or to release.
+        with on_stop_signals(lambda: sys.exit(0)):
+            features = release.features(await connect(client))
+        log.info("Deciding as a release", version=features.release, origin=features.origin)
+        config = config.with_features(features)
+        log.info("Starting kubesched", v=0, **build_info(config))
+        await (_dry_run if flags["dry_run"] else _schedule)(config, client, transport, flags)
+
+
+async def _schedule(
+    config: Config, client: Client, transport: TransportFactory, flags: Flags
+) -> None:
+    api = LiveApi(client)
+    transport = with_lease_check(transport, client)
+    scheduler = Scheduler(
+        config, api, seed=flags["seed"], transport=transport, observers=score_logs()
+    )
+    runner = Runner(scheduler, client, api, _lease(config), hung_after=flags["hung_after"])
+    scheduler.may_decide = runner.leading
+    api.events.find_pod = scheduler.cluster.objects(Pod).get
+    with backlog.batching(), _endpoint(runner, flags):
+        await runner.run()
+
+
+async def _dry_run(
+    config: Config, client: Client, transport: TransportFactory, flags: Flags
+) -> None:
+    log.info("This is a dry run: it writes nothing, and judges the binds of other schedulers")
+    dry_run = DryRun(config, flags["seed"] or 0, transport)
+    runner = Runner(dry_run, client, api=None, lease=None, hung_after=flags["hung_after"])
+    with _endpoint(runner, flags):
+        await runner.run()
+    click.echo(dry_run.report())
+    if flags["fail_on_pending"] and (objection := dry_run.objection()):
+        raise RunFailure(f"--fail-on-pending: {objection}.")
+
+
+def _endpoint(runner: Runner, flags: Flags) -> AbstractContextManager[object]:
+    """Serves, and records decisions, inside a `with` block."""
+    if not flags["secure_port"]:
+        return nullcontext()
+
+    # aiohttp and prometheus-client are slow to load.
+    from kubesched.endpoint.auth import AuthSettings
+    from kubesched.endpoint.health import Health
+    from kubesched.endpoint.metrics import add_waiting_ages, process_metrics
+    from kubesched.endpoint.routes import build_routes
+    from kubesched.endpoint.server import Endpoint
+    from kubesched.endpoint.tls import Tls, TlsSettings
+    from kubesched.explain.flight_recorder import Recorder
+
+    core, recorder = runner.core, None
+    if isinstance(core, Scheduler):
+        recorder = Recorder(core)
+        core.observers.append(recorder)
+        add_waiting_ages(core)
+    metrics = process_metrics(core.config, runner.client, runner.unready, runner.leading)
+    health = Health(runner.watchdog.problem, runner.unready)
+    routes = build_routes(core.config, health, [metrics, core.metrics], recorder)
+    address = flags["bind_address"]
+    tls = Tls(TlsSettings(**_given(flags, TlsSettings._fields)), address)
+    auth = AuthSettings(
+        _credentials(flags, "authentication"),
+        _credentials(flags, "authorization"),
+        [path for paths in flags["open_paths"] for path in paths],
+        **_given(flags, ("token_ttl", "allowed_ttl", "denied_ttl", "skip_lookup")),
+    )
+    return Endpoint(address, flags["secure_port"], tls, auth, routes)
+
+
+def _credentials(flags: Flags, purpose: str) -> Credentials | None:
+    if kubeconfig := flags[f"{purpose}_kubeconfig"]:
+        return Credentials(partial(find_target, kubeconfig))
+    try:
+        return Credentials(in_cluster_target)
+    except InputError:
+        log.warning(f"No --{purpose}-kubeconfig, so no token opens /metrics or /debug")
+        return None

@@ -4,6 +4,8 @@ import pytest
 
 from kubesched.manifests import load
 from kubesched.manifests.kinds import as_workload
+from kubesched.manifests.redaction import Redactor
+from kubesched.objects import InputError
 from tests.support.manifests import (
     dumped,
     load_objects,
@@ -66,6 +68,7 @@ def test_workloads_that_make_no_pods_are_named(tmp_path):
         (workload("Deployment", "a", replica=3), "spec.replica", "replicas?"),
         (workload("StatefulSet", "a", tolerations=[]), "spec.tolerations", "indentation."),
         (dumped(workload("Job", "a", pod_spec(toleration=[]))), "spec.toleration", "tolerations?"),
+        (workload("StatefulSet", "a", strategy={}), "spec.strategy", "indentation."),
         (node("a", taint=[]), "spec.taint", "taints?"),
         (
             pod("a", volumes=[{"persistentVolumeclaim": {}}, {"emptyDir": {}}]),
@@ -100,6 +103,68 @@ def test_a_mistyped_field_is_refused(obj, field, hint, tmp_path):
     (refusal,) = load_objects(tmp_path, obj).refused
     assert f"{field}: is not a field" in refusal.reason
     assert refusal.reason.endswith(hint)
+
+
+def volume(**source):
+    return pod("a", volumes=[{"name": "v", **source}])
+
+
+def slice_with(**device):
+    return manifest("ResourceSlice", "a", spec={"devices": [{"name": "d", **device}]})
+
+
+LATER = {
+    "spec.volumes.flash": volume(flash={}),
+    "spec.volumes.emptyDir.tier": volume(emptyDir={"tier": 1}),
+    "spec.volumes.ephemeral.volumeClaimTemplate.spec.tier": volume(
+        ephemeral={"volumeClaimTemplate": {"spec": {"tier": "hot"}}}
+    ),
+    "spec.schedulingGroup": pod("a", schedulingGroup={"podGroupName": "g"}),
+    "spec.template.spec.workloadRef": workload("Job", "a", pod_spec(workloadRef={"name": "g"})),
+    "spec.rack": node("a", rack="r1"),
+    "spec.tier": manifest("PersistentVolumeClaim", "a", spec={"tier": "hot"}),
+    "spec.devices.tier": slice_with(tier=1, attributes={"any": {"int": 1}}),
+    "spec.devices.budget": manifest("ResourceClaim", "a", spec={"devices": {"budget": 1}}),
+}
+
+
+@pytest.mark.parametrize("field", LATER)
+@pytest.mark.parametrize("form", ["manifest", "dump", "snapshot"])
+def test_a_field_of_a_later_release_is_unchecked_by_name(field, form):
+    raw = LATER[field] if form == "manifest" else dumped(LATER[field])
+    if form == "snapshot":
+        raw = Redactor().redacted(load([raw]).objects[0])
+    loaded = load([raw])
+    (entry,) = loaded.unchecked
+    assert (entry["what"], entry["kind"], loaded.refused) == ("fields", raw["kind"], [])
+    assert f" {field}," in entry["detail"]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        manifest("StorageClass", "a", provisioner="p", tier="hot"),
+        manifest("PodDisruptionBudget", "a", spec={"tier": "hot"}),
+        manifest("PersistentVolume", "a", spec={"csi": {"tier": "hot"}}),
+    ],
+    ids=lambda raw: raw["kind"],
+)
+def test_an_unknown_field_of_any_new_object_is_unchecked(raw):
+    assert "tier" in load([raw]).unchecked[0]["detail"]
+
+
+def test_what_a_server_adds_outside_a_spec_is_no_concern():
+    raw = dumped(node("a", taints=[{"effect": "NoSchedule", "timeAdded": None}]))
+    raw["status"]["weather"] = raw["metadata"]["weather"] = "fine"
+    assert load([raw]).unchecked == []
+
+
+@pytest.mark.parametrize("name", ["Bad Name", "a.b", "a" * 64, "-a"])
+def test_an_invalid_namespace_is_not_accepted(name):
+    with pytest.raises(InputError, match="is not a valid name"):
+        load([pod("a")], namespace=name)
+    (refusal,) = load([pod("a", meta={"namespace": name})]).refused
+    assert "metadata.namespace: is not a valid name" in refusal.reason
 
 
 def test_an_invalid_name_is_refused(tmp_path):

@@ -4,7 +4,7 @@ import copy
 import json
 
 from kubesched.manifests import load
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Deployment, known_classes
+from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.strategic_merge import strategic_merge
 from kubesched.manifests.typos import find_typos
 from kubesched.objects.patch import merge_patch
@@ -201,4 +201,4 @@ def test_no_field_of_the_server_is_taken_for_a_typo(plane):
         schemas = document["components"]["schemas"]
         (schema,) = (each for name, each in schemas.items() if name.endswith(f".{kind}"))
         raw = with_every_field(schema, schemas)
-        assert find_typos(Deployment if kind in WORKLOAD_KINDS else cls, raw) == [], kind
+        assert list(map(str, find_typos(kind, raw))) == [], kind

@@ -5,7 +5,7 @@ The fields of the typed classes are found by themselves. Code that reads another
 `ANNOTATIONS`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache, reduce
 from typing import Any, Literal, TypeAlias
 
@@ -14,8 +14,6 @@ from msgspec import inspect
 from kubesched.manifests.kinds import WORKLOAD_KINDS, TemplateSpec, Workload, known_classes
 from kubesched.manifests.pod_security import SecuredSpec
 from kubesched.objects import Object
-from kubesched.objects.devices import ResourceClaimSpec
-from kubesched.objects.storage import PersistentVolumeClaimSpec
 
 Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
 """True keeps a whole value. A dict keeps those fields of a map, or of each map in a list;
@@ -132,29 +130,21 @@ def named(paths: str) -> Fields:
 @cache
 def fields_read(cls: type[Object]) -> Fields:
     kind = cls.KIND.name
-    common = merged(_typed(Object), named(_UNTYPED["*"]))
+    common = merged(typed(Object), named(_UNTYPED["*"]))
     if kind not in known_classes() or known_classes()[kind].KIND != cls.KIND:
         # A plugin's class. With no field of its own, it can be read only through `raw`.
         if cls.__struct_fields__ == Object.__struct_fields__:
             return merged(common, {"*": True})
-        return merged(common, _typed(cls, untyped=True))
-    read = [common, _typed(known_classes()[kind]), named(_UNTYPED.get(kind, ""))]
+        return merged(common, typed(cls, untyped=True))
+    read = [common, typed(known_classes()[kind]), named(_UNTYPED.get(kind, ""))]
     if cls is not known_classes()[kind]:
-        read.append(_typed(cls, untyped=True))
-    claim = merged(_at("metadata", _METADATA), _at("spec", _typed(PersistentVolumeClaimSpec)))
+        read.append(typed(cls, untyped=True))
     if kind == "Pod":
-        read += (_at("spec", _typed(each)) for each in (TemplateSpec, SecuredSpec))
-        read.append(_at("spec.volumes.ephemeral.volumeClaimTemplate", claim))
+        read += (_at("spec", typed(each)) for each in (TemplateSpec, SecuredSpec))
     elif kind in WORKLOAD_KINDS:
         spec = part(fields_read(known_classes()["Pod"]), ["spec"]) or {}
-        read += _typed(Workload), named(_UNTYPED["Workload"]), _at("spec.template.spec", spec)
-        read.append(_at("spec.volumeClaimTemplates", claim))
-    elif kind == "ResourceClaimTemplate":
-        read.append(_at("spec.spec", _typed(ResourceClaimSpec)))
+        read += typed(Workload), named(_UNTYPED["Workload"]), _at("spec.template.spec", spec)
     return merged(*read)
-
-
-_METADATA: Fields = {"name": True, "labels": True, "annotations": True}
 
 
 def _at(path: str, fields: Fields) -> Fields:
@@ -163,17 +153,20 @@ def _at(path: str, fields: Fields) -> Fields:
     return fields
 
 
-def _typed(cls: type, *, untyped: "Fields | None" = None) -> Fields:
-    """`untyped` is what to keep where the class says `Any`; by default, only that it is there."""
+def typed(cls: type, *, untyped: "Fields | None" = None, more: Mapping[str, str] = {}) -> Fields:
+    """`untyped` is what to keep where the class says `Any`; by default, only that it is there.
+    `more` has further paths, by the name of the class that they are within."""
 
     def within(info: inspect.Type, outer: tuple[type, ...]) -> Fields:
         match info:
             case inspect.StructType() if info.cls not in outer:
-                return {
+                own = {
                     each.encode_name: within(each.type, (*outer, info.cls))
                     for each in info.fields
                     if not each.encode_name.startswith("$")
                 }
+                further: Any = named(more.get(info.cls.__name__, ""))
+                return {**further, **own}
             case inspect.DictType():
                 values = within(info.value_type, outer)
                 return True if values is True else {"*": values}

@@ -1,50 +1,37 @@
 """Finds the faults in an object that would make a simulation of it wrong."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar, get_args
 
 import msgspec
+from msgspec.structs import fields
 
 from kubesched.manifests import limits
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
-    Json,
-    LimitRange,
     PodTemplate,
-    ResourceClaimTemplate,
-    ResourceQuota,
-    RuntimeClass,
-    Strategy,
-    Workload,
-    WorkloadSpec,
     as_workload,
     builtin_kind,
     json_of,
 )
-from kubesched.manifests.raw_values import UNRENDERED
+from kubesched.manifests.raw_values import NO_BREAK_ADVICE, NO_BREAK_SPACE, UNRENDERED
 from kubesched.objects import (
     LabelSelector,
-    Node,
+    NodeSelector,
     Object,
-    ObjectMeta,
-    Pod,
     Quantity,
+    Struct,
     compile_selector,
     parse_quantity,
 )
-from kubesched.objects.devices import ResourceClaimSpec
 from kubesched.objects.patch import without_nulls
-from kubesched.objects.podspec import PodSpec, ResourceRequirements
+from kubesched.objects.podspec import PodAffinityTerm, PodSpec
 from kubesched.objects.selectors import requirement_fault
-from kubesched.objects.storage import (
-    CSIStorageCapacity,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-)
 
 T = TypeVar("T")
+_Rule = Callable[[str, Any], None]
 
 _EXPECTED = re.compile(r"Expected `(.*)`, got `(.*)`")
 _TYPE_WORDS = {
@@ -55,15 +42,18 @@ _TYPE_WORDS = {
     "object": "a map",
     "array": "a list",
 }
+_ABSENT: tuple[object, ...] = (None, (), {})
 _COUNT = re.compile(r"[0-9]{1,9}%?")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_ACTIONS = ("Ignore", "Count", "FailJob")
+_FREE_TEXT = ("annotations", "args", "command", "value", "message", "description", "expression")
 
 
 class Fault(Exception):
     """A field, and what is wrong with it. The caller knows the file and the object."""
 
-    def __init__(self, field: str, problem: str) -> None:
-        super().__init__(f"{field}: {problem}" if field else problem)
+    def __init__(self, *parts: str) -> None:
+        super().__init__(": ".join(filter(None, parts)).lstrip("."))
 
 
 def type_fault(error: msgspec.DecodeError, raw: Any, prefix: str = "") -> Fault:
@@ -72,10 +62,10 @@ def type_fault(error: msgspec.DecodeError, raw: Any, prefix: str = "") -> Fault:
     path = path.removesuffix("`")
     found = _EXPECTED.fullmatch(problem)
     if found is None:
-        return Fault(f"{prefix}{path}".lstrip("."), f"{problem}. Correct the value.")
+        return Fault(prefix + path, f"{problem}. Correct the value.")
     types = [each for each in found[1].split(" | ") if each != "null"]
     path, value = _locate(raw, path, found[2])
-    field = f"{prefix}{path}".lstrip(".")
+    field = prefix + path
     if isinstance(value, str) and "{{" in value:
         return Fault(field, f"{value!r} {UNRENDERED}")
     wanted = " or ".join(_TYPE_WORDS.get(each, each) for each in types)
@@ -105,200 +95,102 @@ def _locate(value: Any, path: str, json_type: str) -> tuple[str, Any]:
 
 
 def check(obj: Object, *, dumped: bool) -> None:
-    """Raises `Fault`. A server has checked most of what a dump holds."""
+    """Raises `Fault`. A server has checked most of what a dump holds, but people edit workloads."""
     kind = builtin_kind(obj)
-    if not dumped:
-        _check_metadata("metadata", obj.metadata)
-    if isinstance(obj, Pod):
-        _check_pod_quantities("spec", obj.spec)
-        if obj.status.container_statuses:
-            _check_status_quantities(obj)
-        if not dumped:
-            raw = json_of(obj)
-            _check_pod("spec", _convert(raw, PodTemplate, "").spec, raw.get("spec", {}))
-    elif isinstance(obj, Node):
-        _check_quantities("status.capacity", obj.status.capacity)
-        _check_quantities("status.allocatable", obj.status.allocatable)
-        for index, taint in enumerate(obj.spec.taints):
-            _check_choice(f"spec.taints[{index}].effect", taint.effect, _EFFECTS)
-    elif kind in WORKLOAD_KINDS:
-        _check_workload(obj, dumped)
+    whole = not dumped or (kind in WORKLOAD_KINDS and not obj.controller)
+    if kind in WORKLOAD_KINDS:
+        _check_workload(obj, whole)
+    elif kind == "Pod" and whole:
+        template = _convert(json_of(obj), PodTemplate, "")
+        _check_parts("", template, whole)
+        _check_has_containers("spec", template.spec)
     elif kind:
-        _check_other(obj, kind)
-
-
-def _check_other(obj: Object, kind: str) -> None:
-    if isinstance(obj, RuntimeClass):
-        _check_quantities("overhead.podFixed", obj.overhead.pod_fixed)
-    elif isinstance(obj, ResourceQuota):
-        _check_quantities("spec.hard", obj.spec.hard)
-        _check_quantities("status.used", obj.status.used)
-    elif isinstance(obj, LimitRange):
-        for index, item in enumerate(msgspec.to_builtins(obj.spec.limits)):
-            for field in item.keys() - {"type"}:
-                _check_quantities(f"spec.limits[{index}].{field}", item[field])
-    elif isinstance(obj, ResourceClaimTemplate):
-        _convert(without_nulls(obj.spec.spec), ResourceClaimSpec, "spec.spec")
-    elif isinstance(obj, PersistentVolumeClaim):
-        _check_quantities("spec.resources.requests", obj.spec.resources.requests)
-    elif isinstance(obj, PersistentVolume):
-        _check_quantities("spec.capacity", obj.spec.capacity)
-    elif isinstance(obj, CSIStorageCapacity):
-        sizes = {"capacity": obj.capacity or 0, "maximumVolumeSize": obj.maximum_volume_size or 0}
-        _check_quantities("", sizes)
-    elif isinstance(obj, StorageClass):
-        modes = ("Immediate", "WaitForFirstConsumer")
-        _check_choice("volumeBindingMode", obj.volume_binding_mode, modes)
-    elif kind == "PodDisruptionBudget":
+        _check_parts("", obj, whole)
+    else:
+        _check_parts(".metadata", obj.metadata, whole)
+    if kind == "PodDisruptionBudget":
         spec = obj.raw.get("spec") or {}
         for field in ("minAvailable", "maxUnavailable"):
             _check_count(f"spec.{field}", spec.get(field))
 
 
-def _check_workload(obj: Object, dumped: bool) -> None:
+def check_no_break_spaces(value: Any, path: str = "", *, free_text: bool = False) -> None:
+    """Text copied from a web page has them, and YAML takes them for part of a word."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            check_no_break_spaces(key, f"{path}.{key}")
+            check_no_break_spaces(item, f"{path}.{key}", free_text=free_text or key in _FREE_TEXT)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            check_no_break_spaces(item, f"{path}[{index}]", free_text=free_text)
+    elif isinstance(value, str) and NO_BREAK_SPACE in value:
+        # One may also have turned a map or a list of free text into one text.
+        collapsed = path.endswith((".annotations", ".args", ".command"))
+        if collapsed or not free_text:
+            raise Fault(path, NO_BREAK_ADVICE)
+
+
+def _check_workload(obj: Object, whole: bool) -> None:
     try:
         workload = as_workload(obj)
     except msgspec.ValidationError as error:
-        raise type_fault(error, without_nulls(obj.raw)) from error
+        raise type_fault(error, json_of(obj)) from error
+    _check_parts("", workload, whole)
     spec = workload.spec
-    _check_pod_quantities("spec.template.spec", spec.template.spec)
-    for field in ("replicas", "parallelism"):
-        if not 0 <= getattr(spec, field) <= limits.MAX_REPLICAS:
-            raise Fault(
-                f"spec.{field}",
-                f"{getattr(spec, field)} is not between 0 and the limit of "
-                f"{limits.MAX_REPLICAS:,}. Give a number in that range.",
-            )
-    _check_strategy("spec.strategy", spec.strategy, "Recreate")
-    _check_strategy("spec.updateStrategy", spec.update_strategy, "OnDelete")
-    _check_choice(
-        "spec.podManagementPolicy", spec.pod_management_policy, ("OrderedReady", "Parallel")
-    )
-    if obj.KIND.name == "Job":
-        _check_job(spec)
-    if dumped and obj.controller:
-        return
-    raw = without_nulls(obj.raw).get("spec", {})
-    for index, claim in enumerate(raw.get("volumeClaimTemplates", ())):
-        _check_claim(f"spec.volumeClaimTemplates[{index}]", claim)
-    _check_metadata("spec.template.metadata", spec.template.metadata)
-    _check_pod("spec.template.spec", spec.template.spec, raw.get("template", {}).get("spec", {}))
-    if obj.KIND.name != "ReplicationController":
-        _check_selects_template(workload, raw.get("selector", {}))
+    if spec.backoff_limit_per_index is not None:
+        if spec.completion_mode != "Indexed":
+            fix = "Add `completionMode: Indexed`."
+            raise Fault("spec.backoffLimitPerIndex", f"needs indexes. {fix}")
+    elif policy := spec.pod_failure_policy:
+        for index, rule in enumerate(policy.rules):
+            _one_of(*_ACTIONS)(f"spec.podFailurePolicy.rules[{index}].action", rule.action)
+    if whole:
+        _check_has_containers("spec.template.spec", spec.template.spec)
+    if whole and obj.KIND.name != "ReplicationController":
+        selector = _convert(without_nulls(spec.selector), LabelSelector, "spec.selector")
+        if not compile_selector(selector).matches(spec.template.metadata.labels):
+            problem = "does not match spec.template.metadata.labels"
+            raise Fault("spec.selector", f"{problem}. Give the template those labels.")
 
 
-def _check_job(spec: WorkloadSpec) -> None:
-    replacement = ("", "Failed", "TerminatingOrFailed")
-    _check_choice("spec.podReplacementPolicy", spec.pod_replacement_policy, replacement)
-    per_index = spec.backoff_limit_per_index is not None
-    if per_index and spec.completion_mode != "Indexed":
-        raise Fault("spec.backoffLimitPerIndex", "needs indexes. Add `completionMode: Indexed`.")
-    actions = ("Ignore", "Count", "FailJob", *["FailIndex"] * per_index)
-    for index, rule in enumerate(spec.pod_failure_policy.rules if spec.pod_failure_policy else ()):
-        field = f"spec.podFailurePolicy.rules[{index}]"
-        _check_choice(f"{field}.action", rule.action, actions)
-        if rule.on_exit_codes:
-            operator = rule.on_exit_codes.operator
-            _check_choice(f"{field}.onExitCodes.operator", operator, ("In", "NotIn"))
+def _check_parts(path: str, value: Any, whole: bool) -> None:
+    if type(value) is tuple:
+        for index, item in enumerate(value):
+            _check_parts(f"{path}[{index}]", item, whole)
+    elif type(value) is dict:
+        for key, item in value.items():
+            _check_parts(f"{path}.{key}", item, whole)
+    else:
+        for name, key, rule in _rules_of(value.__class__, whole):
+            if (item := getattr(value, name)) in _ABSENT:
+                continue
+            if rule:
+                rule(f"{path}.{key}", item)
+            else:
+                _check_parts(f"{path}.{key}", item, whole)
 
 
-def _check_selects_template(workload: Workload, raw: Json) -> None:
-    selector = compile_selector(_convert(raw, LabelSelector, "spec.selector"))
-    if not selector.matches(workload.spec.template.metadata.labels):
-        raise Fault(
-            "spec.selector",
-            "does not match spec.template.metadata.labels. Give the template those labels.",
-        )
+@cache
+def _rules_of(cls: type, whole: bool) -> list[tuple[str, str, _Rule | None]]:
+    """The fields with something to check, each with its rule, or None if that is further in."""
+    rules: list[tuple[str, str, _Rule | None]] = []
+    for field in fields(cls):
+        name, key = field.name, f"{cls.__name__}.{field.encode_name}"
+        if field.type in (dict[str, Quantity], dict[str, Quantity] | None):
+            rules.append((name, field.encode_name, _check_quantities))
+        elif field.type in (Quantity, Quantity | None):
+            rules.append((name, field.encode_name, _check_quantity))
+        elif rule := _RULES.get(key) or (whole and _RULES_FOR_MANIFESTS.get(key)):
+            rules.append((name, field.encode_name, rule))
+        if (inner := _struct_in(field.type)) and _rules_of(inner, whole):
+            rules.append((name, field.encode_name, None))
+    return rules
 
 
-def _check_strategy(field: str, strategy: Strategy, other_type: str) -> None:
-    _check_choice(f"{field}.type", strategy.type, ("RollingUpdate", other_type))
-    _check_count(f"{field}.rollingUpdate.maxSurge", strategy.rolling_update.max_surge)
-    _check_count(f"{field}.rollingUpdate.maxUnavailable", strategy.rolling_update.max_unavailable)
-
-
-def _check_count(field: str, value: object) -> None:
-    if value is not None and not _COUNT.fullmatch(str(value)):
-        raise Fault(field, f"{value!r} is not a count. Write a number such as 1, or 25%.")
-
-
-def _check_choice(field: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        _check_rendered(field, value)
-        raise Fault(
-            field, f"{value!r} is not valid. Write one of {', '.join(filter(None, choices))}."
-        )
-
-
-def _check_metadata(field: str, meta: ObjectMeta) -> None:
-    _check_rendered(f"{field}.name", meta.name)
-    _check_rendered(f"{field}.namespace", meta.namespace)
-    for key, value in meta.labels.items():
-        _check_rendered(f"{field}.labels.{key}", value)
-
-
-def _check_rendered(field: str, text: str) -> None:
-    if "{{" in text:
-        raise Fault(field, f"{text!r} {UNRENDERED}")
-
-
-def _check_pod(field: str, spec: PodSpec, raw: Json) -> None:
-    if not spec.containers:
-        raise Fault(
-            f"{field}.containers",
-            "there are none, so the file is cut off or wrongly indented, or this is a patch. "
-            "Give the whole object.",
-        )
-    for index, container in enumerate(spec.containers):
-        _check_rendered(f"{field}.containers[{index}].image", container.image)
-    _check_rendered(f"{field}.priorityClassName", spec.priority_class_name)
-    for key, value in spec.node_selector.items():
-        _check_rendered(f"{field}.nodeSelector.{key}", value)
-    for index, toleration in enumerate(spec.tolerations):
-        place = f"{field}.tolerations[{index}]"
-        _check_choice(f"{place}.operator", toleration.operator, ("", "Equal", "Exists"))
-        _check_choice(f"{place}.effect", toleration.effect, ("", *_EFFECTS))
-    for index, constraint in enumerate(spec.topology_spread_constraints):
-        place = f"{field}.topologySpreadConstraints[{index}]"
-        choices = ("DoNotSchedule", "ScheduleAnyway")
-        _check_choice(f"{place}.whenUnsatisfiable", constraint.when_unsatisfiable, choices)
-        _check_selector(f"{place}.labelSelector", constraint.label_selector)
-    if "affinity" in raw:
-        _check_affinity(f"{field}.affinity", spec)
-    for index, volume in enumerate(raw.get("volumes", ())):
-        if "ephemeral" in volume:
-            place = f"{field}.volumes[{index}].ephemeral"
-            template = _convert(volume["ephemeral"], Json, place).get("volumeClaimTemplate", {})
-            _check_claim(f"{place}.volumeClaimTemplate", template)
-
-
-def _check_affinity(field: str, spec: PodSpec) -> None:
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
-    affinity = spec.affinity
-    if nodes := affinity.node_affinity.required:
-        for index, node_term in enumerate(nodes.node_selector_terms):
-            # The server lets some faults pass here, such as `Gt` with text.
-            if node_term.fault and ".operator: " in node_term.fault:
-                place = f"{field}.nodeAffinity.{required}.nodeSelectorTerms[{index}]"
-                raise Fault("", f"{place}.{node_term.fault}. Write one of those.")
-    sides = {"podAffinity": affinity.pod_affinity, "podAntiAffinity": affinity.pod_anti_affinity}
-    for name, side in sides.items():
-        for index, term in enumerate(side.required):
-            place = f"{field}.{name}.{required}[{index}]"
-            if not term.topology_key:
-                raise Fault(f"{place}.topologyKey", "is missing. Name a label of the nodes.")
-            _check_selector(f"{place}.labelSelector", term.label_selector)
-
-
-def _check_selector(field: str, selector: LabelSelector | None) -> None:
-    for index, requirement in enumerate(selector.match_expressions if selector else ()):
-        if fault := requirement_fault(requirement):
-            raise Fault("", f"{field}.matchExpressions[{index}].{fault}. Correct the requirement.")
-
-
-def _check_claim(field: str, raw: Any) -> None:
-    claim = _convert(raw, PersistentVolumeClaim, field)
-    _check_quantities(f"{field}.spec.resources.requests", claim.spec.resources.requests)
+def _struct_in(annotation: Any) -> type | None:
+    if isinstance(annotation, type) and issubclass(annotation, Struct):
+        return annotation
+    return next(filter(None, map(_struct_in, get_args(annotation))), None)
 
 
 def _convert(raw: Any, cls: type[T], field: str) -> T:
@@ -308,38 +200,108 @@ def _convert(raw: Any, cls: type[T], field: str) -> T:
         raise type_fault(error, raw, field) from error
 
 
-def _check_pod_quantities(field: str, spec: PodSpec) -> None:
-    for name, containers in (
-        ("containers", spec.containers),
-        ("initContainers", spec.init_containers),
-    ):
-        for index, container in enumerate(containers):
-            _check_resources(f"{field}.{name}[{index}].resources", container.resources)
-    _check_resources(f"{field}.resources", spec.resources)
-    if spec.overhead:
-        _check_quantities(f"{field}.overhead", spec.overhead)
-
-
-def _check_status_quantities(pod: Pod) -> None:
-    for status in pod.status.container_statuses + pod.status.init_container_statuses:
-        if status.resources is not None:
-            _check_quantities("status.containerStatuses", status.resources.requests)
-            _check_quantities("status.containerStatuses", status.allocated_resources or {})
-
-
-def _check_resources(field: str, resources: ResourceRequirements) -> None:
-    if resources.requests:
-        _check_quantities(f"{field}.requests", resources.requests)
-    if resources.limits:
-        _check_quantities(f"{field}.limits", resources.limits)
-
-
 def _check_quantities(field: str, quantities: Mapping[str, Quantity]) -> None:
     for resource, quantity in quantities.items():
-        try:
-            if parse_quantity(quantity) < 0:
-                raise ValueError(f"{quantity!r} is negative. Write 0 or more.")
-        except ValueError as error:
-            place = f"{field}.{resource}".lstrip(".")
-            _check_rendered(place, str(quantity))
-            raise Fault(place, str(error)) from error
+        _check_quantity(f"{field}.{resource}", quantity)
+
+
+def _check_quantity(field: str, quantity: Quantity) -> None:
+    try:
+        if parse_quantity(quantity) < 0:
+            raise ValueError(f"{quantity!r} is negative. Write 0 or more.")
+    except ValueError as error:
+        _check_rendered(field, str(quantity))
+        raise Fault(field, str(error)) from error
+
+
+def _check_replicas(field: str, count: int) -> None:
+    if not 0 <= count <= limits.MAX_REPLICAS:
+        allowed = f"between 0 and the limit of {limits.MAX_REPLICAS:,}"
+        raise Fault(field, f"{count} is not {allowed}. Give a number in that range.")
+
+
+def _check_count(field: str, value: object) -> None:
+    if value is not None and not _COUNT.fullmatch(str(value)):
+        raise Fault(field, f"{value!r} is not a count. Write a number such as 1, or 25%.")
+
+
+def _one_of(*choices: str, within: str = "") -> _Rule:
+    """`within` names the attribute to check, where the field is a map."""
+
+    def check_choice(field: str, value: Any) -> None:
+        if within:
+            field, value = f"{field}.{within}", getattr(value, within)
+        if value not in choices:
+            _check_rendered(field, value)
+            listed = ", ".join(filter(None, choices))
+            raise Fault(field, f"{value!r} is not valid. Write one of {listed}.")
+
+    return check_choice
+
+
+def _check_rendered(field: str, value: str | Mapping[str, str]) -> None:
+    if not isinstance(value, str):
+        for key, text in value.items():
+            _check_rendered(f"{field}.{key}", text)
+    elif "{{" in value:
+        raise Fault(field, f"{value!r} {UNRENDERED}")
+
+
+def _check_has_containers(field: str, spec: PodSpec) -> None:
+    if not spec.containers:
+        raise Fault(
+            f"{field}.containers",
+            "there are none, so the file is cut off or wrongly indented, or this is a patch. "
+            "Give the whole object.",
+        )
+
+
+def _check_node_terms(field: str, selector: NodeSelector) -> None:
+    for index, term in enumerate(selector.node_selector_terms):
+        # The server lets some faults pass here, such as `Gt` with text.
+        if term.fault and ".operator: " in term.fault:
+            raise Fault(f"{field}.nodeSelectorTerms[{index}].{term.fault}. Write one of those.")
+
+
+def _check_pod_terms(field: str, terms: tuple[PodAffinityTerm, ...]) -> None:
+    for index, term in enumerate(terms):
+        if not term.topology_key:
+            raise Fault(f"{field}[{index}].topologyKey", "is missing. Name a label of the nodes.")
+        _check_selector(f"{field}[{index}].labelSelector", term.label_selector)
+
+
+def _check_selector(field: str, selector: LabelSelector | None) -> None:
+    for index, requirement in enumerate(selector.match_expressions if selector else ()):
+        if fault := requirement_fault(requirement):
+            raise Fault(f"{field}.matchExpressions[{index}].{fault}. Correct the requirement.")
+
+
+# By class and field. Quantities are found by their type.
+_RULES: dict[str, _Rule] = {
+    "Taint.effect": _one_of(*_EFFECTS),
+    "StorageClass.volumeBindingMode": _one_of("Immediate", "WaitForFirstConsumer"),
+    "WorkloadSpec.replicas": _check_replicas,
+    "WorkloadSpec.parallelism": _check_replicas,
+    "WorkloadSpec.strategy": _one_of("RollingUpdate", "Recreate", within="type"),
+    "WorkloadSpec.updateStrategy": _one_of("RollingUpdate", "OnDelete", within="type"),
+    "WorkloadSpec.podManagementPolicy": _one_of("OrderedReady", "Parallel"),
+    "WorkloadSpec.podReplacementPolicy": _one_of("", "Failed", "TerminatingOrFailed"),
+    "RollingUpdate.maxSurge": _check_count,
+    "RollingUpdate.maxUnavailable": _check_count,
+    "PodFailureRule.action": _one_of(*_ACTIONS, "FailIndex"),
+    "ExitCodePattern.operator": _one_of("In", "NotIn"),
+}
+_RULES_FOR_MANIFESTS: dict[str, _Rule] = {
+    "ObjectMeta.name": _check_rendered,
+    "ObjectMeta.namespace": _check_rendered,
+    "ObjectMeta.labels": _check_rendered,
+    "Container.image": _check_rendered,
+    "TemplateSpec.priorityClassName": _check_rendered,
+    "TemplateSpec.nodeSelector": _check_rendered,
+    "Toleration.operator": _one_of("", "Equal", "Exists"),
+    "Toleration.effect": _one_of("", *_EFFECTS),
+    "TopologySpreadConstraint.whenUnsatisfiable": _one_of("DoNotSchedule", "ScheduleAnyway"),
+    "TopologySpreadConstraint.labelSelector": _check_selector,
+    "NodeAffinitySpec.requiredDuringSchedulingIgnoredDuringExecution": _check_node_terms,
+    "PodAffinity.requiredDuringSchedulingIgnoredDuringExecution": _check_pod_terms,
+}

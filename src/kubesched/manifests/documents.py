@@ -11,8 +11,15 @@ import yaml
 from kubesched.framework import unchecked
 from kubesched.manifests import limits
 from kubesched.manifests.json_reader import JsonReader
-from kubesched.manifests.no_break_spaces import ADVICE, NO_BREAK_SPACE, noting_lines
-from kubesched.manifests.raw_values import CUT_OFF, UNRENDERED, PastLimit, RawValue, Unreadable
+from kubesched.manifests.raw_values import (
+    CUT_OFF,
+    NO_BREAK_ADVICE,
+    NO_BREAK_SPACE,
+    UNRENDERED,
+    PastLimit,
+    RawValue,
+    Unreadable,
+)
 from kubesched.manifests.scalars import resolve
 from kubesched.manifests.sources import PathLike, Source, find_sources
 from kubesched.manifests.yaml_reader import read_yaml
@@ -25,6 +32,9 @@ _LINES_BACK = 20
 _TEMPLATE_ACTION = re.compile(r"\{\{[-\s]*[.$a-zA-Z/(\"]")
 # How kubectl and the API server start an object. Matching it saves a pass over each one.
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
+_WHERE_SYNTAX_NEEDS_A_SPACE = re.compile(
+    r"^[-. ]*\xa0|[:,\[\]{}\"'|>] *\xa0|\xa0(?= *(?:[#\]}]|\r?$))", re.MULTILINE
+)
 
 
 class DocumentEntry(NamedTuple):
@@ -145,13 +155,13 @@ def _require_map(source: Source, value: RawValue) -> None:
         fix = "Remove the text, or give the file that holds the objects."
         raise InputError(
             f"{source.name}: line {value.line}: expected an object with apiVersion and kind, "
-            f"not {text!r}. {ADVICE if NO_BREAK_SPACE.encode() in value.data else fix}"
+            f"not {text!r}. {NO_BREAK_ADVICE if NO_BREAK_SPACE.encode() in value.data else fix}"
         )
 
 
 def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
     no_break_lines: list[int] = []
-    chunks = noting_lines(source.chunks(), no_break_lines)
+    chunks = _noting_no_break_spaces(source.chunks(), no_break_lines)
     head = "".join(islice(chunks, _QUOTABLE_CHUNKS))
     try:
         for count, value in enumerate(_json_then_yaml(chain([head], chunks), split_lists)):
@@ -207,7 +217,7 @@ def _in_context(error: Unreadable, text: str, no_break_lines: list[int]) -> str:
         if _TEMPLATE_ACTION.search(lines[number - 1]):
             return f"line {number}: {UNRENDERED}"
     if near := [each for each in no_break_lines if 0 <= error.line - each <= _LINES_BACK]:
-        return f"{error} The likely cause is on line {near[0]}. {ADVICE}"
+        return f"{error} The likely cause is on line {near[0]}. {NO_BREAK_ADVICE}"
     if len(lines) > error.line and 0 < len(line := at_fault.rstrip()) <= 100:
         return f"{error} The line is {line!r}."
     return str(error)
@@ -232,3 +242,16 @@ def to_yaml(value: Any) -> str:
     return yaml.dump(
         msgspec.to_builtins(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30
     )
+
+
+def _noting_no_break_spaces(chunks: Iterator[str], lines: list[int]) -> Iterator[str]:
+    """Passes text on, and adds to `lines` those in which one may break the syntax."""
+    line = 1
+    for chunk in chunks:
+        start = 0
+        for found in _WHERE_SYNTAX_NEEDS_A_SPACE.finditer(chunk) if NO_BREAK_SPACE in chunk else ():
+            line += chunk.count("\n", start, found.start())
+            start = found.start()
+            lines.append(line)
+        line += chunk.count("\n", start)
+        yield chunk

@@ -89,7 +89,7 @@ def immutable_change(old: Object, new: Object) -> str:
         return "spec.template" if template_hash(was) != template_hash(now) else ""
     if kind == "StorageClass" and parameters_checksum(old) != parameters_checksum(new):
         return "parameters"
-    if kind == "StatefulSet" and _claim_templates(before) != _claim_templates(after):
+    if kind == "StatefulSet" and _claim_templates(old) != _claim_templates(new):
         return "spec.volumeClaimTemplates"
     if isinstance(old, PersistentVolumeClaim) and isinstance(new, PersistentVolumeClaim):
         # Only a bound claim may grow, and none may shrink below what it has.
@@ -144,10 +144,10 @@ def _unsteered(job: Object) -> Json:
     return {"metadata": {"labels": {}, "annotations": {}}, "spec": spec}
 
 
-def _claim_templates(raw: Json) -> list[object]:
-    claims = map(PersistentVolumeClaim.from_dict, raw["spec"].get("volumeClaimTemplates", ()))
+def _claim_templates(stateful_set: Object) -> list[object]:
+    claims = as_workload(stateful_set).spec.volume_claim_templates
     return [
-        (each.name, each.labels, without_defaults(msgspec.to_builtins(each.spec)))
+        (each.metadata.name, each.metadata.labels, without_defaults(msgspec.to_builtins(each.spec)))
         for each in claims
     ]
 

@@ -15,8 +15,10 @@ from kubesched.objects import (
     Struct,
     builtin_classes,
 )
+from kubesched.objects.devices import ResourceClaimSpec
 from kubesched.objects.patch import without_nulls
 from kubesched.objects.podspec import PodSpec, Toleration
+from kubesched.objects.storage import OpaqueSource, PersistentVolumeClaimSpec, Volume
 
 Json = dict[str, Any]
 
@@ -32,7 +34,21 @@ SKIPPED_ORDINALS_ANNOTATION = "kubesched.io/skipped-ordinals"
 """On a StatefulSet that stands for an operator's pods, whose numbers may have gaps."""
 
 
+class VolumeClaimTemplate(Struct, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
+
+
+class EphemeralSource(OpaqueSource, frozen=True):
+    volume_claim_template: VolumeClaimTemplate | None = None
+
+
+class TemplateVolume(Volume, frozen=True):
+    ephemeral: EphemeralSource | None = None
+
+
 class TemplateSpec(PodSpec, frozen=True):
+    volumes: tuple[TemplateVolume, ...] = ()
     host_network: bool = False
     runtime_class_name: str = ""
     active_deadline_seconds: int | None = None
@@ -119,7 +135,7 @@ class WorkloadSpec(Struct, frozen=True):
     service_name: str = ""
     pod_management_policy: str = "OrderedReady"
     ordinals: Ordinals = Ordinals()
-    volume_claim_templates: tuple[Json, ...] = ()
+    volume_claim_templates: tuple[VolumeClaimTemplate, ...] = ()
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = "NonIndexed"
@@ -295,7 +311,7 @@ class ResourceQuota(Object, frozen=True):
 
 class ClaimTemplate(Struct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
-    spec: Json = {}
+    spec: ResourceClaimSpec = ResourceClaimSpec()
 
 
 class ResourceClaimTemplate(Object, frozen=True):

@@ -28,7 +28,7 @@ from kubesched.manifests.loaded import Manifests
 from kubesched.manifests.operators.applying import Operators
 from kubesched.manifests.operators.resources import Bounds, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.parser import Parser
+from kubesched.manifests.parser import Parser, check_namespace
 from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
@@ -44,6 +44,7 @@ def load(
 ) -> Manifests:
     """Needs no plugin: other kinds stay as JSON until `with_kinds`. Raises `InputError`."""
     given = list(given)
+    check_namespace(namespace or "default")
     loader = _Loader(Parser(namespace=namespace or "default", rules=rules))
     names = (
         os.fspath(each) if isinstance(each, str | os.PathLike) else IN_MEMORY for each in given

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,16 +10,16 @@ import msgspec
 
 from kubesched.framework import unchecked
 from kubesched.manifests.admission import ObjectRefusal, Refusal
-from kubesched.manifests.checks import Fault, check, type_fault
+from kubesched.manifests.checks import Fault, check, check_no_break_spaces, type_fault
 from kubesched.manifests.documents import DocumentEntry, decode
 from kubesched.manifests.identity import encode_suffix
 from kubesched.manifests.interning import PodInterner
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
-from kubesched.manifests.no_break_spaces import ADVICE, NO_BREAK_SPACE, fields_with_one
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, builtin_kind, known_classes
 from kubesched.manifests.operators.resources import CustomResource, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRule, WorkloadRules
+from kubesched.manifests.raw_values import NO_BREAK_SPACE
 from kubesched.manifests.sources import kustomize_error
-from kubesched.manifests.typos import MAX_TYPOS, UnknownField, find_typos
+from kubesched.manifests.typos import MAX_TYPOS, find_typos, stored_typos, unknown_spec_fields
 from kubesched.objects import InputError, Object, Pod
 from kubesched.objects.patch import without_nulls
 
@@ -43,6 +43,8 @@ _WHOLE_FLOAT = re.compile(rb'":[0-9]+\.0+[,}]')
 _COUNT_FIELD = re.compile(r"\w*[rR]eplica(s|Count)|instances|numNodes")
 _NO_NAME = "is missing. Add it, or check that the file is not cut off."
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_BAD_NAMESPACE = "is not a valid name. Use up to 63 lower-case letters, digits and '-'."
 
 
 class Unexpanded(NamedTuple):
@@ -121,53 +123,25 @@ class Parser:
     def parse_entry(self, entry: DocumentEntry, place: str) -> tuple[Object, bool] | None:
         """The object, and whether a server has seen it."""
         cls = self._classes.get((entry.api_version, entry.kind))
-        if NO_BREAK_SPACE.encode() in entry.data:
-            self._refuse_no_break_spaces(entry, place, whole=cls is not None)
-        if cls is None:
-            self._skip(entry, place)
-            return None
         try:
+            if NO_BREAK_SPACE.encode() in entry.data:
+                _refuse_no_break_spaces(decode(entry.data, place), whole=cls is not None)
+            if cls is None:
+                self._skip(entry, place)
+                return None
             obj = self._decode(cls, entry, place)
             dumped = is_dumped(obj)
             if not (dumped and isinstance(obj, Pod) and self._interner.share(obj)):
                 check(obj, dumped=dumped)
         except Fault as fault:
             raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
-        if dumped and cls is Pod:
-            return obj, dumped
-        kind = builtin_kind(obj)
-        if not dumped or (kind in WORKLOAD_KINDS and obj.controller is None):
+        if kind := builtin_kind(obj):
             self._note_typos(obj, kind, dumped, place)
-        if kind == "Job" and not (dumped and obj.key in self._new_jobs):
-            if not dumped:
-                self._new_jobs.add(obj.key)
-            self.unexpanded.pop((kind, obj.key), None)
-            spec = as_workload(obj).spec
-            if spec.is_managed_elsewhere:
-                self.leave_unexpanded(
-                    kind,
-                    obj.key,
-                    f"{spec.managed_by} manages it",
-                    "To try it, remove spec.managedBy.",
-                    dumped,
-                )
-            elif spec.suspend:
-                self.leave_unexpanded(
-                    kind, obj.key, "it is suspended", "To try it, remove spec.suspend.", dumped
-                )
-        elif not kind and cls.KIND.name not in known_classes():
+        elif cls.KIND.name not in known_classes():
             self._note_workload(entry, place)
+        if isinstance(obj, Job) and not (dumped and obj.key in self._new_jobs):
+            self._note_job(obj, dumped)
         return obj, dumped
-
-    def _refuse_no_break_spaces(self, entry: DocumentEntry, place: str, *, whole: bool) -> None:
-        """Of a kind that is skipped, only what says which kind it is matters."""
-        raw = decode(entry.data, place)
-        if _metadata(raw).get("resourceVersion") and _metadata(raw).get("uid"):
-            return
-        if not whole:
-            raw = {key: raw[key] if key in ("apiVersion", "kind") else None for key in raw}
-        if field := next(fields_with_one(raw), None):
-            raise InputError(f"{place}: {self._describe(entry, place)}: {field}: {ADVICE}")
 
     def _decode(self, cls: type[Object], entry: DocumentEntry, place: str) -> Object:
         data = entry.data
@@ -197,26 +171,41 @@ class Parser:
         return taken
 
     def _note_typos(self, obj: Object, kind: str, dumped: bool, place: str) -> None:
-        cls = type(as_workload(obj) if kind in WORKLOAD_KINDS else obj)
-        typos = find_typos(cls, obj.raw) if kind else []
-        if kind not in ("", "CSIDriver") and obj.name and not _NAME.fullmatch(obj.name):
-            problem = "is not a valid name. Use lower-case letters, digits, '-' and '.'."
-            typos.append(UnknownField("metadata.name", problem, "refused"))
-        # A server that knows the field has accepted it, unless it is plainly a slip in an edit.
-        refusing = ("refused",) if dumped else ("refused", "misplaced")
-        if faults := [
-            f"{each.field}: {each.problem}" for each in typos if each.verdict in refusing
-        ]:
+        if not dumped:
+            typos = find_typos(kind, obj.raw)
+            refused = [each for each in typos if each.verdict in ("refused", "misplaced")]
+            unknown = [each for each in typos if each.verdict == "unknown"]
+            warned = [each for each in typos if each not in refused]
+            for typo in warned[: max(0, MAX_TYPOS - self._typos)]:
+                self.warnings.append(f"{place}: {kind} {obj.key}: {typo}")
+            self._typos += len(warned)
+            faults = [*map(str, refused), *_name_faults(obj)]
+        elif kind not in WORKLOAD_KINDS:
+            unknown, faults = unknown_spec_fields(obj), []
+        elif obj.controller is None and (typos := stored_typos(obj)):
+            # A server that knows the field has accepted it, unless it is plainly a slip in an edit.
+            faults = [str(each) for each in typos if each.verdict == "refused"]
+            unknown = [each for each in unknown_spec_fields(obj) if each.verdict != "refused"]
+        else:
+            return
+        if faults:
             self._refusals.append(ObjectRefusal(kind, obj.key, f"{place}: {' '.join(faults)}"))
-        for typo in () if dumped else typos:
-            if typo.verdict == "unknown":
-                detail = f"Kubernetes 1.34 refuses {typo.field}, and a later one may act on it."
-                fix = "Remove the field, or waive this if it has no bearing on placement."
-                unchecked.add("fields", detail, fix, [f"{kind} {obj.key}"], kind=kind)
-            if typo.verdict in ("unknown", "empty"):
-                self._typos += 1
-                if self._typos <= MAX_TYPOS:
-                    self.warnings.append(f"{place}: {kind} {obj.key}: {typo.field}: {typo.problem}")
+        for typo in unknown:
+            detail = f"kubesched does not know {typo.name}, and a later Kubernetes may act on it."
+            fix = "Remove the field, or waive this if it has no bearing on placement."
+            unchecked.add("fields", detail, fix, [f"{kind} {obj.key}"], kind=kind)
+
+    def _note_job(self, job: Job, dumped: bool) -> None:
+        if not dumped:
+            self._new_jobs.add(job.key)
+        self.unexpanded.pop(("Job", job.key), None)
+        if job.spec.is_managed_elsewhere:
+            reason, field = f"{job.spec.managed_by} manages it", "managedBy"
+        elif job.spec.suspend:
+            reason, field = "it is suspended", "suspend"
+        else:
+            return
+        self.leave_unexpanded("Job", job.key, reason, f"To try it, remove spec.{field}.", dumped)
 
     def _skip(self, entry: DocumentEntry, place: str) -> None:
         keys = [] if entry.kind else list(decode(entry.data, place))
@@ -266,11 +255,8 @@ class Parser:
         meta["namespace"] = (meta.get("namespace") or self.namespace) if rule.namespaced else ""
         if "name" not in meta and isinstance(meta.get("generateName"), str):
             meta["name"] = meta["generateName"] + encode_suffix(len(self.resources), 5)
-        try:
-            if not _decode_leniently(Object, {"metadata": meta}).name:
-                raise Fault("metadata.name", _NO_NAME)
-        except Fault as fault:
-            raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
+        if not _decode_leniently(Object, {"metadata": meta}).name:
+            raise Fault("metadata.name", _NO_NAME)
         resource = CustomResource(rule, raw, place, _was_stored(meta))
         old = self.resources.get(resource.identity)
         if old and resource.dumped and not old.dumped:
@@ -324,6 +310,26 @@ class Parser:
     def _key(self, meta: Json, namespaced: bool) -> str:
         name = str(meta.get("name") or meta.get("generateName") or "")
         return f"{meta.get('namespace') or self.namespace}/{name}" if namespaced else name
+
+
+def check_namespace(name: str) -> None:
+    if not _NAMESPACE.fullmatch(name):
+        raise InputError(f"the namespace {name!r:.80} {_BAD_NAMESPACE}")
+
+
+def _name_faults(obj: Object) -> Iterator[str]:
+    if obj.name and obj.KIND.name != "CSIDriver" and not _NAME.fullmatch(obj.name):
+        yield "metadata.name: is not a valid name. Use lower-case letters, digits, '-' and '.'."
+    if obj.namespace and not _NAMESPACE.fullmatch(obj.namespace):
+        yield f"metadata.namespace: {_BAD_NAMESPACE}"
+
+
+def _refuse_no_break_spaces(raw: Json, *, whole: bool) -> None:
+    """Of a kind that is skipped, only what says which kind it is matters."""
+    if not whole:
+        raw |= dict.fromkeys(raw.keys() - {"apiVersion", "kind"})
+    if not (_metadata(raw).get("resourceVersion") and _metadata(raw).get("uid")):
+        check_no_break_spaces(raw)
 
 
 def _decode_leniently(cls: type[Object], raw: Json) -> Object:

@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 
 from kubesched.manifests.defaults import add_once
-from kubesched.manifests.kinds import Json, ResourceClaimTemplate, Workload
+from kubesched.manifests.kinds import Json, ResourceClaimTemplate, Workload, json_of
 from kubesched.manifests.revisions import (
     JOB_NAME_LABELS,
     JOB_UID_LABELS,
@@ -112,7 +112,7 @@ class TemplateVersion:
 
     @cached_property
     def _claim_templates(self) -> dict[str, Json]:
-        templates = without_nulls(list(self.workload.spec.volume_claim_templates))
+        templates = json_of(self.workload)["spec"].get("volumeClaimTemplates", ())
         return {each.get("metadata", {}).get("name", ""): each for each in templates}
 
     @cached_property

@@ -13,6 +13,8 @@ UNRENDERED = (
     "is an unrendered Helm template. Render it first: "
     "pipe the output of `helm template RELEASE CHART` to `-f -`."
 )
+NO_BREAK_SPACE = "\xa0"
+NO_BREAK_ADVICE = "It has a no-break space (U+00A0). Replace that with a plain space."
 TOO_DEEP = f"is nested deeper than the limit of {limits.MAX_DEPTH} levels. Flatten or remove it."
 
 

@@ -3,7 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Iterable
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache, partial, reduce
+from operator import getitem
 from typing import Any
 
 from kubesched.manifests.allow_list import (
@@ -20,6 +22,7 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, Json
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.operators.snapshots import annotations_read, with_only, words_read
 from kubesched.manifests.revisions import template_checksum
+from kubesched.manifests.typos import unknown_spec_fields
 from kubesched.objects import Kind, Object, Pod
 from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
 from kubesched.objects.patch import without_nulls
@@ -67,6 +70,10 @@ class Redactor:
         kept: Json = (
             self._of_resource(obj, raw) if is_covered else pruned(raw, self._fields(type(obj)))
         )
+        # The names of unknown fields stay, so that they are `unchecked` as they are in a dump.
+        for *path, key in (each.path for each in unknown_spec_fields(obj)):
+            with suppress(LookupError):
+                reduce(getitem, path, kept).setdefault(key, OMITTED_VALUE)
         checksum = parameters_checksum(obj) if obj.KIND.name == "StorageClass" else ""
         mark = f"{ALLOW_LISTED}:{checksum}" if checksum else ALLOW_LISTED
         _mark(kept, mark + self._declared.get(obj.KIND.name, ""))

@@ -1,155 +1,237 @@
-"""Finds fields that Kubernetes does not know, where a typo would change the placement."""
+"""Finds the fields of an object that kubesched does not know: typos, or those of a later release.
 
-from difflib import SequenceMatcher, get_close_matches
-from functools import cache
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+A field is known if a typed class has it, or if it is listed here as one that is not read.
+"""
 
-from msgspec.structs import fields
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
+import msgspec
+
+from kubesched.manifests.allow_list import Fields, typed
 from kubesched.manifests.kinds import (
+    WORKLOAD_KINDS,
+    Json,
     PodTemplate,
-    TemplateSpec,
     Workload,
-    WorkloadSpec,
+    builtin_kind,
+    known_classes,
 )
-from kubesched.objects import LabelSelector, Node, ObjectMeta, Pod, Struct, Taint
-from kubesched.objects.node import NodeSpec, NodeStatus
-from kubesched.objects.podspec import (
-    Affinity,
-    Container,
-    ContainerPort,
-    PodSpec,
-    ResourceRequirements,
-    Toleration,
-)
-from kubesched.objects.storage import PersistentVolumeClaim
-from kubesched.objects.workloads import SpecWithSelector
+from kubesched.objects import LabelSelector, Object
 
 MAX_TYPOS = 20
 
-_Verdict = Literal["refused", "misplaced", "unknown", "empty"]
-
-_NO_VALUE = (
-    "has no value. It is left out, as `kubectl apply` does; `kubectl create` and server-side "
-    "apply make it 0 or empty. Give it a value, or remove it."
-)
-_POD_SPEC = """
-    activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
-    ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
-    hostnameOverride imagePullSecrets os readinessGates restartPolicy runtimeClassName
-    securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace
-    subdomain"""
-# The fields of the API that each class leaves out.
-_UNREAD: dict[type, str] = {
-    ObjectMeta: "deletionGracePeriodSeconds generateName managedFields selfLink",
-    PodSpec: _POD_SPEC,
-    TemplateSpec: _POD_SPEC,
-    Container: """
+# By the name of a class, the fields of the API that it leaves out. A test asks a server for them.
+_UNREAD = {
+    "ObjectMeta": "deletionGracePeriodSeconds generateName managedFields selfLink",
+    "OwnerReference": "blockOwnerDeletion",
+    "Condition": "lastHeartbeatTime",
+    "TemplateSpec": """
+        automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers
+        hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets os
+        readinessGates restartPolicy securityContext serviceAccount serviceAccountName
+        setHostnameAsFQDN shareProcessNamespace subdomain""",
+    "Container": """
         args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe
         resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
         terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
         workingDir""",
-    ContainerPort: "name",
-    ResourceRequirements: "claims",
-    Toleration: "tolerationSeconds",
-    Taint: "timeAdded",
-    NodeSpec: "configSource externalID podCIDR podCIDRs providerID",
-    NodeStatus: """
+    "ContainerPort": "name",
+    "ResourceRequirements": "claims",
+    "Toleration": "tolerationSeconds",
+    "Taint": "timeAdded",
+    "NodeSpec": "configSource externalID podCIDR podCIDRs providerID",
+    "NodeStatus": """
         addresses config daemonEndpoints features nodeInfo phase runtimeHandlers volumesAttached
         volumesInUse""",
-    SpecWithSelector: "maxUnavailable minAvailable",
-    WorkloadSpec: """
-        persistentVolumeClaimRetentionPolicy progressDeadlineSeconds revisionHistoryLimit
-        ttlSecondsAfterFinished""",
+    "TemplateVolume": """
+        cephfs configMap csi downwardAPI emptyDir.medium emptyDir.sizeLimit fc flexVolume flocker
+        gitRepo glusterfs hostPath.path hostPath.type image nfs photonPersistentDisk projected
+        quobyte scaleIO secret storageos""",
+    "PersistentVolumeSpec": """
+        cephfs fc flexVolume flocker glusterfs hostPath iscsi local mountOptions nfs
+        persistentVolumeReclaimPolicy photonPersistentDisk quobyte rbd scaleIO storageos""",
+    "OpaqueSource": "*",
+    "ClaimSource": "readOnly",
+    "DiskSource": "fsType partition readOnly secretRef",
+    "GcePersistentDiskSource": "fsType partition",
+    "AzureDiskSource": "cachingMode diskName fsType readOnly",
+    "IscsiSource": """
+        chapAuthDiscovery chapAuthSession fsType initiatorName iscsiInterface lun portals secretRef
+        targetPortal""",
+    "RbdSource": "fsType keyring secretRef user",
+    "CsiSource": """
+        controllerExpandSecretRef controllerPublishSecretRef fsType nodeExpandSecretRef
+        nodePublishSecretRef nodeStageSecretRef readOnly volumeAttributes""",
+    "VolumeClaimTemplate": "apiVersion kind status",
+    "PersistentVolumeClaimSpec": "dataSource dataSourceRef",
+    "ClaimResources": "limits",
+    "ClaimReference": "apiVersion fieldPath kind resourceVersion",
+    "VolumeStatus": """
+        accessModes allocatedResourceStatuses allocatedResources capacity conditions
+        currentVolumeAttributesClassName lastPhaseTransitionTime message modifyVolumeStatus
+        reason""",
+    "StorageClass": "allowVolumeExpansion mountOptions parameters reclaimPolicy",
+    "CSIDriverSpec": """
+        attachRequired fsGroupPolicy nodeAllocatableUpdatePeriodSeconds podInfoOnMount
+        requiresRepublish seLinuxMount tokenRequests volumeLifecycleModes""",
+    "CSINodeDriver": "nodeID topologyKeys",
+    "AttachmentSource": "inlineVolumeSpec",
+    "Namespace": "spec.finalizers",
+    "SpecWithLabels": """
+        allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs externalName
+        externalTrafficPolicy healthCheckNodePort internalTrafficPolicy ipFamilies ipFamilyPolicy
+        loadBalancerClass loadBalancerIP loadBalancerSourceRanges ports publishNotReadyAddresses
+        sessionAffinity sessionAffinityConfig trafficDistribution type""",
+    "SpecWithSelector": "maxUnavailable minAvailable unhealthyPodEvictionPolicy",
+    "BudgetStatus": "conditions currentHealthy desiredHealthy expectedPods observedGeneration",
+    "PriorityClass": "description",
+    "RuntimeClass": "handler",
+    "QuotaStatus": "hard",
+    "ResourceSliceSpec": "sharedCounters",
+    "Device": """
+        allNodes allowMultipleAllocations bindingFailureConditions nodeName nodeSelector taints""",
+    "DeviceCapacity": "requestPolicy",
+    "DeviceClassSpec": "extendedResourceName",
+    "ExactDeviceRequest": "tolerations",
+    "ResourceClaimStatus": "devices",
+    "Allocation": "allocationTimestamp",
+    "AllocatedDevice": """
+        bindingConditions bindingFailureConditions consumedCapacity shareID tolerations""",
 }
-# These, and kinds other than pods, nodes and workloads, have more fields than their classes and
-# no list of them here. So only a near miss of a known field is sure to be a typo.
-_OPEN = ("volumes", "conditions", "ownerReferences", "volumeClaimTemplates")
+# One class reads all workloads. Beside a selector and a template, each kind's spec has just these.
+_WORKLOAD_SPECS = {
+    "ReplicationController": "minReadySeconds replicas",
+    "ReplicaSet": "minReadySeconds replicas",
+    "Deployment": """
+        minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit strategy""",
+    "DaemonSet": "minReadySeconds revisionHistoryLimit updateStrategy",
+    "StatefulSet": """
+        minReadySeconds ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy replicas
+        revisionHistoryLimit serviceName updateStrategy volumeClaimTemplates""",
+    "Job": """
+        activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
+        manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy
+        successPolicy suspend ttlSecondsAfterFinished""",
+}
+# Where a scheduler may act on a field that a server has accepted.
+_SCHEDULED_BY: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(WORKLOAD_KINDS, ("spec", "template", "spec")),
+    **dict.fromkeys(("Pod", "Node", "PersistentVolumeClaim"), ("spec",)),
+    **dict.fromkeys(("ResourceClaim", "ResourceClaimTemplate", "ResourceSlice"), ("spec",)),
+}
+_NOT_A_FIELD = "is not a field of Kubernetes 1.34 here."
+_NO_VALUE = (
+    "has no value. It is left out, as `kubectl apply` does; `kubectl create` and server-side "
+    "apply make it 0 or empty. Give it a value, or remove it."
+)
+
+_Verdict = Literal["refused", "misplaced", "unknown", "empty"]
 
 
 class UnknownField(NamedTuple):
-    field: str
-    problem: str
+    path: tuple[Any, ...]
+    """Keys and indexes."""
     verdict: _Verdict
     """Unknown if a later version of Kubernetes may have added it."""
+    problem: str
+
+    @property
+    def name(self) -> str:
+        """The same for each item of a list."""
+        return ".".join(step for step in self.path if isinstance(step, str))
+
+    def __str__(self) -> str:
+        steps = (f".{step}" if isinstance(step, str) else f"[{step}]" for step in self.path)
+        return f"{''.join(steps)[1:]}: {self.problem}"
 
 
-def find_typos(cls: type, raw: dict[str, Any]) -> list[UnknownField]:
-    found: list[UnknownField] = []
-    if issubclass(cls, Pod | Node | Workload):
-        ignored = ("apiVersion", "kind") if cls is Node else ("apiVersion", "kind", "status")
-        rest = {key: raw[key] for key in raw if key not in ignored}
-        _search(PodTemplate if issubclass(cls, Pod) else cls, rest, "", found, closed=True)
-    else:
-        _search(cls, raw, "", found, closed=False)
-    return found
+def find_typos(kind: str, raw: Json) -> list[UnknownField]:
+    """In an object of a built-in kind, or in a patch to one."""
+    return list(islice(_search(_known(kind), raw, ()), MAX_TYPOS + 1))
 
 
-def _search(cls: type, value: Any, path: str, found: list[UnknownField], *, closed: bool) -> None:
-    if isinstance(value, list):
+def stored_typos(obj: Object) -> list[UnknownField]:
+    """In a pod, node, claim, slice or workload from a server. Cheap where there are none."""
+    if (kind := builtin_kind(obj)) not in _SCHEDULED_BY:
+        return []
+    try:
+        _strict_decoder(kind).decode(obj.to_json())
+    except msgspec.ValidationError:
+        return find_typos(kind, obj.raw)
+    return []
+
+
+def unknown_spec_fields(obj: Object) -> list[UnknownField]:
+    """Those of `stored_typos` that a later scheduler may act on, such as a pod's native group."""
+    spec = _SCHEDULED_BY.get(obj.KIND.name, ())
+    found = stored_typos(obj)
+    return [each for each in found if each.verdict != "empty" and each.path[: len(spec)] == spec]
+
+
+def _search(known: Fields, value: Any, path: tuple[Any, ...]) -> Iterator[UnknownField]:
+    if isinstance(value, list) and known is not True:
         for index, item in enumerate(value):
-            _search(cls, item, f"{path}[{index}]", found, closed=closed)
+            yield from _search(known, item, (*path, index))
+    elif not isinstance(value, dict):
         return
-    known = _known_fields(cls)
-    verdict: _Verdict
-    for key, item in value.items() if isinstance(value, dict) else ():
-        if len(found) > MAX_TYPOS:
-            return
-        if key.startswith("$"):
-            continue
-        if key not in known:
-            meant = _nearest(cls, key[:64])
-            # New fields are often an old one's name with a word added.
-            slip = meant is not None and len(key) - len(meant) < 3
-            if slip and (closed or _is_one_slip(key, meant or "")):
-                verdict, hint = "refused", f"Did you mean {meant}?"
-            elif cls is LabelSelector or (closed and key in _placement_fields()):
-                verdict, hint = "misplaced", "Check its spelling and indentation."
-            elif closed:
-                verdict, hint = "unknown", "It is ignored, in case a later version has it."
-            else:
-                continue
-            problem = f"is not a field of Kubernetes 1.34 here. {hint}"
-            found.append(UnknownField(f"{path}.{key}"[1:], problem, verdict))
-        elif inner := known[key]:
-            _search(inner, item, f"{path}.{key}", found, closed=closed and key not in _OPEN)
-        elif key in ("requests", "limits", "nodeSelector") and isinstance(item, dict):
-            found += (
-                UnknownField(f"{path}.{key}.{name}"[1:], _NO_VALUE, "empty")
-                for name in item
-                if item[name] is None
-            )
+    elif known is not True:
+        for key, item in value.items():
+            if (within := known.get(key, known.get("*"))) is not None:
+                yield from _search(within, item, (*path, key))
+            elif not key.startswith("$"):
+                yield UnknownField((*path, key), *_judge(key[:64], tuple(known)))
+    elif path[-1] in ("requests", "limits", "nodeSelector"):
+        empty = (key for key in value if value[key] is None)
+        yield from (UnknownField((*path, key), "empty", _NO_VALUE) for key in empty)
 
 
-def _is_one_slip(key: str, meant: str) -> bool:
-    return SequenceMatcher(None, key.lower(), meant.lower()).ratio() >= 0.9
+@lru_cache(maxsize=256)
+def _judge(key: str, known: tuple[str, ...]) -> tuple[_Verdict, str]:
+    names = {name.lower(): name for name in known}
+    near = get_close_matches(key.lower(), names, 1, 0.8)
+    # New fields are often an old one's name with a word added.
+    if near and len(key) - len(near[0]) < 3:
+        return "refused", f"{_NOT_A_FIELD} Did you mean {names[near[0]]}?"
+    if "matchLabels" in known or key in _placement_fields():
+        return "misplaced", f"{_NOT_A_FIELD} Check its spelling and indentation."
+    return "unknown", f"{_NOT_A_FIELD} It is ignored, in case a later version has it."
 
 
 @cache
 def _placement_fields() -> frozenset[str]:
     """The names that are known at some other level of a workload."""
-    classes = (WorkloadSpec, TemplateSpec, Container, ResourceRequirements, Affinity, ObjectMeta)
-    return frozenset(name for cls in classes for name in _known_fields(cls))
-
-
-def _nearest(cls: type, key: str) -> str | None:
-    names = {name.lower(): name for name in _known_fields(cls)}
-    return next((names[each] for each in get_close_matches(key.lower(), names, 1, 0.8)), None)
+    job: Any = _known("Job")
+    pod = job["spec"]["template"]["spec"]
+    levels = (job["spec"], job["metadata"], pod, pod["containers"], pod["resources"])
+    return frozenset(" ".join(_WORKLOAD_SPECS.values()).split()).union(*levels, pod["affinity"])
 
 
 @cache
-def _known_fields(cls: type) -> dict[str, type | None]:
-    known: dict[str, type | None] = dict.fromkeys(_UNREAD.get(cls, "").split())
-    for field in fields(cls):
-        if not field.encode_name.startswith("$"):
-            known[field.encode_name] = _struct_in(field.type)
-    if cls is WorkloadSpec:
-        known["volumeClaimTemplates"] = PersistentVolumeClaim
-    return known
+def _known(kind: str) -> Fields:
+    is_workload = kind in WORKLOAD_KINDS
+    cls = PodTemplate if kind == "Pod" else Workload if is_workload else known_classes()[kind]
+    known: Any = typed(cls, untyped=True, more=_UNREAD)
+    if is_workload:
+        names = ("selector", "template", *_WORKLOAD_SPECS[kind].split())
+        known |= {"spec": {name: known["spec"].get(name, True) for name in names}, "status": True}
+        if kind != "ReplicationController":
+            known["spec"]["selector"] = typed(LabelSelector)
+    return {"apiVersion": True, "kind": True, "status": True, **known}
 
 
-def _struct_in(annotation: Any) -> type | None:
-    if get_origin(annotation) is None:
-        is_struct = isinstance(annotation, type) and issubclass(annotation, Struct)
-        return annotation if is_struct else None
-    return next(filter(None, map(_struct_in, get_args(annotation))), None)
+@cache
+def _strict_decoder(kind: str) -> "msgspec.json.Decoder[Any]":
+    def strict(known: Fields) -> Any:
+        if known is True:
+            return msgspec.Raw
+        if "*" in known:
+            return dict[str, strict(known["*"])] | None  # type: ignore[misc]
+        fields = [(key, strict(within), None) for key, within in known.items()]
+        cls: Any = msgspec.defstruct("Known", fields, forbid_unknown_fields=True, gc=False)
+        return cls | list[cls] | None
+
+    return msgspec.json.Decoder(strict(_known(kind)))

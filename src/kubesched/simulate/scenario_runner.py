@@ -156,6 +156,4 @@ def _pods_asked_for(obj: Object, run_for: float | None, nodes: int, place: str) 
 def _patch_warnings(patched: Object, patch: dict[str, object]) -> Iterator[str]:
     """As for `kubectl patch`, an unknown field is only warned of."""
     kind = builtin_kind(patched)
-    cls = type(as_workload(patched) if kind in WORKLOAD_KINDS else patched)
-    for typo in find_typos(cls, without_nulls(patch)) if kind else ():
-        yield f"{typo.field}: {typo.problem}"
+    return map(str, find_typos(kind, without_nulls(patch)) if kind else ())

@@ -81,7 +81,8 @@ def scenario(rows):
 def replay(nodes_file, document, config_file, seed):
     config = read_config(config_file, ())
     with short_pauses(), Simulation(config, seed=seed) as simulation:
-        question = Question(load([nodes_file]), scenario=parse_scenario(document, "the trace"))
+        events, manifests = parse_scenario(document, "the trace", load([nodes_file]))
+        question = Question(manifests, events=events)
         started, cpu = time.perf_counter(), time.process_time()
         outcome, figures = measure(simulation, question)
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from types import SimpleNamespace
 from uuid import NAMESPACE_OID, uuid5
 
 import pytest
@@ -40,7 +41,13 @@ class World:
 
     @property
     def findings(self):
-        return self._simulation.controllers.findings()
+        controllers = self._simulation.controllers
+        return SimpleNamespace(
+            stalled=controllers.workloads.stalls(),
+            refused=controllers.refusals(),
+            retired=list(controllers.retired.values()),
+            unready=controllers.nodes.unready(),
+        )
 
     @property
     def kubelet(self):
@@ -56,7 +63,7 @@ class World:
     def dump(self):
         """With other UIDs than a simulation would give out, as a real dump has."""
         classes = known_classes().values()
-        self._simulation.controllers.write_statuses()
+        self._simulation.controllers.workloads.write_statuses()
         text = json.dumps([dumped(obj.raw) for cls in classes for obj in self._api.objects(cls)])
         return json.loads(_UID.sub(lambda uid: str(uuid5(NAMESPACE_OID, uid[0])), text))
 

@@ -12,6 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from kubesched import Hint, Object, Plugin, Pod, Status
+from kubesched.manifests import Manifests
 from kubesched.objects import Kind
 from kubesched.queue import Place
 from kubesched.scheduler import Observer
@@ -143,7 +144,7 @@ class World(Simulation):
         (self.framework,) = self.scheduler.frameworks.values()
         self.framework.plugins["Injector"].world = self
         # No workload controllers: pods come and go only by steps, and outlive their nodes.
-        self.controllers = ControllerContext(self.api, None)
+        self.controllers = ControllerContext(self.api, Manifests([]))
         PodClaims(self.controllers)
         # A driver that is full, and whose reports the scheduler does not read, is retried for ever.
         Volumes(self.controllers).provisioner._capacities.has_room = lambda *place: True

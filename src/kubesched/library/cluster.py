@@ -12,7 +12,6 @@ from typing import Literal, Unpack
 from kubesched import manifests as files
 from kubesched.explain import Evaluator
 from kubesched.framework import log, unchecked
-from kubesched.framework.unchecked import Unchecked
 from kubesched.library import compare as comparing
 from kubesched.library.options import (
     Options,
@@ -36,7 +35,7 @@ from kubesched.questions import comparison
 from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
 from kubesched.questions.changes import Changes, make_question, read_shape, warn_about_input
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
-from kubesched.questions.end_state import EndState
+from kubesched.questions.end_state import end_state
 from kubesched.questions.explain.answer import check_names, explain_all
 from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.explain.workload_advice import advise_workloads
@@ -113,13 +112,9 @@ def connect(
 class LoadedCluster(Portable):
     """Made by `load` or `connect`. Keywords are the commands' options; `Options` has the rest."""
 
-    def __init__(
-        self, source: ClusterSource, namespace: str | None, carried: Sequence[Unchecked] = ()
-    ) -> None:
+    def __init__(self, source: ClusterSource, namespace: str | None) -> None:
         self._source = source
         self._namespace = namespace
-        self._carried = carried
-        """What was open already in the simulation that this cluster is the end of."""
 
     def __repr__(self) -> str:
         return f"<LoadedCluster: {self._source.describe()}>"
@@ -146,7 +141,7 @@ class LoadedCluster(Portable):
             until=until,
             allow_unexpanded=allow_unexpanded,
         )
-        with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
+        with collecting_warnings() as warnings, unchecked.collecting() as found:
             profiles = settings.config(config, self._source)
             with simulating(
                 profiles, settings.seed, settings.progress, "simulating", timing=bool(metrics)
@@ -160,13 +155,13 @@ class LoadedCluster(Portable):
                 audit = HintAudit(scheduler) if audit_hints else None
                 history = History(simulation) if report else None
                 scheduler.observers.extend(filter(None, (tracer, audit, history)))
-                applied = run_question(simulation, question)
-                outcome = Outcome.of(simulation, question, applied)
+                run_question(simulation, question)
+                outcome = Outcome(simulation, question)
                 found.extend(outcome.unchecked)
-                end = EndState.of(simulation, question.manifests, outcome.unexpanded)
+                end = end_state(simulation, question.manifests)
                 if metrics_file is not None:
                     write_file(metrics_file, scheduler.metrics.exposition())
-                outcome.groups = by_cause(simulation, outcome.pending, applied.drain)
+                outcome.groups = by_cause(simulation, outcome.pending)
                 if report_file is not None and history is not None:
                     write_file(
                         report_file, simulation_report(outcome, history, found.entries, warnings)
@@ -209,7 +204,7 @@ class LoadedCluster(Portable):
             raise InputError("Give --node or --all-nodes, not both.")
         cluster, earlier, others = self, [], {}
         if settings.changes != Changes():
-            scoped = LoadedCluster(self._source, namespace or self._namespace, self._carried)
+            scoped = LoadedCluster(self._source, namespace or self._namespace)
             changed = scoped.simulate(config=config, **options)
             cluster, earlier = changed.cluster, changed.warnings
             others = changed._outcome.other_failures(shown=("pending", "unexpanded"))
@@ -258,7 +253,7 @@ class LoadedCluster(Portable):
             return simulating(profiles, settings.seed, settings.progress, label)
 
         answer: PodCapacity | NodeCapacity
-        with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
+        with collecting_warnings() as warnings, unchecked.collecting() as found:
             profiles = settings.config(config, self._source)
             question = self._question(
                 settings, profiles, kinds_watched(profiles), nodes is None, workload
@@ -299,7 +294,7 @@ class LoadedCluster(Portable):
         settings = read_options(options, self.compare, scenario=scenario, until=until)
         count = whole_number(seeds, "--seeds", 1, _MOST_SEEDS)
         jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
-        with collecting_warnings() as warnings, unchecked.collecting(self._carried) as found:
+        with collecting_warnings() as warnings, unchecked.collecting() as found:
             configs = comparing.read_configs(
                 config, settings, settings.release.features(self._source.version())
             )
@@ -323,8 +318,7 @@ class LoadedCluster(Portable):
             comparison.ConfigRuns(name, [run.figures for run in runs[index * count :][:count]])
             for index, name in enumerate(configs)
         ]
-        over_time = question.scenario is not None and question.scenario.span > 0
-        figures = comparison.Comparison(numbers, columns, over_time)
+        figures = comparison.Comparison(numbers, columns, question.span > 0)
         found.extend(each for run in runs for each in run.unchecked)
         of_runs = (each for run in runs for each in run.warnings)
         warnings = list(dict.fromkeys([*warnings, *of_runs, *last]))
@@ -403,7 +397,7 @@ class LoadedCluster(Portable):
         connections = extender_connections(config)
         with (
             collecting_warnings() as warnings,
-            unchecked.collecting(self._carried) as found,
+            unchecked.collecting() as found,
             reporting_omitted_reads(),
             OfflineLoop() as loop,
         ):

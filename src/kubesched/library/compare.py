@@ -152,14 +152,12 @@ def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None)
 
 def _decisions(study: Study) -> int:
     """A rough measure of the work of all runs."""
-    manifests, scenario = study.question.manifests, study.question.scenario
-    each = len(manifests.objects) // _OBJECTS_PER_DECISION + (
-        len(scenario.events) if scenario else 0
-    )
+    manifests = study.question.manifests
+    each = len(manifests.objects) // _OBJECTS_PER_DECISION + len(study.question.events)
     for obj in manifests.objects:
         if isinstance(obj, Pod):
             each += not obj.spec.node_name
         elif manifests.is_new(obj) and builtin_kind(obj) in WORKLOAD_KINDS:
             each += as_workload(obj).size
-    each += sum(scaling.replicas for scaling in study.question.scalings)
+    each += sum(replicas for _, replicas in study.question.scalings)
     return each * len(study.configs) * len(study.seeds)

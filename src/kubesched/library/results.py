@@ -14,10 +14,11 @@ from kubesched.framework.unchecked import Unchecked
 from kubesched.library import rows
 from kubesched.library.pickling import Portable
 from kubesched.library.rows import Row
+from kubesched.manifests import Manifests
 from kubesched.objects import Features
 from kubesched.questions.capacity import NodeCapacity, PodCapacity
 from kubesched.questions.comparison import Comparison
-from kubesched.questions.end_state import EndState
+from kubesched.questions.end_state import as_dump
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
@@ -169,7 +170,7 @@ class _OutcomeResult(Result):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SimulateResult(_OutcomeResult):
-    _end: EndState
+    _end: Manifests
     _config: Config
     _configured: bool
     _seed: int
@@ -188,7 +189,7 @@ class SimulateResult(_OutcomeResult):
         # The next question lists the unexpanded anew, since it may start a CronJob.
         kept = (each for each in self.unchecked if each["what"] != "operator")
         carried = [*kept, *(() if stopped else self._outcome.unfinished)]
-        return LoadedCluster(ParsedSource(self._end.as_dump()), self._namespace, carried)
+        return LoadedCluster(ParsedSource(as_dump(self._end, carried)), self._namespace)
 
     def explain(self, *names: str) -> "ExplainResult":
         """Explain pods in the end state, with the same configuration, plugins and seed."""

@@ -15,21 +15,15 @@ from kubesched.manifests.kinds import as_workload
 from kubesched.manifests.operators.resources import CustomResource
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod
+from kubesched.questions.changes import check_scalable, find_workload, qualified_name
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import PendingGroup, by_cause
-from kubesched.questions.question import (
-    Question,
-    check_scalable,
-    find_workload,
-    qualified_name,
-    run_question,
-    scale,
-)
+from kubesched.questions.question import Question, run_question, scale
 from kubesched.questions.resources import Resources
-from kubesched.simulate.drain import Drain
+from kubesched.simulate.readiness import belongs_to_its_node, is_active
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
-from kubesched.simulate.usage import belongs_to_its_node, occupied_nodes
+from kubesched.simulate.usage import occupied_nodes
 
 Start = Callable[[str], AbstractContextManager[Simulation]]
 """Gives a fresh simulation; the argument says what it is for."""
@@ -96,10 +90,7 @@ class NodeCapacity:
             "nodes": self.nodes,
             "bounded": self.bounded,
             "stillPending": [
-                {
-                    "cause": group.cause,
-                    "pods": sorted(each.pod.key for each in group.pod_outcomes),
-                }
+                {"cause": group.cause, "pods": sorted(each.pod.key for each in group.pod_outcomes)}
                 for group in self.left
             ],
             "otherFailures": self.outcome.other_failures(),
@@ -122,11 +113,11 @@ def pods_that_fit(
         start("filling the cluster") as simulation,
         simulation.intercepting_pods(_never_preempting),
     ):
-        applied = run_question(simulation, question)
+        run_question(simulation, question)
         if resource is None:
-            copies = _Copies(simulation, [workload], applied.drain)
+            copies = _Copies(simulation, [workload])
         else:
-            copies = _Replicas(simulation, resources, resource, has, applied.drain)
+            copies = _Replicas(simulation, resources, resource, has)
         running, waiting = copies.running(), len(copies.waiting())
         added, batch, step = 0, _FIRST_BATCH, copies.pods_at_once
         while (stop := copies.obstacle(running + added)) is None and added < bound:
@@ -135,7 +126,7 @@ def pods_that_fit(
             added, batch = added + number, min(2 * batch, _LARGEST_BATCH)
             simulation.run()
         more = max(0, copies.running() - running) // step * step
-        outcome = Outcome.of(simulation, question, applied)
+        outcome = Outcome(simulation, question)
         return PodCapacity(name, running, waiting, more, outcome, *(stop or (None, None)))
 
 
@@ -196,15 +187,14 @@ def _try_nodes(
 ) -> _NodeCountResult:
     enlarged = replace(question, additions=[*question.additions, (shape, number)])
     with simulation.intercepting_pods(_never_preempting):
-        applied = run_question(simulation, enlarged)
-    outcome = Outcome.of(simulation, enlarged, applied)
-    added, drain = applied.added, applied.drain
+        run_question(simulation, enlarged)
+    outcome = Outcome(simulation, enlarged)
     pod_outcomes = [each for each in outcome.pod_outcomes if not belongs_to_its_node(each.pod)]
     pending = [each for each in pod_outcomes if each.pending]
     # What will not go on one empty node of this shape will not go on another.
-    all_used = occupied_nodes(simulation).issuperset(added[len(added) - number :])
+    all_used = occupied_nodes(simulation).issuperset(outcome.added[len(outcome.added) - number :])
     placed = sum(each.placed and not each.deleted for each in pod_outcomes)
-    left = by_cause(simulation, pending, drain)
+    left = by_cause(simulation, pending)
     return _NodeCountResult(placed, len(pending), left, bool(pending) and all_used, outcome)
 
 
@@ -217,10 +207,10 @@ class _Copies:
 
     pods_at_once = 1
 
-    def __init__(self, simulation: Simulation, workloads: list[Object], drain: Drain) -> None:
-        self._simulation, self._workloads, self._drain = simulation, workloads, drain
+    def __init__(self, simulation: Simulation, workloads: list[Object]) -> None:
+        self._simulation, self._workloads = simulation, workloads
         self._uids = {each.uid for each in workloads}
-        self._refused_before = set(simulation.controllers.findings().refused)
+        self._refused_before = set(simulation.controllers.refusals())
 
     def running(self) -> int:
         return sum(bool(pod.spec.node_name) for pod in self._pods())
@@ -249,7 +239,7 @@ class _Copies:
             pod_outcome = next(
                 each for each in simulation.pod_outcomes() if each.pod.uid == waiting[0].uid
             )
-            [group] = by_cause(simulation, [pod_outcome], self._drain)
+            [group] = by_cause(simulation, [pod_outcome])
             if not group.reason_counts:
                 return group.cause, pod_outcome.message
             # The scheduler's whole message goes on about preemption, which is switched off.
@@ -257,11 +247,11 @@ class _Copies:
             return group.cause, counts.removesuffix(".")
         if self.running() >= expected:
             return None
-        findings = simulation.controllers.findings()
-        refused = [each for each in findings.refused if each not in self._refused_before]
-        refused += (each for each in findings.refused if each.name in keys)
-        stalled = [each for each in findings.stalled if each.name in keys]
-        reasons = [each.reason for each in refused] + [each.reason for each in stalled]
+        refused = simulation.controllers.refusals()
+        stalled = simulation.controllers.workloads.stalls()
+        reasons = [each.reason for each in refused if each not in self._refused_before]
+        reasons += [each.reason for each in refused if each.name in keys]
+        reasons += [each.reason for each in stalled if each.name in keys]
         return reasons[0] if reasons else "its controller makes no more pods", None
 
     def _pods(self) -> list[Pod]:
@@ -270,7 +260,7 @@ class _Copies:
         return [
             pod
             for pod in self._simulation.api.objects(Pod)
-            if pod.namespace in namespaces and not (pod.finished or pod.terminating)
+            if pod.namespace in namespaces and is_active(pod)
             if pod.uid in self._uids or owner_of(pod) in owners
         ]
 
@@ -279,12 +269,7 @@ class _Replicas(_Copies):
     """The pods of a resource's replicas. Those that it has only once, such as a head, start too."""
 
     def __init__(
-        self,
-        simulation: Simulation,
-        resources: Resources,
-        resource: CustomResource,
-        has: int,
-        drain: Drain,
+        self, simulation: Simulation, resources: Resources, resource: CustomResource, has: int
     ) -> None:
         self._resources, self._resource = resources, resource
         self._replicas = 0 if resource.rule.scheduled and resource.scaled_to is None else has
@@ -292,7 +277,7 @@ class _Replicas(_Copies):
             if not simulation.api.find(type(workload), workload.name, workload.namespace):
                 scale(simulation, workload, size)
         simulation.run()
-        super().__init__(simulation, list(resources.sizes(resource, self._replicas)), drain)
+        super().__init__(simulation, list(resources.sizes(resource, self._replicas)))
         two, three = (sum(part.size for part in resource.parts(n)) for n in (2, 3))
         self.pods_at_once = max(1, three - two)
 

@@ -4,20 +4,22 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import starmap
 from typing import Literal
 
 from kubesched.framework import log, unchecked
-from kubesched.manifests import Manifests, Unexpanded, load
+from kubesched.manifests import Manifests, Unexpanded, limits, load
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.operators.resources import ObjectId
 from kubesched.manifests.sources import Given
 from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.questions.configuration import DocumentSource, read_document
-from kubesched.questions.question import Question, Scaling, find_workload, new_replicas, scaling
+from kubesched.questions.explain.subjects import ObjectName
+from kubesched.questions.question import Question
 from kubesched.questions.resources import Resources
 from kubesched.scheduler.config import Config
+from kubesched.scheduler.strict import suggestion
 from kubesched.simulate import scenario as scenarios
+from kubesched.simulate.drain import pick_nodes
 from kubesched.simulate.shapes import MAX_ADDED_NODES, Shape
 
 _KINDS_NAMED = 8
@@ -58,23 +60,18 @@ def make_question(
 ) -> Question:
     """`manifests` has the `kinds` already. `namespace` narrows the names that give none, and
     `subject` names the workload that the question is about."""
-    scenario = None
+    events: list[scenarios.ScenarioEvent] = []
     if changes.scenario is not None:
         document = read_document(
             changes.scenario, scenarios.API_VERSION, scenarios.KIND, "scenario"
         )
-        scenario = scenarios.parse_scenario(
-            *document, namespace=manifests.namespace, kinds=kinds, rules=manifests.rules
-        )
-        for warning in scenario.warnings:
-            log.warning(warning)
-        list_unexpanded(scenario.unexpanded)
+        events, manifests = scenarios.parse_scenario(*document, manifests, kinds)
     elif manifests.skipped[scenarios.KIND]:
         log.warning("a Scenario among the files is not played. Give it with --scenario.")
     additions = [
         (read_shape(shape, manifests, "--add-nodes"), number) for shape, number in changes.add_nodes
     ]
-    if needs_nodes and not (additions or (scenario and scenario.applies(Node))):
+    if needs_nodes and not (additions or any(isinstance(each.subject, Node) for each in events)):
         manifests.require_nodes()
     resources = Resources(manifests)
     scalings = _scalings(resources, changes, namespace)
@@ -87,23 +84,20 @@ def make_question(
             if obstacle := _why_no_rollout(restarts[-1]):
                 raise InputError(f"--rollout {text}: {obstacle}")
         elif resource.rule.scheduled:
-            scalings += starmap(Scaling, resources.sizes(resource).items())
+            scalings += resources.sizes(resource).items()
         else:
             restarts += resources.sizes(resource)
     if subject and (resource := resources.find(subject, namespace, "WORKLOAD")):
         resources.sizes(resource)
     manifests = resources.manifests
     list_unexpanded(manifests.unexpanded)
+    # Of the input's own nodes, so that a selector does not take added ones too.
+    nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]
+    drained = [node for text in changes.drain for node in pick_nodes(nodes, text, "--drain")]
+    failed = [node for text in changes.fail for node in pick_nodes(nodes, text, "--fail")]
+    restarts, settle = list(dict.fromkeys(restarts)), changes.settle or bool(changes.rollout)
     return Question(
-        manifests,
-        additions,
-        scalings,
-        changes.drain,
-        scenario,
-        changes.until,
-        changes.fail,
-        changes.settle or bool(changes.rollout),
-        list(dict.fromkeys(restarts)),
+        manifests, additions, scalings, drained, failed, restarts, events, changes.until, settle
     )
 
 
@@ -127,24 +121,76 @@ def _why_no_rollout(workload: Object) -> str:
     return "it is paused. Remove its spec.paused." if spec.paused else ""
 
 
-def _scalings(resources: Resources, changes: Changes, namespace: str | None) -> list[Scaling]:
+def _scalings(
+    resources: Resources, changes: Changes, namespace: str | None
+) -> list[tuple[Object, int]]:
     sizes = resources.start_scheduled() if changes.cronjobs else {}
     if changes.autoscale != "current":
         sizes |= resources.autoscale(changes.autoscale)
-    scalings = list(starmap(Scaling, sizes.items()))
+    scalings = list(sizes.items())
     for name, amount in changes.scale:
         place = f"--scale {name}"
         if resource := resources.find(name, namespace, "--scale"):
-            replicas = new_replicas(resources.replicas(resource, place), amount, place)
-            scalings += starmap(Scaling, resources.sizes(resource, replicas).items())
+            replicas = _new_replicas(resources.replicas(resource, place), amount, place)
+            scalings += resources.sizes(resource, replicas).items()
             bounds = resource.bounds
         else:
             workload = find_workload(resources.manifests, name, namespace, "--scale")
-            scalings.append(scaling(workload, amount, place, scalings))
-            replicas, bounds = scalings[-1].replicas, resources.bounds.get(ObjectId.of(workload))
+            check_scalable(workload, place)
+            has = dict(scalings).get(workload, as_workload(workload).size)
+            replicas = _new_replicas(has, amount, place)
+            scalings.append((workload, replicas))
+            bounds = resources.bounds.get(ObjectId.of(workload))
         if bounds and (kept := bounds.choose(replicas)) != replicas:
             log.warning(f"{place}: its autoscaler would soon make that {kept} replica(s).")
     return scalings
+
+
+def find_workload(manifests: Manifests, text: str, namespace: str | None, place: str) -> Object:
+    """`text` is [NAMESPACE/][KIND/]NAME. What is left out may be anything, if one object fits."""
+    target = ObjectName.parse(text)
+    has_kind = text.count("/") > bool(target.namespace)
+    named = [obj for obj in manifests.objects if obj.name == target.name]
+    named = [obj for obj in named if builtin_kind(obj) in (*WORKLOAD_KINDS, "Pod")]
+    found = [
+        obj
+        for obj in named
+        if (target.namespace or namespace) in (None, obj.namespace)
+        if not has_kind or obj.KIND.name == target.kind
+    ]
+    if len(found) == 1:
+        return found[0]
+    candidates = " or ".join(qualified_name(obj) for obj in (found or named)[:3])
+    if found:
+        raise InputError(f"{place}: {text!r} could be {candidates}. Write one of those.")
+    names = [obj.name for obj in manifests.objects if obj.KIND.name in WORKLOAD_KINDS]
+    fix = f"Did you mean {candidates}?" if named else suggestion(target.name, names)
+    if not fix.startswith("Did"):
+        fix = "Add its manifest with -f, and name it as KIND/NAME."
+    raise InputError(f"{place}: there is no workload {text!r} in the input. {fix}")
+
+
+def qualified_name(obj: Object) -> str:
+    return f"{obj.namespace}/{obj.KIND.name.lower()}/{obj.name}"
+
+
+def _new_replicas(has: int, amount: str, place: str) -> int:
+    replicas = int(amount) + (has if amount[0] in "+-" else 0)
+    if not 0 <= replicas <= limits.MAX_REPLICAS:
+        raise InputError(
+            f"{place}: that is {replicas:,} replicas. Ask for 0 to {limits.MAX_REPLICAS:,}."
+        )
+    return replicas
+
+
+def check_scalable(workload: Object, place: str) -> None:
+    kind, owner = workload.KIND.name, workload.controller
+    if kind in ("Pod", "DaemonSet"):
+        raise InputError(
+            f"{place}: a {kind} has no replicas. Name a Deployment, StatefulSet, ReplicaSet or Job."
+        )
+    if owner is not None and owner.kind == "Deployment":
+        raise InputError(f"{place}: its Deployment would undo that. Name deployment/{owner.name}.")
 
 
 def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:

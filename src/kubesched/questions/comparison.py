@@ -12,8 +12,9 @@ from kubesched.objects import Pod
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, run_question
+from kubesched.simulate.readiness import belongs_to_its_node, is_active
 from kubesched.simulate.simulation import Simulation
-from kubesched.simulate.usage import Usage, belongs_to_its_node, occupied_nodes, typical_requests
+from kubesched.simulate.usage import Usage, occupied_nodes, typical_requests
 
 _SAMPLES = 50
 # Shown only where there are any.
@@ -105,13 +106,12 @@ def measure(
         simulation.run(simulation.clock.now())
         samples.append((Usage.of(simulation), occupied_nodes(simulation)))
 
-    span = question.scenario.span if question.scenario else 0
-    span = span if question.until is None else min(span, question.until)
+    span = question.span if question.until is None else min(question.span, question.until)
     times = [round(span * (index + 0.5) / _SAMPLES, 6) for index in range(_SAMPLES if span else 0)]
-    applied = run_question(simulation, question, ((t, sample) for t in times))
-    outcome = Outcome.of(simulation, question, applied)
+    run_question(simulation, question, ((t, sample) for t in times))
+    outcome = Outcome(simulation, question)
     if with_causes:
-        outcome.groups = by_cause(simulation, outcome.pending, applied.drain)
+        outcome.groups = by_cause(simulation, outcome.pending)
     if not samples:
         sample()
     figures = (*_of_pods(outcome), *_of_nodes(outcome, samples), *_of_waits(outcome))
@@ -119,8 +119,7 @@ def measure(
 
 
 def _is_movable(pod: Pod) -> bool:
-    ending = pod.finished or pod.terminating
-    return bool(pod.spec.node_name) and not (ending or belongs_to_its_node(pod))
+    return bool(pod.spec.node_name) and is_active(pod) and not belongs_to_its_node(pod)
 
 
 def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:

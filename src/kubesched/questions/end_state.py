@@ -1,72 +1,46 @@
 """A simulation's end, as the input of the next question."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
-from kubesched.manifests import Manifests, Unexpanded, load
+from kubesched.framework.unchecked import Unchecked
+from kubesched.manifests import Manifests, load
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
-from kubesched.manifests.operators.resources import CustomResource
-from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.parser import Undecoded
 from kubesched.objects import Object, Pod
 from kubesched.simulate.readiness import is_ready, ready_since
 from kubesched.simulate.simulation import Simulation
 
 
-@dataclass(frozen=True)
-class EndState:
-    objects: list[Object]
-    undecoded: Sequence[Undecoded]
-    unexpanded: list[Unexpanded]
-    """Their pods are still missing."""
-    listing: Listing
-    absent_claims: frozenset[tuple[str, str]]
-    rules: WorkloadRules
-    resources: Sequence[CustomResource]
-    namespace: str
-    extended_resource_toleration: bool
+def end_state(simulation: Simulation, manifests: Manifests) -> Manifests:
+    """The input, with the objects as they are now. `as_dump` does the work that takes time."""
+    classes = {each.KIND: each for each in (*simulation.scheduler.kinds, *known_classes().values())}
+    objects = [obj for each in classes.values() for obj in simulation.api.objects(each)]
+    listing, pods = manifests.listing, (obj for obj in manifests.objects if isinstance(obj, Pod))
+    # Manifests that no server has seen are all there is to their cluster.
+    if listing == Listing() and all(map(manifests.is_new, pods)):
+        listing = Listing({kind.name for kind in classes}, everything=True)
+    return replace(manifests, objects=objects, listing=listing)
 
-    @classmethod
-    def of(cls, simulation: Simulation, manifests: Manifests, unexpanded: list[Unexpanded]) -> Self:
-        classes = {
-            each.KIND: each for each in (*simulation.scheduler.kinds, *known_classes().values())
-        }
-        # Manifests that no server has seen are all there is to their cluster.
-        by_hand = manifests.listing == Listing() and not any(
-            isinstance(obj, Pod) and not manifests.is_new(obj) for obj in manifests.objects
-        )
-        return cls(
-            [obj for each in classes.values() for obj in simulation.api.objects(each)],
-            manifests.undecoded,
-            unexpanded,
-            Listing({kind.name for kind in classes}, everything=True)
-            if by_hand
-            else manifests.listing,
-            manifests.absent_claims,
-            manifests.rules,
-            manifests.resources,
-            manifests.namespace,
-            manifests.extended_resource_toleration,
-        )
 
-    def as_dump(self) -> Manifests:
-        dump = load(
-            map(_seen_by_a_server, self.objects),
-            namespace=self.namespace,
-            extended_resource_toleration=self.extended_resource_toleration,
-        )
-        return replace(
-            dump,
-            undecoded=[*self.undecoded, *dump.undecoded],
-            unexpanded=self.unexpanded,
-            listing=self.listing,
-            absent_claims=self.absent_claims,
-            rules=self.rules,
-            resources=self.resources,
-            paths=("the end of a simulation",),
-        )
+def as_dump(end: Manifests, unchecked: Sequence[Unchecked]) -> Manifests:
+    """Every answer about it lists `unchecked`, and so does every snapshot of it."""
+    dump = load(
+        map(_seen_by_a_server, end.objects),
+        namespace=end.namespace,
+        extended_resource_toleration=end.extended_resource_toleration,
+    )
+    return replace(
+        dump,
+        undecoded=[*end.undecoded, *dump.undecoded],
+        unexpanded=end.unexpanded,
+        listing=end.listing,
+        absent_claims=end.absent_claims,
+        rules=end.rules,
+        resources=end.resources,
+        unchecked=[*unchecked, *dump.unchecked],
+        paths=("the end of a simulation",),
+    )
 
 
 def _seen_by_a_server(obj: Object) -> Object:

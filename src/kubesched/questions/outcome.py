@@ -2,56 +2,43 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from kubesched.framework.unchecked import Unchecked
-from kubesched.manifests import Refusal, Unexpanded
-from kubesched.objects import Node, Pod
+from kubesched.objects import Pod
 from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.pending import PendingGroup
-from kubesched.questions.question import AppliedChanges, Question
+from kubesched.questions.question import Question
 from kubesched.questions.unchecked_runs import check_run
-from kubesched.simulate.controllers import Stall
-from kubesched.simulate.drain import Blocked, Drain
-from kubesched.simulate.kubelet import PodProblem, is_unreachable
-from kubesched.simulate.pod_outcomes import Eviction, PodOutcome
+from kubesched.simulate.drain import empty_dirs
+from kubesched.simulate.kubelet import PodProblem
+from kubesched.simulate.pod_outcomes import PodOutcome
+from kubesched.simulate.readiness import belongs_to_its_node
 from kubesched.simulate.simulation import Simulation
-from kubesched.simulate.usage import Usage, belongs_to_its_node
+from kubesched.simulate.usage import Usage
 
 
-class Drained(NamedTuple):
-    nodes: list[str]
-    evicted: list[Pod]
-    lost: list[Pod]
-    blocked: list[Blocked]
-    stuck: list[PodProblem]
-    """Pods that never finish terminating, so that the drain hangs."""
-    under_way: list[Pod]
-    """Every pod that has yet to go, blocked and stuck ones included."""
-    empty_dirs: list[tuple[Pod, list[str]]]
-    protected: list[PodProblem]
-    """With the annotation that asks autoscalers not to evict the pod."""
-
-    @classmethod
-    def of(cls, drain: Drain) -> "Drained":
-        return cls(
-            list(drain.nodes),
-            list(drain.evicted),
-            drain.lost,
-            drain.blocked(),
-            _by_pod(drain.stuck()),
-            drain.under_way,
-            drain.empty_dirs(),
-            _by_pod(drain.protected.values()),
-        )
+class Drained:
+    def __init__(self, simulation: Simulation) -> None:
+        drain, why_stuck = simulation.drain, simulation.controllers.kubelet.why_stuck
+        self.nodes = list(drain.nodes)
+        self.evicted = sorted(drain.evicted, key=lambda pod: pod.key)
+        self.lost = [pod for pod in self.evicted if pod.controller is None]
+        self.blocked = drain.blocked()
+        self.under_way = drain.under_way
+        """Every pod that has yet to go, blocked and stuck ones included."""
+        self.stuck = _by_pod(PodProblem(p, why) for p in self.under_way if (why := why_stuck(p)))
+        """Pods that never finish terminating, so that the drain hangs."""
+        self.empty_dirs = [(pod, names) for pod in self.evicted if (names := empty_dirs(pod))]
+        self.protected = _by_pod(drain.protected.values())
+        """With the annotation that asks autoscalers not to evict the pod."""
 
     def to_json(self) -> dict[str, Any]:
         return {
             "nodes": sorted(self.nodes),
-            "evicted": sorted(pod.key for pod in self.evicted),
-            "lost": sorted(pod.key for pod in self.lost),
+            "evicted": [pod.key for pod in self.evicted],
+            "lost": [pod.key for pod in self.lost],
             "blocked": [
                 {"budget": budget, "reason": reason, "pods": sorted(pod.key for pod in pods)}
                 for budget, reason, pods in self.blocked
@@ -62,66 +49,35 @@ class Drained(NamedTuple):
         }
 
 
-@dataclass
 class Outcome:
-    inputs: tuple[str, ...]
-    seconds: float
-    stopped: bool
-    """Whether `until` was given."""
-    pod_outcomes: list[PodOutcome]
-    evictions: list[Eviction]
-    added: list[str]
-    drain: Drained
-    stalled: list[Stall]
-    refused: list[Refusal]
-    retired: list[Pod]
-    removed_nodes: list[str]
-    removed: list[PodProblem]
-    """The pods that a taint evicted, or that went with their node."""
-    unready: list[PodProblem]
-    cut_short: list[str] | None
-    """If `until` stopped the run while controllers had work to do: the pods then terminating."""
-    unexpanded: list[Unexpanded]
-    usage: Usage
-    pending_before: frozenset[str]
-    """The UIDs of the pods that the dump had waiting, of workloads that the release leaves out."""
-    refused_before: Counter[tuple[str, str]]
-    groups: list[PendingGroup] = field(default_factory=list)
-    """The pending pods by cause. That asks the plugins, so whoever shows them fills this in."""
-    unchecked: list[Unchecked] = field(default_factory=list)
+    """Make it once `run_question` has returned. It keeps nothing of the simulation."""
 
-    @classmethod
-    def of(cls, simulation: Simulation, question: Question, applied: AppliedChanges) -> Self:
-        manifests, scenario = question.manifests, question.scenario
-        findings = simulation.controllers.findings()
-        api = simulation.api
+    def __init__(self, simulation: Simulation, question: Question) -> None:
+        manifests, api, controllers = question.manifests, simulation.api, simulation.controllers
+        self.inputs = manifests.paths
+        self.seconds = simulation.clock.now() - simulation.started_at
+        self.stopped = question.until is not None
+        self.pod_outcomes = simulation.pod_outcomes()
+        self.pending_before = manifests.unrelated_pending_uids
+        """The UIDs of the pods that the dump had waiting, of workloads not in the release."""
+        self.evictions = sorted(simulation.outcomes.evictions.values(), key=lambda e: e.pod.key)
+        self.drain = Drained(simulation)
+        self.stalled = controllers.workloads.stalls()
+        self.refused = [*manifests.refused, *controllers.refusals()]
+        self.refused_before = controllers.workloads.refused_before()
+        self.retired = list(controllers.retired.values())
+        """The pods that a rollout, a scale-down or the deletion of their owner took away."""
+        self.added, self.removed_nodes = controllers.nodes.added, list(controllers.nodes.gone)
+        self.removed = _by_pod(controllers.nodes.removed)
+        self.unready = _by_pod(controllers.nodes.unready())
         leaving = (pod.key for pod in api.objects(Pod) if pod.terminating)
-        outcome = cls(
-            inputs=manifests.paths,
-            seconds=simulation.clock.now() - applied.start,
-            stopped=question.until is not None,
-            pod_outcomes=simulation.pod_outcomes(),
-            evictions=sorted(simulation.outcomes.evictions.values(), key=lambda each: each.pod.key),
-            added=applied.added,
-            drain=Drained.of(applied.drain),
-            stalled=findings.stalled,
-            refused=[
-                *manifests.refused,
-                *findings.refused,
-                *(scenario.refused if scenario else ()),
-            ],
-            retired=findings.retired,
-            removed_nodes=findings.removed_nodes,
-            removed=_by_pod(findings.removed),
-            unready=_by_pod(each for each in findings.unready if _is_missed(simulation, each.pod)),
-            cut_short=sorted(leaving) if api.timers and question.until is not None else None,
-            unexpanded=[*manifests.unexpanded, *(scenario.unexpanded if scenario else ())],
-            usage=Usage.of(simulation),
-            pending_before=manifests.unrelated_pending_uids,
-            refused_before=findings.refused_before,
-        )
-        outcome.unchecked = check_run(outcome, simulation, manifests)
-        return outcome
+        self.cut_short = sorted(leaving) if api.timers and self.stopped else None
+        """If `until` stopped the run while controllers had work: the pods then terminating."""
+        self.unexpanded = manifests.unexpanded
+        self.usage = Usage.of(simulation)
+        self.groups: list[PendingGroup] = []
+        """The pending pods by cause. That asks the plugins, so whoever shows them fills it in."""
+        self.unchecked = check_run(self, simulation, manifests)
 
     @cached_property
     def placed(self) -> list[PodOutcome]:
@@ -158,11 +114,9 @@ class Outcome:
     def unfinished(self) -> list[Unchecked]:
         """Work that a real cluster would go on with, and that the next question does not see."""
         stalled = [f"{each.kind} {each.name}" for each in self.stalled if each.new]
+        draining = sorted(pod.key for pod in self.drain.under_way)
         entries = (
-            (
-                "A drain was still waiting for these pods.",
-                sorted(p.key for p in self.drain.under_way),
-            ),
+            ("A drain was still waiting for these pods.", draining),
             ("These workloads had not finished rolling out.", stalled),
         )
         found = [(detail, objects) for detail, objects in entries if objects]
@@ -222,9 +176,3 @@ class Outcome:
 
 def _by_pod(problems: Iterable[PodProblem]) -> list[PodProblem]:
     return sorted(problems, key=lambda each: each.pod.key)
-
-
-def _is_missed(simulation: Simulation, pod: Pod) -> bool:
-    """A DaemonSet's pod serves only its node, so nobody misses it on an unreachable one."""
-    node = simulation.api.find(Node, pod.spec.node_name)
-    return not (belongs_to_its_node(pod) and is_unreachable(node))

@@ -8,7 +8,6 @@ from kubesched.explain.evaluator import Detail, evaluate
 from kubesched.explain.results import Evaluation
 from kubesched.questions.explain.subjects import owner_name
 from kubesched.queue import Place, QueuedPod
-from kubesched.simulate.drain import Drain
 from kubesched.simulate.pod_outcomes import PodOutcome
 from kubesched.simulate.simulation import Simulation
 
@@ -27,9 +26,7 @@ class PendingGroup:
         return Counter(owner_name(each.pod) for each in self.pod_outcomes).most_common()
 
 
-def by_cause(
-    simulation: Simulation, pending: Iterable[PodOutcome], drain: Drain
-) -> list[PendingGroup]:
+def by_cause(simulation: Simulation, pending: Iterable[PodOutcome]) -> list[PendingGroup]:
     """The largest group first. Each kind of pod is evaluated once, which calls the plugins."""
     alike: dict[Hashable, tuple[QueuedPod | None, list[PodOutcome]]] = {}
     for pod_outcome in pending:
@@ -41,7 +38,7 @@ def by_cause(
         alike.setdefault((sharing_key, pod_outcome.message), (queued, []))[1].append(pod_outcome)
     groups: dict[str, PendingGroup] = {}
     # Whoever drains a node knows that it is cordoned, and asks why the others will not do.
-    drained = drain.still_cordoned()
+    drained = simulation.drain.still_cordoned()
     for queued, pod_outcomes in alike.values():
         evaluation = queued and _evaluate(simulation, queued, drained)
         causes = _nearest_causes(evaluation) if evaluation else ()

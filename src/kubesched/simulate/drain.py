@@ -8,21 +8,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kubesched.manifests.kinds import json_of
-from kubesched.objects import (
-    InputError,
-    Node,
-    Pod,
-    PodDisruptionBudget,
-    Requirement,
-    Selector,
-)
+from kubesched.objects import InputError, Node, Pod, PodDisruptionBudget, Requirement, Selector
 from kubesched.objects.duration import parse_duration
 from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.scheduler.strict import suggestion
-from kubesched.simulate.kubelet import PodProblem
-from kubesched.simulate.readiness import is_active, is_ready, phase_of
-from kubesched.simulate.simulation import Simulation
-from kubesched.simulate.usage import belongs_to_its_node
+from kubesched.simulate.controllers.budgets import DisruptionController
+from kubesched.simulate.kubelet import Kubelet, PodProblem
+from kubesched.simulate.memory import MemoryApi
+from kubesched.simulate.readiness import belongs_to_its_node, is_active, is_ready, phase_of
 
 _RETRY_SECONDS = 5
 _CORDON = {"key": CORDON.key, "effect": CORDON.effect}
@@ -58,13 +51,6 @@ def cordoned(node: Node, cordon: bool) -> Node:
     taints = (node.raw.get("spec") or {}).get("taints") or []
     taints = [taint for taint in taints if taint.get("key") != _CORDON["key"]] + [_CORDON] * cordon
     return node.patched({"spec": {"unschedulable": cordon, "taints": taints}})
-
-
-def fail_nodes(simulation: Simulation, nodes: Iterable[Node]) -> None:
-    """They vanish at once, with their pods, and no budget is asked."""
-    for node in nodes:
-        simulation.api.remove(node)
-    simulation.controllers.settle()
 
 
 def pick_nodes(nodes: Iterable[Node], text: str, place: str) -> list[Node]:
@@ -105,8 +91,8 @@ class _Request(NamedTuple):
 
 
 class Drain:
-    def __init__(self, simulation: Simulation) -> None:
-        self._simulation, self._api = simulation, simulation.api
+    def __init__(self, api: MemoryApi, kubelet: Kubelet, budgets: DisruptionController) -> None:
+        self._api, self._kubelet, self._budgets = api, kubelet, budgets
         self.nodes: dict[str, None] = {}
         self.evicted: list[Pod] = []
         self.protected: dict[str, PodProblem] = {}
@@ -122,24 +108,9 @@ class Drain:
         self._selectors_changed = self._retrying = False
 
     @property
-    def lost(self) -> list[Pod]:
-        """Evicted pods that nothing brings back."""
-        return [pod for pod in self.evicted if pod.controller is None]
-
-    @property
     def under_way(self) -> list[Pod]:
         """The pods that the drain still waits for."""
         return list(filter(None, map(self._api.current, self._awaited.values())))
-
-    def stuck(self) -> list[PodProblem]:
-        """The pods that never finish terminating, so that the drain never ends."""
-        why_stuck = self._simulation.controllers.kubelet.why_stuck
-        return [PodProblem(pod, why) for pod in self.under_way if (why := why_stuck(pod))]
-
-    def empty_dirs(self) -> list[tuple[Pod, list[str]]]:
-        """The evicted pods that had `emptyDir` volumes, with the names of those."""
-        volumes = ((pod, _empty_dirs(pod)) for pod in self.evicted)
-        return sorted((each for each in volumes if each[1]), key=lambda each: each[0].key)
 
     def still_cordoned(self) -> list[str]:
         nodes = (self._api.find(Node, name) for name in self.nodes)
@@ -147,14 +118,13 @@ class Drain:
 
     def start(self, nodes: Iterable[Node]) -> None:
         named = {node.name: node for node in nodes}
-        if not self.nodes:
-            self._api.subscribe(PodDisruptionBudget, self._budget_changed)
-            self._api.subscribe(Pod, self._pod_changed)
+        self._api.subscribe(PodDisruptionBudget, self._budget_changed)
+        self._api.subscribe(Pod, self._pod_changed)
         self.nodes |= dict.fromkeys(named)
         for node in filter(None, map(self._api.current, named.values())):
             self._api.put(cordoned(node, True))
         for name in named:
-            for pod in self._simulation.controllers.kubelet.pods_on(name):
+            for pod in self._kubelet.pods_on(name):
                 if belongs_to_its_node(pod):
                     continue
                 self._awaited[pod.uid] = self._changed[pod.uid] = pod
@@ -164,11 +134,10 @@ class Drain:
 
     def blocked(self) -> list[Blocked]:
         """Ask when the simulation has ended."""
-        refusal = self._simulation.controllers.budgets.refusal
         self._regroup()
         held: defaultdict[tuple[str, str], list[Pod]] = defaultdict(list)
         for request, pods in list(self._waiting.items()):
-            if pods and (reason := refusal(*request)):
+            if pods and (reason := self._budgets.refusal(*request)):
                 held[" and ".join(request.budgets), reason] += pods.values()
         return [Blocked(*key, pods) for key, pods in sorted(held.items())]
 
@@ -183,26 +152,22 @@ class Drain:
             if (pod := self._api.current(given)) is None:
                 continue
             guarded = is_active(pod) and phase_of(pod) != "Pending"
-            budgets = self._simulation.controllers.budgets.covering(pod) if guarded else ()
+            budgets = self._budgets.covering(pod) if guarded else ()
             request = self._requests[uid] = _Request(budgets, is_ready(pod))
             self._waiting[request][uid] = pod
             self._due[request] = None
 
     def _evict_due(self) -> None:
-        controllers = self._simulation.controllers
         self._regroup()
         due, self._due = self._due, {}
         for request in due:
             waiting = self._waiting[request]
-            while waiting and not controllers.budgets.refusal(*request):
+            while waiting and not self._budgets.refusal(*request):
                 uid, pod = waiting.popitem(last=False)
                 del self._requests[uid]
-                self._evict(pod)
-
-    def _evict(self, pod: Pod) -> None:
-        if is_active(self._api.current(pod)):
-            self.evicted.append(pod)
-        self._api.terminate(pod, "EvictionByEvictionAPI")
+                if is_active(self._api.current(pod)):
+                    self.evicted.append(pod)
+                self._api.terminate(pod, "EvictionByEvictionAPI")
 
     def _retry_later(self) -> None:
         def retry() -> None:
@@ -234,7 +199,7 @@ class Drain:
             self._retry_later()
 
 
-def _empty_dirs(pod: Pod) -> list[str]:
+def empty_dirs(pod: Pod) -> list[str]:
     volumes = json_of(pod)["spec"].get("volumes", ()) if pod.spec.volumes else ()
     # A volume that names no source is an emptyDir.
     return [each.get("name", "") for each in volumes if "emptyDir" in each or len(each) == 1]

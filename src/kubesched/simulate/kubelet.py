@@ -1,6 +1,5 @@
 """The kubelets of a simulation: which pods start, and which never finish terminating."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -46,16 +45,14 @@ class Kubelet:
         """Each is given a pod with its node, and returns why it cannot start there, or nothing.
         A check may not write. Its owner calls `retry` when the reason may have ended."""
         self.held: dict[str, PodProblem] = {}
-        """By UID, the pods that were made or kept unready here."""
+        """By UID, the pods that were made or kept unready here. Some may have gone since."""
         self._overdue: set[str] = set()
-        """Pods whose grace period has ended, and which are still there."""
-        self._unreachable = {node.name for node in api.objects(Node) if is_unreachable(node)}
+        """Pods that were still there when their grace period ended."""
+        self._unreachable = api.index(Node, lambda node: [is_unreachable(node)])[True]
         api.starting, api.stop = self._starting, self._stop
-        api.subscribe(Node, self._node_changed)
-        api.subscribe(Pod, self._pod_changed)
 
     def pods_on(self, node_name: str) -> list[Pod]:
-        return list(self._by_node.get(node_name, {}).values())
+        return list(self._by_node[node_name].values())
 
     def start_pinned(self, pod: Pod) -> None:
         """For a new pod that names its own node, and so is never bound."""
@@ -65,7 +62,8 @@ class Kubelet:
 
     def retry(self, pod: Pod) -> None:
         """Make a held pod ready, if nothing objects any longer. Not from inside a write."""
-        if pod.uid not in self.held or (current := self._api.current(pod)) is None:
+        current = self._api.current(pod)
+        if pod.uid not in self.held or current is None or not is_active(current):
             return
         if reason := self._objection(current):
             self.held[pod.uid] = PodProblem(current, reason)
@@ -94,10 +92,9 @@ class Kubelet:
         finalizers = [each for each in pod.metadata.finalizers if each != _JOB_FINALIZER]
         if finalizers and deadline.timestamp() < self._started_at:
             return f"it was overdue in the input, held by its finalizer {finalizers[0]}"
-        name = pod.spec.node_name
-        node = self._api.find(Node, name) if name in self._unreachable else None
+        node = self._unreachable.get(pod.spec.node_name)
         if node is not None and not _has_taint(node, _OUT_OF_SERVICE):
-            return f"node {name} is unreachable"
+            return f"node {node.name} is unreachable"
         return ""
 
     def _starting(self, pod: Pod) -> Pod:
@@ -135,30 +132,7 @@ class Kubelet:
     @cached_property
     def _by_node(self) -> dict[str, dict[str, Pod]]:
         """Most simulations never ask, so it is built on demand."""
-        by_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
-
-        def changed(old: Pod | None, new: Pod | None) -> None:
-            if old is not None and (new is None or new.spec.node_name != old.spec.node_name):
-                by_node[old.spec.node_name].pop(old.uid, None)
-            if new is not None and new.spec.node_name:
-                by_node[new.spec.node_name][new.uid] = new
-
-        for pod in self._api.objects(Pod):
-            changed(None, pod)
-        self._api.subscribe(Pod, changed)
-        return by_node
-
-    def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if old is not None:
-            self._unreachable.discard(old.name)
-        if new is not None and is_unreachable(new):
-            self._unreachable.add(new.name)
-
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and (self.held or self._overdue) and not is_active(new):
-            self.held.pop(old.uid, None)
-            if new is None:
-                self._overdue.discard(old.uid)
+        return self._api.index(Pod, lambda pod: [pod.spec.node_name] if pod.spec.node_name else [])
 
 
 def _has_taint(node: Node, key: str) -> bool:

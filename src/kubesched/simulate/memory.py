@@ -1,7 +1,8 @@
 """An API server in memory. Bound pods run and deleted ones stop, unless a `Kubelet` objects."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable
 from datetime import timedelta
 from itertools import count
 from typing import Any, TypeVar
@@ -32,7 +33,7 @@ class MemoryApi:
         self._loop = loop
         self.clock = clock
         self._objects: dict[type[Object], dict[tuple[str, str], Any]] = {}
-        self._subscribers: dict[type[Object], list[Subscriber]] = {}
+        self._subscribers: dict[type[Object], tuple[Subscriber, ...]] = {}
         self._classes: dict[Kind, list[type[Object]]] = {}
         self._versions = count(_FIRST_VERSION)
         self.earlier_writes = 0
@@ -60,9 +61,30 @@ class MemoryApi:
         return found if found is not None and found.metadata.uid == obj.metadata.uid else None
 
     def subscribe(self, cls: type[Object], changed: Subscriber) -> None:
-        """`changed(old, new)` is called inside each later write."""
+        """`changed(old, new)` is called inside each later write, once however often it is given."""
         self._of(cls)
-        self._subscribers[cls].append(changed)
+        if changed not in self._subscribers[cls]:
+            self._subscribers[cls] += (changed,)
+
+    def index(
+        self, cls: type[T], groups_of: Callable[[T], Collection[Hashable]]
+    ) -> dict[Any, dict[str, T]]:
+        """The objects of each group, by their keys. It is brought up to date before any subscriber
+        hears of a write, and so makes each write dearer: ask for it only once it is needed."""
+        index: defaultdict[Hashable, dict[str, T]] = defaultdict(dict)
+
+        def changed(old: Any, new: Any) -> None:
+            groups = groups_of(new) if new else ()
+            for group in groups_of(old) if old else ():
+                if group not in groups:
+                    index[group].pop(old.key, None)
+            for group in groups:
+                index[group][new.key] = new
+
+        for obj in self.objects(cls):
+            changed(None, obj)
+        self._subscribers[cls] = (changed, *self._subscribers[cls])
+        return index
 
     def restore(self, obj: Object) -> None:
         """Take an object exactly as it is, as from a dump."""
@@ -70,21 +92,35 @@ class MemoryApi:
         if len(version) == _VERSION_DIGITS and version.isdecimal():
             self.earlier_writes = max(self.earlier_writes, int(version) - _FIRST_VERSION + 1)
             self._versions = count(_FIRST_VERSION + self.earlier_writes)
+        self._of(type(obj))
         self._store(type(obj), _key(obj), obj)
 
     def add(self, obj: T) -> T:
-        version = next(self._versions)
-        stamps = {"uid": obj.uid or str(UUID(int=version)), "resourceVersion": str(version)}
-        if obj.metadata.creation_timestamp is None:
-            stamps["creationTimestamp"] = self.clock.timestamp()
-        return self._write(obj.patched({"metadata": stamps}))
+        raw = obj.raw
+        metadata = self.stamp(raw)
+        metadata["uid"] = obj.uid or str(UUID(int=int(metadata["resourceVersion"])))
+        return self.write(obj.from_dict(raw))
+
+    def stamp(self, raw: dict[str, Any]) -> dict[str, Any]:
+        """Give a new object its version and its time of creation. Returns its metadata."""
+        metadata: dict[str, Any] = raw.setdefault("metadata", {})
+        metadata["resourceVersion"] = str(next(self._versions))
+        metadata["creationTimestamp"] = metadata.get("creationTimestamp") or self.clock.timestamp()
+        return metadata
+
+    def write(self, obj: T) -> T:
+        """A plugin may read a kind through a class of its own, which must see the change too."""
+        self._of(type(obj))
+        for cls in self._classes[obj.KIND]:
+            self._store(cls, _key(obj), obj if cls is type(obj) else cls.from_json(obj.to_json()))
+        return obj
 
     def put(self, obj: T) -> T:
         return self.change(obj, {})
 
     def change(self, obj: T, fields: dict[str, Any]) -> T:
         metadata = fields.get("metadata", {}) | {"resourceVersion": str(next(self._versions))}
-        return self._write(obj.patched(fields | {"metadata": metadata}))
+        return self.write(obj.patched(fields | {"metadata": metadata}))
 
     def remove(self, obj: Object) -> None:
         self._stopping.discard(obj.uid)
@@ -138,19 +174,17 @@ class MemoryApi:
 
     async def bind(self, pod: Pod, node_name: str) -> None:
         current = self._current(pod)
-        if current.spec.node_name:
-            raise ApiError(
-                409, f'pod {pod.name} is already assigned to node "{current.spec.node_name}"'
-            )
+        if assigned := current.spec.node_name:
+            raise ApiError(409, f'pod {pod.name} is already assigned to node "{assigned}"')
         self.assign(current, node_name)
 
     def assign(self, pod: Pod, node_name: str) -> None:
         now = self.clock.wall().replace(microsecond=0)
-        self._write(self.starting(pod._started_on(node_name, now, str(next(self._versions)))))
+        self.write(self.starting(pod._started_on(node_name, now, str(next(self._versions)))))
 
     async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
-        current = self.find(Pod, pod.name, pod.namespace)
-        return current is not None and (current.uid, current.spec.node_name) == (pod.uid, node_name)
+        current = self.current(pod)
+        return current is not None and current.spec.node_name == node_name
 
     async def get(self, kind: type[T], name: str, namespace: str = "") -> T:
         found = self.find(kind, name, namespace)
@@ -160,8 +194,8 @@ class MemoryApi:
 
     async def create(self, obj: T) -> T:
         raw = obj.raw
-        metadata = raw["metadata"] = raw.get("metadata", {}) | {"uid": None}
-        metadata["creationTimestamp"] = None
+        metadata = raw.setdefault("metadata", {})
+        metadata |= {"uid": None, "creationTimestamp": None}
         if obj.KIND.namespaced:
             metadata["namespace"] = obj.namespace or "default"
         if not obj.name:
@@ -233,19 +267,12 @@ class MemoryApi:
 
     def _of(self, cls: type[Object]) -> dict[tuple[str, str], Any]:
         if cls not in self._objects:
-            self._objects[cls], self._subscribers[cls] = {}, []
+            self._objects[cls], self._subscribers[cls] = {}, ()
             self._classes.setdefault(cls.KIND, []).append(cls)
         return self._objects[cls]
 
-    def _write(self, obj: T) -> T:
-        """A plugin may read a kind through a class of its own, which must see the change too."""
-        self._of(type(obj))
-        for cls in self._classes[obj.KIND]:
-            self._store(cls, _key(obj), obj if cls is type(obj) else cls.from_json(obj.to_json()))
-        return obj
-
     def _store(self, cls: type[Object], key: tuple[str, str], new: Object | None) -> None:
-        objects = self._of(cls)
+        objects = self._objects[cls]
         old = objects.get(key)
         if new is None:
             del objects[key]

@@ -10,6 +10,7 @@ from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer
+from kubesched.simulate.readiness import is_active
 
 # An error may pass by itself, so it gets as many tries as it takes to reach the longest backoff.
 _SAME_REJECTIONS = 2
@@ -99,16 +100,12 @@ class PodOutcomes(Observer):
             self.by_uid[old.uid].deleted = True
         if new is None:
             return
-        pod_outcome = self.by_uid.get(new.metadata.uid)
-        if pod_outcome is None:
-            if not (new.spec.node_name or new.finished or new.terminating):
-                self.by_uid[new.uid] = PodOutcome(new, self._now())
-        elif pod_outcome.bound_at is None and new.spec.node_name:
-            pod_outcome.node, pod_outcome.bound_at, pod_outcome.message = (
-                new.spec.node_name,
-                self._now(),
-                None,
-            )
+        outcome, node = self.by_uid.get(new.metadata.uid), new.spec.node_name
+        if outcome is None:
+            if not node and is_active(new):
+                self.by_uid[new.metadata.uid] = PodOutcome(new, self._now())
+        elif node and outcome.bound_at is None:
+            outcome.node, outcome.bound_at, outcome.message = node, self._now(), None
 
     def evicted(self, victim: Pod, preemptor: Pod | None) -> None:
         eviction = self.evictions.setdefault(victim.uid, Eviction(victim, preemptor, self._now()))
@@ -124,10 +121,10 @@ class PodOutcomes(Observer):
             self._failed(queued, status)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
-        if (pod_outcome := self.by_uid.get(queued.pod.metadata.uid)) is not None:
-            pod_outcome.attempts = queued.attempts
-            if pod_outcome.bound_at is None and queued.message:
-                pod_outcome.message = queued.message
+        if (outcome := self.by_uid.get(queued.pod.metadata.uid)) is not None:
+            outcome.attempts = queued.attempts
+            if outcome.bound_at is None and queued.message:
+                outcome.message = queued.message
         if self._repeats and queued.place is Place.GONE:
             self._repeats.pop(queued.pod.metadata.uid, None)
 

@@ -1,8 +1,16 @@
-"""When a pod counts as ready. Budgets, rollouts, scale-downs and drains all ask here."""
+"""What state a pod counts as being in. Budgets, rollouts, scale-downs and drains all ask here."""
 
 from datetime import datetime
 
 from kubesched.objects import Pod
+
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+
+
+def belongs_to_its_node(pod: Pod) -> bool:
+    """A DaemonSet's pod or a static one: it comes and goes with the node."""
+    kind = pod.controller.kind if pod.controller else ""
+    return MIRROR_ANNOTATION in pod.annotations or kind in ("DaemonSet", "Node")
 
 
 def is_active(pod: Pod | None) -> bool:

@@ -1,12 +1,12 @@
 """The scenario format: objects that arrive, run for a while, change or go at given times."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kubesched.manifests import Parser, Refusal, Unexpanded, limits
+from kubesched.framework import log
+from kubesched.manifests import Manifests, Parser, Refusal, limits
 from kubesched.manifests.kinds import Json, known_classes
-from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.objects import InputError, Object, Struct
 from kubesched.objects.duration import parse_duration
 from kubesched.scheduler.strict import convert, suggestion
@@ -56,68 +56,23 @@ class Reference(NamedTuple):
         return f"{self.cls.KIND.name} {self.namespace}/{self.name}".replace(" /", " ")
 
 
-class Apply(NamedTuple):
-    obj: Object
-    run_for: float | None = None
-    copy: int | None = None
-    """The number that is added to its name."""
-
-
-class Patch(NamedTuple):
-    target: Reference
-    patch: Json
-
-
-class Delete(NamedTuple):
-    target: Reference
-
-
-class DrainNodes(NamedTuple):
-    nodes: str
-
-
-class FailNodes(NamedTuple):
-    nodes: str
-
-
 class ScenarioEvent(NamedTuple):
     at: float
     place: str
-    action: Apply | Patch | Delete | DrainNodes | FailNodes
-
-
-@dataclass(frozen=True)
-class Scenario:
-    events: list[ScenarioEvent]
-    """By time, and at one time in the order of the file."""
-    warnings: list[str]
-    unexpanded: list[Unexpanded]
-    refused: list[Refusal]
-    """Objects with a mistyped field. They have no event."""
-
-    @property
-    def span(self) -> float:
-        """Until the last event, or until the last pod would end if it did not have to wait."""
-        ends = (
-            event.at + ((event.action.run_for or 0) if isinstance(event.action, Apply) else 0)
-            for event in self.events
-        )
-        return max(ends, default=0)
-
-    def applies(self, cls: type[Object]) -> bool:
-        actions = (event.action for event in self.events)
-        return any(isinstance(each, Apply) and isinstance(each.obj, cls) for each in actions)
+    action: str
+    subject: Object | Reference | str
+    """What is applied; what is patched or deleted; or the nodes that are drained or fail."""
+    patch: Json = {}
+    run_for: float | None = None
+    copy: int | None = None
+    """The number that is added to the name of what is applied."""
 
 
 def parse_scenario(
-    raw: Json,
-    source: str,
-    *,
-    namespace: str = "default",
-    kinds: Iterable[type[Object]] = (),
-    rules: WorkloadRules | None = None,
-) -> Scenario:
-    """Raises `InputError`."""
+    raw: Json, source: str, manifests: Manifests, kinds: Sequence[type[Object]] = ()
+) -> tuple[list[ScenarioEvent], Manifests]:
+    """The events by time, and at one time in the order of the file; and the input, with what the
+    scenario adds to its refused and unexpanded objects. Raises `InputError`."""
     if raw.get("kind") != KIND:
         raise InputError(
             f"{source}: kind: is {raw.get('kind')!r:.60}, not {KIND}. "
@@ -139,30 +94,30 @@ def parse_scenario(
             f"{source}: events: with their counts, they are more than the limit of "
             f"{limits.MAX_REPLICAS:,}. Use fewer."
         )
-    reader = _ScenarioReader(namespace, list(kinds), rules)
+    reader = _ScenarioReader(manifests, kinds)
     given = [(index, each) for index, each in enumerate(raw["events"]) if each is not None]
     events = [
         event
         for typed, (index, as_given) in zip(document.events, given, strict=True)
         for event in reader.read(typed, as_given, f"{source}: events[{index}]")
     ]
-    events.sort(key=lambda event: event.at)
     for each in reader.parser.resources.values():
         if each.rule.pods:
             reason, fix = "a Scenario applies only built-in kinds", "Give it with -f."
             reader.parser.leave_unexpanded(each.rule.kind, each.key, reason, fix, False)
-    return Scenario(
-        events, reader.parser.warnings, list(reader.parser.unexpanded.values()), reader.refused
+    for warning in reader.parser.warnings:
+        log.warning(warning)
+    return sorted(events, key=lambda event: event.at), replace(
+        manifests,
+        refused=[*manifests.refused, *reader.refused],
+        unexpanded=[*manifests.unexpanded, *reader.parser.unexpanded.values()],
     )
 
 
 class _ScenarioReader:
-    def __init__(
-        self, namespace: str, kinds: list[type[Object]], rules: WorkloadRules | None
-    ) -> None:
-        self.parser = Parser(namespace=namespace, kinds=kinds, rules=rules)
+    def __init__(self, manifests: Manifests, kinds: Sequence[type[Object]]) -> None:
+        self.parser = Parser(namespace=manifests.namespace, kinds=kinds, rules=manifests.rules)
         self.refused: list[Refusal] = []
-        self._namespace = namespace
         self._classes = {cls.KIND.name: cls for cls in kinds} | known_classes()
 
     def read(self, event: _EventSection, as_given: Json, place: str) -> Iterator[ScenarioEvent]:
@@ -179,20 +134,19 @@ class _ScenarioReader:
         for name in ("runFor", "count", "every"):
             if as_given.get(name) is not None:
                 raise InputError(f"{place}.{name}: goes only with apply. Remove it.")
-        place = f"{place}.{actions[0]}"
+        [action] = actions
+        place = f"{place}.{action}"
         if event.delete is not None:
-            yield ScenarioEvent(at, place, Delete(self._reference(event.delete, place)))
-        elif event.drain is not None:
-            yield ScenarioEvent(at, place, DrainNodes(event.drain))
-        elif event.fail is not None:
-            yield ScenarioEvent(at, place, FailNodes(event.fail))
+            yield ScenarioEvent(at, place, action, self._reference(event.delete, place))
+        elif event.patch is None:
+            yield ScenarioEvent(at, place, action, as_given[action])
         else:
             # As given, because here a null removes a field.
             patch = as_given["patch"]
             meta = patch["metadata"] if isinstance(patch.get("metadata"), dict) else {}
             parts = (patch.get("kind"), meta.get("name"), meta.get("namespace"))
             target = self._reference(_Name(*(str(part or "") for part in parts)), place)
-            yield ScenarioEvent(at, place, Patch(target, patch))
+            yield ScenarioEvent(at, place, action, target, patch)
 
     def _arrivals(
         self, event: _EventSection, raw: Json, at: float, place: str
@@ -215,14 +169,14 @@ class _ScenarioReader:
         if event.count is None:
             if event.every is not None:
                 raise InputError(f"{place}.every: needs count. Say how many copies arrive.")
-            yield ScenarioEvent(at, place, Apply(obj, run_for))
+            yield ScenarioEvent(at, place, "apply", obj, run_for=run_for)
             return
         if event.count < 1:
             raise InputError(f"{place}.count: is {event.count}. Write 1 or more.")
         every = 0 if event.every is None else _seconds(event.every, f"{place}.every")
         _within_limit(at + every * (event.count - 1), f"{place}.every")
         for copy in range(event.count):
-            yield ScenarioEvent(round(at + every * copy, 6), place, Apply(obj, run_for, copy))
+            yield ScenarioEvent(round(at + every * copy, 6), place, "apply", obj, {}, run_for, copy)
 
     def _reference(self, name: _Name, place: str) -> Reference:
         if not name.kind or not name.name:
@@ -230,7 +184,7 @@ class _ScenarioReader:
         if (cls := self._classes.get(name.kind)) is None:
             fix = suggestion(name.kind, list(self._classes))
             raise InputError(f"{place}.kind: kubesched does not simulate {name.kind!r}. {fix}")
-        namespace = (name.namespace or self._namespace) if cls.KIND.namespaced else ""
+        namespace = (name.namespace or self.parser.namespace) if cls.KIND.namespaced else ""
         return Reference(cls, name.name, namespace)
 
 

@@ -1,9 +1,10 @@
 """Carries out a scenario's events on a simulation."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from kubesched.framework import log
-from kubesched.manifests import Manifests, Parser, limits
+from kubesched.manifests import Parser, limits
 from kubesched.manifests.immutable import immutable_change, refusal_of_change
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.strategic_merge import strategic_merge
@@ -11,79 +12,73 @@ from kubesched.manifests.typos import find_typos
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.patch import merge_patch, without_nulls
 from kubesched.simulate.controllers.context import check_pods_made
-from kubesched.simulate.drain import Drain, cordoned, fail_nodes, pick_nodes
+from kubesched.simulate.drain import cordoned, pick_nodes
 from kubesched.simulate.readiness import is_ready
-from kubesched.simulate.scenario import (
-    MAX_SECONDS,
-    Apply,
-    Delete,
-    DrainNodes,
-    FailNodes,
-    Patch,
-    Reference,
-    ScenarioEvent,
-)
+from kubesched.simulate.scenario import MAX_SECONDS, Reference, ScenarioEvent
 from kubesched.simulate.simulation import Simulation
 
 
 class ScenarioRunner:
-    def __init__(self, simulation: Simulation, manifests: Manifests, drain: Drain) -> None:
-        self._simulation, self._api, self._drain = simulation, simulation.api, drain
+    def __init__(self, simulation: Simulation) -> None:
+        self._api, self._drain = simulation.api, simulation.drain
+        self._controllers = simulation.controllers
         self._parser = Parser(kinds=simulation.scheduler.kinds)
-        self._known = {Reference.to(obj) for obj in manifests.objects}
+        self._known = {Reference.to(obj) for obj in simulation.controllers.manifests.objects}
         self._run_times: dict[str, float] = {}
         """By the UID of a pod or a Job."""
-        self._api.subscribe(Pod, self._pod_changed)
 
     def check_size(self, events: Iterable[ScenarioEvent]) -> None:
         """Refuse at once the arrivals that would pass the limit on pods only after minutes."""
         nodes = len(self._api.objects(Node))
         pods = size = 0
         sizes: dict[Object, int] = {}
-        counted: dict[tuple[Reference, int | None], int] = {}
-        for _, place, arrival in events:
-            if isinstance(arrival, Apply):
-                obj, key = arrival.obj, (Reference.to(arrival.obj), arrival.copy)
+        counted: Counter[tuple[Reference, int | None]] = Counter()
+        for _, place, _, obj, _, run_for, copy in events:
+            if isinstance(obj, Object):
                 if obj not in sizes:
-                    sizes[obj] = _pods_asked_for(obj, arrival.run_for, nodes, place)
+                    sizes[obj] = _pods_asked_for(obj, run_for, nodes, place)
                 # What is applied again adds only its growth for certain.
-                more = max(0, sizes[obj] - (counted.get(key, 0) if obj.name else 0))
-                counted[key] = counted.get(key, 0) + more
+                key = Reference.to(obj), copy
+                more = max(0, sizes[obj] - (counted[key] if obj.name else 0))
+                counted[key] += more
                 pods, size = pods + more, size + more * len(obj.to_json())
                 check_pods_made(pods, size, f"{place}.apply")
 
     def run(self, event: ScenarioEvent) -> None:
         """Raises `InputError` for an event that cannot be carried out."""
-        match event.action:
-            case Apply() as arrival:
-                self._apply(arrival)
-            case DrainNodes(text):
-                self._drain.start(pick_nodes(self._api.objects(Node), text, event.place))
-            case FailNodes(text):
-                fail_nodes(self._simulation, pick_nodes(self._api.objects(Node), text, event.place))
-            case Delete(target):
-                obj = self._find(target, event)
-                if isinstance(obj, Pod):
-                    self._api.terminate(obj)
-                elif obj is not None:
-                    if isinstance(obj, Namespace):
-                        self._simulation.controllers.empty(obj.name)
-                    self._api.remove(obj)
-            case Patch(target, patch):
-                if (obj := self._find(target, event)) is not None:
-                    self._patch(obj, patch, event.place)
-        self._simulation.controllers.settle()
+        subject = event.subject
+        if isinstance(subject, Object):
+            self._apply(subject, event)
+        elif isinstance(subject, str):
+            take_away = self._drain.start if event.action == "drain" else self._controllers.fail
+            take_away(pick_nodes(self._api.objects(Node), subject, event.place))
+        elif (obj := self._api.find(*subject)) is None:
+            # It may have gone, as a preempted pod has.
+            if subject not in self._known:
+                raise InputError(
+                    f"{event.place}: there is no {subject} at {event.at:g}s. "
+                    "Check its name and namespace, and that it arrives earlier."
+                )
+        elif event.action == "patch":
+            self._patch(obj, event.patch, event.place)
+        elif isinstance(obj, Pod):
+            self._api.terminate(obj)
+        else:
+            if isinstance(obj, Namespace):
+                self._controllers.empty(obj.name)
+            self._api.remove(obj)
+        self._controllers.settle()
 
-    def _apply(self, arrival: Apply) -> None:
-        obj, controllers = arrival.obj, self._simulation.controllers
-        if arrival.copy is not None and obj.name:
-            obj = obj.patched({"metadata": {"name": f"{obj.name}-{arrival.copy}", "uid": None}})
+    def _apply(self, obj: Object, event: ScenarioEvent) -> None:
+        if event.copy is not None and obj.name:
+            obj = obj.patched({"metadata": {"name": f"{obj.name}-{event.copy}", "uid": None}})
         if obj.namespace and self._api.find(Namespace, obj.namespace) is None:
-            controllers.apply(Namespace.from_dict({"metadata": {"name": obj.namespace}}))
+            self._controllers.apply(Namespace.from_dict({"metadata": {"name": obj.namespace}}))
         self._known.add(Reference.to(obj))
-        stored = controllers.apply(obj)
-        if stored is not None and arrival.run_for is not None:
-            self._run_times[stored.uid] = arrival.run_for
+        stored = self._controllers.apply(obj)
+        if stored is not None and event.run_for is not None:
+            self._run_times[stored.uid] = event.run_for
+            self._api.subscribe(Pod, self._pod_changed)
             if isinstance(stored, Pod):
                 self._pod_changed(None, stored)
 
@@ -106,7 +101,7 @@ class ScenarioRunner:
             )
         # A pod's patch stands for its subresources too, such as a resize.
         if not isinstance(obj, Pod) and (field := immutable_change(obj, changed)):
-            self._simulation.controllers.refuse(obj, refusal_of_change(field))
+            self._controllers.refuse(obj, refusal_of_change(field))
             return
         for warning in _patch_warnings(changed, patch):
             log.warning("A patch may not do what was meant", event=place, problem=warning)
@@ -114,18 +109,8 @@ class ScenarioRunner:
             changed = cordoned(changed, changed.spec.unschedulable)
         self._api.put(changed)
 
-    def _find(self, target: Reference, event: ScenarioEvent) -> Object | None:
-        """None for an object that has gone, as a preempted pod has."""
-        found = self._api.find(*target)
-        if found is None and target not in self._known:
-            raise InputError(
-                f"{event.place}: there is no {target} at {event.at:g}s. "
-                "Check its name and namespace, and that it arrives earlier."
-            )
-        return found
-
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new is None or not self._run_times or not is_ready(new) or is_ready(old):
+        if new is None or not is_ready(new) or is_ready(old):
             return
         owner = new.controller
         seconds = self._run_times.get(new.uid, self._run_times.get(owner.uid if owner else ""))

@@ -9,6 +9,7 @@ from typing import Any, Self
 from kubesched.objects import Node, Object
 from kubesched.objects.lifecycle_taints import is_transient
 from kubesched.objects.node import HOSTNAME_LABEL
+from kubesched.simulate.controllers import Controllers
 
 MAX_ADDED_NODES = 20_000
 
@@ -37,9 +38,13 @@ class Shape:
         own_labels = frozenset(key for key in node.labels if _names_the_node(key, node, others))
         return cls(node, tuple(attached), own_labels)
 
-    def names(self, number: int, taken: Collection[str]) -> list[str]:
+    def add_to(self, controllers: Controllers, number: int) -> None:
         candidates = (f"{self.node.name[:50]}-new-{index}" for index in count(1))
-        return list(islice((name for name in candidates if name not in taken), number))
+        free = (name for name in candidates if controllers.api.find(Node, name) is None)
+        for name in islice(free, number):
+            controllers.nodes.added.append(name)
+            for obj in self.named(name):
+                controllers.apply(obj)
 
     def named(self, name: str) -> Iterator[Object]:
         """A node that has just joined: healthy, not cordoned, and with no image pulled."""

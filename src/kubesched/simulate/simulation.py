@@ -14,6 +14,7 @@ from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory
 from kubesched.simulate.controllers import Controllers
+from kubesched.simulate.drain import Drain
 from kubesched.simulate.memory import MemoryApi
 from kubesched.simulate.pod_outcomes import PodOutcome, PodOutcomes
 from kubesched.simulate.readiness import ready_since
@@ -30,7 +31,8 @@ class Simulation:
     """Load it with objects of at least `scheduler.kinds`, run it, and close it."""
 
     controllers: Controllers
-    """Set by `load`."""
+    """Set by `load`, as `drain` is."""
+    drain: Drain
 
     def __init__(
         self,
@@ -67,6 +69,9 @@ class Simulation:
         self.api.subscribe(Pod, self.outcomes.pod_changed)
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, self._report)
+        self.loaded = False
+        self.started_at = 0.0
+        """When the changes were made. A scenario's times and `until` count from it."""
         self._running: asyncio.Task[None] | None = None
         self._intercept: Callable[[Pod], Pod | None] | None = None
 
@@ -82,6 +87,13 @@ class Simulation:
         for pod in [each for each in self.api.objects(Pod) if each.being_preempted]:
             self.api.terminate(pod)
         self.controllers = Controllers(self.api, manifests)
+        self.drain = Drain(self.api, self.controllers.kubelet, self.controllers.budgets)
+        self.loaded = True
+
+    def settle(self, manifests: Manifests) -> None:
+        """Load and run, but spend no minutes on retrying pods that only an event would help."""
+        self.load(manifests)
+        self._run(math.inf, lambda: self._settled(Place.POOL))
 
     def run(self, until: float | None = None) -> None:
         """Up to a virtual time; with none, until only retries of the same failures are left."""
@@ -89,10 +101,6 @@ class Simulation:
             self._run(math.inf, self._settled)
         else:
             self._run(until, lambda: False)
-
-    def run_until_placed(self) -> None:
-        """As `run`, but does not spend minutes on retrying pods that only an event would help."""
-        self._run(math.inf, lambda: self._settled(Place.POOL))
 
     def _run(self, deadline: float, finished: Callable[[], bool]) -> None:
         if self._running is None:
@@ -132,19 +140,16 @@ class Simulation:
             yield
         finally:
             self._intercept = outer
-        for uid, pod in hidden.items():
-            if (current := self.api.find(Pod, pod.name, pod.namespace)) and current.uid == uid:
-                self._report(None, current)
+        for pod in filter(None, map(self.api.current, hidden.values())):
+            self._report(None, pod)
 
     def pod_outcomes(self) -> list[PodOutcome]:
         """Every pod that needed a node, by name."""
-        pod_outcomes = sorted(
-            self.outcomes.by_uid.values(), key=lambda pod_outcome: pod_outcome.pod.key
-        )
-        for pod_outcome in pod_outcomes:
-            if pod_outcome.pending:
-                pod_outcome.message = self._why_pending(pod_outcome.pod) or pod_outcome.message
-        return pod_outcomes
+        outcomes = sorted(self.outcomes.by_uid.values(), key=lambda each: each.pod.key)
+        for each in outcomes:
+            if each.pending:
+                each.message = self._why_pending(each.pod) or each.message
+        return outcomes
 
     def close(self) -> None:
         running, self._running = self._running, None

@@ -4,7 +4,6 @@ from collections import Counter
 
 from kubesched.framework import log
 from kubesched.framework.status import Code, Status
-from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
 from kubesched.simulate.memory import MemoryApi
@@ -35,8 +34,7 @@ class TerminationGuard(Observer):
             if queued in self._preemptions:
                 self._late_failures[queued] = status.message
             return
-        pod = self._api.find(Pod, queued.pod.name, queued.pod.namespace)
-        if pod is not None and not pod.spec.node_name and pod.uid == queued.pod.uid:
+        if (pod := self._api.current(queued.pod)) and not pod.spec.node_name:
             self._api.assign(pod, node_name)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:

@@ -9,16 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubesched.objects import Pod
+from kubesched.simulate.readiness import belongs_to_its_node
 from kubesched.simulate.simulation import Simulation
 
 _ALWAYS_SHOWN = ("cpu", "memory")
-_MIRROR = "kubernetes.io/config.mirror"
-
-
-def belongs_to_its_node(pod: Pod) -> bool:
-    """A DaemonSet's pod or a static one: it comes and goes with the node."""
-    owner = pod.controller
-    return _MIRROR in pod.annotations or (owner is not None and owner.kind in ("DaemonSet", "Node"))
 
 
 def occupied_nodes(simulation: Simulation) -> set[str]:
@@ -42,14 +36,10 @@ class Usage:
     def of(cls, simulation: Simulation) -> Self:
         nodes = simulation.scheduler.cluster.nodes
         offered = {resource for node in nodes for resource in node.status.allocatable}
-        requested, allocatable = {}, {}
-        for resource in (*_ALWAYS_SHOWN, *sorted(offered - {*_ALWAYS_SHOWN, "pods"})):
-            used = np.array(nodes.requested(resource))
-            if resource in _ALWAYS_SHOWN or used.any():
-                requested[resource] = used
-                allocatable[resource] = np.array(nodes.allocatable(resource))
-        requested["pods"] = np.array(nodes.requested("pods"))
-        allocatable["pods"] = np.array(nodes.allocatable("pods"))
+        others = sorted(offered - {*_ALWAYS_SHOWN, "pods"})
+        shown = [*_ALWAYS_SHOWN, *(each for each in others if nodes.requested(each).any()), "pods"]
+        requested = {each: np.array(nodes.requested(each)) for each in shown}
+        allocatable = {each: np.array(nodes.allocatable(each)) for each in shown}
         schedulable = np.array([not node.spec.unschedulable for node in nodes], np.bool_)
         return cls(list(nodes.names), schedulable, requested, allocatable)
 

@@ -14,7 +14,7 @@ from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Object, Pod, ReplicaSet
 from kubesched.questions.explain.advice import Advice, Rollout
 from kubesched.questions.explain.view import View
-from kubesched.questions.question import Question, Scaling, run_question
+from kubesched.questions.question import Question, run_question
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.simulate.drain import cordoned
 from kubesched.simulate.readiness import is_active, is_ready
@@ -57,7 +57,7 @@ class Rollouts:
             if not self._runs_left or work > self._work_left:
                 raise NotSimulated("the limit on simulations for one answer is reached")
             self._runs_left, self._work_left = self._runs_left - 1, self._work_left - work
-            scalings = [Scaling(changed, changed.size + 1)] * more
+            scalings = [(changed, changed.size + 1)] * more
             question = Question(self._input(workload, changed, advice), scalings=scalings)
             try:
                 # What a run says of the whole cluster is no part of this answer.
@@ -131,12 +131,11 @@ def _result(simulation: Simulation, workload: Workload, more: bool) -> Rollout:
         return next((each.reason for each in own), "")
 
     pods = [pod for pod in api.objects(Pod) if is_own(pod) and is_active(pod)]
-    findings = simulation.controllers.findings()
     return Rollout(
         replicas=len(pods) if kind == "DaemonSet" else workload.size + more,
         ready=sum(map(is_ready, pods)),
         pending=sum(not pod.spec.node_name for pod in pods),
         preempted=sum(is_own(each.by) for each in simulation.outcomes.evictions.values()),
-        stalled=first_reason(findings.stalled),
-        refused=first_reason(findings.refused),
+        stalled=first_reason(simulation.controllers.workloads.stalls()),
+        refused=first_reason(simulation.controllers.refusals()),
     )

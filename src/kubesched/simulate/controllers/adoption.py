@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
 from kubesched.objects import LabelSelector, Pod, ReplicaSet, Selector, compile_selector
@@ -13,23 +14,16 @@ from kubesched.simulate.memory import MemoryApi
 
 
 def adopt_orphans(api: MemoryApi, workloads: Iterable[Workload]) -> None:
-    in_namespace = defaultdict(list)
-    for workload in workloads:
-        in_namespace[workload.namespace].append(workload)
-    alike = defaultdict(list)
-    for pod in api.objects(Pod):
-        if pod.controller is None and pod.labels and pod.namespace in in_namespace:
-            alike[pod.namespace, frozenset(pod.labels.items())].append(pod)
-    selectors: dict[Workload, Selector] = {}
-    for (namespace, _), pods in alike.items():
-        for workload in in_namespace[namespace]:
-            if workload not in selectors:
-                selectors[workload] = _selector(workload)
-            selector = selectors[workload]
-            if selector.requirements and selector.matches(pods[0].labels):
-                pods = [pod for pod in pods if not _adopt(api, workload, pod)]
-                if not pods:
-                    break
+    orphans = [pod for pod in api.objects(Pod) if pod.controller is None and pod.labels]
+    namespaces = {pod.namespace for pod in orphans}
+    selectors: dict[str, SelectorIndex[tuple[int, Workload]]] = defaultdict(SelectorIndex)
+    for rank, workload in enumerate(workloads):
+        if workload.namespace in namespaces and (selector := _selector(workload)).requirements:
+            selectors[workload.namespace].add((rank, workload), selector)
+    for pod in orphans:
+        for _, workload in sorted(selectors[pod.namespace].matching(pod.labels)):
+            if _adopt(api, workload, pod):
+                break
 
 
 def _selector(workload: Workload) -> Selector:

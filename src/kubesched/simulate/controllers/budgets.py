@@ -7,7 +7,6 @@ from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, json_of
 from kubesched.objects import Condition, Object, Pod, PodDisruptionBudget, Struct, compile_selector
 from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.controllers.label_index import PodsByLabel
 from kubesched.simulate.controllers.owned_pods import OwnedPods, count_of
 from kubesched.simulate.controllers.workloads import Workloads
 from kubesched.simulate.extra_fields import read_as
@@ -73,19 +72,16 @@ class DisruptionController:
         self._budgets: dict[str, _Budget] = {}
         self._selectors: dict[str, SelectorIndex[_Budget]] = {}
         self._writing = False
-        self._pods = PodsByLabel(context)
         self._by_owner: defaultdict[OwnedPods, dict[_Budget, None]] = defaultdict(dict)
         self._nodes = OwnedPods("", "Node", "", "")
         """Stands for the owners of all mirror pods."""
-        replaced = context.manifests.replaced if context.manifests else {}
         for budget in context.api.objects(PodDisruptionBudget):
-            before = replaced.get(budget.uid, budget)
+            before = context.manifests.replaced.get(budget.uid, budget)
             assert isinstance(before, PodDisruptionBudget)
             tracked = self._track(budget, before)
             if not context.is_dumped(budget) or not tracked.status:
                 context.soon(self._sync, tracked)
         context.subscribe("PodDisruptionBudget", self._budget_changed)
-        context.subscribe("Pod", self._pod_changed)
         for kind in WORKLOAD_KINDS:
             context.subscribe(kind, self._workload_changed)
 
@@ -117,6 +113,7 @@ class DisruptionController:
         return "it allows no more disruptions"
 
     def _track(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> _Budget:
+        self._context.api.subscribe(Pod, self._pod_changed)
         tracked = self._budgets[budget.key] = _Budget(budget, before)
         self._selectors.setdefault(budget.namespace, SelectorIndex()).add(tracked, tracked.selector)
         return tracked
@@ -136,7 +133,7 @@ class DisruptionController:
             self._context.soon(self._sync, self._track(new, old or new))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if not self._budgets or (old and new and _bearing(old) == _bearing(new)):
+        if old and new and _bearing(old) == _bearing(new):
             return
         for pod, sign in ((new, 1), (old, -1)):
             for budget in self._selecting(pod):
@@ -162,13 +159,22 @@ class DisruptionController:
             if not budget.owners[owned]:
                 del budget.owners[owned]
 
+    def _count_namespace(self, namespace: str) -> None:
+        """One walk over its pods serves all its budgets that have yet to be counted."""
+        admission = self._context.admission
+        for pod in admission.all_in("Pod", namespace):
+            for budget in self._selecting(pod):
+                if not budget.counted:
+                    self._count(budget, pod, 1)
+        for each in admission.all_in("PodDisruptionBudget", namespace):
+            self._budgets[each.key].counted = True
+
     def _sync(self, budget: _Budget) -> None:
         if self._budgets.get(budget.object.key) is not budget:
             return
         if not budget.counted:
-            budget.counted = True
-            for pod in self._pods.matching(budget.object.namespace, budget.selector):
-                self._count(budget, pod, 1)
+            self._count_namespace(budget.object.namespace)
+        if not budget.written:
             self._time_disrupted_pods(budget)
         try:
             status, budget.failure = self._computed(budget), ""
@@ -224,9 +230,7 @@ class DisruptionController:
             "observedGeneration": budget.object.metadata.generation,
         }
         if budget.disrupted:
-            status["disruptedPods"] = {
-                name: at.isoformat() for name, at in budget.disrupted.items()
-            }
+            status["disruptedPods"] = {pod: at.isoformat() for pod, at in budget.disrupted.items()}
         return status
 
     def _scale(self, budget: _Budget) -> int:

@@ -18,7 +18,7 @@ from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.simulate.kubelet import Kubelet
-from kubesched.simulate.memory import MemoryApi
+from kubesched.simulate.memory import MAX_WAIT_SECONDS, MemoryApi
 from kubesched.simulate.readiness import is_ready
 
 O = TypeVar("O", bound=Object)  # noqa: E741
@@ -37,7 +37,8 @@ def check_pods_made(pods: int, size: int, place: str) -> None:
 
 
 class ControllerContext:
-    def __init__(self, api: MemoryApi, manifests: Manifests | None) -> None:
+    def __init__(self, api: MemoryApi, manifests: Manifests) -> None:
+        """`manifests` tells which of the server's objects came from a dump."""
         self.api = api
         self.manifests = manifests
         self.kubelet = Kubelet(api)
@@ -45,7 +46,7 @@ class ControllerContext:
         """The pods that controllers deleted, by UID."""
         self.admission = Admission(
             (obj for kind in OBSERVED_KINDS for obj in self.objects(kind)),
-            extended_resource_toleration=bool(manifests and manifests.extended_resource_toleration),
+            extended_resource_toleration=manifests.extended_resource_toleration,
             # A pod that is made again must not get the UID that an earlier simulation gave it.
             salt=f"created{api.earlier_writes or ''}",
         )
@@ -67,17 +68,17 @@ class ControllerContext:
         self.api.subscribe(known_classes()[kind], changed)
 
     def is_dumped(self, obj: Object) -> bool:
-        return self.manifests is not None and not self.manifests.is_new(obj)
+        return not self.manifests.is_new(obj)
 
     @cached_property
     def troubled_in_dump(self) -> dict[str, bool]:
         """By UID, the pods that a dump did not have ready, and whether each was terminating."""
-        objects = self.manifests.objects if self.manifests else ()
-        pods = (each for each in objects if isinstance(each, Pod) and self.is_dumped(each))
-        return {pod.uid: pod.terminating for pod in pods if not is_ready(pod)}
+        pods = (each for each in self.manifests.objects if isinstance(each, Pod))
+        return {p.uid: p.terminating for p in pods if self.is_dumped(p) and not is_ready(p)}
 
     def create(self, cls: type[O], raw: Json, *, more: int = 0) -> O:
         """Raises `Refused`, or `InputError` if this pod and `more` like it are too many."""
+        self.api.stamp(raw)
         obj = self.admission.admit(cls, raw)
         if isinstance(obj, Pod):
             if obj.spec.node_name:
@@ -85,21 +86,17 @@ class ControllerContext:
             size = len(obj.to_json())
             self._pods_made += 1
             self._bytes_made += size
-            owner = obj.controller or obj
-            kind = obj.controller.kind if obj.controller else "Pod"
-            check_pods_made(
-                self._pods_made + more,
-                self._bytes_made + more * size,
-                f"{kind} {obj.namespace}/{owner.name}",
-            )
-        return self.api.add(obj)
+            owner = obj.controller
+            kind, name = (owner.kind, owner.name) if owner else ("Pod", obj.metadata.name)
+            place = f"{kind} {obj.metadata.namespace}/{name}"
+            check_pods_made(self._pods_made + more, self._bytes_made + more * size, place)
+        return self.api.write(obj)
 
     def _admit_to_node(self, pod: Pod) -> None:
         name = pod.spec.node_name
         if reason := refusal_by_node(pod, self.api.find(Node, name), self.kubelet.pods_on(name)):
-            if not self._refused_by_node:
-                self.subscribe("Node", self._retry_on_node)
-                self.subscribe("Pod", self._retry_on_node)
+            self.api.subscribe(Node, self._retry_on_node)
+            self.api.subscribe(Pod, self._retry_on_node)
             self._refused_by_node.setdefault(name, {})[pod.namespace] = None
             raise Refused(reason)
 
@@ -111,11 +108,10 @@ class ControllerContext:
             self._retry(self._refused_by_node.get(name, ()))
 
     def create_missing_claims(self, claims: Iterable[Json]) -> None:
-        unseen = self.manifests.unseen_claims if self.manifests else ()
         for claim in claims:
             meta = claim["metadata"]
             # The cluster has that claim, and a new one would get a volume where the real is not.
-            if (meta["namespace"], meta["name"]) in unseen:
+            if (meta["namespace"], meta["name"]) in self.manifests.unseen_claims:
                 continue
             if not self.api.find(PersistentVolumeClaim, meta["name"], meta["namespace"]):
                 self.create(PersistentVolumeClaim, claim)
@@ -140,6 +136,7 @@ class ControllerContext:
         self._blocked.setdefault(namespace, {})[work, arguments] = None
 
     def settle(self) -> None:
+        """Do at once the work that is due. A running event loop does this by itself."""
         self._scheduled = True
         try:
             while self._due:
@@ -148,8 +145,18 @@ class ControllerContext:
         finally:
             self._scheduled = False
 
-    def _observe(self, old: Object | None, new: Object | None) -> None:
+    def _stop_charging(self, pod: Pod) -> None:
+        """The quota controller does so for a pod that outlasts its grace period."""
+        if self.api.current(pod) is not None:
+            self.admission.stop_charging(pod)
+            self._retry([pod.namespace])
+
+    def _observe(self, old: Object | None, new: Any) -> None:
         self.admission.observe(old, new)
+        stops = old and new and new.metadata.deletion_timestamp and not old.terminating
+        if stops and type(new) is Pod and self.admission.all_in("ResourceQuota", new.namespace):
+            grace = min(new.spec.termination_grace_period_seconds, MAX_WAIT_SECONDS)
+            self.api.later(grace, lambda: self._stop_charging(new))
         obj = new or old
         if not self._blocked or obj is None or (isinstance(new, Pod) and not new.finished):
             return

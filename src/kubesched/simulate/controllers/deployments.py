@@ -6,8 +6,7 @@ from kubesched.manifests import Refused, pod_templates
 from kubesched.manifests.admission import newest_first
 from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, made_from
-from kubesched.objects import Pod, ReplicaSet
-from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.objects import ReplicaSet
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, count_of
 from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 
@@ -16,22 +15,14 @@ _MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
 
 
 class DeploymentController(Controller):
-    def __init__(
-        self,
-        context: ControllerContext,
-        owned: OwnedPods,
-        workload: Workload,
-        versions: list[OwnedPods],
-    ) -> None:
-        """`versions` is kept up to date by the caller. One with no controller is only pods."""
-        super().__init__(context, owned, workload)
-        self._versions = versions
-        self._rolling = False
-        self._scaled_for: int | None = None
+    """Its pods belong to its ReplicaSets."""
+
+    _rolling = False
+    _scaled_for: int | None = None
 
     def start(self) -> None:
         super().start()
-        if self.idle and sum(bool(version.active) for version in self._versions) > 1:
+        if self.idle and sum(bool(version.active) for version in self.owned.versions) > 1:
             # A dumped rollout goes on only if the pods that it waits for get a node.
             current = self._current()
             if current and current.owned.waiting:
@@ -42,21 +33,18 @@ class DeploymentController(Controller):
         replicas = self.workload.size
         if self.workload.terminating:
             return True
-        if not any(version.pods for version in self._versions):
+        if not any(version.pods for version in self.owned.versions):
             return False
-        if all(version.controller is None for version in self._versions):
-            active = sum(version.active for version in self._versions)
-            return active == replicas or len(self._versions) > 1
+        if all(version.controller is None for version in self.owned.versions):
+            active = sum(version.active for version in self.owned.versions)
+            return active == replicas or len(self.owned.versions) > 1
         current = self._current()
         if current is None:
             return False
         return _annotated(current.workload, _DESIRED_REPLICAS, current.workload.size) == replicas
 
-    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        """Its pods belong to its ReplicaSets."""
-
     def sync(self) -> None:
-        for version in list(self._versions):
+        for version in list(self.owned.versions):
             if version.controller is None and version.active:
                 self._restore(version)
         spec, current = self.workload.spec, self._current()
@@ -70,22 +58,15 @@ class DeploymentController(Controller):
             # The ReplicaSets act on this before the rollout takes its next step.
             self._rescale(current)
             self.wake()
-        else:
-            self._advance(current, old)
-        self._scaled_for = spec.replicas
-        for each in self._sets():
-            each.notify_owner = self.wake if self._rolling else None
-
-    def _advance(
-        self, current: ReplicaSetController | None, old: list[ReplicaSetController]
-    ) -> None:
-        spec = self.workload.spec
-        if spec.strategy.type == "Recreate":
+        elif spec.strategy.type == "Recreate":
             self._recreate(current, old)
         elif self._rolling:
             self._roll(current, old)
         else:
             self._scale(current, spec.replicas)
+        self._scaled_for = spec.replicas
+        for each in self._sets():
+            each.notify_owner = self.wake if self._rolling else None
 
     def _was_rescaled(self) -> bool:
         """A lone ReplicaSet that does not say what it was scaled for had all the replicas."""
@@ -126,16 +107,11 @@ class DeploymentController(Controller):
             self._scale(each, size)
 
     def status(self) -> Json:
-        current, versions = self._current(), self._versions
-        return {
-            "replicas": sum(each.active for each in versions),
-            "updatedReplicas": current.owned.active if current else 0,
-            "readyReplicas": sum(len(each.ready) for each in versions),
-            "availableReplicas": sum(each.available for each in versions),
-        }
+        current = self._current()
+        return super().status() | {"updatedReplicas": current.owned.active if current else 0}
 
     def stall(self) -> Stall | None:
-        if self.idle and not any(version.waiting for version in self._versions):
+        if self.idle and not any(version.waiting for version in self.owned.versions):
             return None
         spec, current = self.workload.spec, self._current()
         if self.idle and (spec.paused or not (current and current.owned.waiting)):
@@ -199,7 +175,7 @@ class DeploymentController(Controller):
         return surge, min(replicas, unavailable if surge or unavailable else 1)
 
     def _sets(self) -> list[ReplicaSetController]:
-        controllers = (version.controller for version in self._versions)
+        controllers = (version.controller for version in self.owned.versions)
         return [each for each in controllers if isinstance(each, ReplicaSetController)]
 
     def _current(self) -> ReplicaSetController | None:
@@ -241,7 +217,7 @@ class DeploymentController(Controller):
     def _restore(self, version: OwnedPods) -> None:
         """Make the ReplicaSet that a dump left out, from one of its pods."""
         pod = next(iter((version.ready or version.waiting).values()))
-        if self.dumped and (len(self._versions) == 1 or made_from(pod, self.dumped.template)):
+        if self.dumped and (len(self.owned.versions) == 1 or made_from(pod, self.dumped.template)):
             template = self.dumped.template
         elif made_from(pod, self.desired.template):
             template = self.desired.template

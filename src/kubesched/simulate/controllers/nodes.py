@@ -2,9 +2,7 @@
 the collection of pods whose node has gone."""
 
 from collections.abc import Callable, Hashable
-from datetime import datetime
 from functools import partial
-from typing import NamedTuple
 
 from kubesched.objects import Node, Object, Pod, Struct
 from kubesched.objects.base import Time
@@ -14,7 +12,7 @@ from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.extra_fields import read_as
 from kubesched.simulate.kubelet import UNREACHABLE, PodProblem, is_unreachable, ready_status
 from kubesched.simulate.memory import MAX_WAIT_SECONDS
-from kubesched.simulate.readiness import is_active
+from kubesched.simulate.readiness import belongs_to_its_node, is_active
 
 _TAINT_BY_STATUS = {"Unknown": UNREACHABLE, "False": "node.kubernetes.io/not-ready"}
 
@@ -38,21 +36,18 @@ class _WithTimes(Object, frozen=True):
     spec: _TimedSpec = _TimedSpec()
 
 
-class _Deadline(NamedTuple):
-    seconds: float
-    taint: _TimedTaint
-
-
 class NodeController:
     def __init__(self, context: ControllerContext) -> None:
         self._context, self._api = context, context.api
         self.removed: list[PodProblem] = []
         """The active pods that a taint evicted, or that went with their node."""
+        self.added: list[str] = []
+        """The names of the nodes that were made from a shape."""
         self.gone: dict[str, None] = {}
         """The names of the nodes that were deleted, or that failed."""
-        self.cycling: dict[str, PodProblem] = {}
+        self._cycling: dict[str, PodProblem] = {}
         """By UID, pods that a cluster would evict and put back on a tainted node for ever."""
-        self.unreachable_in_dump: set[str] = set()
+        self._unreachable_in_dump: set[str] = set()
         """The UIDs of dumped pods whose node could not be reached even then."""
         self._taints: dict[str, list[_TimedTaint]] = {}
         """The NoExecute taints of the nodes that have any."""
@@ -65,12 +60,27 @@ class NodeController:
                 context.soon(self._sync_node, node.name, context.is_dumped(node))
             if is_unreachable(node) and context.is_dumped(node):
                 pods = filter(context.is_dumped, context.kubelet.pods_on(node.name))
-                self.unreachable_in_dump.update(pod.uid for pod in pods)
+                self._unreachable_in_dump.update(pod.uid for pod in pods)
         for pod in self._api.objects(Pod):
             if pod.spec.node_name and not context.is_dumped(pod):
                 context.soon(context.kubelet.start_pinned, pod)
         self._api.subscribe(Node, self._node_changed)
         self._api.subscribe(Pod, self._pod_changed)
+
+    def unready(self) -> list[PodProblem]:
+        """Pods with a node that will never be ready, though the input did not have them so.
+
+        A DaemonSet's pod serves only its node, so nobody misses it on an unreachable one.
+        """
+        return [
+            PodProblem(pod, reason)
+            for pod, reason in (self._cycling | self._context.kubelet.held).values()
+            if pod.uid not in self._unreachable_in_dump and is_active(self._api.current(pod))
+            if not (
+                belongs_to_its_node(pod)
+                and is_unreachable(self._api.find(Node, pod.spec.node_name))
+            )
+        ]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         node = new or old
@@ -81,7 +91,8 @@ class NodeController:
             self._context.soon(self._sync_node, node.name, False)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and not (self._taints or self._cancels or self.cycling):
+        needs_node = new is not None and not new.spec.node_name
+        if needs_node or (old and not (self._taints or self._cancels or self._cycling)):
             return
         if new is None or not is_active(new):
             if old is not None:
@@ -129,14 +140,14 @@ class NodeController:
             self._cancel(pod)
             return
         seconds, taint = deadline
-        if seconds > 0 and (pod.uid in self._cancels or pod.uid in self.cycling):
+        if seconds > 0 and (pod.uid in self._cancels or pod.uid in self._cycling):
             return
-        if (arrived and _owner(pod) in self._returning) or pod.uid in self.cycling:
+        if (arrived and _owner(pod) in self._returning) or pod.uid in self._cycling:
             reason = f"the taint {taint} evicts it, and its successors are put back under it"
-            self.cycling[pod.uid] = PodProblem(pod, reason)
+            self._cycling[pod.uid] = PodProblem(pod, reason)
             return
         if dumped and taint.time_added:
-            since: datetime = max(taint.time_added, pod.status.start_time or taint.time_added)
+            since = max(taint.time_added, pod.status.start_time or taint.time_added)
             seconds -= max(0, (self._api.clock.wall() - since).total_seconds())
         evict = partial(self._evict, pod, taint, arrived)
         if seconds <= 0:
@@ -151,7 +162,7 @@ class NodeController:
         self._api.terminate(pod, "DeletionByTaintManager")
 
     def _cancel(self, pod: Pod) -> None:
-        self.cycling.pop(pod.uid, None)
+        self._cycling.pop(pod.uid, None)
         if cancel := self._cancels.pop(pod.uid, None):
             cancel()
 
@@ -164,12 +175,12 @@ def _owner(pod: Pod) -> Hashable:
     return pod.namespace, pod.controller
 
 
-def _deadline(pod: Pod, taints: list[_TimedTaint]) -> _Deadline | None:
+def _deadline(pod: Pod, taints: list[_TimedTaint]) -> tuple[float, _TimedTaint] | None:
     """How long the pod may stay. For each taint, only the first toleration that matches counts."""
     tolerations = read_as(_WithTimes, pod).spec.tolerations if taints else ()
     deadlines = []
     for taint in taints:
         seconds = next((t.toleration_seconds for t in tolerations if t.tolerates(taint)), 0)
         if seconds is not None and seconds <= MAX_WAIT_SECONDS:
-            deadlines.append(_Deadline(seconds, taint))
-    return min(deadlines, key=lambda each: each.seconds, default=None)
+            deadlines.append((seconds, taint))
+    return min(deadlines, key=lambda each: each[0], default=None)

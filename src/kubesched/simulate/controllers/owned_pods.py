@@ -1,6 +1,6 @@
 """The pods of one owner, and what every workload's controller has in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubesched.manifests import Refusal, Refused
@@ -54,7 +54,9 @@ class OwnedPods:
         self.newly_ready: dict[str, Pod] = {}
         """Ready, but not yet for `minReadySeconds`. A pod that a dump has ready never is."""
         self.controller: Controller | None = None
-        self.related: Sequence[OwnedPods] = ()
+        self.versions: list[OwnedPods] = []
+        """The ReplicaSets of a Deployment or another owner. One with no controller is only pods."""
+        self.related: list[OwnedPods] = []
         """For a ReplicaSet with an owner: all that owner's ReplicaSets, with this one."""
         self.deployment: OwnedPods | None = None
         self.replicas_in_dump = 0
@@ -86,8 +88,10 @@ class OwnedPods:
             self.pods.pop(name, None)
         else:
             self.pods[name] = pod
-            if is_active(pod):
-                (self.ready if is_ready(pod) else self.waiting)[name] = pod
+            if is_ready(pod):
+                self.ready[name] = pod
+            elif is_active(pod):
+                self.waiting[name] = pod
         if name not in self.ready:
             self.newly_ready.pop(name, None)
         if self.deletion_order:
@@ -112,7 +116,7 @@ class Controller:
         """The version that a dump held."""
         if context.is_dumped(workload):
             self.dumped = self.desired
-        elif context.manifests and (before := context.manifests.replaced.get(workload.uid)):
+        elif before := context.manifests.replaced.get(workload.uid):
             self.dumped = TemplateVersion(as_workload(before))
         self._inherited = {pod.uid for pod in owned.pods.values()}
         self._terminating = [pod for pod in owned.pods.values() if pod.terminating]
@@ -132,7 +136,7 @@ class Controller:
 
     def starts_idle(self) -> bool:
         """For a dumped workload: whether its real controller had nothing that it could do."""
-        return False
+        return self.workload.terminating
 
     def changed(self, workload: Workload) -> None:
         self.desired = TemplateVersion(workload)
@@ -148,7 +152,6 @@ class Controller:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """Called when a pod comes, goes, starts to terminate or finishes, or when its node,
         readiness or availability changes."""
-        raise NotImplementedError
 
     def sync(self) -> None:
         raise NotImplementedError
@@ -158,14 +161,11 @@ class Controller:
 
     def status(self) -> Json:
         """The fields of its status, as its real controller would have them by now."""
-        return {}
-
-    def replica_counts(self) -> Json:
-        owned = self.owned
+        owners = self.owned.versions or [self.owned]
         return {
-            "replicas": owned.active,
-            "readyReplicas": len(owned.ready),
-            "availableReplicas": owned.available,
+            "replicas": sum(each.active for each in owners),
+            "readyReplicas": sum(len(each.ready) for each in owners),
+            "availableReplicas": sum(each.available for each in owners),
         }
 
     def wake(self) -> None:

@@ -130,7 +130,7 @@ class Provisioner:
         terms = required.node_selector_terms if required else ()
         rules = terms[0].match_expressions if terms else ()
         labels = {each.key: each.values[0] for each in rules if each.values}
-        self._capacities.give_back(volume.storage_class, labels, volume.size)
+        self._capacities.take(volume.storage_class, labels, -volume.size)
 
     def _create(
         self, claim: PersistentVolumeClaim, storage_class: StorageClass, topology: _Topology

@@ -23,7 +23,7 @@ class ReplicaSetController(Controller):
             self.notify_owner()
 
     def status(self) -> Json:
-        return self.replica_counts() | ({} if self.idle else {"conditions": None})
+        return super().status() | ({} if self.idle else {"conditions": None})
 
     def sync(self) -> None:
         owned, wanted = self.owned, self.workload.size

@@ -25,9 +25,6 @@ class StatefulSetController(Controller):
             self._earlier = TemplateVersion(workload.from_dict(raw))
         self._plan()
 
-    def starts_idle(self) -> bool:
-        return self.workload.terminating
-
     def changed(self, workload: Workload) -> None:
         if self._earlier is None or all(map(self.is_current, self.owned.pods.values())):
             self._earlier = self.desired
@@ -47,7 +44,7 @@ class StatefulSetController(Controller):
             for current in (True, False)
         )
         revision = updated[0] if updated else f"{self.owned.name}-{self.desired.revision}"
-        return self.replica_counts() | {
+        return super().status() | {
             "updatedReplicas": len(updated),
             "currentReplicas": len(behind or updated),
             "updateRevision": revision,

@@ -3,8 +3,6 @@
 It finishes what the scheduler starts when it sets a volume's `claimRef` or selects a claim's node.
 """
 
-from collections import defaultdict
-
 from kubesched.manifests import limit_ranges
 from kubesched.manifests.kinds import LimitRange
 from kubesched.objects import LabelSelector, Node, Object, compile_selector
@@ -34,29 +32,24 @@ class Volumes:
         self._attachments = AttachDetachController(context)
         self._without_room: dict[str, None] = {}
         """Claims for which no topology had a node and capacity."""
-        self._unbound: dict[str, PersistentVolumeClaim] = {}
-        self._free: defaultdict[str, dict[str, PersistentVolume]] = defaultdict(dict)
-        """By class and name."""
-        self._prebound: dict[str, PersistentVolume] = {}
-        """By the claim that its `claimRef` names."""
+        self._unbound = self._api.index(PersistentVolumeClaim, lambda claim: [claim.bound])[False]
+        self._free = self._api.index(
+            PersistentVolume, lambda each: [each.storage_class] * each.free
+        )
+        self._by_claim = self._api.index(
+            PersistentVolume, lambda each: [each.spec.claim_ref.key] if each.spec.claim_ref else []
+        )
         self._pending_in_dump: set[str] = set()
         """Claims that a dump shows as pending. Whatever kept them so is not known here."""
-        for claim in self._api.objects(PersistentVolumeClaim):
-            if claim.bound:
-                continue
-            self._unbound[claim.key] = claim
-            if (
-                context.is_dumped(claim)
-                and claim.status.phase != "Bound"
-                and not self._is_helped(claim)
-            ):
-                self._pending_in_dump.add(claim.key)
+        for key, claim in self._unbound.items():
+            was_pending = context.is_dumped(claim) and claim.status.phase != "Bound"
+            if was_pending and not self._is_helped(claim):
+                self._pending_in_dump.add(key)
             else:
-                context.soon(self._sync, claim.key)
+                context.soon(self._sync, key)
         for volume in self._api.objects(PersistentVolume):
-            if context.is_dumped(volume):
-                self._index(volume)
-            else:
+            self.provisioner.learn_from(volume)
+            if not context.is_dumped(volume):
                 self._volume_changed(None, volume)
         self._api.subscribe(PersistentVolumeClaim, self._claim_changed)
         self._api.subscribe(PersistentVolume, self._volume_changed)
@@ -73,8 +66,7 @@ class Volumes:
         storage_class = self._api.find(StorageClass, name)
         if storage_class is None or self._context.is_dumped(storage_class):
             return False
-        manifests = self._context.manifests
-        return not (claim.storage_class and manifests and storage_class.uid in manifests.replaced)
+        return not (claim.storage_class and storage_class.uid in self._context.manifests.replaced)
 
     def _room_changed(self, old: Object | None, new: Object | None) -> None:
         while self._without_room:
@@ -90,21 +82,15 @@ class Volumes:
         claim = new or old
         assert claim is not None
         self._pending_in_dump.discard(claim.key)
-        self._unbound.pop(claim.key, None)
         if new is None:
             self._context.soon(self._reclaim, claim)
         elif not new.bound:
-            self._unbound[claim.key] = new
             self._context.soon(self._sync, claim.key)
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
-        if old is not None:
-            self._free[old.storage_class].pop(old.name, None)
-            if old.spec.claim_ref and self._prebound.get(old.spec.claim_ref.key) is old:
-                del self._prebound[old.spec.claim_ref.key]
         if new is None:
             return
-        self._index(new)
+        self.provisioner.learn_from(new)
         if new.spec.claim_ref:
             self._context.soon(self._sync, new.spec.claim_ref.key)
         else:
@@ -114,13 +100,6 @@ class Volumes:
         if new is not None:
             self._context.soon(self._sync_class, new.name)
             self._context.soon(self._sync_class, "")
-
-    def _index(self, volume: PersistentVolume) -> None:
-        self.provisioner.learn_from(volume)
-        if volume.free:
-            self._free[volume.storage_class][volume.name] = volume
-        elif volume.spec.claim_ref and volume.status.phase != "Released":
-            self._prebound[volume.spec.claim_ref.key] = volume
 
     def _sync_class(self, name: str) -> None:
         for claim in [each for each in self._unbound.values() if each.storage_class == name]:
@@ -150,14 +129,11 @@ class Volumes:
             named = self._api.find(PersistentVolume, claim.spec.volume_name)
             if named is None or named.spec.claim_ref:
                 return named if named and named.is_for(claim) else None
-            return (
-                named
-                if named.storage_class == claim.storage_class and _suits(named, claim)
-                else None
-            )
-        prebound = self._prebound.get(claim.key)
-        if prebound and prebound.is_for(claim) and _suits(prebound, claim):
-            return prebound
+            suits = named.storage_class == claim.storage_class and _suits(named, claim)
+            return named if suits else None
+        for each in self._by_claim[claim.key].values():
+            if each.status.phase != "Released" and each.is_for(claim) and _suits(each, claim):
+                return each
         storage_class = self._api.find(StorageClass, claim.storage_class)
         delayed = storage_class is not None and storage_class.waits_for_consumer
         return None if delayed else self._best_match(claim)
@@ -169,7 +145,7 @@ class Volumes:
             return
         volume = None
         if not storage_class.waits_for_consumer:
-            pods = [p for p in self._attachments.pods_waiting_for(claim) if not p.spec.node_name]
+            pods = [p for p in self._attachments.pods_waiting_for(key) if not p.spec.node_name]
             volume = self.provisioner.provision_anywhere(claim, storage_class, pods)
             if volume is None:
                 self._without_room[key] = None

@@ -1,6 +1,6 @@
 """Routes each change to the controller of the workload that it concerns."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from kubesched.manifests import Refusal, Refused, pod_templates
@@ -19,6 +19,7 @@ from kubesched.simulate.memory import MAX_WAIT_SECONDS
 from kubesched.simulate.readiness import is_active, is_ready
 
 _CONTROLLERS: dict[str, type[Controller]] = {
+    "Deployment": DeploymentController,
     "ReplicaSet": ReplicaSetController,
     "ReplicationController": ReplicaSetController,
     "StatefulSet": StatefulSetController,
@@ -33,8 +34,6 @@ class Workloads:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._by_owner: dict[tuple[str, str, str, str], OwnedPods] = {}
-        self._versions: defaultdict[tuple[str, str, str], list[OwnedPods]] = defaultdict(list)
-        """The ReplicaSets of each Deployment or other owner, by its kind, namespace and name."""
         self._daemon_sets: dict[OwnedPods, DaemonSetController] = {}
         self._evicted: dict[str, Pod] = {}
         """Terminating pods, of which a copy comes back once they have gone."""
@@ -64,6 +63,7 @@ class Workloads:
         return self._owned_by("", workload.KIND.name, workload.namespace, workload.name)
 
     def write_statuses(self) -> None:
+        """Nothing reads a workload's status in a simulation, so it is written only at the end."""
         api, self._writing_statuses = self._context.api, True
         for controller in self._controllers():
             owned = controller.owned
@@ -75,6 +75,7 @@ class Workloads:
         self._writing_statuses = False
 
     def stalls(self) -> list[Stall]:
+        """Ask when the simulation has ended; until then, a rollout under way looks stalled."""
         stalls = [each.stall() for each in self._controllers()]
         for pod in self._evicted.values():
             owned, why = self.owned_pods_of(pod), self._context.kubelet.why_stuck(pod)
@@ -135,26 +136,18 @@ class Workloads:
         if version.name.endswith(suffix):
             self._link("Deployment", version.name.removesuffix(suffix), version)
 
-    def _link(self, kind: str, owner: str, version: OwnedPods) -> None:
-        versions = self._versions[kind, version.namespace, owner]
-        if version not in versions:
-            versions.append(version)
-            version.related = versions
-        is_deployment = kind == "Deployment"
-        version.deployment = (
-            self._owned_by("", kind, version.namespace, owner) if is_deployment else None
-        )
+    def _link(self, kind: str, name: str, version: OwnedPods) -> None:
+        owner = self._owned_by("", kind, version.namespace, name)
+        if version not in owner.versions:
+            owner.versions.append(version)
+        version.related = owner.versions
+        version.deployment = owner if kind == "Deployment" else None
 
     def _add(self, workload: Workload) -> Controller | None:
-        kind, namespace, name = workload.KIND.name, workload.namespace, workload.name
-        owned = self._owned_by("", kind, namespace, name)
+        kind, owned = workload.KIND.name, self.pods_of(workload)
         if not workload.spec.template.spec.containers:
             return None
-        if kind == "Deployment":
-            versions = self._versions[kind, namespace, name]
-            owned.controller = DeploymentController(self._context, owned, workload, versions)
-        else:
-            owned.controller = _CONTROLLERS[kind](self._context, owned, workload)
+        owned.controller = _CONTROLLERS[kind](self._context, owned, workload)
         if isinstance(owned.controller, DaemonSetController):
             self._daemon_sets[owned] = owned.controller
         if (owner := workload.controller) and kind == "ReplicaSet":
@@ -186,7 +179,8 @@ class Workloads:
             if pod.controller and pod.controller.uid == uid:
                 self._context.delete_pod(pod)
         if owned.kind == "Deployment" and owned.controller is None:
-            for version in self._versions.pop((owned.kind, owned.namespace, owned.name), ()):
+            versions, owned.versions = owned.versions, []
+            for version in versions:
                 if stored := self._context.api.find(ReplicaSet, version.name, version.namespace):
                     self._context.api.remove(stored)
                 for pod in list(version.pods.values()):
@@ -195,10 +189,10 @@ class Workloads:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
-        if (owned := self.owned_pods_of(pod)) is None:
+        if not pod.metadata.owner_references or (owned := self.owned_pods_of(pod)) is None:
             return
-        owned.update(pod.name, new)
-        if old and new and _stage(old) == _stage(new):
+        owned.update(pod.metadata.name, new)
+        if old and new and old.spec.node_name == new.spec.node_name and _stage(old) == _stage(new):
             return
         self._changed.update((owned, owned.deployment))
         if owned.controller:
@@ -257,5 +251,5 @@ def _make_available(owned: OwnedPods, pod: Pod) -> None:
             owned.controller.pod_changed(owned.pods[pod.name], owned.pods[pod.name])
 
 
-def _stage(pod: Pod) -> tuple[str, bool, bool, bool]:
-    return pod.spec.node_name, pod.terminating, pod.finished, is_ready(pod)
+def _stage(pod: Pod) -> tuple[bool, bool, bool]:
+    return pod.terminating, pod.finished, is_ready(pod)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from benchmarks.workloads import app_pod
 from kubesched.apiclient.client import NoAnswer
-from kubesched.sandbox import ControlPlane, wait_until
+from kubesched.sandbox import wait_until
+from tests.support.control_plane import ControlPlane
 from tests.support.run import start_kubesched
 
 NO_LIMIT = {"clientConnection": {"qps": -1}}

@@ -14,8 +14,9 @@ import subprocess
 import sys
 import time
 
-from kubesched.sandbox import ControlPlane, wait_until
-from kubesched.sandbox.client import in_parallel
+from kubesched.sandbox import wait_until
+from tests.support.client import in_parallel
+from tests.support.control_plane import ControlPlane
 from tests.support.plane import node, pod, scheduled_condition
 from tests.support.run import start_kubesched
 

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from kubesched.sandbox import ControlPlane
 from kubesched.sandbox.binaries import find_binaries
+from tests.support.control_plane import ControlPlane
 
 # Fixed before any test gets its scratch HOME, so that `find_binaries` and `install` fetch once.
 os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))

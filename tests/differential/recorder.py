@@ -12,10 +12,10 @@ import re
 from contextlib import contextmanager
 from functools import partial
 
-from kubesched.sandbox import ControlPlane, wait_until
-from kubesched.sandbox.client import in_parallel
-from kubesched.sandbox.plane import NEEDS_CONTROLLERS
+from kubesched.sandbox import wait_until
+from tests.support.client import in_parallel
 from tests.support.conformance_picks import devices_of
+from tests.support.control_plane import NEEDS_CONTROLLERS, ControlPlane
 from tests.support.plane import pod as plain_pod
 from tests.support.proxy import Fault, FaultProxy
 

@@ -1,5 +1,6 @@
 """`kubesched sandbox`, run as a user runs it."""
 
+import asyncio
 import json
 import os
 import re
@@ -11,8 +12,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from kubesched.cli import main
 from kubesched.sandbox import wait_until
+from kubesched.sandbox.kubelet import FakeKubelet
 from tests.support.plane import is_running, node, pod
 
 DOCS = Path(__file__).parents[2] / "docs" / "sandbox.md"
@@ -96,16 +100,43 @@ def test_the_manual_works_and_a_plugin_places_pods(sandbox, tmp_path):
         wait_until(lambda: (now := shell.running()).get("named") and not now.keys() & first.keys())
 
 
-def test_a_job_that_waits_for_a_deleted_pod_to_fail_replaces_it(sandbox):
+def test_both_schedulers_serve_their_own_pods_and_a_job_replaces_a_deleted_one(sandbox, tmp_path):
+    (tmp_path / "zone.py").write_text(PLUGIN)
     template = {"spec": {"containers": [{"name": "main", "image": "a"}], "restartPolicy": "Never"}}
     spec = {"podReplacementPolicy": "Failed", "template": template}
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": spec}
 
-    with sandbox("--scheduler=upstream", stop=signal.SIGINT) as shell:
+    with sandbox("--scheduler=both", "--plugin", tmp_path / "zone.py", stop=signal.SIGINT) as shell:
         shell.apply(job)
         [first] = wait_until(shell.running)
         shell.run(f"kubectl delete pod {first}")
         wait_until(lambda: shell.running().keys() - {first})
+
+        # The plugin would refuse node-1.
+        theirs = pod("theirs", nodeSelector={"kubernetes.io/hostname": "node-1"})
+        shell.apply(theirs, pod("ours", schedulerName="kubesched"))
+        wait_until(lambda: shell.running().items() >= {("theirs", "node-1"), ("ours", "node-2")})
+        for context, profile in (("scheduler", "kubesched"), ("upstream", "default-scheduler")):
+            metrics = shell.run(f"kubectl --context {context} get --raw /metrics")
+            assert set(re.findall(r'profile="(.+?)"', metrics)) == {profile}
+
+
+def test_the_kubelet_starts_pods_when_the_latest_write_was_not_to_a_pod(plane):
+    """The server then fails a watch with no version, each time after three seconds."""
+    plane.client.create(pod("early", nodeName="n1"))
+    plane.client.create(node("n1"))
+
+    def is_started():
+        return plane.client.get("Pod", "early")["status"]["phase"] == "Running"
+
+    async def run_kubelet():
+        async with plane.connect(plane.url) as client:
+            kubelet = asyncio.create_task(FakeKubelet(client).run())
+            await asyncio.to_thread(wait_until, is_started)
+            kubelet.cancel()
+
+    asyncio.run(run_kubelet())
+    assert is_started()
 
 
 def test_upstream_preempts_on_the_nodes_of_a_dump(sandbox, tmp_path):
@@ -137,7 +168,9 @@ def test_upstream_preempts_on_the_nodes_of_a_dump(sandbox, tmp_path):
 
 def test_a_broken_plugin_ends_the_sandbox_as_bad_input(binaries, tmp_path):
     (tmp_path / "broken.py").write_text("class Broken(")
-    done = _run("--plugin", tmp_path / "broken.py", KUBEBUILDER_ASSETS=str(binaries))
+    command = [*COMMAND, "--plugin", tmp_path / "broken.py"]
+    env = os.environ | {"KUBEBUILDER_ASSETS": str(binaries)}
+    done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=240)
 
     assert (done.returncode, done.stdout) == (2, "")
     assert "broken.py" in done.stderr
@@ -150,6 +183,10 @@ def test_a_broken_plugin_ends_the_sandbox_as_bad_input(binaries, tmp_path):
         ("--scheduler upstream --plugin p.py", 2, "--plugin needs --scheduler kubesched"),
         ("--scheduler none --config pod.json", 2, "give --config and --v to your scheduler"),
         ("--plugin missing.py", 2, "plugin missing.py: there is no such file"),
+        ("--plugin no_such.module", 2, "plugin no_such.module: "),
+        ("--config lacks.json", 2, "NoSuchPlugin"),
+        ("--scheduler both --config plain.json", 2, "default-scheduler is kube-scheduler's name"),
+        ("--kubernetes-version 1.20", 2, "no Kubernetes 1.20. Choose 1.32, 1.33, 1.34"),
         ("-f pod.json", 2, "has no nodes"),
         ("--config pod.json", 2, "pod.json: expected one document, of kind KubeScheduler"),
         ("--scheduler none", 1, "has no executable etcd"),
@@ -158,16 +195,15 @@ def test_a_broken_plugin_ends_the_sandbox_as_bad_input(binaries, tmp_path):
 def test_what_cannot_work_is_refused_at_once(tmp_path, monkeypatch, arguments, status, message):
     monkeypatch.chdir(tmp_path)
     Path("pod.json").write_text(json.dumps(pod("web")))
+    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    lacking = {"plugins": {"filter": {"enabled": [{"name": "NoSuchPlugin"}]}}}
+    Path("plain.json").write_text(json.dumps(config))
+    Path("lacks.json").write_text(json.dumps(config | {"profiles": [lacking]}))
 
-    done = _run(*arguments.split(), KUBEBUILDER_ASSETS=str(tmp_path))
-
-    assert done.returncode == status
-    assert message in done.stderr
-    assert "Traceback" not in done.stderr
-
-
-def _run(*arguments, **env):
-    command = [*COMMAND, *arguments]
-    return subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | env, timeout=240
+    env = {"KUBEBUILDER_ASSETS": str(tmp_path)}
+    done = CliRunner().invoke(
+        main, ["sandbox", *arguments.split()], env=env, catch_exceptions=False
     )
+
+    assert done.exit_code == status
+    assert message in done.stderr

@@ -12,8 +12,10 @@ import psutil
 import pytest
 
 from kubesched.apiclient.client import NoAnswer
-from kubesched.sandbox import ApiError, BlockingClient, ControlPlane, SandboxError, wait_until
+from kubesched.sandbox import ApiError, SandboxError, wait_until
 from kubesched.sandbox import plane as plane_module
+from tests.support.client import BlockingClient
+from tests.support.control_plane import ControlPlane
 from tests.support.plane import is_running, node, placements, pod, wait_for_node
 
 
@@ -122,7 +124,7 @@ def test_only_the_owner_can_reach_etcd_however_long_tmpdir_is(make_plane, tmp_pa
 def test_nothing_outlives_a_killed_parent():
     script = (
         "import time; from kubesched.sandbox.processes import ProcessGroup\n"
-        "group = ProcessGroup()\n"
+        "group = ProcessGroup().__enter__()\n"
         "print(group.spawn('sleep', ['sleep', '120']).pid, group.directory, flush=True)\n"
         "time.sleep(120)"
     )

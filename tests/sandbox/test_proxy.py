@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from kubesched.sandbox import ApiError, BlockingClient, wait_until
+from kubesched.sandbox import ApiError, wait_until
+from tests.support.client import BlockingClient
 from tests.support.plane import node, pod, wait_for_node
 from tests.support.proxy import Fault
 

@@ -15,16 +15,17 @@ import urllib.request
 from collections import Counter
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 
-from kubesched.sandbox import ControlPlane, wait_until
-from kubesched.sandbox.client import in_parallel
-from kubesched.sandbox.plane import wait_for_server
+from kubesched.sandbox import wait_until
 from kubesched.sandbox.processes import free_port
 from tests.stories import generator, stand_ins
 from tests.stories.generator import manifest
 from tests.stories.outcomes import lacks_replica_set, missing_pods, workload_of
+from tests.support.client import in_parallel
+from tests.support.control_plane import ControlPlane
 
 _CONTROLLERS = (
     *("deployment", "replicaset", "statefulset", "daemonset", "job", "disruption"),
@@ -105,7 +106,7 @@ class Cluster:
                 [*serving, f"--secure-port={scheduler_port}"],
             )
             for process, port in zip((manager, scheduler), self._ports, strict=True):
-                wait_for_server(process, lambda port=port: bool(self._metrics(port)))
+                process.wait_for(partial(plane.answers, f"https://127.0.0.1:{port}", "/metrics"))
             yield
         finally:
             plane.wipe()

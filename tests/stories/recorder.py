@@ -5,9 +5,9 @@ import lzma
 
 import kubesched
 from kubesched.sandbox import ApiError
-from kubesched.sandbox.client import in_parallel
 from tests.stories import stand_ins
 from tests.stories.generator import CHANGES, manifest
+from tests.support.client import in_parallel
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Pod")
 _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _WORKLOADS}

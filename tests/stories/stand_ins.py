@@ -2,28 +2,46 @@
 
 import threading
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from kubesched.sandbox import ApiError
-from kubesched.sandbox.kubelet import FakeKubelet, exited
+from kubesched.sandbox.kubelet import exited, next_write
 from tests.stories.generator import DRIVER, ZONE, manifest
 
 # A Job backs off from when its pod's containers ended, so this spares it the wait.
 _LONG_AGO = "2020-01-01T00:00:00Z"
 
 
-class Kubelet(FakeKubelet):
+class Kubelet(threading.Thread):
     """Does nothing on a dead node, and attaches a ReadWriteOnce disk to one node at a time."""
 
     def __init__(self, client):
-        super().__init__(client)
+        super().__init__(name="kubelet", daemon=True)
+        self._client = client
+        self._stopping = threading.Event()
         self.dead_nodes = set()
 
-    def exit_time(self):
-        return _LONG_AGO
+    def run(self):
+        while not self._stopping.wait(0.1):
+            # Without a version, a watch times out unless etcd's latest write was to its kind.
+            bound = self._client.watch("Pod", fieldSelector="spec.nodeName!=", resourceVersion="0")
+            with suppress(ApiError):
+                for change, pod in bound:
+                    if change != "DELETED" and pod["spec"]["nodeName"] not in self.dead_nodes:
+                        self._advance(pod)
 
-    def pod_changed(self, change, pod):
-        if pod["spec"]["nodeName"] not in self.dead_nodes and not self._awaits_disk(pod):
-            super().pod_changed(change, pod)
+    def stop(self):
+        self._stopping.set()
+
+    def _advance(self, pod):
+        now = datetime.fromisoformat(_LONG_AGO) if is_terminating(pod) else datetime.now(UTC)
+        if not self._awaits_disk(pod) and (write := next_write(pod, now)):
+            try:
+                self._client.request(*write)
+            except ApiError as error:
+                # If the pod has changed or gone, an event about that is on its way.
+                if error.code not in (404, 409):
+                    raise
 
     def _awaits_disk(self, pod):
         """Such a pod is looked at again when it next changes."""

@@ -3,16 +3,12 @@
 import shlex
 import signal
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from pathlib import Path
 
 import click
 
-from kubesched.cli.options import plugin_option
-from kubesched.cli.output import say
-
-if TYPE_CHECKING:
-    from kubesched.sandbox.client import Json
-    from kubesched.sandbox.schedulers import SchedulerProgram
+from kubesched.cli import RunFailure
+from kubesched.cli.options import config_option, plugin_option
 
 _DEFAULT_NODES = 3
 _tell = partial(click.echo, err=True)
@@ -36,10 +32,11 @@ _tell = partial(click.echo, err=True)
 @click.option(
     "--scheduler",
     "choice",
-    type=click.Choice(["kubesched", "upstream", "none"]),
+    type=click.Choice(["kubesched", "upstream", "both", "none"]),
     default="kubesched",
     show_default=True,
-    help="upstream is the real kube-scheduler; with none, you start one yourself.",
+    help="upstream is the real kube-scheduler; both runs kubesched beside it; "
+    "with none, you start one yourself.",
 )
 @click.option(
     "--kubernetes-version",
@@ -48,11 +45,7 @@ _tell = partial(click.echo, err=True)
     help="The control plane's release: 1.32, 1.33 or 1.34.  [default: 1.34]",
 )
 @plugin_option
-@click.option(
-    "--config",
-    type=click.Path(exists=True, dir_okay=False),
-    help="A KubeSchedulerConfiguration.",
-)
+@config_option
 @click.option("-v", "--v", "verbosity", type=click.IntRange(0), help="The scheduler's log level.")
 def command(
     count: int | None,
@@ -69,45 +62,47 @@ def command(
     """
     if paths and count is not None:
         raise click.UsageError("Give either --nodes or -f, not both.")
-    if plugin and choice != "kubesched":
-        raise click.UsageError("--plugin needs --scheduler kubesched.")
+    if plugin and choice in ("upstream", "none"):
+        raise click.UsageError("--plugin needs --scheduler kubesched or both.")
     if choice == "none" and (config or verbosity is not None):
         raise click.UsageError("With --scheduler none, give --config and --v to your scheduler.")
 
     from kubesched.sandbox import SandboxError
+    from kubesched.sandbox.binaries import find_binaries
     from kubesched.sandbox.nodes import fake_nodes, nodes_from
-    from kubesched.sandbox.schedulers import SchedulerProgram
+    from kubesched.sandbox.schedulers import KubeschedProgram, UpstreamProgram
+    from kubesched.sandbox.session import SchedulerProgram, run_sandbox
 
     nodes = nodes_from(paths) if paths else fake_nodes(_DEFAULT_NODES if count is None else count)
-    scheduler = None
-    if choice != "none":
-        scheduler = SchedulerProgram(choice == "upstream", config, plugin, verbosity)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+    schedulers: list[SchedulerProgram] = []
+    if choice in ("kubesched", "both"):
+        schedulers.append(KubeschedProgram(config, plugin))
+    if choice in ("upstream", "both"):
+        schedulers.append(UpstreamProgram(None if schedulers else config))
+    if choice == "both" and "default-scheduler" in schedulers[0].profiles:
+        raise click.UsageError(
+            f"{config}: default-scheduler is kube-scheduler's name under --scheduler both. "
+            "Give each profile another schedulerName."
+        )
+
+    def announce(kubeconfig: Path) -> None:
+        size = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
+        names = " beside ".join(each.name for each in schedulers) or "no scheduler"
+        _tell(
+            f"The sandbox is ready, with {size} and {names}. Ctrl-C stops it. "
+            "In another terminal:\n"
+        )
+        click.echo(f"export KUBECONFIG={shlex.quote(str(kubeconfig))}")
+        click.echo(f'export PATH="$PATH":{shlex.quote(str(binaries))}')
+        _tell()
+
     try:
-        _serve(version, nodes, scheduler)
+        binaries = find_binaries(version, _tell)
+        _tell(f"Starting Kubernetes on 127.0.0.1, from {binaries} ...")
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        run_sandbox(binaries, nodes, schedulers, verbosity or 0, announce)
     except KeyboardInterrupt:
         _tell("The sandbox has stopped.")
     except SandboxError as error:
-        say("error", str(error))
-        raise SystemExit(2 if error.is_bad_input else 1) from error
-
-
-def _serve(
-    version: str | None, nodes: "list[Json]", scheduler: "SchedulerProgram | None"
-) -> NoReturn:
-    from kubesched.sandbox.binaries import find_binaries
-    from kubesched.sandbox.session import open_sandbox
-
-    binaries = find_binaries(version, _tell)
-    _tell(f"Starting Kubernetes on 127.0.0.1, from {binaries} ...")
-    with open_sandbox(binaries, nodes, scheduler) as sandbox:
-        size = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
-        name = scheduler.name if scheduler else "no scheduler"
-        _tell(
-            f"The sandbox is ready, with {size} and {name}. Ctrl-C stops it. In another terminal:\n"
-        )
-        click.echo(f"export KUBECONFIG={shlex.quote(str(sandbox.plane.kubeconfig))}")
-        click.echo(f'export PATH="$PATH":{shlex.quote(str(binaries))}')
-        _tell()
-        sandbox.serve()
+        raise RunFailure(str(error)) from error

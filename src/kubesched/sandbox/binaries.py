@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kubesched.objects import InputError
-from kubesched.sandbox.errors import SandboxError
+from kubesched.sandbox.processes import SandboxError
 
 # The newest build that conda-forge has of each release.
 VERSIONS = {"1.32": "1.32.3", "1.33": "1.33.4", "1.34": "1.34.3"}

@@ -1,60 +1,75 @@
 """Plays the kubelet of every node: starts bound pods and removes deleted ones. Nothing runs."""
 
+import asyncio
 import datetime
-import sys
-import threading
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 
+import msgspec
+
+from kubesched.apiclient.client import Client, is_transient
+from kubesched.apiclient.resources import object_path
+from kubesched.apiclient.watch import Watch
+from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.sandbox.client import BlockingClient, Json
+from kubesched.objects import Object, Pod
+from kubesched.sandbox.plane import Json
 
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
 _SIGTERM_EXIT = 143
 
 
-class FakeKubelet(threading.Thread):
-    def __init__(self, client: BlockingClient) -> None:
-        super().__init__(name="kubelet", daemon=True)
+class FakeKubelet:
+    def __init__(self, client: Client) -> None:
         self._client = client
-        self._stopping = threading.Event()
+        self._changed: asyncio.Queue[Object] = asyncio.Queue()
 
-    def run(self) -> None:
-        while not self._stopping.is_set():
-            # A new watch starts with all pods as they are, so nothing is missed in between.
-            # Without a version, it would time out unless etcd's latest write was to a pod.
-            bound = self._client.watch("Pod", fieldSelector="spec.nodeName!=", resourceVersion="0")
-            with suppress(ApiError):
-                for change, pod in bound:
-                    self.pod_changed(change, pod)
-            self._stopping.wait(0.5)
+    async def run(self) -> None:
+        await asyncio.gather(Watch(self._client, Pod, self).run(), self._work())
 
-    def stop(self) -> None:
-        """The thread ends when its watch does."""
-        self._stopping.set()
+    def notify(self, obj: Object, deleted: bool = False) -> None:
+        if not deleted and isinstance(obj, Pod) and obj.spec.node_name:
+            self._changed.put_nowait(obj)
 
-    def pod_changed(self, change: str, pod: Json) -> None:
-        if change == "DELETED":
-            return
-        metadata, phase = pod["metadata"], pod["status"]["phase"]
-        path = self._client.path("Pod", metadata["name"], metadata["namespace"])
-        try:
-            if "deletionTimestamp" not in metadata:
-                if phase == "Pending":
-                    self._client.request("PUT", f"{path}/status", pod | {"status": _running(pod)})
-            elif phase not in ("Succeeded", "Failed"):
-                # A Job with a podFailurePolicy replaces a pod only once it has reached this phase.
-                status = exited(pod, _SIGTERM_EXIT, self.exit_time())
-                self._client.request("PUT", f"{path}/status", pod | {"status": status})
-            elif metadata.get("deletionGracePeriodSeconds"):
-                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-                self._client.request("DELETE", path, options)
-        except ApiError as error:
-            # If the pod has changed or gone, an event about that is on its way.
-            if error.code not in (404, 409):
-                print(f"warning: kubelet: pod {metadata['name']}: {error}", file=sys.stderr)
+    def replace(
+        self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str] = (), /
+    ) -> None:
+        for obj in objects:
+            self.notify(obj)
 
-    def exit_time(self) -> str:
-        return _now()
+    async def _work(self) -> None:
+        while True:
+            await self._advance((await self._changed.get()).raw)
+
+    async def _advance(self, pod: Json) -> None:
+        """Makes every write that is due, since the watch does not report pods that have ended."""
+        while write := next_write(pod, datetime.datetime.now(datetime.UTC)):
+            method, path, body = write
+            try:
+                answer = await self._client.request(method, path, msgspec.json.encode(body))
+                pod = msgspec.json.decode(answer)
+            except ApiError as error:
+                if is_transient(error):
+                    await asyncio.sleep(0.5)
+                    continue
+                # If the pod has changed or gone, an event about that is on its way.
+                if error.code not in (404, 409):
+                    log.warning(f"kubelet: pod {pod['metadata']['name']}: {error}")
+                return
+
+
+def next_write(pod: Json, now: datetime.datetime) -> tuple[str, str, Json] | None:
+    """The method, path and body with which a kubelet takes a bound pod one step further."""
+    metadata, phase, at = pod["metadata"], pod["status"]["phase"], f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    path = object_path(Pod.KIND, metadata["name"], metadata["namespace"])
+    if "deletionTimestamp" not in metadata:
+        if phase == "Pending":
+            return "PUT", f"{path}/status", pod | {"status": _running(pod, at)}
+    elif phase not in ("Succeeded", "Failed"):
+        # A Job with a podFailurePolicy replaces a pod only once it has reached this phase.
+        return "PUT", f"{path}/status", pod | {"status": exited(pod, _SIGTERM_EXIT, at)}
+    elif metadata.get("deletionGracePeriodSeconds"):
+        return "DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+    return None
 
 
 def exited(pod: Json, code: int, at: str) -> Json:
@@ -73,12 +88,7 @@ def exited(pod: Json, code: int, at: str) -> Json:
     }
 
 
-def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _running(pod: Json) -> Json:
-    now = _now()
+def _running(pod: Json, now: str) -> Json:
     running = {"running": {"startedAt": now}}
     done = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}}
     status: Json = pod["status"]

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from kubesched.manifests import load
 from kubesched.objects import Node
-from kubesched.sandbox.client import Json
+from kubesched.sandbox.plane import Json
 
 _ZONES = ("zone-a", "zone-b", "zone-c")
 
@@ -32,8 +33,6 @@ def fake_nodes(count: int) -> list[Json]:
 
 def nodes_from(paths: Sequence[str]) -> list[Json]:
     """Returns the nodes of some manifests, ready to be created."""
-    from kubesched.manifests import load
-
     manifests = load(paths)
     manifests.require_nodes()
     return [_copy(obj.raw) for obj in manifests.objects if isinstance(obj, Node)]

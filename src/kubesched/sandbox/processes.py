@@ -12,10 +12,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Self, TypeVar
 
-from kubesched.sandbox.errors import SandboxError
+from kubesched.objects import InputError
+
+T = TypeVar("T")
 
 _WATCHDOG = """
 import os, shutil, signal, sys, time
@@ -35,6 +40,26 @@ for _ in range(50):
 
 # What a program needs in order to run, and nothing that could lead it to another cluster.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH")
+
+
+class SandboxError(Exception):
+    """The control plane could not be installed or started; the message says what to do."""
+
+
+def wait_until(
+    condition: Callable[[], T | None], what: str = "", *, timeout: float = 60, every: float = 0.05
+) -> T:
+    """Polls until `condition` gives a true value, and returns that value."""
+    deadline = time.monotonic() + timeout
+    while True:
+        started = time.monotonic()
+        if value := condition():
+            return value
+        now = time.monotonic()
+        if now > deadline:
+            raise TimeoutError(f"Timed out after {timeout:g} s waiting for {what or condition}")
+        # A costly condition, such as a long list, must not starve what it waits for.
+        time.sleep(max(every, min(2 * (now - started), 2)))
 
 
 def free_port() -> int:
@@ -69,28 +94,34 @@ class Process(subprocess.Popen[bytes]):
         """Kills it and waits, after SIGTERM and up to `grace` seconds if those are given."""
         if grace:
             self.terminate()
-            try:
+            with suppress(subprocess.TimeoutExpired):
                 self.wait(grace)
-            except subprocess.TimeoutExpired:
-                self.kill()
-        else:
-            self.kill()
+        self.kill()
         self.wait()
 
     def check_running(self) -> None:
         """Raises, with the end of its log, if it has exited."""
         if self.poll() is not None:
-            tail = "".join(f"\n  {line}" for line in self.log().splitlines()[-15:])
-            raise SandboxError(
-                f"{self.name} exited with status {self.returncode}.{tail}",
-                is_bad_input=self.name == "kubesched" and self.returncode == 2,
-            )
+            is_bad_input = self.name == "kubesched" and self.returncode == 2
+            error = InputError if is_bad_input else SandboxError
+            raise error(f"{self.name} exited with status {self.returncode}.{self._log_tail()}")
+
+    def wait_for(self, is_ready: Callable[[], object]) -> None:
+        """Raises, with the end of its log, if it exits first or takes minutes."""
+        try:
+            wait_until(lambda: self.poll() is not None or is_ready(), self.name, timeout=180)
+        except TimeoutError as error:
+            raise SandboxError(f"{error}.{self._log_tail()}") from error
+        self.check_running()
+
+    def _log_tail(self) -> str:
+        return "".join(f"\n  {line}" for line in self.log().splitlines()[-15:])
 
 
 class ProcessGroup:
-    """A private (0700) folder and the processes that use it; `close` removes both."""
+    """A private (0700) folder and the processes that use it, for the length of a `with` block."""
 
-    def __init__(self) -> None:
+    def __enter__(self) -> Self:
         self.directory = Path(tempfile.mkdtemp(prefix="kubesched-"))
         self.processes: list[Process] = []
         self._started = 0
@@ -101,6 +132,13 @@ class ProcessGroup:
             stderr=subprocess.DEVNULL,
             process_group=0,
         )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in reversed(self.processes):
+            process.stop()
+        # Closes the pipe, and returns when the watchdog has finished cleaning up.
+        self._watchdog.communicate()
 
     def environment(self) -> dict[str, str]:
         """Returns an environment in which default discovery finds no cluster and no proxy."""
@@ -116,7 +154,7 @@ class ProcessGroup:
         echo: bool = False,
         cwd: Path | None = None,
     ) -> Process:
-        """Starts a child. Its output goes to its log, or with `echo` to our standard error."""
+        """Starts a child in `environment()` plus `env`. `echo` sends its log to standard error."""
         self._started += 1
         log_path = self.directory / f"{name}-{self._started}.log"
         with log_path.open("wb") as log:
@@ -135,9 +173,3 @@ class ProcessGroup:
         process.name, process.log_path = name, log_path
         self.processes = [*(p for p in self.processes if p.poll() is None), process]
         return process
-
-    def close(self) -> None:
-        for process in reversed(self.processes):
-            process.stop()
-        # Closes the pipe, and returns when the watchdog has finished cleaning up.
-        self._watchdog.communicate()

@@ -4,19 +4,23 @@ An admission policy renames the scheduler in each pod. A second profile would se
 name too, but with a second instance of every plugin, and not with the user's configuration as is.
 """
 
+import asyncio
 import json
 from collections.abc import Sequence
 
-from kubesched.sandbox.client import BlockingClient, Json
-from kubesched.sandbox.polling import wait_until
+from kubesched.apiclient.client import Client
+from kubesched.apiclient.resources import is_served
+from kubesched.objects import Kind
+from kubesched.sandbox.plane import Json
 
 FEATURE_GATES = {"MutatingAdmissionPolicy": True}
-# The policy is alpha in some releases and beta in others.
-RUNTIME_CONFIG = ("admissionregistration.k8s.io/v1alpha1", "admissionregistration.k8s.io/v1beta1")
+# The policy is beta in some releases and alpha in others.
+RUNTIME_CONFIG = ("admissionregistration.k8s.io/v1beta1", "admissionregistration.k8s.io/v1alpha1")
+_DRY_RUN = "/api/v1/namespaces/default/pods?dryRun=All"
 _USUAL_NAMES = ("default-scheduler", "kubesched")
 
 
-def route_pods(client: BlockingClient, profiles: Sequence[str]) -> None:
+async def route_pods(client: Client, profiles: Sequence[str]) -> None:
     """Gives the first profile all pods that ask for a usual name that no profile has."""
     unserved = [name for name in _USUAL_NAMES if name not in profiles]
     if not unserved:
@@ -37,17 +41,19 @@ def route_pods(client: BlockingClient, profiles: Sequence[str]) -> None:
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
         "reinvocationPolicy": "Never",
     }
-    _create(client, "MutatingAdmissionPolicy", policy)
-    _create(client, "MutatingAdmissionPolicyBinding", {"policyName": "sandbox"})
-    wait_until(lambda: _admitted_name(client, unserved[0]) == profiles[0], "the admission policy")
+    for version in RUNTIME_CONFIG:
+        if await is_served(client, Kind(version, "", "mutatingadmissionpolicies", False)):
+            break
+    root = f"/apis/{version}"
+    await _create(client, f"{root}/mutatingadmissionpolicies", policy)
+    await _create(client, f"{root}/mutatingadmissionpolicybindings", {"policyName": "sandbox"})
+    trial = {"schedulerName": unserved[0], "containers": [{"name": "trial", "image": "trial"}]}
+    async with asyncio.timeout(60):
+        while (await _create(client, _DRY_RUN, trial))["schedulerName"] != profiles[0]:
+            await asyncio.sleep(0.05)
 
 
-def _create(client: BlockingClient, kind: str, spec: Json) -> None:
-    client.request("POST", client.path(kind), {"metadata": {"name": "sandbox"}, "spec": spec})
-
-
-def _admitted_name(client: BlockingClient, scheduler: str) -> str:
-    spec = {"schedulerName": scheduler, "containers": [{"name": "trial", "image": "trial"}]}
-    path = f"{client.path('Pod', namespace='default')}?dryRun=All"
-    pod = client.request("POST", path, {"metadata": {"name": "trial"}, "spec": spec})
-    return str(pod["spec"]["schedulerName"])
+async def _create(client: Client, path: str, spec: Json) -> Json:
+    """Returns the spec as it was admitted."""
+    body = json.dumps({"metadata": {"name": "sandbox"}, "spec": spec}).encode()
+    return dict(json.loads(await client.request("POST", path, body))["spec"])

@@ -1,83 +1,69 @@
-"""Starts the scheduler of a sandbox: kubesched, or the real kube-scheduler."""
+"""The schedulers that a sandbox can run. Each looks for its files before anything is started."""
 
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
 
+from kubesched.manifests import read_documents
 from kubesched.objects import InputError
-from kubesched.sandbox.client import BlockingClient, Json
-from kubesched.sandbox.plane import ControlPlane, wait_for_server
+from kubesched.questions.configuration import read_config
+from kubesched.questions.warnings import collecting_warnings
+from kubesched.sandbox.plane import ControlPlane, Json
 from kubesched.sandbox.processes import Process
-from kubesched.scheduler.registry import plugin_file
+from kubesched.scheduler.registry import load_plugins, plugin_file
 
 
-@dataclass
-class SchedulerProgram:
-    """Which scheduler to run, and how. Looks for its files at once."""
+class UpstreamProgram:
+    name = "kube-scheduler"
 
-    upstream: bool = False
-    config_path: str | None = None
-    plugins: Sequence[str] = ()
-    verbosity: int | None = None
-    config: Json | None = field(init=False)
+    def __init__(self, config: str | None) -> None:
+        self._document = _read_document(config) if config else {}
+        self.profiles = _profile_names(self._document)
 
-    def __post_init__(self) -> None:
-        self.config = _read_config(self.config_path) if self.config_path else None
-        for source in self.plugins:
-            plugin_file(source)
+    def start(self, plane: ControlPlane, flags: Sequence[str]) -> Process:
+        return plane.start_scheduler(self._document, flags, echo=True)
 
-    @property
-    def name(self) -> str:
-        return "kube-scheduler" if self.upstream else "kubesched"
 
-    @property
-    def profiles(self) -> list[str]:
-        if self.config is None and not self.upstream:
-            return ["kubesched"]
-        profiles = (self.config or {}).get("profiles") or [{}]
-        return [profile.get("schedulerName") or "default-scheduler" for profile in profiles]
+class KubeschedProgram:
+    name = "kubesched"
 
-    def start(self, plane: ControlPlane, port: int) -> Process:
-        """Starts it, with its endpoint on `port`, and waits until it is ready."""
-        flags = [
-            # A Lease would be lost, and the sandbox with it, whenever the computer sleeps.
-            "--leader-elect=false",
-            "--bind-address=127.0.0.1",
-            f"--secure-port={port}",
-            f"--tls-cert-file={plane.certificate}",
-            f"--tls-private-key-file={plane.key}",
-            f"--authentication-kubeconfig={plane.kubeconfig}",
-            f"--authorization-kubeconfig={plane.kubeconfig}",
-            *([f"--v={self.verbosity}"] if self.verbosity is not None else []),
-        ]
-        if self.upstream:
-            process = plane.start_scheduler(self.config, flags, echo=True)
-        else:
-            process = self._start_kubesched(plane, flags)
-        with closing(BlockingClient(port, plane.certificate, plane.token)) as endpoint:
-            wait_for_server(process, endpoint.is_ready)
-        return process
+    def __init__(self, config: str | None, plugins: Sequence[str]) -> None:
+        self.profiles = _profile_names(_read_document(config)) if config else ["kubesched"]
+        self._flags = [f"--plugin={each}" for each in plugins]
+        self._flags += [f"--config={config}"] if config else []
+        # The user's own code is not imported here, where it would find the user's own cluster.
+        for source in plugins:
+            if not plugin_file(source) and not _is_module(source):
+                load_plugins(source)
+        if not plugins:
+            with collecting_warnings():
+                read_config(config)
 
-    def _start_kubesched(self, plane: ControlPlane, flags: list[str]) -> Process:
-        command = [
-            *(sys.executable, "-m", "kubesched", "run", f"--kubeconfig={plane.kubeconfig}"),
-            *([f"--config={self.config_path}"] if self.config_path else []),
-            *(f"--plugin={plugin}" for plugin in self.plugins),
-            *flags,
-        ]
+    def start(self, plane: ControlPlane, flags: Sequence[str]) -> Process:
+        command = [sys.executable, "-m", "kubesched", "run", f"--kubeconfig={plane.kubeconfig}"]
         # Plugins keep the user's environment, but a client of their own finds the sandbox.
         env = {k: v for k, v in os.environ.items() if not k.startswith("KUBERNETES_")}
         no_proxy = f"127.0.0.1,{env.get('no_proxy') or env.get('NO_PROXY', '')}".rstrip(",")
         env |= {"KUBECONFIG": str(plane.kubeconfig), "no_proxy": no_proxy, "NO_PROXY": no_proxy}
-        return plane.spawn(self.name, command, env=env | {"PYTHONUNBUFFERED": "1"}, echo=True)
+        env["PYTHONUNBUFFERED"] = "1"
+        return plane.spawn(self.name, [*command, *self._flags, *flags], env=env, echo=True)
 
 
-def _read_config(path: str) -> Json:
+def _is_module(source: str) -> bool:
+    """`python -m` also looks in the working folder."""
+    top = source.partition(".")[0]
+    return bool(top and (find_spec(top) or Path(top).is_dir() or Path(f"{top}.py").is_file()))
+
+
+def _profile_names(document: Json) -> list[str]:
+    profiles = document.get("profiles") or [{}]
+    return [profile.get("schedulerName") or "default-scheduler" for profile in profiles]
+
+
+def _read_document(path: str) -> Json:
     """Reads as much as the sandbox needs. The scheduler itself reports all other faults."""
-    from kubesched.manifests import read_documents
-
     documents = read_documents(path)
     if len(documents) != 1 or documents[0].get("kind") != "KubeSchedulerConfiguration":
         raise InputError(f"{path}: expected one document, of kind KubeSchedulerConfiguration.")

@@ -1,86 +1,88 @@
-"""A whole cluster to play with: control plane, controllers, fake nodes and a scheduler."""
+"""A whole cluster to play with: control plane, controllers, fake nodes and schedulers."""
 
+import asyncio
 import json
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
+from kubesched.apiclient.client import Client
 from kubesched.framework.api import ApiError
 from kubesched.objects import InputError
 from kubesched.sandbox import routing
-from kubesched.sandbox.client import BlockingClient, Json, in_parallel
 from kubesched.sandbox.kubelet import FakeKubelet
-from kubesched.sandbox.plane import ControlPlane, wait_for_server
+from kubesched.sandbox.plane import ControlPlane, Json
 from kubesched.sandbox.processes import Process, free_port
-from kubesched.sandbox.schedulers import SchedulerProgram
+from kubesched.sandbox.schedulers import KubeschedProgram, UpstreamProgram
 
-# With no controller that misses their heartbeats, nodes stay as they were created.
-_CONTROLLERS = ("*", "-node-lifecycle-controller")
-_DISABLED_ADMISSION = ("TaintNodesByCondition",)
+SchedulerProgram = KubeschedProgram | UpstreamProgram
 
-
-@dataclass(frozen=True)
-class Sandbox:
-    plane: ControlPlane
-    processes: Sequence[Process]
-
-    def serve(self) -> NoReturn:
-        """Blocks, and raises when one of the programs exits."""
-        while True:
-            self.plane.check_running()
-            for process in self.processes:
-                process.check_running()
-            time.sleep(0.2)
+_DEFAULT_ACCOUNT = "/api/v1/namespaces/default/serviceaccounts/default"
+_PARALLEL_REQUESTS = 8
 
 
-@contextmanager
-def open_sandbox(
-    binaries: Path, nodes: Sequence[Json], scheduler: SchedulerProgram | None
-) -> Iterator[Sandbox]:
-    """Yields a sandbox in which pods can be created and will be scheduled."""
+def run_sandbox(
+    binaries: Path,
+    nodes: Sequence[Json],
+    schedulers: Sequence[SchedulerProgram],
+    verbosity: int,
+    on_ready: Callable[[Path], None],
+) -> None:
+    """Calls `on_ready` with a kubeconfig once pods can be created. Raises when a program exits."""
+
+    async def serve() -> None:
+        async with plane.connect(plane.url) as client:
+            pending = iter(nodes)
+            await asyncio.gather(*(_create(client, pending) for _ in range(_PARALLEL_REQUESTS)))
+            if schedulers:
+                await routing.route_pods(client, [n for each in schedulers for n in each.profiles])
+            on_ready(plane.write_kubeconfig(**endpoints))
+            await asyncio.gather(FakeKubelet(client).run(), _supervise(processes))
+
     with ControlPlane(
-        binaries=binaries,
+        binaries,
         feature_gates=routing.FEATURE_GATES,
         runtime_config=routing.RUNTIME_CONFIG,
-        disabled_admission=_DISABLED_ADMISSION,
+        disabled_admission=["TaintNodesByCondition"],
     ) as plane:
-        client = plane.client
-        processes = [plane.start_controller_manager(_CONTROLLERS)]
-        in_parallel(lambda node: _create_node(client, node), nodes)
-        if scheduler:
+        # With no controller that misses their heartbeats, nodes stay as they were created.
+        manager = plane.start_controller_manager(["*", "-node-lifecycle-controller"])
+        processes = list(plane.processes)
+        endpoints = {}
+        for context, scheduler in zip(("scheduler", "upstream"), schedulers, strict=False):
             port = free_port()
-            processes.append(scheduler.start(plane, port))
-            _add_scheduler_context(plane.kubeconfig, port)
-        wait_for_server(processes[0], lambda: bool(client.find("ServiceAccount", "default")))
-        if scheduler:
-            routing.route_pods(client, scheduler.profiles)
-        kubelet = FakeKubelet(client)
-        kubelet.start()
+            endpoints[context] = f"https://127.0.0.1:{port}"
+            processes.append(scheduler.start(plane, _scheduler_flags(plane, port, verbosity)))
+            processes[-1].wait_for(partial(plane.answers, endpoints[context]))
+        manager.wait_for(partial(plane.answers, plane.url, _DEFAULT_ACCOUNT))
+        asyncio.run(serve())
+
+
+def _scheduler_flags(plane: ControlPlane, port: int, verbosity: int) -> list[str]:
+    return [
+        # A Lease would be lost, and the sandbox with it, whenever the computer sleeps.
+        "--leader-elect=false",
+        "--bind-address=127.0.0.1",
+        f"--secure-port={port}",
+        f"--tls-cert-file={plane.certificate}",
+        f"--tls-private-key-file={plane.key}",
+        f"--authentication-kubeconfig={plane.kubeconfig}",
+        f"--authorization-kubeconfig={plane.kubeconfig}",
+        f"--v={verbosity}",
+    ]
+
+
+async def _create(client: Client, nodes: Iterator[Json]) -> None:
+    for node in nodes:
         try:
-            yield Sandbox(plane, processes)
-        finally:
-            kubelet.stop()
+            await client.request("POST", "/api/v1/nodes", json.dumps(node).encode())
+        except ApiError as error:
+            name = node["metadata"]["name"]
+            raise InputError(f"The API server refused Node {name}: {error}") from error
 
 
-def _create_node(client: BlockingClient, node: Json) -> None:
-    try:
-        client.create(node)
-    except ApiError as error:
-        name = node["metadata"]["name"]
-        raise InputError(f"The API server refused Node {name}: {error}") from error
-
-
-def _add_scheduler_context(kubeconfig: Path, port: int) -> None:
-    """Lets kubectl read the scheduler's endpoint, which has the same certificate and users."""
-    config = json.loads(kubeconfig.read_text())
-    cluster = config["clusters"][0]["cluster"] | {"server": f"https://127.0.0.1:{port}"}
-    context = config["contexts"][0]["context"] | {"cluster": "scheduler"}
-    config["clusters"].append({"name": "scheduler", "cluster": cluster})
-    config["contexts"].append({"name": "scheduler", "context": context})
-    # The scheduler may read the file again at any moment.
-    draft = kubeconfig.with_suffix(".new")
-    draft.write_text(json.dumps(config, indent=2))
-    draft.replace(kubeconfig)
+async def _supervise(processes: Sequence[Process]) -> None:
+    while True:
+        for process in processes:
+            process.check_running()
+        await asyncio.sleep(0.2)

@@ -10,25 +10,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from kubesched.sandbox.errors import SandboxError
+from kubesched.sandbox import SandboxError
+from kubesched.sandbox.plane import ETCD_SOCKET
 
 _MAX_OPERATIONS = 128  # etcd's limit for one transaction
 _MAX_SOCKET_PATH = 103  # macOS's limit, in bytes; Linux allows four more
 
-# etcd asks for no credentials, so it listens only on sockets in a private folder. They are named
-# relative to it, since its path may be too long for a socket, and in the host:port form that
-# etcd demands.
-_SOCKET = "etcd:2379"
-CLIENT_URL = f"unix://{_SOCKET}"
-PEER_URL = "unix://etcd:2380"
-
 
 class Etcd:
     def __init__(self, directory: Path) -> None:
-        self._path = directory / _SOCKET
-
-    def is_ready(self) -> bool:
-        return "header" in self._call("kv/range", {"key": _encode("/")})
+        self._path = directory / ETCD_SOCKET
 
     def read(self, prefix: str, *, keys_only: bool = False) -> dict[str, str]:
         """Returns the keys under a prefix, with their values in base64."""

@@ -1,4 +1,4 @@
-"""Blocking calls to `apiclient` on plain dicts, for setting up and inspecting a sandbox.
+"""Blocking calls to `apiclient` on plain dicts, for setting up and inspecting a control plane.
 
 A kind is named as in a manifest (`Pod`), with its group where that is ambiguous
 (`Event.events.k8s.io`). Where a kind has namespaces, `default` is meant unless one is given.

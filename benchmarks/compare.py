@@ -9,8 +9,10 @@ import statistics
 from benchmarks import measure
 from benchmarks.offline import seconds_per_pod
 from benchmarks.workloads import RULES, WORKLOADS
+from kubesched.manifests import read_documents
 from kubesched.sandbox.processes import free_port
 from kubesched.scheduler.collector import short_pauses
+from tests.support.run import DEPLOY
 
 
 def spread(values, digits=2):
@@ -45,6 +47,14 @@ def verbose(plane, workload):
     return measure.kubesched(plane, workload, ["--v=4", f"--secure-port={free_port()}"])
 
 
+def with_deploy_log(plane, workload):
+    """With the log's flags of deploy/. There is no recorder, so the log pays for its summaries."""
+    spec = read_documents(DEPLOY / "deployment.yaml")[0]["spec"]["template"]["spec"]
+    flags = [each for each in spec["containers"][0]["args"] if each.startswith(("--v=", "--log"))]
+    assert flags, "deploy/ sets no log level"
+    return measure.kubesched(plane, workload, flags)
+
+
 def run_workload(name, size, pairs):
     workload = WORKLOADS[name](size)
     run = measure.trickle if name == "trickle" else measure.burst
@@ -53,6 +63,8 @@ def run_workload(name, size, pairs):
         contestants["no deciding"] = measure.ceiling
     elif name == "verbose":
         contestants = {"kubesched": measure.kubesched, "kubesched --v=4": verbose}
+    elif name == "deploy-log":
+        contestants = {"kubesched": measure.kubesched, "deploy/'s log": with_deploy_log}
     results = {label: [] for label in contestants}
     simulated = []
     print(f"{name}: {len(workload.pods):,} pods", flush=True)

@@ -173,4 +173,5 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "python-filter": python_filter,
     "trickle": trickle,
     "verbose": by_rule(RULES["basic"]),
+    "deploy-log": by_rule(RULES["basic"]),
 }

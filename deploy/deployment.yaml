@@ -39,6 +39,8 @@ spec:
           args:
             - run
             - --config=/etc/kubesched/config/config.yaml
+            # A line for each bind and preemption, since a restart empties the recorder.
+            - --v=1
           ports:
             - name: https
               containerPort: 10259

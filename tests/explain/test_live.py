@@ -226,7 +226,7 @@ def test_the_recorder_tells_what_happened_at_the_time(plane, explain, tmp_path):
     assert "Now it waits for a change that could help it" in huge
     assert "2 nodes Insufficient cpu [NodeResourcesFit]" in huge
     assert "no network" in told("unlucky", "but then Fussy failed it")
-    assert "nor among its latest decisions" in explain.text("other")
+    assert "No record of default/other since 20" in explain.text("other")
     assert "Latest decisions" in explain.text()
     [record] = json.loads(explain.run("cart", "-o", "json").stdout)["records"]
     assert record["decisions"][0]["node"] == "large"

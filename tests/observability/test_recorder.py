@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType
 import pytest
 
 from kubesched import Plugin, Status
-from kubesched.explain.flight_recorder import Recorder
+from kubesched.explain.flight_recorder import Query, Recorder, Role
 from kubesched.objects import Pod
 from kubesched.testing import Cluster, node, pod
 
@@ -24,7 +24,7 @@ def recorded(*objects, plugins=(), **settings):
 
 
 def history(recorder, name):
-    return json.loads(json.dumps(recorder.decisions(f"default/{name}")))["decisions"]
+    return json.loads(json.dumps(recorder.decisions(Query(f"default/{name}"))))["decisions"]
 
 
 def test_it_keeps_what_happened_at_the_time():
@@ -97,6 +97,73 @@ def test_a_preemption_names_its_victims():
     assert first["victims"] == ["default/batch"]
 
 
+def test_history_is_found_by_victim_and_by_node():
+    nodes = node("a"), node("b", taints=["gpu:NoSchedule"])
+    placed = pod("batch", cpu=4, on="a", priority=2), pod("web", cpu=4, priority=9)
+    cluster, recorder = recorded(*nodes, *placed, pod("huge", cpu=99))
+    cluster.run_for(seconds=60)
+
+    def found(**query):
+        decisions = recorder.decisions(Query(**query))["decisions"]
+        return [(each["pod"], each["outcome"]) for each in decisions]
+
+    [why] = recorder.decisions(Query(victim="default/batch"))["decisions"]
+    assert (why["pod"], why["priority"]) == ("default/web", 9)
+    assert (why["victimPriorities"], why["obstacles"]) == (
+        {"default/batch": 2},
+        ["Insufficient cpu"],
+    )
+    assert found(node="a") == [("default/web", "bound"), ("default/web", "preempts")]
+    assert found(node="b") == found(victim="default/web") == found(namespace="def") == []
+
+
+def test_the_whole_queue_is_grouped_by_cause_whatever_the_limit_on_pods():
+    class Odd(Plugin):
+        def pre_filter(self, state, pod, nodes):
+            return Status.error("no data") if pod.name == "odd" else None
+
+        def permit(self, state, pod, node_name):
+            return Status.wait(30)
+
+    owned = {"metadata": {"ownerReferences": [{"kind": "Job", "name": "j", "controller": True}]}}
+    large = [pod(f"large-{index}", cpu=5 + index).patched(owned) for index in range(9)]
+    _, recorder = recorded(node("a"), *large, pod("odd"), pod("held"), plugins=[Odd])
+
+    first, *others = recorder.queue(Query(limit=5))["causes"]
+
+    assert first == {
+        "outcome": "unschedulable",
+        "reasons": ["Insufficient cpu"],
+        "rejectedBy": ["NodeResourcesFit"],
+        "workloads": {"default/job/j": 9},
+        "example": "default/large-0",
+    }
+    assert {each["example"]: each["outcome"] for each in others} == {
+        "default/odd": "error",
+        "default/held": "under-way",
+    }
+    assert recorder.queue(Query(workload="default/job/j"))["causes"] == [first]
+    assert recorder.decisions(Query(workload="default/job/j"))["total"] == 9
+
+
+def test_records_go_back_to_the_takeover_or_to_the_last_one_dropped():
+    role = Role(None, "other_1")
+    cluster, recorder = recorded(node("a"), role=lambda: role, max_bytes=4_000)
+
+    def replica():
+        found = recorder.decisions()["replica"]
+        return found["standby"], found["leader"], found["recordedSince"]
+
+    assert replica() == (True, "other_1", None)
+    role = Role(7, "this_1")
+    cluster.run_for(seconds=20).add(pod("first"))
+    cluster.run_for(seconds=10)
+    assert replica() == (False, "this_1", "2025-01-01T00:00:07.000Z")
+    cluster.add(pod("second"), pod("third"))
+    cluster.run()
+    assert replica()[2] == "2025-01-01T00:00:20.000Z"
+
+
 def test_the_queue_shows_who_waits_and_why():
     gated = pod("gated", priority=5, spec={"schedulingGates": [{"name": "example.com/quota"}]})
     cluster, recorder = recorded(node("a"), pod("huge", cpu=99), gated, pod("fits"))
@@ -112,9 +179,12 @@ def test_the_queue_shows_who_waits_and_why():
         ("default/gated", "gated", ["SchedulingGates"], 7),
         ("default/huge", "unschedulable", ["NodeResourcesFit"], 7),
     ]
-    assert (recorder.queue(limit=1)["total"], len(recorder.queue(limit=1)["pods"])) == (2, 1)
-    assert recorder.queue("default/huge")["pods"] == queue["pods"][1:]
-    assert recorder.queue("default/fits")["pods"] == []
+    assert (
+        recorder.queue(Query(limit=1))["total"],
+        len(recorder.queue(Query(limit=1))["pods"]),
+    ) == (2, 1)
+    assert recorder.queue(Query("default/huge"))["pods"] == queue["pods"][1:]
+    assert recorder.queue(Query("default/fits"))["pods"] == []
 
 
 def test_pods_that_fit_do_not_push_out_one_that_does_not():
@@ -160,7 +230,7 @@ def test_another_thread_can_read_while_pods_are_scheduled():
     def read():
         try:
             while not done.is_set() or not reads:
-                recorder.decisions(limit=1), recorder.queue(limit=1)
+                recorder.decisions(Query(limit=1)), recorder.queue(Query(limit=1))
                 reads.append("scheduler_pending_pods{" in metrics.exposition())
         except Exception as error:
             faults.append(error)

@@ -84,16 +84,37 @@ def logged(capsys, verbosity, *objects):
     logs.set_up(verbosity, "json")
     with Cluster(*objects) as cluster:
         cluster._simulation.scheduler.observers.extend(score_logs())
-        cluster.run()
+        cluster.run_for(seconds=45)
     return [json.loads(line) for line in capsys.readouterr().err.splitlines()]
 
 
 NODES = [node(f"n{cpu}", cpu=cpu) for cpu in (2, 4, 8, 16)]
 
 
-def test_below_level_4_there_is_not_even_an_observer():
-    logs.set_up(3)
+def test_at_level_0_there_is_not_even_an_observer():
+    logs.set_up(0)
     assert score_logs() == []
+
+
+def test_level_1_has_one_line_for_each_bind_and_preemption(capsys):
+    nodes = node("small", cpu=2), node("large", cpu=8), node("twin", cpu=8)
+    lines = logged(capsys, 1, *nodes[:2], pod("cart", cpu=1), pod("huge", cpu=99))
+    lines += logged(capsys, 1, *nodes[1:], pod("cart", cpu=1))
+    full = pod("batch", cpu=2, on="small", priority=1), pod("web", cpu=2, priority=9)
+    preempting, bound = logged(capsys, 1, nodes[0], *full)
+
+    assert [(each["pod"], each["decider"]) for each in (*lines, bound)] == [
+        ("default/cart", "NodeResourcesFit"),
+        ("default/cart", "chance"),
+        ("default/web", "filters"),
+    ]
+    assert [preempting[key] for key in ("pod", "priority", "node", "victims", "obstacles")] == [
+        "default/web",
+        9,
+        "small",
+        {"default/batch": 1},
+        ["Insufficient cpu"],
+    ]
 
 
 def test_level_4_logs_the_best_nodes_with_their_top_plugins(capsys):

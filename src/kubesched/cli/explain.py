@@ -12,7 +12,7 @@ from kubesched.cli.whatif import Flags
 
 _FOR_ENDPOINT = ("token", "certificate_authority", "insecure_skip_tls_verify")
 _FOR_EVALUATION = (
-    "paths config plugin node all_nodes workload_rules drain fail add_nodes scale rollout settle "
+    "paths config plugin all_nodes workload_rules drain fail add_nodes scale rollout settle "
     "autoscale cronjobs emulated_version feature_gates"
 )
 
@@ -28,7 +28,12 @@ _FOR_EVALUATION = (
 @options.release_options
 @options.seed_option
 @options.output_option
-@click.option("--node", metavar="NAME", multiple=True, help="Why not this node? Repeats.")
+@click.option(
+    "--node",
+    metavar="NAME",
+    multiple=True,
+    help="Why not this node? With --scheduler: what landed on it? Repeats.",
+)
 @click.option("--all-nodes", is_flag=True, help="List every node, and shorten nothing.")
 @options.single_option(
     "--scheduler", metavar="URL", help="Show what this running kubesched recorded."
@@ -73,7 +78,7 @@ def _check(flags: Flags) -> None:
     if flags["scheduler"] is not None and any(flags[name] for name in _FOR_EVALUATION.split()):
         raise click.UsageError(
             "--scheduler shows what was recorded, so it takes no -f, --config, --plugin, "
-            "--node, --all-nodes, release or change."
+            "--all-nodes, release or change."
         )
     if flags["paths"] and (flags["kubeconfig"] or flags["context"]):
         raise click.UsageError("Give files with -f or a cluster, not both.")
@@ -114,16 +119,10 @@ def _reading(what: str) -> Iterator[None]:
 
 def _show_records(names: tuple[str, ...], output: str, flags: Flags) -> None:
     from kubesched.endpoint.client import endpoint_target, read_records
-    from kubesched.questions.explain.subjects import ObjectName
     from kubesched.report.explain_recorded import recorded_page
     from kubesched.report.terminal import Page
 
     logs.set_up()
-    targets = list(map(ObjectName.parse, names))
-    if any(target.kind != "Pod" for target in targets):
-        raise click.UsageError("--scheduler records pods, not workloads. Name a pod.")
-    if flags["namespace"] and not (flags["all_namespaces"] or targets):
-        raise click.UsageError("--scheduler covers all namespaces. Name a pod, or leave out -n.")
     endpoint = endpoint_target(
         flags["scheduler"],
         kubeconfig=flags["kubeconfig"],
@@ -133,8 +132,12 @@ def _show_records(names: tuple[str, ...], output: str, flags: Flags) -> None:
         insecure=flags["insecure_skip_tls_verify"],
     )
     namespace = flags["namespace"] or endpoint.namespace
+    scope = {"namespace": namespace} if flags["namespace"] and not flags["all_namespaces"] else {}
+    queries = [_query(name, namespace) for name in names] or [scope]
+    if flags["node"]:
+        queries = [query | {"node": node} for query in queries for node in flags["node"]]
     with _reading("the scheduler"):
-        records = read_records(endpoint, [f"{t.namespace or namespace}/{t.name}" for t in targets])
+        records = read_records(endpoint, queries)
     if output == "table":
         page = Page()
         for record in records:
@@ -142,3 +145,15 @@ def _show_records(names: tuple[str, ...], output: str, flags: Flags) -> None:
         page.print()
     else:
         print_data({"records": records}, output)
+
+
+def _query(text: str, default: str) -> dict[str, str]:
+    from kubesched.questions.explain.subjects import ObjectName, is_builtin_word
+
+    if text.count("/") == 2 and not is_builtin_word(text.split("/")[1].partition(".")[0]):
+        # The recorder knows a pod's owner, of whatever kind.
+        return {"workload": text}
+    kind, namespace, name, _ = ObjectName.parse(text)
+    if kind == "Pod":
+        return {"pod": f"{namespace or default}/{name}"}
+    return {"workload": f"{namespace or default}/{kind.lower()}/{name}"}

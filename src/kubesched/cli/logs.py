@@ -23,7 +23,7 @@ log_options = together(
         type=_level,
         default=0,
         metavar="N",
-        help="Log level: 2 adds each outcome, 4 the best scores, 10 every score.",
+        help="Log level: 1 adds binds and preemptions, 2 failures, 4 the best scores, 10 all.",
     ),
     click.option(
         "--logging-format",

@@ -162,7 +162,7 @@ def _endpoint(runner: Runner, flags: Flags) -> AbstractContextManager[object]:
 
     core, recorder = runner.core, None
     if isinstance(core, Scheduler):
-        recorder = Recorder(core)
+        recorder = Recorder(core, runner.role)
         core.observers.append(recorder)
         add_waiting_ages(core)
     metrics = process_metrics(core.config, runner.client, runner.unready, runner.leading)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
@@ -59,29 +60,30 @@ def endpoint_target(
     )
 
 
-def read_records(target: ServerAndUser, pods: list[str]) -> list[Json]:
-    """The decisions and the queue for each pod, or once for all. Raises `ApiError`."""
+def read_records(target: ServerAndUser, queries: list[dict[str, str]]) -> list[Json]:
+    """For each query: the decisions, the queue, and who preempted its pod. Raises `ApiError`."""
+
+    async def read_one(client: Client, query: dict[str, str]) -> Json:
+        pod, pods = query.get("pod"), {key: query[key] for key in query.keys() - {"node"}}
+        history = await _get(client, "decisions", query)
+        preemptions = await _get(client, "decisions", {"victim": pod}) if pod else {}
+        return {
+            **{key: query.get(key) for key in ("pod", "workload", "node")},
+            **history,
+            "preemptedBy": preemptions.get("decisions", []),
+            "queue": await _get(client, "queue", pods),
+        }
 
     async def read() -> list[Json]:
         async with Client(Credentials(lambda: target, interactive=True)) as client:
-            return [
-                {
-                    "pod": pod or None,
-                    "decisions": (await _get(client, "decisions", pod, "decisions"))["decisions"],
-                    "queue": await _get(client, "queue", pod, "pods"),
-                }
-                for pod in pods or [""]
-            ]
+            return [await read_one(client, query) for query in queries]
 
     return asyncio.run(read())
 
 
-async def _get(client: Client, route: str, pod: str, listed: str) -> Json:
-    path = f"/debug/{route}" + (f"?{urlencode({'pod': pod})}" if pod else "")
-    try:
-        answer = msgspec.json.decode(await client.request("GET", path), type=Json)
-    except msgspec.DecodeError:
-        answer = {}
-    if not isinstance(answer.get(listed), list):
-        raise ApiError(404, f"/debug/{route} is not kubesched's")
-    return answer
+async def _get(client: Client, route: str, query: dict[str, str]) -> Json:
+    answer = await client.request("GET", f"/debug/{route}?{urlencode(query)}")
+    with suppress(msgspec.DecodeError):
+        if "replica" in (decoded := msgspec.json.decode(answer, type=Json)):
+            return decoded
+    raise ApiError(404, f"/debug/{route} is not that of this release of kubesched")

@@ -11,7 +11,7 @@ from aiohttp import web
 from kubesched.endpoint.auth import AccessControl
 from kubesched.endpoint.configz import configz
 from kubesched.endpoint.health import Health
-from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Recorder
+from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Query, Recorder
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.framework.metrics import Metrics
@@ -29,6 +29,12 @@ _HEADERS = {
 _TEXT = "text/plain; charset=utf-8"
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_QUEUE_PARAMETERS = ("pod", "workload", "namespace", "limit")
+_SPELLINGS = {
+    "pod": "namespace/name",
+    "victim": "namespace/name",
+    "workload": "namespace/kind/name",
+}
 _FAILURE = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
 
 
@@ -44,8 +50,8 @@ def build_routes(
         routes[f"/{probe}"] = partial(_probe, health, probe)
         routes |= {f"/{probe}/{name}": partial(_check, health, probe, name) for name in checks}
     if recorder is not None:
-        routes["/debug/decisions"] = partial(_debug, recorder.decisions)
-        routes["/debug/queue"] = partial(_debug, recorder.queue)
+        routes["/debug/decisions"] = partial(_debug, recorder.decisions, Query._fields)
+        routes["/debug/queue"] = partial(_debug, recorder.queue, _QUEUE_PARAMETERS)
     return routes
 
 
@@ -104,18 +110,27 @@ def _metrics(sources: Sequence[Metrics], _: web.BaseRequest) -> web.Response:
     return _text(200, "".join(source.exposition() for source in sources), _METRICS)
 
 
-def _debug(read: Callable[[str | None, int], object], request: web.BaseRequest) -> web.Response:
-    query = request.query
-    pod, limit = query.get("pod"), query.get("limit", str(DEFAULT_LIMIT))
-    if unknown := sorted({*query} - {"pod", "limit", "timeout"}):
-        fault = f"there is no parameter {unknown[0]!r}. Use pod and limit."
-    elif pod is not None and not re.fullmatch("[^/]+/[^/]+", pod):
-        fault = "pod: write namespace/name."
-    elif not re.fullmatch("[0-9]{1,9}", limit) or int(limit) > MAX_LIMIT:
-        fault = f"limit: write a number from 0 to {MAX_LIMIT}."
-    else:
-        return _json(200, read(pod, int(limit)))
-    return _json(400, _FAILURE | {"message": fault, "reason": "BadRequest", "code": 400})
+def _debug(
+    read: Callable[[Query], object], known: Sequence[str], request: web.BaseRequest
+) -> web.Response:
+    # kubectl adds a timeout to what it sends.
+    given: dict[str, Any] = {key: each for key, each in request.query.items() if key != "timeout"}
+    if fault := next(filter(None, (_fault(*each, known) for each in given.items())), None):
+        return _json(400, _FAILURE | {"message": fault, "reason": "BadRequest", "code": 400})
+    given["limit"] = int(given.get("limit", DEFAULT_LIMIT))
+    return _json(200, read(Query(**given)))
+
+
+def _fault(name: str, value: str, known: Sequence[str]) -> str:
+    if name not in known:
+        return f"there is no parameter {name!r}. Use {', '.join(known)}."
+    if name == "limit":
+        valid = re.fullmatch("[0-9]{1,9}", value) and int(value) <= MAX_LIMIT
+        return "" if valid else f"limit: write a number from 0 to {MAX_LIMIT}."
+    spelling, parts = _SPELLINGS.get(name, "a name"), value.split("/")
+    return (
+        "" if all(parts) and len(parts) == spelling.count("/") + 1 else f"{name}: write {spelling}."
+    )
 
 
 def _quoted(text: str) -> str:

@@ -4,7 +4,8 @@ The scheduler's thread writes, and keeps only plain values. Any thread may read:
 of the containers, each in one step, and does all the formatting.
 """
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from heapq import nlargest, nsmallest
 from itertools import count
@@ -18,6 +19,8 @@ from kubesched.cluster import IntArray
 from kubesched.explain.score_summary import ScoreSummary, summarize_once
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.status import PROCEEDING, Code, Status
+from kubesched.manifests.revisions import owner_name
+from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
 from kubesched.scheduler.metrics import pending_by_queue
@@ -32,13 +35,40 @@ _MAX_REJECTIONS = 10
 _NODES_NAMED = 3
 _MAX_VICTIMS = 250
 # What the containers and numbers of each part take, rounded up. Texts are measured.
-_RECORD_BYTES = 600
+_RECORD_BYTES = 680
 _SUMMARY_BYTES = 900
 _PLUGIN_BYTES = 80
 _REJECTION_BYTES = 350
 
 _READY_OR_BACKING_OFF = frozenset([Place.ACTIVE, Place.BACKOFF, Place.ERROR_BACKOFF])
 _WAITING_OR_GONE = frozenset([Place.POOL, Place.GATED, Place.GONE])
+
+
+class Role(NamedTuple):
+    """Where a replica stands in the election."""
+
+    leading_since: float | None = 0
+    """None for a standby."""
+    leader: str = ""
+    unready: str | None = None
+
+
+class Query(NamedTuple):
+    """What is empty matches all. Names are spelled as `owner_name` does."""
+
+    pod: str = ""
+    workload: str = ""
+    namespace: str = ""
+    victim: str = ""
+    node: str = ""
+    limit: int = DEFAULT_LIMIT
+
+    def covers(self, pod: str, workload: str) -> bool:
+        in_namespace = not self.namespace or pod.startswith(f"{self.namespace}/")
+        return in_namespace and self.pod in ("", pod) and self.workload in ("", workload)
+
+
+_EVERYTHING = Query()
 
 
 class _RecordedRejection(NamedTuple):
@@ -53,6 +83,8 @@ class _Record(Struct):
     at: float
     pod: str
     uid: str
+    workload: str
+    priority: int
     profile: str
     attempt: int
     woken_by: str
@@ -67,7 +99,9 @@ class _Record(Struct):
     failed_plugin: str = ""
     rejections: tuple[_RecordedRejection, ...] = ()
     nominated_node: str = ""
-    victims: tuple[str, ...] = ()
+    victims: dict[str, int] | None = None
+    """With their priorities."""
+    obstacles: tuple[str, ...] = ()
     binding_seconds: float | None = None
     size: int = 0
 
@@ -77,14 +111,16 @@ class _Record(Struct):
         self.outcome = rejected if status.rejected else "error"
 
     def measure(self) -> int:
-        size = _RECORD_BYTES + len(self.pod) + len(self.node)
+        size = _RECORD_BYTES + len(self.pod) + len(self.workload) + len(self.node)
         if self.scores is not None:
             size += _SUMMARY_BYTES + _PLUGIN_BYTES * len(self.scores.plugins)
         if self.outcome != "bound":
-            texts = [self.message, *self.victims]
+            texts = [self.message, *(self.victims or ()), *self.obstacles]
             for each in self.rejections:
                 texts += each.reasons + each.nodes
-            size += _REJECTION_BYTES * len(self.rejections) + 8 * len(texts)
+            size += (
+                _REJECTION_BYTES * len(self.rejections) + 8 * len(texts) + getsizeof(self.victims)
+            )
             size += sum(map(getsizeof, texts))
         return size
 
@@ -92,6 +128,7 @@ class _Record(Struct):
 class _Ring:
     def __init__(self, max_bytes: int) -> None:
         self.records: deque[_Record] = deque()
+        self.dropped_until = 0.0
         self._bytes_left = max_bytes
 
     def add(self, record: _Record) -> None:
@@ -99,15 +136,21 @@ class _Ring:
         self.records.append(record)
         self._bytes_left -= record.size
         while self._bytes_left < 0:
-            self._bytes_left += self.records.popleft().size
+            dropped = self.records.popleft()
+            self._bytes_left += dropped.size
+            self.dropped_until = max(self.dropped_until, dropped.at)
 
 
 class Recorder(Observer):
     """Add it to the scheduler's observers. Pods are named "namespace/name"."""
 
-    def __init__(self, scheduler: Scheduler, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(
+        self, scheduler: Scheduler, role: Callable[[], Role] = Role, max_bytes: int = MAX_BYTES
+    ) -> None:
         self._scheduler = scheduler
+        self._role = role
         self._now = scheduler.clock.now
+        self._started = self._now()
         self._numbers = count()
         # Two rings, so that a burst of pods that fit cannot push out why another one does not.
         self._bound = _Ring(max_bytes // 2)
@@ -136,6 +179,8 @@ class Recorder(Observer):
             now,
             queued.pod.key,
             queued.pod.metadata.uid,
+            owner_name(queued.pod),
+            queued.pod.priority,
             queued.framework.name,
             queued.attempts,
             self._woken_by.pop(queued, ""),
@@ -154,7 +199,9 @@ class Recorder(Observer):
         if search is not None and not search.feasible:
             record.rejections = _largest_rejections(search.diagnosis)
         record.nominated_node = decision.nominated_node
-        record.victims = tuple(victim.key for victim in decision.victims[:_MAX_VICTIMS])
+        if decision.victims:
+            record.victims = {each.key: each.priority for each in decision.victims[:_MAX_VICTIMS]}
+            record.obstacles = _brief(decision.obstacles)
         record.fail(decision.status)
         self._failed.add(record)
 
@@ -170,7 +217,7 @@ class Recorder(Observer):
             self._failed.add(record)
         del self._binding[queued]
 
-    def decisions(self, pod: str | None = None, limit: int = DEFAULT_LIMIT) -> dict[str, Any]:
+    def decisions(self, query: Query = _EVERYTHING) -> dict[str, Any]:
         """The newest first."""
         # In this order, a record that moves to a ring meanwhile is seen at least once.
         parts = self._binding.copy().values(), self._bound.records.copy()
@@ -178,29 +225,85 @@ class Recorder(Observer):
             record.number: record
             for part in (*parts, self._failed.records.copy())
             for record in part
-            if pod in (None, record.pod)
+            if query.covers(record.pod, record.workload)
+            if query.node in ("", record.node, record.nominated_node)
+            if not query.victim or query.victim in (record.victims or ())
         }
-        newest = [self._decision(records[number]) for number in nlargest(limit, records)]
-        return {"decisions": newest, "total": len(records)}
+        newest = [self._decision(records[number]) for number in nlargest(query.limit, records)]
+        return {"decisions": newest, "total": len(records), "replica": self._replica()}
 
-    def queue(self, pod: str | None = None, limit: int = DEFAULT_LIMIT) -> dict[str, Any]:
+    def queue(self, query: Query = _EVERYTHING) -> dict[str, Any]:
         """The pods that are not bound yet, by priority and then by how long they have waited."""
         in_queue = list(self._scheduler.queue)
-        matching = in_queue if pod is None else [each for each in in_queue if each.pod.key == pod]
-        first = nsmallest(limit, matching, key=lambda each: (-each.pod.priority, each.timestamp))
+        matching = [each for each in in_queue if query.covers(each.pod.key, owner_name(each.pod))]
+        first = nsmallest(query.limit, matching, key=lambda e: (-e.pod.priority, e.timestamp))
         return {
             "pending": pending_by_queue(Counter(queued.place for queued in in_queue)),
             "total": len(matching),
             "pods": [self._queued(each) for each in first],
+            "causes": self._by_cause(matching, query),
+            "replica": self._replica(),
         }
 
+    def _replica(self) -> dict[str, Any]:
+        role, since = self._role(), None
+        if role.leading_since is not None:
+            dropped = self._bound.dropped_until, self._failed.dropped_until
+            since = self._time(max(self._started, role.leading_since, *dropped))
+        return {
+            "standby": since is None,
+            "leader": role.leader or None,
+            "unready": role.unready,
+            "profiles": list(self._scheduler.frameworks),
+            "recordedSince": since,
+        }
+
+    def _by_cause(self, in_queue: list[QueuedPod], query: Query) -> list[dict[str, Any]]:
+        """The largest first. Pods that no scheduler has tried count too, whichever they name."""
+        groups: dict[tuple[str, tuple[str, ...], frozenset[str]], list[Pod]] = defaultdict(list)
+        for queued in in_queue:
+            outcome, reasons = self._cause(queued)
+            plugins = queued.rejected.plugins if reasons else frozenset()
+            groups[outcome, _brief(reasons), plugins].append(queued.pod)
+        for pod in self._scheduler.cluster.objects(Pod).copy():
+            if pod.spec.node_name or pod.condition("PodScheduled"):
+                continue
+            if not self._scheduler.framework_for(pod) and query.covers(pod.key, owner_name(pod)):
+                groups["unserved", (pod.spec.scheduler_name,), frozenset()].append(pod)
+        largest = nlargest(query.limit, groups.items(), key=lambda group: len(group[1]))
+        return [
+            {
+                "outcome": outcome,
+                "reasons": list(reasons),
+                "rejectedBy": sorted(plugins),
+                "workloads": Counter(map(owner_name, pods)),
+                "example": pods[0].key,
+            }
+            for (outcome, reasons, plugins), pods in largest
+        ]
+
+    def _cause(self, queued: QueuedPod) -> tuple[str, list[str]]:
+        if queued.place is Place.GATED:
+            return "gated", [queued.message]
+        if queued in self._binding or not queued.message:
+            return "under-way", []
+        if self._scheduler.cluster.nominated_node(queued.pod):
+            return "nominated", []
+        outcome = "error" if queued.errors and self._scheduler.cluster.nodes else "unschedulable"
+        return outcome, sorted(queued.rejected.reasons) or [queued.message]
+
+    def _time(self, at: float) -> str:
+        time = self._scheduler.clock.wall() - timedelta(seconds=self._now() - at)
+        return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
     def _decision(self, record: _Record) -> dict[str, Any]:
-        time = self._scheduler.clock.wall() - timedelta(seconds=self._now() - record.at)
         return {
             "pod": record.pod,
             "uid": record.uid,
+            "workload": record.workload,
+            "priority": record.priority,
             "profile": record.profile,
-            "time": time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            "time": self._time(record.at),
             "attempt": record.attempt,
             "outcome": record.outcome,
             "node": record.node or None,
@@ -214,7 +317,9 @@ class Recorder(Observer):
                 for plugin, reasons, total, nodes in record.rejections
             ],
             "nominatedNode": record.nominated_node or None,
-            "victims": list(record.victims),
+            "victims": list(record.victims or ()),
+            "victimPriorities": record.victims or {},
+            "obstacles": list(record.obstacles),
             "bindingSeconds": record.binding_seconds and round(record.binding_seconds, 3),
             "queue": {
                 "wokenBy": record.woken_by,
@@ -251,12 +356,16 @@ def _largest_rejections(diagnosis: Diagnosis) -> tuple[_RecordedRejection, ...]:
     return tuple(
         _RecordedRejection(
             plugin,
-            tuple(_truncated(reason, _MAX_REASON) for reason in reasons[:_MAX_REASONS]),
+            _brief(reasons),
             len(positions),
             tuple(diagnosis.nodes.select(positions[:_NODES_NAMED]).names),
         )
         for (plugin, reasons), positions in largest
     )
+
+
+def _brief(reasons: Sequence[str]) -> tuple[str, ...]:
+    return tuple(_truncated(reason, _MAX_REASON) for reason in reasons[:_MAX_REASONS])
 
 
 def _truncated(text: str, length: int) -> str:

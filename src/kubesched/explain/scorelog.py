@@ -7,19 +7,54 @@ from kubesched.explain.score_summary import ScoreSummary, scored_nodes, summariz
 from kubesched.framework import log
 from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores
+from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import QueuedPod
 from kubesched.scheduler import Decision, Observer
 
+OUTCOMES = 1
 SUMMARIES = 4
 EVERY_SCORE = 10
 _TOP_PLUGINS = 3
+_BOUND = Line(OUTCOMES, "Successfully bound pod to node")
 _CHOSEN = Line(SUMMARIES, "Chose the best node")
 
 
 def score_logs() -> list[Observer]:
-    """The observers that the log's level calls for. Below `--v=4` there is none."""
-    return [_ScoreLog()] if log.enabled(SUMMARIES) else []
+    """The observers that the log's level calls for. At `--v=0` there is none."""
+    by_level = {OUTCOMES: _OutcomeLog, SUMMARIES: _ScoreLog}
+    return [cls() for level, cls in by_level.items() if log.enabled(level)]
+
+
+class _OutcomeLog(Observer):
+    """One line for each bind and each preemption: what a restart would erase from the recorder."""
+
+    def __init__(self) -> None:
+        self._binding: dict[QueuedPod, ScoreSummary] = {}
+
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
+        if decision.scores is not None and decision.status.code in PROCEEDING:
+            self._binding[queued] = summarize_once(decision.scores, decision.winner)
+        elif decision.victims:
+            log.info(
+                "Preempting pods",
+                v=OUTCOMES,
+                pod=queued.pod.key,
+                priority=queued.pod.priority,
+                node=decision.victims[0].spec.node_name,
+                victims={each.key: each.priority for each in decision.victims},
+                obstacles=decision.obstacles,
+            )
+
+    def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
+        summary = self._binding.pop(queued, None)
+        if status.code is Code.SUCCESS:
+            backlog.add(_BOUND, partial(_bound, queued.pod, node_name, summary))
+
+
+def _bound(pod: Pod, node_name: str, summary: ScoreSummary | None) -> dict[str, Any]:
+    decider = "filters" if summary is None else next(iter(summary.decided_by), "chance")
+    return {"pod": pod.key, "node": node_name, "decider": decider}
 
 
 class _ScoreLog(Observer):

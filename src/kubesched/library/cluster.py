@@ -29,6 +29,7 @@ from kubesched.library.sources import ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.kinds import ControllerRevision
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.listing import Listing
+from kubesched.manifests.revisions import owner_name
 from kubesched.manifests.sources import Given, PathLike
 from kubesched.objects import InputError, Pod
 from kubesched.questions import comparison
@@ -37,7 +38,6 @@ from kubesched.questions.changes import Changes, make_question, read_shape, warn
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import end_state
 from kubesched.questions.explain.answer import check_names, explain_all
-from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gate import Gate
 from kubesched.questions.omitted import reporting_omitted_reads

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kubesched.manifests.revisions import owner_name
 from kubesched.questions.explain.explanation import Explanation
-from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.outcome import Outcome
 
 Row = dict[str, Any]

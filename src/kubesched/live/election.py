@@ -131,7 +131,7 @@ class Elector:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), pause)
             self._renewed_at = -math.inf
-            if self._release and self._holder == self.identity:
+            if self._release and self.holder == self.identity:
                 await self._step_down()
 
     async def _try_once(self) -> float:
@@ -154,14 +154,14 @@ class Elector:
                 if error.code not in (404, 409):
                     raise
         await self._read()
-        if self._holder == self.identity or (self.leading_since is None and self._is_free()):
+        if self.holder == self.identity or (self.leading_since is None and self._is_free()):
             await self._hold()
 
     def _why_lost(self) -> str:
         if self.leading_since is None:
             return "it cannot be created" if self._refusals >= _MAX_REFUSALS else ""
-        if self._holder != self.identity:
-            return f"it is now held by {self._holder or 'nobody'}"
+        if self.holder != self.identity:
+            return f"it is now held by {self.holder or 'nobody'}"
         if _now() - self._renewed_at > GIVE_UP_AFTER_LEASES * self.settings.lease_duration:
             return f"it was last renewed {_now() - self._renewed_at:.0f} s ago"
         return ""
@@ -171,13 +171,13 @@ class Elector:
         return self._lease.get("spec") or {}
 
     @property
-    def _holder(self) -> str:
+    def holder(self) -> str:
         return self._spec.get("holderIdentity") or ""
 
     def _is_free(self) -> bool:
         # By our own clock from when we saw it change; the holder's clock may be off.
         seconds: int = self._spec.get("leaseDurationSeconds") or 0
-        return not self._holder or _now() > self._seen_at + seconds
+        return not self.holder or _now() > self._seen_at + seconds
 
     async def _read(self) -> None:
         try:
@@ -191,18 +191,18 @@ class Elector:
             else:
                 self._lease.pop("metadata", None)
             return
-        previous, holder = self._spec, self._holder
+        previous, holder = self._spec, self.holder
         self._lease = lease
         if self._spec != previous:
             self._seen_at = _now()
-        if self._holder not in (holder, self.identity, ""):
-            log.info("The lease has a new holder", lease=self.settings, holder=self._holder)
+        if self.holder not in (holder, self.identity, ""):
+            log.info("The lease has a new holder", lease=self.settings, holder=self.holder)
 
     async def _hold(self) -> None:
         sent = _now()
         now = micro_time(time.time())
         spec = self._spec | {"leaseDurationSeconds": self._seconds, "renewTime": now}
-        if self._holder != self.identity:
+        if self.holder != self.identity:
             transitions = self._spec.get("leaseTransitions", 0) + 1 if self._lease else 0
             spec |= {
                 "holderIdentity": self.identity,
@@ -220,7 +220,7 @@ class Elector:
         vacant = {"holderIdentity": "", "leaseDurationSeconds": 1}
         try:
             await self._read()
-            if self._holder == self.identity:
+            if self.holder == self.identity:
                 await self._write(self._spec | vacant | {"acquireTime": now, "renewTime": now})
                 log.info("Released lease", lease=self.settings)
         except ApiError as error:

@@ -13,6 +13,7 @@ from kubesched.apiclient.client import Client, is_transient
 from kubesched.apiclient.pacing import Backoff
 from kubesched.apiclient.resources import resource_name, server_version
 from kubesched.apiclient.watch import CannotSync, Watches
+from kubesched.explain.flight_recorder import Role
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.live.api import LiveApi
@@ -85,6 +86,12 @@ class Runner:
     def leading(self) -> Callable[[], bool] | None:
         """None where there is no election. The function may be called from any thread."""
         return None if self._elector is None else self._elector.may_write
+
+    def role(self) -> Role:
+        """May be called from any thread."""
+        if (elector := self._elector) is None:
+            return Role(unready=self.unready())
+        return Role(elector.leading_since, elector.holder, self.unready())
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT, and otherwise raises `RunError` or `InputError`."""

@@ -67,6 +67,14 @@ def owner_of(pod: Object) -> tuple[str, str] | None:
     return owner.kind, owner.name
 
 
+def owner_name(pod: Pod) -> str:
+    """Spelled as commands take it. A pod with no owner stands for itself."""
+    if resource := pod.annotations.get(RESOURCE_ANNOTATION):
+        return resource
+    owner = owner_of(pod)
+    return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
+
+
 def template_of(workload: Object) -> Json:
     """A fresh copy of a workload's pod template, or of what a pod has of one."""
     raw = workload.raw

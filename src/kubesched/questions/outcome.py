@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from kubesched.framework.unchecked import Unchecked
+from kubesched.manifests.revisions import owner_name
 from kubesched.objects import Pod
-from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.pending import PendingGroup
 from kubesched.questions.question import Question
 from kubesched.questions.unchecked_runs import check_run

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kubesched.explain.evaluator import Detail, evaluate
 from kubesched.explain.results import Evaluation
-from kubesched.questions.explain.subjects import owner_name
+from kubesched.manifests.revisions import owner_name
 from kubesched.queue import Place, QueuedPod
 from kubesched.simulate.pod_outcomes import PodOutcome
 from kubesched.simulate.simulation import Simulation

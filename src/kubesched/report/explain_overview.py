@@ -14,6 +14,9 @@ _OUTCOME_WORDS = {
     "gated": "gated",
     "unknown": "not to be judged",
     "error": "failing in a plugin",
+    "unserved": "not tried by any scheduler",
+    "nominated": "waiting for victims to leave",
+    "under-way": "being scheduled",
     "fits": "fitting now",
 }
 _OWNERS = 4
@@ -26,18 +29,14 @@ def overview_page(
     most = len(groups) if height is None else min(len(groups), height)
     for shown in range(most, 0, -1):
         page = Page(width)
-        _headline(page, groups)
-        _groups(page, groups[:shown])
-        if rest := groups[shown:]:
-            pods = counted(sum(each.size for each in rest), "more pod")
-            more = f"{pods} in {counted(len(rest), 'group')}: pass -n, or pipe to a pager"
-            page.say((more, FAINT), indent=2)
+        by_cause(
+            page, groups, shown, "as found on the node that comes nearest; each pod on its own"
+        )
         page.gap()
         if assumed:
             page.say((ASSUMED, FAINT))
-        example = groups[0].example
-        name = next(iter(groups[0].owners)) if example.workload else example.pod.key
-        page.verbatim(("For detail and advice: ", FAINT), f"kubesched explain {shlex.quote(name)}")
+        command = f"kubesched explain {shlex.quote(groups[0].example)}"
+        page.verbatim(("For detail and advice: ", FAINT), command)
         if height is None or len(page.lines) <= height:
             break
     return page
@@ -65,15 +64,19 @@ def remarks_page(selection: Selection) -> Page:
     return page
 
 
-def _headline(page: Page, groups: list[CauseGroup]) -> None:
+def by_cause(page: Page, groups: list[CauseGroup], shown: int, basis: str) -> None:
     sizes: Counter[str] = Counter()
     for group in groups:
         sizes[group.outcome] += group.size
     parts = [f"{sizes[each]:,} {words}" for each, words in _OUTCOME_WORDS.items() if sizes[each]]
-    page.say((f"{counted(sizes.total(), 'pod')} need a node", STRONG), f": {some(parts, 6)}.")
-    page.heading(
-        "By cause", (", as found on the node that comes nearest; each pod on its own", FAINT)
-    )
+    need = counted(sizes.total(), "pod needs", "pods need")
+    page.say((f"{need} a node", STRONG), f": {some(parts, len(parts))}.")
+    page.heading("By cause", (f", {basis}", FAINT))
+    _groups(page, groups[:shown])
+    if rest := groups[shown:]:
+        pods = counted(sum(each.size for each in rest), "more pod")
+        more = f"{pods} in {counted(len(rest), 'group')}: pass -n, or pipe to a pager"
+        page.say((more, FAINT), indent=2)
 
 
 def _groups(page: Page, groups: list[CauseGroup]) -> None:
@@ -100,5 +103,8 @@ def _cause(group: CauseGroup) -> Span:
         "fits": ("would fit now", GOOD),
         "preempts": ("would fit by evicting pods of lower priority", CAUTION),
         "gated": (causes, CAUTION),
+        "unserved": (f"names the scheduler {causes}", BAD),
+        "nominated": ("has preempted pods, and is nominated to their node", CAUTION),
+        "under-way": ("waits for its turn, or is being bound", GOOD),
         "unknown": (f"unknown: {causes}", CAUTION),
     }.get(group.outcome, (causes, BAD))

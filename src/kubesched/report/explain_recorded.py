@@ -1,11 +1,14 @@
 """What a running kubesched recorded, for a terminal. The input is the JSON of its /debug routes."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Any
 
 from kubesched.explain.score_summary import ScoreSummary
+from kubesched.questions.explain.overview import CauseGroup
 from kubesched.report import explain_scores
 from kubesched.report.explain import age
+from kubesched.report.explain_overview import by_cause
 from kubesched.report.terminal import (
     BAD,
     CAUTION,
@@ -35,21 +38,47 @@ _PLACES = {
 }
 
 
-def recorded_page(record: Json, width: int | None = None) -> Page:
-    page = Page(width)
-    if record["pod"] is None:
-        _everything(page, record)
-        return page
-    name, decisions, queued = (record["pod"], STRONG), record["decisions"], record["queue"]["pods"]
+def recorded_page(record: Json) -> Page:
+    page, replica = Page(), record["replica"]
+    if replica["standby"]:
+        _standby(page, replica)
+    elif record["node"]:
+        _node(page, record)
+    elif record["pod"]:
+        _pod(page, record)
+    else:
+        _many(page, record)
+    return page
+
+
+def _standby(page: Page, replica: Json) -> None:
+    page.say("This replica ", ("is a standby", CAUTION), ": it decides and records nothing.")
+    if replica["leader"]:
+        # An identity is the host's name, which is the pod's, and a random suffix.
+        host = replica["leader"].partition("_")[0]
+        page.say("The leader is ", (host, STRONG), f" ({replica['leader']}). Ask that one.")
+    else:
+        page.say("It knows of no leader. See: kubectl get leases -A")
+    if replica["unready"]:
+        page.say(("It is not ready to take over", BAD), f": {replica['unready']}")
+
+
+def _pod(page: Page, record: Json) -> None:
+    name, decisions, queue = (record["pod"], STRONG), record["decisions"], record["queue"]
+    for each in record["preemptedBy"][:1]:
+        _preempted(page, record["pod"], each)
     if decisions:
         latest = decisions[0]
         page.say(name, " ", _outcome(latest), f", {_age(latest)}, at attempt {latest['attempt']}.")
-    elif queued:
+    elif queue["pods"]:
         page.say(name, " has no recorded attempt.")
-    else:
-        page.say(name, " is not in the scheduler's queue, nor among its latest decisions.")
-        page.say("Leave out --scheduler to judge it on today's state.")
-    for each in queued:
+    elif queue["causes"]:
+        [scheduler] = queue["causes"][0]["reasons"]
+        names = (f"names the scheduler {scheduler}", BAD)
+        page.say(name, " ", names, f", and none has tried it; {_serves(record)}.")
+    elif not record["preemptedBy"]:
+        _no_record(page, record, record["pod"])
+    for each in queue["pods"]:
         left = each["backoffSeconds"]
         backoff = f", with {span_of_time(left)} of backoff left" if left else ""
         gate = f": {each['message']}" if each["place"] == "gated" and each["message"] else ""
@@ -59,15 +88,82 @@ def recorded_page(record: Json, width: int | None = None) -> Page:
     if earlier := decisions[1 : _EARLIER + 1]:
         page.heading("Earlier attempts")
         page.table([(_age(each), _with_reason(each)) for each in earlier], align=">", indent=2)
-    return page
 
 
-def _everything(page: Page, record: Json) -> None:
-    page.say(("The queue holds ", STRONG), _pending(record["queue"]["pending"]), ".")
-    if latest := record["decisions"][:_LATEST]:
+def _preempted(page: Page, victim: str, decision: Json) -> None:
+    node, others = decision["nominatedNode"] or "its node", len(decision["victims"]) - 1
+    page.say(
+        (victim, STRONG), " ", (f"was preempted by {decision['pod']}", BAD), f", {_age(decision)}."
+    )
+    page.say(
+        f"That pod, of priority {decision['priority']}, fit none of "
+        f"{counted(decision['nodes'], 'node')}. This one, of priority "
+        f"{decision['victimPriorities'][victim]}, was in its way on {node}",
+        f" with {counted(others, 'other')}" if others else "",
+        f" ({', '.join(decision['obstacles'])}).",
+    )
+    page.gap()
+
+
+def _node(page: Page, record: Json) -> None:
+    subject = " on ".join(filter(None, (record["pod"] or record["workload"], record["node"])))
+    if record["decisions"]:
+        total = counted(record["total"], "decision")
+        page.say((subject, STRONG), f" has {total} recorded since {_since(record)}.")
+        _latest(page, record["decisions"])
+    else:
+        _no_record(page, record, subject)
+
+
+def _many(page: Page, record: Json) -> None:
+    groups = [
+        CauseGroup(
+            each["outcome"],
+            tuple(each["reasons"]),
+            _serves(record) if each["outcome"] == "unserved" else ", ".join(each["rejectedBy"]),
+            each["example"],
+            Counter(each["workloads"]),
+        )
+        for each in record["queue"]["causes"]
+    ]
+    if groups:
+        by_cause(page, groups, len(groups), "as the scheduler last found")
+    elif not record["workload"]:
+        page.say(("The queue holds no pods.", GOOD))
+    elif record["decisions"]:
+        page.say((record["workload"], STRONG), " has no pod in the queue.")
+    else:
+        _no_record(page, record, record["workload"])
+    # The failures of pods that still wait are in the groups.
+    failed = ("unschedulable", "error") if groups else ()
+    _latest(page, [each for each in record["decisions"] if each["outcome"] not in failed])
+    if groups:
+        page.gap()
+        page.say((f"For one pod's attempts, add its name, such as {groups[0].example}.", FAINT))
+
+
+def _latest(page: Page, decisions: list[Json]) -> None:
+    if decisions:
         page.heading("Latest decisions")
-        rows = [(_age(each), text(each["pod"], " ", _outcome(each))) for each in latest]
+        rows = [(_age(e), text(e["pod"], " ", _with_reason(e))) for e in decisions[:_LATEST]]
         page.table(rows, align=">", indent=2)
+
+
+def _no_record(page: Page, record: Json, subject: str) -> None:
+    page.say("No record of ", (subject, STRONG), f" since {_since(record)}.")
+    page.say(
+        "This replica's records go back no further. With --v=1, each replica's log has its binds "
+        "and preemptions. Leave out --scheduler to judge a pod on today's state."
+    )
+
+
+def _since(record: Json) -> str:
+    time = datetime.fromisoformat(record["replica"]["recordedSince"])
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC ({age(time)} ago)"
+
+
+def _serves(record: Json) -> str:
+    return f"this one serves {some(record['replica']['profiles'])}"
 
 
 def _attempt(page: Page, decision: Json) -> None:
@@ -119,7 +215,9 @@ def _outcome(decision: Json) -> Span:
 
 def _with_reason(decision: Json) -> Span:
     reasons = dict.fromkeys(why for each in decision["rejections"] for why in each["reasons"])
-    why = some(list(reasons), 2) if reasons else decision["message"]
+    why = some(decision["obstacles"] or list(reasons), 2) or decision["message"]
+    if scores := not why and decision["scores"]:
+        why = f"decided by {next(iter(scores['decidedBy']), 'chance')}"
     return text(_outcome(decision), f": {why}" if why else "")
 
 

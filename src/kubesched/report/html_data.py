@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubesched.explain.score_summary import ScoreSummary
+from kubesched.manifests.revisions import owner_name
 from kubesched.objects import Pod, rough_amount
 from kubesched.objects.quantity import is_counted_in_bytes
 from kubesched.questions.comparison import Comparison
-from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.outcome import Outcome
 from kubesched.report import comparison as comparison_text
 from kubesched.report.simulation import headline, problems, remarks

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from kubesched.manifests.revisions import owner_name
 from kubesched.objects import rough_amount
-from kubesched.questions.explain.subjects import owner_name
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import PendingGroup
 from kubesched.report.terminal import (

@@ -2,8 +2,6 @@
 
 import asyncio
 
-from kubesched.framework import log
-from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.framework.status import Code, Status
@@ -16,7 +14,6 @@ from kubesched.scheduler.decide import as_status
 # behind thousands that are decided but not yet bound.
 MAX_BINDS_UNDER_WAY = 64
 
-_BOUND = Line(2, "Successfully bound pod to node")
 _STOPPING = Status.error("the scheduler is shutting down")
 
 
@@ -99,8 +96,6 @@ class Binder:
             return
         note = f"Successfully assigned {pod.key} to {node_name}"
         framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
-        if log.enabled(2):
-            backlog.add(_BOUND, lambda: {"pod": pod.key, "node": node_name})
         context.metrics.attempt_ended(framework.name, "scheduled", started)
         context.metrics.bound(queued, context.services.clock.now())
         await framework.post_bind(state, pod, node_name)

@@ -55,6 +55,16 @@ class Decision(Struct):
         return () if self.post_filter is None else self.post_filter.victims
 
     @property
+    def obstacles(self) -> list[str]:
+        """Why the victims' node refuses the pod while they are there."""
+        if self.search is None or not self.victims:
+            return []
+        diagnosis = self.search.diagnosis
+        is_theirs = diagnosis.nodes.named([self.victims[0].spec.node_name])
+        there = (each for each in diagnosis.first_verdicts if is_theirs[each.positions].any())
+        return [reason for each in there for reason in each.status.reasons]
+
+    @property
     def rejected(self) -> Rejected:
         """Who keeps a pod that fits nowhere waiting."""
         if self.search is None or self.search.feasible:

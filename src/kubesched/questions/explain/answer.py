@@ -59,8 +59,6 @@ def _add_unchecked(explainer: Explainer, answer: Explanations, named: int) -> No
         add_unseen(explainer.unseen(subject), [subject.pod])
         checks.check(subject.pod)
     checks.check_plugin_kinds(evaluator.kinds, [each.pod for each in subjects])
-    for group in answer.groups:
-        add_unseen(view.unseen_for_choice(group.outcome), [group.example.pod])
     for each in () if answer.groups else answer.pods:
         add_unseen(view.unseen_for_choice(each.evaluation.outcome), [each.subject.pod])
 

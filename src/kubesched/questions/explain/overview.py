@@ -6,21 +6,24 @@ from dataclasses import dataclass, field
 
 from kubesched.explain.evaluator import Detail
 from kubesched.explain.results import Outcome
+from kubesched.manifests.revisions import owner_name
 from kubesched.objects import Pod
 from kubesched.questions.explain.cluster_reports import recorded_reasons
 from kubesched.questions.explain.explanation import Explainer
 from kubesched.questions.explain.notes import provisioning
-from kubesched.questions.explain.subjects import Subject, owner_name
+from kubesched.questions.explain.subjects import Subject
+from kubesched.questions.unchecked_pods import add_unseen
 
 
 @dataclass
 class CauseGroup:
-    outcome: Outcome
+    outcome: str
     causes: tuple[str, ...]
     """For an unschedulable pod, those of the node that comes nearest to taking it."""
     remark: str
     """What the cluster adds to that, or against it."""
-    example: Subject
+    example: str
+    """A name to explain it by."""
     owners: Counter[str] = field(default_factory=Counter)
     behind_old_pods: list[Subject] = field(default_factory=list)
     """One pod of each owner whose older pods are in the way."""
@@ -42,10 +45,11 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
             verdicts[key] = await _verdict(explainer, subject)
         outcome, causes = verdicts[key]
         remark = _remark(explainer, subject.pod, outcome)
-        group = groups.setdefault(
-            (outcome, causes, remark), CauseGroup(outcome, causes, remark, subject)
-        )
         owner = owner_name(subject.pod)
+        if (group := groups.get((outcome, causes, remark))) is None:
+            example = owner if subject.workload else subject.pod.key
+            group = groups[outcome, causes, remark] = CauseGroup(outcome, causes, remark, example)
+            add_unseen(explainer.view.unseen_for_choice(outcome), [subject.pod])
         is_first = outcome == "unschedulable" and owner not in group.owners
         if is_first and await explainer.is_behind_old_pods(subject):
             group.behind_old_pods.append(subject)

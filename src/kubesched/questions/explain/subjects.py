@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubesched.framework import unchecked
 from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
-from kubesched.manifests.revisions import RESOURCE_ANNOTATION, made_from, owner_of, template_of
+from kubesched.manifests.revisions import made_from, owner_name, owner_of, template_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.coverage import claim_names
 from kubesched.questions.explain.shortages import Shortage, find_shortages
@@ -89,14 +89,6 @@ class Selection:
 
 def is_builtin_word(word: str) -> bool:
     return word.lower() in _KINDS
-
-
-def owner_name(pod: Pod) -> str:
-    """Spelled as commands take it. A pod with no owner stands for itself."""
-    if resource := pod.annotations.get(RESOURCE_ANNOTATION):
-        return resource
-    owner = owner_of(pod)
-    return pod.key if owner is None else f"{pod.namespace}/{owner[0].lower()}/{owner[1]}"
 
 
 def select(

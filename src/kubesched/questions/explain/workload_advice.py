@@ -8,7 +8,7 @@ from itertools import chain
 
 from kubesched.cluster import ClusterState
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
-from kubesched.manifests.revisions import RESOURCE_ANNOTATION
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_name
 from kubesched.objects import Pod, parse_amount
 from kubesched.objects.podspec import PodSpec
 from kubesched.questions.explain.advice import Advice, WorkloadFindings, allowed_cuts, in_order
@@ -16,7 +16,7 @@ from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.explain.explanation import Explanation
 from kubesched.questions.explain.rollouts import NotSimulated, Rollouts, Start
 from kubesched.questions.explain.shrinking import largest, may_lower
-from kubesched.questions.explain.subjects import Subject, owner_name
+from kubesched.questions.explain.subjects import Subject
 from kubesched.questions.explain.view import View
 from kubesched.simulate.readiness import is_active
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from kubesched.explain import Evaluator
-from kubesched.objects import parse_object
+from kubesched.objects import Features, parse_object
 from kubesched.scheduler import Observer
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
@@ -33,6 +33,10 @@ def read_cases(folder):
     return cases
 
 
+def features_of(case):
+    return Features.of(case.get("release", "1.34"), case.get("gates"))
+
+
 def evaluate_pods(objects, pods, config):
     """Each pod on its own, against the same objects."""
 
@@ -47,7 +51,7 @@ def differences(case):
     """Where `explain`, or the real scheduling cycle, departs from upstream on a case's probes."""
     objects = [parsed for parsed in map(parse_object, case["objects"]) if parsed is not None]
     pods = [parse_object(probe["pod"]) for probe in case["probes"]]
-    config = load_config(case["config"])
+    config = load_config(case["config"], features=features_of(case))
     evaluations = evaluate_pods(objects, pods, config)
     found = []
     for pod, probe, evaluation in zip(pods, case["probes"], evaluations, strict=True):
@@ -59,7 +63,7 @@ def differences(case):
                 for field, *both in _compare_cycle(probe["expect"], answer)
             ]
         picks = probe["expect"].get("picks", {})
-        for each in unequal or _compare_picks(picks, objects, pod, case["config"]):
+        for each in unequal or _compare_picks(picks, objects, pod, config):
             found.append(Difference(pod.name, *each))
     return found
 

@@ -10,7 +10,8 @@ from kubesched.cluster.cache import Cache
 from kubesched.cluster.cluster import ClusterView
 from kubesched.cluster.columns import drop_unused
 from kubesched.cluster.transaction import Transaction, Transactions
-from kubesched.objects import Node, Object, Pod
+from kubesched.objects import Features, Node, Object, Pod
+from kubesched.objects.features import DEFAULT_FEATURES
 
 
 class Change(Struct):
@@ -27,11 +28,14 @@ class ClusterState(ClusterView):
         self,
         serves: Callable[[Pod], bool] = lambda pod: True,
         caller: Callable[[], Hashable] = lambda: None,
+        features: Features = DEFAULT_FEATURES,
     ) -> None:
         """`serves` tells the pods whose nominations count, and `caller` the plugin that runs."""
         super().__init__()
         self._tables.caller = caller
         self._serves = serves
+        self._features = features
+        self._recounts = features.resize_compares_totals or not features.resize_counts_status
         self._assumed: set[str] = set()
         # Pods whose nomination was decided here. Their status only echoes it, late.
         self._decided: set[str] = set()
@@ -56,6 +60,8 @@ class ClusterState(ClusterView):
 
     def apply(self, reported: Object, *, deleted: bool = False) -> list[Change]:
         """Take a report from the server, and return what changed."""
+        if self._recounts and isinstance(reported, Pod):
+            reported = reported.counted_with(self._features)
         store = self.objects(type(reported))
         old = store._version_of(reported)
         deleted = deleted or (isinstance(reported, Pod) and reported.finished)

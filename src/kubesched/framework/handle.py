@@ -80,21 +80,26 @@ class Handle:
     async def evict(self, victim: Pod, preemptor: Pod) -> None:
         """Evict a pod as preemption does, with its condition and its event. Raises `ApiError`.
 
-        A victim that still waits at Permit only goes back to the queue.
+        A victim that still waits at Permit, or from 1.36 in PreBind, only goes back to the queue.
         """
         waiting, caller = self.waiting_pod(_a_pod(victim)), self._services.activity.caller
+        features, plugin = self.features, caller.name if caller else ""
+        generation = victim.metadata.generation if features.conditions_observe_generation else 0
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
             "reason": "PreemptionByScheduler",
             "message": f"{_a_pod(preemptor).spec.scheduler_name}: preempting to accommodate a "
             "higher priority pod",
-            "observedGeneration": victim.metadata.generation or None,
+            "observedGeneration": generation or None,
             "lastTransitionTime": self.clock.timestamp(),
         }
-        if waiting is not None and waiting.reject(caller.name if caller else "", "preempted"):
+        if waiting is not None and waiting.reject(plugin, "preempted"):
             self.activate(victim)
-        else:
+        elif not (
+            features.preemption_cancels_pre_bind
+            and self._services.host.cancel_pre_bind(victim, f"preempted by {plugin}")
+        ):
             try:
                 await self.api.patch_status(victim, {"conditions": [condition]})
                 await self.api._delete(victim, preemptor)

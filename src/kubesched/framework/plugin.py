@@ -146,6 +146,9 @@ class Plugin:
         def permit(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
             """Lets the pod go on to binding, rejects it, or has it wait."""
 
+        def pre_bind_pre_flight(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+            """`Status.skip()` if `pre_bind` has no work, so that the pod needs no nomination."""
+
         def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
             """The first step of the binding cycle, which runs beside later scheduling cycles."""
 
@@ -183,6 +186,7 @@ METHODS: dict[str, tuple[str, ...]] = {
     "reserve": (*_CYCLE, "node_name"),
     "unreserve": (*_CYCLE, "node_name"),
     "permit": (*_CYCLE, "node_name"),
+    "pre_bind_pre_flight": (*_CYCLE, "node_name"),
     "pre_bind": (*_CYCLE, "node_name"),
     "bind": (*_CYCLE, "node_name"),
     "post_bind": (*_CYCLE, "node_name"),

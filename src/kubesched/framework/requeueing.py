@@ -36,7 +36,10 @@ class Requeueing:
         sharing_keys: list[Hook],
         metrics: Metrics,
         observe: Callable[[str, float, Code], None],
+        asks_hints: bool,
     ) -> None:
+        """Without `asks_hints`, any event that a plugin has registered for counts as of use."""
+        self._asks_hints = asks_hints
         self._pre_enqueue = pre_enqueue
         self._observe = observe
         self._queue_sort = queue_sort
@@ -100,7 +103,7 @@ class Requeueing:
 
     def _says_queue(self, plugin: str, pod: Pod, event: ClusterEvent) -> bool:
         for hint in self._hints_for(plugin, event.type):
-            if hint.worth_retrying is None:
+            if hint.worth_retrying is None or not self._asks_hints:
                 return True
             started = perf_counter()
             result = self._hooks[plugin].call(hint.worth_retrying, pod, event, function=_ask_hint)

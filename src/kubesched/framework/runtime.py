@@ -69,6 +69,7 @@ class Framework:
         self._unreservers = list(self._extras("reserve", "unreserve", "Unreserve").values())
         self._permitters = self._at("permit")
         self._pre_binders = self._at("preBind")
+        self._pre_flights = self._extras("preBind", "pre_bind_pre_flight", "PreBindPreFlight")
         self._binders = self._at("bind")
         self._post_binders = self._at("postBind")
         self._starters = {hook.name: hook for hook in self._everywhere("start", "Start")}
@@ -83,6 +84,7 @@ class Framework:
             sharing_keys=self._everywhere("sharing_key", "SharingKey"),
             metrics=services.metrics,
             observe=partial(self.observe, CycleState(outside_attempts)),
+            asks_hints=services.features.queueing_hints,
         )
         for hints in self.requeueing.hints.values():
             for hint in hints:
@@ -194,10 +196,31 @@ class Framework:
         try:
             return await self.services.waiting[pod.uid]._outcome
         finally:
-            del self.services.waiting[pod.uid]
+            self.end_permit(pod)
 
-    async def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status:
-        return await self._until_failure("PreBind", self._pre_binders, state, pod, node_name)
+    def end_permit(self, pod: Pod) -> None:
+        self.services.waiting.pop(pod.uid, None)
+
+    async def pre_bind_pre_flight(
+        self, state: CycleState, pod: Pod, node_name: str
+    ) -> tuple[Status, list[Hook]]:
+        """With the PreBind plugins that have work to do, or that have no method to say so."""
+        busy = []
+        for hook in self._pre_binders:
+            if (asked := self._pre_flights.get(hook.name)) is not None:
+                status = asked.status(await asked.run(state, pod, node_name))
+                if status.code is Code.SKIP:
+                    continue
+                if status.code is not Code.SUCCESS:
+                    return _failure(asked, status), []
+            busy.append(hook)
+        return SUCCESS, busy
+
+    async def pre_bind(
+        self, state: CycleState, pod: Pod, node_name: str, only: list[Hook] | None = None
+    ) -> Status:
+        hooks = self._pre_binders if only is None else only
+        return await self._until_failure("PreBind", hooks, state, pod, node_name)
 
     async def bind(self, state: CycleState, pod: Pod, node_name: str) -> Status:
         """Skip comes back if no plugin took the pod."""

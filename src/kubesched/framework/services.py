@@ -26,6 +26,9 @@ class Host(Protocol):
 
     def clear_nomination(self, pod: Pod) -> None: ...
 
+    def cancel_pre_bind(self, pod: Pod, why: str) -> bool:
+        """Fails the binding cycle of a pod whose bind has not been sent. False if there is none."""
+
     def evicted(self, victim: Pod, preemptor: Pod | None, *, counted: bool) -> None:
         """A plugin has deleted a pod that had a node. `counted` says that the metrics have it."""
 

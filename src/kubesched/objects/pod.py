@@ -9,6 +9,7 @@ from msgspec import field
 from msgspec.structs import force_setattr, replace
 
 from kubesched.objects.base import Condition, Kind, Object
+from kubesched.objects.features import Features
 from kubesched.objects.node import Node, Taint
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.podspec import PodSpec, PodStatus
@@ -93,6 +94,10 @@ class Pod(Object, frozen=True):
             totals = compute_requests(self.spec, self.status)
             force_setattr(self, "_totals", totals)
         return totals
+
+    def counted_with(self, features: Features) -> "Pod":
+        """With the `totals` of that release. Runs of several releases may share the original."""
+        return replace(self, _totals=compute_requests(self.spec, self.status, features))
 
     @property
     def priority(self) -> int:

@@ -1,5 +1,7 @@
 """The parts of a pod's spec and status that scheduling reads."""
 
+import re
+
 from msgspec import field
 
 from kubesched.objects.base import Condition, Int32, Struct, Time
@@ -21,12 +23,22 @@ class ContainerPort(Struct, frozen=True):
     protocol: str = ""
 
 
+class RestartRule(Struct, frozen=True):
+    action: str = ""
+
+
 class Container(Struct, frozen=True):
     name: str = ""
     image: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+
+    @property
+    def always_restarts(self) -> bool:
+        """This makes an init container a sidecar."""
+        return self.restart_policy == "Always"
 
 
 class Toleration(Struct, frozen=True):
@@ -40,7 +52,19 @@ class Toleration(Struct, frozen=True):
             return False
         if self.operator in ("", "Equal"):
             return self.value == taint.value
+        if self.operator in ("Gt", "Lt"):
+            limit, value = _plain_integer(self.value), _plain_integer(taint.value)
+            if limit is None or value is None:
+                return False
+            return value > limit if self.operator == "Gt" else value < limit
         return self.operator == "Exists"
+
+
+def _plain_integer(text: str) -> int | None:
+    """An int64 with no plus sign and no leading zero."""
+    if re.fullmatch("0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63:
+        return int(text)
+    return None
 
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -124,6 +148,8 @@ class PodSpec(Struct, frozen=True):
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
+    host_network: bool = False
+    host_users: bool = True
     termination_grace_period_seconds: int = 30
 
 
@@ -140,4 +166,6 @@ class PodStatus(Struct, frozen=True):
     start_time: Time | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: ResourceRequirements | None = None
+    allocated_resources: dict[str, Quantity] | None = None
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()

@@ -1,10 +1,12 @@
 """What a pod asks of a node, worked out from its containers."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from kubesched.objects.features import DEFAULT_FEATURES, Features
 from kubesched.objects.parsed import remembered
 from kubesched.objects.podspec import Container, ContainerStatus, PodSpec, PodStatus
 from kubesched.objects.quantity import Quantity, parse_quantity, to_amount
@@ -37,117 +39,145 @@ class Requests:
         )
 
 
-class _ContainerRequests(NamedTuple):
-    """One container's requests."""
+class _Sizes(NamedTuple):
+    """What a kubelet reports of a container or a pod, which differs while that is resized."""
 
-    spec: _Quantities
-    init: bool
-    sidecar: bool
-    # While it is resized, a container holds the largest of these.
-    resizing: list[_Quantities]
+    allocated: _Quantities | None
+    actual: _Quantities | None
 
 
-_Inputs = tuple[PodSpec, tuple[ContainerStatus, ...], bool]
+_Inputs = tuple[PodSpec, PodStatus | None, bool, bool]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Inputs).decode
 
 
-def compute_requests(spec: PodSpec, status: PodStatus) -> Requests:
+def compute_requests(
+    spec: PodSpec, status: PodStatus, features: Features = DEFAULT_FEATURES
+) -> Requests:
     """Cached by the fields that count, so replicas share one result."""
     statuses = status.container_statuses + status.init_container_statuses
-    infeasible = bool(statuses) and any(
-        condition.type == "PodResizePending" and condition.reason == "Infeasible"
-        for condition in status.conditions
-    )
+    reported, infeasible = None, False
+    if features.resize_counts_status and (statuses or status.resources is not None):
+        reported = PodStatus(
+            container_statuses=statuses,
+            resources=status.resources,
+            allocated_resources=status.allocated_resources,
+        )
+        infeasible = any(
+            condition.type == "PodResizePending" and condition.reason == "Infeasible"
+            for condition in status.conditions
+        )
     read = PodSpec(
         containers=spec.containers,
         init_containers=spec.init_containers,
         resources=spec.resources,
         overhead=spec.overhead,
     )
-    return _compute(_encode((read, statuses, infeasible)))
+    return _compute(_encode((read, reported, infeasible, features.resize_compares_totals)))
 
 
 def container_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict[str, int]:
     """The most that the containers ask for at one time, in billionths."""
-    amounts = [
-        _nanos(getattr(each.resources, side)) for each in spec.containers + spec.init_containers
-    ]
-    return _peak(_all_requests(spec, (), False), amounts)
-
-
-def _all_requests(
-    spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: bool
-) -> list[_ContainerRequests]:
-    by_name = {each.name: each for each in statuses}
-    return [
-        _requests_of(container, init, by_name.get(container.name), infeasible)
-        for init, containers in ((False, spec.containers), (True, spec.init_containers))
-        for container in containers
-    ]
-
-
-def _requests_of(
-    container: Container, init: bool, status: ContainerStatus | None, infeasible: bool
-) -> _ContainerRequests:
-    requests = container.resources.requests
-    sidecar = init and container.restart_policy == "Always"
-    resizing = []
-    if status is not None and status.resources is not None and (sidecar or not init):
-        resizing = [status.resources.requests, status.allocated_resources or {}]
-        if not infeasible:
-            resizing.append(requests)
-    return _ContainerRequests(requests, init, sidecar, resizing)
+    return _peak(spec, [_nanos(getattr(each.resources, side)) for each in _containers(spec)])
 
 
 @remembered(8192)
 def _compute(encoded: bytes) -> Requests:
-    spec, statuses, infeasible = _decode(encoded)
-    containers = _all_requests(spec, statuses, infeasible)
+    spec, status, infeasible, compares_totals = _decode(encoded)
+    overhead = _nanos(spec.overhead or {})
+    asked = [_nanos(each.resources.requests) for each in _containers(spec)]
     pod_level = {
         resource: nanos
         for resource, nanos in _nanos(spec.resources.requests).items()
         if resource in ("cpu", "memory") or resource.startswith("hugepages-")
     }
-    overhead = _nanos(spec.overhead or {})
-    asked = [_nanos(each.spec) for each in containers]
-    holding = [
-        _largest(*map(_nanos, each.resizing)) if each.resizing else own
-        for each, own in zip(containers, asked, strict=True)
-    ]
 
-    def total(requests: list[_Nanos], absent: _Nanos, replace: _Nanos) -> dict[str, int]:
-        summed = _peak(containers, [absent | each for each in requests]) | replace
+    def total(
+        versions: list[list[_Nanos]], absent: _Nanos, replace: _Nanos, *whole: _Nanos
+    ) -> dict[str, int]:
+        """The largest of several versions of the containers' requests, and of `whole` totals."""
+        peaks = (_peak(spec, [absent | each for each in version]) for version in versions)
+        summed = _largest({}, *peaks, *whole) | replace
         return {name: to_amount(name, nanos) for name, nanos in _sum(summed, overhead).items()}
 
     result = Requests()
-    result.wanted = total(asked, {}, pod_level)
+    result.wanted = total([asked], {}, pod_level)
     names_both = not pod_level and all(each.keys() >= _ASSUMED.keys() for each in asked)
-    result.wanted_for_score = result.wanted if names_both else total(asked, _ASSUMED, {})
-    if holding == asked and not pod_level:
+    result.wanted_for_score = result.wanted if names_both else total([asked], _ASSUMED, {})
+    holding, whole = [asked], []
+    if status is not None:
+        own = _sizes(status)
+        if not compares_totals:
+            holding = [_largest_of_each(spec, status, infeasible)]
+        elif own.allocated and own.actual:
+            holding, whole = [] if infeasible else holding, _as_nanos(own)
+        else:
+            holding = ([] if infeasible else holding) + _allocated_and_actual(
+                spec, status, infeasible
+            )
+        if status.resources is not None:
+            largest = _largest({} if infeasible else pod_level, *_as_nanos(own))
+            pod_level = {resource: largest.get(resource, 0) for resource in pod_level}
+    if holding == [asked] and not (pod_level or whole):
         result.held, result.held_for_score = result.wanted, result.wanted_for_score
         return result
-    result.held = total(holding, {}, pod_level)
+    result.held = total(holding, {}, pod_level, *whole)
     assumed = {
         name: nanos for name, nanos in _ASSUMED.items() if not pod_level or name not in result.held
     }
-    result.held_for_score = total(holding, assumed, pod_level)
+    result.held_for_score = total(holding, assumed, pod_level, *whole)
     return result
 
 
-def _peak(containers: list[_ContainerRequests], requests: list[_Nanos]) -> _Nanos:
+def _largest_of_each(spec: PodSpec, status: PodStatus, infeasible: bool) -> list[_Nanos]:
+    """An ordinary init container is never resized."""
+    holding = []
+    for index, (container, sizes) in enumerate(_with_sizes(spec, status)):
+        asked = _nanos(container.resources.requests)
+        if sizes.actual is not None and (index < len(spec.containers) or container.always_restarts):
+            asked = _largest({} if infeasible else asked, *_as_nanos(sizes))
+        holding.append(asked)
+    return holding
+
+
+def _allocated_and_actual(spec: PodSpec, status: PodStatus, infeasible: bool) -> list[list[_Nanos]]:
+    allocated, actual = [], []
+    for container, sizes in _with_sizes(spec, status):
+        known = sizes.allocated or ({} if infeasible else container.resources.requests)
+        allocated.append(_nanos(known))
+        actual.append(_nanos(sizes.actual or known))
+    return [allocated, actual]
+
+
+def _containers(spec: PodSpec) -> tuple[Container, ...]:
+    return spec.containers + spec.init_containers
+
+
+def _with_sizes(spec: PodSpec, status: PodStatus) -> list[tuple[Container, _Sizes]]:
+    by_name = {each.name: _sizes(each) for each in status.container_statuses}
+    return [(each, by_name.get(each.name, _Sizes(None, None))) for each in _containers(spec)]
+
+
+def _sizes(status: ContainerStatus | PodStatus) -> _Sizes:
+    actual = None if status.resources is None else status.resources.requests
+    return _Sizes(status.allocated_resources, actual)
+
+
+def _as_nanos(sizes: _Sizes) -> list[_Nanos]:
+    return [_nanos(each or {}) for each in sizes]
+
+
+def _peak(spec: PodSpec, requests: list[_Nanos]) -> _Nanos:
     """The most that the containers need at one time, from the first init container on."""
-    running: _Nanos = {}
+    count = len(spec.containers)
     sidecars: _Nanos = {}
     starting: list[_Nanos] = []
-    for container, request in zip(containers, requests, strict=True):
-        if container.sidecar:
+    for container, request in zip(spec.init_containers, requests[count:], strict=True):
+        if container.always_restarts:
             sidecars = _sum(sidecars, request)
-        elif container.init:
+        else:
             starting.append(_sum(sidecars, request))
-            continue
-        running = _sum(running, request)
-    return _largest(running, *starting)
+    return _largest(reduce(_sum, requests[:count], sidecars), *starting)
 
 
 def _nanos(quantities: _Quantities) -> _Nanos:

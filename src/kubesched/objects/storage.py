@@ -68,6 +68,10 @@ class ClaimSource(Struct, frozen=True):
     claim_name: str = ""
 
 
+class ImageSource(Struct, frozen=True):
+    reference: str = ""
+
+
 class Volume(InTreeSources, frozen=True):
     """An entry of a pod's `spec.volumes`."""
 
@@ -76,6 +80,7 @@ class Volume(InTreeSources, frozen=True):
     ephemeral: OpaqueSource | None = None
     iscsi: IscsiSource | None = None
     rbd: RbdSource | None = None
+    image: ImageSource | None = None
 
 
 class VolumeStatus(Struct, frozen=True):
@@ -208,6 +213,7 @@ class StorageClass(Object, frozen=True):
 
 class CSIDriverSpec(Struct, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CSIDriver(Object, frozen=True):
@@ -256,6 +262,11 @@ class CSIStorageCapacity(Object, frozen=True):
     storage_class_name: str = ""
     capacity: Quantity | None = None
     maximum_volume_size: Quantity | None = None
+
+    @property
+    def size(self) -> int:
+        """In bytes, for all volumes together."""
+        return _bytes(self.capacity or 0)
 
     @property
     def largest_volume(self) -> int | None:

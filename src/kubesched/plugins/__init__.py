@@ -8,6 +8,7 @@ from kubesched.plugins.dynamicresources import DynamicResources
 from kubesched.plugins.imagelocality import ImageLocality
 from kubesched.plugins.interpodaffinity import InterPodAffinity
 from kubesched.plugins.nodeaffinity import NodeAffinity
+from kubesched.plugins.nodedeclaredfeatures import NodeDeclaredFeatures
 from kubesched.plugins.nodename import NodeName
 from kubesched.plugins.nodeports import NodePorts
 from kubesched.plugins.noderesources import NodeResourcesBalancedAllocation, NodeResourcesFit
@@ -43,6 +44,7 @@ _DEFAULTS: list[tuple[type[Plugin], int]] = [
     (NodeResourcesBalancedAllocation, 1),
     (ImageLocality, 1),
     (DefaultBinder, 1),
+    (NodeDeclaredFeatures, 1),
 ]
 
 SHIPPED: list[type[Plugin]] = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling]
@@ -55,6 +57,8 @@ def default_weights(features: Features) -> dict[str, int]:
         weights[DynamicResources.name] = 2
     if not features.dynamic_resources:
         del weights[DynamicResources.name]
+    if not features.node_declared_features:
+        del weights[NodeDeclaredFeatures.name]
     if features.node_name_filters_first:
         weights = {NodeName.name: 1} | weights
     return weights

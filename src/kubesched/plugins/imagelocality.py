@@ -1,5 +1,7 @@
 """Favours nodes that already have the pod's images."""
 
+from functools import partial
+
 import numpy as np
 
 from kubesched import MAX_SCORE, ClusterView, CycleState, IntArray, Node, Nodes, Plugin, Pod
@@ -37,13 +39,19 @@ class ImageLocality(Plugin):
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
         containers = pod.spec.init_containers + pod.spec.containers
-        names = tuple([_tagged(container.image) for container in containers])
+        names, features = (
+            [_tagged(container.image) for container in containers],
+            self.handle.features,
+        )
+        if features.image_volumes_score:
+            names += (_tagged(each.image.reference) for each in pod.spec.volumes if each.image)
         if self._holders.keys().isdisjoint(names):
             return 0
-        return nodes.derive((ImageLocality, names), lambda nodes: self._scores(names, nodes))
+        count = len(names if features.image_volumes_raise_limit else containers)
+        return nodes.derive((ImageLocality, count, *names), partial(self._scores, names, count))
 
-    def _scores(self, names: tuple[str, ...], nodes: Nodes) -> IntArray:
-        ceiling = _MAX_BYTES_PER_CONTAINER * len(names)
+    def _scores(self, names: list[str], count: int, nodes: Nodes) -> IntArray:
+        ceiling = _MAX_BYTES_PER_CONTAINER * max(count, 1)
         total = np.zeros(len(nodes), np.int64)
         for name in names:
             if holders := self._holders.get(name):

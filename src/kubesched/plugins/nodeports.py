@@ -1,6 +1,7 @@
 """Keeps two pods from taking the same port of a node."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -33,16 +34,19 @@ class NodePorts(Plugin):
     many_worlds = True
 
     def setup(self) -> None:
-        self._holders = self.handle.cluster.tally(held_ports)
+        self._sidecars = self.handle.features.sidecar_ports
+        self._holders = self.handle.cluster.tally(
+            held_ports if self._sidecars else _held_by_containers
+        )
 
     def events_to_register(self) -> list[Hint]:
-        return [Hint(Node, Action.ADD), Hint(Pod, Action.DELETE, _freed_a_port)]
+        return [Hint(Node, Action.ADD), Hint(Pod, Action.DELETE, self._freed_a_port)]
 
     def sharing_key(self, pod: Pod) -> object:
-        return _host_ports(pod)
+        return _host_ports(pod, self._sidecars)
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
-        if not (clashing := clashing_ports(pod)):
+        if not (clashing := clashing_ports(pod, self._sidecars)):
             return Status.skip()
         state[_CLASHES] = [(port, self._holders[port]) for port in clashing]
         return None
@@ -66,12 +70,15 @@ class NodePorts(Plugin):
                     pod=holder.key,
                 )
 
+    def _freed_a_port(self, pod: Pod, old: Pod, new: None) -> bool:
+        return not set(held_ports(old)).isdisjoint(clashing_ports(pod, self._sidecars))
 
-def _host_ports(pod: Pod) -> list[_Port]:
+
+def _host_ports(pod: Pod, sidecars: bool) -> list[_Port]:
     spec = pod.spec
     running = spec.containers
-    if spec.init_containers:
-        running += tuple(each for each in spec.init_containers if each.restart_policy == "Always")
+    if spec.init_containers and sidecars:
+        running += tuple(each for each in spec.init_containers if each.always_restarts)
     return [
         (port.protocol or "TCP", port.host_port, port.host_ip or _EVERY_ADDRESS)
         for container in running
@@ -80,19 +87,18 @@ def _host_ports(pod: Pod) -> list[_Port]:
     ]
 
 
-def held_ports(pod: Pod) -> list[_Port]:
-    ports = _host_ports(pod)
+def held_ports(pod: Pod, sidecars: bool = True) -> list[_Port]:
+    ports = _host_ports(pod, sidecars)
     return ports and ports + [(protocol, number, None) for protocol, number, _ in ports]
 
 
-def clashing_ports(pod: Pod) -> list[_Port]:
+def clashing_ports(pod: Pod, sidecars: bool = True) -> list[_Port]:
     """What no other pod on the node may hold."""
     return [
         (protocol, number, other)
-        for protocol, number, address in _host_ports(pod)
+        for protocol, number, address in _host_ports(pod, sidecars)
         for other in ((None,) if address == _EVERY_ADDRESS else (address, _EVERY_ADDRESS))
     ]
 
 
-def _freed_a_port(pod: Pod, old: Pod, new: None) -> bool:
-    return not set(held_ports(old)).isdisjoint(clashing_ports(pod))
+_held_by_containers = partial(held_ports, sidecars=False)

@@ -37,8 +37,14 @@ class TaintToleration(Plugin):
     def sharing_key(self, pod: Pod) -> object:
         return pod.spec.tolerations
 
-    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | None:
-        return None if nodes.taints.unused else _UNTOLERATED.where(~nodes.tolerated_by(pod))
+    def filter(
+        self, state: CycleState, pod: Pod, nodes: Nodes
+    ) -> Rejection | list[Rejection] | None:
+        if nodes.taints.unused:
+            return None
+        if self.handle.features.taint_reason_names_taint:
+            return _rejections_by_taint(pod, nodes)
+        return _UNTOLERATED.where(~nodes.tolerated_by(pod))
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for taint in pod.untolerated(node.spec.taints):
@@ -64,6 +70,19 @@ class TaintToleration(Plugin):
         return (
             MAX_SCORE if state[_UNTOLERATED_COUNTS] is None else scale_scores(scores, reverse=True)
         )
+
+
+def _rejections_by_taint(pod: Pod, nodes: Nodes) -> list[Rejection]:
+    reasons: dict[str, int] = {}
+
+    def reason_number(taints: tuple[Taint, ...] | None) -> int:
+        for taint in pod.untolerated(taints or ()):
+            reason = f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
+            return reasons.setdefault(reason, len(reasons))
+        return -1
+
+    numbers = nodes.taints.map(reason_number)
+    return [Status.unresolvable(text).where(numbers == number) for text, number in reasons.items()]
 
 
 def _soft_taints(node: Node) -> tuple[Taint, ...] | None:

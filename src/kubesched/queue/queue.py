@@ -10,14 +10,14 @@ room costs none.
 
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubesched.framework.clock import Clock
 from kubesched.framework.hints import ClusterEvent, Whose
 from kubesched.framework.requeueing import Wake
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code
-from kubesched.objects import Pod
+from kubesched.objects import Features, Pod
 from kubesched.queue.entry import NOBODY, Place, QueuedPod, Rejected
 from kubesched.queue.eventlog import EventLog
 from kubesched.queue.heap import Heap
@@ -35,6 +35,12 @@ class QueueSettings:
     max_in_pool: float = 300
     precise: bool = True
     """False makes every hint that says Queue cost an attempt, as upstream's do."""
+    pop_from_backoff: bool = True
+
+    def for_release(self, features: Features) -> "QueueSettings":
+        """A recheck would do the work of the hints that a release is told to go without."""
+        precise = self.precise and features.queueing_hints
+        return replace(self, precise=precise, pop_from_backoff=features.pop_from_backoff)
 
 
 Recheck = Callable[[QueuedPod], Awaitable[tuple[Rejected, str] | None]]
@@ -115,7 +121,7 @@ class SchedulingQueue:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._active or self._backoff)
+        return bool(self._active or (self._backoff and self._settings.pop_from_backoff))
 
     async def pop(self) -> QueuedPod | None:
         """The next pod to try. None if the first one needed only a recheck, or is gated."""

@@ -53,10 +53,13 @@ class Binder:
         self._slots_taken += 1
         self._tasks[state] = asyncio.Task(self._run(queued, state, pod, held, started))
 
-    def abandon(self, pod: Pod) -> None:
-        """The pod is gone, so stop waiting for its permit or its volumes."""
+    def can_abandon(self, pod: Pod) -> bool:
+        return pod.metadata.uid in self._waiting
+
+    def abandon(self, pod: Pod, error: str | None = None) -> None:
+        """Stop waiting for the pod's permit or its volumes. With no `error`, the pod is gone."""
         if (task := self._waiting.pop(pod.metadata.uid, None)) is not None:
-            task.cancel()
+            task.cancel(error)
 
     async def stop(self) -> None:
         """Lets the binds that are under way finish, and fails the cycles that still wait."""
@@ -108,6 +111,14 @@ class Binder:
         self._free_slot()
         task = self._waiting[uid] = self._tasks[state]
         try:
+            busy = None
+            if context.services.features.nominates_while_binding:
+                status, busy = await framework.pre_bind_pre_flight(state, pod, pod.spec.node_name)
+                if status.code is not Code.SUCCESS:
+                    return late_rejection(status)
+                if busy or held:
+                    # Autoscalers, and a successor of this scheduler, then leave the room alone.
+                    context.statuses.sync(pod)
             # Either may have happened before this task had its first turn.
             if held and (self._stopping or queued.place is Place.GONE):
                 self.abandon(pod)
@@ -119,14 +130,19 @@ class Binder:
                 if status.code is not Code.SUCCESS:
                     return late_rejection(status)
                 context.queue.done(queued)
-            return await framework.pre_bind(state, pod, pod.spec.node_name), NOBODY
-        except asyncio.CancelledError:
+            return await framework.pre_bind(state, pod, pod.spec.node_name, busy), NOBODY
+        except asyncio.CancelledError as cancelled:
             if uid in self._waiting and not self._stopping:
                 raise
             task.uncancel()
+            if cancelled.args:
+                return Status.error(*cancelled.args), NOBODY
             return _STOPPING if self._stopping else Status.unschedulable("removed"), NOBODY
         finally:
             self._waiting.pop(uid, None)
+            context.statuses.drop(pod)
+            if held:
+                framework.end_permit(pod)
 
     async def _bind(self, queued: QueuedPod, state: CycleState, pod: Pod) -> Status:
         self._slots_taken += 1

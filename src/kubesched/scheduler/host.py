@@ -52,7 +52,9 @@ class PluginHost:
         self.inbox = Inbox()
         activity = self.activity = Activity()
         self.cluster = ClusterState(
-            lambda pod: self.framework_for(pod) is not None, lambda: id(activity.caller)
+            lambda pod: self.framework_for(pod) is not None,
+            lambda: id(activity.caller),
+            config.features,
         )
         # What `setup` spawns is held until there is work to schedule.
         self._from_setup: list[tuple[Work, Context]] = []
@@ -168,6 +170,10 @@ class PluginHost:
 
     def clear_nomination(self, pod: Pod) -> None:
         """Only a scheduler changes nominations."""
+
+    def cancel_pre_bind(self, pod: Pod, why: str) -> bool:
+        """Only a scheduler binds."""
+        return False
 
     def evicted(self, victim: Pod, preemptor: Pod | None, *, counted: bool) -> None:
         for observer in self.observers:

@@ -55,7 +55,7 @@ class Scheduler(PluginHost):
         )
         self.metrics = self.services.metrics
         self.queue = SchedulingQueue(
-            config.queue,
+            config.queue.for_release(config.features),
             self.clock,
             recheck=self._recheck,
             on_move=self._moved,
@@ -66,7 +66,7 @@ class Scheduler(PluginHost):
             self.cluster,
             self.queue,
             self.inbox,
-            StatusWriter(self.cluster, api, self.clock),
+            StatusWriter(self.services),
             SchedulerMetrics(self.metrics),
             self.observers,
         )
@@ -136,6 +136,11 @@ class Scheduler(PluginHost):
 
     def clear_nomination(self, pod: Pod) -> None:
         self.inbox.put(self._clear_nomination, pod)
+
+    def cancel_pre_bind(self, pod: Pod, why: str) -> bool:
+        if in_time := self._binder.can_abandon(pod):
+            self.cluster.on_keep(lambda: self._binder.abandon(pod, why))
+        return in_time
 
     def evicted(self, victim: Pod, preemptor: Pod | None, *, counted: bool) -> None:
         if not counted:

@@ -3,10 +3,9 @@
 import asyncio
 from typing import Any, NamedTuple
 
-from kubesched.cluster import ClusterState
 from kubesched.framework import log
-from kubesched.framework.api import Api, ApiError
-from kubesched.framework.clock import Clock
+from kubesched.framework.api import ApiError
+from kubesched.framework.services import Services
 from kubesched.objects import Pod
 
 _MAX_WRITERS = 8
@@ -28,10 +27,9 @@ class _SchedulingStatus(NamedTuple):
 class StatusWriter:
     """A few writes at a time. Those of one pod stay in order, and the latest one wins."""
 
-    def __init__(self, cluster: ClusterState, api: Api, clock: Clock) -> None:
-        self._cluster = cluster
-        self._api = api
-        self._clock = clock
+    def __init__(self, services: Services) -> None:
+        self._cluster, self._api, self._clock = services.cluster, services.api, services.clock
+        self._observes_generation = services.features.conditions_observe_generation
         self._waiting: dict[str, Pod] = {}
         self._conditions: dict[str, _ScheduledCondition] = {}
         # The watch may lag behind a write, so this is what to compare with once there is one.
@@ -42,11 +40,15 @@ class StatusWriter:
         return len(self._waiting) + len(self._conditions) + len(self._written)
 
     def report_failure(self, pod: Pod, reason: str, message: str) -> None:
-        self._conditions[pod.uid] = _ScheduledCondition(reason, message, pod.metadata.generation)
+        generation = pod.metadata.generation if self._observes_generation else 0
+        self._conditions[pod.uid] = _ScheduledCondition(reason, message, generation)
         self.sync(pod)
 
     def sync(self, pod: Pod) -> None:
-        """Bring the pod's status in line with its last failure and its nomination."""
+        """Bring the pod's status in line with its last failure and its nomination.
+
+        A pod that is assumed on a node is nominated for that.
+        """
         self._waiting[pod.uid] = pod
         self._start_writes()
 
@@ -77,12 +79,14 @@ class StatusWriter:
             if uid is None:
                 return
             pod = self._cluster.current(self._waiting.pop(uid))
-            if pod is None or self._cluster.placed(pod) is not None:
+            if pod is None or pod.spec.node_name:
                 continue
             before = self._written.get(uid) or _status_of(pod)
-            wanted = _SchedulingStatus(
-                self._conditions.get(uid, before.condition), self._cluster.nominated_node(pod)
-            )
+            if (assumed := self._cluster.placed(pod)) is not None:
+                wanted = before._replace(nominated_node=assumed.spec.node_name)
+            else:
+                condition = self._conditions.get(uid, before.condition)
+                wanted = _SchedulingStatus(condition, self._cluster.nominated_node(pod))
             if wanted != before:
                 self._written[uid] = wanted
                 self._under_way[uid] = asyncio.Task(self._write(pod, before, wanted))

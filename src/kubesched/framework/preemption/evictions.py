@@ -58,18 +58,27 @@ class Evictions:
             self._issued.update((victim.uid, pod.uid) for victim in victims)
             handle.spawn(self._evict_all(handle, self._rounds[pod.uid], pod, victims))
 
+        self._displace_nominees(handle, pod, node_name)
+        self._cluster.on_keep(begin)
+
+    async def run(self, handle: Handle, pod: Pod, node_name: str, victims: Sequence[Pod]) -> str:
+        """In place of `start`, within the scheduling cycle. Returns the first error, if any."""
+        self._cluster.on_keep(lambda: self._issued.update((each.uid, pod.uid) for each in victims))
+        if not (error := await self._evict_each(handle, pod, victims)):
+            self._displace_nominees(handle, pod, node_name)
+        return error
+
+    def _displace_nominees(self, handle: Handle, pod: Pod, node_name: str) -> None:
         for nominee in self._cluster.nominees(node_name):
             if nominee.priority < pod.priority:
                 handle.clear_nomination(nominee)
-        self._cluster.on_keep(begin)
 
     async def _evict_all(
         self, handle: Handle, under_way: _Round, pod: Pod, victims: Sequence[Pod]
     ) -> None:
         started, succeeded = handle.clock.now(), False
         try:
-            evictions = (self._evict(handle, victim, pod) for victim in victims)
-            succeeded = all(await asyncio.gather(*evictions))
+            succeeded = not await self._evict_each(handle, pod, victims)
             _observe(handle, succeeded, handle.clock.now() - started)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SETTLING_SECONDS):
@@ -80,14 +89,18 @@ class Evictions:
             if under_way.woken_while_gated or under_way.victims_gone.is_set() or not succeeded:
                 handle.activate(pod)
 
-    async def _evict(self, handle: Handle, victim: Pod, pod: Pod) -> bool:
+    async def _evict_each(self, handle: Handle, pod: Pod, victims: Sequence[Pod]) -> str:
+        errors = await asyncio.gather(*(self._evict(handle, victim, pod) for victim in victims))
+        return next(filter(None, errors), "")
+
+    async def _evict(self, handle: Handle, victim: Pod, pod: Pod) -> str:
         try:
             await handle.evict(victim, pod)
         except ApiError as error:
             self._issued.pop(victim.uid, None)
             log.error("Could not evict a pod", pod=victim.key, preemptor=pod.key, err=str(error))
-            return False
-        return True
+            return str(error)
+        return ""
 
     def _is_leaving(self, pod: Pod) -> bool:
         return pod.metadata.uid in self._issued or pod.being_preempted

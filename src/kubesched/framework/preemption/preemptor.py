@@ -65,8 +65,12 @@ class Preemptor(Plugin):
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis
     ) -> PostFilterResult:
         result = await self.preview_post_filter(state, pod, diagnosis)
-        if result.nominated_node:
-            self._evictions.start(self.handle, pod, result.nominated_node, result.victims)
+        if not (node_name := result.nominated_node):
+            return result
+        if self.handle.features.async_preemption:
+            self._evictions.start(self.handle, pod, node_name, result.victims)
+        elif error := await self._evictions.run(self.handle, pod, node_name, result.victims):
+            return PostFilterResult(Status.error(f"preemption: {error}"))
         return result
 
     async def preview_post_filter(
@@ -123,12 +127,21 @@ class Preemptor(Plugin):
         for ids in by_harm(victims):
             chosen = tuple(map(nodes.pod, ids.tolist()))
             if (objection := await self._pre_filter_without(chosen, state, pod)) is None:
-                return PostFilterResult(nominated_node=chosen[0].spec.node_name, victims=chosen)
+                return self._success(chosen)
             reasons.update(objection.reasons)
             refusing = objection.plugin
             state._attempt.rejectors.add(refusing)
         cause = Cause("{plugin} would still refuse the pod", kind="pre-filter", plugin=refusing)
         return _no_candidate(total, reasons, cause)
+
+    def _success(self, victims: tuple[Pod, ...]) -> PostFilterResult:
+        node_name = victims[0].spec.node_name
+        said = (
+            f"preemption: found a potential placement for pod on node {node_name}, "
+            f"preempting {len(victims)} victims"
+        )
+        reasons = (said,) if self.handle.features.preemption_reports_success else ()
+        return PostFilterResult(Status(reasons=reasons), node_name, victims)
 
     def _candidates_wanted(self, count: int) -> int:
         args = self.args if isinstance(self.args, Preemptor.Args) else Preemptor.Args()

@@ -204,6 +204,10 @@ class DynamicResources(Plugin):
         if plan := state.get(_PLAN):
             self._writer.undo(pod, plan.uses)
 
+    def pre_bind_pre_flight(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        plan = state.get(_PLAN)
+        return None if plan is None or plan.uses else Status.skip()
+
     def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Maybe[Status | None]:
         plan = state.get(_PLAN)
         if plan is None:

@@ -43,16 +43,25 @@ class NodeResourcesBalancedAllocation(Plugin):
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         # A pod that asks for nothing changes no balance, so all such pods would pick one node.
-        return None if self._asks(pod) else Status.skip()
+        return Status.skip() if self._skips(pod) else None
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> NDArray[np.int16] | int:
-        if not self._asks(pod):
+        if self._skips(pod):
             return 0
         requests = pod.totals.held
-        return nodes.memo((self, *requests.items()), partial(self._balance, requests))
+        return nodes.memo((self, *requests.items()), partial(self._score, requests))
 
-    def _balance(self, requests: Mapping[str, int], nodes: Amounts) -> NDArray[np.int16]:
+    def _score(self, requests: Mapping[str, int], nodes: Amounts) -> NDArray[np.int16]:
         names = [each.name for each in scored_resources(self.args.resources, requests)]
+        balance = self._balance(names, requests, nodes)
+        if self.handle.features.balance_scores_change:
+            # From 50 to 100, with 75 for a pod that leaves the balance as it is.
+            return 50 + (50 + balance - self._balance(names, {}, nodes)) // 2
+        return balance
+
+    def _balance(
+        self, names: list[str], requests: Mapping[str, int], nodes: Amounts
+    ) -> NDArray[np.int16]:
         allocatable = [nodes.allocatable(name) for name in names]
         used = [nodes.requested(name) + requests.get(name, 0) for name in names]
         on_all = len(names) == 2
@@ -68,9 +77,9 @@ class NodeResourcesBalancedAllocation(Plugin):
         scores: NDArray[np.int16] = balance.astype(np.int16)
         return scores
 
-    def _asks(self, pod: Pod) -> bool:
-        requests = pod.totals.held
-        return any(map(requests.get, self._names))
+    def _skips(self, pod: Pod) -> bool:
+        asks = any(map(pod.totals.held.get, self._names))
+        return not asks and self.handle.features.balance_skips_empty_pods
 
 
 def _deviation_of_two(first: Any, second: Any) -> Any:

@@ -69,7 +69,7 @@ class NodeResourcesFit(Plugin):
             if (short := nodes.short_of(resource, amount)) is not None:
                 resolvable, unresolvable = _insufficient(resource)
                 rejections.append(resolvable.where(short))
-                if resource != "pods":
+                if resource != "pods" and self.handle.features.oversized_request_is_unresolvable:
                     rejections.append(unresolvable.where(nodes.allocatable(resource) < amount))
         return rejections or None
 

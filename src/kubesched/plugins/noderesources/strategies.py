@@ -55,16 +55,19 @@ class ScoringStrategy(Struct, frozen=True):
         ratio = self.requested_to_capacity_ratio
         if ratio is None and self.type != "RequestedToCapacityRatio":
             return
-        shape, path = (ratio or Ratio()).shape, "requestedToCapacityRatio.shape"
-        if not shape:
-            yield f"{path}: needs at least one point"
-        for index, point in enumerate(shape):
-            if index and point.utilization <= shape[index - 1].utilization:
-                yield f"{path}[{index}].utilization: must be above that of the point before"
-            if not 0 <= point.utilization <= 100:
-                yield f"{path}[{index}].utilization: must be from 0 to 100"
-            if not 0 <= point.score <= 10:
-                yield f"{path}[{index}].score: must be from 0 to 10"
+        yield from shape_faults((ratio or Ratio()).shape, "requestedToCapacityRatio.shape")
+
+
+def shape_faults(shape: tuple[ShapePoint, ...], path: str) -> Iterator[str]:
+    if not shape:
+        yield f"{path}: needs at least one point"
+    for index, point in enumerate(shape):
+        if index and point.utilization <= shape[index - 1].utilization:
+            yield f"{path}[{index}].utilization: must be above that of the point before"
+        if not 0 <= point.utilization <= 100:
+            yield f"{path}[{index}].utilization: must be from 0 to 100"
+        if not 0 <= point.score <= 10:
+            yield f"{path}[{index}].score: must be from 0 to 10"
 
 
 class Scorer:
@@ -73,7 +76,7 @@ class Scorer:
         self._by_free = strategy.type == "LeastAllocated"
         ratio = strategy.requested_to_capacity_ratio
         by_shape = strategy.type == "RequestedToCapacityRatio"
-        self._shape = _tabulate(ratio.shape) if by_shape and ratio is not None else None
+        self._shape = tabulate(ratio.shape) if by_shape and ratio is not None else None
 
     def score(self, requests: Mapping[str, int], nodes: Amounts) -> IntArray:
         """The weighted mean over the resources that each node has."""
@@ -122,7 +125,7 @@ def percent(part: IntArray, whole: IntArray, most: int) -> IntArray:
     return shares.astype(np.int64)
 
 
-def _tabulate(shape: tuple[ShapePoint, ...]) -> IntArray:
+def tabulate(shape: tuple[ShapePoint, ...]) -> IntArray:
     """The score at each whole percentage of utilization."""
     table = np.full(101, shape[-1].score * 10)
     table[: shape[0].utilization + 1] = shape[0].score * 10

@@ -89,6 +89,7 @@ class Attachments:
         self._classes = cluster.objects(StorageClass)
         self.csi_nodes = cluster.objects(CSINode)
         self.limits = NumbersByKey(cluster, NO_LIMIT)
+        self.installed = NumbersByKey(cluster)
         self.counts = NumbersByKey(cluster)
         self.users = cluster.tally(lambda pod: [True] if attachable_volumes(pod) else [])
         self.nodes_with: dict[Disk, dict[str, None]] = {}
@@ -225,10 +226,14 @@ class Attachments:
         if old is not None:
             for driver in old.limits:
                 self.limits[driver].set(old.name, NO_LIMIT)
+            for each in old.spec.drivers:
+                self.installed[each.name].set(old.name, 0)
             self._mark_stale(old.name)
         if new is not None:
             for driver, limit in new.limits.items():
                 self.limits[driver].set(new.name, limit)
+            for each in new.spec.drivers:
+                self.installed[each.name].set(new.name, 1)
             self._mark_stale(new.name)
 
     def _attachment_changed(

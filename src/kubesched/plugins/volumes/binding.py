@@ -25,7 +25,9 @@ from kubesched import (
     StateKey,
     Status,
 )
+from kubesched.plugins.noderesources.strategies import ShapePoint, shape_faults, tabulate
 from kubesched.plugins.volumes import causes
+from kubesched.plugins.volumes.available import NONE
 from kubesched.plugins.volumes.claims import (
     claim_keys,
     claim_name,
@@ -35,7 +37,7 @@ from kubesched.plugins.volumes.claims import (
     ownership_fault,
 )
 from kubesched.plugins.volumes.inventory import VolumeInventory
-from kubesched.plugins.volumes.matching import Matching
+from kubesched.plugins.volumes.matching import WRONG_NODE, Matching
 from kubesched.plugins.volumes.reservations import BindingError, Reservation, Reservations, write
 from kubesched.storage import (
     CSIDriver,
@@ -50,6 +52,8 @@ from kubesched.storage import (
 _SKIP = Status.skip()
 _UNBOUND = Cause("pod has unbound immediate PersistentVolumeClaims", kind="unbound-claim")
 _UNBOUND_IMMEDIATE = Status.unresolvable(_UNBOUND.summary).because(_UNBOUND)
+_OLD_WRONG_NODE = Status.unresolvable("node(s) had volume node affinity conflict")
+_MOST_FREE_WINS = (ShapePoint(0, 10), ShapePoint(100, 0))
 _NO_STATE = Status.error("not found")
 
 _MATCHING: StateKey[Matching] = StateKey("VolumeBinding", clone=None)
@@ -59,19 +63,28 @@ _RESERVED: StateKey[list[Reservation]] = StateKey("VolumeBindingReserved", clone
 class VolumeBinding(Plugin):
     class Args(PluginArgs, frozen=True):
         bind_timeout_seconds: int = 600
-        shape: tuple[dict[str, int], ...] | None = None
+        shape: tuple[ShapePoint, ...] = ()
 
         def faults(self) -> Iterator[str]:
             if self.bind_timeout_seconds < 0:
                 yield "bindTimeoutSeconds: must not be negative"
-            if self.shape is not None:
-                yield "shape: needs the gate StorageCapacityScoring, which is off; remove it"
+            if self.shape:
+                yield from shape_faults(self.shape, "shape")
 
     args: Args
     many_worlds = True
     timeout = math.inf  # bindTimeoutSeconds is the limit, and may be above the framework's.
 
     def setup(self) -> None:
+        features = self.handle.features
+        if self.args.shape and not features.storage_capacity_score:
+            raise ValueError(
+                "shape: needs the gate StorageCapacityScoring, which is off; remove it"
+            )
+        self._shape = tabulate(self.args.shape or _MOST_FREE_WINS)
+        self._reworded = (
+            {WRONG_NODE: _OLD_WRONG_NODE} if features.old_volume_affinity_reason else {}
+        )
         self._inventory = self.handle.cluster.shared(VolumeInventory)
         self._reservations = self.handle.cluster.shared(Reservations)
         self._errors = self.handle.metrics.counter(
@@ -114,7 +127,10 @@ class VolumeBinding(Plugin):
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | Status:
         if (matching := state.get(_MATCHING)) is None:
             return _NO_STATE
-        rejections = [status.where(nodes.take(mask)) for status, mask in matching.rejections]
+        rejections = [
+            self._reworded.get(status, status).where(nodes.take(mask))
+            for status, mask in matching.rejections
+        ]
         if any(status.code is Code.ERROR and mask.any() for status, mask in rejections):
             self._errors["predicate"].inc()
         return rejections
@@ -130,12 +146,19 @@ class VolumeBinding(Plugin):
             elif not self._is_ready(claim):
                 yield causes.of_unbound(self.handle.cluster, claim)
 
-    def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status:
-        """Scores need the gate StorageCapacityScoring, but configurations may name the point."""
-        return _SKIP
+    def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        return None if self.handle.features.storage_capacity_score else _SKIP
 
-    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray:
-        return np.zeros(len(nodes), np.int64)
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
+        """The rounded mean over the storage classes that have a utilization on the node."""
+        matching = state.get(_MATCHING) if self.handle.features.storage_capacity_score else None
+        if matching is None or not (by_class := matching.utilizations()):
+            return 0
+        utilizations = np.array([nodes.take(each) for each in by_class])
+        counted = utilizations != NONE
+        total, count = (self._shape[utilizations] * counted).sum(0), np.maximum(counted.sum(0), 1)
+        mean: IntArray = (2 * total + count) // (2 * count)
+        return mean
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         matching = state.get(_MATCHING)
@@ -148,6 +171,9 @@ class VolumeBinding(Plugin):
 
     def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         self._reservations.release(pod, state.get(_RESERVED) or [])
+
+    def pre_bind_pre_flight(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        return None if state.get(_RESERVED) else _SKIP
 
     def pre_bind(
         self, state: CycleState, pod: Pod, node_name: str

@@ -37,6 +37,7 @@ from kubesched.plugins.volumes.claims import (
 )
 from kubesched.plugins.volumes.migration import Migrations
 from kubesched.storage import (
+    CSIDriver,
     CSINode,
     PersistentVolume,
     PersistentVolumeClaim,
@@ -54,12 +55,14 @@ class NodeVolumeLimits(Plugin):
     def setup(self) -> None:
         self._attachments = self.handle.cluster.shared(Attachments)
         self._migrations = self.handle.cluster.shared(Migrations)
+        self._drivers = self.handle.cluster.objects(CSIDriver)
 
     def events_to_register(self) -> list[Hint]:
         changed = Action.UPDATE | Action.DELETE
         return [
             Hint(Node, Action.ADD),
-            Hint(CSINode, changed, _limits_changed),
+            Hint(CSINode, Action.ALL, self._drivers_changed),
+            Hint(CSIDriver, changed, _no_longer_required),
             Hint(Pod, Action.DELETE, _had_volumes),
             Hint(Pod, Action.ADD, self._shares_a_disk),
             Hint(PersistentVolumeClaim, Action.ALL, self._claim_matters),
@@ -80,27 +83,41 @@ class NodeVolumeLimits(Plugin):
             return Status.unresolvable(f"looking up PVC {pod.namespace}/{name}: {missing}")
         needs = list(self._attachments.needs(pod))
         faulty = (need for need in needs if need.fault)
-        errors = [Status.error(need.fault).where(self._applies(need, nodes)) for need in faulty]
+        rejections = [Status.error(need.fault).where(self._applies(need, nodes)) for need in faulty]
+        lacking = np.zeros(len(nodes), np.bool_)
+        for driver, where in self._absent_drivers(needs, nodes):
+            status = Status.unschedulable(f"{driver} CSI driver is not installed on the node")
+            rejections.append(status.where(where & ~lacking))
+            lacking |= where
         if not (needs and any(self._attachments.limits.values())):
-            return errors
+            return rejections
         self._attachments.refresh()
         over, recount = self._over_limit(needs, nodes)
         recount |= self._always_recount(pod, nodes)
-        for position in np.flatnonzero(recount).tolist():
+        for position in np.flatnonzero(recount & ~lacking).tolist():
             node = nodes[position]
             usage = self._attachments.usage(node.name, node.pods)
             disks, limits = self._on_node(needs, node)
             over[position] = any(_excess(disks, limits, usage))
             if usage.fault and disks and limits:
-                errors.append(Status.error(usage.fault).where(np.arange(len(nodes)) == position))
-        return [*errors, _TOO_MANY.where(over)]
+                rejections.append(
+                    Status.error(usage.fault).where(np.arange(len(nodes)) == position)
+                )
+        return [*rejections, _TOO_MANY.where(over & ~lacking)]
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         if missing := list(self._missing_claims(pod)):
             yield from map(causes.of_missing_claim, missing)
             return
         usage = self._attachments.usage(node.name, node.pods)
-        disks, limits = self._on_node(list(self._attachments.needs(pod)), node)
+        needs = list(self._attachments.needs(pod))
+        for driver in dict.fromkeys(
+            name for name, where in self._absent_drivers(needs, node.alone) if where[0]
+        ):
+            yield Cause(
+                "CSI driver {driver} is not installed", kind="missing-driver", driver=driver
+            )
+        disks, limits = self._on_node(needs, node)
         for driver, more in _excess(disks, limits, usage):
             yield Cause(
                 "too many volumes of {driver}",
@@ -117,6 +134,15 @@ class NodeVolumeLimits(Plugin):
             name = claim_name(pod, volume) or ""
             if self._attachments.claims.get(name, pod.namespace) is None:
                 yield name
+
+    def _absent_drivers(
+        self, needs: list[VolumeNeed], nodes: Nodes
+    ) -> Iterator[tuple[str, BoolArray]]:
+        """Each driver that keeps pods off the nodes which lack it, with those nodes."""
+        for need in needs:
+            if need.disk and _is_required(self._drivers.get(name := need.disk.driver)):
+                installed = nodes.take(self._attachments.installed[name].array)
+                yield name, self._applies(need, nodes) & (installed == 0)
 
     def _applies(self, need: VolumeNeed, nodes: Nodes) -> BoolArray:
         if need.plugin is None:
@@ -158,6 +184,13 @@ class NodeVolumeLimits(Plugin):
         disks = {need.disk for need in needs if need.disk and need.applies_on(csi_node)}
         return disks, csi_node.limits if csi_node else {}
 
+    def _drivers_changed(self, pod: Pod, old: CSINode | None, new: CSINode | None) -> bool:
+        if old is None:
+            # It can only add limits, unless it brings a driver that pods wait for.
+            drivers = new.spec.drivers if new else ()
+            return any(_is_required(self._drivers.get(each.name)) for each in drivers)
+        return new is None or (old.spec, old.migrated_plugins) != (new.spec, new.migrated_plugins)
+
     def _shares_a_disk(self, pod: Pod, old: None, new: Pod) -> bool:
         """A disk that another pod already uses on a node does not count again there."""
         theirs = {need.disk for need in self._attachments.needs(new)}
@@ -182,8 +215,12 @@ def _excess(
             yield driver, more
 
 
-def _limits_changed(pod: Pod, old: CSINode, new: CSINode | None) -> bool:
-    return new is None or (old.limits, old.migrated_plugins) != (new.limits, new.migrated_plugins)
+def _is_required(driver: CSIDriver | None) -> bool:
+    return driver is not None and driver.spec.prevent_pod_scheduling_if_missing
+
+
+def _no_longer_required(pod: Pod, old: CSIDriver, new: CSIDriver | None) -> bool:
+    return _is_required(old) and not _is_required(new)
 
 
 def _had_volumes(pod: Pod, old: Pod, new: None) -> bool:

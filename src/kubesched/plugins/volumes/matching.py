@@ -1,7 +1,7 @@
 """Finds, for all nodes at once, which volumes a pod's claims would get on each."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -12,14 +12,21 @@ from kubesched.plugins.volumes.available import NONE
 from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
 from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_affinity
 from kubesched.plugins.volumes.topology import VolumeAffinity, class_affinity, volume_affinity
-from kubesched.storage import NO_PROVISIONER, PersistentVolume, PersistentVolumeClaim
+from kubesched.storage import (
+    NO_PROVISIONER,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+)
 
-_WRONG_NODE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
+WRONG_NODE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
 _NONE_TO_BIND = Status.unresolvable("node(s) didn't find available persistent volumes to bind")
 _NO_CAPACITY = Status.unresolvable("node(s) did not have enough free storage")
 _NO_VOLUME = Status.unresolvable(
     "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
 )
+# A hundred times the sum of a few of these fits in 64 bits.
+_MOST_BYTES = 2**53
 
 
 class Why(Enum):
@@ -81,6 +88,37 @@ class Matching:
             chosen.append(Choice(claim, None if slots[row] == NONE else volumes[slots[row]]))
         return chosen
 
+    def utilizations(self) -> list[IntArray]:
+        """For each class, the percentage of its storage that the claims would take, or NONE.
+
+        On a node where they get any existing volume, what is to be provisioned does not count.
+        """
+        # By class: the claims' sizes, the storage that they are set against, and how many they are.
+        totals = {
+            each.storage_class: np.zeros((3, len(self._nodes)), np.int64) for each in self._unbound
+        }
+        provisions_all = self._everywhere.copy()
+        for claim, slots, volumes in self._matches:
+            found = slots != NONE
+            provisions_all &= ~found
+            requested, capacity, count = totals[claim.storage_class]
+            requested[found] += min(claim.size, _MOST_BYTES)
+            capacity += _sizes(volumes, slots)
+            count += found
+        for claim, _ in self._in_provisioning_order():
+            capacities = self._inventory.capacities.get(claim.storage_class)
+            if capacities and self._needs_capacity(claim):
+                slots = capacities.smallest(claim.size)
+                found = provisions_all & (slots != NONE)
+                requested, capacity, count = totals[claim.storage_class]
+                requested[found] += min(claim.size, _MOST_BYTES)
+                capacity[found] = _sizes(capacities.items, slots)[found]
+                count += found
+        return [
+            np.where(count > 0, _percent(requested, capacity), NONE)
+            for requested, capacity, count in totals.values()
+        ]
+
     def _check_bound(self, claim: PersistentVolumeClaim) -> Iterator[Obstacle]:
         volume = self._inventory.volumes.get(claim.spec.volume_name)
         if volume is None:
@@ -108,16 +146,27 @@ class Matching:
         return matches
 
     def _check_unbound(self) -> Iterator[Obstacle]:
-        provisioning = [claim for claim in self._unbound if claim.selected_node is not None]
-        for claim in provisioning:
-            elsewhere = ~self._nodes.named([claim.selected_node or ""])
-            yield Obstacle(Why.OTHER_NODE_SELECTED, _NONE_TO_BIND, claim, elsewhere)
-        for claim in provisioning:
-            yield from self._check_provisioning(
-                claim, self._nodes.named([claim.selected_node or ""])
-            )
-        for claim, slots, _ in self._matches:
-            yield from self._check_provisioning(claim, slots == NONE)
+        provisioning = self._in_provisioning_order()
+        for claim, needed in provisioning:
+            if claim.selected_node is not None:
+                yield Obstacle(Why.OTHER_NODE_SELECTED, _NONE_TO_BIND, claim, ~needed)
+        for claim, needed in provisioning:
+            yield from self._check_provisioning(claim, needed)
+
+    def _in_provisioning_order(self) -> list[tuple[PersistentVolumeClaim, BoolArray]]:
+        """Each unbound claim, with the nodes on which its volume would have to be made."""
+        return [
+            (claim, self._nodes.named([claim.selected_node]))
+            for claim in self._unbound
+            if claim.selected_node is not None
+        ] + [(claim, slots == NONE) for claim, slots, _ in self._matches]
+
+    def _needs_capacity(self, claim: PersistentVolumeClaim) -> bool:
+        storage_class = self._inventory.classes.get(claim.storage_class)
+        driver = self._inventory.drivers.get(storage_class.provisioner) if storage_class else None
+        return bool(
+            driver and driver.spec.storage_capacity and "storage" in claim.spec.resources.requests
+        )
 
     def _check_provisioning(
         self, claim: PersistentVolumeClaim, needed: BoolArray
@@ -132,8 +181,7 @@ class Matching:
                 Why.TOPOLOGY_NOT_ALLOWED, _NONE_TO_BIND, claim, needed & ~allowed, affinity
             )
             needed = needed & allowed
-        driver = self._inventory.drivers.get(storage_class.provisioner)
-        if driver and driver.spec.storage_capacity and "storage" in claim.spec.resources.requests:
+        if self._needs_capacity(claim):
             if capacities := self._inventory.capacities.get(storage_class.name):
                 needed = needed & (capacities.smallest(claim.size) == NONE)
             yield Obstacle(Why.NO_CAPACITY, _NO_CAPACITY, claim, needed)
@@ -147,12 +195,12 @@ def affinity_obstacles(
     if plugin is None:
         if affinity is not None:
             yield Obstacle(
-                Why.AFFINITY_MISMATCH, _WRONG_NODE, claim, ~nodes.matching(affinity), affinity
+                Why.AFFINITY_MISMATCH, WRONG_NODE, claim, ~nodes.matching(affinity), affinity
             )
         return
     migrated = nodes.take(inventory.migrations.declared(plugin))
     yield Obstacle(
-        Why.AFFINITY_MISMATCH, _WRONG_NODE, claim, ~(nodes.matching(affinity) | migrated), affinity
+        Why.AFFINITY_MISMATCH, WRONG_NODE, claim, ~(nodes.matching(affinity) | migrated), affinity
     )
     try:
         affinity = translated_affinity(volume, plugin)
@@ -161,7 +209,17 @@ def affinity_obstacles(
         yield Obstacle(Why.UNTRANSLATABLE, status, claim, migrated)
     else:
         outside = migrated & ~nodes.matching(affinity)
-        yield Obstacle(Why.AFFINITY_MISMATCH, _WRONG_NODE, claim, outside, affinity)
+        yield Obstacle(Why.AFFINITY_MISMATCH, WRONG_NODE, claim, outside, affinity)
+
+
+def _sizes(items: Sequence[PersistentVolume | CSIStorageCapacity], slots: IntArray) -> IntArray:
+    used, positions = np.unique(slots, return_inverse=True)
+    sizes = [0 if slot == NONE else min(items[slot].size, _MOST_BYTES) for slot in used.tolist()]
+    return np.array(sizes, np.int64)[positions]
+
+
+def _percent(part: IntArray, whole: IntArray) -> IntArray:
+    return np.where(part >= whole, 100, part * 100 // np.maximum(whole, 1))
 
 
 def _first_on_each_node(obstacles: list[Obstacle]) -> Iterator[Obstacle]:

@@ -32,6 +32,9 @@ _CLAIM_TAKEN = Status.unschedulable(
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
     "already in-use by another pod"
 )
+_OLD_CLAIM_TAKEN = Status.unschedulable(
+    "node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode"
+)
 _NO_STATE = Status.error('cannot read "PreFilterVolumeRestrictions" from cycleState')
 
 
@@ -57,6 +60,8 @@ class VolumeRestrictions(Plugin):
 
     def setup(self) -> None:
         cluster = self.handle.cluster
+        old_reason = self.handle.features.old_single_pod_claim_reason
+        self._claim_taken = _OLD_CLAIM_TAKEN if old_reason else _CLAIM_TAKEN
         self._claims = cluster.objects(PersistentVolumeClaim)
         self._disk_users = cluster.tally(_held)
         self._claim_users = cluster.tally(_claims_used)
@@ -109,7 +114,8 @@ class VolumeRestrictions(Plugin):
                 if not (pods := self._mentions[name, nth]):
                     break
                 conflicts += nodes.count_change(pods)
-        return [_DISK_TAKEN.where(disk_taken), _CLAIM_TAKEN.where((conflicts > 0) & ~disk_taken)]
+        claim_taken = (conflicts > 0) & ~disk_taken
+        return [_DISK_TAKEN.where(disk_taken), self._claim_taken.where(claim_taken)]
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for name in dict.fromkeys(named_claims(pod)):

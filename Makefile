@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
+# The release of the real kube-scheduler that `make differential` compares with: 1.32, 1.33 or 1.34.
+VERSION ?= 1.34
+
 .PHONY: demo test lint differential bench
 
 demo: .venv/installed
@@ -19,7 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 differential: .venv/installed-dev
-	$(BIN)/python -m tests.differential --probes 2000 $(ARGS)
+	$(BIN)/python -m tests.differential --probes 2000 --kubernetes-version $(VERSION) $(ARGS)
 	$(BIN)/python -m tests.stories --stories 200 $(STORY_ARGS)
 
 bench: .venv/installed-dev

@@ -10,7 +10,10 @@ from pathlib import Path
 import click
 import yaml
 
+from kubesched import Features
 from kubesched.sandbox import ApiError
+from kubesched.sandbox.binaries import VERSIONS, find_binaries
+from kubesched.scheduler.release import ReleaseOptions
 from tests.differential.generator import FAMILIES, PROBES_PER_CASE, generate
 from tests.differential.recorder import recording
 from tests.differential.shrink import shrink
@@ -21,16 +24,20 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--probes", default=2000, help="How many pods to ask about.")
+@click.option("--kubernetes-version", "release", default="1.34", type=click.Choice(list(VERSIONS)))
+@click.option("--feature-gates", "gates", multiple=True, help="For both sides, such as Name=true.")
 @click.option("--seed", default=0)
 @click.option("--family", "families", multiple=True, type=click.Choice(list(FAMILIES)))
 @click.option("--case", "names", multiple=True, help="Only this case, such as spread-7-3.")
 @click.option("--save", type=_FOLDER, help="Write the recordings to this folder.")
 @click.option("--replay", type=_FOLDER, help="Compare with saved recordings; start nothing.")
 @click.option("--shrink", "seconds", default=60, help="Seconds in all to spend on shrinking.")
-def main(probes, seed, families, names, save, replay, seconds):
+def main(probes, release, gates, seed, families, names, save, replay, seconds):
     # Some probes make a plugin fail on purpose, which the scheduler would log.
     logging.disable(logging.ERROR)
-    families = families or list(FAMILIES)
+    gates = ReleaseOptions.read(release, gates).gates
+    has_devices = Features.of(release, gates).dynamic_resources
+    families = families or [each for each in FAMILIES if has_devices or each != "dra"]
     tally = Counter()
     if replay:
         for case in read_cases(replay):
@@ -39,7 +46,7 @@ def main(probes, seed, families, names, save, replay, seconds):
             ):
                 _compare(case, tally)
     else:
-        _run(names or _names(families, seed, probes), save, seconds, tally)
+        _run(names or _names(families, seed, probes), release, gates, save, seconds, tally)
     differing = tally.pop("differing", 0)
     if not tally:
         raise click.UsageError("No probe was selected.")
@@ -53,18 +60,18 @@ def _names(families, seed, probes):
     return [f"{families[i % len(families)]}-{seed}-{i // len(families)}" for i in cases]
 
 
-def _run(names, save, seconds, tally):
-    with recording() as record:
+def _run(names, release, gates, save, seconds, tally):
+    with recording(find_binaries(release), gates) as record:
         failures = []
         for name in names:
-            case = record(generate(name))
+            case = record(generate(name, release, gates))
             if save:
                 _save(case, save)
             if found := _compare(case, tally):
                 failures.append((name, found[0]))
         # A few small cases are worth more than many that are half shrunk.
         for name, difference in failures[: math.ceil(seconds / 60)]:
-            _show_small(record, generate(name), difference, min(seconds, 60))
+            _show_small(record, generate(name, release, gates), difference, min(seconds, 60))
 
 
 def _save(case, folder):

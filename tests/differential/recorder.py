@@ -14,6 +14,7 @@ from functools import partial
 
 from kubesched.sandbox import wait_until
 from tests.support.client import in_parallel
+from tests.support.conformance import features_of
 from tests.support.conformance_picks import devices_of
 from tests.support.control_plane import NEEDS_CONTROLLERS, ControlPlane
 from tests.support.plane import pod as plain_pod
@@ -39,10 +40,10 @@ _SETTINGS = {
 
 
 @contextmanager
-def recording(binaries=None):
+def recording(binaries, gates=None):
     """Starts a control plane, and yields a function from a generated case to a recorded one."""
     disabled = (*NEEDS_CONTROLLERS, *_UNWANTED_ADMISSION)
-    with ControlPlane(binaries=binaries, disabled_admission=disabled) as plane:
+    with ControlPlane(binaries=binaries, disabled_admission=disabled, feature_gates=gates) as plane:
         yield lambda draft: _record(plane, draft)
 
 
@@ -50,7 +51,7 @@ def _record(plane, draft):
     try:
         objects, pods = _load(plane.client, draft)
         with FaultProxy(plane) as proxy:
-            session = _Session(plane, proxy, draft["config"], objects)
+            session = _Session(plane, proxy, draft, objects)
             probes = [
                 session.ask(pod, probe["pod"])
                 for pod, probe in zip(pods, draft["probes"], strict=True)
@@ -106,7 +107,8 @@ def _address(obj):
 class _Session:
     """One kube-scheduler on one cluster."""
 
-    def __init__(self, plane, proxy, config, objects):
+    def __init__(self, plane, proxy, draft, objects):
+        config, self._features = draft["config"], features_of(draft)
         self._client, self._proxy, self._objects = plane.client, proxy, objects
         # Evictions, deallocations and status seem to succeed. All that would bind a pod fails,
         # which makes the scheduler forget it and release what it had reserved.
@@ -158,7 +160,9 @@ class _Session:
         """Returns None until the attempt has ended."""
         self.scheduler.check_running()
         writes = [r for r in self._proxy.requests[self._first_request :] if r.method != "GET"]
-        failure = next((r for r in writes if r.path == self._status_path), None)
+        # A nomination may be set or cleared by a write of its own.
+        own = (r for r in writes if r.path == self._status_path and b'"conditions"' in r.body)
+        failure = next(own, None)
         log = self._log()
         if failure is None:
             gates = {entry["plugin"] for entry in self._about(log, _GATED)} - {"SchedulingGates"}
@@ -171,7 +175,8 @@ class _Session:
             return {"outcome": "error", "message": condition["message"]}
         expect = {"outcome": "unschedulable", "feasible": [], "message": condition["message"]}
         if target := self._about(log, "the target node for the preemption is determined"):
-            if not self._about(log, "Async Preemption finished completely"):
+            finished = self._about(log, "Async Preemption finished completely")
+            if self._features.async_preemption and not finished:
                 return None
             deleted = [
                 r for r in self._proxy.requests[self._first_request :] if r.method == "DELETE"

@@ -63,7 +63,7 @@ def differences(case):
                 for field, *both in _compare_cycle(probe["expect"], answer)
             ]
         picks = probe["expect"].get("picks", {})
-        for each in unequal or _compare_picks(picks, objects, pod, config):
+        for each in unequal or _compare_picks(picks, objects, pod, case):
             found.append(Difference(pod.name, *each))
     return found
 
@@ -122,9 +122,12 @@ def _compare_details(expect, answer):
             yield field, expect[field], answer.get(field)
 
 
-def _compare_picks(picks, objects, pod, config):
+def _compare_picks(picks, objects, pod, case):
+    config, features = case["config"], features_of(case)
     for field, pick in (("volumes", volumes), ("devices", devices)):
-        if field in picks and (ours := pick(objects, pod, config, picks["node"])) != picks[field]:
+        if field not in picks:
+            continue
+        if (ours := pick(objects, pod, config, picks["node"], features)) != picks[field]:
             yield field, picks[field], ours
 
 

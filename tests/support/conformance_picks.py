@@ -6,25 +6,26 @@ controller runs, just as none did in the recording.
 
 import copy
 
+from kubesched.objects.features import DEFAULT_FEATURES
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
 
 _DEFAULTS = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 
 
-def volumes(objects, pod, config, node):
-    changed = _changes(objects, pod, config, node)
+def volumes(objects, pod, config, node, features=DEFAULT_FEATURES):
+    changed = _changes(objects, pod, config, node, features)
     return sorted(new.name for _, new in changed if new.KIND.name == "PersistentVolume")
 
 
-def devices(objects, pod, config, node):
+def devices(objects, pod, config, node, features=DEFAULT_FEATURES):
     # VolumeBinding's PreBind comes first, and would wait for the volume controller.
     config = copy.deepcopy(config or _DEFAULTS)
     for profile in config.setdefault("profiles", [{}]):
         profile.setdefault("plugins", {})["preBind"] = {"disabled": [{"name": "VolumeBinding"}]}
     return {
         new.key: devices_of(_allocation(new))
-        for old, new in _changes(objects, pod, config, node)
+        for old, new in _changes(objects, pod, config, node, features)
         if _allocation(new) is not None and _allocation(old) is None
     }
 
@@ -34,8 +35,8 @@ def devices_of(allocation):
     return ["{request} {driver}/{pool}/{device}".format(**result) for result in results]
 
 
-def _changes(objects, pod, config, node):
-    with Simulation(load_config(config)) as simulation:
+def _changes(objects, pod, config, node, features):
+    with Simulation(load_config(config, features=features)) as simulation:
         api, loop = simulation.api, simulation.loop
         # A nomination steers the pod to upstream's node, which may have won a tie.
         for obj in [*objects, pod.patched({"status": {"nominatedNodeName": node}})]:

@@ -33,11 +33,13 @@ FAMILIES = {
 PROBES_PER_CASE = 20
 
 
-def generate(name):
+def generate(name, release="1.34", gates=None):
     """Returns a case whose objects have not been through an API server and that expects nothing."""
-    draft = Draft(name)
+    draft = Draft(name, release, gates or {})
     family = FAMILIES[name.partition("-")[0]]
     features = [feature for feature, chance in family.items() if draft.chance(chance)]
+    if devices in features and not draft.features.dynamic_resources:
+        features.remove(devices)
     draft.populate(PROBES_PER_CASE, nominees=config not in features)
     for feature in features:
         # The more rules a pod has, the less often it fits anywhere and gets scored.

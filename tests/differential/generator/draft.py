@@ -3,6 +3,8 @@
 import datetime
 import random
 
+from kubesched import Features
+
 HOST = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 RACK = "example.com/rack"
@@ -18,8 +20,10 @@ NODE_LABELS = {
 
 
 class Draft(random.Random):
-    def __init__(self, name):
+    def __init__(self, name, release, gates):
         super().__init__(name)
+        self.release, self.gates = release, gates
+        self.features = Features.of(release, gates)
         self.name = name
         self.config = None
         self.objects = []
@@ -86,6 +90,8 @@ class Draft(random.Random):
     def case(self):
         return {
             "name": self.name,
+            "release": self.release,
+            "gates": self.gates,
             "config": self.config,
             "objects": self.objects + self.bound + self.nominees,
             "probes": [{"pod": pod} for pod in self.probes],

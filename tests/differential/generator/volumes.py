@@ -46,7 +46,7 @@ def _add_drivers(draft):
                 {"matchLabelExpressions": [{"key": ZONE, "values": draft.some(ZONES)}]}
             ]
     for index in range(draft.randint(1, 4)):
-        draft.add(
+        added = draft.add(
             _STORAGE,
             "CSIStorageCapacity",
             f"capacity-{index}",
@@ -59,6 +59,10 @@ def _add_drivers(draft):
             ),
             **draft.maybe(0.3, maximumVolumeSize=draft.one("5Gi", "50Gi")),
         )
+        if draft.features.storage_capacity_score:
+            # Of several that suit a node, upstream would score by any one.
+            added["nodeTopology"] = {"matchLabels": {ZONE: [*ZONES, "none"][index]}}
+            added.setdefault("capacity", "40Gi")
     for node in draft.nodes:
         name = node["metadata"]["name"]
         drivers = [

@@ -195,6 +195,21 @@ def test_a_blocked_drain_is_unchecked_in_the_next_question():
     assert (unfinished, following.ok) == ([["default/db"]], False)
 
 
+@pytest.mark.parametrize("name", ["end.json", "end.yaml"])
+def test_a_snapshot_keeps_what_was_unchecked(name, tmp_path):
+    guarded = running("db", "a", owner="StatefulSet/db"), budget("db", "db", minAvailable=1)
+    no_rule = {"apiVersion": "x.example/v1", "kind": "Cache", "metadata": {"name": "c"}}
+    given = kubesched.load(node("a"), node("b"), guarded, no_rule | {"spec": {"replicas": 3}})
+    for cluster, whats in (
+        (given, {"operator"}),
+        (given.simulate(drain="a").cluster, {"operator", "unfinished"}),
+    ):
+        cluster.snapshot(tmp_path / name)
+        listed = kubesched.load(tmp_path / name).simulate().unchecked
+        assert listed == cluster.simulate().unchecked
+        assert whats <= {each["what"] for each in listed}
+
+
 @pytest.mark.parametrize(
     ("keywords", "said"),
     [

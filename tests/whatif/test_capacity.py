@@ -1,5 +1,7 @@
 import pytest
 
+import kubesched
+from kubesched.questions import capacity
 from tests.support.manifests import manifest, node, one_per_node, pod, pod_spec, workload
 from tests.support.whatif import quota, running
 
@@ -86,6 +88,22 @@ def test_a_shape_that_does_not_help_is_given_with_its_own_cause(cli):
     data = cli.json("capacity", [*nodes, web], "--scale=web=2", "--nodes=a")
     assert data["nodes"] == 0
     assert [group["cause"] for group in data["stillPending"]] == ["maxSkew 1 for app=web over zone"]
+
+
+@pytest.mark.parametrize(("big", "nodes", "trials"), [(5, 0, 3), (4, 17, 12)])
+def test_the_search_stops_early_only_if_no_number_of_nodes_helps(big, nodes, trials, monkeypatch):
+    """Small pods take a part of each of the first new nodes."""
+    tried, try_nodes = [], capacity._try_nodes
+
+    def counted(*arguments):
+        tried.append(arguments[-1])
+        return try_nodes(*arguments)
+
+    monkeypatch.setattr(capacity, "_try_nodes", counted)
+    small = [pod(f"small-{number}", cpu="100m", priority=1) for number in range(16)]
+    result = kubesched.load(node("n", cpu=2), small, pod("big", cpu=big)).capacity(nodes=node("s"))
+    assert (result.count, result.to_dict()["bounded"]) == (nodes, False)
+    assert len(tried) <= trials
 
 
 def test_the_count_of_nodes_is_bounded(cli):

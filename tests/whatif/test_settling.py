@@ -30,6 +30,29 @@ def test_so_does_a_scenario_that_starts_by_taking_a_node_away(action, cli):
     assert cli.json("simulate", [node("a"), pod("p")], scenario, GATE)["failures"] == {"lost": 1}
 
 
+@pytest.mark.parametrize(
+    ("change", "failures"),
+    [
+        ({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, ["lost"]),
+        ({"spec": {"taints": [{"key": "k", "effect": "NoExecute"}]}}, ["lost"]),
+        ({"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}}, ["pending"]),
+        ({"spec": {"unschedulable": True}}, ["pending"]),
+    ],
+)
+def test_a_first_patch_meets_the_pods_if_it_would_evict_them(change, failures, cli):
+    scenario = cli.scenario(
+        {"at": "0s", "patch": {"kind": "Node", "metadata": {"name": "a"}} | change}
+    )
+    assert list(cli.json("simulate", [node("a"), pod("p")], scenario, GATE)["failures"]) == failures
+
+
+def test_a_first_patch_of_a_template_rolls_out(cli):
+    change = {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}}
+    patch = {"kind": "Deployment", "metadata": {"name": "web"}} | change
+    data = cli.json("simulate", [*NODES, SPREAD], cli.scenario({"at": "0s", "patch": patch}), GATE)
+    assert data["failures"] == {"pending": 1, "stalled": 1}
+
+
 def test_beside_running_pods_only_the_option_settles(cli):
     objects = [node("a"), node("b", cpu=1), running("old", "b"), pod("new", cpu=2)]
     assert cli.json("simulate", objects, "--fail=a", GATE)["failures"] == {"pending": 1}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from kubesched.cluster import Cache
+from kubesched.framework import unchecked
 from kubesched.manifests import Manifests, with_kinds
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.listing import Listing
@@ -94,6 +95,9 @@ class ParsedSource:
         known = self._parsed.listing
         saved = {kind.name for kind in classes} | {rule.kind for rule in self.rules.saved}
         listing.add(Listing(set(filter(known.has, saved)), known.forbidden, version=known.version))
+        with unchecked.collecting(self._parsed.unchecked) as found:
+            list_unexpanded([each for each in self._parsed.unexpanded if each.kind not in saved])
+        listing.unchecked = found.entries
         yield from (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))
         for each in self._parsed.resources:
             kind = each.rule.kinds[0]._replace(api_version=each.raw["apiVersion"])

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests.kinds import Json
 from kubesched.objects import InputError
 
@@ -20,13 +21,16 @@ class Listing:
     """For a cluster that was written by hand and then simulated, so that it only looks dumped."""
     version: str = ""
     """The API server's, if it was asked."""
+    unchecked: list[Unchecked] = field(default_factory=list)
+    """What was open about the input that a snapshot was made from, and that it does not show."""
 
     def has(self, kind: str) -> bool:
         return self.everything or kind in self.listed
 
     def to_json(self) -> Json:
-        version = {"version": self.version} if self.version else {}
-        return {"listed": sorted(self.listed), "forbidden": sorted(self.forbidden)} | version
+        kinds = {"listed": sorted(self.listed), "forbidden": sorted(self.forbidden)}
+        others = {"version": self.version, "unchecked": self.unchecked}
+        return kinds | {key: value for key, value in others.items() if value}
 
     def add(self, other: "Listing") -> None:
         self.version = other.version or self.version

@@ -103,7 +103,8 @@ class _Loader:
                 self.add_entry(entry, source)
 
     def _end_list(self, source: Source, whole: Json) -> None:
-        self._listing.add(read_listing(whole, source.name))
+        self._listing.add(listing := read_listing(whole, source.name))
+        unchecked.extend(listing.unchecked)
         # Every server has this class, and a list that was written by hand does not.
         from_server = (PriorityClass, "", "system-node-critical") in self._given.objects
         if from_server and has_form_of_early_snapshot(whole):

@@ -137,12 +137,18 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
             return _try_nodes(simulation, question, shape, number)
 
     high = 0
-    while attempt(high).wants_more and high < bound:
-        high = min(max(1, 2 * high), bound)
-    best, low = attempt(high), -1
+    while (best := attempt(high)).wants_more and high < bound:
+        more = min(max(1, 2 * high), bound)
+        # Other pods may use up a few new nodes. If one for every pod is no better, none is.
+        plenty = min(max(more, best.placed + best.pending), bound)
+        if attempt(more).wants_more and all(best.matches(attempt(n)) for n in (more, plenty)):
+            best = attempt(plenty)._replace(wants_more=False)
+            break
+        high = more
+    low = -1
     while high - low > 1:
         middle = (low + high) // 2
-        if attempt(middle).placed >= best.placed and attempt(middle).pending <= best.pending:
+        if attempt(middle).matches(best):
             high = middle
         else:
             low = middle
@@ -180,6 +186,9 @@ class _NodeCountResult(NamedTuple):
     left: list[PendingGroup]
     wants_more: bool
     outcome: Outcome
+
+    def matches(self, other: "_NodeCountResult") -> bool:
+        return self.placed >= other.placed and self.pending <= other.pending
 
 
 def _try_nodes(

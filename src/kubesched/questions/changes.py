@@ -60,19 +60,9 @@ def make_question(
 ) -> Question:
     """`manifests` has the `kinds` already. `namespace` narrows the names that give none, and
     `subject` names the workload that the question is about."""
-    events: list[scenarios.ScenarioEvent] = []
-    if changes.scenario is not None:
-        document = read_document(
-            changes.scenario, scenarios.API_VERSION, scenarios.KIND, "scenario"
-        )
-        events, manifests = scenarios.parse_scenario(*document, manifests, kinds)
-    elif manifests.skipped[scenarios.KIND]:
-        log.warning("a Scenario among the files is not played. Give it with --scenario.")
     additions = [
         (read_shape(shape, manifests, "--add-nodes"), number) for shape, number in changes.add_nodes
     ]
-    if needs_nodes and not (additions or any(isinstance(each.subject, Node) for each in events)):
-        manifests.require_nodes()
     resources = Resources(manifests)
     scalings = _scalings(resources, changes, namespace)
     restarts: list[Object] = []
@@ -90,6 +80,16 @@ def make_question(
     if subject and (resource := resources.find(subject, namespace, "WORKLOAD")):
         resources.sizes(resource)
     manifests = resources.manifests
+    events: list[scenarios.ScenarioEvent] = []
+    if changes.scenario is not None:
+        document = read_document(
+            changes.scenario, scenarios.API_VERSION, scenarios.KIND, "scenario"
+        )
+        events, manifests = scenarios.parse_scenario(*document, manifests, kinds)
+    elif manifests.skipped[scenarios.KIND]:
+        log.warning("a Scenario among the files is not played. Give it with --scenario.")
+    if needs_nodes and not (additions or any(isinstance(each.subject, Node) for each in events)):
+        manifests.require_nodes()
     list_unexpanded(manifests.unexpanded)
     # Of the input's own nodes, so that a selector does not take added ones too.
     nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]

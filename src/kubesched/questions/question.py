@@ -83,16 +83,21 @@ def scale(simulation: Simulation, workload: Object, replicas: int) -> None:
 
 
 def _would_test_nothing(question: Question) -> bool:
-    """Whether nodes are taken away at the start, from an input that has no running pod."""
+    """Whether running pods are to be moved or replaced at the start, in an input that has none."""
+    objects = question.manifests.objects
     at_once = takewhile(lambda event: not event.at, question.events)
-    if not (question.drained or question.failed or any(map(_takes_nodes_away, at_once))):
+    if not (question.drained or question.failed or any(map(_moves_pods, at_once))):
         return False
-    pods = (obj for obj in question.manifests.objects if isinstance(obj, Pod))
-    return not any(pod.spec.node_name and not pod.finished for pod in pods)
+    return not any(isinstance(p, Pod) and p.spec.node_name and not p.finished for p in objects)
 
 
-def _takes_nodes_away(event: ScenarioEvent) -> bool:
+def _moves_pods(event: ScenarioEvent) -> bool:
     is_node = isinstance(event.subject, Reference) and event.subject.cls is Node
+    match event.patch:
+        case {"spec": {"template": _}} | {"status": {"conditions": _}}:
+            return True
+        case {"spec": {"taints": [*taints]}}:
+            return any(isinstance(t, dict) and t.get("effect") == "NoExecute" for t in taints)
     return event.action in ("drain", "fail") or (event.action == "delete" and is_node)
 
 

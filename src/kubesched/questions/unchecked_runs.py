@@ -18,6 +18,7 @@ from kubesched.questions.coverage import (
     claim_names,
 )
 from kubesched.questions.unchecked_pods import PodChecks, add_unseen, known_as
+from kubesched.simulate.controllers.provisioner import Provisioner
 from kubesched.simulate.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -35,10 +36,7 @@ def check_run(outcome: "Outcome", simulation: Simulation, manifests: Manifests) 
             _check_fit(outcome, simulation, coverage)
         _check_pods(outcome, simulation, coverage)
         _check_budgets(outcome, coverage, manifests)
-        if lucky := list(simulation.controllers.provisioner.pods_placed_by_luck()):
-            detail = "A new Immediate volume may be made where its pods get no node."
-            fix = "Give its class volumeBindingMode: WaitForFirstConsumer."
-            unchecked.add("volumes", detail, fix, map(known_as, lucky), kind="Immediate")
+        _check_volumes(outcome, simulation.controllers.provisioner, coverage)
         if outcome.added:
             add_unseen(coverage.unseen_daemon_sets)
         if outcome.cut_short is not None:
@@ -112,6 +110,19 @@ def _check_budgets(outcome: "Outcome", coverage: Coverage, manifests: Manifests)
         if kind := guarded.get(pod.annotations.get(RESOURCE_ANNOTATION, "")):
             detail = f"The operator of a new {kind} would make a {BUDGETS}, which is not modelled."
             unchecked.add("budgets", detail, "Add that budget with -f.", [known_as(pod)], kind=kind)
+
+
+def _check_volumes(outcome: "Outcome", provisioner: Provisioner, coverage: Coverage) -> None:
+    if lucky := provisioner.pods_placed_by_luck():
+        detail = "A new Immediate volume may be made where its pods get no node."
+        fix = "Give its class volumeBindingMode: WaitForFirstConsumer."
+        unchecked.add("volumes", detail, fix, map(known_as, lucky), kind="Immediate")
+    # For a cluster that is written by hand, the guess is how its volumes are defined.
+    for each in outcome.pod_outcomes if coverage.is_dump else ():
+        if (each.node or each.pending) and provisioner.rests_on_a_guess(each.pod, each.node):
+            detail = "No CSINode, volume or class shows which nodes a new volume would serve."
+            fix = "Add the output of `kubectl get csinodes,pv -o yaml` with -f."
+            unchecked.add("volumes", detail, fix, [known_as(each.pod)], kind="CSINode")
 
 
 def _check_unfinished(outcome: "Outcome", simulation: Simulation) -> None:

@@ -4,13 +4,20 @@ from datetime import datetime
 
 from kubesched.objects import Pod
 
-MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+
+
+def is_static(pod: Pod) -> bool:
+    return _MIRROR_ANNOTATION in pod.annotations or _has_owner(pod, "Node")
 
 
 def belongs_to_its_node(pod: Pod) -> bool:
-    """A DaemonSet's pod or a static one: it comes and goes with the node."""
-    kind = pod.controller.kind if pod.controller else ""
-    return MIRROR_ANNOTATION in pod.annotations or kind in ("DaemonSet", "Node")
+    """It comes and goes with the node."""
+    return _has_owner(pod, "DaemonSet") or is_static(pod)
+
+
+def _has_owner(pod: Pod, kind: str) -> bool:
+    return (owner := pod.controller) is not None and owner.kind == kind
 
 
 def is_active(pod: Pod | None) -> bool:

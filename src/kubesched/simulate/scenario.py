@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kubesched.framework import log
-from kubesched.manifests import Manifests, Parser, Refusal, limits
+from kubesched.framework import log, unchecked
+from kubesched.manifests import Manifests, Parser, Refusal, limits, load, with_kinds
 from kubesched.manifests.kinds import Json, known_classes
-from kubesched.objects import InputError, Object, Struct
+from kubesched.manifests.operators.resources import CustomResource
+from kubesched.objects import InputError, Namespace, Object, Struct
 from kubesched.objects.duration import parse_duration
 from kubesched.scheduler.strict import convert, suggestion
 
@@ -101,16 +102,13 @@ def parse_scenario(
         for typed, (index, as_given) in zip(document.events, given, strict=True)
         for event in reader.read(typed, as_given, f"{source}: events[{index}]")
     ]
-    for each in reader.parser.resources.values():
-        if each.rule.pods:
-            reason, fix = "a Scenario applies only built-in kinds", "Give it with -f."
-            reader.parser.leave_unexpanded(each.rule.kind, each.key, reason, fix, False)
     for warning in reader.parser.warnings:
         log.warning(warning)
     return sorted(events, key=lambda event: event.at), replace(
         manifests,
         refused=[*manifests.refused, *reader.refused],
         unexpanded=[*manifests.unexpanded, *reader.parser.unexpanded.values()],
+        resources=[*reader.resources.values()],
     )
 
 
@@ -118,6 +116,14 @@ class _ScenarioReader:
     def __init__(self, manifests: Manifests, kinds: Sequence[type[Object]]) -> None:
         self.parser = Parser(namespace=manifests.namespace, kinds=kinds, rules=manifests.rules)
         self.refused: list[Refusal] = []
+        self.resources = {each.identity: each for each in manifests.resources}
+        self._without_pods = [
+            each.raw
+            for each in manifests.resources
+            if not (each.rule.pods or (each.dumped and each.rule.autoscaler))
+        ]
+        """What a new resource may refer to or be bounded by, such as its runtime."""
+        self._kinds = kinds
         self._classes = {cls.KIND.name: cls for cls in kinds} | known_classes()
 
     def read(self, event: _EventSection, as_given: Json, place: str) -> Iterator[ScenarioEvent]:
@@ -151,32 +157,68 @@ class _ScenarioReader:
     def _arrivals(
         self, event: _EventSection, raw: Json, at: float, place: str
     ) -> Iterator[ScenarioEvent]:
+        run_for = None if event.run_for is None else _seconds(event.run_for, f"{place}.runFor")
+        if event.count is None and event.every is not None:
+            raise InputError(f"{place}.every: needs count. Say how many copies arrive.")
+        if event.count is not None and event.count < 1:
+            raise InputError(f"{place}.count: is {event.count}. Write 1 or more.")
+        every = 0 if event.every is None else _seconds(event.every, f"{place}.every")
+        _within_limit(at + every * ((event.count or 1) - 1), f"{place}.every")
         obj = self.parser.parse(raw, f"{place}.apply")
-        if obj is None:
-            self.parser.warnings.append(
-                f"{place}.apply: is left out, because kubesched does not simulate {raw['kind']}."
-            )
-            return
+        resource = self.parser.resources.popitem()[1] if self.parser.resources else None
         if mistyped := self.parser.take_refusals():
             self.refused += mistyped
             return
-        run_for = None if event.run_for is None else _seconds(event.run_for, f"{place}.runFor")
-        if run_for is not None and obj.KIND.name not in ("Pod", "Job"):
-            raise InputError(
-                f"{place}.runFor: only the pods of a Pod or a Job come to an end. "
-                f"To end a {obj.KIND.name}, add an event that deletes it."
+        if obj is None and not (resource and resource.rule.pods):
+            self.parser.warnings.append(
+                f"{place}.apply: is left out, because kubesched does not simulate {raw['kind']}."
             )
-        if event.count is None:
-            if event.every is not None:
-                raise InputError(f"{place}.every: needs count. Say how many copies arrive.")
-            yield ScenarioEvent(at, place, "apply", obj, run_for=run_for)
+            if resource and resource.rule.autoscaler:
+                detail, fix = (
+                    "An autoscaler that a Scenario applies is left out.",
+                    "Give it with -f.",
+                )
+                unchecked.add("autoscaler", detail, fix, [str(resource)], kind=resource.rule.kind)
             return
-        if event.count < 1:
-            raise InputError(f"{place}.count: is {event.count}. Write 1 or more.")
-        every = 0 if event.every is None else _seconds(event.every, f"{place}.every")
-        _within_limit(at + every * (event.count - 1), f"{place}.every")
-        for copy in range(event.count):
-            yield ScenarioEvent(round(at + every * copy, 6), place, "apply", obj, {}, run_for, copy)
+        for copy in range(event.count) if event.count else [None]:
+            made = self._expand(resource, copy) if resource else [obj] if obj else []
+            ending = [each for each in made if each.KIND.name in ("Pod", "Job")]
+            if run_for is not None and made and not ending:
+                raise InputError(
+                    f"{place}.runFor: only the pods of a Pod or a Job come to an end. "
+                    f"To end a {made[-1].KIND.name}, add an event that deletes it."
+                )
+            time, number = round(at + every * (copy or 0), 6), None if resource else copy
+            for each in made:
+                runs_for = run_for if each in ending else None
+                yield ScenarioEvent(time, place, "apply", each, run_for=runs_for, copy=number)
+
+    def _expand(self, resource: CustomResource, copy: int | None) -> list[Object]:
+        """What the operator makes of a new resource."""
+        # With a server's stamps, it would be taken for one whose pods a dump holds.
+        kept = ("name", "namespace", "labels", "annotations")
+        metadata = {key: value for key, value in resource.raw["metadata"].items() if key in kept}
+        if copy is not None:
+            metadata["name"] += f"-{copy}"
+        resource = replace(resource, raw=resource.raw | {"metadata": metadata, "status": None})
+        if resource.rule.scheduled or resource.identity in self.resources:
+            reason = "a Scenario can only add a new resource that starts at once"
+            self.parser.leave_unexpanded(
+                resource.rule.kind, resource.key, reason, "Give it with -f.", False
+            )
+            return []
+        try:
+            given = [*self._without_pods, resource.raw]
+            loaded = load(given, namespace=self.parser.namespace, rules=self.parser.rules)
+        except InputError as error:
+            raise InputError(f"{resource.place}: {error}") from error
+        self.resources |= {each.identity: each for each in loaded.resources if each.rule.pods}
+        self.parser.unexpanded |= {each[:2]: each for each in loaded.unexpanded}
+        self.parser.warnings += loaded.warnings
+        unchecked.extend(loaded.unchecked)
+        return [
+            obj for obj in with_kinds(loaded, self._kinds).objects if type(obj) is not Namespace
+        ]
 
     def _reference(self, name: _Name, place: str) -> Reference:
         if not name.kind or not name.name:

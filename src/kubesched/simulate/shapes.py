@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, Self
 
-from kubesched.objects import Node, Object
+from kubesched.objects import Node, Object, Pod, compile_selector, parse_amount
+from kubesched.objects.base import OwnerReference
 from kubesched.objects.lifecycle_taints import is_transient
 from kubesched.objects.node import HOSTNAME_LABEL
+from kubesched.objects.storage import CSIStorageCapacity, PersistentVolume
 from kubesched.simulate.controllers import Controllers
+from kubesched.simulate.readiness import is_static
 
 MAX_ADDED_NODES = 20_000
 
@@ -22,21 +25,16 @@ _KEY_OF_A_GROUP = re.compile(r"(pool|group|class|cluster|zone)[-_.]?(name|id)?$"
 class Shape:
     node: Node
     attached: tuple[Object, ...]
-    """Its CSINode and ResourceSlices, which hold its volume limits and its devices."""
+    """Its CSINode, ResourceSlices, static pods, and the capacity of its own disks when empty."""
     own_labels: frozenset[str]
     """The keys of the labels that name the node itself."""
 
     @classmethod
     def of(cls, node: Node, objects: Collection[Object]) -> Self:
-        attached = (
-            obj
-            for obj in objects
-            if (obj.KIND.name == "CSINode" and obj.name == node.name)
-            or (obj.KIND.name == "ResourceSlice" and _spec(obj).get("nodeName") == node.name)
-        )
         others = [obj for obj in objects if isinstance(obj, Node) and obj.name != node.name]
         own_labels = frozenset(key for key in node.labels if _names_the_node(key, node, others))
-        return cls(node, tuple(attached), own_labels)
+        attached = [obj for obj in objects if _belongs_to(node, obj, own_labels)]
+        return cls(node, tuple(_emptied(obj, node, objects) for obj in attached), own_labels)
 
     def add_to(self, controllers: Controllers, number: int) -> None:
         candidates = (f"{self.node.name[:50]}-new-{index}" for index in count(1))
@@ -44,33 +42,67 @@ class Shape:
         for name in islice(free, number):
             controllers.nodes.added.append(name)
             for obj in self.named(name):
-                controllers.apply(obj)
+                # A static pod runs whatever the API server's admission makes of it.
+                (controllers.api.add if isinstance(obj, Pod) else controllers.apply)(obj)
 
     def named(self, name: str) -> Iterator[Object]:
         """A node that has just joined: healthy, not cordoned, and with no image pulled."""
         node, raw = self.node, self.node.raw
-        labels = node.labels | dict.fromkeys(self.own_labels, name)
+        labels = node.labels | dict.fromkeys([*self.own_labels, HOSTNAME_LABEL], name)
         taints = [taint for taint in node.spec.taints if not is_transient(taint)]
         status = raw.get("status") or {}
         yield Node.from_dict(
             {
-                "metadata": {
-                    "name": name,
-                    "labels": labels | {HOSTNAME_LABEL: name},
-                    "annotations": node.annotations,
-                },
+                "metadata": {"name": name, "labels": labels, "annotations": node.annotations},
                 "spec": {"taints": taints},
-                "status": {
-                    key: status[key] for key in ("capacity", "allocatable") if key in status
-                },
+                "status": {key: status.get(key, {}) for key in ("capacity", "allocatable")},
             }
         )
         for obj in self.attached:
-            meta, spec = {"name": name, "annotations": obj.annotations}, _spec(obj)
-            if obj.KIND.name == "ResourceSlice":
-                meta["name"] = f"{name}-{obj.name}"
+            raw = {key: value for key, value in obj.raw.items() if key != "status"}
+            meta: dict[str, Any] = {
+                "name": name if obj.KIND.name == "CSINode" else f"{name}-{obj.name}",
+                "namespace": obj.namespace,
+                "labels": obj.labels,
+                "annotations": obj.annotations,
+            }
+            if isinstance(obj, CSIStorageCapacity):
+                matched = raw["nodeTopology"]["matchLabels"]
+                matched |= {key: labels[key] for key in matched}
+            elif isinstance(obj, Pod):
+                meta["name"] = f"{obj.name.removesuffix(f'-{node.name}')}-{name}"
+                meta["ownerReferences"] = [OwnerReference("v1", "Node", name, controller=True)]
+                raw["spec"]["nodeName"] = name
+            elif obj.KIND.name == "ResourceSlice":
+                spec = raw["spec"]
                 spec["nodeName"], spec["pool"]["name"] = name, f"{name}/{spec['pool']['name']}"
-            yield obj.from_dict({"metadata": meta, "spec": spec})
+            yield obj.from_dict(raw | {"metadata": meta})
+
+
+def _belongs_to(node: Node, obj: Object, own_labels: frozenset[str]) -> bool:
+    if isinstance(obj, Pod):
+        return obj.spec.node_name == node.name and is_static(obj) and not obj.finished
+    if isinstance(obj, CSIStorageCapacity) and obj.node_topology:
+        is_local = obj.node_topology.match_labels.keys() & {*own_labels, HOSTNAME_LABEL}
+        return bool(is_local) and compile_selector(obj.node_topology).matches(node.labels)
+    if obj.KIND.name == "ResourceSlice":
+        return _spec(obj).get("nodeName") == node.name
+    return obj.KIND.name == "CSINode" and obj.name == node.name
+
+
+def _emptied(obj: Object, node: Node, objects: Iterable[Object]) -> Object:
+    """A driver reports the room that the node's volumes have left."""
+    if not isinstance(obj, CSIStorageCapacity) or obj.capacity is None:
+        return obj
+    left = parse_amount("storage", obj.capacity)
+    whole = left + sum(
+        each.size
+        for each in objects
+        if isinstance(each, PersistentVolume) and each.storage_class == obj.storage_class_name
+        if (tied_to := each.spec.node_affinity.required) and tied_to.matches(node)
+    )
+    largest = {"maximumVolumeSize": str(whole)} if obj.largest_volume == left else {}
+    return obj.patched({"capacity": str(whole)} | largest)
 
 
 def _names_the_node(key: str, node: Node, others: Iterable[Node]) -> bool:

@@ -10,7 +10,7 @@ from kubesched.plugins.volumes.migration import plugin_of
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.readiness import is_ready
 
-_SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
+SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 _OTHER_DISKS = ("iscsi", "fc", "rbd", "vsphereVolume")
 
 
@@ -68,7 +68,7 @@ class AttachDetachController:
         claim = self._api.find(PersistentVolumeClaim, name, namespace)
         volume = self._api.find(PersistentVolume, claim.spec.volume_name) if claim else None
         modes = volume.spec.access_modes if volume else ()
-        if volume is None or not modes or _SHARED_MODES.intersection(modes):
+        if volume is None or not modes or SHARED_MODES.intersection(modes):
             return False
         if volume.spec.csi is None:
             return bool(plugin_of(volume.spec) or json_of(volume)["spec"].keys() & _OTHER_DISKS)

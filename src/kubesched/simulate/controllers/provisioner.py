@@ -1,19 +1,21 @@
 """Stands in for every storage driver. It fails only where a driver reports too little room."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kubesched.framework import log
 from kubesched.manifests.identity import digest
 from kubesched.manifests.kinds import Json
-from kubesched.objects import Node, Object, Pod
+from kubesched.manifests.node_admission import refusal_by_node
+from kubesched.objects import Node, Pod
 from kubesched.objects.node import ZONE_LABEL
-from kubesched.objects.pod import requested_by
 from kubesched.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubesched.plugins.volumes.claims import claim_name
 from kubesched.plugins.volumes.migration import PLUGINS
-from kubesched.plugins.volumes.topology import class_affinity
+from kubesched.plugins.volumes.topology import class_affinity, label_keys, volume_affinity
+from kubesched.simulate.controllers.attachments import SHARED_MODES
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.storage_capacity import StorageCapacities
 from kubesched.simulate.readiness import is_active
@@ -24,26 +26,35 @@ _Round = tuple[str, int]
 """Names the claims that a driver gives a topology each: one round of a StatefulSet's members."""
 
 _CLAIM_OF_A_SET = re.compile(r"(?:.*-)?([^-]*)-([0-9]{1,9})")
+# On a volume whose topology the input did not show. It names the node that it was made for, if any.
+_GUESSED = "kubesched.io/guessed-topology"
 
 
 class Provisioner:
     def __init__(self, context: ControllerContext) -> None:
-        self._context = context
+        self._context, self._api = context, context.api
         self._capacities = StorageCapacities(context.api)
         self._keys_of_class: dict[str, list[str]] = {}
-        self._topologies_of_class: dict[str, dict[_Topology, list[Node]]] = {}
+        self._guessed: dict[str, str] = {}
+        """By claim, its volume's `_GUESSED`."""
+        self._topologies: dict[tuple[str, str], dict[_Topology, list[Node]]] = {}
         self._by_luck: dict[str, tuple[_Round, dict[_Topology, list[Node]]]] = {}
         """By claim, the topologies that its volume might as well have been made in."""
         self._taken: dict[tuple[_Round, _Topology], str] = {}
+        self._visitors: dict[tuple[_Round, _Topology], str] = {}
+        """The claims that were made in a topology, and that might have been in one still free."""
+        self._guests: defaultdict[str, list[tuple[Pod, float]]] = defaultdict(list)
+        """By node, the pods that might have come to it instead, and when each would have left."""
+        self._unsure: list[Pod] = []
         for kind in (Node, CSINode, StorageClass):
-            context.api.subscribe(kind, self._forget_topologies)
+            context.api.subscribe(kind, lambda old, new: self._topologies.clear())
 
     def learn_from(self, volume: PersistentVolume) -> None:
-        """New volumes of a class are tied to the same labels as those that it has."""
-        required = volume.spec.node_affinity.required
-        for term in required.node_selector_terms if required else ():
-            keys = [each.key for each in term.match_expressions]
-            self._keys_of_class.setdefault(volume.storage_class, keys)
+        """New volumes of a class are tied to the same labels as those that it has, or to none."""
+        if _GUESSED in volume.annotations and volume.spec.claim_ref:
+            self._guessed[volume.spec.claim_ref.key] = volume.annotations[_GUESSED]
+        elif not self._keys_of_class.get(volume.storage_class):
+            self._keys_of_class[volume.storage_class] = label_keys(volume_affinity(volume))
 
     def provision_on(
         self, node: Node, claim: PersistentVolumeClaim, storage_class: StorageClass
@@ -51,19 +62,19 @@ class Provisioner:
         """None if there is no room left there."""
         if not self._capacities.has_room(storage_class.name, node.labels, claim.size):
             return None
-        self._capacities.take(storage_class.name, node.labels, claim.size)
-        return self._create(claim, storage_class, self._topology(storage_class, node, ZONE_LABEL))
+        return self._create(claim, storage_class, node, ZONE_LABEL)
 
     def provision_anywhere(
         self, claim: PersistentVolumeClaim, storage_class: StorageClass, pods: Sequence[Pod]
     ) -> PersistentVolume | None:
         """A driver picks a topology with no regard to the claim's `pods`. So that no answer
         rests on its luck, the one that suits the fewest of them is taken."""
-        key, name, topologies = claim.key, storage_class.name, self._topologies(storage_class)
+        guess = "" if SHARED_MODES.intersection(claim.spec.access_modes) else ZONE_LABEL
+        key, topologies = claim.key, self._allowed_topologies(storage_class, guess)
         choices = [
             topology
             for topology, nodes in topologies.items()
-            if self._capacities.has_room(name, nodes[0].labels, claim.size)
+            if self._capacities.has_room(storage_class.name, nodes[0].labels, claim.size)
         ]
         if not choices:
             return None
@@ -82,50 +93,61 @@ class Provisioner:
                 claim=claim.key,
                 topology=",".join(map("=".join, worst)),
             )
-        if len(choices) > 1:
-            others = {each: topologies[each] for each in choices if each != worst}
+        if others := {each: topologies[each] for each in choices if each != worst}:
             self._by_luck[key] = its_round, others
             self._taken[its_round, worst] = key
-        self._capacities.take(name, topologies[worst][0].labels, claim.size)
-        return self._create(claim, storage_class, worst)
+            self._api.subscribe(Pod, self._pod_changed)
+        return self._create(claim, storage_class, topologies[worst][0], guess)
 
-    def pods_placed_by_luck(self) -> Iterator[Pod]:
-        """Those that are not sure of a node, had their new volumes been made elsewhere.
+    def rests_on_a_guess(self, pod: Pod, node_name: str | None) -> bool:
+        """A volume serves the node that it was made for. Where else it does is not known."""
+        claims = _claims_of(pod) if self._guessed else ()
+        return any(self._guessed.get(key, node_name) != node_name for key in claims)
 
-        Each must fit in every other topology, beside what runs there and the others that may come.
+    def pods_placed_by_luck(self) -> list[Pod]:
+        """Those that were not sure of a node, had their new volumes been made elsewhere.
+
+        Ask once, when the simulation has ended. A pod that ended earlier was judged then.
         """
-        guests: defaultdict[str, list[Pod]] = defaultdict(list)
-        taken = dict(self._taken)
-        for pod in self._context.api.objects(Pod) if self._by_luck else ():
-            keys = [f"{pod.namespace}/{claim_name(pod, each)}" for each in pod.spec.volumes]
-            lucky = [key for key in keys if key in self._by_luck]
-            if not (lucky and pod.spec.node_name and is_active(pod)):
-                continue
-            its_round, others = self._by_luck[lucky[0]]
-            is_sure = not _has_rules_beyond_room(pod) and self._share_a_topology(pod, lucky)
-            for topology, nodes in others.items() if is_sure else ():
-                # Of one round, only one claim can come to a topology.
-                if taken.setdefault((its_round, topology), lucky[0]) == lucky[0]:
-                    host = next((n for n in nodes if self._fits(pod, n, guests[n.name])), None)
-                    if host is None:
-                        is_sure = False
-                        break
-                    guests[host.name].append(pod)
-            if not is_sure:
-                yield pod
+        pods = filter(is_active, self._api.objects(Pod) if self._by_luck else ())
+        return self._unsure + [pod for pod in pods if not self._is_sure(pod, math.inf)]
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        ends = is_active(old) and not is_active(new)
+        if old and ends and not self._is_sure(old, int(self._api.clock.wall().timestamp())):
+            self._unsure.append(old)
+
+    def _is_sure(self, pod: Pod, leaves_at: float) -> bool:
+        """It must fit in every other topology, beside what runs there and what else may come."""
+        lucky = [key for key in _claims_of(pod) if key in self._by_luck]
+        if not (lucky and pod.spec.node_name):
+            return True
+        if _has_rules_beyond_one_node(pod) or not self._share_a_topology(pod, lucky):
+            return False
+        its_round, others = self._by_luck[lucky[0]]
+        since = pod.status.start_time.timestamp() if pod.status.start_time else 0
+        for topology, nodes in others.items():
+            # Of one round, only one claim can come to a topology.
+            place = its_round, topology
+            if (self._taken.get(place) or self._visitors.setdefault(place, lucky[0])) == lucky[0]:
+                host = next((node for node in nodes if self._fits(pod, node, since)), None)
+                if host is None:
+                    return False
+                self._guests[host.name].append((pod, leaves_at))
+        return True
 
     def _share_a_topology(self, pod: Pod, lucky: list[str]) -> bool:
         """Whether all the pod's volumes that are tied to nodes would be made in the same place."""
-        api, turns = self._context.api, set()
-        for name in filter(None, (claim_name(pod, each) for each in pod.spec.volumes)):
-            claim = api.find(PersistentVolumeClaim, name, pod.namespace)
-            volume = api.find(PersistentVolume, claim.spec.volume_name) if claim else None
+        turns = set()
+        for key in _claims_of(pod):
+            claim = self._api.find(PersistentVolumeClaim, key.partition("/")[2], pod.namespace)
+            volume = self._api.find(PersistentVolume, claim.spec.volume_name) if claim else None
             if claim and volume and volume.spec.node_affinity.required:
-                turns.add(_turn_of(claim) if claim.key in lucky else None)
+                turns.add(_turn_of(claim) if key in lucky else None)
         return len(turns) < 2
 
     def delete(self, volume: PersistentVolume) -> None:
-        self._context.api.remove(volume)
+        self._api.remove(volume)
         required = volume.spec.node_affinity.required
         terms = required.node_selector_terms if required else ()
         rules = terms[0].match_expressions if terms else ()
@@ -133,8 +155,9 @@ class Provisioner:
         self._capacities.take(volume.storage_class, labels, -volume.size)
 
     def _create(
-        self, claim: PersistentVolumeClaim, storage_class: StorageClass, topology: _Topology
+        self, claim: PersistentVolumeClaim, storage_class: StorageClass, node: Node, guess: str
     ) -> PersistentVolume:
+        self._capacities.take(storage_class.name, node.labels, claim.size)
         name, provisioner = f"pvc-{claim.uid}", storage_class.provisioner
         spec = {
             "accessModes": claim.spec.access_modes,
@@ -146,50 +169,54 @@ class Provisioner:
             "volumeAttributesClassName": claim.spec.volume_attributes_class_name,
             "volumeMode": claim.spec.volume_mode,
         }
-        if topology:
+        if topology := self._topology(storage_class, node, guess):
             rules = [{"key": key, "operator": "In", "values": [value]} for key, value in topology]
             term = {"matchExpressions": rules}
             spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
-        meta = {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": provisioner}}
+        annotations = {"pv.kubernetes.io/provisioned-by": provisioner}
+        if self._keys(storage_class, node) is None:
+            annotations[_GUESSED] = claim.selected_node or ""
+        meta = {"name": name, "annotations": annotations}
         return self._context.create(PersistentVolume, {"metadata": meta, "spec": spec})
 
-    def _fits(self, pod: Pod, node: Node, guests: Sequence[Pod] = ()) -> bool:
-        if not pod.selects(node) or pod.untolerated(node.spec.taints) or node.spec.unschedulable:
+    def _fits(self, pod: Pod, node: Node, since: float = 0) -> bool:
+        """The kubelet lets pass what only the scheduler minds: taints, and unknown resources."""
+        is_closed = node.spec.unschedulable or pod.untolerated(node.spec.taints)
+        if is_closed or not pod.needs.keys() <= node.allocatable.keys():
             return False
-        staying = [each for each in self._context.kubelet.pods_on(node.name) if is_active(each)]
-        staying += guests
-        room = node.allocatable
-        return len(staying) < room.get("pods", 0) and all(
-            requested_by(staying, resource) + amount <= room.get(resource, 0)
-            for resource, amount in pod.needs.items()
-        )
+        staying = [*filter(is_active, self._context.kubelet.pods_on(node.name))]
+        staying += (guest for guest, leaves_at in self._guests[node.name] if leaves_at > since)
+        return not refusal_by_node(pod, node, staying)
 
-    def _forget_topologies(self, old: Object | None, new: Object | None) -> None:
-        self._topologies_of_class.clear()
-
-    def _topologies(self, storage_class: StorageClass) -> dict[_Topology, list[Node]]:
+    def _allowed_topologies(
+        self, storage_class: StorageClass, guess: str
+    ) -> dict[_Topology, list[Node]]:
         """Those that the class allows, with their nodes; where the driver runs, if that shows."""
-        if storage_class.name not in self._topologies_of_class:
+        if (storage_class.name, guess) not in self._topologies:
             allowed, driver = class_affinity(storage_class), _driver_of(storage_class)
-            nodes = self._context.api.objects(Node)
+            nodes = self._api.objects(Node)
             with_driver = [node for node in nodes if self._driver_keys(node, driver) is not None]
             found: dict[_Topology, list[Node]] = {}
             for node in with_driver or nodes:
                 if allowed is None or allowed.matches(node):
-                    found.setdefault(self._topology(storage_class, node), []).append(node)
-            self._topologies_of_class[storage_class.name] = dict(sorted(found.items()))
-        return self._topologies_of_class[storage_class.name]
+                    found.setdefault(self._topology(storage_class, node, guess), []).append(node)
+            self._topologies[storage_class.name, guess] = dict(sorted(found.items()))
+        return self._topologies[storage_class.name, guess]
 
-    def _topology(self, storage_class: StorageClass, node: Node, *last_resort: str) -> _Topology:
-        keys = self._driver_keys(node, _driver_of(storage_class))
-        if keys is None:
-            terms = storage_class.allowed_topologies
-            allowed = [each.key for term in terms for each in term.match_label_expressions]
-            keys = self._keys_of_class.get(storage_class.name) or allowed or [*last_resort]
+    def _topology(self, storage_class: StorageClass, node: Node, guess: str) -> _Topology:
+        keys = self._keys(storage_class, node)
+        keys = [guess] if keys is None else keys
         return tuple((key, node.labels[key]) for key in dict.fromkeys(keys) if key in node.labels)
 
+    def _keys(self, storage_class: StorageClass, node: Node) -> list[str] | None:
+        """The labels that a volume of the class is tied to. None if the input does not show."""
+        if (keys := self._driver_keys(node, _driver_of(storage_class))) is not None:
+            return keys
+        learned = self._keys_of_class.get(storage_class.name)
+        return learned or label_keys(class_affinity(storage_class)) or learned
+
     def _driver_keys(self, node: Node, name: str) -> list[str] | None:
-        csi_node = self._context.api.find(CSINode, node.name)
+        csi_node = self._api.find(CSINode, node.name)
         if csi_node is None or not csi_node.spec.drivers:
             return None
         for driver in filter(None, csi_node.raw["spec"]["drivers"]):
@@ -197,6 +224,11 @@ class Provisioner:
                 keys = driver.get("topologyKeys")
                 return list(map(str, keys)) if isinstance(keys, list) else []
         return None
+
+
+def _claims_of(pod: Pod) -> list[str]:
+    names = (claim_name(pod, each) for each in pod.spec.volumes)
+    return [f"{pod.namespace}/{name}" for name in names if name]
 
 
 def _driver_of(storage_class: StorageClass) -> str:
@@ -217,13 +249,12 @@ def _round_of(claim: PersistentVolumeClaim, topologies: int) -> _Round:
     return claim.key, -1
 
 
-def _has_rules_beyond_room(pod: Pod) -> bool:
-    """Whether other pods can keep it off a node that has room for it."""
+def _has_rules_beyond_one_node(pod: Pod) -> bool:
+    """Whether it can be kept off a node that its kubelet would admit it to."""
     spec = pod.spec
     spreads = (each.when_unsatisfiable for each in spec.topology_spread_constraints)
     terms = spec.affinity.pod_affinity.required + spec.affinity.pod_anti_affinity.required
-    ports = (port.host_port for each in spec.containers for port in each.ports)
-    return bool(terms or spec.resource_claims) or "DoNotSchedule" in spreads or any(ports)
+    return bool(terms or spec.resource_claims) or "DoNotSchedule" in spreads
 
 
 def reference_to(claim: PersistentVolumeClaim) -> Json:

@@ -30,7 +30,7 @@ rules:
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceclaims, resourceslices]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
     verbs: [list, watch]
   # Only with the Coscheduling plugin.
   - apiGroups: [scheduling.x-k8s.io]
@@ -61,10 +61,14 @@ rules:
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get, update]
 
-  # DynamicResources.
+  # DynamicResources. From 1.36 it makes and deletes claims for extended resources, and the server
+  # asks for resourceclaims/binding before it lets an allocation change.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get, update]
+    verbs: [get, update, create, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding]
+    verbs: [update, patch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
     verbs: [update]

@@ -60,17 +60,19 @@ class ClusterReader:
         return self._loop.run_until_complete(self._list(cls, namespace, field_selector))
 
     async def _get(self, cls: type[O], name: str, namespace: str) -> O | None:
-        path = resources.object_path(cls.KIND, name, namespace or self.namespace)
+        kind = await resources.newest_served(self._client, cls.KIND)
+        path = resources.object_path(kind, name, namespace or self.namespace)
         try:
             answer = await self._client.request("GET", path)
         except ApiError as error:
-            if error.code == 404 and await resources.is_served(self._client, cls.KIND):
+            if error.code == 404 and await resources.is_served(self._client, kind):
                 return None
-            raise await resources.classified(self._client, cls.KIND, error) from None
+            raise await resources.classified(self._client, kind, error) from None
         return resources.decode_one(cls, answer)
 
     async def _list(self, cls: type[O], namespace: str, field_selector: str) -> list[O]:
-        pages = resources.list_pages(self._client, cls.KIND, namespace, field_selector)
+        kind = await resources.newest_served(self._client, cls.KIND)
+        pages = resources.list_pages(self._client, kind, namespace, field_selector)
         return [
             each
             async for page in pages

@@ -127,6 +127,14 @@ async def classified(client: Client, kind: Kind, error: ApiError) -> ApiError:
     return Forbidden(403, str(error)) if error.code == 403 else error
 
 
+async def newest_served(client: Client, kind: Kind) -> Kind:
+    """The kind in the newest of its versions that the server has, or as it is if it has none."""
+    for api_version in kind.api_versions if kind.older_versions else ():
+        if await is_served(client, served := kind._replace(api_version=api_version)):
+            return served
+    return kind
+
+
 async def is_served(client: Client, kind: Kind) -> bool:
     try:
         discovery = decode_answer(await client.request("GET", _root(kind)), _Discovery)

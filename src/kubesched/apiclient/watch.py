@@ -20,6 +20,7 @@ from kubesched.apiclient.repair import UNREADABLE, decode_with_repair
 from kubesched.apiclient.resources import Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
+from kubesched.manifests.typos import unknown_spec_fields
 from kubesched.objects import Object, Pod
 
 # The server is asked to end each watch after about this long. So a connection that stays
@@ -65,6 +66,8 @@ class Watch:
         self.forbidden: Forbidden | None = None
         self.failing: tuple[float, ApiError] | None = None
         """When the current run of failures began, and the latest error."""
+        self._kind = cls.KIND
+        self._unknown_fields: set[str] = set()
         self._client = client
         self._sink = sink
         self._selector = resources.UNFINISHED_PODS if cls is Pod else ""
@@ -97,12 +100,14 @@ class Watch:
         started = time.monotonic()
         objects: list[Object] = []
         version, unreadable = "", set()
-        async for page in resources.list_pages(self._client, self.cls.KIND, "", self._selector):
+        self._kind = await resources.newest_served(self._client, self.cls.KIND)
+        async for page in resources.list_pages(self._client, self._kind, "", self._selector):
             for identifiers, obj in resources.decode_page(self.cls, page):
                 if obj is None:
                     unreadable.add(identifiers.key)
                 else:
                     objects.append(obj)
+                    self._warn_of_unknown_fields(obj)
             version = page.metadata.resource_version
         self._sink.replace(self.cls, objects, unreadable)
         self._version, self._listed_at, self._served = version, started, True
@@ -111,7 +116,7 @@ class Watch:
     async def _watch(self) -> None:
         seconds = round(WATCH_SECONDS * random.uniform(1, 1.25))
         path = resources.with_query(
-            resources.collection_path(self.cls.KIND),
+            resources.collection_path(self._kind),
             watch="true",
             resourceVersion=self._version,
             allowWatchBookmarks="true",
@@ -123,7 +128,9 @@ class Watch:
         try:
             await self._client.request("GET", path, seconds=silence, stream=self._receive)
         except ApiError as error:
-            raise await resources.classified(self._client, self.cls.KIND, error) from None
+            if error.code == 404 and self._kind.older_versions:
+                raise ApiError(410, "the kind may have moved to another version") from None
+            raise await resources.classified(self._client, self._kind, error) from None
 
     def _receive(self, piece: bytes) -> None:
         # The list counts only once the watch answers, so a role that may not watch fails at once.
@@ -152,7 +159,20 @@ class Watch:
                 obj = self.cls.from_dict({"metadata": metadata})
             if obj is not None:
                 self._sink.notify(obj, deleted=deleted)
+                # Most events are changes to pods, whose spec gains no such field later.
+                if event.type == "ADDED" or (not deleted and type(obj) is not Pod):
+                    self._warn_of_unknown_fields(obj)
         return ids.resource_version
+
+    def _warn_of_unknown_fields(self, obj: Object) -> None:
+        for name in {each.name for each in unknown_spec_fields(obj)} - self._unknown_fields:
+            self._unknown_fields.add(name)
+            log.warning(
+                "A field is unknown to kubesched, and plays no part in its decisions",
+                kind=self._kind.name,
+                field=name,
+                example=obj.key,
+            )
 
     def _mark_not_served(self, as_of: float) -> None:
         if self._served:

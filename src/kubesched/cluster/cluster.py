@@ -10,7 +10,8 @@ from kubesched.cluster.podsets import PodSet, Query, Tally
 from kubesched.cluster.store import Listener, Store
 from kubesched.cluster.transaction import Transactions
 from kubesched.cluster.view import NodeInfo, Nodes
-from kubesched.objects import Object, Pod, Selector
+from kubesched.objects import Features, Object, Pod, Selector
+from kubesched.objects.features import DEFAULT_FEATURES
 
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
@@ -20,7 +21,8 @@ S = TypeVar("S")
 class ClusterView:
     """The side that plugins read. It changes only between scheduling cycles."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: Features = DEFAULT_FEATURES) -> None:
+        self.features = features
         self._tables = Tables()
         self._transactions = Transactions()
         self._stores: dict[type[Object], Store[Any]] = {}

@@ -31,10 +31,9 @@ class ClusterState(ClusterView):
         features: Features = DEFAULT_FEATURES,
     ) -> None:
         """`serves` tells the pods whose nominations count, and `caller` the plugin that runs."""
-        super().__init__()
+        super().__init__(features)
         self._tables.caller = caller
         self._serves = serves
-        self._features = features
         self._recounts = features.resize_compares_totals or not features.resize_counts_status
         self._assumed: set[str] = set()
         # Pods whose nomination was decided here. Their status only echoes it, late.
@@ -61,7 +60,7 @@ class ClusterState(ClusterView):
     def apply(self, reported: Object, *, deleted: bool = False) -> list[Change]:
         """Take a report from the server, and return what changed."""
         if self._recounts and isinstance(reported, Pod):
-            reported = reported.counted_with(self._features)
+            reported = reported.counted_with(self.features)
         store = self.objects(type(reported))
         old = store._version_of(reported)
         deleted = deleted or (isinstance(reported, Pod) and reported.finished)

@@ -40,6 +40,7 @@ from kubesched.questions.end_state import end_state
 from kubesched.questions.explain.answer import check_names, explain_all
 from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gate import Gate
+from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import by_cause
@@ -372,7 +373,7 @@ class LoadedCluster(Portable):
         needs_nodes: bool = True,
         subject: str | None = None,
     ) -> Question:
-        manifests = self._source.manifests(kinds)
+        manifests = with_gates_applied(self._source.manifests(kinds), config.features)
         warn_about_input(manifests, config)
         changes = settings.changes
         return make_question(

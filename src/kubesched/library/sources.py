@@ -16,6 +16,7 @@ from kubesched.questions.changes import list_unexpanded, warn_about_input
 from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
 from kubesched.questions.explain.subjects import ObjectName, Selection, select
 from kubesched.questions.explain.view import View
+from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.resources import for_explain
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.release import FoundVersion
@@ -83,6 +84,7 @@ class ParsedSource:
     ) -> tuple[View, Selection]:
         manifests = self.manifests([*kinds, CoreEvent, EventsApiEvent])
         manifests, names = for_explain(manifests, names, namespace)
+        manifests = with_gates_applied(manifests, config.features)
         targets = list(map(ObjectName.parse, names))
         warn_about_input(manifests, config)
         list_unexpanded(manifests.unexpanded)

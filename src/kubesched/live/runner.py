@@ -210,7 +210,7 @@ class Runner:
         if self._api is None:
             return
         lease = None if self._elector is None else self._elector.settings
-        if missing := await missing_permissions(self.client, lease):
+        if missing := await missing_permissions(self.client, lease, self.core.config.features):
             raise self._not_allowed([str(each) for each in missing])
 
     def _not_allowed(self, actions: list[str]) -> RunError:

@@ -298,7 +298,7 @@ _RULES_FOR_MANIFESTS: dict[str, _Rule] = {
     "Container.image": _check_rendered,
     "TemplateSpec.priorityClassName": _check_rendered,
     "TemplateSpec.nodeSelector": _check_rendered,
-    "Toleration.operator": _one_of("", "Equal", "Exists"),
+    "Toleration.operator": _one_of("", "Equal", "Exists", "Gt", "Lt"),
     "Toleration.effect": _one_of("", *_EFFECTS),
     "TopologySpreadConstraint.whenUnsatisfiable": _one_of("DoNotSchedule", "ScheduleAnyway"),
     "TopologySpreadConstraint.labelSelector": _check_selector,

@@ -60,7 +60,7 @@ def load(
 def with_kinds(manifests: Manifests, kinds: Iterable[type[Object]]) -> Manifests:
     """With the objects of more classes, such as those that plugins watch."""
     kinds = list(kinds)
-    wanted = {(cls.KIND.api_version, cls.KIND.name) for cls in kinds}
+    wanted = {(version, cls.KIND.name) for cls in kinds for version in cls.KIND.api_versions}
     parser = Parser(namespace=manifests.namespace, kinds=kinds)
     loader, rest = _Loader(parser), []
     for each in manifests.undecoded:

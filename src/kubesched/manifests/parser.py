@@ -101,8 +101,9 @@ class Parser:
         """The skipped objects that a rule covers."""
         self.namespace = namespace
         self._classes = {
-            (cls.KIND.api_version, cls.KIND.name): cls
+            (api_version, cls.KIND.name): cls
             for cls in (*kinds, *known_classes().values())
+            for api_version in cls.KIND.api_versions
         }
         self._typos = 0
         self._new_jobs: set[str] = set()

@@ -36,6 +36,7 @@ class Features:
     old_volume_affinity_reason: bool = _on(_releases(until="1.32"))
     oversized_request_is_unresolvable: bool = _on(_releases("1.34"))
     sidecar_ports: bool = _on(_releases("1.34"))
+    negative_namespace_selectors_match_all: bool = _on(_releases("1.34"))
     node_name_filters_first: bool = _on(_releases("1.37"))
     node_declared_features: bool = _on(_releases("1.36"), "NodeDeclaredFeatures", _releases("1.35"))
 

@@ -117,9 +117,10 @@ class Terms:
     def _scope(self, term: Term) -> frozenset[str] | None:
         if (selector := term.namespace_selector) is None:
             return term.namespaces
-        # Upstream also tries the incoming pod's namespace selectors on an empty set of labels,
+        # Some releases also try the incoming pod's namespace selectors on an empty set of labels,
         # so one that has only NotIn and DoesNotExist lets in every namespace.
-        if selector.matches({}):
+        tries_no_labels = self._cluster.features.negative_namespace_selectors_match_all
+        if not selector.requirements or (tries_no_labels and selector.matches({})):
             return None
         scope: frozenset[str] = self._selected.get(
             (selector, term.namespaces, self._namespaces.version),

@@ -2,10 +2,12 @@
 
 import json
 from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
 
 import kubesched
+from kubesched.questions.explain import explanation
 from kubesched.sandbox import wait_until
 from kubesched.sandbox.processes import free_port
 from tests.explain.test_workloads import (
@@ -191,6 +193,45 @@ def test_the_right_to_get_one_pod_is_enough_to_quote_it(plane, explain, user):
     assert explain.pod("p")["outcome"] == "unknown"
     assert "you may not list pods" in explain.run(status=1).stderr
     assert "there is no Pod default/q in the cluster" in explain.run("q", status=2).stderr
+
+
+def refused(message, reason="Unschedulable"):
+    return {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+
+
+def test_what_a_running_scheduler_says_outranks_this_configuration(plane, explain, monkeypatch):
+    def nowhere(reasons):
+        return refused(f"0/1 nodes are available: {reasons}. preemption: not helpful.")
+
+    spread = "1 node(s) didn't match pod topology spread constraints"
+    rows = {
+        "plugin": ({}, nowhere("1 is reserved"), "unknown"),
+        "plugin-and-room": ({"cpu": 9}, nowhere("1 Insufficient cpu, 1 is reserved"), "unknown"),
+        "setting": ({}, nowhere(spread), "unknown"),
+        "crash": ({}, refused("KeyError: 'tier'", "SchedulerError"), "unknown"),
+        "own-words": ({"schedulerName": "volcano"}, refused("the queue is full"), "unknown"),
+        "mistyped": ({"schedulerName": "volcanp"}, None, "unknown"),
+        "room-since": ({}, nowhere("1 Insufficient cpu"), "fits"),
+        "room": ({"cpu": 9}, nowhere("1 Insufficient cpu"), "unschedulable"),
+        "just-made": ({}, None, "fits"),
+    }
+    plane.client.create_many([node("a"), *(pod(name, **row[0]) for name, row in rows.items())])
+    for name, (_, condition, _) in rows.items():
+        if condition:
+            plane.client.patch_status("Pod", name, {"conditions": [condition]})
+    explain.with_flags("--kubeconfig", plane.kubeconfig)
+    monkeypatch.setattr(explanation, "_TIME_TO_BE_TRIED", timedelta(days=1))
+
+    answers = {each["pod"].removeprefix("default/"): each for each in explain.pods()}
+
+    assert {name: answers[name]["outcome"] for name in rows} == {n: r[2] for n, r in rows.items()}
+    assert answers["plugin"]["message"] == rows["plugin"][1]["message"]
+    assert answers["plugin"]["unexplained"]["finding"] == "its scheduler refuses it: is reserved"
+    assert answers["mistyped"]["unexplained"]["likelyCause"] == "a mistake for volcano"
+    assert answers["plugin-and-room"]["advice"] == []
+    assert "1 with no node that fits, 6 not to be judged and 2 fitting now" in explain.text()
+    monkeypatch.setattr(explanation, "_TIME_TO_BE_TRIED", timedelta(days=-1))
+    assert "default-scheduler is down or busy" in explain.text("just-made")
 
 
 def test_a_cluster_that_does_not_answer(plane, explain):

@@ -367,3 +367,33 @@ def test_a_name_in_another_namespace_is_suggested(explain, name):
     explain.on(*six_large_replicas())
 
     assert f"Did you mean default/{name}?" in explain.run(name, "-n", "shop", status=2).stderr
+
+
+def test_advice_is_verified_with_no_step_of_an_outside_plugin_from_reserve_on():
+    calls = []
+
+    def note(self, state, pod, node_name):
+        calls.append(pod.name)
+
+    steps = ("reserve", "unreserve", "permit", "pre_bind", "post_bind")
+    licence = type("Licence", (kubesched.Plugin,), dict.fromkeys((*steps, "bind"), note))
+    plugins = {
+        "multiPoint": {"enabled": [{"name": "Licence"}], "disabled": [{"name": "DefaultBinder"}]}
+    }
+    options = {"plugin": licence, "config": {"profiles": [{"plugins": plugins}]}}
+    cluster = kubesched.load(*six_large_replicas())
+
+    [answer] = cluster.explain("web-2", **options).to_dict()["pods"]
+
+    assert (calls, answer["advice"][0]["verifiedFor"]) == ([], "workload")
+    assert "without Reserve and Permit of Licence" in answer["notes"][-1]
+
+
+def test_on_a_large_cluster_a_cut_that_cannot_be_enough_is_not_simulated(explain, monkeypatch):
+    whole = explain.on(*six_large_replicas()).pod("web-2")
+    monkeypatch.setattr(rollouts, "_COSTLY_WORK", 0)
+
+    answer = explain.pod("web-2")
+
+    assert answer["advice"] == whole["advice"]
+    assert "3" not in [each["requests"][0]["to"] for each in answer["owner"]["insufficient"]]

@@ -2,9 +2,8 @@
 
 import pytest
 
-from kubesched.manifests import expand
-from kubesched.objects import Pod
 from kubesched.sandbox import ApiError, wait_until
+from kubesched.simulate.expansion import expand
 from tests.support.manifests import (
     dumped,
     load_objects,
@@ -206,29 +205,25 @@ def test_a_pod_written_by_hand_with_a_status_still_gets_its_defaults(tmp_path):
 
 def test_expanding_stops_at_the_quota_and_changes_nothing(tmp_path):
     web = workload("Deployment", "web", pod_spec(cpu=1), replicas=5)
-    objects = load_objects(tmp_path, web, quota({"cpu": 3})).objects
+    given = load_objects(tmp_path, web, quota({"cpu": 3}))
     for _ in range(2):
-        made = expand(objects[0], objects)
-        assert (len(made.pods), made.refusal.count) == (3, 2)
+        made = expand(given.objects[0], given)
+        assert len(made.pods) == 3
+        assert made.refusal.startswith("exceeded quota")
         assert {each.controller.uid for each in made.pods} == {made.others[0].uid}
 
 
 def test_more_pods_of_a_stateful_set_take_the_next_ordinals_and_claims(tmp_path):
     db = workload("StatefulSet", "db", volumeClaimTemplates=[claim("data", "1Gi")])
-    objects = load_objects(tmp_path, db, dumped(pod("db-0")), claim("data-db-1", "1Gi")).objects
-    made = expand(objects[0], objects, count=2)
+    given = load_objects(tmp_path, db, dumped(pod("db-0")), claim("data-db-1", "1Gi"))
+    made = expand(given.objects[0], given, count=2)
     assert [each.name for each in made.pods + made.others] == ["db-1", "db-2", "data-db-2"]
 
 
 def test_a_daemon_set_expands_to_the_nodes_that_it_fits(tmp_path):
     tainted = node("b", taints=[{"key": "gpu", "effect": "NoSchedule"}])
-    objects = load_objects(tmp_path, workload("DaemonSet", "agent"), node("a"), tainted).objects
-    (made,) = expand(objects[0], objects).pods
-    assert [name for name, each in of_kind(objects, "Node").items() if made.selects(each)] == ["a"]
-
-
-def test_copies_of_a_bound_pod_need_a_node(tmp_path):
-    objects = load_objects(tmp_path, dumped(pod("a", cpu=1, nodeName="n"))).objects
-    pods = expand(objects[0], objects, count=3).pods
-    assert all(isinstance(each, Pod) and not each.spec.node_name for each in pods)
-    assert len({each.name for each in pods}) == 3
+    given = load_objects(tmp_path, workload("DaemonSet", "agent"), node("a"), tainted)
+    (made,) = expand(given.objects[0], given).pods
+    assert [
+        name for name, each in of_kind(given.objects, "Node").items() if made.selects(each)
+    ] == ["a"]

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kubesched.manifests import expand, limits, load
+from kubesched.manifests import limits, load
 from kubesched.manifests.kinds import WORKLOAD_KINDS
 from kubesched.objects import InputError
+from kubesched.simulate.expansion import expand
 from tests.support.controllers import World
 from tests.support.manifests import load_objects, node, pod, pod_spec, workload
 
@@ -291,12 +292,12 @@ def test_no_value_of_the_wrong_type_ends_in_a_traceback(tmp_path):
     refused = 0
     for damaged in damaged_objects(80, seed=0):
         try:
-            objects = load_objects(tmp_path, *damaged, namespace="shop").objects
+            given = load_objects(tmp_path, *damaged, namespace="shop")
         except InputError:
             refused += 1
             continue
-        for obj in objects:
+        for obj in given.objects:
             if obj.KIND.name in WORKLOAD_KINDS:
-                expand(obj, objects)
+                expand(obj, given)
         World(tmp_path, *damaged, namespace="shop").close()
     assert 10 < refused < 70

@@ -68,8 +68,9 @@ def _samples(plugin: "type[Plugin]", args: Any, paths: tuple[str, ...]) -> "list
     if not paths:
         return []
     from kubesched import Pod
-    from kubesched.manifests import expand, load, with_kinds
+    from kubesched.manifests import load, with_kinds
     from kubesched.manifests.kinds import WORKLOAD_KINDS
+    from kubesched.simulate.expansion import expand
     from kubesched.testing.check import kinds_read_by
 
     kinds = kinds_read_by(plugin, args)
@@ -79,6 +80,6 @@ def _samples(plugin: "type[Plugin]", args: Any, paths: tuple[str, ...]) -> "list
     objects = list(manifests.objects)
     for obj in manifests.objects:
         if obj.KIND.name in WORKLOAD_KINDS and not isinstance(obj, Pod) and manifests.is_new(obj):
-            expansion = expand(obj, manifests.objects)
+            expansion = expand(obj, manifests)
             objects += (*expansion.pods, *expansion.others)
     return [obj for obj in objects if type(obj) in kinds]

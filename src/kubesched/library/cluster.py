@@ -426,7 +426,7 @@ class LoadedCluster(Portable):
                 evaluator.cancel_background()
                 if connections is not None:
                     loop.run_until_complete(connections.close())
-        advise_workloads(answer, view, evaluator.cluster, lambda: simulating(config, seed))
+        advise_workloads(answer, view, evaluator, seed)
         return ExplainResult(
             _features=config.features,
             warnings=warnings,

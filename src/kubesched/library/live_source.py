@@ -82,11 +82,13 @@ class LiveSource:
     ) -> tuple[View, Selection]:
         if any(_names_a_resource(name, self.rules) for name in names):
             source = ParsedSource(self.manifests(kinds))
-            return source.view(config, kinds, names, namespace or self._reader.namespace, scope)
+            view, selection = source.view(
+                config, kinds, names, namespace or self._reader.namespace, scope
+            )
+            return replace(view, live=True), selection
         targets = list(map(ObjectName.parse, names))
         with self._reader as reader:
-            view = read_view(reader, kinds, targets, namespace)
-            view.extended_resource_toleration = self._tolerate_extended
+            view = read_view(reader, kinds, targets, namespace, self._tolerate_extended)
             selection = select(view, targets, scope, namespace or reader.namespace)
             read_events(reader, view, [each.pod for each in selection.subjects[:_PODS_WITH_EVENTS]])
         if not targets and "Pod" in view.hidden:

@@ -2,20 +2,17 @@
 
 from kubesched.manifests.admission import Admission, Refusal, Refused
 from kubesched.manifests.documents import read_documents, to_yaml
-from kubesched.manifests.expansion import Expansion, expand
 from kubesched.manifests.loaded import Manifests
 from kubesched.manifests.loader import load, with_kinds
 from kubesched.manifests.parser import Parser, Unexpanded
 
 __all__ = [
     "Admission",
-    "Expansion",
     "Manifests",
     "Parser",
     "Refusal",
     "Refused",
     "Unexpanded",
-    "expand",
     "load",
     "read_documents",
     "to_yaml",

@@ -80,6 +80,15 @@ def _answer(page: Page, explanation: Explanation, limits: Limits) -> None:
         page.say(*who, " is Pending, but ", ("it has a node", GOOD), f": {pod.spec.node_name}.")
         page.say("The scheduler has done its part. Look at the kubelet, images and volumes.")
         return
+    if found := explanation.unexplained:
+        page.say(*who, " is Pending: ", (found.finding.rstrip("."), BAD), ".", limit=4)
+        page.say(
+            "That ",
+            ("cannot be judged from here", CAUTION),
+            f". Likely cause: {found.likely_cause}.",
+        )
+        page.verbatim("To settle it: ", (found.command, GOOD))
+        return
     if pod.spec.node_name:
         page.say(*who, " ran on " if pod.finished else " is on ", (pod.spec.node_name, GOOD), ".")
         who = ["Re-evaluated on today's state, as if it had just arrived, it"]
@@ -170,8 +179,9 @@ def _findings(page: Page, explanation: Explanation, limits: Limits) -> None:
             page.say(f"Once released, it would fit on {counted(fitting, 'node')} as things stand.")
         elif results:
             explain_nodes.groups(page, "Once released, it would meet", evaluation, limits)
-    elif evaluation.outcome == "unknown" and results:
-        explain_nodes.groups(page, "As far as can be seen", evaluation, limits)
+    elif evaluation.outcome == "unknown":
+        if any(each.cause_kinds != {"unknown"} for each in results.values()):
+            explain_nodes.groups(page, "As far as can be seen", evaluation, limits)
     elif evaluation.rejected_nodes:
         explain_nodes.groups(page, "Why each node refuses it", evaluation, limits)
         explain_nodes.nearest(page, evaluation, limits)

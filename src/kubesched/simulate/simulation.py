@@ -23,7 +23,7 @@ from kubesched.simulate.virtualtime import VirtualClock, VirtualLoop
 
 T = TypeVar("T")
 
-_EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
+EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
 _FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
 
@@ -45,7 +45,7 @@ class Simulation:
     ) -> None:
         """`timing` also measures extension points and plugins, for the metrics."""
         self.loop = VirtualLoop()
-        self.clock = VirtualClock(self.loop, _EPOCH)
+        self.clock = VirtualClock(self.loop, EPOCH)
         self.api = MemoryApi(self.loop, self.clock)
         self.outcomes = PodOutcomes(self.clock.now)
         try:
@@ -80,7 +80,7 @@ class Simulation:
         # Pods that start now must be the youngest, for preemption's and scale-downs' sake.
         times = (at for pod in pods for at in (pod.status.start_time, ready_since(pod)))
         self.clock.epoch = max(
-            [_EPOCH, *(at for at in times if at and at.tzinfo and _EPOCH < at < _FAR_FUTURE)]
+            [EPOCH, *(at for at in times if at and at.tzinfo and EPOCH < at < _FAR_FUTURE)]
         )
         for obj in manifests.objects:
             self.api.restore(obj)

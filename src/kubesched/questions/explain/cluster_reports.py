@@ -1,7 +1,9 @@
 """What the cluster itself has said about a pod."""
 
+import difflib
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -11,6 +13,30 @@ from kubesched.questions.explain.event_kinds import CoreEvent, latest_about
 from kubesched.questions.explain.view import View
 
 _NO_NODE = re.compile(r"0/\d+ nodes are available: (.*?)\.(?: |$)")
+
+# The reasons of default plugins that no setting brings about. If one of them does not hold today,
+# the cluster has changed since. Default constraints can give a pod the reason for spreading.
+_ANY_CONFIGURATION = re.compile(
+    r"Insufficient |Too many pods|no nodes available|were unschedulable|had untolerated taint"
+    r"|Pod's node affinity|plugin\(s\) \[NodeAffinity\]|free ports|pods? (anti-)?affinity rules"
+    r"|(?i:persistent ?volume|resourceclaim)|enough free storage|available (disk|volume zone)"
+    r"|non-existent pv|max volume count|allocate all claims"
+)
+_LEASES = "kubectl get leases -n kube-system"
+_SPREAD = "pod topology spread constraints"
+
+
+class Unexplained(NamedTuple):
+    """What a live cluster shows of a pod, and this configuration cannot account for."""
+
+    finding: str
+    """A clause about the pod."""
+    likely_cause: str
+    command: str
+    """The one that settles it."""
+
+    def to_json(self) -> dict[str, str]:
+        return {"finding": self.finding, "likelyCause": self.likely_cause, "command": self.command}
 
 
 class Statement(NamedTuple):
@@ -40,36 +66,70 @@ def disagreement(pod: Pod, evaluation: Evaluation) -> str:
         return "it fits now"
     if evaluation.outcome == "preempts" and not pod.status.nominated_node_name:
         return "preemption would make room"
-    ours = evaluation.reason_counts
-    if evaluation.outcome == "unschedulable" and _differ(ours, condition.message):
-        return "it finds other reasons"
+    if evaluation.outcome == "unschedulable" and recorded_reasons(pod):
+        said = _without_taints(condition.message)
+        is_new = any(_without_taints(each) not in said for each in evaluation.reason_counts)
+        if is_new or _not_found(pod, evaluation):
+            return "it finds other reasons"
     return ""
 
 
-def recorded_reasons(pod: Pod) -> list[str]:
-    """The reasons in the pod's condition, if it says that no node fits."""
+def unexplained_refusal(
+    pod: Pod, evaluation: Evaluation, *, configured: bool
+) -> Unexplained | None:
+    """For a pending pod of a live cluster, whose condition is the running scheduler's word."""
     condition = pod.condition("PodScheduled")
-    return sorted(_reasons(condition.message)) if condition else []
+    if condition is None or evaluation.outcome in ("gated", "unknown", "error"):
+        return None
+    if condition.reason == "SchedulerError":
+        finding = f"its scheduler fails on it: {condition.message}"
+    elif condition.reason == "Unschedulable":
+        unread = not recorded_reasons(pod) and evaluation.outcome != "unschedulable"
+        foreign = [
+            reason
+            for reason in ([condition.message] if unread else _not_found(pod, evaluation))
+            if not _ANY_CONFIGURATION.search(reason)
+            if not (_SPREAD in reason and pod.spec.topology_spread_constraints)
+        ]
+        if not foreign:
+            return None
+        finding = f"its scheduler refuses it: {', '.join(foreign)}"
+    else:
+        return None
+    cause = "a plugin or a setting that was not given here with --config and --plugin"
+    if configured:
+        cause = "a plugin that --config lacks, a step after the choice of a node, or a change since"
+    command = f"kubesched explain {shlex.quote(pod.key)} --scheduler https://LEADER:10259"
+    return Unexplained(finding, cause, command)
 
 
-def _differ(ours: Iterable[str], message: str) -> bool:
-    """A reason may hold commas and full stops, so those read from the message may be parts."""
-    theirs, ours = _reasons(message), list(map(_without_taints, ours))
-    return bool(theirs) and not (
-        all(reason in _without_taints(message) for reason in ours)
-        and all(any(part in reason for reason in ours) for part in theirs)
-    )
+def unserved(pod: Pod, served: Collection[str]) -> Unexplained:
+    """For a pod that no scheduler has tried. `served` has the names that some answer to."""
+    name = pod.spec.scheduler_name
+    cause = f"no scheduler named {name} is running"
+    if name in served:
+        cause = f"{name} is down or busy, or a plugin keeps the pod out of its queue"
+    elif close := difflib.get_close_matches(name, sorted(served), 1):
+        cause = f"a mistake for {close[0]}"
+    return Unexplained(f"it names the scheduler {name}, and none has tried it", cause, _LEASES)
+
+
+def recorded_reasons(pod: Pod) -> list[str]:
+    """If the pod's condition says that no node fits: its reasons, without their counts."""
+    condition = pod.condition("PodScheduled")
+    listed = condition and _NO_NODE.match(_without_taints(condition.message))
+    return sorted({re.sub(r"^\d+ ", "", each) for each in listed[1].split(", ")}) if listed else []
+
+
+def _not_found(pod: Pod, evaluation: Evaluation) -> list[str]:
+    """A reason may hold commas and full stops, so those read from a message may be parts."""
+    ours = _without_taints(evaluation.message or "")
+    return [reason for reason in recorded_reasons(pod) if reason not in ours]
 
 
 def _without_taints(text: str) -> str:
     """Older versions of kube-scheduler name the taint."""
     return re.sub(r"taint ?(\{.*?\}|\(s\))", "taint", text)
-
-
-def _reasons(message: str) -> set[str]:
-    """The reasons in a real scheduler's message, without the counts, which change all the time."""
-    listed = _NO_NODE.match(_without_taints(message))
-    return {item.lstrip("0123456789 ") for item in listed[1].split(", ")} if listed else set()
 
 
 def _of_scheduling(pod: Pod, view: View) -> Iterator[Statement]:

@@ -3,19 +3,27 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 from kubesched.explain.evaluator import Detail, Evaluator
 from kubesched.explain.results import Evaluation, NodeResult
 from kubesched.framework.cause import Cause
-from kubesched.manifests.revisions import REVISION_LABEL, TEMPLATE_HASH_LABEL, owner_of
+from kubesched.manifests.revisions import REVISION_LABEL, TEMPLATE_HASH_LABEL
 from kubesched.objects import Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.questions.coverage import Unseen
 from kubesched.questions.explain import notes
 from kubesched.questions.explain.advice import Advice, WorkloadFindings, advise
-from kubesched.questions.explain.cluster_reports import Statement, disagreement, statements
+from kubesched.questions.explain.cluster_reports import (
+    Statement,
+    Unexplained,
+    disagreement,
+    statements,
+    unexplained_refusal,
+    unserved,
+)
 from kubesched.questions.explain.likely_mistakes import mismatch_mistakes, quantity_mistakes
 from kubesched.questions.explain.moves import Fragmentation, find_fragmentation
 from kubesched.questions.explain.subjects import Subject
@@ -23,6 +31,9 @@ from kubesched.questions.explain.view import View
 
 _NOT_VISIBLE = "NotVisible"
 """Stands where a plugin's name would, for a node that passes all that could be checked."""
+
+# A pod that fits, and that no scheduler has tried by then, is held up by something else.
+_TIME_TO_BE_TRIED = timedelta(minutes=1)
 
 # Moves are searched for only so many pods of one answer.
 _MOST_MOVE_SEARCHES = 10
@@ -40,6 +51,7 @@ class Explanation:
     disagreement: str = ""
     missing_data: list[str] = field(default_factory=list)
     """Why the outcome is unknown."""
+    unexplained: Unexplained | None = None
     advice: list[Advice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     live: bool = False
@@ -63,6 +75,7 @@ class Explanation:
             "said": [each.to_json() for each in self.statements],
             "disagreement": self.disagreement or None,
             "hidden": self.missing_data,
+            "unexplained": self.unexplained and self.unexplained.to_json(),
             "advice": [each.to_json() for each in self.advice],
             "owner": self.workload and self.workload.to_json(),
             "fragmentation": self.fragmentation and self.fragmentation.to_json(),
@@ -99,22 +112,37 @@ class Explainer:
             evaluation = await self.evaluator.evaluate(subject.pod, detail)
         if not self.unseen(subject):
             return evaluation
-        nodes = {name: _certain_part(result) for name, result in evaluation.nodes.items()}
         if evaluation.outcome == "gated" and subject.pod.spec.scheduling_gates:
-            return Evaluation(evaluation.pod, "gated", message=evaluation.message, nodes=nodes)
-        return Evaluation(evaluation.pod, "unknown", nodes=nodes)
+            return replace(_unknown(evaluation, evaluation.message), outcome="gated")
+        return _unknown(evaluation)
+
+    def unexplained(self, subject: Subject, evaluation: Evaluation) -> Unexplained | None:
+        """Why the evaluation must not be believed. What a dump's cluster said may be of any age."""
+        pod = subject.pod
+        if not self.view.live or not self._exists(subject) or pod.spec.node_name:
+            return None
+        if self._is_untried(subject, evaluation):
+            now = datetime.now(UTC)
+            overdue = now - (pod.metadata.creation_timestamp or now) > _TIME_TO_BE_TRIED
+            if self.other_scheduler(pod) or (overdue and evaluation.node):
+                return unserved(pod, self._served_names)
+        return unexplained_refusal(pod, evaluation, configured=self._configured)
 
     async def explain(self, subject: Subject) -> Explanation:
         pod, view = subject.pod, self.view
         evaluation = await self.evaluate(subject, Detail.CAUSES)
         exists = self._exists(subject)
+        if unexplained := self.unexplained(subject, evaluation):
+            condition = pod.condition("PodScheduled")
+            evaluation = _unknown(evaluation, condition.message if condition else None)
         explanation = Explanation(
             subject,
             evaluation,
             statements=statements(pod, view) if exists else [],
             disagreement=disagreement(pod, evaluation),
             missing_data=self.missing_data(subject),
-            notes=list(dict.fromkeys(self._notes(subject, evaluation))),
+            unexplained=unexplained,
+            notes=[] if unexplained else list(dict.fromkeys(self._notes(subject, evaluation))),
             live=view.live,
             exists=exists,
             assumes_defaults=self.assumes_defaults(subject),
@@ -138,7 +166,7 @@ class Explainer:
     async def is_behind_old_pods(self, subject: Subject) -> bool:
         """Whether it would fit without its workload's older pods, none of which is leaving."""
         pod = subject.pod
-        own = self._placed.get((pod.namespace, owner_of(pod)), [])
+        own = [e for e in self.view.siblings(pod) if e.spec.node_name and not e.finished]
         old = [each for each in own if _version(each) != _version(pod)]
         if not old or any(each.terminating for each in own):
             return False
@@ -148,13 +176,9 @@ class Explainer:
             return await self.evaluator.fits(pod) is not None
 
     @cached_property
-    def _placed(self) -> dict[object, list[Pod]]:
-        """By namespace and owner."""
-        placed: dict[object, list[Pod]] = {}
-        for pod in self.view.all("Pod"):
-            if pod.spec.node_name and not pod.finished and (owner := owner_of(pod)):
-                placed.setdefault((pod.namespace, owner), []).append(pod)
-        return placed
+    def _served_names(self) -> set[str]:
+        tried = {pod.spec.scheduler_name for pod in self.view.all("Pod") if _was_tried(pod)}
+        return tried.union(self.evaluator.frameworks)
 
     @asynccontextmanager
     async def with_related_objects(self, subject: Subject) -> AsyncIterator[None]:
@@ -178,22 +202,20 @@ class Explainer:
     def _exists(self, subject: Subject) -> bool:
         return subject.workload is None and subject.pod.uid not in self.view.new_uids
 
+    def _is_untried(self, subject: Subject, evaluation: Evaluation) -> bool:
+        pod = subject.pod
+        held = notes.provisioning(pod, self.view, evaluation.outcome)
+        return self._exists(subject) and not (_was_tried(pod) or held)
+
     def _notes(self, subject: Subject, evaluation: Evaluation) -> Iterator[str]:
         pod, cluster = subject.pod, self.evaluator.cluster
         nodes = cluster.nodes
         if name := self.other_scheduler(pod):
-            untried = not pod.spec.node_name and pod.condition("PodScheduled") is None
-            held = notes.provisioning(pod, self.view, evaluation.outcome)
-            ignored = untried and self._exists(subject) and not held
-            yield (
-                f"The pod names the scheduler {name}, "
-                + (
-                    "which has not looked at it. Is it running? "
-                    if ignored
-                    else "whose rules may differ. "
-                )
-                + f"It is judged here as {self.evaluator.framework_to_ask(pod).name} would."
-            )
+            which = "whose rules may differ."
+            if self._is_untried(subject, evaluation):
+                which = "which has not looked at it. Is it running?"
+            judged = f"It is judged here as {self.evaluator.framework_to_ask(pod).name} would."
+            yield f"The pod names the scheduler {name}, {which} {judged}"
         if pod.terminating and not pod.spec.node_name:
             yield "The pod is being deleted, so no scheduler will place it."
         yield from quantity_mistakes(pod, nodes)
@@ -216,6 +238,15 @@ class Explainer:
         claims = self.view.claims_of(subject.pod).values()
         new = any(claim is None or claim.uid in self.view.new_uids for claim in claims)
         return new and any(each.kind == "unbound-claim" for each in evaluation.status_causes)
+
+
+def _was_tried(pod: Pod) -> bool:
+    return bool(pod.spec.node_name or pod.condition("PodScheduled"))
+
+
+def _unknown(evaluation: Evaluation, message: str | None = None) -> Evaluation:
+    nodes = {name: _certain_part(result) for name, result in evaluation.nodes.items()}
+    return Evaluation(evaluation.pod, "unknown", message=message, nodes=nodes)
 
 
 def _version(pod: Pod) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
+from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.objects import Namespace, Object, Pod
 from kubesched.questions.coverage import ADMISSION_KINDS, SPREADING_KINDS
@@ -20,6 +21,7 @@ def read_view(
     kinds: Iterable[type[Object]],
     targets: Sequence[ObjectName],
     namespace: str | None,
+    extended_resource_toleration: bool,
 ) -> View:
     """Raises `ApiError` if the cluster cannot be reached, or a named object may not be read."""
     default = namespace or reader.namespace
@@ -39,7 +41,9 @@ def read_view(
             lister.objects += [] if found is None else [found]
     if not targets and lister.seen_in.get("Pod") == []:
         raise Forbidden(403, f"you may not list pods in {default}. Name a pod, or pass -n.")
-    return View(lister.objects, live=True, hidden=lister.hidden, seen_in=lister.seen_in)
+    objects, hidden = lister.objects, lister.hidden
+    manifests = Manifests(objects, extended_resource_toleration=extended_resource_toleration)
+    return View(objects, live=True, hidden=hidden, manifests=manifests, seen_in=lister.seen_in)
 
 
 def read_events(reader: ClusterReader, view: View, pods: Iterable[Pod]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from kubesched.explain.evaluator import Detail
-from kubesched.explain.results import Outcome
+from kubesched.explain.results import Evaluation, Outcome
 from kubesched.manifests.revisions import owner_name
 from kubesched.objects import Pod
 from kubesched.questions.explain.cluster_reports import recorded_reasons
@@ -37,14 +37,13 @@ class CauseGroup:
 
 async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[CauseGroup]:
     """The largest group first, and those that fit last."""
-    verdicts: dict[Hashable, tuple[Outcome, tuple[str, ...]]] = {}
+    evaluations: dict[Hashable, Evaluation] = {}
     groups: dict[Hashable, CauseGroup] = {}
     for subject in subjects:
         key = await _equivalence_key(explainer, subject)
-        if key not in verdicts:
-            verdicts[key] = await _verdict(explainer, subject)
-        outcome, causes = verdicts[key]
-        remark = _remark(explainer, subject.pod, outcome)
+        if key not in evaluations:
+            evaluations[key] = await explainer.evaluate(subject, Detail.NEAREST)
+        outcome, causes, remark = _verdict(explainer, subject, evaluations[key])
         owner = owner_name(subject.pod)
         if (group := groups.get((outcome, causes, remark))) is None:
             example = owner if subject.workload else subject.pod.key
@@ -85,13 +84,16 @@ async def _equivalence_key(explainer: Explainer, subject: Subject) -> Hashable:
     )
 
 
-async def _verdict(explainer: Explainer, subject: Subject) -> tuple[Outcome, tuple[str, ...]]:
-    evaluation = await explainer.evaluate(subject, Detail.NEAREST)
-    if evaluation.outcome in ("fits", "preempts"):
-        return evaluation.outcome, ()
-    if evaluation.outcome == "unknown":
-        return "unknown", tuple(explainer.missing_data(subject))
-    if evaluation.outcome == "unschedulable" and evaluation.nodes:
+def _verdict(
+    explainer: Explainer, subject: Subject, evaluation: Evaluation
+) -> tuple[Outcome, tuple[str, ...], str]:
+    """The outcome, the causes and the remark."""
+    if found := explainer.unexplained(subject, evaluation):
+        return "unknown", (found.finding,), f"likely {found.likely_cause}"
+    outcome, causes = evaluation.outcome, [evaluation.message or ""]
+    if outcome in ("fits", "preempts", "unknown"):
+        causes = explainer.missing_data(subject)
+    elif outcome == "unschedulable" and evaluation.nodes:
         [nearest] = evaluation.nodes.values()
-        return "unschedulable", nearest.headings
-    return evaluation.outcome, (evaluation.message or "",)
+        causes = list(nearest.headings)
+    return outcome, tuple(causes), _remark(explainer, subject.pod, outcome)

@@ -1,15 +1,14 @@
 """Workloads that lack pods which were never created, so that no pod is there to be explained."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
-from kubesched.objects import Condition, Object, Pod
+from kubesched.objects import Condition
 from kubesched.objects.omitted import OMITTED_VALUE
 from kubesched.questions.explain.view import View
 from kubesched.simulate.controllers.workloads import known_as
+from kubesched.simulate.expansion import expand
 from kubesched.simulate.readiness import is_active, is_ready
 
 
@@ -23,9 +22,7 @@ class Shortage(NamedTuple):
     """None if neither the cluster nor admission, as far as it is modelled, gives one."""
 
 
-def find_shortages(
-    view: View, namespace: str | None, pods_of: Callable[[Object], list[Pod]]
-) -> Iterator[Shortage]:
+def find_shortages(view: View, namespace: str | None) -> Iterator[Shortage]:
     """A Deployment is judged by its ReplicaSets, if there are any: a surge may be refused too."""
     workloads = [
         as_workload(each)
@@ -34,11 +31,8 @@ def find_shortages(
         if namespace in (None, each.namespace)
     ]
     with_sets = {known_as(each) for each in workloads if each.KIND.name == "ReplicaSet"}
-    by_namespace: dict[str, list[Object]] = defaultdict(list)
-    for obj in view.objects:
-        by_namespace[obj.namespace].append(obj)
     for workload in workloads:
-        kind, pods = workload.KIND.name, pods_of(workload)
+        kind, pods = workload.KIND.name, view.pods_of(workload)
         wanted = _wanted(workload)
         missing = wanted - sum(is_active(pod) or kind == "StatefulSet" for pod in pods)
         if missing <= 0 or (kind == "Deployment" and (kind, workload.key) in with_sets):
@@ -47,13 +41,7 @@ def find_shortages(
         # A snapshot leaves the message out.
         reason = failure.message if failure and failure.message != OMITTED_VALUE else None
         if not reason and "Pod" not in view.hidden:
-            refusal = expand(
-                workload,
-                [*by_namespace[""], *by_namespace[workload.namespace]],
-                count=1,
-                extended_resource_toleration=view.extended_resource_toleration,
-            ).refusal
-            reason = refusal and refusal.reason
+            reason = expand(workload, view.manifests, count=1).refusal
         reason = reason or (failure.reason if failure else None)
         # Jobs back off and StatefulSets wait for their pods. Files may just leave pods out.
         is_due = kind != "Job" and (kind != "StatefulSet" or all(map(is_ready, pods)))
@@ -74,7 +62,7 @@ def _wanted(workload: Workload) -> int:
 
 def _failure(workload: Workload, view: View) -> Condition | None:
     """The cluster also knows of refusals that are not modelled, such as a webhook's."""
-    if view.manifests is not None and workload.uid in view.manifests.replaced:
+    if workload.uid in view.manifests.replaced:
         return None
     failures = (each for each in workload.status.conditions if each.type == "ReplicaFailure")
     return next((each for each in failures if each.status == "True"), None)

@@ -1,19 +1,18 @@
 """From names on a command line to the pods that are to be explained."""
 
 import difflib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kubesched.framework import unchecked
-from kubesched.manifests import expand
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
 from kubesched.manifests.revisions import made_from, owner_name, owner_of, template_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.coverage import claim_names
 from kubesched.questions.explain.shortages import Shortage, find_shortages
 from kubesched.questions.explain.view import View
+from kubesched.simulate.expansion import expand
 
 _SHORT_NAMES = {
     "Pod": "po",
@@ -151,18 +150,9 @@ class _SubjectFinder:
         self._view = view
         self.selection = Selection()
         self._refused: set[tuple[str, str]] = set()
-        self._pods: list[Pod] = sorted(view.all("Pod"), key=lambda pod: pod.key)
-        self._owned: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
-        self._ownerless: dict[str, list[Pod]] = defaultdict(list)
-        for pod in self._pods:
-            if (owner := pod.controller) is None:
-                self._ownerless[pod.namespace].append(pod)
-            else:
-                for kind, name in {(owner.kind, owner.name), owner_of(pod) or ("", "")}:
-                    self._owned[kind, pod.namespace, name].append(pod)
 
     def add_everything(self, namespace: str | None) -> None:
-        for pod in self._pods:
+        for pod in self._view.pods:
             if namespace in (None, pod.namespace):
                 if _needs_node(pod):
                     self.add_pod(pod)
@@ -181,20 +171,20 @@ class _SubjectFinder:
                         "Run `kubesched simulate`, or name one to explain its next pod.",
                         [f"{kind} {workload.key}"],
                     )
-        shortages = find_shortages(self._view, namespace, self._pods_of)
+        shortages = find_shortages(self._view, namespace)
         self.selection.shortages += (s for s in shortages if (s.kind, s.name) not in self._refused)
 
     def add_pod(self, pod: Pod) -> None:
         others: Sequence[Object] = ()
         has_ephemeral = any(volume.ephemeral is not None for volume in pod.spec.volumes)
         if (has_ephemeral or pod.spec.resource_claims) and pod.uid in self._view.new_uids:
-            expansion = expand(pod, self._view.objects)
+            expansion = expand(pod, self._view.manifests)
             pod, others = next(iter(expansion.pods), pod), expansion.others
         self.selection.subjects.append(Subject(pod, others))
 
     def add_workload(self, workload: Object) -> None:
         """Its pending pods; if it has none or has been changed, the next that it would make."""
-        pods = self._pods_of(workload)
+        pods = self._view.pods_of(workload)
         pending = [pod for pod in pods if _needs_node(pod)]
         if pending and workload.uid not in self._view.new_uids:
             for pod in pending:
@@ -206,21 +196,14 @@ class _SubjectFinder:
         elif not self._add_future_pods(workload, more=bool(pods) or not as_workload(workload).size):
             self.selection.refusals.append(f"{workload.KIND.name} {workload.key} makes no pod.")
 
-    def _pods_of(self, workload: Object) -> list[Pod]:
-        """A dump that was scrubbed of owners leaves only the labels to go by."""
-        labels = as_workload(workload).spec.template.metadata.labels.items()
-        ownerless = self._ownerless[workload.namespace] if labels and not self._view.live else []
-        owned = self._owned[workload.KIND.name, workload.namespace, workload.name]
-        return owned or [pod for pod in ownerless if labels <= pod.labels.items()]
-
     def _is_unstarted(self, workload: Object) -> bool:
         typed, owner = as_workload(workload), workload.controller
-        if self._pods_of(workload) or not typed.size or (owner and owner.kind == "Deployment"):
+        if self._view.pods_of(workload) or not typed.size or (owner and owner.kind == "Deployment"):
             return False
         return not typed.spec.suspend and not typed.has_condition("Complete", "Failed")
 
     def _is_changed(self, workload: Object) -> bool:
-        pods = self._pods_of(workload) if workload.uid in self._view.new_uids else []
+        pods = self._view.pods_of(workload) if workload.uid in self._view.new_uids else []
         if not pods or workload.KIND.name == "Job":
             return False
         template = template_of(workload)
@@ -230,17 +213,12 @@ class _SubjectFinder:
     def _add_future_pods(self, workload: Object, *, more: bool) -> bool:
         """Returns whether there is anything to say. One pod stands for replicas that are alike."""
         alike = workload.KIND.name not in ("StatefulSet", "DaemonSet")
-        expansion = expand(
-            workload,
-            self._view.objects,
-            count=1 if more or alike else None,
-            extended_resource_toleration=self._view.extended_resource_toleration,
-        )
-        if (refusal := expansion.refusal) is not None:
-            self._refused.add((refusal.kind, refusal.name))
+        expansion = expand(workload, self._view.manifests, count=1 if more or alike else None)
+        if expansion.refusal:
+            self._refused.add((workload.KIND.name, workload.key))
             # Only one pod may have been tried, so how many are refused is not known.
-            lead = f"{refusal.kind} {refusal.name}: its next pod cannot be created"
-            self.selection.refusals.append(f"{lead}: {refusal.reason}")
+            lead = f"{workload.KIND.name} {workload.key}: its next pod cannot be created"
+            self.selection.refusals.append(f"{lead}: {expansion.refusal}")
         replicas = as_workload(workload).size if alike and not more else 1
         made_with = 0 if workload.KIND.name == "DaemonSet" else replicas * len(expansion.pods) - 1
         self.selection.subjects += (

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 
 from kubesched.cluster import ClusterState
+from kubesched.explain import Evaluator
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_name
 from kubesched.objects import Pod, parse_amount
@@ -14,7 +15,7 @@ from kubesched.objects.podspec import PodSpec
 from kubesched.questions.explain.advice import Advice, WorkloadFindings, allowed_cuts, in_order
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.explain.explanation import Explanation
-from kubesched.questions.explain.rollouts import NotSimulated, Rollouts, Start
+from kubesched.questions.explain.rollouts import NotSimulated, Rollouts
 from kubesched.questions.explain.shrinking import largest, may_lower
 from kubesched.questions.explain.subjects import Subject
 from kubesched.questions.explain.view import View
@@ -28,9 +29,9 @@ _MOST_WORK_FOR_MANY = 20_000
 _KEEP_PENDING_PODS = ("StatefulSet", "ReplicaSet", "ReplicationController")
 
 
-def advise_workloads(answer: Explanations, view: View, cluster: ClusterState, start: Start) -> None:
+def advise_workloads(answer: Explanations, view: View, evaluator: Evaluator, seed: int) -> None:
     """Completes the answer. No event loop may be running, since each simulation has its own."""
-    rollouts = Rollouts(view, start)
+    rollouts = Rollouts(view, evaluator.config, seed)
     for group in answer.groups:
         for subject in group.behind_old_pods:
             with suppress(NotSimulated):
@@ -39,13 +40,18 @@ def advise_workloads(answer: Explanations, view: View, cluster: ClusterState, st
     if answer.groups:
         rollouts.limit_work(_MOST_WORK_FOR_MANY)
     for each in answer.pods:
-        owner = rollouts.owner(each.subject.pod)
+        owner = view.owner(each.subject.pod)
         if owner and each.evaluation.outcome == "unschedulable":
             each.workload = WorkloadFindings(owner[0], f"{each.subject.pod.namespace}/{owner[1]}")
             try:
-                _WorkloadAdviser(each.subject, view, rollouts).revise(each, cluster)
+                _WorkloadAdviser(each.subject, view, rollouts).revise(each, evaluator.cluster)
             except NotSimulated as reason:
                 each.workload.not_verified = str(reason)
+            if rollouts.not_asked and any(advice.verified for advice in each.advice):
+                each.notes.append(
+                    f"Advice was simulated without Reserve and Permit of "
+                    f"{', '.join(sorted(rollouts.not_asked))}. `kubesched simulate` runs those too."
+                )
 
 
 class _WorkloadAdviser:
@@ -53,7 +59,7 @@ class _WorkloadAdviser:
         """Raises `NotSimulated` if a simulation would not be faithful."""
         self._pod, self._view, self._rollouts = subject.pod, view, rollouts
         self._workload = workload = self._find(subject)
-        self._pods = rollouts.pods_of(workload)
+        self._pods = view.pods_of(workload)
         unchanged = workload.uid not in view.new_uids and bool(self._pods)
         self._more = subject.workload is not None and (unchanged or not workload.size)
         """Whether the subject is a pod that only one more replica would bring."""
@@ -61,7 +67,7 @@ class _WorkloadAdviser:
 
     def _find(self, subject: Subject) -> Workload:
         pod, view = self._pod, self._view
-        kind, name = self._rollouts.owner(pod) or ("", "")
+        kind, name = view.owner(pod) or ("", "")
         if kind not in WORKLOAD_KINDS:
             raise NotSimulated(f"the controller of a {kind} is not simulated")
         found = view.find(kind, name, pod.namespace)
@@ -72,7 +78,7 @@ class _WorkloadAdviser:
             if each in view.hidden:
                 raise NotSimulated(view.hidden[each])
         workload = as_workload(found)
-        if _resource_of(workload) and self._rollouts.pods_of(workload):
+        if _resource_of(workload) and view.pods_of(workload):
             raise NotSimulated(f"how the operator of {_resource_of(workload)} rolls out is unknown")
         if subject.workload is None and not _has_template(pod, workload):
             raise NotSimulated("the pod differs from its present template")
@@ -105,10 +111,15 @@ class _WorkloadAdviser:
             if self._unchanged.verified:
                 untried.clear()
             while untried:
-                tried = self._run(untried[0])
+                first = untried[0]
+                deeper = self._deeper_cuts(first, explanation, cluster) if first.cuts else []
+                is_too_little = bool(deeper) and deeper[0].cost > first.cost
+                skips = is_too_little and self._rollouts.is_costly(self._workload)
+                options = deeper if skips else [first, *deeper]
+                tried = self._run(options[0])
                 findings.insufficient += [tried] * (not tried.verified)
                 del untried[0]
-                for advice in self._further(tried, explanation, cluster):
+                for advice in self._verified(options):
                     verified += [advice] * (advice not in verified)
                     if not advice.caveat:
                         break
@@ -116,13 +127,10 @@ class _WorkloadAdviser:
             others = in_order([each for each in verified if each is not fix])
             explanation.advice = [*filter(None, [fix]), *others, *untried]
 
-    def _further(
-        self, tried: Advice, explanation: Explanation, cluster: ClusterState
-    ) -> Iterator[Advice]:
-        """Whichever is verified: the advice itself, or deeper cuts, or either with a strategy."""
-        deeper = self._deeper_cuts(tried, explanation, cluster) if tried.cuts else ()
+    def _verified(self, options: list[Advice]) -> Iterator[Advice]:
+        """The first that works as it is, and before it the first that works with a strategy."""
         has_strategy = False
-        for advice in map(self._run, chain([tried], deeper)):
+        for advice in map(self._run, options):
             if advice.verified:
                 yield advice
                 return
@@ -154,7 +162,7 @@ class _WorkloadAdviser:
 
     def _deeper_cuts(
         self, advice: Advice, explanation: Explanation, cluster: ClusterState
-    ) -> Iterator[Advice]:
+    ) -> list[Advice]:
         """Estimates of the requests at which all replicas fit, the largest first."""
         pod, results = self._pod, explanation.evaluation.nodes
         own = Counter(each.spec.node_name for each in self._pods if is_active(each))
@@ -179,7 +187,7 @@ class _WorkloadAdviser:
                     cuts.append(allowed_cuts(pod, resource, total, limit_ranges))
             if cuts and all(cuts):
                 estimates.append(replace(advice, cuts=tuple(chain.from_iterable(cuts))))
-        yield from sorted(estimates, key=lambda each: each.cost)
+        return sorted(estimates, key=lambda each: each.cost)
 
 
 def _resource_of(workload: Workload) -> str:

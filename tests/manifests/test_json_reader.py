@@ -1,4 +1,4 @@
-"""Guessing where a value ends gives the same values, lines and errors as parsing it."""
+"""Wherever chunks end, the reader gives the same values, lines and errors."""
 
 import json
 import random
@@ -46,16 +46,10 @@ def outcome(text, size):
         return str(error)
 
 
-def without_guessing(text, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(json_reader._Index, "guess", lambda _, start: (start, 0))
-        return outcome(text, len(text))
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_gives_the_same_items_and_lines(layout, monkeypatch):
+def test_any_layout_gives_the_same_items_and_lines(layout):
     text = LAYOUTS[layout]
-    expected = without_guessing(text, monkeypatch)
+    expected = outcome(text, len(text))
     assert [json.loads(value.data) for value in expected[: len(ITEMS)]] == ITEMS
     for size in range(1, len(text) + 50, 47):
         assert outcome(text, size) == expected
@@ -67,15 +61,15 @@ def test_an_item_has_the_line_of_its_opening_brace():
     assert [value.line for value in outcome(text, len(text)) if value.is_item] == openings
 
 
-def test_damage_gives_the_same_error(monkeypatch):
+def test_damage_gives_the_same_error():
     chance, whole = random.Random(0), LAYOUTS["array"]
     for _ in range(300):
         at = chance.choice([at for at, char in enumerate(whole) if char != " "])
         text = whole[:at] + chance.choice(["", "}", "]", ",", '"', "x"]) + whole[at + 1 :]
-        assert outcome(text, chance.randint(1, len(text))) == without_guessing(text, monkeypatch)
+        assert outcome(text, chance.randint(1, len(text))) == outcome(text, len(text))
 
 
-@pytest.mark.parametrize("layout", ["array", "one line"])
+@pytest.mark.parametrize("layout", ["array", "one line", "not ASCII"])
 def test_an_error_is_where_the_standard_library_finds_it(layout):
     whole = LAYOUTS[layout]
     for at in [at for at, char in enumerate(whole) if char == ":"]:

@@ -10,9 +10,9 @@ import pytest
 
 import kubesched
 from kubesched.manifests import allow_list
-from kubesched.manifests.checksum import EXACT
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.redaction import Redactor
+from kubesched.manifests.revisions import EXACT
 from kubesched.objects import Pod
 from kubesched.plugins.coscheduling.gangs import LABEL
 from tests.stories import generator as stories

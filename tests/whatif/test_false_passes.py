@@ -178,14 +178,11 @@ def test_a_field_that_is_removed_from_a_bare_pod_is_unchecked():
     assert entries(dump, [pod("p")]) == ["admission:Pod"]
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_selector_that_the_whole_namespace_has_starts_no_rollout(shared):
-    selector = {"nodeSelector": {"a": "b"}}
-    meta = {"labels": {"app": "web", "pod-template-hash": "x"}}
-    web = dumped(running("web-0", "n", owner="ReplicaSet/web-x", meta=meta, **selector))
-    other = dumped(running("other", "n", **(selector if shared else {})))
-    result = answer([node("n", labels={"a": "b"}), web, other], [workload("Deployment", "web")])
-    assert (len(result["pods"]), len(result["unchecked"])) == (not shared, shared)
+def test_a_bare_pod_over_a_snapshot_is_unchecked():
+    whole = dumped(running("p", "n"))
+    saved = Redactor().redacted(kubesched.Pod.from_dict(whole))
+    assert entries([node("n"), saved], [pod("p")]) == ["fields:Pod"]
+    assert entries([node("n"), saved, whole], [pod("p")]) == []
 
 
 def test_a_virtual_machine_needs_a_node_with_kvm():

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import kubesched
-from tests.support.manifests import dumped, manifest, node, pod, pod_spec, workload
+from tests.support.manifests import dumped, manifest, node, one_per_node, pod, pod_spec, workload
 from tests.support.whatif import running
 
 ROLLING = ("Deployment", "StatefulSet", "DaemonSet")
@@ -58,12 +58,25 @@ def test_a_release_lies_over_the_dump_in_any_order(cli, kind, exported):
 
 
 @pytest.mark.parametrize("kind", ROLLING)
-@pytest.mark.parametrize("field", [{"tolerations": TOLERANT}, {"nodeSelector": {"a": "b"}}])
+@pytest.mark.parametrize("field", [{"ports": PORT}, {"args": ["--old"]}])
 def test_a_release_that_only_removes_a_field_rolls_out(kind, field):
-    dump = [node("n", labels={"a": "b"}), pod_of(kind, **field)]
-    same, less = (answer(dump, [workload(kind, "web", pod_spec(**each))]) for each in (field, {}))
+    spec = {"containers": [pod_spec()["containers"][0] | field]}
+    dump = [node("n"), pod_of(kind, **spec)]
+    same, less = (answer(dump, [workload(kind, "web", pod_spec(**each))]) for each in (spec, {}))
     assert (len(same["pods"]), len(less["pods"])) == (0, 1)
     assert unsure(same) == unsure(less) == []
+
+
+@pytest.mark.parametrize("kind", ROLLING)
+@pytest.mark.parametrize(
+    "field",
+    [{"tolerations": TOLERANT}, {"nodeSelector": {"a": "b"}}, {"affinity": one_per_node("web")}],
+)
+def test_a_placement_rule_that_a_webhook_may_have_added_starts_no_rollout(kind, field):
+    dump = [node("n", labels={"a": "b"}), pod_of(kind, **field)]
+    same, less = (answer(dump, [workload(kind, "web", pod_spec(**each))]) for each in (field, {}))
+    assert same["pods"] == less["pods"] == []
+    assert (unsure(same), unsure(less)) == ([], [[f"{kind} default/web"]])
 
 
 def test_a_removed_field_that_admission_could_have_added_is_unchecked():

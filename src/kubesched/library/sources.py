@@ -6,10 +6,9 @@ from typing import Protocol
 from kubesched.cluster import Cache
 from kubesched.framework import unchecked
 from kubesched.manifests import Manifests, with_kinds
-from kubesched.manifests.kinds import known_classes
+from kubesched.manifests.kinds import class_of, known_classes
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.operators.snapshots import class_of
 from kubesched.objects import Node, Object
 from kubesched.objects.features import newest_version
 from kubesched.questions.changes import list_unexpanded, warn_about_input

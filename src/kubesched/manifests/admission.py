@@ -18,8 +18,8 @@ from kubesched.manifests.kinds import (
     extra_spec,
     known_classes,
 )
+from kubesched.manifests.limit_ranges import resource_faults
 from kubesched.manifests.quota import QuotaUsage
-from kubesched.manifests.resource_rules import resource_faults
 from kubesched.objects import Object, Pod
 from kubesched.objects.podspec import PodSpec
 from kubesched.objects.quantity import is_extended_resource

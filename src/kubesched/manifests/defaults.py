@@ -1,13 +1,20 @@
-"""What the API server fills in by itself, where it bears on placement. All work in place."""
+"""What the API server fills in by itself, where it bears on placement. Defaults work in place.
+
+The sums of quantities, in billionths, serve LimitRanges and quotas too.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
 
 import msgspec
 
-from kubesched.manifests.amounts import as_text
 from kubesched.manifests.kinds import Json
-from kubesched.objects.podspec import PodSpec
+from kubesched.objects import Quantity, format_amount, parse_quantity, to_amount
+from kubesched.objects.podspec import PodSpec, ResourceRequirements
 from kubesched.objects.requests import container_totals
 
 NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+Side = Literal["requests", "limits"]
 
 
 def containers_of(spec: Json) -> list[Json]:
@@ -88,3 +95,22 @@ def merge_label_keys(pod: Json) -> None:
 def add_once(items: list[Json], item: Json) -> None:
     if item not in items:
         items.append(item)
+
+
+def parse_all(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    return {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
+
+
+def side_of(resources: ResourceRequirements, side: Side) -> dict[str, int]:
+    return parse_all(resources.requests if side == "requests" else resources.limits)
+
+
+def pod_totals(spec: PodSpec, side: Side) -> dict[str, int]:
+    """The containers' peak, or the pod's own figure where it has one; without overhead."""
+    return container_totals(spec, side) | side_of(spec.resources, side)
+
+
+def as_text(name: str, nanos: int) -> str:
+    """`name` is a resource, or a quota's name for one, such as `limits.cpu`."""
+    resource = name.rpartition("requests.")[2].removeprefix("limits.")
+    return format_amount(resource, to_amount(resource, nanos))

@@ -20,9 +20,8 @@ from kubesched.manifests.raw_values import (
     RawValue,
     Unreadable,
 )
-from kubesched.manifests.scalars import resolve
 from kubesched.manifests.sources import PathLike, Source, find_sources
-from kubesched.manifests.yaml_reader import read_yaml
+from kubesched.manifests.yaml_reader import read_yaml, resolve
 from kubesched.objects import InputError
 
 # This much of the start of a file is kept, to quote from in an error.
@@ -166,7 +165,7 @@ def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
     try:
         for count, value in enumerate(_json_then_yaml(chain([head], chunks), split_lists)):
             if count > limits.MAX_OBJECTS:
-                raise too_many_objects(source)
+                raise too_many_objects(source.name)
             yield value
     except Unreadable as error:
         problem = (
@@ -175,9 +174,9 @@ def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
         raise InputError(f"{source.name}: {problem}") from error
 
 
-def too_many_objects(source: Source) -> InputError:
+def too_many_objects(place: str) -> InputError:
     return InputError(
-        f"{source.name}: the input has more than the limit of {limits.MAX_OBJECTS:,} objects. "
+        f"{place}: the input has more than the limit of {limits.MAX_OBJECTS:,} objects. "
         "Save only what scheduling needs, with `kubesched snapshot`."
     )
 

@@ -1,73 +1,104 @@
 """Matches an input's workloads to their dumped pods, to see which templates have changed."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-from kubesched.manifests.admission import Admission, ObjectRefusal
-from kubesched.manifests.immutable import (
-    is_rerun_hook,
-    may_be_replaced,
-    refusal_of_change,
-)
-from kubesched.manifests.input_objects import ROLLING_KINDS, InputObjects, ObjectKey
+import msgspec
+
+from kubesched.framework import unchecked
+from kubesched.manifests.admission import Admission
+from kubesched.manifests.allow_list import fields_read, pruned
+from kubesched.manifests.input_objects import InputObjects, ObjectKey
 from kubesched.manifests.kinds import (
+    ROLLING_KINDS,
+    ControllerRevision,
+    Deployment,
     Job,
+    Json,
+    Workload,
     as_workload,
 )
-from kubesched.manifests.overlay import with_replicas_of
+from kubesched.manifests.overlay import is_rerun_hook, may_be_replaced, refusal_of_change
 from kubesched.manifests.parser import Undecoded
-from kubesched.manifests.revisions import made_from, owner_of, template_of
-from kubesched.manifests.running_templates import before_edit, before_release, recorded_templates
+from kubesched.manifests.pod_templates import TemplateVersion, unbound_template
+from kubesched.manifests.revisions import (
+    REVISION_LABEL,
+    TEMPLATE_HASH_LABEL,
+    made_from,
+    owner_of,
+    surplus_fields,
+    template_hash,
+    template_of,
+)
 from kubesched.objects import Pod, ReplicaSet
+from kubesched.objects.omitted import OMITTED_VALUE
+
+# Webhooks add much, placement rules included, but they change these only as they add a container.
+_ONLY_FROM_A_TEMPLATE = re.compile(
+    r"spec\.(hostNetwork|containers\[[^]]*\]\.(ports|command|args)).*"
+)
 
 
 def match_dumped_pods(given: InputObjects) -> dict[ObjectKey, list[Pod]]:
     """The dumped pods of each workload that was given only once."""
-    unmatched = [key for key in given.workload_sources if key not in given.replaced]
-    owned = defaultdict(list)
-    for key, obj in given.objects.items() if unmatched else ():
-        if isinstance(obj, Pod) and not (key in given.new or obj.terminating):
-            owner = owner_of(obj)
-            if owner and (owner[0] == "Job" or not obj.finished):
-                owned[obj.namespace, *owner].append(obj)
-    matched = {
-        key: pods for key in unmatched if (pods := owned.get((key[1], key[0].KIND.name, key[2])))
+    unmatched = {
+        (key[1], key[0].KIND.name, key[2]): key
+        for key in given.workloads
+        if key not in given.replaced
     }
-    for key in [key for key in matched if key in given.new]:
+    matched = defaultdict(list)
+    for key, pod in given.objects.items() if unmatched else ():
+        if isinstance(pod, Pod) and not (key in given.new or pod.terminating):
+            owner = unmatched.get((key[1], *names)) if (names := owner_of(pod)) else None
+            if owner and (owner[0] is Job or not pod.finished):
+                matched[owner].append(pod)
+    for key in [key for key in unmatched.values() if key in matched and key in given.new]:
         workload, pods = given.objects[key], matched[key]
-        given.objects[key] = with_replicas_of(pods, workload)
-        changes_job = (
-            key[0] is Job
-            and key not in given.from_rules
-            and not made_from(pods[0], template_of(workload))
-        )
-        if changes_job and not (is_rerun_hook(workload) or may_be_replaced(workload)):
-            reason = refusal_of_change("spec.template")
-            given.refused.append(ObjectRefusal("Job", workload.key, reason))
-            given.new.remove(key)
-            del given.objects[key], given.workload_sources[key]
+        if key[0] is Job:
+            kept = not (key in given.from_rules or is_rerun_hook(workload))
+            if kept and not (
+                may_be_replaced(workload) or made_from(pods[0], template_of(workload))
+            ):
+                given.refuse(key, refusal_of_change("spec.template"))
+        elif key[0].KIND.name != "DaemonSet" and workload.raw["spec"].get("replicas") is None:
+            given.objects[key] = workload.patched({"spec": {"replicas": _replicas(key, pods)}})
     return matched
+
+
+def _replicas(key: ObjectKey, pods: Sequence[Pod]) -> int:
+    """Absent `replicas` keeps what runs, also where a dump has the pods but not their owner."""
+    if len({pod.labels.get(TEMPLATE_HASH_LABEL) for pod in pods}) == 1:
+        return len(pods)
+    detail = "These are in a rollout and give no replicas, so running pods are taken for them."
+    name = f"{key[0].KIND.name} {key[1]}/{key[2]}"
+    unchecked.add("kinds", detail, "Add the dump's Deployments.", [name], kind="Deployment")
+    return max(1, sum(bool(pod.spec.node_name) for pod in pods))
 
 
 def find_changed_templates(
     given: InputObjects,
-    undecoded: Sequence[Undecoded],
+    undecoded: Iterable[Undecoded],
     matched: dict[ObjectKey, list[Pod]],
     admission: Admission,
 ) -> None:
     """Give a workload whose template differs from the one that runs its earlier version."""
-    recorded = recorded_templates(undecoded)
+    recorded = _recorded_templates(undecoded)
     for key, pods in matched.items():
-        kind, obj = key[0].KIND.name, given.objects.get(key)
-        if obj is None or kind not in ROLLING_KINDS or _has_replica_set(given, pods[0]):
+        kind, obj, owner = key[0].KIND.name, given.objects.get(key), pods[0].controller
+        if obj is None or kind not in ROLLING_KINDS or key in given.from_rules:
+            continue
+        # A Deployment's controller compares it with its ReplicaSet, if that is there.
+        if owner and (ReplicaSet, key[1], owner.name) in given.objects:
             continue
         workload = as_workload(obj)
-        if key in given.from_rules or not workload.spec.template.spec.containers:
+        if not workload.spec.template.spec.containers:
             continue
         if key in given.new:
-            earlier = before_release(workload, pods, admission)
+            earlier = _before_release(workload, pods, admission)
         else:
-            earlier = before_edit(workload, pods, recorded.get((kind, *key[1:])))
+            earlier = _before_edit(workload, pods, recorded.get((kind, *key[1:])))
         if earlier is not None:
             raw = obj.raw
             raw["spec"]["template"] = earlier
@@ -75,7 +106,80 @@ def find_changed_templates(
             given.new.add(key)
 
 
-def _has_replica_set(given: InputObjects, pod: Pod) -> bool:
-    """An edit to a dumped Deployment rolls out only if its ReplicaSet is there to compare."""
-    owner = pod.controller
-    return owner is not None and (ReplicaSet, pod.namespace, owner.name) in given.objects
+def _recorded_templates(undecoded: Iterable[Undecoded]) -> dict[tuple[str, str, str], Json]:
+    """By a workload's kind, namespace and name, the template of its last ControllerRevision."""
+    revisions = []
+    for each in undecoded:
+        if each.kind == ControllerRevision.KIND.name:
+            with suppress(msgspec.DecodeError):
+                revisions.append(ControllerRevision.from_json(each.entry.data))
+    found = {}
+    for revision in sorted(revisions, key=lambda each: each.revision):
+        with suppress(msgspec.DecodeError):
+            template = template_of(Deployment.from_dict(revision.data))
+            if (owner := revision.controller) and template["spec"]:
+                found[owner.kind, revision.namespace, owner.name] = template
+    return found
+
+
+def _before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None) -> Json | None:
+    """For a dumped workload: its real template, if the dump was edited."""
+    template, status = template_of(workload), workload.status
+    revision = template_hash(template)
+    # An earlier simulation has rolled it out.
+    if any(_revision_of(pod).endswith(revision) for pod in pods):
+        return None
+    if recorded is not None:
+        return recorded if template_hash(recorded) != revision else None
+    if status.update_revision != status.current_revision:
+        pods = [pod for pod in pods if _revision_of(pod) == status.update_revision]
+    # With no updated pod, all are replaced whether or not the template was edited.
+    if not pods or status.updated_daemons == 0 or workload.spec.paused:
+        return None
+    # Only by what a snapshot keeps, so that it gives the same answer as its dump.
+    template = pruned(template, fields_read(Pod))
+    meta = template["metadata"]
+    meta["annotations"] = dict.fromkeys(meta["annotations"], OMITTED_VALUE)
+    if workload.spec.update_strategy.type != "OnDelete" and not any(
+        "vpaUpdates" in pod.annotations or made_from(pod, template) for pod in pods
+    ):
+        _add_unchecked(
+            workload,
+            "No pod has the template of these dumped workloads. If that was edited they would "
+            "roll out, but a webhook may have changed the pods.",
+        )
+    return None
+
+
+def _before_release(workload: Workload, pods: Sequence[Pod], admission: Admission) -> Json | None:
+    """For a new workload: the template of its pods, if the release only removes from that."""
+    version = TemplateVersion(workload)
+    surpluses = []
+    for pod in {_revision_of(pod): pod for pod in pods}.values():
+        if made_from(pod, version.template):
+            ordinal = pod.name.rpartition("-")[2]
+            raw = version.pod(ordinal=int(ordinal) if ordinal.isdecimal() else 0)
+            surpluses.append((pod, surplus_fields(pod, admission.defaulted_pod(raw))))
+    if not surpluses:
+        return None
+    pod, fields = min(surpluses, key=lambda each: len(each[1]))
+    if unsure := [each for each in fields if not _ONLY_FROM_A_TEMPLATE.match(each)]:
+        _add_unchecked(
+            workload,
+            f"Running pods have {unsure[0]}, which the release does not. If it removes that they "
+            "would roll out, but admission may have added it.",
+        )
+    return unbound_template(pod) if fields and not unsure else None
+
+
+def _add_unchecked(workload: Workload, detail: str) -> None:
+    fix = (
+        "Give an unedited dump with the release as a file of its own, and add the output of "
+        "`kubectl get deploy,rs,sts,ds,controllerrevisions -A -o yaml`."
+    )
+    name = f"{workload.KIND.name} {workload.key}"
+    unchecked.add("admission", detail, fix, [name], kind=workload.KIND.name)
+
+
+def _revision_of(pod: Pod) -> str:
+    return pod.labels.get(TEMPLATE_HASH_LABEL) or pod.labels.get(REVISION_LABEL, "")

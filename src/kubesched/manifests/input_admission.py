@@ -1,26 +1,36 @@
 """Admits an input's new objects, as the API server and the kubelets would."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import Any
 
+import msgspec
+
+from kubesched.framework import unchecked
 from kubesched.manifests.admission import Admission, ObjectRefusal, Refused
-from kubesched.manifests.defaults import NAMESPACE_LABEL
-from kubesched.manifests.immutable import (
-    is_recreated,
-)
+from kubesched.manifests.defaults import NAMESPACE_LABEL, parse_all
 from kubesched.manifests.input_objects import InputObjects, ObjectKey
 from kubesched.manifests.kinds import (
     Job,
     ResourceQuota,
     builtin_kind,
+    class_of,
     extra_spec,
     json_of,
+    usual_plural,
 )
 from kubesched.manifests.node_admission import refusal_by_node
-from kubesched.manifests.object_counts import ObjectCounts
-from kubesched.manifests.parser import Parser
-from kubesched.objects import Namespace, Node, Object, Pod
+from kubesched.manifests.overlay import is_recreated
+from kubesched.manifests.parser import Parser, is_dumped
+from kubesched.manifests.quota import CHARGED_KINDS, QuotaUsage, count_names, usage_of
+from kubesched.objects import Kind, Namespace, Node, Object, Pod
+
+_Counted = dict[str, dict[tuple[str, str], Object]]
+"""By namespace, and then by kind and name."""
 
 _POLICY_KINDS = ("LimitRange", "ResourceQuota")
+# The control plane puts these into every namespace.
+_IN_EVERY_NAMESPACE = (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
 
 
 def admit_objects(given: InputObjects, admission: Admission) -> None:
@@ -44,13 +54,7 @@ def admit_objects(given: InputObjects, admission: Admission) -> None:
         try:
             given.objects[key] = admission.admit(key[0], json_of(obj), enforce=enforce)
         except Refused as refused:
-            given.refused.append(ObjectRefusal(obj.KIND.name, obj.key, str(refused)))
-            given.new.remove(key)
-            if old := _updated_by(given, key):
-                given.objects[key] = old
-                del given.replaced[key]
-            else:
-                del given.objects[key]
+            given.refuse(key, str(refused), _updated_by(given, key))
         else:
             admission.observe(None, given.objects[key])
 
@@ -58,7 +62,7 @@ def admit_objects(given: InputObjects, admission: Admission) -> None:
 def admit_to_nodes(given: InputObjects) -> None:
     """A new pod that names its node comes after the dumped ones, in the order of the input."""
     pods = [(key, obj) for key, obj in given.objects.items() if isinstance(obj, Pod)]
-    pinned = [(key, pod) for key, pod in pods if pod.spec.node_name and key in given.new]
+    pinned = [(key, pod) for key, pod in pods if key in given.new and pod.spec.node_name]
     nodes = {obj.name: obj for obj in given.objects.values() if isinstance(obj, Node)}
     if not pinned or not nodes:
         return
@@ -69,24 +73,70 @@ def admit_to_nodes(given: InputObjects) -> None:
     for key, pod in pinned:
         name = pod.spec.node_name
         if reason := refusal_by_node(pod, nodes.get(name), on_node[name]):
-            given.refused.append(ObjectRefusal("Pod", pod.key, reason))
-            given.new.remove(key)
-            del given.objects[key]
+            given.refuse(key, reason)
         else:
             on_node[name].append(pod)
 
 
 def count_objects(given: InputObjects, parser: Parser) -> None:
+    """Applies quotas to the kinds that no simulation holds, such as ConfigMaps. Only what the
+    input shows is counted, so what is refused here a cluster refuses too."""
     quotas = [obj for obj in given.objects.values() if isinstance(obj, ResourceQuota)]
     if not quotas:
         return
-    counts = ObjectCounts(quotas)
-    given.refused += counts.refusals(parser.undecoded, parser.namespace)
-    created = given.new - given.replaced.keys()
-    counts.note_undecided(
-        (obj for key, obj in given.objects.items() if key not in created),
-        (given.objects[key] for key in created),
-    )
+    dumped, new = _counted_objects(parser, quotas)
+    seen, added = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+    usages = defaultdict(list)
+    for quota in sorted(quotas, key=lambda each: each.name):
+        usages[quota.namespace].append(QuotaUsage(quota, dumped[quota.namespace].values()))
+    for namespace, own in usages.items():
+        for obj in dumped[namespace].values():
+            seen[namespace].update(usage_of(obj))
+        for obj in (obj for key, obj in new[namespace].items() if key not in dumped[namespace]):
+            if reason := next(filter(None, (each.refusal(obj) for each in own)), None):
+                name = f"{namespace}/{obj.name}"
+                given.refused.append(ObjectRefusal(obj.KIND.name, name, reason))
+                continue
+            added[namespace].update(usage_of(obj))
+            for usage in own:
+                usage.record(None, obj)
+    for key, obj in given.objects.items():
+        if key[1] in usages and obj.KIND.name not in CHARGED_KINDS:
+            is_added = key in given.new and key not in given.replaced
+            (added if is_added else seen)[key[1]].update(usage_of(obj))
+    for quota in quotas:
+        _note_undecided(quota, seen[quota.namespace], added[quota.namespace])
+
+
+def _counted_objects(parser: Parser, quotas: list[ResourceQuota]) -> tuple[_Counted, _Counted]:
+    """Of the skipped objects that a quota limits, those that were dumped and the others."""
+    limited = {name for quota in quotas for name in quota.spec.hard}
+    always = {key: _counted_class("v1", key[0])() for key in _IN_EVERY_NAMESPACE}
+    dumped: _Counted = defaultdict(lambda: dict(always))
+    new: _Counted = defaultdict(dict)
+    for index, each in enumerate(parser.undecoded):
+        cls = _counted_class(each.api_version, each.kind)
+        if limited.intersection(count_names(cls.KIND)):
+            with suppress(msgspec.DecodeError):
+                obj = cls.from_json(each.entry.data)
+                held = (dumped if is_dumped(obj) else new)[obj.namespace or parser.namespace]
+                held[each.kind, obj.name or str(index)] = obj
+    return dumped, new
+
+
+def _counted_class(api_version: str, kind: str) -> Any:
+    return class_of(Kind(api_version, kind, usual_plural(kind)))
+
+
+def _note_undecided(quota: ResourceQuota, seen: Counter[str], added: Counter[str]) -> None:
+    """Where a quota counts objects that the dump lacks, a manifest may or may not be new."""
+    used = parse_all(quota.status.used)
+    for name, hard in parse_all(quota.spec.hard).items():
+        if added[name] and used.get(name, 0) > max(seen[name], hard - added[name]):
+            detail = f"A quota on {name} refuses the manifests, unless they exist already."
+            fix = "Add the namespace's objects of that kind to the dump."
+            subject = f"ResourceQuota {quota.key}"
+            unchecked.add("admission", detail, fix, [subject], kind="ResourceQuota")
 
 
 def _updated_by(given: InputObjects, key: ObjectKey) -> Object | None:

@@ -30,6 +30,7 @@ WORKLOAD_KINDS = (
     "ReplicationController",
     "Job",
 )
+ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 SKIPPED_ORDINALS_ANNOTATION = "kubesched.io/skipped-ordinals"
 """On a StatefulSet that stands for an operator's pods, whose numbers may have gaps."""
 
@@ -66,6 +67,10 @@ class _ExtraSpec(Struct, frozen=True):
 
 class _ExtraPod(Object, frozen=True):
     spec: _ExtraSpec = _ExtraSpec()
+
+
+def as_map(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
 def json_of(obj: Object) -> Json:
@@ -218,7 +223,8 @@ def as_workload(workload: Object) -> Workload:
     """The scheduler's classes for ReplicaSets and StatefulSets hold only their selectors."""
     if isinstance(workload, Workload):
         return workload
-    return _view(workload.KIND).from_json(workload.to_json())
+    view: Workload = class_of(workload.KIND, Workload).from_json(workload.to_json())
+    return view
 
 
 def size_patch(workload: Object, size: int) -> Json:
@@ -235,8 +241,19 @@ def resized(workload: Object, size: int) -> Object:
 
 
 @cache
-def _view(kind: Kind) -> type[Workload]:
-    return type(kind.name, (Workload,), {"KIND": kind}, frozen=True)
+def class_of(kind: Kind, base: type[Object] = Object) -> Any:
+    """For a kind that has no class of its own."""
+    return type(kind.name, (base,), {"KIND": kind}, frozen=True)
+
+
+def usual_plural(kind: str) -> str:
+    """For when no server is there to name the resource."""
+    name = kind.lower()
+    if name.endswith("y") and not name.endswith(("ay", "ey", "oy")):
+        return f"{name[:-1]}ies"
+    if name == "endpoints":
+        return name
+    return name + ("es" if name.endswith(("s", "x", "ch", "sh")) else "s")
 
 
 class PriorityClass(Object, frozen=True):

@@ -1,17 +1,19 @@
-"""LimitRanges: the defaults that they give, and the bounds that they set."""
+"""What the API server demands of requests and limits, by itself and through LimitRanges."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from kubesched.manifests.amounts import parse_all, pod_totals, side_of
-from kubesched.manifests.defaults import containers_of
+from kubesched.manifests.defaults import containers_of, parse_all, pod_totals, side_of
 from kubesched.manifests.kinds import Json, LimitRange, LimitRangeItem
 from kubesched.objects import Object, Pod, Quantity, parse_quantity
-from kubesched.objects.quantity import NANO
+from kubesched.objects.podspec import PodSpec, ResourceRequirements
+from kubesched.objects.quantity import NANO, is_extended_resource
 from kubesched.objects.storage import PersistentVolumeClaim
 
 _Amounts = dict[str, int]
 
 LIMIT_RANGER_ANNOTATION = "kubernetes.io/limit-ranger"
+_HUGE_PAGES = "hugepages-"
 
 
 def apply_defaults(limit_range: LimitRange, spec: Json) -> None:
@@ -71,3 +73,43 @@ def _faults(item: LimitRangeItem, requests: _Amounts, limits: _Amounts) -> Itera
             yield f"{rule}, but the request or the limit is absent or 0"
         elif limits[resource] * NANO > requests[resource] * parse_quantity(bound):
             yield f"{rule}, but the ratio is {limits[resource] / requests[resource]:g}"
+
+
+def resource_faults(spec: PodSpec) -> Iterator[str]:
+    for container in spec.containers + spec.init_containers:
+        for fault in _resource_faults(container.resources):
+            yield f"container {container.name} {fault}"
+    if spec.resources.requests or spec.resources.limits:
+        for fault in _resource_faults(spec.resources):
+            yield f"the pod {fault}"
+
+
+def _resource_faults(resources: ResourceRequirements) -> Iterator[str]:
+    requests = resources.limits | resources.requests
+    for resource, request in requests.items():
+        limit = resources.limits.get(resource)
+        huge = resource.startswith(_HUGE_PAGES)
+        if not huge and not is_extended_resource(resource):
+            if limit is not None and parse_quantity(request) > parse_quantity(limit):
+                yield (
+                    f"requests {request} of {resource}, which must be less than or equal to "
+                    f"its limit of {limit}"
+                )
+            continue
+        asked = f"requests {request} of {resource}"
+        if limit is None:
+            yield f"{asked}, which cannot be overcommitted, so it needs an equal limit"
+        elif parse_quantity(request) != parse_quantity(limit):
+            yield f"{asked}, which must be equal to its limit of {limit}"
+        elif not _is_whole(resource, parse_quantity(request)):
+            yield f"{asked}, which must be a whole number{' of pages' * huge}"
+        elif huge and "cpu" not in requests and "memory" not in requests:
+            yield f"{asked}, so it must also ask for cpu or memory"
+
+
+def _is_whole(resource: str, nanos: int) -> bool:
+    if not resource.startswith(_HUGE_PAGES):
+        return nanos % NANO == 0
+    with suppress(ValueError, ZeroDivisionError):
+        return nanos % parse_quantity(resource.removeprefix(_HUGE_PAGES)) == 0
+    return False

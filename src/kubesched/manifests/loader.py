@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+import msgspec
+
 from kubesched.framework import unchecked
-from kubesched.manifests import limits, warnings
+from kubesched.manifests import limits
 from kubesched.manifests.admission import Admission
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.documents import DocumentEntry, read_entries, too_many_objects
 from kubesched.manifests.dumped_pods import find_changed_templates, match_dumped_pods
-from kubesched.manifests.helm_hooks import unrun_hook
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.input_admission import admit_objects, admit_to_nodes, count_objects
-from kubesched.manifests.input_objects import GivenVersion, InputObjects
-from kubesched.manifests.input_uids import assign_uids
+from kubesched.manifests.input_objects import InputObjects
 from kubesched.manifests.kinds import (
     DaemonSet,
     Json,
@@ -33,6 +33,9 @@ from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.objects.workloads import PodDisruptionBudget
+
+_HOOK = "helm.sh/hook"
+_RUN_BY_A_RELEASE = {"pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"}
 
 
 def load(
@@ -65,7 +68,7 @@ def with_kinds(manifests: Manifests, kinds: Iterable[type[Object]]) -> Manifests
     loader, rest = _Loader(parser), []
     for each in manifests.undecoded:
         if (each.api_version, each.kind) in wanted:
-            loader.add_entry(each.entry, Source(each.place, None))
+            loader.add_entry(each.entry, each.place)
         else:
             rest.append(each)
     more = loader.finish(manifests.paths, manifests.extended_resource_toleration)
@@ -89,18 +92,18 @@ class _Loader:
         self._identities = Identities("input")
         self._given = InputObjects()
         self._listing = Listing()
-        self._dumps: set[Source] = set()
-        self._sources_with_budgets: set[Source] = set()
+        self._dumps: set[str] = set()
+        self._files_with_budgets: set[str] = set()
 
     def read(self, source: Source) -> None:
         warn = self._parser.warnings.append
         for entry in read_entries(source, self._end_list):
             if source.in_folder and not entry.kind and not entry.api_version:
                 warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
-            elif hook := unrun_hook(entry):
+            elif hook := _unrun_hook(entry):
                 warn(f"{source.name}: {hook} is left out: no install or upgrade runs that hook.")
             else:
-                self.add_entry(entry, source)
+                self.add_entry(entry, source.name)
 
     def _end_list(self, source: Source, whole: Json) -> None:
         self._listing.add(listing := read_listing(whole, source.name))
@@ -115,49 +118,44 @@ class _Loader:
         elif whole.get("kind") == "PodDisruptionBudgetList":
             self._listing.add(Listing({"PodDisruptionBudget"}))
 
-    def add_entry(self, entry: DocumentEntry, source: Source) -> None:
-        parsed = self._parser.parse_entry(entry, source.name)
-        mistyped = self._parser.take_refusals()
-        self._given.refused += mistyped
-        # A node or a dumped object is there, whatever becomes of the change to it.
-        if parsed and (not mistyped or parsed[1] or isinstance(parsed[0], Node)):
-            self._add(*parsed, source)
-
-    def _add(self, obj: Object, dumped: bool, source: Source) -> None:
-        cls, namespace = type(obj), obj.namespace
-        if not obj.name:
+    def add_entry(self, entry: DocumentEntry, place: str) -> None:
+        if not (parsed := self._parser.parse_entry(entry, place)):
+            return
+        obj, dumped = parsed
+        cls, namespace, objects = type(obj), obj.metadata.namespace, self._given.objects
+        if mistyped := self._parser.take_refusals():
+            self._given.refused += mistyped
+            # A node or a dumped object is there, whatever becomes of the change to it.
+            if not (dumped or cls is Node):
+                return
+        if not (name := obj.metadata.name):
+            prefix = obj.raw["metadata"]["generateName"]
             name = self._identities.name(
-                namespace,
-                obj.raw["metadata"]["generateName"],
-                lambda name: (cls, namespace, name) in self._given.objects,
+                namespace, prefix, lambda n: (cls, namespace, n) in objects
             )
             obj = obj.patched({"metadata": {"name": name}})
-        key = (cls, namespace, obj.name)
-        self._given.add(key, obj, dumped, source)
-        if len(self._given.objects) > limits.MAX_OBJECTS:
-            raise too_many_objects(source)
-        if cls is Pod:
-            if dumped:
-                self._dumps.add(source)
-        elif cls is PodDisruptionBudget:
-            self._sources_with_budgets.add(source)
-            if dumped:
-                self._dumps.add(source)
+        self._given.add((cls, namespace, name), obj, dumped, place)
+        if len(objects) > limits.MAX_OBJECTS:
+            raise too_many_objects(place)
+        if dumped and cls in (Pod, PodDisruptionBudget):
+            self._dumps.add(place)
+        if cls is PodDisruptionBudget:
+            self._files_with_budgets.add(place)
 
     def _check_replicas(self) -> None:
         nodes = sum(cls is Node for cls, _, _ in self._given.objects)
         pods = size = 0
-        for key, source in self._given.workload_sources.items():
-            workload = as_workload(self._given.objects[key])
-            if workload.controller and workload.controller.kind == "Deployment":
+        for key, place in self._given.workloads.items():
+            if (owner := self._given.objects[key].controller) and owner.kind == "Deployment":
                 continue
+            workload = as_workload(self._given.objects[key])
             # A dumped DaemonSet has its pods already.
             count = nodes * (key in self._given.new) if key[0] is DaemonSet else workload.size
             pods += count
             size += count * len(workload.to_json()) * (key in self._given.new)
             if pods > limits.MAX_REPLICAS or size > limits.MAX_REPLICA_BYTES:
                 raise InputError(
-                    f"{source.name}: {workload.KIND.name} {workload.key}: brings the pods that "
+                    f"{place}: {workload.KIND.name} {workload.key}: brings the pods that "
                     f"workloads ask for past the limit of {limits.MAX_REPLICAS:,}, or of "
                     f"{limits.size_text(limits.MAX_REPLICA_BYTES)}. Ask for fewer replicas."
                 )
@@ -169,28 +167,24 @@ class _Loader:
         workloads = list(operators.workloads())
         for (_, kind, namespace, name), obj in operators.inventory.changes.items():
             if obj is None:
-                del self._given.objects[known_classes()[kind], namespace, name]
-                self._given.workload_sources.pop((known_classes()[kind], namespace, name), None)
+                self._given.remove((known_classes()[kind], namespace, name))
             else:
                 self._given.objects[type(obj), namespace, name] = obj
         for workload, resource in workloads:
             key = type(workload), workload.namespace, workload.name
-            version = GivenVersion(workload, False, Source(resource.place, None))
             self._given.from_rules.add(key)
             if resource.dumped:
                 self._given.objects[key] = workload
-            elif key in self._given.objects:
-                self._given.lay_over(key, *version)
             else:
-                self._given.put(key, version)
+                self._given.lay_over(key, workload, False, resource.place)
         return operators
 
     def _keep_within(self, bounds: Mapping[ObjectId, Bounds]) -> None:
-        for key, source in list(self._given.workload_sources.items()) if bounds else ():
+        for key, place in list(self._given.workloads.items()) if bounds else ():
             if own := bounds.get(ObjectId.of(workload := self._given.objects[key])):
                 has = as_workload(workload).size
                 if (size := own.choose(has)) != has:
-                    self._given.lay_over(key, resized(workload, size), False, source)
+                    self._given.lay_over(key, resized(workload, size), False, place)
 
     def finish(self, paths: tuple[str, ...], tolerate_extended: bool) -> Manifests:
         self._given.lay_over_dumps(self._dumps)
@@ -198,19 +192,19 @@ class _Loader:
         matched = match_dumped_pods(self._given)
         self._keep_within(operators.bounds)
         self._check_replicas()
-        assign_uids(self._given, self._identities)
+        self._given.assign_uids(self._identities)
         admission = Admission(extended_resource_toleration=tolerate_extended, salt="input")
         admit_objects(self._given, admission)
         admit_to_nodes(self._given)
         find_changed_templates(self._given, self._parser.undecoded, matched, admission)
         count_objects(self._given, self._parser)
         objects = list(self._given.objects.values())
-        dumped = [obj for key, obj in self._given.objects.items() if key not in self._given.new]
+        new_uids = frozenset(self._given.objects[key].uid for key in self._given.new)
+        pods = [obj for obj in objects if isinstance(obj, Pod) and obj.uid not in new_uids]
         # A release's own budgets say nothing about those of the cluster.
-        if self._dumps & self._sources_with_budgets:
+        if self._dumps & self._files_with_budgets:
             self._listing.add(Listing({"PodDisruptionBudget"}))
-        notices = [*self._parser.warnings, *warnings.absent_owners(objects, dumped, self._listing)]
-        notices += warnings.nodes_without_room(objects)
+        notices = [*self._parser.warnings, *self._warnings(objects, pods)]
         objects += self._implied_namespaces()
         return Manifests(
             objects=objects,
@@ -218,16 +212,14 @@ class _Loader:
             rules=self._parser.rules,
             resources=operators.resources,
             listing=self._listing,
-            absent_claims=frozenset(self._absent_claims(dumped)),
+            absent_claims=frozenset(self._absent_claims(pods)),
             undecoded=self._parser.undecoded,
             namespace=self._parser.namespace,
             unexpanded=list(self._parser.unexpanded.values()),
             refused=self._given.refused,
-            new_uids=frozenset(self._given.objects[key].uid for key in self._given.new),
+            new_uids=new_uids,
             pending_uids=frozenset(
-                obj.uid
-                for obj in dumped
-                if isinstance(obj, Pod) and not obj.spec.node_name and not obj.finished
+                pod.uid for pod in pods if not (pod.spec.node_name or pod.finished)
             ),
             replaced={
                 self._given.objects[key].uid: old
@@ -238,9 +230,9 @@ class _Loader:
             extended_resource_toleration=tolerate_extended,
         )
 
-    def _absent_claims(self, dumped: list[Object]) -> Iterator[tuple[str, str]]:
+    def _absent_claims(self, dumped: list[Pod]) -> Iterator[tuple[str, str]]:
         """A release's claim of the same name does not say where the volume is."""
-        for pod in (each for each in dumped if isinstance(each, Pod) and each.spec.node_name):
+        for pod in (each for each in dumped if each.spec.node_name):
             for volume in pod.spec.volumes:
                 if (used := volume.persistent_volume_claim) and not pod.finished:
                     key = PersistentVolumeClaim, pod.namespace, used.claim_name
@@ -251,33 +243,52 @@ class _Loader:
                     ):
                         yield key[1:]
 
-    def _implied_namespaces(self) -> list[Namespace]:
-        return [
-            Namespace.from_dict(
-                {
-                    "metadata": {
-                        "name": name,
-                        "uid": self._identities.uid("Namespace", "", name),
-                        "labels": {NAMESPACE_LABEL: name},
-                    }
-                }
+    def _implied_namespaces(self) -> Iterator[Namespace]:
+        for name in sorted({namespace for _, namespace, _ in self._given.objects} - {""}):
+            if (Namespace, "", name) not in self._given.objects:
+                uid = self._identities.uid("Namespace", "", name)
+                meta = {"name": name, "uid": uid, "labels": {NAMESPACE_LABEL: name}}
+                yield Namespace.from_dict({"metadata": meta})
+
+    def _warnings(self, objects: list[Object], dumped: list[Pod]) -> Iterator[str]:
+        """Of input that is valid, but is unlikely to be simulated as its author expects."""
+        kinds = {obj.KIND.name for obj in objects}
+        owners = {owner.kind for pod in dumped if (owner := pod.controller)}
+        for kind in ("ReplicaSet", "StatefulSet"):
+            # That changes scores only, so it is no reason to fail the gate.
+            if kind in owners and kind not in kinds and not self._listing.has(kind):
+                yield (
+                    f"The dump has no {kind}s, so their pods are not spread by default. "
+                    "`kubesched snapshot` saves all that is needed."
+                )
+        nodes = (obj for obj in objects if isinstance(obj, Node))
+        if names := [node.name for node in nodes if "pods" not in node.status.allocatable]:
+            yield (
+                f"{len(names)} node(s), such as {names[0]}, have no `pods` in status.allocatable "
+                "or status.capacity, so no pod fits there. Add `pods: 110`."
             )
-            for name in sorted({namespace for _, namespace, _ in self._given.objects} - {""})
-            if (Namespace, "", name) not in self._given.objects
-        ]
 
 
-def _as_other_classes(objects: list[Object], kinds: list[type[Object]]) -> list[Object]:
+def _as_other_classes(objects: list[Object], kinds: list[type[Object]]) -> Iterator[Object]:
     """A plugin may have a class of its own for a kind that is also known here."""
-    others = [
-        (cls, known)
-        for cls in dict.fromkeys(kinds)
-        if (known := known_classes().get(cls.KIND.name)) and known is not cls
-        if known.KIND.api_version == cls.KIND.api_version
-    ]
-    return [
-        cls.from_json(obj.to_json())
-        for cls, known in others
-        for obj in objects
-        if type(obj) is known
-    ]
+    for cls in dict.fromkeys(kinds):
+        known = known_classes().get(cls.KIND.name, cls)
+        if known is not cls and known.KIND.api_version == cls.KIND.api_version:
+            yield from (cls.from_json(obj.to_json()) for obj in objects if type(obj) is known)
+
+
+def _unrun_hook(entry: DocumentEntry) -> str | None:
+    """`helm template` prints every hook, though an install or an upgrade runs only some. Gives the
+    object's kind, name and hooks, if it is new and no release would create it."""
+    if _HOOK.encode() not in entry.data:
+        return None
+    try:
+        meta = Object.from_json(entry.data).metadata
+    except msgspec.DecodeError:
+        return None
+    hooks = meta.annotations.get(_HOOK)
+    if not hooks or meta.resource_version or meta.uid or meta.creation_timestamp:
+        return None
+    if _RUN_BY_A_RELEASE.intersection(hook.strip().lower() for hook in hooks.split(",")):
+        return None
+    return f"{entry.kind} {meta.name} ({_HOOK}: {hooks})"

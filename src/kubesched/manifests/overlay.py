@@ -1,25 +1,81 @@
-"""What is left when an object is given twice: the later one, as if it had been applied."""
+"""What is left when an object is given twice: the later one, as if it had been applied.
 
-from collections.abc import Sequence
+The API server will not change some fields, but some tools delete the object first.
+"""
+
+import re
+from typing import Any
+
+import msgspec
 
 from kubesched.framework import unchecked
-from kubesched.manifests.admission import Refused
+from kubesched.manifests.admission import Admission, Refused
 from kubesched.manifests.defaults import add_once, containers_of
-from kubesched.manifests.immutable import immutable_change, is_recreated, refusal_of_change
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, builtin_kind
+from kubesched.manifests.kinds import (
+    ROLLING_KINDS,
+    WORKLOAD_KINDS,
+    Json,
+    ResourceClaimTemplate,
+    as_workload,
+    builtin_kind,
+    json_of,
+)
+from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
 from kubesched.manifests.revisions import (
     RESTARTED_ANNOTATION,
-    TEMPLATE_HASH_LABEL,
     made_from,
+    parameters_checksum,
+    surplus_fields,
     template_hash,
     template_of,
+    without_defaults,
 )
-from kubesched.manifests.running_templates import note_removed_fields
 from kubesched.objects import Object, Pod
-from kubesched.objects.patch import merge_patch, without_nulls
+from kubesched.objects.devices import ResourceClaim
+from kubesched.objects.omitted import OMITTED_ANNOTATION
+from kubesched.objects.patch import merge_patch
+from kubesched.objects.quantity import parse_amount
+from kubesched.objects.storage import PersistentVolumeClaim
 
 # Servers and controllers write much of these, and a manifest leaves that in place.
 _MERGED_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "ResourceClaim", "Namespace")
+# By kind, each field with its default. With None, it is compared only if both versions give it:
+# a server may have filled it in, and a snapshot may have left it out.
+_SELECTOR: Json = {"spec.selector": None}
+_FIELDS: dict[str, Json] = {
+    **dict.fromkeys(("Deployment", "ReplicaSet", "DaemonSet"), _SELECTOR),
+    "StatefulSet": _SELECTOR | {"spec.serviceName": "", "spec.podManagementPolicy": "OrderedReady"},
+    "Job": {
+        "spec.selector": None,
+        "spec.completions": None,
+        "spec.completionMode": "NonIndexed",
+        "spec.backoffLimitPerIndex": -1,
+        "spec.managedBy": "",
+    },
+    "PersistentVolumeClaim": {
+        "spec.accessModes": None,
+        "spec.selector": None,
+        "spec.storageClassName": None,
+        "spec.volumeMode": None,
+        "spec.volumeName": None,
+    },
+    "PersistentVolume": {"spec.nodeAffinity": None, "spec.volumeMode": None},
+    "StorageClass": {"provisioner": None, "reclaimPolicy": None, "volumeBindingMode": "Immediate"},
+    "PriorityClass": {"value": 0, "preemptionPolicy": "PreemptLowerPriority"},
+    "RuntimeClass": {"handler": None},
+    "ResourceQuota": {"spec.scopes": []},
+}
+_HOOK_POLICIES = {
+    "helm.sh/hook": ("helm.sh/hook-delete-policy", "before-hook-creation"),
+    "argocd.argoproj.io/hook": ("argocd.argoproj.io/hook-delete-policy", "BeforeHookCreation"),
+}
+_FORCED = {
+    "argocd.argoproj.io/sync-options": "replace=true",
+    "kustomize.toolkit.fluxcd.io/force": "enabled",
+    "kapp.k14s.io/update-strategy": "replace",
+}
+# Admission gives the others by a class that is not at hand, or a server lets them be removed.
+_FIXED_IN_A_POD = re.compile(r"spec\.(?!priority|preemptionPolicy|schedulingGates)")
 
 
 def lay_over(old: Object, new: Object, *, validate: bool = True) -> Json | None:
@@ -28,15 +84,14 @@ def lay_over(old: Object, new: Object, *, validate: bool = True) -> Json | None:
     It has the UID of `old`, unless the object is deleted and made again. Raises `Refused`.
     """
     kind = builtin_kind(new)
-    before: Json = without_nulls(old.raw)
-    after: Json = without_nulls(new.raw)
+    before, after = json_of(old), json_of(new)
     if is_recreated(old, new):
         after["metadata"].pop("uid", None)
         return after
     if validate and (fixed := immutable_change(old, new)):
         raise Refused(refusal_of_change(fixed))
     if isinstance(old, Pod):
-        note_removed_fields(old, after)
+        _note_unseen_changes(old, json_of(new))
         return _changed_in_place(old, before, after) if old.spec.node_name else after
     if kind in _MERGED_KINDS:
         after.pop("status", None)
@@ -57,9 +112,33 @@ def lay_over(old: Object, new: Object, *, validate: bool = True) -> Json | None:
     return after
 
 
+def _note_unseen_changes(pod: Pod, manifest: Json) -> None:
+    """For a bare pod that is given again. A server lets no field of its spec be removed."""
+    limited = LIMIT_RANGER_ANNOTATION in pod.annotations
+    removed = (
+        field
+        for field in surplus_fields(pod, Admission().defaulted_pod(manifest))
+        if _FIXED_IN_A_POD.match(field) and not (limited and ".resources." in field)
+    )
+    if field := next(removed, None):
+        detail = (
+            f"Running pods have {field}, which their manifests do not. A server refuses to "
+            "remove that, but admission may have added it."
+        )
+        fix = "Put the field in the manifest, or give the pod another name."
+        unchecked.add("admission", detail, fix, [f"Pod {pod.key}"], kind="Pod")
+    if OMITTED_ANNOTATION in pod.annotations:
+        detail = (
+            "A snapshot lacks the commands and environment of these pods, and a server refuses "
+            "a manifest that changes those."
+        )
+        fix = "Add the output of `kubectl get pod NAME -o yaml` after the snapshot."
+        unchecked.add("fields", detail, fix, [f"Pod {pod.key}"], kind="Pod")
+
+
 def _changed_in_place(old: Pod, before: Json, after: Json) -> Json | None:
     """A pod that has a node keeps it, and takes the few changes that a server allows."""
-    if made_from(old, template_of(old.from_dict(after))):
+    if made_from(old, after):
         return None
     for field in ("labels", "annotations"):
         before["metadata"].setdefault(field, {}).update(after["metadata"].get(field, {}))
@@ -79,28 +158,10 @@ def is_edited_copy(old: Object, new: Object) -> bool:
         # Its controller has acted on the change, so this is only a later dump.
         return False
     return (
-        builtin_kind(new) in ("Deployment", "StatefulSet", "DaemonSet", "Job")
+        builtin_kind(new) in (*ROLLING_KINDS, "Job")
         and new.uid in ("", old.uid)
         and template_hash(template_of(old)) != template_hash(template_of(new))
     )
-
-
-def with_replicas_of(pods: Sequence[Pod], workload: Object) -> Object:
-    """Absent `replicas` keeps what runs, also where a dump has the pods but not their owner."""
-    given = workload.raw["spec"].get("replicas") is not None
-    if given or not pods or workload.KIND.name in ("DaemonSet", "Job"):
-        return workload
-    replicas = len(pods)
-    if len({pod.labels.get(TEMPLATE_HASH_LABEL) for pod in pods}) > 1:
-        replicas = max(1, sum(bool(pod.spec.node_name) for pod in pods))
-        unchecked.add(
-            "kinds",
-            "These are in a rollout and give no replicas, so running pods are taken for them.",
-            "Add the dump's Deployments.",
-            [f"{workload.KIND.name} {workload.key}"],
-            kind="Deployment",
-        )
-    return workload.patched({"spec": {"replicas": replicas}})
 
 
 def _keep_unmanaged(before: Json, after: Json) -> None:
@@ -110,3 +171,106 @@ def _keep_unmanaged(before: Json, after: Json) -> None:
     if RESTARTED_ANNOTATION in annotations:
         kept = after["template"].setdefault("metadata", {}).setdefault("annotations", {})
         kept.setdefault(RESTARTED_ANNOTATION, annotations[RESTARTED_ANNOTATION])
+
+
+def is_rerun_hook(obj: Object) -> bool:
+    """Whether each release deletes the object and makes it again, changed or not."""
+    given = obj.annotations
+    return any(
+        given.get(hook, "Skip") != "Skip" and default in given.get(policy, default)
+        for hook, (policy, default) in _HOOK_POLICIES.items()
+    )
+
+
+def may_be_replaced(obj: Object) -> bool:
+    return any(word in obj.annotations.get(key, "").lower() for key, word in _FORCED.items())
+
+
+def is_recreated(old: Object, new: Object) -> bool:
+    return is_rerun_hook(new) or (may_be_replaced(new) and bool(immutable_change(old, new)))
+
+
+def immutable_change(old: Object, new: Object) -> str:
+    """A field that `new` changes and may not, or nothing."""
+    kind, before, after = builtin_kind(new), json_of(old), json_of(new)
+    for path, default in _FIELDS.get(kind, {}).items():
+        was, now = (_at(each, path, default) for each in (before, after))
+        if None not in (was, now) and was != now and not _may_change(path, was, after):
+            return path
+    if isinstance(old, Pod):
+        return "" if made_from(old, _fixed_part(new, bool(old.spec.scheduling_gates))) else "spec"
+    if kind == "Job":
+        job, given = as_workload(old), as_workload(new).spec
+        if job.spec.pod_failure_policy != given.pod_failure_policy:
+            return "spec.podFailurePolicy"
+        if job.spec.success_policy != given.success_policy:
+            return "spec.successPolicy"
+        unstarted = job.spec.suspend and not job.status.start_time
+        was, now = (_unsteered(each) if unstarted else template_of(each) for each in (old, new))
+        return "spec.template" if template_hash(was) != template_hash(now) else ""
+    if kind == "StorageClass" and parameters_checksum(old) != parameters_checksum(new):
+        return "parameters"
+    if kind == "StatefulSet" and _claim_templates(old) != _claim_templates(new):
+        return "spec.volumeClaimTemplates"
+    if isinstance(old, PersistentVolumeClaim) and isinstance(new, PersistentVolumeClaim):
+        # Only a bound claim may grow, and none may shrink below what it has.
+        has = (before.get("status", {}).get("capacity") or {}).get("storage")
+        least = parse_amount("storage", has) if has else old.size
+        if new.size not in (0, old.size) and (new.size <= least or not old.spec.volume_name):
+            return "spec.resources.requests.storage"
+    return "spec" if _device_requests(old) != _device_requests(new) else ""
+
+
+def refusal_of_change(field: str) -> str:
+    return (
+        f"{field} cannot be changed in this way once the object exists. Give the object another "
+        "name, or have your tool delete it first."
+    )
+
+
+def _at(raw: Json, path: str, default: Any) -> Any:
+    value: Any = raw
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return default if value in (None, "") and default is not None else without_defaults(value)
+
+
+def _may_change(path: str, was: Any, after: Json) -> bool:
+    if path == "spec.completions":
+        spec = after["spec"]
+        elastic = spec["completions"] == spec.get("parallelism", 1)
+        return bool(elastic and spec.get("completionMode") == "Indexed")
+    return path == "spec.volumeName" and "" in (was, after["spec"]["volumeName"])
+
+
+def _fixed_part(pod: Object, gated: bool) -> Json:
+    spec = template_of(pod)["spec"]
+    for field in ("tolerations", "activeDeadlineSeconds", *("nodeSelector", "affinity") * gated):
+        spec.pop(field, None)
+    for container in containers_of(spec):
+        container.pop("image", None)
+        container.pop("imagePullPolicy", None)
+    return {"spec": spec}
+
+
+def _unsteered(job: Object) -> Json:
+    """A Job that has never run may still be told where to."""
+    spec = template_of(job)["spec"]
+    for field in ("nodeSelector", "tolerations", "schedulingGates"):
+        spec.pop(field, None)
+    spec.get("affinity", {}).pop("nodeAffinity", None)
+    return {"spec": spec}
+
+
+def _claim_templates(stateful_set: Object) -> list[object]:
+    claims = as_workload(stateful_set).spec.volume_claim_templates
+    return [
+        (each.metadata.name, each.metadata.labels, without_defaults(msgspec.to_builtins(each.spec)))
+        for each in claims
+    ]
+
+
+def _device_requests(obj: Object) -> object:
+    if isinstance(obj, ResourceClaimTemplate):
+        return obj.spec.spec.devices.requests
+    return obj.spec.devices.requests if isinstance(obj, ResourceClaim) else None

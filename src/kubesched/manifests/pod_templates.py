@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import msgspec
 
@@ -12,11 +13,11 @@ from kubesched.manifests.revisions import (
     JOB_UID_LABELS,
     REVISION_LABEL,
     TEMPLATE_HASH_LABEL,
+    as_template,
     template_hash,
     template_of,
 )
 from kubesched.objects import Node, Object, Pod
-from kubesched.objects.patch import without_nulls
 
 JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
@@ -62,16 +63,9 @@ class TemplateVersion:
             spec["subdomain"] = self.workload.spec.service_name
             meta["labels"]["statefulset.kubernetes.io/pod-name"] = meta["name"]
             meta["labels"]["apps.kubernetes.io/pod-index"] = str(ordinal)
-            claimed = [
-                {
-                    "name": volume,
-                    "persistentVolumeClaim": {"claimName": self._claim_name(volume, ordinal)},
-                }
-                for volume in self._claim_templates
-            ]
-            own = [v for v in spec.get("volumes", ()) if v.get("name") not in self._claim_templates]
-            if claimed:
-                spec["volumes"] = claimed + own
+            if claims := {each: self._claim_name(each, ordinal) for each in self._claim_templates}:
+                own = [each for each in spec.get("volumes", ()) if each.get("name") not in claims]
+                spec["volumes"] = [*map(claimed_volume, claims, claims.values()), *own]
         elif kind == "Job" and self.workload.spec.completion_mode == "Indexed":
             meta["labels"][JOB_INDEX] = meta["annotations"][JOB_INDEX] = str(ordinal)
             meta["generateName"] = f"{name}-{ordinal}-"
@@ -99,11 +93,8 @@ class TemplateVersion:
         return not untolerated, all(taint.effect != "NoExecute" for taint in untolerated)
 
     def _claim_name(self, volume: str, ordinal: int) -> str:
-        pod, meta = (
-            f"{self.workload.name}-{ordinal}",
-            self._claim_templates[volume].get("metadata", {}),
-        )
-        suffix = meta.get("annotations", {}).get(_CLAIM_SUFFIX)
+        pod = f"{self.workload.name}-{ordinal}"
+        suffix = self._claim_templates[volume]["metadata"]["annotations"].get(_CLAIM_SUFFIX)
         return f"{volume}-{pod}" if suffix is None else f"{pod}{suffix}"
 
     @cached_property
@@ -113,7 +104,7 @@ class TemplateVersion:
     @cached_property
     def _claim_templates(self) -> dict[str, Json]:
         templates = json_of(self.workload)["spec"].get("volumeClaimTemplates", ())
-        return {each.get("metadata", {}).get("name", ""): each for each in templates}
+        return {each.get("metadata", {}).get("name", ""): as_template(each) for each in templates}
 
     @cached_property
     def _common(self) -> bytes:
@@ -169,7 +160,7 @@ def unbound_template(pod: Pod) -> Json:
 
 def copy_of(pod: Pod, *, keep_name: bool) -> Json:
     copy = unbound_template(pod)
-    meta = without_nulls(pod.raw["metadata"])
+    meta = json_of(pod)["metadata"]
     copy["metadata"] |= {
         "name": pod.name if keep_name else "",
         "generateName": meta.get("generateName") or f"{pod.name}-",
@@ -179,6 +170,10 @@ def copy_of(pod: Pod, *, keep_name: bool) -> Json:
     return copy
 
 
+def claimed_volume(name: str, claim: str) -> Json:
+    return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+
+
 def has_ephemeral_volume(pod: Pod) -> bool:
     return any(volume.ephemeral for volume in pod.spec.volumes)
 
@@ -186,7 +181,7 @@ def has_ephemeral_volume(pod: Pod) -> bool:
 def ephemeral_claims(pod: Pod) -> Iterator[Json]:
     if not has_ephemeral_volume(pod):
         return
-    for volume in without_nulls(pod.raw["spec"].get("volumes") or []):
+    for volume in json_of(pod)["spec"]["volumes"]:
         if template := volume.get("ephemeral", {}).get("volumeClaimTemplate"):
             claim = _from_template(template, pod.namespace, pod)
             claim["metadata"]["name"] = f"{pod.name}-{volume.get('name', '')}"
@@ -204,7 +199,7 @@ def unmade_device_claims(pod: Pod) -> dict[str, str]:
 
 
 def device_claim(pod: Pod, entry: str, template: ResourceClaimTemplate) -> Json:
-    claim = _from_template(without_nulls(template.raw.get("spec") or {}), pod.namespace, pod)
+    claim = _from_template(template.raw.get("spec"), pod.namespace, pod)
     claim["metadata"]["generateName"] = f"{pod.name}-{entry}-"
     claim["metadata"]["annotations"][POD_CLAIM_ANNOTATION] = entry
     return claim
@@ -217,14 +212,12 @@ def with_device_claims(pod: Pod, claims: dict[str, str]) -> Pod:
     return pod.patched({"status": {"resourceClaimStatuses": statuses}})
 
 
-def _from_template(template: Json, namespace: str, owner: Object | None = None) -> Json:
-    template = msgspec.json.decode(msgspec.json.encode(template))
-    given = template.get("metadata", {})
-    meta = {field: given.get(field, {}) for field in ("labels", "annotations")}
-    meta["namespace"] = namespace
+def _from_template(template: Any, namespace: str, owner: Object | None = None) -> Json:
+    made = as_template(template)
+    made["metadata"]["namespace"] = namespace
     if owner is not None:
-        meta["ownerReferences"] = [reference_to(owner)]
-    return {"metadata": meta, "spec": template.get("spec", {})}
+        made["metadata"]["ownerReferences"] = [reference_to(owner)]
+    return made
 
 
 def reference_to(owner: Object) -> Json:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable
 
-from kubesched.manifests.amounts import as_text, parse_all, pod_totals, side_of
+from kubesched.manifests.defaults import as_text, parse_all, pod_totals, side_of
 from kubesched.manifests.kinds import ResourceQuota, ScopeRequirement
 from kubesched.objects import Kind, Object, Pod, Requirement
 from kubesched.objects.devices import ResourceClaim

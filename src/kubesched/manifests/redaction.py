@@ -1,12 +1,17 @@
-"""Makes an object into a snapshot's copy of it, which has only what is allowed."""
+"""Makes an object into a snapshot's copy of it, which has only what is allowed.
+
+Of a custom resource, that is the fields that rules name, and its pod templates.
+"""
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial, reduce
 from operator import getitem
 from typing import Any
+
+import msgspec
 
 from kubesched.manifests.allow_list import (
     ANNOTATIONS,
@@ -17,17 +22,20 @@ from kubesched.manifests.allow_list import (
     part,
     pruned,
 )
-from kubesched.manifests.checksum import parameters_checksum
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Json
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, as_map
 from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.operators.snapshots import annotations_read, with_only, words_read
-from kubesched.manifests.revisions import template_checksum
+from kubesched.manifests.revisions import parameters_checksum, template_checksum, template_hash
 from kubesched.manifests.typos import unknown_spec_fields
-from kubesched.objects import Kind, Object, Pod
+from kubesched.objects import Kind, Object, Pod, StatefulSet
 from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
-from kubesched.objects.patch import without_nulls
 
 _HEADER = named("apiVersion kind")
+# Their keys are the user's own, and pods keep them too.
+_WHOLE = (
+    *("labels", "selector", "nodeSelector", "requests", "limits"),
+    *("affinity", "tolerations", "topologySpreadConstraints"),
+)
+_WORD = re.compile(r'"([\w./-]+)"|(\w+)')
 
 
 class Redactor:
@@ -43,7 +51,7 @@ class Redactor:
     ) -> None:
         self._rules = rules = rules or WorkloadRules()
         self._words = cache(partial(words_read, rules))
-        annotations = (*annotations, *annotations_read(rules))
+        annotations = (*annotations, *_annotations_read(rules))
         self._watched = list(kinds)
         self._declared: dict[str, str] = {}
         for declared in sorted(set(fields)):
@@ -59,7 +67,7 @@ class Redactor:
         is_covered = self._rules.find(obj.KIND.api_version, obj.KIND.name) is not None
         if isinstance(obj, Pod):
             self._omit_values(raw.get("metadata"))
-            for volume in _map(raw.get("spec")).get("volumes") or ():
+            for volume in as_map(raw.get("spec")).get("volumes") or ():
                 self._redact_within(volume)
         elif is_covered:
             # A resource with `spec.containers`, such as a Prometheus, is no pod template.
@@ -77,8 +85,8 @@ class Redactor:
         checksum = parameters_checksum(obj) if obj.KIND.name == "StorageClass" else ""
         mark = f"{ALLOW_LISTED}:{checksum}" if checksum else ALLOW_LISTED
         _mark(kept, mark + self._declared.get(obj.KIND.name, ""))
-        conditions = _map(kept.get("status")).get("conditions")
-        for each in map(_map, conditions if isinstance(conditions, list) else ()):
+        conditions = as_map(kept.get("status")).get("conditions")
+        for each in map(as_map, conditions if isinstance(conditions, list) else ()):
             # `explain` reads the scheduler's message. Others may quote anything.
             if each.get("message") and each.get("type") != "PodScheduled":
                 each["message"] = OMITTED_VALUE
@@ -112,36 +120,79 @@ class Redactor:
             for item in value:
                 self._redact_within(item)
         elif isinstance(value, dict):
-            spec = value.get("spec")
-            is_template = isinstance(spec, dict) and isinstance(spec.get("containers"), list)
-            whole = _checksum(value) if is_template else 0
+            is_template = _is_template(value)
+            whole = template_checksum(value) if is_template else 0
             self._omit_values(value.get("metadata"))
             for key, item in value.items():
                 if key != "metadata":
                     self._redact_within(item)
             if is_template:
-                value["spec"] = pruned(spec, self._pod_spec)
+                value["spec"] = pruned(value["spec"], self._pod_spec)
                 _mark(value, ALLOW_LISTED)
-                share = whole ^ _checksum(value)
+                share = whole ^ template_checksum(value)
                 _mark(value, f"{ALLOW_LISTED}:{share:04x}{self._declared.get('Pod', '')}")
 
     def _omit_values(self, metadata: Any) -> None:
-        annotations = _map(_map(metadata).get("annotations"))
+        annotations = as_map(as_map(metadata).get("annotations"))
         for key, value in annotations.items():
             if value and not self._keeps_value(key):
                 annotations[key] = OMITTED_VALUE
 
 
 def _mark(raw: Json, mark: str) -> None:
-    meta = raw["metadata"] = _map(raw.get("metadata"))
-    meta["annotations"] = _map(meta.get("annotations")) | {OMITTED_ANNOTATION: mark}
+    meta = raw["metadata"] = as_map(raw.get("metadata"))
+    meta["annotations"] = as_map(meta.get("annotations")) | {OMITTED_ANNOTATION: mark}
 
 
-def _checksum(template: Json) -> int:
-    meta = _map(template.get("metadata"))
-    given = {field: _map(meta.get(field)) for field in ("labels", "annotations")}
-    return template_checksum(without_nulls({"metadata": given, "spec": template["spec"]}))
+def words_read(rules: WorkloadRules, group: str) -> set[str]:
+    """The names in the expressions of a group's rules and of those that use the group."""
+    words = set(_keys(part(fields_read(Job), ["spec"]) or {}))
+    words.update(_keys(part(fields_read(StatefulSet), ["spec"]) or {}))
+    for rule in rules.by_kind.values():
+        if group in (rule.group, *(each.group for each in rule.uses.values())):
+            words.update(rule.keeps, _words(msgspec.to_builtins(rule)))
+    return words
 
 
-def _map(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
+def _annotations_read(rules: WorkloadRules) -> set[str]:
+    every = list(rules.by_kind.values())
+    return {word for word in _words(msgspec.to_builtins(every)) if "/" in word}
+
+
+def with_only(words: set[str], value: Any, also: "Fields | None" = None, before: Any = None) -> Any:
+    """Templates stay whole, since a snapshot prunes those as it does any. One that is the same as
+    its counterpart in `before`, a snapshot's copy, gives way to that. `also` is kept too."""
+    if isinstance(value, list):
+        others = [*(before if isinstance(before, list) else ()), *[None] * len(value)]
+        return [
+            with_only(words, each, also, other) for each, other in zip(value, others, strict=False)
+        ]
+    if also is True or not isinstance(value, dict):
+        return value
+    if _is_template(value):
+        is_same = _is_template(before) and template_hash(before) == template_hash(value)
+        return before if is_same else value
+    kept, before = {}, as_map(before)
+    for key, item in value.items():
+        within = part(also, [key]) if also else None
+        if key in words or within is not None:
+            kept[key] = item if key in _WHOLE else with_only(words, item, within, before.get(key))
+    return kept
+
+
+def _is_template(value: Any) -> bool:
+    return isinstance(as_map(as_map(value).get("spec")).get("containers"), list)
+
+
+def _keys(fields: Fields) -> Iterator[str]:
+    for key, within in () if fields is True else fields.items():
+        yield key
+        yield from _keys(within)
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and "$(" in value:
+        yield from (quoted or plain for quoted, plain in _WORD.findall(value))
+    elif isinstance(value, dict | list | tuple):
+        for each in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _words(each)

@@ -1,16 +1,20 @@
-"""Tells whether two pod templates are the same, though a server has filled in only one."""
+"""Tells whether two pod templates are the same, though a server has filled in only one.
+
+A checksum stands for the fields that a snapshot may leave out. It is the XOR of a digest of each
+value. So a snapshot stores the share of the values that it leaves out, and the total is the same
+whichever those are. A value adds the same 16 bits to every revision that has it, so many revisions
+tell no more of a password than one does.
+"""
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
-from kubesched.manifests.allow_list import fields_read, pruned
-from kubesched.manifests.checksum import EXACT, checksum_of_rest, take_commands
+from kubesched.manifests.allow_list import Fields, fields_read, merged, named, pruned
 from kubesched.manifests.identity import digest, encode_suffix
-from kubesched.manifests.kinds import Json
+from kubesched.manifests.kinds import Json, as_map
 from kubesched.objects import Object, Pod, parse_quantity
 from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
 from kubesched.objects.patch import without_nulls
@@ -25,6 +29,14 @@ _ADDED_LABELS = (TEMPLATE_HASH_LABEL, *JOB_NAME_LABELS, *JOB_UID_LABELS)
 RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
 RESOURCE_ANNOTATION = "kubesched.io/resource"
 """On a pod that a rule makes: its resource, as NAMESPACE/KIND/NAME."""
+# What every cluster, or a common network plugin, adds to a pod. Paths are as `_surplus` gives them.
+_ALWAYS_ADDED = re.compile(
+    r"spec\.(nodeName|enableServiceLinks|serviceAccount|serviceAccountName|restartPolicy"
+    r"|ephemeralContainers|imagePullSecrets|volumes\[kube-api-access-.*"
+    r"|.*volumeMounts\[kube-api-access-.*|.*env\[JOB_COMPLETION_INDEX\])"
+    r"|metadata\.\w+\.((.*\.)?(kubernetes\.io|kubesched\.io|cncf\.io|ovn\.org|projectcalico\.org)/.*"
+    r"|pod-template-hash|controller-revision-hash)"
+)
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes")
 _QUANTITY_MAPS = ("requests", "limits", "overhead")
 _QUANTITIES = ("sizeLimit", "divisor")
@@ -55,6 +67,26 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 } | dict.fromkeys(
     ("hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty"), (False,)
 )
+# Few enough that the checksum cannot confirm a guess at a password.
+_BYTES = 2
+_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+_OF_A_CONTAINER = named("""
+    name image restartPolicy resources.requests resources.limits
+    ports.containerPort ports.hostPort ports.hostIP ports.protocol""")
+
+EXACT: Fields = merged(
+    named("""
+        metadata.labels spec.affinity spec.hostNetwork spec.nodeName spec.nodeSelector
+        spec.priorityClassName spec.resourceClaims.name spec.resourceClaims.resourceClaimName
+        spec.resourceClaims.resourceClaimTemplateName spec.resources.requests
+        spec.resources.limits spec.restartPolicy spec.runtimeClassName spec.schedulerName
+        spec.schedulingGates.name spec.terminationGracePeriodSeconds spec.tolerations
+        spec.topologySpreadConstraints spec.volumes.name
+        spec.volumes.persistentVolumeClaim.claimName"""),
+    {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": True}}},
+    {"spec": {"containers": _OF_A_CONTAINER, "initContainers": _OF_A_CONTAINER}},
+)
+"""The fields that are compared in full. Every stored snapshot has them, so none may be added."""
 
 
 def owner_of(pod: Object) -> tuple[str, str] | None:
@@ -78,20 +110,23 @@ def owner_name(pod: Pod) -> str:
 def template_of(workload: Object) -> Json:
     """A fresh copy of a workload's pod template, or of what a pod has of one."""
     raw = workload.raw
-    template = without_nulls(
-        raw if isinstance(workload, Pod) else (raw.get("spec") or {}).get("template") or {}
+    return as_template(
+        raw if isinstance(workload, Pod) else as_map(raw.get("spec")).get("template")
     )
-    meta = template.get("metadata", {})
-    return {
-        "metadata": {field: meta.get(field, {}) for field in ("labels", "annotations")},
-        "spec": template.get("spec", {}),
-    }
+
+
+def as_template(raw: Any) -> Json:
+    """A copy with no nulls, and with just labels and annotations for its metadata."""
+    template = without_nulls(as_map(raw))
+    meta = as_map(template.get("metadata"))
+    given = {field: as_map(meta.get(field)) for field in ("labels", "annotations")}
+    return {"metadata": given, "spec": template.get("spec", {})}
 
 
 def template_hash(template: Json) -> str:
     """Equal for a manifest, the server's copy of it, and the copy in a snapshot."""
     normal, checksum = _summed(template)
-    exact = {part: _normalized("", value) for part, value in pruned(normal, EXACT).items()}
+    exact = {part: without_defaults(value) for part, value in pruned(normal, EXACT).items()}
     exact["omitted"] = f"{checksum:04x}" if checksum else ""
     return encode_suffix(digest(json.dumps(exact, sort_keys=True)), 10)
 
@@ -101,12 +136,14 @@ def template_checksum(template: Json) -> int:
 
 
 def _summed(template: Json) -> tuple[Json, int]:
+    template = as_template(template)
     mark = str(template["metadata"]["annotations"].get(OMITTED_ANNOTATION))
     stored = re.match(rf"(?:{ALLOW_LISTED}:)?([0-9a-f]{{4}})", mark)
-    template = _copy(template)
-    checksum = take_commands(template["spec"]) ^ (int(stored[1], 16) if stored else 0)
+    checksum = _take_commands(template["spec"]) ^ (int(stored[1], 16) if stored else 0)
     normal = _normalized_template(template)
-    return normal, checksum ^ checksum_of_rest(normal)
+    for text in _values(normal, EXACT, ""):
+        checksum ^= digest(text, _BYTES)
+    return normal, checksum
 
 
 def made_from(pod: Pod, template: Json) -> bool:
@@ -114,10 +151,10 @@ def made_from(pod: Pod, template: Json) -> bool:
 
     What a snapshot has left out of the pod counts as equal.
     """
-    have, wanted = template_of(pod), _copy(template)
+    have, wanted = template_of(pod), as_template(template)
     mark = pod.annotations.get(OMITTED_ANNOTATION)
     if mark is not None and not mark.startswith(ALLOW_LISTED):
-        take_commands(wanted["spec"])
+        _take_commands(wanted["spec"])
     elif mark is not None and OMITTED_ANNOTATION not in wanted["metadata"]["annotations"]:
         wanted = pruned(wanted, fields_read(Pod))
     have, wanted = _normalized_template(have), _normalized_template(wanted)
@@ -131,10 +168,6 @@ def made_from(pod: Pod, template: Json) -> bool:
     return _contains(have, wanted)
 
 
-def _copy(template: Json) -> Json:
-    return msgspec.json.decode(msgspec.json.encode(template), type=Json)
-
-
 def _normalized_template(template: Json) -> Json:
     """Uses up its argument."""
     meta, spec = template["metadata"], template["spec"]
@@ -146,12 +179,13 @@ def _normalized_template(template: Json) -> Json:
         del spec["restartPolicy"]
     account = spec.pop("serviceAccount", "")
     spec["serviceAccountName"] = spec.get("serviceAccountName") or account
-    return {"metadata": _normalized("", meta), "spec": _normalized("", spec)}
+    return {"metadata": without_defaults(meta), "spec": without_defaults(spec)}
 
 
-def _normalized(key: str, value: Any) -> Any:
+def without_defaults(value: Any, key: str = "") -> Any:
+    """Any part of an object, in a form that is equal before and after a server has stored it."""
     if isinstance(value, list):
-        return [_normalized("", item) for item in value]
+        return [without_defaults(item) for item in value]
     if key in _QUANTITIES:
         return _amount(value)
     if not isinstance(value, dict) or key in _TEXT_MAPS:
@@ -161,7 +195,7 @@ def _normalized(key: str, value: Any) -> Any:
     normal = {}
     for name, item in value.items():
         if isinstance(item, _NESTED) or name in _QUANTITIES:
-            item = _normalized(name, item)
+            item = without_defaults(item, name)
         # An empty label selector matches everything, and an absent one nothing.
         empty = item in _EMPTY and name not in ("labelSelector", "namespaceSelector")
         if not empty and item not in _DEFAULTS.get(name, ()):
@@ -170,11 +204,6 @@ def _normalized(key: str, value: Any) -> Any:
         if policy in normal and normal[policy] == _default_pull_policy(str(normal.get(source))):
             del normal[policy]
     return normal
-
-
-def without_defaults(value: Any) -> Any:
-    """Any part of an object, in a form that is equal before and after a server has stored it."""
-    return _normalized("", value)
 
 
 def _amount(quantity: Any) -> Any:
@@ -196,3 +225,91 @@ def _contains(have: Any, wanted: Any) -> bool:
     if isinstance(have, list) and isinstance(wanted, list):
         return all(any(_contains(mine, item) for mine in have) for item in wanted)
     return have == wanted or OMITTED_VALUE in (have, wanted)
+
+
+def surplus_fields(pod: Pod, made: Json) -> list[str]:
+    """What a pod has beyond `made`, a pod that was admitted here."""
+    have, wanted = (without_defaults(each) for each in (template_of(pod), made))
+    owner = pod.controller
+    if owner and owner.kind == "DaemonSet":
+        have["spec"].get("affinity", {}).get("nodeAffinity", {}).clear()
+    if pod.spec.overhead or "runtimeClassName" in have["spec"]:
+        # The input may lack the RuntimeClass that adds these.
+        for field in ("nodeSelector", "tolerations", "overhead"):
+            have["spec"].pop(field, None)
+    return [
+        path[1:] for path in _surplus(have, wanted, "") if not _ALWAYS_ADDED.fullmatch(path[1:])
+    ]
+
+
+def _surplus(have: Any, wanted: Any, path: str) -> Iterator[str]:
+    """The paths that only `have` has. A list's items are matched by name or key, else by place."""
+    if isinstance(have, list):
+        mine, theirs = (dict(_by_name(each or ())) for each in (have, wanted))
+        for name, item in mine.items():
+            if name in theirs:
+                yield from _surplus(item, theirs[name], f"{path}[{name}]")
+            # A server merges `matchLabelKeys` into selectors, with values not known here.
+            elif name not in (TEMPLATE_HASH_LABEL, REVISION_LABEL):
+                yield f"{path}[{name}]"
+    elif isinstance(have, dict):
+        for key, item in have.items():
+            yield from _surplus(item, (wanted or {}).get(key), f"{path}.{key}")
+    elif wanted is None:
+        yield path
+
+
+def _by_name(items: Iterable[Any]) -> Iterator[tuple[object, Any]]:
+    for place, item in enumerate(items):
+        yield (
+            (item.get("name") or item.get("key") or place if isinstance(item, dict) else place),
+            item,
+        )
+
+
+def parameters_checksum(storage_class: Object) -> str:
+    """Of a StorageClass's parameters. A snapshot has it in their place."""
+    if parameters := storage_class.raw.get("parameters"):
+        return f"{digest(json.dumps(parameters, sort_keys=True), _BYTES):04x}"
+    mark = storage_class.annotations.get(OMITTED_ANNOTATION, "")
+    return mark.partition(" ")[0].partition(":")[2]
+
+
+def _values(value: Any, exact: Fields, path: str) -> Iterator[str]:
+    """Those that are not compared in full."""
+    if exact is True or value == OMITTED_VALUE:
+        return
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _values(item, exact.get(key, {}), f"{path}.{key}")
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _values(item, exact, f"{path}[{index}]")
+    else:
+        yield f"{path}={value}"
+
+
+def _take_commands(spec: Json) -> int:
+    """Remove environment values and commands from a pod's spec, and return their share.
+
+    They have one digest together, because the oldest snapshots store just that.
+    """
+    taken = []
+    for field in ("containers", "initContainers", "ephemeralContainers"):
+        for index, container in enumerate(_maps(spec.get(field))):
+            holders = [(container, "command"), (container, "args")]
+            holders += ((variable, "value") for variable in _maps(container.get("env")))
+            hooks = [container.get(probe) for probe in _PROBES]
+            for lifecycle in _maps([container.get("lifecycle")]):
+                hooks += (lifecycle.get("postStart"), lifecycle.get("preStop"))
+            for hook in _maps(hooks):
+                holders += ((each, "command") for each in _maps([hook.get("exec")]))
+                holders += ((each, "httpHeaders") for each in _maps([hook.get("httpGet")]))
+            for holder, key in holders:
+                if value := holder.pop(key, None):
+                    taken.append([field, index, holder.get("name"), key, value])
+    return digest(json.dumps(taken, sort_keys=True), _BYTES) if taken else 0
+
+
+def _maps(items: Any) -> list[Json]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -1,6 +1,10 @@
 """Builds values from the YAML parser's events, so that a long list is read item by item."""
 
+import json
+import math
+import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -26,12 +30,24 @@ from kubesched.manifests.raw_values import (
     check_depth,
     too_large,
 )
-from kubesched.manifests.scalars import as_key, resolve
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _RESOLVED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 # What a value counts for beyond its text, so that many empty ones add up too.
 _OVERHEAD = 16
+Scalar = str | int | float | bool | None
+
+_WORDS: dict[str, Scalar] = {
+    spelling: value
+    for value, words in ((True, "y yes on true"), (False, "n no off false"), (None, "null ~"))
+    for word in words.split()
+    for spelling in (word, word.capitalize(), word.upper())
+}
+_WORDS[""] = None
+_INTEGER = re.compile(
+    r"[-+]?(?:0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[oO][0-7]{1,22}|(0[0-7]{1,22})|[0-9]{1,20})"
+)
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 
 
 def read_yaml(chunks: Iterator[str], first_line: int, *, split_lists: bool) -> Iterator[RawValue]:
@@ -163,7 +179,8 @@ class _YamlReader:
         if type(name) is not str:
             if isinstance(name, dict | list):
                 raise Unreadable(key.start_mark.line + 1, "a key must be plain text. Quote it.")
-            name = as_key(name)
+            # JSON has only strings for keys.
+            name = json.dumps(name)
         value = self._value(event or self._next(), depth + 1)
         if name != "<<" or event is None or key.style:
             mapping[name] = value
@@ -205,3 +222,23 @@ def _encode(value: Any, line: int) -> bytes:
         raise PastLimit(line, TOO_DEEP) from error
     check_depth(data, line)
     return data
+
+
+def resolve(text: str) -> Scalar:
+    """What unquoted text means to kubectl, which is neither YAML 1.1 nor 1.2."""
+    if text in _WORDS:
+        return _WORDS[text]
+    return _number(text) if text[0] in "0123456789+-." else text
+
+
+@lru_cache(maxsize=4096)
+def _number(text: str) -> Scalar:
+    digits = text.replace("_", "")
+    if found := _INTEGER.fullmatch(digits):
+        integer = int(digits, 8 if found[1] else 10 if digits.lstrip("+-").isdigit() else 0)
+        if -(2**63) <= integer < 2**64:
+            return integer
+    if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
+        # On its way through JSON, 1e3 becomes the integer 1000.
+        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    return text

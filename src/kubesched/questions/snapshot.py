@@ -14,10 +14,15 @@ import msgspec
 from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.manifests import to_yaml
-from kubesched.manifests.kinds import WORKLOAD_KINDS, ControllerRevision, Json, known_classes
+from kubesched.manifests.kinds import (
+    WORKLOAD_KINDS,
+    ControllerRevision,
+    Json,
+    class_of,
+    known_classes,
+)
 from kubesched.manifests.listing import LISTING_KEY, Listing
 from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.operators.snapshots import class_of
 from kubesched.manifests.redaction import Redactor
 from kubesched.objects import InputError, Kind, Object
 from kubesched.questions.sidecars import MARKS

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from kubesched.framework import log
 from kubesched.manifests import Parser, limits
-from kubesched.manifests.immutable import immutable_change, refusal_of_change
+from kubesched.manifests.overlay import immutable_change, refusal_of_change
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.overlay import immutable_change, refusal_of_change
 from kubesched.manifests.strategic_merge import strategic_merge
 from kubesched.manifests.typos import find_typos
 from kubesched.objects import InputError, Namespace, Node, Object, Pod

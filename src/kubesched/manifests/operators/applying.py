@@ -9,8 +9,8 @@ from kubesched.framework import unchecked
 from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
 from kubesched.manifests.operators.inventory import Inventory, resource_labels
 from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId, Part
-from kubesched.manifests.operators.snapshots import with_only, words_read
 from kubesched.manifests.parser import Parser
+from kubesched.manifests.redaction import with_only, words_read
 from kubesched.manifests.revisions import made_from, template_hash, template_of
 from kubesched.objects import InputError, Object, Pod
 from kubesched.objects.omitted import OMITTED_ANNOTATION
@@ -175,8 +175,7 @@ class Operators:
         old = _template_for(model, earlier) if earlier else {}
         if not earlier:
             # With no dumped version of the resource, only what runs can show a change.
-            given = {"metadata": {"labels": resource_labels(part), "annotations": {}}}
-            is_same = made_from(model, new | given)
+            is_same = made_from(model, new | {"metadata": {"labels": resource_labels(part)}})
         size = _size(part, earlier, found.size)
         if is_same and size == found.size:
             return

@@ -9,6 +9,7 @@ from kubesched.manifests import limits
 from kubesched.manifests.kinds import Json, known_classes
 from kubesched.manifests.operators.expressions import ExpressionError, fill, merge
 from kubesched.manifests.operators.rules import PodSetRule, WorkloadRule
+from kubesched.manifests.pod_templates import claimed_volume
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION
 from kubesched.objects import InputError, Object
 
@@ -203,8 +204,8 @@ class CustomResource:
             ]
             mounted = self.value(_MOUNTED, pod) if self.claims else None
             for volume in filter(self.claims.__contains__, dict.fromkeys(map(str, mounted or ()))):
-                source = {"claimName": self.claims[volume]["metadata"]["name"]}
-                pod = merge(pod, {"volumes": [{"name": volume, "persistentVolumeClaim": source}]})
+                claim = self.claims[volume]["metadata"]["name"]
+                pod = merge(pod, {"volumes": [claimed_volume(volume, claim)]})
         meta = {key: template["metadata"][key] for key in own}
         template = {
             "metadata": meta | {"labels": meta["labels"] or {_PART_LABEL: name}},

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from kubesched.manifests.documents import read_documents
-from kubesched.manifests.kinds import Json, known_classes
+from kubesched.manifests.kinds import Json, known_classes, usual_plural
 from kubesched.manifests.operators.expressions import syntax_faults
 from kubesched.objects import InputError, Kind, Struct
 from kubesched.scheduler.strict import convert
@@ -76,8 +76,7 @@ class WorkloadRule(Struct, frozen=True):
     @property
     def kinds(self) -> list[Kind]:
         """As a server may serve it, the preferred version first."""
-        name = self.kind.lower()
-        plural = self.plural or name + ("es" if name.endswith(("s", "ch")) else "s")
+        plural = self.plural or usual_plural(self.kind)
         return [
             Kind(f"{self.group}/{each}", self.kind, plural, self.namespaced)
             for each in self.versions

@@ -5,9 +5,9 @@ from collections import Counter
 from itertools import count, islice
 
 from kubesched.framework import unchecked
-from kubesched.manifests.immutable import is_rerun_hook
 from kubesched.manifests.kinds import Json, Workload
 from kubesched.manifests.limits import MAX_REPLICAS
+from kubesched.manifests.overlay import is_rerun_hook
 from kubesched.manifests.pod_templates import JOB_INDEX
 from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext

@@ -266,3 +266,68 @@ def test_a_saved_end_state_is_not_counted_twice(tmp_path):
     simulate(machine(), ray_cluster(), prometheus()).cluster.snapshot(file)
     assert new_cpus(simulate(file, ray_cluster(), prometheus())) == []
     assert new_cpus(simulate(file, scale={"raycluster/train": 3})) == [2000]
+
+
+def kruise_set(replicas, *reserved):
+    selector = {"matchLabels": {"app": "x"}}
+    spec = {"template": template(labels={"app": "x"}), "reserveOrdinals": list(reserved)}
+    return resource(
+        "apps.kruise.io/v1beta1", "StatefulSet", replicas=replicas, selector=selector, **spec
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "running_ordinals", "release", "ordinals"),
+    [
+        (None, "", kruise_set(3, 0, "2-4"), "156"),
+        (kruise_set(3), "012", kruise_set(3, 1), "023"),
+        (None, "012", kruise_set(2, 1), "02"),
+        (kruise_set(2, 1, 3), "02", kruise_set(3, 1, 3), "024"),
+        (kruise_set(2, 1), "02", kruise_set(2), "01"),
+    ],
+)
+def test_kruise_leaves_out_its_reserved_ordinals(before, running_ordinals, release, ordinals):
+    owner = owned_by("apps.kruise.io/v1beta1", "StatefulSet", "x")
+    dump = [real_pod(f"x-{n}", owner, {"app": "x"}, 1) for n in running_ordinals]
+    result = simulate(machine(), *dump, *[dumped(before)] if before else [], release)
+    assert sorted(pod.name for pod in final_pods(result)) == [f"x-{n}" for n in ordinals]
+
+
+def estimates(*objects):
+    entries = simulate(*objects).to_dict()["unchecked"]
+    return [each["detail"] for each in entries if each["what"] == "estimate"]
+
+
+@pytest.mark.parametrize(("cpu", "is_sure"), [(None, False), ("0.025", True), ("200m", False)])
+def test_an_operators_default_size_is_unchecked_unless_a_dumped_pod_shows_it(cpu, is_sure):
+    service = resource("serving.knative.dev/v1", "Service", template=template())
+    other = dumped(running("other", "n1"))
+    if cpu:
+        proxy = {"name": "queue-proxy", "resources": {"requests": {"cpu": cpu}}}
+        other["spec"]["containers"].append(proxy)
+    assert estimates(machine(), service) == []
+    found = estimates(dumped(machine()), other, service)
+    assert ["queue-proxy" in each for each in found] == ([] if is_sure else [True])
+
+
+@pytest.mark.parametrize(
+    ("predictor", "phrases"),
+    [
+        ({"model": {}}, ["serving runtime"]),
+        ({"containers": [{"image": "a"}]}, ["kserve-container"]),
+        ({"containers": [{"resources": {"requests": {"cpu": 1, "memory": "1Gi"}}}]}, []),
+    ],
+)
+def test_what_kserve_may_add_is_unchecked(predictor, phrases):
+    meta = {"annotations": {"serving.kserve.io/deploymentMode": "Standard"}}
+    raw = resource("serving.kserve.io/v1beta1", "InferenceService", meta=meta, predictor=predictor)
+    found = estimates(dumped(machine()), raw)
+    assert all(phrase in each for phrase, each in zip(phrases, found, strict=True))
+
+
+@pytest.mark.parametrize("status", ["Ready", "Complete"])
+def test_a_job_that_waits_for_another_to_end_is_unchecked(status):
+    job = {"name": "a", "template": {"spec": {"template": template()}}}
+    later = job | {"name": "b", "dependsOn": [{"name": "a", "status": status}]}
+    raw = resource("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=[job, later])
+    assert len(estimates(machine(), raw)) == (status == "Complete")

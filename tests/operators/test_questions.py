@@ -167,7 +167,8 @@ def summary(result):
 def test_the_gate_sees_the_pods_on_a_node_of_four_cores(cli, objects, flags, placed, pending):
     data = cli.json("simulate", [node("n1"), *objects], "--fail-on-pending", *flags)
     assert data["summary"] == {"scheduled": placed, "pending": pending}
-    lacks_runtime = {"unchecked": 1} if objects[0]["kind"] == "TrainJob" else {}
+    needs_runtime = objects[0]["kind"] in ("TrainJob", "InferenceService")
+    lacks_runtime = {"unchecked": 1} if needs_runtime else {}
     assert data["failures"] == ({"pending": pending} if pending else {}) | lacks_runtime
 
 

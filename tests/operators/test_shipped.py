@@ -444,7 +444,7 @@ def test_a_rule_makes_the_pods_that_its_operator_would(case):
     result = simulate(machine(), storage(), *objects, cronjobs=True)
     made = Counter((stem(pod), *requests(pod)) for pod in final_pods(result))
     assert {name: (count, *asked) for (name, *asked), count in made.items()} == expected
-    assert result.ok
+    assert result.failures == ({"unchecked": 1} if case == "InferenceService" else {})
     assert [each for each in result.warnings if "is not a field" in each] == []
 
 

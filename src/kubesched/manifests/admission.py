@@ -1,7 +1,7 @@
 """Stands in for the API server when an object is created: defaults, admission and identity."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,8 +11,6 @@ from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
     Json,
-    PriorityClass,
-    RuntimeClass,
     as_workload,
     builtin_kind,
     extra_spec,
@@ -21,7 +19,6 @@ from kubesched.manifests.kinds import (
 from kubesched.manifests.limit_ranges import resource_faults
 from kubesched.manifests.quota import QuotaUsage
 from kubesched.objects import Object, Pod
-from kubesched.objects.podspec import PodSpec
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.objects.storage import BETA_CLASS_ANNOTATION
 
@@ -37,6 +34,7 @@ _DEFAULT_CLASS_ANNOTATIONS = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
 )
+_ADD_THE_CLASS = "If the cluster has it, add it to the input."
 _TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -83,7 +81,7 @@ class Admission:
         """By kind and namespace, as quotas need them. Loading has no other store to read."""
         self._quota_usage: dict[str, list[QuotaUsage]] = {}
         self._past_grace: set[str] = set()
-        self._unused_classes: set[tuple[object, str]] = set()
+        self._sought_classes: set[tuple[str, str]] = set()
         for obj in objects:
             self.observe(None, obj)
 
@@ -157,8 +155,9 @@ class Admission:
             if default and old is None:
                 raw["spec"]["storageClassName"] = default
         obj = cls.from_dict(raw)
-        if enforce and kind in _NAMESPACED_KINDS:
-            self._enforce(obj, old)
+        objections = self._objections(obj, old) if enforce and kind in _NAMESPACED_KINDS else ()
+        if reason := next(filter(None, objections), None):
+            raise Refused(reason)
         return obj
 
     def defaulted_pod(self, raw: Json) -> Json:
@@ -185,12 +184,9 @@ class Admission:
     def _resolve_priority(self, spec: Json) -> None:
         name = spec.get("priorityClassName")
         if name:
-            found = self._priority_class(name)
+            found = self._class("PriorityClass", name)
             if found is None and "priority" not in spec:
-                raise Refused(
-                    f"no PriorityClass with name {name} was found. If the cluster has it, "
-                    "add it to the input."
-                )
+                raise Refused(f"no PriorityClass with name {name} was found. {_ADD_THE_CLASS}")
         else:
             classes = self._objects["PriorityClass", ""].values()
             defaults = [each for each in classes if each.global_default and "priority" not in spec]
@@ -200,42 +196,18 @@ class Admission:
             spec.setdefault("preemptionPolicy", "PreemptLowerPriority")
             return
         spec["priorityClassName"] = found.name
-        for field, value in (
-            ("priority", found.value),
-            ("preemptionPolicy", found.preemption_policy),
-        ):
+        given = {"priority": found.value, "preemptionPolicy": found.preemption_policy}
+        for field, value in given.items():
             if spec.setdefault(field, value) != value:
                 raise Refused(f"spec.{field} differs from that of PriorityClass {found.name}")
-
-    def _priority_class(self, name: str) -> PriorityClass | None:
-        found: PriorityClass | None = self.find("PriorityClass", "", name)
-        if found is not None:
-            return found
-        fields: Json
-        if name in _SYSTEM_PRIORITIES:
-            fields = {"value": _SYSTEM_PRIORITIES[name]}
-        elif user := self._pod_using(_priority_class_of, name):
-            fields = {"value": user.priority, "preemptionPolicy": user.spec.preemption_policy}
-        else:
-            return None
-        found = PriorityClass.from_dict({"metadata": {"name": name}, **fields})
-        self.observe(None, found)
-        return found
 
     def _resolve_runtime(self, spec: Json) -> None:
         if not (name := spec.get("runtimeClassName")):
             return
-        found: RuntimeClass | None = self.find("RuntimeClass", "", name)
-        if found is None:
-            if "overhead" in spec:
-                return
-            if (user := self._pod_using(_runtime_class_of, name)) is None:
-                raise Refused(
-                    f'RuntimeClass "{name}" not found. If the cluster has it, add it to the input.'
-                )
-            overhead = {"podFixed": user.spec.overhead or {}}
-            found = RuntimeClass.from_dict({"metadata": {"name": name}, "overhead": overhead})
-            self.observe(None, found)
+        if "overhead" in spec and not self.find("RuntimeClass", "", name):
+            return
+        if (found := self._class("RuntimeClass", name)) is None:
+            raise Refused(f'RuntimeClass "{name}" not found. {_ADD_THE_CLASS}')
         if found.overhead.pod_fixed:
             spec["overhead"] = found.overhead.pod_fixed
         for key, value in found.scheduling.node_selector.items():
@@ -244,16 +216,15 @@ class Admission:
         for toleration in (found.raw.get("scheduling") or {}).get("tolerations") or ():
             add_once(spec["tolerations"], toleration)
 
-    def _pod_using(self, class_of: Callable[[Pod], object], name: str) -> Pod | None:
+    def _class(self, kind: str, name: str) -> Any:
         """Most dumps leave the classes out, but a pod that uses one shows what it gives."""
-        if (class_of, name) in self._unused_classes:
-            return None
-        for (kind, _), held in self._objects.items():
-            for pod in held.values() if kind == "Pod" else ():
-                if class_of(pod) == name:
-                    return pod  # type: ignore[no-any-return]
-        self._unused_classes.add((class_of, name))
-        return None
+        if not self.find(kind, "", name) and (kind, name) not in self._sought_classes:
+            self._sought_classes.add((kind, name))
+            groups = (held for (of, _), held in self._objects.items() if of == "Pod")
+            if fields := _class_fields(kind, name, (p for each in groups for p in each.values())):
+                raw = {"metadata": {"name": name}, **fields}
+                self.observe(None, known_classes()[kind].from_dict(raw))
+        return self.find(kind, "", name)
 
     def _add_tolerations(self, spec: Json) -> None:
         tolerations = spec.setdefault("tolerations", [])
@@ -270,28 +241,22 @@ class Admission:
                 for resource in container.get("resources", {}).get("requests", ())
             }
             for resource in sorted(filter(is_extended_resource, requested)):
-                add_once(
-                    tolerations, {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
-                )
+                toleration = {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
+                add_once(tolerations, toleration)
 
-    def _enforce(self, obj: Object, old: Object | None) -> None:
-        """`old` is the version that `obj` updates."""
+    def _objections(self, obj: Object, old: Object | None) -> Iterator[str | None]:
+        """In the order of a server's checks. `old` is the version that `obj` updates."""
         namespace = obj.namespace
         if isinstance(obj, Pod):
-            _check_resources(obj.spec)
-            holder = self.find("Namespace", "", namespace)
-            if holder and (reason := pod_security.violation(holder.labels, obj)):
-                raise Refused(reason)
+            yield from resource_faults(obj.spec)
+            if holder := self.find("Namespace", "", namespace):
+                yield pod_security.violation(holder.labels, obj)
         elif old is not None and obj.KIND.name in WORKLOAD_KINDS:
             # The old pods are then left alone. A new workload is reported by its pods.
-            _check_resources(as_workload(obj).spec.template.spec)
-        ranges = self._objects["LimitRange", namespace].values() if old is None else ()
-        if faults := list(limit_ranges.violations(ranges, obj)):
-            raise Refused("; ".join(dict.fromkeys(faults)))
-        self._check_quotas(obj, old)
-
-    def _check_quotas(self, obj: Object, old: Object | None) -> None:
-        namespace = obj.namespace
+            yield from resource_faults(as_workload(obj).spec.template.spec)
+        if old is None:
+            ranges = self.all_in("LimitRange", namespace)
+            yield "; ".join(dict.fromkeys(limit_ranges.violations(ranges, obj)))
         if namespace not in self._quota_usage:
             quotas = self._objects["ResourceQuota", namespace]
             self._quota_usage[namespace] = [
@@ -303,8 +268,7 @@ class Admission:
                 for name in sorted(quotas)
             ]
         for usage in self._quota_usage[namespace]:
-            if reason := usage.refusal(obj, old):
-                raise Refused(reason)
+            yield usage.refusal(obj, old)
 
 
 def newest_first(obj: Object) -> tuple[float, str]:
@@ -313,12 +277,15 @@ def newest_first(obj: Object) -> tuple[float, str]:
     return -created.timestamp() if created else float("-inf"), obj.name
 
 
-def _priority_class_of(pod: Pod) -> object:
-    return pod.spec.priority_class_name
-
-
-def _runtime_class_of(pod: Pod) -> object:
-    return extra_spec(pod).runtime_class_name
+def _class_fields(kind: str, name: str, pods: Iterable[Pod]) -> Json | None:
+    if kind == "PriorityClass" and name in _SYSTEM_PRIORITIES:
+        return {"value": _SYSTEM_PRIORITIES[name]}
+    for pod in pods:
+        if kind == "PriorityClass" and pod.spec.priority_class_name == name:
+            return {"value": pod.priority, "preemptionPolicy": pod.spec.preemption_policy}
+        if kind == "RuntimeClass" and extra_spec(pod).runtime_class_name == name:
+            return {"overhead": {"podFixed": pod.spec.overhead or {}}}
+    return None
 
 
 def _same_quota_usage(old: Object | None, new: Object | None) -> bool:
@@ -330,8 +297,3 @@ def _same_quota_usage(old: Object | None, new: Object | None) -> bool:
         and old.finished == new.finished
         and old.spec.containers == new.spec.containers
     )
-
-
-def _check_resources(spec: PodSpec) -> None:
-    if fault := next(resource_faults(spec), None):
-        raise Refused(fault)

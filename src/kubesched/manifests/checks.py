@@ -42,7 +42,6 @@ _TYPE_WORDS = {
     "object": "a map",
     "array": "a list",
 }
-_ABSENT: tuple[object, ...] = (None, (), {})
 _COUNT = re.compile(r"[0-9]{1,9}%?")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _ACTIONS = ("Ignore", "Count", "FailJob")
@@ -161,8 +160,8 @@ def _check_parts(path: str, value: Any, whole: bool) -> None:
         for key, item in value.items():
             _check_parts(f"{path}.{key}", item, whole)
     else:
-        for name, key, rule in _rules_of(value.__class__, whole):
-            if (item := getattr(value, name)) in _ABSENT:
+        for name, key, rule, absent in _rules_of(value.__class__, whole):
+            if (item := getattr(value, name)) == absent:
                 continue
             if rule:
                 rule(f"{path}.{key}", item)
@@ -171,19 +170,20 @@ def _check_parts(path: str, value: Any, whole: bool) -> None:
 
 
 @cache
-def _rules_of(cls: type, whole: bool) -> list[tuple[str, str, _Rule | None]]:
-    """The fields with something to check, each with its rule, or None if that is further in."""
-    rules: list[tuple[str, str, _Rule | None]] = []
+def _rules_of(cls: type, whole: bool) -> list[tuple[str, str, _Rule | None, object]]:
+    """The fields with something to check: each with its rule, or None if that is further in, and
+    the value that needs no check."""
+    rules: list[tuple[str, str, _Rule | None, object]] = []
+    by_name = _RULES | _RULES_FOR_MANIFESTS if whole else _RULES
     for field in fields(cls):
-        name, key = field.name, f"{cls.__name__}.{field.encode_name}"
-        if field.type in (dict[str, Quantity], dict[str, Quantity] | None):
-            rules.append((name, field.encode_name, _check_quantities))
-        elif field.type in (Quantity, Quantity | None):
-            rules.append((name, field.encode_name, _check_quantity))
-        elif rule := _RULES.get(key) or (whole and _RULES_FOR_MANIFESTS.get(key)):
-            rules.append((name, field.encode_name, rule))
+        name, key = field.name, field.encode_name
+        # An empty text is not always valid, but any other default is.
+        absent = {} if field.default is msgspec.NODEFAULT else field.default
+        absent = None if absent == "" else absent
+        if rule := _RULES_BY_TYPE.get(field.type) or by_name.get(f"{cls.__name__}.{key}"):
+            rules.append((name, key, rule, absent))
         if (inner := _struct_in(field.type)) and _rules_of(inner, whole):
-            rules.append((name, field.encode_name, None))
+            rules.append((name, key, None, absent))
     return rules
 
 
@@ -276,7 +276,11 @@ def _check_selector(field: str, selector: LabelSelector | None) -> None:
             raise Fault(f"{field}.matchExpressions[{index}].{fault}. Correct the requirement.")
 
 
-# By class and field. Quantities are found by their type.
+_RULES_BY_TYPE: dict[object, _Rule] = {
+    **dict.fromkeys((Quantity, Quantity | None), _check_quantity),
+    **dict.fromkeys((dict[str, Quantity], dict[str, Quantity] | None), _check_quantities),
+}
+# By class and field.
 _RULES: dict[str, _Rule] = {
     "Taint.effect": _one_of(*_EFFECTS),
     "StorageClass.volumeBindingMode": _one_of("Immediate", "WaitForFirstConsumer"),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import yaml
@@ -23,7 +23,12 @@ from kubesched.manifests.raw_values import (
 from kubesched.manifests.sources import PathLike, Source, find_sources
 from kubesched.manifests.yaml_reader import read_yaml, resolve
 from kubesched.objects import InputError
+from kubesched.scheduler.strict import convert
 
+S = TypeVar("S", bound=msgspec.Struct)
+
+API_VERSION = "kubesched/v1"
+_MAX_FAULTS = 10
 # This much of the start of a file is kept, to quote from in an error.
 _QUOTABLE_CHUNKS = 8
 # A parser notices a no-break space up to about this many lines after it.
@@ -67,9 +72,32 @@ def read_documents(path: PathLike) -> list[dict[str, Any]]:
     return documents
 
 
-def decode(data: bytes, place: str) -> Any:
+def convert_document(raw: dict[str, Any], kind: str, cls: type[S], source: str) -> S:
+    """One of kubesched's own, such as a Scenario. Raises `InputError`."""
+    if raw.get("kind") != kind:
+        raise InputError(
+            f"{source}: kind: is {raw.get('kind')!r:.60}, not {kind}. "
+            f"Start the file with `apiVersion: {API_VERSION}` and `kind: {kind}`."
+        )
+    if raw.get("apiVersion") != API_VERSION:
+        raise InputError(
+            f"{source}: apiVersion: {raw.get('apiVersion')!r:.60} is not a version that this "
+            f"kubesched reads. Write {API_VERSION}, or upgrade kubesched."
+        )
+    faults: list[str] = []
+    document = convert(raw, cls, "", faults)
+    if faults or document is None:
+        raise faults_error(source, faults)
+    return document
+
+
+def faults_error(source: str, faults: list[str]) -> InputError:
+    return InputError("\n".join(f"{source}: {fault}" for fault in faults[:_MAX_FAULTS]))
+
+
+def decode(data: bytes, place: str, decoder: Callable[[bytes], Any] = _decode_any) -> Any:
     try:
-        return _decode_any(data)
+        return decoder(data)
     except msgspec.DecodeError as error:
         raise InputError(f"{place}: {error}. Correct the value.") from error
 
@@ -120,16 +148,9 @@ def _inspect(source: Source, value: RawValue) -> tuple[DocumentEntry, bytes]:
     if source.in_folder and not value.data.startswith(b"{"):
         return DocumentEntry("", "", b"{}", value.line), b""
     _require_map(source, value)
-    try:
-        header = _decode_header(value.data)
-    except msgspec.DecodeError as error:
-        raise InputError(
-            f"{source.name}: line {value.line}: {error}. Correct the value."
-        ) from error
-    entry = DocumentEntry(
-        str(header.api_version or ""), str(header.kind or ""), value.data, value.line
-    )
-    return entry, bytes(header.items)
+    header = decode(value.data, f"{source.name}: line {value.line}", _decode_header)
+    api_version, kind = str(header.api_version or ""), str(header.kind or "")
+    return DocumentEntry(api_version, kind, value.data, value.line), bytes(header.items)
 
 
 def _close_list(

@@ -1,5 +1,6 @@
 """The kinds that the API server and the controllers read, and that the scheduler does not."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import count
@@ -32,7 +33,8 @@ WORKLOAD_KINDS = (
 )
 ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 SKIPPED_ORDINALS_ANNOTATION = "kubesched.io/skipped-ordinals"
-"""On a StatefulSet that stands for an operator's pods, whose numbers may have gaps."""
+"""On a StatefulSet that stands for an operator's pods, whose numbers may have gaps: `1,4-6`."""
+_ORDINALS = re.compile(r"([0-9]{1,10})(?: *- *([0-9]{1,10}))?")
 
 
 class VolumeClaimTemplate(Struct, frozen=True):
@@ -193,8 +195,12 @@ class Workload(Object, frozen=True):
 
     def ordinals(self) -> Iterator[int]:
         """A StatefulSet's, with no end."""
-        skipped = set(self.annotations.get(SKIPPED_ORDINALS_ANNOTATION, "").split(","))
-        return (each for each in count(self.spec.ordinals.start) if str(each) not in skipped)
+        at = self.spec.ordinals.start
+        gaps = _ORDINALS.findall(self.annotations.get(SKIPPED_ORDINALS_ANNOTATION, ""))
+        for first, last in sorted((int(first), int(last or first)) for first, last in gaps):
+            yield from range(at, first)
+            at = max(at, first, last + 1)
+        yield from count(at)
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from kubesched.framework import log, unchecked
 from kubesched.manifests import Manifests, Unexpanded, limits, load
+from kubesched.manifests.documents import API_VERSION
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.operators.resources import ObjectId
 from kubesched.manifests.sources import Given
@@ -82,9 +83,7 @@ def make_question(
     manifests = resources.manifests
     events: list[scenarios.ScenarioEvent] = []
     if changes.scenario is not None:
-        document = read_document(
-            changes.scenario, scenarios.API_VERSION, scenarios.KIND, "scenario"
-        )
+        document = read_document(changes.scenario, API_VERSION, scenarios.KIND, "scenario")
         events, manifests = scenarios.parse_scenario(*document, manifests, kinds)
     elif manifests.skipped[scenarios.KIND]:
         log.warning("a Scenario among the files is not played. Give it with --scenario.")

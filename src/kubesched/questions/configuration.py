@@ -10,6 +10,7 @@ import msgspec
 from kubesched.framework import log
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import read_documents
+from kubesched.manifests.documents import API_VERSION
 from kubesched.manifests.operators import rules
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike, to_json
@@ -50,7 +51,7 @@ def read_config(
 
 def read_rules(sources: Iterable[DocumentSource]) -> WorkloadRules:
     return WorkloadRules(
-        read_document(each, rules.API_VERSION, rules.KIND, "workload_rules") for each in sources
+        read_document(each, API_VERSION, rules.KIND, "workload_rules") for each in sources
     )
 
 

@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 
 from kubesched.framework import log, unchecked
 from kubesched.manifests import Manifests, Parser, Refusal, limits, load, with_kinds
+from kubesched.manifests.documents import convert_document
 from kubesched.manifests.kinds import Json, known_classes
 from kubesched.manifests.operators.resources import CustomResource
 from kubesched.objects import InputError, Namespace, Object, Struct
 from kubesched.objects.duration import parse_duration
-from kubesched.scheduler.strict import convert, suggestion
+from kubesched.scheduler.strict import suggestion
 
-API_VERSION = "kubesched/v1"
 KIND = "Scenario"
 MAX_SECONDS = 366 * 86400
 _ACTIONS = ("apply", "patch", "delete", "drain", "fail")
-_MAX_FAULTS = 10
 
 
 class _Name(Struct, frozen=True):
@@ -74,20 +73,7 @@ def parse_scenario(
 ) -> tuple[list[ScenarioEvent], Manifests]:
     """The events by time, and at one time in the order of the file; and the input, with what the
     scenario adds to its refused and unexpanded objects. Raises `InputError`."""
-    if raw.get("kind") != KIND:
-        raise InputError(
-            f"{source}: kind: is {raw.get('kind')!r:.60}, not {KIND}. "
-            f"Start a scenario with `apiVersion: {API_VERSION}` and `kind: {KIND}`."
-        )
-    if raw.get("apiVersion") != API_VERSION:
-        raise InputError(
-            f"{source}: apiVersion: {raw.get('apiVersion')!r:.60} is not a version that this "
-            f"kubesched reads. Write {API_VERSION}, or upgrade kubesched."
-        )
-    faults: list[str] = []
-    document = convert(raw, _ScenarioDocument, "", faults)
-    if faults or document is None:
-        raise InputError("\n".join(f"{source}: {fault}" for fault in faults[:_MAX_FAULTS]))
+    document = convert_document(raw, KIND, _ScenarioDocument, source)
     if not document.events:
         raise InputError(f"{source}: events: there are none. List what happens, and when.")
     if sum(max(event.count or 1, 1) for event in document.events) > limits.MAX_REPLICAS:

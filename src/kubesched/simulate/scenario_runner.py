@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from kubesched.framework import log
 from kubesched.manifests import Parser, limits
-from kubesched.manifests.overlay import immutable_change, refusal_of_change
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.overlay import immutable_change, refusal_of_change
 from kubesched.manifests.strategic_merge import strategic_merge

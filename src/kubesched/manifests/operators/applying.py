@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from kubesched.framework import unchecked
+from kubesched.manifests.defaults import parse_all
 from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
 from kubesched.manifests.operators.inventory import Inventory, resource_labels
 from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId, Part
 from kubesched.manifests.parser import Parser
 from kubesched.manifests.redaction import with_only, words_read
 from kubesched.manifests.revisions import made_from, template_hash, template_of
-from kubesched.objects import InputError, Object, Pod
+from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.objects.omitted import OMITTED_ANNOTATION
+from kubesched.objects.patch import merge_patch
+from kubesched.objects.podspec import PodSpec
 from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
 from kubesched.plugins.coscheduling.gangs import PodGroup
 
@@ -37,6 +40,9 @@ class Operators:
         objects = list(objects) if parser.resources else []
         self.inventory = Inventory(objects, parser.resources.values())
         self._others = {ObjectId.of(obj): obj for obj in objects if not isinstance(obj, Pod)}
+        real = [obj for obj in objects if obj.metadata.resource_version]
+        self._has_real_nodes = any(isinstance(obj, Node) for obj in real)
+        self._real_pods = [obj for obj in real if isinstance(obj, Pod)]
         self._replaced = {ObjectId.of(obj): obj for obj in replaced}
         self.bounds = autoscaler_bounds(parser.resources.values(), self.inventory)
         self.resources = [self._resolved(each) for each in parser.resources.values()]
@@ -61,14 +67,10 @@ class Operators:
             )
             for namespace in ("", resource.identity.namespace):
                 identity = ObjectId(wanted.group, str(kind), namespace, str(called))
-                if other := self._parser.resources.get(identity) or self._others.get(identity):
-                    used[name] = other.raw
-                    old = (
-                        other.before
-                        if isinstance(other, CustomResource)
-                        else self._replaced.get(identity)
-                    )
-                    used_before[name] = (old or other).raw
+                if other := self._parser.resources.get(identity):
+                    used[name], used_before[name] = other.raw, (other.before or other).raw
+                elif obj := self._others.get(identity):
+                    used[name], used_before[name] = obj.raw, self._replaced.get(identity, obj).raw
         if resource.rule.makes and "status" not in resource.raw:
             used["made"] = used_before["made"] = self.inventory.made_by(resource)
         if resource.dumped and used != used_before:
@@ -107,28 +109,44 @@ class Operators:
         for part in parts:
             found = inventory.find(resource, part)
             if found.workload or found.running:
-                yield from self._change(
-                    resource, part, earlier.get(part.name), part.name in unchanged
-                )
+                was = earlier.get(part.name)
+                yield from self._change(resource, part, was, part.name in unchanged)
             else:
                 inventory.take_over(resource, part)
                 new.append(inventory.create(resource, part))
         for name in sorted(earlier.keys() - {part.name for part in parts}):
             if workload := inventory.take_over(resource, earlier[name]):
                 yield _as_manifest(resized(workload, 0))
-        if new and (estimate := resource.value(rule.estimate)):
-            self._parser.warnings.append(f"the pods of {resource} are an estimate: {estimate}.")
-        if new and (lacks := resource.value(rule.lacks)):
-            detail, fix = (
-                f"New pods lack {lacks}.",
-                "Add what is missing with -f, or a rule that has it with --workload-rules.",
-            )
-            unchecked.add("estimate", detail, fix, [str(resource)], kind=rule.kind)
-        for claim in resource.claims.values() if new else ():
+        if not new:
+            return
+        self._note_estimates(resource, new)
+        for claim in resource.claims.values():
             parsed = self._parser.parse(claim, f"{resource.place}: {resource}")
             if parsed and ObjectId.of(parsed) not in self._others:
                 yield parsed
         yield from self._as_gang(resource, new) if len(new) == len(parts) else new
+
+    def _note_estimates(self, resource: CustomResource, new: list[Object]) -> None:
+        rule, subjects = resource.rule, [str(resource)]
+        if estimate := resource.value(rule.estimate):
+            self._parser.warnings.append(f"the pods of {resource} are an estimate: {estimate}.")
+        if lacks := resource.value(rule.lacks):
+            fix = "Add what is missing with -f, or a rule that has it with --workload-rules."
+            unchecked.add("estimate", f"New pods lack {lacks}.", fix, subjects, kind=rule.kind)
+        # Nodes that were written by hand have no operator, whose settings could differ.
+        names = (self._has_real_nodes and resource.value(rule.sized_by_settings)) or ()
+        for spec in (as_workload(each).spec.template.spec for each in new if names):
+            for name, _ in {each for each in _sizes(spec) if each[0] in names} - self._real_sizes:
+                detail = (
+                    f"The operator's settings size the container {name}, and no dumped pod shows "
+                    "that they are the defaults."
+                )
+                fix = "Check them and waive this, or give a rule with --workload-rules."
+                unchecked.add("estimate", detail, fix, subjects, kind=rule.kind)
+
+    @cached_property
+    def _real_sizes(self) -> set[tuple[str, object]]:
+        return {size for pod in self._real_pods for size in _sizes(pod.spec)}
 
     def _as_saved(self, resource: CustomResource) -> CustomResource:
         """Without what a snapshot left out of its dumped version, so that the two compare."""
@@ -163,7 +181,9 @@ class Operators:
         for part, has in zip(parts, found, strict=True):
             if (size := _size(part, part, has.size)) > has.size:
                 self._parser.parse(part.manifest, f"{resource.place}: {resource}")
-                workload = inventory.take_over(resource, part) or inventory.create(resource, part)
+                if not (workload := inventory.take_over(resource, part)):
+                    workload = inventory.create(resource, part)
+                    self._note_estimates(resource, [workload])
                 yield resized(workload, size)
 
     def _change(
@@ -177,7 +197,8 @@ class Operators:
             # With no dumped version of the resource, only what runs can show a change.
             is_same = made_from(model, new | {"metadata": {"labels": resource_labels(part)}})
         size = _size(part, earlier, found.size)
-        if is_same and size == found.size:
+        skipped = earlier.skipped_ordinals if earlier else None
+        if is_same and size == found.size and (part.skipped_ordinals or "") == (skipped or ""):
             return
         workload = self.inventory.take_over(resource, part)
         assert workload is not None
@@ -187,24 +208,18 @@ class Operators:
             template = raw["spec"]["template"] = _with_changes(real, old, new)
             for name, fields in _FROM_CLASS.items():
                 if template["spec"].get(name) != real["spec"].get(name):
-                    template["spec"] = {
-                        k: v for k, v in template["spec"].items() if k not in fields
-                    }
+                    template["spec"] = merge_patch(dict(template["spec"]), dict.fromkeys(fields))
         yield _as_manifest(workload.from_dict(raw))
 
     def _as_gang(self, resource: CustomResource, workloads: list[Object]) -> list[Object]:
         gang = resource.value(resource.rule.gang)
-        if not gang or not workloads:
+        if not gang:
             return workloads
         everyone = sum(as_workload(each).size for each in workloads)
         name = f"{resource.identity.name}-{resource.rule.kind.lower()}"
-        group = PodGroup.from_dict(
-            {
-                "metadata": {"name": name, "namespace": resource.identity.namespace},
-                "spec": {"minMember": everyone if gang is True else resource.count(gang)},
-            }
-        )
-        self._parser.parse(group.raw, resource.place)
+        meta = {"name": name, "namespace": resource.identity.namespace}
+        spec = {"minMember": everyone if gang is True else resource.count(gang)}
+        self._parser.parse(PodGroup.from_dict({"metadata": meta, "spec": spec}).raw, resource.place)
         patch = {"spec": {"template": {"metadata": {"labels": {GANG_LABEL: name}}}}}
         return [each.patched(patch) for each in workloads]
 
@@ -241,6 +256,12 @@ def _size(part: Part, earlier: Part | None, running: int) -> int:
     if part.is_given and earlier and earlier.size != part.size:
         return part.size
     return part.bounds.choose(running if earlier else max(running, part.size))
+
+
+def _sizes(spec: PodSpec) -> Iterator[tuple[str, object]]:
+    for each in spec.containers + spec.init_containers:
+        requests = parse_all(each.resources.limits | each.resources.requests)
+        yield each.name, frozenset(requests.items())
 
 
 def _revisions(parts: Iterable[Part]) -> set[tuple[str, str]]:

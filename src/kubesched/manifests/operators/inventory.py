@@ -241,8 +241,9 @@ def _made_from_pods(part: Part, pods: list[Pod]) -> Json:
             # Pods that are not numbered can only be replaced one at a time, under new names.
             spec["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
             return manifest | {"kind": "Deployment"}
-        skipped = ",".join(str(each) for each in range(min(held), max(held)) if each not in held)
-        spec["ordinals"] = {"start": min(held)}
         manifest["metadata"]["name"] = names[0][0]
-        manifest["metadata"]["annotations"] = {SKIPPED_ORDINALS_ANNOTATION: skipped}
+        if part.skipped_ordinals is None:
+            gaps = (str(each) for each in range(min(held), max(held)) if each not in held)
+            manifest["metadata"]["annotations"] = {SKIPPED_ORDINALS_ANNOTATION: ",".join(gaps)}
+            spec["ordinals"] = {"start": min(held)}
     return manifest

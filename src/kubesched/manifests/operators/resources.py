@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
 from kubesched.manifests import limits
-from kubesched.manifests.kinds import Json, known_classes
+from kubesched.manifests.kinds import SKIPPED_ORDINALS_ANNOTATION, Json, known_classes
 from kubesched.manifests.operators.expressions import ExpressionError, fill, merge
 from kubesched.manifests.operators.rules import PodSetRule, WorkloadRule
 from kubesched.manifests.pod_templates import claimed_volume
@@ -67,6 +67,12 @@ class Part(NamedTuple):
     @property
     def name(self) -> str:
         return str(self.manifest["metadata"]["name"])
+
+    @property
+    def skipped_ordinals(self) -> str | None:
+        """None if its rule does not say."""
+        annotations: dict[str, str] = self.manifest["metadata"].get("annotations", {})
+        return annotations.get(SKIPPED_ORDINALS_ANNOTATION)
 
     @property
     def cls(self) -> type[Object]:
@@ -220,16 +226,12 @@ class CustomResource:
         owner = {key: self.raw[key] for key in ("apiVersion", "kind")}
         owner |= {"name": self.identity.name, "controller": True}
         owner["uid"] = self.raw["metadata"].get("uid", "")
-        return {
-            "apiVersion": known_classes()[pods.behaves_as].KIND.api_version,
-            "kind": pods.behaves_as,
-            "metadata": {
-                "name": name,
-                "namespace": self.identity.namespace,
-                "ownerReferences": [owner],
-            },
-            "spec": spec,
-        }
+        meta = {"name": name, "namespace": self.identity.namespace, "ownerReferences": [owner]}
+        if pods.skipped_ordinals is not None:
+            skipped = ",".join(map(str, self.value([pods.skipped_ordinals], scope) or ()))
+            meta["annotations"] = {SKIPPED_ORDINALS_ANNOTATION: skipped}
+        api_version = known_classes()[pods.behaves_as].KIND.api_version
+        return {"apiVersion": api_version, "kind": pods.behaves_as, "metadata": meta, "spec": spec}
 
     def _map(self, expression: Any, scope: Json) -> Json:
         """One map, or a list of them merged in order."""

@@ -7,16 +7,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from kubesched.manifests.documents import read_documents
+from kubesched.manifests.documents import convert_document, faults_error, read_documents
 from kubesched.manifests.kinds import Json, known_classes, usual_plural
 from kubesched.manifests.operators.expressions import syntax_faults
-from kubesched.objects import InputError, Kind, Struct
-from kubesched.scheduler.strict import convert
+from kubesched.objects import Kind, Struct
 
-API_VERSION = "kubesched/v1"
 KIND = "WorkloadRules"
 SHIPPED = Path(__file__).with_name("rules.yaml")
-_MAX_FAULTS = 10
 
 
 class PodSetRule(Struct, frozen=True):
@@ -35,6 +32,7 @@ class PodSetRule(Struct, frozen=True):
     size: Any = None
     labels: Any = None
     spec: Any = None
+    skipped_ordinals: Any = None
 
 
 class UsedObject(Struct, frozen=True):
@@ -71,6 +69,7 @@ class WorkloadRule(Struct, frozen=True):
     left_out: Any = None
     estimate: Any = None
     lacks: Any = None
+    sized_by_settings: Any = None
     makes_budgets: Any = False
 
     @property
@@ -90,8 +89,8 @@ class WorkloadRule(Struct, frozen=True):
 
 
 class _RulesDocument(Struct, frozen=True):
-    api_version: Literal["kubesched/v1"]
-    kind: Literal["WorkloadRules"]
+    api_version: str
+    kind: str
     rules: tuple[WorkloadRule, ...]
     anchors: Any = None
     """Never read: a place for YAML anchors."""
@@ -119,14 +118,8 @@ class WorkloadRules:
 
 
 def parse_rules(raw: Json, source: str) -> tuple[WorkloadRule, ...]:
-    if raw.get("kind") != KIND:
-        raise InputError(
-            f"{source}: kind: is {raw.get('kind')!r:.60}, not {KIND}. "
-            f"Start the file with `apiVersion: {API_VERSION}` and `kind: {KIND}`."
-        )
+    rules = convert_document(raw, KIND, _RulesDocument, source).rules
     faults: list[str] = []
-    document = convert(raw, _RulesDocument, "", faults)
-    rules = document.rules if document else ()
     for index, rule in enumerate(rules):
         path = f"rules[{index}]"
         faults += syntax_faults(msgspec.json.decode(msgspec.json.encode(rule)), path)
@@ -137,7 +130,7 @@ def parse_rules(raw: Json, source: str) -> tuple[WorkloadRule, ...]:
         if not rule.versions:
             faults.append(f"{path}.versions: there are none. Name one, such as v1.")
     if faults:
-        raise InputError("\n".join(f"{source}: {fault}" for fault in faults[:_MAX_FAULTS]))
+        raise faults_error(source, faults)
     return rules
 
 

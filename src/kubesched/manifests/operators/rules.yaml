@@ -115,6 +115,7 @@ rules:
   - behavesAs: StatefulSet
     replicas: $(spec.replicas)
     labels: $(spec.selector.matchLabels)
+    skippedOrdinals: $(spec.reserveOrdinals)
     spec:
       podManagementPolicy: $(spec.podManagementPolicy)
       ordinals: $(spec.ordinals)
@@ -296,7 +297,10 @@ rules:
   estimate: >-
     $(if(!runtime, 'the input lacks its runtime, which may add containers and Jobs',
     if(runtime.spec.template.spec.replicatedJobs[].dependsOn[], 'Jobs that wait for others are started at once', null)))
-  lacks: $(if(runtime, null, 'what their runtime adds, which is not in the input'))
+  lacks: >-
+    $(if(!runtime, 'what their runtime adds, which is not in the input',
+    if(contains(runtime.spec.template.spec.replicatedJobs[].dependsOn[].status || `[]`, 'Complete'),
+    'their wait for other Jobs to end', null)))
   gang: $(runtime.spec.podGroupPolicy != null)
   pods:
   - behavesAs: Job
@@ -401,6 +405,7 @@ rules:
   leftOut: *suspended
   finished: *ended
   estimate: $(if(spec.replicatedJobs[].dependsOn[], 'Jobs that wait for others are started at once', null))
+  lacks: $(if(contains(spec.replicatedJobs[].dependsOn[].status || `[]`, 'Complete'), 'their wait for other Jobs to end', null))
   claimTemplates: $(spec.volumeClaimPolicies[].templates[])
   pods:
   - behavesAs: Job
@@ -512,6 +517,7 @@ rules:
     pod: $(spec)
     prefix: prometheus-$(metadata.name)
   estimate: &reloader its config reloader has the operator's default size, 10m and 50Mi
+  sizedBySettings: [config-reloader]
   pods:
   - behavesAs: StatefulSet
     name: $(if(copy, join('-', [prefix, 'shard', to_string(copy)]), prefix))
@@ -564,6 +570,7 @@ rules:
     pod: $(spec)
     prefix: alertmanager-$(metadata.name)
   estimate: *reloader
+  sizedBySettings: [config-reloader]
   pods:
   - behavesAs: StatefulSet
     name: $(prefix)
@@ -780,6 +787,10 @@ rules:
   let:
     marks: $(spec.template.metadata.annotations)
   estimate: its queue-proxy has Knative's default request, 25m
+  sizedBySettings: [queue-proxy]
+  lacks: >-
+    $(if(entries(marks)[?starts_with(key, 'queue.sidecar.serving.knative.dev/')],
+    'the size that annotations give their queue-proxy', null))
   pods:
   - replicas: $(to_number(marks."autoscaling.knative.dev/initial-scale" || marks."autoscaling.knative.dev/initialScale"))
     autoscale:
@@ -806,6 +817,10 @@ rules:
     standard: $(contains(['RawDeployment', 'Standard'], metadata.annotations."serving.kserve.io/deploymentMode"))
   leftOut: $(if(spec.predictor.workerSpec != null, 'the pods of its workerSpec depend on its runtime', null))
   estimate: it has KServe's default sizes, and its runtime may add to them
+  sizedBySettings:
+  - [queue-proxy, storage-initializer, agent]
+  - $(if(spec.* | [].containers[0] | [?!(resources.requests.cpu && resources.requests.memory)], 'kserve-container', null))
+  lacks: $(if(spec.predictor.containers, null, 'what their serving runtime adds'))
   pods:
   - forEach: $(entries(spec)[?contains(['predictor', 'transformer', 'explainer'], key)])
     let:
@@ -865,6 +880,7 @@ rules:
   leftOut: $(if(spec.instancetype && runs, 'its size is in its instancetype', null))
   finished: $(status.printableStatus == 'Stopped')
   estimate: &launcher its launcher has KubeVirt's default overheads, and needs KVM
+  sizedBySettings: [compute]
   lacks: &ofMachine >-
     $(runs && if(machine.spec.volumes[?dataVolume], 'the claims of their dataVolumes',
     if(machine.spec.domain.cpu.features || !contains(['host-model', 'host-passthrough'],
@@ -940,6 +956,7 @@ rules:
     runs: true
   finished: $(contains(['Succeeded', 'Failed'], status.phase))
   estimate: *launcher
+  sizedBySettings: [compute]
   lacks: *ofMachine
   makesBudgets: *migrates
   pods: *machinePods

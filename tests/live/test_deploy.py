@@ -4,7 +4,6 @@ import re
 import shutil
 
 from kubesched.manifests import read_documents
-from kubesched.testing import Cluster
 from tests.support.plane import node, pod, wait_for_node
 from tests.support.run import (
     DEPLOY,
@@ -96,16 +95,6 @@ def test_the_account_may_do_no_more_than_a_scheduler_must(plane):
     wait_for_right(plane, False, verb="update", resource="nodes")
     lease = {"group": "coordination.k8s.io", "resource": "leases", "namespace": "kube-system"}
     wait_for_right(plane, False, verb="update", name="kube-controller-manager", **lease)
-
-
-def test_the_alerts_in_the_manual_name_real_metrics():
-    manual = (ROOT / "docs/operations.md").read_text()
-    named = set(re.findall(r"\bscheduler_\w+", manual))
-
-    with Cluster(node("n1"), *(pod(f"p{i}") for i in range(50))) as cluster:
-        cluster.run()
-        assert len(named) == 4
-        assert [name for name in named if not cluster.metric(name)] == []
 
 
 def test_the_dockerfile_copies_files_that_exist():

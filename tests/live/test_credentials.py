@@ -119,6 +119,37 @@ def test_a_bad_kubeconfig_says_what_to_fix_and_quotes_no_secret(tmp_path, docume
     assert SECRET not in str(raised.value)
 
 
+def oidc(expiry):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": expiry}).encode()).rstrip(b"=")
+    return {"name": "oidc", "config": {"id-token": f"e30.{claims.decode()}.{SECRET}"}}
+
+
+@pytest.mark.parametrize(
+    ("user", "output"),
+    [
+        ({"token": SECRET, "tokenFile": "absent"}, ""),
+        ({"token": "older", "tokenFile": "output"}, SECRET),
+        ({"auth-provider": oidc(expiry=1e12)}, ""),
+        (None, f'{{\n\t"spec": null, "status": {{"token": "{SECRET}", "clientKeyData": null}}}}'),
+        (None, f"status:\n  token: {SECRET}\n  expirationTimestamp: 2999-01-01T00:00:00Z\n"),
+    ],
+)
+def test_a_token_is_found_where_kubectl_finds_it(tmp_path, user, output):
+    user = user or printing(str(tmp_path / "output"))
+    save(tmp_path / "output", output)
+
+    found = Credentials(partial(find_target, save(tmp_path / "config", config(user))))
+
+    assert dict(found.identity.headers)["Authorization"].endswith(SECRET)
+
+
+def test_an_expired_oidc_token_names_the_plugin_that_would_renew_it(tmp_path):
+    path = save(tmp_path / "config", config({"auth-provider": oidc(expiry=1)}))
+
+    with pytest.raises(InputError, match=r"expired.*kubelogin"):
+        ClusterReader(path)
+
+
 def test_with_nothing_to_connect_to():
     with pytest.raises(InputError, match="Pass --kubeconfig"):
         find_target()

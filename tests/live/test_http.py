@@ -1,7 +1,10 @@
 """The HTTP layer: framing, however the bytes are split, and reaching the server."""
 
 import asyncio
+import gzip
 import json
+import socket
+import ssl
 from unittest.mock import Mock
 
 import pytest
@@ -115,8 +118,12 @@ def test_the_server_is_verified(plane, with_client, tmp_path):
     assert b"gitVersion" in with_client(unverified, get_version)
 
 
-def test_requests_share_one_tunnel_through_a_proxy(plane, with_client):
-    port, heads = free_port(), []
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_requests_share_one_tunnel_through_a_proxy(plane, with_client, scheme):
+    port, heads, tls = free_port(), [], None
+    if scheme == "https":
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(plane.certificate, plane.key)
 
     async def pipe(reader, writer):
         while data := await reader.read(65536):
@@ -130,12 +137,12 @@ def test_requests_share_one_tunnel_through_a_proxy(plane, with_client):
         await asyncio.gather(pipe(reader, to_plane), pipe(from_plane, writer))
 
     async def scenario(client):
-        server = await asyncio.start_server(tunnel, "127.0.0.1", port)
+        server = await asyncio.start_server(tunnel, "127.0.0.1", port, ssl=tls)
         answers = [await get_version(client), await get_version(client)]
         server.close()
         return answers
 
-    kubeconfig = kubeconfig_with(plane, **{"proxy-url": f"http://me:pw@127.0.0.1:{port}"})
+    kubeconfig = kubeconfig_with(plane, **{"proxy-url": f"{scheme}://me:pw@127.0.0.1:{port}"})
 
     assert all(b"gitVersion" in answer for answer in with_client(kubeconfig, scenario))
     [head] = heads
@@ -143,10 +150,10 @@ def test_requests_share_one_tunnel_through_a_proxy(plane, with_client):
     assert b"Proxy-Authorization: Basic bWU6cHc=" in head
 
 
-def test_a_read_is_repeated_when_a_kept_connection_breaks_but_a_write_is_not(proxy, with_client):
+def test_a_read_is_repeated_when_connections_break_but_a_write_is_not(proxy, with_client):
     async def scenario(client):
         await get_version(client)
-        proxy.inject(Fault.RESET, times=1)
+        proxy.inject(Fault.RESET, times=3)
         await get_version(client)
         proxy.inject(Fault.RESET, times=1)
         with pytest.raises(NoAnswer) as raised:
@@ -155,7 +162,7 @@ def test_a_read_is_repeated_when_a_kept_connection_breaks_but_a_write_is_not(pro
 
     with_client(proxy.kubeconfig, scenario)
 
-    assert [each.method for each in proxy.seen()] == ["GET", "GET", "GET", "POST"]
+    assert [each.method for each in proxy.seen()] == ["GET"] * 5 + ["POST"]
 
 
 def test_a_redirect_is_refused(proxy, with_client):
@@ -165,11 +172,27 @@ def test_a_redirect_is_refused(proxy, with_client):
         with_client(proxy.kubeconfig, get_version)
 
 
-def test_a_list_large_enough_for_the_server_to_compress(plane, with_client):
+def test_the_system_probes_a_quiet_connection(plane, with_client):
+    async def scenario(client):
+        connection = await client._pool.connect(client.credentials.identity.tls, 10)
+        opened = connection.transport.get_extra_info("socket")
+        try:
+            return opened.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        finally:
+            connection.close()
+
+    assert with_client(plane.kubeconfig, scenario)
+
+
+@pytest.mark.parametrize("disabled", [False, True])
+def test_a_list_large_enough_for_the_server_to_compress(plane, with_client, monkeypatch, disabled):
+    monkeypatch.setattr(gzip, "decompress", decompress := Mock(wraps=gzip.decompress))
+    kubeconfig = kubeconfig_with(plane, **{"disable-compression": disabled})
     large = pod("large")
     large["metadata"]["annotations"] = {"text": "x" * 200_000}
     plane.client.create(large)
 
-    answer = with_client(plane.kubeconfig, lambda client: client.request("GET", "/api/v1/pods"))
+    answer = with_client(kubeconfig, lambda client: client.request("GET", "/api/v1/pods"))
 
     assert json.loads(answer)["items"][0]["metadata"]["annotations"] == {"text": "x" * 200_000}
+    assert decompress.called != disabled

@@ -77,10 +77,11 @@ def events(plane, name):
 def start_blocked(plane, tmp_path):
     def start(*flags):
         (tmp_path / "blocker.py").write_text(BLOCKER)
-        plane.client.create_many([node("n1"), pod("cart", schedulerName="kubesched")])
         scheduler = spawn_kubesched(
             plane, f"--kubeconfig={plane.kubeconfig}", f"--plugin={tmp_path}/blocker.py", *flags
         )
+        wait_for_log(scheduler, STARTED)
+        plane.client.create_many([node("n1"), pod("cart", schedulerName="kubesched")])
         wait_for_log(scheduler, "blocking")
         return scheduler
 

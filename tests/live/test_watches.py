@@ -158,14 +158,15 @@ def test_a_stray_404_does_not_empty_the_cache(plane, proxy, mirror):
 
 
 def test_a_silent_connection_is_noticed(plane, proxy, mirror, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", 1)
-    monkeypatch.setattr(watch, "SILENCE_MARGIN_SECONDS", 0.5)
+    monkeypatch.setattr(watch, "POD_AND_NODE_SILENCE_SECONDS", 2)
     pods = mirror()
 
     wait_until(lambda: proxy.silence_watches("/pods"), "a watch to silence")
     plane.client.create(pod("new"))
 
     pods.wait_for("new")
+    assert pods.lists == 1
+    assert all(int(each.query["timeoutSeconds"]) >= 300 for each in proxy.seen(watch=True))
 
 
 def test_catching_up_does_not_trust_a_watch_that_lags(plane, proxy, mirror):

@@ -1,8 +1,10 @@
 """Requests to the API server: credentials, the rate limit, Retry-After and the lease check."""
 
 import asyncio
+import gzip
 import ssl
 import time
+import zlib
 from collections.abc import Callable
 from typing import Self
 
@@ -19,8 +21,9 @@ JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
-MAX_THROTTLED_TRIES = 10
+MAX_TRIES = 10
 MAX_RETRY_AFTER_SECONDS = 60.0
+RESET_RETRY_SECONDS = 0.2
 
 
 class NoAnswer(ApiError):
@@ -47,11 +50,12 @@ class Client:
         """Gets the method, status (0 for no answer) and seconds of each try that is no stream."""
         url = URL(self.server)
         self._prefix = url.raw_path.rstrip("/")
-        self._common = (
-            f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\nAccept-Encoding: identity\r\n"
+        self._common = f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\n"
+        self._read_encoding = (
+            "identity" if credentials.target.cluster.disable_compression else "gzip"
         )
         self._limiter = RateLimiter(qps, burst) if qps > 0 else None
-        self._pool = ConnectionPool(credentials.target)
+        self._pool = ConnectionPool(credentials)
         self._about_to_write: Connection | None = None
 
     async def __aenter__(self) -> Self:
@@ -85,17 +89,20 @@ class Client:
         seconds: float = 30.0,
         background: bool = False,
         wait_for_lease: bool = True,
-        tries: int = MAX_THROTTLED_TRIES,
+        tries: int = MAX_TRIES,
         stream: Callable[[bytes], None] | None = None,
     ) -> bytes:
         """Return the answer's body, or raise `ApiError`. `path` is already percent-encoded.
 
         A request that the server turned away unread (429, or 401 with stale credentials) is
-        sent again. A try fails after `seconds` of silence. With `stream`, a good answer goes
-        there in pieces, the first of them empty, and the rate limit does not apply.
+        sent again, as is a read whose connection was reset. A try fails after `seconds` of
+        silence. With `stream`, a good answer goes there in pieces, the first of them empty, and
+        the rate limit does not apply.
         Without `wait_for_lease`, a write fails at once if `may_write` is false.
         """
         start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._common}Accept: {accept}\r\n"
+        is_plain_read = method == "GET" and stream is None
+        start += f"Accept-Encoding: {self._read_encoding if is_plain_read else 'identity'}\r\n"
         if method != "GET":
             start += f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n"
         while True:
@@ -105,18 +112,25 @@ class Client:
                 await self.credentials.refresh()
             identity = self.credentials.identity
             message = b"%b%b\r\n%b" % (start.encode(), identity.header_lines, body)
-            status, started = 0, time.perf_counter()
+            status, started, tries = 0, time.perf_counter(), tries - 1
             try:
                 response = await self._exchange(
                     message, identity.tls, seconds, stream, wait_for_lease
                 )
                 status = response.status
+            except NoAnswer as error:
+                if not (is_plain_read and tries and type(error.__cause__) is ConnectionResetError):
+                    raise
             finally:
                 if self.on_answer is not None and stream is None:
                     self.on_answer(method, status, time.perf_counter() - started)
-            if response.status < 300:
+            if not status:
+                await asyncio.sleep(RESET_RETRY_SECONDS)
+                continue
+            if response.header(b"content-encoding") == b"gzip":
+                response.body = _decompressed(response.body)
+            if status < 300:
                 return response.body
-            tries -= 1
             if not await self._prepare_retry(method, response, identity, tries):
                 raise _refusal(response)
 
@@ -130,13 +144,13 @@ class Client:
     ) -> Response:
         is_read = message.startswith(b"GET")
         while True:
-            idle = self._pool.take_idle(tls)
+            idle = None if stream else self._pool.take_idle(tls)
             try:
                 connection = idle or await self._pool.connect(tls, seconds)
+                if not connection.reusable:
+                    raise ConnectionResetError
             except OSError as error:
                 raise self._no_answer(error, sent=False) from error
-            if not connection.reusable:
-                raise self._no_answer(ConnectionResetError("it hung up"), sent=False)
             self._about_to_write = None if is_read else connection
             if is_read or self.may_write():
                 break
@@ -154,10 +168,10 @@ class Client:
             response = await answer
         except BaseException as error:
             connection.close()
-            if isinstance(error, TimeoutError):
+            if isinstance(error, TimeoutError) and stream is None:
                 # If the network dropped this connection, it has probably dropped the idle ones.
                 self._pool.close_idle()
-            elif isinstance(error, OSError) and idle and is_read and stream is None:
+            elif isinstance(error, OSError) and idle and is_read:
                 # The server may close a kept connection just as we use it.
                 return await self._exchange(message, tls, seconds, stream, wait_for_lease)
             if isinstance(error, OSError):
@@ -195,6 +209,13 @@ class Client:
 def is_transient(error: ApiError) -> bool:
     """Whether the same request may well succeed later."""
     return error.code in (0, 401, 408, 429) or error.code >= 500
+
+
+def _decompressed(body: bytes) -> bytes:
+    try:
+        return gzip.decompress(body)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ApiError(502, f"the answer is not gzip, as it claims: {error}") from None
 
 
 def _refusal(response: Response) -> ApiError:

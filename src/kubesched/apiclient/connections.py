@@ -3,15 +3,17 @@
 import asyncio
 import ipaddress
 import os
+import socket
 import ssl
 from asyncio.sslproto import SSLProtocol
 from collections import deque
 from contextlib import suppress
+from functools import cached_property
 from typing import cast
 
 from yarl import URL
 
-from kubesched.apiclient.credentials import basic_auth, is_loopback
+from kubesched.apiclient.credentials import Credentials, basic_auth, is_loopback
 from kubesched.apiclient.http import Connection
 from kubesched.apiclient.kubeconfig import ServerAndUser
 from kubesched.objects import InputError
@@ -19,6 +21,8 @@ from kubesched.objects import InputError
 CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections silently, some after only a minute.
 MAX_IDLE_SECONDS = 30.0
+# A peer that is gone is noticed after 30 s. Not every system has these options.
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 # asyncio gives each TLS connection a buffer of 256 KiB, and has no documented setting for it. The
 # 90 connections of a burst take 28 MB with that, and 8 MB with this. Only memory depends on it.
@@ -28,7 +32,8 @@ SSLProtocol.max_size = 32 * 1024
 class ConnectionPool:
     """It has no limit, which would put binds behind watches; callers bound their own requests."""
 
-    def __init__(self, target: ServerAndUser) -> None:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials, target = credentials, credentials.target
         self._server = URL(target.cluster.server)
         self._server_name = target.cluster.tls_server_name or self._server.raw_host
         self._proxy = _find_proxy(target, self._server)
@@ -61,17 +66,29 @@ class ConnectionPool:
             return await self._open(self._server, tls if secure else None, self._server_name)
 
     async def _open(self, url: URL, tls: ssl.SSLContext | None, name: str | None) -> Connection:
-        _, connection = await self._loop.create_connection(
+        transport, connection = await self._loop.create_connection(
             Connection,
             url.raw_host or "",
             url.port or 0,
             ssl=tls,
             server_hostname=name if tls else None,
         )
+        with suppress(OSError, AttributeError):  # It may have been reset already.
+            opened = transport.get_extra_info("socket")
+            opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in _KEEPALIVE.keys() & vars(socket):
+                opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _KEEPALIVE[option])
         return connection
 
+    @cached_property
+    def _proxy_tls(self) -> ssl.SSLContext:
+        """kubectl checks a proxy as it does the server. The system's authorities count too."""
+        context = self._credentials.new_tls_context()
+        context.load_default_certs()
+        return context
+
     async def _tunnel(self, proxy: URL, tls: ssl.SSLContext | None) -> Connection:
-        proxy_tls = ssl.create_default_context() if proxy.scheme == "https" else None
+        proxy_tls = self._proxy_tls if proxy.scheme == "https" else None
         connection = await self._open(proxy, proxy_tls, proxy.raw_host)
         address = f"{self._server.host_subcomponent}:{self._server.port}"
         request = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n"

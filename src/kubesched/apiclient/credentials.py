@@ -7,6 +7,7 @@ a 401. An exec plugin runs again only when its credential expires or is refused.
 import asyncio
 import base64
 import ipaddress
+import json
 import math
 import os
 import ssl
@@ -16,6 +17,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -23,11 +25,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
+import yaml
 from yarl import URL
 
 from kubesched.apiclient.kubeconfig import Exec, KubeconfigUser, ServerAndUser
 from kubesched.framework import log
 from kubesched.objects import InputError
+from kubesched.objects.patch import without_nulls
 
 RELOAD_SECONDS = 60.0
 RETRY_SECONDS = 1.0
@@ -137,22 +141,21 @@ class Credentials:
         return identity
 
     def _token(self, user: KubeconfigUser) -> str:
-        if user.token_file:
+        # As with kubectl, a token stands in for a file that is not there.
+        if user.token_file and (not user.token or os.access(user.token_file, os.R_OK)):
             token = self._read(user.token_file).decode("utf-8-sig", errors="replace").strip()
             if not token:
-                raise self._fault(
-                    f"the token file {user.token_file} is empty. Put the token in it."
-                )
+                raise self._fault(f"the token file {user.token_file} is empty. Put a token in it.")
             return token
-        if user.auth_provider and not user.token:
-            token = user.auth_provider.config.get("id-token", "")
-            if user.auth_provider.name != "oidc" or not token:
-                raise self._fault(
-                    f"auth-provider {user.auth_provider.name!r} has no id-token to use. "
-                    "Replace it with an exec plugin."
-                )
-            return str(token)
-        return user.token.strip()
+        if user.token or (provider := user.auth_provider) is None:
+            return user.token.strip()
+        token = str(provider.config.get("id-token", ""))
+        if provider.name != "oidc" or not token or _has_expired(token):
+            raise self._fault(
+                f"auth-provider {provider.name!r} has no id-token, or an expired one. Replace it "
+                "with an exec plugin; for OIDC, that is kubelogin (`kubectl oidc-login setup`)."
+            )
+        return token
 
     def _headers(self, user: KubeconfigUser, token: str) -> tuple[tuple[str, str], ...]:
         headers = []
@@ -180,17 +183,17 @@ class Credentials:
         # Connections are pooled by context, so a new one is made only for new material.
         material = (self._authority(), certificate, key)
         if self._tls is None or self._tls[0] != material:
-            self._tls = material, self._new_tls_context(*material)
+            self._tls = material, self.new_tls_context(certificate, key)
         return self._tls[1]
 
-    def _new_tls_context(self, authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    def new_tls_context(self, certificate: bytes = b"", key: bytes = b"") -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         # As in Go, any certificate in the bundle is a root, self-signed or not.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if self.target.cluster.insecure_skip_tls_verify:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
-        elif authority:
+        elif authority := self._authority():
             try:
                 context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
             except (ssl.SSLError, ValueError):
@@ -230,8 +233,9 @@ class Credentials:
         if done.returncode:
             raise self._fault(f"{what} exited with {done.returncode}. Run it by hand to see why.")
         try:
-            issued = msgspec.json.decode(done.stdout, type=_ExecCredential).status
-        except msgspec.DecodeError:
+            parse = json.loads if done.stdout.lstrip().startswith(b"{") else yaml.safe_load
+            issued = msgspec.convert(without_nulls(parse(done.stdout)), _ExecCredential).status
+        except (ValueError, yaml.YAMLError, msgspec.ValidationError):
             issued = _Issued()
         if not issued.token and not issued.client_certificate_data:
             raise self._fault(f"{what} must print an ExecCredential with a token or certificate.")
@@ -258,6 +262,13 @@ class Credentials:
 
     def _fault(self, message: str) -> InputError:
         return InputError(f"{self.target.source}: {message}")
+
+
+def _has_expired(jwt: str) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        claims = json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
+        return bool(claims["exp"] < time.time())
+    return False
 
 
 def basic_auth(user: str, password: str) -> str:

@@ -1,7 +1,6 @@
 """Finds the server and the user to connect as, by kubectl's rules."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
-from kubesched.manifests.documents import read_documents
+from kubesched.manifests.documents import NotADocument, read_documents
 from kubesched.objects import InputError
 from kubesched.objects.patch import without_nulls
 
@@ -30,6 +29,7 @@ class KubeconfigCluster(msgspec.Struct, frozen=True, rename="kebab", omit_defaul
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
+    disable_compression: bool = False
     extensions: tuple[NamedValue, ...] = ()
 
 
@@ -171,9 +171,9 @@ def _read(path: Path) -> dict[str, Any]:
         documents = read_documents(path)
     except InputError as error:
         # The reader's own message may quote the text, which holds secrets.
-        line = re.search(r": line \d+", str(error))
+        place = f"{path}: line {error.line}" if isinstance(error, NotADocument) else path
         raise InputError(
-            f"{path}{line[0] if line else ''}: this is not a kubeconfig in valid YAML or JSON. "
+            f"{place}: this is not a kubeconfig in valid YAML or JSON. "
             "Look for tabs, odd spaces and text that was pasted with it."
         ) from None
     return documents[0] if documents else {}

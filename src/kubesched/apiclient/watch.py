@@ -21,12 +21,15 @@ from kubesched.apiclient.resources import Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.manifests.typos import unknown_spec_fields
-from kubesched.objects import Object, Pod
+from kubesched.objects import Node, Object, Pod
 
-# The server is asked to end each watch after about this long. So a connection that stays
-# silent for longer is dead, which would otherwise take TCP many minutes to notice.
-WATCH_SECONDS = 20
-SILENCE_MARGIN_SECONDS = 10
+WATCH_SECONDS = 300
+# TCP's keepalives find a peer that is gone, but not a proxy that has stopped forwarding. So a
+# silent watch is resumed on a new connection: when the server's bookmark, which comes each minute,
+# is overdue, and sooner for the kinds that every decision rests on.
+SILENCE_SECONDS = 75.0
+POD_AND_NODE_SILENCE_SECONDS = 30.0
+_HEALTHY_SECONDS = 10.0
 NOT_SERVED_RETRY_SECONDS = 15.0
 
 
@@ -75,6 +78,7 @@ class Watch:
         self._partial_line = b""
         self._listed_at = -math.inf
         self._served = True
+        self._answered = False
 
     async def run(self) -> None:
         self._version, self.failing = "", None
@@ -91,7 +95,7 @@ class Watch:
                 continue
             except ApiError as error:
                 self._note_failure(error)
-            if time.monotonic() - started > WATCH_SECONDS / 2:
+            if time.monotonic() - started > _HEALTHY_SECONDS:
                 backoff.reset()
             else:
                 await backoff.sleep()
@@ -114,20 +118,21 @@ class Watch:
         log.info("Listed", v=2, kind=self.cls.KIND.name, count=len(objects))
 
     async def _watch(self) -> None:
-        seconds = round(WATCH_SECONDS * random.uniform(1, 1.25))
         path = resources.with_query(
             resources.collection_path(self._kind),
             watch="true",
             resourceVersion=self._version,
             allowWatchBookmarks="true",
-            timeoutSeconds=seconds,
+            timeoutSeconds=random.randint(WATCH_SECONDS, 2 * WATCH_SECONDS),
             fieldSelector=self._selector,
         )
-        self._partial_line = b""
-        silence = seconds + SILENCE_MARGIN_SECONDS
+        self._partial_line, self._answered = b"", False
+        silence = POD_AND_NODE_SILENCE_SECONDS if self.cls in (Pod, Node) else SILENCE_SECONDS
         try:
             await self._client.request("GET", path, seconds=silence, stream=self._receive)
         except ApiError as error:
+            if self._answered and isinstance(error.__cause__, TimeoutError):
+                return
             if error.code == 404 and self._kind.older_versions:
                 raise ApiError(410, "the kind may have moved to another version") from None
             raise await resources.classified(self._client, self._kind, error) from None
@@ -135,6 +140,7 @@ class Watch:
     def _receive(self, piece: bytes) -> None:
         # The list counts only once the watch answers, so a role that may not watch fails at once.
         self.current_as_of, self.forbidden, self.failing = self._listed_at, None, None
+        self._answered = True
         lines, _, self._partial_line = (self._partial_line + piece).rpartition(b"\n")
         try:
             for event in decode_with_repair(_decode_events, lines):

@@ -13,26 +13,35 @@ from kubesched.framework.plugin import is_built_in
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code
 from kubesched.objects import Pod
-from kubesched.scheduler.decide import decide
+from kubesched.scheduler.decide import Decision, decide
 from kubesched.scheduler.host import PluginHost
 
 SAMPLE_SIZE = 20
 _PODS_PER_WORKLOAD = 2
+_POINTS = ("PreEnqueue", "PreFilter", "Filter", "PreScore", "Score", "ScoreExtensionNormalize")
 
 
 async def find_broken_plugin(host: PluginHost) -> str | None:
     """What is wrong, if a plugin raises on every sampled pod that gets as far as it."""
     for framework in host.frameworks.values():
-        if all(is_built_in(type(plugin)) for plugin in framework.plugins.values()):
+        # A task from `setup` begins only with the Lease, and may load what its plugin lacks.
+        excused = host.plugins_with_held_tasks()
+        suspects = {
+            hook
+            for hook in framework.hooks
+            if hook.point in _POINTS
+            and not is_built_in(framework.profile.plugins[hook.name][0])
+            and hook.plugin not in excused
+        }
+        if not suspects:
             continue
         pods = list(host.cluster.objects(Pod))
         own = [pod for pod in pods if host.framework_for(pod) is framework]
-        for hook, errors in (await _failures(framework, _sample(own or pods))).items():
-            # Its task begins only with the Lease, and may load what the plugin lacks.
-            if hook.plugin in host.plugins_with_held_tasks():
-                continue
+        for hook, errors in (await _failures(framework, suspects, _sample(own or pods))).items():
             # One pod may just be odd.
-            if len(errors) > 1 or hook in await _failures(framework, [_plain_pod(framework)]):
+            if len(errors) > 1 or hook in await _failures(
+                framework, {hook}, [_plain_pod(framework)]
+            ):
                 return f"plugin {hook} raises on every pod that it was tried on: {errors[0]}"
     return None
 
@@ -49,31 +58,36 @@ def _sample(pods: list[Pod]) -> list[Pod]:
     return pending + bound
 
 
-async def _failures(framework: Framework, pods: list[Pod]) -> dict[Hook, list[str]]:
-    """The errors of each hook that raised, and that worked for none of the pods."""
+async def _failures(
+    framework: Framework, suspects: set[Hook], pods: list[Pod]
+) -> dict[Hook, list[str]]:
+    """The errors of each suspect that raised, and that worked for none of the pods."""
     activity = framework.services.activity
     errors: dict[Hook, list[str]] = defaultdict(list)
-    worked: set[Hook] = set()
     for pod in pods:
         activity.last_to_raise = None
         async with just_arrived(framework, pod) as arrival:
-            status, passed = framework.requeueing.gate(arrival), set[str]()
-            if status is None:
+            if (status := framework.requeueing.gate(arrival)) is None:
                 decision = await decide(framework, arrival, preview=False)
-                if decision.scores is not None:
-                    return {}
-                status, passed = decision.status, {"PreEnqueue"}
-                passed |= {"PreFilter", "Filter"} if decision.node else set()
-                passed |= {"PreFilter"} if decision.search else set()
-                rejectors = decision.rejected.plugins
-                worked.update(h for h in framework.filtering.filters if h.name in rejectors)
-        worked.update(hook for hook in framework.hooks if hook.point in passed)
+                status = decision.status
+                suspects = {hook for hook in suspects if not _has_worked(hook, decision)}
         if status.code is Code.ERROR:
             if activity.last_to_raise is None:
                 # An extender or a plugin's backend is down, for every other replica as well.
                 return {}
             errors[activity.last_to_raise].append(status.message)
-    return {hook: messages for hook, messages in errors.items() if hook not in worked}
+        if not suspects:
+            break
+    return {hook: messages for hook, messages in errors.items() if hook in suspects}
+
+
+def _has_worked(hook: Hook, decision: Decision) -> bool:
+    """A pod that never got as far as the hook says nothing about it."""
+    if hook.point == "PreFilter":
+        return decision.search is not None
+    if hook.point == "Filter":
+        return bool(decision.node) or hook.name in decision.rejected.plugins
+    return hook.point == "PreEnqueue" or decision.scores is not None
 
 
 def _plain_pod(framework: Framework) -> Pod:

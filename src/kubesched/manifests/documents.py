@@ -50,6 +50,14 @@ class DocumentEntry(NamedTuple):
     line: int
 
 
+class NotADocument(InputError):
+    """The text at `line` is no YAML or JSON map. The message may quote it."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+
+
 class _Header(msgspec.Struct, rename="camel"):
     api_version: Any = None
     kind: Any = None
@@ -173,9 +181,10 @@ def _require_map(source: Source, value: RawValue) -> None:
     if not value.data.startswith(b"{"):
         text = value.data[:60].decode(errors="replace")
         fix = "Remove the text, or give the file that holds the objects."
-        raise InputError(
+        raise NotADocument(
             f"{source.name}: line {value.line}: expected an object with apiVersion and kind, "
-            f"not {text!r}. {NO_BREAK_ADVICE if NO_BREAK_SPACE.encode() in value.data else fix}"
+            f"not {text!r}. {NO_BREAK_ADVICE if NO_BREAK_SPACE.encode() in value.data else fix}",
+            value.line,
         )
 
 
@@ -192,7 +201,7 @@ def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
         problem = (
             error if isinstance(error, PastLimit) else _in_context(error, head, no_break_lines)
         )
-        raise InputError(f"{source.name}: {problem}") from error
+        raise NotADocument(f"{source.name}: {problem}", error.line) from error
 
 
 def too_many_objects(place: str) -> InputError:

@@ -20,6 +20,7 @@ from kubesched.objects import Node, Object, Pod
 from kubesched.queue import Place
 from kubesched.scheduler.binding import Binder
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, ASSIGNED_POD_DELETE, Context
+from kubesched.scheduler.relist import is_news
 
 _PENDING_POD_ADD = EventType(Pod, Action.ADD, Whose.PENDING)
 _PENDING_POD_DELETE = EventType(Pod, Action.DELETE, Whose.PENDING)
@@ -54,9 +55,7 @@ class Router:
         for gone in self._context.cluster.missing_from(kind, by_key.values(), unreadable):
             self.apply(gone, True)
         for each in by_key.values():
-            known = store.observed(each.name, each.namespace)
-            version = each.metadata.resource_version
-            if known is None or not version or known.metadata.resource_version != version:
+            if is_news(each, store.observed(each.name, each.namespace)):
                 self.apply(each, False)
 
     def _assumed(self, old: Object, new: Object) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from kubesched.framework.api import Api
 from kubesched.framework.clock import Clock
@@ -17,6 +18,7 @@ from kubesched.scheduler.host import PluginHost
 from kubesched.scheduler.metrics import SchedulerMetrics
 from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.recheck import recheck
+from kubesched.scheduler.relist import PodLists
 from kubesched.scheduler.routing import Router
 from kubesched.scheduler.statuswriter import StatusWriter
 
@@ -73,6 +75,7 @@ class Scheduler(PluginHost):
         self._binder = Binder(context)
         self._cycle = SchedulingCycle(context, self._binder)
         self._router = Router(context, self._binder, self.framework_for)
+        self._pod_lists = PodLists(self.cluster, self.inbox, self._router.apply)
         context.metrics.watch(self.queue, self.cluster, self._binder.__len__)
         self.instant_retries: Counter[str] = Counter()
         """By UID: attempts that followed a failure at the same instant of virtual time."""
@@ -82,18 +85,27 @@ class Scheduler(PluginHost):
         self._owner = asyncio.Lock()
 
     def notify(self, reported: Object, deleted: bool = False) -> None:
-        self.inbox.put(self._router.apply, reported, deleted)
+        if self._pod_lists and isinstance(reported, Pod):
+            self._pod_lists.add_report(reported, deleted)
+        else:
+            self.inbox.put(self._router.apply, reported, deleted)
 
     def replace(
-        self, kind: type[Object], listed: Iterable[Object], unreadable: Collection[str] = ()
+        self, kind: type[Object], listed: Iterable[Any], unreadable: Collection[str] = ()
     ) -> None:
         """Report a whole list. What is neither in it nor, by key, `unreadable` was deleted."""
-        self.inbox.put(self._router.replace, kind, listed, unreadable)
+        if kind is Pod:
+            self._pod_lists.add_list(listed, unreadable)
+        else:
+            self.inbox.put(self._router.replace, kind, listed, unreadable)
 
     async def catch_up(self) -> None:
         """Apply what has been reported, without scheduling."""
         async with self._owner:
             await self.drain()
+            while self._pod_lists:
+                self._pod_lists.apply_slice()
+                await self.drain()
 
     async def run(self) -> None:
         """Schedule until `shutdown`. Cancelling it drops all work under way at once."""

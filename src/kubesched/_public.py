@@ -27,6 +27,7 @@ from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.scoring import MAX_SCORE, scale_scores
 from kubesched.framework.status import Code, PluginError, PostFilterResult, Rejection, Status
+from kubesched.framework.units import Domain, Unit
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import (
     Features,
@@ -84,6 +85,7 @@ __all__ = [
     "Code",
     "CycleState",
     "Diagnosis",
+    "Domain",
     "Features",
     "Handle",
     "Hint",
@@ -125,6 +127,7 @@ __all__ = [
     "Taint",
     "Tally",
     "TopologySpreadConstraint",
+    "Unit",
     "Values",
     "WaitingPod",
     "compile_selector",

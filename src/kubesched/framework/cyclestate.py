@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from kubesched.framework.units import Domain
+
 T = TypeVar("T")
 
 
@@ -26,8 +28,6 @@ class MissingStateError(KeyError):
 class Attempt:
     """The framework's own notes, which a state shares with its clones."""
 
-    __slots__ = ("_held", "counted", "known_only", "redraws", "rejectors", "skip_filter", "timed")
-
     def __init__(
         self,
         *,
@@ -44,6 +44,10 @@ class Attempt:
         """Whether to leave out plugins that have not declared what they read."""
         self.redraws = redraws
         """How often a choice that chance made for this pod has come to nothing."""
+        self.domain: Domain | None = None
+        """For a member of a unit: where the unit is being tried."""
+        self.outside_reserve = True
+        """False where a pod is placed to answer a question, so only built-in plugins reserve."""
         self.skip_filter: set[str] = set()
         self.rejectors: set[str] = set()
         """Plugins that stood in preemption's way."""

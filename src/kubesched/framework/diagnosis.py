@@ -70,6 +70,11 @@ class Diagnosis:
         return {verdict.plugin for verdict in self.first_verdicts}
 
     @property
+    def plugins(self) -> set[str]:
+        """Those that rejected any node, first or not."""
+        return {plugin for plugin, answer in self._answers if answer}
+
+    @property
     def resolvable(self) -> BoolArray:
         """The rejected nodes on which evicting pods might help."""
         resolvable = ~self.feasible

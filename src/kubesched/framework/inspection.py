@@ -16,6 +16,10 @@ _NEVER_ASYNC = {
     "sharing_key",
     "pre_enqueue",
     "queue_sort",
+    "lane_of",
+    "lane_rank",
+    "unit_of",
+    "unit_domains",
     "add_pod",
     "remove_pod",
     "explain_node",
@@ -26,6 +30,9 @@ _NEVER_ASYNC = {
 _NEEDS_ONE_OF = {
     "add_pod": ("remove_pod",),
     "remove_pod": ("add_pod",),
+    "lane_of": ("lane_rank",),
+    "lane_rank": ("lane_of",),
+    "unit_domains": ("unit_of",),
     "normalize_score": ("score", "score_node"),
     "preview_post_filter": ("post_filter",),
 }
@@ -87,7 +94,9 @@ def _method_faults(plugin: type[Plugin], name: str) -> Iterator[str]:
 
 def _meant(name: str) -> str | None:
     snake = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    close = difflib.get_close_matches(snake, METHODS, n=1, cutoff=0.8)
+    # Helpers with names such as `count_of` are too common to take for a misspelt `unit_of`.
+    methods = [each for each in METHODS if each == snake or not each.startswith(("lane", "unit"))]
+    close = difflib.get_close_matches(snake, methods, n=1, cutoff=0.8)
     return _UPSTREAM_NAMES.get(snake) or (close[0] if close else None)
 
 

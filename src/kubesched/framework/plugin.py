@@ -1,6 +1,6 @@
 """The base class of plugins, and the methods that one may define."""
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Hashable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
@@ -13,6 +13,7 @@ from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.handle import Handle
 from kubesched.framework.hints import Hint
 from kubesched.framework.status import PostFilterResult, Rejection, Status
+from kubesched.framework.units import Domain, Unit
 from kubesched.objects import Pod, Struct
 
 T = TypeVar("T")
@@ -53,6 +54,9 @@ class Plugin:
     timeout: float = 30
     """Seconds that an `async` method may take during a scheduling cycle."""
 
+    _idle_points: ClassVar[Sequence[str]] = ()
+    """Points at which a configuration may name it, though it does nothing there."""
+
     args: Any
     handle: Handle
 
@@ -86,6 +90,20 @@ class Plugin:
 
         def queue_sort(self, pod: Pod, queued_at: float) -> tuple[Any, ...]:
             """The pod with the smallest tuple goes first."""
+
+        def lane_of(self, pod: Pod) -> Hashable:
+            """The lane of the queue in which the pod waits. A unit's members must share one."""
+
+        def lane_rank(self, lane: Any) -> float:
+            """Asked at each pop. Within a priority, the lane with the lowest rank goes first."""
+
+        def unit_of(self, pod: Pod) -> Unit | None:
+            """The gang with which the pod is placed, or evicted. It must be quick."""
+
+        def unit_domains(
+            self, unit: Unit, pods: Sequence[Pod], nodes: Nodes
+        ) -> Iterable[Domain] | Status:
+            """Where to try these members, in order; or why the unit cannot start."""
 
         def pre_filter(
             self, state: CycleState, pod: Pod, nodes: Nodes
@@ -169,6 +187,10 @@ METHODS: dict[str, tuple[str, ...]] = {
     "sharing_key": ("pod",),
     "pre_enqueue": ("pod",),
     "queue_sort": ("pod", "queued_at"),
+    "lane_of": ("pod",),
+    "lane_rank": ("lane",),
+    "unit_of": ("pod",),
+    "unit_domains": ("unit", "pods", "nodes"),
     "pre_filter": (*_CYCLE, "nodes"),
     "add_pod": (*_CYCLE, "other", "node"),
     "remove_pod": (*_CYCLE, "other", "node"),
@@ -194,8 +216,8 @@ METHODS: dict[str, tuple[str, ...]] = {
 
 POINTS: dict[str, tuple[str, ...]] = {
     "preEnqueue": ("pre_enqueue",),
-    "queueSort": ("queue_sort",),
-    "preFilter": ("pre_filter",),
+    "queueSort": ("queue_sort", "lane_of"),
+    "preFilter": ("pre_filter", "unit_of"),
     "filter": ("filter", "filter_node"),
     "postFilter": ("post_filter",),
     "preScore": ("pre_score",),
@@ -213,7 +235,7 @@ def points_of(plugin: type[Plugin]) -> list[str]:
     return [
         point
         for point, methods in POINTS.items()
-        if any(hasattr(plugin, method) for method in methods)
+        if point in plugin._idle_points or any(hasattr(plugin, method) for method in methods)
     ]
 
 

@@ -32,6 +32,7 @@ class Requeueing:
         *,
         pre_enqueue: list[Hook],
         queue_sort: Hook,
+        lanes: list[Hook],
         registrations: list[Hook],
         sharing_keys: list[Hook],
         metrics: Metrics,
@@ -43,6 +44,8 @@ class Requeueing:
         self._pre_enqueue = pre_enqueue
         self._observe = observe
         self._queue_sort = queue_sort
+        self.lanes = lanes
+        """`lane_of` and `lane_rank`, or neither."""
         self._sharing_keys = sharing_keys
         self._shares = {hook.name for hook in sharing_keys}
         self._hooks = {hook.name: hook for hook in registrations}
@@ -71,6 +74,17 @@ class Requeueing:
         hook = self._queue_sort
         key = hook.call(function=lambda: _tagged(hook.function(pod, queued_at)))
         return key if type(key) is tuple else _tagged(None)
+
+    def lane_of(self, pod: Pod) -> Hashable:
+        """None with no lanes, and if the plugin fails."""
+        if not self.lanes:
+            return None
+        hook = self.lanes[0]
+        lanes = hook.call(function=lambda: {hook.function(pod)})
+        return lanes.pop() if type(lanes) is set else None
+
+    def lane_rank(self, lane: Hashable) -> tuple[object, ...]:
+        return _tagged(None if lane is None else self.lanes[1].call(lane))
 
     def sharing_key(self, pod: Pod, rejectors: Iterable[str]) -> Hashable:
         """Equal for pods that the declared plugins cannot tell apart; else the pod's own.

@@ -1,5 +1,6 @@
 """One profile's plugins, and what each status means at each extension point."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +14,14 @@ from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import Filtering
 from kubesched.framework.handle import Handle
 from kubesched.framework.hooks import Hook
-from kubesched.framework.plugin import POINTS, Plugin, PluginArgs
+from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, is_built_in
 from kubesched.framework.plugin_api import Deletions, deleting_for
+from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.requeueing import Requeueing
 from kubesched.framework.scoring import Scoring
 from kubesched.framework.services import Services
 from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, PostFilterResult, Status
+from kubesched.framework.unit_hooks import Units
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import InputError, Pod
 
@@ -64,6 +67,18 @@ class Framework:
         )
         self.post_filters = self._at("postFilter")
         self.previews = self._extras("postFilter", "preview_post_filter", "PostFilter")
+        self.preemptors = [each for each in self.post_filters if isinstance(each.plugin, Preemptor)]
+        self.non_preemptors = [
+            each
+            for each in self.post_filters
+            if each.name in self.previews and each not in self.preemptors
+        ]
+        """The others that have a preview. One with none might evict pods for half a gang."""
+        self.units: Units | None = None
+        for name, hook in self._extras("preFilter", "unit_of", "UnitOf").items():
+            domains = self._extras("preFilter", "unit_domains", "UnitDomains")
+            self.units = Units(hook, domains.get(name))
+            services.units.append(self.units)
         self.explainers = self._extras("filter", "explain_node", "Filter")
         self._reservers = list(self._extras("reserve", "reserve", "Reserve").values())
         self._unreservers = list(self._extras("reserve", "unreserve", "Unreserve").values())
@@ -79,7 +94,12 @@ class Framework:
         outside_attempts.release_measurements()
         self.requeueing = Requeueing(
             pre_enqueue=self._at("preEnqueue"),
-            queue_sort=self._at("queueSort")[0],
+            queue_sort=next(iter(self._extras("queueSort", "queue_sort", "QueueSort").values())),
+            lanes=[
+                hook
+                for method in ("lane_of", "lane_rank")
+                for hook in self._extras("queueSort", method, "QueueSort").values()
+            ],
             registrations=self._everywhere("events_to_register", "QueueingHint"),
             sharing_keys=self._everywhere("sharing_key", "SharingKey"),
             metrics=services.metrics,
@@ -128,19 +148,19 @@ class Framework:
                 log.error("A plugin failed to stop", plugin=name, err=failure)
 
     async def preview_post_filter(
-        self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, only: list[Hook] | None = None
     ) -> PostFilterResult | None:
         """What PostFilter would do, with no effects. None if only trying would tell."""
-        return await self._post_filter(state, pod, diagnosis, self.previews, run=False)
+        return await self._post_filter(state, pod, diagnosis, only, self.previews, run=False)
 
     async def post_filter(
-        self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, only: list[Hook] | None = None
     ) -> tuple[PostFilterResult, Deletions]:
         """In a transaction, a plugin that can say what it would do is asked that instead."""
         started = perf_counter()
         previews = {} if self.services.cluster.transactions.current is None else self.previews
         with deleting_for(pod) as deletions:
-            outcome = await self._post_filter(state, pod, diagnosis, previews, run=True)
+            outcome = await self._post_filter(state, pod, diagnosis, only, previews, run=True)
         assert outcome is not None
         deletions.victims.update((victim.uid, victim) for victim in outcome.victims)
         if self.post_filters:
@@ -152,12 +172,13 @@ class Framework:
         state: CycleState,
         pod: Pod,
         diagnosis: Diagnosis,
+        only: list[Hook] | None,
         previews: Mapping[str, Hook],
         *,
         run: bool,
     ) -> PostFilterResult | None:
         outcome = _NO_HELP
-        for hook in self.post_filters:
+        for hook in self.post_filters if only is None else only:
             preview = previews.get(hook.name)
             result = preview and await preview.run(state, pod, diagnosis)
             if result is None and not run:
@@ -170,19 +191,23 @@ class Framework:
         return outcome
 
     async def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status:
-        return await self._until_failure("Reserve", self._reservers, state, pod, node_name)
+        hooks = _taking_part(self._reservers, state)
+        return await self._until_failure("Reserve", hooks, state, pod, node_name)
 
     async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         """On every Reserve plugin, whether or not its `reserve` was reached."""
-        await self._on_all("Unreserve", self._unreservers[::-1], state, pod, node_name)
+        hooks = _taking_part(self._unreservers, state)[::-1]
+        await self._on_all("Unreserve", hooks, state, pod, node_name)
 
-    async def permit(self, state: CycleState, pod: Pod, node_name: str) -> Status:
+    async def permit(
+        self, state: CycleState, pod: Pod, node_name: str, longest: float = math.inf
+    ) -> Status:
         started, outcome = perf_counter(), SUCCESS
         timeouts = {}
         for hook in self._permitters:
             status = hook.status(await hook.run(state, pod, node_name))
             if status.code is Code.WAIT:
-                timeouts[hook.name] = status.timeout
+                timeouts[hook.name] = min(status.timeout, longest)
                 outcome = status
             elif status.code is not Code.SUCCESS:
                 outcome = _failure(hook, status)
@@ -294,7 +319,7 @@ class Framework:
             self._hook(self.plugins[name], method, point[0].upper() + point[1:])
             for name in self.profile.points[point]
             for method in POINTS[point]
-            if hasattr(self.plugins[name], method)
+            if hasattr(self.plugins[name], method) and method != "unit_of"
         ]
 
     def _extras(self, point: str, method: str, label: str) -> dict[str, Hook]:
@@ -309,6 +334,12 @@ class Framework:
     def _everywhere(self, method: str, label: str) -> list[Hook]:
         plugins = self.plugins.values()
         return [self._hook(plugin, method, label) for plugin in plugins if hasattr(plugin, method)]
+
+
+def _taking_part(hooks: list[Hook], state: CycleState) -> list[Hook]:
+    if state._attempt.outside_reserve:
+        return hooks
+    return [hook for hook in hooks if is_built_in(type(hook.plugin))]  # type: ignore[arg-type]
 
 
 async def _called(hook: Hook) -> str:

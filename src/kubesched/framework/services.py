@@ -11,6 +11,7 @@ from kubesched.framework.clock import Clock
 from kubesched.framework.extender import Extender
 from kubesched.framework.hooks import Activity
 from kubesched.framework.metrics import Metrics
+from kubesched.framework.unit_hooks import Units
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import Features, Pod
 
@@ -46,5 +47,7 @@ class Services:
     timing: bool
     """Whether to measure events, extension points and plugins, which takes a tenth of a cycle."""
     extenders: Sequence[Extender] = ()
+    units: list[Units] = field(default_factory=list)
+    """Those of each profile that has any, since a victim may be another profile's pod."""
     metrics: Metrics = field(default_factory=Metrics)
     waiting: dict[str, WaitingPod] = field(default_factory=dict)

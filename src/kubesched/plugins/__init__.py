@@ -5,6 +5,7 @@ from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.defaultbinder import DefaultBinder
 from kubesched.plugins.defaultpreemption import DefaultPreemption
 from kubesched.plugins.dynamicresources import DynamicResources
+from kubesched.plugins.fairshare import FairShare
 from kubesched.plugins.imagelocality import ImageLocality
 from kubesched.plugins.interpodaffinity import InterPodAffinity
 from kubesched.plugins.nodeaffinity import NodeAffinity
@@ -47,7 +48,7 @@ _DEFAULTS: list[tuple[type[Plugin], int]] = [
     (NodeDeclaredFeatures, 1),
 ]
 
-SHIPPED: list[type[Plugin]] = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling]
+SHIPPED: list[type[Plugin]] = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling, FairShare]
 
 
 def default_weights(features: Features) -> dict[str, int]:

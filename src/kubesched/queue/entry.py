@@ -1,5 +1,6 @@
 """A pod in the queue: where it waits, and why."""
 
+from collections.abc import Hashable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -37,6 +38,10 @@ class Rejected(NamedTuple):
     """Without their counts."""
     must_try: bool = False
     """Whether a hint leads to an attempt with no recheck, since only that can make progress."""
+    unit: str = ""
+    """The unit with which the pod was rejected. Its members wait as one group."""
+    pause: float = 0
+    """Seconds before which no event brings another attempt."""
 
 
 NOBODY = Rejected()
@@ -49,6 +54,7 @@ class QueuedPod(Struct, eq=False):
     """When it arrived or last failed."""
     place: Place = Place.NEW
     sort_key: tuple[object, ...] = ()
+    lane: Hashable = None
     rejected: Rejected = NOBODY
     message: str = ""
     """Why it last failed, or why it is gated."""

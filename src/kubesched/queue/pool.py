@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kubesched.framework.hints import EventType
 from kubesched.framework.runtime import Framework
+from kubesched.objects import Pod
 from kubesched.queue.entry import QueuedPod, Rejected
 from kubesched.queue.heap import Heap
 
@@ -16,6 +17,8 @@ class WaitingGroup:
     wakers_key: _Wakers
     key: tuple[Rejected, Hashable]
     members: Heap[QueuedPod] = field(default_factory=Heap)
+    distinct: dict[Hashable, Pod] = field(default_factory=dict)
+    """For a unit, by sharing key: the members that hints are asked about."""
     woken_by: str = ""
     """The event that woke the group, until a recheck finds no room."""
     representative: QueuedPod | None = None

@@ -21,6 +21,7 @@ from kubesched.objects import Features, Pod
 from kubesched.queue.entry import NOBODY, Place, QueuedPod, Rejected
 from kubesched.queue.eventlog import EventLog
 from kubesched.queue.heap import Heap
+from kubesched.queue.lanes import Lanes
 from kubesched.queue.pool import UnschedulablePool, WaitingGroup
 
 FLUSH_INTERVAL = 30
@@ -56,6 +57,7 @@ class SchedulingQueue:
         recheck: Recheck,
         on_move: Callable[[QueuedPod, Place, str], None],
         on_new_reasons: Callable[[QueuedPod], None],
+        lanes: bool = False,
     ) -> None:
         """`on_move` gets the pod in its new place, the old place, and the cause."""
         self._settings = settings
@@ -64,7 +66,7 @@ class SchedulingQueue:
         self._on_move = on_move
         self._on_new_reasons = on_new_reasons
         self._pods: dict[str, QueuedPod] = {}
-        self._active: Heap[QueuedPod] = Heap()
+        self._active: Heap[QueuedPod] | Lanes = Lanes() if lanes else Heap()
         self._backoff: Heap[QueuedPod] = Heap()
         self._error_backoff: Heap[QueuedPod] = Heap()
         self.pool = UnschedulablePool()
@@ -84,7 +86,7 @@ class SchedulingQueue:
 
     def add(self, pod: Pod, framework: Framework) -> None:
         queued = self._pods[pod.uid] = QueuedPod(pod, framework, self._clock.now())
-        queued.sort_key = framework.requeueing.sort_key(pod, queued.timestamp)
+        _rank(queued)
         self._admit(queued, "UnschedulablePodAdd", at_once=True)
 
     def update(self, pod: Pod, events: list[ClusterEvent]) -> None:
@@ -94,7 +96,7 @@ class SchedulingQueue:
         if not events or queued.place is Place.BINDING:
             return
         cause = events[0].type.label
-        queued.sort_key = queued.framework.requeueing.sort_key(pod, queued.timestamp)
+        _rank(queued)
         for event in events:
             self.in_flight_events.record(event)
             self._flushed_events.record(event)
@@ -106,7 +108,8 @@ class SchedulingQueue:
             self._leave(queued)
             group = self._join_pool(queued)
             # What the plugins read of it has changed, so the old verdict says nothing.
-            changed = Wake.AFTER_BACKOFF if group.key != old.key or woken_by else Wake.NO
+            differs = group.key != old.key or queued.rejected.unit
+            changed = Wake.AFTER_BACKOFF if differs or woken_by else Wake.NO
             self._wake(group, max(changed, self._hinted(queued, events)), woken_by or cause)
         elif queued.place is Place.ACTIVE:
             self._active.push(queued, queued.sort_key)
@@ -131,7 +134,11 @@ class SchedulingQueue:
             cause = self.pool.group_of[queued].woken_by
             if not (await self._deserves_attempt(queued) and self._admit(queued, cause)):
                 return None
-        cause = "PopFromBackoffQ" if queued.place is Place.BACKOFF else "Pop"
+        self.take(queued, "PopFromBackoffQ" if queued.place is Place.BACKOFF else "Pop")
+        return queued
+
+    def take(self, queued: QueuedPod, cause: str) -> None:
+        """Starts an attempt. A unit's members are taken from wherever they wait."""
         self._leave(queued)
         if queued.flushed is not None:
             self._excuse_hints_if_woken(queued)
@@ -141,7 +148,11 @@ class SchedulingQueue:
             queued.first_attempt_at = self._clock.now()
         self.in_flight_events.join(queued)
         self._move(queued, Place.IN_FLIGHT, cause)
-        return queued
+
+    def put_back(self, queued: QueuedPod) -> None:
+        """Its attempt went to the other members of its unit."""
+        queued.attempts -= 1
+        self._admit(queued, "ForceActivate", at_once=True)
 
     def done(self, queued: QueuedPod) -> None:
         """Nothing can reject the pod any more, so events need not be kept for it."""
@@ -182,8 +193,10 @@ class SchedulingQueue:
             return
         for group in self.pool.listening(event.type):
             head = group.head
-            if head.pod.priority <= max_priority:
-                self._wake(group, self._hinted(head, [event]), event.type.label)
+            for pod in group.distinct.values() or [head.pod]:
+                if pod.priority <= max_priority and (wake := self._hinted(head, [event], pod)):
+                    self._wake(group, wake, event.type.label)
+                    break
 
     def activate(self, pod: Pod) -> None:
         queued = self.get(pod)
@@ -227,10 +240,12 @@ class SchedulingQueue:
             queued.flushed = None
         self._flushed_events.leave(queued)
 
-    def _hinted(self, queued: QueuedPod, events: list[ClusterEvent] | None) -> Wake:
+    def _hinted(
+        self, queued: QueuedPod, events: list[ClusterEvent] | None, member: Pod | None = None
+    ) -> Wake:
         if events is None:
             return Wake.AFTER_BACKOFF
-        pod, rejected, wake = queued.pod, queued.rejected, Wake.NO
+        pod, rejected, wake = member or queued.pod, queued.rejected, Wake.NO
         wakes = queued.framework.requeueing.wakes
         for event in events:
             if event.type.whose is Whose.OWN and event.subject.uid != pod.uid:
@@ -253,11 +268,10 @@ class SchedulingQueue:
             self._queue_representative(group)
 
     def _queue_representative(self, group: WaitingGroup) -> None:
-        group.representative = group.head
-        self._push(
-            group.representative,
-            self._backoff if self._backing_off(group.representative) else self._active,
-        )
+        queued = group.representative = group.head
+        # With lanes, their rank must say who gets the room, and not whose backoff ends first.
+        waits = self._backing_off(queued) and queued.lane is None
+        self._push(queued, self._backoff if waits else self._active)
 
     async def _deserves_attempt(self, representative: QueuedPod) -> bool:
         group, key = self.pool.group_of[representative], self._sharing_key(representative)
@@ -319,7 +333,7 @@ class SchedulingQueue:
             return False
         if at_once or not self._backing_off(queued):
             heap, place = self._active, Place.ACTIVE
-        elif queued.errors:
+        elif queued.errors or queued.rejected.pause:
             heap, place = self._error_backoff, Place.ERROR_BACKOFF
         else:
             heap, place = self._backoff, Place.BACKOFF
@@ -327,18 +341,22 @@ class SchedulingQueue:
         self._move(queued, place, cause)
         return True
 
-    def _push(self, queued: QueuedPod, heap: Heap[QueuedPod]) -> None:
+    def _push(self, queued: QueuedPod, heap: Heap[QueuedPod] | Lanes) -> None:
         key = queued.sort_key
         heap.push(queued, key if heap is self._active else (queued.backoff_ends, key))
 
     def _join_pool(self, queued: QueuedPod) -> WaitingGroup:
-        return self.pool.add(queued, self._sharing_key(queued))
+        group = self.pool.add(queued, self._sharing_key(queued))
+        if queued.rejected.unit:
+            key = queued.framework.requeueing.sharing_key(queued.pod, queued.rejected.wakers)
+            group.distinct[key] = queued.pod
+        return group
 
     def _sharing_key(self, queued: QueuedPod) -> Hashable:
         pod, rejected = queued.pod, queued.rejected
-        if rejected.must_try:
-            return pod.uid
-        return queued.framework.requeueing.sharing_key(pod, rejected.wakers)
+        if rejected.must_try or rejected.unit:
+            return rejected.unit or pod.uid
+        return queued.lane, queued.framework.requeueing.sharing_key(pod, rejected.wakers)
 
     def _leave(self, queued: QueuedPod) -> None:
         if queued.place is Place.IN_FLIGHT:
@@ -358,10 +376,18 @@ class SchedulingQueue:
         settings = self._settings
         doublings = min((queued.errors or queued.rejections) - 1, 62)
         delay = min(settings.initial_backoff * 2**doublings, settings.max_backoff)
+        delay = max(delay, queued.rejected.pause)
         queued.timestamp = self._clock.now()
         # Upstream compares whole seconds, and a pod still backs off in the second of its expiry.
         queued.backoff_ends = math.floor(queued.timestamp + delay) + 1
-        queued.sort_key = queued.framework.requeueing.sort_key(queued.pod, queued.timestamp)
+        _rank(queued)
 
     def _backing_off(self, queued: QueuedPod) -> bool:
         return queued.backoff_ends > self._clock.now()
+
+
+def _rank(queued: QueuedPod) -> None:
+    requeueing = queued.framework.requeueing
+    queued.sort_key = requeueing.sort_key(queued.pod, queued.timestamp)
+    if requeueing.lanes:
+        queued.lane = requeueing.lane_of(queued.pod)

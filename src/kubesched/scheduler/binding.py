@@ -5,10 +5,12 @@ import asyncio
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.framework.status import Code, Status
+from kubesched.framework.units import Unit
 from kubesched.objects import Pod
 from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
 from kubesched.scheduler.context import Context
 from kubesched.scheduler.decide import as_status
+from kubesched.scheduler.quorum import Quorum
 
 # The core is faster than an API server. With no bound, an urgent pod would have to wait
 # behind thousands that are decided but not yet bound.
@@ -38,6 +40,9 @@ class Binder:
         self._requests = asyncio.Semaphore(MAX_BINDS_UNDER_WAY)
         self._waiting: dict[str, asyncio.Task[None]] = {}
         self._stopping = False
+        self._quorums: dict[str, Quorum] = {}
+        """By the unit's name."""
+        self._quorum_of: dict[CycleState, Quorum] = {}
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -47,11 +52,30 @@ class Binder:
         return self._slots_taken < MAX_BINDS_UNDER_WAY
 
     def start(
-        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
+        self,
+        queued: QueuedPod,
+        state: CycleState,
+        pod: Pod,
+        held: bool,
+        started: float,
+        quorum: Quorum | None,
     ) -> None:
         """`pod` is the assumed one; `held` says that Permit made it wait."""
+        if quorum is not None:
+            quorum.holding[pod.uid], self._quorum_of[state] = pod, quorum
         self._slots_taken += 1
         self._tasks[state] = asyncio.Task(self._run(queued, state, pod, held, started))
+
+    def quorum(self, unit: Unit, members: int) -> Quorum:
+        """For this many members, which then each either `start` or are dropped."""
+        self._quorums = {name: each for name, each in self._quorums.items() if not each.is_over}
+        quorum = self._quorums.setdefault(unit.name, Quorum(unit))
+        quorum.expect(members)
+        return quorum
+
+    def drop_member(self, quorum: Quorum, pod: Pod, status: Status) -> None:
+        for other in quorum.drop(pod, status):
+            self.abandon(other)
 
     def can_abandon(self, pod: Pod) -> bool:
         return pod.metadata.uid in self._waiting
@@ -86,8 +110,9 @@ class Binder:
         self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
     ) -> None:
         context, framework, node_name = self._context, queued.framework, pod.spec.node_name
+        quorum = self._quorum_of.pop(state, None)
         try:
-            status, rejected = await self._prepare(queued, state, pod, held)
+            status, rejected = await self._prepare(queued, state, pod, held, quorum)
             if status.code is Code.SUCCESS:
                 status = await self._bind(queued, state, pod)
         except Exception as error:
@@ -95,7 +120,7 @@ class Binder:
         for observer in context.observers:
             observer.binding_ended(queued, node_name, status)
         if status.code is not Code.SUCCESS:
-            context.inbox.put(self._undo, queued, state, pod, status, rejected, started)
+            context.inbox.put(self._undo, queued, state, pod, status, rejected, started, quorum)
             return
         note = f"Successfully assigned {pod.key} to {node_name}"
         framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
@@ -104,7 +129,7 @@ class Binder:
         await framework.post_bind(state, pod, node_name)
 
     async def _prepare(
-        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool
+        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, quorum: Quorum | None
     ) -> tuple[Status, Rejected]:
         """Permit's wait and PreBind, which can be cut short because no bind has been sent."""
         context, framework, uid = self._context, queued.framework, pod.metadata.uid
@@ -120,8 +145,12 @@ class Binder:
                     # Autoscalers, and a successor of this scheduler, then leave the room alone.
                     context.statuses.sync(pod)
             # Either may have happened before this task had its first turn.
-            if held and (self._stopping or queued.place is Place.GONE):
+            if (held or quorum) and (
+                self._stopping or queued.place is Place.GONE or (quorum and quorum.failure)
+            ):
                 self.abandon(pod)
+                if not held:
+                    await asyncio.sleep(0)
             if held:
                 since = context.services.clock.now()
                 status = await framework.wait_on_permit(pod)
@@ -130,14 +159,18 @@ class Binder:
                 if status.code is not Code.SUCCESS:
                     return late_rejection(status)
                 context.queue.done(queued)
-            return await framework.pre_bind(state, pod, pod.spec.node_name, busy), NOBODY
+            status = await framework.pre_bind(state, pod, pod.spec.node_name, busy)
+            if quorum is not None and status.code is Code.SUCCESS:
+                status = await quorum.wait(pod)
+            return status, NOBODY
         except asyncio.CancelledError as cancelled:
             if uid in self._waiting and not self._stopping:
                 raise
             task.uncancel()
             if cancelled.args:
                 return Status.error(*cancelled.args), NOBODY
-            return _STOPPING if self._stopping else Status.unschedulable("removed"), NOBODY
+            why = (quorum and quorum.failure) or Status.unschedulable("removed")
+            return _STOPPING if self._stopping else why, NOBODY
         finally:
             self._waiting.pop(uid, None)
             context.statuses.drop(pod)
@@ -170,11 +203,17 @@ class Binder:
         status: Status,
         rejected: Rejected,
         started: float,
+        quorum: Quorum | None,
     ) -> None:
-        context = self._context
+        context, keeps = self._context, ""
+        if quorum is not None:
+            self.drop_member(quorum, pod, status)
+            # Its backoff must run out, or the room that the others give back would wake it at
+            # once. If they are bound, its own room is kept for it.
+            rejected, keeps = NOBODY, pod.spec.node_name if quorum.is_reached else ""
         await queued.framework.unreserve(state, pod, pod.spec.node_name)
         forgotten = context.cluster.forget(pod)
         if status is not _STOPPING:
-            context.fail(queued, status, rejected, "", started)
+            context.fail(queued, status, rejected, keeps, started)
         if forgotten is not None:
             context.room_freed(forgotten)

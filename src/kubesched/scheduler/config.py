@@ -122,7 +122,7 @@ def implied_document(
 ) -> dict[str, Any]:
     """The defaults, with these plugins enabled at every point that they implement."""
     sets: dict[str, Any] = {"multiPoint": {"enabled": [{"name": each.name} for each in plugins]}}
-    if any("queueSort" in points_of(plugin) for plugin in plugins):
+    if any(hasattr(plugin, "queue_sort") for plugin in plugins):
         sets["multiPoint"]["disabled"] = [{"name": "PrioritySort"}]
     # DefaultBinder never skips, so a plugin behind it would never be asked.
     binders = [{"name": plugin.name} for plugin in plugins if "bind" in points_of(plugin)]
@@ -211,7 +211,7 @@ def _queue_sort_faults(profiles: Sequence[Profile]) -> Iterator[str]:
         for profile in profiles
     ]
     for index, sorter in enumerate(sorters):
-        if len(sorter) == len(sorters[0]) == 1 and sorter != sorters[0]:
+        if sorter and sorters[0] and sorter != sorters[0]:
             yield (
                 f"profiles[{index}].plugins.queueSort: all profiles share one queue, so they "
                 "need the same plugin with the same arguments"

@@ -40,6 +40,8 @@ class Decision(Struct):
     """The node's position among the feasible ones, and so in `scores`."""
     post_filter: PostFilterResult | None = None
     """For a pod that fits nowhere. None if that was not asked, or if only trying would tell."""
+    rejected_unit: Rejected | None = None
+    """For a member of a unit that cannot be bound now: who keeps all of them waiting."""
 
     @property
     def fits_nowhere(self) -> bool:
@@ -67,8 +69,8 @@ class Decision(Struct):
     @property
     def rejected(self) -> Rejected:
         """Who keeps a pod that fits nowhere waiting."""
-        if self.search is None or self.search.feasible:
-            return NOBODY
+        if self.rejected_unit or self.search is None or self.search.feasible:
+            return self.rejected_unit or NOBODY
         diagnosis = self.search.diagnosis
         verdicts = diagnosis.first_verdicts
         plugins = frozenset(diagnosis.rejectors.union(self.search.pre_filter.node_names))
@@ -173,7 +175,7 @@ async def run_post_filter(decision: Decision) -> None:
     decision._conclude(outcome._replace(victims=victims))
 
 
-async def place(framework: Framework, pod: Pod) -> Decision:
+async def place(framework: Framework, pod: Pod, attempt: Attempt | None = None) -> Decision:
     """In the open transaction: decide, assume the pod on its node, and run Reserve.
 
     If Reserve fails, nothing is left of the try. Undoing the transaction runs Unreserve.
@@ -181,7 +183,7 @@ async def place(framework: Framework, pod: Pod) -> Decision:
     cluster = framework.services.cluster
     assert cluster.transactions.current is not None, "open a transaction first"
     async with cluster.transaction() as trial:
-        decision = await decide(framework, pod, preview=False)
+        decision = await decide(framework, pod, attempt, preview=False)
         if node_name := decision.node:
             assumed, state = cluster.assume(pod, node_name), decision.state
             cluster.transactions.on_undo(lambda: framework.unreserve(state, assumed, node_name))

@@ -33,11 +33,17 @@ def build_profile(
     points = {
         point: _order(point, enabled[point], sets[point], multi_point, registry) for point in POINTS
     }
-    if len(points["queueSort"]) != 1:
+    sorters = [name for name in points["queueSort"] if hasattr(registry[name], "queue_sort")]
+    if len(sorters) != 1:
         faults.append(
             f"{path}.plugins.queueSort: exactly one plugin must sort the queue, but there are "
-            f"{len(points['queueSort'])}. To replace PrioritySort, disable it."
+            f"{len(sorters)}. To replace PrioritySort, disable it."
         )
+    for point, method in (("queueSort", "lane_of"), ("preFilter", "unit_of")):
+        if len(names := [name for name in points[point] if hasattr(registry[name], method)]) > 1:
+            faults.append(
+                f"{path}.plugins.{point}: {' and '.join(names)} have {method}(). Keep one."
+            )
     if not points["bind"]:
         faults.append(f"{path}.plugins.bind: no plugin binds. Enable one, such as DefaultBinder.")
     weights = {ref.name: ref.weight or 1 for ref in (*multi_point, *enabled["score"])}

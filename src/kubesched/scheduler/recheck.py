@@ -3,7 +3,7 @@
 from kubesched.framework.cyclestate import Attempt
 from kubesched.framework.status import Code
 from kubesched.queue import QueuedPod, Rejected
-from kubesched.scheduler.decide import decide
+from kubesched.scheduler.unit_plan import decide_with_unit
 
 
 async def recheck(queued: QueuedPod) -> tuple[Rejected, str] | None:
@@ -19,13 +19,16 @@ async def recheck(queued: QueuedPod) -> tuple[Rejected, str] | None:
         return None
     attempt = Attempt(known_only=True, redraws=queued.redraws)
     async with cluster.transaction():
-        decision = await decide(framework, pod, attempt, pick=False)
+        decision = await decide_with_unit(framework, pod, attempt, pick=False)
     search, outcome = decision.search, decision.post_filter
     if search is None or outcome is None or outcome.status.code is Code.SUCCESS:
         return None
     if outcome.status.code is Code.ERROR and not search.pre_filter.rejections:
         return None
     rejected = decision.rejected
+    if rejected.unit or queued.rejected.unit:
+        # The members' messages are written by an attempt alone.
+        return (rejected, queued.message) if rejected == queued.rejected else None
     # With some plugins left out, only an attempt can give the right message for new reasons.
     if rejected.must_try or (
         rejected.reasons != queued.rejected.reasons and not framework.all_known

@@ -62,6 +62,7 @@ class Scheduler(PluginHost):
             recheck=self._recheck,
             on_move=self._moved,
             on_new_reasons=lambda queued: context.report(queued, "Unschedulable", queued.message),
+            lanes=any(each.requeueing.lanes for each in self.frameworks.values()),
         )
         context = self._context = Context(
             self.services,
@@ -170,6 +171,9 @@ class Scheduler(PluginHost):
         queue, clock = self.queue, self.clock
         next_flush = clock.now() + FLUSH_INTERVAL
         next_turn = clock.now() + _TIME_SLICE
+        if self.services.units:
+            await self.drain()
+            await self._cycle.complete_units()
         while not self._stopping:
             if self.inbox.entries:
                 await self.drain()

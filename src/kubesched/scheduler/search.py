@@ -7,14 +7,20 @@ import numpy as np
 from msgspec import Struct
 
 from kubesched.cluster import Nodes
+from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.extender import EXTENDER
 from kubesched.framework.filtering import PreFilterResult, not_satisfied
 from kubesched.framework.runtime import Framework
-from kubesched.framework.status import Code, PluginError
+from kubesched.framework.status import Code, PluginError, Status
+from kubesched.framework.units import Domain
 from kubesched.objects import Pod
 from kubesched.scheduler.sampling import Sampler
+
+_OUTSIDE_DOMAIN = Status.unresolvable("node(s) were outside the gang's topology domain").because(
+    Cause("outside the topology domain of its gang", kind="gang-topology")
+)
 
 
 class Search(Struct):
@@ -46,13 +52,18 @@ async def find_feasible(
         return Search(nodes.select(diagnosis.feasible), diagnosis, pre_filter)
     framework.observe(state, "PreFilter", started)
 
-    first = None
-    if (name := cluster.nominated_node(pod)) and (nominated := cluster.node(name)) is not None:
+    first, domain = None, state._attempt.domain
+    if domain is None and framework.units is not None and (unit := framework.units.of(pod)):
+        domain = unit.domain
+    nominated = cluster.node(name) if (name := cluster.nominated_node(pod)) else None
+    if nominated is not None and (domain is None or domain.mask(nominated.alone)[0]):
         # An error on this node will be met again, among all nodes, if it matters.
         with suppress(PluginError):
             first = await _search(framework, state, pod, nominated.alone, pre_filter, None)
         if first is not None and first.feasible:
             return first
+    if domain is not None and domain.label:
+        return await _search_in(domain, framework, state, pod, pre_filter, sampler)
     if not pre_filter.node_names:
         return await _search(framework, state, pod, nodes, pre_filter, sampler)
     allowed = nodes.named(pre_filter.allowed)
@@ -76,6 +87,25 @@ async def filter_by_extenders(framework: Framework, pod: Pod, diagnosis: Diagnos
             part = await extender.filter(pod, diagnosis.nodes.select(positions))
             for _, status, rejected in part.verdicts:
                 diagnosis.reject(EXTENDER, [(status, positions[rejected])])
+
+
+async def _search_in(
+    domain: Domain,
+    framework: Framework,
+    state: CycleState,
+    pod: Pod,
+    pre_filter: PreFilterResult,
+    sampler: Sampler | None,
+) -> Search:
+    assert framework.units is not None
+    nodes = framework.services.cluster.nodes
+    inside = domain.mask(nodes)
+    allowed = inside & nodes.named(pre_filter.allowed) if pre_filter.node_names else inside
+    search = await _search(framework, state, pod, nodes.select(allowed), pre_filter, sampler)
+    search.diagnosis.reject(framework.units.plugin, [(_OUTSIDE_DOMAIN, ~inside)])
+    if names := pre_filter.node_names:
+        search.diagnosis.reject(min(names), [(not_satisfied(names), ~allowed)])
+    return search
 
 
 async def _search(

@@ -1,7 +1,7 @@
 """Evicts victims in the background, and wakes the preemptor when they have gone."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -49,8 +49,13 @@ class Evictions:
         node = self._cluster.node(node_name)
         return node is not None and any(
             other.priority < pod.priority or self._issued.get(other.uid) == pod.uid
-            for other in filter(self._is_leaving, node.pods)
+            for other in filter(self.is_leaving, node.pods)
         )
+
+    def leaving(self, node_names: Iterable[str]) -> list[Pod]:
+        """The victims that are still on these nodes."""
+        nodes = filter(None, map(self._cluster.node, dict.fromkeys(node_names)))
+        return [pod for node in nodes for pod in node.pods if self.is_leaving(pod)]
 
     def start(self, handle: Handle, pod: Pod, node_name: str, victims: Sequence[Pod]) -> None:
         def begin() -> None:
@@ -102,11 +107,11 @@ class Evictions:
             return str(error)
         return ""
 
-    def _is_leaving(self, pod: Pod) -> bool:
+    def is_leaving(self, pod: Pod) -> bool:
         return pod.metadata.uid in self._issued or pod.being_preempted
 
     def _placement_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and new is None and self._is_leaving(old):
+        if old is not None and new is None and self.is_leaving(old):
             self._cluster.on_keep(lambda: self._victim_left(old))
 
     def _victim_left(self, victim: Pod) -> None:

@@ -13,6 +13,7 @@ from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions
+from kubesched.framework.preemption.running_units import RunningUnits
 from kubesched.framework.preemption.victims import Victims, VictimSearch, by_harm
 from kubesched.framework.status import PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
@@ -25,6 +26,7 @@ _UNDER_WAY = Cause(
     "it has been done already, and the victims are still terminating", kind="victims-terminating"
 )
 _UNRESOLVABLE = Cause("evicting pods would not remove these causes", kind="unresolvable")
+_PART_OF_A_UNIT = Cause("it may evict only a part of the gang in its way", kind="victim-gang")
 _VETOED = Cause("an extender refuses every node where it would", kind="extender")
 
 
@@ -112,7 +114,9 @@ class Preemptor(Plugin):
         offset = self.handle._services.chance.draw_for(state, pod, count)
         nodes = nodes.select(np.roll(np.arange(count), offset))
         evictable = self.evictable(state, pod, nodes)
-        search = VictimSearch(self.handle, self._budgets, state, pod, nodes)
+        hooks = self.handle._services.units
+        units = RunningUnits(hooks, self._evictions, pod) if hooks else None
+        search = VictimSearch(self.handle, self._budgets, units, state, pod, nodes)
         victims = await search.find(evictable, self._candidates_wanted(count))
         reasons.update(search.reasons)
         if victims is None:
@@ -124,14 +128,18 @@ class Preemptor(Plugin):
             victims = await self._ask_extenders(pod, nodes, victims)
         if not len(victims.violating):
             return _refusal("no candidate node for preemption", _VETOED)
+        cause = _PART_OF_A_UNIT
         for ids in by_harm(victims):
             chosen = tuple(map(nodes.pod, ids.tolist()))
+            if units and not (chosen := self._with_whole_units(chosen, units, state, pod)):
+                reasons["Evicting would cut a gang that cannot go whole"] += 1
+                continue
             if (objection := await self._pre_filter_without(chosen, state, pod)) is None:
                 return self._success(chosen)
             reasons.update(objection.reasons)
             refusing = objection.plugin
             state._attempt.rejectors.add(refusing)
-        cause = Cause("{plugin} would still refuse the pod", kind="pre-filter", plugin=refusing)
+            cause = Cause("{plugin} would still refuse the pod", kind="pre-filter", plugin=refusing)
         return _no_candidate(total, reasons, cause)
 
     def _success(self, victims: tuple[Pod, ...]) -> PostFilterResult:
@@ -142,6 +150,19 @@ class Preemptor(Plugin):
         )
         reasons = (said,) if self.handle.features.preemption_reports_success else ()
         return PostFilterResult(Status(reasons=reasons), node_name, victims)
+
+    def _with_whole_units(
+        self, chosen: tuple[Pod, ...], units: RunningUnits, state: CycleState, pod: Pod
+    ) -> tuple[Pod, ...]:
+        """None at all, if some member of a unit that must go may not be evicted."""
+        cut = {id(each): each for each in units.taken_along((0, victim) for victim in chosen)}
+        along = {member.uid: member for members in cut.values() for member in members}
+        if along:
+            nodes = self.handle.cluster.nodes.select([p.spec.node_name for p in along.values()])
+            allowed = map(nodes.pod, self.evictable(state, pod, nodes).ids.tolist())
+            if not along.keys() <= {each.uid for each in allowed}:
+                return ()
+        return tuple(({victim.uid: victim for victim in chosen} | along).values())
 
     def _candidates_wanted(self, count: int) -> int:
         args = self.args if isinstance(self.args, Preemptor.Args) else Preemptor.Args()
@@ -201,4 +222,5 @@ def _as_columns(candidates: dict[str, tuple[list[Pod], int]], nodes: Nodes) -> V
     index_of = {nodes.pod(id).uid: index for index, id in enumerate(placed.ids.tolist())}
     indexes = [index_of[pod.uid] for pods, _ in candidates.values() for pod in pods]
     violating = [rank < count for pods, count in candidates.values() for rank in range(len(pods))]
-    return Victims(placed.select(np.array(indexes, np.int64)), np.array(violating, np.bool_))
+    pods = placed.select(np.array(indexes, np.int64))
+    return Victims(pods, np.array(violating, np.bool_), np.zeros_like(pods.ids))

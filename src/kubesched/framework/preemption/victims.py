@@ -12,6 +12,7 @@ from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.handle import Handle
 from kubesched.framework.preemption.budgets import Budgets
+from kubesched.framework.preemption.running_units import RunningUnits
 from kubesched.framework.status import Code
 from kubesched.objects import Pod
 
@@ -23,15 +24,18 @@ class Victims(NamedTuple):
 
     pods: PlacedPods
     violating: BoolArray
+    units_cut: IntArray
+    """The size of the unit that must go whole with this victim; 0 if none must."""
 
     def only(self, which: BoolArray | IntArray) -> "Victims":
-        return Victims(self.pods.select(which), self.violating[which])
+        return Victims(self.pods.select(which), self.violating[which], self.units_cut[which])
 
 
 @dataclass
 class VictimSearch:
     handle: Handle
     budgets: Budgets
+    units: RunningUnits | None
     state: CycleState
     pod: Pod
     nodes: Nodes
@@ -43,6 +47,7 @@ class VictimSearch:
         self.errors: dict[str, None] = {}
         """The distinct errors that ruled a node out."""
         self._failed = np.zeros(len(self.nodes), np.bool_)
+        self._breaks_budget: dict[int, bool] = {}
 
     async def find(self, evictable: PlacedPods, wanted: int) -> Victims | None:
         """Stops at `wanted` candidates, if by then one of them breaks no budget."""
@@ -61,6 +66,9 @@ class VictimSearch:
         return victims if victims is not None and len(victims.violating) else None
 
     async def _on_batch(self, batch: IntArray, evictable: PlacedPods) -> Victims:
+        if self.units is not None:
+            own = [self.units.is_own(pod) for _, pod in self._with_nodes(evictable)]
+            evictable = evictable.select(~np.array(own, np.bool_))
         diagnosis = await self._try(batch, evictable.ids)
         self.reasons.update(diagnosis.reason_counts())
         helped = np.zeros(len(self.nodes), np.bool_)
@@ -71,12 +79,26 @@ class VictimSearch:
         )
         violating = np.zeros(len(evictable.ids), np.bool_)
         if self.budgets:
-            pods = map(self.nodes.pod, evictable.ids.tolist())
-            violating[:] = self.budgets.violations(
-                zip(evictable.positions.tolist(), pods, strict=True)
-            )
-        evicted = await self._reprieve(evictable, violating)
-        return Victims(evictable, violating).only(evicted & ~self._failed[evictable.positions])
+            violating[:] = self.budgets.violations(self._with_nodes(evictable))
+        candidates = self._with_units(evictable, violating)
+        evicted = await self._reprieve(candidates) & ~self._failed[evictable.positions]
+        # Those that were reprieved may be all that their unit needs.
+        return self._with_units(evictable.select(evicted), violating[evicted])
+
+    def _with_nodes(self, pods: PlacedPods) -> Iterator[tuple[int, Pod]]:
+        return zip(pods.positions.tolist(), map(self.nodes.pod, pods.ids.tolist()), strict=True)
+
+    def _with_units(self, pods: PlacedPods, violating: BoolArray) -> Victims:
+        victims = Victims(pods, violating.copy(), np.zeros_like(pods.ids))
+        along = [] if self.units is None else self.units.taken_along(self._with_nodes(pods))
+        for index, members in enumerate(along):
+            if members:
+                if id(members) not in self._breaks_budget:
+                    violations = self.budgets.violations((0, each) for each in members)
+                    self._breaks_budget[id(members)] = any(violations)
+                victims.violating[index] |= self._breaks_budget[id(members)]
+                victims.units_cut[index] = len(members)
+        return victims
 
     async def _try(self, positions: IntArray, removed: IntArray) -> Diagnosis:
         world = self.nodes.select(positions).without(removed)
@@ -87,10 +109,11 @@ class VictimSearch:
                 self._failed[positions[verdict.positions]] = True
         return diagnosis
 
-    async def _reprieve(self, evictable: PlacedPods, violating: BoolArray) -> BoolArray:
+    async def _reprieve(self, candidates: Victims) -> BoolArray:
         """Puts one pod back on every node at each step, and returns those that cannot stay."""
-        # Pods whose eviction would break a budget get their chance first.
-        order = np.lexsort((~violating, evictable.positions))
+        evictable, violating, units_cut = candidates
+        # Pods whose eviction would break a budget get their chance first, then those of units.
+        order = np.lexsort((-units_cut, ~violating, evictable.positions))
         turns = np.empty(len(order), np.int64)
         turns[order] = np.arange(len(order)) - np.searchsorted(
             evictable.positions, evictable.positions
@@ -115,6 +138,7 @@ def by_harm(victims: Victims) -> Iterator[IntArray]:
             # Shifted so that no pod counts as negative, which would favour evicting more.
             np.add.reduceat(pods.priorities + 2**31, first),
             pods.priorities[first],
+            np.maximum.reduceat(victims.units_cut, first),
             np.add.reduceat(victims.violating.astype(np.int64), first),
         )
     )
@@ -125,7 +149,9 @@ def _until_enough(victims: Victims, wanted: int) -> Victims | None:
     first = _first_on_each_node(victims)
     if len(first) < wanted:
         return None
-    harmless = np.flatnonzero(~np.logical_or.reduceat(victims.violating, first))
+    harmless = np.flatnonzero(
+        ~np.logical_or.reduceat(victims.violating | (victims.units_cut > 0), first)
+    )
     if not len(harmless):
         return None
     last = first[max(wanted - 1, harmless[0])]
@@ -139,4 +165,5 @@ def _first_on_each_node(victims: Victims) -> IntArray:
 def _joined(parts: list[Victims]) -> Victims:
     columns = zip(*(part.pods for part in parts), strict=True)
     violating = np.concatenate([part.violating for part in parts])
-    return Victims(PlacedPods._make(map(np.concatenate, columns)), violating)
+    units_cut = np.concatenate([part.units_cut for part in parts])
+    return Victims(PlacedPods._make(map(np.concatenate, columns)), violating, units_cut)

@@ -1,0 +1,51 @@
+"""Asks a profile's plugin which pods form a unit, and where to try one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kubesched.cluster import Nodes
+from kubesched.framework.hooks import Hook, describe
+from kubesched.framework.status import Status
+from kubesched.framework.units import Domain, Unit
+from kubesched.objects import Pod
+
+
+@dataclass
+class Units:
+    """Both methods raise `PluginError`: a gang must never be taken for single pods."""
+
+    _unit_of: Hook
+    _domains: Hook | None
+
+    @property
+    def plugin(self) -> str:
+        return self._unit_of.name
+
+    def of(self, pod: Pod) -> Unit | None:
+        unit = self._unit_of.call(pod)
+        if unit is None or isinstance(unit, Unit):
+            return unit
+        raise self._unit_of.error(_wrong(unit, "None or a Unit"))
+
+    def domains(self, unit: Unit, pods: Sequence[Pod], nodes: Nodes) -> list[Domain] | Status:
+        if (hook := self._domains) is None:
+            return [unit.domain]
+
+        def ask() -> list[Domain] | Status:
+            answer = hook.function(unit, pods, nodes)
+            return answer if isinstance(answer, Status) else list(answer)
+
+        answer: list[Domain] | Status = hook.call(function=ask)
+        if isinstance(answer, Status):
+            valid = answer.rejected
+        else:
+            valid = all(isinstance(each, Domain) for each in answer)
+        if not valid:
+            raise hook.error(_wrong(answer, "a rejection, or a list of Domain"))
+        return answer
+
+
+def _wrong(result: object, wanted: str) -> Status:
+    if isinstance(result, Status):
+        return result
+    return Status.error(f"returned {describe(result)}; return {wanted}")

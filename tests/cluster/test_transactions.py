@@ -5,7 +5,6 @@ import asyncio
 import sys
 import tracemalloc
 from collections import Counter
-from dataclasses import asdict
 from random import Random
 
 import pytest
@@ -79,8 +78,8 @@ class GangsOfPods(themes.Room):
         yield self.pick(add, add, self.delete("PodGroup"))
 
 
-class GangsInARound(GangsOfPods):
-    """One member of g waits at Permit for another, whose victim never leaves. h has failed."""
+class GangsMakingRoom(GangsOfPods):
+    """The members of g are nominated, and their victim never leaves. h has failed."""
 
     def opening(self):
         yield ["add", "PodGroup", "g", {"size": 2}]
@@ -114,7 +113,7 @@ class VolumesBeingBound(Volumes):
 
 PDB = PodDisruptionBudget.KIND.name
 THEMES = [*themes.THEMES, Budgets, GangsOfPods, Volumes]
-THEMES += [Devices, GangsInARound, VolumesBeingBound] * 3
+THEMES += [Devices, GangsMakingRoom, VolumesBeingBound] * 3
 
 
 def pod_group(name, size):
@@ -265,16 +264,12 @@ async def restore_object(run, stored):
 
 
 async def schedule(run, chosen, where):
-    """As far as Coscheduling's Permit. On the first node, the attempt fails after that."""
+    """As far as Reserve. On the first node, the attempt fails after that."""
     framework = run.framework
-    framework.requeueing.sort_key(chosen, 7.0)
     decision = await decide(framework, chosen)
-    if decision.fits_nowhere:
-        framework.plugins["Coscheduling"].post_filter(decision.state, chosen, None)
-    elif decision.node:
+    if decision.node:
         arguments = decision.state, run.cluster.assume(chosen, decision.node), decision.node
         await framework.reserve(*arguments)
-        framework.plugins["Coscheduling"].permit(*arguments)
         before = ledgers(run.cluster)
         async with run.cluster.transaction():
             await framework.unreserve(*arguments)
@@ -329,15 +324,13 @@ def ledgers(cluster):
     gangs, ledger = cluster.shared(Gangs), cluster.shared(DeviceLedger)
 
     def plain(gang):
-        members = {uid: each.to_json() for uid, each in gang.members.items()}
-        sets = {"waiting": set(gang.waiting), "failed": set(gang.failed)}
-        order = [each.uid for each in gangs.unplaced(gang)]
-        return vars(gang) | sets | {"members": members, "joined": order}
+        parts = gang.placed, gang.waiting
+        members = [{uid: each.raw for uid, each in part.items()} for part in parts]
+        return members, dict(gang.topologies), gang.queued_at
 
+    in_use = {key: gang for key, gang in gangs._gangs.items() if gang.placed or gang.waiting}
     return {
-        "gangs": {key: plain(gang) for key, gang in gangs._gangs.items()},
-        "gang failures": {gang.key: asdict(each) for gang, each in gangs._failures.items()},
-        "gangs' room": set(gangs.holding),
+        "gangs": {key: plain(gang) for key, gang in in_use.items()},
         "volumes": {key: set(uids) for key, uids in cluster.shared(Reservations)._holders.items()},
         "held devices": dict(ledger._held),
         "devices": (dict(ledger.taken), set(ledger.withdrawals)),

@@ -347,7 +347,7 @@ def test_a_workload_that_only_its_pods_tell_of_is_suggested(explain):
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 @pytest.mark.parametrize(
     ("members", "cpu", "said"),
-    [(3, "1", "would go to a"), (3, "2", "has no room"), (2, "1", "has fewer pods")],
+    [(3, "1", "would go to a"), (3, "2", "2 of 3 members fit"), (2, "1", "has fewer pods")],
 )
 def test_a_gang_that_is_yet_to_be_made_is_judged_whole(explain, kind, members, cpu, said):
     gang = workload(kind, "train", members, cpu)

@@ -227,13 +227,18 @@ class AllRejections:
         return sum(_UNWANTED if is_lifecycle(each) else _TAINTED for each in untolerated)
 
 
-async def run_every_filter(framework: Framework, pod: Pod) -> AllRejections:
-    """Raises `PluginError`."""
+async def run_every_filter(
+    framework: Framework, pod: Pod, decided: Diagnosis | None = None
+) -> AllRejections:
+    """Raises `PluginError`. What the pod's unit rules out is taken from what was `decided`."""
     state, nodes = CycleState(), framework.services.cluster.nodes
     pre_filter = await framework.filtering.pre_filter(state, pod, nodes, exhaustive=True)
     diagnosis = Diagnosis(nodes)
     for status in pre_filter.rejections:
         diagnosis.reject(status.plugin, [(status, nodes.rows)])
+    for plugin, status, positions in decided.verdicts if decided and framework.units else ():
+        if framework.units and plugin == framework.units.plugin:
+            diagnosis.reject(plugin, [(status, positions)])
     for plugin, allowed in pre_filter.node_names.items():
         diagnosis.reject(plugin, [(not_satisfied([plugin]), ~nodes.named(allowed))])
     await framework.filtering.filter(state, pod, nodes, exhaustive=True, so_far=diagnosis)

@@ -13,8 +13,9 @@ from kubesched.framework.cause import Cause
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code, PluginError
 from kubesched.objects import Object, Pod
-from kubesched.scheduler.decide import Decision, decide, pick_best, run_post_filter, score
+from kubesched.scheduler.decide import Decision, pick_best, run_post_filter, score
 from kubesched.scheduler.host import PluginHost
+from kubesched.scheduler.unit_plan import decide_with_unit
 
 _NO_POST_FILTER = Cause("the profile does not preempt", kind="no-preemption")
 
@@ -62,7 +63,7 @@ class Evaluator(PluginHost):
         async with just_arrived(framework, pod) as arrival:
             if framework.requeueing.gate(arrival) is not None:
                 return None
-            return (await decide(framework, arrival, preview=False)).node or None
+            return (await decide_with_unit(framework, arrival, preview=False)).node or None
 
 
 async def evaluate(
@@ -80,7 +81,7 @@ async def evaluate(
                     evaluation, await run_every_filter(framework, arrival), detail
                 )
             return evaluation
-        decision = await decide(framework, arrival)
+        decision = await decide_with_unit(framework, arrival)
         if decision.search is None or decision.status.code is Code.ERROR:
             outcome: Outcome = "unschedulable" if decision.status.rejected else "error"
             return Evaluation(arrival, outcome, message=decision.status.message)
@@ -88,7 +89,7 @@ async def evaluate(
         feasible = decision.search.feasible
         if not (feasible and detail is Detail.NEAREST):
             try:
-                rejections = await run_every_filter(framework, arrival)
+                rejections = await run_every_filter(framework, arrival, decision.search.diagnosis)
             except PluginError as error:
                 rejections = rejections_from_search(decision, error)
             await _describe_nodes(evaluation, rejections, detail, passed_over)

@@ -116,7 +116,7 @@ class SchedulingCycle:
                 await framework.post_filter(alone.state, pod, diagnosis, framework.non_preemptors)
         for pod in planner.pods:
             queued, started = self._take(pod), perf_counter()
-            decision = planner.failure(pod)
+            decision = planner.failure(pod, placement.victims.get(pod, ()))
             for observer in context.observers:
                 observer.decided(queued, decision)
             context.fail(queued, decision.status, decision.rejected, None, started)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 
 import numpy as np
 
@@ -100,8 +100,8 @@ class UnitPlanner:
         attempt.outside_reserve = self._attempt.outside_reserve
         return attempt
 
-    def failure(self, pod: Pod) -> Decision:
-        """For a unit that cannot be bound now: the same for each member, but for its victims."""
+    def failure(self, pod: Pod, victims: tuple[Pod, ...]) -> Decision:
+        """For a member of a unit that cannot be bound now."""
         decision = Decision(self._framework, pod, CycleState())
         if self._error is not None and not self.fits:
             decision.status = self._error
@@ -109,7 +109,7 @@ class UnitPlanner:
         decision.search, decision.rejected_unit = self._search, self._rejected
         node_name = self.placement.nodes.get(pod, "") if self.fits else ""
         status = Status() if node_name else Status.unschedulable()
-        decision._conclude(PostFilterResult(status, node_name, self.placement.victims.get(pod, ())))
+        decision._conclude(PostFilterResult(status, node_name, victims))
         return decision
 
     @cached_property
@@ -319,14 +319,20 @@ async def plan_unit(
 
 
 async def decide_with_unit(
-    framework: Framework, pod: Pod, attempt: Attempt, *, pick: bool = True, preview: bool = True
+    framework: Framework,
+    pod: Pod,
+    attempt: Attempt | None = None,
+    *,
+    pick: bool = True,
+    preview: bool = True,
 ) -> Decision:
     """As `decide`, in the open transaction. A member's unit is tried whole, and if it fits, the
     members that go before this one are left placed."""
+    attempt = attempt or Attempt()
     attempt.outside_reserve = False
     planner = await plan_unit(framework, pod, attempt, preempt=preview)
     if planner is not None and not planner.binds:
-        return planner.failure(pod)
+        return planner.failure(pod, tuple(chain(*planner.placement.victims.values())))
     if planner is not None:
         placement = planner.placement
         for member in takewhile(lambda each: each is not pod, placement.nodes):

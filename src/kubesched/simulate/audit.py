@@ -6,7 +6,7 @@ from kubesched.framework.hints import ClusterEvent, EventType
 from kubesched.framework.status import Code
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
-from kubesched.scheduler.decide import decide
+from kubesched.scheduler.unit_plan import decide_with_unit
 
 
 class Opening(NamedTuple):
@@ -91,7 +91,7 @@ class HintAudit(Observer):
             return None
         framework, wakers = queued.framework, queued.rejected.wakers
         async with self._scheduler.cluster.transaction():
-            decision = await decide(
+            decision = await decide_with_unit(
                 framework, queued.pod, pick=False, preview=framework.can_preview
             )
         if decision.node:

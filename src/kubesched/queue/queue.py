@@ -262,7 +262,8 @@ class SchedulingQueue:
         if not wake:
             return
         if group.head.rejected.must_try:
-            self._admit(group.head, cause, at_once=wake is Wake.AT_ONCE)
+            for queued in list(group.members):
+                self._admit(queued, cause, at_once=wake is Wake.AT_ONCE)
         elif not group.woken_by:
             group.woken_by = cause
             self._queue_representative(group)

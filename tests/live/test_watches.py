@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
@@ -12,6 +12,8 @@ from kubesched.apiclient import resources, watch
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
+from kubesched.apiclient.reader import ClusterReader
+from kubesched.manifests import typos
 from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.sandbox import wait_until
 from tests.support.plane import pod
@@ -206,3 +208,39 @@ def test_a_kind_that_appears_later_is_picked_up_and_a_bad_object_is_skipped(
     assert "spec.size" in report.fields["err"]
     widgets.catch_up()
     assert widgets.unreadable == {"default/bad"}
+
+
+def test_the_newest_version_that_is_served_is_watched(plane, proxy, mirror):
+    class Budget(Object, frozen=True):
+        KIND = Kind(
+            "policy/v3",
+            "PodDisruptionBudget",
+            "poddisruptionbudgets",
+            older_versions=("policy/v2", "policy/v1", "policy/v1beta1"),
+        )
+
+    budgets = mirror(Budget)
+    head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
+    plane.client.create(head | {"metadata": {"name": "web", "namespace": "default"}})
+
+    budgets.wait_for("web")
+    assert proxy.seen(path="v1beta1") == []
+    with ClusterReader(plane.kubeconfig) as reader:
+        assert [each.name for each in reader.list_objects(Budget)] == ["web"]
+        assert reader.get(Budget, "web").name == "web"
+
+
+def test_an_unknown_field_is_warned_of_once(plane, mirror, monkeypatch, caplog):
+    # No server that can be had stores a field that is new to kubesched, so it forgets two.
+    unread = typos._UNREAD["TemplateSpec"].replace(" subdomain", "").replace(" hostname ", " ")
+    monkeypatch.setitem(typos._UNREAD, "TemplateSpec", unread)
+    for cached in ("_known", "_strict_decoder"):
+        monkeypatch.setattr(typos, cached, cache(getattr(typos, cached).__wrapped__))
+    plane.client.create_many([pod(name, subdomain="shop") for name in "ab"])
+
+    pods = mirror()
+    plane.client.create_many([pod(name, subdomain="shop", hostname=name) for name in "cd"])
+    pods.wait_for(*"abcd")
+
+    warned = [each.fields["field"] for each in caplog.records if "unknown" in each.message]
+    assert warned == ["spec.subdomain", "spec.hostname"]

@@ -86,7 +86,7 @@ async def missing_permissions(
     missing = [each for each, refused in zip(wanted, refusals, strict=True) if refused]
     for permission, consequence in optional.items():
         if permission in missing:
-            log.warning("A permission is missing", permission=permission, effect=consequence)
+            log.warning("A permission is missing", permission=str(permission), effect=consequence)
     return [each for each in missing if each in essential]
 
 
@@ -100,5 +100,5 @@ async def _is_refused(client: Client, permission: Permission) -> bool:
         answer = await client.request("POST", _REVIEWS, msgspec.json.encode(review), seconds=10)
         return not decode_answer(answer, _SelfReview).status.allowed
     except ApiError as error:
-        log.info("Cannot check a permission", v=1, permission=permission, err=str(error))
+        log.info("Cannot check a permission", v=1, permission=str(permission), err=str(error))
         return False

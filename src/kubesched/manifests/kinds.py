@@ -52,7 +52,6 @@ class TemplateVolume(Volume, frozen=True):
 
 class TemplateSpec(PodSpec, frozen=True):
     volumes: tuple[TemplateVolume, ...] = ()
-    host_network: bool = False
     runtime_class_name: str = ""
     active_deadline_seconds: int | None = None
 

@@ -7,8 +7,10 @@ from msgspec import field
 from kubesched.objects.base import Condition, Int32, Struct, Time
 from kubesched.objects.node import Taint
 from kubesched.objects.quantity import Quantity
-from kubesched.objects.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
+from kubesched.objects.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
 from kubesched.objects.storage import Volume
+
+_PLAIN_INTEGER = re.compile("0|-?[1-9][0-9]*")
 
 
 class ResourceRequirements(Struct, frozen=True):
@@ -53,18 +55,9 @@ class Toleration(Struct, frozen=True):
         if self.operator in ("", "Equal"):
             return self.value == taint.value
         if self.operator in ("Gt", "Lt"):
-            limit, value = _plain_integer(self.value), _plain_integer(taint.value)
-            if limit is None or value is None:
-                return False
-            return value > limit if self.operator == "Gt" else value < limit
+            plain = all(map(_PLAIN_INTEGER.fullmatch, (self.value, taint.value)))
+            return plain and Requirement("", self.operator, (self.value,)).admits(taint.value)
         return self.operator == "Exists"
-
-
-def _plain_integer(text: str) -> int | None:
-    """An int64 with no plus sign and no leading zero."""
-    if re.fullmatch("0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63:
-        return int(text)
-    return None
 
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

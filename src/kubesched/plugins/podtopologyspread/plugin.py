@@ -18,10 +18,12 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.plugins.podtopologyspread.args import HARD, SOFT, SpreadArgs
 from kubesched.plugins.podtopologyspread.constraints import Constraints
 from kubesched.plugins.podtopologyspread.defaults import (
     CONTROLLERS,
+    HARD,
+    SOFT,
+    SpreadArgs,
     controller_hint,
     service_hint,
 )

@@ -26,8 +26,6 @@ from kubesched.storage import (
     VolumeAttachment,
 )
 
-NO_LIMIT = 2**62
-
 
 class Disk(NamedTuple):
     driver: str
@@ -88,8 +86,6 @@ class Attachments:
         self._volumes = cluster.objects(PersistentVolume)
         self._classes = cluster.objects(StorageClass)
         self.csi_nodes = cluster.objects(CSINode)
-        self.limits = NumbersByKey(cluster, NO_LIMIT)
-        self.installed = NumbersByKey(cluster)
         self.counts = NumbersByKey(cluster)
         self.users = cluster.tally(lambda pod: [True] if attachable_volumes(pod) else [])
         self.nodes_with: dict[Disk, dict[str, None]] = {}
@@ -211,30 +207,19 @@ class Attachments:
             self._mark_claim_stale(new.key)
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
-        volume = new or old
-        assert volume is not None
-        for key in self._claims_of_volume.get(volume.name, ()):
-            self._mark_claim_stale(key)
-        for attachment in self._attachments_of.get(volume.name, {}).values():
-            self._mark_stale(attachment.spec.node_name)
+        if volume := new or old:
+            for key in self._claims_of_volume.get(volume.name, ()):
+                self._mark_claim_stale(key)
+            for attachment in self._attachments_of.get(volume.name, {}).values():
+                self._mark_stale(attachment.spec.node_name)
 
     def _class_changed(self, old: StorageClass | None, new: StorageClass | None) -> None:
         if old is None or new is None or old.provisioner != new.provisioner:
             self._stale.update(self._pods_on)
 
     def _csi_node_changed(self, old: CSINode | None, new: CSINode | None) -> None:
-        if old is not None:
-            for driver in old.limits:
-                self.limits[driver].set(old.name, NO_LIMIT)
-            for each in old.spec.drivers:
-                self.installed[each.name].set(old.name, 0)
-            self._mark_stale(old.name)
-        if new is not None:
-            for driver, limit in new.limits.items():
-                self.limits[driver].set(new.name, limit)
-            for each in new.spec.drivers:
-                self.installed[each.name].set(new.name, 1)
-            self._mark_stale(new.name)
+        if csi_node := new or old:
+            self._mark_stale(csi_node.name)
 
     def _attachment_changed(
         self, old: VolumeAttachment | None, new: VolumeAttachment | None

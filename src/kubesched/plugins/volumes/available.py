@@ -46,10 +46,10 @@ class AvailableStorage(Generic[T]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def put(self, key: str, entry: StorageEntry[T]) -> None:
+    def __setitem__(self, key: str, entry: StorageEntry[T]) -> None:
         self._entries[key] = self._added[key] = entry
 
-    def remove(self, key: str) -> None:
+    def __delitem__(self, key: str) -> None:
         del self._entries[key]
         if self._added.pop(key, None) is None:
             self._sizes[self._slot_of.pop(key)] = NONE

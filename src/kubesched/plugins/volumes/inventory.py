@@ -1,11 +1,11 @@
 """The storage that claims can still get, indexed as it changes. All profiles share one."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kubesched import ClusterView, Selector, compile_selector
 from kubesched.plugins.volumes.available import AvailableStorage, StorageEntry
 from kubesched.plugins.volumes.layout import NodeRowsCache
-from kubesched.plugins.volumes.migration import Migrations
+from kubesched.plugins.volumes.migration import CsiNodes
 from kubesched.plugins.volumes.topology import capacity_affinity, volume_affinity
 from kubesched.storage import (
     CSIDriver,
@@ -47,40 +47,17 @@ class VolumeDemand(NamedTuple):
         )
 
 
-class AvailableByClass(Generic[T]):
-    """One `AvailableStorage` for each storage class that has any."""
-
-    def __init__(self, layout: NodeRowsCache) -> None:
-        self._layout = layout
-        self._by_class: dict[str, AvailableStorage[T]] = {}
-
-    def get(self, storage_class: str) -> AvailableStorage[T] | None:
-        return self._by_class.get(storage_class)
-
-    def put(self, storage_class: str, key: str, entry: StorageEntry[T]) -> None:
-        if storage_class not in self._by_class:
-            self._by_class[storage_class] = AvailableStorage(self._layout)
-        self._by_class[storage_class].put(key, entry)
-
-    def remove(self, storage_class: str, key: str) -> None:
-        self._by_class[storage_class].remove(key)
-        if not self._by_class[storage_class]:
-            del self._by_class[storage_class]
-
-
 class VolumeInventory:
     def __init__(self, cluster: ClusterView) -> None:
         self.claims = cluster.objects(PersistentVolumeClaim)
         self.volumes = cluster.objects(PersistentVolume)
         self.classes = cluster.objects(StorageClass)
         self.drivers = cluster.objects(CSIDriver)
-        self.migrations = cluster.shared(Migrations)
-        self.free: AvailableByClass[PersistentVolume] = AvailableByClass(
-            cluster.shared(NodeRowsCache)
-        )
-        self.capacities: AvailableByClass[CSIStorageCapacity] = AvailableByClass(
-            cluster.shared(NodeRowsCache)
-        )
+        self.csi_nodes = cluster.shared(CsiNodes)
+        self._layout = cluster.shared(NodeRowsCache)
+        # Both by storage class, for the classes that have any.
+        self.free: dict[str, AvailableStorage[PersistentVolume]] = {}
+        self.capacities: dict[str, AvailableStorage[CSIStorageCapacity]] = {}
         self._by_claim: dict[str, dict[str, PersistentVolume]] = {}
         self.volumes.subscribe(self._volume_changed)
         cluster.objects(CSIStorageCapacity).subscribe(self._capacity_changed)
@@ -99,13 +76,12 @@ class VolumeInventory:
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old is not None and old.free:
-            self.free.remove(old.storage_class, old.name)
+            remove_entry(self.free, old.storage_class, old.name)
         elif old is not None and (reference := old.spec.claim_ref):
             remove_entry(self._by_claim, reference.key, old.name)
         if new is not None and new.free:
-            self.free.put(
-                new.storage_class, new.name, StorageEntry(new, new.size, volume_affinity(new))
-            )
+            entry = StorageEntry(new, new.size, volume_affinity(new))
+            self._of_class(self.free, new.storage_class)[new.name] = entry
         elif new is not None and (reference := new.spec.claim_ref):
             self._by_claim.setdefault(reference.key, {})[new.name] = new
 
@@ -113,14 +89,18 @@ class VolumeInventory:
         self, old: CSIStorageCapacity | None, new: CSIStorageCapacity | None
     ) -> None:
         if old is not None and old.largest_volume is not None:
-            self.capacities.remove(old.storage_class_name, old.key)
+            remove_entry(self.capacities, old.storage_class_name, old.key)
         if new is not None and (size := new.largest_volume) is not None:
-            self.capacities.put(
-                new.storage_class_name, new.key, StorageEntry(new, size, capacity_affinity(new))
-            )
+            entry = StorageEntry(new, size, capacity_affinity(new))
+            self._of_class(self.capacities, new.storage_class_name)[new.key] = entry
+
+    def _of_class(self, by_class: dict[str, AvailableStorage[T]], name: str) -> AvailableStorage[T]:
+        if name not in by_class:
+            by_class[name] = AvailableStorage(self._layout)
+        return by_class[name]
 
 
-def remove_entry(index: dict[Any, dict[str, Any]], key: object, entry: str) -> None:
+def remove_entry(index: dict[Any, Any], key: object, entry: str) -> None:
     """Take an entry out of a two-level index, and leave no empty level behind."""
     del index[key][entry]
     if not index[key]:

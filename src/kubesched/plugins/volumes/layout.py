@@ -91,7 +91,9 @@ class NodeNumbers:
     def __bool__(self) -> bool:
         return bool(self._by_name)
 
-    def set(self, name: str, number: int) -> None:
+    def set(self, name: str, number: int | None) -> None:
+        """None is the default."""
+        number = self._default if number is None else number
         if number == self._default:
             self._by_name.pop(name, None)
         else:

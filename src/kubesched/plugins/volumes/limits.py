@@ -21,7 +21,6 @@ from kubesched import (
 )
 from kubesched.plugins.volumes import causes
 from kubesched.plugins.volumes.attachments import (
-    NO_LIMIT,
     AttachedDisks,
     Attachments,
     Disk,
@@ -35,7 +34,7 @@ from kubesched.plugins.volumes.claims import (
     claims_key,
     is_own_claim,
 )
-from kubesched.plugins.volumes.migration import Migrations
+from kubesched.plugins.volumes.migration import NO_LIMIT, CsiNodes
 from kubesched.storage import (
     CSIDriver,
     CSINode,
@@ -54,7 +53,7 @@ class NodeVolumeLimits(Plugin):
 
     def setup(self) -> None:
         self._attachments = self.handle.cluster.shared(Attachments)
-        self._migrations = self.handle.cluster.shared(Migrations)
+        self._csi_nodes = self.handle.cluster.shared(CsiNodes)
         self._drivers = self.handle.cluster.objects(CSIDriver)
 
     def events_to_register(self) -> list[Hint]:
@@ -89,7 +88,7 @@ class NodeVolumeLimits(Plugin):
             status = Status.unschedulable(f"{driver} CSI driver is not installed on the node")
             rejections.append(status.where(where & ~lacking))
             lacking |= where
-        if not (needs and any(self._attachments.limits.values())):
+        if not (needs and any(self._csi_nodes.limits.values())):
             return rejections
         self._attachments.refresh()
         over, recount = self._over_limit(needs, nodes)
@@ -141,25 +140,25 @@ class NodeVolumeLimits(Plugin):
         """Each driver that keeps pods off the nodes which lack it, with those nodes."""
         for need in needs:
             if need.disk and _is_required(self._drivers.get(name := need.disk.driver)):
-                installed = nodes.take(self._attachments.installed[name].array)
+                installed = nodes.take(self._csi_nodes.installed[name].array)
                 yield name, self._applies(need, nodes) & (installed == 0)
 
     def _applies(self, need: VolumeNeed, nodes: Nodes) -> BoolArray:
         if need.plugin is None:
             return np.ones(len(nodes), np.bool_)
-        return nodes.take(self._migrations.counted(need.plugin))
+        return nodes.take(self._csi_nodes.counted[need.plugin.name].array) > 0
 
     def _over_limit(self, needs: list[VolumeNeed], nodes: Nodes) -> tuple[BoolArray, BoolArray]:
         """Where the pod exceeds a limit, and where a what-if view needs a count of its own."""
-        attachments = self._attachments
+        attachments, limits = self._attachments, self._csi_nodes.limits
         by_driver: defaultdict[str, dict[Disk, BoolArray]] = defaultdict(dict)
         for need in needs:
-            if (disk := need.disk) and attachments.limits.get(disk.driver):
+            if (disk := need.disk) and limits.get(disk.driver):
                 disks = by_driver[disk.driver]
                 disks[disk] = self._applies(need, nodes) | disks.get(disk, False)
         over, tight = np.zeros((2, len(nodes)), np.bool_)
         for driver, disks in by_driver.items():
-            left = nodes.take(attachments.limits[driver].array - attachments.counts[driver].array)
+            left = nodes.take(limits[driver].array - attachments.counts[driver].array)
             more = np.zeros(len(nodes), np.int64)
             for disk, applies in disks.items():
                 there = attachments.nodes_with.get(disk)

@@ -198,7 +198,7 @@ def affinity_obstacles(
                 Why.AFFINITY_MISMATCH, WRONG_NODE, claim, ~nodes.matching(affinity), affinity
             )
         return
-    migrated = nodes.take(inventory.migrations.declared(plugin))
+    migrated = nodes.take(inventory.csi_nodes.declared[plugin.name].array) > 0
     yield Obstacle(
         Why.AFFINITY_MISMATCH, WRONG_NODE, claim, ~(nodes.matching(affinity) | migrated), affinity
     )

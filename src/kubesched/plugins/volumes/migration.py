@@ -1,6 +1,7 @@
 """In-tree volumes, as the CSI drivers that have taken them over see them."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kubesched import (
@@ -8,13 +9,12 @@ from kubesched import (
     BETA_ZONE_LABEL,
     REGION_LABEL,
     ZONE_LABEL,
-    BoolArray,
     ClusterView,
     NodeSelector,
     NodeSelectorTerm,
     Requirement,
 )
-from kubesched.plugins.volumes.layout import NumbersByKey
+from kubesched.plugins.volumes.layout import NodeNumbers, NumbersByKey
 from kubesched.plugins.volumes.topology import (
     ZONE_SEPARATOR,
     VolumeAffinity,
@@ -39,6 +39,7 @@ _CINDER = InTreePlugin(
 )
 _PORTWORX = InTreePlugin("kubernetes.io/portworx-volume", "pxd.portworx.com")
 
+NO_LIMIT = 2**62
 PLUGINS = {each.name: each for each in (_EBS, _GCE, _AZURE, _CINDER, _PORTWORX)}
 NEVER_COUNTED = ("kubernetes.io/azure-file", "kubernetes.io/vsphere-volume")
 """Migrated too, but kube-scheduler does not translate their volumes."""
@@ -146,26 +147,31 @@ def _gce_location(labels: dict[str, str]) -> str:
     return f"regions/{regions[0]}"
 
 
-class Migrations:
-    """The nodes on which each in-tree plugin is migrated to its CSI driver."""
+class CsiNodes:
+    """What the CSINodes say, as numbers for all nodes."""
 
     def __init__(self, cluster: ClusterView) -> None:
-        self._declared = NumbersByKey(cluster)
-        self._counted = NumbersByKey(cluster)
+        self.limits = NumbersByKey(cluster, NO_LIMIT)
+        """By driver."""
+        self.installed = NumbersByKey(cluster)
+        """By driver."""
+        self.declared = NumbersByKey(cluster)
+        """By in-tree plugin: where it is said to be migrated, which node affinity goes by."""
+        self.counted = NumbersByKey(cluster)
+        """By in-tree plugin: where its volumes count against the driver's limit."""
         cluster.objects(CSINode).subscribe(self._changed)
 
-    def declared(self, plugin: InTreePlugin) -> BoolArray:
-        """The nodes whose CSINode says so, which is what node affinity goes by."""
-        return self._declared[plugin.name].array > 0
-
-    def counted(self, plugin: InTreePlugin) -> BoolArray:
-        """The nodes on which the plugin's volumes count against the driver's limit."""
-        return self._counted[plugin.name].array > 0
-
     def _changed(self, old: CSINode | None, new: CSINode | None) -> None:
-        csi_node = new or old
-        assert csi_node is not None
-        declared = new.migrated_plugins if new else []
-        for plugin in PLUGINS.values():
-            self._declared[plugin.name].set(csi_node.name, plugin.name in declared)
-            self._counted[plugin.name].set(csi_node.name, is_migrated_on(plugin, new))
+        if old is not None:
+            for numbers, _ in self._entries(old):
+                numbers.set(old.name, None)
+        if new is not None:
+            for numbers, number in self._entries(new):
+                numbers.set(new.name, number)
+
+    def _entries(self, csi_node: CSINode) -> Iterator[tuple[NodeNumbers, int]]:
+        yield from ((self.limits[driver], limit) for driver, limit in csi_node.limits.items())
+        yield from ((self.installed[each.name], 1) for each in csi_node.spec.drivers)
+        for name, plugin in PLUGINS.items():
+            yield self.declared[name], name in csi_node.migrated_plugins
+            yield self.counted[name], is_migrated_on(plugin, csi_node)

@@ -73,6 +73,11 @@ release_options = together(
         help="kube-scheduler's feature gates. Repeats.",
     ),
 )
+flush_option = click.option(
+    "--pod-max-in-unschedulable-pods-duration",
+    type=Duration(),
+    help="When a pod that nothing has woken is tried anyway. Default: 5m.",
+)
 seed_option = click.option("--seed", type=int, default=0, help="Fixes tie-breaks. Default: 0.")
 output_option = click.option(
     "-o",

@@ -71,8 +71,9 @@ def _read_config(flags: Flags) -> Config:
         leader_election=election,
         client_connection=structs.replace(config.client_connection, **limits),
     )
-    queue = replace(config.queue, **_given(flags, ("max_in_pool",)))
-    return replace(config, document=document, queue=queue)
+    return replace(config, document=document).flushing_after(
+        flags["pod_max_in_unschedulable_pods_duration"]
+    )
 
 
 def _release(flags: Flags) -> ReleaseOptions:

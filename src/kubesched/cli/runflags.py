@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kubesched.cli.options import Duration, together
+from kubesched.cli.options import Duration, flush_option, together
 from kubesched.cli.output import warn
 
 # Flags that tune what kubesched does not have. Going on without them is harmless.
@@ -76,12 +76,7 @@ upstream_flags = together(
     click.option(
         "--kube-api-burst", "burst", type=click.IntRange(0), help="Without --config. Default: 100."
     ),
-    click.option(
-        "--pod-max-in-unschedulable-pods-duration",
-        "max_in_pool",
-        type=Duration(),
-        help="When a pod that nothing has woken is tried anyway. Default: 5m.",
-    ),
+    flush_option,
     click.version_option(package_name="kubesched", prog_name="kubesched", hidden=True),
     *(
         _unsupported_option(flag)

@@ -10,6 +10,7 @@ from kubesched.cli import options, whatif
 @click.command("simulate")
 @whatif.common_options
 @whatif.time_options
+@options.flush_option
 @options.config_option
 @options.plugin_option
 @click.option(

@@ -19,6 +19,7 @@ from kubesched.library.options import (
     listed,
     output_file,
     read_options,
+    seconds,
     texts,
     whole_number,
     write_file,
@@ -132,6 +133,7 @@ class LoadedCluster(Portable):
         metrics: PathLike | None = None,
         trace: bool = False,
         audit_hints: bool = False,
+        pod_max_in_unschedulable_pods_duration: float | str | timedelta | None = None,
         **options: Unpack[Options],
     ) -> SimulateResult:
         """Schedule on virtual time. `fail_on_pending` only adds `failures` to `to_dict()`."""
@@ -143,7 +145,12 @@ class LoadedCluster(Portable):
             allow_unexpanded=allow_unexpanded,
         )
         with collecting_warnings() as warnings, unchecked.collecting() as found:
-            profiles = settings.config(config, self._source)
+            profiles = settings.config(config, self._source).flushing_after(
+                seconds(
+                    pod_max_in_unschedulable_pods_duration,
+                    "--pod-max-in-unschedulable-pods-duration",
+                )
+            )
             with simulating(
                 profiles, settings.seed, settings.progress, "simulating", timing=bool(metrics)
             ) as simulation:

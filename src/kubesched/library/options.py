@@ -93,7 +93,7 @@ def read_options(
         cronjobs=bool(options.get("cronjobs")),
         settle=bool(options.get("settle")),
         scenario=scenario,
-        until=_seconds(until),
+        until=seconds(until, "--until"),
     )
     shown = options.get("progress", False)
     if shown == "auto" and not sys.stderr.isatty():
@@ -178,14 +178,14 @@ def _assignments(value: Any, option: str, sign: str, example: str) -> list[tuple
     return pairs
 
 
-def _seconds(until: object) -> float | None:
-    if until is None:
+def seconds(duration: object, option: str) -> float | None:
+    if duration is None:
         return None
-    if isinstance(until, timedelta):
-        return until.total_seconds()
-    if isinstance(until, Real):
-        return float(until)
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    if isinstance(duration, Real):
+        return float(duration)
     try:
-        return parse_duration(str(until))
+        return parse_duration(str(duration))
     except ValueError as error:
-        raise InputError(f"--until: {error}") from error
+        raise InputError(f"{option}: {error}") from error

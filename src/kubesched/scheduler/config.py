@@ -43,6 +43,14 @@ class Config:
         profiles = _profiles(self.document, self.plugins, features, [], [])
         return replace(self, profiles=profiles, features=features)
 
+    def flushing_after(self, seconds: float | None) -> "Config":
+        """For `--pod-max-in-unschedulable-pods-duration`, if it is given."""
+        return (
+            self
+            if seconds is None
+            else replace(self, queue=replace(self.queue, max_in_pool=seconds))
+        )
+
     def without_extender_binds(self) -> "Config":
         """For a simulation, in which an extender must not bind the real cluster's pods."""
         extenders = tuple(structs.replace(each, bind_verb="") for each in self.extenders)

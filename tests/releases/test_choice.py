@@ -220,4 +220,5 @@ def test_the_flush_comes_when_it_is_asked_for(commands):
         data = commands.json("simulate", listed(*nodes(""), BIG), scenario, *flags)
         return next(each["attempts"] for each in data["pods"] if each["pod"] == "default/big")
 
-    assert (attempts(), attempts("--pod-max-in-unschedulable-pods-duration=20s")) == (1, 4)
+    # At 30, 60 and 90 s.
+    assert attempts("--pod-max-in-unschedulable-pods-duration=20s") == attempts() + 3

@@ -85,7 +85,6 @@ class Features:
     extended_resources_from_devices: bool = _on(
         _releases("1.36"), "DRAExtendedResource", _releases("1.34")
     )
-    device_taint_rules: bool = _on(_releases("1.37"), "DRADeviceTaintRules", _releases("1.35"))
     claim_binding_permission: bool = _on(_releases("1.36"))
     """Whether allocating a claim also needs rights on `resourceclaims/binding`."""
 
@@ -111,12 +110,13 @@ DEFAULT_FEATURES = Features()
 _ROWS = {each.name: each.metadata for each in fields(Features) if each.metadata}
 _FIELD_OF_GATE = {row["gate"]: name for name, row in _ROWS.items() if row["gate"]}
 
-# Most of these decide whether an API server stores a field, which counts wherever it is present.
+# Most of these decide whether an API server stores a field or a kind, which counts wherever it is.
 _WITHOUT_EFFECT = (
     "ClearingNominatedNodeNameAfterBinding",
     "DRAAdminAccess",
     "DRAConsumableCapacity",
     "DRADeviceBindingConditions",
+    "DRADeviceTaintRules",
     "DRADeviceTaints",
     "DRAPartitionableDevices",
     "DRAPrioritizedList",
@@ -124,6 +124,7 @@ _WITHOUT_EFFECT = (
     "DRAResourceClaimGranularStatusAuthorization",
     "ImageVolume",
     "InPlacePodLevelResourcesVerticalScaling",
+    "InterPodAffinityHostnameFastPath",
     "OpportunisticBatching",
     "SchedulerAsyncAPICalls",
     "VolumeAttributesClass",

@@ -72,6 +72,13 @@ def user(name, mode="ReadWriteOnce", **spec):
 TWO_ZONES = [node(name, labels={ZONE: name}) for name in "ab"]
 
 
+def test_a_volume_with_only_a_zone_label_shows_that_its_class_is_zonal():
+    old = volume()
+    old["metadata"]["labels"] = {ZONE: "a"}
+    cluster = kubesched.load(TWO_ZONES, old, disk(), DB).simulate()
+    assert cluster.cluster.simulate(drain=cluster.pods[0]["node"]).pending == ["default/db-0"]
+
+
 @pytest.mark.parametrize("zone", "ab")
 @pytest.mark.parametrize(("mode", "fits"), [("ReadWriteOnce", False), ("ReadWriteMany", True)])
 def test_on_hand_written_nodes_a_disk_is_zonal_and_a_share_is_not(zone, mode, fits):

@@ -245,9 +245,7 @@ class _Copies:
         """Why fewer run than are expected: the cause, and the scheduler's message if it has one."""
         simulation, keys = self._simulation, {each.key for each in self._workloads}
         if waiting := self.waiting():
-            pod_outcome = next(
-                each for each in simulation.pod_outcomes() if each.pod.uid == waiting[0].uid
-            )
+            [pod_outcome] = (e for e in simulation.pod_outcomes() if e.pod.uid == waiting[0].uid)
             [group] = by_cause(simulation, [pod_outcome])
             if not group.reason_counts:
                 return group.cause, pod_outcome.message

@@ -1,8 +1,9 @@
 """The pods that a simulation left pending, by cause and owner."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from kubesched.explain.evaluator import Detail, evaluate
 from kubesched.explain.results import Evaluation
@@ -40,7 +41,9 @@ def by_cause(simulation: Simulation, pending: Iterable[PodOutcome]) -> list[Pend
     # Whoever drains a node knows that it is cordoned, and asks why the others will not do.
     drained = simulation.drain.still_cordoned()
     for queued, pod_outcomes in alike.values():
-        evaluation = queued and _evaluate(simulation, queued, drained)
+        evaluation = queued and simulation.between_cycles(
+            partial(evaluate, queued.framework, queued.pod, Detail.NEAREST, passed_over=drained)
+        )
         causes = _nearest_causes(evaluation) if evaluation else ()
         cause = "; ".join(causes) or pod_outcomes[0].message or _UNDER_WAY
         group = groups.setdefault(cause, PendingGroup(cause))
@@ -48,12 +51,6 @@ def by_cause(simulation: Simulation, pending: Iterable[PodOutcome]) -> list[Pend
         if evaluation and not group.reason_counts:
             group.reason_counts = evaluation.reason_counts
     return sorted(groups.values(), key=lambda group: (-len(group.pod_outcomes), group.cause))
-
-
-def _evaluate(simulation: Simulation, queued: QueuedPod, drained: Collection[str]) -> Evaluation:
-    return simulation.between_cycles(
-        lambda: evaluate(queued.framework, queued.pod, Detail.NEAREST, passed_over=drained)
-    )
 
 
 def _nearest_causes(evaluation: Evaluation) -> tuple[str, ...]:

@@ -110,9 +110,10 @@ class MemoryApi:
 
     def write(self, obj: T) -> T:
         """A plugin may read a kind through a class of its own, which must see the change too."""
-        self._of(type(obj))
+        own, key = type(obj), _key(obj)
+        self._of(own)
         for cls in self._classes[obj.KIND]:
-            self._store(cls, _key(obj), obj if cls is type(obj) else cls.from_json(obj.to_json()))
+            self._store(cls, key, obj if cls is own else cls.from_json(obj.to_json()))
         return obj
 
     def put(self, obj: T) -> T:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from kubesched.framework import log
 from kubesched.framework.status import Code, Status
-from kubesched.queue import Place, QueuedPod
+from kubesched.queue import QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
 from kubesched.simulate.memory import MemoryApi
 
@@ -36,11 +36,6 @@ class TerminationGuard(Observer):
             return
         if (pod := self._api.current(queued.pod)) and not pod.spec.node_name:
             self._api.assign(pod, node_name)
-
-    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
-        if self._preemptions and queued.place is Place.GONE:
-            self._preemptions.pop(queued, None)
-            self._late_failures.pop(queued, None)
 
     def _give_up(self, queued: QueuedPod) -> None:
         why = self._late_failures.get(queued, queued.message)

@@ -43,7 +43,7 @@ class AttachDetachController:
         return bool(pod.spec.node_name) and has_started
 
     def _check(self, pod: Pod) -> str:
-        for key in _claims_of(pod):
+        for key in _claims_of(pod) if pod.spec.volumes else ():
             users = self._users[key, True].values() if self._serves_one_node(key) else ()
             if user := next((e for e in users if e.spec.node_name != pod.spec.node_name), None):
                 self._api.subscribe(Pod, self._pod_changed)

@@ -54,7 +54,10 @@ class Provisioner:
         if _GUESSED in volume.annotations and volume.spec.claim_ref:
             self._guessed[volume.spec.claim_ref.key] = volume.annotations[_GUESSED]
         elif not self._keys_of_class.get(volume.storage_class):
-            self._keys_of_class[volume.storage_class] = label_keys(volume_affinity(volume))
+            # Old in-tree volumes have their zone only as a label.
+            zone = [key for key in volume.labels if key.endswith("kubernetes.io/zone")]
+            keys = label_keys(volume_affinity(volume)) or [ZONE_LABEL] * bool(zone)
+            self._keys_of_class[volume.storage_class] = keys
 
     def provision_on(
         self, node: Node, claim: PersistentVolumeClaim, storage_class: StorageClass

@@ -126,7 +126,7 @@ class Workloads:
         # A node owns the mirror of a static pod.
         if owner is None or owner.kind == "Node":
             return None
-        owned = self._owned_by(owner.api_version, owner.kind, pod.namespace, owner.name)
+        owned = self._owned_by(owner.api_version, owner.kind, pod.metadata.namespace, owner.name)
         if not owned.pods and not owned.controller and owner.kind == "ReplicaSet":
             self._link_by_name(owned, pod.labels)
         return owned

@@ -1,5 +1,6 @@
 """Fixtures that every test can use: a guard against real clusters, and real control planes."""
 
+import logging
 import os
 from contextlib import ExitStack
 
@@ -74,3 +75,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "binaries" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.live)
+
+
+@pytest.fixture
+def logging_restored():
+    """A command that runs in this process sets the log up for itself."""
+    root, ours = logging.getLogger(), logging.getLogger("kubesched")
+    handlers, levels = root.handlers[:], (root.level, ours.level)
+    yield
+    root.handlers = handlers
+    root.setLevel(levels[0])
+    ours.setLevel(levels[1])
+    logging.captureWarnings(False)

@@ -12,7 +12,7 @@ import pytest
 from kubesched import log
 from kubesched.cli import logs
 from kubesched.cluster import ClusterState
-from kubesched.explain.score_summary import ScoreSummary, scored_nodes, summarize
+from kubesched.explain.score_summary import ScoreSummary, decider, scored_nodes, summarize
 from kubesched.explain.scorelog import score_logs
 from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores
@@ -76,6 +76,7 @@ def test_a_summary_agrees_with_sorting_and_survives_json(seed):
     assert [each.total for each in summary.best] == sorted(totals, reverse=True)[:count]
     lower = max((each for each in totals if each < max(totals)), default=None)
     assert (summary.runner_up and summary.runner_up.total) == lower
+    assert decider(scores, winner) == next(iter(summary.decided_by), "chance")
     data = json.loads(json.dumps(summary.to_json()))
     assert ScoreSummary.from_json(data).to_json() == data
 

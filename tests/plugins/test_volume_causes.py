@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from kubesched import Cause
-from kubesched.explain.evaluator import Detail, Evaluator
+from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.results import Detail
 from kubesched.objects import parse_object
 from kubesched.objects.node import ZONE_LABEL
 from kubesched.objects.storage import SELECTED_NODE_ANNOTATION

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubesched.cluster import BoolArray, NodeInfo
-from kubesched.explain.results import NodeResult, short_resource
+from kubesched.explain.results import Detail, NodeResult, short_resource
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
@@ -73,16 +73,18 @@ class AllRejections:
             key=lambda each: order.index(each.plugin) if each.plugin in order else len(order),
         )
 
-    def results(self) -> dict[str, NodeResult]:
-        results = [NodeResult() for _ in range(len(self._nodes))]
-        self._add_rejections(dict(enumerate(results)), ~self.feasible)
-        return dict(zip(self._nodes.names, results, strict=True))
+    async def results(
+        self, detail: Detail, passed_over: Collection[str] = ()
+    ) -> dict[str, NodeResult]:
+        if detail is Detail.NEAREST:
+            return await self._nearest(passed_over)
+        results = {position: NodeResult() for position in range(len(self._nodes))}
+        self._add_rejections(results, ~self.feasible)
+        if detail is Detail.CAUSES:
+            await self._add_causes({at: each for at, each in results.items() if each.rejections})
+        return dict(zip(self._nodes.names, results.values(), strict=True))
 
-    async def explain_all(self, results: dict[str, NodeResult]) -> None:
-        """Adds causes and distances to what `results` gave."""
-        await self._add_causes({at: r for at, r in enumerate(results.values()) if r.rejections})
-
-    async def explain_nearest(self, passed_over: Collection[str] = ()) -> dict[str, NodeResult]:
+    async def _nearest(self, passed_over: Collection[str]) -> dict[str, NodeResult]:
         """Only the nearest rejected node, which takes no Python loop over the nodes.
 
         Nodes in `passed_over` come last. In their place, one that the pod tolerates is preferred.

@@ -2,12 +2,11 @@
 
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
-from enum import Enum
 from typing import Self
 
 from kubesched.cluster import Nodes
-from kubesched.explain.all_rejections import AllRejections, rejections_from_search, run_every_filter
-from kubesched.explain.results import Evaluation, Outcome
+from kubesched.explain.all_rejections import rejections_from_search, run_every_filter
+from kubesched.explain.results import Detail, Evaluation, Outcome
 from kubesched.explain.score_summary import summarize
 from kubesched.framework.cause import Cause
 from kubesched.framework.runtime import Framework
@@ -18,14 +17,6 @@ from kubesched.scheduler.host import PluginHost
 from kubesched.scheduler.unit_plan import decide_with_unit
 
 _NO_POST_FILTER = Cause("the profile does not preempt", kind="no-preemption")
-
-
-class Detail(Enum):
-    """What an evaluation says about the nodes."""
-
-    NEAREST = "for a pod that fits nowhere, only the nearest node, with its causes"
-    REASONS = "every node's rejections and scores"
-    CAUSES = "the same, with causes for people"
 
 
 class Evaluator(PluginHost):
@@ -77,9 +68,8 @@ async def evaluate(
         if (gate := framework.requeueing.gate(arrival)) is not None:
             evaluation = Evaluation(arrival, "gated", message=gate.message)
             with suppress(PluginError):
-                await _describe_nodes(
-                    evaluation, await run_every_filter(framework, arrival), detail
-                )
+                rejections = await run_every_filter(framework, arrival)
+                evaluation.nodes = await rejections.results(detail)
             return evaluation
         decision = await decide_with_unit(framework, arrival)
         if decision.search is None or decision.status.code is Code.ERROR:
@@ -92,7 +82,7 @@ async def evaluate(
                 rejections = await run_every_filter(framework, arrival, decision.search.diagnosis)
             except PluginError as error:
                 rejections = rejections_from_search(decision, error)
-            await _describe_nodes(evaluation, rejections, detail, passed_over)
+            evaluation.nodes = await rejections.results(detail, passed_over)
             feasible = feasible.all.select(rejections.feasible)
         if decision.node:
             await _describe_scores(evaluation, decision, feasible, pod.spec.node_name)
@@ -110,20 +100,6 @@ async def just_arrived(framework: Framework, pod: Pod) -> AsyncIterator[Pod]:
         cluster.forget(arrival)
         cluster.apply(arrival)
         yield arrival
-
-
-async def _describe_nodes(
-    evaluation: Evaluation,
-    rejections: AllRejections,
-    detail: Detail,
-    passed_over: Collection[str] = (),
-) -> None:
-    if detail is Detail.NEAREST:
-        evaluation.nodes = await rejections.explain_nearest(passed_over)
-        return
-    evaluation.nodes = rejections.results()
-    if detail is Detail.CAUSES:
-        await rejections.explain_all(evaluation.nodes)
 
 
 async def _describe_failure(evaluation: Evaluation, decision: Decision) -> None:

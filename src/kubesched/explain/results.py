@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,14 @@ from kubesched.framework.cause import Cause
 from kubesched.objects import Pod
 
 Outcome = Literal["fits", "preempts", "unschedulable", "gated", "unknown", "error"]
+
+
+class Detail(Enum):
+    """What an evaluation says about the nodes."""
+
+    NEAREST = "for a pod that fits nowhere, only the nearest node, with its causes"
+    REASONS = "every node's rejections and scores"
+    CAUSES = "the same, with causes for people"
 
 
 def short_resource(cause: Cause) -> str:
@@ -104,6 +113,11 @@ class Evaluation:
         refusing = (name for name, result in self.nodes.items() if result.rejections)
         nodes = self.nodes
         return sorted(refusing, key=lambda n: (not nodes[n].usable, nodes[n].distance, n))
+
+    @property
+    def nearest(self) -> str | None:
+        """The nearest node that refuses the pod, if it could ever run there."""
+        return next((name for name in self.rejected_nodes[:1] if self.nodes[name].usable), None)
 
     @cached_property
     def groups(self) -> list[NodeGroup]:

@@ -108,6 +108,18 @@ summarize_once = lru_cache(maxsize=1)(summarize)
 """For observers, so that a decision is summarized once however many of them there are."""
 
 
+def decider(scores: Scores, winner: int) -> str:
+    """The first of a summary's `decided_by`, or "chance", for a fraction of a summary's work."""
+    for runner_up in scores.behind(1):
+        leads = {
+            plugin: part.item(winner) - part.item(runner_up)
+            for plugin, part in scores.parts.items()
+            if not isinstance(part, int)
+        }
+        return max(leads, key=leads.__getitem__)
+    return "chance"
+
+
 def scored_nodes(scores: Scores, positions: Sequence[int]) -> list[ScoredNode]:
     """Any of the feasible nodes."""
     size = len(positions)

@@ -3,7 +3,7 @@
 from functools import lru_cache, partial
 from typing import Any
 
-from kubesched.explain.score_summary import ScoreSummary, scored_nodes, summarize_once
+from kubesched.explain.score_summary import ScoreSummary, decider, scored_nodes, summarize_once
 from kubesched.framework import log
 from kubesched.framework.backlog import Line, backlog
 from kubesched.framework.scoring import Scores
@@ -22,56 +22,43 @@ _CHOSEN = Line(SUMMARIES, "Chose the best node")
 
 def score_logs() -> list[Observer]:
     """The observers that the log's level calls for. At `--v=0` there is none."""
-    by_level = {OUTCOMES: _OutcomeLog, SUMMARIES: _ScoreLog}
-    return [cls() for level, cls in by_level.items() if log.enabled(level)]
-
-
-class _OutcomeLog(Observer):
-    """One line for each bind and each preemption: what a restart would erase from the recorder."""
-
-    def __init__(self) -> None:
-        self._binding: dict[QueuedPod, ScoreSummary] = {}
-
-    def decided(self, queued: QueuedPod, decision: Decision) -> None:
-        if decision.scores is not None and decision.status.code in PROCEEDING:
-            self._binding[queued] = summarize_once(decision.scores, decision.winner)
-        elif decision.victims:
-            log.info(
-                "Preempting pods",
-                v=OUTCOMES,
-                pod=queued.pod.key,
-                priority=queued.pod.priority,
-                node=decision.victims[0].spec.node_name,
-                victims={each.key: each.priority for each in decision.victims},
-                obstacles=decision.obstacles,
-            )
-
-    def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
-        summary = self._binding.pop(queued, None)
-        if status.code is Code.SUCCESS:
-            backlog.add(_BOUND, partial(_bound, queued.pod, node_name, summary))
-
-
-def _bound(pod: Pod, node_name: str, summary: ScoreSummary | None) -> dict[str, Any]:
-    decider = "filters" if summary is None else next(iter(summary.decided_by), "chance")
-    return {"pod": pod.key, "node": node_name, "decider": decider}
+    return [_ScoreLog()] if log.enabled(OUTCOMES) else []
 
 
 class _ScoreLog(Observer):
+    """The lowest level has binds and preemptions, which a restart erases from the recorder."""
+
     def __init__(self) -> None:
-        self._every_score = log.enabled(EVERY_SCORE)
+        self._summaries, self._every_score = log.enabled(SUMMARIES), log.enabled(EVERY_SCORE)
+        self._deciders: dict[QueuedPod, str] = {}
 
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
-        pod, scores = queued.pod, decision.scores
-        if not decision.node:
-            return
-        if scores is None:
+        pod, scores, victims = queued.pod, decision.scores, decision.victims
+        if victims:
+            log.info(
+                "Preempting pods",
+                v=OUTCOMES,
+                pod=pod.key,
+                priority=pod.priority,
+                node=victims[0].spec.node_name,
+                victims={each.key: each.priority for each in victims},
+                obstacles=decision.obstacles,
+            )
+        elif decision.node and scores is not None:
+            if decision.status.code in PROCEEDING:
+                self._deciders[queued] = decider(scores, decision.winner)
+            if self._summaries:
+                summary = summarize_once(scores, decision.winner)
+                backlog.add(_CHOSEN, partial(_fields, pod, summary))
+                if self._every_score:
+                    _log_every_score(pod.key, scores, summary)
+        elif decision.node:
             log.info("Chose the only feasible node", v=SUMMARIES, pod=pod.key, node=decision.node)
-            return
-        summary = summarize_once(scores, decision.winner)
-        backlog.add(_CHOSEN, partial(_fields, pod, summary))
-        if self._every_score:
-            _log_every_score(pod.key, scores, summary)
+
+    def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
+        by = self._deciders.pop(queued, "filters")
+        if status.code is Code.SUCCESS:
+            backlog.add(_BOUND, partial(dict, pod=queued.pod.key, node=node_name, decider=by))
 
 
 def _fields(pod: Pod, summary: ScoreSummary) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from kubesched.explain.evaluator import Detail, evaluate
-from kubesched.explain.results import Evaluation
+from kubesched.explain.evaluator import evaluate
+from kubesched.explain.results import Detail, Evaluation
 from kubesched.manifests.revisions import owner_name
 from kubesched.queue import Place, QueuedPod
 from kubesched.simulate.pod_outcomes import PodOutcome

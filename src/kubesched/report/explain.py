@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from kubesched.questions.explain.cluster_reports import Statement
 from kubesched.questions.explain.explanation import Explanation
 from kubesched.report import explain_advice, explain_nodes, explain_scores
-from kubesched.report.explain_limits import UNLIMITED, Limits, shrinking_limits
+from kubesched.report.explain_limits import SHRINKING, UNLIMITED, Limits
 from kubesched.report.terminal import (
     BAD,
     CAUTION,
@@ -31,7 +31,7 @@ def explanation_page(
     all_nodes: bool = False,
 ) -> Page:
     """`nodes` are shown in full, in place of the summary."""
-    for limits in [UNLIMITED] if all_nodes else shrinking_limits():
+    for limits in [UNLIMITED] if all_nodes else SHRINKING:
         page = Page(width)
         _answer(page, explanation, limits)
         _cluster_statements(page, explanation, limits)

@@ -30,8 +30,7 @@ def in_brief(page: Page, explanation: Explanation) -> None:
         )
     elif owner and owner.unchanged and owner.unchanged.succeeds:
         page.say(f"The rollout of {owner.kind} {owner.name} ", ("makes room by itself", GOOD), ".")
-    elif explanation.advice and not explanation.advice[0].caveat:
-        advice = explanation.advice[0]
+    elif advice := explanation.fix:
         before, after = evaluation.pod.requests, advice.changed(evaluation.pod).requests
         steps = [
             f"{'lower ' * (not index)}its {resource} request from "

@@ -1,7 +1,7 @@
 """How much of each part of an explanation is shown. The first that fits the screen is used."""
 
 import sys
-from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 
@@ -42,11 +42,6 @@ _REDUCTIONS = (
     {"notes": 1},
     {"causes": 1, "cause_lines": 1, "statements": 1},
 )
-
-
-def shrinking_limits() -> Iterator[Limits]:
-    limits = Limits()
-    yield limits
-    for reduction in _REDUCTIONS:
-        limits = limits._replace(**reduction)
-        yield limits
+SHRINKING = list(
+    accumulate(_REDUCTIONS, lambda limits, less: limits._replace(**less), initial=Limits())
+)

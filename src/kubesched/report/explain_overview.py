@@ -22,13 +22,11 @@ _OUTCOME_WORDS = {
 _OWNERS = 4
 
 
-def overview_page(
-    groups: list[CauseGroup], *, height: int | None, assumed: bool, width: int | None = None
-) -> Page:
+def overview_page(groups: list[CauseGroup], *, height: int | None, assumed: bool) -> Page:
     """With no `height`, every group is shown."""
     most = len(groups) if height is None else min(len(groups), height)
     for shown in range(most, 0, -1):
-        page = Page(width)
+        page = Page()
         by_cause(
             page, groups, shown, "as found on the node that comes nearest; each pod on its own"
         )

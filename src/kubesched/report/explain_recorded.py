@@ -58,7 +58,7 @@ def _standby(page: Page, replica: Json) -> None:
         host = replica["leader"].partition("_")[0]
         page.say("The leader is ", (host, STRONG), f" ({replica['leader']}). Ask that one.")
     else:
-        page.say("It knows of no leader. See: kubectl get leases -A")
+        page.say("It does not know who leads. See: kubectl get leases -n kube-system")
     if replica["unready"]:
         page.say(("It is not ready to take over", BAD), f": {replica['unready']}")
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from kubesched.explain.evaluator import Detail, evaluate
+from kubesched.explain.evaluator import evaluate
+from kubesched.explain.results import Detail
 from kubesched.framework.api import Event
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import Manifests

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from kubesched.explain.evaluator import Detail, Evaluator
-from kubesched.explain.results import Evaluation, NodeResult
+from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.results import Detail, Evaluation, NodeResult
 from kubesched.framework.cause import Cause
 from kubesched.manifests.revisions import REVISION_LABEL, TEMPLATE_HASH_LABEL
 from kubesched.objects import Pod
@@ -65,9 +65,14 @@ class Explanation:
     workload: WorkloadFindings | None = None
     fragmentation: Fragmentation | None = None
 
+    @property
+    def fix(self) -> Advice | None:
+        """The advice to lead with. Its `verified` says whether it holds for the whole workload."""
+        return next((each for each in self.advice[:1] if not each.caveat), None)
+
     def to_json(self) -> dict[str, Any]:
         evaluation, summary = self.evaluation, self.evaluation.summary
-        data, results = evaluation.to_json(), evaluation.nodes
+        data = evaluation.to_json()
         nodes, workload = data.pop("nodes"), self.subject.workload
         return data | {
             "currentNode": self.subject.pod.spec.node_name or None,
@@ -79,7 +84,7 @@ class Explanation:
             "advice": [each.to_json() for each in self.advice],
             "owner": self.workload and self.workload.to_json(),
             "fragmentation": self.fragmentation and self.fragmentation.to_json(),
-            "nearest": next((n for n in evaluation.rejected_nodes[:1] if results[n].usable), None),
+            "nearest": evaluation.nearest,
             "noPreemption": evaluation.no_preemption and evaluation.no_preemption.summary,
             "ranking": summary and summary.to_json(),
             "provisioning": self.provisioning or None,

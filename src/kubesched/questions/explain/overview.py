@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from kubesched.explain.evaluator import Detail
-from kubesched.explain.results import Evaluation, Outcome
+from kubesched.explain.results import Detail, Evaluation, Outcome
 from kubesched.manifests.revisions import owner_name
 from kubesched.objects import Pod
 from kubesched.questions.explain.cluster_reports import recorded_reasons
@@ -59,9 +58,11 @@ async def group_pods(explainer: Explainer, subjects: Sequence[Subject]) -> list[
 def _remark(explainer: Explainer, pod: Pod, outcome: Outcome) -> str:
     if provisioning(pod, explainer.view, outcome):
         return "its node is chosen, and a volume is still to be provisioned"
-    if name := explainer.other_scheduler(pod):
+    reasons = recorded_reasons(pod)
+    # Which scheduler it names matters little where that one has found no node either.
+    if (name := explainer.other_scheduler(pod)) and not (reasons and outcome == "unschedulable"):
         return f"names the scheduler {name}"
-    if outcome in ("fits", "unknown") and (reasons := recorded_reasons(pod)):
+    if outcome in ("fits", "unknown") and reasons:
         return f"the cluster said: {', '.join(reasons)}"
     return ""
 

@@ -1,5 +1,6 @@
 """Which requests to lower, and to what, so that a pod's total comes down to a given amount."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -137,8 +138,4 @@ def _rounded(resource: str, amount: int) -> int:
 
 def largest(limit: int, holds: Callable[[int], bool]) -> int:
     """The largest number up to the limit for which it holds, or 0."""
-    low, high = 0, limit
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle - 1)
-    return low
+    return bisect_left(range(1, limit + 1), True, key=lambda number: not holds(number))

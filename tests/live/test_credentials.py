@@ -140,7 +140,7 @@ def test_a_token_is_found_where_kubectl_finds_it(tmp_path, user, output):
 
     found = Credentials(partial(find_target, save(tmp_path / "config", config(user))))
 
-    assert dict(found.identity.headers)["Authorization"].endswith(SECRET)
+    assert found.identity.headers.endswith(f"{SECRET}\r\n".encode())
 
 
 def test_an_expired_oidc_token_names_the_plugin_that_would_renew_it(tmp_path):
@@ -158,7 +158,7 @@ def test_with_nothing_to_connect_to():
 def test_no_token_is_sent_in_the_clear(tmp_path):
     path = save(tmp_path / "config", config({"token": SECRET}, server="http://api.invalid"))
 
-    assert Credentials(partial(find_target, path)).identity.headers == ()
+    assert Credentials(partial(find_target, path)).identity.headers == b""
 
 
 def test_a_refused_token_file_is_read_again(plane, as_user, with_client, tmp_path, monkeypatch):
@@ -240,7 +240,7 @@ def test_an_exec_plugin_that_hangs_does_not_hold_up_the_exit(tmp_path, monkeypat
 
     # Only a plugin that still runs opens the other end of the pipe.
     issue(output, token="second")
-    wait_until(lambda: "Bearer second" in dict(held.identity.headers).values(), "the renewal")
+    wait_until(lambda: b"Bearer second" in held.identity.headers, "the renewal")
 
 
 def test_impersonation_is_honoured(plane, as_user, with_client):

@@ -130,7 +130,7 @@ def test_bad_files_are_named(tmp_path, files, complaint):
 def test_cached_answers_are_bounded():
     answers, asked = auth._ReviewCache(lambda _: 3600), []
 
-    async def ask():
+    async def ask(_):
         asked.append(1)
 
     async def ask_many():

@@ -180,7 +180,7 @@ def test_with_no_flag_tokens_go_to_the_pods_account_and_never_to_a_default_kubec
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
 
     identity = run_setup._credentials(flags, "authentication").identity
-    assert identity.headers == (("Authorization", "Bearer of-the-pod"),)
+    assert identity.headers == b"Authorization: Bearer of-the-pod\r\n"
 
 
 def test_with_no_port_nothing_heavy_is_imported(plane):

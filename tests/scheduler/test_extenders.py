@@ -28,7 +28,7 @@ def schedule(objects, *extenders, until=0, later=()):
         for each in later:
             simulation.api.later(1, partial(simulation.api.add, each))
         simulation.run(until)
-        simulation.complete(connections.close())
+        simulation.complete(connections.aclose())
         return as_json(simulation)
 
 

@@ -39,7 +39,7 @@ class _FailureStatus(msgspec.Struct):
 
 
 class Client:
-    """Belongs to the running event loop. With `qps` of 0 or less there is no rate limit."""
+    """Belongs to the loop that first uses it. With `qps` of 0 or less there is no rate limit."""
 
     def __init__(self, credentials: Credentials, *, qps: float = 0, burst: int = 0) -> None:
         self.credentials = credentials
@@ -111,7 +111,7 @@ class Client:
             if self.credentials.due:
                 await self.credentials.refresh()
             identity = self.credentials.identity
-            message = b"%b%b\r\n%b" % (start.encode(), identity.header_lines, body)
+            message = b"%b%b\r\n%b" % (start.encode(), identity.headers, body)
             status, started, tries = 0, time.perf_counter(), tries - 1
             try:
                 response = await self._exchange(

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import socket
 import ssl
+import time
 from asyncio.sslproto import SSLProtocol
 from collections import deque
 from contextlib import suppress
@@ -38,10 +39,9 @@ class ConnectionPool:
         self._server_name = target.cluster.tls_server_name or self._server.raw_host
         self._proxy = _find_proxy(target, self._server)
         self._idle: deque[tuple[Connection, ssl.SSLContext]] = deque()
-        self._loop = asyncio.get_running_loop()
 
     def take_idle(self, tls: ssl.SSLContext) -> Connection | None:
-        oldest_allowed = self._loop.time() - MAX_IDLE_SECONDS
+        oldest_allowed = time.monotonic() - MAX_IDLE_SECONDS
         while self._idle and self._idle[0][0].active_at < oldest_allowed:
             self._idle.popleft()[0].close()
         while self._idle:
@@ -66,7 +66,7 @@ class ConnectionPool:
             return await self._open(self._server, tls if secure else None, self._server_name)
 
     async def _open(self, url: URL, tls: ssl.SSLContext | None, name: str | None) -> Connection:
-        transport, connection = await self._loop.create_connection(
+        transport, connection = await asyncio.get_running_loop().create_connection(
             Connection,
             url.raw_host or "",
             url.port or 0,
@@ -99,7 +99,7 @@ class ConnectionPool:
             if response.status != 200:
                 raise ConnectionError(f"the proxy {proxy.host} answered {response.status}")
             if tls is not None:
-                secured = await self._loop.start_tls(
+                secured = await asyncio.get_running_loop().start_tls(
                     connection.transport, connection, tls, server_hostname=self._server_name
                 )
                 connection.transport = cast(asyncio.Transport, secured)

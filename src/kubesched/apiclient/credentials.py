@@ -20,7 +20,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
@@ -43,13 +42,10 @@ _POLL_SECONDS = 0.01
 class Identity:
     """What a request presents."""
 
-    headers: tuple[tuple[str, str], ...]
+    headers: bytes
+    """Whole lines."""
     tls: ssl.SSLContext
     loaded: float = field(default_factory=time.monotonic)
-
-    @cached_property
-    def header_lines(self) -> bytes:
-        return "".join(f"{name}: {value}\r\n" for name, value in self.headers).encode()
 
 
 class _Issued(msgspec.Struct, rename="camel"):
@@ -157,7 +153,7 @@ class Credentials:
             )
         return token
 
-    def _headers(self, user: KubeconfigUser, token: str) -> tuple[tuple[str, str], ...]:
+    def _headers(self, user: KubeconfigUser, token: str) -> bytes:
         headers = []
         if token:
             headers.append(("Authorization", f"Bearer {token}"))
@@ -173,7 +169,7 @@ class Credentials:
         for name, value in headers:
             if not value.isprintable():
                 raise self._fault(f"the token or name for {name} must be one line of text.")
-        return tuple(headers)
+        return "".join(f"{name}: {value}\r\n" for name, value in headers).encode()
 
     def _authority(self) -> bytes:
         cluster = self.target.cluster

@@ -8,10 +8,15 @@ it was sent, and lets them check the lease with nothing in between.
 import asyncio
 import re
 import socket
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar, cast
+
+T = TypeVar("T")
+Reading = Generator[None, None, T]
+"""Reads part of an answer, and yields whenever it needs more data."""
 
 MAX_HEAD_BYTES = 1 << 16
 
@@ -42,11 +47,12 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.reusable = True
         self.active_at = 0.0
-        """When anything was last sent or received, by the loop's clock."""
+        """When anything was last sent or received, by `time.monotonic()`."""
         self._loop = asyncio.get_running_loop()
         self._answer: asyncio.Future[Response] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._buffer = b""
+        self._buffer, self._position = b"", 0
+        self._ended = False
 
     def send(
         self, request: bytes, silence: float, stream: Callable[[bytes], None] | None = None
@@ -58,10 +64,9 @@ class Connection(asyncio.Protocol):
         """
         self._answer = self._loop.create_future()
         self._stream = stream
-        self._tunnel = request.startswith(b"CONNECT")
-        self._step = self._read_head
+        self._reading = self._read_answer(is_tunnel=request.startswith(b"CONNECT"))
         self._pieces: list[bytes] = []
-        self.active_at = self._loop.time()
+        self.active_at = time.monotonic()
         self._timer = self._loop.call_later(silence, self._check_timeout, silence)
         self.transport.write(request)
         return self._answer
@@ -79,125 +84,88 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def eof_received(self) -> None:
-        self.reusable = False
-        if self._answer is not None and self._step == self._read_until_closed:
-            self._finish()
+        self.reusable, self._ended = False, True
+        self.data_received(b"")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fail(exc or ConnectionResetError("the connection was closed"))
-        # `_step` is a bound method, so a reference cycle that would delay freeing the connection.
-        self.__dict__.pop("_step", None)
+        # An unfinished reading refers back to us, and the cycle would delay freeing both.
+        self.__dict__.pop("_reading", None)
 
     def data_received(self, data: bytes) -> None:
-        self.active_at = self._loop.time()
-        self._buffer += data
-        self._position = 0
+        self.active_at = time.monotonic()
+        self._buffer, self._position = self._buffer[self._position :] + data, 0
         # A stream whose request was cancelled must get no more data.
-        if self._answer is not None and self._answer.cancelled():
+        if self._answer is None or self._answer.cancelled():
             self.close()
             return
         try:
-            while self._answer is not None and self._step():
-                pass
-            self._buffer = self._buffer[self._position :]
-            if self._answer is not None:
-                self._flush_stream()
-            elif self._buffer:
-                raise ProtocolError("data came that no request asked for")
+            next(self._reading, None)
+            self._flush_stream()
         except Exception as error:
             self._fail(error)
 
-    # Each step consumes what it can, and returns whether there may be more to do.
-
-    def _read_head(self) -> bool:
-        head = self._take_through(b"\r\n\r\n")
-        if head is None:
-            return False
-        head = head.lower()
-        line = _STATUS_LINE.match(head)
-        if line is None:
-            raise ProtocolError("the answer is not HTTP")
-        response = self._response = Response(int(line[2]), head)
-        if response.status < 200:
-            return True
-        if line[1] == b"0" or b"close" in response.header(b"connection"):
-            self.reusable = False
+    def _read_answer(self, *, is_tunnel: bool) -> Reading[None]:
+        response = yield from self._read_head()
         if response.status != 200:
             self._stream = None
         elif self._stream is not None:
             self._stream(b"")
-        self._expect_body(response)
-        return True
+        if response.status not in (204, 304) and not is_tunnel:
+            yield from self._read_body(response)
+        self._flush_stream()
+        response.body = b"".join(self._pieces)
+        if self._position < len(self._buffer):
+            self.close()  # Data came that no request asked for.
+        self._buffer, self._position = b"", 0
+        if answer := self._end_request():
+            answer.set_result(response)
 
-    def _expect_body(self, response: Response) -> None:
-        if response.status in (204, 304) or self._tunnel:
-            self._finish()
-        elif b"chunked" in response.header(b"transfer-encoding"):
-            self._step = self._read_chunk_size
-        elif length := response.header(b"content-length"):
-            self._left, self._step = _size(length, 10), self._read_body
-        else:
-            self._step = self._read_until_closed
-
-    def _read_body(self) -> bool:
-        if self._take_piece():
-            self._finish()
-        return False
-
-    def _read_until_closed(self) -> bool:
-        self._left = len(self._buffer)
-        self._take_piece()
-        return False
-
-    def _read_chunk_size(self) -> bool:
-        line = self._take_through(b"\r\n")
-        # An empty line is the end of the chunk before.
-        if line is not None and line != b"\r\n":
-            self._left = _size(line.partition(b";")[0], 16)
-            self._step = self._read_chunk if self._left else self._read_trailer
-        return line is not None
-
-    def _read_chunk(self) -> bool:
-        whole = self._take_piece()
-        if whole:
-            self._step = self._read_chunk_size
-        return whole
-
-    def _read_trailer(self) -> bool:
-        line = self._take_through(b"\r\n")
-        if line == b"\r\n":
-            self._finish()
-        return line is not None
-
-    def _take_through(self, delimiter: bytes) -> bytes | None:
-        start = self._position
-        end = self._buffer.find(delimiter, start)
-        if end < 0:
-            if len(self._buffer) - start > MAX_HEAD_BYTES:
+    def _read_head(self) -> Reading[Response]:
+        while True:
+            head = (yield from self._read_through(b"\r\n\r\n")).lower()
+            if (line := _STATUS_LINE.match(head)) is None:
                 raise ProtocolError("the answer is not HTTP")
-            return None
-        self._position = end + len(delimiter)
+            response = Response(int(line[2]), head)
+            if line[1] == b"0" or b"close" in response.header(b"connection"):
+                self.reusable = False
+            if response.status >= 200:
+                return response
+
+    def _read_body(self, response: Response) -> Reading[None]:
+        if b"chunked" in response.header(b"transfer-encoding"):
+            while size := _size((yield from self._read_through(b"\r\n")).partition(b";")[0], 16):
+                yield from self._read_pieces(size)
+                yield from self._read_through(b"\r\n")
+            while (yield from self._read_through(b"\r\n")) != b"\r\n":
+                pass  # A trailer.
+        elif length := response.header(b"content-length"):
+            yield from self._read_pieces(_size(length, 10))
+        else:
+            while not self._ended:
+                yield from self._read_pieces(len(self._buffer) - self._position)
+                yield
+
+    def _read_through(self, delimiter: bytes) -> Reading[bytes]:
+        while (end := self._buffer.find(delimiter, self._position)) < 0:
+            if len(self._buffer) - self._position > MAX_HEAD_BYTES:
+                raise ProtocolError("the answer is not HTTP")
+            yield
+        start, self._position = self._position, end + len(delimiter)
         return self._buffer[start : self._position]
 
-    def _take_piece(self) -> bool:
-        """Take up to `_left` bytes of the body, and return whether that was all of them."""
-        piece = self._buffer[self._position : self._position + self._left]
-        self._pieces.append(piece)
-        self._position += len(piece)
-        self._left -= len(piece)
-        return not self._left
+    def _read_pieces(self, size: int) -> Reading[None]:
+        while True:
+            self._pieces.append(piece := self._buffer[self._position : self._position + size])
+            self._position += len(piece)
+            if not (size := size - len(piece)):
+                return
+            yield
 
     def _flush_stream(self) -> None:
         if self._stream is not None and self._pieces:
             pieces, self._pieces = self._pieces, []
             self._stream(b"".join(pieces))
-
-    def _finish(self) -> None:
-        self._flush_stream()
-        self._response.body = b"".join(self._pieces)
-        if answer := self._end_request():
-            answer.set_result(self._response)
-        del self._response
 
     def _fail(self, error: Exception) -> None:
         if answer := self._end_request():
@@ -212,7 +180,7 @@ class Connection(asyncio.Protocol):
         return None if answer is None or answer.done() else answer
 
     def _check_timeout(self, silence: float) -> None:
-        left = self.active_at + silence - self._loop.time()
+        left = self.active_at + silence - time.monotonic()
         if left > 0:
             self._timer = self._loop.call_later(left, self._check_timeout, silence)
         else:

@@ -190,7 +190,9 @@ def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> tuple[_E
             names.append(str(entry.get("name")))
             if names[-1] != name:
                 continue
-            fields = _without_line_breaks(without_nulls(entry.get(what) or {}))
+            fields = without_nulls(entry.get(what) or {})
+            if isinstance(fields, dict):
+                fields = {key: _unwrapped(key, value) for key, value in fields.items()}
             try:
                 return msgspec.convert(fields, shape), path.absolute().parent
             except msgspec.ValidationError as error:
@@ -201,16 +203,10 @@ def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> tuple[_E
     )
 
 
-def _without_line_breaks(fields: Any) -> Any:
+def _unwrapped(key: object, value: object) -> object:
     """`base64` wraps its lines, and kubectl reads such data."""
-    if not isinstance(fields, dict):
-        return fields
-    return {
-        key: "".join(value.split())
-        if isinstance(value, str) and str(key).endswith("-data")
-        else value
-        for key, value in fields.items()
-    }
+    is_base64 = str(key).endswith("-data")
+    return "".join(value.split()) if is_base64 and isinstance(value, str) else value
 
 
 def _with_paths_under(folder: Path, entry: _Entry, *fields: str) -> _Entry:

@@ -1,7 +1,6 @@
 """Reads a live cluster, for commands that only look. It sends nothing but GET."""
 
 import os
-from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
@@ -33,18 +32,12 @@ class ClusterReader:
         """The context's namespace, or "default"."""
 
     def __enter__(self) -> Self:
-        async def connect() -> Client:
-            return Client(self.credentials)
-
-        with ExitStack() as stack:
-            self._loop = stack.enter_context(OfflineLoop())
-            self._client = self._loop.run_until_complete(connect())
-            stack.callback(lambda: self._loop.run_until_complete(self._client.close()))
-            self._close = stack.pop_all().close
+        self._client, self._loop = Client(self.credentials), OfflineLoop()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close()
+        with self._loop:
+            self._loop.run_until_complete(self._client.close())
 
     def version(self) -> FoundVersion | None:
         return self._loop.run_until_complete(resources.server_version(self._client))

@@ -8,7 +8,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Protocol
 
 import msgspec
@@ -81,7 +81,7 @@ class Watch:
         self._answered = False
 
     async def run(self) -> None:
-        self._version, self.failing = "", None
+        self._version = ""
         backoff = Backoff()
         while True:
             started = time.monotonic()
@@ -216,10 +216,9 @@ class Watches:
 
     async def first_sync(self, give_up_after: float = math.inf) -> list[Watch]:
         """Wait until each kind is either current or forbidden, and return the forbidden."""
-        while late := [
-            w for w in self._tasks if w.current_as_of < self._started and not w.forbidden
-        ]:
-            await _wait_for(late, give_up_after)
+        await self._wait(
+            lambda w: w.current_as_of < self._started and not w.forbidden, give_up_after
+        )
         return [watch for watch in self._tasks if watch.forbidden]
 
     async def catch_up(self, since: float, give_up_after: float = math.inf) -> None:
@@ -230,20 +229,14 @@ class Watches:
         for watch, task in self._tasks.items():
             if watch.current_as_of < since:
                 task.cancel()
+                watch.failing = None
                 self._tasks[watch] = self._group.create_task(watch.run())
-        while late := [watch for watch in self._tasks if watch.current_as_of < since]:
-            await _wait_for(late, give_up_after)
+        await self._wait(lambda watch: watch.current_as_of < since, give_up_after)
 
-    def stop(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-
-
-async def _wait_for(watches: Iterable[Watch], give_up_after: float) -> None:
-    await asyncio.sleep(0.01)
-    for watch in watches:
-        if watch.failing and time.monotonic() - watch.failing[0] > give_up_after:
-            name = resources.resource_name(watch.cls.KIND)
-            raise CannotSync(
-                f"{name} could not be listed for {give_up_after:g} s: {watch.failing[1]}"
-            )
+    async def _wait(self, is_late: Callable[[Watch], bool], seconds: float) -> None:
+        while late := list(filter(is_late, self._tasks)):
+            for watch in late:
+                if watch.failing and time.monotonic() - watch.failing[0] > seconds:
+                    name, error = resources.resource_name(watch.cls.KIND), watch.failing[1]
+                    raise CannotSync(f"{name} could not be listed for {seconds:g} s: {error}")
+            await asyncio.sleep(0.01)

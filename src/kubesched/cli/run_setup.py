@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -108,7 +108,7 @@ async def _run(
     limits = config.client_connection
     async with (
         Client(credentials, qps=limits.qps, burst=limits.burst) as client,
-        ExtenderConnections() as transport,
+        aclosing(ExtenderConnections()) as transport,
     ):
         # So far there is nothing to finish or to release.
         with on_stop_signals(lambda: sys.exit(0)):

@@ -5,14 +5,17 @@ import hashlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
+from kubesched.apiclient.resources import collection_path, decode_answer
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
+from kubesched.objects import Kind
 
 T = TypeVar("T")
 
@@ -21,6 +24,8 @@ REVIEW_SECONDS = 10.0
 _REVIEWS_PER_SECOND = 200
 _AUTHENTICATED = "system:authenticated"
 _UNAUTHENTICATED = "system:unauthenticated"
+_TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
+_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 _CLUSTER_CA = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
 
 
@@ -73,11 +78,11 @@ class _ReviewCache(Generic[T]):
         self._ttl = ttl
         self._entries: dict[bytes, tuple[float, T]] = {}
 
-    async def get(self, question: bytes, ask: Callable[[], Awaitable[T]]) -> T:
-        key, entries = hashlib.sha256(question).digest(), self._entries
+    async def get(self, question: object, ask: Callable[[object], Awaitable[T]]) -> T:
+        key, entries = hashlib.sha256(msgspec.json.encode(question)).digest(), self._entries
         if key in entries and time.monotonic() < entries[key][0]:
             return entries[key][1]
-        answer = await ask()
+        answer = await ask(question)
         entries.pop(key, None)
         if len(entries) >= MAX_CACHED:
             del entries[next(iter(entries))]
@@ -115,16 +120,9 @@ class AccessControl:
             return ANONYMOUS
         if not token.isascii():
             return None
-        spec = {"token": token}
+        ask = partial(_review, self._authentication, _TOKEN_REVIEW, _TokenStatus)
         try:
-            status = await _review(
-                self._authentication,
-                "authentication",
-                "TokenReview",
-                spec,
-                self._tokens,
-                _TokenStatus,
-            )
+            status = await self._tokens.get({"token": token}, ask)
         except ApiError as error:
             log.error("Unable to authenticate the request", err=str(error))
             return None
@@ -143,14 +141,8 @@ class AccessControl:
             "uid": user.uid,
             "extra": user.extra,
         }
-        return await _review(
-            self._authorization,
-            "authorization",
-            "SubjectAccessReview",
-            spec,
-            self._verdicts,
-            AccessDecision,
-        )
+        ask = partial(_review, self._authorization, _ACCESS_REVIEW, AccessDecision)
+        return await self._verdicts.get(spec, ask)
 
     async def cluster_ca(self) -> str:
         """The authorities that the cluster trusts for clients, as PEM. Raises `ApiError`."""
@@ -184,25 +176,15 @@ def _authenticated(user: UserInfo) -> UserInfo:
     return msgspec.structs.replace(user, groups=(*user.groups, _AUTHENTICATED))
 
 
-async def _review(
-    client: Client, group: str, kind: str, spec: object, answers: _ReviewCache[T], status: type[T]
-) -> T:
-    version = f"{group}.k8s.io/v1"
-    body = msgspec.json.encode({"apiVersion": version, "kind": kind, "spec": spec})
-
-    async def ask() -> T:
-        path = f"/apis/{version}/{kind.lower()}s"
-        review = await _ask(client, "POST", path, body, _Review[status])  # type: ignore[valid-type]
-        return review.status
-
-    return await answers.get(body, ask)
+async def _review(client: Client, kind: Kind, status: type[T], spec: object) -> T:
+    body = msgspec.json.encode({"apiVersion": kind.api_version, "kind": kind.name, "spec": spec})
+    shape = _Review[status]  # type: ignore[valid-type]
+    return (await _ask(client, "POST", collection_path(kind), body, shape)).status
 
 
 async def _ask(client: Client, method: str, path: str, body: bytes, answer: type[T]) -> T:
     try:
         async with asyncio.timeout(REVIEW_SECONDS):
-            return msgspec.json.decode(await client.request(method, path, body), type=answer)
+            return decode_answer(await client.request(method, path, body), answer)
     except TimeoutError as error:
         raise ApiError(0, f"no answer from {client.server}: timed out") from error
-    except msgspec.DecodeError as error:
-        raise ApiError(0, f"cannot read the answer from {client.server}: {error}") from error

@@ -432,7 +432,7 @@ class LoadedCluster(Portable):
             finally:
                 evaluator.cancel_background()
                 if connections is not None:
-                    loop.run_until_complete(connections.close())
+                    loop.run_until_complete(connections.aclose())
         advise_workloads(answer, view, evaluator, seed)
         return ExplainResult(
             _features=config.features,

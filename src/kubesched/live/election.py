@@ -79,7 +79,8 @@ class Elector:
         self._refusals = 0
         self.leading_since: float | None = None
         """By `time.monotonic()`."""
-        self._credentials = credentials
+        self._name = str(settings)
+        self._client = Client(credentials)
         self._healthy = healthy
         self._on_lost = on_lost
         self._path = object_path(LEASES, settings.name, settings.namespace)
@@ -120,13 +121,13 @@ class Elector:
                 self._on_lost()
 
     async def _campaign(self) -> None:
-        log.info("Attempting to acquire leader lease", lease=self.settings, identity=self.identity)
-        async with Client(self._credentials) as self._client:
+        log.info("Attempting to acquire leader lease", lease=self._name, identity=self.identity)
+        async with self._client:
             while not self._stopping.is_set():
                 pause = await self._try_once()
                 self.tried = True
                 if reason := self._why_lost():
-                    log.error("Leaderelection lost", lease=self.settings, reason=reason)
+                    log.error("Leaderelection lost", lease=self._name, reason=reason)
                     return
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), pause)
@@ -141,7 +142,7 @@ class Elector:
             await (self._acquire_or_renew() if self._healthy() else self._read())
         except ApiError as error:
             if error.code != 409:
-                log.warning("Failed to update lease", lease=self.settings, err=str(error))
+                log.warning("Failed to update lease", lease=self._name, err=str(error))
             return period / 4 if self.leading_since is not None else period
         return period if self.leading_since is not None else period * random.uniform(1, 1.5)
 
@@ -196,7 +197,7 @@ class Elector:
         if self._spec != previous:
             self._seen_at = _now()
         if self.holder not in (holder, self.identity, ""):
-            log.info("The lease has a new holder", lease=self.settings, holder=self.holder)
+            log.info("The lease has a new holder", lease=self._name, holder=self.holder)
 
     async def _hold(self) -> None:
         sent = _now()
@@ -213,7 +214,7 @@ class Elector:
         self._renewed_at = sent
         if self.leading_since is None:
             self.leading_since = time.monotonic()
-            log.info("Successfully acquired lease", lease=self.settings)
+            log.info("Successfully acquired lease", lease=self._name)
 
     async def _step_down(self) -> None:
         now = micro_time(time.time())
@@ -222,9 +223,9 @@ class Elector:
             await self._read()
             if self.holder == self.identity:
                 await self._write(self._spec | vacant | {"acquireTime": now, "renewTime": now})
-                log.info("Released lease", lease=self.settings)
+                log.info("Released lease", lease=self._name)
         except ApiError as error:
-            log.warning("Failed to release lease", lease=self.settings, err=str(error))
+            log.warning("Failed to release lease", lease=self._name, err=str(error))
 
     async def _write(self, spec: dict[str, Any]) -> None:
         lease = self._lease | {"apiVersion": LEASES.api_version, "kind": LEASES.name, "spec": spec}

@@ -41,6 +41,10 @@ class RunError(Exception):
     """`run` cannot start or cannot go on. The message says what to fix."""
 
 
+class _Stopped(Exception):
+    """Ends the group of all tasks."""
+
+
 class Runner:
     """With no `api` nothing is written, and with no `lease` there is no election."""
 
@@ -63,8 +67,7 @@ class Runner:
         self._lost = False
         self._binds_timed_out = False
         self._waiting_for: str | None = "the caches are not synced yet"
-        self._scheduling: asyncio.Task[None] | None = None
-        self._watches: Watches | None = None
+        self._scheduling = False
         self._elector = None
         if lease is not None:
             self._elector = Elector(
@@ -103,6 +106,8 @@ class Runner:
                         await self._run_until_stopped(group)
                 finally:
                     await self._stop_plugins()
+        except* _Stopped:
+            pass
         except* (RunError, InputError) as errors:
             raise errors.exceptions[0] from None
         except* CannotSync as errors:
@@ -116,23 +121,19 @@ class Runner:
             heartbeat.cancel()
 
     async def _run_until_stopped(self, group: asyncio.TaskGroup) -> None:
-        background = [keep_pauses_short(), _forget_parsed()]
+        group.create_task(keep_pauses_short())
+        group.create_task(_forget_parsed())
         if self._api is not None:
-            background.append(self._api.events.run())
-        tasks = [group.create_task(work) for work in background]
+            group.create_task(self._api.events.run())
         starting = group.create_task(self._start(group))
         await self._stop.wait()
         if self._lost:
             raise self._why_lost()
         log.info("Shutting down")
         starting.cancel()
-        if self._scheduling is not None:
+        if self._scheduling:
             await self._finish()
-            self._scheduling.cancel()
-        if self._watches is not None:
-            self._watches.stop()
-        for task in tasks:
-            task.cancel()
+        raise _Stopped
 
     async def _start(self, group: asyncio.TaskGroup) -> None:
         await self._check_permissions()
@@ -156,12 +157,12 @@ class Runner:
             if elector is not None:
                 await watches.catch_up(await self._stand_by(elector), self._hung_after)
                 await self.core.catch_up()
-        self._waiting_for = None
+        self._waiting_for, self._scheduling = None, True
         log.info("Starting to schedule")
-        self._scheduling = group.create_task(self.core.run())
+        group.create_task(self.core.run())
 
     async def _sync(self, group: asyncio.TaskGroup, give_up_after: float) -> Watches:
-        watches = self._watches = Watches(self.client, self.core.kinds, self.core, group)
+        watches = Watches(self.client, self.core.kinds, self.core, group)
         if forbidden := await watches.first_sync(give_up_after):
             raise self._not_allowed(
                 [f"list and watch {resource_name(w.cls.KIND)}" for w in forbidden]
@@ -180,8 +181,7 @@ class Runner:
         return elector.leading_since
 
     def _why_lost(self) -> RunError:
-        assert self._elector is not None
-        if (refusal := self._elector.refusal) is None:
+        if self._elector is None or (refusal := self._elector.refusal) is None:
             return RunError("the leader lease was lost")
         return RunError(
             f"the lease {self._elector.settings} cannot be created: {refusal}. Check "

@@ -43,7 +43,7 @@ def simulating(
                 yield simulation
         finally:
             if connections is not None:
-                simulation.complete(connections.close())
+                simulation.complete(connections.aclose())
 
 
 def kinds_watched(*configs: Config) -> list[type[Object]]:

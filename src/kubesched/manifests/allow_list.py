@@ -80,6 +80,9 @@ _UNTYPED = {
 }
 
 
+_type_info = cache(inspect.type_info)
+
+
 def pruned(value: Any, fields: Fields) -> Any:
     """A copy with only these fields. It shares the values that are kept whole."""
     if fields is True:
@@ -179,4 +182,4 @@ def typed(cls: type, *, untyped: "Fields | None" = None, more: Mapping[str, str]
                 return untyped or {}
         return True
 
-    return within(inspect.type_info(cls), ())
+    return within(_type_info(cls), ())

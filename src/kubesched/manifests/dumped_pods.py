@@ -125,23 +125,23 @@ def _recorded_templates(undecoded: Iterable[Undecoded]) -> dict[tuple[str, str, 
 def _before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None) -> Json | None:
     """For a dumped workload: its real template, if the dump was edited."""
     template, status = template_of(workload), workload.status
-    revision = template_hash(template)
-    # An earlier simulation has rolled it out.
-    if any(_revision_of(pod).endswith(revision) for pod in pods):
-        return None
     if recorded is not None:
-        return recorded if template_hash(recorded) != revision else None
+        is_same = template_hash(recorded) == template_hash(template)
+        return None if is_same or _was_simulated(template, pods) else recorded
+    updated = pods
     if status.update_revision != status.current_revision:
-        pods = [pod for pod in pods if _revision_of(pod) == status.update_revision]
+        updated = [pod for pod in pods if _revision_of(pod) == status.update_revision]
     # With no updated pod, all are replaced whether or not the template was edited.
-    if not pods or status.updated_daemons == 0 or workload.spec.paused:
+    if not updated or status.updated_daemons == 0 or workload.spec.paused:
         return None
     # Only by what a snapshot keeps, so that it gives the same answer as its dump.
-    template = pruned(template, fields_read(Pod))
-    meta = template["metadata"]
+    kept = pruned(template, fields_read(Pod))
+    meta = kept["metadata"]
     meta["annotations"] = dict.fromkeys(meta["annotations"], OMITTED_VALUE)
-    if workload.spec.update_strategy.type != "OnDelete" and not any(
-        "vpaUpdates" in pod.annotations or made_from(pod, template) for pod in pods
+    if not (
+        workload.spec.update_strategy.type == "OnDelete"
+        or any("vpaUpdates" in pod.annotations or made_from(pod, kept) for pod in updated)
+        or _was_simulated(template, pods)
     ):
         _add_unchecked(
             workload,
@@ -149,6 +149,12 @@ def _before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None)
             "roll out, but a webhook may have changed the pods.",
         )
     return None
+
+
+def _was_simulated(template: Json, pods: Sequence[Pod]) -> bool:
+    """Whether an earlier simulation has rolled the template out."""
+    revision = template_hash(template)
+    return any(_revision_of(pod).endswith(revision) for pod in pods)
 
 
 def _before_release(workload: Workload, pods: Sequence[Pod], admission: Admission) -> Json | None:

@@ -20,10 +20,12 @@ from kubesched.manifests.raw_values import (
 _LOOKAHEAD = 2**14
 # A document up to this size is kept, so that it can be read again as YAML.
 _REWINDABLE = 4 * limits.MIB
+_BATCH = 200
 
 _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
 _MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte ([0-9]+)\)")
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_COMMA = re.compile(rb",[ \t\r\n]*+(?=\{)")
 _LIKE_JSON = re.compile(rb'\{\s*["}]|\[')
 # YAML's document markers, byte-order mark, and comments that are shorter than the lookahead.
 _BETWEEN_VALUES = re.compile(rb"(?:(---)|\.\.\.)(?!\S)|\xef\xbb\xbf|#[^\r\n]{0,9999}+(?![^\r\n])")
@@ -36,7 +38,7 @@ class JsonReader:
         self._chunks = chunks
         self._split_lists = split_lists
         self._limit = limits.MAX_OBJECT_BYTES if split_lists else limits.MAX_DOCUMENT_BYTES
-        self._buffer = b""
+        self._buffer = bytearray()
         self._at = 0
         self._ended = False
         self._line = 1
@@ -70,7 +72,7 @@ class JsonReader:
             found = _NOT_SPACE.search(self._buffer, self._at)
             self._at = found.start() if found else len(self._buffer)
             if self._ended or len(self._buffer) - self._at > _LOOKAHEAD:
-                return found[0] if found else b""
+                return bytes(found[0]) if found else b""
             self._read_more()
 
     def _start_document(self) -> None:
@@ -101,7 +103,13 @@ class JsonReader:
             yield RawValue(self._value(), line)
 
     def _items(self) -> Iterator[RawValue]:
-        return (RawValue(self._value(), self._line, True) for _ in self._members(b"[", b"]"))
+        for _ in self._members(b"[", b"]"):
+            items = [RawValue(self._value(), self._line, True)]
+            # Splitting a batch before any of it is decoded makes better use of the CPU's caches.
+            while len(items) < _BATCH and (comma := _COMMA.match(self._buffer, self._at)):
+                self._at = comma.end()
+                items.append(RawValue(self._value(), self._line, True))
+            yield from items
 
     def _members(self, opening: bytes, closing: bytes) -> Iterator[None]:
         """Stop before each member of an array or object, for the caller to read it."""
@@ -109,7 +117,7 @@ class JsonReader:
         if self.peek() != closing:
             yield
             while self.peek() == b",":
-                self._at += 1
+                self._take(b",", "','")
                 yield
         self._take(closing, f"',' or {closing.decode()!r}")
 
@@ -117,10 +125,10 @@ class JsonReader:
         if self.peek() != expected:
             raise self._invalid(f"expected {wording}")
         self._at += 1
+        self.peek()
 
     def _value(self) -> bytes:
-        """The next value, as compact JSON. `_line` is then the line on which it starts."""
-        self.peek()
+        """The value that starts here, as compact JSON. `_line` is then its first line."""
         line = self._line_here()
         while (end := self._end_of_value()) is None:
             if len(self._buffer) - self._at > self._limit:
@@ -180,13 +188,11 @@ class JsonReader:
         if not self.can_rewind or self._at - self._document_at > _REWINDABLE:
             self.can_rewind, self._document_at, self._document_line = False, self._at, line
         self._columns_before = self._columns(self._document_at)
-        parts, wanted = [self._buffer[self._document_at :]], len(self._buffer) - self._at
-        for chunk in self._chunks:
-            parts.append(chunk.encode())
-            if (wanted := wanted - len(chunk)) < 0:
-                break
-        else:
-            self._ended = True
-        self._buffer = b"".join(parts)
+        del self._buffer[: self._document_at]
         self._at = self._counted = self._at - self._document_at
-        self._document_at = 0
+        self._document_at, wanted = 0, 2 * len(self._buffer) - self._at
+        for chunk in self._chunks:
+            self._buffer += chunk.encode()
+            if len(self._buffer) > wanted:
+                return
+        self._ended = True

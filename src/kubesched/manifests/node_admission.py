@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from kubesched.manifests.kinds import as_map
 from kubesched.objects import Node, Pod, Taint
 from kubesched.objects.pod import requested_by
 from kubesched.objects.quantity import is_extended_resource
@@ -24,8 +25,7 @@ def _problems(pod: Pod, node: Node, neighbours: list[Pod]) -> Iterator[str]:
     if pressure := _pressure_against(pod, node):
         yield f"has the condition {pressure}"
     if system := node.labels.get(_OS_LABEL):
-        named = pod.raw["spec"].get("os")
-        wanted = (pod.labels.get(_OS_LABEL), named.get("name") if isinstance(named, dict) else None)
+        wanted = pod.labels.get(_OS_LABEL), as_map(pod.raw["spec"].get("os")).get("name")
         if any(each not in (None, system) for each in wanted):
             yield f"runs {system}, not the pod's operating system"
     room = node.allocatable

@@ -16,6 +16,7 @@ from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
     Json,
     ResourceClaimTemplate,
+    as_map,
     as_workload,
     builtin_kind,
     json_of,
@@ -152,16 +153,13 @@ def _changed_in_place(old: Pod, before: Json, after: Json) -> Json | None:
 
 def is_edited_copy(old: Object, new: Object) -> bool:
     """Whether a workload that looks dumped changes the template of one that was dumped before."""
-    status = new.raw.get("status") if builtin_kind(new) in WORKLOAD_KINDS else None
-    observed = status.get("observedGeneration") if isinstance(status, dict) else None
+    if builtin_kind(new) not in (*ROLLING_KINDS, "Job") or new.uid not in ("", old.uid):
+        return False
+    observed = as_map(new.raw.get("status")).get("observedGeneration")
     if isinstance(observed, int) and observed > old.metadata.generation > 0:
         # Its controller has acted on the change, so this is only a later dump.
         return False
-    return (
-        builtin_kind(new) in (*ROLLING_KINDS, "Job")
-        and new.uid in ("", old.uid)
-        and template_hash(template_of(old)) != template_hash(template_of(new))
-    )
+    return template_hash(template_of(old)) != template_hash(template_of(new))
 
 
 def _keep_unmanaged(before: Json, after: Json) -> None:
@@ -231,7 +229,7 @@ def refusal_of_change(field: str) -> str:
 def _at(raw: Json, path: str, default: Any) -> Any:
     value: Any = raw
     for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
+        value = as_map(value).get(key)
     return default if value in (None, "") and default is not None else without_defaults(value)
 
 

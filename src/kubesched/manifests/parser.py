@@ -14,7 +14,7 @@ from kubesched.manifests.checks import Fault, check, check_no_break_spaces, type
 from kubesched.manifests.documents import DocumentEntry, decode
 from kubesched.manifests.identity import encode_suffix
 from kubesched.manifests.interning import PodInterner
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, builtin_kind, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, as_map, builtin_kind, known_classes
 from kubesched.manifests.operators.resources import CustomResource, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRule, WorkloadRules
 from kubesched.manifests.raw_values import NO_BREAK_SPACE
@@ -77,9 +77,8 @@ class Undecoded(NamedTuple):
 
     @property
     def entry(self) -> DocumentEntry:
-        return DocumentEntry(
-            self.api_version, self.kind, zlib.decompress(self.compressed), self.line
-        )
+        data = zlib.decompress(self.compressed)
+        return DocumentEntry(self.api_version, self.kind, data, self.line)
 
 
 class Parser:
@@ -105,6 +104,7 @@ class Parser:
             for cls in (*kinds, *known_classes().values())
             for api_version in cls.KIND.api_versions
         }
+        self._kinds = {name.lower(): cls.KIND for name, cls in known_classes().items()}
         self._typos = 0
         self._new_jobs: set[str] = set()
         self._refusals: list[Refusal] = []
@@ -116,16 +116,15 @@ class Parser:
         Raises `InputError`, whose message starts with `place`.
         """
         api_version, kind = str(raw.get("apiVersion") or ""), str(raw.get("kind") or "")
-        parsed = self.parse_entry(
-            DocumentEntry(api_version, kind, msgspec.json.encode(raw), 0), place
-        )
+        entry = DocumentEntry(api_version, kind, msgspec.json.encode(raw), 0)
+        parsed = self.parse_entry(entry, place)
         return parsed[0] if parsed else None
 
     def parse_entry(self, entry: DocumentEntry, place: str) -> tuple[Object, bool] | None:
         """The object, and whether a server has seen it."""
         cls = self._classes.get((entry.api_version, entry.kind))
         try:
-            if NO_BREAK_SPACE.encode() in entry.data:
+            if not entry.data.isascii() and NO_BREAK_SPACE.encode() in entry.data:
                 _refuse_no_break_spaces(decode(entry.data, place), whole=cls is not None)
             if cls is None:
                 self._skip(entry, place)
@@ -159,7 +158,7 @@ class Parser:
         metadata = raw["metadata"] = _metadata(raw)
         prefix = metadata.get("generateName")
         if not meta.name and not (prefix and isinstance(prefix, str)):
-            raise Fault("metadata.name", _NO_NAME)
+            raise Fault(_NO_NAME, "metadata.name")
         if cls.KIND.namespaced:
             metadata["namespace"] = meta.namespace or self.namespace
         else:
@@ -181,14 +180,14 @@ class Parser:
                 self.warnings.append(f"{place}: {kind} {obj.key}: {typo}")
             self._typos += len(warned)
             faults = [*map(str, refused), *_name_faults(obj)]
-        elif kind not in WORKLOAD_KINDS:
-            unknown, faults = unknown_spec_fields(obj), []
-        elif obj.controller is None and (typos := stored_typos(obj)):
-            # A server that knows the field has accepted it, unless it is plainly a slip in an edit.
-            faults = [str(each) for each in typos if each.verdict == "refused"]
-            unknown = [each for each in unknown_spec_fields(obj) if each.verdict != "refused"]
-        else:
+        elif (kind in WORKLOAD_KINDS and obj.controller) or not (typos := stored_typos(obj)):
             return
+        else:
+            # A server that knows the field has accepted it, unless it is plainly a slip in an edit.
+            edited = typos if kind in WORKLOAD_KINDS else []
+            refused = [each for each in edited if each.verdict == "refused"]
+            unknown = [each for each in unknown_spec_fields(obj) if each not in refused]
+            faults = list(map(str, refused))
         if faults:
             self._refusals.append(ObjectRefusal(kind, obj.key, f"{place}: {' '.join(faults)}"))
         for typo in unknown:
@@ -232,21 +231,18 @@ class Parser:
                 self._add_resource(rule, entry, place)
             return
         group = entry.api_version.rpartition("/")[0]
-        for cls in known_classes().values():
-            if cls.KIND.name.lower() == entry.kind.lower() and (
-                "." not in group or group == cls.KIND.group
-            ):
-                self.warnings.append(
-                    f"{place}: {self._describe(entry, place)}: is left out, because it is not "
-                    f"written as `apiVersion: {cls.KIND.api_version}`, `kind: {cls.KIND.name}`."
-                )
-                # What holds a pod's template is listed as unexpanded.
-                if cls.KIND.name not in WORKLOAD_KINDS:
-                    detail = f"Objects written as {entry.kind} of {entry.api_version} are left out."
-                    fix = f"Write them as {cls.KIND.name} of {cls.KIND.api_version}."
-                    unchecked.add(
-                        "kinds", detail, fix, [self._describe(entry, place)], kind=cls.KIND.name
-                    )
+        meant = self._kinds.get(entry.kind.lower())
+        if meant and ("." not in group or group == meant.group):
+            subject = self._describe(entry, place)
+            self.warnings.append(
+                f"{place}: {subject}: is left out, because it is not written as "
+                f"`apiVersion: {meant.api_version}`, `kind: {meant.name}`."
+            )
+            # What holds a pod's template is listed as unexpanded.
+            if meant.name not in WORKLOAD_KINDS:
+                detail = f"Objects written as {entry.kind} of {entry.api_version} are left out."
+                fix = f"Write them as {meant.name} of {meant.api_version}."
+                unchecked.add("kinds", detail, fix, [subject], kind=meant.name)
         self._note_workload(entry, place)
 
     def _add_resource(self, rule: WorkloadRule, entry: DocumentEntry, place: str) -> None:
@@ -257,7 +253,7 @@ class Parser:
         if "name" not in meta and isinstance(meta.get("generateName"), str):
             meta["name"] = meta["generateName"] + encode_suffix(len(self.resources), 5)
         if not _decode_leniently(Object, {"metadata": meta}).name:
-            raise Fault("metadata.name", _NO_NAME)
+            raise Fault(_NO_NAME, "metadata.name")
         resource = CustomResource(rule, raw, place, _was_stored(meta))
         old = self.resources.get(resource.identity)
         if old and resource.dumped and not old.dumped:
@@ -265,10 +261,8 @@ class Parser:
             old, resource, raw, meta = resource, old, old.raw, old.raw["metadata"]
         if before := old and (old if old.dumped else old.before):
             version = before.raw["metadata"].get("generation", 0)
-            is_later_dump = meta.get("generation", 0) > version or before.raw.get(
-                "spec"
-            ) == raw.get("spec")
-            if not (resource.dumped and is_later_dump):
+            is_later = meta.get("generation", 0) > version
+            if not (resource.dumped and (is_later or before.raw.get("spec") == raw.get("spec"))):
                 raw["status"] = before.raw.get("status")
                 resource = replace(resource, dumped=False, before=before)
         self.resources[resource.identity] = resource
@@ -287,7 +281,7 @@ class Parser:
         elif "." not in group and _describes_pods(spec, counts=False):
             reason = f"kubesched has no controller for {entry.kind} of {entry.api_version}"
             fix = "Check its apiVersion."
-        elif "." in group and (_describes_pods(spec) or _has_size(spec)):
+        elif "." in group and (_describes_pods(spec) or type(as_map(spec).get("size")) is int):
             reason = f"no rule covers {entry.kind} of {group}"
             fix = "Add one with --workload-rules."
         else:
@@ -304,9 +298,8 @@ class Parser:
         if not meta.get("name") and not meta.get("generateName"):
             return f"the {entry.kind} on line {entry.line}" if entry.line else entry.kind
         cls = self._classes.get((entry.api_version, entry.kind))
-        return (
-            f"{entry.kind} {self._key(meta, cls.KIND.namespaced if cls else 'namespace' in meta)}"
-        )
+        namespaced = cls.KIND.namespaced if cls else "namespace" in meta
+        return f"{entry.kind} {self._key(meta, namespaced)}"
 
     def _key(self, meta: Json, namespaced: bool) -> str:
         name = str(meta.get("name") or meta.get("generateName") or "")
@@ -349,21 +342,15 @@ def is_dumped(obj: Object) -> bool:
         return bool(obj.status.phase or (meta.uid and meta.creation_timestamp))
     if meta.uid or meta.creation_timestamp or meta.generation:
         return True
-    status = obj.raw.get("status")
-    return isinstance(status, dict) and any(map(status.get, _STATUS_OF_A_SERVER))
+    return any(map(as_map(obj.raw.get("status")).get, _STATUS_OF_A_SERVER))
 
 
 def _metadata(raw: Json) -> Json:
-    meta = raw.get("metadata")
-    return meta if isinstance(meta, dict) else {}
+    return as_map(raw.get("metadata"))
 
 
 def _was_stored(meta: Json) -> bool:
     return any(meta.get(field) for field in ("uid", "resourceVersion", "creationTimestamp"))
-
-
-def _has_size(spec: Any) -> bool:
-    return isinstance(spec, dict) and type(spec.get("size")) is int
 
 
 def _describes_pods(value: Any, *, counts: bool = True) -> bool:
@@ -374,9 +361,7 @@ def _describes_pods(value: Any, *, counts: bool = True) -> bool:
         return False
     for key, item in value.items():
         if key == "containers" and isinstance(item, list):
-            if any(
-                isinstance(each, dict) and each.keys() & {"image", "resources"} for each in item
-            ):
+            if any(as_map(each).keys() & {"image", "resources"} for each in item):
                 return True
         elif counts and _is_pod_field(key, item):
             return True
@@ -388,5 +373,4 @@ def _is_pod_field(key: str, value: Any) -> bool:
         return type(value) is int and value > 0 and bool(_COUNT_FIELD.fullmatch(key))
     if key != "resources":
         return bool(value) and key in ("podTemplate", "workloadRef")
-    amounts = (value.get(each) for each in ("requests", "limits"))
-    return any(isinstance(each, dict) and each.keys() - {"storage"} for each in amounts)
+    return any(as_map(value.get(side)).keys() - {"storage"} for side in ("requests", "limits"))

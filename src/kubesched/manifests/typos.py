@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from kubesched.manifests.allow_list import Fields, typed
+from kubesched.manifests.checks import path_text
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
     Json,
@@ -145,8 +146,7 @@ class UnknownField(NamedTuple):
         return ".".join(step for step in self.path if isinstance(step, str))
 
     def __str__(self) -> str:
-        steps = (f".{step}" if isinstance(step, str) else f"[{step}]" for step in self.path)
-        return f"{''.join(steps)[1:]}: {self.problem}"
+        return f"{path_text(self.path)}: {self.problem}"
 
 
 def find_typos(kind: str, raw: Json) -> list[UnknownField]:

@@ -397,3 +397,15 @@ def test_on_a_large_cluster_a_cut_that_cannot_be_enough_is_not_simulated(explain
 
     assert answer["advice"] == whole["advice"]
     assert "3" not in [each["requests"][0]["to"] for each in answer["owner"]["insufficient"]]
+
+
+def test_on_a_large_cluster_one_verified_fix_is_enough(explain, monkeypatch):
+    nodes = node("a", cpu=4), node("b", cpu=8, taints=["team:NoSchedule"])
+    explain.on(*nodes, workload(template("5"), 1), replica("web-1", template("5")))
+
+    def verified_for():
+        return [each["verifiedFor"] for each in explain.pod("web-1")["advice"]]
+
+    assert verified_for() == ["workload", "workload"]
+    monkeypatch.setattr(rollouts, "_COSTLY_WORK", 0)
+    assert verified_for() == ["workload", "pod"]

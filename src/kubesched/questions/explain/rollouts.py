@@ -51,7 +51,7 @@ class Rollouts:
         self._work_left = min(self._work_left, most)
 
     def is_costly(self, workload: Workload) -> bool:
-        """Whether a run is too slow to be spent on showing how advice fails."""
+        """Whether a run takes seconds, too long to spend on alternatives or on likely failures."""
         return self._work(workload) > _COSTLY_WORK
 
     def run(self, workload: Workload, advice: Advice, *, more: bool) -> Rollout:

@@ -106,16 +106,17 @@ class _WorkloadAdviser:
         manager = self._workload.controller
         managed_by = f"{manager.kind} {manager.name}" if manager else ""
         findings.managed_by = _resource_of(self._workload) or managed_by
-        verified = [fix] if fix else []
+        verified, is_costly = [fix] if fix else [], self._rollouts.is_costly(self._workload)
         try:
             if self._unchanged.verified:
                 untried.clear()
             while untried:
+                if is_costly and any(not each.caveat for each in verified):
+                    raise NotSimulated("on a cluster this large, only one fix is looked for")
                 first = untried[0]
                 deeper = self._deeper_cuts(first, explanation, cluster) if first.cuts else []
                 is_too_little = bool(deeper) and deeper[0].cost > first.cost
-                skips = is_too_little and self._rollouts.is_costly(self._workload)
-                options = deeper if skips else [first, *deeper]
+                options = deeper if is_costly and is_too_little else [first, *deeper]
                 tried = self._run(options[0])
                 findings.insufficient += [tried] * (not tried.verified)
                 del untried[0]

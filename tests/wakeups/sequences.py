@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
+from kubesched.objects.features import RELEASES
 from tests.wakeups.oracle import Violation
 from tests.wakeups.themes import THEMES
 from tests.wakeups.world import Setup, World
@@ -36,7 +37,8 @@ def theme_of(seed):
 def draw(seed, prepare=None):
     """Makes up a sequence while it runs, so that each change can aim at what exists."""
     theme = theme_of(seed)(Random(seed))
-    return _run(theme.setup(), lambda world: _steps(theme, world), prepare)
+    setup = theme.setup()._replace(release=RELEASES[seed // len(THEMES) % len(RELEASES)])
+    return _run(setup, lambda world: _steps(theme, world), prepare)
 
 
 def replay(sequence, prepare=None):

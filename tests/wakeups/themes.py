@@ -396,8 +396,10 @@ class Zones(BoundClaims):
 
 class Limits(BoundClaims):
     changes = {"set_limit": 2, "attach": 1, "remove": 5, "add_claim": 1, "place_pod": 2}
+    changes |= {"require_driver": 1, "install_driver": 0.5}
 
     def scenery(self):
+        yield ["add", "CSIDriver", DRIVER, {"tracks_capacity": False}]
         yield ["add", "StorageClass", "fast", {"provisioner": DRIVER}]
         for name in CLAIMS:
             yield from self.add_claim(name)
@@ -419,6 +421,12 @@ class Limits(BoundClaims):
     def set_limit(self):
         driver = {"name": DRIVER, "allocatable": {"count": self.pick(1, 2, 3)}}
         yield self.patch("CSINode", {"spec": {"drivers": [driver]}})
+
+    def require_driver(self):
+        yield self.patch("CSIDriver", {"spec": {"preventPodSchedulingIfMissing": self.chance(0.6)}})
+
+    def install_driver(self):
+        yield ["add", "CSINode", self.pick(*NODES), {}]
 
     def attach(self):
         yield ["add", "VolumeAttachment", f"pv-{self.pick(*CLAIMS)}-{self.pick(*NODES[:2])}", {}]

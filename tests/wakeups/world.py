@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from kubesched import Hint, Object, Plugin, Pod, Status
+from kubesched import Features, Hint, Object, Plugin, Pod, Status
 from kubesched.manifests import Manifests
 from kubesched.objects import Kind
 from kubesched.queue import Place
@@ -39,6 +39,7 @@ class Setup(NamedTuple):
     default_spread: bool = False
     undeclared_plugin: bool = False
     """Whether the profile has a PreFilter plugin that declares no sharing key."""
+    release: str = "1.34"
 
 
 class Signal(Object, frozen=True):
@@ -118,7 +119,7 @@ def configuration(setup, injector):
         hard = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
         args = {"defaultingType": "List", "defaultConstraints": [hard]}
         profile["pluginConfig"].append({"name": "PodTopologySpread", "args": args})
-    config = load_config(document, plugins)
+    config = load_config(document, plugins, features=Features.of(setup.release))
     return replace(config, queue=replace(config.queue, max_in_pool=math.inf, precise=setup.precise))
 
 

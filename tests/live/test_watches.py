@@ -8,6 +8,7 @@ from functools import cache, partial
 
 import pytest
 
+import kubesched
 from kubesched.apiclient import resources, watch
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
@@ -244,3 +245,5 @@ def test_an_unknown_field_is_warned_of_once(plane, mirror, monkeypatch, caplog):
 
     warned = [each.fields["field"] for each in caplog.records if "unknown" in each.message]
     assert warned == ["spec.subdomain", "spec.hostname"]
+    explained = kubesched.connect(plane.kubeconfig, lazy=True).explain("a")
+    assert sum("field: spec.subdomain" in each for each in explained.warnings) == 1

@@ -20,7 +20,7 @@ from kubesched.apiclient.repair import UNREADABLE, decode_with_repair
 from kubesched.apiclient.resources import Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
-from kubesched.manifests.typos import unknown_spec_fields
+from kubesched.manifests.typos import warn_of_unknown_fields
 from kubesched.objects import Node, Object, Pod
 
 WATCH_SECONDS = 300
@@ -70,7 +70,7 @@ class Watch:
         self.failing: tuple[float, ApiError] | None = None
         """When the current run of failures began, and the latest error."""
         self._kind = cls.KIND
-        self._unknown_fields: set[str] = set()
+        self._unknown_fields: set[tuple[str, str]] = set()
         self._client = client
         self._sink = sink
         self._selector = resources.UNFINISHED_PODS if cls is Pod else ""
@@ -111,7 +111,7 @@ class Watch:
                     unreadable.add(identifiers.key)
                 else:
                     objects.append(obj)
-                    self._warn_of_unknown_fields(obj)
+                    warn_of_unknown_fields(obj, self._unknown_fields)
             version = page.metadata.resource_version
         self._sink.replace(self.cls, objects, unreadable)
         self._version, self._listed_at, self._served = version, started, True
@@ -167,18 +167,8 @@ class Watch:
                 self._sink.notify(obj, deleted=deleted)
                 # Most events are changes to pods, whose spec gains no such field later.
                 if event.type == "ADDED" or (not deleted and type(obj) is not Pod):
-                    self._warn_of_unknown_fields(obj)
+                    warn_of_unknown_fields(obj, self._unknown_fields)
         return ids.resource_version
-
-    def _warn_of_unknown_fields(self, obj: Object) -> None:
-        for name in {each.name for each in unknown_spec_fields(obj)} - self._unknown_fields:
-            self._unknown_fields.add(name)
-            log.warning(
-                "A field is unknown to kubesched, and plays no part in its decisions",
-                kind=self._kind.name,
-                field=name,
-                example=obj.key,
-            )
 
     def _mark_not_served(self, as_of: float) -> None:
         if self._served:

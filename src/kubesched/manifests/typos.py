@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from kubesched.framework import log
 from kubesched.manifests.allow_list import Fields, typed
 from kubesched.manifests.checks import path_text
 from kubesched.manifests.kinds import (
@@ -170,6 +171,15 @@ def unknown_spec_fields(obj: Object) -> list[UnknownField]:
     spec = _SCHEDULED_BY.get(obj.KIND.name, ())
     found = stored_typos(obj)
     return [each for each in found if each.verdict != "empty" and each.path[: len(spec)] == spec]
+
+
+def warn_of_unknown_fields(obj: Object, warned: set[tuple[str, str]]) -> None:
+    """For an object of a live cluster. `warned` has the kinds and fields that were named before."""
+    for each in unknown_spec_fields(obj):
+        if (obj.KIND.name, each.name) not in warned:
+            warned.add((obj.KIND.name, each.name))
+            message = "A field is unknown to kubesched, and plays no part in its decisions"
+            log.warning(message, kind=obj.KIND.name, field=each.name, example=obj.key)
 
 
 def _search(known: Fields, value: Any, path: tuple[Any, ...]) -> Iterator[UnknownField]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
+from kubesched.manifests.typos import warn_of_unknown_fields
 from kubesched.objects import Namespace, Object, Pod
 from kubesched.questions.coverage import ADMISSION_KINDS, SPREADING_KINDS
 from kubesched.questions.explain.event_kinds import CoreEvent
@@ -42,6 +43,9 @@ def read_view(
     if not targets and lister.seen_in.get("Pod") == []:
         raise Forbidden(403, f"you may not list pods in {default}. Name a pod, or pass -n.")
     objects, hidden = lister.objects, lister.hidden
+    warned: set[tuple[str, str]] = set()
+    for obj in objects:
+        warn_of_unknown_fields(obj, warned)
     manifests = Manifests(objects, extended_resource_toleration=extended_resource_toleration)
     return View(objects, live=True, hidden=hidden, manifests=manifests, seen_in=lister.seen_in)
 

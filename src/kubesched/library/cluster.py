@@ -17,15 +17,19 @@ from kubesched.library.options import (
     Options,
     Settings,
     listed,
-    output_file,
-    read_options,
     seconds,
     texts,
     whole_number,
     write_file,
 )
 from kubesched.library.pickling import Portable
-from kubesched.library.results import CapacityResult, CompareResult, ExplainResult, SimulateResult
+from kubesched.library.results import (
+    CapacityResult,
+    CompareResult,
+    ExplainResult,
+    SimulateResult,
+    collecting,
+)
 from kubesched.library.sources import ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.kinds import ControllerRevision
 from kubesched.manifests.limits import MAX_REPLICAS
@@ -38,9 +42,8 @@ from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed
 from kubesched.questions.changes import Changes, make_question, read_shape, warn_about_input
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import end_state
-from kubesched.questions.explain.answer import check_names, explain_all
+from kubesched.questions.explain.answer import Explanations, check_names, explain_all
 from kubesched.questions.explain.workload_advice import advise_workloads
-from kubesched.questions.gate import Gate
 from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.questions.outcome import Outcome
@@ -137,52 +140,50 @@ class LoadedCluster(Portable):
         **options: Unpack[Options],
     ) -> SimulateResult:
         """Schedule on virtual time. `fail_on_pending` only adds `failures` to `to_dict()`."""
-        settings = read_options(
-            options,
-            self.simulate,
-            scenario=scenario,
-            until=until,
-            allow_unexpanded=allow_unexpanded,
-        )
-        with collecting_warnings() as warnings, unchecked.collecting() as found:
-            profiles = settings.config(config, self._source).flushing_after(
-                seconds(
-                    pod_max_in_unschedulable_pods_duration,
-                    "--pod-max-in-unschedulable-pods-duration",
-                )
+        with collecting() as notices:
+            settings = Settings(
+                self.simulate,
+                options,
+                self._source,
+                scenario=scenario,
+                until=until,
+                allow_unexpanded=allow_unexpanded,
             )
+            longest_wait = seconds(
+                pod_max_in_unschedulable_pods_duration, "--pod-max-in-unschedulable-pods-duration"
+            )
+            profiles = settings.config(config, settings.plugins).flushing_after(longest_wait)
             with simulating(
                 profiles, settings.seed, settings.progress, "simulating", timing=bool(metrics)
             ) as simulation:
                 scheduler = simulation.scheduler
                 question = self._question(settings, profiles, scheduler.kinds)
-                inputs = [*question.manifests.paths, *settings.plugins, config, scenario]
-                report_file = output_file(report, "--report", inputs)
-                metrics_file = output_file(metrics, "--metrics", inputs)
+                inputs = *question.manifests.paths, config
+                report_file = settings.output_file(report, "--report", *inputs)
+                metrics_file = settings.output_file(metrics, "--metrics", *inputs)
                 tracer = Trace(simulation.clock) if trace else None
                 audit = HintAudit(scheduler) if audit_hints else None
                 history = History(simulation) if report else None
                 scheduler.observers.extend(filter(None, (tracer, audit, history)))
                 run_question(simulation, question)
                 outcome = Outcome(simulation, question)
-                found.extend(outcome.unchecked)
+                unchecked.extend(outcome.unchecked)
                 end = end_state(simulation, question.manifests)
-                if metrics_file is not None:
+                if metrics_file:
                     write_file(metrics_file, scheduler.metrics.exposition())
                 outcome.groups = by_cause(simulation, outcome.pending)
-                if report_file is not None and history is not None:
-                    write_file(
-                        report_file, simulation_report(outcome, history, found.entries, warnings)
+                if report_file and history:
+                    html = simulation_report(
+                        outcome, history, notices.found.entries, notices.warnings
                     )
+                    write_file(report_file, html)
         return SimulateResult(
-            _features=profiles.features,
-            warnings=warnings,
-            unchecked=found.entries,
-            _gate=settings.gate,
-            _outcome=outcome,
+            notices,
+            settings.gate,
+            settings.features,
+            outcome,
             _end=end,
             _config=profiles,
-            _configured=config is not None,
             _seed=settings.seed,
             _namespace=self._namespace,
             _shows_failures=fail_on_pending,
@@ -206,35 +207,27 @@ class LoadedCluster(Portable):
         Changes such as `drain` are simulated first. With `overview`, many pods are only grouped by
         cause, as for the command's table. That is far quicker, but gives no `pods` or `nodes`.
         """
-        settings, nodes = read_options(options, self.explain), listed(node)
-        names = _flattened(names)
+        nodes, others = listed(node), {}
         if nodes and all_nodes:
             raise InputError("Give --node or --all-nodes, not both.")
-        cluster, earlier, others = self, [], {}
-        if settings.changes != Changes():
-            scoped = LoadedCluster(self._source, namespace or self._namespace)
-            changed = scoped.simulate(config=config, **options)
-            cluster, earlier = changed.cluster, changed.warnings
-            others = changed._outcome.other_failures(shown=("pending", "unexpanded"))
-            _check_still_there(names, changed, scoped._namespace)
-        with collecting_warnings() as warnings:
-            profiles = settings.config(config, self._source)
-        result = cluster._explain_with(
-            profiles,
-            config is not None,
-            settings.seed,
-            settings.gate,
-            names,
-            namespace=namespace,
-            all_namespaces=all_namespaces,
-            nodes=nodes,
-            overview=overview,
-        )
-        if overview and result._answer.groups and (nodes or all_nodes):
+        cluster = LoadedCluster(self._source, namespace or self._namespace)
+        with collecting() as notices:
+            settings = Settings(self.explain, options, self._source)
+            names = _flattened(names)
+            if settings.changes != Changes():
+                changed = cluster.simulate(config=config, **options)
+                cluster = changed.cluster
+                notices.warnings.extend(changed.warnings)
+                others = changed._outcome.other_failures(shown=("pending", "unexpanded"))
+                _check_still_there(names, changed)
+            profiles = settings.config(config, settings.plugins)
+            answer = cluster._explain(
+                profiles, settings.seed, names, all_namespaces, nodes, overview
+            )
+        if overview and answer.groups and (nodes or all_nodes):
             raise InputError("--node and --all-nodes need one pod. Name it.")
-        warnings = list(dict.fromkeys([*earlier, *warnings, *result.warnings]))
-        return replace(
-            result, warnings=warnings, _shown_nodes=nodes, _all_nodes=all_nodes, _of_changes=others
+        return ExplainResult(
+            notices, settings.gate, settings.features, answer, nodes, all_nodes, others
         )
 
     def capacity(
@@ -253,7 +246,6 @@ class LoadedCluster(Portable):
             raise InputError(f"workload: give its name, not {workload!r:.60}.")
         usual, limit = (_MOST_PODS, MAX_REPLICAS) if workload else (_MOST_NODES, MAX_ADDED_NODES)
         bound = usual if max is None else whole_number(max, "--max", 1, limit)
-        settings = read_options(options, self.capacity)
 
         def start(label: str) -> AbstractContextManager[Simulation]:
             # The last run is garbage by now, which a simulation's short pauses would keep.
@@ -261,8 +253,9 @@ class LoadedCluster(Portable):
             return simulating(profiles, settings.seed, settings.progress, label)
 
         answer: PodCapacity | NodeCapacity
-        with collecting_warnings() as warnings, unchecked.collecting() as found:
-            profiles = settings.config(config, self._source)
+        with collecting() as notices:
+            settings = Settings(self.capacity, options, self._source)
+            profiles = settings.config(config, settings.plugins)
             question = self._question(
                 settings, profiles, kinds_watched(profiles), nodes is None, workload
             )
@@ -271,15 +264,8 @@ class LoadedCluster(Portable):
             else:
                 shape = read_shape(nodes, question.manifests, "--nodes")
                 answer = nodes_needed(start, question, shape, bound)
-            found.extend(answer.outcome.unchecked)
-        return CapacityResult(
-            _features=profiles.features,
-            warnings=warnings,
-            unchecked=found.entries,
-            _gate=settings.gate,
-            _outcome=answer.outcome,
-            _answer=answer,
-        )
+            unchecked.extend(answer.outcome.unchecked)
+        return CapacityResult(notices, settings.gate, settings.features, answer.outcome, answer)
 
     def compare(
         self,
@@ -299,25 +285,23 @@ class LoadedCluster(Portable):
         `config` is one, a list, or a dict of them by name. The runs go to `executor`, or to `jobs`
         processes; with neither, to all cores if there is enough work. Raises `WorkerError`.
         """
-        settings = read_options(options, self.compare, scenario=scenario, until=until)
         count = whole_number(seeds, "--seeds", 1, _MOST_SEEDS)
         jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
-        with collecting_warnings() as warnings, unchecked.collecting() as found:
-            configs = comparing.read_configs(
-                config, settings, settings.release.features(self._source.version())
-            )
+        with collecting() as notices:
+            settings = Settings(self.compare, options, self._source, scenario=scenario, until=until)
+            configs = comparing.read_configs(config, settings)
             first = next(iter(configs.values()))
             question = self._question(settings, first, kinds_watched(*configs.values()))
             documents = config.values() if isinstance(config, dict) else listed(config)
-            inputs = [*question.manifests.paths, *settings.plugins, *documents, scenario]
-            report_file = output_file(report, "--report", inputs)
-        if from_scratch:
-            question = replace(question, manifests=comparison.from_scratch(question.manifests))
-        numbers = list(range(settings.seed, settings.seed + count))
-        study = comparing.Study(question, configs, numbers, bool(report))
-        with collecting_warnings():
+            file = settings.output_file(report, "--report", *question.manifests.paths, *documents)
+            if from_scratch:
+                question = replace(question, manifests=comparison.from_scratch(question.manifests))
+            numbers = list(range(settings.seed, settings.seed + count))
+            study = comparing.Study(question, configs, numbers, bool(report))
             runs = comparing.run_study(study, executor, jobs, settings.progress)
-        with collecting_warnings() as last:
+            for run in runs:
+                notices.warnings.extend(run.warnings)
+                unchecked.extend(run.unchecked)
             if not any(run.had_work for run in runs):
                 log.warning(
                     "no pod needs a node, so there is nothing to compare. Try --from-scratch."
@@ -327,22 +311,13 @@ class LoadedCluster(Portable):
             for index, name in enumerate(configs)
         ]
         figures = comparison.Comparison(numbers, columns, question.span > 0)
-        found.extend(each for run in runs for each in run.unchecked)
-        of_runs = (each for run in runs for each in run.warnings)
-        warnings = list(dict.fromkeys([*warnings, *of_runs, *last]))
-        if report_file is not None:
+        result = CompareResult(notices, settings.gate, settings.features, figures, runs)
+        if file:
             reported = [run.report for run in runs if run.report is not None]
-            write_file(report_file, comparison_report(figures, reported, found.entries, warnings))
-        return CompareResult(
-            _features=first.features,
-            warnings=warnings,
-            unchecked=found.entries,
-            _gate=settings.gate,
-            _comparison=figures,
-            _pods=[row for run in runs for row in run.pods],
-            _nodes=[row for run in runs for row in run.nodes],
-            _worst=comparing.worst_failures(runs),
-        )
+            write_file(
+                file, comparison_report(figures, reported, result.unchecked, result.warnings)
+            )
+        return result
 
     def snapshot(
         self,
@@ -387,76 +362,55 @@ class LoadedCluster(Portable):
             manifests, changes, kinds, self._namespace, needs_nodes=needs_nodes, subject=subject
         )
 
-    def _explain_with(
+    def _explain(
         self,
         config: Config,
-        configured: bool,
         seed: int,
-        gate: Gate,
         names: Sequence[str],
-        *,
-        namespace: str | None = None,
         all_namespaces: bool = False,
         nodes: Sequence[str] = (),
         overview: bool = False,
-    ) -> ExplainResult:
-        namespace = namespace or self._namespace
-        scope = None if all_namespaces else namespace
+    ) -> Explanations:
+        scope = None if all_namespaces else self._namespace
         connections = extender_connections(config)
-        with (
-            collecting_warnings() as warnings,
-            unchecked.collecting() as found,
-            reporting_omitted_reads(),
-            OfflineLoop() as loop,
-        ):
+        with reporting_omitted_reads(), OfflineLoop() as loop:
             evaluator = Evaluator(config, seed=seed, transport=connections)
             try:
                 view, selection = self._source.view(
-                    config,
-                    evaluator.kinds,
-                    list(_flattened(names)),
-                    namespace,
-                    scope,
+                    config, evaluator.kinds, list(_flattened(names)), self._namespace, scope
                 )
                 check_names(view, nodes, scope)
-                answer = loop.run_until_complete(
-                    explain_all(
-                        evaluator,
-                        view,
-                        selection,
-                        named=len(names),
-                        configured=configured,
-                        each=not overview,
-                    )
+                explaining = explain_all(
+                    evaluator,
+                    view,
+                    selection,
+                    named=len(names),
+                    configured=not config.serves_every_pod,
+                    each=not overview,
                 )
+                answer = loop.run_until_complete(explaining)
             finally:
                 evaluator.cancel_background()
                 if connections is not None:
                     loop.run_until_complete(connections.aclose())
-        advise_workloads(answer, view, evaluator, seed)
-        return ExplainResult(
-            _features=config.features,
-            warnings=warnings,
-            unchecked=found.entries,
-            _gate=gate,
-            _answer=answer,
-        )
+        # The simulations that verify advice are of other clusters, so their notices are dropped.
+        with collecting():
+            advise_workloads(answer, view, evaluator, seed)
+        return answer
 
 
 def _flattened(names: Iterable[object]) -> tuple[str, ...]:
     return tuple(each for name in names for each in texts(name, "explain"))
 
 
-def _check_still_there(
-    names: Iterable[str], changed: SimulateResult, namespace: str | None
-) -> None:
+def _check_still_there(names: Iterable[str], changed: SimulateResult) -> None:
     """A pod that the changes took away has a successor of another name, or none."""
     outcome = changed._outcome
     taken = [each.pod for each in outcome.removed] + [each.pod for each in outcome.evictions]
     gone = {pod.key: pod for pod in (*outcome.drain.evicted, *outcome.retired, *taken)}
     left = {obj.key for obj in changed._end.objects if isinstance(obj, Pod)}
     for text in names:
-        for key in gone.keys() & {text, f"{namespace or 'default'}/{text}"} - left:
+        for key in gone.keys() & {text, f"{changed._namespace or 'default'}/{text}"} - left:
             owner = owner_name(gone[key]) if gone[key].controller else ""
             fix = f"Name its workload, {owner}." if owner else "No owner brings it back."
             raise InputError(f"Pod {key} is gone after the changes. {fix}")

@@ -2,7 +2,6 @@
 
 import gc
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -17,9 +16,9 @@ from kubesched.library.options import Settings, listed
 from kubesched.library.parallel import NotPortable, core_count, run_trials
 from kubesched.library.rows import Row
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
-from kubesched.objects import Features, InputError, Pod
+from kubesched.objects import InputError, Pod
 from kubesched.questions.comparison import Figure, measure
-from kubesched.questions.configuration import DocumentSource, read_config
+from kubesched.questions.configuration import DocumentSource
 from kubesched.questions.question import Question
 from kubesched.questions.runs import simulating
 from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
@@ -63,9 +62,7 @@ class Study:
     reported: bool
 
 
-def read_configs(
-    given: Configs | None, settings: Settings, features: Features
-) -> dict[str, Config]:
+def read_configs(given: Configs | None, settings: Settings) -> dict[str, Config]:
     """By the name of its column. The first is the one that the others are compared with."""
     if isinstance(given, Mapping) and _DOCUMENT_KEYS.isdisjoint(given):
         named, sources = True, {str(name): source for name, source in given.items()}
@@ -88,15 +85,14 @@ def read_configs(
     short = [PurePath(name).name for name in columns]
     names = short if len(set(short)) == len(short) and not named else list(columns)
     return {
-        name: read_config(*each, precise_requeue=settings.precise_requeue, features=features)
-        for name, each in zip(names, columns.values(), strict=True)
+        name: settings.config(*each) for name, each in zip(names, columns.values(), strict=True)
     }
 
 
 def run_study(
     study: Study, executor: Executor | None, jobs: int | None, progress: Progress | None
 ) -> list[Run]:
-    """Configuration by configuration, and seed by seed. Their warnings are logged here."""
+    """Configuration by configuration, and seed by seed. Workers' warnings are logged here."""
     trials = [(name, seed) for name in study.configs for seed in study.seeds]
     # A worker's log does not reach this process, but for its warnings.
     chosen = executor is None and jobs is None
@@ -114,13 +110,6 @@ def run_study(
                 log.warning(warning)
             return runs
     return [_run(study, trial, progress) for trial in trials]
-
-
-def worst_failures(runs: Sequence[Run]) -> dict[str, int]:
-    worst: Counter[str] = Counter()
-    for run in runs:
-        worst |= Counter(run.failures)
-    return dict(worst)
 
 
 def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None) -> Run:

@@ -1,6 +1,7 @@
 """A live cluster as a value: each kind is listed once, when it is first needed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -51,14 +52,8 @@ class LiveSource:
 
     def list_usual_kinds(self) -> None:
         """What may not be listed is left for each question to deal with."""
-        with collecting_warnings():
-            self.version()
-        with collecting_warnings(), self._reader as reader:
-            try:
-                for _ in list_everything(reader, (), Listing(), self.rules):
-                    pass
-            except Forbidden:
-                return
+        with collecting_warnings(), suppress(Forbidden):
+            list(self.to_save((), Listing()))
 
     def manifests(self, kinds: Kinds) -> Manifests:
         listing = Listing()

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Integral, Real
 from pathlib import Path
@@ -49,64 +48,67 @@ class Options(TypedDict, total=False):
     """A line on standard error. With "auto", only on a terminal and after a second."""
 
 
-@dataclass(frozen=True)
 class Settings:
-    plugins: list[PluginSource]
-    release: ReleaseOptions
-    seed: int
-    precise_requeue: bool
-    changes: Changes
-    gate: Gate
-    progress: Progress | None
+    """What one call of a question was given. Make it while `collecting`, since it may warn."""
 
-    def config(self, source: DocumentSource | None, cluster: ClusterSource) -> Config:
-        features = self.release.features(cluster.version())
-        return read_config(
-            source, self.plugins, precise_requeue=self.precise_requeue, features=features
-        )
-
-
-def read_options(
-    options: Options,
-    method: Callable[..., object],
-    *,
-    scenario: DocumentSource | None = None,
-    until: float | str | timedelta | None = None,
-    allow_unexpanded: bool = False,
-) -> Settings:
-    for name in options:
-        if name not in Options.__annotations__:
+    def __init__(
+        self,
+        method: Callable[..., object],
+        options: Options,
+        cluster: ClusterSource,
+        *,
+        scenario: DocumentSource | None = None,
+        until: float | str | timedelta | None = None,
+        allow_unexpanded: bool = False,
+    ) -> None:
+        for name in options.keys() - Options.__annotations__:
             own = inspect.signature(method).parameters.values()
             known = [each.name for each in own if each.default is not each.empty]
             fix = suggestion(name, [*known, *Options.__annotations__])
             raise TypeError(f"{method.__name__}() has no keyword {name!r}. {fix}")
-    scaled = _assignments(options.get("scale"), "--scale", "[+-]?", "deployment/web=10")
-    texts([name for name, _ in scaled], "scale")
-    added = _assignments(options.get("add_nodes", ()), "--add-nodes", "", "worker-1=3")
-    changes = Changes(
-        drain=texts(options.get("drain"), "drain"),
-        fail=texts(options.get("fail"), "fail"),
-        add_nodes=tuple((shape, int(number)) for shape, number in added),
-        scale=tuple(scaled),
-        rollout=texts(options.get("rollout"), "rollout"),
-        autoscale=options.get("autoscale") or "current",
-        cronjobs=bool(options.get("cronjobs")),
-        settle=bool(options.get("settle")),
-        scenario=scenario,
-        until=seconds(until, "--until"),
-    )
-    shown = options.get("progress", False)
-    if shown == "auto" and not sys.stderr.isatty():
-        shown = False
-    return Settings(
-        plugins=[*listed(options.get("plugin")), *listed(options.get("plugins"))],
-        release=ReleaseOptions.read(options.get("emulated_version"), options.get("feature_gates")),
-        seed=whole_number(options.get("seed", 0), "--seed"),
-        precise_requeue=bool(options.get("precise_requeue", True)),
-        changes=changes,
-        gate=Gate(allow_unexpanded, texts(options.get("allow_unchecked"), "allow_unchecked")),
-        progress=Progress(at_once=shown != "auto") if shown else None,
-    )
+        scaled = _assignments(options.get("scale"), "--scale", "[+-]?", "deployment/web=10")
+        texts([name for name, _ in scaled], "scale")
+        added = _assignments(options.get("add_nodes", ()), "--add-nodes", "", "worker-1=3")
+        self.changes = Changes(
+            drain=texts(options.get("drain"), "drain"),
+            fail=texts(options.get("fail"), "fail"),
+            add_nodes=tuple((shape, int(number)) for shape, number in added),
+            scale=tuple(scaled),
+            rollout=texts(options.get("rollout"), "rollout"),
+            autoscale=options.get("autoscale") or "current",
+            cronjobs=bool(options.get("cronjobs")),
+            settle=bool(options.get("settle")),
+            scenario=scenario,
+            until=seconds(until, "--until"),
+        )
+        self.plugins = [*listed(options.get("plugin")), *listed(options.get("plugins"))]
+        self.seed = whole_number(options.get("seed", 0), "--seed")
+        self.gate = Gate(allow_unexpanded, texts(options.get("allow_unchecked"), "allow_unchecked"))
+        shown = options.get("progress", False)
+        is_shown = sys.stderr.isatty() if shown == "auto" else shown
+        self.progress = Progress(at_once=shown != "auto") if is_shown else None
+        self._precise = bool(options.get("precise_requeue", True))
+        release = ReleaseOptions.read(options.get("emulated_version"), options.get("feature_gates"))
+        self.features = release.features(cluster.version())
+
+    def config(self, source: DocumentSource | None, plugins: Iterable[PluginSource]) -> Config:
+        return read_config(source, plugins, precise_requeue=self._precise, features=self.features)
+
+    def output_file(self, path: PathLike | None, option: str, *inputs: object) -> Path | None:
+        """Checked before the run, so that a long one is not lost to a mistyped path."""
+        if path is None:
+            return None
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"{option}: give the path of a file to write, not {path!r:.60}.")
+        file = Path(path)
+        if os.path.isdir(file):
+            raise InputError(f"{option}: {str(file)!r} is a directory. Name a file.")
+        if not os.path.isdir(file.parent):
+            raise InputError(f"{option}: there is no folder {str(file.parent)!r}. Create it first.")
+        for each in (*inputs, *self.plugins, self.changes.scenario):
+            if isinstance(each, str | os.PathLike) and Path(each).resolve() == file.resolve():
+                raise InputError(f"{option} would overwrite the input {file}. Name another file.")
+        return file
 
 
 def listed(value: Any) -> list[Any]:
@@ -123,23 +125,6 @@ def whole_number(value: object, option: str, least: int | None = None, most: int
     if least is not None and not least <= int(value) <= most:
         raise InputError(f"{option}: the limit is from {least:,} to {most:,}, and {value} is not.")
     return int(value)
-
-
-def output_file(path: PathLike | None, option: str, inputs: Iterable[object]) -> Path | None:
-    """Checked before the run, so that a long one is not lost to a mistyped path."""
-    if path is None:
-        return None
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{option}: give the path of a file to write, not {path!r:.60}.")
-    file = Path(path)
-    if os.path.isdir(file):
-        raise InputError(f"{option}: {str(file)!r} is a directory. Name a file.")
-    if not os.path.isdir(file.parent):
-        raise InputError(f"{option}: there is no folder {str(file.parent)!r}. Create it first.")
-    read = {Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)}
-    if file.resolve() in read:
-        raise InputError(f"{option} would overwrite the input {file}. Name another file.")
-    return file
 
 
 def write_file(path: Path, text: str) -> None:

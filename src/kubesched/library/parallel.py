@@ -1,9 +1,10 @@
 """Runs independent trials on an `Executor`, in one batch for each worker."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+import signal
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -50,13 +51,22 @@ def run_trials(
         ) from error
     # Neighbouring trials cost about the same, so each worker takes every n-th.
     batches = [trials[index::workers] for index in range(workers)]
-    with _executor(executor, workers) as pool:
-        futures: list[Future[bytes]] = []
+    with ExitStack() as cleanup:
+        if executor is None:
+            import loky
+
+            # Ctrl-C reaches the whole process group. We end the workers, with no tracebacks.
+            ignored = signal.SIGINT, signal.SIG_IGN
+            pool = loky.ProcessPoolExecutor(workers, initializer=signal.signal, initargs=ignored)
+            cleanup.callback(pool.shutdown, kill_workers=True)
+            executor = pool
         try:
-            futures += (pool.submit(_run_batch, run, payload, batch) for batch in batches)
-            answers = _results(
-                futures, f"{counted(len(trials), 'run')} on {workers} workers", progress
-            )
+            futures = []
+            for batch in batches:
+                futures.append(executor.submit(_run_batch, run, payload, batch))
+                cleanup.callback(futures[-1].cancel)
+            label = f"{counted(len(trials), 'run')} on {workers} workers"
+            answers = _results(futures, label, progress)
         except InputError:
             raise
         except Exception as error:
@@ -64,9 +74,6 @@ def run_trials(
                 f"a worker failed ({type(error).__name__}: {error}). If it died, it may have run "
                 "out of memory, or a plugin may have crashed it. Try fewer --jobs."
             ) from error
-        finally:
-            for future in futures:
-                future.cancel()
     return [answers[index % workers][index // workers] for index in range(len(trials))]
 
 
@@ -92,27 +99,6 @@ def _results(futures: "list[Future[bytes]]", label: str, progress: Progress | No
         if progress is not None:
             progress.clear()
     return [pickle.loads(future.result()) for future in futures]
-
-
-@contextmanager
-def _executor(given: Executor | None, workers: int) -> Iterator[Executor]:
-    if given is not None:
-        yield given
-        return
-    import loky
-
-    pool = loky.ProcessPoolExecutor(workers, initializer=_ignore_interrupts)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-def _ignore_interrupts() -> None:
-    """Ctrl-C reaches the whole process group. The parent ends its workers, with no tracebacks."""
-    import signal
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _worker_count(executor: Any) -> int:

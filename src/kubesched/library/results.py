@@ -3,17 +3,23 @@
 import shutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, reduce
+from operator import or_
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from kubesched.framework.unchecked import Unchecked
+from kubesched.framework import unchecked
+from kubesched.framework.unchecked import Unchecked, UncheckedEntries
 from kubesched.library import rows
+from kubesched.library.compare import Run
 from kubesched.library.pickling import Portable
 from kubesched.library.rows import Row
+from kubesched.library.sources import ParsedSource
 from kubesched.manifests import Manifests
 from kubesched.objects import Features
 from kubesched.questions.capacity import NodeCapacity, PodCapacity
@@ -22,6 +28,7 @@ from kubesched.questions.end_state import as_dump
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
+from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.capacity import node_capacity_page, pod_capacity_page
 from kubesched.report.comparison import comparison_page
 from kubesched.report.explain import explanation_page
@@ -49,15 +56,34 @@ _LEAST_TERMINAL_LINES = 23
 _LONGEST_REPR = 200
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+class Notices(NamedTuple):
+    warnings: list[str]
+    found: UncheckedEntries
+
+
+@contextmanager
+def collecting() -> Iterator[Notices]:
+    """What is warned of, or noted as unchecked, while one question is answered."""
+    with collecting_warnings() as warnings, unchecked.collecting() as found:
+        yield Notices(warnings, found)
+
+
+@dataclass(eq=False, repr=False)
 class Result(Portable, ABC):
     """`str()` gives the command's table, and a notebook shows it in colour."""
 
-    warnings: list[str]
-    unchecked: list[Unchecked]
-    """What bears on this answer, and could not be seen or is not modelled."""
+    _notices: Notices
     _gate: Gate
     _features: Features
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(self._notices.warnings))
+
+    @cached_property
+    def unchecked(self) -> list[Unchecked]:
+        """What bears on this answer, and could not be seen or is not modelled."""
+        return self._notices.found.entries
 
     @property
     def kubernetes_version(self) -> str:
@@ -149,7 +175,7 @@ class Result(Portable, ABC):
         """`taken` lines of the height go to the notices."""
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class _OutcomeResult(Result):
     _outcome: Outcome
 
@@ -168,11 +194,10 @@ class _OutcomeResult(Result):
         return list(rows.simulated_nodes(self._outcome))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class SimulateResult(_OutcomeResult):
     _end: Manifests
     _config: Config
-    _configured: bool
     _seed: int
     _namespace: str | None
     _shows_failures: bool
@@ -183,7 +208,6 @@ class SimulateResult(_OutcomeResult):
     def cluster(self) -> "LoadedCluster":
         """The cluster at the end, to ask the next question of."""
         from kubesched.library.cluster import LoadedCluster
-        from kubesched.library.sources import ParsedSource
 
         stopped = any(each["what"] == "unfinished" for each in self._outcome.unchecked)
         # The next question lists the unexpanded anew, since it may start a CronJob.
@@ -193,9 +217,9 @@ class SimulateResult(_OutcomeResult):
 
     def explain(self, *names: str) -> "ExplainResult":
         """Explain pods in the end state, with the same configuration, plugins and seed."""
-        return self.cluster._explain_with(
-            self._config, self._configured, self._seed, self._gate, names
-        )
+        with collecting() as notices:
+            answer = self.cluster._explain(self._config, self._seed, names)
+        return ExplainResult(notices, self._gate, self._features, answer)
 
     def _other_warnings(self) -> list[str]:
         shown = {line for lines in problems(self._outcome).values() for line in lines}
@@ -223,7 +247,7 @@ class SimulateResult(_OutcomeResult):
         return page
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class CapacityResult(_OutcomeResult):
     """`pods` and `nodes` are as the search left them."""
 
@@ -249,14 +273,12 @@ class CapacityResult(_OutcomeResult):
         return node_capacity_page(self._answer)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class CompareResult(Result):
     """`pending`, `pods` and `nodes` are of each configuration's first seed."""
 
     _comparison: Comparison
-    _pods: list[Row]
-    _nodes: list[Row]
-    _worst: dict[str, int]
+    _runs: list[Run]
 
     @property
     def runs(self) -> list[Row]:
@@ -271,19 +293,19 @@ class CompareResult(Result):
 
     @property
     def pending(self) -> list[str]:
-        return sorted({row["pod"] for row in self._pods if row["state"] == "pending"})
+        return sorted({row["pod"] for row in self.pods if row["state"] == "pending"})
 
     @property
     def pods(self) -> list[Row]:
-        return list(map(dict, self._pods))
+        return [dict(row) for run in self._runs for row in run.pods]
 
     @property
     def nodes(self) -> list[Row]:
-        return list(map(dict, self._nodes))
+        return [dict(row) for run in self._runs for row in run.nodes]
 
     def _found(self) -> dict[str, int]:
         """For each key, the most of any run."""
-        return self._worst
+        return dict(reduce(or_, (Counter(run.failures) for run in self._runs)))
 
     def _data(self) -> dict[str, Any]:
         return self._comparison.to_json()
@@ -292,10 +314,10 @@ class CompareResult(Result):
         return comparison_page(self._comparison)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class ExplainResult(Result):
     _answer: Explanations
-    _shown_nodes: Sequence[str] = field(default=())
+    _shown_nodes: Sequence[str] = ()
     _all_nodes: bool = False
     _of_changes: dict[str, int] = field(default_factory=dict)
     """What the changes made go wrong that no pending pod shows."""

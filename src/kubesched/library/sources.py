@@ -1,14 +1,13 @@
 """Where a loaded cluster's objects come from: files and objects, or an API server."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from kubesched.cluster import Cache
 from kubesched.framework import unchecked
 from kubesched.manifests import Manifests, with_kinds
 from kubesched.manifests.kinds import class_of, known_classes
 from kubesched.manifests.listing import Listing
-from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.objects import Node, Object
 from kubesched.objects.features import newest_version
 from kubesched.questions.changes import list_unexpanded, warn_about_input
@@ -20,31 +19,11 @@ from kubesched.questions.resources import for_explain
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.release import FoundVersion
 
+if TYPE_CHECKING:
+    from kubesched.library.live_source import LiveSource
+
+ClusterSource: TypeAlias = "ParsedSource | LiveSource"
 Kinds = Sequence[type[Object]]
-
-
-class ClusterSource(Protocol):
-    rules: WorkloadRules
-
-    def describe(self) -> str: ...
-
-    def version(self) -> FoundVersion | None: ...
-
-    def manifests(self, kinds: Kinds) -> Manifests:
-        """The usual kinds, and these."""
-
-    def view(
-        self,
-        config: Config,
-        kinds: Kinds,
-        names: list[str],
-        namespace: str | None,
-        scope: str | None,
-    ) -> tuple[View, Selection]:
-        """For `explain`. `namespace` is for names that give none, and `scope` narrows the rest."""
-
-    def to_save(self, kinds: Kinds, listing: Listing) -> Iterable[Object]:
-        """For a snapshot. `listing` is filled in by the time the objects end."""
 
 
 class ParsedSource:
@@ -69,6 +48,7 @@ class ParsedSource:
         return FoundVersion(newest, "the newest kubeletVersion of the nodes") if newest else None
 
     def manifests(self, kinds: Kinds) -> Manifests:
+        """The usual kinds, and these."""
         more = frozenset(kinds).difference(known_classes().values())
         ordered = [cls for cls in kinds if cls in more]
         return self._by_kinds.get(more, lambda: with_kinds(self._parsed, ordered))
@@ -81,6 +61,7 @@ class ParsedSource:
         namespace: str | None,
         scope: str | None,
     ) -> tuple[View, Selection]:
+        """For `explain`. `namespace` is for names that give none, and `scope` narrows the rest."""
         manifests = self.manifests([*kinds, CoreEvent, EventsApiEvent])
         manifests, names = for_explain(manifests, names, namespace)
         manifests = with_gates_applied(manifests, config.features)
@@ -92,6 +73,7 @@ class ParsedSource:
         return view, select(view, targets, scope, namespace or "default")
 
     def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
+        """For a snapshot. `listing` is filled in by the time the objects end."""
         classes = {cls.KIND: cls for cls in (*kinds, *known_classes().values())}
         known = self._parsed.listing
         saved = {kind.name for kind in classes} | {rule.kind for rule in self.rules.saved}

@@ -45,18 +45,20 @@ class Cluster:
             config = implied_document(plugins)
             given = [{"name": name, "args": each} for name, each in (args or {}).items()]
             config["profiles"][0]["pluginConfig"] = given
-        header = {"apiVersion": schema.API_VERSION, "kind": schema.KIND}
-        self._features = ReleaseOptions.read(emulated_version, feature_gates).features()
-        self._simulation = Simulation(
-            self._configured(header | config, plugins), seed=seed, timing=True
-        )
+        features = ReleaseOptions.read(emulated_version, feature_gates).features()
+        document = {"apiVersion": schema.API_VERSION, "kind": schema.KIND} | config
+        source = "the plugins' configuration"
+        self._start(load_config(document, plugins, source=source, features=features), seed)
+        self.add(*objects)
+
+    def _start(self, config: Config, seed: int) -> None:
+        self._simulation = Simulation(config, seed=seed, timing=True)
         self._close = weakref.finalize(self, self._simulation.close)
         self._api = self._simulation.api
         self._simulation.load(Manifests([]))
         self.events: list[Event] = []
         """Every Kubernetes event that has been recorded."""
         self._api.event_listeners.append(self.events.append)
-        self.add(*objects)
 
     def add(self, *objects: Object | Json) -> None:
         """Create each object, or replace the one that has its name."""
@@ -148,11 +150,6 @@ class Cluster:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
-        return load_config(
-            document, plugins, source="the plugins' configuration", features=self._features
-        )
 
     def _typed(self, obj: Object | Json) -> Object:
         typed = obj if isinstance(obj, Object) else self._parsed(obj)

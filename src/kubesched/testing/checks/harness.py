@@ -2,9 +2,9 @@
 
 import logging
 import random
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
 from kubesched.cluster import Nodes
@@ -14,8 +14,9 @@ from kubesched.framework.hooks import Hook
 from kubesched.framework.plugin import Plugin
 from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Object, Pod
+from kubesched.questions.configuration import read_config
 from kubesched.scheduler.config import Config
-from kubesched.scheduler.decide import decide, score
+from kubesched.scheduler.decide import decide, place, score
 from kubesched.testing.checks.introspection import PluginInternals, Saved
 from kubesched.testing.cluster import Cluster, Json
 
@@ -37,6 +38,9 @@ class PluginUnderTest:
     internals: PluginInternals
     crashes: list[Crash] = field(default_factory=list)
     """The exceptions that the core has caught, latest last."""
+    unreserve_errors: list[str] = field(default_factory=list)
+    configs: dict[tuple[bool, bool], Config] = field(default_factory=dict)
+    """Each is loaded once, for hundreds of harnesses."""
 
     def has(self, *methods: str) -> bool:
         return any(hasattr(self.plugin, method) for method in methods)
@@ -44,7 +48,8 @@ class PluginUnderTest:
     @contextmanager
     def isolated(self) -> Iterator[None]:
         """Diverts the log, which is full of injected failures, and resets global state after."""
-        logger, handler = logging.getLogger("kubesched"), _CrashCollector(self.crashes)
+        logger, handler = logging.getLogger("kubesched"), logging.Handler()
+        handler.addFilter(self._note)
         before, chance = (logger.handlers, logger.propagate), random.getstate()
         logger.handlers, logger.propagate = [handler], False
         try:
@@ -54,16 +59,13 @@ class PluginUnderTest:
             random.setstate(chance)
             self.internals.reset()
 
-
-class _CrashCollector(logging.Handler):
-    def __init__(self, crashes: list[Crash]) -> None:
-        super().__init__()
-        self._crashes = crashes
-
-    def emit(self, record: logging.LogRecord) -> None:
+    def _note(self, record: logging.LogRecord) -> bool:
         fields = getattr(record, "fields", {})
         if record.exc_info and record.exc_info[1] and fields.keys() & {"point", "callback", "task"}:
-            self._crashes.append(Crash(fields.get("point", "a callback"), record.exc_info[1]))
+            self.crashes.append(Crash(fields.get("point", "a callback"), record.exc_info[1]))
+        elif record.msg == "Unreserve failed":
+            self.unreserve_errors.append(fields["err"])
+        return False
 
 
 class FaultInjector(Plugin):
@@ -146,8 +148,10 @@ class Harness(Cluster):
         """
         subject.internals.reset()
         random.seed(0)
-        self.subject, config = subject, _config(subject, first, alone)
-        super().__init__(plugins=[subject.plugin, FaultInjector], config=config)
+        self.subject = subject
+        if (first, alone) not in subject.configs:
+            subject.configs[first, alone] = _config(subject, first, alone)
+        self._start(subject.configs[first, alone], seed=0)
         self.scheduler = self._simulation.scheduler
         (self.framework,) = self.scheduler.frameworks.values()
         self.instance = self.framework.plugins[subject.plugin.name]
@@ -172,6 +176,27 @@ class Harness(Cluster):
         self.scheduler.activate(self.get(Pod, pod.key))
         self.run()
 
+    def attempt_once(self, pod: Pod, fault: str, node: str = "") -> None:
+        """If anything wakes the pod afterwards, the injector gates it."""
+        self.attempt(pod, fault, node)
+        self.injector.faults.pop(pod.key, None)
+
+    def gate(self, pod: Pod) -> str | None:
+        """The message with which the plugin keeps the pod out of the queue."""
+        hook = self.hook("PreEnqueue")
+        status = None if hook is None else hook.status(hook.call(pod))
+        return None if status is None or status.code is Code.SUCCESS else status.message
+
+    async def permitted_node(self, pod: Pod, node: str) -> str:
+        """In a transaction: where the plugin lets the pod through. Only `node`, if one is given."""
+        self.injector.faults[pod.key], self.injector.preferred_node = "fail at Permit", node
+        decision, status = await place(self.framework, pod), None
+        if decision.node and node in ("", decision.node):
+            assumed = self.scheduler.cluster.placed(pod) or pod
+            status = await self.framework.permit(decision.state, assumed, decision.node)
+        del self.injector.faults[pod.key]
+        return decision.node if status is not None and status.plugin == FaultInjector.name else ""
+
     def placed_on(self, pod: Pod) -> str:
         placed = self.scheduler.cluster.placed(self.get(Pod, pod.key))
         return "" if placed is None else placed.spec.node_name
@@ -193,10 +218,7 @@ class Harness(Cluster):
         return self.between_cycles(each)
 
     async def _answers(self, pod: Pod, scores: bool) -> PluginAnswers:
-        name, gate = self.instance.name, None
-        if (hook := self.hook("PreEnqueue")) is not None:
-            status = hook.status(hook.call(pod))
-            gate = None if status.code is Code.SUCCESS else status.message
+        name, gate = self.instance.name, self.gate(pod)
         decision = await decide(self.framework, pod, pick=False, preview=False)
         if (search := decision.search) is None:
             error = "" if decision.status.rejected else decision.status.message
@@ -217,13 +239,8 @@ class Harness(Cluster):
                 answers |= zip(search.feasible.names, own.tolist(), strict=True)
         return PluginAnswers(gate, dict(sorted(answers.items())))
 
-    def _configured(self, document: Json, plugins: Sequence[type[Plugin]]) -> Config:
-        config = super()._configured(document, plugins)
-        # Each pod waits on its own, so that a wrong sharing key is not taken for a wrong hint.
-        return replace(config, queue=replace(config.queue, precise=False))
 
-
-def _config(subject: PluginUnderTest, first: bool, alone: bool) -> Json:
+def _config(subject: PluginUnderTest, first: bool, alone: bool) -> Config:
     name = subject.plugin.name
     pair = [FaultInjector.name, name] if first else [name, FaultInjector.name]
     sorter = [] if subject.has("queue_sort") else ["PrioritySort"]
@@ -237,6 +254,7 @@ def _config(subject: PluginUnderTest, first: bool, alone: bool) -> Json:
     plugins["preBind"] = {"enabled": [{"name": FaultInjector.name}]}
     if alone or name != _FIT:
         plugins["score"] = {"disabled": [{"name": name if alone else _FIT}]}
-    return {
-        "profiles": [{"plugins": plugins, "pluginConfig": [{"name": name, "args": subject.args}]}],
-    }
+    profile = {"plugins": plugins, "pluginConfig": [{"name": name, "args": subject.args}]}
+    # Each pod waits on its own, so that a wrong sharing key is not taken for a wrong hint.
+    document, classes = {"profiles": [profile]}, [subject.plugin, FaultInjector]
+    return read_config(document, classes, precise_requeue=False)

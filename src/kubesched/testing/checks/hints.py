@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from kubesched.framework.hints import Action, ClusterEvent, EventType, Whose
-from kubesched.framework.status import Code
+from kubesched.framework.hints import Action, EventType, Whose
 from kubesched.objects import Node, Object, Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision
-from kubesched.scheduler.decide import place
+from kubesched.scheduler.decide import decide
 from kubesched.simulate.audit import HintAudit, MissedEvent, Opening
 from kubesched.testing.checks.changes import ChangeMaker
-from kubesched.testing.checks.harness import FaultInjector, Harness, PluginUnderTest
+from kubesched.testing.checks.harness import Harness, PluginUnderTest
 from kubesched.testing.checks.inputs import Inputs
 from kubesched.testing.checks.reads import profiled
 from kubesched.testing.checks.report import CheckResult
@@ -68,14 +67,13 @@ def hints(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
                 return failure
     if not audit.rejected_any:
         return CheckResult("untested", "it rejected no pod. Give samples that it rejects.")
-    if not audit.woken_by:
+    if not audit.helpful_events:
         return CheckResult("untested", "no change let a rejected pod fit. Give samples that would.")
     if untested := ", ".join(each.name for each in dependencies if not audit.covers(each)):
         summary = f"it depends on {untested}, but no change there let a rejected pod fit."
         return CheckResult("untested", f"{summary} Give samples for which one would.")
-    return CheckResult(
-        "passed", f"pods that came to fit were woken by {', '.join(sorted(audit.woken_by))}"
-    )
+    labels = ", ".join(sorted({event.label for event in audit.helpful_events}))
+    return CheckResult("passed", f"pods that came to fit were woken by {labels}")
 
 
 def _dependencies(subject: PluginUnderTest, inputs: Inputs) -> list[_Dependency]:
@@ -97,37 +95,43 @@ def _dependencies(subject: PluginUnderTest, inputs: Inputs) -> list[_Dependency]
     ]
 
 
+class _Rejection(NamedTuple):
+    """A pod that the plugin keeps waiting, as it was before the change."""
+
+    pod: Pod
+    place: Place
+    description: str
+
+
 class _PluginAudit(HintAudit):
     """Also audits pods that are gated, or were rejected at Reserve or Permit.
 
-    The injector fails each pod that the plugin lets through, so the same pods can wait again.
+    The injector gates a pod as soon as it is woken, so that no attempt adds events to the change's.
     """
 
     def __init__(self, harness: Harness, inputs: Inputs) -> None:
         super().__init__(harness.scheduler)
         self._harness, self._inputs = harness, inputs
         self._hints = harness.framework.requeueing.hints[harness.instance.name]
-        self._keys = {pod.key for pod in inputs.pods}
+        self._queued = list(harness.scheduler.queue)
         # The node of each pod's last attempt; empty if Filter left it none.
         self._chosen: dict[QueuedPod, str] = {}
-        # The pods that the plugin kept waiting before the change, as they were, and why.
-        self._rejections: dict[QueuedPod, tuple[Pod, str]] = {}
-        self._wake_causes: dict[QueuedPod, str] = {}
-        self._events: list[EventType] = []
-        self._helpful_events: set[EventType] = set()
+        self._rejections: dict[QueuedPod, _Rejection] = {}
+        self._wakers: dict[QueuedPod, EventType] = {}
         self._is_erratic: dict[QueuedPod, bool] = {}
-        self._gated: list[QueuedPod] = []
-        self._nodes: list[Node] = []
-        self.rejected_any = False
-        self.woken_by: set[str] = set()
+        self.helpful_events: set[EventType] = set()
+        """Those that have woken a pod which then fit."""
         harness.scheduler.observers.append(self)
-        for pod in inputs.pods:
-            harness.attempt(pod, "fail at Permit")
         self._prepare()
+
+    @property
+    def rejected_any(self) -> bool:
+        return bool(self._is_erratic)
 
     def covers(self, dependency: _Dependency) -> bool:
         """Whether such a change has let a pod fit, or has a hint that cannot skip it."""
-        heard = [(event.kind, event.action) for event in self._helpful_events]
+        helpful = (each for each in self.helpful_events if each.whose is not Whose.PENDING)
+        heard = [(event.kind, event.action) for event in helpful]
         for hint in self._hints:
             if hint.worth_retrying is None:
                 # Hearing of new pods does not make up for missing those that leave.
@@ -141,87 +145,78 @@ class _PluginAudit(HintAudit):
         for queued in self._rejections:
             if queued in self._overdue and self._always(queued, has_opening=True):
                 return self._failure(queued, self._overdue[queued], change)
-            passed = FaultInjector.name in queued.rejected.plugins or (
-                queued in self._gated and queued.place is not Place.GATED
-            )
-            if passed and queued in self._wake_causes:
-                self.woken_by.add(self._wake_causes[queued])
-                self._helpful_events.update(self._events)
         self._prepare()
         return None
 
-    def saw(self, event: ClusterEvent) -> None:
-        super().saw(event)
-        if event.type.whose is not Whose.PENDING:
-            self._events.append(event.type)
-
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
-        super().decided(queued, decision)
+        self._overdue.pop(queued, None)
         self._chosen[queued] = decision.node
 
-    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
-        super().moved(queued, before, cause)
-        self._wake_causes.setdefault(queued, cause)
+    async def after_change(self) -> None:
+        if self._event is not None:
+            for queued in self._rejections.keys() - self._waiting():
+                self._wakers.setdefault(queued, self._event.type)
+        await super().after_change()
 
     def _prepare(self) -> None:
-        """Has the pods tried that are not known to be rejected, and notes those that are."""
-        self._nodes = self._harness.all(Node)
+        """Has each pod rejected that the plugin would reject now, unless it is waiting already."""
+        harness, self._nodes = self._harness, self._harness.all(Node)
         names = {"", *(node.name for node in self._nodes)}
-        for queued in self._queued():
-            lost_its_node = self._chosen.get(queued, "") not in names
-            if lost_its_node or queued in self._overdue or queued not in self._waiting():
-                self._scheduler.activate(queued.pod)
-        self._harness.run()
-        rejected = list(filter(self._is_rejected, self._queued()))
-        self.rejected_any |= bool(rejected)
-        for queued in rejected:
+        settled = {each for each in self._waiting() if self._chosen.get(each, "") in names}
+        unsettled = [each for each in self._queued if each in self._overdue or each not in settled]
+
+        async def openings() -> list[Opening | None]:
+            return [await self._find_opening(queued) for queued in unsettled]
+
+        for queued, opening in zip(unsettled, harness.between_cycles(openings), strict=True):
+            self._rejections.pop(queued, None)
+            self._chosen.pop(queued, None)
+            if opening is None:
+                harness.attempt_once(queued.pod, "fail at Permit")
+            elif queued in self._wakers:
+                self.helpful_events.add(self._wakers[queued])
+        rejected = [each for each in self._queued if self._is_rejected(each)]
+        self._rejections = {
+            queued: _Rejection(queued.pod, queued.place, self._describe(queued))
+            for queued in rejected
+            if queued.place is Place.GATED or queued in self._chosen
+        }
+        for queued in list(self._rejections):
             if queued not in self._is_erratic:
                 self._is_erratic[queued] = not self._always(queued, has_opening=False)
-        # An injected failure can make an opening too, and the next change is not its cause.
-        self._rejections = {
-            queued: (queued.pod, self._describe(queued))
-            for queued in rejected
-            if not self._is_erratic[queued] and self._always(queued, has_opening=False, times=1)
-        }
-        self._gated = [queued for queued in rejected if queued.place is Place.GATED]
-        self._wake_causes.clear()
-        self._events.clear()
-
-    def _queued(self) -> list[QueuedPod]:
-        return [queued for queued in self._scheduler.queue if queued.pod.key in self._keys]
+            # Another pod's attempt can make an opening too, and the next change is not its cause.
+            if self._is_erratic[queued] or queued in self._overdue:
+                del self._rejections[queued]
+        self._wakers.clear()
 
     def _is_rejected(self, queued: QueuedPod) -> bool:
         is_waiting = queued.place in (Place.POOL, Place.GATED)
         return is_waiting and self._harness.instance.name in queued.rejected.plugins
 
     def _waiting(self) -> list[QueuedPod]:
-        return list(filter(self._is_rejected, self._rejections))
+        unmoved = (each for each, was in self._rejections.items() if each.place is was.place)
+        return list(filter(self._is_rejected, unmoved))
 
     async def _find_opening(self, queued: QueuedPod) -> Opening | None:
-        framework, pod, plugins = queued.framework, queued.pod, (self._harness.instance.name,)
-        if framework.requeueing.gate(pod) is not None:
+        """For a rejected pod, past the point that rejected it; for another, past every point."""
+        harness, pod, was = self._harness, queued.pod, self._rejections.get(queued)
+        plugins, node = (harness.instance.name,), self._chosen.get(queued, "") if was else ""
+        if harness.gate(pod) is not None:
             return None
-        if queued.place is Place.GATED:
+        if was and was.place is Place.GATED:
             return Opening("", plugins)
-        if not (node := self._chosen.get(queued)):
-            return await super()._find_opening(queued)
-        injector = self._harness.injector
         async with self._scheduler.cluster.transaction():
-            injector.preferred_node = node
-            decision = await place(framework, pod)
-            injector.preferred_node = ""
-            if decision.node != node:
-                return None
-            assumed = self._scheduler.cluster.placed(pod) or pod
-            status = await framework.permit(decision.state, assumed, node)
-        passes = status.code is not Code.ERROR and status.plugin not in plugins
-        return Opening(node, plugins) if passes else None
+            if (was and not node) or not harness.subject.has("reserve", "permit"):
+                node = (await decide(harness.framework, pod, pick=False, preview=False)).node
+            else:
+                node = await harness.permitted_node(pod, node)
+        return Opening(node, plugins) if node else None
 
-    def _always(self, queued: QueuedPod, *, has_opening: bool, times: int = _REPEATS) -> bool:
+    def _always(self, queued: QueuedPod, *, has_opening: bool) -> bool:
         """No hint can foresee an answer that changes by itself, so it is asked for many times."""
 
         async def repeat() -> bool:
-            openings = [await self._find_opening(queued) for _ in range(times)]
+            openings = [await self._find_opening(queued) for _ in range(_REPEATS)]
             return all((each is not None) == has_opening for each in openings)
 
         return self._harness.between_cycles(repeat)
@@ -246,7 +241,7 @@ class _PluginAudit(HintAudit):
         else:
             summary = f"no hint hears of the {event.label} that lets a pod fit"
             fix = f"Add {call} to events_to_register()."
-        pod, rejection = self._rejections[queued]
+        pod, _, rejection = self._rejections[queued]
         outcome = f"can get {node}" if node else "is not gated"
         steps = (
             f"The nodes are {' and '.join(map(describe, self._nodes))}.",

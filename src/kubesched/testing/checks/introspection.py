@@ -6,7 +6,7 @@ import inspect
 import reprlib
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from functools import partial
 from itertools import pairwise
@@ -182,7 +182,7 @@ def differing(one: dict[str, Saved], other: dict[str, Saved]) -> list[str]:
     ]
 
 
-def shown(variables: dict[str, Saved], names: list[str]) -> str:
+def shown(variables: dict[str, Saved], names: Sequence[str]) -> str:
     return " and ".join(
         f"{name} = {reprlib.repr(variables[name].value)}" if name in variables else f"{name} unset"
         for name in names
@@ -193,9 +193,7 @@ def freeze(value: Any, depth: int = _DEPTH) -> Any:
     """A value's content, to compare across runs. The scheduler's own things count as opaque."""
     if value is None or isinstance(value, str | bytes | int | Enum):
         return value
-    if isinstance(value, float | np.generic):
-        return repr(value)
-    if isinstance(value, Object):
+    if isinstance(value, float | np.generic | Object):
         return repr(value)
     if isinstance(value, np.ndarray):
         return freeze(value.tolist(), depth)

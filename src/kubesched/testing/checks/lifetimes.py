@@ -3,6 +3,7 @@
 import io
 import reprlib
 from contextlib import redirect_stdout
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise, permutations
 from types import FrameType
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.status import PluginError
 from kubesched.objects import Pod
 from kubesched.scheduler.decide import decide
@@ -147,52 +147,47 @@ def _misread(
     return None
 
 
+@dataclass
 class _Overlap:
     """Holds one pod at Permit, schedules another, and records the first one's binding cycle."""
 
-    def __init__(
-        self,
-        subject: PluginUnderTest,
-        inputs: Inputs,
-        order: tuple[_Placement, ...],
-        names: list[str],
-        succeeds: bool,
-    ) -> None:
-        self._subject, self._inputs, self._order = subject, inputs, order
-        self._names, self._succeeds = names, succeeds
-        self._effects: list[tuple[Any, ...]] = []
-        self.readers: dict[str, None] = {}
-        """The functions that ran and mention one of the variables."""
+    subject: PluginUnderTest
+    inputs: Inputs
+    order: tuple[_Placement, ...]
+    names: list[str]
+    succeeds: bool
+    readers: dict[str, None] = field(default_factory=dict)
+    """The functions that ran and mention one of the variables."""
 
     def effects(self, *, restore: bool) -> list[tuple[Any, ...]]:
         """What the binding cycle returns, calls, prints and leaves in other variables."""
-        (pod, node), (other, others_node) = self._order
-        self._effects = []
-        with Harness(self._subject, self._inputs.everything) as harness:
+        (pod, node), (other, others_node) = self.order
+        self._effects: list[tuple[Any, ...]] = []
+        with Harness(self.subject, self.inputs.everything) as harness:
             harness.attempt(pod, "wait", node)
             self.own = harness.variables()
             harness.attempt(other, "wait", others_node)
             self.theirs = harness.variables()
             self.nodes = harness.placed_on(pod), harness.placed_on(other)
-            for name in self._names if restore else ():
+            for name in self.names if restore else ():
                 if name in self.own:
                     self.own[name].restore()
             if (waiting := harness.framework.handle.waiting_pod(pod)) is None:
                 return []
-            for plugin in waiting.pending_plugins if self._succeeds else ():
+            for plugin in waiting.pending_plugins if self.succeeds else ():
                 waiting.allow(plugin)
             waiting.reject(FaultInjector.name, "injected failure")
             del harness.injector.faults[pod.key]
             with redirect_stdout(io.StringIO()) as printed, profiled(self._note):
                 harness.run()
-            rest = {n: s.frozen for n, s in harness.variables().items() if n not in self._names}
+            rest = {n: s.frozen for n, s in harness.variables().items() if n not in self.names}
         return [*self._effects, (printed.getvalue(), rest)]
 
     def _note(self, frame: FrameType, event: str, argument: object) -> None:
-        own, code, caller = self._subject.internals.code, frame.f_code, frame.f_back
+        own, code, caller = self.subject.internals.code, frame.f_code, frame.f_back
         if event == "call" and code in own:
             mentioned = {*code.co_names, *code.co_freevars}
-            if any(name.rpartition(".")[2] in mentioned for name in self._names):
+            if any(name.rpartition(".")[2] in mentioned for name in self.names):
                 self.readers[f"{code.co_name}()"] = None
         elif event == "return" and code in own and code.co_name in _LATE_METHODS:
             self._effects.append((code.co_name, freeze(argument)))
@@ -240,9 +235,11 @@ async def _what_if(harness: Harness, inputs: Inputs, pod: Pod) -> CheckResult | 
         if hook is None:
             break
         for node, other in [(each, other) for each in nodes for other in each.pods]:
-            values = {key: (freeze(each), reprlib.repr(each)) for key, each in _items(state)}
+            values = {
+                key: (freeze(each), reprlib.repr(each)) for key, each in state._values.items()
+            }
             hook.call(state.clone(), pod, other, node)
-            for key, value in _items(state):
+            for key, value in state._values.items():
                 if key in values and freeze(value) != values[key][0]:
                     steps = (
                         start,
@@ -265,7 +262,3 @@ async def _what_if(harness: Harness, inputs: Inputs, pod: Pod) -> CheckResult | 
         fix = "Change only the state that add_pod() and remove_pod() are given, and let it clone."
         return CheckResult("failed", "a what-if run changes the answer outside it", steps, fix)
     return True
-
-
-def _items(state: CycleState) -> list[tuple[Any, Any]]:
-    return list(state._values.items())

@@ -1,11 +1,11 @@
 """Unreserve must undo Reserve, and do nothing where Reserve never ran."""
 
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
 from unittest.mock import patch
 
-from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
 from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest
 from kubesched.testing.checks.inputs import Inputs, renamed
@@ -73,19 +73,15 @@ def unreserve(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
     )
 
 
+@dataclass
 class _FailedAttempt:
-    def __init__(
-        self,
-        subject: PluginUnderTest,
-        inputs: Inputs,
-        pod: Pod,
-        node: str,
-        failure: _InjectedFailure,
-    ) -> None:
-        self._subject, self._inputs, self._failure = subject, inputs, failure
-        self._pod, self._node = pod, node
-        self.reached = False
-        self.leftovers: list[str] = []
+    subject: PluginUnderTest
+    inputs: Inputs
+    pod: Pod
+    node: str
+    failure: _InjectedFailure
+    reached: bool = False
+    leftovers: Sequence[str] = ()
 
     def find_mistake(self, *, harmless: Collection[str]) -> CheckResult | None:
         """`harmless` are the variables that many failed attempts have changed to no effect."""
@@ -113,16 +109,20 @@ class _FailedAttempt:
 
     def _run(self, count: int, mute: bool = False) -> _TrialResult:
         """With `mute`, the pods fail at Reserve without the plugin hearing of it."""
-        inputs = self._inputs
-        failing = [renamed(self._pod, f"{self._pod.name}-copy-{n}") for n in range(count)]
-        probes = [renamed(self._pod, f"{self._pod.name}-next-{n}") for n in range(_PROBES)]
+        inputs, errors = self.inputs, self.subject.unreserve_errors
+        failing = [renamed(self.pod, f"{self.pod.name}-copy-{n}") for n in range(count)]
+        probes = [renamed(self.pod, f"{self.pod.name}-next-{n}") for n in range(_PROBES)]
         objects = [*inputs.everything, *failing, *probes]
-        with Harness(self._subject, objects, first=not self._failure.reserved) as harness:
-            with _watching_unreserve(harness, mute) as errors:
+        with Harness(self.subject, objects, first=not self.failure.reserved) as harness:
+            errors.clear()
+            with ExitStack() as muting:
+                for hook in harness.hooks:
+                    if mute and hook.point in ("Reserve", "Unreserve"):
+                        muting.enter_context(patch.object(hook, "function", lambda *_: None))
                 for pod in failing:
-                    point = "Reserve" if mute else self._failure.point
-                    harness.attempt(pod, f"fail at {point}", self._node)
-                    harness.injector.faults.pop(pod.key, None)
+                    point = "Reserve" if mute else self.failure.point
+                    harness.attempt_once(pod, f"fail at {point}", self.node)
+            crash = "".join(errors[:1])
             # A pod that the plugin itself still holds at Permit has not failed.
             is_held = any(map(harness.placed_on, failing))
             reached = not is_held and bool(harness.metric(_CALLS, extension_point="Unreserve"))
@@ -132,12 +132,12 @@ class _FailedAttempt:
                 harness.delete(Pod, pod.key)
             variables = harness.run_for(_CLEANUP_SECONDS).variables()
             for pod in probes:
-                harness.attempt(pod, node=self._node)
+                harness.attempt(pod, node=self.node)
             placements = [harness.placed_on(pod) for pod in probes]
-        return _TrialResult(reached, "".join(errors[:1]), variables, answers, placements)
+        return _TrialResult(reached, crash, variables, answers, placements)
 
     def _harm(self, real: _TrialResult, usual: _TrialResult) -> str:
-        for pod, now, before in zip(self._inputs.pods, real.answers, usual.answers, strict=True):
+        for pod, now, before in zip(self.inputs.pods, real.answers, usual.answers, strict=True):
             if now != before:
                 node = now.differs_on(before)
                 return f"Now {pod.name} {now.on(node)}. Otherwise it {before.on(node)}."
@@ -149,42 +149,20 @@ class _FailedAttempt:
     def _names_the_pod(self, result: _TrialResult, name: str) -> bool:
         """Only a dict or a set counts as a ledger. A list that names the pod is a log."""
         saved = result.variables.get(name)
-        is_ledger = saved is not None and isinstance(saved.value, dict | set)
-        return is_ledger and saved is not None and f"{self._pod.name}-copy-" in repr(saved.frozen)
+        ledger = saved.frozen if saved and isinstance(saved.value, dict | set) else None
+        return f"{self.pod.name}-copy-" in repr(ledger)
 
     def _failure_report(self, outcome: str, *, count: int) -> CheckResult:
-        called = (
-            "unreserve() is called." if self._subject.has("unreserve") else "Nothing undoes it."
-        )
+        called = "unreserve() is called." if self.subject.has("unreserve") else "Nothing undoes it."
         again = f" All this happens to {count} such pods." if count > 1 else ""
         steps = (
-            f"A pod like {self._inputs.describe(self._pod)} gets {self._node}.",
-            self._failure.description,
+            f"A pod like {self.inputs.describe(self.pod)} gets {self.node}.",
+            self.failure.description,
             called + again,
             outcome,
         )
-        if not self._failure.reserved:
+        if not self.failure.reserved:
             fix = "Note in the state what reserve() took, and give back only that."
             return CheckResult("failed", "unreserve() breaks when reserve() never ran", steps, fix)
         fix = "Have unreserve() give back all that reserve() took."
         return CheckResult("failed", "what reserve() took is not given back", steps, fix)
-
-
-@contextmanager
-def _watching_unreserve(harness: Harness, mute: bool) -> Iterator[list[str]]:
-    """Collects the failures of Unreserve. With `mute`, neither it nor Reserve is called."""
-    errors: list[str] = []
-    with ExitStack() as patches:
-        for hook in harness.hooks:
-            if mute and hook.point in ("Reserve", "Unreserve"):
-                patches.enter_context(patch.object(hook, "function", lambda *arguments: None))
-            elif hook.point == "Unreserve":
-
-                async def run(*arguments: Any, original: Any = hook.run) -> Any:
-                    result = await original(*arguments)
-                    if isinstance(result, Status) and result.code is not Code.SUCCESS:
-                        errors.append(result.message)
-                    return result
-
-                patches.enter_context(patch.object(hook, "run", run))
-        yield errors

@@ -1,7 +1,9 @@
 """Fixtures that every test can use: a guard against real clusters, and real control planes."""
 
+import gc
 import logging
 import os
+import tempfile
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +13,9 @@ from tests.support.control_plane import ControlPlane
 
 # Fixed before any test gets its scratch HOME, so that `find_binaries` and `install` fetch once.
 os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+# Each small simulation is a cycle that dies young. With the usual thresholds it would grow old
+# first, and bring on collections that walk every test's data.
+gc.set_threshold(100_000, 5, 10)
 
 
 def pytest_addoption(parser):
@@ -21,13 +26,19 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.fixture(scope="session")
+def _homes(tmp_path_factory):
+    """`mktemp` for each test would list the folders of all earlier ones."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def _no_ambient_cluster(monkeypatch, tmp_path_factory):
+def _no_ambient_cluster(monkeypatch, _homes):
     """Leaves default discovery nothing to find, in the test and in its children."""
     for name in list(os.environ):
         if name in ("KUBECONFIG", "KUBERNETES_MASTER") or name.startswith("KUBERNETES_SERVICE_"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("HOME", tempfile.mkdtemp(dir=_homes))
 
 
 @pytest.fixture(scope="session")

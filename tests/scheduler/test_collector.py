@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import weakref
 
 from kubesched.scheduler import collector
@@ -35,3 +36,13 @@ def test_collections_skip_old_objects_and_their_cycles_are_freed_at_the_thaw(mon
     asyncio.run(scenario())
 
     assert (gc.get_threshold(), gc.callbacks) == before
+
+
+def test_earlier_runs_are_freed_only_once_memory_has_grown_by_a_tenth(monkeypatch):
+    collections = []
+    monkeypatch.setattr(collector, "_blocks_in_use", 0)
+    monkeypatch.setattr(gc, "collect", lambda: collections.append(blocks))
+    monkeypatch.setattr(sys, "getallocatedblocks", lambda: blocks)
+    for blocks in (1000, 1050, 1200, 1210, 500, 600):  # noqa: B007
+        collector.free_earlier_runs()
+    assert collections == [1000, 1200, 600]

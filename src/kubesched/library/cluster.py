@@ -1,6 +1,5 @@
 """A cluster as a value. Each offline command is a method, and none of them changes it."""
 
-import gc
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
@@ -52,7 +51,7 @@ from kubesched.questions.question import Question, run_question
 from kubesched.questions.runs import extender_connections, kinds_watched, simulating
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html import comparison_report, simulation_report
-from kubesched.scheduler.collector import short_pauses
+from kubesched.scheduler.collector import free_earlier_runs, short_pauses
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.offline_loop import OfflineLoop
 from kubesched.scheduler.release import ReleaseOptions
@@ -248,8 +247,7 @@ class LoadedCluster(Portable):
         bound = usual if max is None else whole_number(max, "--max", 1, limit)
 
         def start(label: str) -> AbstractContextManager[Simulation]:
-            # The last run is garbage by now, which a simulation's short pauses would keep.
-            gc.collect()
+            free_earlier_runs()
             return simulating(profiles, settings.seed, settings.progress, label)
 
         answer: PodCapacity | NodeCapacity

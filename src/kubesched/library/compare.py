@@ -1,6 +1,5 @@
 """The runs of `compare`: which configurations there are, and each of them under each seed."""
 
-import gc
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -25,6 +24,7 @@ from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html_data import run_data
 from kubesched.report.progress import Progress
+from kubesched.scheduler.collector import free_earlier_runs
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.schema import Document
 from kubesched.simulate.history import History
@@ -115,8 +115,7 @@ def run_study(
 def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None) -> Run:
     name, seed = trial
     is_first, label = seed == study.seeds[0], f"{name}, seed {seed}"
-    # The last run is garbage by now, which a simulation's short pauses would keep in memory.
-    gc.collect()
+    free_earlier_runs()
     with (
         collecting_warnings() as warnings,
         unchecked.collecting() as found,

@@ -7,11 +7,14 @@ freed when their last reference goes; only cycles among them wait for a thaw.
 
 import asyncio
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _THRESHOLDS = (5_000, 4, 4)
 THAW_SECONDS = 3600.0
+
+_blocks_in_use = 0
 
 
 @contextmanager
@@ -26,6 +29,18 @@ def short_pauses() -> Iterator[None]:
         gc.callbacks.remove(_freeze_survivors)
         gc.set_threshold(*before)
         gc.unfreeze()
+
+
+def free_earlier_runs() -> None:
+    """Collects their cycles, which the next run would keep frozen.
+
+    That walks all that the process holds, so it waits until memory has grown by a tenth.
+    """
+    global _blocks_in_use
+    _blocks_in_use = min(_blocks_in_use, sys.getallocatedblocks())
+    if sys.getallocatedblocks() >= 1.1 * _blocks_in_use:
+        gc.collect()
+        _blocks_in_use = sys.getallocatedblocks()
 
 
 async def keep_pauses_short() -> None:

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import weakref
 
 import pandas as pd
 import pytest
@@ -15,7 +16,7 @@ from click.testing import CliRunner
 import kubesched
 from kubesched import Action, Hint, InputError, Kind, Object, Plugin, Status
 from kubesched.cli import main
-from kubesched.scheduler.scheduler import Scheduler
+from kubesched.scheduler.host import PluginHost
 from kubesched.testing import node, pod
 from tests.support.docs import ROOT
 from tests.support.manifests import pod_spec, workload
@@ -97,15 +98,18 @@ def test_a_second_question_reads_no_file(tmp_path):
 
 
 @EACH_QUESTION
-def test_a_result_is_plain_data(name):
-    def schedulers():
-        gc.collect()
-        return sum(isinstance(each, Scheduler) for each in gc.get_objects())
+def test_a_result_is_plain_data(name, monkeypatch):
+    hosts, set_up = [], PluginHost.__init__
 
-    before = schedulers()
+    def noted(self, *arguments, **keywords):
+        hosts.append(weakref.ref(self))
+        set_up(self, *arguments, **keywords)
+
+    monkeypatch.setattr(PluginHost, "__init__", noted)
     result = ask(kubesched.load(SHOP), name)
+    gc.collect()
 
-    assert schedulers() <= before
+    assert {host() for host in hosts} == {None}
     assert pickle.loads(pickle.dumps(result)) == result
     assert result.ok == (not result.failures)
     assert {"pod", "node"} <= set(pd.DataFrame(result.pods).columns)

@@ -12,7 +12,7 @@ from kubesched.framework.plugin import Plugin
 from kubesched.manifests import Manifests
 from kubesched.objects import Namespace, Object, Pod, builtin_classes
 from kubesched.scheduler import schema
-from kubesched.scheduler.config import Config, implied_document, load_config
+from kubesched.scheduler.config import implied_document, load_config
 from kubesched.scheduler.release import Gates, ReleaseOptions
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing.builders import defaulted
@@ -48,11 +48,12 @@ class Cluster:
         features = ReleaseOptions.read(emulated_version, feature_gates).features()
         document = {"apiVersion": schema.API_VERSION, "kind": schema.KIND} | config
         source = "the plugins' configuration"
-        self._start(load_config(document, plugins, source=source, features=features), seed)
+        loaded = load_config(document, plugins, source=source, features=features)
+        self._start(Simulation(loaded, seed=seed, timing=True))
         self.add(*objects)
 
-    def _start(self, config: Config, seed: int) -> None:
-        self._simulation = Simulation(config, seed=seed, timing=True)
+    def _start(self, simulation: Simulation) -> None:
+        self._simulation = simulation
         self._close = weakref.finalize(self, self._simulation.close)
         self._api = self._simulation.api
         self._simulation.load(Manifests([]))

@@ -17,6 +17,7 @@ from kubesched.objects import Object, Pod
 from kubesched.questions.configuration import read_config
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.decide import decide, place, score
+from kubesched.simulate.simulation import Simulation
 from kubesched.testing.checks.introspection import PluginInternals, Saved
 from kubesched.testing.cluster import Cluster, Json
 
@@ -74,6 +75,7 @@ class FaultInjector(Plugin):
     def setup(self) -> None:
         self.faults: dict[str, str] = {}
         self.preferred_node = ""
+        self.has_unreserved = False
 
     def events_to_register(self) -> list[Hint]:
         return []
@@ -86,6 +88,9 @@ class FaultInjector(Plugin):
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         return self._fail(pod, "Reserve")
+
+    def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
+        self.has_unreserved = True
 
     def permit(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         fault = self.faults.get(pod.key, "")
@@ -151,7 +156,7 @@ class Harness(Cluster):
         self.subject = subject
         if (first, alone) not in subject.configs:
             subject.configs[first, alone] = _config(subject, first, alone)
-        self._start(subject.configs[first, alone], seed=0)
+        self._start(Simulation(subject.configs[first, alone]))
         self.scheduler = self._simulation.scheduler
         (self.framework,) = self.scheduler.frameworks.values()
         self.instance = self.framework.plugins[subject.plugin.name]

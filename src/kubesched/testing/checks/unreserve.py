@@ -17,7 +17,6 @@ _REPEATS = (1, 8, 128)
 _PROBES = 4
 _MOST_PODS = 32
 _CLEANUP_SECONDS = 30
-_CALLS = "scheduler_framework_extension_point_duration_seconds_count"
 
 
 class _InjectedFailure(NamedTuple):
@@ -125,7 +124,7 @@ class _FailedAttempt:
             crash = "".join(errors[:1])
             # A pod that the plugin itself still holds at Permit has not failed.
             is_held = any(map(harness.placed_on, failing))
-            reached = not is_held and bool(harness.metric(_CALLS, extension_point="Unreserve"))
+            reached = not is_held and harness.injector.has_unreserved
             # Time for a plugin that cleans up late, or that avoids a node for a while.
             answers = harness.run_for(_CLEANUP_SECONDS).answers(*inputs.pods)
             for pod in failing:

@@ -36,6 +36,7 @@ def test_the_commands_read_the_recorder_and_every_field_is_described(plane, bina
     shell(grant)
     decisions, queue = wait_until(answers, "the role to count")
 
+    assert served.get("/configz", plane.service_account_token("observer")).status == 200
     decision, queued = decisions["decisions"][0], queue["pods"][0]
     assert decision["pod"] == "default/cart"
     fields = {*decisions, *decision, *decision["queue"], *queue, *queued}

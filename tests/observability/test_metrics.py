@@ -133,7 +133,14 @@ BESIDE = """
     process_start_time_seconds process_open_fds process_max_fds
     rest_client_requests rest_client_request_duration_seconds
 """
-OURS_ALONE = {"scheduler_pod_scheduled_after_flush", "scheduler_requeue_checks"}
+OURS_ALONE = {
+    "kubesched_build_info",
+    "kubesched_ready",
+    "scheduler_oldest_pending_pod_age_seconds",
+    "scheduler_oldest_untried_pod_age_seconds",
+    "scheduler_pod_scheduled_after_flush",
+    "scheduler_requeue_checks",
+}
 # How a preemptor gets back in line depends on whether the watch or the deletion's reply is first.
 RACES = {"PreEnqueue", "AssignedPodDelete", "ForceActivate", "PopFromBackoffQ", "BackoffComplete"}
 

@@ -34,7 +34,7 @@ def build_info(config: Config) -> dict[str, str]:
     plugins = [each for profile in config.profiles for each in profile.plugins.values()]
     for plugin, args in plugins:
         if not is_built_in(plugin):
-            digest.update(msgspec.json.encode(args, order="deterministic"))
+            digest.update(msgspec.json.encode(args, enc_hook=str, order="deterministic"))
             with suppress(OSError, TypeError):  # It has no file.
                 digest.update(Path(inspect.getfile(plugin)).read_bytes())
     return {

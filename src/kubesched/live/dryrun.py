@@ -34,7 +34,7 @@ _VERDICTS = {
 }
 
 
-class Verdict(NamedTuple):
+class BindVerdict(NamedTuple):
     kind: str
     """A key of `_VERDICTS`."""
     plugin: str = ""
@@ -50,7 +50,7 @@ class DryRun(Evaluator):
         super().__init__(config, seed=seed, transport=transport)
         self.metrics = self.services.metrics
         self.verdicts: Counter[str] = Counter()
-        self._reasons: Counter[Verdict] = Counter()
+        self._reasons: Counter[BindVerdict] = Counter()
         self._ranks: Counter[str] = Counter()
         self._series = self.metrics.counter(
             "dry_run_verdicts_total",
@@ -60,7 +60,7 @@ class DryRun(Evaluator):
         for kind in _VERDICTS:
             self._series[kind, ""].inc(0)
         self._skipped = self._series["skipped", ""]
-        self._to_recheck: deque[tuple[float, Pod, Verdict]] = deque()
+        self._to_recheck: deque[tuple[float, Pod, BindVerdict]] = deque()
         self._judging = False
         self._stopping = False
         self._owner = asyncio.Lock()
@@ -152,39 +152,41 @@ class DryRun(Evaluator):
         # A burst must not keep the loop from its watches and its heartbeat.
         await asyncio.sleep(0)
 
-    async def _recheck(self, bound: Pod, first: Verdict) -> None:
+    async def _recheck(self, bound: Pod, first: BindVerdict) -> None:
         if first.kind != "crashed" and self.cluster.current(bound) is not None:
             second = await self._judge(bound, bound.spec.node_name)
             first = second if second.rank else first
         self._count(bound, first)
 
-    async def _judge(self, pod: Pod, node: str) -> Verdict:
+    async def _judge(self, pod: Pod, node: str) -> BindVerdict:
         self.activity.last_to_raise = None
         evaluation = await self.evaluate(pod)
         if (hook := self.activity.last_to_raise) or evaluation.outcome == "error":
-            return Verdict("crashed", hook.name if hook else "", evaluation.message or "it raised")
+            return BindVerdict(
+                "crashed", hook.name if hook else "", evaluation.message or "it raised"
+            )
         kind = "moves" if evaluation.outcome in ("fits", "preempts") else "fits_nowhere"
         result = evaluation.nodes.get(node)
         if result is None or evaluation.outcome == "gated":
-            return Verdict(kind, "", evaluation.message or "there is no such node")
+            return BindVerdict(kind, "", evaluation.message or "there is no such node")
         for plugin, reasons in result.rejections.items():
-            return Verdict(kind, plugin, ", ".join(reasons))
+            return BindVerdict(kind, plugin, ", ".join(reasons))
         scores = result.scores or {}
         others = [each.scores for each in evaluation.nodes.values() if each.scores]
         total = sum(scores.values())
         if not (better := [each for each in others if sum(each.values()) > total]):
-            return Verdict("stays", rank=1)
+            return BindVerdict("stays", rank=1)
         best = max(better, key=lambda each: sum(each.values()))
         plugin = max(best, key=lambda name: best[name] - scores.get(name, 0))
-        return Verdict("moves", plugin, "scores another node higher", 1 + len(better))
+        return BindVerdict("moves", plugin, "scores another node higher", 1 + len(better))
 
-    def _count(self, bound: Pod, verdict: Verdict) -> None:
+    def _count(self, bound: Pod, verdict: BindVerdict) -> None:
         kind, plugin, reason, rank = verdict
         self.verdicts[kind] += 1
         self._series[kind, plugin].inc()
-        key = Verdict(kind, plugin, reason)
+        key = BindVerdict(kind, plugin, reason)
         has_room = key in self._reasons or len(self._reasons) < MAX_REASONS
-        self._reasons[key if has_room else Verdict(kind, plugin, "other reasons")] += 1
+        self._reasons[key if has_room else BindVerdict(kind, plugin, "other reasons")] += 1
         fields = {"pod": bound.key, "node": bound.spec.node_name, "verdict": kind}
         if rank:
             self._ranks[next((name for n, name in _RANKS.items() if rank <= n), _LOWER)] += 1

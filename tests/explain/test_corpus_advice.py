@@ -2,12 +2,15 @@
 
 import asyncio
 import copy
+import re
 from pathlib import Path
 
 import pytest
 
-from kubesched.explain import Evaluator
+from kubesched import testing
+from kubesched.explain import Evaluation, Evaluator
 from kubesched.objects import Node, Pod, parse_object, parse_quantity
+from kubesched.questions.explain.cluster_reports import unexplained_refusal
 from kubesched.questions.explain.explanation import Explainer
 from kubesched.questions.explain.subjects import Subject
 from kubesched.questions.explain.view import View
@@ -116,3 +119,17 @@ async def check(case):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case(case):
     asyncio.run(check(case))
+
+
+def test_the_default_plugins_reasons_are_not_taken_for_another_configurations():
+    """But for those that a setting can bring about, or that hold for as long as the pod exists."""
+    excepted = re.compile("scheduler-enforced|topology spread|terms conflict")
+    checked = 0
+    for probe in (probe for case in CASES for probe in case["probes"]):
+        message = probe["expect"].get("message") or ""
+        if message.startswith("0/") and not excepted.search(message):
+            condition = {"type": "PodScheduled", "reason": "Unschedulable", "message": message}
+            stuck = testing.pod("p", status={"conditions": [condition]})
+            assert unexplained_refusal(stuck, Evaluation(stuck, "fits"), configured=False) is None
+            checked += 1
+    assert checked > 100

@@ -83,7 +83,8 @@ def test_it_tells_a_reader_what_happened(plane):
     assert line["decidedBy"] == cart["scores"]["decidedBy"] != {}
     assert "leader_election_master_status{" in served.get("/metrics", reader).text
     assert served.get("/configz", reader).status == 403
-    for query in ("pod=cart", "limit=-1", "limit=1001", "limit=%D9%A1", "pdo=a/b"):
+    names = "pod=cart", "victim=cart", "workload=a/b", "node=", "pdo=a/b"
+    for query in (*names, "limit=-1", "limit=1001", "limit=%D9%A1"):
         assert served.get(f"/debug/decisions?{query}", reader).json()["reason"] == "BadRequest"
     assert served.get("/metrics", f"{reader}\x01").status == 400
     assert reader[-40:] not in served.process.log()

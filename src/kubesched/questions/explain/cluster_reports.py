@@ -20,7 +20,7 @@ _ANY_CONFIGURATION = re.compile(
     r"Insufficient |Too many pods|no nodes available|were unschedulable|had untolerated taint"
     r"|Pod's node affinity|plugin\(s\) \[NodeAffinity\]|free ports|pods? (anti-)?affinity rules"
     r"|(?i:persistent ?volume|resourceclaim)|enough free storage|available (disk|volume zone)"
-    r"|non-existent pv|max volume count|allocate all claims"
+    r"|non-existent pv|max volume count|allocate all claims|device class|pod is not owner"
 )
 _LEASES = "kubectl get leases -n kube-system"
 _SPREAD = "pod topology spread constraints"

@@ -182,9 +182,27 @@ def test_an_invalid_name_is_refused(tmp_path):
         (pod("a", nodeSelectorMode="x"), "in case a later version has it"),
     ],
 )
-def test_what_a_server_may_take_otherwise_gets_a_warning(obj, phrase, tmp_path):
-    (warning,) = load_objects(tmp_path, obj).warnings
+def test_what_a_server_may_take_otherwise_is_unchecked(obj, phrase, tmp_path):
+    loaded = load_objects(tmp_path, obj)
+    (warning,) = loaded.warnings
     assert phrase in warning
+    assert [each["what"] for each in loaded.unchecked] == ["fields"]
+
+
+@pytest.mark.parametrize("selector", ["", "pool=a"])
+def test_a_new_pod_in_a_namespace_with_a_node_selector_is_unchecked(selector):
+    meta = {"annotations": {"scheduler.alpha.kubernetes.io/node-selector": selector}}
+    cluster = [dumped(manifest("Namespace", "default", meta=meta)), dumped(pod("old"))]
+    assert load(cluster).unchecked == []
+    found = load([*cluster, pod("new")]).unchecked
+    assert [each["objects"] for each in found] == [["Namespace default"]] * bool(selector)
+
+
+@pytest.mark.parametrize("selector", [{}, {"runtime": "kata"}])
+def test_a_runtime_class_that_is_learned_from_a_steered_pod_is_unchecked(selector):
+    user = dumped(pod("old", runtimeClassName="kata", nodeSelector=selector))
+    found = load([user, pod("new", runtimeClassName="kata")]).unchecked
+    assert [each["objects"] for each in found] == [["RuntimeClass kata"]] * bool(selector)
 
 
 def test_an_empty_file_is_unchecked_and_an_empty_list_is_not(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+from kubesched.framework import unchecked
 from kubesched.manifests import limit_ranges, pod_security
 from kubesched.manifests.defaults import add_once, containers_of, default_object, merge_label_keys
 from kubesched.manifests.identity import Identities
@@ -33,6 +34,12 @@ _SYSTEM_PRIORITIES = {
 _DEFAULT_CLASS_ANNOTATIONS = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
+)
+# Admission plugins that are off by default read these.
+_PLACEMENT_ANNOTATIONS = (
+    "openshift.io/node-selector",
+    "scheduler.alpha.kubernetes.io/defaultTolerations",
+    "scheduler.alpha.kubernetes.io/node-selector",
 )
 _ADD_THE_CLASS = "If the cluster has it, add it to the input."
 _TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -172,6 +179,8 @@ class Admission:
         if enforce:
             for limit_range in self._objects["LimitRange", namespace].values():
                 limit_ranges.apply_defaults(limit_range, spec)
+            if holder := self.find("Namespace", "", namespace):
+                _note_placement_annotations(holder)
         self._add_tolerations(spec)
         merge_label_keys(raw)
         for resolve in (self._resolve_priority, self._resolve_runtime):
@@ -277,6 +286,16 @@ def newest_first(obj: Object) -> tuple[float, str]:
     return -created.timestamp() if created else float("-inf"), obj.name
 
 
+def _note_placement_annotations(namespace: Object) -> None:
+    for key in _PLACEMENT_ANNOTATIONS:
+        if namespace.annotations.get(key):
+            detail = f"By {key}, a server may add placement rules to these namespaces' new pods."
+            fix = "Put those rules in the manifests, and waive this."
+            unchecked.add(
+                "admission", detail, fix, [f"Namespace {namespace.name}"], kind="Namespace"
+            )
+
+
 def _class_fields(kind: str, name: str, pods: Iterable[Pod]) -> Json | None:
     if kind == "PriorityClass" and name in _SYSTEM_PRIORITIES:
         return {"value": _SYSTEM_PRIORITIES[name]}
@@ -284,6 +303,11 @@ def _class_fields(kind: str, name: str, pods: Iterable[Pod]) -> Json | None:
         if kind == "PriorityClass" and pod.spec.priority_class_name == name:
             return {"value": pod.priority, "preemptionPolicy": pod.spec.preemption_policy}
         if kind == "RuntimeClass" and extra_spec(pod).runtime_class_name == name:
+            own = (each for each in pod.spec.tolerations if each.key not in _TOLERATED_BY_DEFAULT)
+            if pod.spec.node_selector or any(own):
+                detail = "The input lacks these classes, which may add a selector or tolerations."
+                fix = "Add the output of `kubectl get runtimeclasses -o yaml`."
+                unchecked.add("admission", detail, fix, [f"{kind} {name}"], kind=kind)
             return {"overhead": {"podFixed": pod.spec.overhead or {}}}
     return None
 

@@ -174,11 +174,10 @@ class Parser:
         if not dumped:
             typos = find_typos(kind, obj.raw)
             refused = [each for each in typos if each.verdict in ("refused", "misplaced")]
-            unknown = [each for each in typos if each.verdict == "unknown"]
-            warned = [each for each in typos if each not in refused]
-            for typo in warned[: max(0, MAX_TYPOS - self._typos)]:
+            unknown = [each for each in typos if each not in refused]
+            for typo in unknown[: max(0, MAX_TYPOS - self._typos)]:
                 self.warnings.append(f"{place}: {kind} {obj.key}: {typo}")
-            self._typos += len(warned)
+            self._typos += len(unknown)
             faults = [*map(str, refused), *_name_faults(obj)]
         elif (kind in WORKLOAD_KINDS and obj.controller) or not (typos := stored_typos(obj)):
             return
@@ -192,6 +191,8 @@ class Parser:
             self._refusals.append(ObjectRefusal(kind, obj.key, f"{place}: {' '.join(faults)}"))
         for typo in unknown:
             detail = f"kubesched does not know {typo.name}, and a later Kubernetes may act on it."
+            if typo.verdict == "empty":
+                detail = f"{typo.name} has no value, which kubectl and Helm take in different ways."
             fix = "Remove the field, or waive this if it has no bearing on placement."
             unchecked.add("fields", detail, fix, [f"{kind} {obj.key}"], kind=kind)
 

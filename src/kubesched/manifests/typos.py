@@ -240,8 +240,12 @@ def _strict_decoder(kind: str) -> "msgspec.json.Decoder[Any]":
             return msgspec.Raw
         if "*" in known:
             return dict[str, strict(known["*"])] | None  # type: ignore[misc]
-        fields = [(key, strict(within), None) for key, within in known.items()]
-        cls: Any = msgspec.defstruct("Known", fields, forbid_unknown_fields=True, gc=False)
-        return cls | list[cls] | None
+        return _strict_type(*((key, strict(within), None) for key, within in known.items()))
 
     return msgspec.json.Decoder(strict(_known(kind)))
+
+
+@cache
+def _strict_type(*fields: tuple[str, Any, None]) -> Any:
+    cls: Any = msgspec.defstruct("Known", fields, forbid_unknown_fields=True, gc=False)
+    return cls | list[cls] | None

@@ -15,12 +15,13 @@ import time
 from pathlib import Path
 
 from kubesched.manifests import load
+from kubesched.manifests.documents import API_VERSION
 from kubesched.questions.comparison import measure
 from kubesched.questions.configuration import read_config
 from kubesched.questions.question import Question
 from kubesched.report.comparison import figure_text
 from kubesched.scheduler.collector import short_pauses
-from kubesched.simulate.scenario import API_VERSION, KIND, parse_scenario
+from kubesched.simulate.scenario import KIND, parse_scenario
 from kubesched.simulate.simulation import Simulation
 
 NODES = "openb_node_list_all_node.csv"

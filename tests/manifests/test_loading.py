@@ -205,6 +205,19 @@ def test_a_runtime_class_that_is_learned_from_a_steered_pod_is_unchecked(selecto
     assert [each["objects"] for each in found] == [["RuntimeClass kata"]] * bool(selector)
 
 
+@pytest.mark.parametrize(
+    ("api_version", "kind", "meant"),
+    [
+        ("policy/v1", "PodDisruptionBudet", ["PodDisruptionBudget"]),
+        ("v1", "node", ["Node"]),
+        ("v1", "ServiceAccount", []),
+        ("example.com/v1", "Nodes", []),
+    ],
+)
+def test_a_mistyped_kind_is_unchecked(api_version, kind, meant):
+    assert [each["kind"] for each in load([custom(kind, {}, api_version)]).unchecked] == meant
+
+
 def test_an_empty_file_is_unchecked_and_an_empty_list_is_not(tmp_path):
     (tmp_path / "empty").write_text("---\n")
     assert "is empty" in load([tmp_path / "empty"]).unchecked[0]["detail"]

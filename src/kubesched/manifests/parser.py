@@ -4,6 +4,8 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +22,7 @@ from kubesched.manifests.operators.rules import WorkloadRule, WorkloadRules
 from kubesched.manifests.raw_values import NO_BREAK_SPACE
 from kubesched.manifests.sources import kustomize_error
 from kubesched.manifests.typos import MAX_TYPOS, find_typos, stored_typos, unknown_spec_fields
-from kubesched.objects import InputError, Object, Pod
+from kubesched.objects import InputError, Kind, Object, Pod
 from kubesched.objects.patch import without_nulls
 
 _STATUS_OF_A_SERVER = ("phase", "observedGeneration", "expectedPods", "disruptionsAllowed")
@@ -104,7 +106,6 @@ class Parser:
             for cls in (*kinds, *known_classes().values())
             for api_version in cls.KIND.api_versions
         }
-        self._kinds = {name.lower(): cls.KIND for name, cls in known_classes().items()}
         self._typos = 0
         self._new_jobs: set[str] = set()
         self._refusals: list[Refusal] = []
@@ -232,7 +233,7 @@ class Parser:
                 self._add_resource(rule, entry, place)
             return
         group = entry.api_version.rpartition("/")[0]
-        meant = self._kinds.get(entry.kind.lower())
+        meant = _nearest_kind(entry.kind[:64])
         if meant and ("." not in group or group == meant.group):
             subject = self._describe(entry, place)
             self.warnings.append(
@@ -310,6 +311,12 @@ class Parser:
 def check_namespace(name: str) -> None:
     if not _NAMESPACE.fullmatch(name):
         raise InputError(f"the namespace {name!r:.80} {_BAD_NAMESPACE}")
+
+
+@lru_cache(maxsize=1024)
+def _nearest_kind(name: str) -> Kind | None:
+    kinds = {known.lower(): cls.KIND for known, cls in known_classes().items()}
+    return next((kinds[each] for each in get_close_matches(name.lower(), kinds, 1, 0.85)), None)
 
 
 def _name_faults(obj: Object) -> Iterator[str]:

@@ -41,7 +41,7 @@ class _WithFigures(Object, frozen=True):
     status: _Figures = _Figures()
 
 
-class _Budget:
+class _TrackedBudget:
     def __init__(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> None:
         """`before` is the version whose status it keeps, as a real one does across an apply."""
         self.object = budget
@@ -69,10 +69,10 @@ class DisruptionController:
 
     def __init__(self, context: ControllerContext, workloads: Workloads) -> None:
         self._context, self._workloads = context, workloads
-        self._budgets: dict[str, _Budget] = {}
-        self._selectors: dict[str, SelectorIndex[_Budget]] = {}
+        self._budgets: dict[str, _TrackedBudget] = {}
+        self._selectors: dict[str, SelectorIndex[_TrackedBudget]] = {}
         self._writing = False
-        self._by_owner: defaultdict[OwnedPods, dict[_Budget, None]] = defaultdict(dict)
+        self._by_owner: defaultdict[OwnedPods, dict[_TrackedBudget, None]] = defaultdict(dict)
         self._nodes = OwnedPods("", "Node", "", "")
         """Stands for the owners of all mirror pods."""
         for budget in context.api.objects(PodDisruptionBudget):
@@ -112,13 +112,13 @@ class DisruptionController:
             return "it is short of healthy pods, and so keeps unready ones too"
         return "it allows no more disruptions"
 
-    def _track(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> _Budget:
+    def _track(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> _TrackedBudget:
         self._context.api.subscribe(Pod, self._pod_changed)
-        tracked = self._budgets[budget.key] = _Budget(budget, before)
+        tracked = self._budgets[budget.key] = _TrackedBudget(budget, before)
         self._selectors.setdefault(budget.namespace, SelectorIndex()).add(tracked, tracked.selector)
         return tracked
 
-    def _selecting(self, pod: Pod | None) -> list[_Budget]:
+    def _selecting(self, pod: Pod | None) -> list[_TrackedBudget]:
         index = self._selectors.get(pod.namespace) if pod else None
         return index.matching(pod.labels) if pod and index else []
 
@@ -148,7 +148,7 @@ class DisruptionController:
             budget.scale = None
             self._context.soon(self._sync, budget)
 
-    def _count(self, budget: _Budget, pod: Pod, sign: int) -> None:
+    def _count(self, budget: _TrackedBudget, pod: Pod, sign: int) -> None:
         budget.pods += sign
         budget.healthy += sign * is_ready(pod)
         if pod.controller is not None:
@@ -169,7 +169,7 @@ class DisruptionController:
         for each in admission.all_in("PodDisruptionBudget", namespace):
             self._budgets[each.key].counted = True
 
-    def _sync(self, budget: _Budget) -> None:
+    def _sync(self, budget: _TrackedBudget) -> None:
         if self._budgets.get(budget.object.key) is not budget:
             return
         if not budget.counted:
@@ -192,7 +192,7 @@ class DisruptionController:
             budget.object = self._context.api.put(changed)
             self._writing = False
 
-    def _time_disrupted_pods(self, budget: _Budget) -> None:
+    def _time_disrupted_pods(self, budget: _TrackedBudget) -> None:
         api = self._context.api
         for name, at in list(budget.disrupted.items()):
             left = _DELETION_SECONDS - max(0, api.clock.wall().timestamp() - at.timestamp())
@@ -201,11 +201,11 @@ class DisruptionController:
             else:
                 del budget.disrupted[name]
 
-    def _forget_disrupted(self, budget: _Budget, name: str) -> None:
+    def _forget_disrupted(self, budget: _TrackedBudget, name: str) -> None:
         budget.disrupted.pop(name, None)
         self._context.soon(self._sync, budget)
 
-    def _computed(self, budget: _Budget) -> Json:
+    def _computed(self, budget: _TrackedBudget) -> Json:
         available, unavailable = budget.spec.get("minAvailable"), budget.spec.get("maxUnavailable")
         if not _needs_scale(budget.spec):
             expected = 0 if available is None else budget.pods
@@ -233,7 +233,7 @@ class DisruptionController:
             status["disruptedPods"] = {pod: at.isoformat() for pod, at in budget.disrupted.items()}
         return status
 
-    def _scale(self, budget: _Budget) -> int:
+    def _scale(self, budget: _TrackedBudget) -> int:
         """A Deployment counts once for all its ReplicaSets. A pod with no owner adds nothing."""
         sizes: dict[OwnedPods, int] = {}
         for owned in budget.owners:

@@ -48,6 +48,12 @@ def binaries(pytestconfig):
 
 
 @pytest.fixture(scope="session")
+def older_server(pytestconfig):
+    """Whether the control planes are from before 1.34, and so have no resource.k8s.io/v1."""
+    return (pytestconfig.getoption("kubernetes_version") or "")[:4] in ("1.32", "1.33")
+
+
+@pytest.fixture(scope="session")
 def _shared_plane(binaries):
     with ControlPlane(binaries=binaries) as plane:
         yield plane

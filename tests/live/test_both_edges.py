@@ -54,7 +54,7 @@ def requiring(*terms):
 
 
 @pytest.mark.parametrize("write", WRITES)
-def test_a_write_to_an_object_that_is_stale_gone_or_replaced(run, write):
+def test_a_write_to_an_object_that_is_stale_gone_or_replaced(run, write, older_server):
     async def scenario(api):
         cart = await api.create(new_pod())
         await api.patch(cart, {"metadata": {"annotations": {"newer": "yes"}}})
@@ -68,7 +68,11 @@ def test_a_write_to_an_object_that_is_stale_gone_or_replaced(run, write):
         assert (await api.get(Pod, "cart", "default")).raw == successor.raw
         return stale, gone, replaced
 
-    assert run(scenario) == (409 if "update" in write else 200, 404, 409)
+    stale, gone, replaced = run(scenario)
+
+    assert (stale, replaced) == (409 if "update" in write else 200, 409)
+    # An older server checks an update's UID before it notices that there is no object.
+    assert gone == 404 or (older_server and "update" in write and gone == 409)
 
 
 def test_create(run):

@@ -28,7 +28,9 @@ def nested(depth):
     [rb'{"note":"cut \ud83d"}', b'{"note":"caf\xe9"}', nested(600), nested(1500)],
     ids=["half a surrogate pair", "a stray byte", "deep", "too deep to skip"],
 )
-def test_an_odd_claim_stops_neither_watch_nor_list(plane, tmp_path, parameters):
+def test_an_odd_claim_stops_neither_watch_nor_list(plane, tmp_path, parameters, older_server):
+    if older_server:
+        pytest.skip("the server has no ResourceClaims")
     client = plane.client
     client.create_many([node("n1"), device_class(), resource_slice("n1", gpus(2))])
     scheduler = start_kubesched(plane)

@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType
 import pytest
 
 from kubesched import Plugin, Status
-from kubesched.explain.flight_recorder import Query, Recorder, Role
+from kubesched.explain.flight_recorder import Recorder, RecordQuery, Role
 from kubesched.objects import Pod
 from kubesched.testing import Cluster, node, pod
 
@@ -24,7 +24,7 @@ def recorded(*objects, plugins=(), **settings):
 
 
 def history(recorder, name):
-    return json.loads(json.dumps(recorder.decisions(Query(f"default/{name}"))))["decisions"]
+    return json.loads(json.dumps(recorder.decisions(RecordQuery(f"default/{name}"))))["decisions"]
 
 
 def test_it_keeps_what_happened_at_the_time():
@@ -104,10 +104,10 @@ def test_history_is_found_by_victim_and_by_node():
     cluster.run_for(seconds=60)
 
     def found(**query):
-        decisions = recorder.decisions(Query(**query))["decisions"]
+        decisions = recorder.decisions(RecordQuery(**query))["decisions"]
         return [(each["pod"], each["outcome"]) for each in decisions]
 
-    [why] = recorder.decisions(Query(victim="default/batch"))["decisions"]
+    [why] = recorder.decisions(RecordQuery(victim="default/batch"))["decisions"]
     assert (why["pod"], why["priority"]) == ("default/web", 9)
     assert (why["victimPriorities"], why["obstacles"]) == (
         {"default/batch": 2},
@@ -129,7 +129,7 @@ def test_the_whole_queue_is_grouped_by_cause_whatever_the_limit_on_pods():
     large = [pod(f"large-{index}", cpu=5 + index).patched(owned) for index in range(9)]
     _, recorder = recorded(node("a"), *large, pod("odd"), pod("held"), plugins=[Odd])
 
-    first, *others = recorder.queue(Query(limit=5))["causes"]
+    first, *others = recorder.queue(RecordQuery(limit=5))["causes"]
 
     assert first == {
         "outcome": "unschedulable",
@@ -142,8 +142,8 @@ def test_the_whole_queue_is_grouped_by_cause_whatever_the_limit_on_pods():
         "default/odd": "error",
         "default/held": "under-way",
     }
-    assert recorder.queue(Query(workload="default/job/j"))["causes"] == [first]
-    assert recorder.decisions(Query(workload="default/job/j"))["total"] == 9
+    assert recorder.queue(RecordQuery(workload="default/job/j"))["causes"] == [first]
+    assert recorder.decisions(RecordQuery(workload="default/job/j"))["total"] == 9
 
 
 def test_records_go_back_to_the_takeover_or_to_the_last_one_dropped():
@@ -180,11 +180,11 @@ def test_the_queue_shows_who_waits_and_why():
         ("default/huge", "unschedulable", ["NodeResourcesFit"], 7),
     ]
     assert (
-        recorder.queue(Query(limit=1))["total"],
-        len(recorder.queue(Query(limit=1))["pods"]),
+        recorder.queue(RecordQuery(limit=1))["total"],
+        len(recorder.queue(RecordQuery(limit=1))["pods"]),
     ) == (2, 1)
-    assert recorder.queue(Query("default/huge"))["pods"] == queue["pods"][1:]
-    assert recorder.queue(Query("default/fits"))["pods"] == []
+    assert recorder.queue(RecordQuery("default/huge"))["pods"] == queue["pods"][1:]
+    assert recorder.queue(RecordQuery("default/fits"))["pods"] == []
 
 
 def test_pods_that_fit_do_not_push_out_one_that_does_not():
@@ -230,7 +230,7 @@ def test_another_thread_can_read_while_pods_are_scheduled():
     def read():
         try:
             while not done.is_set() or not reads:
-                recorder.decisions(Query(limit=1)), recorder.queue(Query(limit=1))
+                recorder.decisions(RecordQuery(limit=1)), recorder.queue(RecordQuery(limit=1))
                 reads.append("scheduler_pending_pods{" in metrics.exposition())
         except Exception as error:
             faults.append(error)

@@ -11,7 +11,7 @@ from aiohttp import web
 from kubesched.endpoint.auth import AccessControl
 from kubesched.endpoint.configz import configz
 from kubesched.endpoint.health import Health
-from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Query, Recorder
+from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Recorder, RecordQuery
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.framework.metrics import Metrics
@@ -50,7 +50,7 @@ def build_routes(
         routes[f"/{probe}"] = partial(_probe, health, probe)
         routes |= {f"/{probe}/{name}": partial(_check, health, probe, name) for name in checks}
     if recorder is not None:
-        routes["/debug/decisions"] = partial(_debug, recorder.decisions, Query._fields)
+        routes["/debug/decisions"] = partial(_debug, recorder.decisions, RecordQuery._fields)
         routes["/debug/queue"] = partial(_debug, recorder.queue, _QUEUE_PARAMETERS)
     return routes
 
@@ -111,14 +111,14 @@ def _metrics(sources: Sequence[Metrics], _: web.BaseRequest) -> web.Response:
 
 
 def _debug(
-    read: Callable[[Query], object], known: Sequence[str], request: web.BaseRequest
+    read: Callable[[RecordQuery], object], known: Sequence[str], request: web.BaseRequest
 ) -> web.Response:
     # kubectl adds a timeout to what it sends.
     given: dict[str, Any] = {key: each for key, each in request.query.items() if key != "timeout"}
     if fault := next(filter(None, (_fault(*each, known) for each in given.items())), None):
         return _json(400, _FAILURE | {"message": fault, "reason": "BadRequest", "code": 400})
     given["limit"] = int(given.get("limit", DEFAULT_LIMIT))
-    return _json(200, read(Query(**given)))
+    return _json(200, read(RecordQuery(**given)))
 
 
 def _fault(name: str, value: str, known: Sequence[str]) -> str:

@@ -53,7 +53,7 @@ class Role(NamedTuple):
     unready: str | None = None
 
 
-class Query(NamedTuple):
+class RecordQuery(NamedTuple):
     """What is empty matches all. Names are spelled as `owner_name` does."""
 
     pod: str = ""
@@ -68,7 +68,7 @@ class Query(NamedTuple):
         return in_namespace and self.pod in ("", pod) and self.workload in ("", workload)
 
 
-_EVERYTHING = Query()
+_EVERYTHING = RecordQuery()
 
 
 class _RecordedRejection(NamedTuple):
@@ -217,7 +217,7 @@ class Recorder(Observer):
             self._failed.add(record)
         del self._binding[queued]
 
-    def decisions(self, query: Query = _EVERYTHING) -> dict[str, Any]:
+    def decisions(self, query: RecordQuery = _EVERYTHING) -> dict[str, Any]:
         """The newest first."""
         # In this order, a record that moves to a ring meanwhile is seen at least once.
         parts = self._binding.copy().values(), self._bound.records.copy()
@@ -232,7 +232,7 @@ class Recorder(Observer):
         newest = [self._decision(records[number]) for number in nlargest(query.limit, records)]
         return {"decisions": newest, "total": len(records), "replica": self._replica()}
 
-    def queue(self, query: Query = _EVERYTHING) -> dict[str, Any]:
+    def queue(self, query: RecordQuery = _EVERYTHING) -> dict[str, Any]:
         """The pods that are not bound yet, by priority and then by how long they have waited."""
         in_queue = list(self._scheduler.queue)
         matching = [each for each in in_queue if query.covers(each.pod.key, owner_name(each.pod))]
@@ -258,7 +258,7 @@ class Recorder(Observer):
             "recordedSince": since,
         }
 
-    def _by_cause(self, in_queue: list[QueuedPod], query: Query) -> list[dict[str, Any]]:
+    def _by_cause(self, in_queue: list[QueuedPod], query: RecordQuery) -> list[dict[str, Any]]:
         """The largest first. Pods that no scheduler has tried count too, whichever they name."""
         groups: dict[tuple[str, tuple[str, ...], frozenset[str]], list[Pod]] = defaultdict(list)
         for queued in in_queue:

@@ -1,6 +1,6 @@
 FROM python:3.11-slim AS build
 WORKDIR /build
-COPY pyproject.toml README.md constraints.txt ./
+COPY pyproject.toml hatch_build.py README.md constraints.txt ./
 COPY src src
 RUN python -m venv /opt/kubesched \
     && /opt/kubesched/bin/pip install --no-cache-dir --constraint constraints.txt .

@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # The release of the real kube-scheduler that `make differential` compares with: 1.32, 1.33 or 1.34.
 VERSION ?= 1.34
 
-.PHONY: demo test lint differential bench
+.PHONY: demo test lint differential pythons bench
 
 demo: .venv/installed
 	$(BIN)/kubesched simulate -f examples/shop
@@ -23,7 +23,22 @@ lint: .venv/installed-dev
 
 differential: .venv/installed-dev
 	$(BIN)/python -m tests.differential --probes 2000 --kubernetes-version $(VERSION) $(ARGS)
+	$(if $(filter 1.34,$(VERSION)),$(BIN)/python -m tests.differential --probes 1000 --family gateddra)
 	$(BIN)/python -m tests.stories --stories 200 $(STORY_ARGS)
+
+# The oldest Python that is supported and the newest that conda-forge has. It needs micromamba.
+PYTHONS ?= python=3.11 python
+PYTHONS_TESTS ?= tests/objects tests/framework tests/scheduler tests/plugins/test_without_cel.py
+pythons:
+	set -e; for python in $(PYTHONS); do \
+		env=$$(mktemp -d)/env; \
+		micromamba create --quiet --yes --prefix $$env --channel conda-forge $$python pip; \
+		$$env/bin/python --version; \
+		$$env/bin/python -m pip install --quiet '.[sandbox]' hypothesis psutil pytest pytest-timeout; \
+		$$env/bin/kubesched simulate -f examples/shop; \
+		$$env/bin/pytest -q -m 'not live' $(PYTHONS_TESTS); \
+		rm -r $$env; \
+	done
 
 bench: .venv/installed-dev
 	$(BIN)/python -m compileall -q src

@@ -333,7 +333,7 @@ def ledgers(cluster):
         "gangs": {key: plain(gang) for key, gang in in_use.items()},
         "volumes": {key: set(uids) for key, uids in cluster.shared(Reservations)._holders.items()},
         "held devices": dict(ledger._held),
-        "devices": (dict(ledger.taken), set(ledger.withdrawals)),
+        "devices": (dict(ledger.usage), set(ledger.withdrawals)),
     }
 
 
@@ -357,7 +357,7 @@ async def decisions(run):
                 [each.uid for each in decision.victims],
                 {name: each.tolist() for name, each in scores.items()},
                 [each.name for each in cluster.objects(PersistentVolume) if each.free],
-                set(cluster.shared(DeviceLedger).taken),
+                set(cluster.shared(DeviceLedger).usage),
             )
     return found
 

@@ -14,7 +14,8 @@ from kubesched import Features
 from kubesched.sandbox import ApiError
 from kubesched.sandbox.binaries import VERSIONS, find_binaries
 from kubesched.scheduler.release import ReleaseOptions
-from tests.differential.generator import FAMILIES, PROBES_PER_CASE, generate
+from tests.differential.generator import FAMILIES, GATED_FAMILY, PROBES_PER_CASE, generate
+from tests.differential.generator.gated_devices import GATES
 from tests.differential.recorder import recording
 from tests.differential.shrink import shrink
 from tests.support.conformance import differences, read_cases
@@ -27,7 +28,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--kubernetes-version", "release", default="1.34", type=click.Choice(list(VERSIONS)))
 @click.option("--feature-gates", "gates", multiple=True, help="For both sides, such as Name=true.")
 @click.option("--seed", default=0)
-@click.option("--family", "families", multiple=True, type=click.Choice(list(FAMILIES)))
+@click.option("--family", "families", multiple=True, type=click.Choice([*FAMILIES, GATED_FAMILY]))
 @click.option("--case", "names", multiple=True, help="Only this case, such as spread-7-3.")
 @click.option("--save", type=_FOLDER, help="Write the recordings to this folder.")
 @click.option("--replay", type=_FOLDER, help="Compare with saved recordings; start nothing.")
@@ -36,6 +37,9 @@ def main(probes, release, gates, seed, families, names, save, replay, seconds):
     # Some probes make a plugin fail on purpose, which the scheduler would log.
     logging.disable(logging.ERROR)
     gates = ReleaseOptions.read(release, gates).gates
+    if any(each.startswith(GATED_FAMILY) for each in (*families, *names)):
+        gates |= GATES
+        families = [GATED_FAMILY]
     has_devices = Features.of(release, gates).dynamic_resources
     families = families or [each for each in FAMILIES if has_devices or each != "dra"]
     tally = Counter()

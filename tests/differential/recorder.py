@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from kubesched.sandbox import wait_until
+from tests.differential.generator.gated_devices import RULES_API
 from tests.support.client import in_parallel
 from tests.support.conformance import features_of
 from tests.support.conformance_picks import devices_of
@@ -43,7 +44,10 @@ _SETTINGS = {
 def recording(binaries, gates=None):
     """Starts a control plane, and yields a function from a generated case to a recorded one."""
     disabled = (*NEEDS_CONTROLLERS, *_UNWANTED_ADMISSION)
-    with ControlPlane(binaries=binaries, disabled_admission=disabled, feature_gates=gates) as plane:
+    alpha = [RULES_API] if gates and gates.get("DRADeviceTaints") else []
+    with ControlPlane(
+        binaries=binaries, disabled_admission=disabled, feature_gates=gates, runtime_config=alpha
+    ) as plane:
         yield lambda draft: _record(plane, draft)
 
 
@@ -217,9 +221,13 @@ class _Session:
         return picks
 
     def _has_one_slice_per_driver(self, node):
-        """Upstream tries the slices of a node in random order."""
+        """Upstream tries the slices of a node in random order, those with conditions last."""
         slices = [obj["spec"] for obj in self._objects if obj["kind"] == "ResourceSlice"]
-        drivers = [spec["driver"] for spec in slices if spec.get("nodeName", node) == node]
+        drivers = [
+            (spec["driver"], "bindingConditions" in spec["devices"][0])
+            for spec in slices
+            if spec.get("nodeName", node) == node
+        ]
         return len(drivers) == len(set(drivers))
 
     def _about(self, log, wanted):

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.differential.generator import FAMILIES, generate
+from kubesched.sandbox.binaries import find_binaries
+from tests.differential.generator import FAMILIES, GATED_FAMILY, generate
+from tests.differential.generator.gated_devices import GATES
 from tests.differential.recorder import recording
 from tests.differential.shrink import shrink
 from tests.support.conformance import differences
@@ -19,6 +21,14 @@ def test_kubesched_decides_as_kube_scheduler_does(record, name):
     if found := differences(record(generate(name))):
         hint = f"To shrink it: python -m tests.differential --case {name}"
         pytest.fail("\n".join([*map(str, found), hint]), pytrace=False)
+
+
+def test_the_device_features_behind_gates_decide_as_in_kube_scheduler():
+    # The number of a case picks its feature.
+    cases = [generate(f"{GATED_FAMILY}-0-{i}", gates=GATES) for i in range(len(GATES))]
+    with recording(find_binaries("1.34"), GATES) as record:
+        found = [f"{case['name']} {each}" for case in cases for each in differences(record(case))]
+    assert not found, "\n".join(found)
 
 
 def test_a_name_always_gives_the_same_case():

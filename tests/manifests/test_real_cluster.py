@@ -14,11 +14,12 @@ import pytest
 
 import kubesched as library
 from kubesched.manifests import read_documents
-from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS
 from kubesched.objects import Pod, parse_quantity
 from kubesched.sandbox import wait_until
 from tests.support.controllers import World
 from tests.support.manifests import node, one_per_node, pod_spec, workload
+from tests.support.markers import served_classes
 
 DATA = Path(__file__).parent / "data"
 CLUSTER, RELEASE = DATA / "cluster.yaml", DATA / "release.yaml"
@@ -111,7 +112,7 @@ def test_a_release_makes_the_pods_that_a_real_cluster_makes(released, tmp_path):
 
 
 def test_every_form_of_a_dump_gives_one_result(released, tmp_path):
-    kinds = ",".join(f"{cls.KIND.plural}.{cls.KIND.group}" for cls in known_classes().values())
+    kinds = ",".join(f"{cls.KIND.plural}.{cls.KIND.group}" for cls in served_classes().values())
     dumps = [tmp_path / name for name in ("k.yaml", "k.json", "snapshot.yaml", "snapshot.json.gz")]
     for path in dumps[:2]:
         path.write_text(released.kubectl("get", kinds, "-A", "-o", path.suffix[1:]), "utf-8")

@@ -4,12 +4,12 @@ import copy
 import json
 
 from kubesched.manifests import load
-from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.strategic_merge import strategic_merge
 from kubesched.manifests.typos import find_typos
 from kubesched.objects.patch import merge_patch
 from kubesched.sandbox import SandboxError
 from tests.support.manifests import manifest, pod, pod_spec, workload
+from tests.support.markers import served_classes
 
 
 def claim(size="1Gi", **spec):
@@ -195,7 +195,7 @@ def test_no_field_of_the_server_is_taken_for_a_typo(plane):
         fields = schema.get("properties", {})
         return {name: with_every_field(each, schemas) for name, each in fields.items()}
 
-    for kind, cls in known_classes().items():
+    for kind, cls in served_classes().items():
         prefix = "apis" if cls.KIND.group else "api"
         document = plane.client.request("GET", f"/openapi/v3/{prefix}/{cls.KIND.api_version}")
         schemas = document["components"]["schemas"]

@@ -2,33 +2,40 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from kubesched import Node, Pod
+from kubesched import Features, Node, Pod
 from kubesched.cluster import ClusterState
 from kubesched.explain import Evaluator
 from kubesched.framework.cyclestate import CycleState
 from kubesched.objects import InputError, parse_object
-from kubesched.objects.devices import DeviceClass, ResourceClaim, ResourceSlice
+from kubesched.objects.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from kubesched.plugins.dynamicresources import search
 from kubesched.plugins.dynamicresources.cel import CelSelector
 from kubesched.plugins.dynamicresources.demand import DeviceDemand
 from kubesched.plugins.dynamicresources.inventory import DeviceInventory
+from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
-from kubesched.plugins.dynamicresources.pools import gather_pools
+from kubesched.plugins.dynamicresources.pools import WholePool
 from kubesched.scheduler.config import load_config
 from kubesched.testing import Cluster, node, pod
 from tests.support.devices import (
     DRIVER,
     GPU,
     allocation_on,
+    asking,
     claim,
+    counter_set,
     device,
     device_class,
     devices_in,
     gpus,
+    partition,
     resource_slice,
+    shared,
+    taint_rule,
     using,
     wanted,
 )
@@ -105,19 +112,6 @@ def test_only_the_newest_generation_of_a_pool_counts_even_if_incomplete():
 
 
 @pytest.mark.parametrize(
-    ("offered", "fits"),
-    [
-        (resource_slice("n", [device("d") | {"consumesCounters": [{"counterSet": "x"}]}]), False),
-        (resource_slice("n", [device("d") | {"bindingConditions": ["Attached"]}]), False),
-        (resource_slice(None, gpus(1), pool="x", perDeviceNodeSelection=True), False),
-        (resource_slice("n", [device("d") | {"taints": [{"effect": "NoSchedule"}]}]), True),
-    ],
-)
-def test_fields_of_features_that_are_off(offered, fits):
-    assert bool(schedule(offered, claim("c")).node_of("p")) == fits
-
-
-@pytest.mark.parametrize(
     ("reach", "selector"), [({"allNodes": True}, None), ({"nodeSelector": IN_ZONE_A}, IN_ZONE_A)]
 )
 def test_a_remote_device_ties_the_claim_only_to_the_nodes_that_reach_it(reach, selector):
@@ -144,12 +138,6 @@ def test_a_remote_device_ties_the_claim_only_to_the_nodes_that_reach_it(reach, s
             resource_slice("n", gpus(1)),
             wanted(33),
             "claim default/c: number of requested devices 33 exceeds the claim limit of 32",
-        ),
-        (
-            resource_slice("n", gpus(1)),
-            wanted(capacity={}),
-            "claim default/c, request r0: has capacity requests, "
-            "but the DRAConsumableCapacity feature is disabled",
         ),
     ],
 )
@@ -228,9 +216,10 @@ def test_causes_name_the_request_and_give_the_numbers_of_the_node():
     ]
 
 
-def demand_of(*claims):
+def demand_of(*claims, release="1.34"):
     classes = {"gpu": DeviceClass.from_dict(device_class())}
-    return DeviceDemand([ResourceClaim.from_dict(each) for each in claims], classes, CelSelector)
+    typed = [ResourceClaim.from_dict(each) for each in claims]
+    return DeviceDemand(typed, classes, CelSelector, Features.of(release))
 
 
 def test_the_search_finds_the_first_solution_of_trying_every_order():
@@ -252,30 +241,47 @@ def test_the_search_finds_the_first_solution_of_trying_every_order():
         )
 
         devices = [device(str(i), kind=kind, numa=numa) for i, (kind, numa) in enumerate(traits)]
-        pools = gather_pools([ResourceSlice.from_dict(resource_slice("n", devices))])
+        whole = WholePool([ResourceSlice.from_dict(resource_slice("n", devices))], (), Features())
+        pools = [whole.seen_through(("n",))]
         asked = [wanted(count, f"{GPU}.kind != {kind}") for count, kind in requests]
         demand = demand_of(claim("c", *asked, constraints=SAME_NUMA * same_numa))
-        found = finish(search.DeviceSearch(demand, demand.candidates(pools, ())).run())
+        found = finish(search.DeviceSearch(demand, demand.candidates(pools, {})).run())
 
         assert (found and tuple(int(offer.id[2]) for _, offer in found.picks)) == expected
         solved += found is not None
     assert 30 < solved < 140
 
 
+VARIED = [
+    *FOUR,
+    shared("big", "10", index=4, numa=0),
+    partition("half-0", 1, index=5, numa=1),
+    partition("half-1", 2, index=6, numa=1),
+    device("slow", index=7, numa=1) | {"bindingConditions": ["Attached"]},
+    device("blank"),
+]
+
+
 def random_change(rng, cluster):
-    # Remote pools sort last, so that a search from scratch meets pools in the same order.
     name, other = rng.choice("abcde"), rng.choice("abcde")
-    pool = rng.choice([name, name, name, "rack"])
+    pool = rng.choice([name, name, name, "c-rack"])
     shape = {"generation": rng.choice([1, 1, 1, 2]), "slices": rng.choice([1, 1, 1, 2])}
-    devices = rng.sample(FOUR, rng.randint(1, 4))
+    devices = rng.sample(VARIED, rng.randint(1, 4))
     reach = rng.choice([{"allNodes": True}, {"nodeSelector": IN_ZONE_A}])
     taken = allocation_on(pool, *(each["name"] for each in devices[:2]))
+    for result in taken["allocation"]["devices"]["results"]:
+        if result["device"] == "big":
+            result |= {"shareID": "1", "consumedCapacity": {"memory": rng.choice("258")}}
+    own_nodes = [each | rng.choice([reach, {"nodeName": other}]) for each in devices]
+    counters = {"sharedCounters": counter_set(2)} if rng.random() < 0.9 else {}
     changed = rng.choice(
         [
             node(name, zone=rng.choice("ab")).raw,
-            resource_slice(name, devices, name=name, pool=pool, **shape),
-            resource_slice(name, devices, name=f"moving-{other}", pool=f"{name}-2"),
-            resource_slice(None, devices, pool=rng.choice(["rack", "row"]), **reach, **shape),
+            resource_slice(name, devices, name=name, pool=pool, **shape, **counters),
+            resource_slice(name, devices, name=f"moving-{other}", pool=f"{name}-2", **counters),
+            resource_slice(None, devices, pool=rng.choice(["c-rack", "row"]), **reach, **shape),
+            resource_slice(None, own_nodes, pool="b-mesh", perDeviceNodeSelection=True, **counters),
+            taint_rule("rule", rng.choice([{"pool": pool}, {"device": devices[0]["name"]}])),
             claim(other, status=taken),
             claim(name, status=taken),
         ]
@@ -286,35 +292,45 @@ def random_change(rng, cluster):
         cluster.age_caches()
 
 
-def verdict_from_scratch(cluster, demand, target):
-    reached = [
-        each
-        for each in cluster.objects(ResourceSlice)
-        if each.spec.node_name == target.name
-        or each.spec.all_nodes
-        or (each.spec.node_selector and each.spec.node_selector.matches(target))
-    ]
-    taken = {id for each in cluster.objects(ResourceClaim) for id in each.status.allocation.taken}
+def inventory_of(cluster, release):
+    handle = SimpleNamespace(cluster=cluster, features=Features.of(release), offline=True)
+    return DeviceInventory.of(handle)
+
+
+def verdict_from_scratch(cluster, demand, name):
+    """On a cluster that has only this node, and has seen no change."""
+    fresh = ClusterState(lambda pod: True)
+    fresh.apply(cluster.node(name).node)
+    inventory = inventory_of(fresh, demand.features.release)
+    for kind in (ResourceSlice, ResourceClaim, DeviceTaintRule):
+        for each in cluster.objects(kind):
+            fresh.apply(each)
+    searching = NodeFits(inventory).search(demand, 0)
     try:
-        found = finish(
-            search.DeviceSearch(demand, demand.candidates(gather_pools(reached), taken)).run()
-        )
+        found = finish(searching.run())
     except search.SearchError:
-        return NodeFit.FAILS
-    return NodeFit.FITS if found else NodeFit.NO_FIT
+        return NodeFit.FAILS_ON_A_DEVICE, 0
+    if found is None:
+        return NodeFit.INVALID_POOLS if searching.met_invalid_pool else NodeFit.NO_FIT, 0
+    return NodeFit.FITS, sum(each.preference for each in found.chosen)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_kept_verdicts_equal_fresh_ones_after_any_changes(seed, monkeypatch):
+@pytest.mark.parametrize(("seed", "release"), list(enumerate(["1.34", "1.35", "1.36", "1.37"] * 2)))
+def test_kept_verdicts_equal_fresh_ones_after_any_changes(seed, release, monkeypatch):
     monkeypatch.setattr("kubesched.plugins.dynamicresources.node_fits._SPARE_ENTRIES", 0)
     rng, cluster = random.Random(seed), ClusterState(lambda pod: True)
-    inventory = cluster.shared(DeviceInventory)
+    inventory = inventory_of(cluster, release)
+    odd, part = wanted(1, f"{GPU}.?numa.orValue(0) == 1"), wanted(capacity=asking("4"))
     demands = [
-        demand_of(claim("c", wanted(2), constraints=SAME_NUMA)),
-        demand_of(claim("c", wanted(3, f"{GPU}.index > 0")), claim("d")),
-        demand_of(claim("c", wanted("All", f"{GPU}.numa == 1"))),
+        demand_of(*claims, release=release)
+        for claims in (
+            [claim("c", wanted(2), constraints=SAME_NUMA)],
+            [claim("c", wanted(3, f"{GPU}.index > 0")), claim("d")],
+            [claim("c", wanted("All", f"{GPU}.numa == 1"))],
+            [claim("c", part, [odd, part])],
+        )
     ]
-    all_fits = [NodeFits(inventory) for _ in demands]
+    all_fits, seen = [NodeFits(inventory) for _ in demands], set()
     for _ in range(250):
         for _ in range(rng.randint(1, 3)):
             random_change(rng, cluster)
@@ -322,15 +338,17 @@ def test_kept_verdicts_equal_fresh_ones_after_any_changes(seed, monkeypatch):
         nodes = cluster.nodes
         rows = nodes.rows[rng.randrange(2) :]
         finish(fits.update(demand, rows, 0))
-        assert [min(each, NodeFit.FAILS) for each in fits.verdicts[rows]] == [
-            verdict_from_scratch(cluster, demand, each.node) for each in nodes.select(rows)
-        ]
+        kept = [(min(fits.verdicts[r], NodeFit.FAILS_ON_A_DEVICE), fits.scores[r]) for r in rows]
+        assert kept == [verdict_from_scratch(cluster, demand, n) for n in nodes.select(rows).names]
+        seen.update(verdict for verdict, _ in kept)
+    assert len(seen) >= 3
 
     for kind in (ResourceClaim, ResourceSlice, Node):
         for each in list(cluster.objects(kind)):
             cluster.apply(each, deleted=True)
     inventory.refresh()
-    assert not any((inventory.taken, inventory._by_pool, inventory._local, inventory._remote))
+    remembered = vars(inventory) | vars(cluster.shared(DeviceLedger))
+    assert not [name for name, value in remembered.items() if isinstance(value, dict) and value]
 
 
 def test_only_the_node_that_changed_is_looked_at_again(monkeypatch):

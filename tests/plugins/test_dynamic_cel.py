@@ -8,7 +8,7 @@ import pytest
 
 from kubesched.objects.devices import Device
 from kubesched.plugins.dynamicresources.cel import CelSelector
-from tests.support.devices import DRIVER, GPU, device
+from tests.support.devices import DRIVER, GPU, LIBRARY_EXPRESSIONS, device
 
 MEMORY = f'device.capacity["{DRIVER}"].memory'
 
@@ -54,6 +54,8 @@ A100 = typed(
         "ip('10.0.0.1').isGlobalUnicast() && ip('ff02::1').isLinkLocalMulticast()",
         "!ip.isCanonical('2001:DB8::1') && !isIP('::ffff:1.2.3.4') && !isCIDR('10.0.0.1')",
         f"size({GPU}.model) > 3.5",
+        "!device.allowMultipleAllocations",
+        *LIBRARY_EXPRESSIONS,
         f"{GPU}.absent == 1 || true",
     ],
 )
@@ -73,7 +75,9 @@ def test_true_expression(expression):
         ("quantity('0.5').asInteger() == 0", "CEL runtime error: cannot convert value to integer"),
         ("lists.range(9999).all(a, lists.range(9999).all(b, true))", "CEL runtime error: "),
         ("device.driver ==", "CEL compile error: compilation failed: "),
-        ("isURL('x')", "CEL compile error: compilation failed: "),
+        ("authorizer.path('/').check('get').allowed()", "CEL compile error: compilation failed: "),
+        ("url('a/b').getHost() == ''", "CEL runtime error: URL parse error during conversion"),
+        ("[1, 2].transformMapEntry(i, v, {1: v}) == {}", "CEL runtime error: insert failed"),
     ],
 )
 def test_an_error_is_never_a_match(expression, error):

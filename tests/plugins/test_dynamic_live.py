@@ -1,16 +1,28 @@
 """Claims on the real control plane, with the real kube-scheduler as the judge."""
 
+import json
+import re
+
+import pytest
+
 from kubesched.sandbox import wait_until
+from kubesched.sandbox.binaries import find_binaries
+from tests.differential.generator.gated_devices import GATES, RULES_API
+from tests.support.control_plane import ControlPlane
 from tests.support.devices import (
     DRIVER,
     GPU,
+    LIBRARY_EXPRESSIONS,
     allocation_on,
+    asking,
     claim,
     device,
     device_class,
     devices_in,
     gpus,
     resource_slice,
+    shared,
+    taint_rule,
     using,
     wanted,
 )
@@ -135,3 +147,99 @@ def test_a_claim_that_another_scheduler_allocated_can_be_shared(plane):
     written = client.get("ResourceClaim", "shared")["status"]
     assert [each["name"] for each in written["reservedFor"]] == ["first", "second"]
     assert written["allocation"] == status["allocation"]
+
+
+@pytest.fixture(scope="module")
+def _gated_plane():
+    binaries = find_binaries("1.34")
+    with ControlPlane(binaries=binaries, feature_gates=GATES, runtime_config=[RULES_API]) as plane:
+        yield plane
+
+
+@pytest.fixture
+def gated(_gated_plane):
+    yield _gated_plane
+    _gated_plane.wipe()
+
+
+def start_both(plane):
+    plane.start_scheduler({"profiles": [{"schedulerName": "upstream"}]})
+    flags = ["--feature-gates=DRAExtendedResource=true"]
+    start_kubesched(plane, {"profiles": [{"schedulerName": "ours"}]}, flags)
+
+
+def anonymous(value, scheduler):
+    """Without what differs from one pod, or one run, to the next."""
+    text = json.dumps(value).replace(scheduler, "")
+    random = r'"(uid|shareID|allocationTimestamp)": "[^"]*"|(?<=-extended-resources-)\w{5}'
+    return re.sub(random, "", text)
+
+
+def test_gated_features_write_what_kube_scheduler_writes(gated):
+    client, gpu = gated.client, "example.com/gpu"
+    conditions = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"]}
+    policy = {"default": "1Gi", "validRange": {"min": "1Gi", "step": "512Mi"}}
+    devices = [
+        device("tainted", kind="whole"),
+        device("whole", kind="whole"),
+        shared("shared", "16Gi", policy, kind="shared"),
+        device("slow", kind="slow") | conditions,
+    ]
+    client.create(taint_rule("rule", {"device": "tainted"}, api=RULES_API))
+    client.create(device_class())
+    client.create(device_class("whole", f"{GPU}.kind == 'whole'", extendedResourceName=gpu))
+    for name in ("upstream", "ours"):
+        client.create_many([node(name, labels={"is": name}), resource_slice(name, devices)])
+    start_both(gated)
+
+    written = {}
+    for name in ("upstream", "ours"):
+        share = wanted(1, "device.allowMultipleAllocations", capacity=asking("1200Mi"))
+        client.create(claim(name, share, wanted(1, f"{GPU}.kind == 'slow'")))
+        spec = {"schedulerName": name, "nodeSelector": {"is": name}}
+        extended = pod(f"{name}-extended", **spec)
+        extended["spec"]["containers"][0]["resources"] = {"limits": {gpu: "1"}}
+        client.create_many([extended, pod(name, **spec, **using(name))])
+
+        def events(name=name):
+            found = client.list("Event.events.k8s.io/v1")
+            return [each["note"] for each in found if each["regarding"]["name"] == name]
+
+        assert wait_until(events, "an event") == [
+            f"waiting for binding conditions for device on node {name}"
+        ]
+        assert not placements(client).get(name)
+        ready = {"type": "Attached", "status": "True", "reason": "Test", "message": ""}
+        ready["lastTransitionTime"] = "2025-01-01T00:00:00Z"
+        status = {"driver": DRIVER, "pool": name, "device": "slow", "conditions": [ready]}
+        client.patch_status("ResourceClaim", name, {"devices": [status]})
+        assert wait_for_node(client, f"{name}-extended") == name
+
+        mapping = client.get("Pod", f"{name}-extended")["status"]["extendedResourceClaimStatus"]
+        made = client.get("ResourceClaim", mapping["resourceClaimName"])
+        # Upstream stamps every allocation, though only binding conditions need that.
+        made["status"]["allocation"].pop("allocationTimestamp", None)
+        made["metadata"]["ownerReferences"][0].pop("blockOwnerDeletion", None)
+        fields = "generateName", "annotations", "ownerReferences", "finalizers"
+        allocation = client.get("ResourceClaim", name)["status"]["allocation"]
+        parts = mapping, [made["metadata"][each] for each in fields], made["spec"], made["status"]
+        written[name] = anonymous([*parts, allocation], name)
+
+    assert written["ours"] == written["upstream"]
+    assert '"1536Mi"' in written["ours"]
+    assert [wait_for_node(client, name) for name in written] == list(written)
+
+
+def test_the_library_expressions_are_true_for_kube_scheduler(plane):
+    client = plane.client
+    client.create_many([node("n"), device_class(), resource_slice("n", gpus(32))])
+    plane.start_scheduler()
+    for index, expression in enumerate(LIBRARY_EXPRESSIONS):
+        client.create(claim(f"p{index}", wanted(1, expression)))
+        client.create(pod(f"p{index}", **using(f"p{index}")))
+
+    wait_until(lambda: all(map(scheduled_condition, client.list("Pod"))), "all to be tried")
+    where = placements(client)
+    assert [
+        each for index, each in enumerate(LIBRARY_EXPRESSIONS) if f"p{index}" not in where
+    ] == []

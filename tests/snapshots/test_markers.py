@@ -12,7 +12,7 @@ from kubesched.sandbox import wait_until
 from tests.manifests.test_real_cluster import kubesched
 from tests.support.docs import ROOT
 from tests.support.endpoint import serve
-from tests.support.markers import MARKER, marked_paths, with_markers
+from tests.support.markers import MARKER, marked_paths, served_classes, with_markers
 from tests.support.plane import node, pod, scheduled_condition, wait_for_node
 
 # Their keys in etcd are not their plurals.
@@ -22,7 +22,7 @@ STORED_AS = {"Node": "minions", "Service": "services/specs", "ReplicationControl
 def test_a_snapshot_keeps_text_only_in_the_fields_that_the_manual_lists(schema):
     page = (ROOT / "docs" / "snapshots.md").read_text()
     listed = re.findall(r"`([^`]+)`", "".join(re.findall(r"(?m)^\|.*", page)))
-    filled = {cls: schema.filled(*cls.KIND[:2]) for cls in known_classes().values()}
+    filled = {cls: schema.filled(*cls.KIND[:2]) for cls in served_classes().values()}
     assert len(marked_paths(json.dumps(list(filled.values())))) > 1000
 
     saved = [Redactor().redacted(cls.from_dict(raw)) for cls, raw in filled.items()]
@@ -44,7 +44,7 @@ def test_no_other_text_reaches_a_snapshot_a_report_logs_events_or_debug(plane, s
     client = plane.client
     served = serve(plane, "--v=10")
     # Markers are not valid in most fields, so they are stored past the server's validation.
-    for cls in known_classes().values():
+    for cls in served_classes().values():
         if cls.KIND.name not in ("Pod", "Node"):
             meta = {"name": "marked", "uid": f"marked-{cls.KIND.plural}"}
             meta |= {"namespace": "default"} if cls.KIND.namespaced else {}
@@ -60,11 +60,11 @@ def test_no_other_text_reaches_a_snapshot_a_report_logs_events_or_debug(plane, s
     wait_until(lambda: len({each["reason"] for each in client.list("Event")}) >= 2, "events")
     wait_until(lambda: scheduled_condition(client.get("Pod", "huge", "default")), "the condition")
 
-    kinds = ",".join(f"{cls.KIND.plural}.{cls.KIND.group}" for cls in known_classes().values())
+    kinds = ",".join(f"{cls.KIND.plural}.{cls.KIND.group}" for cls in served_classes().values())
     dump = tmp_path / "dump.json"
     dump.write_text(plane.kubectl("get", kinds, "-A", "--output=json"))
     marked = {each["kind"] for each in json.loads(dump.read_text())["items"] if MARKER in str(each)}
-    assert marked == set(known_classes())
+    assert marked == set(served_classes())
 
     report, live = tmp_path / "report.html", f"--kubeconfig={plane.kubeconfig}"
     runs = {

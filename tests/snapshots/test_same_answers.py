@@ -10,7 +10,6 @@ import pytest
 
 import kubesched
 from kubesched.manifests import allow_list
-from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.redaction import Redactor
 from kubesched.manifests.revisions import EXACT
 from kubesched.objects import Pod
@@ -18,7 +17,7 @@ from kubesched.plugins.coscheduling.gangs import LABEL
 from tests.stories import generator as stories
 from tests.support.conformance import read_cases
 from tests.support.docs import ROOT
-from tests.support.markers import MARKER, with_markers
+from tests.support.markers import MARKER, served_classes, with_markers
 
 EXAMPLES = ROOT / "examples" / "plugins"
 PLUGINS = ["Coscheduling", *(EXAMPLES / f"{name}.py" for name in ("gpu_packer", "team_nodes"))]
@@ -132,6 +131,7 @@ def test_each_annotation_whose_value_the_source_looks_up_is_kept(syntax):
 NOT_READERS = ("checksum", "revisions", "typos", "no_break_spaces", "event_kinds")
 # Fields that the simulator writes and never reads.
 ONLY_WRITTEN = {"blockOwnerDeletion", "ephemeralContainers", "imagePullPolicy"}
+ONLY_WRITTEN |= {"extendedResourceClaimStatus", "requestMappings", "requestName", "resourceName"}
 # A patch merges these lists by key, and reads nothing from them.
 ONLY_WRITTEN |= {"devicePath", "hostAliases", "mountPath", "volumeDevices", "volumeMounts"}
 
@@ -144,7 +144,7 @@ def test_each_field_that_the_source_names_is_kept(schema, syntax):
         inner = (keys(each) for each in items if isinstance(each, dict | list))
         return set(value if isinstance(value, dict) else ()).union(*inner)
 
-    filled = {cls: schema.filled(*cls.KIND[:2]) for cls in known_classes().values()}
+    filled = {cls: schema.filled(*cls.KIND[:2]) for cls in served_classes().values()}
     saved = [Redactor().redacted(cls.from_dict(raw)) for cls, raw in filled.items()]
     # One plain word may be anything else too.
     lost = {key for key in keys(list(filled.values())) - keys(saved) if not key.islower()}

@@ -6,6 +6,8 @@ controller runs, just as none did in the recording.
 
 import copy
 
+from kubesched import parse_quantity
+from kubesched.devices import ResourceClaim
 from kubesched.objects.features import DEFAULT_FEATURES
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
@@ -24,15 +26,27 @@ def devices(objects, pod, config, node, features=DEFAULT_FEATURES):
     for profile in config.setdefault("profiles", [{}]):
         profile.setdefault("plugins", {})["preBind"] = {"disabled": [{"name": "VolumeBinding"}]}
     return {
-        new.key: devices_of(_allocation(new))
+        _key(new): devices_of(_allocation(new))
         for old, new in _changes(objects, pod, config, node, features)
-        if _allocation(new) is not None and _allocation(old) is None
+        if _allocation(new) is not None and (old is None or _allocation(old) is None)
     }
 
 
 def devices_of(allocation):
     results = allocation.get("devices", {}).get("results", [])
-    return ["{request} {driver}/{pool}/{device}".format(**result) for result in results]
+    return [
+        "{request} {driver}/{pool}/{device}".format(**result)
+        + "".join(
+            f" {name}={parse_quantity(amount)}n"
+            for name, amount in sorted(result.get("consumedCapacity", {}).items())
+        )
+        for result in results
+    ]
+
+
+def _key(claim):
+    """As upstream's log has it."""
+    return f"{claim.namespace}/<extended-resources>" if claim.extended_resources_of else claim.key
 
 
 def _changes(objects, pod, config, node, features):
@@ -44,6 +58,8 @@ def _changes(objects, pod, config, node, features):
         loop.create_task(simulation.scheduler.run())
         loop.run_until(0.5, lambda: False)
         pairs = [(old, api.find(type(old), old.name, old.namespace)) for old in objects]
+        known = {old.uid for old in objects}
+        pairs += [(None, new) for new in api.objects(ResourceClaim) if new.uid not in known]
     return [(old, new) for old, new in pairs if new is not None and new is not old]
 
 

@@ -16,6 +16,11 @@ _HARMLESS_WHEN_EMPTY = ("metadata", "livenessProbe", "lifecycle", "postStart", "
 _PREFIXES = re.compile(r"^(\w+)\.spec\.template\.|^Pod\.")
 
 
+def served_classes():
+    """Those of the known kinds that the tests' API server has. It lacks DeviceTaintRule."""
+    return {kind: cls for kind, cls in known_classes().items() if not cls.KIND.older_versions}
+
+
 def marked_paths(text):
     """Where the markers in the text were planted. Paths in pod templates count as a Pod's."""
     return {_PREFIXES.sub("Pod.", path) for path in _MARKED.findall(text)}

@@ -99,7 +99,8 @@ def _nothing_is_left_over(scheduler, api):
 def _nothing_is_given_twice(api):
     given = Counter(each.spec.volume_name for each in api.objects(PersistentVolumeClaim))
     for claim in api.objects(ResourceClaim):
-        given.update(claim.status.allocation.taken if claim.status.allocation else ())
+        taken = claim.status.allocation.taken if claim.status.allocation else ()
+        given.update(each.id for each in taken if not each.share_id)
     if twice := [what for what, times in given.items() if what and times > 1]:
         raise Violation("given twice", f"{twice}")
 

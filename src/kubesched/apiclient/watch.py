@@ -172,7 +172,9 @@ class Watch:
 
     def _mark_not_served(self, as_of: float) -> None:
         if self._served:
-            log.warning(
+            # A kind that is still changing versions is off in most clusters.
+            say = log.info if self.cls.KIND.older_versions else log.warning
+            say(
                 "The server does not serve this kind; going on without it until it appears",
                 kind=self.cls.KIND.name,
                 apiVersion=self.cls.KIND.api_version,

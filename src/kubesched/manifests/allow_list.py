@@ -43,6 +43,7 @@ ANNOTATIONS = (
     "openshift.io/node-selector",
     "scheduler.alpha.kubernetes.io/defaultTolerations",
     "scheduler.alpha.kubernetes.io/node-selector",
+    "resource.kubernetes.io/extended-resource-claim",
     "seccomp.security.alpha.kubernetes.io/pod",
     "storage.alpha.kubernetes.io/migrated-plugins",
     "storageclass.beta.kubernetes.io/is-default-class",

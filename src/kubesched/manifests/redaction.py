@@ -85,8 +85,9 @@ class Redactor:
         checksum = parameters_checksum(obj) if obj.KIND.name == "StorageClass" else ""
         mark = f"{ALLOW_LISTED}:{checksum}" if checksum else ALLOW_LISTED
         _mark(kept, mark + self._declared.get(obj.KIND.name, ""))
-        conditions = as_map(kept.get("status")).get("conditions")
-        for each in map(as_map, conditions if isinstance(conditions, list) else ()):
+        status = as_map(kept.get("status"))
+        holders = [status, *_maps(status.get("devices"))]
+        for each in (each for holder in holders for each in _maps(holder.get("conditions"))):
             # `explain` reads the scheduler's message. Others may quote anything.
             if each.get("message") and each.get("type") != "PodScheduled":
                 each["message"] = OMITTED_VALUE
@@ -137,6 +138,10 @@ class Redactor:
         for key, value in annotations.items():
             if value and not self._keeps_value(key):
                 annotations[key] = OMITTED_VALUE
+
+
+def _maps(value: object) -> list[Json]:
+    return list(map(as_map, value)) if isinstance(value, list) else []
 
 
 def _mark(raw: Json, mark: str) -> None:

@@ -79,6 +79,11 @@ class Features:
     prioritized_list_score: bool = _on(_releases("1.35"))
     skips_incomplete_pools: bool = _on(_releases("1.35"))
     skips_invalid_pools: bool = _on(_releases("1.35"))
+    pools_in_name_order: bool = _on(_releases("1.36"))
+    mixes_up_alternatives_for_all: bool = _on(_releases(until="1.35"))
+    """Whether a later alternative that asks for all devices is served like the first."""
+    selector_errors_name_device: bool = _on(_releases("1.37"))
+    compact_allocation_config: bool = _on(_releases("1.37"))
     allocation_timeout_is_error: bool = _on(_releases("1.36"))
     reports_no_deallocation: bool = _on(_releases(until="1.36"))
     """Whether PostFilter says `no new claims to deallocate` and `still not schedulable`."""

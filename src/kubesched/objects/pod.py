@@ -12,7 +12,7 @@ from kubesched.objects.base import Condition, Kind, Object
 from kubesched.objects.features import Features
 from kubesched.objects.node import Node, Taint
 from kubesched.objects.patch import merge_patch
-from kubesched.objects.podspec import PodSpec, PodStatus
+from kubesched.objects.podspec import PodSpec, PodStatus, untolerated
 from kubesched.objects.requests import Requests, compute_requests
 from kubesched.objects.selectors import NodeSelector, NodeSelectorTerm, Selector
 
@@ -140,11 +140,7 @@ class Pod(Object, frozen=True):
 
     def untolerated(self, taints: tuple[Taint, ...]) -> list[Taint]:
         """Those of the taints that keep this pod off a node. `Nodes.tolerated_by` is the mask."""
-        return [
-            taint
-            for taint in taints
-            if taint.effect in ("NoSchedule", "NoExecute") and not self.tolerates(taint)
-        ]
+        return untolerated(taints, self.spec.tolerations)
 
     def condition(self, type: str) -> Condition | None:
         for condition in self.status.conditions:

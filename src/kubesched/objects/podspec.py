@@ -60,6 +60,16 @@ class Toleration(Struct, frozen=True):
         return self.operator == "Exists"
 
 
+def untolerated(taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...]) -> list[Taint]:
+    """Those of the taints that bar a node or a device."""
+    return [
+        taint
+        for taint in taints
+        if taint.effect in ("NoSchedule", "NoExecute")
+        and not any(toleration.tolerates(taint) for toleration in tolerations)
+    ]
+
+
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 

@@ -25,7 +25,7 @@ BUDGETS = "PodDisruptionBudget"
 _CLAIMS, _VOLUMES, _CLASSES = "PersistentVolumeClaim", "PersistentVolume", "StorageClass"
 _DRIVER_KINDS = ("CSINode", "CSIDriver", "CSIStorageCapacity", "VolumeAttachment")
 STORAGE_KINDS = (_CLAIMS, _VOLUMES, _CLASSES, *_DRIVER_KINDS)
-DEVICE_KINDS = ("ResourceClaim", "ResourceSlice", "DeviceClass")
+DEVICE_KINDS = ("ResourceClaim", "ResourceSlice", "DeviceClass", "DeviceTaintRule")
 SPREADING_KINDS = ("Service", "ReplicaSet", "ReplicationController", "StatefulSet")
 POLICY_KINDS = ("LimitRange", "ResourceQuota")
 ADMISSION_KINDS = (*POLICY_KINDS, "PriorityClass", "RuntimeClass", "ResourceClaimTemplate")
@@ -113,6 +113,14 @@ class Coverage:
     def lacks(self, kind: str) -> bool:
         """Whether files hold no object of a kind, and do not say that there are none."""
         return not (self.live or self.listing.has(kind) or self._by_kind[kind])
+
+    @cached_property
+    def device_resources(self) -> set[str]:
+        """The extended resources that DeviceClasses serve."""
+        return {name for each in self.all("DeviceClass") for name in each.extended_resources}
+
+    def needs_devices(self, pod: Pod) -> bool:
+        return bool(pod.spec.resource_claims) or not self.device_resources.isdisjoint(pod.requests)
 
     def unseen_for_fit(self, pod: Pod, made: Mapping[str, Any]) -> list[Unseen]:
         """Why it cannot be known whether the pod fits. `made`: its new claims, by name."""
@@ -217,7 +225,7 @@ class Coverage:
         if kind in STORAGE_KINDS:
             return bool(claim_names(pod))
         if kind in DEVICE_KINDS:
-            return bool(pod.spec.resource_claims)
+            return self.needs_devices(pod)
         if kind == "Namespace":
             return bool(_namespace_labels(pod)) or self._any_selects_namespaces
         return kind not in _NOT_FOR_FILTERS
@@ -232,7 +240,7 @@ class Coverage:
                 yield from self._unseen_for_claim(pod, name, claim, made.get(name))
         if self._on_absent_nodes and (_counts_pods(pod) or self._repelled_from_absent_nodes):
             yield from self.unseen_nodes
-        if pod.spec.resource_claims:
+        if self.needs_devices(pod):
             yield from self._unseen_for_devices(pod)
 
     def _unseen_for_claim(
@@ -274,7 +282,7 @@ class Coverage:
         return is_new and claim.raw["spec"].get("storageClassName") is None
 
     def _unseen_for_devices(self, pod: Pod) -> Iterator[Unseen]:
-        claims, slices, classes = DEVICE_KINDS
+        claims, slices, classes, _ = DEVICE_KINDS
         if self.lacks(slices) and self.lacks(classes):
             reason = "the files hold no ResourceSlices or DeviceClasses"
             yield Unseen(slices, reason, f"it claims devices, and {reason}")

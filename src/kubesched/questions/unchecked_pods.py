@@ -15,6 +15,7 @@ from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
 from kubesched.objects import Object, Pod, Struct
 from kubesched.objects.base import OwnerReference
 from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
+from kubesched.plugins.dynamicresources import cel
 from kubesched.questions.coverage import (
     ADMISSION_KINDS,
     BUDGETS,
@@ -111,6 +112,9 @@ class PodChecks:
     def check(self, pod: Pod, *, placed: bool = False) -> None:
         """For a pod that the answer places, or would."""
         self._check_scheduler(pod, placed)
+        if not placed and self._coverage.needs_devices(pod) and not cel.is_installed():
+            detail = f"{cel.NOT_INSTALLED.capitalize()}."
+            unchecked.add("devices", detail, cel.HOW_TO_INSTALL, [known_as(pod)], kind="CEL")
         if not self._coverage.exists(pod):
             add_unseen(self._coverage.unseen_for_admission(pod), [pod])
             self._check_namespace(pod)

@@ -10,6 +10,7 @@ from tests.differential.generator import (
     affinity,
     config,
     devices,
+    gated_devices,
     nodes,
     preemption,
     resources,
@@ -30,13 +31,15 @@ FAMILIES = {
     "dra": {devices: 1, preemption: 0.3},
     "mixed": dict.fromkeys((resources, nodes, spread, affinity, volumes, devices, preemption), 0.7),
 }
+GATED_FAMILY = "gateddra"
+"""Only on request, since it needs `gated_devices.GATES`."""
 PROBES_PER_CASE = 20
 
 
 def generate(name, release="1.34", gates=None):
     """Returns a case whose objects have not been through an API server and that expects nothing."""
     draft = Draft(name, release, gates or {})
-    family = FAMILIES[name.partition("-")[0]]
+    family = (FAMILIES | {GATED_FAMILY: {gated_devices: 1}})[name.partition("-")[0]]
     features = [feature for feature, chance in family.items() if draft.chance(chance)]
     if devices in features and not draft.features.dynamic_resources:
         features.remove(devices)

@@ -1,10 +1,12 @@
 """Says, for people, why a node cannot give a pod its devices."""
 
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 from kubesched import Cause
 from kubesched.devices import DeviceId, ResourceClaim
-from kubesched.plugins.dynamicresources.demand import DeviceDemand, Option
+from kubesched.plugins.dynamicresources.demand import DeviceDemand, Option, Traits
+from kubesched.plugins.dynamicresources.ledger import DeviceUsage
 from kubesched.plugins.dynamicresources.pools import DevicePool
 
 
@@ -21,11 +23,50 @@ def allocated_elsewhere(claim: ResourceClaim) -> Cause:
     )
 
 
+def not_ready(claim: ResourceClaim, fault: str) -> Cause:
+    summary = "the devices of claim {claim} did not become ready"
+    return Cause(summary, "{fault}", kind="device-binding", claim=claim.name, fault=fault)
+
+
 def shortages(
-    demand: DeviceDemand, pools: list[DevicePool], taken: Container[DeviceId]
-) -> list[Cause]:
+    demand: DeviceDemand, pools: list[DevicePool], usage: Mapping[DeviceId, DeviceUsage]
+) -> Iterator[Cause]:
     """For a node on which the search found nothing."""
-    counts = [list(_counts(options, pools, taken)) for options in demand.requests]
+    candidates = demand.candidates(pools, usage)
+    traits = {each.published.id: each.traits for each in candidates if each.published}
+    counts = [
+        [_count(each, options, pools, traits) for each in options] for options in demand.requests
+    ]
+    yield from _too_few(demand, counts)
+    for pool in pools:
+        if (pool.invalid or pool.incomplete) and not pool.devices:
+            yield Cause(
+                "a pool of {driver} is {state}",
+                "{pool}: {reason}",
+                kind="device-pool",
+                driver=pool.id[0],
+                pool=pool.id[1],
+                state="invalid" if pool.invalid else "incomplete",
+                reason=pool.invalid or "its slices do not number resourceSliceCount",
+            )
+    in_the_way = {
+        (taint, demand.claims[option.claim].name, option.name): None
+        for options, counted in zip(demand.requests, counts, strict=True)
+        if not any(enough for enough, _ in counted)
+        for option in options
+        for pool in pools
+        for each in pool.devices
+        if each.taints
+        and option.selects(each) is True
+        and _obstacle(option, traits.get(each.id)) == "tainted"
+        for taint in option.wanted.untolerated(each.taints)
+    }
+    for taint, claim, request in in_the_way:
+        summary = "device taint {taint} is not tolerated"
+        yield Cause(summary, kind="device-taint", taint=taint, claim=claim, request=request)
+
+
+def _too_few(demand: DeviceDemand, counts: list[list[tuple[bool, str]]]) -> list[Cause]:
     causes = [
         Cause(
             "too few free devices for claim {claim}, request {request}",
@@ -67,20 +108,29 @@ def shortages(
     ]
 
 
-def _counts(
-    options: list[Option], pools: list[DevicePool], taken: Container[DeviceId]
-) -> Iterator[tuple[bool, str]]:
-    """For each alternative of a request: whether it alone could be served, and its numbers."""
+def _count(
+    option: Option, options: list[Option], pools: list[DevicePool], traits: dict[DeviceId, Traits]
+) -> tuple[bool, str]:
+    """For one alternative of a request: whether it alone could be served, and its numbers."""
     devices = [published for pool in pools for published in pool.devices]
-    for option in options:
-        matching = [published for published in devices if option.selects(published) is True]
-        free = sum(
-            (option.wanted.admin_access or published.id not in taken)
-            and not published.device.consumes_counters
-            for published in matching
-        )
-        needed = max(len(matching), 1) if option.wants_all else option.wanted.count
-        wanted = f"{'all' if option.wants_all else needed} of class {option.device_class.name}"
-        have = f"{len(matching)} of {len(devices)} match, {free} free"
-        label = f"{option.name}: " if len(options) > 1 else ""
-        yield free >= needed, f"{label}wants {wanted}, {have if devices else 'node has no devices'}"
+    matching = [published for published in devices if option.selects(published) is True]
+    obstacles = Counter(_obstacle(option, traits.get(each.id)) for each in matching)
+    free = obstacles.pop("", 0)
+    needed = max(len(matching), 1) if option.wants_all else option.wanted.count
+    wanted = f"{'all' if option.wants_all else needed} of class {option.device_class.name}"
+    wanted += "".join(f", {q} of {name}" for name, q in option.wanted.capacity.requests.items())
+    have = f"{len(matching)} of {len(devices)} match, {free} free"
+    have += "".join(f", {count} {why}" for why, count in obstacles.items() if why != "taken")
+    label = f"{option.name}: " if len(options) > 1 else ""
+    return free >= needed, f"{label}wants {wanted}, {have if devices else 'node has no devices'}"
+
+
+def _obstacle(option: Option, traits: Traits | None) -> str:
+    """What keeps the option from a device that it selects, if anything."""
+    if traits is None or (traits.taken and not option.wanted.admin_access):
+        return "taken"
+    if not traits.answers[option.index]:
+        return "short of capacity"
+    if any(need > left for _, need, left in traits.counters):
+        return "short of shared counters"
+    return "tainted" if option.index in traits.barred else ""

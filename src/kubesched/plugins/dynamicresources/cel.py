@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.util import find_spec
 from typing import Any
 
-from kubesched import Cache, fingerprint
+from kubesched import Cache, ClusterView, fingerprint
 from kubesched.devices import Device, DeviceAttribute
 from kubesched.plugins.dynamicresources import cel_values as values
 from kubesched.plugins.dynamicresources.pools import look_up
 
+RUNTIME_ERROR = "CEL runtime error: "
+NOT_INSTALLED = "device selectors need the package cel-expr-python, which is not installed"
+HOW_TO_INSTALL = (
+    "Run `pip install cel-expr-python`. If it has no wheel for this system, as on musl, run "
+    "kubesched on Python 3.11 to 3.14 with glibc or macOS."
+)
 _MAX_ANSWERS = 50_000
 
-# The CEL library gives no syntax tree, so the two patterns below read the source.
+# The CEL library gives no syntax tree, so the patterns below read the source.
 
 # Upstream's `device.attributes[domain]` is empty for an unknown domain, though `in` does not
 # find that domain. The runtime takes only plain maps, so lookups go to a padded copy.
@@ -22,14 +29,34 @@ _STRING_OR_COMMENT = (
     r"""|"{3}(?:\\.|[^\\])*?"{3}|'{3}(?:\\.|[^\\])*?'{3}"""
     r"""|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//[^\n]*"""
 )
-_DOMAIN_LOOKUP = re.compile(
-    _STRING_OR_COMMENT + r"|(?<![\w.])(device)(?=\s*\.\s*(?:attributes|capacity)\s*\[)"
+# Nor can a function of ours take or return an optional, so these calls get other beginnings and
+# ends. `validate` and `format.named` return a list of at most one value.
+_UNWRAP = ".map(_each, _each.hasValue(), _each.value()"
+_CALLS = {
+    **{start: (start, end) for start, end in zip("([{", ")]}", strict=True)},
+    ".validate(": (".validate(", ").first()"),
+    "format.named(": ("format.named(", ").first()"),
+    "optional.unwrap(": ("(", f"){_UNWRAP})"),
+    ".unwrapOpt(": (_UNWRAP, ")"),
+    # The runtime compiles these two, but cannot run them.
+    ".transformMapEntry(": (".transformList(", ")._merged()"),
+    ".transformMap(": (".transformList(", ")._merged()"),
+}
+_TOKEN = re.compile(
+    _STRING_OR_COMMENT
+    + r"|(?<![\w.])(?P<device>device)(?=\s*\.\s*(?:attributes|capacity)\s*\[)"
+    + f"|{'|'.join(map(re.escape, _CALLS))}|(?s:.)"
 )
 # Knowing what a selector reads lets devices share an answer. A miss only costs time.
 _PLAIN_READ = re.compile(
     r"""device(?:\.driver\b|\.(attributes|capacity)\[["']([\w.-]+)["']\]"""
     r"""(?:\.\??(\w+)\b(?!\s*[(/])|\[["'](\w+)["']\]))"""
 )
+
+
+@cache
+def is_installed() -> bool:
+    return find_spec("cel_expr_python") is not None
 
 
 class CelError(Exception):
@@ -49,24 +76,26 @@ class CelSelector:
     def _cache_key(self, driver: str, device: Device) -> Hashable:
         """Most devices have a serial number, which few selectors read."""
         if self._reads is None:
-            return fingerprint((driver, device.attributes, device.capacity))
+            shared = device.allow_multiple_allocations
+            return fingerprint((driver, device.attributes, device.capacity, shared))
         return driver, *[look_up(getattr(device, part), driver, name) for part, name in self._reads]
 
     def _ask(self, driver: str, device: Device) -> bool | str:
+        if not is_installed():
+            return f"{NOT_INSTALLED}. {HOW_TO_INSTALL}"
         if isinstance(self._program, str):
             return f"CEL compile error: compilation failed: {self._program}"
         try:
             return self._evaluate(_variable(driver, device))
         except (CelError, RuntimeError, ValueError) as error:
-            return f"CEL runtime error: {_in_upstream_words(str(error))}"
+            return RUNTIME_ERROR + _in_upstream_words(str(error))
 
     @cached_property
     def _program(self) -> Any:
         """Or the text of the error."""
         from kubesched.plugins.dynamicresources.cel_library import environment
 
-        source = _DOMAIN_LOOKUP.sub(lambda hit: _PADDED if hit[1] else hit[0], self._expression)
-        compile_ = environment("device", _PADDED).compile
+        source, compile_ = _rewritten(self._expression), environment("device", _PADDED).compile
         try:
             return compile_(source)
         except RuntimeError as error:
@@ -87,6 +116,34 @@ class CelSelector:
             missing = _missing_key(result.value())
             if missing is None or not _pad(variables, missing):
                 raise CelError(result.value())
+
+
+class CelSelectors:
+    """The compiled selectors of all profiles."""
+
+    def __init__(self, cluster: ClusterView) -> None:
+        self._cache: Cache[str, CelSelector] = cluster.cache(128)
+
+    def get(self, expression: str) -> CelSelector:
+        return self._cache.get(expression, lambda: CelSelector(expression))
+
+
+def _rewritten(expression: str) -> str:
+    done, brackets = "", []
+    for hit in _TOKEN.finditer(expression):
+        token = _PADDED if hit["device"] else hit[0]
+        if token in _CALLS:
+            token, end = _CALLS[token]
+            brackets.append((hit[0], end, [len(done + token)]))
+        elif token == "," and brackets:
+            brackets[-1][2].append(len(done) + 1)
+        elif token in (")", "]", "}") and brackets and brackets[-1][1][0] == token:
+            start, token, arguments = brackets.pop()
+            if start == ".transformMap(" and len(arguments) > 2:
+                key, last = done[arguments[0] : arguments[1] - 1], arguments[-1]
+                done = f"{done[:last]}{{{key}: {done[last:]}}}"
+        done += token
+    return done
 
 
 def _pad(variables: dict[str, Any], domain: str) -> bool:
@@ -114,6 +171,7 @@ def _variable(driver: str, device: Device) -> dict[str, Any]:
     capacity = {name: values.quantity(each.value) for name, each in device.capacity.items()}
     return {
         "driver": driver,
+        "allowMultipleAllocations": device.allow_multiple_allocations,
         "attributes": _by_domain(driver, attributes),
         "capacity": _by_domain(driver, capacity),
     }

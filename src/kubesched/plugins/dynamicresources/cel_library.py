@@ -9,6 +9,7 @@ from typing import Any
 from cel_expr_python import cel
 
 from kubesched import parse_quantity
+from kubesched.plugins.dynamicresources import cel_formats as formats
 from kubesched.plugins.dynamicresources import cel_network as network
 from kubesched.plugins.dynamicresources import cel_values as values
 
@@ -51,7 +52,7 @@ def _config(*extensions: str) -> Any:
 
 
 def _functions() -> Iterator[tuple[str, Callable[..., object]]]:
-    """A `value` is a quantity, a version, an IP address or a CIDR range."""
+    """A `value` is a quantity, a version, an IP address, a CIDR range, a URL or a format."""
     yield "value.compareTo(value)", values.compare
     yield "value.isGreaterThan(value)", lambda left, right: values.compare(left, right) > 0
     yield "value.isLessThan(value)", lambda left, right: values.compare(left, right) < 0
@@ -79,6 +80,7 @@ def _functions() -> Iterator[tuple[str, Callable[..., object]]]:
     yield "cidr(string)", network.cidr
     yield "isCIDR(string)", _succeeds(network.cidr)
     yield from network.methods()
+    yield from formats.functions(_succeeds)
 
     yield "list.isSorted()", lambda items: all(left <= right for left, right in pairwise(items))
     yield "list.sum()", lambda items: reduce(operator.add, items) if items else 0
@@ -86,6 +88,7 @@ def _functions() -> Iterator[tuple[str, Callable[..., object]]]:
     yield "list.max()", lambda items: max(_not_empty(items, "max"))
     yield "list.indexOf(any)", lambda items, item: min(_places(items, item), default=-1)
     yield "list.lastIndexOf(any)", lambda items, item: max(_places(items, item), default=-1)
+    yield "list._merged()", _merged
 
     yield "string.find(string)", lambda text, pattern: "".join(_find_all(text, pattern, 1))
     yield "string.findAll(string)", _find_all
@@ -119,6 +122,13 @@ def _not_empty(items: list[Any], function: str) -> list[Any]:
     if not items:
         raise ValueError(f"{function} called on empty list")
     return items
+
+
+def _merged(maps: list[dict[object, object]]) -> dict[object, object]:
+    merged = {key: value for each in maps for key, value in each.items()}
+    if len(merged) < sum(map(len, maps)):
+        raise ValueError("insert failed: a key already exists")
+    return merged
 
 
 def _places(items: list[object], item: object) -> list[int]:

@@ -1,10 +1,13 @@
 """What the unallocated claims of one pod ask for, and which devices suit it."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kubesched import Features, Quantity, parse_quantity
 from kubesched.devices import (
+    Device,
     DeviceAttribute,
     DeviceClass,
     DeviceConstraint,
@@ -13,8 +16,11 @@ from kubesched.devices import (
     ExactDeviceRequest,
     ResourceClaim,
 )
-from kubesched.plugins.dynamicresources.cel import CelSelector
+from kubesched.plugins.dynamicresources.cel import RUNTIME_ERROR, CelSelector
+from kubesched.plugins.dynamicresources.ledger import DeviceUsage
 from kubesched.plugins.dynamicresources.pools import DevicePool, PublishedDevice, look_up
+
+MAX_ALTERNATIVES = 8
 
 
 class ClaimFailure(NamedTuple):
@@ -22,6 +28,8 @@ class ClaimFailure(NamedTuple):
 
     text: str
     claim: int | None = None
+    device_at: int = 0
+    """Where in the text of a selector's runtime error newer releases name the device."""
 
     def message(self, claims: Sequence[ResourceClaim]) -> str:
         return self.text if self.claim is None else f"claim {claims[self.claim].key}{self.text}"
@@ -42,25 +50,48 @@ class Option:
     device_class: DeviceClass
     selectors: list[tuple[CelSelector, ClaimFailure]]
     """Each with the start of its error."""
-    constraints: list[int]
+    preference: int
+    """What choosing it adds to a node's score."""
+    constraints: Sequence[int] = ()
 
     @property
     def wants_all(self) -> bool:
         return self.wanted.allocation_mode == "All"
 
+    def is_named_in(self, requests: tuple[str, ...]) -> bool:
+        return self.name in requests or self.name.partition("/")[0] in requests
+
     def failure(self, text: str) -> ClaimFailure:
         return ClaimFailure(f", request {self.name.rpartition('/')[2]}{text}", self.claim)
 
     def selects(self, published: PublishedDevice) -> Answer:
-        if published.device.binding_conditions:
-            return False
         for selector, start in self.selectors:
             answer = selector.matches(published.id[0], published.device)
-            if answer is not True:
-                return bool(answer) and ClaimFailure(f"{start.text}: {answer}", start.claim)
+            if isinstance(answer, str):
+                device_at = len(start.text) * answer.startswith(RUNTIME_ERROR)
+                return ClaimFailure(f"{start.text}: {answer}", start.claim, device_at)
+            if not answer:
+                return False
         return True
 
-    def pool_error(self, pool: DevicePool) -> Answer:
+    def consumes(self, device: Device) -> dict[str, Quantity] | None:
+        """Of each of the device's capacities; None if it lacks one, or allows no such amount."""
+        requests = self.wanted.capacity.requests
+        consumed = {
+            name: amount
+            for name, capacity in device.capacity.items()
+            if (amount := capacity.consumed_by(requests.get(name))) is not None
+        }
+        return consumed if consumed.keys() == device.capacity.keys() | requests.keys() else None
+
+    def takes(self, device: Device, room: tuple[int, ...]) -> tuple[int, ...] | None:
+        """What it consumes, in billionths; None unless each capacity has that much room."""
+        if (consumed := self.consumes(device)) is None:
+            return None
+        amounts = tuple(map(parse_quantity, consumed.values()))
+        return amounts if all(map(operator.le, amounts, room)) else None
+
+    def pool_error(self, pool: DevicePool, features: Features) -> Answer:
         """False, or why the search may not go past the start of this pool."""
         if self.wants_all:
             state = "being updated" if pool.incomplete else "invalid"
@@ -68,9 +99,9 @@ class Option:
             return self.failure(
                 f": asks for all devices, but resource pool {name} is currently {state}"
             )
-        if pool.duplicate is None:
+        if not pool.invalid or features.skips_invalid_pools:
             return False
-        return ClaimFailure(f"pool {pool.id[1]} is invalid: duplicate device name {pool.duplicate}")
+        return ClaimFailure(f"pool {pool.id[1]} is invalid: {pool.invalid}")
 
 
 class Traits(NamedTuple):
@@ -81,22 +112,41 @@ class Traits(NamedTuple):
     values: tuple[DeviceAttribute | None, ...] = ()
     """By constraint."""
     taken: bool = False
-    partition: bool = False
-    """It needs counters, a feature that is off."""
     slice: int = 0
     """The number of its slice, if the demand's outcome depends on slice boundaries."""
+    barred: tuple[int, ...] = ()
+    """The options that do not tolerate its taints."""
+    counters: tuple[tuple[object, int, int], ...] = ()
+    """Each with what the device would consume of it, and what is left."""
+    room: tuple[int, ...] | None = None
+    """What is left of each capacity, if the device can be shared."""
+    takes: tuple[tuple[int, ...] | None, ...] = ()
+    """By option: what it would consume of that room."""
+    invalid_pool: bool = False
 
 
 class Candidate(NamedTuple):
     traits: Traits
+    rank: int
+    """That of its pool."""
     published: PublishedDevice | None
     """None marks the start of a pool that is incomplete or invalid."""
 
 
-def alternatives(request: DeviceRequest) -> list[tuple[str, ExactDeviceRequest]]:
+def alternatives(request: DeviceRequest) -> list[tuple[str, ExactDeviceRequest, int]]:
+    """Each with its name and its preference."""
     if request.exactly is not None:
-        return [(request.name, request.exactly)]
-    return [(f"{request.name}/{each.name}", each) for each in request.first_available]
+        return [(request.name, request.exactly, 0)]
+    return [
+        (f"{request.name}/{each.name}", each, max(0, MAX_ALTERNATIVES - place))
+        for place, each in enumerate(request.first_available)
+    ]
+
+
+def room_in(device: Device, usage: DeviceUsage | None) -> tuple[int, ...]:
+    """What its shares leave of each capacity, in billionths."""
+    consumed = dict(usage.consumed) if usage else {}
+    return tuple(parse_quantity(c.value) - consumed.get(n, 0) for n, c in device.capacity.items())
 
 
 class DeviceDemand:
@@ -105,8 +155,10 @@ class DeviceDemand:
         claims: Sequence[ResourceClaim],
         classes: Mapping[str, DeviceClass],
         compiled: Callable[[str], CelSelector],
+        features: Features,
     ) -> None:
         self.claims = claims
+        self.features = features
         self.options: list[Option] = []
         self.requests: list[list[Option]] = []
         """Those of all claims, in order."""
@@ -129,7 +181,7 @@ class DeviceDemand:
         return asked, [each.spec.selectors for each in self._classes.values()]
 
     def candidates(
-        self, pools: Iterable[DevicePool], taken: Container[DeviceId]
+        self, pools: Iterable[DevicePool], usage: Mapping[DeviceId, DeviceUsage]
     ) -> Iterator[Candidate]:
         """The devices that matter to some option, in the order of the search."""
         options = self.options
@@ -137,28 +189,59 @@ class DeviceDemand:
             each.match_attribute or each.distinct_attribute or "" for each in self.constraints
         ]
         sees_taken = [each.wants_all or each.wanted.admin_access for each in options]
+        asks_capacity = any(each.wanted.capacity.requests for each in options)
         by_slice = any(each.wants_all for request in self.requests for each in request[1:])
-        slices: dict[int, int] = {}
-        for pool in pools:
-            if pool.incomplete or pool.duplicate is not None:
-                yield Candidate(Traits(tuple(each.pool_error(pool) for each in options)), None)
+        slices: dict[tuple[int, int], int] = {}
+        for number, pool in enumerate(pools):
+            if pool.incomplete or pool.invalid:
+                errors = tuple(each.pool_error(pool, self.features) for each in options)
+                invalid = bool(pool.invalid) and self.features.skips_invalid_pools
+                yield Candidate(Traits(errors, invalid_pool=invalid), pool.rank, None)
             for published in pool.devices:
-                is_taken, device = published.id in taken, published.device
+                used, device = usage.get(published.id), published.device
+                shared = device.allow_multiple_allocations
+                taken = used is not None and (used.whole or not shared)
                 answers = tuple(
-                    (not is_taken or sees_taken[each.index]) and each.selects(published)
+                    (not taken or sees_taken[each.index]) and each.selects(published)
                     for each in options
                 )
-                if any(answers):
-                    values = tuple(look_up(device.attributes, pool.id[0], a) for a in attributes)
-                    number = slices.setdefault(id(published.slice), len(slices)) if by_slice else 0
-                    partition = bool(device.consumes_counters)
-                    yield Candidate(Traits(answers, values, is_taken, partition, number), published)
+                if not any(answers):
+                    continue
+                values = tuple(look_up(device.attributes, pool.id[0], a) for a in attributes)
+                slice = slices.setdefault((number, published.slice), len(slices)) if by_slice else 0
+                traits = Traits(answers, values, taken, slice)
+                if shared or asks_capacity:
+                    traits = self._with_capacity(traits, device, used)
+                if taints := published.taints:
+                    barred = (each.index for each in options if each.wanted.untolerated(taints))
+                    traits = traits._replace(barred=tuple(barred))
+                # The first share of a device has consumed its counters.
+                if published.counters and not (shared and used):
+                    counters = tuple(
+                        ((number, counter), amount, pool.counters_left.get(counter, 0))
+                        for counter, amount in published.counters.items()
+                    )
+                    traits = traits._replace(counters=counters)
+                yield Candidate(traits, pool.rank, published)
+
+    def _with_capacity(self, traits: Traits, device: Device, used: DeviceUsage | None) -> Traits:
+        """A device with too little capacity left is one that the option does not select."""
+        room = room_in(device, used)
+        takes = tuple(each.takes(device, room) for each in self.options)
+        answers = tuple(
+            amounts is not None if answer is True else answer
+            for answer, amounts in zip(traits.answers, takes, strict=True)
+        )
+        if device.allow_multiple_allocations:
+            return traits._replace(answers=answers, room=room, takes=takes)
+        return traits._replace(answers=answers)
 
     def _add(
         self,
         claim: int,
         name: str,
         wanted: ExactDeviceRequest,
+        preference: int,
         constraints: Mapping[int, DeviceConstraint],
     ) -> Option:
         device_class = self._classes[wanted.device_class_name]
@@ -174,12 +257,11 @@ class DeviceDemand:
             for number, each in enumerate(listed)
             if each.cel is not None
         ]
-        names = {name, name.partition("/")[0]}
-        binding = [
+        option = Option(len(self.options), claim, name, wanted, device_class, selectors, preference)
+        option.constraints = [
             index
             for index, each in constraints.items()
-            if not each.requests or not names.isdisjoint(each.requests)
+            if not each.requests or option.is_named_in(each.requests)
         ]
-        option = Option(len(self.options), claim, name, wanted, device_class, selectors, binding)
         self.options.append(option)
         return option

@@ -1,25 +1,29 @@
 """The devices that each node can use, with a stamp that changes whenever they do."""
 
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from hashlib import blake2b
 from itertools import count
+from typing import Self
 
 import numpy as np
 
-from kubesched import ClusterView, IntArray, Node, Nodes, NodeSelector, fingerprint
-from kubesched.devices import DeviceId, ResourceSlice
+from kubesched import ClusterView, Features, Handle, IntArray, Node, Nodes, fingerprint
+from kubesched.devices import DeviceId, DeviceTaintRule, ResourceSlice
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
-from kubesched.plugins.dynamicresources.pools import DevicePool, PoolId, gather_pools, pool_id
+from kubesched.plugins.dynamicresources.pools import DevicePool, PoolId, Reach, WholePool
 
 LAYERS = _LOCAL, _REMOTE = 0, 1
-"""A node's own slices, and those that many nodes share. They are stamped apart, so that a
-change to a pool of all nodes is one change, not one for each node."""
+"""A node's own pools, and those that reach further. They are stamped apart, so that a change
+to a pool of all nodes is one change, not one for each node."""
 
-_Slices = tuple[ResourceSlice, ...]
+_Parts = tuple[tuple[WholePool, Reach], ...]
 
 
-class SliceGroup:
-    """Slices that make up one layer of some nodes, with the rows of those nodes."""
+class PoolGroup:
+    """Pools that make up one layer of some nodes, with the rows of those nodes."""
 
     __slots__ = ("content", "layer", "pools", "rows", "stamp")
 
@@ -37,139 +41,189 @@ class DeviceInventory:
 
     def __init__(self, cluster: ClusterView) -> None:
         self.stamps: IntArray = np.zeros((len(LAYERS), 0), np.int64)
-        """By layer and row. Equal stamps stand for equal devices, of which the same are taken."""
-        self.groups: list[list[SliceGroup]] = [[], []]
+        """By layer and row. Equal stamps stand for equal devices, of which the same is taken."""
+        self.groups: list[list[PoolGroup]] = [[], []]
         """By layer and row."""
         self._cluster = cluster
-        self._local: dict[str, dict[str, ResourceSlice]] = {}
-        self._remote: dict[str, ResourceSlice] = {}
-        self._remote_pools: set[PoolId] = set()
-        self._known: dict[tuple[int, _Slices], SliceGroup] = {}
-        self._by_pool: dict[PoolId, set[SliceGroup]] = {}
+        self._features = Features()
+        self._rules = cluster.objects(DeviceTaintRule)
+        self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
+        self._pools: dict[PoolId, WholePool] = {}
+        self._local: dict[str, dict[PoolId, WholePool]] = {}
+        self._remote: dict[PoolId, WholePool] = {}
+        self._remote_order: list[tuple[bool, bool, PoolId]] = []
+        self._known: dict[_Parts, PoolGroup] = {}
+        self._groups_of: dict[PoolId, set[PoolGroup]] = {}
+        self._empty = PoolGroup(_LOCAL, [], 0)
         self._row_of: dict[str, int] = {}
         self._numbers, self._next_number = cluster.cache(16_384), count(1).__next__
         self._needs_rebuild = True
-        self._changed_nodes: dict[str, _Slices] = {}
-        """With the slices that each had."""
-        self._changed_groups: set[SliceGroup] = set()
+        self._republished: dict[PoolId, None] = {}
+        self._reallocated: set[PoolId] = set()
         ledger = cluster.shared(DeviceLedger)
-        self.taken = ledger.taken
+        self.usage = ledger.usage
         ledger.on_change = self._device_changed
         cluster.objects(ResourceSlice).subscribe(self._slice_changed)
+        self._rules.subscribe(self._rule_changed)
         cluster.objects(Node).subscribe(self._node_changed)
 
+    @classmethod
+    def of(cls, handle: Handle) -> Self:
+        """Call it in `setup`."""
+        inventory = handle.cluster.shared(cls)
+        inventory._features = handle.features
+        return inventory
+
     def pools_at(self, row: int) -> list[DevicePool]:
-        return self.groups[_LOCAL][row].pools + self.groups[_REMOTE][row].pools
+        """In the order in which they are tried. `usage` tells what is taken of their devices."""
+        self.refresh()
+        pools = self.groups[_LOCAL][row].pools + self.groups[_REMOTE][row].pools
+        return sorted(pools, key=lambda pool: pool.rank)
+
+    def total(self, key: Hashable, measure: Callable[[list[DevicePool]], int]) -> IntArray:
+        """By row, a sum over each node's devices. `measure` gives it for some of the pools, reads
+        no names of pools or devices, and is asked once for each key and each state of them."""
+        self.refresh()
+        totals = np.zeros(self.stamps.shape[1], np.int64)
+        for stamps, groups in zip(self.stamps, self.groups, strict=True):
+            _, firsts, alike = np.unique(stamps, return_index=True, return_inverse=True)
+            measured = [
+                self._numbers.get((key, group.stamp), partial(measure, group.pools))
+                for group in map(groups.__getitem__, firsts.tolist())
+            ]
+            totals += np.array(measured, np.int64)[alike]
+        return totals
 
     def refresh(self) -> None:
+        if self._republished:
+            self._gather_pools()
         if self._needs_rebuild:
             self._rebuild(self._cluster.nodes)
-        while self._changed_nodes:
-            self._update_node(*self._changed_nodes.popitem())
-        while self._changed_groups:
-            group = self._changed_groups.pop()
-            taken = bytes(
-                published.id in self.taken for pool in group.pools for published in pool.devices
+        changed: set[PoolGroup] = set()
+        while self._reallocated:
+            if (id := self._reallocated.pop()) in self._pools:
+                self._pools[id].count(self.usage)
+                changed.update(self._groups_of.get(id, ()))
+        for group in changed:
+            taken = tuple(
+                (self.usage.get(each.id), *map(pool.counters_left.get, each.counters))
+                for pool in group.pools
+                for each in pool.devices
             )
             group.stamp = self._number((group.content, taken))
             self.stamps[group.layer, group.rows] = group.stamp
 
     def _device_changed(self, device: DeviceId) -> None:
-        self._changed_groups.update(self._by_pool.get(device[:2], ()))
+        if device[:2] in self._pools:
+            self._reallocated.add(device[:2])
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is None or new is None or (self._remote and old.labels != new.labels):
             self._needs_rebuild = True
 
-    def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
-        for each in (old, new):
-            if each is None or not _is_usable(each):
-                continue
-            node = each.spec.node_name
-            if not node or pool_id(each) in self._remote_pools:
-                self._needs_rebuild = True
-            elif node in self._row_of:
-                self._changed_nodes.setdefault(node, self._slices_on(node))
-            slices = self._local.setdefault(node, {}) if node else self._remote
-            if each is old:
-                del slices[each.name]
-            else:
-                slices[each.name] = each
-            if node and not slices:
-                del self._local[node]
+    def _rule_changed(self, old: DeviceTaintRule | None, new: DeviceTaintRule | None) -> None:
+        if (old and old.spec) != (new and new.spec):
+            for rule in filter(None, (old, new)):
+                self._republished |= {id: None for id in self._slices if rule.selects(*id)}
 
-    def _slices_on(self, node: str) -> _Slices:
-        slices = self._local.get(node)
-        return tuple(slices.values()) if slices else ()
+    def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
+        for each in filter(None, (old, new)):
+            id = each.spec.driver, each.spec.pool.name
+            self._republished[id] = None
+            if each is new:
+                self._slices.setdefault(id, {})[each.name] = each
+            elif self._slices[id].pop(each.name) and not self._slices[id]:
+                del self._slices[id]
+
+    def _gather_pools(self) -> None:
+        changed, self._republished = self._republished, {}
+        old = [self._pools.pop(id) for id in changed if id in self._pools]
+        rules, published = list(self._rules), filter(None, map(self._slices.get, changed))
+        new = [WholePool(slices.values(), rules, self._features) for slices in published]
+        nodes = {pool.node for pool in old + new}
+        for node in nodes:
+            if group := self._known.pop(self._parts_on(node), None):
+                for each in group.pools:
+                    self._groups_of.pop(each.id, None)
+        for pool in old:
+            del (self._local[pool.node] if pool.node else self._remote)[pool.id]
+        for pool in new:
+            home = self._local.setdefault(pool.node, {}) if pool.node else self._remote
+            home[pool.id] = self._pools[pool.id] = pool
+        self._needs_rebuild |= "" in nodes
+        for node in nodes:
+            if not self._local.get(node):
+                self._local.pop(node, None)
+            if not self._needs_rebuild and (row := self._row_of.get(node)) is not None:
+                group = self.groups[_LOCAL][row] = self._assign(_LOCAL, row, self._parts_on(node))
+                self.stamps[_LOCAL, row] = group.stamp
+
+    def _parts_on(self, node: str) -> _Parts:
+        return tuple((pool, node) for pool in self._local.get(node, {}).values())
 
     def _rebuild(self, nodes: Nodes) -> None:
-        """Rows have moved, or the remote slices select other nodes."""
+        """Rows have moved, or the remote pools reach other nodes."""
         self._row_of = {name: row for row, name in enumerate(nodes.names)}
-        self._remote_pools = set(map(pool_id, self._remote.values()))
-        local, remote = list(map(self._slices_on, self._row_of)), self._reached(nodes)
-        for row, slices in enumerate(local if self._remote else ()):
-            # A pool is judged whole, so one that spans both layers joins them.
-            if not self._remote_pools.isdisjoint(map(pool_id, slices)):
-                local[row], remote[row] = slices + remote[row], ()
+        order = sorted(
+            self._order(_REMOTE, id, waits) for id in self._remote for waits in (False, True)
+        )
+        if order != self._remote_order:
+            self._remote_order, self._known = order, {}
         for group in self._known.values():
             group.rows = []
+        self._groups_of = {}
+        local, remote = map(self._parts_on, self._row_of), self._reached(nodes)
         self.groups = [
-            [self._assign(layer, row, slices) for row, slices in enumerate(by_row)]
+            [self._assign(layer, row, parts) for row, parts in enumerate(by_row)]
             for layer, by_row in enumerate((local, remote))
         ]
         self.stamps = np.array([[each.stamp for each in row] for row in self.groups], np.int64)
-        for key in [key for key, group in self._known.items() if not group.rows]:
-            self._drop(key)
-        self._changed_nodes.clear()
+        self._known = {parts: group for parts, group in self._known.items() if group.rows}
         self._needs_rebuild = False
 
-    def _reached(self, nodes: Nodes) -> list[_Slices]:
-        by_selector: dict[NodeSelector | None, list[ResourceSlice]] = {}
-        for each in self._remote.values():
-            selector = None if each.spec.all_nodes else each.spec.node_selector
-            by_selector.setdefault(selector, []).append(each)
-        reached: list[_Slices] = [()] * len(nodes)
-        for selector, slices in by_selector.items():
-            for row in np.flatnonzero(nodes.matching(selector)).tolist():
-                reached[row] += tuple(slices)
+    def _reached(self, nodes: Nodes) -> list[_Parts]:
+        by_reach = defaultdict(list)
+        for pool in self._remote.values():
+            for reach in pool.reaches:
+                by_reach[reach].append((pool, reach))
+        reached: list[_Parts] = [()] * len(nodes)
+        for reach, parts in by_reach.items():
+            if not isinstance(reach, str):
+                for row in np.flatnonzero(nodes.matching(reach)).tolist():
+                    reached[row] += tuple(parts)
+            elif reach in self._row_of:
+                reached[self._row_of[reach]] += tuple(parts)
         return reached
 
-    def _update_node(self, node: str, before: _Slices) -> None:
-        row = self._row_of[node]
-        old = self.groups[_LOCAL][row]
-        if self._known.get((_LOCAL, before)) is not old:
-            # One of its pools spans both layers, so its slices are in one group.
-            self._rebuild(self._cluster.nodes)
-            return
-        if before:
-            self._drop((_LOCAL, before))
-        group = self.groups[_LOCAL][row] = self._assign(_LOCAL, row, self._slices_on(node))
-        self.stamps[_LOCAL, row] = group.stamp
-
-    def _assign(self, layer: int, row: int, slices: _Slices) -> SliceGroup:
-        group = self._known.get((layer, slices))
+    def _assign(self, layer: int, row: int, parts: _Parts) -> PoolGroup:
+        if not parts:
+            return self._empty
+        group = self._known.get(parts)
         if group is None:
-            pools = gather_pools(slices)
-            group = SliceGroup(layer, pools, self._number(_digest(pools)))
-            self._known[layer, slices] = group
-            for pool in pools:
-                self._by_pool.setdefault(pool.id, set()).add(group)
-            if pools:
-                self._changed_groups.add(group)
-        # The stamp of an empty group stays 0, so it needs no rows.
-        if slices:
-            group.rows.append(row)
+            reaches: dict[WholePool, tuple[Reach, ...]] = defaultdict(tuple)
+            for whole, reach in parts:
+                reaches[whole] += (reach,)
+            pools = self._ranked(layer, [whole.seen_through(its) for whole, its in reaches.items()])
+            group = self._known[parts] = PoolGroup(layer, pools, self._number(_digest(pools)))
+            self._reallocated.update(pool.id for pool in pools)
+        for pool in () if group.rows else group.pools:
+            self._groups_of.setdefault(pool.id, set()).add(group)
+        group.rows.append(row)
         return group
 
-    def _drop(self, key: tuple[int, _Slices]) -> None:
-        if not key[1]:
-            return
-        group = self._known.pop(key)
-        self._changed_groups.discard(group)
-        for pool in group.pools:
-            self._by_pool[pool.id].remove(group)
-            if not self._by_pool[pool.id]:
-                del self._by_pool[pool.id]
+    def _ranked(self, layer: int, pools: list[DevicePool]) -> list[DevicePool]:
+        """A rank is a place among the remote pools, so it says how the two layers interleave."""
+        remote, keyed = self._remote_order, {}
+        for pool in pools:
+            waits = any(each.device.binding_conditions for each in pool.devices)
+            key = self._order(layer, pool.id, waits)
+            keyed[key] = pool._replace(rank=bisect_left(remote, key) + bisect_right(remote, key))
+        return [keyed[key] for key in sorted(keyed)]
+
+    def _order(self, layer: int, id: PoolId, waits: bool) -> tuple[bool, bool, PoolId]:
+        """Pools with binding conditions go last. Where upstream has no order for the rest, a
+        node's own go first, which leaves the others to the nodes that need them."""
+        return waits, layer == _REMOTE and not self._features.pools_in_name_order, id
 
     def _number(self, key: object) -> int:
         """Never the same for different keys. A key that has been forgotten gets a new one."""
@@ -177,22 +231,13 @@ class DeviceInventory:
         return number
 
 
-def _is_usable(resource_slice: ResourceSlice) -> bool:
-    """Choosing nodes for each device is part of a feature that is off."""
-    spec = resource_slice.spec
-    reaches = spec.node_name or spec.all_nodes or spec.node_selector is not None
-    return bool(reaches) and spec.per_device_node_selection is None
-
-
 def _digest(pools: Iterable[DevicePool]) -> bytes:
     parts: list[object] = []
     for pool in pools:
         # The errors about such a pool name it.
-        faulty = pool.incomplete or pool.duplicate is not None
-        parts.append((pool.id, pool.incomplete, pool.duplicate) if faulty else pool.id[0])
-        parts.append([len(published.slice.devices) for published in pool.devices])
-        parts += [
-            (each.attributes, each.capacity, bool(each.consumes_counters), each.binding_conditions)
-            for _, each, _ in pool.devices
-        ]
+        faulty = pool.incomplete or pool.invalid
+        parts += pool.rank, (pool.id, pool.incomplete, pool.invalid) if faulty else pool.id[0]
+        for _, each, slice, _, taints, counters in pool.devices:
+            shared = each.allow_multiple_allocations
+            parts.append((each.attributes, each.capacity, shared, slice, taints, counters))
     return blake2b(fingerprint(parts), digest_size=20).digest()

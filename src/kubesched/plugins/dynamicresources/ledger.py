@@ -1,52 +1,69 @@
-"""Which devices are taken: by the claims that the server knows, and by those still binding."""
+"""What is taken of each device: by the claims that the server knows, and by those still binding."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
-from kubesched import ClusterView
+from kubesched import ClusterView, parse_quantity
 from kubesched.devices import Allocation, DeviceId, ResourceClaim
+
+
+class DeviceUsage(NamedTuple):
+    whole: bool
+    """Whether a claim has the device to itself."""
+    consumed: tuple[tuple[str, int], ...]
+    """By the claims that share it: each capacity's name, and the amount in billionths."""
 
 
 class DeviceLedger:
     """One for all profiles. Change it only in a scheduling cycle or through `handle.defer`."""
 
     def __init__(self, cluster: ClusterView) -> None:
-        self.taken: Counter[DeviceId] = Counter()
+        self.usage: dict[DeviceId, DeviceUsage] = {}
+        """Only of the devices that are allocated."""
         self.on_change: Callable[[DeviceId], None] = lambda device: None
+        self.extended_claims: dict[str, dict[str, ResourceClaim]] = {}
+        """By pod UID and name: the stored claims for extended resources."""
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         """By claim UID: pods that share a claim take turns to write it."""
         self.withdrawals: dict[str, asyncio.Event] = {}
         """By pod UID: the removal of its reservations, while that is under way."""
+        self._shares: dict[DeviceId, Counter[tuple[str, str, DeviceUsage]]] = {}
+        """With holder and share ID, so that what is both held and stored is consumed once."""
         self._held: dict[str, Allocation] = {}
+        self._waiters: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._cluster = cluster
         self._claims = cluster.objects(ResourceClaim)
         self._claims.subscribe(self._claim_changed)
 
     def is_held(self, claim: ResourceClaim) -> bool:
-        return claim.uid in self._held
+        return _holder(claim) in self._held
 
     def hold(self, claim: ResourceClaim, allocation: Allocation) -> None:
         """Keep the devices from others until `release`."""
-        self._set_held(claim.uid, allocation)
+        self._set_held(_holder(claim), allocation)
 
     def release(self, claim: ResourceClaim, allocation: Allocation) -> None:
         """From now on, only what the claim's status says counts."""
-        if self._held.get(claim.uid) is not allocation:
+        if self._held.get(_holder(claim)) is not allocation:
             return
-        self._set_held(claim.uid, None)
+        before = [self.usage[each.id] for each in allocation.taken]
+        self._set_held(_holder(claim), None)
         current = self._claims.get(claim.name, claim.namespace)
-        assert current is not None
-        recorded = current.status.allocation
-        if recorded is None or recorded.taken != allocation.taken:
+        if current and before != [self.usage.get(each.id) for each in allocation.taken]:
             # No report from the server will tell the waiting pods that these devices are free.
             # Assuming the allocation and then the claim without it gives them that event.
             self._claims.assume(allocated(current, allocation))
             self._claims.assume(current)
+
+    async def changed(self, claim: ResourceClaim) -> None:
+        """Wait for the next change to the claim with this name."""
+        await self._waiters.setdefault(claim.key, asyncio.Event()).wait()
 
     def record(self, written: ResourceClaim) -> None:
         """Take in the server's answer to a write, which the watch may not have brought yet."""
@@ -55,32 +72,60 @@ class DeviceLedger:
             self._claims.assume(written)
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        before = old.status.allocation if old else None
-        after = new.status.allocation if new else None
-        if before != after:
-            self._count(after, 1)
-            self._count(before, -1)
-        if old is not None and new is None and old.uid in self._held:
-            self._set_held(old.uid, None)
+        claim = new or old
+        assert claim is not None
+        before, after = (each and (_holder(each), each.status.allocation) for each in (old, new))
+        if after and after != before:
+            self._count(*after, 1)
+        if before and after != before:
+            self._count(*before, -1)
+        if new is None and claim.uid in self._held:
+            self._set_held(claim.uid, None)
+        if old and (pod := old.extended_resources_of):
+            del self.extended_claims[pod][old.name]
+            if not self.extended_claims[pod]:
+                del self.extended_claims[pod]
+        if new and (pod := new.extended_resources_of):
+            self.extended_claims.setdefault(pod, {})[new.name] = new
+        if self._waiters and (waiter := self._waiters.pop(claim.key, None)):
+            waiter.set()
 
-    def _set_held(self, uid: str, allocation: Allocation | None) -> None:
-        self._cluster.on_undo(partial(self._replace_held, uid, self._held.get(uid)))
-        self._replace_held(uid, allocation)
+    def _set_held(self, holder: str, allocation: Allocation | None) -> None:
+        self._cluster.on_undo(partial(self._replace_held, holder, self._held.get(holder)))
+        self._replace_held(holder, allocation)
 
-    def _replace_held(self, uid: str, allocation: Allocation | None) -> None:
-        self._count(self._held.pop(uid, None), -1)
+    def _replace_held(self, holder: str, allocation: Allocation | None) -> None:
+        self._count(holder, self._held.pop(holder, None), -1)
         if allocation is not None:
-            self._held[uid] = allocation
-            self._count(allocation, 1)
+            self._held[holder] = allocation
+            self._count(holder, allocation, 1)
 
-    def _count(self, allocation: Allocation | None, change: int) -> None:
-        for device in allocation.taken if allocation else ():
-            before = self.taken[device]
-            self.taken[device] = after = before + change
-            if not after:
-                del self.taken[device]
-            if not (before and after):
-                self.on_change(device)
+    def _count(self, holder: str, allocation: Allocation | None, change: int) -> None:
+        for result in allocation.taken if allocation else ():
+            amounts = sorted((n, parse_quantity(q)) for n, q in result.consumed_capacity.items())
+            share = holder, result.share_id, DeviceUsage(not result.share_id, tuple(amounts))
+            shares = self._shares.setdefault(result.id, Counter())
+            shares[share] += change
+            if not shares[share]:
+                del shares[share]
+            if shares:
+                self.usage[result.id] = _sum([usage for _, _, usage in shares])
+            else:
+                del self._shares[result.id], self.usage[result.id]
+            self.on_change(result.id)
+
+
+def _holder(claim: ResourceClaim) -> str:
+    """A claim for extended resources is held before it has a UID."""
+    return claim.extended_resources_of or claim.uid
+
+
+def _sum(shares: list[DeviceUsage]) -> DeviceUsage:
+    consumed: dict[str, int] = {}
+    for share in shares:
+        for name, amount in share.consumed:
+            consumed[name] = consumed.get(name, 0) + amount
+    return DeviceUsage(any(share.whole for share in shares), tuple(sorted(consumed.items())))
 
 
 def allocated(claim: ResourceClaim, allocation: Allocation) -> ResourceClaim:

@@ -1,6 +1,6 @@
 """Every node's verdict on demands of one `shape`, kept from one pod to the next.
 
-Work is saved twice. Only slice groups with a new stamp are read again, once for each stamp;
+Work is saved twice. Only pool groups with a new stamp are read again, once for each stamp;
 and nodes whose devices look the same to the demand share one search.
 """
 
@@ -24,10 +24,12 @@ _UPSTREAM_WORKERS = 16
 class NodeFit(IntEnum):
     FITS = 0
     NO_FIT = 1
-    TIMED_OUT = 2
-    FAILS_ON_A_DEVICE = 3
+    INVALID_POOLS = 2
+    """No fit, and a pool was passed over."""
+    TIMED_OUT = 3
+    FAILS_ON_A_DEVICE = 4
     """The error names a device, so each node has its own."""
-    FAILS = 4
+    FAILS = 5
     """This and all higher numbers stand for the entries of `NodeFits.failures`."""
 
 
@@ -38,14 +40,16 @@ class NodeFits:
 
     def _clear(self) -> None:
         self.failures: dict[ClaimFailure, int] = {}
-        self._view_numbers: dict[tuple[Traits, ...], int] = {}
-        self._verdict_of: dict[int, int] = {}
+        self._view_numbers: dict[tuple[tuple[Traits, int], ...], int] = {}
+        self._verdict_of: dict[int, tuple[int, int]] = {}
         """By the pair of a node's view numbers, one for each layer, packed into one int."""
         self._resize(0)
 
     def _resize(self, size: int) -> None:
         self.verdicts: IntArray = np.zeros(size, np.int64)
         """By row; good for the rows that `update` was last asked about."""
+        self.scores: IntArray = np.zeros(size, np.int64)
+        """Likewise: the preferences of the alternatives that the node would serve."""
         self._stamps: IntArray = np.full((len(LAYERS), size), -1)
         self._views: IntArray = np.zeros((len(LAYERS), size), np.int64)
         self._up_to_date = np.zeros(size, np.bool_)
@@ -68,12 +72,12 @@ class NodeFits:
             verdict = self._verdict_of.get(view_pair)
             if verdict is None:
                 verdict = yield from self._search_verdict(demand, view_pair, int(alike[0]), timeout)
-            self.verdicts[alike] = verdict
+            self.verdicts[alike], self.scores[alike] = verdict
             self._up_to_date[alike] = True
 
     def search(self, demand: DeviceDemand, row: int) -> DeviceSearch:
         inventory = self._inventory
-        return DeviceSearch(demand, demand.candidates(inventory.pools_at(row), inventory.taken))
+        return DeviceSearch(demand, demand.candidates(inventory.pools_at(row), inventory.usage))
 
     def _match_size(self, size: int) -> None:
         if len(self._view_numbers) + len(self._verdict_of) > 4 * size + _SPARE_ENTRIES:
@@ -86,14 +90,14 @@ class NodeFits:
             self._stamps[:, :kept], self._views[:, :kept] = stamps, views
 
     def _update_views(self, demand: DeviceDemand) -> Steps[None]:
-        """Number each changed slice group by its view: its devices' traits for this demand."""
+        """Number each changed pool group by its view: its devices' traits for this demand."""
         inventory, numbers = self._inventory, self._view_numbers
         for layer in LAYERS:
             stamps = inventory.stamps[layer]
             changed = np.flatnonzero(self._stamps[layer] != stamps)
             for done, (stamp, alike) in enumerate(_rows_by_key(stamps[changed], changed), 1):
                 pools = inventory.groups[layer][alike[0]].pools
-                view = tuple(each.traits for each in demand.candidates(pools, inventory.taken))
+                view = tuple(each[:2] for each in demand.candidates(pools, inventory.usage))
                 self._views[layer, alike] = numbers.setdefault(view, len(numbers))
                 self._stamps[layer, alike] = stamp
                 self._up_to_date[alike] = False
@@ -102,24 +106,26 @@ class NodeFits:
 
     def _search_verdict(
         self, demand: DeviceDemand, view_pair: int, row: int, timeout: float
-    ) -> Steps[int]:
+    ) -> Steps[tuple[int, int]]:
+        """With the score."""
         if view_pair in self._timed_out:
-            return NodeFit.TIMED_OUT
+            return NodeFit.TIMED_OUT, 0
         seconds = (timeout or math.inf) / (_UPSTREAM_WORKERS if self._timed_out else 1)
-        verdict: int
+        search, score = self.search(demand, row), 0
+        verdict: int = NodeFit.INVALID_POOLS if search.met_invalid_pool else NodeFit.NO_FIT
         try:
-            solution = yield from self.search(demand, row).run(seconds)
-            verdict = NodeFit.NO_FIT if solution is None else NodeFit.FITS
+            if (solution := (yield from search.run(seconds))) is not None:
+                verdict, score = NodeFit.FITS, sum(each.preference for each in solution.chosen)
         except TimeoutError:
             self._timed_out.add(view_pair)
-            return NodeFit.TIMED_OUT
+            return NodeFit.TIMED_OUT, 0
         except SearchError as error:
             verdict = NodeFit.FAILS_ON_A_DEVICE
             if not error.names_device:
                 number = NodeFit.FAILS + len(self.failures)
                 verdict = self.failures.setdefault(error.failure, number)
-        self._verdict_of[view_pair] = verdict
-        return verdict
+        self._verdict_of[view_pair] = verdict, score
+        return verdict, score
 
 
 def _rows_by_key(keys: IntArray, rows: IntArray) -> Iterator[tuple[int, IntArray]]:

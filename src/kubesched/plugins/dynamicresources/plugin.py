@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from kubesched import (
     ApiError,
     BoolArray,
     Cause,
-    ClusterView,
     CycleState,
     Diagnosis,
     Hint,
+    IntArray,
     Node,
     NodeInfo,
     Nodes,
@@ -27,18 +27,20 @@ from kubesched import (
     Rejection,
     StateKey,
     Status,
-    fingerprint,
     parse_duration,
+    scale_scores,
 )
-from kubesched.devices import DeviceClass, ResourceClaim, ResourceSlice
+from kubesched.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from kubesched.plugins.dynamicresources import causes
 from kubesched.plugins.dynamicresources.allocation import allocations
-from kubesched.plugins.dynamicresources.cel import CelSelector
+from kubesched.plugins.dynamicresources.binding_conditions import BindingConditions
 from kubesched.plugins.dynamicresources.claims import UnusableClaimError, claims_of, uses
-from kubesched.plugins.dynamicresources.demand import DeviceDemand, alternatives
+from kubesched.plugins.dynamicresources.demand import alternatives
+from kubesched.plugins.dynamicresources.extended import ExtendedResources
 from kubesched.plugins.dynamicresources.inventory import DeviceInventory
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
-from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
+from kubesched.plugins.dynamicresources.node_fits import NodeFit
+from kubesched.plugins.dynamicresources.plan import NOTHING, ClaimPlanner, Plan, Wanted
 from kubesched.plugins.dynamicresources.search import SearchError, Steps
 from kubesched.plugins.dynamicresources.writes import ClaimUse, ClaimWriter
 
@@ -48,78 +50,86 @@ Maybe: TypeAlias = T | Coroutine[Any, Any, T]
 
 _SKIP = Status.skip()
 _NO_FIT = Status.unresolvable("cannot allocate all claims")
+_INVALID_POOLS = Status.unresolvable("invalid resource pools were encountered")
 _TIMED_OUT = Status.unresolvable("timed out trying to allocate devices")
 _NOT_AVAILABLE = Status.unresolvable("resourceclaim not available on the node")
+_LEFT_OVER = Status.unresolvable("cannot schedule extended resource claim")
 _NO_PRE_FILTER = Status.error("not found")
-_NO_CLAIMS = Status.unschedulable("no new claims to deallocate")
 _DEALLOCATED = Status.unschedulable("deallocation of ResourceClaim completed")
-_STILL_UNSCHEDULABLE = Status.unschedulable("still not schedulable")
+_DELETED = Status.unschedulable("deletion of ResourceClaim completed")
 _SECONDS_BEFORE_NEXT_DEALLOCATION = 10
+# An error that names its node or device takes a mask of its own, so their number is bounded.
+_MOST_ERRORS = 32
 
 
-class _Plan(NamedTuple):
-    uses: list[ClaimUse]
-    wanted: tuple[DeviceDemand, NodeFits] | None = None
-    """For the claims that have no allocation yet."""
-
-    @property
-    def allocated(self) -> list[ResourceClaim]:
-        return [use.claim for use in self.uses if use.claim.status.allocation is not None]
-
-
-_NOTHING = _Plan([])
-_PLAN: StateKey[_Plan] = StateKey("DynamicResources", clone=None)
-
-
-class _Caches:
-    def __init__(self, cluster: ClusterView) -> None:
-        self.selectors = cluster.cache(128)
-        self.node_fits = cluster.cache(32)
+_PLAN: StateKey[Plan] = StateKey("DynamicResources", clone=None)
 
 
 class DynamicResources(Plugin):
     class Args(PluginArgs, frozen=True):
         filter_timeout: str = "10s"
         """For the search on one node. Zero sets no limit."""
+        binding_timeout: str = "10m0s"
+        """For a device's binding conditions, from its allocation on."""
 
         def faults(self) -> Iterator[str]:
-            try:
-                parse_duration(self.filter_timeout)
-            except ValueError as error:
-                negative = self.filter_timeout.startswith("-")
-                yield f"filterTimeout: {'must be zero or positive' if negative else error}"
+            for name, text, least, bound in (
+                ("filterTimeout", self.filter_timeout, 0, "must be zero or positive"),
+                ("bindingTimeout", self.binding_timeout, 1, "must be at least 1 second"),
+            ):
+                try:
+                    if text.startswith("-") or parse_duration(text) < least:
+                        yield f"{name}: {bound}"
+                except ValueError as error:
+                    yield f"{name}: {error}"
 
     many_worlds = True
-    # filterTimeout bounds the search, and the client bounds each request.
+    # filterTimeout bounds the search, bindingTimeout the wait, and the client bounds each request.
     timeout = math.inf
 
     def setup(self) -> None:
-        cluster = self.handle.cluster
-        self._claims = cluster.objects(ResourceClaim)
-        self._classes = cluster.objects(DeviceClass)
-        self._ledger = cluster.shared(DeviceLedger)
-        self._inventory = cluster.shared(DeviceInventory)
-        self._caches = cluster.shared(_Caches)
+        self._claims = self.handle.cluster.objects(ResourceClaim)
+        self._planner = ClaimPlanner(self.handle)
+        self._inventory = DeviceInventory.of(self.handle)
+        self._extended = ExtendedResources.of(self.handle)
         self._writer = ClaimWriter(self.handle)
+        self._features = self.handle.features
         self._seconds = parse_duration(self.args.filter_timeout)
+        self._conditions = BindingConditions(self.handle, parse_duration(self.args.binding_timeout))
+        self._no_claims, self._no_change = (
+            PostFilterResult(Status.unschedulable(*[text] * self._features.reports_no_deallocation))
+            for text in ("no new claims to deallocate", "still not schedulable")
+        )
 
     def events_to_register(self) -> list[Hint]:
-        return [
+        hints = [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
             Hint(ResourceClaim, Action.ALL, _is_own_or_frees_devices),
             Hint(Pod, Action.UPDATE_POD_GENERATED_RESOURCE_CLAIM, _is_same_pod),
             Hint(DeviceClass, Action.ADD | Action.UPDATE),
             # A request for all devices can be met once the slice with a taken one has gone.
             Hint(ResourceSlice, Action.ALL),
+            Hint(DeviceTaintRule, Action.UPDATE | Action.DELETE),
         ]
+        if extended := self._extended:
+            hints += [
+                Hint(Node, Action.UPDATE_NODE_ALLOCATABLE, extended.concerns),
+                # Another class may then serve the resource.
+                Hint(DeviceClass, Action.DELETE),
+                # An attempt that ends before its claim exists frees devices with no other event.
+                Hint(Pod, Action.DELETE, lambda pod, old, _: bool(extended.asked_by(old))),
+            ]
+        return hints
 
     def sharing_key(self, pod: Pod) -> object:
         entries = pod.spec.resource_claims
-        if not entries:
-            return ()
         if any(entry.resource_claim_name is None for entry in entries):
             return pod.uid
-        return pod.namespace, [entry.resource_claim_name for entry in entries]
+        claims = entries and (pod.namespace, [entry.resource_claim_name for entry in entries])
+        if self._extended and any("/" in name for name in pod.requests):
+            inits = [(each.restart_policy, each.resources) for each in pod.spec.init_containers]
+            return claims, inits, [each.resources for each in pod.spec.containers]
+        return claims
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         if pod.spec.resource_claims:
@@ -130,40 +140,46 @@ class DynamicResources(Plugin):
         return None
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
-        state[_PLAN] = _NOTHING
-        if not pod.spec.resource_claims:
+        state[_PLAN] = NOTHING
+        if not (pod.spec.resource_claims or (self._extended and self._extended.asked_by(pod))):
             return _SKIP
         try:
-            plan = state[_PLAN] = self._plan(pod)
+            plan = state[_PLAN] = self._planner.plan(pod)
         except UnusableClaimError as error:
             return error.status
-        if plan.wanted is not None:
-            plan.wanted[1].start_attempt()
-        return None if plan.uses else _SKIP
+        for wanted in plan.wanted:
+            wanted.fits.start_attempt()
+        return _SKIP if plan is NOTHING else None
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Maybe[list[Rejection]] | Status:
         plan = state.get(_PLAN)
-        return _NO_PRE_FILTER if plan is None else _run_steps(self._rejections(plan, nodes))
+        if plan is None or plan.left_over:
+            return _NO_PRE_FILTER if plan is None else _LEFT_OVER
+        return _run_steps(self._rejections(plan, nodes))
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         plan = state.get(_PLAN)
         try:
-            plan = plan if plan and plan.uses else self._plan(pod)
+            plan = self._planner.plan(pod) if plan is None or plan is NOTHING else plan
         except UnusableClaimError as error:
             yield error.cause
             return
+        if plan.left_over:
+            summary = "claim {claim} of an earlier attempt has to be deleted first"
+            yield Cause(summary, kind="allocating-claim", claim=plan.left_over.name)
         for claim in plan.allocated:
-            if not _available_on(claim, node.alone)[0]:
+            if fault := self._conditions.fault(claim):
+                yield causes.not_ready(claim, fault)
+            elif not self._available_on(claim, node.alone)[0]:
                 yield causes.allocated_elsewhere(claim)
-        if plan.wanted is not None:
-            demand, node_fits = plan.wanted
-            rows = node.alone.rows
-            for _ in node_fits.update(demand, rows, self._seconds):
+        rows = node.alone.rows
+        if wanted := plan.wanted_on(rows[0]):
+            for _ in wanted.fits.update(wanted.demand, rows, self._seconds):
                 pass
-            if node_fits.verdicts[rows[0]] == NodeFit.NO_FIT:
+            if wanted.fits.verdicts[rows[0]] in (NodeFit.NO_FIT, NodeFit.INVALID_POOLS):
                 pools = self._inventory.pools_at(rows[0])
-                yield from causes.shortages(demand, pools, self._ledger.taken)
-            elif node_fits.verdicts[rows[0]] == NodeFit.TIMED_OUT:
+                yield from causes.shortages(wanted.demand, pools, self._inventory.usage)
+            elif wanted.fits.verdicts[rows[0]] == NodeFit.TIMED_OUT:
                 yield Cause(
                     _TIMED_OUT.message,
                     "filterTimeout is {timeout}",
@@ -175,9 +191,9 @@ class DynamicResources(Plugin):
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis
     ) -> PostFilterResult | None:
         plan = state.get(_PLAN)
-        if plan is None or not plan.uses:
-            return PostFilterResult(_NO_PRE_FILTER if plan is None else _NO_CLAIMS)
-        return None if plan.allocated else PostFilterResult(_STILL_UNSCHEDULABLE)
+        if plan is None or plan is NOTHING:
+            return PostFilterResult(_NO_PRE_FILTER) if plan is None else self._no_claims
+        return None if plan.allocated or plan.left_over else self._no_change
 
     def post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis
@@ -185,20 +201,35 @@ class DynamicResources(Plugin):
         """Frees a claim that ties the pod to nodes where it does not fit, unless others use it."""
         if (result := self.preview_post_filter(state, pod, diagnosis)) is not None:
             return result
+        if left_over := state[_PLAN].left_over:
+            return self._free(pod, self._writer.delete(left_over), _DELETED)
         for verdict in diagnosis.first_verdicts:
             if verdict.status.reasons == _NOT_AVAILABLE.reasons:
                 nodes = diagnosis.nodes.select(verdict.positions)
                 for claim in state[_PLAN].allocated:
                     unshared = all(each.uid == pod.uid for each in claim.status.reserved_for)
-                    if unshared and not _available_on(claim, nodes).all():
-                        return self._deallocate(pod, claim)
-        return PostFilterResult(_STILL_UNSCHEDULABLE)
+                    if unshared and not self._available_on(claim, nodes).all():
+                        return self._free(pod, self._writer.deallocate(claim), _DEALLOCATED)
+        return self._no_change
+
+    def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        scores = self._features.prioritized_list_score and (state.get(_PLAN) or NOTHING).wanted
+        return None if scores else _SKIP
+
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Maybe[IntArray] | int:
+        """Favours the nodes that serve the earlier alternatives of prioritized lists."""
+        if self.pre_score(state, pod, nodes) is _SKIP:
+            return 0
+        return _run_steps(self._preferences(state[_PLAN], nodes))
+
+    def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
+        return scale_scores(scores)
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Maybe[Status | None]:
         plan = state.get(_PLAN)
         if plan is None:
             return _NO_PRE_FILTER
-        return plan.wanted and _run_steps(self._hold(plan.uses, *plan.wanted, node_name))
+        return _run_steps(self._hold(state, plan, node_name)) if plan.wanted else None
 
     def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         if plan := state.get(_PLAN):
@@ -212,123 +243,112 @@ class DynamicResources(Plugin):
         plan = state.get(_PLAN)
         if plan is None:
             return _NO_PRE_FILTER
-        if plan.wanted and not any(use.held for use in plan.uses):
+        if plan.wanted:
             return Status.error("no devices were reserved; enable this plugin at reserve too")
-        return self._writer.bind(pod, plan.uses) if plan.uses else None
+        return self._bind(pod, plan.uses, node_name) if plan.uses else None
 
-    def _plan(self, pod: Pod) -> _Plan:
-        """Raises `UnusableClaimError`."""
-        claims = claims_of(pod, self._claims)
-        unallocated = [claim for claim in claims if claim.status.allocation is None]
-        if not unallocated:
-            return _Plan(list(map(ClaimUse, claims)))
-        classes: dict[str, DeviceClass] = {}
-        for claim in unallocated:
-            if self._ledger.is_held(claim):
-                raise UnusableClaimError(
-                    "resource claim {claim} is in the process of being allocated",
-                    "allocating-claim",
-                    claim=claim.key,
-                )
-            classes |= {each.name: each for each in self._classes_of(claim)}
-        demand = DeviceDemand(unallocated, classes, self._selector)
-        node_fits = self._caches.node_fits.get(
-            fingerprint(demand.shape), lambda: NodeFits(self._inventory)
-        )
-        return _Plan(list(map(ClaimUse, claims)), (demand, node_fits))
-
-    def _classes_of(self, claim: ResourceClaim) -> Iterator[DeviceClass]:
-        for request in claim.spec.devices.requests:
-            if not (options := alternatives(request)):
-                raise UnusableClaimError(
-                    "resource claim {claim}, request {request}: unknown request type",
-                    "invalid-claim",
-                    claim=claim.key,
-                    request=request.name,
-                )
-            for name, wanted in options:
-                if (device_class := self._classes.get(wanted.device_class_name)) is None:
-                    raise UnusableClaimError(
-                        "request {request}: device class {device_class} does not exist",
-                        "missing-device-class",
-                        request=name,
-                        device_class=wanted.device_class_name,
-                    )
-                yield device_class
-
-    def _selector(self, expression: str) -> CelSelector:
-        found: CelSelector = self._caches.selectors.get(expression, lambda: CelSelector(expression))
-        return found
-
-    def _rejections(self, plan: _Plan, nodes: Nodes) -> Steps[list[Rejection]]:
+    def _rejections(self, plan: Plan, nodes: Nodes) -> Steps[list[Rejection]]:
         rejections: list[Rejection] = []
         fits: BoolArray = np.ones(len(nodes), np.bool_)
-        if plan.wanted is not None:
-            demand, node_fits = plan.wanted
-            yield from node_fits.update(demand, None if nodes.is_all else nodes.rows, self._seconds)
-            verdicts = nodes.take(node_fits.verdicts)
-            fits = verdicts == NodeFit.FITS.value
+        for wanted in plan.wanted:
+            yield from wanted.fits.update(wanted.demand, wanted.rows_in(nodes), self._seconds)
+            verdicts = wanted.take(nodes, wanted.fits.verdicts)
+            fits &= verdicts == NodeFit.FITS.value
             rejections.append(_NO_FIT.where(verdicts == NodeFit.NO_FIT.value))
             if verdicts.max(initial=0) > NodeFit.NO_FIT:
-                rejections.append(_TIMED_OUT.where(verdicts == NodeFit.TIMED_OUT.value))
-                rejections += yield from _errors(demand, node_fits, nodes)
+                rejections.append(_INVALID_POOLS.where(verdicts == NodeFit.INVALID_POOLS.value))
+                rejections += yield from self._errors(wanted, verdicts, nodes)
         if allocated := plan.allocated:
-            reached = np.logical_and.reduce([_available_on(claim, nodes) for claim in allocated])
+            reached = np.logical_and.reduce([self._available_on(each, nodes) for each in allocated])
             rejections.append(_NOT_AVAILABLE.where(fits & ~reached))
         return rejections
 
-    def _hold(
-        self, claim_uses: list[ClaimUse], demand: DeviceDemand, node_fits: NodeFits, node_name: str
-    ) -> Steps[Status | None]:
-        node = self.handle.cluster.node(node_name)
-        solution = None
-        if node is not None:
-            self._inventory.refresh()
+    def _errors(self, wanted: Wanted, verdicts: IntArray, nodes: Nodes) -> Steps[list[Rejection]]:
+        """An error ends the attempt only if its node has passed the earlier plugins."""
+        claims, failures = wanted.demand.claims, list(wanted.fits.failures)
+        errors = [
+            (failures[verdict - NodeFit.FAILS].message(claims), verdicts == verdict)
+            for verdict in np.unique(verdicts[verdicts >= NodeFit.FAILS.value]).tolist()
+        ]
+        timed_out = verdicts == NodeFit.TIMED_OUT.value
+        is_error = self._features.allocation_timeout_is_error
+        for position, mask in _one_by_one(timed_out) if is_error else ():
+            errors.append((f"node {nodes[position].name}: {_TIMED_OUT.message}", mask))
+        for position, mask in _one_by_one(verdicts == NodeFit.FAILS_ON_A_DEVICE.value):
+            try:
+                yield from wanted.fits.search(wanted.demand, nodes.rows[position]).run()
+            except SearchError as error:
+                errors.append((error.failure.message(claims), mask))
+        # By node, since the failures' numbers depend on what was asked before.
+        errors.sort(key=lambda error: int(error[1].argmax()))
+        rejections = [Status.error(message).where(mask) for message, mask in errors]
+        return rejections if is_error else [_TIMED_OUT.where(timed_out), *rejections]
+
+    def _preferences(self, plan: Plan, nodes: Nodes) -> Steps[IntArray]:
+        earlier = sum(
+            preference
+            for claim in plan.allocated
+            if (allocation := claim.status.allocation)
+            for request in claim.spec.devices.requests
+            for name, _, preference in alternatives(request)
+            if any(result.request == name for result in allocation.devices.results)
+        )
+        scores = np.zeros(len(nodes), np.int64)
+        for wanted in plan.wanted:
+            yield from wanted.fits.update(wanted.demand, wanted.rows_in(nodes), self._seconds)
+            scores += wanted.take(nodes, wanted.fits.scores + earlier)
+        return scores
+
+    def _available_on(self, claim: ResourceClaim, nodes: Nodes) -> BoolArray:
+        assert claim.status.allocation is not None
+        reached = nodes.matching(claim.status.allocation.node_selector)
+        return np.zeros_like(reached) if self._conditions.fault(claim) else reached
+
+    def _hold(self, state: CycleState, plan: Plan, node_name: str) -> Steps[Status | None]:
+        not_found = Status.error("claim allocation not found for node")
+        if (node := self.handle.cluster.node(node_name)) is None:
+            return not_found
+        row, claim_uses = int(node.alone.rows[0]), plan.uses
+        if wanted := plan.wanted_on(row):
+            solution = None
             with suppress(SearchError):
-                solution = yield from node_fits.search(demand, int(node.alone.rows[0])).run()
-        if solution is None:
-            return Status.error("claim allocation not found for node")
-        waiting = [use for use in claim_uses if use.claim.status.allocation is None]
-        for use, allocation in zip(waiting, allocations(demand, solution, node_name), strict=True):
-            use.held = allocation
-            self._ledger.hold(use.claim, allocation)
+                solution = yield from wanted.fits.search(wanted.demand, row).run()
+            if solution is None:
+                return not_found
+            claim_uses = [*claim_uses, wanted.extended] if wanted.extended else claim_uses
+            waiting = [use for use in claim_uses if use.claim.status.allocation is None]
+            found = allocations(wanted.demand, solution, node_name)
+            for use, held in zip(waiting, found, strict=True):
+                use.held = held
+                self.handle.cluster.shared(DeviceLedger).hold(use.claim, held)
+        state[_PLAN] = Plan(claim_uses, [])
         return None
 
-    async def _deallocate(self, pod: Pod, claim: ResourceClaim) -> PostFilterResult:
+    async def _bind(self, pod: Pod, claim_uses: list[ClaimUse], node_name: str) -> Status | None:
+        failure = await self._writer.bind(pod, claim_uses)
+        claims = [use.claim for use in claim_uses]
+        return failure or await self._conditions.wait(pod, claims, node_name)
+
+    async def _free(self, pod: Pod, write: Awaitable[object], done: Status) -> PostFilterResult:
         try:
-            await self._writer.deallocate(claim)
+            await write
         except ApiError as error:
             # No event may follow a write that failed.
             self.handle.spawn(self._activate_later(pod))
             return PostFilterResult(Status.error(str(error)))
-        return PostFilterResult(_DEALLOCATED)
+        return PostFilterResult(done)
 
     async def _activate_later(self, pod: Pod) -> None:
         await asyncio.sleep(_SECONDS_BEFORE_NEXT_DEALLOCATION)
         self.handle.activate(pod)
 
 
-def _errors(demand: DeviceDemand, node_fits: NodeFits, nodes: Nodes) -> Steps[list[Rejection]]:
-    """An error ends the attempt only if its node has passed the earlier plugins."""
-    verdicts = nodes.take(node_fits.verdicts)
-    failures = list(node_fits.failures)
-    errors = [
-        (failures[verdict - NodeFit.FAILS], verdicts == verdict)
-        for verdict in np.unique(verdicts[verdicts >= NodeFit.FAILS.value]).tolist()
-    ]
-    for row in nodes.rows[verdicts == NodeFit.FAILS_ON_A_DEVICE.value].tolist():
-        try:
-            yield from node_fits.search(demand, row).run()
-        except SearchError as error:
-            errors.append((error.failure, nodes.rows == row))
-    # By node, since the failures' numbers depend on what was asked before.
-    errors.sort(key=lambda error: int(error[1].argmax()))
-    return [Status.error(failure.message(demand.claims)).where(mask) for failure, mask in errors]
-
-
-def _available_on(claim: ResourceClaim, nodes: Nodes) -> BoolArray:
-    assert claim.status.allocation is not None
-    return nodes.matching(claim.status.allocation.node_selector)
+def _one_by_one(mask: BoolArray) -> Iterator[tuple[int, BoolArray]]:
+    """A position and a mask for each of the first few nodes. The last stands for the rest too."""
+    positions = np.arange(len(mask))
+    for number, position in enumerate(positions[mask][:_MOST_ERRORS].tolist(), 1):
+        covered = positions >= position if number == _MOST_ERRORS else positions == position
+        yield position, mask & covered
 
 
 def _run_steps(steps: Steps[T]) -> Maybe[T]:

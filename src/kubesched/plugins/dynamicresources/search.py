@@ -26,6 +26,10 @@ Steps = Generator[None, None, T]
 
 MAX_DEVICES_PER_CLAIM = 32
 _STEPS_BETWEEN_PAUSES = 500
+_NO_KEY = (
+    ". consider using CEL optional chaining (.? followed by orValue()) or guarding the check with "
+    "has() for optional fields"
+)
 
 
 class SearchError(Exception):
@@ -43,11 +47,15 @@ class Solution(NamedTuple):
 class DeviceSearch:
     def __init__(self, demand: DeviceDemand, candidates: Iterable[Candidate]) -> None:
         self._demand = demand
+        self._mixes_up = demand.features.mixes_up_alternatives_for_all
         self._candidates = list(candidates)
         self._all: dict[int, list[int]] = {}
         """By option that wants all devices: their positions among the candidates."""
         self._picks: list[tuple[Option, int]] = []
         self._users: list[list[int]] = [[] for _ in self._candidates]
+        """By position: the options that picked the device."""
+        self._consumed: dict[object, int] = {}
+        """By counter."""
         self._sizes = [0] * len(demand.claims)
         self._values: list[list[DeviceAttribute | None]] = [[] for _ in demand.constraints]
         self._chosen: list[Option] = []
@@ -64,6 +72,10 @@ class DeviceSearch:
         picks = [(option, self._device(position)) for option, position in self._picks]
         return Solution(self._chosen, picks)
 
+    @property
+    def met_invalid_pool(self) -> bool:
+        return any(each.traits.invalid_pool for each in self._candidates)
+
     def _check_claim(self, claim: int) -> None:
         requests = [each for each in self._demand.requests if each[0].claim == claim]
         for options in requests:
@@ -79,10 +91,6 @@ class DeviceSearch:
 
     def _check_request(self, options: list[Option]) -> None:
         first = options[0]
-        if any(option.wanted.capacity is not None for option in options):
-            text = "has capacity requests, but the DRAConsumableCapacity feature is disabled"
-            request = first.name.partition("/")[0]
-            raise SearchError(ClaimFailure(f", request {request}: {text}", first.claim))
         for option in options:
             for number, selector in enumerate(option.wanted.selectors):
                 if selector.cel is None:
@@ -90,7 +98,8 @@ class DeviceSearch:
                     raise SearchError(option.failure(f", selector #{number}: {text}"))
             if option.wants_all:
                 # Upstream gives the second alternative the matches that it found for the first.
-                selecting = first if first.wants_all and option.index == first.index + 1 else option
+                is_second = self._mixes_up and first.wants_all and option.index == first.index + 1
+                selecting = first if is_second else option
                 positions = range(len(self._candidates))
                 self._all[option.index] = [
                     each for each in positions if self._selects(selecting, each)
@@ -131,7 +140,7 @@ class DeviceSearch:
             equivalence = traits, tuple(self._users[position])
             if (
                 equivalence in tried
-                or traits.partition
+                or not self._is_usable(option, position)
                 or not self._meets_constraints(option, traits)
             ):
                 continue
@@ -140,16 +149,28 @@ class DeviceSearch:
             if (yield from self._extend(request, option, have + 1, position + 1)):
                 return True
             self._pop()
+            if self._too_few_after(option, position, count - have):
+                break
         return False
+
+    def _too_few_after(self, option: Option, position: int, wanted: int) -> bool:
+        """Spares trying every subset of devices that differ, as partitions do."""
+        left = (
+            each
+            for each in range(position + 1, len(self._candidates))
+            if self._candidates[each].traits.answers[option.index]
+        )
+        return sum(self._is_free(option, p) and self._is_usable(option, p) for p in left) < wanted
 
     def _extend_all(self, request: int, option: Option, have: int) -> Steps[bool]:
         positions, first = self._all[option.index], self._demand.requests[request][0]
         position = positions[have]
         traits = self._candidates[position].traits
-        if not self._is_free(option, position) or traits.partition:
+        if not self._is_free(option, position) or not self._is_usable(option, position):
             return False
+        after = first if self._mixes_up else option
         # Upstream checks only one device of a later alternative, from any of the slices.
-        if option is not first and not all(
+        if option is not after and not all(
             self._is_free(option, each)
             for each in positions
             if self._is_first_of_slice(option, each)
@@ -160,16 +181,16 @@ class DeviceSearch:
             text = f": cannot add device {device} because a claim constraint would not be satisfied"
             raise SearchError(option.failure(text), names_device=True)
         self._push(option, position)
-        # After one device, upstream goes on as if the request's first alternative had been chosen.
-        if (yield from self._extend(request, first, have + 1, 0)):
+        # After one device, it goes on as if the request's first alternative had been chosen.
+        if (yield from self._extend(request, after, have + 1, 0)):
             return True
         self._pop()
         return False
 
     def _is_first_of_slice(self, option: Option, position: int) -> bool:
         """Whether it is the first device of its slice that the option selects."""
-        before = [each for each in self._all[option.index] if each < position]
-        return not before or self._device(before[-1]).slice is not self._device(position).slice
+        slices = [self._candidates[p].traits.slice for p in self._all[option.index] if p < position]
+        return self._candidates[position].traits.slice not in slices
 
     def _count(self, option: Option) -> int:
         return len(self._all[option.index]) if option.wants_all else option.wanted.count
@@ -181,14 +202,31 @@ class DeviceSearch:
 
     def _selects(self, option: Option, position: int) -> bool:
         answer = self._candidates[position].traits.answers[option.index]
-        if isinstance(answer, ClaimFailure):
+        if isinstance(answer, bool):
+            return answer
+        if not (answer.device_at and self._demand.features.selector_errors_name_device):
             raise SearchError(answer)
-        return answer
+        start, error = answer.text[: answer.device_at], answer.text[answer.device_at :]
+        device, hint = "/".join(self._device(position).id), _NO_KEY * ("no such key:" in error)
+        failure = ClaimFailure(f"{start} on device {device}{error}{hint}", answer.claim)
+        raise SearchError(failure, names_device=True)
 
     def _is_free(self, option: Option, position: int) -> bool:
+        traits = self._candidates[position].traits
+        users = self._users[position] if traits.room is None else ()
         if option.wanted.admin_access:
-            return option.claim not in self._users[position]
-        return not (self._users[position] or self._candidates[position].traits.taken)
+            return all(self._demand.options[each].claim != option.claim for each in users)
+        return not (users or traits.taken)
+
+    def _is_usable(self, option: Option, position: int) -> bool:
+        """Whether its taints, its capacity and its counters allow one more pick."""
+        traits, users = self._candidates[position].traits, self._users[position]
+        if option.index in traits.barred:
+            return False
+        if traits.room is not None and users:
+            takes = zip(*(traits.takes[each] or () for each in (*users, option.index)), strict=True)
+            return all(sum(each) <= room for each, room in zip(takes, traits.room, strict=True))
+        return all(self._consumed.get(key, 0) + need <= left for key, need, left in traits.counters)
 
     def _meets_constraints(self, option: Option, traits: Traits) -> bool:
         for index in option.constraints:
@@ -200,7 +238,8 @@ class DeviceSearch:
 
     def _push(self, option: Option, position: int) -> None:
         self._picks.append((option, position))
-        self._users[position].append(option.claim)
+        self._consume(position, 1)
+        self._users[position].append(option.index)
         self._sizes[option.claim] += 1
         for index in option.constraints:
             self._values[index].append(self._candidates[position].traits.values[index])
@@ -208,6 +247,13 @@ class DeviceSearch:
     def _pop(self) -> None:
         option, position = self._picks.pop()
         self._users[position].pop()
+        self._consume(position, -1)
         self._sizes[option.claim] -= 1
         for index in option.constraints:
             self._values[index].pop()
+
+    def _consume(self, position: int, sign: int) -> None:
+        traits = self._candidates[position].traits
+        if traits.room is None or not self._users[position]:
+            for key, need, _ in traits.counters:
+                self._consumed[key] = self._consumed.get(key, 0) + sign * need

@@ -9,10 +9,13 @@ import msgspec
 
 from kubesched import ApiError, Handle, Pod, Status, log
 from kubesched.devices import Allocation, Consumer, ResourceClaim
+from kubesched.plugins.dynamicresources.extended import UNSTORED_NAME
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger, allocated
 
 FINALIZER = "resource.kubernetes.io/delete-protection"
 _TRIES_ON_CONFLICT = 5
+_SECONDS_FOR_WATCH = 120
+_UNNAMED = {"name": None, "uid": None}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
 
 
@@ -26,6 +29,8 @@ class ClaimUse:
     """What Reserve allocated, until the server is known to have it."""
     unconfirmed: ResourceClaim | None = None
     """A status that was sent, and that the server may or may not have taken."""
+    mappings: list[dict[str, str]] | None = None
+    """For the pod's status, if the attempt creates the claim for extended resources."""
 
 
 class _WriteError(Exception):
@@ -38,6 +43,7 @@ class ClaimWriter:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
         self._api = handle.api
+        self._claims = handle.cluster.objects(ResourceClaim)
         self._ledger = handle.cluster.shared(DeviceLedger)
 
     async def bind(self, pod: Pod, uses: list[ClaimUse]) -> Status | None:
@@ -45,12 +51,23 @@ class ClaimWriter:
             await withdrawal.wait()
         for use in uses:
             try:
+                if use.mappings:
+                    await self._create(use)
                 async with self._ledger.locks.setdefault(use.claim.uid, asyncio.Lock()):
                     use.claim = await self._bind_claim(pod, use)
             except _WriteError as error:
                 return Status.error(str(error))
             self._handle.defer(partial(self._finish, use.claim, use.held))
             use.held = None
+        if uses[-1].mappings:
+            status = {
+                "resourceClaimName": uses[-1].claim.name,
+                "requestMappings": uses[-1].mappings,
+            }
+            try:
+                await self._api.patch_status(pod, {"extendedResourceClaimStatus": status})
+            except ApiError as error:
+                return Status.error(f"update pod {pod.key} ExtendedResourceClaimStatus: {error}")
         return None
 
     def undo(self, pod: Pod, uses: list[ClaimUse]) -> None:
@@ -60,7 +77,13 @@ class ClaimWriter:
                 self._handle.spawn(self._resolve_unconfirmed(use.unconfirmed, use.held))
             elif use.held is not None:
                 self._ledger.release(use.claim, use.held)
-        reserved = [use.claim for use in uses if use.claim.is_reserved_for(pod)]
+        # An extended claim whose write is unconfirmed is left to the next attempt's PostFilter.
+        reserved = [
+            use.claim
+            for use in uses
+            if use.claim.is_reserved_for(pod)
+            or (use.mappings and use.claim.name != UNSTORED_NAME and not use.unconfirmed)
+        ]
         if reserved:
             self._handle.cluster.on_keep(partial(self._start_withdrawal, pod, reserved))
 
@@ -69,6 +92,27 @@ class ClaimWriter:
         cleared = {"status": {"allocation": None, "reservedFor": None, "devices": None}}
         written = await self._write_status(claim.patched(cleared))
         self._handle.defer(partial(self._ledger.record, written))
+
+    async def delete(self, claim: ResourceClaim) -> ResourceClaim:
+        """Raises `ApiError`."""
+        if FINALIZER in claim.metadata.finalizers:
+            kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
+            claim = await self._api.update(claim.patched({"metadata": {"finalizers": kept}}))
+        await self._api.delete(claim)
+        return claim
+
+    async def _create(self, use: ClaimUse) -> None:
+        action = f"create claim for extended resources {use.claim.namespace}/"
+        try:
+            use.claim = await self._api.create(use.claim.patched({"metadata": _UNNAMED}))
+            # The ledger can take in a write only for a claim that the watch has brought.
+            async with asyncio.timeout(_SECONDS_FOR_WATCH):
+                while not self._claims.get(use.claim.name, use.claim.namespace):
+                    await self._ledger.changed(use.claim)
+        except ApiError as error:
+            raise _failed(action, error) from error
+        except TimeoutError as error:
+            raise _WriteError(f"{action}{use.claim.name}: the watch does not show it") from error
 
     async def _bind_claim(self, pod: Pod, use: ClaimUse) -> ResourceClaim:
         # A reservation in the cache is from an attempt that failed, and may have been withdrawn.
@@ -90,6 +134,9 @@ class ClaimWriter:
         if use.held is not None:
             what = "allocation and reservation"
             claim = allocated(await self._add_finalizer(claim), use.held)
+            if any(each.binding_conditions for each in use.held.devices.results):
+                stamp = {"allocationTimestamp": self._handle.clock.timestamp()}
+                claim = claim.patched({"status": {"allocation": stamp}})
         consumer = Consumer(resource="pods", name=pod.name, uid=pod.uid)
         # It stays unconfirmed if this is cancelled.
         use.unconfirmed = _with_consumers(claim, [*claim.status.reserved_for, consumer])
@@ -154,6 +201,8 @@ class ClaimWriter:
 
     async def _unreserve(self, pod: Pod, claim: ResourceClaim) -> ResourceClaim:
         claim = await self._get(claim)
+        if claim.extended_resources_of:
+            return await self.delete(claim)
         if not claim.is_reserved_for(pod):
             return claim
         others = [each for each in claim.status.reserved_for if each.uid != pod.uid]

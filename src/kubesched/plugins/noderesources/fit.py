@@ -1,5 +1,6 @@
 """Keeps a pod off nodes that lack the room, and scores the others by how full they would be."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
@@ -23,6 +24,8 @@ from kubesched import (
     is_extended_resource,
     is_qualified_name,
 )
+from kubesched.devices import DeviceClass
+from kubesched.plugins.dynamicresources.extended import ExtendedResources
 from kubesched.plugins.noderesources.strategies import Scorer, ScoringStrategy
 
 _FIRST = {"pods": 0, "cpu": 1, "memory": 2}
@@ -49,13 +52,17 @@ class NodeResourcesFit(Plugin):
 
     def setup(self) -> None:
         self._scorer = Scorer(self.args.scoring_strategy)
+        self._extended = ExtendedResources.of(self.handle)
 
     def events_to_register(self) -> list[Hint]:
-        return [
+        hints = [
             Hint(Pod, Action.DELETE),
             Hint(Pod, Action.UPDATE_POD_SCALE_DOWN, self._shrank),
             Hint(Node, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, self._grew),
         ]
+        if self._extended:
+            hints.append(Hint(DeviceClass, Action.ADD | Action.UPDATE, self._extended.concerns))
+        return hints
 
     def sharing_key(self, pod: Pod) -> object:
         return self._wanted(pod)
@@ -67,16 +74,20 @@ class NodeResourcesFit(Plugin):
         rejections: list[Rejection] = []
         for resource, amount in state[_WANTED].items():
             if (short := nodes.short_of(resource, amount)) is not None:
+                if resource in self._of_devices(pod):
+                    short = short & (nodes.allocatable(resource) > 0)
                 resolvable, unresolvable = _insufficient(resource)
                 rejections.append(resolvable.where(short))
                 if resource != "pods" and self.handle.features.oversized_request_is_unresolvable:
-                    rejections.append(unresolvable.where(nodes.allocatable(resource) < amount))
+                    too_small = short & (nodes.allocatable(resource) < amount)
+                    rejections.append(unresolvable.where(too_small))
         return rejections or None
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         wanted = state[_WANTED]
         # The order of a manifest's keys must not show in the answer.
         short = sorted(node.shortfalls(wanted), key=lambda name: (_FIRST.get(name, 3), name))
+        short = [r for r in short if node.allocatable(r) or r not in self._of_devices(pod)]
         return (_shortage(resource, wanted[resource], node) for resource in short)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
@@ -84,6 +95,8 @@ class NodeResourcesFit(Plugin):
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> NDArray[np.int16]:
         requests, score = pod.totals.wanted_for_score, self._scorer.score
+        if self._extended and (scored := self._scorer.names.intersection(self._of_devices(pod))):
+            return score(requests, nodes, self._extended.amounts(scored, nodes)).astype(np.int16)
         return nodes.memo((*requests.items(),), lambda of: score(requests, of).astype(np.int16))
 
     def _wanted(self, pod: Pod) -> Mapping[str, int]:
@@ -91,6 +104,10 @@ class NodeResourcesFit(Plugin):
         if self.args.ignored_resources or self.args.ignored_resource_groups:
             return {name: amount for name, amount in needs.items() if not self._ignored(name)}
         return needs
+
+    def _of_devices(self, pod: Pod) -> list[str]:
+        """The resources that DynamicResources finds devices for, on nodes that offer none."""
+        return self._extended.asked_by(pod) if self._extended else []
 
     def _ignored(self, resource: str) -> bool:
         return is_extended_resource(resource) and (
@@ -107,6 +124,8 @@ class NodeResourcesFit(Plugin):
     def _grew(self, pod: Pod, old: Node | None, new: Node) -> bool:
         wanted = self._wanted(pod)
         before, after = {} if old is None else old.allocatable, new.allocatable
+        # From the moment that the node does not offer it, such a resource sets no limit here.
+        after |= {name: sys.maxsize for name in self._of_devices(pod) if not after.get(name)}
         return all(amount <= after.get(name, 0) for name, amount in wanted.items()) and any(
             after[name] > before.get(name, 0) for name in wanted
         )

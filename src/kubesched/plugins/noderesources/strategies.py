@@ -73,24 +73,34 @@ def shape_faults(shape: tuple[ShapePoint, ...], path: str) -> Iterator[str]:
 class Scorer:
     def __init__(self, strategy: ScoringStrategy) -> None:
         self._resources = strategy.resources
+        self.names = {each.name for each in strategy.resources}
         self._by_free = strategy.type == "LeastAllocated"
         ratio = strategy.requested_to_capacity_ratio
         by_shape = strategy.type == "RequestedToCapacityRatio"
         self._shape = tabulate(ratio.shape) if by_shape and ratio is not None else None
 
-    def score(self, requests: Mapping[str, int], nodes: Amounts) -> IntArray:
-        """The weighted mean over the resources that each node has."""
+    def score(
+        self,
+        requests: Mapping[str, int],
+        nodes: Amounts,
+        given: Mapping[str, tuple[IntArray, IntArray]] = {},
+    ) -> IntArray:
+        """The weighted mean over the resources that each node has. `given` has, for some of them,
+        what to take as allocatable and as requested."""
         total: Any = None
         weights: Any = 0
         for resource in scored_resources(self._resources, requests):
             name, weight = resource.name, resource.weight or 1
-            allocatable = nodes.allocatable(name)
-            part = nodes.requested_for_score(name) + requests.get(name, 0)
+            if name in given:
+                (allocatable, requested), least, most = given[name], 0, _EXACT_IN_FLOATS
+            else:
+                allocatable, requested = nodes.allocatable(name), nodes.requested_for_score(name)
+                least, most = nodes.allocatable_range(name)
+            part = requested + requests.get(name, 0)
             np.minimum(part, allocatable, out=part)
             if self._by_free:
                 np.subtract(allocatable, part, out=part)
             counted: Any = True
-            least, most = nodes.allocatable_range(name)
             if least <= 0:
                 counted, allocatable = allocatable > 0, np.maximum(allocatable, 1)
             scores = percent(part, allocatable, most)

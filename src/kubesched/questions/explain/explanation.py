@@ -228,8 +228,9 @@ class Explainer:
             yield from notes.broken_budgets(evaluation.victim_pods, cluster)
         elif evaluation.outcome == "unschedulable" and not evaluation.waits_for_victims:
             yield from notes.leaving_pods(evaluation, cluster)
+            yield from notes.devices(evaluation)
         if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
-            yield from mismatch_mistakes(pod, nodes)
+            yield from mismatch_mistakes(pod, nodes, self.view.device_resources)
         if evaluation.outcome == "unschedulable" and self._waits_for_new_claim(subject, evaluation):
             yield (
                 "A claim in the files is new, and nothing provisions or binds it here. "

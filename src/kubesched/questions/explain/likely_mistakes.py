@@ -1,7 +1,7 @@
 """Likely mistakes: what is written is valid, but can hardly be what was meant."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from kubesched.cluster import Nodes
 from kubesched.objects import Pod, format_amount, parse_quantity
@@ -30,16 +30,18 @@ def quantity_mistakes(pod: Pod, nodes: Nodes) -> Iterator[str]:
                 yield f"{asks}, which is {units:,.0f} whole CPUs. Was {number}m meant?"
 
 
-def mismatch_mistakes(pod: Pod, nodes: Nodes) -> Iterator[str]:
+def mismatch_mistakes(pod: Pod, nodes: Nodes, of_devices: Container[str]) -> Iterator[str]:
     """For a pod that fits nowhere."""
     if nodes:
-        yield from _resources(pod, nodes)
+        yield from _resources(pod, nodes, of_devices)
         yield from _labels(pod, nodes)
         yield from _tolerations(pod, nodes)
 
 
-def _resources(pod: Pod, nodes: Nodes) -> Iterator[str]:
+def _resources(pod: Pod, nodes: Nodes, of_devices: Container[str]) -> Iterator[str]:
     for resource, amount in pod.requests.items():
+        if resource in of_devices:
+            continue
         largest = int(nodes.allocatable(resource).max())
         if 0 < largest < amount:
             most = format_amount(resource, largest)

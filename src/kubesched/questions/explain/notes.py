@@ -8,6 +8,24 @@ from kubesched.framework.preemption.budgets import Budgets
 from kubesched.objects import Pod
 from kubesched.questions.explain.view import View
 
+_DEVICE_ADVICE = {
+    "device-taint": "Free devices on {node} have the taint {taint}. Remove it at the driver or in "
+    "its DeviceTaintRule, or make claim {claim} anew with a toleration in request {request}.",
+    "device-pool": "Pool {pool} on {node} is {state}, so none of it is used. Check {driver}.",
+    "device-binding": "Claim {claim} gets other devices once no other pod has it reserved.",
+}
+
+
+def devices(evaluation: Evaluation) -> Iterator[str]:
+    """What to do about each kind of obstacle, on a node where only devices are lacking."""
+    advice: dict[str, str] = {}
+    for name in evaluation.rejected_nodes:
+        result = evaluation.nodes[name]
+        for cause in result.all_causes if list(result.rejections) == ["DynamicResources"] else ():
+            if cause.kind in _DEVICE_ADVICE and cause.kind not in advice:
+                advice[cause.kind] = _DEVICE_ADVICE[cause.kind].format(node=name, **cause.values)
+    yield from advice.values()
+
 
 def provisioning(pod: Pod, view: View, outcome: Outcome) -> str:
     """If a scheduler holds the pod in PreBind: the end of a sentence that starts with it.

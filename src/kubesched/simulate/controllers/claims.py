@@ -1,12 +1,15 @@
 """The claims that belong to a pod: made when it comes, and released or removed when it goes."""
 
 from collections import defaultdict
+from functools import partial
 
 from kubesched.manifests import Refusal, Refused, pod_templates
-from kubesched.objects import Object, Pod
-from kubesched.objects.devices import ResourceClaim
+from kubesched.objects import Condition, Object, Pod
+from kubesched.objects.devices import AllocatedDeviceStatus, ResourceClaim
 from kubesched.plugins.dynamicresources.writes import FINALIZER
 from kubesched.simulate.controllers.context import ControllerContext
+
+_SECONDS_TO_ATTACH = 1
 
 
 class PodClaims:
@@ -27,6 +30,15 @@ class PodClaims:
     def _claim_changed(self, old: Object | None, new: Object | None) -> None:
         if old is None and new and (owner := new.controller) and owner.kind == "Pod":
             self._owned[owner.uid].append(new)
+        if isinstance(new, ResourceClaim) and _unreported(new):
+            self._context.api.later(_SECONDS_TO_ATTACH, partial(self._attach, new))
+
+    def _attach(self, allocated: ResourceClaim) -> None:
+        """Stands in for drivers, which are taken to meet their binding conditions."""
+        api = self._context.api
+        claim = api.find(ResourceClaim, allocated.name, allocated.namespace)
+        if claim and (devices := _unreported(claim)):
+            api.change(claim, {"status": {"devices": [*claim.status.devices, *devices]}})
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None:
@@ -83,3 +95,15 @@ class PodClaims:
             kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
             patch["metadata"] = {"finalizers": kept or None}
         self._context.api.change(claim, patch)
+
+
+def _unreported(claim: ResourceClaim) -> list[AllocatedDeviceStatus]:
+    """The status, once they are ready, of the devices on which no driver has reported."""
+    reported = {(each.driver, each.pool, each.device) for each in claim.status.devices}
+    return [
+        AllocatedDeviceStatus(
+            *each.id, tuple(Condition(c, "True") for c in each.binding_conditions)
+        )
+        for each in (claim.status.allocation.devices.results if claim.status.allocation else ())
+        if each.binding_conditions and each.id not in reported
+    ]

@@ -74,7 +74,7 @@ class Features:
 
     # Devices.
     dynamic_resources: bool = _on(
-        _releases("1.34"), "DynamicResourceAllocation", _releases("1.33", "1.34")
+        _releases("1.34"), "DynamicResourceAllocation", _releases("1.34", "1.34")
     )
     prioritized_list_score: bool = _on(_releases("1.35"))
     skips_incomplete_pools: bool = _on(_releases("1.35"))

@@ -95,7 +95,7 @@ def _dependencies(subject: PluginUnderTest, inputs: Inputs) -> list[_Dependency]
     ]
 
 
-class _Rejection(NamedTuple):
+class _RejectedPod(NamedTuple):
     """A pod that the plugin keeps waiting, as it was before the change."""
 
     pod: Pod
@@ -116,7 +116,7 @@ class _PluginAudit(HintAudit):
         self._queued = list(harness.scheduler.queue)
         # The node of each pod's last attempt; empty if Filter left it none.
         self._chosen: dict[QueuedPod, str] = {}
-        self._rejections: dict[QueuedPod, _Rejection] = {}
+        self._rejections: dict[QueuedPod, _RejectedPod] = {}
         self._wakers: dict[QueuedPod, EventType] = {}
         self._is_erratic: dict[QueuedPod, bool] = {}
         self.helpful_events: set[EventType] = set()
@@ -177,7 +177,7 @@ class _PluginAudit(HintAudit):
                 self.helpful_events.add(self._wakers[queued])
         rejected = [each for each in self._queued if self._is_rejected(each)]
         self._rejections = {
-            queued: _Rejection(queued.pod, queued.place, self._describe(queued))
+            queued: _RejectedPod(queued.pod, queued.place, self._describe(queued))
             for queued in rejected
             if queued.place is Place.GATED or queued in self._chosen
         }

@@ -8,7 +8,7 @@ import pytest
 from mypy import api as mypy
 
 from kubesched import InputError, Plugin, Preemptor
-from kubesched.framework.plugin import METHODS
+from kubesched.framework.plugin import METHODS, _Methods
 from kubesched.testing import Cluster, node, pod
 from tests.support.scripted import scripted
 
@@ -57,7 +57,7 @@ def test_the_kit_works_inside_a_running_loop():
 def test_every_hook_is_declared_with_its_parameters_and_none_enables_a_point():
     declared = {
         each.name: tuple(argument.arg for argument in each.args.args[1:])
-        for cls in (Plugin, Preemptor)
+        for cls in (_Methods, Plugin, Preemptor)
         for each in ast.walk(ast.parse(inspect.getsource(cls)))
         if isinstance(each, ast.FunctionDef) and not each.name.startswith("_")
     }

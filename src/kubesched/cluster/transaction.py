@@ -75,7 +75,6 @@ class Transactions:
     def __init__(self) -> None:
         self._open: list[Transaction] = []
         self._waiters: list[asyncio.Future[None]] = []
-        self._excluded: set[asyncio.Task[Any] | None] = set()
 
     @property
     def current(self) -> Transaction | None:
@@ -95,46 +94,18 @@ class Transactions:
         elif transaction._state == "open":
             transaction._effects.append(effect)
 
-    async def exclude(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work`, pausing it whenever a transaction is open, so that it never sees one.
+    def start_excluded(self, work: Coroutine[Any, Any, T], **options: Any) -> "asyncio.Task[T]":
+        """A task that pauses whenever a transaction is open, so that it never sees one.
 
         The tasks that it starts are paused too, if the loop has `task_factory`.
         """
-        self._excluded.add(task := asyncio.current_task())
-        try:
-            return await self._between_transactions(work)
-        finally:
-            self._excluded.remove(task)
+        return asyncio.Task(_Excluded(self, work), **options)
 
     def task_factory(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
         """For `loop.set_task_factory`."""
-        if asyncio.current_task(loop) not in self._excluded:
-            return asyncio.Task(work, loop=loop, **options)
-        task = asyncio.Task(self.exclude(work), loop=loop, **options)
-        # A task that is cancelled before its first turn never gets to await the work.
-        task.add_done_callback(lambda _: work.close())
-        return task
-
-    @types.coroutine
-    def _between_transactions(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
-        error: BaseException | None = None
-        while True:
-            while self._open and not (self.current or isinstance(error, GeneratorExit)):
-                self._waiters.append(asyncio.get_running_loop().create_future())
-                try:
-                    yield from self._waiters[-1]
-                except BaseException as interruption:
-                    error = interruption
-            try:
-                awaited = work.send(None) if error is None else work.throw(error)
-            except StopIteration as stop:
-                result: T = stop.value
-                return result
-            error = None
-            try:
-                yield awaited
-            except BaseException as interruption:
-                error = interruption
+        task = asyncio.current_task(loop)
+        start = self.start_excluded if task and type(task.get_coro()) is _Excluded else asyncio.Task
+        return start(work, loop=loop, **options)
 
     def _close(self) -> None:
         self._open.pop()
@@ -143,3 +114,29 @@ class Transactions:
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
+
+
+class _Excluded(Coroutine[Any, Any, T]):
+    """Stands between a task and its work, and holds a turn back while a transaction is open."""
+
+    def __init__(self, transactions: Transactions, work: Coroutine[Any, Any, T]) -> None:
+        self._transactions, self._work = transactions, work
+        self._error: Any = None
+
+    def send(self, value: None) -> Any:
+        transactions = self._transactions
+        if transactions._open and not transactions.current:
+            transactions._waiters.append(asyncio.get_running_loop().create_future())
+            return next(iter(transactions._waiters[-1]))
+        error, self._error = self._error, None
+        return self._work.send(None) if error is None else self._work.throw(error)
+
+    def throw(self, error: Any, *_: Any) -> Any:
+        self._error = error
+        return self.send(None)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._work.__await__()

@@ -19,6 +19,17 @@ from kubesched.objects import Pod
 _BINDING_POINTS = ("PreBind", "Bind", "PostBind")
 _BINDING_TIMEOUT = 15 * 60
 _EVALUATING_POINTS = ("PreFilter", "Filter", "PreScore", "Score")
+# As upstream's metrics spell them, where that is not the method's own name.
+_POINT_NAMES = {
+    "add_pod": "PreFilterExtensionAddPod",
+    "remove_pod": "PreFilterExtensionRemovePod",
+    "filter_node": "Filter",
+    "explain_node": "Filter",
+    "preview_post_filter": "PostFilter",
+    "score_node": "Score",
+    "normalize_score": "ScoreExtensionNormalize",
+    "events_to_register": "QueueingHint",
+}
 
 
 class Callee(Protocol):
@@ -74,17 +85,11 @@ class Hook:
     """A plugin at one extension point."""
 
     def __init__(
-        self,
-        plugin: Callee,
-        method: str,
-        point: str,
-        profile: str,
-        activity: Activity,
-        metrics: Metrics,
+        self, plugin: Callee, method: str, profile: str, activity: Activity, metrics: Metrics
     ) -> None:
         self.plugin = plugin
         self.name = plugin.name
-        self.point = point
+        point = self.point = _POINT_NAMES.get(method) or method.title().replace("_", "")
         self.in_binding_cycle = point in _BINDING_POINTS
         self.function: Callable[..., Any] = getattr(plugin, method)
         self.per_node = method in ("filter_node", "score_node")

@@ -6,27 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from kubesched.framework.plugin import METHODS, Plugin, PluginArgs, points_of
+from kubesched.framework.plugin import MAY_BE_ASYNC, METHODS, Plugin, PluginArgs, points_of
 from kubesched.framework.preemption.preemptor import Preemptor
 
-# These run where nothing can wait: inside the queue, or for each pod of a what-if run.
-_NEVER_ASYNC = {
-    "setup",
-    "events_to_register",
-    "sharing_key",
-    "pre_enqueue",
-    "queue_sort",
-    "lane_of",
-    "lane_rank",
-    "unit_of",
-    "unit_domains",
-    "add_pod",
-    "remove_pod",
-    "explain_node",
-    "normalize_score",
-    "may_evict",
-    "evictable",
-}
 _NEEDS_ONE_OF = {
     "add_pod": ("remove_pod",),
     "remove_pod": ("add_pod",),
@@ -85,7 +67,7 @@ def _method_faults(plugin: type[Plugin], name: str) -> Iterator[str]:
         for parameter, wanted in zip(parameters, expected, strict=True)
     ):
         yield f"{name}({', '.join(parameters)}) has the wrong arguments. Write {_signature(name)}."
-    if name in _NEVER_ASYNC and inspect.iscoroutinefunction(method):
+    if name not in MAY_BE_ASYNC and inspect.iscoroutinefunction(method):
         yield f"{name}() cannot be async. Do I/O in start(), pre_filter() or handle.spawn()."
     needed = _NEEDS_ONE_OF.get(name, ())
     if needed and not any(hasattr(plugin, other) for other in needed):

@@ -1,5 +1,7 @@
 """The base class of plugins, and the methods that one may define."""
+# mypy: disable-error-code="empty-body"
 
+import inspect
 from collections.abc import Awaitable, Hashable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
@@ -31,7 +33,119 @@ class PluginArgs(Struct, frozen=True, gc=True):
         return ()
 
 
-class Plugin:
+class _Methods:
+    """What a plugin may define. None may be `async` where nothing can wait, as inside the queue."""
+
+    def start(self) -> _MaybeAsync[None]:
+        """Awaited before any pod is seen: the place to load outside data."""
+
+    def stop(self) -> _MaybeAsync[None]:
+        """Awaited at the end, once the plugin's background tasks have been cancelled."""
+
+    def events_to_register(self) -> Iterable[Hint]:
+        """The events that may make a pod which this plugin rejected fit."""
+
+    def sharing_key(self, pod: Pod) -> object:
+        """All of the pod that PreFilter, Filter and the hints read."""
+
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        """Any status but success keeps the pod out of the queue."""
+
+    def queue_sort(self, pod: Pod, queued_at: float) -> tuple[Any, ...]:
+        """The pod with the smallest tuple goes first."""
+
+    def lane_of(self, pod: Pod) -> Hashable:
+        """The lane of the queue in which the pod waits. A unit's members must share one."""
+
+    def lane_rank(self, lane: Any) -> float:
+        """Asked at each pop. Within a priority, the lane with the lowest rank goes first."""
+
+    def unit_of(self, pod: Pod) -> Unit | None:
+        """The gang with which the pod is placed, or evicted. It must be quick."""
+
+    def unit_domains(
+        self, unit: Unit, pods: Sequence[Pod], nodes: Nodes
+    ) -> Iterable[Domain] | Status:
+        """Where to try these members, in order; or why the unit cannot start."""
+
+    def pre_filter(
+        self, state: CycleState, pod: Pod, nodes: Nodes
+    ) -> _MaybeAsync[Status | AbstractSet[str] | None]:
+        """Prepares `state`. A set names the only nodes that are worth trying."""
+
+    def add_pod(self, state: CycleState, pod: Pod, other: Pod, node: NodeInfo) -> Status | None:
+        """Tells a clone of the state that a what-if world has `other` on the node."""
+
+    def remove_pod(self, state: CycleState, pod: Pod, other: Pod, node: NodeInfo) -> Status | None:
+        """Tells a clone of the state that a what-if world has `other` off the node."""
+
+    def filter(
+        self, state: CycleState, pod: Pod, nodes: Nodes
+    ) -> _MaybeAsync[Iterable[Rejection] | Rejection | Status | None]:
+        """Rejects nodes, as in `Status.unschedulable("why").where(mask)`."""
+
+    def filter_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> _Answer:
+        """As `filter`, for one node at a time."""
+
+    def explain_node(
+        self, state: CycleState, pod: Pod, node: NodeInfo
+    ) -> Iterable[Cause] | Cause | None:
+        """For `explain`: why this plugin rejects the node."""
+
+    def post_filter(
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+    ) -> _MaybeAsync[PostFilterResult | Status | None]:
+        """Called when no node fits, to make room."""
+
+    def preview_post_filter(
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis
+    ) -> _MaybeAsync[PostFilterResult | Status | None]:
+        """What `post_filter` would give, with no effects; None if only trying would tell."""
+
+    def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> _Answer:
+        """Prepares `state`, given the feasible nodes."""
+
+    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> _MaybeAsync[_Scores]:
+        """A number for each node, or one for all."""
+
+    def score_node(
+        self, state: CycleState, pod: Pod, node: NodeInfo
+    ) -> _MaybeAsync[float | Status]:
+        """As `score`, for one node at a time."""
+
+    def normalize_score(self, state: CycleState, pod: Pod, scores: NDArray[Any]) -> _Scores:
+        """Brings this plugin's scores into the range from 0 to 100."""
+
+    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+        """The pod is assumed on the node."""
+
+    def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+        """Undoes `reserve` after any failure, even if that never ran."""
+
+    def permit(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+        """Lets the pod go on to binding, rejects it, or has it wait."""
+
+    def pre_bind_pre_flight(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+        """`Status.skip()` if `pre_bind` has no work, so that the pod needs no nomination."""
+
+    def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+        """The first step of the binding cycle, which runs beside later scheduling cycles."""
+
+    def bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+        """Binds the pod, or passes it to the next plugin with `Status.skip()`."""
+
+    def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
+        """The pod is bound."""
+
+
+# Having a method is what enables its point, so only editors and type checkers see these.
+if TYPE_CHECKING:
+    _Declared = _Methods
+else:
+    _Declared = object
+
+
+class Plugin(_Declared):
     """One instance serves all pods of a profile, so keep what is about one pod in `state`.
 
     A plugin takes part in each extension point for which it has a method; `METHODS` lists them.
@@ -70,149 +184,18 @@ class Plugin:
     def setup(self) -> None:
         """Called once, when `args` and `handle` are there."""
 
-    # Having a method is what enables its point, so only editors and type checkers see these.
-    if TYPE_CHECKING:
 
-        def start(self) -> _MaybeAsync[None]:
-            """Awaited before any pod is seen: the place to load outside data."""
-
-        def stop(self) -> _MaybeAsync[None]:
-            """Awaited at the end, once the plugin's background tasks have been cancelled."""
-
-        def events_to_register(self) -> Iterable[Hint]:
-            """The events that may make a pod which this plugin rejected fit."""
-
-        def sharing_key(self, pod: Pod) -> object:
-            """All of the pod that PreFilter, Filter and the hints read."""
-
-        def pre_enqueue(self, pod: Pod) -> Status | None:
-            """Any status but success keeps the pod out of the queue."""
-
-        def queue_sort(self, pod: Pod, queued_at: float) -> tuple[Any, ...]:
-            """The pod with the smallest tuple goes first."""
-
-        def lane_of(self, pod: Pod) -> Hashable:
-            """The lane of the queue in which the pod waits. A unit's members must share one."""
-
-        def lane_rank(self, lane: Any) -> float:
-            """Asked at each pop. Within a priority, the lane with the lowest rank goes first."""
-
-        def unit_of(self, pod: Pod) -> Unit | None:
-            """The gang with which the pod is placed, or evicted. It must be quick."""
-
-        def unit_domains(
-            self, unit: Unit, pods: Sequence[Pod], nodes: Nodes
-        ) -> Iterable[Domain] | Status:
-            """Where to try these members, in order; or why the unit cannot start."""
-
-        def pre_filter(
-            self, state: CycleState, pod: Pod, nodes: Nodes
-        ) -> _MaybeAsync[Status | AbstractSet[str] | None]:
-            """Prepares `state`. A set names the only nodes that are worth trying."""
-
-        def add_pod(self, state: CycleState, pod: Pod, other: Pod, node: NodeInfo) -> Status | None:
-            """Tells a clone of the state that a what-if world has `other` on the node."""
-
-        def remove_pod(
-            self, state: CycleState, pod: Pod, other: Pod, node: NodeInfo
-        ) -> Status | None:
-            """Tells a clone of the state that a what-if world has `other` off the node."""
-
-        def filter(
-            self, state: CycleState, pod: Pod, nodes: Nodes
-        ) -> _MaybeAsync[Iterable[Rejection] | Rejection | Status | None]:
-            """Rejects nodes, as in `Status.unschedulable("why").where(mask)`."""
-
-        def filter_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> _Answer:
-            """As `filter`, for one node at a time."""
-
-        def explain_node(
-            self, state: CycleState, pod: Pod, node: NodeInfo
-        ) -> Iterable[Cause] | Cause | None:
-            """For `explain`: why this plugin rejects the node."""
-
-        def post_filter(
-            self, state: CycleState, pod: Pod, diagnosis: Diagnosis
-        ) -> _MaybeAsync[PostFilterResult | Status | None]:
-            """Called when no node fits, to make room."""
-
-        def preview_post_filter(
-            self, state: CycleState, pod: Pod, diagnosis: Diagnosis
-        ) -> _MaybeAsync[PostFilterResult | Status | None]:
-            """What `post_filter` would give, with no effects; None if only trying would tell."""
-
-        def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> _Answer:
-            """Prepares `state`, given the feasible nodes."""
-
-        def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> _MaybeAsync[_Scores]:
-            """A number for each node, or one for all."""
-
-        def score_node(
-            self, state: CycleState, pod: Pod, node: NodeInfo
-        ) -> _MaybeAsync[float | Status]:
-            """As `score`, for one node at a time."""
-
-        def normalize_score(self, state: CycleState, pod: Pod, scores: NDArray[Any]) -> _Scores:
-            """Brings this plugin's scores into the range from 0 to 100."""
-
-        def reserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-            """The pod is assumed on the node."""
-
-        def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-            """Undoes `reserve` after any failure, even if that never ran."""
-
-        def permit(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-            """Lets the pod go on to binding, rejects it, or has it wait."""
-
-        def pre_bind_pre_flight(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-            """`Status.skip()` if `pre_bind` has no work, so that the pod needs no nomination."""
-
-        def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-            """The first step of the binding cycle, which runs beside later scheduling cycles."""
-
-        def bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-            """Binds the pod, or passes it to the next plugin with `Status.skip()`."""
-
-        def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-            """The pod is bound."""
-
-
-_CYCLE = ("state", "pod")
+_SIGNATURES = {
+    name: inspect.signature(method) for name, method in vars(_Methods).items() if callable(method)
+}
 
 METHODS: dict[str, tuple[str, ...]] = {
     "setup": (),
-    "start": (),
-    "stop": (),
-    "events_to_register": (),
-    "sharing_key": ("pod",),
-    "pre_enqueue": ("pod",),
-    "queue_sort": ("pod", "queued_at"),
-    "lane_of": ("pod",),
-    "lane_rank": ("lane",),
-    "unit_of": ("pod",),
-    "unit_domains": ("unit", "pods", "nodes"),
-    "pre_filter": (*_CYCLE, "nodes"),
-    "add_pod": (*_CYCLE, "other", "node"),
-    "remove_pod": (*_CYCLE, "other", "node"),
-    "filter": (*_CYCLE, "nodes"),
-    "filter_node": (*_CYCLE, "node"),
-    "explain_node": (*_CYCLE, "node"),
-    "post_filter": (*_CYCLE, "diagnosis"),
-    "preview_post_filter": (*_CYCLE, "diagnosis"),
-    "may_evict": (*_CYCLE, "victim"),
-    "evictable": (*_CYCLE, "nodes"),
-    "pre_score": (*_CYCLE, "nodes"),
-    "score": (*_CYCLE, "nodes"),
-    "score_node": (*_CYCLE, "node"),
-    "normalize_score": (*_CYCLE, "scores"),
-    "reserve": (*_CYCLE, "node_name"),
-    "unreserve": (*_CYCLE, "node_name"),
-    "permit": (*_CYCLE, "node_name"),
-    "pre_bind_pre_flight": (*_CYCLE, "node_name"),
-    "pre_bind": (*_CYCLE, "node_name"),
-    "bind": (*_CYCLE, "node_name"),
-    "post_bind": (*_CYCLE, "node_name"),
+    **{name: tuple(signature.parameters)[1:] for name, signature in _SIGNATURES.items()},
+    "may_evict": ("state", "pod", "victim"),
+    "evictable": ("state", "pod", "nodes"),
 }
+MAY_BE_ASYNC = {name for name, each in _SIGNATURES.items() if "Awaitable" in str(each)}
 
 POINTS: dict[str, tuple[str, ...]] = {
     "preEnqueue": ("pre_enqueue",),

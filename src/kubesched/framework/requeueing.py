@@ -6,14 +6,13 @@ from decimal import Decimal
 from enum import IntEnum
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from kubesched.cluster import fingerprint
 from kubesched.framework.hints import Action, ClusterEvent, EventType, Hint
 from kubesched.framework.hooks import Hook, describe
-from kubesched.framework.metrics import Metrics
+from kubesched.framework.services import Services
 from kubesched.framework.status import SUCCESS, Code, Status
 from kubesched.objects import InputError, Node, Object, Pod
 
@@ -28,30 +27,21 @@ class Wake(IntEnum):
 
 class Requeueing:
     def __init__(
-        self,
-        *,
-        pre_enqueue: list[Hook],
-        queue_sort: Hook,
-        lanes: list[Hook],
-        registrations: list[Hook],
-        sharing_keys: list[Hook],
-        metrics: Metrics,
-        observe: Callable[[str, float, Code], None],
-        asks_hints: bool,
+        self, at: Callable[..., list[Hook]], services: Services, observe: Callable[..., None]
     ) -> None:
-        """Without `asks_hints`, any event that a plugin has registered for counts as of use."""
-        self._asks_hints = asks_hints
-        self._pre_enqueue = pre_enqueue
+        """`at(point, *methods)` gives the profile's hooks."""
         self._observe = observe
-        self._queue_sort = queue_sort
-        self.lanes = lanes
-        """`lane_of` and `lane_rank`, or neither."""
-        self._sharing_keys = sharing_keys
-        self._shares = {hook.name for hook in sharing_keys}
-        self._hooks = {hook.name: hook for hook in registrations}
-        self.hints = {hook.name: _registered(hook) for hook in registrations}
+        self._asks_hints = services.features.queueing_hints
+        """Without it, any event that a plugin has registered for counts as of use."""
+        self._pre_enqueue = at("preEnqueue", "pre_enqueue")
+        self._queue_sort = at("queueSort", "queue_sort")[0]
+        self.lanes = at("queueSort", "lane_of", "lane_rank")
+        self._sharing_keys = at("", "sharing_key")
+        self._shares = {hook.name for hook in self._sharing_keys}
+        self._hooks = {hook.name: hook for hook in at("", "events_to_register")}
+        self.hints = {name: _registered(hook) for name, hook in self._hooks.items()}
         self._relevant: dict[tuple[str, EventType], list[Hint]] = {}
-        self._durations = metrics.histogram(
+        self._durations = services.metrics.histogram(
             "queueing_hint_execution_duration_seconds",
             "Time that a plugin's queueing hint took.",
             ("plugin", "event", "hint"),
@@ -148,15 +138,13 @@ def _tagged(key: object) -> tuple[object, ...]:
         return sum(map(_tagged, key), ())
     if isinstance(key, _NUMBERS):
         # Decimals and NumPy's numbers do not compare with all others.
-        return 0, key if type(key) in (int, float) else _plain_number(key)
+        if type(key) in (int, float):
+            return 0, key
+        return 0, int(key) if isinstance(key, Integral) else float(key)
     if isinstance(key, datetime | timedelta):
         return 0, key.timestamp() if isinstance(key, datetime) else key.total_seconds()
     # What is neither a number nor text, such as None or a failure, sorts last.
     return (1, key) if isinstance(key, str) else (2, 0)
-
-
-def _plain_number(number: Any) -> float:
-    return int(number) if isinstance(number, Integral) else float(number)
 
 
 def _registered(hook: Hook) -> list[Hint]:

@@ -1,5 +1,6 @@
 """One profile's plugins, and what each status means at each extension point."""
 
+import asyncio
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import Filtering
 from kubesched.framework.handle import Handle
 from kubesched.framework.hooks import Hook
-from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, is_built_in
-from kubesched.framework.plugin_api import Deletions, deleting_for
+from kubesched.framework.plugin import Plugin, PluginArgs, is_built_in
+from kubesched.framework.plugin_api import deleting_for
 from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.requeueing import Requeueing
 from kubesched.framework.scoring import Scoring
@@ -26,6 +27,7 @@ from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import InputError, Pod
 
 _NO_HELP = PostFilterResult(Status.unschedulable())
+_TURNS_FOR_TASKS = 10
 
 
 @dataclass(frozen=True)
@@ -51,61 +53,42 @@ class Framework:
             name: self._instantiate(cls, args) for name, (cls, args) in profile.plugins.items()
         }
         self.hooks: list[Hook] = []
+        at, by_name = self._at, self._by_name
         self.filtering = self.handle._filtering = Filtering(
-            self._at("preFilter"),
-            self._at("filter"),
-            self._extras("filter", "add_pod", "PreFilterExtensionAddPod"),
-            self._extras("filter", "remove_pod", "PreFilterExtensionRemovePod"),
+            at("preFilter", "pre_filter"),
+            at("filter", "filter", "filter_node"),
+            by_name("filter", "add_pod"),
+            by_name("filter", "remove_pod"),
             profile.parallelism,
         )
         self.scoring = Scoring(
-            self._at("preScore"),
-            self._at("score"),
-            self._extras("score", "normalize_score", "ScoreExtensionNormalize"),
+            at("preScore", "pre_score"),
+            at("score", "score", "score_node"),
+            by_name("score", "normalize_score"),
             dict(profile.weights),
             profile.parallelism,
         )
-        self.post_filters = self._at("postFilter")
-        self.previews = self._extras("postFilter", "preview_post_filter", "PostFilter")
+        self.post_filters = at("postFilter", "post_filter")
+        self.previews = by_name("postFilter", "preview_post_filter")
         self.preemptors = [each for each in self.post_filters if isinstance(each.plugin, Preemptor)]
-        self.non_preemptors = [
-            each
-            for each in self.post_filters
-            if each.name in self.previews and each not in self.preemptors
-        ]
+        previewed = (each for each in self.post_filters if each.name in self.previews)
+        self.non_preemptors = [each for each in previewed if each not in self.preemptors]
         """The others that have a preview. One with none might evict pods for half a gang."""
-        self.units: Units | None = None
-        for name, hook in self._extras("preFilter", "unit_of", "UnitOf").items():
-            domains = self._extras("preFilter", "unit_domains", "UnitDomains")
-            self.units = Units(hook, domains.get(name))
-            services.units.append(self.units)
-        self.explainers = self._extras("filter", "explain_node", "Filter")
-        self._reservers = list(self._extras("reserve", "reserve", "Reserve").values())
-        self._unreservers = list(self._extras("reserve", "unreserve", "Unreserve").values())
-        self._permitters = self._at("permit")
-        self._pre_binders = self._at("preBind")
-        self._pre_flights = self._extras("preBind", "pre_bind_pre_flight", "PreBindPreFlight")
-        self._binders = self._at("bind")
-        self._post_binders = self._at("postBind")
-        self._starters = {hook.name: hook for hook in self._everywhere("start", "Start")}
-        self._stoppers = {hook.name: hook for hook in self._everywhere("stop", "Stop")}
+        unit_hooks = at("preFilter", "unit_of", "unit_domains")
+        self.units = Units(*unit_hooks) if unit_hooks else None
+        services.units += filter(None, [self.units])
+        self.explainers = by_name("filter", "explain_node")
+        self._reservers, self._unreservers = at("reserve", "reserve"), at("reserve", "unreserve")
+        self._permitters = at("permit", "permit")
+        self._pre_binders = at("preBind", "pre_bind")
+        self._pre_flights = by_name("preBind", "pre_bind_pre_flight")
+        self._binders, self._post_binders = at("bind", "bind"), at("postBind", "post_bind")
+        self._starters, self._stoppers = by_name("", "start"), by_name("", "stop")
         self._started: list[str] = []
         outside_attempts = Attempt(counted=services.timing)
         outside_attempts.release_measurements()
-        self.requeueing = Requeueing(
-            pre_enqueue=self._at("preEnqueue"),
-            queue_sort=next(iter(self._extras("queueSort", "queue_sort", "QueueSort").values())),
-            lanes=[
-                hook
-                for method in ("lane_of", "lane_rank")
-                for hook in self._extras("queueSort", method, "QueueSort").values()
-            ],
-            registrations=self._everywhere("events_to_register", "QueueingHint"),
-            sharing_keys=self._everywhere("sharing_key", "SharingKey"),
-            metrics=services.metrics,
-            observe=partial(self.observe, CycleState(outside_attempts)),
-            asks_hints=services.features.queueing_hints,
-        )
+        observe = partial(self.observe, CycleState(outside_attempts))
+        self.requeueing = Requeueing(at, services, observe)
         for hints in self.requeueing.hints.values():
             for hint in hints:
                 services.cluster.objects(hint.kind)
@@ -151,53 +134,48 @@ class Framework:
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis, only: list[Hook] | None = None
     ) -> PostFilterResult | None:
         """What PostFilter would do, with no effects. None if only trying would tell."""
-        return await self._post_filter(state, pod, diagnosis, only, self.previews, run=False)
-
-    async def post_filter(
-        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, only: list[Hook] | None = None
-    ) -> tuple[PostFilterResult, Deletions]:
-        """In a transaction, a plugin that can say what it would do is asked that instead."""
-        started = perf_counter()
-        previews = {} if self.services.cluster.transactions.current is None else self.previews
-        with deleting_for(pod) as deletions:
-            outcome = await self._post_filter(state, pod, diagnosis, only, previews, run=True)
-        assert outcome is not None
-        deletions.victims.update((victim.uid, victim) for victim in outcome.victims)
-        if self.post_filters:
-            self.observe(state, "PostFilter", started, outcome.status.code)
-        return outcome, deletions
-
-    async def _post_filter(
-        self,
-        state: CycleState,
-        pod: Pod,
-        diagnosis: Diagnosis,
-        only: list[Hook] | None,
-        previews: Mapping[str, Hook],
-        *,
-        run: bool,
-    ) -> PostFilterResult | None:
         outcome = _NO_HELP
         for hook in self.post_filters if only is None else only:
-            preview = previews.get(hook.name)
-            result = preview and await preview.run(state, pod, diagnosis)
-            if result is None and not run:
+            preview = self.previews.get(hook.name)
+            if (result := preview and await preview.run(state, pod, diagnosis)) is None:
                 return None
-            if result is None:
-                result = await hook.run(state, pod, diagnosis)
-            outcome = _combined(outcome, hook, result)
-            if outcome.status.code is not Code.UNSCHEDULABLE:
+            if (outcome := _combined(outcome, hook, result)).status.code is not Code.UNSCHEDULABLE:
                 break
         return outcome
 
+    async def post_filter(
+        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, only: list[Hook] | None = None
+    ) -> PostFilterResult:
+        """The victims are those that a plugin names, and those that it deletes. In a transaction,
+        a plugin that can say what it would do is asked that instead."""
+        started, outcome = perf_counter(), _NO_HELP
+        in_trial = self.services.cluster.transactions.current is not None
+        with deleting_for(pod) as deletions:
+            for hook in self.post_filters if only is None else only:
+                preview = self.previews.get(hook.name) if in_trial else None
+                if (result := preview and await preview.run(state, pod, diagnosis)) is None:
+                    result = await hook.run(state, pod, diagnosis)
+                outcome = _combined(outcome, hook, result)
+                if outcome.status.code is not Code.UNSCHEDULABLE:
+                    break
+        deletions.victims.update((victim.uid, victim) for victim in outcome.victims)
+        if self.post_filters:
+            self.observe(state, "PostFilter", started, outcome.status.code)
+        # Nothing is sent in a transaction, so a task that evicts needs only turns of the loop.
+        for _ in range(_TURNS_FOR_TASKS if in_trial else 0):
+            await asyncio.sleep(0)
+        return outcome._replace(victims=tuple(deletions.victims.values()))
+
     async def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status:
-        hooks = _taking_part(self._reservers, state)
+        hooks = self._reservers if state._attempt.outside_reserve else _built_in(self._reservers)
         return await self._until_failure("Reserve", hooks, state, pod, node_name)
 
     async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         """On every Reserve plugin, whether or not its `reserve` was reached."""
-        hooks = _taking_part(self._unreservers, state)[::-1]
-        await self._on_all("Unreserve", hooks, state, pod, node_name)
+        hooks = (
+            self._unreservers if state._attempt.outside_reserve else _built_in(self._unreservers)
+        )
+        await self._on_all("Unreserve", hooks[::-1], state, pod, node_name)
 
     async def permit(
         self, state: CycleState, pod: Pod, node_name: str, longest: float = math.inf
@@ -216,15 +194,6 @@ class Framework:
             self.services.waiting[pod.uid] = WaitingPod(pod, timeouts, self.services.cluster)
         self.observe(state, "Permit", started, outcome.code)
         return outcome
-
-    async def wait_on_permit(self, pod: Pod) -> Status:
-        try:
-            return await self.services.waiting[pod.uid]._outcome
-        finally:
-            self.end_permit(pod)
-
-    def end_permit(self, pod: Pod) -> None:
-        self.services.waiting.pop(pod.uid, None)
 
     async def pre_bind_pre_flight(
         self, state: CycleState, pod: Pod, node_name: str
@@ -308,37 +277,24 @@ class Framework:
     def _cannot_start(self, plugin: str, why: str) -> InputError:
         return InputError(f"profile {self.name}: plugin {plugin} failed to start: {why}")
 
-    def _hook(self, plugin: Plugin, method: str, point: str) -> Hook:
-        self.hooks.append(
-            Hook(plugin, method, point, self.name, self.services.activity, self.services.metrics)
-        )
-        return self.hooks[-1]
-
-    def _at(self, point: str) -> list[Hook]:
-        return [
-            self._hook(self.plugins[name], method, point[0].upper() + point[1:])
-            for name in self.profile.points[point]
-            for method in POINTS[point]
-            if hasattr(self.plugins[name], method) and method != "unit_of"
+    def _at(self, point: str, *methods: str) -> list[Hook]:
+        """These methods of the plugins at a point; with no point, of all plugins."""
+        hooks = [
+            Hook(
+                self.plugins[name], method, self.name, self.services.activity, self.services.metrics
+            )
+            for name in self.profile.points.get(point, self.plugins)
+            for method in methods
+            if hasattr(self.plugins[name], method)
         ]
-
-    def _extras(self, point: str, method: str, label: str) -> dict[str, Hook]:
-        """An optional method of the plugins at a point."""
-        plugins = [self.plugins[name] for name in self.profile.points[point]]
-        return {
-            plugin.name: self._hook(plugin, method, label)
-            for plugin in plugins
-            if hasattr(plugin, method)
-        }
-
-    def _everywhere(self, method: str, label: str) -> list[Hook]:
-        plugins = self.plugins.values()
-        return [self._hook(plugin, method, label) for plugin in plugins if hasattr(plugin, method)]
-
-
-def _taking_part(hooks: list[Hook], state: CycleState) -> list[Hook]:
-    if state._attempt.outside_reserve:
+        self.hooks += hooks
         return hooks
+
+    def _by_name(self, point: str, method: str) -> dict[str, Hook]:
+        return {hook.name: hook for hook in self._at(point, method)}
+
+
+def _built_in(hooks: list[Hook]) -> list[Hook]:
     return [hook for hook in hooks if is_built_in(type(hook.plugin))]  # type: ignore[arg-type]
 
 

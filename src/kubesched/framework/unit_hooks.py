@@ -15,7 +15,7 @@ class Units:
     """Both methods raise `PluginError`: a gang must never be taken for single pods."""
 
     _unit_of: Hook
-    _domains: Hook | None
+    _domains: Hook | None = None
 
     @property
     def plugin(self) -> str:

@@ -2,6 +2,9 @@
 
 import asyncio
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.framework.status import Code, Status
@@ -30,10 +33,21 @@ def late_rejection(status: Status) -> tuple[Status, Rejected]:
     return Status(status.code, (message,), status.plugin), rejected
 
 
+class BindingCycle(Struct, eq=False):
+    queued: QueuedPod
+    state: CycleState
+    pod: Pod
+    """As it is assumed on its node."""
+    held: bool
+    """Whether Permit made it wait."""
+    started: float
+    quorum: Quorum | None
+
+
 class Binder:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._tasks: dict[CycleState, asyncio.Task[None]] = {}
+        self._tasks: dict[BindingCycle, asyncio.Task[None]] = {}
         # Cycles that wait in Permit or PreBind take no slot, or a large gang would deadlock.
         self._slots_taken = 0
         # Many of those can go on at the same moment, and must then take turns.
@@ -42,7 +56,6 @@ class Binder:
         self._stopping = False
         self._quorums: dict[str, Quorum] = {}
         """By the unit's name."""
-        self._quorum_of: dict[CycleState, Quorum] = {}
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -51,20 +64,11 @@ class Binder:
     def has_free_slot(self) -> bool:
         return self._slots_taken < MAX_BINDS_UNDER_WAY
 
-    def start(
-        self,
-        queued: QueuedPod,
-        state: CycleState,
-        pod: Pod,
-        held: bool,
-        started: float,
-        quorum: Quorum | None,
-    ) -> None:
-        """`pod` is the assumed one; `held` says that Permit made it wait."""
-        if quorum is not None:
-            quorum.holding[pod.uid], self._quorum_of[state] = pod, quorum
+    def start(self, cycle: BindingCycle) -> None:
+        if cycle.quorum is not None:
+            cycle.quorum.holding[cycle.pod.uid] = cycle.pod
         self._slots_taken += 1
-        self._tasks[state] = asyncio.Task(self._run(queued, state, pod, held, started))
+        self._tasks[cycle] = self._context.cluster.transactions.start_excluded(self._run(cycle))
 
     def quorum(self, unit: Unit, members: int) -> Quorum:
         """For this many members, which then each either `start` or are dropped."""
@@ -97,44 +101,35 @@ class Binder:
         for task in self._tasks.values():
             task.cancel()
 
-    async def _run(
-        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
-    ) -> None:
+    async def _run(self, cycle: BindingCycle) -> None:
+        context, queued, pod = self._context, cycle.queued, cycle.pod
+        framework, node_name = queued.framework, pod.spec.node_name
         try:
-            cycle = self._cycle(queued, state, pod, held, started)
-            await self._context.cluster.transactions.exclude(cycle)
+            try:
+                status, rejected = await self._prepare(cycle)
+                if status.code is Code.SUCCESS:
+                    status = await self._bind(cycle)
+            except Exception as error:
+                status, rejected = as_status(error), NOBODY
+            for observer in context.observers:
+                observer.binding_ended(queued, node_name, status)
+            if status.code is not Code.SUCCESS:
+                context.inbox.put(self._undo, cycle, status, rejected)
+                return
+            note = f"Successfully assigned {pod.key} to {node_name}"
+            framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
+            context.metrics.attempt_ended(framework.name, "scheduled", cycle.started)
+            context.metrics.bound(queued, context.services.clock.now())
+            await framework.post_bind(cycle.state, pod, node_name)
         finally:
-            del self._tasks[state]
+            del self._tasks[cycle]
 
-    async def _cycle(
-        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, started: float
-    ) -> None:
-        context, framework, node_name = self._context, queued.framework, pod.spec.node_name
-        quorum = self._quorum_of.pop(state, None)
-        try:
-            status, rejected = await self._prepare(queued, state, pod, held, quorum)
-            if status.code is Code.SUCCESS:
-                status = await self._bind(queued, state, pod)
-        except Exception as error:
-            status, rejected = as_status(error), NOBODY
-        for observer in context.observers:
-            observer.binding_ended(queued, node_name, status)
-        if status.code is not Code.SUCCESS:
-            context.inbox.put(self._undo, queued, state, pod, status, rejected, started, quorum)
-            return
-        note = f"Successfully assigned {pod.key} to {node_name}"
-        framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
-        context.metrics.attempt_ended(framework.name, "scheduled", started)
-        context.metrics.bound(queued, context.services.clock.now())
-        await framework.post_bind(state, pod, node_name)
-
-    async def _prepare(
-        self, queued: QueuedPod, state: CycleState, pod: Pod, held: bool, quorum: Quorum | None
-    ) -> tuple[Status, Rejected]:
+    async def _prepare(self, cycle: BindingCycle) -> tuple[Status, Rejected]:
         """Permit's wait and PreBind, which can be cut short because no bind has been sent."""
+        queued, state, pod, held, _, quorum = astuple(cycle)
         context, framework, uid = self._context, queued.framework, pod.metadata.uid
         self._free_slot()
-        task = self._waiting[uid] = self._tasks[state]
+        task = self._waiting[uid] = self._tasks[cycle]
         try:
             busy = None
             if context.services.features.nominates_while_binding:
@@ -144,16 +139,16 @@ class Binder:
                 if busy or held:
                     # Autoscalers, and a successor of this scheduler, then leave the room alone.
                     context.statuses.sync(pod)
-            # Either may have happened before this task had its first turn.
+            # Any of these may have happened before this task had its first turn.
             if (held or quorum) and (
                 self._stopping or queued.place is Place.GONE or (quorum and quorum.failure)
             ):
                 self.abandon(pod)
-                if not held:
-                    await asyncio.sleep(0)
+                await asyncio.sleep(0)
             if held:
                 since = context.services.clock.now()
-                status = await framework.wait_on_permit(pod)
+                status = await context.services.waiting[uid]._outcome
+                del context.services.waiting[uid]
                 waited = context.services.clock.now() - since
                 context.metrics.permit_waits[status.code.value].observe(waited)
                 if status.code is not Code.SUCCESS:
@@ -174,19 +169,18 @@ class Binder:
         finally:
             self._waiting.pop(uid, None)
             context.statuses.drop(pod)
-            if held:
-                framework.end_permit(pod)
+            context.services.waiting.pop(uid, None)
 
-    async def _bind(self, queued: QueuedPod, state: CycleState, pod: Pod) -> Status:
+    async def _bind(self, cycle: BindingCycle) -> Status:
         self._slots_taken += 1
         try:
-            if (write := self._context.statuses.under_way(pod)) is not None:
+            if (write := self._context.statuses.under_way(pod := cycle.pod)) is not None:
                 await asyncio.wait([write])
             must_wait = self._requests.locked()
             async with self._requests:
                 if must_wait and self._stopping:
                     return _STOPPING
-                return await queued.framework.bind(state, pod, pod.spec.node_name)
+                return await cycle.queued.framework.bind(cycle.state, pod, pod.spec.node_name)
         finally:
             self._free_slot()
 
@@ -195,16 +189,8 @@ class Binder:
         if self._slots_taken == MAX_BINDS_UNDER_WAY - 1:
             self._context.inbox.wake()
 
-    async def _undo(
-        self,
-        queued: QueuedPod,
-        state: CycleState,
-        pod: Pod,
-        status: Status,
-        rejected: Rejected,
-        started: float,
-        quorum: Quorum | None,
-    ) -> None:
+    async def _undo(self, cycle: BindingCycle, status: Status, rejected: Rejected) -> None:
+        queued, state, pod, _, started, quorum = astuple(cycle)
         context, keeps = self._context, ""
         if quorum is not None:
             self.drop_member(quorum, pod, status)

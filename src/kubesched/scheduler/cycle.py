@@ -12,7 +12,7 @@ from kubesched.framework.preemption.evictions import Evictions
 from kubesched.framework.status import PROCEEDING, Code, PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
-from kubesched.scheduler.binding import Binder, late_rejection
+from kubesched.scheduler.binding import Binder, BindingCycle, late_rejection
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, Context
 from kubesched.scheduler.decide import Decision, as_status, decide, run_post_filter
 from kubesched.scheduler.quorum import Quorum
@@ -208,5 +208,5 @@ class SchedulingCycle:
         else:
             context.queue.done(queued)
         held = queued.place is Place.IN_FLIGHT
-        self._binder.start(queued, state, assumed, held, started, quorum)
+        self._binder.start(BindingCycle(queued, state, assumed, held, started, quorum))
         return NOBODY

@@ -19,7 +19,6 @@ from kubesched.scheduler.search import Search, find_feasible
 
 _NO_NODES = Status.unresolvable("no nodes available to schedule pods")
 _NO_FIT = Status.unschedulable()
-_TURNS_FOR_TASKS = 10
 
 
 class Decision(Struct):
@@ -160,19 +159,10 @@ def pick_best(decision: Decision, scores: Scores) -> int:
 
 
 async def run_post_filter(decision: Decision) -> None:
-    """For a pod that fits nowhere. It may evict pods, unless a transaction is open.
-
-    The victims are those that a plugin names, and those that it deletes.
-    """
+    """For a pod that fits nowhere. It may evict pods, unless a transaction is open."""
     assert decision.search is not None
-    framework, diagnosis = decision.framework, decision.search.diagnosis
-    outcome, deletions = await framework.post_filter(decision.state, decision.pod, diagnosis)
-    if framework.services.cluster.transactions.current is not None:
-        # Nothing is sent in a transaction, so a task that evicts needs only turns of the loop.
-        for _ in range(_TURNS_FOR_TASKS):
-            await asyncio.sleep(0)
-    victims = tuple(deletions.victims.values())
-    decision._conclude(outcome._replace(victims=victims))
+    state, diagnosis = decision.state, decision.search.diagnosis
+    decision._conclude(await decision.framework.post_filter(state, decision.pod, diagnosis))
 
 
 async def place(framework: Framework, pod: Pod, attempt: Attempt | None = None) -> Decision:

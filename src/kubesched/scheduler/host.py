@@ -1,8 +1,9 @@
 """Hosts the profiles' plugins on one cluster's state, for a scheduler or for what only asks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
+from dataclasses import KW_ONLY, dataclass, field
 from types import CoroutineType
 from typing import Any, TypeVar
 
@@ -30,25 +31,23 @@ Work = Coroutine[Any, Any, object]
 _FIRST_LOAD_SECONDS = 5
 
 
+@dataclass(eq=False)
 class PluginHost:
     """Await `start` before giving it objects of each of `kinds`, and `stop` at the end."""
 
-    def __init__(
-        self,
-        config: Config,
-        api: Api | None = None,
-        *,
-        clock: Clock | None = None,
-        seed: int | None = 0,
-        transport: TransportFactory | None = None,
-        observers: Iterable[Observer] = (),
-        offline: bool = True,
-        timing: bool = False,
-    ) -> None:
-        """With no `api`, nothing is ever written."""
-        self.config = config
-        self.clock = clock or Clock()
-        self.observers = list(observers)
+    config: Config
+    api: Api | None = None
+    """With none, nothing is ever written."""
+    _: KW_ONLY
+    clock: Clock = field(default_factory=Clock)
+    seed: int | None = 0
+    transport: TransportFactory | None = None
+    observers: list[Observer] = field(default_factory=list)
+    offline: bool = True
+    timing: bool = False
+
+    def __post_init__(self) -> None:
+        config = self.config
         self.inbox = Inbox()
         activity = self.activity = Activity()
         self.cluster = ClusterState(
@@ -60,19 +59,19 @@ class PluginHost:
         self._from_setup: list[tuple[Work, Context]] = []
         self._in_setup = True
         self._tasks: dict[asyncio.Task[None], Work] = {}
-        chance = Chance(seed, self.cluster)
+        chance = Chance(self.seed, self.cluster)
         services = self.services = Services(
             self.cluster,
-            api or DryApi(self.cluster),
+            self.api or DryApi(self.cluster),
             self,
             self.clock,
             chance,
             activity,
             config.features,
-            offline,
-            timing,
+            self.offline,
+            self.timing,
         )
-        services.extenders = build_extenders(config.extenders, services, transport)
+        services.extenders = build_extenders(config.extenders, services, self.transport)
         self.frameworks = {each.name: Framework(each, services) for each in config.profiles}
         self._in_setup = False
 

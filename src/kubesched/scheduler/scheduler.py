@@ -3,20 +3,16 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from kubesched.framework.api import Api
-from kubesched.framework.clock import Clock
 from kubesched.objects import Object, Pod
 from kubesched.queue import FLUSH_INTERVAL, Place, QueuedPod, Rejected, SchedulingQueue
 from kubesched.scheduler.binding import Binder
-from kubesched.scheduler.config import Config
 from kubesched.scheduler.context import Context
 from kubesched.scheduler.cycle import SchedulingCycle
-from kubesched.scheduler.extenders import TransportFactory
 from kubesched.scheduler.host import PluginHost
 from kubesched.scheduler.metrics import SchedulerMetrics
-from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.recheck import recheck
 from kubesched.scheduler.relist import PodLists
 from kubesched.scheduler.routing import Router
@@ -30,34 +26,20 @@ _SHORT_PAUSE = 0.1
 _IDLE_SLEEP = 3600
 
 
+@dataclass(eq=False)
 class Scheduler(PluginHost):
     """Await `start`, report objects of each of `kinds`, and await `run`. All on one event loop."""
 
-    def __init__(
-        self,
-        config: Config,
-        api: Api,
-        *,
-        clock: Clock | None = None,
-        seed: int | None = None,
-        transport: TransportFactory | None = None,
-        observers: Iterable[Observer] = (),
-        offline: bool = False,
-        timing: bool = True,
-    ) -> None:
-        super().__init__(
-            config,
-            api,
-            clock=clock,
-            seed=seed,
-            transport=transport,
-            observers=observers,
-            offline=offline,
-            timing=timing,
-        )
+    _: KW_ONLY
+    seed: int | None = None
+    offline: bool = False
+    timing: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.metrics = self.services.metrics
         self.queue = SchedulingQueue(
-            config.queue.for_release(config.features),
+            self.config.queue.for_release(self.config.features),
             self.clock,
             recheck=self._recheck,
             on_move=self._moved,

@@ -14,7 +14,6 @@ from kubesched.framework.extender import EXTENDER
 from kubesched.framework.filtering import PreFilterResult, not_satisfied
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code, PluginError, Status
-from kubesched.framework.units import Domain
 from kubesched.objects import Pod
 from kubesched.scheduler.sampling import Sampler
 
@@ -62,20 +61,21 @@ async def find_feasible(
             first = await _search(framework, state, pod, nominated.alone, pre_filter, None)
         if first is not None and first.feasible:
             return first
-    if domain is not None and domain.label:
-        return await _search_in(domain, framework, state, pod, pre_filter, sampler)
-    if not pre_filter.node_names:
+    inside = domain.mask(nodes) if domain is not None and domain.label else None
+    if inside is None and not pre_filter.node_names:
         return await _search(framework, state, pod, nodes, pre_filter, sampler)
-    allowed = nodes.named(pre_filter.allowed)
-    search = await _search(framework, state, pod, nodes.select(allowed), pre_filter, sampler)
-    named = set(pre_filter.node_names)
-    if first is not None:
-        # The nominated node keeps its own verdict, even if PreFilter left it out.
-        # Upstream then also lists that verdict's plugin among those that left nodes out.
-        search.diagnosis.absorb(first.diagnosis, nodes.rows)
-        named |= first.diagnosis.rejectors - {EXTENDER}
-    status = not_satisfied(named)
-    search.diagnosis.reject(min(pre_filter.node_names), [(status, ~allowed)])
+    allowed = nodes.named(pre_filter.allowed) if pre_filter.node_names else nodes.matching(None)
+    tried = nodes.select(allowed if inside is None else allowed & inside)
+    search = await _search(framework, state, pod, tried, pre_filter, sampler)
+    if inside is not None and framework.units is not None:
+        search.diagnosis.reject(framework.units.plugin, [(_OUTSIDE_DOMAIN, ~inside)])
+    if named := set(pre_filter.node_names):
+        if first is not None:
+            # The nominated node keeps its own verdict, even if PreFilter left it out.
+            # Upstream then also lists that verdict's plugin among those that left nodes out.
+            search.diagnosis.absorb(first.diagnosis, nodes.rows)
+            named |= first.diagnosis.rejectors - {EXTENDER}
+        search.diagnosis.reject(min(pre_filter.node_names), [(not_satisfied(named), ~allowed)])
     return search
 
 
@@ -87,25 +87,6 @@ async def filter_by_extenders(framework: Framework, pod: Pod, diagnosis: Diagnos
             part = await extender.filter(pod, diagnosis.nodes.select(positions))
             for _, status, rejected in part.verdicts:
                 diagnosis.reject(EXTENDER, [(status, positions[rejected])])
-
-
-async def _search_in(
-    domain: Domain,
-    framework: Framework,
-    state: CycleState,
-    pod: Pod,
-    pre_filter: PreFilterResult,
-    sampler: Sampler | None,
-) -> Search:
-    assert framework.units is not None
-    nodes = framework.services.cluster.nodes
-    inside = domain.mask(nodes)
-    allowed = inside & nodes.named(pre_filter.allowed) if pre_filter.node_names else inside
-    search = await _search(framework, state, pod, nodes.select(allowed), pre_filter, sampler)
-    search.diagnosis.reject(framework.units.plugin, [(_OUTSIDE_DOMAIN, ~inside)])
-    if names := pre_filter.node_names:
-        search.diagnosis.reject(min(names), [(not_satisfied(names), ~allowed)])
-    return search
 
 
 async def _search(

@@ -89,11 +89,9 @@ class StatusWriter:
                 wanted = _SchedulingStatus(condition, self._cluster.nominated_node(pod))
             if wanted != before:
                 self._written[uid] = wanted
-                self._under_way[uid] = asyncio.Task(self._write(pod, before, wanted))
-
-    async def _write(self, pod: Pod, before: _SchedulingStatus, wanted: _SchedulingStatus) -> None:
-        """Its end starts the next writes, which must not go by the state of a transaction."""
-        await self._cluster.transactions.exclude(self._patch(pod, before, wanted))
+                # Its end starts the next writes, which must not go by the state of a transaction.
+                write = self._patch(pod, before, wanted)
+                self._under_way[uid] = self._cluster.transactions.start_excluded(write)
 
     async def _patch(self, pod: Pod, before: _SchedulingStatus, wanted: _SchedulingStatus) -> None:
         patch: dict[str, Any] = {}

@@ -3,9 +3,10 @@
 import ast
 import asyncio
 import inspect
+import subprocess
+import sys
 
 import pytest
-from mypy import api as mypy
 
 from kubesched import InputError, Plugin, Preemptor
 from kubesched.framework.plugin import METHODS, _Methods
@@ -81,7 +82,9 @@ class Wrong(Plugin):
 def test_mypy_checks_a_hook(tmp_path):
     (path := tmp_path / "typed.py").write_text(TYPED)
 
-    report, _, _ = mypy.run([str(path), "--follow-imports=silent"])
+    # In a process of its own, since mypy raises the recursion limit for all later tests.
+    command = [sys.executable, "-m", "mypy", path, "--follow-imports=silent"]
+    report = subprocess.run(command, capture_output=True, text=True).stdout
 
     (error,) = [line for line in report.splitlines() if ": error:" in line]
     assert 'typed.py:9: error: Return type "bool" of "filter_node" incompatible' in error

@@ -186,6 +186,8 @@ def test_a_patch_merges_as_on_the_server(plane):
 
 
 def test_no_field_of_the_server_is_taken_for_a_typo(plane):
+    found = []
+
     def with_every_field(schema, schemas):
         schema = next(iter(schema.get("allOf", ())), schema)
         if "$ref" in schema:
@@ -201,4 +203,5 @@ def test_no_field_of_the_server_is_taken_for_a_typo(plane):
         schemas = document["components"]["schemas"]
         (schema,) = (each for name, each in schemas.items() if name.endswith(f".{kind}"))
         raw = with_every_field(schema, schemas)
-        assert list(map(str, find_typos(kind, raw))) == [], kind
+        found += (f"{kind}.{each.name}" for each in find_typos(kind, raw))
+    assert not found, f"add these to _UNREAD in manifests/typos.py: {found}"

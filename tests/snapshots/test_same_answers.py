@@ -71,7 +71,8 @@ def test_changes(name, schema, keys, tmp_path):
     story, rng = stories.generate(name), random.Random(name)
     objects = [*stories.shared_objects(), *story["objects"], *story["later"]]
     objects = [with_markers(each, schema) for each in objects]
-    dump = [each.raw for each in kubesched.load(objects).simulate()._end.as_dump().objects]
+    end = kubesched.load(objects).simulate().cluster._source.manifests(())
+    dump = [each.raw for each in end.objects]
     dump = [each if each["kind"] != "Pod" else with_markers(each, schema) for each in dump]
     for each in dump:
         for holder in filter(None, (each, each.get("spec", {}).get("template"))):

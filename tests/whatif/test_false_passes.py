@@ -28,7 +28,7 @@ def test_a_field_that_may_be_from_a_later_version_is_unchecked():
     assert entries([node("n")], scenario={"events": [{"at": "1s", "apply": later}]}) == [
         "fields:Pod"
     ]
-    assert entries([node("n"), pod("p", nodeSelector={"a": None})]) == []
+    assert entries([node("n"), pod("p", nodeSelector={"a": None})]) == ["fields:Pod"]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ _UNREAD = {
     "NodeStatus": """
         addresses config daemonEndpoints features nodeInfo phase runtimeHandlers volumesAttached
         volumesInUse""",
+    "NodeSystemInfo": """
+        architecture bootID containerRuntimeVersion kernelVersion kubeProxyVersion machineID
+        operatingSystem osImage swap systemUUID""",
+    "RestartRule": "exitCodes",
+    "ImageSource": "pullPolicy",
     "TemplateVolume": """
         cephfs configMap csi downwardAPI emptyDir.medium emptyDir.sizeLimit fc flexVolume flocker
         gitRepo glusterfs hostPath.path hostPath.type image nfs photonPersistentDisk projected
@@ -99,7 +104,7 @@ _UNREAD = {
     "DeviceCapacity": "requestPolicy",
     "DeviceClassSpec": "extendedResourceName",
     "ExactDeviceRequest": "tolerations",
-    "ResourceClaimStatus": "devices",
+    "AllocatedDeviceStatus": "data networkData shareID",
     "Allocation": "allocationTimestamp",
     "AllocatedDevice": """
         bindingConditions bindingFailureConditions consumedCapacity shareID tolerations""",

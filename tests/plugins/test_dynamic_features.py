@@ -1,7 +1,10 @@
 """Taints, partitions, shared capacity, binding conditions and extended resources, by release."""
 
+import json
+
 import pytest
 
+import kubesched
 from kubesched import ApiError, Node, Plugin, Pod, Status
 from kubesched.devices import DeviceTaintRule, ResourceClaim
 from kubesched.objects import InputError
@@ -636,3 +639,22 @@ def test_configuration_in_an_allocation(release, scopes):
     )
     written = cluster.get(ResourceClaim, "p").raw["status"]["allocation"]["devices"]["config"]
     assert [each.get("requests") for each in written] == scopes
+
+
+@pytest.mark.parametrize(
+    ("offered", "advice"),
+    [
+        (tainted("NoSchedule"), f"Free devices on n have the taint {BROKEN}=fan:NoSchedule. "),
+        (
+            resource_slice("n", gpus(1), slices=2),
+            "Pool n on n is incomplete, so none ",
+        ),
+    ],
+)
+def test_explain_says_what_to_do(tmp_path, offered, advice):
+    path = tmp_path / "cluster.json"
+    path.write_text(json.dumps([node("n").raw, SERVING, offered, wants("p").raw]))
+    cluster = kubesched.load(path)
+    [answer] = cluster.explain("p", emulated_version="1.36").to_dict()["pods"]
+    [note] = answer["notes"]
+    assert note.startswith(advice)

@@ -286,7 +286,7 @@ class ResourceClaim(Object, frozen=True):
     @property
     def extended_resources_of(self) -> str:
         """The UID of the pod for whose extended resources a scheduler made it, if one did."""
-        made = self.annotations.get(EXTENDED_CLAIM_ANNOTATION) == "true"
+        made = self.metadata.annotations.get(EXTENDED_CLAIM_ANNOTATION) == "true"
         return owner.uid if made and (owner := self.controller) else ""
 
     def is_reserved_for(self, consumer: Object) -> bool:

@@ -71,7 +71,9 @@ class CelSelector:
 
     def matches(self, driver: str, device: Device) -> bool | str:
         """A string is an error."""
-        return self._answers.get(self._cache_key(driver, device), lambda: self._ask(driver, device))
+        # Most classes read only the driver.
+        key = driver if self._reads == [] else self._cache_key(driver, device)
+        return self._answers.get(key, lambda: self._ask(driver, device))
 
     def _cache_key(self, driver: str, device: Device) -> Hashable:
         """Most devices have a serial number, which few selectors read."""

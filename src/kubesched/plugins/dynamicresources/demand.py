@@ -67,11 +67,11 @@ class Option:
     def selects(self, published: PublishedDevice) -> Answer:
         for selector, start in self.selectors:
             answer = selector.matches(published.id[0], published.device)
-            if isinstance(answer, str):
+            if answer is False:
+                return False
+            if answer is not True:
                 device_at = len(start.text) * answer.startswith(RUNTIME_ERROR)
                 return ClaimFailure(f"{start.text}: {answer}", start.claim, device_at)
-            if not answer:
-                return False
         return True
 
     def consumes(self, device: Device) -> dict[str, Quantity] | None:
@@ -185,9 +185,9 @@ class DeviceDemand:
     ) -> Iterator[Candidate]:
         """The devices that matter to some option, in the order of the search."""
         options = self.options
-        attributes = [
-            each.match_attribute or each.distinct_attribute or "" for each in self.constraints
-        ]
+        attributes = tuple(
+            c.match_attribute or c.distinct_attribute or "" for c in self.constraints
+        )
         sees_taken = [each.wants_all or each.wanted.admin_access for each in options]
         asks_capacity = any(each.wanted.capacity.requests for each in options)
         by_slice = any(each.wants_all for request in self.requests for each in request[1:])
@@ -202,12 +202,13 @@ class DeviceDemand:
                 shared = device.allow_multiple_allocations
                 taken = used is not None and (used.whole or not shared)
                 answers = tuple(
-                    (not taken or sees_taken[each.index]) and each.selects(published)
-                    for each in options
+                    [(not taken or sees_taken[o.index]) and o.selects(published) for o in options]
                 )
                 if not any(answers):
                     continue
-                values = tuple(look_up(device.attributes, pool.id[0], a) for a in attributes)
+                values = attributes and tuple(
+                    look_up(device.attributes, pool.id[0], a) for a in attributes
+                )
                 slice = slices.setdefault((number, published.slice), len(slices)) if by_slice else 0
                 traits = Traits(answers, values, taken, slice)
                 if shared or asks_capacity:

@@ -95,6 +95,8 @@ class DeviceInventory:
         return totals
 
     def refresh(self) -> None:
+        if not (self._republished or self._needs_rebuild or self._reallocated):
+            return
         if self._republished:
             self._gather_pools()
         if self._needs_rebuild:
@@ -105,12 +107,12 @@ class DeviceInventory:
                 self._pools[id].count(self.usage)
                 changed.update(self._groups_of.get(id, ()))
         for group in changed:
-            taken = tuple(
-                (self.usage.get(each.id), *map(pool.counters_left.get, each.counters))
-                for pool in group.pools
-                for each in pool.devices
-            )
-            group.stamp = self._number((group.content, taken))
+            taken: list[object] = [group.content]
+            for pool in group.pools:
+                taken += [self.usage.get(each.id) for each in pool.devices]
+                if pool.counters_left:
+                    taken += [pool.counters_left.get(c) for d in pool.devices for c in d.counters]
+            group.stamp = self._number(tuple(taken))
             self.stamps[group.layer, group.rows] = group.stamp
 
     def _device_changed(self, device: DeviceId) -> None:

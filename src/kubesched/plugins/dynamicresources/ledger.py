@@ -1,16 +1,15 @@
 """What is taken of each device: by the claims that the server knows, and by those still binding."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from kubesched import ClusterView, parse_quantity
-from kubesched.devices import Allocation, DeviceId, ResourceClaim
+from kubesched.devices import AllocatedDevice, Allocation, DeviceId, ResourceClaim
 
 
 class DeviceUsage(NamedTuple):
@@ -33,7 +32,7 @@ class DeviceLedger:
         """By claim UID: pods that share a claim take turns to write it."""
         self.withdrawals: dict[str, asyncio.Event] = {}
         """By pod UID: the removal of its reservations, while that is under way."""
-        self._shares: dict[DeviceId, Counter[tuple[str, str, DeviceUsage]]] = {}
+        self._shares: dict[DeviceId, dict[tuple[str, str, DeviceUsage], int]] = {}
         """With holder and share ID, so that what is both held and stored is consumed once."""
         self._held: dict[str, Allocation] = {}
         self._waiters: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -74,11 +73,10 @@ class DeviceLedger:
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         claim = new or old
         assert claim is not None
-        before, after = (each and (_holder(each), each.status.allocation) for each in (old, new))
-        if after and after != before:
-            self._count(*after, 1)
-        if before and after != before:
-            self._count(*before, -1)
+        # The new allocation first, so that a device which stays allocated is never free.
+        for each, change in ((new, 1), (old, -1)):
+            if each is not None and each.status.allocation is not None:
+                self._count(_holder(each), each.status.allocation, change)
         if new is None and claim.uid in self._held:
             self._set_held(claim.uid, None)
         if old and (pod := old.extended_resources_of):
@@ -102,17 +100,18 @@ class DeviceLedger:
 
     def _count(self, holder: str, allocation: Allocation | None, change: int) -> None:
         for result in allocation.taken if allocation else ():
-            amounts = sorted((n, parse_quantity(q)) for n, q in result.consumed_capacity.items())
-            share = holder, result.share_id, DeviceUsage(not result.share_id, tuple(amounts))
-            shares = self._shares.setdefault(result.id, Counter())
-            shares[share] += change
-            if not shares[share]:
-                del shares[share]
-            if shares:
-                self.usage[result.id] = _sum([usage for _, _, usage in shares])
+            id, share = result.id, (holder, result.share_id, _usage(result))
+            shares = self._shares.setdefault(id, {})
+            before = shares.pop(share, 0)
+            if after := before + change:
+                shares[share] = after
+            if not shares:
+                del self._shares[id], self.usage[id]
+            elif before and after:
+                continue
             else:
-                del self._shares[result.id], self.usage[result.id]
-            self.on_change(result.id)
+                self.usage[id] = reduce(_both, [usage for _, _, usage in shares])
+            self.on_change(id)
 
 
 def _holder(claim: ResourceClaim) -> str:
@@ -120,12 +119,16 @@ def _holder(claim: ResourceClaim) -> str:
     return claim.extended_resources_of or claim.uid
 
 
-def _sum(shares: list[DeviceUsage]) -> DeviceUsage:
-    consumed: dict[str, int] = {}
-    for share in shares:
-        for name, amount in share.consumed:
-            consumed[name] = consumed.get(name, 0) + amount
-    return DeviceUsage(any(share.whole for share in shares), tuple(sorted(consumed.items())))
+def _usage(result: AllocatedDevice) -> DeviceUsage:
+    amounts = [(name, parse_quantity(each)) for name, each in result.consumed_capacity.items()]
+    return DeviceUsage(not result.share_id, tuple(sorted(amounts)))
+
+
+def _both(first: DeviceUsage, second: DeviceUsage) -> DeviceUsage:
+    consumed = dict(first.consumed)
+    for name, amount in second.consumed:
+        consumed[name] = consumed.get(name, 0) + amount
+    return DeviceUsage(first.whole or second.whole, tuple(sorted(consumed.items())))
 
 
 def allocated(claim: ResourceClaim, allocation: Allocation) -> ResourceClaim:

@@ -7,9 +7,10 @@ import pytest
 import kubesched
 from kubesched import ApiError, Node, Plugin, Pod, Status
 from kubesched.devices import DeviceTaintRule, ResourceClaim
-from kubesched.objects import InputError
+from kubesched.objects import InputError, parse_object
 from kubesched.plugins import Coscheduling
 from kubesched.simulate.memory import MemoryApi
+from kubesched.simulate.shapes import Shape
 from kubesched.testing import Cluster, node, pod
 from tests.support.devices import (
     DRIVER,
@@ -658,3 +659,12 @@ def test_explain_says_what_to_do(tmp_path, offered, advice):
     [answer] = cluster.explain("p", emulated_version="1.36").to_dict()["pods"]
     [note] = answer["notes"]
     assert note.startswith(advice)
+
+
+def test_an_added_node_gets_a_whole_pool_where_its_shape_has_part_of_one():
+    slices = [
+        resource_slice(name, [device(name)], name=name, pool="rack", slices=2) for name in "no"
+    ]
+    shape = Shape.of(node("n"), [node("n"), node("o"), *map(parse_object, slices)])
+    cluster = on("1.36", *shape.named("new"), *user("p"))
+    assert cluster.node_of("p") == "new"

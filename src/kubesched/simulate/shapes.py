@@ -75,6 +75,9 @@ class Shape:
                 raw["spec"]["nodeName"] = name
             elif obj.KIND.name == "ResourceSlice":
                 spec = raw["spec"]
+                # The pool may have more slices on other nodes. The copy's has only these.
+                pools = [_pool_of(each) for each in self.attached if each.KIND == obj.KIND]
+                spec["pool"]["resourceSliceCount"] = pools.count(_pool_of(obj))
                 spec["nodeName"], spec["pool"]["name"] = name, f"{name}/{spec['pool']['name']}"
             yield obj.from_dict(raw | {"metadata": meta})
 
@@ -103,6 +106,10 @@ def _emptied(obj: Object, node: Node, objects: Iterable[Object]) -> Object:
     )
     largest = {"maximumVolumeSize": str(whole)} if obj.largest_volume == left else {}
     return obj.patched({"capacity": str(whole)} | largest)
+
+
+def _pool_of(resource_slice: Any) -> object:
+    return resource_slice.spec.driver, resource_slice.spec.pool
 
 
 def _names_the_node(key: str, node: Node, others: Iterable[Node]) -> bool:

@@ -206,9 +206,7 @@ class DeviceDemand:
                 )
                 if not any(answers):
                     continue
-                values = attributes and tuple(
-                    look_up(device.attributes, pool.id[0], a) for a in attributes
-                )
+                values = tuple(look_up(device.attributes, pool.id[0], a) for a in attributes)
                 slice = slices.setdefault((number, published.slice), len(slices)) if by_slice else 0
                 traits = Traits(answers, values, taken, slice)
                 if shared or asks_capacity:

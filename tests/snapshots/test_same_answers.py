@@ -74,9 +74,16 @@ def test_changes(name, schema, keys, tmp_path):
     end = kubesched.load(objects).simulate().cluster._source.manifests(())
     dump = [each.raw for each in end.objects]
     dump = [each if each["kind"] != "Pod" else with_markers(each, schema) for each in dump]
+
+    def annotations():
+        return {key: rng.choice(("true", "false", "1")) for key in rng.sample(keys, 8)}
+
+    # Pods have what their templates have. If not, the dump looks edited, and its snapshot says so.
+    of_templates = annotations()
     for each in dump:
-        for holder in filter(None, (each, each.get("spec", {}).get("template"))):
-            given = {key: rng.choice(("true", "false", "1")) for key in rng.sample(keys, 8)}
+        own = annotations() | (of_templates if each["kind"] == "Pod" else {})
+        template = each.get("spec", {}).get("template") or {}
+        for holder, given in ((each, own), (template, of_templates)):
             meta = holder.setdefault("metadata", {})
             meta["annotations"] = given | meta.get("annotations", {})
     for pod in (each for each in dump if each["kind"] == "Pod" and rng.random() < 0.3):

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from benchmarks.workloads import APPS, RULES, app_pod, nodes
 from kubesched.manifests import Manifests
-from kubesched.objects import parse_object
 from kubesched.scheduler.collector import short_pauses
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
+from tests.support.objects import parse_object
 
 NODES = 5000
 PODS = 5000

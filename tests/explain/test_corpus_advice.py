@@ -9,7 +9,7 @@ import pytest
 
 from kubesched import testing
 from kubesched.explain import Evaluation, Evaluator
-from kubesched.objects import Node, Pod, parse_object, parse_quantity
+from kubesched.objects import Node, Pod, parse_quantity
 from kubesched.questions.explain.cluster_reports import unexplained_refusal
 from kubesched.questions.explain.explanation import Explainer
 from kubesched.questions.explain.subjects import Subject
@@ -17,6 +17,7 @@ from kubesched.questions.explain.view import View
 from kubesched.report.explain import explanation_page
 from kubesched.scheduler.config import load_config
 from tests.support.conformance import read_cases
+from tests.support.objects import parse_object
 
 CASES = [
     case

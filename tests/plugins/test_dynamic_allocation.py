@@ -10,7 +10,7 @@ from kubesched import Features, Node, Pod
 from kubesched.cluster import ClusterState
 from kubesched.explain import Evaluator
 from kubesched.framework.cyclestate import CycleState
-from kubesched.objects import InputError, parse_object
+from kubesched.objects import InputError
 from kubesched.objects.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from kubesched.plugins.dynamicresources import search
 from kubesched.plugins.dynamicresources.cel import CelSelector
@@ -39,6 +39,7 @@ from tests.support.devices import (
     using,
     wanted,
 )
+from tests.support.objects import parse_object
 
 NO_FIT = "0/1 nodes are available: 1 cannot allocate all claims. still not schedulable"
 SAME_NUMA = [{"matchAttribute": f"{DRIVER}/numa"}]

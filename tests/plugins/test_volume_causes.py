@@ -7,11 +7,11 @@ import pytest
 from kubesched import Cause
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.results import Detail
-from kubesched.objects import parse_object
 from kubesched.objects.node import ZONE_LABEL
 from kubesched.objects.storage import SELECTED_NODE_ANNOTATION
 from kubesched.scheduler.config import load_config
 from kubesched.testing import node
+from tests.support.objects import parse_object
 from tests.support.volumes import (
     DRIVER,
     bound,

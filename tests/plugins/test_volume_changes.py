@@ -5,12 +5,13 @@ import random
 import pytest
 
 from kubesched import Node, Pod
-from kubesched.objects import builtin_classes, parse_object
+from kubesched.objects import builtin_classes
 from kubesched.objects.node import ZONE_LABEL
 from kubesched.objects.storage import PersistentVolume, PersistentVolumeClaim
 from kubesched.scheduler.config import load_config
 from kubesched.testing import Cluster, node
 from tests.support.conformance import evaluate_pods
+from tests.support.objects import parse_object
 from tests.support.volumes import (
     DRIVER,
     attachment,

@@ -7,11 +7,12 @@ import re
 from dataclasses import dataclass
 
 from kubesched.explain import Evaluator
-from kubesched.objects import Features, parse_object
+from kubesched.objects import Features
 from kubesched.scheduler import Observer
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
 from tests.support.conformance_picks import devices, volumes
+from tests.support.objects import parse_object
 
 
 @dataclass(frozen=True)

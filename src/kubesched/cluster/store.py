@@ -60,7 +60,11 @@ class Store(Generic[T]):
     def assume(self, changed: T) -> None:
         """Show this version until the server reports a later one, or until `restore`."""
         old = self.get(changed.name, _namespace(changed))
-        if old is not None and old.uid == changed.uid and _revision(changed) >= _revision(old):
+        if (
+            old is not None
+            and old.uid == changed.uid
+            and changed.metadata.revision >= old.metadata.revision
+        ):
             self._remember(old)
             self._observed.setdefault(old.key, old)
             self._set(old, changed)
@@ -99,7 +103,7 @@ class Store(Generic[T]):
     def _put(self, old: T | None, new: T) -> bool:
         """Take a report from the server; False if an assumption still hides it."""
         if old is not None and self._observed and new.key in self._observed:
-            if _revision(new) <= _revision(old):
+            if new.metadata.revision <= old.metadata.revision:
                 self._observed[new.key] = new
                 return False
             del self._observed[new.key]
@@ -138,8 +142,3 @@ class Store(Generic[T]):
 
 def _namespace(target: Object) -> str:
     return target.metadata.namespace if target.KIND.namespaced else ""
-
-
-def _revision(target: Object) -> int:
-    version = target.metadata.resource_version
-    return int(version) if version.isdecimal() else 0

@@ -1,10 +1,9 @@
 """Typed Kubernetes objects, quantities and selectors."""
 
 from kubesched.objects import devices, storage
-from kubesched.objects.base import Condition, Kind, Object, ObjectMeta, Struct
+from kubesched.objects.base import Condition, Kind, Object, ObjectMeta, Struct, builtin_classes
 from kubesched.objects.errors import InputError
 from kubesched.objects.features import Features
-from kubesched.objects.kinds import builtin_classes, parse_object
 from kubesched.objects.node import Node, Taint
 from kubesched.objects.pod import Pod, requested_by
 from kubesched.objects.quantity import (
@@ -60,7 +59,6 @@ __all__ = [
     "devices",
     "format_amount",
     "parse_amount",
-    "parse_object",
     "parse_quantity",
     "requested_by",
     "rough_amount",

@@ -67,6 +67,10 @@ class ObjectMeta(Struct, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
 
+    @property
+    def revision(self) -> int:
+        return int(self.resource_version) if self.resource_version.isdecimal() else 0
+
 
 class Condition(Struct, frozen=True):
     type: str = ""
@@ -167,3 +171,14 @@ class Object(Struct, frozen=True, eq=False):
 @cache
 def _decoder(cls: type[Object]) -> "msgspec.json.Decoder[Any]":
     return msgspec.json.Decoder(cls)
+
+
+@cache
+def builtin_classes() -> dict[tuple[str, str], type[Object]]:
+    """The classes of this package, by apiVersion and kind."""
+    return {
+        (api_version, cls.KIND.name): cls
+        for cls in Object.__subclasses__()
+        if cls.__module__.startswith(f"{__package__}.")
+        for api_version in cls.KIND.api_versions
+    }

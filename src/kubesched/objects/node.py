@@ -16,9 +16,8 @@ class Taint(Struct, frozen=True):
     effect: str = ""
 
     def __str__(self) -> str:
-        return (
-            f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
-        )
+        value = f"={self.value}" if self.value else ""
+        return f"{self.key}{value}:{self.effect}"
 
 
 class NodeSpec(Struct, frozen=True):

@@ -13,6 +13,7 @@ MAX_AMOUNT = 2**56
 
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_IN_BYTES = ("memory", "ephemeral-storage", "storage")
 _SYNTAX = re.compile(
     r"([+-]?)([0-9]{0,64})(?:\.([0-9]{0,64}))?(?:[eE]([+-]?[0-9]{1,9})|([KMGTPE]i|[numkMGTPE]?))"
 )
@@ -62,9 +63,7 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 def is_counted_in_bytes(resource: str) -> bool:
-    return resource in ("memory", "ephemeral-storage", "storage") or resource.startswith(
-        "hugepages-"
-    )
+    return resource in _IN_BYTES or resource.startswith("hugepages-")
 
 
 def is_extended_resource(resource: str) -> bool:

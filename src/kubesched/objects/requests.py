@@ -33,9 +33,8 @@ class Requests:
     """The same, with defaults for absent cpu and memory."""
 
     def holds_same(self, other: "Requests") -> bool:
-        return self is other or (self.held, self.held_for_score) == (
-            other.held,
-            other.held_for_score,
+        return self is other or (
+            self.held == other.held and self.held_for_score == other.held_for_score
         )
 
 
@@ -107,14 +106,13 @@ def _compute(encoded: bytes) -> Requests:
     holding, whole = [asked], []
     if status is not None:
         own = _sizes(status)
+        holding = [] if infeasible else holding
         if not compares_totals:
             holding = [_largest_of_each(spec, status, infeasible)]
         elif own.allocated and own.actual:
-            holding, whole = [] if infeasible else holding, _as_nanos(own)
+            whole = _as_nanos(own)
         else:
-            holding = ([] if infeasible else holding) + _allocated_and_actual(
-                spec, status, infeasible
-            )
+            holding += _allocated_and_actual(spec, status, infeasible)
         if status.resources is not None:
             largest = _largest({} if infeasible else pod_level, *_as_nanos(own))
             pod_level = {resource: largest.get(resource, 0) for resource in pod_level}

@@ -7,23 +7,22 @@ from kubesched.plugins.defaultpreemption import DefaultPreemption
 from kubesched.plugins.dynamicresources import DynamicResources
 from kubesched.plugins.fairshare import FairShare
 from kubesched.plugins.imagelocality import ImageLocality
-from kubesched.plugins.interpodaffinity import InterPodAffinity
+from kubesched.plugins.interpodaffinity.plugin import InterPodAffinity
 from kubesched.plugins.nodeaffinity import NodeAffinity
 from kubesched.plugins.nodedeclaredfeatures import NodeDeclaredFeatures
 from kubesched.plugins.nodename import NodeName
 from kubesched.plugins.nodeports import NodePorts
-from kubesched.plugins.noderesources import NodeResourcesBalancedAllocation, NodeResourcesFit
+from kubesched.plugins.noderesources.balanced import NodeResourcesBalancedAllocation
+from kubesched.plugins.noderesources.fit import NodeResourcesFit
 from kubesched.plugins.nodeunschedulable import NodeUnschedulable
-from kubesched.plugins.podtopologyspread import PodTopologySpread
+from kubesched.plugins.podtopologyspread.plugin import PodTopologySpread
 from kubesched.plugins.prioritysort import PrioritySort
 from kubesched.plugins.schedulinggates import SchedulingGates
 from kubesched.plugins.tainttoleration import TaintToleration
-from kubesched.plugins.volumes import (
-    NodeVolumeLimits,
-    VolumeBinding,
-    VolumeRestrictions,
-    VolumeZone,
-)
+from kubesched.plugins.volumes.binding import VolumeBinding
+from kubesched.plugins.volumes.limits import NodeVolumeLimits
+from kubesched.plugins.volumes.restrictions import VolumeRestrictions
+from kubesched.plugins.volumes.zone import VolumeZone
 
 _DEFAULTS: list[tuple[type[Plugin], int]] = [
     (SchedulingGates, 1),

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from kubesched import MAX_SCORE, ClusterView, CycleState, IntArray, Node, Nodes, Plugin, Pod
+from kubesched.plugins.index import Index
 
 _MIB = 2**20
 # A node scores 0 up to the minimum, and 100 from the maximum times the number of containers.
@@ -12,37 +13,29 @@ _MIN_BYTES = 23 * _MIB
 _MAX_BYTES_PER_CONTAINER = 1000 * _MIB
 
 
-class _Images:
+def _image_holders(cluster: ClusterView) -> dict[str, dict[str, int]]:
     """For each image name: the nodes that have it, with the size that each reports."""
+    index: Index[str, int] = Index()
 
-    def __init__(self, cluster: ClusterView) -> None:
-        self.holders: dict[str, dict[str, int]] = {}
-        cluster.objects(Node).subscribe(self._changed)
+    def changed(old: Node | None, new: Node | None) -> None:
+        before, after = (each.status.images if each else () for each in (old, new))
+        if before != after and (node := new or old):
+            index.put(node.name, {name: each.size_bytes for each in after for name in each.names})
 
-    def _changed(self, old: Node | None, new: Node | None) -> None:
-        if old is not None and new is not None and old.status.images == new.status.images:
-            return
-        if old is not None:
-            for name in {name for image in old.status.images for name in image.names}:
-                del self.holders[name][old.name]
-                if not self.holders[name]:
-                    del self.holders[name]
-        if new is not None:
-            for image in new.status.images:
-                for name in image.names:
-                    self.holders.setdefault(name, {})[new.name] = image.size_bytes
+    cluster.objects(Node).subscribe(changed)
+    return index.by_key
 
 
 class ImageLocality(Plugin):
     def setup(self) -> None:
-        self._holders = self.handle.cluster.shared(_Images).holders
+        self._holders = self.handle.cluster.shared(_image_holders)
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
+        if not self._holders:
+            return 0
+        features = self.handle.features
         containers = pod.spec.init_containers + pod.spec.containers
-        names, features = (
-            [_tagged(container.image) for container in containers],
-            self.handle.features,
-        )
+        names = [_tagged(container.image) for container in containers]
         if features.image_volumes_score:
             names += (_tagged(each.image.reference) for each in pod.spec.volumes if each.image)
         if self._holders.keys().isdisjoint(names):

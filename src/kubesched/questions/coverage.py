@@ -19,7 +19,7 @@ from kubesched.manifests.parser import Undecoded
 from kubesched.objects import Node, Object, Pod, compile_selector
 from kubesched.objects.node import HOSTNAME_LABEL
 from kubesched.objects.storage import PersistentVolumeClaim
-from kubesched.plugins.volumes.claims import claim_name
+from kubesched.plugins.volumes.claims import claim_names
 
 BUDGETS = "PodDisruptionBudget"
 _CLAIMS, _VOLUMES, _CLASSES = "PersistentVolumeClaim", "PersistentVolume", "StorageClass"
@@ -333,10 +333,6 @@ class Coverage:
     @cached_property
     def _repelled_from_absent_nodes(self) -> bool:
         return any(_reaches_other_nodes(each) for each in self._on_absent_nodes)
-
-
-def claim_names(pod: Pod) -> list[str]:
-    return [name for volume in pod.spec.volumes if (name := claim_name(pod, volume))]
 
 
 def _forbidden(kind: str) -> str:

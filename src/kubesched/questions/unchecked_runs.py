@@ -10,7 +10,8 @@ from kubesched.manifests.kinds import as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, REVISION_LABEL
 from kubesched.objects import Object, Pod, compile_selector
 from kubesched.objects.storage import PersistentVolumeClaim
-from kubesched.questions.coverage import BUDGETS, DEVICE_KINDS, STORAGE_KINDS, Coverage, claim_names
+from kubesched.plugins.volumes.claims import claim_names
+from kubesched.questions.coverage import BUDGETS, DEVICE_KINDS, STORAGE_KINDS, Coverage
 from kubesched.questions.unchecked_pods import PodChecks, add_unseen, known_as
 from kubesched.simulate.controllers.provisioner import Provisioner
 from kubesched.simulate.simulation import Simulation

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_, or_
 
 import numpy as np
 
@@ -19,21 +20,21 @@ from kubesched import (
     Status,
 )
 from kubesched.plugins.domains import labelled, sum_in_domain
-from kubesched.plugins.interpodaffinity.terms import MatchedPods, Term, Terms
+from kubesched.plugins.interpodaffinity.terms import Term, Terms
+from kubesched.plugins.rejections import first_on_each_node
 
 _AFFINITY = Status.unresolvable("node(s) didn't match pod affinity rules")
 _ANTI_AFFINITY = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
-_EXISTING_ANTI_AFFINITY = Status.unschedulable(
-    "node(s) didn't satisfy existing pods anti-affinity rules"
-)
+_EXISTING = Status.unschedulable("node(s) didn't satisfy existing pods anti-affinity rules")
 
 
 class DomainCounts:
     """How many pods of a set are in each domain of one topology key."""
 
-    def __init__(self, nodes: Nodes, key: str, pods: PodSet) -> None:
-        self.key = key
+    def __init__(self, nodes: Nodes, key: str, pods: PodSet, selector: Selector) -> None:
+        self.key, self._selector = key, selector
         self._nodes, self._pods = nodes, pods
+        self._first_pods: dict[str, str] = {}
         self.counts = sum_in_domain(nodes, key, nodes.count(pods))
         """For each of all nodes, how many are in its domain."""
 
@@ -46,7 +47,7 @@ class DomainCounts:
     def is_occupied(self, node: NodeInfo) -> bool:
         return node.labels.get(self.key) in self._row_by_domain
 
-    def cause(self, node: NodeInfo, summary: str, selector: Selector) -> Cause:
+    def cause(self, node: NodeInfo, summary: str) -> Cause:
         """Names a pod in the domain of a node for which `is_occupied` is true."""
         domain = node.labels[self.key]
         row = self._row_by_domain[domain]
@@ -60,7 +61,7 @@ class DomainCounts:
             who + where,
             kind="pod-anti-affinity",
             key=self.key,
-            selector=selector,
+            selector=self._selector,
             domain=domain,
             pod=self._first_pods[domain],
             more=more,
@@ -69,10 +70,6 @@ class DomainCounts:
     @cached_property
     def _domain_sizes(self) -> IntArray:
         return sum_in_domain(self._nodes, self.key, np.ones(len(self._nodes), np.int64))
-
-    @cached_property
-    def _first_pods(self) -> dict[str, str]:
-        return {}
 
     @cached_property
     def _row_by_domain(self) -> dict[str | None, int]:
@@ -91,13 +88,12 @@ class RequiredAffinity:
         self._target = terms.target(*affinity)
         self._peers = terms.pods(self._target)
         self._keys = tuple(dict.fromkeys(term.key for term in affinity))
-        self._domains = [DomainCounts(nodes, key, self._peers) for key in self._keys]
+        selector = self._target.selector
+        self._domains = [DomainCounts(nodes, key, self._peers, selector) for key in self._keys]
         self._is_own_peer = self._target.matches(pod)
 
     def unmet(self, nodes: Nodes) -> BoolArray:
-        met = self._domains[0].occupied(nodes)
-        for domains in self._domains[1:]:
-            met &= domains.occupied(nodes)
+        met = reduce(and_, (each.occupied(nodes) for each in self._domains))
         # The first of a group that wants to be together may go to any domain.
         if self._is_own_peer and (nodes.what_if or not self._has_peers):
             is_first = nodes.count_change(self._peers) == -self._peer_count
@@ -137,60 +133,44 @@ class RequiredAffinity:
 @dataclass
 class Requirements:
     affinity: RequiredAffinity | None
-    avoided: list[tuple[MatchedPods, DomainCounts]]
+    avoided: list[DomainCounts]
     """The placed pods that this pod's anti-affinity matches."""
-    existing: list[tuple[Term, DomainCounts]]
+    existing: list[DomainCounts]
     """The placed pods whose anti-affinity matches this pod."""
 
     def rejections(self, nodes: Nodes) -> list[Rejection]:
-        """A node gets the first of the three reasons that applies."""
         found = [] if self.affinity is None else [_AFFINITY.where(self.affinity.unmet(nodes))]
-        for status, rules in (
-            (_ANTI_AFFINITY, self.avoided),
-            (_EXISTING_ANTI_AFFINITY, self.existing),
-        ):
+        for status, rules in (_ANTI_AFFINITY, self.avoided), (_EXISTING, self.existing):
             if rules:
-                mask = rules[0][1].occupied(nodes)
-                for _, domains in rules[1:]:
-                    mask |= domains.occupied(nodes)
-                for earlier in found:
-                    mask &= ~earlier.mask
-                found.append(status.where(mask))
-        return found
+                found.append(status.where(reduce(or_, (each.occupied(nodes) for each in rules))))
+        return first_on_each_node(found)
 
     def causes(self, node: NodeInfo) -> Iterator[Cause]:
         if self.affinity is not None:
             yield from self.affinity.causes(node)
-        for target, domains in self.avoided:
-            if domains.is_occupied(node):
-                yield domains.cause(node, "anti-affinity to {selector} by {key}", target.selector)
-        summary = "another pod's anti-affinity to {selector} by {key}"
-        of_others = [
-            domains.cause(node, summary, term.selector)
-            for term, domains in self.existing
-            if domains.is_occupied(node)
-        ]
+        summary = "anti-affinity to {selector} by {key}"
+        yield from (each.cause(node, summary) for each in self.avoided if each.is_occupied(node))
+        theirs = "another pod's " + summary
+        of_others = [each.cause(node, theirs) for each in self.existing if each.is_occupied(node)]
         # The terms come in the order in which their pods were placed, which must not show.
         yield from sorted(of_others, key=lambda cause: (cause.summary, cause.detail))
 
 
 def requirements(terms: Terms, pod: Pod, nodes: Nodes) -> Requirements | None:
     """None if there is nothing to check. `nodes` are all nodes."""
-    rules, anti_affinity_of_placed = terms.of(pod), terms.anti_affinity_of_placed.matching(pod)
+    rules, of_placed = terms.of(pod), terms.anti_affinity_of_placed.matching(pod)
     has_own = rules.affinity or rules.anti_affinity
-    if not (has_own or anti_affinity_of_placed):
+    if not (has_own or of_placed):
         return None
-    existing = [
-        (term, DomainCounts(nodes, term.key, pods)) for term, _, pods in anti_affinity_of_placed
-    ]
+    existing = [DomainCounts(nodes, term.key, pods, term.selector) for term, _, pods in of_placed]
     # As upstream's, this looks only at placed pods: a nominee's terms alone do not count.
-    if not has_own and not any(domains.counts.any() for _, domains in existing):
+    if not has_own and not any(each.counts.any() for each in existing):
         return None
-    avoided = []
-    for term in rules.anti_affinity:
-        target = terms.target(term)
-        if pods := terms.pods(target):
-            avoided.append((target, DomainCounts(nodes, term.key, pods)))
+    avoided = [
+        DomainCounts(nodes, term.key, pods, term.selector)
+        for term in rules.anti_affinity
+        if (pods := terms.pods(terms.target(term)))
+    ]
     affinity = RequiredAffinity(terms, pod, rules.affinity, nodes) if rules.affinity else None
     return Requirements(affinity, avoided, existing)
 

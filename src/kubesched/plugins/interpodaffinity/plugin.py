@@ -1,8 +1,11 @@
 """The extension points and hints of InterPodAffinity."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from kubesched import (
+    MAX_SCORE,
     Action,
     Cause,
     CycleState,
@@ -15,12 +18,13 @@ from kubesched import (
     Plugin,
     PluginArgs,
     Pod,
+    PodSet,
     Rejection,
     StateKey,
     Status,
 )
+from kubesched.plugins.domains import labelled, sum_in_domain
 from kubesched.plugins.interpodaffinity.filtering import Requirements, requirements
-from kubesched.plugins.interpodaffinity.scoring import normalized, sum_weights
 from kubesched.plugins.interpodaffinity.terms import PlacedTerms, Term, Terms, Weighted
 
 _REQUIRED: StateKey[Requirements] = StateKey("PreFilterInterPodAffinity", clone=None)
@@ -77,12 +81,9 @@ class InterPodAffinity(Plugin):
         if not own and self.args.ignore_preferred_terms_of_existing_pods:
             return Status.skip()
         weighted = self._preferences.matching(pod)
-        if own:
-            weighted = [
-                *weighted,
-                *((term, by, terms.pods(terms.target(term))) for term, by in own),
-            ]
-        if not weighted or (weights := sum_weights(weighted, nodes.all)) is None:
+        for term, weight in own:
+            weighted.append((term, weight, terms.pods(terms.target(term))))
+        if not weighted or (weights := _sum_weights(weighted, nodes.all)) is None:
             return Status.skip()
         state[_WEIGHTS] = weights
         return None
@@ -92,7 +93,13 @@ class InterPodAffinity(Plugin):
         return _NO_PRE_SCORE if weights is None else nodes.take(weights)
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
-        return normalized(scores)
+        lowest, highest = int(scores.min()), int(scores.max())
+        if lowest == highest:
+            return 0
+        # Upstream divides first, in floats, so 29 of 100 gives 28.
+        shares = (scores - lowest) / (highest - lowest)
+        shares *= MAX_SCORE
+        return shares.astype(np.int64)
 
     def _preferences_of(self, placed: Pod) -> Iterable[Weighted]:
         """Summed by term, since a tally would count a pod once for two that are equal."""
@@ -150,3 +157,19 @@ class InterPodAffinity(Plugin):
             for term in rules.affinity + rules.anti_affinity
             if (selector := term.namespace_selector) is not None
         )
+
+
+def _sum_weights(weighted: Sequence[tuple[Term, int, PodSet]], nodes: Nodes) -> IntArray | None:
+    """Each pod adds its term's weight to its domain. None if none of them is in a domain."""
+    by_key: dict[str, IntArray] = {}
+    in_a_domain = False
+    for term, weight, pods in weighted:
+        if pods:
+            counts, key = nodes.count(pods), term.key
+            in_a_domain = in_a_domain or bool(((counts > 0) & labelled(nodes, (key,))).any())
+            weights = counts * weight
+            by_key[key] = by_key[key] + weights if key in by_key else weights
+    if not in_a_domain:
+        return None
+    first, *others = (sum_in_domain(nodes, key, weights) for key, weights in by_key.items())
+    return sum(others, first)

@@ -151,10 +151,10 @@ class PlacedTerms:
         self._tally = cluster.tally(terms_of, _index_selector)
         self._in_use = self._tally.keys()
 
-    def matching(self, pod: Pod) -> Sequence[tuple[Term, int, PodSet]]:
+    def matching(self, pod: Pod) -> list[tuple[Term, int, PodSet]]:
         """Each term that matches the pod, with its weight and the pods that carry it."""
         if not self._in_use:
-            return ()
+            return []
         namespace = pod.metadata.namespace
         labels: Mapping[str, str] = {**pod.metadata.labels, _NAMESPACE: namespace}
         return [

@@ -14,14 +14,9 @@ from kubesched import (
     NodeInfo,
     Nodes,
     Pod,
-    Rejection,
-    Status,
 )
-from kubesched.plugins.domains import labelled, sum_in_domain
+from kubesched.plugins.domains import sum_in_domain
 from kubesched.plugins.podtopologyspread.constraints import Constraint
-
-_SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
-_UNLABELLED = Status.unresolvable(f"{_SKEWED.message} (missing required label)")
 
 # The minimum over no domains, which no count exceeds.
 _NO_MINIMUM = 2**31 - 1
@@ -42,13 +37,12 @@ class Spread:
         self._counts = sum_in_domain(nodes, constraint.key, counted)
         self._itself = int(constraint.selector.matches(pod.metadata.labels))
         candidates = self._of_eligible(self._counts)
-        self._too_few_domains = constraint.min_domains > (
-            self._domain_count if constraint.min_domains > 1 else len(candidates)
-        )
+        self._min_domains = wanted = constraint.spec.min_domains or 1
+        self._too_few_domains = wanted > (self._domain_count if wanted > 1 else len(candidates))
         self._minimum = 0 if self._too_few_domains else int(candidates.min(initial=_NO_MINIMUM))
 
     def exceeded(self, nodes: Nodes) -> BoolArray:
-        counts, allowed = nodes.take(self._counts), self.constraint.max_skew - self._itself
+        counts, allowed = nodes.take(self._counts), self.constraint.spec.max_skew - self._itself
         if not nodes.what_if:
             return counts > self._minimum + allowed
         # Upstream's AddPod and RemovePod count whatever the selector matches: unlike its
@@ -66,22 +60,28 @@ class Spread:
         key = self.constraint.key
         if (domain := node.labels.get(key)) is None:
             return Cause("no label {key} to spread over", kind="spread", key=key)
-        count = self._count_in[domain] + sum(
+        count = int(node.alone.take(self._counts)[0]) + sum(
             other.namespace == self._pod.namespace
             and self.constraint.selector.matches(other.labels)
             for other in node.added_pods
         )
         skew = count + self._itself - self._minimum
-        if skew <= self.constraint.max_skew:
+        if skew <= self.constraint.spec.max_skew:
             return None
-        lowest, values = self._lowest
+        values: dict[str, Any]
+        if self._too_few_domains:
+            lowest = "the minimum counts as 0 with only {domains} of minDomains {min_domains}"
+            values = {"domains": self._domain_count, "min_domains": self._min_domains}
+        else:
+            lowest = "{emptiest} has {minimum}"
+            values = {"emptiest": self._nodes.label(key).distinct[self._emptiest]}
         return Cause(
             "maxSkew {max_skew} for {selector} over {key}",
             "{domain} has {count} and " + lowest + ", so the skew would be {skew}",
             kind="spread",
             key=key,
             selector=self.constraint.selector,
-            max_skew=self.constraint.max_skew,
+            max_skew=self.constraint.spec.max_skew,
             domain=domain,
             count=count,
             minimum=self._minimum,
@@ -113,36 +113,3 @@ class Spread:
         in_emptiest = self._codes == self._emptiest
         others = self._of_eligible(np.where(in_emptiest, _NO_MINIMUM, self._counts))
         return np.where(in_emptiest, others.min(), self._minimum)
-
-    @cached_property
-    def _count_in(self) -> dict[str | None, int]:
-        names = self._nodes.label(self.constraint.key).distinct
-        pairs = zip(self._codes.tolist(), self._counts.tolist(), strict=True)
-        return {names[code]: count for code, count in pairs}
-
-    @cached_property
-    def _lowest(self) -> tuple[str, dict[str, Any]]:
-        """The part of a cause that says where the minimum comes from: a template and its values."""
-        if self._too_few_domains:
-            text = "the minimum counts as 0 with only {domains} of minDomains {min_domains}"
-            return text, {"domains": self._domain_count, "min_domains": self.constraint.min_domains}
-        emptiest = self._nodes.label(self.constraint.key).distinct[self._emptiest]
-        return "{emptiest} has {minimum}", {"emptiest": emptiest}
-
-
-def rejections(spreads: Sequence[Spread], nodes: Nodes) -> list[Rejection]:
-    """A node gets the reason of the first constraint that it fails."""
-    found: list[Rejection] = []
-    for spread in spreads:
-        has_label = labelled(nodes, (spread.constraint.key,))
-        exceeded = spread.exceeded(nodes)
-        if not has_label.all():
-            found.append(_UNLABELLED.where(_not_yet_rejected(~has_label, found)))
-        found.append(_SKEWED.where(_not_yet_rejected(exceeded, found)))
-    return found
-
-
-def _not_yet_rejected(mask: BoolArray, earlier: list[Rejection]) -> BoolArray:
-    for rejection in earlier:
-        mask &= ~rejection.mask
-    return mask

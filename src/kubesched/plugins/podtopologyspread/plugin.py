@@ -1,10 +1,20 @@
-"""The extension points and hints of PodTopologySpread."""
+"""The extension points and hints of PodTopologySpread, and the scores of soft constraints."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kubesched import (
+    HOSTNAME_LABEL,
+    MAX_SCORE,
+    ZONE_LABEL,
     Action,
+    BoolArray,
     Cause,
+    ClusterView,
     CycleState,
     Hint,
     IntArray,
@@ -18,30 +28,48 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.plugins.podtopologyspread.constraints import Constraints
-from kubesched.plugins.podtopologyspread.defaults import (
+from kubesched.plugins.domains import labelled, sum_by_code
+from kubesched.plugins.podtopologyspread.constraints import (
     CONTROLLERS,
     HARD,
     SOFT,
+    Constraint,
+    Constraints,
     SpreadArgs,
     controller_hint,
     service_hint,
 )
-from kubesched.plugins.podtopologyspread.filtering import Spread, rejections
-from kubesched.plugins.podtopologyspread.scoring import SpreadScores, raw_scores
+from kubesched.plugins.podtopologyspread.filtering import Spread
+from kubesched.plugins.rejections import first_on_each_node
 
+
+class SpreadScores(NamedTuple):
+    """The scores of the feasible nodes before they are normalized; lower is better."""
+
+    raw: IntArray
+    ranked: BoolArray | None
+    """The nodes that take part, while the rest score 0. None if all do."""
+
+    def normalized(self, scores: IntArray) -> IntArray | int:
+        ranked = scores if self.ranked is None else scores[self.ranked]
+        if not len(ranked):
+            return 0
+        lowest, highest = int(ranked.min()), int(ranked.max())
+        result: IntArray | int = MAX_SCORE
+        if lowest < highest:
+            result = (highest + lowest - scores) * MAX_SCORE // highest
+        return result if self.ranked is None else result * self.ranked
+
+
+_SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
+_UNLABELLED = Status.unresolvable(f"{_SKEWED.message} (missing required label)")
 _SPREADS: StateKey[list[Spread]] = StateKey("PreFilterPodTopologySpread", clone=None)
 _SCORES: StateKey[SpreadScores] = StateKey("PreScorePodTopologySpread", clone=None)
 _NO_PRE_SCORE = Status.error(f'error reading "{_SCORES.name}" from cycleState: not found')
 
 _COMES_OR_GOES = Action.ADD | Action.DELETE
 _NODE_ACTIONS = _COMES_OR_GOES | Action.UPDATE_NODE_LABEL | Action.UPDATE_NODE_TAINT
-_POD_ACTIONS = (
-    _COMES_OR_GOES
-    | Action.UPDATE_POD_LABEL
-    | Action.UPDATE_POD_TERMINATING
-    | Action.UPDATE_POD_TOLERATION
-)
+_PEER_ACTIONS = _COMES_OR_GOES | Action.UPDATE_POD_LABEL | Action.UPDATE_POD_TERMINATING
 
 
 class PodTopologySpread(Plugin):
@@ -57,7 +85,7 @@ class PodTopologySpread(Plugin):
     def events_to_register(self) -> list[Hint]:
         nodes = Hint(Node, _NODE_ACTIONS, self._node_hint)
         if not self._hard.defaults:
-            return [nodes, Hint(Pod, _POD_ACTIONS, self._pod_hint)]
+            return [nodes, Hint(Pod, _PEER_ACTIONS | Action.UPDATE_POD_TOLERATION, self._pod_hint)]
         return [
             nodes,
             # A change of owner has no action of its own.
@@ -76,13 +104,8 @@ class PodTopologySpread(Plugin):
             rules = pod.labels, pod.controller
         if not rules:
             return None
-        return (
-            pod.namespace,
-            rules,
-            spec.node_selector,
-            spec.affinity.node_affinity.required,
-            spec.tolerations,
-        )
+        required = spec.affinity.node_affinity.required
+        return pod.namespace, rules, spec.node_selector, required, spec.tolerations
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         if not (constraints := self._hard.of(pod)):
@@ -92,18 +115,21 @@ class PodTopologySpread(Plugin):
         return None
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection]:
-        return rejections(state[_SPREADS], nodes)
+        found = []
+        for spread in state[_SPREADS]:
+            if not (has_label := labelled(nodes, (spread.constraint.key,))).all():
+                found.append(_UNLABELLED.where(~has_label))
+            found.append(_SKEWED.where(spread.exceeded(nodes)))
+        return first_on_each_node(found)
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
-        for spread in state[_SPREADS]:
-            if (cause := spread.cause(node)) is not None:
-                yield cause
+        return filter(None, (spread.cause(node) for spread in state[_SPREADS]))
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         if not (constraints := self._soft.of(pod)):
             return Status.skip()
         system = self.args.system_defaulted and not pod.spec.topology_spread_constraints
-        state[_SCORES] = raw_scores(self.handle.cluster, pod, constraints, nodes, system=system)
+        state[_SCORES] = _raw_scores(self.handle.cluster, pod, constraints, nodes, system=system)
         return None
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | Status:
@@ -138,3 +164,62 @@ class PodTopologySpread(Plugin):
 
         keys = [constraint.key for constraint in self._hard.of(pod)]
         return counted_as(old) != counted_as(new)
+
+
+def _raw_scores(
+    cluster: ClusterView, pod: Pod, constraints: Sequence[Constraint], nodes: Nodes, *, system: bool
+) -> SpreadScores:
+    """The fewer of its peers share a node's domains, the better the node. Under the `system`
+    defaults a node takes part with whichever of the labels it has."""
+    keys = () if system else [each.key for each in constraints]
+    has_keys = labelled(nodes, keys)
+    size = int(np.count_nonzero(has_keys))
+    ranked = None if size == len(nodes) else has_keys
+    costs = []
+    peers, selector = None, None
+    for constraint in constraints:
+        if peers is None or constraint.selector != selector:
+            peers, selector = constraint.peers_on(cluster, pod), constraint.selector
+        if constraint.key == HOSTNAME_LABEL:
+            cost = _cost(nodes.take(peers), size, constraint)
+        else:
+            eligible = constraint.eligible(pod, cluster.nodes, keys)
+            counted = peers if eligible is None else peers * eligible
+            cost = _cost_by_domain(nodes, counted, ranked, constraint, system)
+        if system and not (has_label := labelled(nodes, (constraint.key,))).all():
+            cost *= has_label
+        costs.append(cost)
+    total, *others = costs
+    for cost in others:
+        total += cost
+    # Halves round up, where NumPy's own rounding would go to the even number.
+    total += 0.5
+    raw = total.astype(np.int64)
+    return SpreadScores(raw if ranked is None else raw * ranked, ranked)
+
+
+def _cost_by_domain(
+    nodes: Nodes, peers: IntArray, ranked: BoolArray | None, constraint: Constraint, system: bool
+) -> NDArray[np.float64]:
+    everywhere = nodes.all
+    domains = everywhere.column(_zone_or_blank) if system else everywhere.label(constraint.key)
+    codes = nodes.take(domains.codes)
+    if nodes.is_all and ranked is None:
+        size = len(domains.distinct) - domains.distinct.count(None)
+    else:
+        in_use = np.zeros(len(domains.distinct), np.bool_)
+        in_use[codes if ranked is None else codes[ranked]] = True
+        size = int(np.count_nonzero(in_use))
+    return _cost(sum_by_code(domains, peers), size, constraint).take(codes)
+
+
+def _cost(counts: IntArray, domains: int, constraint: Constraint) -> NDArray[np.float64]:
+    cost: NDArray[np.float64] = counts.astype(np.float64)
+    cost *= math.log(domains + 2)
+    cost += constraint.spec.max_skew - 1
+    return cost
+
+
+def _zone_or_blank(node: Node) -> str:
+    """Under the system defaults, the nodes with no zone form the zone whose name is empty."""
+    return node.labels.get(ZONE_LABEL, "")

@@ -26,17 +26,8 @@ from kubesched import (
     Status,
 )
 from kubesched.plugins.noderesources.strategies import ShapePoint, shape_faults, tabulate
-from kubesched.plugins.volumes import causes
-from kubesched.plugins.volumes.available import NONE
-from kubesched.plugins.volumes.claims import (
-    claim_keys,
-    claim_name,
-    claim_volumes,
-    claims_key,
-    is_own_claim,
-    ownership_fault,
-)
-from kubesched.plugins.volumes.inventory import VolumeInventory
+from kubesched.plugins.volumes import claims
+from kubesched.plugins.volumes.inventory import NONE, VolumeInventory
 from kubesched.plugins.volumes.matching import WRONG_NODE, Matching
 from kubesched.plugins.volumes.reservations import BindingError, Reservation, Reservations, write
 from kubesched.storage import (
@@ -82,9 +73,7 @@ class VolumeBinding(Plugin):
                 "shape: needs the gate StorageCapacityScoring, which is off; remove it"
             )
         self._shape = tabulate(self.args.shape or _MOST_FREE_WINS)
-        self._reworded = (
-            {WRONG_NODE: _OLD_WRONG_NODE} if features.old_volume_affinity_reason else {}
-        )
+        self._wrong_node = _OLD_WRONG_NODE if features.old_volume_affinity_reason else WRONG_NODE
         self._inventory = self.handle.cluster.shared(VolumeInventory)
         self._reservations = self.handle.cluster.shared(Reservations)
         self._errors = self.handle.metrics.counter(
@@ -99,7 +88,7 @@ class VolumeBinding(Plugin):
         written = Action.ADD | Action.UPDATE
         return [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
-            Hint(PersistentVolumeClaim, written, is_own_claim),
+            Hint(PersistentVolumeClaim, written, claims.is_own_claim),
             Hint(PersistentVolume, Action.ALL, self._volume_matters),
             Hint(StorageClass, written, self._is_own_class),
             Hint(CSINode, Action.ALL, _migration_changed),
@@ -108,27 +97,27 @@ class VolumeBinding(Plugin):
         ]
 
     def sharing_key(self, pod: Pod) -> object:
-        return claims_key(pod, claim_volumes(pod))
+        return claims.claims_key(pod, claims.claim_volumes(pod))
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
-        if not (volumes := claim_volumes(pod)):
+        if not (pod.spec.volumes and (volumes := claims.claim_volumes(pod))):
             return _SKIP
-        claims = []
+        usable = []
         for volume in volumes:
             claim = self._usable_claim(pod, volume)
             if isinstance(claim, Cause):
                 return Status.unresolvable(claim.summary).because(claim)
-            claims.append(claim)
-        if not all(map(self._is_ready, claims)):
+            usable.append(claim)
+        if not all(map(self._is_ready, usable)):
             return _UNBOUND_IMMEDIATE
-        state[_MATCHING] = Matching(self._inventory, claims, nodes.all)
+        state[_MATCHING] = Matching(self._inventory, usable, nodes.all)
         return None
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | Status:
         if (matching := state.get(_MATCHING)) is None:
             return _NO_STATE
         rejections = [
-            self._reworded.get(status, status).where(nodes.take(mask))
+            (self._wrong_node if status is WRONG_NODE else status).where(nodes.take(mask))
             for status, mask in matching.rejections
         ]
         if any(status.code is Code.ERROR and mask.any() for status, mask in rejections):
@@ -137,14 +126,14 @@ class VolumeBinding(Plugin):
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         if (matching := state.get(_MATCHING)) is not None:
-            yield from causes.of_obstacles(self._inventory, matching.obstacles, node)
+            yield from matching.causes_on(node)
             return
-        for volume in claim_volumes(pod):
+        for volume in claims.claim_volumes(pod):
             claim = self._usable_claim(pod, volume)
             if isinstance(claim, Cause):
                 yield claim
             elif not self._is_ready(claim):
-                yield causes.of_unbound(self.handle.cluster, claim)
+                yield claims.unbound_claim(self.handle.cluster, claim)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         return None if self.handle.features.storage_capacity_score else _SKIP
@@ -201,20 +190,20 @@ class VolumeBinding(Plugin):
 
     def _usable_claim(self, pod: Pod, volume: Volume) -> PersistentVolumeClaim | Cause:
         """The claim, or why the pod cannot have it."""
-        name = claim_name(pod, volume) or ""
+        name = claims.claim_name(pod, volume)
         claim = self._inventory.claims.get(name, pod.namespace)
         named = 'persistentvolumeclaim "{claim}"'
         if claim is None:
             if volume.ephemeral:
                 summary = "waiting for ephemeral volume controller to create the " + named
                 return Cause(summary, kind="missing-claim", claim=name)
-            return causes.of_missing_claim(name)
+            return claims.missing_claim(name)
         if claim.status.phase == "Lost":
             summary = named + ' bound to non-existent persistentvolume "{volume}"'
             return Cause(summary, kind="missing-volume", claim=name, volume=claim.spec.volume_name)
         if claim.terminating:
             return Cause(named + " is being deleted", kind="deleted-claim", claim=name)
-        return ownership_fault(pod, volume, claim) or claim
+        return claims.ownership_fault(pod, volume, claim) or claim
 
     def _is_ready(self, claim: PersistentVolumeClaim) -> bool:
         """Whether it is bound, or waits for the scheduler rather than for the controller."""
@@ -224,17 +213,17 @@ class VolumeBinding(Plugin):
         return storage_class is not None and storage_class.waits_for_consumer
 
     def _claims_of(self, pod: Pod) -> list[PersistentVolumeClaim]:
-        names = (claim_name(pod, volume) or "" for volume in claim_volumes(pod))
-        return [each for name in names if (each := self._inventory.claims.get(name, pod.namespace))]
+        found = (
+            self._inventory.claims.get(name, pod.namespace) for name in claims.claim_names(pod)
+        )
+        return list(filter(None, found))
 
     def _volume_matters(
         self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None
     ) -> bool:
         # A volume that was set aside for a claim keeps it from all others, so its going helps.
-        references = {
-            each.spec.claim_ref.key for each in (old, new) if each and each.spec.claim_ref
-        }
-        if not references.isdisjoint(claim_keys(pod)):
+        references = (each.spec.claim_ref for each in (old, new) if each)
+        if any(each and each.key in claims.claim_keys(pod) for each in references):
             return True
         return new is not None and any(
             claim.spec.volume_name == new.name

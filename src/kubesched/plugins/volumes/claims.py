@@ -1,13 +1,22 @@
-"""Which claims a pod uses."""
+"""Which claims a pod uses, and what can be wrong with one on any node."""
 
-from kubesched import Cause, Pod
-from kubesched.storage import PersistentVolumeClaim, Volume
+from typing import Any
+
+from kubesched import Cause, ClusterView, Pod
+from kubesched.storage import (
+    NO_PROVISIONER,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    Volume,
+)
 
 
-def claim_name(pod: Pod, volume: Volume) -> str | None:
+def claim_name(pod: Pod, volume: Volume) -> str:
+    """Empty for a volume that is no claim."""
     if volume.persistent_volume_claim is not None:
         return volume.persistent_volume_claim.claim_name
-    return None if volume.ephemeral is None else f"{pod.metadata.name}-{volume.name}"
+    return "" if volume.ephemeral is None else f"{pod.metadata.name}-{volume.name}"
 
 
 def claim_volumes(pod: Pod) -> list[Volume]:
@@ -15,8 +24,12 @@ def claim_volumes(pod: Pod) -> list[Volume]:
     return [each for each in pod.spec.volumes if each.persistent_volume_claim or each.ephemeral]
 
 
+def claim_names(pod: Pod) -> list[str]:
+    return [name for each in pod.spec.volumes if (name := claim_name(pod, each))]
+
+
 def claim_keys(pod: Pod) -> list[str]:
-    return [f"{pod.metadata.namespace}/{claim_name(pod, each)}" for each in claim_volumes(pod)]
+    return [f"{pod.metadata.namespace}/{name}" for name in claim_names(pod)]
 
 
 def named_claims(pod: Pod) -> list[str]:
@@ -34,11 +47,8 @@ def claims_key(pod: Pod, volumes: list[Volume]) -> object:
     return pod.uid if any(each.ephemeral for each in volumes) else (pod.namespace, volumes)
 
 
-def is_own_claim(
-    pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
-) -> bool:
-    claim = new or old
-    return claim is not None and claim.key in claim_keys(pod)
+def is_own_claim(pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim) -> bool:
+    return new.key in claim_keys(pod)
 
 
 def ownership_fault(pod: Pod, volume: Volume, claim: PersistentVolumeClaim) -> Cause | None:
@@ -47,3 +57,42 @@ def ownership_fault(pod: Pod, volume: Volume, claim: PersistentVolumeClaim) -> C
         return None
     summary = "PVC {claim} was not created for pod {pod} (pod is not owner)"
     return Cause(summary, kind="foreign-claim", claim=claim.key, pod=pod.key)
+
+
+def missing_claim(name: str) -> Cause:
+    return Cause('persistentvolumeclaim "{claim}" not found', kind="missing-claim", claim=name)
+
+
+def unbound_claim(cluster: ClusterView, claim: PersistentVolumeClaim) -> Cause:
+    """For a claim that the volume controller must bind before its pod can be placed."""
+    storage_class = cluster.objects(StorageClass).get(claim.storage_class)
+    if volume := claim.spec.volume_name:
+        missing = cluster.objects(PersistentVolume).get(volume) is None
+        why = "its volume {volume} " + ("does not exist" if missing else "has not been given to it")
+    elif not claim.storage_class:
+        why = "it has no storage class, and no volume has been given to it"
+    elif storage_class is None:
+        why = "its storage class {storage_class} does not exist"
+    elif storage_class.provisioner == NO_PROVISIONER:
+        why = "class {storage_class} cannot provision, and no volume has been given to it"
+    else:
+        why = "waiting for {provisioner} to provision it"
+    return Cause(
+        "claim {claim} is not bound: " + why,
+        kind="unbound-claim",
+        claim=claim.name,
+        volume=volume,
+        storage_class=claim.storage_class,
+        provisioner=storage_class.provisioner if storage_class else "",
+    )
+
+
+def missing_volume(claim: PersistentVolumeClaim) -> Cause:
+    return volume_fault(claim, "missing-volume", "does not exist")
+
+
+def volume_fault(
+    claim: PersistentVolumeClaim, kind: str, predicate: str, detail: str = "", **values: Any
+) -> Cause:
+    values |= {"claim": claim.name, "volume": claim.spec.volume_name}
+    return Cause("volume {volume} of claim {claim} " + predicate, detail, kind=kind, **values)

@@ -1,12 +1,18 @@
 """The storage that claims can still get, indexed as it changes. All profiles share one."""
 
-from typing import Any, NamedTuple, TypeVar
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Generic, TypeVar
 
-from kubesched import ClusterView, Selector, compile_selector
-from kubesched.plugins.volumes.available import AvailableStorage, StorageEntry
-from kubesched.plugins.volumes.layout import NodeRowsCache
+import numpy as np
+
+from kubesched import Cache, ClusterView, IntArray, Selector, compile_selector
+from kubesched.plugins.index import Index, remove_entry
+from kubesched.plugins.volumes.layout import NodeRows
 from kubesched.plugins.volumes.migration import CsiNodes
-from kubesched.plugins.volumes.topology import capacity_affinity, volume_affinity
+from kubesched.plugins.volumes.topology import VolumeAffinity, capacity_affinity, volume_affinity
 from kubesched.storage import (
     CSIDriver,
     CSIStorageCapacity,
@@ -17,8 +23,14 @@ from kubesched.storage import (
 
 T = TypeVar("T")
 
+NONE = -1
+"""In place of a slot, and the size of a slot whose entry was removed."""
 
-class VolumeDemand(NamedTuple):
+_EMPTY: IntArray = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class VolumeDemand:
     """What a claim asks of a volume, apart from size and class."""
 
     volume_mode: str
@@ -39,12 +51,127 @@ class VolumeDemand(NamedTuple):
             and volume.spec.volume_attributes_class_name == self.attributes_class
         )
 
-    def admits(self, volume: PersistentVolume) -> bool:
+    def __call__(self, volume: PersistentVolume) -> bool:
         return (
             self.selector.matches(volume.metadata.labels)
             and self.same_mode_and_attributes(volume)
             and self.access_modes.issubset(volume.spec.access_modes)
         )
+
+
+class AvailableStorage(Generic[T]):
+    """Free volumes, or the capacity that drivers have for new ones, as columns.
+
+    Entries with equal node affinity share their links to nodes. So a thousand volumes of one
+    zone cost one link for each of its nodes, and a local volume costs one."""
+
+    def __init__(self, rows: NodeRows, affinity_of: Callable[[T], VolumeAffinity]) -> None:
+        self._rows = rows
+        self._affinity_of = affinity_of
+        self._entries: dict[str, tuple[T, int]] = {}
+        self._reset()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, key: str, item: T, size: int) -> None:
+        self._entries[key] = self._added[key] = item, size
+
+    def __delitem__(self, key: str) -> None:
+        del self._entries[key]
+        if self._added.pop(key, None) is None:
+            self._sizes[self._slot_of.pop(key)] = NONE
+
+    def smallest(
+        self, size: int, demand: Callable[[T], bool] | None = None, taken: Sequence[IntArray] = ()
+    ) -> IntArray:
+        """For each node, the slot in `items` of the smallest entry that suits, or NONE.
+
+        Ties go by key, so that the order of arrival plays no part and a transaction leaves no
+        trace. `taken` are earlier results, whose entries the same node cannot have again.
+        Equal demands share their work.
+        """
+        self._refresh()
+        suits = self._sizes >= size
+        if demand is not None:
+            admitted = self._admitted_by.get(demand, bytearray)
+            admitted.extend(map(demand, self.items[len(admitted) :]))
+            suits &= np.frombuffer(bytes(admitted), np.bool_)
+        ranked = self._by_size[suits[self._by_size]]
+        last = len(ranked)
+        slot_of_rank = np.append(ranked, NONE)
+        ranks, affinities = np.arange(last), self._affinities[ranked]
+        best = np.full(len(self._rows.nodes), last)
+        # For each affinity, the answer is among its smallest len(taken) + 1 entries.
+        for _ in range(len(taken) + 1):
+            first = np.full(len(self._affinity_ids), last)
+            np.minimum.at(first, affinities, ranks)
+            linked = first[self._link_affinities]
+            for earlier in taken:
+                linked[slot_of_rank[linked] == earlier[self._link_rows]] = last
+            np.minimum.at(best, self._link_rows, linked)
+            if taken:
+                others = first[affinities] != ranks
+                affinities, ranks = affinities[others], ranks[others]
+        slots: IntArray = slot_of_rank[best]
+        return slots
+
+    def at(self, row: int) -> list[T]:
+        """What one node can use, smallest first."""
+        self._refresh()
+        linked = np.zeros(len(self._affinity_ids), np.bool_)
+        linked[self._link_affinities[self._link_rows == row]] = True
+        usable = linked[self._affinities] & (self._sizes != NONE)
+        return [self.items[slot] for slot in self._by_size[usable[self._by_size]].tolist()]
+
+    def _reset(self) -> None:
+        self._added = dict(self._entries)
+        self.items: list[T] = []
+        self._slot_of: dict[str, int] = {}
+        self._sort_keys: list[tuple[int, str]] = []
+        self._affinity_ids: dict[VolumeAffinity, int] = {}
+        self._admitted_by: Cache[Callable[[T], bool], bytearray] = Cache(64)
+        self._sizes = self._affinities = self._by_size = _EMPTY
+        self._unlink()
+
+    def _unlink(self) -> None:
+        self._version = self._rows.version
+        self._linked = 0
+        self._link_affinities = self._link_rows = _EMPTY
+
+    def _refresh(self) -> None:
+        if len(self.items) > 2 * len(self._entries) + 64:
+            self._reset()
+        if self._added:
+            self._index_added()
+        if self._version != self._rows.version:
+            self._unlink()
+        if self._linked < len(self._affinity_ids):
+            self._link()
+
+    def _index_added(self) -> None:
+        sizes, affinities, ranks = [], [], []
+        for size, key, item in sorted(
+            (size, key, item) for key, (item, size) in self._added.items()
+        ):
+            affinity = self._affinity_of(item)
+            ranks.append(bisect(self._by_size, (size, key), key=self._sort_keys.__getitem__))
+            self._slot_of[key] = len(self.items)
+            self.items.append(item)
+            self._sort_keys.append((size, key))
+            sizes.append(size)
+            affinities.append(self._affinity_ids.setdefault(affinity, len(self._affinity_ids)))
+        self._added = {}
+        self._by_size = np.insert(self._by_size, ranks, range(len(self._sizes), len(self.items)))
+        self._sizes = np.append(self._sizes, sizes)
+        self._affinities = np.append(self._affinities, affinities)
+
+    def _link(self) -> None:
+        links = list(map(self._rows.matching, islice(self._affinity_ids, self._linked, None)))
+        affinities = np.repeat(np.arange(len(links)) + self._linked, list(map(len, links)))
+        self._link_affinities = np.append(self._link_affinities, affinities)
+        self._link_rows = np.append(self._link_rows, np.fromiter(chain(*links), np.int64))
+        self._linked += len(links)
 
 
 class VolumeInventory:
@@ -54,11 +181,12 @@ class VolumeInventory:
         self.classes = cluster.objects(StorageClass)
         self.drivers = cluster.objects(CSIDriver)
         self.csi_nodes = cluster.shared(CsiNodes)
-        self._layout = cluster.shared(NodeRowsCache)
+        self._rows = cluster.shared(NodeRows)
         # Both by storage class, for the classes that have any.
         self.free: dict[str, AvailableStorage[PersistentVolume]] = {}
         self.capacities: dict[str, AvailableStorage[CSIStorageCapacity]] = {}
-        self._by_claim: dict[str, dict[str, PersistentVolume]] = {}
+        self._by_claim: Index[str, PersistentVolume] = Index()
+        self._by_claim.follow(self.volumes, _by_claim)
         self.volumes.subscribe(self._volume_changed)
         cluster.objects(CSIStorageCapacity).subscribe(self._capacity_changed)
 
@@ -66,7 +194,7 @@ class VolumeInventory:
         """The volumes that name the claim and can hold it; selector and access modes aside."""
         return [
             volume
-            for _, volume in sorted(self._by_claim.get(claim.key, {}).items())
+            for _, volume in sorted(self._by_claim[claim.key].items())
             if volume.is_for(claim)
             and not volume.terminating
             and volume.storage_class == claim.storage_class
@@ -77,13 +205,10 @@ class VolumeInventory:
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old is not None and old.free:
             remove_entry(self.free, old.storage_class, old.name)
-        elif old is not None and (reference := old.spec.claim_ref):
-            remove_entry(self._by_claim, reference.key, old.name)
         if new is not None and new.free:
-            entry = StorageEntry(new, new.size, volume_affinity(new))
-            self._of_class(self.free, new.storage_class)[new.name] = entry
-        elif new is not None and (reference := new.spec.claim_ref):
-            self._by_claim.setdefault(reference.key, {})[new.name] = new
+            if new.storage_class not in self.free:
+                self.free[new.storage_class] = AvailableStorage(self._rows, volume_affinity)
+            self.free[new.storage_class].add(new.name, new, new.size)
 
     def _capacity_changed(
         self, old: CSIStorageCapacity | None, new: CSIStorageCapacity | None
@@ -91,17 +216,10 @@ class VolumeInventory:
         if old is not None and old.largest_volume is not None:
             remove_entry(self.capacities, old.storage_class_name, old.key)
         if new is not None and (size := new.largest_volume) is not None:
-            entry = StorageEntry(new, size, capacity_affinity(new))
-            self._of_class(self.capacities, new.storage_class_name)[new.key] = entry
-
-    def _of_class(self, by_class: dict[str, AvailableStorage[T]], name: str) -> AvailableStorage[T]:
-        if name not in by_class:
-            by_class[name] = AvailableStorage(self._layout)
-        return by_class[name]
+            if (name := new.storage_class_name) not in self.capacities:
+                self.capacities[name] = AvailableStorage(self._rows, capacity_affinity)
+            self.capacities[name].add(new.key, new, size)
 
 
-def remove_entry(index: dict[Any, Any], key: object, entry: str) -> None:
-    """Take an entry out of a two-level index, and leave no empty level behind."""
-    del index[key][entry]
-    if not index[key]:
-        del index[key]
+def _by_claim(volume: PersistentVolume) -> dict[str, PersistentVolume]:
+    return {volume.spec.claim_ref.key: volume} if volume.spec.claim_ref else {}

@@ -1,11 +1,11 @@
 """Turns what storage objects say about nodes, by name or by label, into arrays over all nodes."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kubesched import ClusterView, IntArray, Node, NodeSelectorTerm
+from kubesched import ClusterView, IntArray, Node, Nodes, NodeSelectorTerm
+from kubesched.plugins.index import Index
 from kubesched.plugins.volumes.topology import VolumeAffinity
 
 # Up to this many nodes, looking at each is faster than a pass over a column.
@@ -13,15 +13,23 @@ _FEW = 16
 
 
 class NodeRows:
-    """Each node's row, valid until a node is added, removed or relabelled."""
-
     def __init__(self, cluster: ClusterView) -> None:
-        self.nodes = cluster.nodes
+        self._cluster = cluster
+        self.version = 0
+        """Rises when a node is added, removed or relabelled: arrays must then be built again."""
+        self._by_name: dict[str, int] = {}
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
+        cluster.objects(Node).subscribe(self._node_changed)
 
-    @cached_property
+    @property
+    def nodes(self) -> Nodes:
+        return self._cluster.nodes
+
+    @property
     def by_name(self) -> dict[str, int]:
-        return {name: row for row, name in enumerate(self.nodes.names)}
+        if not self._by_name:
+            self._by_name = {name: row for row, name in enumerate(self.nodes.names)}
+        return self._by_name
 
     def matching(self, affinity: VolumeAffinity) -> Sequence[int]:
         """Cheap for an affinity that names a few nodes, as a local volume's does."""
@@ -30,8 +38,7 @@ class NodeRows:
         rows: list[int] = []
         for term in affinity.node_selector_terms:
             if (few := self._few_matching(term)) is None:
-                rows = np.flatnonzero(self.nodes.matching(affinity)).tolist()
-                break
+                return np.flatnonzero(self.nodes.matching(affinity)).tolist()
             rows += few
         return rows
 
@@ -41,9 +48,7 @@ class NodeRows:
             if each.operator != "In":
                 continue
             by_value = self._labelled(each.key)
-            rows: list[int] = []
-            for value in each.values:
-                rows += by_value.get(value, ())
+            rows = [row for value in each.values for row in by_value.get(value, ())]
             if len(rows) <= _FEW:
                 if len(requirements) == 1:
                     return rows
@@ -59,63 +64,36 @@ class NodeRows:
                 by_value.setdefault(distinct[code], []).append(row)
         return self._by_label[key]
 
-
-class NodeRowsCache:
-    def __init__(self, cluster: ClusterView) -> None:
-        self._cluster = cluster
-        self._rows: NodeRows | None = None
-        cluster.objects(Node).subscribe(self._node_changed)
-
-    @property
-    def rows(self) -> NodeRows:
-        """The same object for as long as arrays that were built from it are good."""
-        if self._rows is None:
-            self._rows = NodeRows(self._cluster)
-        return self._rows
-
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is None or new is None or old.labels != new.labels:
-            self._rows = None
+            self.version += 1
+            self._by_name, self._by_label = {}, {}
 
 
-class NodeNumbers:
-    """A number for some nodes, by name, whether or not such a node exists yet."""
-
-    def __init__(self, layout: NodeRowsCache, default: int) -> None:
-        self._layout = layout
-        self._default = default
-        self._by_name: dict[str, int] = {}
-        self._rows: NodeRows | None = None
-        self._array: IntArray = np.zeros(0, np.int64)
-
-    def __bool__(self) -> bool:
-        return bool(self._by_name)
-
-    def set(self, name: str, number: int | None) -> None:
-        """None is the default."""
-        number = self._default if number is None else number
-        if number == self._default:
-            self._by_name.pop(name, None)
-        else:
-            self._by_name[name] = number
-        if self._rows is not None and (row := self._rows.by_name.get(name)) is not None:
-            self._array[row] = number
-
-    @property
-    def array(self) -> IntArray:
-        if (rows := self._layout.rows) is not self._rows:
-            numbers = [self._by_name.get(name, self._default) for name in rows.by_name]
-            self._rows, self._array = rows, np.array(numbers, np.int64)
-        return self._array
-
-
-class NumbersByKey(dict[str, NodeNumbers]):
-    """Numbers for nodes under each key, such as the limits of each driver."""
+class NodeNumbers(Index[str, int]):
+    """Numbers such as each driver's limit, by node name, whether or not the node exists yet."""
 
     def __init__(self, cluster: ClusterView, default: int = 0) -> None:
-        self._layout = cluster.shared(NodeRowsCache)
+        super().__init__()
+        self._rows = cluster.shared(NodeRows)
         self._default = default
+        self._version = self._rows.version
+        self._arrays: dict[str, IntArray] = {}
 
-    def __missing__(self, key: str) -> NodeNumbers:
-        numbers = self[key] = NodeNumbers(self._layout, self._default)
-        return numbers
+    def put(self, name: str, values: Mapping[str, int]) -> None:
+        super().put(name, values)
+        if self._current_arrays() and (row := self._rows.by_name.get(name)) is not None:
+            for key, array in self._arrays.items():
+                array[row] = values.get(key, self._default)
+
+    def on(self, nodes: Nodes, key: str) -> IntArray:
+        if key not in self._current_arrays():
+            by_name = self[key]
+            numbers = [by_name.get(name, self._default) for name in self._rows.by_name]
+            self._arrays[key] = np.array(numbers, np.int64)
+        return nodes.take(self._arrays[key])
+
+    def _current_arrays(self) -> dict[str, IntArray]:
+        if self._version != self._rows.version:
+            self._version, self._arrays = self._rows.version, {}
+        return self._arrays

@@ -1,15 +1,17 @@
-"""Finds, for all nodes at once, which volumes a pod's claims would get on each."""
+"""Finds, for all nodes at once, which volumes a pod's claims would get on each, or why none."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from enum import Enum, auto
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kubesched import BoolArray, IntArray, Nodes, Rejection, Status
-from kubesched.plugins.volumes.available import NONE
-from kubesched.plugins.volumes.inventory import VolumeDemand, VolumeInventory
+from kubesched import BoolArray, Cause, IntArray, NodeInfo, Nodes, Rejection, Status
+from kubesched.plugins.rejections import first_on_each_node
+from kubesched.plugins.volumes import topology
+from kubesched.plugins.volumes.claims import missing_volume, volume_fault
+from kubesched.plugins.volumes.inventory import NONE, VolumeDemand, VolumeInventory
 from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_affinity
 from kubesched.plugins.volumes.topology import VolumeAffinity, class_affinity, volume_affinity
 from kubesched.storage import (
@@ -25,27 +27,15 @@ _NO_CAPACITY = Status.unresolvable("node(s) did not have enough free storage")
 _NO_VOLUME = Status.unresolvable(
     "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
 )
+_REASON_ORDER = {WRONG_NODE: 1, _NONE_TO_BIND: 2, _NO_CAPACITY: 3, _NO_VOLUME: 4}
+_CLAIM = "claim {claim} ({size:amount}, class {storage_class})"
 # A hundred times the sum of a few of these fits in 64 bits.
 _MOST_BYTES = 2**53
 
 
-class Why(Enum):
-    UNTRANSLATABLE = auto()
-    AFFINITY_MISMATCH = auto()
-    OTHER_NODE_SELECTED = auto()
-    NO_PROVISIONER = auto()
-    TOPOLOGY_NOT_ALLOWED = auto()
-    NO_CAPACITY = auto()
-    VOLUME_MISSING = auto()
-
-
 class Obstacle(NamedTuple):
-    why: Why
-    status: Status
-    claim: PersistentVolumeClaim
-    nodes: BoolArray
-    affinity: VolumeAffinity = None
-    """The node affinity that these nodes do not match."""
+    rejection: Rejection
+    cause_on: Callable[[NodeInfo], Cause]
 
 
 class _Match(NamedTuple):
@@ -71,15 +61,24 @@ class Matching:
         self._nodes = nodes
         self._everywhere = np.ones(len(nodes), np.bool_)
         self._unbound = [claim for claim in claims if not claim.bound]
-        self._matches = self._match_volumes() if self._unbound else []
+        self._matches = self._match_volumes()
+        # Each unbound claim, with the nodes on which its volume would have to be made.
+        self._provisioning = [
+            (claim, nodes.named([claim.selected_node]))
+            for claim in self._unbound
+            if claim.selected_node is not None
+        ] + [(claim, slots == NONE) for claim, slots, _ in self._matches]
         of_bound = [each for claim in claims if claim.bound for each in self._check_bound(claim)]
         of_unbound = list(self._check_unbound())
-        self.obstacles = of_bound + of_unbound
-        firsts = [*_first_on_each_node(of_bound), *_first_on_each_node(of_unbound)]
-        self.rejections = [
-            Rejection(each.status, each.nodes)
-            for each in sorted(firsts, key=lambda each: each.why.value)
-        ]
+        self._obstacles = of_bound + of_unbound
+        firsts = first_on_each_node(each.rejection for each in of_bound)
+        firsts += first_on_each_node(each.rejection for each in of_unbound)
+        self.rejections = sorted(firsts, key=lambda each: _REASON_ORDER.get(each.status, 0))
+
+    def causes_on(self, node: NodeInfo) -> list[Cause]:
+        row = _row(node)
+        found = (each.cause_on(node) for each in self._obstacles if each.rejection.mask[row])
+        return list(dict.fromkeys(found))
 
     def choices_on(self, row: int) -> list[Choice]:
         """What the unbound claims get on a node that has no obstacle."""
@@ -105,7 +104,7 @@ class Matching:
             requested[found] += min(claim.size, _MOST_BYTES)
             capacity += _sizes(volumes, slots)
             count += found
-        for claim, _ in self._in_provisioning_order():
+        for claim, _ in self._provisioning:
             capacities = self._inventory.capacities.get(claim.storage_class)
             if capacities and self._needs_capacity(claim):
                 slots = capacities.smallest(claim.size)
@@ -114,15 +113,16 @@ class Matching:
                 requested[found] += min(claim.size, _MOST_BYTES)
                 capacity[found] = _sizes(capacities.items, slots)[found]
                 count += found
-        return [
-            np.where(count > 0, _percent(requested, capacity), NONE)
-            for requested, capacity, count in totals.values()
-        ]
+        by_class = []
+        for requested, capacity, count in totals.values():
+            percent = requested * 100 // np.maximum(capacity, 1)
+            by_class.append(np.select([count == 0, requested >= capacity], [NONE, 100], percent))
+        return by_class
 
     def _check_bound(self, claim: PersistentVolumeClaim) -> Iterator[Obstacle]:
         volume = self._inventory.volumes.get(claim.spec.volume_name)
         if volume is None:
-            yield Obstacle(Why.VOLUME_MISSING, _NO_VOLUME, claim, self._everywhere)
+            yield Obstacle(_NO_VOLUME.where(self._everywhere), lambda _: missing_volume(claim))
         else:
             yield from affinity_obstacles(self._inventory, claim, volume, self._nodes)
 
@@ -146,20 +146,11 @@ class Matching:
         return matches
 
     def _check_unbound(self) -> Iterator[Obstacle]:
-        provisioning = self._in_provisioning_order()
-        for claim, needed in provisioning:
+        for claim, needed in self._provisioning:
             if claim.selected_node is not None:
-                yield Obstacle(Why.OTHER_NODE_SELECTED, _NONE_TO_BIND, claim, ~needed)
-        for claim, needed in provisioning:
+                yield Obstacle(_NONE_TO_BIND.where(~needed), partial(_selected_elsewhere, claim))
+        for claim, needed in self._provisioning:
             yield from self._check_provisioning(claim, needed)
-
-    def _in_provisioning_order(self) -> list[tuple[PersistentVolumeClaim, BoolArray]]:
-        """Each unbound claim, with the nodes on which its volume would have to be made."""
-        return [
-            (claim, self._nodes.named([claim.selected_node]))
-            for claim in self._unbound
-            if claim.selected_node is not None
-        ] + [(claim, slots == NONE) for claim, slots, _ in self._matches]
 
     def _needs_capacity(self, claim: PersistentVolumeClaim) -> bool:
         storage_class = self._inventory.classes.get(claim.storage_class)
@@ -173,18 +164,44 @@ class Matching:
     ) -> Iterator[Obstacle]:
         storage_class = self._inventory.classes.get(claim.storage_class)
         if storage_class is None or storage_class.provisioner in ("", NO_PROVISIONER):
-            yield Obstacle(Why.NO_PROVISIONER, _NONE_TO_BIND, claim, needed)
+            yield Obstacle(_NONE_TO_BIND.where(needed), partial(self._no_volume, claim))
             return
         if (affinity := class_affinity(storage_class)) is not None:
             allowed = self._nodes.matching(affinity)
-            yield Obstacle(
-                Why.TOPOLOGY_NOT_ALLOWED, _NONE_TO_BIND, claim, needed & ~allowed, affinity
-            )
+            summary = _CLAIM + " can be provisioned only for {needs}"
+            cause = partial(_request_fault, claim, "storage-topology", summary)
+            yield _outside(affinity, _NONE_TO_BIND.where(needed & ~allowed), cause)
             needed = needed & allowed
         if self._needs_capacity(claim):
             if capacities := self._inventory.capacities.get(storage_class.name):
                 needed = needed & (capacities.smallest(claim.size) == NONE)
-            yield Obstacle(Why.NO_CAPACITY, _NO_CAPACITY, claim, needed)
+            yield Obstacle(_NO_CAPACITY.where(needed), partial(self._no_capacity, claim))
+
+    def _no_capacity(self, claim: PersistentVolumeClaim, node: NodeInfo) -> Cause:
+        capacities = self._inventory.capacities.get(claim.storage_class)
+        here = capacities.at(_row(node)) if capacities else []
+        largest = max((each.largest_volume or 0 for each in here), default=None)
+        summary = "not enough storage to provision " + _CLAIM
+        detail = "room for {largest:amount}" if here else "the driver reports no capacity here"
+        return _request_fault(claim, "storage-capacity", summary, detail, largest=largest)
+
+    def _no_volume(self, claim: PersistentVolumeClaim, node: NodeInfo) -> Cause:
+        cause = partial(_request_fault, claim, "no-volume", "no free volume for " + _CLAIM)
+        if own := self._inventory.prebound_to(claim):
+            detail = "{volume} is set aside for it, and needs {needs}"
+            needs = topology.describe_affinity(volume_affinity(own[0]))
+            return cause(detail, volume=own[0].name, needs=needs)
+        free = self._inventory.free.get(claim.storage_class)
+        if not (here := free.at(_row(node)) if free else []):
+            return cause("none of this class is free here")
+        if not (suitable := list(filter(VolumeDemand.of(claim), here))):
+            detail = "{free} free here, but with other modes, attributes or labels"
+            return cause(detail, free=len(here))
+        largest = max(suitable, key=lambda volume: volume.size)
+        if largest.size < claim.size:
+            detail = "the largest here, {volume}, has {largest:amount}"
+            return cause(detail, volume=largest.name, largest=largest.size)
+        return cause("{volume} is needed for another of the pod's claims", volume=largest.name)
 
 
 def affinity_obstacles(
@@ -192,38 +209,51 @@ def affinity_obstacles(
 ) -> Iterator[Obstacle]:
     """Where a claim's volume cannot be used."""
     affinity, plugin = volume_affinity(volume), plugin_of(volume.spec)
+    cause = partial(volume_fault, claim, "volume-affinity", "needs {needs}")
     if plugin is None:
         if affinity is not None:
-            yield Obstacle(
-                Why.AFFINITY_MISMATCH, WRONG_NODE, claim, ~nodes.matching(affinity), affinity
-            )
+            yield _outside(affinity, WRONG_NODE.where(~nodes.matching(affinity)), cause)
         return
-    migrated = nodes.take(inventory.csi_nodes.declared[plugin.name].array) > 0
-    yield Obstacle(
-        Why.AFFINITY_MISMATCH, WRONG_NODE, claim, ~(nodes.matching(affinity) | migrated), affinity
-    )
+    migrated = inventory.csi_nodes.declared.on(nodes, plugin.name) > 0
+    yield _outside(affinity, WRONG_NODE.where(~migrated & ~nodes.matching(affinity)), cause)
     try:
         affinity = translated_affinity(volume, plugin)
     except TranslationError as error:
-        status = Status.error(f"could not translate pv: {error}")
-        yield Obstacle(Why.UNTRANSLATABLE, status, claim, migrated)
+        text, predicate = f"could not translate pv: {error}", "cannot be used through CSI"
+        fault = volume_fault(claim, "volume-migration", predicate, "{error}", error=text)
+        yield Obstacle(Status.error(text).where(migrated), lambda _: fault)
     else:
-        outside = migrated & ~nodes.matching(affinity)
-        yield Obstacle(Why.AFFINITY_MISMATCH, WRONG_NODE, claim, outside, affinity)
+        yield _outside(affinity, WRONG_NODE.where(migrated & ~nodes.matching(affinity)), cause)
+
+
+def _outside(affinity: VolumeAffinity, nodes: Rejection, cause: Callable[..., Cause]) -> Obstacle:
+    """For nodes that do not match an affinity. `cause` lacks only its detail and `needs`."""
+
+    def cause_on(node: NodeInfo) -> Cause:
+        labels = topology.node_labels(node, topology.label_keys(affinity))
+        needs = topology.describe_affinity(affinity)
+        return cause("node has {labels}" if labels else "", needs=needs, labels=labels)
+
+    return Obstacle(nodes, cause_on)
+
+
+def _selected_elsewhere(claim: PersistentVolumeClaim, node: NodeInfo) -> Cause:
+    summary = "claim {claim} is being provisioned for node {node}"
+    return Cause(summary, kind="selected-node", claim=claim.name, node=claim.selected_node)
+
+
+def _request_fault(
+    claim: PersistentVolumeClaim, kind: str, summary: str, detail: str, **values: Any
+) -> Cause:
+    values |= {"claim": claim.name, "storage_class": claim.storage_class, "size": claim.size}
+    return Cause(summary, detail, kind=kind, resource="storage", **values)
+
+
+def _row(node: NodeInfo) -> int:
+    return int(node.alone.rows[0])
 
 
 def _sizes(items: Sequence[PersistentVolume | CSIStorageCapacity], slots: IntArray) -> IntArray:
     used, positions = np.unique(slots, return_inverse=True)
     sizes = [0 if slot == NONE else min(items[slot].size, _MOST_BYTES) for slot in used.tolist()]
     return np.array(sizes, np.int64)[positions]
-
-
-def _percent(part: IntArray, whole: IntArray) -> IntArray:
-    return np.where(part >= whole, 100, part * 100 // np.maximum(whole, 1))
-
-
-def _first_on_each_node(obstacles: list[Obstacle]) -> Iterator[Obstacle]:
-    blocked = None
-    for each in obstacles:
-        yield each if blocked is None else each._replace(nodes=each.nodes & ~blocked)
-        blocked = each.nodes if blocked is None else blocked | each.nodes

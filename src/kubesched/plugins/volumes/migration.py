@@ -1,7 +1,6 @@
 """In-tree volumes, as the CSI drivers that have taken them over see them."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from kubesched import (
@@ -14,13 +13,8 @@ from kubesched import (
     NodeSelectorTerm,
     Requirement,
 )
-from kubesched.plugins.volumes.layout import NodeNumbers, NumbersByKey
-from kubesched.plugins.volumes.topology import (
-    ZONE_SEPARATOR,
-    VolumeAffinity,
-    label_affinity,
-    volume_affinity,
-)
+from kubesched.plugins.volumes.layout import NodeNumbers
+from kubesched.plugins.volumes.topology import ZONE_SEPARATOR, VolumeAffinity, label_affinity
 from kubesched.storage import CSINode, InTreeSources, PersistentVolume
 
 
@@ -63,17 +57,17 @@ def plugin_of(source: InTreeSources) -> InTreePlugin | None:
     return _PORTWORX if source.portworx_volume else None
 
 
-def is_migrated_on(plugin: InTreePlugin, csi_node: CSINode | None) -> bool:
-    """For attach limits. Only Portworx still depends on what the node says."""
-    return csi_node is not None and (
-        plugin != _PORTWORX or plugin.name in csi_node.migrated_plugins
-    )
-
-
 def volume_handle(source: InTreeSources, labels: dict[str, str]) -> str:
     """The driver's name for the volume. `labels` are those of its PersistentVolume."""
     if ebs := source.aws_elastic_block_store:
-        return _ebs_handle(ebs.volume_id)
+        if not ebs.volume_id.startswith("aws://"):
+            return ebs.volume_id
+        if match := _EBS_URL.fullmatch(ebs.volume_id):
+            return match[1]
+        raise TranslationError(
+            "failed to translate Kubernetes ID to EBS Volume ID "
+            f"Invalid format for AWS volume ({ebs.volume_id})"
+        )
     if gce := source.gce_persistent_disk:
         return f"projects/UNSPECIFIED/{_gce_location(labels)}/disks/{gce.pd_name}"
     if azure := source.azure_disk:
@@ -87,9 +81,9 @@ def volume_handle(source: InTreeSources, labels: dict[str, str]) -> str:
 def translated_affinity(volume: PersistentVolume, plugin: InTreePlugin) -> VolumeAffinity:
     """The volume's node affinity, with its zones under the driver's label."""
     volume_handle(volume.spec, volume.labels)
-    if not plugin.zone_label:
-        return volume_affinity(volume)
     required = volume.spec.node_affinity.required
+    if not plugin.zone_label:
+        return label_affinity(required)
     terms = required.node_selector_terms if required else ()
     in_affinity = [each for term in terms for each in term.match_expressions]
     keys = {each.key for each in in_affinity}
@@ -104,7 +98,7 @@ def translated_affinity(volume: PersistentVolume, plugin: InTreePlugin) -> Volum
     if zone == BETA_ZONE_LABEL and BETA_REGION_LABEL in with_values:
         renamed[BETA_REGION_LABEL] = REGION_LABEL
     if not (renamed or added):
-        return volume_affinity(volume)
+        return label_affinity(required)
 
     def translated(term: NodeSelectorTerm) -> NodeSelectorTerm:
         kept = [
@@ -114,17 +108,6 @@ def translated_affinity(volume: PersistentVolume, plugin: InTreePlugin) -> Volum
         return NodeSelectorTerm((*kept, *added), term.match_fields)
 
     return label_affinity(NodeSelector(tuple(map(translated, terms or [NodeSelectorTerm()]))))
-
-
-def _ebs_handle(volume_id: str) -> str:
-    if not volume_id.startswith("aws://"):
-        return volume_id
-    if match := _EBS_URL.fullmatch(volume_id):
-        return match[1]
-    raise TranslationError(
-        "failed to translate Kubernetes ID to EBS Volume ID "
-        f"Invalid format for AWS volume ({volume_id})"
-    )
 
 
 def _gce_location(labels: dict[str, str]) -> str:
@@ -151,27 +134,23 @@ class CsiNodes:
     """What the CSINodes say, as numbers for all nodes."""
 
     def __init__(self, cluster: ClusterView) -> None:
-        self.limits = NumbersByKey(cluster, NO_LIMIT)
+        self.limits = NodeNumbers(cluster, NO_LIMIT)
         """By driver."""
-        self.installed = NumbersByKey(cluster)
+        self.installed = NodeNumbers(cluster)
         """By driver."""
-        self.declared = NumbersByKey(cluster)
+        self.declared = NodeNumbers(cluster)
         """By in-tree plugin: where it is said to be migrated, which node affinity goes by."""
-        self.counted = NumbersByKey(cluster)
+        self.counted = NodeNumbers(cluster)
         """By in-tree plugin: where its volumes count against the driver's limit."""
-        cluster.objects(CSINode).subscribe(self._changed)
+        store = cluster.objects(CSINode)
+        self.limits.follow(store, lambda node: node.limits)
+        self.installed.follow(store, lambda node: {each.name: 1 for each in node.spec.drivers})
+        self.declared.follow(store, lambda node: dict.fromkeys(node.migrated_plugins, 1))
+        self.counted.follow(store, _counted_plugins)
 
-    def _changed(self, old: CSINode | None, new: CSINode | None) -> None:
-        if old is not None:
-            for numbers, _ in self._entries(old):
-                numbers.set(old.name, None)
-        if new is not None:
-            for numbers, number in self._entries(new):
-                numbers.set(new.name, number)
 
-    def _entries(self, csi_node: CSINode) -> Iterator[tuple[NodeNumbers, int]]:
-        yield from ((self.limits[driver], limit) for driver, limit in csi_node.limits.items())
-        yield from ((self.installed[each.name], 1) for each in csi_node.spec.drivers)
-        for name, plugin in PLUGINS.items():
-            yield self.declared[name], name in csi_node.migrated_plugins
-            yield self.counted[name], is_migrated_on(plugin, csi_node)
+def _counted_plugins(csi_node: CSINode) -> dict[str, int]:
+    """Only Portworx still depends on what the node says."""
+    return {
+        name: 1 for name in PLUGINS if name != _PORTWORX.name or name in csi_node.migrated_plugins
+    }

@@ -1,13 +1,13 @@
 """From choosing a claim's volume to seeing it bound. All profiles share one ledger."""
 
 import asyncio
-from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from kubesched import ApiError, ClusterView, Handle, Node, NodeInfo, Object, Pod
-from kubesched.plugins.volumes.inventory import VolumeInventory, remove_entry
-from kubesched.plugins.volumes.matching import Choice, Why, affinity_obstacles
+from kubesched import ApiError, ClusterView, Code, Handle, Node, NodeInfo, Object, Pod
+from kubesched.plugins.index import Index, remove_entry
+from kubesched.plugins.volumes.inventory import VolumeInventory
+from kubesched.plugins.volumes.matching import Choice, affinity_obstacles
 from kubesched.storage import (
     BOUND_BY_CONTROLLER_ANNOTATION,
     SELECTED_NODE_ANNOTATION,
@@ -33,8 +33,8 @@ class Reservations:
         self._cluster = cluster
         self._inventory = cluster.shared(VolumeInventory)
         # By object key: the pods that share its assumption, which stays until the last releases it.
-        self._holders: dict[str, set[str]] = {}
-        self._waiters: dict[str, dict[str, asyncio.Event]] = {}
+        self._holders: dict[str, dict[str, None]] = {}
+        self._waiters: Index[str, asyncio.Event] = Index()
         self._inventory.volumes.subscribe(self._storage_changed)
         self._inventory.claims.subscribe(self._storage_changed)
         cluster.objects(Node).subscribe(self._wake)
@@ -42,55 +42,50 @@ class Reservations:
     def reserve(self, pod: Pod, node_name: str, choices: list[Choice]) -> list[Reservation]:
         by_key: dict[str, Reservation] = {}
         for claim, volume in choices:
-            before = volume or claim
-            after = _selecting(claim, node_name) if volume is None else _bound_to(volume, claim)
+            after = _bound_to(volume, claim) if volume else _selecting(claim, node_name)
             by_key[after.key] = Reservation(claim, after)
-            if after is not before:
+            if after is not (volume or claim):
                 self._cluster.objects(type(after)).assume(after)
             if self._is_assumed(after) and pod.uid not in self._holders.get(after.key, ()):
-                self._add_holders(after.key, {pod.uid})
-                self._cluster.on_undo(partial(self._remove_holder, after.key, pod.uid))
+                self._add_holders(after.key, {pod.uid: None})
+                self._cluster.on_undo(partial(remove_entry, self._holders, after.key, pod.uid))
         # Volumes first: if one is gone, the attempt fails before anything is provisioned.
         return sorted(by_key.values(), key=lambda each: each.change.KIND.namespaced)
 
     def release(self, pod: Pod, reservations: list[Reservation]) -> None:
         for _, change in reservations:
             if pod.uid in self._holders.get(change.key, ()):
-                self._remove_holder(change.key, pod.uid)
-                self._cluster.on_undo(partial(self._add_holders, change.key, {pod.uid}))
+                remove_entry(self._holders, change.key, pod.uid)
+                self._cluster.on_undo(partial(self._add_holders, change.key, {pod.uid: None}))
                 if change.key not in self._holders:
                     self._cluster.objects(type(change)).restore(change)
 
     async def wait_until_bound(self, pod: Pod, node_name: str, written: list[Reservation]) -> None:
         """Raises `BindingError`."""
         while not self._all_bound(node_name, written):
-            await self._next_change(pod, {node_name, *self._keys_of(written)})
+            changed, keys = asyncio.Event(), [node_name]
+            for claim, change in written:
+                keys += claim.key, change.key, self._observed(claim).spec.volume_name
+            self._waiters.put(pod.uid, dict.fromkeys(keys, changed))
+            try:
+                await changed.wait()
+            finally:
+                self._waiters.put(pod.uid, {})
 
-    def _add_holders(self, key: str, uids: set[str]) -> None:
-        self._holders.setdefault(key, set()).update(uids)
-
-    def _remove_holder(self, key: str, uid: str) -> None:
-        self._holders[key].remove(uid)
-        if not self._holders[key]:
-            del self._holders[key]
+    def _add_holders(self, key: str, uids: dict[str, None]) -> None:
+        self._holders.setdefault(key, {}).update(uids)
 
     def _all_bound(self, node_name: str, written: list[Reservation]) -> bool:
         node = self._cluster.node(node_name)
         if node is None:
             raise BindingError(f'failed to get node "{node_name}": node "{node_name}" not found')
         # One claim's failure must not wait for another claim's success.
-        bound = [self._is_bound(node, *each) for each in written]
+        bound = [self._is_bound(node, each) for each in written]
         return all(bound)
 
-    def _is_bound(
-        self,
-        node: NodeInfo,
-        claim: PersistentVolumeClaim,
-        written: PersistentVolume | PersistentVolumeClaim,
-    ) -> bool:
-        latest = self._observed(written)
-        claim = self._observed(claim)
-        if _revision(latest) < _revision(written):
+    def _is_bound(self, node: NodeInfo, written: Reservation) -> bool:
+        latest, claim = self._observed(written.change), self._observed(written.claim)
+        if latest.metadata.revision < written.change.metadata.revision:
             return False
         if isinstance(latest, PersistentVolume):
             self._check_affinity(node, claim, latest)
@@ -110,11 +105,11 @@ class Reservations:
     def _check_affinity(
         self, node: NodeInfo, claim: PersistentVolumeClaim, volume: PersistentVolume
     ) -> None:
-        for obstacle in affinity_obstacles(self._inventory, claim, volume, node.alone):
-            if obstacle.nodes[0]:
+        for (status, mask), _ in affinity_obstacles(self._inventory, claim, volume, node.alone):
+            if mask[0]:
                 raise BindingError(
-                    obstacle.status.message
-                    if obstacle.why is Why.UNTRANSLATABLE
+                    status.message
+                    if status.code is Code.ERROR
                     else f'pv "{volume.name}" node affinity doesn\'t match node "{node.name}": '
                     "no matching NodeSelectorTerms"
                 )
@@ -126,20 +121,6 @@ class Reservations:
             raise BindingError(f'failed to check binding: could not find v1.{kind} "{target.key}"')
         return latest
 
-    def _keys_of(self, written: list[Reservation]) -> Iterable[str]:
-        for claim, change in written:
-            yield from (claim.key, change.key, self._observed(claim).spec.volume_name)
-
-    async def _next_change(self, pod: Pod, keys: set[str]) -> None:
-        changed = asyncio.Event()
-        for key in keys:
-            self._waiters.setdefault(key, {})[pod.uid] = changed
-        try:
-            await changed.wait()
-        finally:
-            for key in keys:
-                remove_entry(self._waiters, key, pod.uid)
-
     def _is_assumed(self, target: Object) -> bool:
         store, name, namespace = self._cluster.objects(type(target)), target.name, target.namespace
         return store.get(name, namespace) is not store.observed(name, namespace)
@@ -150,8 +131,8 @@ class Reservations:
         self._wake(old, new)
 
     def _wake(self, old: Object | None, new: Object | None) -> None:
-        if self._waiters and (subject := new or old):
-            for changed in self._waiters.get(subject.key, {}).values():
+        if self._waiters.by_key and (subject := new or old):
+            for changed in self._waiters[subject.key].values():
                 self._cluster.on_keep(changed.set)
 
 
@@ -196,8 +177,3 @@ def _bound_to(volume: PersistentVolume, claim: PersistentVolumeClaim) -> Persist
     if volume.spec.claim_ref is None:
         patch["metadata"] = {"annotations": {BOUND_BY_CONTROLLER_ANNOTATION: "yes"}}
     return volume.patched(patch)
-
-
-def _revision(target: Object) -> int:
-    version = target.metadata.resource_version
-    return int(version) if version.isdecimal() else 0

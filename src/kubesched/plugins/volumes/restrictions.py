@@ -1,8 +1,8 @@
 """Keeps two pods from sharing an exclusive disk on a node, or a ReadWriteOncePod claim."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Hashable, Iterator
+from itertools import count, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,7 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.plugins.volumes import causes
-from kubesched.plugins.volumes.claims import is_own_claim, named_claims
+from kubesched.plugins.volumes.claims import is_own_claim, missing_claim, named_claims
 from kubesched.storage import PersistentVolumeClaim
 
 _SKIP = Status.skip()
@@ -45,14 +44,8 @@ class _Use(NamedTuple):
     writes: bool
 
 
-class _Exclusive(NamedTuple):
-    """The pod's ReadWriteOncePod claims."""
-
-    names: list[str]
-    in_use: list[str]
-
-
-_EXCLUSIVE: StateKey[_Exclusive] = StateKey("PreFilterVolumeRestrictions", clone=None)
+# The pod's ReadWriteOncePod claims, and how many of them are in use.
+_EXCLUSIVE: StateKey[tuple[list[str], int]] = StateKey("PreFilterVolumeRestrictions", clone=None)
 
 
 class VolumeRestrictions(Plugin):
@@ -63,9 +56,7 @@ class VolumeRestrictions(Plugin):
         old_reason = self.handle.features.old_single_pod_claim_reason
         self._claim_taken = _OLD_CLAIM_TAKEN if old_reason else _CLAIM_TAKEN
         self._claims = cluster.objects(PersistentVolumeClaim)
-        self._disk_users = cluster.tally(_held)
-        self._claim_users = cluster.tally(_claims_used)
-        self._mentions = cluster.tally(_mentions)
+        self._users = cluster.tally(_user_keys)
 
     def events_to_register(self) -> list[Hint]:
         return [
@@ -76,7 +67,9 @@ class VolumeRestrictions(Plugin):
         ]
 
     def sharing_key(self, pod: Pod) -> object:
-        return _uses(pod), _claims_used(pod)
+        if not pod.spec.volumes:
+            return [], []
+        return _uses(pod), [(pod.namespace, name) for name in named_claims(pod)]
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         if not pod.spec.volumes:
@@ -87,32 +80,28 @@ class VolumeRestrictions(Plugin):
         names = []
         for name in dict.fromkeys(claims):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                return Status.unresolvable(causes.of_missing_claim(name).summary)
+                return Status.unresolvable(missing_claim(name).summary)
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 names.append(name)
-        in_use = [
-            name
-            for name in names
-            if (users := self._claim_users[pod.namespace, name]) and nodes.all.count(users).any()
-        ]
+        users = (self._users[pod.namespace, name] for name in names)
+        in_use = sum(bool(pods and nodes.all.count(pods).any()) for pods in users)
         if not (in_use or disks):
             return _SKIP
-        state[_EXCLUSIVE] = _Exclusive(names, in_use)
+        state[_EXCLUSIVE] = names, in_use
         return None
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection]:
         disk_taken = np.zeros(len(nodes), np.bool_)
         for use in _conflicting(pod):
-            if users := self._disk_users[use]:
+            if users := self._users[use]:
                 disk_taken |= nodes.count(users) > 0
         if (exclusive := state.get(_EXCLUSIVE)) is None:
             return [_DISK_TAKEN.where(disk_taken), _NO_STATE.where(~disk_taken)]
-        conflicts = np.full(len(nodes), len(exclusive.in_use))
+        names, in_use = exclusive
+        conflicts = np.full(len(nodes), in_use)
         # In a what-if world kube-scheduler counts each mention of the name, in any namespace.
-        for name in exclusive.names if nodes.what_if else ():
-            for nth in count():
-                if not (pods := self._mentions[name, nth]):
-                    break
+        for name in names if nodes.what_if else ():
+            for pods in takewhile(bool, (self._users[name, nth] for nth in count())):
                 conflicts += nodes.count_change(pods)
         claim_taken = (conflicts > 0) & ~disk_taken
         return [_DISK_TAKEN.where(disk_taken), self._claim_taken.where(claim_taken)]
@@ -120,9 +109,9 @@ class VolumeRestrictions(Plugin):
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         for name in dict.fromkeys(named_claims(pod)):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                yield causes.of_missing_claim(name)
+                yield missing_claim(name)
             elif "ReadWriteOncePod" in claim.spec.access_modes:
-                for holder in _holders(self._claim_users[pod.namespace, name], node):
+                for holder in _holders(self._users[pod.namespace, name], node):
                     yield Cause(
                         "claim {claim} is ReadWriteOncePod and in use",
                         "by {pod} on {node}",
@@ -136,7 +125,7 @@ class VolumeRestrictions(Plugin):
                 "{disk} is in use", "by {pod}", kind="volume-in-use", disk=use.disk, pod=holder.key
             )
             for use in _conflicting(pod)
-            for holder in node.pods_in(self._disk_users[use])
+            for holder in node.pods_in(self._users[use])
         )
 
 
@@ -174,16 +163,15 @@ def _conflicting(pod: Pod) -> list[_Use]:
     return [use._replace(writes=not use.writes) for use in _uses(pod)]
 
 
-def _claims_used(pod: Pod) -> list[tuple[str, str]]:
+def _user_keys(pod: Pod) -> list[Hashable]:
+    """The uses of its disks, and for each claim (namespace, name) and (name, nth mention)."""
     if not pod.spec.volumes:
         return []
-    return [(pod.metadata.namespace, name) for name in named_claims(pod)]
-
-
-def _mentions(pod: Pod) -> list[tuple[str, int]]:
-    if not (pod.spec.volumes and (names := named_claims(pod))):
-        return []
-    return [(name, nth) for name, times in Counter(names).items() for nth in range(times)]
+    keys: list[Hashable] = [*_held(pod)]
+    if names := named_claims(pod):
+        keys += [(pod.namespace, name) for name in names]
+        keys += [(name, nth) for name, times in Counter(names).items() for nth in range(times)]
+    return keys
 
 
 def _frees_a_volume(pod: Pod, old: Pod, new: None) -> bool:

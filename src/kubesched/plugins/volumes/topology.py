@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kubesched import NodeSelector, NodeSelectorTerm, Requirement, compile_selector
+from kubesched import NodeInfo, NodeSelector, NodeSelectorTerm, Requirement, compile_selector
 from kubesched.storage import CSIStorageCapacity, PersistentVolume, StorageClass
 
 VolumeAffinity = NodeSelector | None
@@ -50,6 +50,11 @@ def describe_affinity(affinity: VolumeAffinity) -> str:
 def label_keys(affinity: VolumeAffinity) -> list[str]:
     terms = () if affinity is None else affinity.node_selector_terms
     return sorted({each.key for term in terms for each in term.match_expressions})
+
+
+def node_labels(node: NodeInfo, keys: Iterable[str]) -> list[str]:
+    labels = node.labels
+    return [f"{key}={labels[key]}" if key in labels else f"no label {key}" for key in keys]
 
 
 def _any_of(terms: Iterable[tuple[Requirement, ...]]) -> NodeSelector:

@@ -1,7 +1,6 @@
 """Keeps a pod in the zones and regions that its volumes are labelled with."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +20,10 @@ from kubesched import (
     Plugin,
     Pod,
     Rejection,
-    StateKey,
     Status,
 )
-from kubesched.plugins.volumes import causes
-from kubesched.plugins.volumes.claims import is_own_claim, named_claims
-from kubesched.plugins.volumes.topology import ZONE_SEPARATOR
+from kubesched.plugins.volumes import claims
+from kubesched.plugins.volumes.topology import ZONE_SEPARATOR, node_labels
 from kubesched.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 _SKIP = Status.skip()
@@ -40,14 +37,7 @@ _LABELS = {
     REGION_LABEL: REGION_LABEL,
 }
 
-
-class _VolumeLabel(NamedTuple):
-    volume: str
-    key: str
-    values: tuple[str, ...]
-
-
-_VOLUME_LABELS: StateKey[list[_VolumeLabel]] = StateKey("PreFilterVolumeZone", clone=None)
+_Labels = list[tuple[str, tuple[str, ...]]]
 
 
 class VolumeZone(Plugin):
@@ -62,108 +52,95 @@ class VolumeZone(Plugin):
         written = Action.ADD | Action.UPDATE
         return [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
-            Hint(PersistentVolumeClaim, written, is_own_claim),
+            Hint(PersistentVolumeClaim, written, claims.is_own_claim),
             Hint(PersistentVolume, written, self._is_own_volume),
-            Hint(StorageClass, Action.ADD, _waits_for_consumer),
+            Hint(StorageClass, Action.ADD, lambda pod, old, new: new.waits_for_consumer),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
-        names = named_claims(pod)
+        names = claims.named_claims(pod)
         return (pod.namespace, names) if names else None
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         if not pod.spec.volumes or not (labels := self._labels(pod)):
             return _SKIP
-        if isinstance(labels, Status):
-            return labels
-        state[_VOLUME_LABELS] = labels
-        return None
+        return labels if isinstance(labels, Status) else None
 
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | Status:
-        labels = state.get(_VOLUME_LABELS) or self._labels(pod)
-        if isinstance(labels, Status):
+        if isinstance(labels := self._labels(pod), Status):
             return labels
         outside = np.zeros(len(nodes), np.bool_)
-        for label in labels:
-            outside |= _outside(label, nodes)
+        for key, values in labels:
+            outside |= _outside(key, values, nodes)
         return _WRONG_ZONE.where(outside)
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
-        for name in named_claims(pod):
-            labels = self._labels_of(name, pod.namespace)
-            if isinstance(labels, Status):
-                yield self._cause_of_fault(name, pod.namespace)
-                continue
-            for label in labels:
-                if _outside(label, node.alone)[0]:
-                    key = label.key if label.key in node.labels else _LABELS[label.key]
-                    yield Cause(
-                        "volume {volume} of claim {claim} is in {level} {where}",
-                        "node has {labels}",
-                        kind="volume-zone",
-                        volume=label.volume,
-                        claim=name,
-                        level="zone" if _LABELS[label.key] == ZONE_LABEL else "region",
-                        where=" or ".join(label.values),
-                        labels=causes.node_labels(node, [key]),
-                    )
+        # A fault gets the same cause as from VolumeBinding, so that it is shown only once.
+        for name in claims.named_claims(pod):
+            if (claim := self._claims.get(name, pod.namespace)) is None:
+                yield claims.missing_claim(name)
+            elif not isinstance(labels := self._labels_of(claim), Status):
+                yield from _causes(claim, labels, node)
+            elif claim.bound:
+                yield claims.missing_volume(claim)
+            else:
+                yield claims.unbound_claim(self.handle.cluster, claim)
 
-    def _cause_of_fault(self, name: str, namespace: str) -> Cause:
-        """The same cause as VolumeBinding gives, so that it is shown only once."""
-        if (claim := self._claims.get(name, namespace)) is None:
-            return causes.of_missing_claim(name)
-        if claim.bound:
-            return causes.of_missing_volume(claim)
-        return causes.of_unbound(self.handle.cluster, claim)
-
-    def _labels(self, pod: Pod) -> list[_VolumeLabel] | Status:
+    def _labels(self, pod: Pod) -> _Labels | Status:
         labels = []
-        for name in named_claims(pod):
-            found = self._labels_of(name, pod.namespace)
-            if isinstance(found, Status):
+        for name in claims.named_claims(pod):
+            if not name:
+                return Status.unresolvable("PersistentVolumeClaim had no name")
+            if (claim := self._claims.get(name, pod.namespace)) is None:
+                return Status.unresolvable(claims.missing_claim(name).summary)
+            if isinstance(found := self._labels_of(claim), Status):
                 return found
             labels += found
         return labels
 
-    def _labels_of(self, name: str, namespace: str) -> list[_VolumeLabel] | Status:
-        if not name:
-            return Status.unresolvable("PersistentVolumeClaim had no name")
-        claim = self._claims.get(name, namespace)
-        if claim is None:
-            return Status.unresolvable(causes.of_missing_claim(name).summary)
-        if not claim.spec.volume_name:
-            return self._unbound_fault(claim) or []
-        volume = self._volumes.get(claim.spec.volume_name)
-        if volume is None:
-            return Status.unresolvable(f'persistentvolume "{claim.spec.volume_name}" not found')
-        labels = [
-            _VolumeLabel(volume.name, key, tuple(map(str.strip, text.split(ZONE_SEPARATOR))))
-            for key in _LABELS
-            if (text := volume.labels.get(key))
-        ]
-        # A label with an empty zone in it is ignored as a whole.
-        return [label for label in labels if all(label.values)]
-
-    def _unbound_fault(self, claim: PersistentVolumeClaim) -> Status | None:
+    def _labels_of(self, claim: PersistentVolumeClaim) -> _Labels | Status:
+        if name := claim.spec.volume_name:
+            volume = self._volumes.get(name)
+            missing = f'persistentvolume "{name}" not found'
+            return _zone_labels(volume) if volume else Status.unresolvable(missing)
         if not (name := claim.storage_class):
             return Status.unresolvable("PersistentVolumeClaim had no pv name and storageClass name")
-        storage_class = self._classes.get(name)
-        if storage_class is None:
+        if (storage_class := self._classes.get(name)) is None:
             return Status.unresolvable(f'storageclass.storage.k8s.io "{name}" not found')
         if not storage_class.waits_for_consumer:
             return Status.unresolvable("PersistentVolume had no name")
-        return None
+        return []
 
     def _is_own_volume(self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume) -> bool:
-        claims = (self._claims.get(name, pod.namespace) for name in named_claims(pod))
+        own = (self._claims.get(name, pod.namespace) for name in claims.named_claims(pod))
         return (old is None or old.labels != new.labels) and any(
-            claim is not None and claim.spec.volume_name == new.name for claim in claims
+            claim is not None and claim.spec.volume_name == new.name for claim in own
         )
 
 
-def _outside(label: _VolumeLabel, nodes: Nodes) -> BoolArray:
-    key, values = label.key, label.values
+def _zone_labels(volume: PersistentVolume) -> _Labels:
+    texts = ((key, text) for key in _LABELS if (text := volume.labels.get(key)))
+    labels = [(key, tuple(map(str.strip, text.split(ZONE_SEPARATOR)))) for key, text in texts]
+    # A label with an empty zone in it is ignored as a whole.
+    return [(key, values) for key, values in labels if all(values)]
 
+
+def _causes(claim: PersistentVolumeClaim, labels: _Labels, node: NodeInfo) -> Iterator[Cause]:
+    for key, values in labels:
+        if _outside(key, values, node.alone)[0]:
+            yield Cause(
+                "volume {volume} of claim {claim} is in {level} {where}",
+                "node has {labels}",
+                kind="volume-zone",
+                volume=claim.spec.volume_name,
+                claim=claim.name,
+                level="zone" if _LABELS[key] == ZONE_LABEL else "region",
+                where=" or ".join(values),
+                labels=node_labels(node, [key if key in node.labels else _LABELS[key]]),
+            )
+
+
+def _outside(key: str, values: tuple[str, ...], nodes: Nodes) -> BoolArray:
     def compute(nodes: Nodes) -> BoolArray:
         own, fallback = nodes.label(key), nodes.label(_LABELS[key])
         inside = np.where(own.present, own.isin(values), fallback.isin(values))
@@ -172,7 +149,3 @@ def _outside(label: _VolumeLabel, nodes: Nodes) -> BoolArray:
         return zoned & ~inside
 
     return nodes.derive((VolumeZone, key, values), compute)
-
-
-def _waits_for_consumer(pod: Pod, old: None, new: StorageClass) -> bool:
-    return new.waits_for_consumer

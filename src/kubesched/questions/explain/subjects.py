@@ -9,7 +9,7 @@ from kubesched.framework import unchecked
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
 from kubesched.manifests.revisions import made_from, owner_name, owner_of, template_of
 from kubesched.objects import InputError, Object, Pod
-from kubesched.questions.coverage import claim_names
+from kubesched.plugins.volumes.claims import claim_names
 from kubesched.questions.explain.shortages import Shortage, find_shortages
 from kubesched.questions.explain.view import View
 from kubesched.simulate.expansion import expand

@@ -12,7 +12,7 @@ from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.objects import Node, Pod
 from kubesched.objects.node import ZONE_LABEL
 from kubesched.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from kubesched.plugins.volumes.claims import claim_name
+from kubesched.plugins.volumes.claims import claim_keys
 from kubesched.plugins.volumes.migration import PLUGINS
 from kubesched.plugins.volumes.topology import class_affinity, label_keys, volume_affinity
 from kubesched.simulate.controllers.attachments import SHARED_MODES
@@ -104,7 +104,7 @@ class Provisioner:
 
     def rests_on_a_guess(self, pod: Pod, node_name: str | None) -> bool:
         """A volume serves the node that it was made for. Where else it does is not known."""
-        claims = _claims_of(pod) if self._guessed else ()
+        claims = claim_keys(pod) if self._guessed else ()
         return any(self._guessed.get(key, node_name) != node_name for key in claims)
 
     def pods_placed_by_luck(self) -> list[Pod]:
@@ -122,7 +122,7 @@ class Provisioner:
 
     def _is_sure(self, pod: Pod, leaves_at: float) -> bool:
         """It must fit in every other topology, beside what runs there and what else may come."""
-        lucky = [key for key in _claims_of(pod) if key in self._by_luck]
+        lucky = [key for key in claim_keys(pod) if key in self._by_luck]
         if not (lucky and pod.spec.node_name):
             return True
         if _has_rules_beyond_one_node(pod) or not self._share_a_topology(pod, lucky):
@@ -142,7 +142,7 @@ class Provisioner:
     def _share_a_topology(self, pod: Pod, lucky: list[str]) -> bool:
         """Whether all the pod's volumes that are tied to nodes would be made in the same place."""
         turns = set()
-        for key in _claims_of(pod):
+        for key in claim_keys(pod):
             claim = self._api.find(PersistentVolumeClaim, key.partition("/")[2], pod.namespace)
             volume = self._api.find(PersistentVolume, claim.spec.volume_name) if claim else None
             if claim and volume and volume.spec.node_affinity.required:
@@ -227,11 +227,6 @@ class Provisioner:
                 keys = driver.get("topologyKeys")
                 return list(map(str, keys)) if isinstance(keys, list) else []
         return None
-
-
-def _claims_of(pod: Pod) -> list[str]:
-    names = (claim_name(pod, each) for each in pod.spec.volumes)
-    return [f"{pod.namespace}/{name}" for name in names if name]
 
 
 def _driver_of(storage_class: StorageClass) -> str:

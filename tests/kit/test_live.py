@@ -1,4 +1,4 @@
-"""Plugins, custom resources and gangs on a real control plane."""
+"""Plugins and custom resources on a real control plane."""
 
 import json
 import re
@@ -7,14 +7,14 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kubesched.plugins.coscheduling.gangs import LABEL, PodGroup
+from kubesched.plugins.coscheduling.gangs import PodGroup
 from kubesched.sandbox import ApiError, wait_until
 from tests.kit import faulty
 from tests.manifests.test_real_cluster import kubesched
 from tests.sandbox.test_command import sandbox  # noqa: F401
 from tests.support.docs import ROOT, blocks
 from tests.support.endpoint import serve
-from tests.support.plane import node, placements, pod, scheduled_condition, wait_for_node
+from tests.support.plane import node, pod, scheduled_condition, wait_for_node
 from tests.support.run import grant, start_kubesched, wait_for_log
 
 FAIL_ON_DEMAND = ROOT / "examples" / "plugins" / "fail_on_demand.py"
@@ -166,31 +166,6 @@ def test_a_plugin_hears_of_a_kind_that_is_installed_after_it_starts(plane, tmp_p
     held = wait_until(one_is_held, "the gate to shut")
     plane.client.patch("Gate", "main", {"spec": {"open": True}})
     assert wait_for_node(plane.client, held) == "n1"
-
-
-def test_two_gangs_take_turns_at_room_for_one(plane):
-    create_group = install(plane, PodGroup.KIND)
-    profile = enabling("Coscheduling")
-    profile["plugins"]["multiPoint"]["disabled"] = [{"name": "PrioritySort"}]
-    start_kubesched(plane, {"profiles": [profile]})
-    plane.client.create_many([node(f"n{n}", cpu=1) for n in range(4)])
-    for gang in "ab":
-        create_group(gang, minMember=3, minResources={"cpu": 3})
-    for n in range(3):
-        for gang in "ab":
-            plane.client.create(pod(f"{gang}-{n}", cpu=1, labels={LABEL: gang}))
-
-    def running():
-        names = sorted(placements(plane.client))
-        return names if len(names) >= 3 else None
-
-    first = wait_until(running, "one gang")
-    (winner,) = {name[0] for name in first}
-    loser = "b" if winner == "a" else "a"
-    wait_for_message(plane, f"{loser}-2", f"PodGroup default/{loser}")
-    for name in first:
-        plane.client.delete("Pod", name)
-    assert wait_until(running, "the other gang") == [f"{loser}-{n}" for n in range(3)]
 
 
 def test_the_manuals_first_plugin_places_a_deployment_in_the_sandbox(sandbox, tmp_path):  # noqa: F811

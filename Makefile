@@ -34,7 +34,7 @@ pythons:
 		env=$$(mktemp -d)/env; \
 		micromamba create --quiet --yes --prefix $$env --channel conda-forge $$python pip; \
 		$$env/bin/python --version; \
-		$$env/bin/python -m pip install --quiet '.[sandbox]' hypothesis psutil pytest pytest-timeout; \
+		$$env/bin/python -m pip install --quiet '.[sandbox]' hypothesis mypy psutil pytest pytest-timeout; \
 		$$env/bin/kubesched simulate -f examples/shop; \
 		$$env/bin/pytest -q -m 'not live' $(PYTHONS_TESTS); \
 		rm -r $$env; \

@@ -8,8 +8,9 @@ import pytest
 
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
-from kubesched.live.election import Elector, LeaseSettings
+from kubesched.live.election import Elector
 from kubesched.sandbox import wait_until
+from kubesched.scheduler.schema import LeaderElection
 from tests.support.proxy import Fault
 
 
@@ -21,7 +22,13 @@ def candidate(proxy):
         lost = threading.Event()
         elector = Elector(
             Credentials(partial(find_target, proxy.kubeconfig)),
-            LeaseSettings("test", "default", lease_duration, renew_deadline, retry_period=0.1),
+            LeaderElection(
+                lease_duration=f"{lease_duration}s",
+                renew_deadline=f"{renew_deadline}s",
+                retry_period="100ms",
+                resource_name="test",
+                resource_namespace="default",
+            ),
             healthy=lambda: True,
             on_lost=lost.set,
         )

@@ -13,7 +13,7 @@ from yarl import URL
 from kubesched.apiclient.client import NoAnswer
 from kubesched.apiclient.connections import _proxy_from_environment
 from kubesched.apiclient.http import Connection, ProtocolError
-from kubesched.endpoint.certificates import self_signed
+from kubesched.endpoint.tls import self_signed
 from kubesched.framework.api import ApiError
 from kubesched.sandbox.processes import free_port
 from tests.support.plane import pod

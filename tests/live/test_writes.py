@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+from contextlib import aclosing
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from kubesched.apiclient.pacing import RateLimiter
 from kubesched.framework.api import ApiError, Event
 from kubesched.live import api as live_api
 from kubesched.live import events
-from kubesched.live.api import LiveApi, with_lease_check
+from kubesched.live.api import LiveApi
+from kubesched.live.extender import ExtenderConnections
 from kubesched.objects import Pod
 from kubesched.scheduler.schema import ExtenderSection
 from tests.support.plane import placements, pod
@@ -204,17 +208,22 @@ def test_a_write_that_fails_to_leave_is_forgotten(plane, with_client, cart, monk
 def test_an_extenders_bind_needs_the_lease(plane, with_client):
     posted = []
 
-    async def record(verb, body):
-        posted.append(verb)
+    async def record(request):
+        posted.append(request.path.lstrip("/"))
+        return web.Response()
 
     async def scenario(client):
-        post = with_lease_check(lambda section: record, client)(ExtenderSection(bind_verb="bind"))
-        client.may_write = lambda: False
-        with pytest.raises(ApiError, match="lease has not been renewed"):
+        connections = ExtenderConnections(client.require_lease)
+        async with RawTestServer(record) as extender, aclosing(connections):
+            post = connections(
+                ExtenderSection(url_prefix=str(extender.make_url("")), bind_verb="bind")
+            )
+            client.may_write = lambda: False
+            with pytest.raises(ApiError, match="lease has not been renewed"):
+                await post("bind", b"")
+            await post("filter", b"")
+            client.may_write = lambda: True
             await post("bind", b"")
-        await post("filter", b"")
-        client.may_write = lambda: True
-        await post("bind", b"")
 
     with_client(plane.kubeconfig, scenario)
 

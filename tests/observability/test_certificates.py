@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from cryptography import x509
@@ -10,8 +11,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from kubesched.apiclient.resources import AccessDecision
 from kubesched.endpoint import auth, server
-from kubesched.endpoint.tls import Tls, TlsSettings
+from kubesched.endpoint.tls import Tls
 from kubesched.objects import InputError
 from kubesched.sandbox import wait_until
 from tests.support.endpoint import Served, serve, trusting
@@ -69,8 +71,8 @@ def test_clients_that_the_cluster_trusts_are_known_by_certificate(plane, tmp_pat
     assert ours.get("/livez").text == "ok"
 
 
-def endpoint(settings):
-    return server.Endpoint("127.0.0.1", 0, Tls(settings, "127.0.0.1"), auth.AuthSettings(), {})
+def endpoint(*files, **settings):
+    return server.Endpoint(0, Tls("127.0.0.1", *files, **settings), auth.AccessControl(), {})
 
 
 def test_a_certificate_that_does_not_verify_gets_nowhere(tmp_path):
@@ -81,20 +83,20 @@ def test_a_certificate_that_does_not_verify_gets_nowhere(tmp_path):
         Certificate(tmp_path, subject, authority, usage=ExtendedKeyUsageOID.SERVER_AUTH),
     ]
     good = Certificate(tmp_path, subject, authority)
-    with endpoint(TlsSettings(client_ca_file=str(authority.path))) as running:
+    with endpoint(client_ca_file=str(authority.path)) as running:
         served = Served(None, running.port)
         assert served.get("/x", context=good.client()).status == 404
         for each in bad:
             with pytest.raises((ssl.SSLError, ConnectionError)):
                 served.get("/x", context=each.client())
-    with endpoint(TlsSettings()) as running:
+    with endpoint() as running:
         assert Served(None, running.port).get("/x", context=good.client()).status == 403
 
 
 def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(server, "RELOAD_SECONDS", 0.02)
     old, new = Certificate(tmp_path, "CN=old"), Certificate(tmp_path, "CN=new")
-    with endpoint(TlsSettings(str(old.path), str(old.path))) as running:
+    with endpoint(str(old.path), str(old.path)) as running:
 
         def presented():
             return ssl.get_server_certificate(("127.0.0.1", running.port))
@@ -124,19 +126,17 @@ def test_bad_files_are_named(tmp_path, files, complaint):
     (tmp_path / "empty").touch()
 
     with pytest.raises(InputError, match=complaint):
-        Tls(TlsSettings(*(name and str(tmp_path / name) for name in files)), "127.0.0.1")
+        Tls("127.0.0.1", *(name and str(tmp_path / name) for name in files))
 
 
-def test_cached_answers_are_bounded():
-    answers, asked = auth._ReviewCache(lambda _: 3600), []
-
-    async def ask(_):
-        asked.append(1)
+def test_cached_answers_are_bounded(monkeypatch):
+    monkeypatch.setattr(auth, "review", review := AsyncMock(return_value=AccessDecision()))
+    access = auth.AccessControl(authorization=Mock(), denied_ttl=3600)
 
     async def ask_many():
         for number in [*range(auth.MAX_CACHED + 1), 1, 0]:
-            await answers.get(b"%d" % number, ask)
+            await access.authorize(auth.ANONYMOUS, "get", f"/{number}")
 
     asyncio.run(ask_many())
 
-    assert (len(answers._entries), len(asked)) == (auth.MAX_CACHED, auth.MAX_CACHED + 2)
+    assert (len(access._answers), review.call_count) == (auth.MAX_CACHED, auth.MAX_CACHED + 2)

@@ -172,7 +172,7 @@ def test_with_no_flag_tokens_go_to_the_pods_account_and_never_to_a_default_kubec
 ):
     flags = {"authentication_kubeconfig": None}
     monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
-    assert run_setup._credentials(flags, "authentication") is None
+    assert run_setup._review_client(flags, "authentication") is None
 
     (tmp_path / "token").write_text("of-the-pod")
     (tmp_path / "ca.crt").write_bytes(plane.certificate.read_bytes())
@@ -180,7 +180,7 @@ def test_with_no_flag_tokens_go_to_the_pods_account_and_never_to_a_default_kubec
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
 
-    identity = run_setup._credentials(flags, "authentication").identity
+    identity = run_setup._review_client(flags, "authentication").credentials.identity
     assert identity.headers == b"Authorization: Bearer of-the-pod\r\n"
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from kubesched.endpoint.certificates import self_signed
+from kubesched.endpoint.tls import self_signed
 from kubesched.live.extender import ExtenderConnections
 from kubesched.manifests import Manifests
 from kubesched.scheduler.config import load_config

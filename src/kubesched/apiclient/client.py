@@ -5,8 +5,9 @@ import gzip
 import ssl
 import time
 import zlib
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Self, TypeVar
 
 import msgspec
 from yarl import URL
@@ -14,8 +15,10 @@ from yarl import URL
 from kubesched.apiclient.connections import ConnectionPool
 from kubesched.apiclient.credentials import Credentials, Identity
 from kubesched.apiclient.http import Connection, Response
-from kubesched.apiclient.pacing import RateLimiter
+from kubesched.apiclient.pacing import Backoff, RateLimiter
 from kubesched.framework.api import ApiError
+
+T = TypeVar("T")
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -34,7 +37,8 @@ class NoAnswer(ApiError):
         self.sent = sent
 
 
-class _FailureStatus(msgspec.Struct):
+class FailureStatus(msgspec.Struct):
+    code: int = 500
     message: str = ""
 
 
@@ -43,7 +47,8 @@ class Client:
 
     def __init__(self, credentials: Credentials, *, qps: float = 0, burst: int = 0) -> None:
         self.credentials = credentials
-        self.server = credentials.target.cluster.server.rstrip("/")
+        cluster = credentials.target.cluster
+        self.server = cluster.server.rstrip("/")
         self.may_write: Callable[[], bool] = lambda: True
         """Whether we hold the lease. Writes wait for it, and ask after every other wait."""
         self.on_answer: Callable[[str, int, float], None] | None = None
@@ -51,9 +56,7 @@ class Client:
         url = URL(self.server)
         self._prefix = url.raw_path.rstrip("/")
         self._common = f"Host: {url.raw_authority}\r\nUser-Agent: kubesched\r\n"
-        self._read_encoding = (
-            "identity" if credentials.target.cluster.disable_compression else "gzip"
-        )
+        self._read_encoding = "identity" if cluster.disable_compression else "gzip"
         self._limiter = RateLimiter(qps, burst) if qps > 0 else None
         self._pool = ConnectionPool(credentials)
         self._about_to_write: Connection | None = None
@@ -82,7 +85,7 @@ class Client:
         self,
         method: str,
         path: str,
-        body: bytes = b"",
+        body: object = b"",
         *,
         content_type: str = JSON,
         accept: str = JSON,
@@ -97,9 +100,10 @@ class Client:
         A request that the server turned away unread (429, or 401 with stale credentials) is
         sent again, as is a read whose connection was reset. A try fails after `seconds` of
         silence. With `stream`, a good answer goes there in pieces, the first of them empty, and
-        the rate limit does not apply.
+        the rate limit does not apply. A `body` that is not bytes is sent as JSON.
         Without `wait_for_lease`, a write fails at once if `may_write` is false.
         """
+        body = body if isinstance(body, bytes) else msgspec.json.encode(body)
         start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._common}Accept: {accept}\r\n"
         is_plain_read = method == "GET" and stream is None
         start += f"Accept-Encoding: {self._read_encoding if is_plain_read else 'identity'}\r\n"
@@ -196,19 +200,37 @@ class Client:
         return False
 
     def _no_answer(self, error: OSError, *, sent: bool) -> NoAnswer:
+        cause = "timed out" if isinstance(error, TimeoutError) else str(error) or "it hung up"
         if isinstance(error, ssl.SSLCertVerificationError):
-            cause = (
-                f"its certificate is not trusted ({error.verify_message}); "
-                "check certificate-authority"
-            )
-        else:
-            cause = "timed out" if isinstance(error, TimeoutError) else str(error) or "it hung up"
+            why = error.verify_message
+            cause = f"its certificate is not trusted ({why}); check certificate-authority"
         return NoAnswer(f"no answer from {self.server}: {cause}", sent=sent)
 
 
 def is_transient(error: ApiError) -> bool:
     """Whether the same request may well succeed later."""
     return error.code in (0, 401, 408, 429) or error.code >= 500
+
+
+async def with_retries(send: Callable[[], Awaitable[T]], tries: int, backoff: Backoff) -> T:
+    """For requests that do no harm when carried out twice."""
+    for _ in range(tries - 1):
+        try:
+            return await send()
+        except ApiError as error:
+            if not is_transient(error):
+                raise
+        await backoff.sleep()
+    return await send()
+
+
+@contextmanager
+def suppress_status(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in codes:
+            raise
 
 
 def _decompressed(body: bytes) -> bytes:
@@ -223,7 +245,7 @@ def _refusal(response: Response) -> ApiError:
         # Following it would show our credentials to whoever it names.
         return ApiError(response.status, "the server redirects; set `server` to the final address")
     try:
-        message = msgspec.json.decode(response.body, type=_FailureStatus).message
+        message = msgspec.json.decode(response.body, type=FailureStatus).message
     except (msgspec.DecodeError, UnicodeDecodeError):
         message = response.body[:200].decode(errors="replace").strip()
     return ApiError(response.status, message or f"HTTP {response.status}")

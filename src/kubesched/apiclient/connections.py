@@ -16,7 +16,7 @@ from yarl import URL
 
 from kubesched.apiclient.credentials import Credentials, basic_auth, is_loopback
 from kubesched.apiclient.http import Connection
-from kubesched.apiclient.kubeconfig import ServerAndUser
+from kubesched.apiclient.kubeconfig import ServerAndUser, parse_url
 from kubesched.objects import InputError
 
 CONNECT_SECONDS = 10.0
@@ -59,19 +59,16 @@ class ConnectionPool:
             self._idle.pop()[0].close()
 
     async def connect(self, tls: ssl.SSLContext, seconds: float) -> Connection:
-        secure = self._server.scheme == "https"
+        server_tls = tls if self._server.scheme == "https" else None
         async with asyncio.timeout(min(seconds, CONNECT_SECONDS)):
             if self._proxy is not None:
-                return await self._tunnel(self._proxy, tls if secure else None)
-            return await self._open(self._server, tls if secure else None, self._server_name)
+                return await self._tunnel(self._proxy, server_tls)
+            return await self._open(self._server, server_tls, self._server_name)
 
     async def _open(self, url: URL, tls: ssl.SSLContext | None, name: str | None) -> Connection:
+        host, port = url.raw_host or "", url.port or 0
         transport, connection = await asyncio.get_running_loop().create_connection(
-            Connection,
-            url.raw_host or "",
-            url.port or 0,
-            ssl=tls,
-            server_hostname=name if tls else None,
+            Connection, host, port, ssl=tls, server_hostname=name if tls else None
         )
         with suppress(OSError, AttributeError):  # It may have been reset already.
             opened = transport.get_extra_info("socket")
@@ -114,10 +111,9 @@ def _find_proxy(target: ServerAndUser, server: URL) -> URL | None:
     address = target.cluster.proxy_url or _proxy_from_environment(server)
     if not address:
         return None
-    with suppress(ValueError):
-        proxy = URL(address if "://" in address else f"http://{address}")
-        if proxy.scheme in ("http", "https") and proxy.host:
-            return proxy
+    proxy = parse_url(address if "://" in address else f"http://{address}")
+    if proxy.scheme in ("http", "https") and proxy.host:
+        return proxy
     raise InputError(
         f"{target.source}: proxy-url or $HTTPS_PROXY must be an http:// or https:// address."
     )

@@ -109,18 +109,17 @@ class Credentials:
             self._lock.release()
 
     def _current_user(self) -> KubeconfigUser:
-        try:
-            found = self._find()
-        except InputError:
-            return self.target.user
-        # `kubectl config use-context` must not send another cluster's token to this one.
-        if (found.source, found.cluster.server) == (self.target.source, self.target.cluster.server):
-            self.target = found
+        with suppress(InputError):
+            new, old = self._find(), self.target
+            # `kubectl config use-context` must not send another cluster's token to this one.
+            if (new.source, new.cluster.server) == (old.source, old.cluster.server):
+                self.target = new
         return self.target.user
 
     def _load(self, user: KubeconfigUser) -> Identity:
-        if _is_unencrypted(URL(self.target.cluster.server)):
-            user = KubeconfigUser()
+        server = URL(self.target.cluster.server)
+        if server.scheme == "http" and not is_loopback(server.host or ""):
+            user = KubeconfigUser()  # Nothing is sent in the clear.
         token = self._token(user)
         certificate = user.client_certificate_data or self._read(user.client_certificate)
         key = user.client_key_data or self._read(user.client_key)
@@ -200,10 +199,8 @@ class Credentials:
             try:
                 load_certificate(context, certificate + b"\n" + key)
             except ssl.SSLError:
-                raise self._fault(
-                    "client-certificate and client-key must be a matching pair, "
-                    "in PEM and not encrypted."
-                ) from None
+                rule = "must be a matching pair, in PEM and not encrypted"
+                raise self._fault(f"client-certificate and client-key {rule}.") from None
             except OSError as error:
                 raise self._fault(f"cannot load the client key: {error}. Set TMPDIR.") from None
         return context
@@ -276,10 +273,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def _is_unencrypted(server: URL) -> bool:
-    return server.scheme == "http" and not is_loopback(server.host or "")
 
 
 def load_certificate(context: ssl.SSLContext, pem: bytes) -> None:

@@ -188,10 +188,7 @@ class Connection(asyncio.Protocol):
 
 
 def _size(digits: bytes, base: int) -> int:
-    try:
-        size = int(digits, base)
-    except ValueError:
-        size = -1
-    if size < 0:
-        raise ProtocolError("the answer has a bad length")
-    return size
+    with suppress(ValueError):
+        if (size := int(digits, base)) >= 0:
+            return size
+    raise ProtocolError("the answer has a bad length")

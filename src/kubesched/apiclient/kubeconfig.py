@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 from yarl import URL
 
 from kubesched.manifests.documents import NotADocument, read_documents
@@ -14,6 +13,7 @@ from kubesched.objects import InputError
 from kubesched.objects.patch import without_nulls
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_PATH_FIELDS = ("certificate-authority", "tokenFile", "client-certificate", "client-key")
 
 
 class NamedValue(msgspec.Struct, frozen=True):
@@ -91,25 +91,23 @@ def find_target(
     server: str | None = None,
 ) -> ServerAndUser:
     """Look in `kubeconfig`, else $KUBECONFIG, else ~/.kube/config, else at the pod's account."""
-    paths = [Path(kubeconfig).expanduser()] if kubeconfig else _default_paths()
+    if kubeconfig:
+        paths = [Path(kubeconfig).expanduser()]
+    else:
+        listed = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+        paths = [Path(each) for each in map(os.path.expanduser, listed) if os.path.exists(each)]
     if paths:
         target = _from_files(paths, context, server)
     elif context:
         raise InputError(f"context {context!r}: there is no kubeconfig. Pass --kubeconfig FILE.")
     elif server:
-        target = ServerAndUser(
-            KubeconfigCluster(server=server), KubeconfigUser(), "default", "--master"
-        )
+        target = ServerAndUser(KubeconfigCluster(server), KubeconfigUser(), "default", "--master")
     else:
         target = in_cluster_target()
-    _check_server(target)
+    url = parse_url(target.cluster.server)
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+        raise InputError(f"{target.source}: server: write an address such as https://HOST:6443.")
     return target
-
-
-def _default_paths() -> list[Path]:
-    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [Path(os.path.expanduser(part)) for part in listed.split(os.pathsep) if part]
-    return [path for path in paths if os.path.exists(path)]
 
 
 def in_cluster_target() -> ServerAndUser:
@@ -124,11 +122,9 @@ def in_cluster_target() -> ServerAndUser:
     if not token.exists():
         raise InputError(f"{token} is missing. Set automountServiceAccountToken: true on the pod.")
     namespace = SERVICE_ACCOUNT / "namespace"
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return ServerAndUser(
-        KubeconfigCluster(
-            server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-            certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"),
-        ),
+        KubeconfigCluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
         KubeconfigUser(token_file=str(token)),
         namespace.read_text().strip() if namespace.exists() else "default",
         "the pod's service account",
@@ -146,22 +142,12 @@ def _from_files(paths: list[Path], context_name: str | None, server: str | None)
     context_name = context_name or next((str(name) for name in current if name), None)
     if not context_name:
         raise InputError(f"{source}: current-context is not set. Pass --context NAME.")
-    context, _ = _entry(files, "context", context_name, KubeconfigContext)
-
-    cluster, folder = _entry(files, "cluster", context.cluster, KubeconfigCluster)
-    cluster = _with_paths_under(folder, cluster, "certificate_authority")
-    user = KubeconfigUser()
-    if context.user:
-        user, folder = _entry(files, "user", context.user, KubeconfigUser)
-        user = _with_paths_under(folder, user, "token_file", "client_certificate", "client_key")
-        if user.exec and os.sep in user.exec.command:
-            user = replace(user, exec=replace(user.exec, command=str(folder / user.exec.command)))
-    return ServerAndUser(
-        replace(cluster, server=server or cluster.server),
-        user,
-        context.namespace or "default",
-        f"{source}: context {context_name!r}",
-    )
+    context = _entry(files, "context", context_name, KubeconfigContext)
+    cluster = _entry(files, "cluster", context.cluster, KubeconfigCluster)
+    user = _entry(files, "user", context.user, KubeconfigUser) if context.user else KubeconfigUser()
+    cluster = msgspec.structs.replace(cluster, server=server or cluster.server)
+    source = f"{source}: context {context_name!r}"
+    return ServerAndUser(cluster, user, context.namespace or "default", source)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -179,8 +165,8 @@ def _read(path: Path) -> dict[str, Any]:
     return documents[0] if documents else {}
 
 
-def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> tuple[_Entry, Path]:
-    """The first definition of a name wins. Also returns the folder of its file."""
+def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> _Entry:
+    """The first definition of a name wins."""
     names = []
     for path, file in files.items():
         entries = file.get(f"{what}s") or []
@@ -190,11 +176,9 @@ def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> tuple[_E
             names.append(str(entry.get("name")))
             if names[-1] != name:
                 continue
-            fields = without_nulls(entry.get(what) or {})
-            if isinstance(fields, dict):
-                fields = {key: _unwrapped(key, value) for key, value in fields.items()}
+            fields = _normalized(what, without_nulls(entry.get(what) or {}), path.absolute().parent)
             try:
-                return msgspec.convert(fields, shape), path.absolute().parent
+                return msgspec.convert(fields, shape)
             except msgspec.ValidationError as error:
                 raise InputError(f"{path}: {what} {name!r}: {error}") from None
     raise InputError(
@@ -203,21 +187,21 @@ def _entry(files: _Files, what: str, name: str, shape: type[_Entry]) -> tuple[_E
     )
 
 
-def _unwrapped(key: object, value: object) -> object:
-    """`base64` wraps its lines, and kubectl reads such data."""
-    is_base64 = str(key).endswith("-data")
-    return "".join(value.split()) if is_base64 and isinstance(value, str) else value
+def _normalized(key: object, value: object, folder: Path) -> object:
+    """Paths are relative to the file's `folder`."""
+    if isinstance(value, dict) and key in ("cluster", "user", "exec"):
+        return {name: _normalized(name, each, folder) for name, each in value.items()}
+    if not value or not isinstance(value, str):
+        return value
+    if key in _PATH_FIELDS or (key == "command" and os.sep in value):
+        return str(folder / value)
+    # `base64` wraps its lines, and kubectl reads such data.
+    return "".join(value.split()) if str(key).endswith("-data") else value
 
 
-def _with_paths_under(folder: Path, entry: _Entry, *fields: str) -> _Entry:
-    paths = {field: getattr(entry, field) for field in fields}
-    return replace(entry, **{field: str(folder / path) for field, path in paths.items() if path})
-
-
-def _check_server(target: ServerAndUser) -> None:
+def parse_url(text: str) -> URL:
+    """An empty one for text that is none, since the library's error may quote a password."""
     try:
-        url = URL(target.cluster.server)
+        return URL(text)
     except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
-        raise InputError(f"{target.source}: server: write an address such as https://HOST:6443.")
+        return URL()

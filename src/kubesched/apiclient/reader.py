@@ -8,7 +8,7 @@ from kubesched.apiclient import resources
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
-from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, NotServed, O
+from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, NotServed, O, list_objects
 from kubesched.framework.api import ApiError
 from kubesched.scheduler.offline_loop import OfflineLoop
 from kubesched.scheduler.release import FoundVersion
@@ -33,42 +33,32 @@ class ClusterReader:
 
     def __enter__(self) -> Self:
         self._client, self._loop = Client(self.credentials), OfflineLoop()
+        self._wait = self._loop.run_until_complete
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._loop:
-            self._loop.run_until_complete(self._client.close())
+            self._wait(self._client.close())
 
     def version(self) -> FoundVersion | None:
-        return self._loop.run_until_complete(resources.server_version(self._client))
+        return self._wait(resources.server_version(self._client))
 
     def get(self, cls: type[O], name: str, namespace: str = "") -> O | None:
         """Returns None if there is no such object."""
-        return self._loop.run_until_complete(self._get(cls, name, namespace))
+        kind = self._wait(resources.newest_served(self._client, cls.KIND))
+        path = resources.object_path(kind, name, namespace or self.namespace)
+        try:
+            return resources.decode_one(cls, self._wait(self._client.request("GET", path)))
+        except ApiError as error:
+            if error.code == 404 and self._wait(resources.is_served(self._client, kind)):
+                return None
+            raise self._wait(resources.classified(self._client, kind, error)) from None
 
     def list_objects(
         self, cls: type[O], *, namespace: str = "", field_selector: str = ""
     ) -> list[O]:
         """An object that cannot be decoded is logged and left out."""
-        return self._loop.run_until_complete(self._list(cls, namespace, field_selector))
-
-    async def _get(self, cls: type[O], name: str, namespace: str) -> O | None:
-        kind = await resources.newest_served(self._client, cls.KIND)
-        path = resources.object_path(kind, name, namespace or self.namespace)
-        try:
-            answer = await self._client.request("GET", path)
-        except ApiError as error:
-            if error.code == 404 and await resources.is_served(self._client, kind):
-                return None
-            raise await resources.classified(self._client, kind, error) from None
-        return resources.decode_one(cls, answer)
-
-    async def _list(self, cls: type[O], namespace: str, field_selector: str) -> list[O]:
-        kind = await resources.newest_served(self._client, cls.KIND)
-        pages = resources.list_pages(self._client, kind, namespace, field_selector)
-        return [
-            each
-            async for page in pages
-            for _, each in resources.decode_page(cls, page)
-            if each is not None
-        ]
+        found: list[O] = []
+        kind = self._wait(resources.newest_served(self._client, cls.KIND))
+        self._wait(list_objects(self._client, cls, kind, found.append, namespace, field_selector))
+        return found

@@ -27,17 +27,13 @@ def decode_with_repair(decode: Callable[[bytes], T], data: bytes) -> T:
     try:
         return decode(data)
     except UNREADABLE:
-        return decode(_repair(data))
+        # Like Go, read a stray byte or half a surrogate pair as U+FFFD.
+        data = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], as_utf8(data))
+        return decode(_without_deep_values(_YEAR_OUT_OF_RANGE.sub(_nearest_time, data)))
 
 
 def as_utf8(data: bytes) -> bytes:
     return data.decode(errors="replace").encode()
-
-
-def _repair(data: bytes) -> bytes:
-    # Like Go, read a stray byte or half a surrogate pair as U+FFFD.
-    data = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], as_utf8(data))
-    return _without_deep_values(_YEAR_OUT_OF_RANGE.sub(_nearest_time, data))
 
 
 def _nearest_time(found: re.Match[bytes]) -> bytes:

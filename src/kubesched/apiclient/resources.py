@@ -1,7 +1,7 @@
 """Where objects live on the server, and how they are listed and decoded."""
 
-from collections.abc import AsyncIterator, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Generic, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -17,6 +17,7 @@ O = TypeVar("O", bound=Object)  # noqa: E741
 T = TypeVar("T")
 
 PAGE_SIZE = 500
+REVIEW_SECONDS = 10.0
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -33,7 +34,7 @@ class _ListMeta(msgspec.Struct, rename="camel"):
     next_page: str = msgspec.field(default="", name="continue")
 
 
-class ListPage(msgspec.Struct):
+class _ListPage(msgspec.Struct):
     metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
     items: list[msgspec.Raw] | None = None
 
@@ -69,6 +70,15 @@ class _VersionInfo(msgspec.Struct, rename="camel"):
     emulation_minor: str = ""
 
 
+class AccessDecision(msgspec.Struct):
+    allowed: bool = False
+    reason: str = ""
+
+
+class _Review(msgspec.Struct, Generic[T]):
+    status: T
+
+
 _decode_head = msgspec.json.Decoder(_Head).decode
 
 
@@ -86,35 +96,34 @@ def with_query(path: str, **query: str | int) -> str:
     return f"{path}?{urlencode({key: value for key, value in query.items() if value})}"
 
 
-def resource_name(kind: Kind) -> str:
-    """As RBAC and kubectl write it."""
-    return f"{kind.plural}.{kind.group}" if kind.group else kind.plural
-
-
 def _root(kind: Kind) -> str:
     return f"/apis/{kind.api_version}" if "/" in kind.api_version else f"/api/{kind.api_version}"
 
 
-async def list_pages(
-    client: Client, kind: Kind, namespace: str = "", field_selector: str = ""
-) -> AsyncIterator[ListPage]:
-    """One consistent list, as of now. A 410 means that it took too long and must start again."""
-    token = ""
+async def list_objects(
+    client: Client, cls: type[O], kind: Kind, add: Callable[[O], None], namespace: str, fields: str
+) -> tuple[str, set[str]]:
+    """One consistent list, as of now. A 410 means that it took too long and must start again.
+
+    Returns its version, and the keys of the objects that could not be decoded for `add`.
+    """
+    unreadable = set()
+    query: dict[str, str | int] = {"limit": PAGE_SIZE, "fieldSelector": fields}
     while True:
-        path = with_query(
-            collection_path(kind, namespace),
-            limit=PAGE_SIZE,
-            fieldSelector=field_selector,
-            **{"continue": token},
-        )
+        path = with_query(collection_path(kind, namespace), **query)
         try:
-            page = decode_answer(await client.request("GET", path, seconds=65), ListPage)
+            page = decode_answer(await client.request("GET", path, seconds=65), _ListPage)
         except ApiError as error:
             raise await classified(client, kind, error) from None
-        yield page
-        token = page.metadata.next_page
-        if not token:
-            return
+        for item in map(bytes, page.items or ()):
+            identifiers = identify(item)
+            if (decoded := decode_object(cls, item, identifiers)) is None:
+                unreadable.add(identifiers.key)
+            else:
+                add(decoded)
+        if not page.metadata.next_page:
+            return page.metadata.resource_version, unreadable
+        query["continue"] = page.metadata.next_page
 
 
 async def classified(client: Client, kind: Kind, error: ApiError) -> ApiError:
@@ -163,6 +172,13 @@ async def server_version(client: Client) -> FoundVersion | None:
     return FoundVersion(f"{info.emulation_major or info.major}.{minor}", "the API server's version")
 
 
+async def review(client: Client, kind: Kind, spec: object, status: type[T]) -> T:
+    """The server's answer to a TokenReview or the like."""
+    question = {"apiVersion": kind.api_version, "kind": kind.name, "spec": spec}
+    answer = await client.request("POST", collection_path(kind), question, seconds=REVIEW_SECONDS)
+    return decode_answer(answer, _Review[status]).status  # type: ignore[valid-type]
+
+
 def decode_answer(answer: bytes, shape: type[T]) -> T:
     try:
         return decode_with_repair(lambda data: msgspec.json.decode(data, type=shape), answer)
@@ -186,12 +202,6 @@ def decode_object(cls: type[O], data: bytes, identifiers: Identifiers) -> O | No
         key = identifiers.key
         log.error("Cannot decode an object", kind=cls.KIND.name, object=key, err=str(error))
         return None
-
-
-def decode_page(cls: type[O], page: ListPage) -> Iterator[tuple[Identifiers, O | None]]:
-    for item in map(bytes, page.items or ()):
-        identifiers = identify(item)
-        yield identifiers, decode_object(cls, item, identifiers)
 
 
 def decode_one(cls: type[O], answer: bytes) -> O:

@@ -14,7 +14,7 @@ from typing import Protocol
 import msgspec
 
 from kubesched.apiclient import resources
-from kubesched.apiclient.client import Client
+from kubesched.apiclient.client import Client, FailureStatus
 from kubesched.apiclient.pacing import Backoff
 from kubesched.apiclient.repair import UNREADABLE, decode_with_repair
 from kubesched.apiclient.resources import Forbidden, NotServed
@@ -51,11 +51,6 @@ class _WatchEvent(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-class _WatchError(msgspec.Struct):
-    code: int = 500
-    message: str = ""
-
-
 _decode_events = msgspec.json.Decoder(_WatchEvent).decode_lines
 
 
@@ -64,9 +59,11 @@ class Watch:
 
     def __init__(self, client: Client, cls: type[Object], sink: Sink) -> None:
         self.cls = cls
+        self.name = f"{cls.KIND.plural}.{cls.KIND.group}".rstrip(".")
+        """As RBAC and kubectl write it."""
         self.current_as_of = -math.inf
         """The sink has been given all that was written before this `time.monotonic()`."""
-        self.forbidden: Forbidden | None = None
+        self.forbidden = False
         self.failing: tuple[float, ApiError] | None = None
         """When the current run of failures began, and the latest error."""
         self._kind = cls.KIND
@@ -96,23 +93,22 @@ class Watch:
             except ApiError as error:
                 self._note_failure(error)
             if time.monotonic() - started > _HEALTHY_SECONDS:
-                backoff.reset()
+                backoff = Backoff()
             else:
                 await backoff.sleep()
 
     async def _list(self) -> None:
         started = time.monotonic()
         objects: list[Object] = []
-        version, unreadable = "", set()
+
+        def add(obj: Object) -> None:
+            objects.append(obj)
+            warn_of_unknown_fields(obj, self._unknown_fields)
+
         self._kind = await resources.newest_served(self._client, self.cls.KIND)
-        async for page in resources.list_pages(self._client, self._kind, "", self._selector):
-            for identifiers, obj in resources.decode_page(self.cls, page):
-                if obj is None:
-                    unreadable.add(identifiers.key)
-                else:
-                    objects.append(obj)
-                    warn_of_unknown_fields(obj, self._unknown_fields)
-            version = page.metadata.resource_version
+        version, unreadable = await resources.list_objects(
+            self._client, self.cls, self._kind, add, "", self._selector
+        )
         self._sink.replace(self.cls, objects, unreadable)
         self._version, self._listed_at, self._served = version, started, True
         log.info("Listed", v=2, kind=self.cls.KIND.name, count=len(objects))
@@ -139,13 +135,13 @@ class Watch:
 
     def _receive(self, piece: bytes) -> None:
         # The list counts only once the watch answers, so a role that may not watch fails at once.
-        self.current_as_of, self.forbidden, self.failing = self._listed_at, None, None
+        self.current_as_of, self.forbidden, self.failing = self._listed_at, False, None
         self._answered = True
         lines, _, self._partial_line = (self._partial_line + piece).rpartition(b"\n")
         try:
             for event in decode_with_repair(_decode_events, lines):
                 if event.type == "ERROR":
-                    status = msgspec.json.decode(event.object, type=_WatchError)
+                    status = msgspec.json.decode(event.object, type=FailureStatus)
                     # The server will not go on from our version, whatever its reason.
                     self._version = ""
                     raise ApiError(status.code, status.message)
@@ -174,18 +170,14 @@ class Watch:
         if self._served:
             # A kind that is still changing versions is off in most clusters.
             say = log.info if self.cls.KIND.older_versions else log.warning
-            say(
-                "The server does not serve this kind; going on without it until it appears",
-                kind=self.cls.KIND.name,
-                apiVersion=self.cls.KIND.api_version,
-            )
+            message = "The server does not serve this kind; going on without it until it appears"
+            say(message, kind=self.cls.KIND.name, apiVersion=self.cls.KIND.api_version)
             self._sink.replace(self.cls, [])
         self._version, self._served, self.current_as_of = "", False, as_of
 
     def _note_failure(self, error: ApiError) -> None:
         self.failing = self.failing[0] if self.failing else time.monotonic(), error
-        if isinstance(error, Forbidden):
-            self.forbidden = error
+        self.forbidden |= isinstance(error, Forbidden)
         # 504 is also the answer to a version from the future, as after etcd was restored.
         if error.code in (410, 504):
             self._version = ""
@@ -204,14 +196,11 @@ class Watches:
         self._group = group
         watches = [Watch(client, cls, sink) for cls in kinds]
         self._tasks = {watch: group.create_task(watch.run()) for watch in watches}
-        self._started = time.monotonic()
 
-    async def first_sync(self, give_up_after: float = math.inf) -> list[Watch]:
-        """Wait until each kind is either current or forbidden, and return the forbidden."""
-        await self._wait(
-            lambda w: w.current_as_of < self._started and not w.forbidden, give_up_after
-        )
-        return [watch for watch in self._tasks if watch.forbidden]
+    async def first_sync(self, give_up_after: float = math.inf) -> list[str]:
+        """Wait until each kind is either current or forbidden, and name the forbidden."""
+        await self._wait(lambda w: w.current_as_of == -math.inf and not w.forbidden, give_up_after)
+        return [watch.name for watch in self._tasks if watch.forbidden]
 
     async def catch_up(self, since: float, give_up_after: float = math.inf) -> None:
         """Return once the sink has all that was written before `since`.
@@ -229,6 +218,6 @@ class Watches:
         while late := list(filter(is_late, self._tasks)):
             for watch in late:
                 if watch.failing and time.monotonic() - watch.failing[0] > seconds:
-                    name, error = resources.resource_name(watch.cls.KIND), watch.failing[1]
+                    name, error = watch.name, watch.failing[1]
                     raise CannotSync(f"{name} could not be listed for {seconds:g} s: {error}")
             await asyncio.sleep(0.01)

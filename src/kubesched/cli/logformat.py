@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -28,9 +27,10 @@ _encode = msgspec.json.Encoder(
 
 
 class StderrHandler(logging.Handler):
-    def __init__(self, line: Callable[[logging.LogRecord], str]) -> None:
+    def __init__(self, logging_format: str, *, daemon: bool) -> None:
         super().__init__()
-        self._line = line
+        text_line = _klog_line if daemon else _plain_line
+        self._line = _json_line if logging_format == "json" else text_line
         self._unwritten: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -45,16 +45,15 @@ class StderrHandler(logging.Handler):
                 sys.stderr.write("".join(lines))
 
 
-class RepeatFilter(logging.Filter):
-    """Drops a record of `level` or above that differs from a recent one only in its pod.
+class RepeatFilter:
+    """Drops a warning or error that differs from a recent one only in its pod.
 
-    With `counted`, the latest is logged every `REPEATS_SECONDS`, with how many were dropped.
+    A daemon drops only errors, and logs the latest every `REPEATS_SECONDS`, with their count.
     """
 
-    def __init__(self, level: int, *, counted: bool) -> None:
-        super().__init__()
-        self._level = level
-        self._counted = counted
+    def __init__(self, *, daemon: bool) -> None:
+        self._level = logging.ERROR if daemon else logging.WARNING
+        self._counted = daemon
         self._seen_at: dict[str, float] = {}
         self._dropped: dict[str, tuple[int, logging.LogRecord]] = {}
         self._lock = threading.Lock()
@@ -88,18 +87,18 @@ class RepeatFilter(logging.Filter):
             logging.getLogger().handle(record)
 
 
-def klog_line(record: logging.LogRecord) -> str:
+def _klog_line(record: logging.LogRecord) -> str:
     second, microsecond = divmod(int(record.created * 1e6), 1_000_000)
     rest = _source(record.process, record.filename, record.lineno, record.getMessage())
     letter = _severity(record)[0].upper()
     return _text(f"{letter}{_moment(second)}.{microsecond:06d} {rest}", record)
 
 
-def plain_line(record: logging.LogRecord) -> str:
+def _plain_line(record: logging.LogRecord) -> str:
     return _text(f"{_severity(record)}: {record.getMessage()}", record)
 
 
-def json_line(record: logging.LogRecord) -> str:
+def _json_line(record: logging.LogRecord) -> str:
     entry: dict[str, Any] = {
         "ts": round(record.created * 1000, 3),
         "level": _severity(record),
@@ -168,8 +167,4 @@ def _printable(text: str) -> str:
     """Escapes as JSON does, so that it is safe to apply to JSON."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else _escape(char) for char in text)
-
-
-def _escape(char: str) -> str:
-    return "\\u007f" if char == "\x7f" else json.dumps(char)[1:-1]
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

@@ -45,19 +45,16 @@ def set_up(
     """
     import logging
 
-    from kubesched.cli import logformat
+    from kubesched.cli.logformat import RepeatFilter, StderrHandler
     from kubesched.framework import log
 
-    text_line = logformat.klog_line if daemon else logformat.plain_line
-    handler = logformat.StderrHandler(
-        logformat.json_line if logging_format == "json" else text_line
-    )
-    repeats = logformat.RepeatFilter(logging.ERROR if daemon else logging.WARNING, counted=daemon)
+    handler = StderrHandler(logging_format, daemon=daemon)
+    repeats = RepeatFilter(daemon=daemon)
     if daemon or not verbosity:
         handler.addFilter(repeats)
     root = logging.getLogger()
     # A plugin may have called `basicConfig`, and its handler would repeat each line unquoted.
-    ours_or_basic = (logformat.StderrHandler, logging.StreamHandler)
+    ours_or_basic = (StderrHandler, logging.StreamHandler)
     root.handlers = [each for each in root.handlers if type(each) not in ours_or_basic]
     root.addHandler(handler)
     # Libraries stay at this level, since their debug lines can hold credentials.

@@ -20,21 +20,19 @@ from kubesched.endpoint.configz import build_info
 from kubesched.explain.scorelog import score_logs
 from kubesched.framework import log
 from kubesched.framework.backlog import backlog
-from kubesched.live.api import LiveApi, with_lease_check
+from kubesched.live.api import LiveApi
 from kubesched.live.dryrun import DryRun
-from kubesched.live.election import LeaseSettings
 from kubesched.live.extender import ExtenderConnections
 from kubesched.live.runner import RunError, Runner, connect, on_stop_signals
 from kubesched.objects import InputError, Pod
-from kubesched.objects.duration import parse_duration
 from kubesched.objects.features import KNOWN_GATES, check_gates
 from kubesched.questions.configuration import read_config
 from kubesched.scheduler import Scheduler
 from kubesched.scheduler.config import Config
-from kubesched.scheduler.extenders import TransportFactory
 from kubesched.scheduler.release import ReleaseOptions
 
 Flags = dict[str, Any]
+_REVIEWS_PER_SECOND = 200
 
 
 def run(flags: Flags) -> None:
@@ -68,12 +66,11 @@ def _read_config(flags: Flags) -> Config:
     limits = {name: value for name, value in limits.items() if value}
     document = structs.replace(
         config.document,
-        leader_election=election,
+        leader_election=election.with_defaults(config.profiles[0].name),
         client_connection=structs.replace(config.client_connection, **limits),
     )
-    return replace(config, document=document).flushing_after(
-        flags["pod_max_in_unschedulable_pods_duration"]
-    )
+    config = replace(config, document=document)
+    return config.flushing_after(flags["pod_max_in_unschedulable_pods_duration"])
 
 
 def _release(flags: Flags) -> ReleaseOptions:
@@ -90,25 +87,13 @@ def _given(flags: Flags, names: Collection[str]) -> Flags:
     return {name: flags[name] for name in names if flags[name] is not None}
 
 
-def _lease(config: Config) -> LeaseSettings | None:
-    election = config.leader_election
-    if not election.leader_elect:
-        return None
-    durations = (election.lease_duration, election.renew_deadline, election.retry_period)
-    return LeaseSettings(
-        election.resource_name or config.profiles[0].name,
-        election.resource_namespace or "kube-system",
-        *map(parse_duration, durations),
-    )
-
-
 async def _run(
     config: Config, release: ReleaseOptions, credentials: Credentials, flags: Flags
 ) -> None:
     limits = config.client_connection
     async with (
         Client(credentials, qps=limits.qps, burst=limits.burst) as client,
-        aclosing(ExtenderConnections()) as transport,
+        aclosing(ExtenderConnections(client.require_lease)) as transport,
     ):
         # So far there is nothing to finish or to release.
         with on_stop_signals(lambda: sys.exit(0)):
@@ -116,35 +101,25 @@ async def _run(
         log.info("Deciding as a release", version=features.release, origin=features.origin)
         config = config.with_features(features)
         log.info("Starting kubesched", v=0, **build_info(config))
-        await (_dry_run if flags["dry_run"] else _schedule)(config, client, transport, flags)
-
-
-async def _schedule(
-    config: Config, client: Client, transport: TransportFactory, flags: Flags
-) -> None:
-    api = LiveApi(client)
-    transport = with_lease_check(transport, client)
-    scheduler = Scheduler(
-        config, api, seed=flags["seed"], transport=transport, observers=score_logs()
-    )
-    runner = Runner(scheduler, client, api, _lease(config), hung_after=flags["hung_after"])
-    scheduler.may_decide = runner.leading
-    api.events.find_pod = scheduler.cluster.objects(Pod).get
-    with backlog.batching(), _endpoint(runner, flags):
-        await runner.run()
-
-
-async def _dry_run(
-    config: Config, client: Client, transport: TransportFactory, flags: Flags
-) -> None:
-    log.info("This is a dry run: it writes nothing, and judges the binds of other schedulers")
-    dry_run = DryRun(config, flags["seed"] or 0, transport)
-    runner = Runner(dry_run, client, api=None, lease=None, hung_after=flags["hung_after"])
-    with _endpoint(runner, flags):
-        await runner.run()
-    click.echo(dry_run.report())
-    if flags["fail_on_pending"] and (objection := dry_run.objection()):
-        raise RunFailure(f"--fail-on-pending: {objection}.")
+        core: Scheduler | DryRun
+        if flags["dry_run"]:
+            log.info("This is a dry run: it writes nothing, and judges other schedulers' binds")
+            core = DryRun(config, flags["seed"] or 0, transport)
+            runner = Runner(core, client, None, flags["hung_after"])
+        else:
+            api = LiveApi(client)
+            core = Scheduler(
+                config, api, seed=flags["seed"], transport=transport, observers=score_logs()
+            )
+            runner = Runner(core, client, api, flags["hung_after"])
+            core.may_decide = runner.leading
+            api.events.find_pod = core.cluster.objects(Pod).get
+        with backlog.batching(), _endpoint(runner, flags):
+            await runner.run()
+    if isinstance(core, DryRun):
+        click.echo(core.report())
+        if flags["fail_on_pending"] and (objection := core.objection()):
+            raise RunFailure(f"--fail-on-pending: {objection}.")
 
 
 def _endpoint(runner: Runner, flags: Flags) -> AbstractContextManager[object]:
@@ -153,12 +128,11 @@ def _endpoint(runner: Runner, flags: Flags) -> AbstractContextManager[object]:
         return nullcontext()
 
     # aiohttp and prometheus-client are slow to load.
-    from kubesched.endpoint.auth import AuthSettings
-    from kubesched.endpoint.health import Health
+    from kubesched.endpoint.auth import AccessControl
     from kubesched.endpoint.metrics import add_waiting_ages, process_metrics
     from kubesched.endpoint.routes import build_routes
     from kubesched.endpoint.server import Endpoint
-    from kubesched.endpoint.tls import Tls, TlsSettings
+    from kubesched.endpoint.tls import Tls
     from kubesched.explain.flight_recorder import Recorder
 
     core, recorder = runner.core, None
@@ -166,25 +140,25 @@ def _endpoint(runner: Runner, flags: Flags) -> AbstractContextManager[object]:
         recorder = Recorder(core, runner.role)
         core.observers.append(recorder)
         add_waiting_ages(core)
-    metrics = process_metrics(core.config, runner.client, runner.unready, runner.leading)
-    health = Health(runner.watchdog.problem, runner.unready)
-    routes = build_routes(core.config, health, [metrics, core.metrics], recorder)
-    address = flags["bind_address"]
-    tls = Tls(TlsSettings(**_given(flags, TlsSettings._fields)), address)
-    auth = AuthSettings(
-        _credentials(flags, "authentication"),
-        _credentials(flags, "authorization"),
+    live, ready = runner.watchdog.problem, runner.unready
+    metrics = process_metrics(core.config, runner.client, ready, runner.leading)
+    routes = build_routes(core.config, live, ready, [metrics, core.metrics], recorder)
+    tls = Tls(**_given(flags, Tls.__dataclass_fields__))
+    auth = AccessControl(
+        _review_client(flags, "authentication"),
+        _review_client(flags, "authorization"),
         [path for paths in flags["open_paths"] for path in paths],
         **_given(flags, ("token_ttl", "allowed_ttl", "denied_ttl", "skip_lookup")),
     )
-    return Endpoint(address, flags["secure_port"], tls, auth, routes)
+    return Endpoint(flags["secure_port"], tls, auth, routes)
 
 
-def _credentials(flags: Flags, purpose: str) -> Credentials | None:
+def _review_client(flags: Flags, purpose: str) -> Client | None:
+    connect_with = partial(Client, qps=_REVIEWS_PER_SECOND, burst=2 * _REVIEWS_PER_SECOND)
     if kubeconfig := flags[f"{purpose}_kubeconfig"]:
-        return Credentials(partial(find_target, kubeconfig))
+        return connect_with(Credentials(partial(find_target, kubeconfig)))
     try:
-        return Credentials(in_cluster_target)
+        return connect_with(Credentials(in_cluster_target))
     except InputError:
         log.warning(f"No --{purpose}-kubeconfig, so no token opens /metrics or /debug")
         return None

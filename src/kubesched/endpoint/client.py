@@ -3,12 +3,10 @@
 import asyncio
 import os
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
-from yarl import URL
 
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
@@ -17,6 +15,7 @@ from kubesched.apiclient.kubeconfig import (
     KubeconfigUser,
     ServerAndUser,
     find_target,
+    parse_url,
 )
 from kubesched.framework.api import ApiError
 from kubesched.objects import InputError
@@ -34,30 +33,21 @@ def endpoint_target(
     insecure: bool,
 ) -> ServerAndUser:
     """The scheduler as the server, with the token or else the kubeconfig's user."""
-    try:
-        parsed = URL(url)
-    except ValueError:
-        parsed = URL()
+    parsed = parse_url(url)
     if parsed.scheme != "https" or not parsed.host or parsed.user or parsed.query_string:
         raise InputError(f"--scheduler: {url!r}: write an address such as https://HOST:10259.")
     if token is not None and not (kubeconfig or context):
         target = ServerAndUser(KubeconfigCluster(), KubeconfigUser(), "default", "--scheduler")
     else:
         target = find_target(kubeconfig, context)
-    cluster = KubeconfigCluster(
-        server=url,
-        certificate_authority=os.path.abspath(authority) if authority else "",
-        insecure_skip_tls_verify=insecure,
-    )
-    if not (authority or insecure):
-        cluster = msgspec.structs.replace(
-            cluster,
-            certificate_authority=target.cluster.certificate_authority,
-            certificate_authority_data=target.cluster.certificate_authority_data,
-        )
-    return replace(
-        target, cluster=cluster, user=target.user if token is None else KubeconfigUser(token)
-    )
+    # Of the kubeconfig's cluster only the authority applies, and only if no flag replaces it.
+    trusted = target.cluster
+    if authority or insecure:
+        trusted = KubeconfigCluster(url, os.path.abspath(authority) if authority else "")
+    file, data = trusted.certificate_authority, trusted.certificate_authority_data
+    cluster = KubeconfigCluster(url, file, data, insecure_skip_tls_verify=insecure)
+    user = target.user if token is None else KubeconfigUser(token)
+    return ServerAndUser(cluster, user, target.namespace, target.source)
 
 
 def read_records(target: ServerAndUser, queries: list[dict[str, str]]) -> list[Json]:

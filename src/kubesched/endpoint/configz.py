@@ -70,8 +70,7 @@ def _profile(profile: Profile) -> dict[str, Any]:
 def _args(plugin: type[Plugin], args: PluginArgs) -> dict[str, Any]:
     """Any argument of a third-party plugin may be a secret, so all of them are hidden."""
     if is_built_in(plugin):
-        shown: dict[str, Any] = _plain(args)
-        return shown
+        return dict(_plain(args))
     return {field.encode_name: REDACTED for field in msgspec.structs.fields(args)}
 
 

@@ -8,7 +8,7 @@ from yarl import URL
 
 from kubesched.apiclient.client import Client
 from kubesched.endpoint.configz import build_info
-from kubesched.endpoint.health import Check
+from kubesched.endpoint.routes import Check
 from kubesched.framework.metrics import Metrics
 from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod

@@ -10,7 +10,6 @@ from aiohttp import web
 
 from kubesched.endpoint.auth import AccessControl
 from kubesched.endpoint.configz import configz
-from kubesched.endpoint.health import Health
 from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Recorder, RecordQuery
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
@@ -20,6 +19,8 @@ from kubesched.scheduler.config import Config
 MAX_LIMIT = 1000
 
 Route = Callable[[web.BaseRequest], web.Response]
+Check = Callable[[], str | None]
+"""What is wrong, if anything. It is called from the endpoint's thread."""
 
 _HEADERS = {
     "Cache-Control": "no-cache, private",
@@ -35,20 +36,14 @@ _SPELLINGS = {
     "victim": "namespace/name",
     "workload": "namespace/kind/name",
 }
-_FAILURE = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
 
 
 def build_routes(
-    config: Config, health: Health, metrics: Sequence[Metrics], recorder: Recorder | None
+    config: Config, live: Check, ready: Check, metrics: list[Metrics], recorder: Recorder | None
 ) -> dict[str, Route]:
-    routes: dict[str, Route] = {
-        "/metrics": partial(_metrics, metrics),
-        "/metrics/slis": partial(_metrics, [health.metrics]),
-        "/configz": lambda _: _json(200, configz(config)),
-    }
-    for probe, checks in health.checks.items():
-        routes[f"/{probe}"] = partial(_probe, health, probe)
-        routes |= {f"/{probe}/{name}": partial(_check, health, probe, name) for name in checks}
+    routes = _health_routes(live, ready)
+    routes["/metrics"] = partial(_metrics, metrics)
+    routes["/configz"] = lambda _: _json(200, configz(config))
     if recorder is not None:
         routes["/debug/decisions"] = partial(_debug, recorder.decisions, RecordQuery._fields)
         routes["/debug/queue"] = partial(_debug, recorder.queue, _QUEUE_PARAMETERS)
@@ -74,8 +69,7 @@ async def _refusal(
 ) -> web.Response | None:
     user = await access.authenticate(certificate, request.headers.get("Authorization", ""))
     if user is None:
-        status = {"message": "Unauthorized", "reason": "Unauthorized", "code": 401}
-        return _json(401, _FAILURE | status)
+        return _failure(401, "Unauthorized", "Unauthorized")
     verb, path = request.method.lower(), request.path.encode(errors="replace").decode()
     try:
         verdict = await access.authorize(user, verb, path)
@@ -86,24 +80,52 @@ async def _refusal(
         return None
     message = f"forbidden: User {_quoted(user.username)} cannot {verb} path {_quoted(path)}"
     message += f": {verdict.reason}" if verdict.reason else ""
-    return _json(
-        403, _FAILURE | {"message": message, "reason": "Forbidden", "details": {}, "code": 403}
-    )
+    return _failure(403, "Forbidden", message, details={})
 
 
-def _probe(health: Health, probe: str, request: web.BaseRequest) -> web.Response:
-    query = request.query
-    passed, text = health.report(
-        probe, verbose="verbose" in query, excluded=query.getall("exclude", [])
-    )
-    return _text(200 if passed else 500, text)
+def _health_routes(live: Check, ready: Check) -> dict[str, Route]:
+    slis = Metrics("kubernetes_")
+    passing: dict[tuple[str, ...], float] = {}
+    slis.computed("healthcheck", "Whether a check last passed.", ["name", "type"], passing.copy)
+    runs = slis.counter("healthchecks_total", "Runs of each check.", ["name", "status", "type"])
+    alive: dict[str, Check] = {"ping": lambda: None, "scheduler-loop": live}
+    probes = {"healthz": alive, "livez": alive, "readyz": {"sched-handler-sync": ready}}
 
+    def run_check(probe: str, name: str) -> str | None:
+        problem = probes[probe][name]()
+        passing[name, probe] = problem is None
+        runs[name, "success" if problem is None else "error", probe].inc()
+        if problem is not None:
+            log.info("Health check failed", v=2, probe=probe, check=name, err=problem)
+        return problem
 
-def _check(health: Health, probe: str, name: str, _: web.BaseRequest) -> web.Response:
-    problem = health.problem(probe, name)
-    return (
-        _text(200, "ok") if problem is None else _text(500, f"internal server error: {problem}\n")
-    )
+    def one_check(probe: str, name: str, _: web.BaseRequest) -> web.Response:
+        problem = run_check(probe, name)
+        return _text(500, f"internal server error: {problem}\n") if problem else _text(200, "ok")
+
+    def all_checks(probe: str, request: web.BaseRequest) -> web.Response:
+        """Anyone may read this, so it gives no reasons."""
+        excluded, lines, passed = set(request.query.getall("exclude", [])), [], True
+        for name in probes[probe]:
+            if name in excluded:
+                lines.append(f"[+]{name} excluded: ok")
+            elif run_check(probe, name) is None:
+                lines.append(f"[+]{name} ok")
+            else:
+                lines.append(f"[-]{name} failed: reason withheld")
+                passed = False
+        if passed and "verbose" not in request.query:
+            return _text(200, "ok")
+        if unknown := ",".join(f'"{each}"' for each in sorted(excluded - {*probes[probe]})):
+            lines.append(f"warn: some health checks cannot be excluded: no matches for {unknown}")
+        lines.append(f"{probe} check {'passed' if passed else 'failed'}\n")
+        return _text(200 if passed else 500, "\n".join(lines))
+
+    routes: dict[str, Route] = {"/metrics/slis": partial(_metrics, [slis])}
+    for probe, checks in probes.items():
+        routes[f"/{probe}"] = partial(all_checks, probe)
+        routes |= {f"/{probe}/{name}": partial(one_check, probe, name) for name in checks}
+    return routes
 
 
 def _metrics(sources: Sequence[Metrics], _: web.BaseRequest) -> web.Response:
@@ -116,7 +138,7 @@ def _debug(
     # kubectl adds a timeout to what it sends.
     given: dict[str, Any] = {key: each for key, each in request.query.items() if key != "timeout"}
     if fault := next(filter(None, (_fault(*each, known) for each in given.items())), None):
-        return _json(400, _FAILURE | {"message": fault, "reason": "BadRequest", "code": 400})
+        return _failure(400, "BadRequest", fault)
     given["limit"] = int(given.get("limit", DEFAULT_LIMIT))
     return _json(200, read(RecordQuery(**given)))
 
@@ -128,13 +150,17 @@ def _fault(name: str, value: str, known: Sequence[str]) -> str:
         valid = re.fullmatch("[0-9]{1,9}", value) and int(value) <= MAX_LIMIT
         return "" if valid else f"limit: write a number from 0 to {MAX_LIMIT}."
     spelling, parts = _SPELLINGS.get(name, "a name"), value.split("/")
-    return (
-        "" if all(parts) and len(parts) == spelling.count("/") + 1 else f"{name}: write {spelling}."
-    )
+    is_spelled_so = all(parts) and len(parts) == spelling.count("/") + 1
+    return "" if is_spelled_so else f"{name}: write {spelling}."
 
 
 def _quoted(text: str) -> str:
     return json.dumps(text.translate(_HTML), ensure_ascii=False)
+
+
+def _failure(code: int, reason: str, message: str, **more: object) -> web.Response:
+    head = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
+    return _json(code, {**head, "message": message, "reason": reason, **more, "code": code})
 
 
 def _json(status: int, data: object) -> web.Response:

@@ -14,7 +14,7 @@ from typing import Self
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from kubesched.endpoint.auth import AccessControl, AuthSettings
+from kubesched.endpoint.auth import AccessControl
 from kubesched.endpoint.routes import Route, respond
 from kubesched.endpoint.tls import Tls
 from kubesched.framework import log
@@ -32,13 +32,11 @@ _IDLE_SECONDS = 90.0
 class Endpoint:
     """Takes the port at once, or raises `InputError`; serves inside a `with` block."""
 
-    def __init__(
-        self, address: str, port: int, tls: Tls, auth: AuthSettings, routes: dict[str, Route]
-    ) -> None:
+    def __init__(self, port: int, tls: Tls, auth: AccessControl, routes: dict[str, Route]) -> None:
         self._tls = tls
         self._auth = auth
         self._routes = routes
-        self._listener = _listen(address, port)
+        self._listener = _listen(tls.bind_address, port)
         self.port: int = self._listener.getsockname()[1]
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
@@ -59,26 +57,25 @@ class Endpoint:
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        access = AccessControl(self._auth)
+        logger = logging.getLogger("aiohttp.server.endpoint")
+        logger.addFilter(_is_safe_to_log)
         server = web.Server(
-            partial(respond, self._routes, access),
+            partial(respond, self._routes, self._auth),
             handler_cancellation=True,
             access_log=None,
-            logger=_server_log(),
+            logger=logger,
             keepalive_timeout=_IDLE_SECONDS,
             auto_decompress=False,
         )
         async with asyncio.TaskGroup() as group:
-            tasks = [
-                group.create_task(each) for each in (self._accept(server), self._renew(access))
-            ]
+            tasks = group.create_task(self._accept(server)), group.create_task(self._renew())
             await self._stop.wait()
             for task in tasks:
                 task.cancel()
         for handler in server.connections:
             if handler.transport is not None:
                 handler.transport.abort()
-        await access.close()
+        await self._auth.close()
 
     async def _accept(self, server: web.Server) -> None:
         """Past the limit the oldest connection goes, so that idle ones cannot keep a probe out."""
@@ -109,23 +106,21 @@ class Endpoint:
         except OSError as error:
             log.info("TLS handshake failed", v=2, err=str(error) or type(error).__name__)
 
-    async def _renew(self, access: AccessControl) -> None:
-        cluster_ca, reported = "", list[str]()
+    async def _renew(self) -> None:
+        cluster_ca, reported = "", ""
         while True:
             faults = []
             try:
-                cluster_ca = "" if self._tls.settings.client_ca_file else await access.cluster_ca()
+                cluster_ca = "" if self._tls.client_ca_file else await self._auth.cluster_ca()
             except ApiError as error:
                 faults.append(f"cannot look up the cluster's authority for clients: {error}")
             try:
                 self._tls.reload(cluster_ca)
             except InputError as error:
                 faults.append(str(error))
-            if faults and faults != reported:
-                log.warning(
-                    "Keeping the endpoint's certificates as they are", err="; ".join(faults)
-                )
-            reported = faults
+            if (problem := "; ".join(faults)) not in ("", reported):
+                log.warning("Keeping the endpoint's certificates as they are", err=problem)
+            reported = problem
             await asyncio.sleep(min(RELOAD_SECONDS, _RETRY_SECONDS) if faults else RELOAD_SECONDS)
 
 
@@ -146,12 +141,6 @@ def _listen(address: str, port: int) -> socket.socket:
     return listener
 
 
-def _server_log() -> logging.Logger:
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
     """The library reports a malformed request by quoting it, and that can be a token."""
-
-    def is_ours(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-
-    logger = logging.getLogger("aiohttp.server.endpoint")
-    logger.filters = [is_ours]
-    return logger
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

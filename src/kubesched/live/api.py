@@ -3,17 +3,17 @@
 import asyncio
 import math
 import time
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
-import msgspec
-
 from kubesched.apiclient.client import (
-    JSON,
     MERGE_PATCH,
     STRATEGIC_PATCH,
     Client,
     NoAnswer,
-    is_transient,
+    suppress_status,
+    with_retries,
 )
 from kubesched.apiclient.pacing import Backoff
 from kubesched.apiclient.resources import O, collection_path, decode_one, object_path
@@ -23,8 +23,6 @@ from kubesched.live import claims
 from kubesched.live.events import EventRecorder
 from kubesched.objects import Object, Pod
 from kubesched.objects.devices import ResourceClaim
-from kubesched.scheduler.extenders import Transport, TransportFactory
-from kubesched.scheduler.schema import ExtenderSection
 
 # The server abandons any request after a minute, so one that gave no answer is over by then.
 MAX_REQUEST_SECONDS = 65.0
@@ -38,78 +36,64 @@ class LiveApi:
         self.binds_under_way = 0
         self.events = EventRecorder(client, busy=lambda: self.binds_under_way > 0)
         self._client = client
-        self._cancelled_at = -math.inf
+        self._cancelled_may_land_until = -math.inf
 
     @property
     def binds_may_still_land(self) -> bool:
         """Whether a bind may yet land: one under way, or one cancelled before its answer came."""
-        return (
-            self.binds_under_way > 0 or time.monotonic() < self._cancelled_at + MAX_REQUEST_SECONDS
-        )
+        return self.binds_under_way > 0 or time.monotonic() < self._cancelled_may_land_until
 
     async def bind(self, pod: Pod, node_name: str) -> None:
         self.binds_under_way += 1
         try:
             await self._bind(pod, node_name)
         except asyncio.CancelledError:
-            self._cancelled_at = time.monotonic()
+            self._cancelled_may_land_until = time.monotonic() + MAX_REQUEST_SECONDS
             raise
         finally:
             self.binds_under_way -= 1
 
     async def _bind(self, pod: Pod, node_name: str) -> None:
-        try:
-            await self._post_binding(pod, node_name, FIRST_BIND_SECONDS, is_retry=False)
-        except ApiError as error:
-            if not _may_have_been_written(error):
-                raise
-            log.info("A bind's outcome is unknown", v=1, pod=pod.key, err=str(error))
-            await self._resolve_bind(pod, node_name, error)
+        """After a bind that gave no clear answer, find out whether it was carried out.
 
-    async def _post_binding(
-        self, pod: Pod, node_name: str, seconds: float, *, is_retry: bool
-    ) -> None:
-        """Only a retry waits for the lease: by its renewal, the chosen node may be full."""
-        meta = pod.metadata
+        That the pod has no node yet proves nothing while the request may still be on its way.
+        Sending the same bind again settles it, since only one of them can succeed.
+        Only a retry waits for the lease: by its renewal, the chosen node may be full.
+        """
+        meta, path = pod.metadata, f"{_path(pod)}/binding"
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
             "metadata": {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid},
             "target": {"kind": "Node", "name": node_name},
         }
-        path = f"{_path(pod)}/binding"
-        body = msgspec.json.encode(binding)
-        await self._client.request("POST", path, body, seconds=seconds, wait_for_lease=is_retry)
-
-    async def _resolve_bind(self, pod: Pod, node_name: str, error: ApiError) -> None:
-        """Find out whether a bind that gave no clear answer was carried out.
-
-        That the pod has no node yet proves nothing while the request may still be on its way.
-        Sending the same bind again settles it, since only one of them can succeed.
-        """
-        backoff = Backoff()
-        seconds = FIRST_BIND_SECONDS
-        may_land_until = 0.0
+        backoff, seconds = Backoff(), FIRST_BIND_SECONDS
+        is_retry, may_land_until = False, 0.0
         while True:
-            if _may_still_land(error):
-                may_land_until = time.monotonic() + MAX_REQUEST_SECONDS
-            settled = time.monotonic() > may_land_until
-            actual = await self._node_of(pod)
-            if actual == node_name:
-                return
-            if actual is None:
-                raise ApiError(404, _not_found(pod))
-            if actual:
-                raise ApiError(409, f'pod {pod.name} is already assigned to node "{actual}"')
-            if settled:
-                raise error
-            await backoff.sleep()
-            seconds = min(seconds * 2, MAX_REQUEST_SECONDS)
             try:
-                await self._post_binding(pod, node_name, seconds, is_retry=True)
+                await self._client.request(
+                    "POST", path, binding, seconds=seconds, wait_for_lease=is_retry
+                )
                 return
-            except ApiError as again:
-                error = again
+            except ApiError as error:
+                if _may_still_land(error):
+                    may_land_until = time.monotonic() + MAX_REQUEST_SECONDS
+                elif error.code < 500 and not is_retry:
+                    raise
+                log.info("A bind's outcome is unknown", v=1, pod=pod.key, err=str(error))
+                settled = time.monotonic() > may_land_until
+                actual = await self._node_of(pod)
+                if actual == node_name:
+                    return
+                if actual is None:
+                    raise ApiError(404, _not_found(pod)) from error
+                if actual:
+                    message = f'pod {pod.name} is already assigned to node "{actual}"'
+                    raise ApiError(409, message) from error
+                if settled:
+                    raise
+            await backoff.sleep()
+            is_retry, seconds = True, min(seconds * 2, MAX_REQUEST_SECONDS)
 
     async def binding_outcome(self, pod: Pod, node_name: str) -> bool:
         backoff = Backoff()
@@ -142,7 +126,7 @@ class LiveApi:
     async def create(self, obj: O) -> O:
         """Sent once: a second try could make a second object, or fail because of the first."""
         path = collection_path(obj.KIND, obj.namespace or "default")
-        body = msgspec.json.encode(obj.patched({"metadata": {"resourceVersion": None}}).raw)
+        body = obj.patched({"metadata": {"resourceVersion": None}}).raw
         return decode_one(type(obj), await self._client.request("POST", path, body))
 
     async def patch(self, obj: O, merge_patch: dict[str, Any]) -> O:
@@ -150,44 +134,36 @@ class LiveApi:
 
     async def patch_status(self, target: O, status: dict[str, Any]) -> O:
         path = f"{_path(target)}/status"
-        try:
+        with suppress_status(415):
             return await self._patch(target, path, {"status": status}, STRATEGIC_PATCH)
-        except ApiError as error:
-            if error.code != 415:
-                raise
-        return await self._patch_custom_status(target, status)
+        # Custom resources have no strategic merge, so conditions are merged here.
+        tries = MAX_TRIES
+        while True:
+            current = await self.get(type(target), target.name, target.namespace)
+            if current.uid != target.uid:
+                raise ApiError.replaced(target)
+            tries -= 1
+            with suppress_status(409) if tries else nullcontext():
+                return await self.update(current.patched({"status": status}), subresource="status")
 
     async def _patch(self, target: O, path: str, patch: dict[str, Any], content_type: str) -> O:
         # A UID cannot be changed, so the server refuses this for any other object of the name.
-        metadata = patch.get("metadata", {}) | {"uid": target.uid}
+        patch = patch | {"metadata": patch.get("metadata", {}) | {"uid": target.uid}}
         try:
-            answer = await self._repeat("PATCH", path, patch | {"metadata": metadata}, content_type)
+            answer = await self._repeat("PATCH", path, patch, content_type=content_type)
         except ApiError as error:
             if error.code == 422 and "metadata.uid" in str(error):
                 raise ApiError.replaced(target) from error
             raise
         return decode_one(type(target), answer)
 
-    async def _patch_custom_status(self, target: O, status: dict[str, Any]) -> O:
-        """Custom resources have no strategic merge, so conditions are merged here."""
-        tries = MAX_TRIES
-        while True:
-            current = await self.get(type(target), target.name, target.namespace)
-            if current.uid != target.uid:
-                raise ApiError.replaced(target)
-            try:
-                return await self.update(current.patched({"status": status}), subresource="status")
-            except ApiError as error:
-                tries -= 1
-                if error.code != 409 or not tries:
-                    raise
-
     async def update(self, changed: O, *, subresource: str = "") -> O:
         path = f"{_path(changed)}/{subresource}" if subresource else _path(changed)
         try:
-            answer = await self._client.request("PUT", path, msgspec.json.encode(changed.raw))
+            answer = await self._client.request("PUT", path, changed.raw)
         except ApiError as error:
-            if not (isinstance(changed, ResourceClaim) and claims.may_be_due_to_json(error)):
+            is_immutable = error.code == 422 and "field is immutable" in str(error)
+            if not (is_immutable and isinstance(changed, ResourceClaim)):
                 raise
             answer = await claims.put_as_protobuf(self._client, changed, path, error)
         return decode_one(type(changed), answer)
@@ -198,37 +174,9 @@ class LiveApi:
     def record_event(self, event: Event) -> None:
         self.events.record(event)
 
-    async def _repeat(
-        self, method: str, path: str, body: object = None, content_type: str = JSON
-    ) -> bytes:
-        """For requests that do no harm when carried out twice."""
-        data = b"" if body is None else msgspec.json.encode(body)
-        backoff = Backoff()
-        tries = MAX_TRIES
-        while True:
-            try:
-                return await self._client.request(method, path, data, content_type=content_type)
-            except ApiError as error:
-                tries -= 1
-                if not tries or not is_transient(error):
-                    raise
-            await backoff.sleep()
-
-
-def with_lease_check(transport: TransportFactory, client: Client) -> TransportFactory:
-    """An extender's bind is a write too, so it needs the lease as ours do."""
-
-    def connect(section: ExtenderSection) -> Transport:
-        post = transport(section)
-
-        async def post_if_leading(verb: str, body: bytes) -> bytes:
-            if verb == section.bind_verb:
-                client.require_lease()
-            return await post(verb, body)
-
-        return post_if_leading
-
-    return connect
+    async def _repeat(self, method: str, path: str, body: object = b"", **options: Any) -> bytes:
+        send = partial(self._client.request, method, path, body, **options)
+        return await with_retries(send, MAX_TRIES, Backoff())
 
 
 def _path(obj: Object) -> str:
@@ -237,10 +185,6 @@ def _path(obj: Object) -> str:
 
 def _not_found(pod: Pod) -> str:
     return f'pods "{pod.name}" not found'
-
-
-def _may_have_been_written(error: ApiError) -> bool:
-    return error.code >= 500 or _may_still_land(error)
 
 
 def _may_still_land(error: ApiError) -> bool:

@@ -31,11 +31,6 @@ _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 }
 
 
-def may_be_due_to_json(error: ApiError) -> bool:
-    """Whether the refusal of a claim's update may be due only to respaced JSON."""
-    return error.code == 422 and "field is immutable" in str(error)
-
-
 async def put_as_protobuf(
     client: Client, claim: ResourceClaim, path: str, refusal: ApiError
 ) -> bytes:

@@ -6,6 +6,7 @@ So a node that looks infeasible is checked again, once late events have come.
 """
 
 import asyncio
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
@@ -24,8 +25,7 @@ MAX_LAG_SECONDS = 60.0
 # A reason is a plugin's own text, and may differ for every pod.
 MAX_REASONS = 100
 
-_RANKS = {1: "our best, or tied with it", 3: "2nd or 3rd", 10: "4th to 10th"}
-_LOWER = "lower"
+_RANKS = {1: "our best, or tied with it", 3: "2nd or 3rd", 10: "4th to 10th", math.inf: "lower"}
 _VERDICTS = {
     "stays": "would stay",
     "moves": "would move",
@@ -71,7 +71,14 @@ class DryRun(Evaluator):
     def replace(
         self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str] = ()
     ) -> None:
-        self.inbox.put(self._replace, cls, objects, unreadable)
+        """Binds that only a list shows are not judged, since their order is lost."""
+
+        def apply() -> None:
+            for gone in self.cluster.missing_from(cls, objects, unreadable):
+                self.cluster.apply(gone, deleted=True)
+            self.load(objects)
+
+        self.inbox.put(apply)
 
     def sizes(self) -> dict[str, int]:
         return self.cluster.sizes() | {"inbox": len(self.inbox.entries)}
@@ -106,7 +113,7 @@ class DryRun(Evaluator):
 
         lines = [f"Judged {judged:,} binds by other schedulers. By our rules their node was:"]
         lines.append(line("  feasible", feasible))
-        lines += [line(f"    {name}", self._ranks[name]) for name in (*_RANKS.values(), _LOWER)]
+        lines += [line(f"    {name}", self._ranks[name]) for name in _RANKS.values()]
         lines.append(line("  not feasible", judged - feasible - self.verdicts["crashed"]))
         lines.append("With this configuration, the pod:")
         for kind, label in _VERDICTS.items():
@@ -125,14 +132,6 @@ class DryRun(Evaluator):
             return "no bind was judged. Keep it running until pods have been scheduled"
         found = [kind for kind in ("fits_nowhere", "crashed") if self.verdicts[kind]]
         return "; ".join(f"{_VERDICTS[kind]} ({self.verdicts[kind]:,})" for kind in found)
-
-    def _replace(
-        self, cls: type[Object], objects: Sequence[Object], unreadable: Collection[str]
-    ) -> None:
-        """Binds that only a list shows are not judged, since their order is lost."""
-        for gone in self.cluster.missing_from(cls, objects, unreadable):
-            self.cluster.apply(gone, deleted=True)
-        self.load(objects)
 
     async def _apply(self, obj: Object, deleted: bool, arrived: float) -> None:
         if self._judging and not deleted and isinstance(obj, Pod) and obj.spec.node_name:
@@ -162,9 +161,8 @@ class DryRun(Evaluator):
         self.activity.last_to_raise = None
         evaluation = await self.evaluate(pod)
         if (hook := self.activity.last_to_raise) or evaluation.outcome == "error":
-            return BindVerdict(
-                "crashed", hook.name if hook else "", evaluation.message or "it raised"
-            )
+            reason = evaluation.message or "it raised"
+            return BindVerdict("crashed", hook.name if hook else "", reason)
         kind = "moves" if evaluation.outcome in ("fits", "preempts") else "fits_nowhere"
         result = evaluation.nodes.get(node)
         if result is None or evaluation.outcome == "gated":
@@ -189,7 +187,7 @@ class DryRun(Evaluator):
         self._reasons[key if has_room else BindVerdict(kind, plugin, "other reasons")] += 1
         fields = {"pod": bound.key, "node": bound.spec.node_name, "verdict": kind}
         if rank:
-            self._ranks[next((name for n, name in _RANKS.items() if rank <= n), _LOWER)] += 1
+            self._ranks[next(name for last, name in _RANKS.items() if rank <= last)] += 1
             log.info("Judged a bind", v=2, **fields, rank=rank)
         elif kind == "crashed":
             log.error("Could not judge a bind", pod=bound.key, plugin=plugin, err=reason)

@@ -17,18 +17,18 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import msgspec
-
-from kubesched.apiclient.client import Client
+from kubesched.apiclient.client import Client, suppress_status
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.resources import collection_path, decode_answer, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.live.events import micro_time
 from kubesched.objects import Kind
+from kubesched.objects.duration import parse_duration
+from kubesched.scheduler.schema import LeaderElection
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 GIVE_UP_AFTER_LEASES = 4
@@ -37,27 +37,10 @@ _MAX_REFUSALS = 3
 
 Lease = dict[str, Any]
 
-
-@dataclass(frozen=True)
-class LeaseSettings:
-    """Times are in seconds."""
-
-    name: str
-    namespace: str
-    lease_duration: float = 15.0
-    renew_deadline: float = 10.0
-    retry_period: float = 2.0
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-def _now() -> float:
-    """Where there is one, a clock that also counts the time that the machine was suspended."""
-    return time.clock_gettime(_BOOTTIME) if _BOOTTIME is not None else time.monotonic()
-
-
-_BOOTTIME: int | None = getattr(time, "CLOCK_BOOTTIME", None)
+# Where there is one, a clock that also counts the time that the machine was suspended.
+_now: Callable[[], float] = time.monotonic
+if hasattr(time, "CLOCK_BOOTTIME"):
+    _now = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 
 
 class Elector:
@@ -66,7 +49,7 @@ class Elector:
     def __init__(
         self,
         credentials: Credentials,
-        settings: LeaseSettings,
+        settings: LeaderElection,
         *,
         healthy: Callable[[], bool],
         on_lost: Callable[[], None],
@@ -79,13 +62,13 @@ class Elector:
         self._refusals = 0
         self.leading_since: float | None = None
         """By `time.monotonic()`."""
-        self._name = str(settings)
+        self.name = f"{settings.resource_namespace}/{settings.resource_name}"
         self._client = Client(credentials)
         self._healthy = healthy
         self._on_lost = on_lost
-        self._path = object_path(LEASES, settings.name, settings.namespace)
-        # The Lease holds whole seconds, and rounding down could put it before our deadline.
-        self._seconds = math.ceil(settings.lease_duration)
+        self._path = object_path(LEASES, settings.resource_name, settings.resource_namespace)
+        self._lease_duration = parse_duration(settings.lease_duration)
+        self._renew_deadline = parse_duration(settings.renew_deadline)
         self._lease: Lease = {}
         self._seen_at = 0.0
         self._renewed_at = -math.inf
@@ -95,7 +78,7 @@ class Elector:
         self._thread = threading.Thread(target=self._main, name="leader-election", daemon=True)
 
     def may_write(self) -> bool:
-        return _now() < self._renewed_at + self.settings.renew_deadline
+        return _now() < self._renewed_at + self._renew_deadline
 
     def start(self) -> None:
         self._thread.start()
@@ -107,7 +90,7 @@ class Elector:
         self._release = release
         with suppress(RuntimeError):  # The loop has closed already.
             self._loop.call_soon_threadsafe(self._stopping.set)
-        self._thread.join(timeout=self.settings.renew_deadline)
+        self._thread.join(timeout=self._renew_deadline)
 
     def _main(self) -> None:
         try:
@@ -121,13 +104,13 @@ class Elector:
                 self._on_lost()
 
     async def _campaign(self) -> None:
-        log.info("Attempting to acquire leader lease", lease=self._name, identity=self.identity)
+        log.info("Attempting to acquire leader lease", lease=self.name, identity=self.identity)
         async with self._client:
             while not self._stopping.is_set():
                 pause = await self._try_once()
                 self.tried = True
                 if reason := self._why_lost():
-                    log.error("Leaderelection lost", lease=self._name, reason=reason)
+                    log.error("Leaderelection lost", lease=self.name, reason=reason)
                     return
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), pause)
@@ -137,23 +120,20 @@ class Elector:
 
     async def _try_once(self) -> float:
         """Try once to get or keep the Lease. Returns how long to wait before the next try."""
-        period = self.settings.retry_period
+        period = parse_duration(self.settings.retry_period)
         try:
             await (self._acquire_or_renew() if self._healthy() else self._read())
         except ApiError as error:
             if error.code != 409:
-                log.warning("Failed to update lease", lease=self._name, err=str(error))
+                log.warning("Failed to update lease", lease=self.name, err=str(error))
             return period / 4 if self.leading_since is not None else period
         return period if self.leading_since is not None else period * random.uniform(1, 1.5)
 
     async def _acquire_or_renew(self) -> None:
         if self.leading_since is not None:
-            try:
+            with suppress_status(404, 409):
                 await self._hold()
                 return
-            except ApiError as error:
-                if error.code not in (404, 409):
-                    raise
         await self._read()
         if self.holder == self.identity or (self.leading_since is None and self._is_free()):
             await self._hold()
@@ -163,7 +143,7 @@ class Elector:
             return "it cannot be created" if self._refusals >= _MAX_REFUSALS else ""
         if self.holder != self.identity:
             return f"it is now held by {self.holder or 'nobody'}"
-        if _now() - self._renewed_at > GIVE_UP_AFTER_LEASES * self.settings.lease_duration:
+        if _now() - self._renewed_at > GIVE_UP_AFTER_LEASES * self._lease_duration:
             return f"it was last renewed {_now() - self._renewed_at:.0f} s ago"
         return ""
 
@@ -197,24 +177,22 @@ class Elector:
         if self._spec != previous:
             self._seen_at = _now()
         if self.holder not in (holder, self.identity, ""):
-            log.info("The lease has a new holder", lease=self._name, holder=self.holder)
+            log.info("The lease has a new holder", lease=self.name, holder=self.holder)
 
     async def _hold(self) -> None:
         sent = _now()
         now = micro_time(time.time())
-        spec = self._spec | {"leaseDurationSeconds": self._seconds, "renewTime": now}
+        # The Lease holds whole seconds, and rounding down could put it before our deadline.
+        seconds = math.ceil(self._lease_duration)
+        spec = self._spec | {"leaseDurationSeconds": seconds, "renewTime": now}
         if self.holder != self.identity:
             transitions = self._spec.get("leaseTransitions", 0) + 1 if self._lease else 0
-            spec |= {
-                "holderIdentity": self.identity,
-                "acquireTime": now,
-                "leaseTransitions": transitions,
-            }
+            spec.update(holderIdentity=self.identity, acquireTime=now, leaseTransitions=transitions)
         await self._write(spec)
         self._renewed_at = sent
         if self.leading_since is None:
             self.leading_since = time.monotonic()
-            log.info("Successfully acquired lease", lease=self._name)
+            log.info("Successfully acquired lease", lease=self.name)
 
     async def _step_down(self) -> None:
         now = micro_time(time.time())
@@ -223,17 +201,17 @@ class Elector:
             await self._read()
             if self.holder == self.identity:
                 await self._write(self._spec | vacant | {"acquireTime": now, "renewTime": now})
-                log.info("Released lease", lease=self._name)
+                log.info("Released lease", lease=self.name)
         except ApiError as error:
-            log.warning("Failed to release lease", lease=self._name, err=str(error))
+            log.warning("Failed to release lease", lease=self.name, err=str(error))
 
     async def _write(self, spec: dict[str, Any]) -> None:
         lease = self._lease | {"apiVersion": LEASES.api_version, "kind": LEASES.name, "spec": spec}
         if "metadata" in lease:
             self._lease = await self._request("PUT", self._path, lease)
         else:
-            path = collection_path(LEASES, self.settings.namespace)
-            lease["metadata"] = {"name": self.settings.name}
+            path = collection_path(LEASES, self.settings.resource_namespace)
+            lease["metadata"] = {"name": self.settings.resource_name}
             try:
                 self._lease = await self._request("POST", path, lease)
             except ApiError as error:
@@ -241,10 +219,9 @@ class Elector:
                     self.refusal, self._refusals = error, self._refusals + 1
                 raise
 
-    async def _request(self, method: str, path: str, lease: Lease | None = None) -> Lease:
+    async def _request(self, method: str, path: str, body: Lease | bytes = b"") -> Lease:
         # Half the deadline, so that one stalled request leaves time for another.
-        seconds = max(self.settings.renew_deadline / 2, 1.0)
-        body = b"" if lease is None else msgspec.json.encode(lease)
+        seconds = max(self._renew_deadline / 2, 1.0)
         answer = await self._client.request(method, path, body, seconds=seconds, tries=1)
         self.refusal, self._refusals = None, 0
         return decode_answer(answer, Lease)

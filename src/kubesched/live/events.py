@@ -13,10 +13,11 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 
-from kubesched.apiclient.client import MERGE_PATCH, Client, is_transient
+from kubesched.apiclient.client import MERGE_PATCH, Client, suppress_status, with_retries
 from kubesched.apiclient.pacing import Backoff
 from kubesched.apiclient.resources import collection_path, object_path
 from kubesched.framework import log
@@ -45,11 +46,13 @@ class _ObjectReference(msgspec.Struct, frozen=True, rename="camel", omit_default
     resource_version: str = ""
 
 
-class _Key(msgspec.Struct, frozen=True, gc=False):
+class _Key(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """The fields of an event that its repeats share."""
+
     type: str
     reason: str
     action: str
-    controller: str
+    reporting_controller: str
     regarding: _ObjectReference
     related: _ObjectReference | None
 
@@ -75,7 +78,7 @@ class EventRecorder:
     ) -> None:
         self.find_pod: Callable[[str, str], Pod | None] | None = None
         """Looks a pod up by name and namespace, so that a deleted pod's series can end."""
-        self._client = client
+        self._send = partial(client.request, background=True)
         self._busy = busy
         self._clock = clock
         self._host = socket.gethostname()
@@ -85,22 +88,18 @@ class EventRecorder:
         self._dropped = 0
 
     def record(self, event: Event) -> None:
+        regarding = _reference(event.regarding)
         related = None if event.related is None else _reference(event.related)
-        key = _Key(
-            event.type,
-            event.reason,
-            event.action,
-            event.controller,
-            _reference(event.regarding),
-            related,
-        )
+        key = _Key(event.type, event.reason, event.action, event.controller, regarding, related)
         now = self._clock()
         series = self._recent.get(key)
         if series is None:
             series = _RepeatedEvent(key, _truncated(event.note), now, now)
             # A pod is bound once, so there is no repeat to wait for.
             if event.action != "Binding":
-                self._remember(series)
+                self._recent[key] = series
+            if len(self._recent) > MAX_REMEMBERED:
+                self._enqueue(self._recent.popitem(last=False)[1])
         else:
             series.count += 1
             series.last = now
@@ -143,11 +142,6 @@ class EventRecorder:
         pod = self.find_pod(subject.name, subject.namespace)
         return pod is None or pod.uid != subject.uid
 
-    def _remember(self, series: _RepeatedEvent) -> None:
-        self._recent[series.key] = series
-        if len(self._recent) > MAX_REMEMBERED:
-            self._enqueue(self._recent.popitem(last=False)[1])
-
     def _enqueue(self, series: _RepeatedEvent) -> None:
         if series.queued or series.written == series.count:
             return
@@ -166,9 +160,13 @@ class EventRecorder:
                     await asyncio.sleep(0.1)
                     continue
                 series = self._queue.popleft()
-                await self._write_with_retries(series)
-                series.queued = False
-                if (series.written, series.count > 1) == (1, True):
+                count, backoff = series.count, Backoff(first=0.5, longest=10)
+                try:
+                    await with_retries(partial(self._write, series), MAX_TRIES, backoff)
+                except ApiError as error:
+                    log.warning("Cannot write an event", event=series.name, err=str(error))
+                series.written, series.queued = count, False
+                if count == 1:
                     self._enqueue(series)
         finally:
             # A done-callback would run later, and an event recorded before it would get no writer.
@@ -178,61 +176,26 @@ class EventRecorder:
         waited = self._clock() - self._queue[0].queued_at
         return self._busy() and waited < MAX_DELAY_SECONDS and len(self._queue) < MAX_QUEUED * 0.75
 
-    async def _write_with_retries(self, series: _RepeatedEvent) -> None:
-        backoff = Backoff(first=0.5, longest=10)
-        count = series.count
-        for tries_left in reversed(range(MAX_TRIES)):
-            try:
-                await self._write(series)
-                break
-            except ApiError as error:
-                if not tries_left or not is_transient(error):
-                    log.warning("Cannot write an event", event=series.name, err=str(error))
-                    break
-            await backoff.sleep()
-        series.written = count
-
     async def _write(self, series: _RepeatedEvent) -> None:
-        namespace = series.key.regarding.namespace or "default"
+        key = series.key
+        namespace = key.regarding.namespace or "default"
         if series.name and series.count > 1:
             path = object_path(EVENTS, series.name, namespace)
-            patch = msgspec.json.encode({"series": _progress(series)})
-            try:
-                await self._client.request(
-                    "PATCH", path, patch, content_type=MERGE_PATCH, background=True
-                )
+            with suppress_status(404):
+                await self._send("PATCH", path, _progress(series), content_type=MERGE_PATCH)
                 return
-            except ApiError as error:
-                if error.code != 404:
-                    raise
         series.name = series.name or _event_name(series)
-        path = collection_path(EVENTS, namespace)
-        try:
-            await self._client.request("POST", path, self._encode(series), background=True)
-        except ApiError as error:
-            # An earlier try got through, and its answer was lost.
-            if error.code != 409:
-                raise
-
-    def _encode(self, series: _RepeatedEvent) -> bytes:
-        key = series.key
-        return msgspec.json.encode(
-            {
-                "apiVersion": EVENTS.api_version,
-                "kind": EVENTS.name,
-                "metadata": {"name": series.name},
-                "eventTime": micro_time(series.first),
-                "series": _progress(series) if series.count > 1 else None,
-                "reportingController": key.controller,
-                "reportingInstance": f"{key.controller}-{self._host}"[:128],
-                "action": key.action,
-                "reason": key.reason,
-                "regarding": key.regarding,
-                "related": key.related,
-                "note": series.note,
-                "type": key.type,
-            }
-        )
+        event = msgspec.to_builtins(key) | {
+            "apiVersion": EVENTS.api_version,
+            "kind": EVENTS.name,
+            "metadata": {"name": series.name},
+            "eventTime": micro_time(series.first),
+            "reportingInstance": f"{key.reporting_controller}-{self._host}"[:128],
+            "note": series.note,
+        }
+        # An earlier try may have got through, and its answer have been lost.
+        with suppress_status(409):
+            await self._send("POST", collection_path(EVENTS, namespace), event | _progress(series))
 
 
 def micro_time(timestamp: float) -> str:
@@ -248,7 +211,9 @@ def _reference(obj: Object) -> _ObjectReference:
 
 
 def _progress(series: _RepeatedEvent) -> dict[str, object]:
-    return {"count": series.count, "lastObservedTime": micro_time(series.last)}
+    if series.count == 1:
+        return {}
+    return {"series": {"count": series.count, "lastObservedTime": micro_time(series.last)}}
 
 
 def _event_name(series: _RepeatedEvent) -> str:

@@ -1,6 +1,7 @@
 """HTTP and TLS for extenders."""
 
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,8 @@ _DEFAULT_TIMEOUT = 5
 class ExtenderConnections:
     """Makes each extender's transport. All are used on one event loop, and closed on it."""
 
-    def __init__(self) -> None:
+    def __init__(self, require_lease: Callable[[], None] = lambda: None) -> None:
+        self._require_lease = require_lease
         self._session: aiohttp.ClientSession | None = None
 
     def __call__(self, section: ExtenderSection) -> Transport:
@@ -31,6 +33,9 @@ class ExtenderConnections:
         seconds = parse_duration(section.http_timeout) or _DEFAULT_TIMEOUT
 
         async def post(verb: str, body: bytes) -> bytes:
+            # An extender's bind is a write too, so it needs the lease as ours do.
+            if verb == section.bind_verb:
+                self._require_lease()
             url = f"{section.url_prefix.rstrip('/')}/{verb}"
             shown = f"{section.name.rstrip('/')}/{verb}"
             if self._session is None:
@@ -45,9 +50,8 @@ class ExtenderConnections:
                     timeout=aiohttp.ClientTimeout(total=seconds),
                 ) as response:
                     if (code := response.status) != 200:
-                        raise ApiError(
-                            code, f"failed {verb} with extender at URL {shown}, code {code}"
-                        )
+                        message = f"failed {verb} with extender at URL {shown}, code {code}"
+                        raise ApiError(code, message)
                     return await response.read()
             except TimeoutError as error:
                 raise ApiError(0, f'Post "{shown}": no answer within {seconds:g} s') from error
@@ -76,9 +80,8 @@ def _tls_context(section: ExtenderSection) -> ssl.SSLContext:
             key = tls.key_data or Path(tls.key_file).read_bytes()
             load_certificate(context, certificate + b"\n" + key)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"extender {section.name}: tlsConfig: {error}. Give PEM certificates and a key."
-        ) from error
+        message = f"extender {section.name}: tlsConfig: {error}. Give PEM certificates and a key."
+        raise InputError(message) from error
     # Upstream, too, checks nothing when HTTPS is enabled without an authority to check against.
     if tls.insecure or (section.enable_https and not has_authority):
         context.check_hostname = False

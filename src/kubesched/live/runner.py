@@ -6,19 +6,19 @@ import signal
 import ssl
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from kubesched.apiclient.client import Client, is_transient
 from kubesched.apiclient.pacing import Backoff
-from kubesched.apiclient.resources import resource_name, server_version
+from kubesched.apiclient.resources import server_version
 from kubesched.apiclient.watch import CannotSync, Watches
 from kubesched.explain.flight_recorder import Role
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.live.api import LiveApi
 from kubesched.live.dryrun import DryRun
-from kubesched.live.election import Elector, LeaseSettings
+from kubesched.live.election import Elector
 from kubesched.live.permissions import missing_permissions
 from kubesched.live.plugin_check import find_broken_plugin
 from kubesched.live.watchdog import Watchdog
@@ -46,16 +46,10 @@ class _Stopped(Exception):
 
 
 class Runner:
-    """With no `api` nothing is written, and with no `lease` there is no election."""
+    """With no `api` nothing is written, and there is no election."""
 
     def __init__(
-        self,
-        core: Scheduler | DryRun,
-        client: Client,
-        api: LiveApi | None,
-        lease: LeaseSettings | None,
-        *,
-        hung_after: float,
+        self, core: Scheduler | DryRun, client: Client, api: LiveApi | None, hung_after: float
     ) -> None:
         self.watchdog = Watchdog(hung_after, core.activity)
         self._hung_after = hung_after
@@ -69,13 +63,15 @@ class Runner:
         self._waiting_for: str | None = "the caches are not synced yet"
         self._scheduling = False
         self._elector = None
-        if lease is not None:
+        if api is not None and core.config.leader_election.leader_elect:
             self._elector = Elector(
                 client.credentials,
-                lease,
+                core.config.leader_election,
                 healthy=lambda: self.watchdog.problem() is None,
                 on_lost=self._on_lost,
             )
+        self.leading = None if self._elector is None else self._elector.may_write
+        """None where there is no election. The function may be called from any thread."""
 
     def unready(self) -> str | None:
         """Why this replica could not take over now, if so. May be called from any thread."""
@@ -84,11 +80,6 @@ class Runner:
         if self._elector is not None and self._elector.refusal is not None:
             return "the lease cannot be created"
         return self._waiting_for or self.watchdog.problem()
-
-    @property
-    def leading(self) -> Callable[[], bool] | None:
-        """None where there is no election. The function may be called from any thread."""
-        return None if self._elector is None else self._elector.may_write
 
     def role(self) -> Role:
         """May be called from any thread."""
@@ -99,8 +90,11 @@ class Runner:
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT, and otherwise raises `RunError` or `InputError`."""
         heartbeat = asyncio.create_task(self.watchdog.run())
+        if sys.platform != "win32":
+            self._loop.add_signal_handler(signal.SIGUSR2, self._log_sizes)
+            signal.signal(signal.SIGCONT, lambda *_: self.client.abort_write_without_lease())
         try:
-            with self._signals_handled():
+            with on_stop_signals(self._on_signal):
                 try:
                     async with asyncio.TaskGroup() as group:
                         await self._run_until_stopped(group)
@@ -136,7 +130,8 @@ class Runner:
         raise _Stopped
 
     async def _start(self, group: asyncio.TaskGroup) -> None:
-        await self._check_permissions()
+        if self._api and (missing := await missing_permissions(self.client, self.core.config)):
+            raise self._not_allowed(missing)
         # Before writes need the Lease, or a plugin that writes as it starts would wait forever.
         await self.core.start()
         if (elector := self._elector) is not None:
@@ -164,9 +159,7 @@ class Runner:
     async def _sync(self, group: asyncio.TaskGroup, give_up_after: float) -> Watches:
         watches = Watches(self.client, self.core.kinds, self.core, group)
         if forbidden := await watches.first_sync(give_up_after):
-            raise self._not_allowed(
-                [f"list and watch {resource_name(w.cls.KIND)}" for w in forbidden]
-            )
+            raise self._not_allowed(f"list and watch {name}" for name in forbidden)
         await self.core.catch_up()
         log.info("Caches are synced")
         return watches
@@ -184,7 +177,7 @@ class Runner:
         if self._elector is None or (refusal := self._elector.refusal) is None:
             return RunError("the leader lease was lost")
         return RunError(
-            f"the lease {self._elector.settings} cannot be created: {refusal}. Check "
+            f"the lease {self._elector.name} cannot be created: {refusal}. Check "
             "leaderElection.resourceNamespace, and that the role may create leases there."
         )
 
@@ -206,14 +199,7 @@ class Runner:
         except TimeoutError:
             log.warning("A plugin did not stop in time", seconds=STOP_PLUGINS_SECONDS)
 
-    async def _check_permissions(self) -> None:
-        if self._api is None:
-            return
-        lease = None if self._elector is None else self._elector.settings
-        if missing := await missing_permissions(self.client, lease, self.core.config.features):
-            raise self._not_allowed([str(each) for each in missing])
-
-    def _not_allowed(self, actions: list[str]) -> RunError:
+    def _not_allowed(self, actions: Iterable[str]) -> RunError:
         return RunError(
             f"the user of {self.client.credentials.target.source} may not: {'; '.join(actions)}. "
             "Grant these in its role; deploy/rbac.yaml has the rules."
@@ -224,6 +210,9 @@ class Runner:
         sizes = self.core.sizes() | events | {"parsed_values": parsed.count_remembered()}
         log.info("Sizes of queues and caches", **sizes)
 
+    def _on_signal(self) -> None:
+        self._request_stop(within=0 if self._stop.is_set() else EXIT_SECONDS)
+
     def _on_lost(self) -> None:
         self._lost = True
         self._request_stop(within=STOP_PLUGINS_SECONDS + 3)
@@ -233,20 +222,10 @@ class Runner:
         with suppress(RuntimeError):  # The loop has closed already.
             self._loop.call_soon_threadsafe(self._stop.set)
 
-    @contextmanager
-    def _signals_handled(self) -> Iterator[None]:
-        """Signals do not go through the event loop, which a plugin may be blocking."""
-        if sys.platform != "win32":
-            self._loop.add_signal_handler(signal.SIGUSR2, self._log_sizes)
-            signal.signal(signal.SIGCONT, lambda *_: self.client.abort_write_without_lease())
-        with on_stop_signals(
-            lambda: self._request_stop(0 if self._stop.is_set() else EXIT_SECONDS)
-        ):
-            yield
-
 
 @contextmanager
 def on_stop_signals(handle: Callable[[], None]) -> Iterator[None]:
+    """They do not go through the event loop, which a plugin may be blocking."""
     stops = signal.SIGTERM, signal.SIGINT
     before = {each: signal.signal(each, lambda *_: handle()) for each in stops}
     try:
@@ -266,9 +245,8 @@ async def connect(client: Client) -> FoundVersion | None:
             return await server_version(client)
         except ApiError as error:
             if error.code == 401:
-                raise RunError(
-                    f"{client.server} refused the credentials of {source}. Renew them."
-                ) from error
+                message = f"{client.server} refused the credentials of {source}. Renew them."
+                raise RunError(message) from error
             untrusted = isinstance(error.__cause__, ssl.SSLCertVerificationError)
             if untrusted or not is_transient(error) or time.monotonic() > give_up_at:
                 raise RunError(f"{error}. Check the server of {source}.") from error

@@ -12,7 +12,7 @@ from typing import Any, Self
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import KubeconfigCluster, KubeconfigUser, ServerAndUser
-from kubesched.endpoint.certificates import self_signed
+from kubesched.endpoint.tls import self_signed
 from kubesched.framework.api import ApiError
 from kubesched.sandbox.binaries import program
 from kubesched.sandbox.processes import Process, ProcessGroup, SandboxError, free_port

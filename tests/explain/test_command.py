@@ -95,7 +95,7 @@ def test_gates_are_named(explain):
     explain.on(node("a"), pod("p", spec={"schedulingGates": [{"name": "example.com/quota"}]}))
 
     assert explain.text().startswith("default/p is gated by example.com/quota.")
-    assert "Once released, it would fit on 1 node" in explain.text()
+    assert "Once released, it would fit on 1 of the nodes" in explain.text()
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,11 @@ CORDON = "node.kubernetes.io/unschedulable"
 LEAST = {"cpu": "1m", "memory": "1", "ephemeral-storage": "1", "hugepages-2Mi": "2Mi"}
 
 
+@pytest.fixture(autouse=True)
+def narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+
 def is_sound(taint):
     return not taint["key"].startswith(("node.kubernetes.io/", "node-role.kubernetes.io/"))
 
@@ -113,7 +118,7 @@ async def check(case):
         if 1 not in map(steps, answer["advice"]):
             for change in single_changes(pod, nodes):
                 assert await outcome(*change) != "fits", change
-        page = explanation_page(explanation, height=23, width=80)
+        page = explanation_page(explanation, height=23)
         assert len(page.lines) <= 23
 
 

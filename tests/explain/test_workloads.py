@@ -5,7 +5,7 @@ import json
 import pytest
 
 import kubesched
-from kubesched.questions.explain import rollouts
+from kubesched.questions.explain import workload_advice
 from kubesched.testing import node, pod
 
 GPU = "nvidia.com/gpu"
@@ -81,10 +81,8 @@ def test_advice_that_only_places_one_pod_gives_way_to_advice_for_all(explain):
 
     answer = explain.on(*objects).pod("web-2")
 
-    [not_enough] = answer["owner"]["insufficient"]
-    assert (not_enough["requests"][0]["to"], not_enough["verifiedFor"]) == ("3", "pod")
-    bad = followed(objects, not_enough)
-    assert bad["summary"]["pending"] == not_enough["rollout"]["pending"] == 6
+    bad = followed(objects, {"requests": [{"to": "3"}], "maxUnavailable": None})
+    assert bad["summary"]["pending"] == 6
     assert bad["stalled"]
     offered = [(each["requests"][0]["to"], each["maxUnavailable"]) for each in answer["advice"]]
     assert offered == [("1333m", 4), ("500m", None)]
@@ -93,7 +91,7 @@ def test_advice_that_only_places_one_pod_gives_way_to_advice_for_all(explain):
         assert (advice["verifiedFor"], advice["rollout"]["ready"]) == ("workload", 6)
         assert (good["summary"]["pending"], good["stalled"]) == (0, [])
     text = explain.text("web-2")
-    assert "from 5 to 3: 6 pods would be pending and the rollout would stall." in text
+    assert "from 5 to 3" not in text
     assert "would fit if" not in text
 
 
@@ -166,7 +164,7 @@ def test_advice_that_cannot_be_simulated_is_only_for_the_pod(explain, objects, r
 
 
 def test_simulations_are_bounded(explain, monkeypatch):
-    monkeypatch.setattr(rollouts, "_MOST_WORK", 10)
+    monkeypatch.setattr(workload_advice, "_MOST_WORK", 10)
 
     answer = explain.on(*six_large_replicas()).pod("web-2")
 
@@ -187,7 +185,7 @@ def one_on_each_node():
 
 def test_a_deadlocked_rollout_is_called_that(explain):
     rollout = workload(NEW, 3), replica_set(NEW, 1, "new"), replica("surge", NEW, version="new")
-    explain.on(*one_on_each_node(), *rollout, pod("other", cpu=9))
+    explain.on(*one_on_each_node(), *rollout)
 
     answer, text = explain.pod("surge"), explain.text("surge")
 
@@ -196,7 +194,6 @@ def test_a_deadlocked_rollout_is_called_that(explain):
     assert (fix["maxUnavailable"], fix["verifiedFor"]) == (1, "workload")
     assert "Its rollout is deadlocked" in text
     assert "strategy: {rollingUpdate: {maxUnavailable: 1}}" in text
-    assert "the rollout of default/deployment/web is deadlocked" in explain.text()
 
 
 @pytest.mark.parametrize(
@@ -391,12 +388,20 @@ def test_advice_is_verified_with_no_step_of_an_outside_plugin_from_reserve_on():
 
 def test_on_a_large_cluster_a_cut_that_cannot_be_enough_is_not_simulated(explain, monkeypatch):
     whole = explain.on(*six_large_replicas()).pod("web-2")
-    monkeypatch.setattr(rollouts, "_COSTLY_WORK", 0)
+    monkeypatch.setattr(workload_advice, "_COSTLY_WORK", 0)
+    simulated, run = set(), workload_advice._Rollouts.run
+
+    def recording(self, workload, advice, **more):
+        simulated.update(cut.after for cut in advice.cuts)
+        return run(self, workload, advice, **more)
+
+    monkeypatch.setattr(workload_advice._Rollouts, "run", recording)
 
     answer = explain.pod("web-2")
 
     assert answer["advice"] == whole["advice"]
-    assert "3" not in [each["requests"][0]["to"] for each in answer["owner"]["insufficient"]]
+    assert 1333 in simulated
+    assert 3000 not in simulated
 
 
 def test_on_a_large_cluster_one_verified_fix_is_enough(explain, monkeypatch):
@@ -407,5 +412,5 @@ def test_on_a_large_cluster_one_verified_fix_is_enough(explain, monkeypatch):
         return [each["verifiedFor"] for each in explain.pod("web-1")["advice"]]
 
     assert verified_for() == ["workload", "workload"]
-    monkeypatch.setattr(rollouts, "_COSTLY_WORK", 0)
+    monkeypatch.setattr(workload_advice, "_COSTLY_WORK", 0)
     assert verified_for() == ["workload", "pod"]

@@ -151,7 +151,7 @@ def test_records_go_back_to_the_takeover_or_to_the_last_one_dropped():
     cluster, recorder = recorded(node("a"), role=lambda: role, max_bytes=4_000)
 
     def replica():
-        found = recorder.decisions()["replica"]
+        found = recorder.decisions(RecordQuery())["replica"]
         return found["standby"], found["leader"], found["recordedSince"]
 
     assert replica() == (True, "other_1", None)
@@ -169,7 +169,7 @@ def test_the_queue_shows_who_waits_and_why():
     cluster, recorder = recorded(node("a"), pod("huge", cpu=99), gated, pod("fits"))
     cluster.run_for(seconds=7)
 
-    queue = recorder.queue()
+    queue = recorder.queue(RecordQuery())
 
     assert queue["pending"] == {"active": 0, "backoff": 0, "unschedulable": 1, "gated": 1}
     assert [
@@ -218,7 +218,7 @@ def test_memory_is_bounded_in_bytes_though_each_node_has_its_own_reason(fits):
         cluster.delete(Pod, each.name)
     cluster.run()
 
-    assert 5 < recorder.decisions()["total"] < 100
+    assert 5 < recorder.decisions(RecordQuery())["total"] < 100
     assert 50_000 < bytes_held(recorder) < 110_000
 
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from kubesched.cli import main
-from kubesched.explain.flight_recorder import Recorder
+from kubesched.explain.flight_recorder import Recorder, RecordQuery
 from kubesched.framework.plugin import METHODS
 from kubesched.manifests import load
 from kubesched.testing import Cluster, node, pod
@@ -95,7 +95,9 @@ def test_the_recorder_keeps_its_keys(release):
         scheduler.observers.append(recorder := Recorder(scheduler))
         cluster.add(node("a"), node("b", cpu=8), pod("small", cpu=1), pod("large", cpu=9))
         cluster.run()
-        answer = json.loads(json.dumps(recorder.decisions() | {"queue": recorder.queue()}))
+        answer = json.loads(
+            json.dumps(recorder.decisions(RecordQuery()) | {"queue": recorder.queue(RecordQuery())})
+        )
     assert lost_keys(release.promises.get("recorder", "").split(), answer) == []
 
 

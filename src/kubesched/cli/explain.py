@@ -1,7 +1,5 @@
 """`kubesched explain`, which kubectl also finds as `kubectl explain-scheduling`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -55,13 +53,18 @@ def command(names: tuple[str, ...], output: str, **flags: Any) -> None:
     With no name, it covers every pending pod,
     or with -n those of that namespace.
     """
+    from kubesched.framework.api import ApiError
     from kubesched.objects import InputError
+    from kubesched.report.terminal import printable
 
     _check(flags)
     try:
         (_explain if flags["scheduler"] is None else _show_records)(names, output, flags)
     except InputError as error:
         raise BadInput(str(error)) from error
+    except ApiError as error:
+        what = "the cluster" if flags.get("scheduler") is None else "the scheduler"
+        raise click.ClickException(printable(f"{what} could not be read: {error}")) from error
 
 
 def kubectl_plugin() -> None:
@@ -102,19 +105,7 @@ def _explain(names: tuple[str, ...], output: str, flags: Flags) -> None:
             workload_rules=flags.pop("workload_rules"),
             lazy=True,
         )
-    with _reading("the cluster"):
-        whatif.show(cluster.explain(*names, overview=output == "table", **flags), output)
-
-
-@contextmanager
-def _reading(what: str) -> Iterator[None]:
-    from kubesched.framework.api import ApiError
-    from kubesched.report.terminal import printable
-
-    try:
-        yield
-    except ApiError as error:
-        raise click.ClickException(printable(f"{what} could not be read: {error}")) from error
+    whatif.show(cluster.explain(*names, overview=output == "table", **flags), output)
 
 
 def _show_records(names: tuple[str, ...], output: str, flags: Flags) -> None:
@@ -136,8 +127,7 @@ def _show_records(names: tuple[str, ...], output: str, flags: Flags) -> None:
     queries = [_query(name, namespace) for name in names] or [scope]
     if flags["node"]:
         queries = [query | {"node": node} for query in queries for node in flags["node"]]
-    with _reading("the scheduler"):
-        records = read_records(endpoint, queries)
+    records = read_records(endpoint, queries)
     if output == "table":
         page = Page()
         for record in records:

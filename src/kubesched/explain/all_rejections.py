@@ -4,9 +4,7 @@ The scheduler itself stops at a node's first rejection.
 """
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
-from functools import cached_property, partial
-from itertools import filterfalse
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +42,7 @@ _PER_CAUSE = 1e-6
 # What these refuse does not change as pods come and go.
 _LASTING = ("NodeAffinity", "NodeName", "VolumeBinding", "VolumeZone")
 _NODE_CONDITION = "node.kubernetes.io/"
+_PROMISED = "the node is promised to a nominated pod"
 
 
 class AllRejections:
@@ -58,41 +57,35 @@ class AllRejections:
         node_names: Iterable[Collection[str]],
     ) -> None:
         """`node_names` has the only nodes that each PreFilter allows, if it named any."""
-        self._framework = framework
-        self._pod = pod
-        self._state = state
+        self._framework, self._pod, self._state = framework, pod, state
         self._nodes = diagnosis.nodes
+        self._nominated = self._nodes.with_nominees(pod)
         self.feasible = diagnosis.feasible
         self._left_out = np.zeros(len(self._nodes), np.bool_)
         for allowed in node_names:
             self._left_out |= ~self._nodes.named(allowed)
         points = framework.profile.points
-        order = list(dict.fromkeys(points["filter"] + points["preFilter"]))
-        self._verdicts = sorted(
-            diagnosis.verdicts,
-            key=lambda each: order.index(each.plugin) if each.plugin in order else len(order),
-        )
+        order = dict.fromkeys(points["filter"] + points["preFilter"])
+        rank = {plugin: at for at, plugin in enumerate(order)}
+        self._verdicts = sorted(diagnosis.verdicts, key=lambda v: rank.get(v.plugin, len(rank)))
 
-    async def results(
-        self, detail: Detail, passed_over: Collection[str] = ()
-    ) -> dict[str, NodeResult]:
+    def results(self, detail: Detail, passed_over: Collection[str] = ()) -> dict[str, NodeResult]:
         if detail is Detail.NEAREST:
-            return await self._nearest(passed_over)
+            return self._nearest(passed_over)
         results = {position: NodeResult() for position in range(len(self._nodes))}
         self._add_rejections(results, ~self.feasible)
         if detail is Detail.CAUSES:
-            await self._add_causes({at: each for at, each in results.items() if each.rejections})
+            self._add_causes({at: each for at, each in results.items() if each.rejections})
         return dict(zip(self._nodes.names, results.values(), strict=True))
 
-    async def _nearest(self, passed_over: Collection[str]) -> dict[str, NodeResult]:
+    def _nearest(self, passed_over: Collection[str]) -> dict[str, NodeResult]:
         """Only the nearest rejected node, which takes no Python loop over the nodes.
 
         Nodes in `passed_over` come last. In their place, one that the pod tolerates is preferred.
         """
         if self.feasible.all():
             return {}
-        distances = self._distances(self._shortfalls())
-        distances += ~self._usable * (distances.max() + 1)
+        distances = self._distances + ~self._usable * (self._distances.max() + 1)
         distances[self.feasible] = np.inf
         others = ~(self.feasible | self._nodes.named(passed_over))
         if others.any() and not others[distances.argmin()]:
@@ -100,7 +93,7 @@ class AllRejections:
             distances[~(tolerated if tolerated.any() else others)] = np.inf
         position, result = int(distances.argmin()), NodeResult()
         self._add_rejections({position: result}, self._nodes.rows == position)
-        await self._add_causes({position: result})
+        self._add_causes({position: result})
         return {self._nodes[position].name: result}
 
     def _add_rejections(self, results: dict[int, NodeResult], wanted: BoolArray) -> None:
@@ -109,86 +102,67 @@ class AllRejections:
                 reasons = results[position].rejections.setdefault(plugin, [])
                 reasons += [reason for reason in status.reasons if reason not in reasons]
 
-    async def _add_causes(self, results: dict[int, NodeResult]) -> None:
-        shortfalls = self._shortfalls()
-        distances = self._distances(shortfalls)
-        views, by_nominees = await self._nodes_with_nominees()
-        for position, result in results.items():
-            real = self._nodes[position]
-            node = views.get(position, real)
-            result.causes = {
-                plugin: self._ask(plugin, node)
-                or (self._ask(plugin, real) if node is not real else [])
-                or [self._from_reason(plugin, reason) for reason in reasons or ["no reason given"]]
-                for plugin, reasons in result.rejections.items()
-            }
-            _drop_repeats(result.causes)
-            result.left_out = bool(self._left_out[position])
-            result.usable = bool(self._usable[position])
-            if position in by_nominees:
-                names = sorted(each.key for each in node.added_pods)
-                held = Cause(
-                    "the node is promised to a nominated pod",
-                    "{pods}",
-                    kind="nomination",
-                    pods=names,
-                )
-                next(reversed(result.causes.values())).append(held)
-            result.distance = float(distances[position]) + _PER_CAUSE * len(result.summaries)
-            result.shortfall = {
-                resource: int(short[position])
-                for resource, short in shortfalls.items()
-                if short[position]
-            }
-
-    def _from_reason(self, plugin: str, reason: str) -> Cause:
-        """For a plugin with no `explain_node`: the reason, with the data of its status's cause."""
-        cause = self._causes_by_reason.get((plugin, reason)) or Cause("")
-        return cause.with_summary(f"{plugin}: {reason}").by(plugin)
-
-    @cached_property
-    def _causes_by_reason(self) -> dict[tuple[str, str], Cause | None]:
-        return {
+    def _add_causes(self, results: dict[int, NodeResult]) -> None:
+        positions, views = self._nominated or (self._nodes.rows[:0], ())
+        with_nominees = dict(zip(positions.tolist(), views, strict=True))
+        given = {
             (plugin, reason): status.cause
             for plugin, status, _ in self._verdicts
             for reason in status.reasons
         }
 
+        def from_reason(plugin: str, reason: str) -> Cause:
+            """For a plugin with no `explain_node`: the reason, with the data of its cause."""
+            cause = given.get((plugin, reason)) or Cause("")
+            return cause.with_summary(f"{plugin}: {reason}").by(plugin)
+
+        for position, result in results.items():
+            real = self._nodes[position]
+            node = with_nominees.get(position, real)
+            result.causes = {
+                plugin: self._ask(plugin, node)
+                or (self._ask(plugin, real) if node is not real else [])
+                or [from_reason(plugin, reason) for reason in reasons or ["no reason given"]]
+                for plugin, reasons in result.rejections.items()
+            }
+            _drop_repeats(result.causes)
+            if node is not real and not all(self._ask(plugin, real) for plugin in result.causes):
+                names = sorted(each.key for each in node.added_pods)
+                held = Cause(_PROMISED, "{pods}", kind="nomination", pods=names)
+                next(reversed(result.causes.values())).append(held)
+            result.left_out = bool(self._left_out[position])
+            result.usable = bool(self._usable[position])
+            result.distance = float(self._distances[position]) + _PER_CAUSE * len(result.summaries)
+            shortfalls = self._shortfalls.items()
+            result.shortfall = {name: int(by[position]) for name, by in shortfalls if by[position]}
+
     def _ask(self, plugin: str, node: NodeInfo) -> list[Cause]:
-        hook = self._framework.explainers.get(plugin)
-        if hook is None:
+        if (hook := self._framework.explainers.get(plugin)) is None:
             return []
-        # A generator fails only when it is read, so that too happens inside the hook.
-        causes = hook.call(
-            function=lambda: _checked(plugin, hook.function(self._state, self._pod, node))
-        )
+
+        def read() -> list[Cause]:
+            # A generator or a faulty template fails only when read, so both are read in the guard.
+            causes = hook.function(self._state, self._pod, node)
+            listed = [causes] if isinstance(causes, Cause) else causes or ()
+            return list({each: each.heading for each in (cause.by(plugin) for cause in listed)})
+
+        causes = hook.call(function=read)
         return causes if isinstance(causes, list) else []
 
-    async def _nodes_with_nominees(self) -> tuple[dict[int, NodeInfo], set[int]]:
-        """By position: nodes with their nominated pods added, and where those add a rejection."""
-        if (nominated := self._nodes.with_nominees(self._pod)) is None:
-            return {}, set()
-        positions, views = nominated
-        filtering, plain = self._framework.filtering, self._nodes.select(positions)
-        run = partial(filtering.filter, self._state, self._pod, plain, exhaustive=True)
-        added = set()
-        with suppress(PluginError):
-            added = _rejections(await run()) - _rejections(await run(nominees=False))
-        by_position = dict(zip(positions.tolist(), views, strict=True))
-        return by_position, {int(positions[index]) for index, _ in added}
-
+    @cached_property
     def _shortfalls(self) -> dict[str, NDArray[np.int64]]:
         causes = filter(None, (each.status.cause for each in self._verdicts))
         lacking = set(map(short_resource, causes))
         needs = {name: amount for name, amount in self._pod.requests.items() if name in lacking}
         shortfalls = self._nodes.shortfalls(needs)
-        if (nominated := self._nodes.with_nominees(self._pod)) is not None:
+        if (nominated := self._nominated) is not None:
             for resource, short in nominated[1].shortfalls(needs).items():
                 shortfalls.setdefault(resource, np.zeros(len(self._nodes), np.int64))
                 shortfalls[resource][nominated[0]] = short
         return shortfalls
 
-    def _distances(self, shortfalls: dict[str, NDArray[np.int64]]) -> NDArray[np.float64]:
+    @cached_property
+    def _distances(self) -> NDArray[np.float64]:
         """About one for each rule that a node fails, and a little for its shortfalls."""
         failed: dict[tuple[str, str], BoolArray] = {}
         for plugin, status, positions in self._verdicts:
@@ -200,10 +174,9 @@ class AllRejections:
             distances += mask * _WEIGHTS.get(plugin, 1)
         if (tainted := failed.get(("TaintToleration", ""))) is not None:
             distances += tainted * self._nodes.taints.map(self._weigh_taints)
-        for resource, short in shortfalls.items():
-            distances += (
-                short / self._pod.requests[resource] * _WHOLE_REQUEST_SHORT / len(shortfalls)
-            )
+        for resource, short in self._shortfalls.items():
+            share = short / self._pod.requests[resource]
+            distances += share * _WHOLE_REQUEST_SHORT / len(self._shortfalls)
             distances += (self._nodes.allocatable(resource) == 0) * _UNWANTED
         return distances
 
@@ -261,38 +234,19 @@ def rejections_from_search(decision: Decision, error: PluginError) -> AllRejecti
     return AllRejections(decision.framework, decision.pod, decision.state, diagnosis, node_names)
 
 
-def _checked(plugin: str, causes: Iterable[Cause] | Cause | None) -> list[Cause]:
-    listed = [causes] if isinstance(causes, Cause) else causes or ()
-    # All texts are made here, so that a faulty template fails inside the plugin's guard.
-    headings = {each: each.heading for each in (cause.by(plugin) for cause in listed)}
-    return list(headings)
-
-
-def _rejections(diagnosis: Diagnosis) -> set[tuple[int, tuple[str, ...]]]:
-    return {
-        (position, (plugin, *status.reasons))
-        for plugin, status, positions in diagnosis.verdicts
-        for position in positions.tolist()
-    }
-
-
 def _drop_repeats(causes: dict[str, list[Cause]]) -> None:
     """Of the causes on one node that have the same origin, keeps the first."""
-    cordoned = any(each.kind == "cordon" for some in causes.values() for each in some)
-    anti_affinities: set[tuple[str, ...]] = set()
-
-    def is_repeat(cause: Cause) -> bool:
-        # The node controller mirrors a cordon as a taint.
-        if cause.kind == "taint":
-            taint = cause.values.get("taint")
-            return cordoned and isinstance(taint, Taint) and taint == CORDON
-        # Replicas that avoid each other are refused by their own term and by the other's.
-        if cause.kind == "pod-anti-affinity" and "selector" in cause.values:
-            term = tuple(str(cause.values.get(name)) for name in ("selector", "key", "pod"))
-            if term in anti_affinities:
-                return True
-            anti_affinities.add(term)
-        return False
-
+    first: dict[object, Cause] = {}
     for some in causes.values():
-        some[:] = filterfalse(is_repeat, some)
+        some[:] = [each for each in some if first.setdefault(_origin(each), each) is each]
+
+
+def _origin(cause: Cause) -> object:
+    # The node controller mirrors a cordon as a taint.
+    taint = cause.values.get("taint")
+    if cause.kind == "cordon" or (isinstance(taint, Taint) and taint == CORDON):
+        return CORDON
+    # Replicas that avoid each other are refused by their own term and by the other's.
+    if cause.kind == "pod-anti-affinity" and "selector" in cause.values:
+        return tuple(str(cause.values.get(name)) for name in ("selector", "key", "pod"))
+    return cause.plugin, cause

@@ -68,8 +68,7 @@ async def evaluate(
         if (gate := framework.requeueing.gate(arrival)) is not None:
             evaluation = Evaluation(arrival, "gated", message=gate.message)
             with suppress(PluginError):
-                rejections = await run_every_filter(framework, arrival)
-                evaluation.nodes = await rejections.results(detail)
+                evaluation.nodes = (await run_every_filter(framework, arrival)).results(detail)
             return evaluation
         decision = await decide_with_unit(framework, arrival)
         if decision.search is None or decision.status.code is Code.ERROR:
@@ -82,7 +81,7 @@ async def evaluate(
                 rejections = await run_every_filter(framework, arrival, decision.search.diagnosis)
             except PluginError as error:
                 rejections = rejections_from_search(decision, error)
-            evaluation.nodes = await rejections.results(detail, passed_over)
+            evaluation.nodes = rejections.results(detail, passed_over)
             feasible = feasible.all.select(rejections.feasible)
         if decision.node:
             await _describe_scores(evaluation, decision, feasible, pod.spec.node_name)
@@ -108,10 +107,8 @@ async def _describe_failure(evaluation: Evaluation, decision: Decision) -> None:
     assert decision.post_filter is not None
     assert decision.search is not None
     status, victims = decision.post_filter.status, decision.victims
-    diagnosis = decision.search.diagnosis
     evaluation.message = decision.status.message
-    evaluation.reason_counts = diagnosis.reason_counts()
-    evaluation.status_causes = [v.status.cause for v in diagnosis.first_verdicts if v.status.cause]
+    evaluation.reason_counts = decision.search.diagnosis.reason_counts()
     if victims or (status.code is Code.SUCCESS and decision.nominated_node):
         evaluation.outcome = "preempts"
         evaluation.node = decision.nominated_node or victims[0].spec.node_name

@@ -13,7 +13,7 @@ from sys import getsizeof
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from kubesched.cluster import IntArray
 from kubesched.explain.score_summary import ScoreSummary, summarize_once
@@ -68,14 +68,11 @@ class RecordQuery(NamedTuple):
         return in_namespace and self.pod in ("", pod) and self.workload in ("", workload)
 
 
-_EVERYTHING = RecordQuery()
-
-
-class _RecordedRejection(NamedTuple):
+class _RecordedRejection(Struct):
     plugin: str
-    reasons: tuple[str, ...]
-    node_count: int
-    nodes: tuple[str, ...]
+    reasons: list[str]
+    count: int
+    nodes: list[str]
 
 
 class _Record(Struct):
@@ -118,10 +115,8 @@ class _Record(Struct):
             texts = [self.message, *(self.victims or ()), *self.obstacles]
             for each in self.rejections:
                 texts += each.reasons + each.nodes
-            size += (
-                _REJECTION_BYTES * len(self.rejections) + 8 * len(texts) + getsizeof(self.victims)
-            )
-            size += sum(map(getsizeof, texts))
+            size += _REJECTION_BYTES * len(self.rejections) + getsizeof(self.victims)
+            size += 8 * len(texts) + sum(map(getsizeof, texts))
         return size
 
 
@@ -217,7 +212,7 @@ class Recorder(Observer):
             self._failed.add(record)
         del self._binding[queued]
 
-    def decisions(self, query: RecordQuery = _EVERYTHING) -> dict[str, Any]:
+    def decisions(self, query: RecordQuery) -> dict[str, Any]:
         """The newest first."""
         # In this order, a record that moves to a ring meanwhile is seen at least once.
         parts = self._binding.copy().values(), self._bound.records.copy()
@@ -232,7 +227,7 @@ class Recorder(Observer):
         newest = [self._decision(records[number]) for number in nlargest(query.limit, records)]
         return {"decisions": newest, "total": len(records), "replica": self._replica()}
 
-    def queue(self, query: RecordQuery = _EVERYTHING) -> dict[str, Any]:
+    def queue(self, query: RecordQuery) -> dict[str, Any]:
         """The pods that are not bound yet, by priority and then by how long they have waited."""
         in_queue = list(self._scheduler.queue)
         matching = [each for each in in_queue if query.covers(each.pod.key, owner_name(each.pod))]
@@ -312,10 +307,7 @@ class Recorder(Observer):
             "nodes": record.nodes,
             "feasible": record.feasible,
             "scores": record.scores and record.scores.to_json(),
-            "rejections": [
-                {"plugin": plugin, "reasons": list(reasons), "count": total, "nodes": list(nodes)}
-                for plugin, reasons, total, nodes in record.rejections
-            ],
+            "rejections": to_builtins(list(record.rejections)),
             "nominatedNode": record.nominated_node or None,
             "victims": list(record.victims or ()),
             "victimPriorities": record.victims or {},
@@ -353,14 +345,10 @@ def _largest_rejections(diagnosis: Diagnosis) -> tuple[_RecordedRejection, ...]:
             positions = np.flatnonzero(np.bincount(np.concatenate((earlier, positions))) > 0)
         merged[plugin, status.reasons] = positions
     largest = nlargest(_MAX_REJECTIONS, merged.items(), key=lambda item: len(item[1]))
+    select = diagnosis.nodes.select
     return tuple(
-        _RecordedRejection(
-            plugin,
-            _brief(reasons),
-            len(positions),
-            tuple(diagnosis.nodes.select(positions[:_NODES_NAMED]).names),
-        )
-        for (plugin, reasons), positions in largest
+        _RecordedRejection(plugin, [*_brief(why)], len(rows), [*select(rows[:_NODES_NAMED]).names])
+        for (plugin, why), rows in largest
     )
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from kubesched.explain.score_summary import ScoreSummary
 from kubesched.framework.cause import Cause
@@ -44,6 +44,10 @@ class NodeResult:
     """Whether the pod, as it is, could ever run there: once pods leave, or the node recovers."""
 
     @property
+    def total(self) -> int:
+        return sum((self.scores or {}).values())
+
+    @property
     def all_causes(self) -> list[Cause]:
         return list(dict.fromkeys(each for some in (self.causes or {}).values() for each in some))
 
@@ -63,24 +67,13 @@ class NodeResult:
         return tuple(dict.fromkeys(cause.summary for cause in self.all_causes))
 
     def to_json(self) -> dict[str, Any]:
-        rejections = [
-            {"plugin": plugin, "reasons": reasons} for plugin, reasons in self.rejections.items()
-        ]
+        rejections = [{"plugin": name, "reasons": why} for name, why in self.rejections.items()]
         data: dict[str, Any] = {"rejections": rejections}
         if self.causes:
             data["causes"] = [cause.to_json() for cause in self.all_causes]
         if self.scores is not None:
-            data |= {"scores": self.scores, "total": sum(self.scores.values())}
+            data |= {"scores": self.scores, "total": self.total}
         return data
-
-
-class NodeGroup(NamedTuple):
-    """Nodes that fail the same rules."""
-
-    names: list[str]
-    """The nearest first."""
-    alike: bool
-    """Whether their details are the same too."""
 
 
 @dataclass
@@ -94,8 +87,6 @@ class Evaluation:
     summary: ScoreSummary | None = None
     reason_counts: dict[str, int] = field(default_factory=dict)
     """For a pod that fits nowhere: how many nodes give each reason, as in the message."""
-    status_causes: list[Cause] = field(default_factory=list)
-    """The causes that came with those reasons."""
     no_preemption: Cause | None = None
     """Why evicting pods would not help."""
 
@@ -120,15 +111,12 @@ class Evaluation:
         return next((name for name in self.rejected_nodes[:1] if self.nodes[name].usable), None)
 
     @cached_property
-    def groups(self) -> list[NodeGroup]:
-        """The rejected nodes by their full set of causes. The nearest node's group is first."""
+    def groups(self) -> list[list[str]]:
+        """The rejected nodes by their full set of causes, in the same order."""
         by_rules = defaultdict(list)
         for name in self.rejected_nodes:
             by_rules[frozenset(self.nodes[name].summaries)].append(name)
-        return [
-            NodeGroup(names, len({tuple(self.nodes[name].all_causes) for name in names}) == 1)
-            for names in by_rules.values()
-        ]
+        return list(by_rules.values())
 
     def to_json(self) -> dict[str, Any]:
         return {

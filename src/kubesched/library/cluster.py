@@ -42,6 +42,7 @@ from kubesched.questions.changes import Changes, make_question, read_shape, warn
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import end_state
 from kubesched.questions.explain.answer import Explanations, check_names, explain_all
+from kubesched.questions.explain.explanation import Explainer
 from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.omitted import reporting_omitted_reads
@@ -50,7 +51,7 @@ from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, run_question
 from kubesched.questions.runs import extender_connections, kinds_watched, simulating
 from kubesched.questions.warnings import collecting_warnings
-from kubesched.report.html import comparison_report, simulation_report
+from kubesched.report.html import html_report, run_data
 from kubesched.scheduler.collector import free_earlier_runs, short_pauses
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.offline_loop import OfflineLoop
@@ -172,9 +173,8 @@ class LoadedCluster(Portable):
                     write_file(metrics_file, scheduler.metrics.exposition())
                 outcome.groups = by_cause(simulation, outcome.pending)
                 if report_file and history:
-                    html = simulation_report(
-                        outcome, history, notices.found.entries, notices.warnings
-                    )
+                    run = run_data(outcome, history, "")
+                    html = html_report([run], notices.found.entries, notices.warnings)
                     write_file(report_file, html)
         return SimulateResult(
             notices,
@@ -312,9 +312,7 @@ class LoadedCluster(Portable):
         result = CompareResult(notices, settings.gate, settings.features, figures, runs)
         if file:
             reported = [run.report for run in runs if run.report is not None]
-            write_file(
-                file, comparison_report(figures, reported, result.unchecked, result.warnings)
-            )
+            write_file(file, html_report(reported, result.unchecked, result.warnings, figures))
         return result
 
     def snapshot(
@@ -378,14 +376,8 @@ class LoadedCluster(Portable):
                     config, evaluator.kinds, list(_flattened(names)), self._namespace, scope
                 )
                 check_names(view, nodes, scope)
-                explaining = explain_all(
-                    evaluator,
-                    view,
-                    selection,
-                    named=len(names),
-                    configured=not config.serves_every_pod,
-                    each=not overview,
-                )
+                explainer = Explainer(evaluator, view, configured=not config.serves_every_pod)
+                explaining = explain_all(explainer, selection, named=len(names), each=not overview)
                 answer = loop.run_until_complete(explaining)
             finally:
                 evaluator.cancel_background()

@@ -22,7 +22,7 @@ from kubesched.questions.question import Question
 from kubesched.questions.runs import simulating
 from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
 from kubesched.questions.warnings import collecting_warnings
-from kubesched.report.html_data import run_data
+from kubesched.report.html import run_data
 from kubesched.report.progress import Progress
 from kubesched.scheduler.collector import free_earlier_runs
 from kubesched.scheduler.config import Config

@@ -11,9 +11,8 @@ from kubesched.manifests.listing import Listing
 from kubesched.objects import Node, Object
 from kubesched.objects.features import newest_version
 from kubesched.questions.changes import list_unexpanded, warn_about_input
-from kubesched.questions.explain.event_kinds import CoreEvent, EventsApiEvent
 from kubesched.questions.explain.subjects import ObjectName, Selection, select
-from kubesched.questions.explain.view import View
+from kubesched.questions.explain.view import CoreEvent, EventsApiEvent, View
 from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.resources import for_explain
 from kubesched.scheduler.config import Config

@@ -10,10 +10,8 @@ def pod_capacity_page(capacity: PodCapacity) -> Page:
     more = counted(capacity.more, "more pod") if capacity.more else "No more pods"
     verb = "fits" if capacity.more == 1 else "fit"
     at_least = "At least " if capacity.stopped_by is None else ""
-    page.say(
-        (f"{at_least}{more} of {capacity.workload} {verb}", STRONG),
-        f", beside the {capacity.running:,} placed.",
-    )
+    answer = f"{at_least}{more} of {capacity.workload} {verb}"
+    page.say((answer, STRONG), f", beside the {capacity.running:,} placed.")
     if capacity.waiting:
         page.say(f"It already has {counted(capacity.waiting, 'pod')} pending, preemption aside.")
     if capacity.stopped_by is None:
@@ -36,14 +34,11 @@ def node_capacity_page(capacity: NodeCapacity) -> Page:
     elif not capacity.nodes:
         answer = f"Nodes like {capacity.shape} would not help the {pending}."
     else:
-        answer = (
-            f"{nodes} like {capacity.shape} would leave {capacity.left_count:,} of the {pending}."
-        )
+        left = f"{capacity.left_count:,} of the {pending}"
+        answer = f"{nodes} like {capacity.shape} would leave {left}."
     page.say((answer, STRONG))
-    if capacity.later_pods:
-        page.say(
-            f"That counts {counted(capacity.later_pods, 'more pod')} made once those are placed."
-        )
+    if later := capacity.later_pods:
+        page.say(f"That counts {counted(later, 'more pod')} made once those are placed.")
     add_other_failures(page, capacity.outcome.other_failures())
     if capacity.bounded:
         page.say("The search stopped at its bound, and more may help; --max raises it.")

@@ -1,5 +1,7 @@
 """Configurations side by side, for a terminal."""
 
+from typing import Any
+
 from kubesched.questions.comparison import Comparison, ConfigRuns, Figure
 from kubesched.report.terminal import FAINT, STRONG, Page, Span, counted, some, span_of_time
 
@@ -14,58 +16,57 @@ def figure_text(figure: Figure, value: float) -> str:
     return f"{value:,.1f}".removesuffix(".0")
 
 
-def range_text(figure: Figure, configuration: ConfigRuns) -> str:
-    """Empty if the seeds agree."""
-    _, least, most = (figure_text(figure, each) for each in configuration.spread(figure))
-    return "" if least == most else f"{least.removesuffix('%')}-{most}"
-
-
-def stands_out(comparison: Comparison, configuration: ConfigRuns, figure: Figure) -> bool:
-    """A difference that neither the seeds nor the rounding explain."""
-    pair = (configuration, comparison.configurations[0])
-    ours, first = (figure_text(figure, each.spread(figure).mean) for each in pair)
-    return ours != first and comparison.differs(configuration, figure)
-
-
-def verdicts(comparison: Comparison) -> list[str]:
-    first, *others = comparison.configurations
-    sentences = []
-    for other in others:
+def comparison_data(comparison: Comparison) -> dict[str, Any]:
+    """What the terminal and the HTML report both show."""
+    runs, figures = comparison.configurations, comparison.figures
+    cells = [[_cell(comparison, each, figure) for each in runs] for figure in figures]
+    verdicts = []
+    for column, other in enumerate(runs[1:], 1):
         changes = [
-            f"{figure.label} {figure_text(figure, first.spread(figure).mean)} -> "
-            f"{figure_text(figure, other.spread(figure).mean)}"
-            for figure in comparison.figures
-            if stands_out(comparison, other, figure)
+            f"{figure.label} {row[0]['text']} -> {row[column]['text']}"
+            for figure, row in zip(figures, cells, strict=True)
+            if row[column]["standsOut"]
         ]
         change = some(changes, _HEADLINE_FIGURES) or "no difference beyond that between seeds"
-        sentences.append(f"From {first.name} to {other.name}: {change}.")
-    return sentences
-
-
-def method(comparison: Comparison) -> str:
+        verdicts.append(f"From {runs[0].name} to {other.name}: {change}.")
     when = "averaged over the scenario" if comparison.over_time else "as the run ends"
-    return (
+    method = (
         f"Means over {counted(len(comparison.seeds), 'seed')}, with the range where they differ; "
         f"* marks a range apart from the first column's. Nodes are {when}."
     )
+    rows = [
+        {"label": figure.label, "unit": figure.unit, "cells": row}
+        for figure, row in zip(figures, cells, strict=True)
+    ]
+    return {"verdicts": verdicts, "method": method, "seed": comparison.seeds[0], "rows": rows}
+
+
+def _cell(comparison: Comparison, runs: ConfigRuns, figure: Figure) -> dict[str, Any]:
+    mean, least, most = (figure_text(figure, each) for each in runs.spread(figure))
+    first = figure_text(figure, comparison.configurations[0].spread(figure).mean)
+    return {
+        "text": mean,
+        "range": "" if least == most else f"{least.removesuffix('%')}-{most}",
+        # A difference that neither the seeds nor the rounding explain.
+        "standsOut": mean != first and comparison.differs(runs, figure),
+        "spread": runs.spread(figure),
+    }
 
 
 def comparison_page(comparison: Comparison) -> Page:
-    page = Page()
-    for verdict in verdicts(comparison):
+    page, data = Page(), comparison_data(comparison)
+    for verdict in data["verdicts"]:
         page.say((verdict, STRONG))
     page.gap()
     rows: list[list[Span]] = []
-    for figure in comparison.figures:
-        rows.append([figure.label])
-        for each in comparison.configurations:
-            mean, between = figure_text(figure, each.spread(figure).mean), range_text(figure, each)
-            marked = stands_out(comparison, each, figure)
-            rows[-1].append((f"* {mean}", STRONG) if marked else mean)
-            rows[-1].append((between and f"({between})", FAINT))
+    for row in data["rows"]:
+        rows.append([row["label"]])
+        for cell in row["cells"]:
+            rows[-1].append((f"* {cell['text']}", STRONG) if cell["standsOut"] else cell["text"])
+            rows[-1].append((cell["range"] and f"({cell['range']})", FAINT))
     header = ["", *(title for each in comparison.configurations for title in (each.name, ""))]
     # A last column on the right is never wrapped.
     page.table(rows, header=header, align="<" + "><" * (len(comparison.configurations) - 1) + ">>")
     page.gap()
-    page.say((method(comparison), FAINT))
+    page.say((data["method"], FAINT))
     return page

@@ -1,43 +1,38 @@
 """One pod's explanation for a terminal: the answer first, then as much as fits the screen."""
 
-from datetime import UTC, datetime
+from datetime import UTC
+from functools import partial
 
-from kubesched.questions.explain.cluster_reports import Statement
 from kubesched.questions.explain.explanation import Explanation
 from kubesched.report import explain_advice, explain_nodes, explain_scores
-from kubesched.report.explain_limits import SHRINKING, UNLIMITED, Limits
-from kubesched.report.terminal import (
-    BAD,
-    CAUTION,
-    FAINT,
-    GOOD,
-    STRONG,
-    Page,
-    Span,
-    counted,
-    some,
-    span_of_time,
-)
+from kubesched.report.explain_nodes import UNLIMITED, Limits
+from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, STRONG, Page, Span, age, some
 
 ASSUMED = "The default configuration is assumed. If yours differs, pass --config."
+# The first that fits the screen is used. What is least useful is given up first.
+_SHRINKING = (
+    Limits(groups=8, causes=6, nearest=3, advice=5, notes=6, lines=8),
+    Limits(groups=6, causes=4, nearest=3, advice=3, notes=4, lines=4),
+    Limits(groups=5, causes=3, nearest=3, advice=3, notes=4, lines=2),
+    Limits(groups=4, causes=3, nearest=0, advice=3, notes=3, lines=2),
+    Limits(groups=3, causes=3, nearest=0, advice=2, notes=3, lines=2),
+    Limits(groups=2, causes=2, nearest=0, advice=2, notes=2, lines=2),
+    Limits(groups=1, causes=2, nearest=0, advice=1, notes=2, lines=2),
+    Limits(groups=1, causes=1, nearest=0, advice=1, notes=1, lines=1),
+)
 
 
 def explanation_page(
-    explanation: Explanation,
-    *,
-    height: int,
-    width: int | None = None,
-    nodes: tuple[str, ...] = (),
-    all_nodes: bool = False,
+    explanation: Explanation, *, height: int, nodes: tuple[str, ...] = (), all_nodes: bool = False
 ) -> Page:
     """`nodes` are shown in full, in place of the summary."""
-    for limits in [UNLIMITED] if all_nodes else SHRINKING:
-        page = Page(width)
+    for limits in [UNLIMITED] if all_nodes else _SHRINKING:
+        page = Page()
         _answer(page, explanation, limits)
         _cluster_statements(page, explanation, limits)
         if nodes or all_nodes:
             _in_full(page, explanation, nodes)
-        elif not _is_placed(explanation):
+        elif not _held_up(explanation):
             _findings(page, explanation, limits)
         _notes(page, explanation, limits)
         if len(page.lines) <= height:
@@ -45,95 +40,79 @@ def explanation_page(
     return page
 
 
-def age(time: datetime) -> str:
-    return span_of_time(datetime.now(UTC).timestamp() - time.timestamp())
-
-
-def _is_starting(explanation: Explanation) -> bool:
+def _held_up(explanation: Explanation) -> tuple[Span, str] | None:
+    """What holds the pod up after the choice of a node, if anything, and what to look at."""
     pod = explanation.subject.pod
-    return explanation.exists and bool(pod.spec.node_name) and pod.status.phase == "Pending"
-
-
-def _is_placed(explanation: Explanation) -> bool:
-    """Whether it is held up by something that comes after the choice of a node."""
-    return bool(_is_starting(explanation) or explanation.provisioning or explanation.missing_node)
+    if explanation.missing_node:
+        return ("names a node that is not there", BAD), explanation.missing_node
+    if explanation.provisioning:
+        hint = "A scheduler has chosen that node. Look at the provisioner and the claim."
+        return (explanation.provisioning, CAUTION), hint
+    if explanation.exists and pod.spec.node_name and pod.status.phase == "Pending":
+        hint = "The scheduler has done its part. Look at the kubelet, images and volumes."
+        return (f"is Pending, but it has a node: {pod.spec.node_name}", CAUTION), hint
+    return None
 
 
 def _answer(page: Page, explanation: Explanation, limits: Limits) -> None:
-    subject, evaluation = explanation.subject, explanation.evaluation
-    pod, workload = subject.pod, subject.workload
+    pod, workload = explanation.subject.pod, explanation.subject.workload
     who: list[Span] = [(pod.key, STRONG)]
     if workload is not None and workload.KIND.name == "DaemonSet":
         target = pod.required_nodes and pod.required_nodes.usable_terms[0].match_fields[0].values
         who = ["The pod of ", (f"DaemonSet {workload.key}", STRONG), f" for {some(target or ())}"]
     elif workload is not None and workload.KIND.name != "StatefulSet":
         who = ["A new pod of ", (f"{workload.KIND.name} {workload.key}", STRONG)]
-    if explanation.missing_node:
-        page.say(*who, " ", ("names a node that is not there", BAD), ".")
-        page.say(explanation.missing_node)
-        return
-    if explanation.provisioning:
-        page.say(*who, " ", (explanation.provisioning, CAUTION), ".")
-        page.say("A scheduler has chosen that node. Look at the provisioner and the claim.")
-        return
-    if _is_starting(explanation):
-        page.say(*who, " is Pending, but ", ("it has a node", GOOD), f": {pod.spec.node_name}.")
-        page.say("The scheduler has done its part. Look at the kubelet, images and volumes.")
-        return
-    if found := explanation.unexplained:
+    if held := _held_up(explanation):
+        page.say(*who, " ", held[0], ".")
+        page.say(held[1])
+    elif found := explanation.unexplained:
         page.say(*who, " is Pending: ", (found.finding.rstrip("."), BAD), ".", limit=4)
-        page.say(
-            "That ",
-            ("cannot be judged from here", CAUTION),
-            f". Likely cause: {found.likely_cause}.",
-        )
+        cause = f" Likely cause: {found.likely_cause}."
+        page.say(("That cannot be judged from here.", CAUTION), cause)
         page.verbatim("To settle it: ", (found.command, GOOD))
-        return
-    if pod.spec.node_name:
+    elif pod.spec.node_name:
         page.say(*who, " ran on " if pod.finished else " is on ", (pod.spec.node_name, GOOD), ".")
-        who = ["Re-evaluated on today's state, as if it had just arrived, it"]
-    page.say(*who, " ", *_verdict(explanation))
-    if evaluation.waits_for_victims:
-        node = pod.status.nominated_node_name
-        page.say(
-            f"It has preempted pods on {node}, and ", ("waits for them to leave", CAUTION), "."
-        )
-    elif evaluation.outcome == "unschedulable":
-        explain_advice.in_brief(page, explanation)
-    elif evaluation.victim_pods:
-        victims = [f"{each.key} (priority {each.priority})" for each in evaluation.victim_pods]
-        page.say(f"With priority {pod.priority}, it would evict {some(victims, limits.groups)}.")
-    elif evaluation.outcome == "gated" and pod.spec.scheduling_gates:
-        page.say("No scheduler tries it until whoever set a gate removes it.")
-    elif evaluation.outcome == "fits":
-        explain_scores.in_brief(page, evaluation)
+        again = "Re-evaluated on today's state, as if it had just arrived, it"
+        _verdict(page, [again], explanation, limits)
+    else:
+        _verdict(page, who, explanation, limits)
 
 
-def _verdict(explanation: Explanation) -> list[Span]:
-    evaluation, pod = explanation.evaluation, explanation.subject.pod
+def _verdict(page: Page, who: list[Span], explanation: Explanation, limits: Limits) -> None:
+    evaluation, pod, say = explanation.evaluation, explanation.subject.pod, partial(page.say, *who)
     waiting = explanation.exists and not pod.spec.node_name
-    total, node = len(evaluation.nodes), evaluation.node or ""
-    if evaluation.outcome == "fits":
-        same = node == pod.spec.node_name
-        verb = "would go there again" if same else "would go to "
-        lead: list[Span] = [("fits now", GOOD), ": it "] if waiting else []
-        return [*lead, verb, ("" if same else node, GOOD), "."]
-    if evaluation.outcome == "preempts":
-        return [("fits only by preemption", CAUTION), f", on {node}."]
-    if evaluation.outcome == "gated":
-        gates = [gate.name for gate in pod.spec.scheduling_gates]
-        if not gates:
-            return [("is held back", CAUTION), f" from the queue: {evaluation.message}."]
-        return [("is gated", CAUTION), f" by {some(gates, len(gates))}."]
-    if evaluation.outcome == "unknown":
-        missing_data, rest = explanation.missing_data[:2], explanation.missing_data[2:]
-        more = f" (and {counted(len(rest), 'more gap')})" if rest else ""
-        return [("cannot be judged", CAUTION), f": {'; '.join(missing_data)}{more}."]
-    if evaluation.outcome == "error":
-        return [("makes a plugin fail", BAD), f": {evaluation.message}"]
-    none = {0: "the cluster has no nodes", 1: "the only node cannot take it"}
-    why = none.get(total, f"none of the {total:,} nodes can take it")
-    return [("is Pending" if waiting else "would stay Pending", BAD), f": {why}."]
+    total, node, nominated = len(evaluation.nodes), evaluation.node, pod.status.nominated_node_name
+    match evaluation.outcome:
+        case "fits":
+            where = "there again" if node == pod.spec.node_name else f"to {node}"
+            say(" fits now: it" if waiting else "", " would go ", (where, GOOD), ".")
+            if node == nominated:
+                page.say("It is nominated to that node, so scores do not count.")
+            elif evaluation.summary is not None:
+                explain_scores.deciders(page, evaluation.summary, total)
+        case "preempts":
+            say((" fits only by preemption", CAUTION), f", on {node}.")
+            victims = [f"{each.key} (priority {each.priority})" for each in evaluation.victim_pods]
+            if evicted := some(victims, limits.groups):
+                page.say(f"With priority {pod.priority}, it would evict {evicted}.")
+        case "gated" if gates := [gate.name for gate in pod.spec.scheduling_gates]:
+            say((" is gated", CAUTION), f" by {some(gates, len(gates))}.")
+            page.say("No scheduler tries it until whoever set a gate removes it.")
+        case "gated":
+            say((" is held back", CAUTION), f" from the queue: {evaluation.message}.")
+        case "unknown":
+            gaps = "; ".join(explanation.missing_data)
+            say((" cannot be judged", CAUTION), f": {gaps}.", limit=6)
+        case "error":
+            say((" makes a plugin fail", BAD), f": {evaluation.message}")
+        case "unschedulable":
+            none = {0: "the cluster has no nodes", 1: "the only node cannot take it"}
+            why = none.get(total, f"none of the {total:,} nodes can take it")
+            say((" is Pending" if waiting else " would stay Pending", BAD), f": {why}.")
+            if evaluation.waits_for_victims:
+                page.say(f"It has preempted pods on {nominated}, and waits for them to leave.")
+            else:
+                explain_advice.in_brief(page, explanation)
 
 
 def _cluster_statements(page: Page, explanation: Explanation, limits: Limits) -> None:
@@ -146,23 +125,14 @@ def _cluster_statements(page: Page, explanation: Explanation, limits: Limits) ->
         date = f"{first.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
         since = f" (for {age(first.time)})" if explanation.live else f" (since {date})"
     page.heading("The cluster said", (since, FAINT))
-    for statement in explanation.statements[: limits.statements]:
-        page.say(*_quote(statement, explanation.live), indent=2, limit=limits.quote_lines)
+    for source, message, time in explanation.statements[: limits.notes]:
+        when = f" ({age(time)} ago)" if time and explanation.live else ""
+        who = "" if source == "PodScheduled" else f"{source}{when}: "
+        page.say((who, FAINT), " ".join(message.split()), indent=2, limit=limits.lines)
     if explanation.disagreement and not explanation.provisioning:
-        partial = "" if explanation.live else "the files lack something, "
-        page.say(
-            (f"kubesched disagrees: {explanation.disagreement}.", CAUTION),
-            f" The cluster has changed since, {partial}or its scheduler has other rules.",
-            indent=2,
-        )
-
-
-def _quote(statement: Statement, live: bool) -> list[Span]:
-    message = " ".join(statement.message.split())
-    if statement.source == "PodScheduled":
-        return [message]
-    when = f" ({age(statement.time)} ago)" if statement.time and live else ""
-    return [(f"{statement.source}{when}: ", FAINT), message]
+        lack = "" if explanation.live else "the files lack something, "
+        why = f" The cluster has changed since, {lack}or its scheduler has other rules."
+        page.say((f"kubesched disagrees: {explanation.disagreement}.", CAUTION), why, indent=2)
 
 
 def _findings(page: Page, explanation: Explanation, limits: Limits) -> None:
@@ -176,7 +146,7 @@ def _findings(page: Page, explanation: Explanation, limits: Limits) -> None:
             explain_nodes.groups(page, "Nodes that refuse it", evaluation, limits)
     elif evaluation.outcome == "gated":
         if fitting := len(results) - len(evaluation.rejected_nodes):
-            page.say(f"Once released, it would fit on {counted(fitting, 'node')} as things stand.")
+            page.say(f"Once released, it would fit on {fitting:,} of the nodes as things stand.")
         elif results:
             explain_nodes.groups(page, "Once released, it would meet", evaluation, limits)
     elif evaluation.outcome == "unknown":
@@ -210,11 +180,9 @@ def _notes(page: Page, explanation: Explanation, limits: Limits) -> None:
         # An outside plugin may have ended its text with a full stop.
         page.say(f"Preemption cannot help: {evaluation.no_preemption.summary.rstrip('.')}.")
     if subject.replicas > 1 and evaluation.outcome == "fits":
-        more = (
-            f"This is the first of {subject.replicas:,} pods. `kubesched simulate` places them all."
-        )
-        page.say((more, FAINT))
-    if explanation.assumes_defaults and not _is_placed(explanation) and evaluation.nodes:
+        first = f"This is the first of {subject.replicas:,} pods."
+        page.say((f"{first} `kubesched simulate` places them all.", FAINT))
+    if explanation.assumes_defaults and not _held_up(explanation) and evaluation.nodes:
         page.say((ASSUMED, FAINT))
     if not page.lines[-1]:
         page.lines.pop()

@@ -6,13 +6,12 @@ import shlex
 from collections.abc import Iterator
 
 from kubesched.objects import format_amount, rough_amount
-from kubesched.questions.explain.advice import Advice, Rollout, WorkloadFindings, toleration_of
+from kubesched.questions.explain.advice import Advice, WorkloadFindings, toleration_of
 from kubesched.questions.explain.explanation import Explanation
 from kubesched.questions.explain.moves import Fragmentation
 from kubesched.questions.explain.shrinking import Cut
-from kubesched.report.explain_limits import Limits
-from kubesched.report.explain_nodes import brief_causes
-from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, Page, counted, some
+from kubesched.report.explain_nodes import Limits, brief_causes
+from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, Page, some
 
 # What YAML reads as a string even with no quotes.
 _BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z][\w./-]*")
@@ -21,16 +20,12 @@ _BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z][\w./-]*
 def in_brief(page: Page, explanation: Explanation) -> None:
     evaluation, owner = explanation.evaluation, explanation.workload
     if owner and owner.deadlocked:
-        page.say(
-            ("Its rollout is deadlocked", BAD),
-            f": old pods of {owner.kind} {owner.name} are in its way, and go only once it is "
-            "ready. It would end if you ",
-            (_joined(_other_steps(explanation.advice[0])), GOOD),
-            ".",
-        )
+        why = f": old pods of {owner.kind} {owner.name} are in its way until it is ready."
+        fix = _joined(_other_steps(explanation.advice[0])), GOOD
+        page.say(("Its rollout is deadlocked", BAD), why, " It would end if you ", fix, ".")
     elif owner and owner.unchanged and owner.unchanged.succeeds:
         page.say(f"The rollout of {owner.kind} {owner.name} ", ("makes room by itself", GOOD), ".")
-    elif advice := explanation.fix:
+    elif explanation.advice and not (advice := explanation.advice[0]).caveat:
         before, after = evaluation.pod.requests, advice.changed(evaluation.pod).requests
         steps = [
             f"{'lower ' * (not index)}its {resource} request from "
@@ -59,7 +54,7 @@ def in_full(page: Page, explanation: Explanation, limits: Limits) -> None:
     if owner and verified:
         title = f"What would make all of {owner.kind} {owner.name} fit"
         page.heading(title, (" (each rollout simulated)", FAINT))
-        _numbered(page, verified, owner, limits)
+        _numbered(page, verified, owner)
         if owner.managed_by:
             page.say(f"Make the change in {owner.managed_by}, which manages it.", indent=2)
         elif owner.kind == "Job" and any(each.changes_template for each in verified):
@@ -71,31 +66,21 @@ def in_full(page: Page, explanation: Explanation, limits: Limits) -> None:
             page.say((why, CAUTION), indent=2, limit=2)
         else:
             page.heading("What would make it fit", (" (each verified on its own)", FAINT))
-        _numbered(page, for_pod, owner, limits)
-    if owner and owner.insufficient and not owner.deadlocked:
-        page.heading("Enough for this pod, but not for its workload")
-        for advice in owner.insufficient[: max(1, limits.advice - len(shown))]:
-            assert advice.rollout is not None
-            page.say(f"{_sentence(advice)}: {_failure(advice.rollout)}.", lead="  - ", limit=3)
-    if explanation.fragmentation and (limits.moves or not shown):
+        _numbered(page, for_pod, owner)
+    if explanation.fragmentation and (limits.nearest or not shown):
         _fragmentation(page, explanation.fragmentation)
 
 
-def _numbered(
-    page: Page, listed: list[Advice], owner: WorkloadFindings | None, limits: Limits
-) -> None:
+def _numbered(page: Page, listed: list[Advice], owner: WorkloadFindings | None) -> None:
     for number, advice in enumerate(listed, 1):
         lead, uncordon = f"  {number}. ", f"kubectl uncordon {shlex.quote(advice.uncordon)}"
         if advice.uncordon and advice.steps == 1:
             page.verbatim(lead, "Run: ", (uncordon, GOOD))
             continue
-        sentence = _sentence(advice)
-        caveat = advice.caveat and f" {advice.caveat}"
         landing = "" if advice.verified else f" (to land on {advice.node})"
-        # The node is worth a line of its own only when there are lines to spare.
-        if not limits.nearest and len(lead + sentence + landing) >= page.width:
-            landing = ""
-        page.say(sentence, (landing, FAINT), ".", caveat, lead=lead)
+        end = f". {advice.caveat}".rstrip()
+        steps = _joined([*_lowerings(advice.cuts), *_other_steps(advice)])
+        page.say(steps[0].upper(), steps[1:], (landing, FAINT), end, lead=lead)
         for taint in advice.taints:
             fields = (f"{key}: {_scalar(value)}" for key, value in toleration_of(taint).items())
             page.verbatim(" " * len(lead), (f"tolerations: [{{{', '.join(fields)}}}]", GOOD))
@@ -107,40 +92,18 @@ def _numbered(
             page.verbatim(" " * len(lead), (f"{name}: {flow}", GOOD))
 
 
-def _sentence(advice: Advice) -> str:
-    sentence = _joined([*_lowerings(advice.cuts), *_other_steps(advice)])
-    return sentence[0].upper() + sentence[1:]
-
-
-def _failure(rollout: Rollout) -> str:
-    problems = (
-        rollout.pending and f"{counted(rollout.pending, 'pod')} would be pending",
-        rollout.stalled and "the rollout would stall",
-        rollout.preempted and f"{counted(rollout.preempted, 'pod')} would be preempted",
-        rollout.refused and f"pods would be refused ({rollout.refused})",
-    )
-    return _joined([each for each in problems if each] or ["no pod would be ready"])
-
-
 def _fragmentation(page: Page, found: Fragmentation) -> None:
     page.heading("There is enough room in all, but not on one node")
     for resource, *amounts in found.resources:
         wanted, free, most = (rough_amount(resource, each) for each in amounts)
         page.say(f"{resource}: it wants {wanted}; {free} free, at most {most} on a node.", indent=2)
     if not found.moves:
-        outcome = (
-            "No pods that may be moved would" if found.exhaustive else "No moves were found to"
-        )
-        page.say((f"{outcome} make room.", FAINT), indent=2)
+        none = "No pods that may be moved would" if found.exhaustive else "No moves were found to"
+        page.say((f"{none} make room.", FAINT), indent=2)
         return
-    fewest = "the fewest moves" if found.exhaustive else "the fewest moves found"
-    page.say(
-        "Move ",
-        (_moves(found), GOOD),
-        f" ({fewest}; verified for this pod): cordon {found.node}, delete what moves, and uncordon "
-        "it once that runs again.",
-        indent=2,
-    )
+    basis = f" (the fewest moves{'' if found.exhaustive else ' found'}; verified for this pod): "
+    steps = f"cordon {found.node}, delete what moves, and uncordon it once that runs again."
+    page.say("Move ", (_moves(found), GOOD), basis, steps, indent=2)
 
 
 def _moves(found: Fragmentation) -> str:

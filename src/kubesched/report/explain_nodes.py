@@ -1,9 +1,11 @@
 """The nodes that refuse a pod: by cause, the nearest, one, or all."""
 
-from kubesched.explain.results import Evaluation, NodeGroup, NodeResult, short_resource
+import sys
+from typing import NamedTuple
+
+from kubesched.explain.results import Evaluation, NodeResult, short_resource
 from kubesched.framework.cause import Cause
 from kubesched.objects import rough_amount
-from kubesched.report.explain_limits import Limits
 from kubesched.report.terminal import BAD, FAINT, GOOD, Page, Span, counted, some, text
 
 _ABOUT_AS_NEAR = 1.5
@@ -11,22 +13,39 @@ _ABOUT_AS_NEAR = 1.5
 _JOINERS = {"host-port": " ", "volume-in-use": " ", "node-affinity": ", but the node "}
 
 
+class Limits(NamedTuple):
+    """How much of each part of an explanation is shown."""
+
+    groups: int
+    causes: int
+    """In one group."""
+    nearest: int
+    advice: int
+    notes: int
+    """And as many of the cluster's statements."""
+    lines: int
+    """Of one cause or statement."""
+
+
+UNLIMITED = Limits(*[sys.maxsize] * len(Limits._fields))
+
+
 def groups(page: Page, title: str, evaluation: Evaluation, limits: Limits) -> None:
     """The largest first, and those that PreFilter left out last. The nearest is always shown."""
 
-    def order(group: NodeGroup) -> tuple[bool, int]:
-        return evaluation.nodes[group.names[0]].left_out, -_size(group)
+    def order(names: list[str]) -> tuple[bool, int]:
+        return evaluation.nodes[names[0]].left_out, -len(names)
 
     closest, *others = evaluation.groups
     ranked = [closest, *sorted(others, key=order)]
     shown, rest = sorted(ranked[: limits.groups], key=order), ranked[limits.groups :]
     page.heading(title)
-    digits = len(f"{max(map(_size, shown)):,}")
-    for group in shown:
-        lead = f"  {_size(group):>{digits},} {'node ' if _size(group) == 1 else 'nodes'}  "
-        _group(page, lead, group, evaluation, limits)
+    digits = len(f"{max(map(len, shown)):,}")
+    for names in shown:
+        lead = f"  {len(names):>{digits},} {'node ' if len(names) == 1 else 'nodes'}  "
+        _group(page, lead, names, evaluation, limits)
     if rest:
-        nodes = counted(sum(map(_size, rest)), "more node")
+        nodes = counted(sum(map(len, rest)), "more node")
         page.say((f"{nodes} in {counted(len(rest), 'group')}: see --all-nodes", FAINT), indent=2)
 
 
@@ -37,7 +56,7 @@ def nearest(page: Page, evaluation: Evaluation, limits: Limits) -> None:
     near = sorted(
         (rank, results[name].distance, name)
         for group in evaluation.groups
-        for rank, name in enumerate(group.names[: limits.nearest])
+        for rank, name in enumerate(group[: limits.nearest])
         if results[name].usable
         if results[name].distance <= limit and (not rank or results[name].shortfall)
     )
@@ -56,15 +75,8 @@ def brief_causes(result: NodeResult, space: int) -> str:
     others = [each for each in result.all_causes if short_resource(each) not in shortfall]
     start = [f"{some(short)} short"] if short else []
     whole = "; ".join(start + _sentences(others))
-    if len(whole) <= space:
-        return whole
-    first, *rest = start + list(dict.fromkeys(each.summary for each in others))
-    brief = "; ".join([first, *rest])
-    return (
-        brief
-        if len(brief) <= space or not rest
-        else f"{first} (and {counted(len(rest), 'more cause')})"
-    )
+    summaries = start + list(dict.fromkeys(each.summary for each in others))
+    return whole if len(whole) <= space else "; ".join(summaries)
 
 
 def refusal(page: Page, evaluation: Evaluation, name: str) -> None:
@@ -76,14 +88,10 @@ def refusal(page: Page, evaluation: Evaluation, name: str) -> None:
 
 def every_node(page: Page, evaluation: Evaluation) -> None:
     results = evaluation.nodes
-    totals = {
-        name: sum((each.scores or {}).values())
-        for name, each in results.items()
-        if not each.rejections
-    }
+    totals = {name: each.total for name, each in results.items() if not each.rejections}
     rows: list[tuple[Span, Span]] = [
-        (name, text(("fits", GOOD), f", with {total} points" if results[name].scores else ""))
-        for name, total in sorted(totals.items(), key=lambda each: (-each[1], each[0]))
+        (name, text(("fits", GOOD), f", with {totals[name]} points" if totals[name] else ""))
+        for name in sorted(totals, key=lambda name: (-totals[name], name))
     ]
     for name in evaluation.rejected_nodes:
         sentences = _sentences(results[name].all_causes)
@@ -93,32 +101,23 @@ def every_node(page: Page, evaluation: Evaluation) -> None:
         page.table(rows, indent=2)
 
 
-def _size(group: NodeGroup) -> int:
-    return len(group.names)
-
-
-def _group(page: Page, lead: str, group: NodeGroup, evaluation: Evaluation, limits: Limits) -> None:
-    """The names and numbers are those of the group's nearest node."""
-    every, indent = _sentences(evaluation.nodes[group.names[0]].all_causes, 2), len(lead)
+def _group(page: Page, lead: str, names: list[str], evaluation: Evaluation, limits: Limits) -> None:
+    """The causes and numbers are those of the group's nearest node."""
+    causes, indent = evaluation.nodes[names[0]].all_causes, len(lead)
+    every = _sentences(causes, 2)
     lines = [text("and " * bool(at), (each, BAD)) for at, each in enumerate(every[: limits.causes])]
     more = f"and {counted(len(every) - len(lines), 'more cause')}, " * (len(every) > len(lines))
-    places = [f"{more}{each}" for each in _places(group)]
-    if indent + len(lines[-1]) + len(places[0]) + 2 <= page.width:
-        lines[-1] = text(lines[-1], (f", {places[0]}", FAINT))
+    if any(evaluation.nodes[name].all_causes != causes for name in names):
+        start, names = f"{more}on {names[0]}; similar on ", names[1:]
     else:
-        fitting = (each for each in places if indent + len(each) <= page.width)
-        lines.append(text((next(fitting, places[-1]), FAINT)))
+        start = f"{more}on "
+    place = start + some(names, space=page.width - indent - len(start))
+    if indent + len(lines[-1]) + len(place) + 2 <= page.width:
+        lines[-1] = text(lines[-1], (f", {place}", FAINT))
+    else:
+        lines.append(text((place, FAINT)))
     for at, line in enumerate(lines):
-        page.say(line, lead=" " * indent if at else lead, limit=limits.cause_lines)
-
-
-def _places(group: NodeGroup) -> list[str]:
-    """Ways to name the nodes, the longest first."""
-    if group.alike:
-        return [f"on {some(group.names, count)}" for count in (3, 2, 1)]
-    first, *others = group.names
-    listed = [*(some(others, count) for count in (2, 1)), f"{len(others):,} more"]
-    return [f"on {first}; similar on {each}" for each in listed]
+        page.say(line, lead=" " * indent if at else lead, limit=limits.lines)
 
 
 def _sentences(causes: list[Cause], details: int = 3) -> list[str]:

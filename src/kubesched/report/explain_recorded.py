@@ -5,9 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from kubesched.explain.score_summary import ScoreSummary
-from kubesched.questions.explain.overview import CauseGroup
+from kubesched.questions.explain.answer import CauseGroup
 from kubesched.report import explain_scores
-from kubesched.report.explain import age
 from kubesched.report.explain_overview import by_cause
 from kubesched.report.terminal import (
     BAD,
@@ -17,6 +16,7 @@ from kubesched.report.terminal import (
     STRONG,
     Page,
     Span,
+    age,
     counted,
     some,
     span_of_time,
@@ -42,8 +42,12 @@ def recorded_page(record: Json) -> Page:
     page, replica = Page(), record["replica"]
     if replica["standby"]:
         _standby(page, replica)
+    elif record["node"] and record["decisions"]:
+        total = counted(record["total"], "decision")
+        page.say((_subject(record), STRONG), f" has {total} recorded since {_since(record)}.")
+        _latest(page, record["decisions"])
     elif record["node"]:
-        _node(page, record)
+        _no_record(page, record)
     elif record["pod"]:
         _pod(page, record)
     else:
@@ -77,7 +81,7 @@ def _pod(page: Page, record: Json) -> None:
         names = (f"names the scheduler {scheduler}", BAD)
         page.say(name, " ", names, f", and none has tried it; {_serves(record)}.")
     elif not record["preemptedBy"]:
-        _no_record(page, record, record["pod"])
+        _no_record(page, record)
     for each in queue["pods"]:
         left = each["backoffSeconds"]
         backoff = f", with {span_of_time(left)} of backoff left" if left else ""
@@ -92,9 +96,8 @@ def _pod(page: Page, record: Json) -> None:
 
 def _preempted(page: Page, victim: str, decision: Json) -> None:
     node, others = decision["nominatedNode"] or "its node", len(decision["victims"]) - 1
-    page.say(
-        (victim, STRONG), " ", (f"was preempted by {decision['pod']}", BAD), f", {_age(decision)}."
-    )
+    by = f"was preempted by {decision['pod']}", BAD
+    page.say((victim, STRONG), " ", by, f", {_age(decision)}.")
     page.say(
         f"That pod, of priority {decision['priority']}, fit none of "
         f"{counted(decision['nodes'], 'node')}. This one, of priority "
@@ -103,16 +106,6 @@ def _preempted(page: Page, victim: str, decision: Json) -> None:
         f" ({', '.join(decision['obstacles'])}).",
     )
     page.gap()
-
-
-def _node(page: Page, record: Json) -> None:
-    subject = " on ".join(filter(None, (record["pod"] or record["workload"], record["node"])))
-    if record["decisions"]:
-        total = counted(record["total"], "decision")
-        page.say((subject, STRONG), f" has {total} recorded since {_since(record)}.")
-        _latest(page, record["decisions"])
-    else:
-        _no_record(page, record, subject)
 
 
 def _many(page: Page, record: Json) -> None:
@@ -128,18 +121,16 @@ def _many(page: Page, record: Json) -> None:
     ]
     if groups:
         by_cause(page, groups, len(groups), "as the scheduler last found")
+        page.say((f"For one pod's attempts, add its name, such as {groups[0].example}.", FAINT))
     elif not record["workload"]:
         page.say(("The queue holds no pods.", GOOD))
     elif record["decisions"]:
         page.say((record["workload"], STRONG), " has no pod in the queue.")
     else:
-        _no_record(page, record, record["workload"])
+        _no_record(page, record)
     # The failures of pods that still wait are in the groups.
     failed = ("unschedulable", "error") if groups else ()
     _latest(page, [each for each in record["decisions"] if each["outcome"] not in failed])
-    if groups:
-        page.gap()
-        page.say((f"For one pod's attempts, add its name, such as {groups[0].example}.", FAINT))
 
 
 def _latest(page: Page, decisions: list[Json]) -> None:
@@ -149,12 +140,16 @@ def _latest(page: Page, decisions: list[Json]) -> None:
         page.table(rows, align=">", indent=2)
 
 
-def _no_record(page: Page, record: Json, subject: str) -> None:
-    page.say("No record of ", (subject, STRONG), f" since {_since(record)}.")
+def _no_record(page: Page, record: Json) -> None:
+    page.say("No record of ", (_subject(record), STRONG), f" since {_since(record)}.")
     page.say(
         "This replica's records go back no further. With --v=1, each replica's log has its binds "
         "and preemptions. Leave out --scheduler to judge a pod on today's state."
     )
+
+
+def _subject(record: Json) -> str:
+    return " on ".join(filter(None, (record["pod"] or record["workload"], record["node"])))
 
 
 def _since(record: Json) -> str:
@@ -180,13 +175,12 @@ def _attempt(page: Page, decision: Json) -> None:
     if decision["rejections"]:
         page.heading("The first plugin to refuse each node")
         page.table(map(_rejection, decision["rejections"]), align=">", indent=2)
-    queue = decision["queue"]
+    queue, counts = decision["queue"], decision["queue"]["pending"]
+    places = ", ".join(f"{count:,} {place}" for place, count in counts.items() if count)
+    held = f"{counted(sum(counts.values()), 'pod')} ({places})" if places else "no pods"
+    waited = f"waited {span_of_time(queue['waitedSeconds'])}, and was queued by {queue['wokenBy']}"
     page.heading("The queue at the time")
-    page.say(
-        f"The pod had waited {span_of_time(queue['waitedSeconds'])}, and was queued by "
-        f"{queue['wokenBy']}. The queue held {_pending(queue['pending'])}.",
-        indent=2,
-    )
+    page.say(f"The pod had {waited}. The queue held {held}.", indent=2)
 
 
 def _rejection(rejection: Json) -> tuple[Span, Span]:
@@ -223,8 +217,3 @@ def _with_reason(decision: Json) -> Span:
 
 def _age(decision: Json) -> str:
     return f"{age(datetime.fromisoformat(decision['time']))} ago"
-
-
-def _pending(counts: dict[str, int]) -> str:
-    parts = [f"{count:,} {place}" for place, count in counts.items() if count]
-    return f"{counted(sum(counts.values()), 'pod')} ({', '.join(parts)})" if parts else "no pods"

@@ -1,7 +1,5 @@
 """Why that node: the best nodes against each plugin's score, and the plugins that decided."""
 
-from collections.abc import Sequence
-
 from kubesched.explain.results import Evaluation
 from kubesched.explain.score_summary import ScoredNode, ScoreSummary
 from kubesched.report.terminal import FAINT, GOOD, STRONG, Page, Span, counted, some
@@ -10,32 +8,18 @@ from kubesched.report.terminal import FAINT, GOOD, STRONG, Page, Span, counted, 
 _BESIDE_NAMES = 45
 
 
-def in_brief(page: Page, evaluation: Evaluation) -> None:
-    summary = evaluation.summary
-    if evaluation.node == evaluation.pod.status.nominated_node_name:
-        page.say("It is nominated to that node, so scores do not count.")
-    elif summary is not None:
-        deciders(page, summary, len(evaluation.nodes))
-
-
 def deciders(page: Page, summary: ScoreSummary, node_count: int) -> None:
     if summary.feasible == 1:
-        page.say(
-            f"It is the only one of {counted(node_count, 'node')} that fits."
-            if node_count > 1
-            else "That is the only node."
-        )
+        only = f"It is the only one of {node_count:,} nodes that fits."
+        page.say(only if node_count > 1 else "That is the only node.")
         return
     spans: list[Span] = [f"{summary.feasible:,} of {node_count:,} nodes fit."]
+    chance = "chance decides", STRONG
     if summary.runner_up is None:
-        page.say(*spans, " All have the same total, so ", ("chance decides", STRONG), ".")
+        page.say(*spans, " All have the same total, so ", chance, ".")
         return
     if summary.tied > 1:
-        spans += [
-            f" {summary.tied:,} tie for best, so ",
-            ("chance decides", STRONG),
-            " among them.",
-        ]
+        spans += [f" {summary.tied:,} tie for best, so ", chance, " among them."]
     leads = [f"{plugin} (+{lead})" for plugin, lead in summary.decided_by.items()]
     whom = "them" if summary.tied > 1 else summary.winner.name
     page.say(*spans, " ", (some(leads), STRONG), f" put {whom} ahead of {summary.runner_up.name}.")
@@ -43,20 +27,17 @@ def deciders(page: Page, summary: ScoreSummary, node_count: int) -> None:
 
 def ranking(page: Page, evaluation: Evaluation, own: str) -> None:
     """`own` is the node that the pod really has, if any."""
-    summary = evaluation.summary
-    if summary is not None and summary.feasible > 1:
-        mine = _scored(evaluation, own)
-        best_nodes(page, summary, [mine] if mine else [])
+    if evaluation.summary is not None and evaluation.summary.feasible > 1:
+        best_nodes(page, evaluation.summary, _scored(evaluation, own))
 
 
-def best_nodes(page: Page, summary: ScoreSummary, more: Sequence[ScoredNode] = ()) -> None:
-    runner_up = [summary.runner_up] if summary.runner_up else []
+def best_nodes(page: Page, summary: ScoreSummary, own: ScoredNode | None = None) -> None:
     # Among many ties, the runner-up is more useful than a third tied node.
-    nodes = list(dict.fromkeys([*summary.best[:2], *runner_up, *summary.best]))[:3]
-    page.heading(
-        "Scores", (f", weighted; the mean is over the {summary.feasible:,} that fit", FAINT)
-    )
-    _table(page, summary, list(dict.fromkeys([*nodes, *more])), summary.decided_by)
+    ranked = filter(None, [*summary.best[:2], summary.runner_up, *summary.best])
+    nodes = list(dict.fromkeys(ranked))[:3]
+    basis = f", weighted; the mean is over the {summary.feasible:,} that fit"
+    page.heading("Scores", (basis, FAINT))
+    _table(page, summary, [*filter(None, dict.fromkeys([*nodes, own]))], summary.decided_by)
 
 
 def why_not(page: Page, evaluation: Evaluation, name: str) -> None:
@@ -66,12 +47,10 @@ def why_not(page: Page, evaluation: Evaluation, name: str) -> None:
     if summary is None or node is None:
         page.say("No filter refuses it.", indent=2)
         return
-    margins = summary.margins(node)
-    leads = {plugin: lead for plugin, lead in margins.items() if lead > 0}
+    leads = {plugin: lead for plugin, lead in summary.margins(node).items() if lead > 0}
     behind = summary.winner.total - node.total
     if behind:
-        totals = (sum(each.scores.values()) for each in evaluation.nodes.values() if each.scores)
-        rank = 1 + sum(total > node.total for total in totals)
+        rank = 1 + sum(each.total > node.total for each in evaluation.nodes.values() if each.scores)
         losses = some([f"{lead} on {plugin}" for plugin, lead in leads.items()])
         page.say(
             f"It fits, but ranks {rank:,} of {summary.feasible:,}, "
@@ -92,7 +71,7 @@ def _scored(evaluation: Evaluation, name: str) -> ScoredNode | None:
     result = evaluation.nodes.get(name)
     if result is None or result.scores is None:
         return None
-    return ScoredNode(name, sum(result.scores.values()), tuple(result.scores.values()))
+    return ScoredNode(name, result.total, tuple(result.scores.values()))
 
 
 def _table(

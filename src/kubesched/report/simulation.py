@@ -7,17 +7,7 @@ from kubesched.manifests.revisions import owner_name
 from kubesched.objects import rough_amount
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import PendingGroup
-from kubesched.report.terminal import (
-    BAD,
-    CAUTION,
-    FAINT,
-    GOOD,
-    STRONG,
-    Page,
-    counted,
-    some,
-    span_of_time,
-)
+from kubesched.report.terminal import BAD, FAINT, GOOD, STRONG, Page, counted, some, span_of_time
 from kubesched.simulate.audit import MissedEvent
 from kubesched.simulate.trace import Move
 from kubesched.simulate.usage import Usage
@@ -66,9 +56,8 @@ def headline(outcome: Outcome) -> tuple[str, bool]:
         answer += f"; {counted(unknown, 'pod')} cannot be judged"
     counts = outcome.failures() | {"pending": 0, "preempted": len(outcome.evictions)}
     others = {kind: counts[kind] for kind in _FAILURES if counts.get(kind)}
-    return f"{answer}{'; ' * bool(others)}{describe_failures(others)}.", not (
-        pending or others or unknown
-    )
+    answer += f"; {describe_failures(others)}." if others else "."
+    return answer, not (pending or others or unknown)
 
 
 def remarks(outcome: Outcome) -> list[str]:
@@ -132,11 +121,8 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
 def simulation_page(outcome: Outcome, *, height: int, width: int | None = None) -> Page:
     """Lists are cut until the page is no higher than `height`, or can be cut no more."""
     answer, good = headline(outcome)
-    sentences, found, placements = (
-        " ".join(remarks(outcome)),
-        problems(outcome),
-        _placements(outcome),
-    )
+    sentences, found = " ".join(remarks(outcome)), problems(outcome)
+    placements = _placements(outcome)
     for rows in range(_MOST_ROWS, 0, -1):
         page = Page(width)
         page.say((answer, f"{STRONG} {GOOD if good else BAD}"))
@@ -187,7 +173,7 @@ def audit_page(missed: Sequence[MissedEvent]) -> Page:
     page = Page()
     page.heading("Hint audit")
     for each in missed:
-        page.say((str(each), CAUTION), indent=2)
+        page.say((str(each), BAD), indent=2)
     if not missed:
         page.say("No hint skipped an event that would have let a pod fit.", indent=2)
     return page
@@ -201,41 +187,26 @@ def _more(page: Page, left: int) -> None:
 def _placements(outcome: Outcome) -> list[tuple[str, str, str]]:
     nodes: dict[str, Counter[str]] = {}
     many = sum(each.pod.controller is None for each in outcome.placed) > _MOST_ROWS
-    for pod_outcome in outcome.placed:
-        owner = (
-            "with no owner"
-            if many and not pod_outcome.pod.controller
-            else owner_name(pod_outcome.pod)
-        )
-        nodes.setdefault(owner, Counter())[pod_outcome.node or ""] += 1
-    return [
-        (
-            f"{on.total():,} {'pod ' if on.total() == 1 else 'pods'}",
-            owner,
-            f"on {some(sorted(on)) if len(on) <= 3 else counted(len(on), 'node')}",
-        )
-        for owner, on in sorted(nodes.items(), key=lambda each: -each[1].total())
-    ]
+    for each in outcome.placed:
+        owner = "with no owner" if many and not each.pod.controller else owner_name(each.pod)
+        nodes.setdefault(owner, Counter())[each.node or ""] += 1
+    rows = []
+    for owner, on in sorted(nodes.items(), key=lambda each: -each[1].total()):
+        where = some(sorted(on)) if len(on) <= 3 else counted(len(on), "node")
+        rows.append((counted(on.total(), "pod ", "pods"), owner, f"on {where}"))
+    return rows
 
 
 def _add_usage(page: Page, usage: Usage) -> None:
     cordoned = len(usage.names) - int(usage.schedulable.sum())
     scope = f", on {counted(len(usage.names) - cordoned, 'node')}"
-    page.heading(
-        "Requested", (f"{scope} ({cordoned:,} more cordoned)" if cordoned else scope, FAINT)
-    )
+    scope += f" ({cordoned:,} more cordoned)" if cordoned else ""
+    page.heading("Requested", (scope, FAINT))
     rows = []
     for resource in usage.requested:
         requested, allocatable = (rough_amount(resource, each) for each in usage.totals(resource))
         share, fullest = usage.share(resource), usage.shares(resource).max(initial=0)
-        filled = min(round(share * _BAR), _BAR)
-        rows.append(
-            (
-                resource,
-                "#" * filled + "." * (_BAR - filled),
-                f"{share:.0%}",
-                f"{requested} of {allocatable}",
-                (f"fullest {fullest:.0%}", FAINT),
-            )
-        )
+        bar = ("#" * min(round(share * _BAR), _BAR)).ljust(_BAR, ".")
+        amounts = f"{requested} of {allocatable}"
+        rows.append((resource, bar, f"{share:.0%}", amounts, (f"fullest {fullest:.0%}", FAINT)))
     page.table(rows, align="<<><<", indent=2)

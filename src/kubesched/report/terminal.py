@@ -6,6 +6,8 @@ Colour only adds emphasis, so a page says the same in a pipe or with NO_COLOR se
 import io
 import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from math import inf
 
 from rich.console import Console
 from rich.text import Text
@@ -108,10 +110,8 @@ class Page:
         for row in cells:
             padded = []
             for cell, width, side in zip(row, widths, align, strict=False):
-                padding = " " * (width - cell.cell_len)
-                padded.append(
-                    text(padding, cell, _GAP) if side == ">" else text(cell, padding, _GAP)
-                )
+                fill = " " * (width - cell.cell_len)
+                padded.append(text(fill, cell, _GAP) if side == ">" else text(cell, fill, _GAP))
             if align[len(row) - 1] == ">":
                 self.verbatim(" " * indent, *padded)
             else:
@@ -137,12 +137,13 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def some(names: Sequence[str], limit: int = 3) -> str:
-    """Such as "a, b and c" or "a, b, c and 4,997 more"."""
+def some(names: Sequence[str], limit: int = 3, *, space: float = inf) -> str:
+    """Such as "a, b and c" or "a, b, c and 4,997 more". Fewer are named to fit the space."""
     shown = list(names[:limit])
     if len(names) > limit:
         shown.append(f"{len(names) - limit:,} more")
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+    listed = " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+    return some(names, limit - 1, space=space) if limit > 1 and len(listed) > space else listed
 
 
 def span_of_time(seconds: float) -> str:
@@ -154,3 +155,7 @@ def span_of_time(seconds: float) -> str:
         if amount or parts:
             parts.append(f"{amount}{unit}" if amount else "")
     return "".join(parts[:2]) or "0s"
+
+
+def age(time: datetime) -> str:
+    return span_of_time(datetime.now(UTC).timestamp() - time.timestamp())

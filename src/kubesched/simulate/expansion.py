@@ -1,6 +1,5 @@
 """The next pods of one workload, and their claims, as a simulation would make them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -56,26 +55,19 @@ def _make_pods(context: ControllerContext, workload: Workload, count: int | None
         raw = version.replica_set(workload.size)
         owner = api.write(context.admission.admit(ReplicaSet, raw, enforce=False))
         version = TemplateVersion(as_workload(owner))
-    for ordinal, node in _slots(api, version, count):
+    ordinals = workload.ordinals()
+    slots = ((n, "") for n in ordinals)
+    if workload.KIND.name == "DaemonSet":
+        slots = ((0, node.name) for node in api.objects(Node) if version.fit_on(node)[0])
+    elif count is None:
+        count = workload.size
+    elif workload.KIND.name == "StatefulSet":
+        name, namespace = workload.name, workload.namespace
+        slots = ((n, "") for n in ordinals if not api.find(Pod, f"{name}-{n}", namespace))
+    for ordinal, node in islice(slots, count):
         raw = version.pod(ordinal=ordinal, node=node)
         # A StatefulSet's pod takes the place, and the quota, of the one that has its name.
         if old := api.find(Pod, raw["metadata"].get("name"), workload.namespace):
             api.remove(old)
         context.create_missing_claims(version.claims(ordinal))
         context.create(Pod, raw)
-
-
-def _slots(
-    api: MemoryApi, version: TemplateVersion, count: int | None
-) -> Iterator[tuple[int, str]]:
-    workload = version.workload
-    if workload.KIND.name == "DaemonSet":
-        return islice(
-            ((0, node.name) for node in api.objects(Node) if version.fit_on(node)[0]), count
-        )
-    ordinals = workload.ordinals()
-    if count is not None and workload.KIND.name == "StatefulSet":
-        ordinals = (
-            n for n in ordinals if not api.find(Pod, f"{workload.name}-{n}", workload.namespace)
-        )
-    return islice(((n, "") for n in ordinals), workload.size if count is None else count)

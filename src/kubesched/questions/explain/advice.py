@@ -1,21 +1,22 @@
 """The smallest sound changes that would make a pod fit, each verified by evaluating it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.results import Evaluation, NodeResult, short_resource
-from kubesched.manifests.kinds import LimitRange, Workload, json_of
+from kubesched.manifests.kinds import Workload, json_of
 from kubesched.manifests.limit_ranges import violations
 from kubesched.objects import Node, Pod, Taint, format_amount
 from kubesched.objects.lifecycle_taints import is_lifecycle
 from kubesched.objects.patch import merge_patch
+from kubesched.objects.quantity import is_extended_resource
 from kubesched.plugins.nodeunschedulable import CORDON
 from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
-from kubesched.questions.explain.taints import is_off_limits, runs_control_plane, toleration_caveat
+from kubesched.questions.explain.view import View
 from kubesched.simulate.drain import cordoned
 
 MOST_ADVICE = 5
@@ -24,6 +25,9 @@ _MOST_TRIES = 64
 _TRIES_PER_KIND = 4
 _FIXABLE = {"cordon", "taint", "resources"}
 _DRASTIC = 0.75
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_OS = "kubernetes.io/os"
+_ARCH = "kubernetes.io/arch"
 
 
 class Rollout(NamedTuple):
@@ -92,17 +96,6 @@ class Advice:
         deepest = {cut.resource: cut.share for cut in sorted(self.cuts, key=lambda cut: cut.share)}
         return sum(deepest.values()) + 0.5 * bool(self.uncordon) + 0.6 * len(self.taints)
 
-    def makes_redundant(self, other: "Advice") -> bool:
-        """Whether the other takes all of these steps, and more that are not needed."""
-        return (
-            not self.caveat
-            and self.steps < other.steps
-            and set(self.taints) <= set(other.taints)
-            and self.uncordon in ("", other.uncordon)
-            and self.max_unavailable <= other.max_unavailable
-            and {cut.resource for cut in self.cuts} <= {cut.resource for cut in other.cuts}
-        )
-
     def changed(self, pod: Pod) -> Pod:
         raw = pod.raw
         self._apply(raw["spec"])
@@ -161,8 +154,6 @@ class WorkloadFindings:
     deadlocked: bool = False
     unchanged: Rollout | None = None
     """How a rollout that is under way ends if nothing is done."""
-    insufficient: list[Advice] = field(default_factory=list)
-    """Advice that would place the pod, but not the whole workload."""
     not_verified: str = ""
     """Why some advice was not simulated."""
     managed_by: str = ""
@@ -174,7 +165,6 @@ class WorkloadFindings:
             "name": self.name,
             "deadlocked": self.deadlocked,
             "unchanged": self.unchanged and self.unchanged._asdict(),
-            "insufficient": [each.to_json() for each in self.insufficient],
             "notVerified": self.not_verified or None,
             "managedBy": self.managed_by or None,
         }
@@ -185,11 +175,9 @@ def toleration_of(taint: Taint) -> dict[str, str]:
     return {"key": taint.key, **match, "effect": taint.effect}
 
 
-async def advise(
-    evaluator: Evaluator, evaluation: Evaluation, limit_ranges: Sequence[LimitRange]
-) -> list[Advice]:
+async def advise(evaluator: Evaluator, evaluation: Evaluation, view: View) -> list[Advice]:
     """The smallest first. The evaluation must have every node's causes."""
-    adviser = _Adviser(evaluator, evaluation, limit_ranges)
+    adviser = _Adviser(evaluator, evaluation, view)
     found = await adviser.verify(adviser.direct_fixes(single=True))
     if not found:
         found = await adviser.verify(adviser.indirect_fixes())
@@ -200,69 +188,51 @@ async def advise(
 
 
 def in_order(found: list[Advice]) -> list[Advice]:
-    needed = [each for each in found if not any(other.makes_redundant(each) for other in found)]
-    return sorted(needed, key=lambda each: (bool(each.caveat), each.cost))
+    return sorted(found, key=lambda each: (bool(each.caveat), each.cost))
 
 
 class _Adviser:
-    def __init__(
-        self, evaluator: Evaluator, evaluation: Evaluation, limit_ranges: Sequence[LimitRange]
-    ) -> None:
+    def __init__(self, evaluator: Evaluator, evaluation: Evaluation, view: View) -> None:
         self._evaluator = evaluator
         self._pod = evaluation.pod
-        self._limit_ranges = limit_ranges
+        self._view = view
         self._nodes = evaluator.cluster.objects(Node)
         # A small cluster may run every pod on its control plane.
-        self._has_workers = not all(map(runs_control_plane, self._nodes))
+        self._has_workers = not all(map(_runs_control_plane, self._nodes))
+        # A change may open a node that the pod could not use as it is.
         results = evaluation.nodes
-        self._rejected_nodes = [
-            (node, results[name])
-            # A change may open a node that the pod could not use as it is.
-            for name in sorted(evaluation.rejected_nodes, key=lambda name: results[name].distance)
-            if (node := self._nodes.get(name))
-        ]
+        names = sorted(evaluation.rejected_nodes, key=lambda name: results[name].distance)
+        self._rejected_nodes = [(node, results[n]) for n in names if (node := self._nodes.get(n))]
 
     async def verify(self, candidates: Iterator[Advice]) -> list[Advice]:
         """Of the candidates of one kind, only the first that works is kept."""
         found: dict[object, Advice] = {}
-        for advice in islice(
-            (each for each in candidates if _kind(each) not in found), _MOST_TRIES
-        ):
-            uncordoned = [
-                cordoned(node, False)
-                for node, _ in self._rejected_nodes
-                if node.name == advice.uncordon
-            ]
+        untried = (each for each in candidates if _kind(each) not in found)
+        for advice in islice(untried, _MOST_TRIES):
             async with self._evaluator.cluster.transaction():
-                self._evaluator.load(uncordoned)
-                node_name = await self._evaluator.fits(advice.changed(self._pod))
-            if (node := self._nodes.get(node_name or "")) and not self._is_off_limits(node, advice):
-                caveats = filter(
-                    None, (toleration_caveat(each, self._pod) for each in advice.taints)
-                )
-                found[_kind(advice)] = replace(
-                    advice, node=node.name, taint_caveat=next(caveats, "")
-                )
+                if node := self._nodes.get(advice.uncordon):
+                    self._evaluator.cluster.apply(cordoned(node, False))
+                name = await self._evaluator.fits(advice.changed(self._pod))
+            if (node := self._nodes.get(name or "")) and not self._is_off_limits(node, advice):
+                caveats = (_toleration_caveat(each, self._pod) for each in advice.taints)
+                caveat = next(filter(None, caveats), "")
+                found[_kind(advice)] = replace(advice, node=node.name, taint_caveat=caveat)
             if len(found) == MOST_ADVICE:
                 break
         return list(found.values())
 
     def direct_fixes(self, *, single: bool) -> Iterator[Advice]:
         """For each node that has only fixable causes, the changes that remove them."""
-        tries: Counter[object] = Counter()
+        pod, tries = self._pod, Counter[object]()
         for node, result in self._rejected_nodes:
-            advice, lacking = self._without_cuts(node, result), tuple(result.shortfall or ())
+            advice, lacking = self._without_cuts(node, result), result.shortfall or {}
             if advice is None or (advice.steps + len(lacking) == 1) != single:
                 continue
-            tries[advice.taints, bool(advice.uncordon), lacking] += 1
-            if tries[advice.taints, bool(advice.uncordon), lacking] <= _TRIES_PER_KIND:
-                pod, limits = self._pod, self._limit_ranges
-                ways = [
-                    allowed_cuts(pod, resource, pod.requests[resource] - short, limits)
-                    for resource, short in (result.shortfall or {}).items()
-                ]
-                if all(ways):
-                    yield replace(advice, cuts=tuple(cut for cuts in ways for cut in cuts))
+            kind = advice.taints, bool(advice.uncordon), *lacking
+            tries[kind] += 1
+            totals = {name: pod.requests[name] - short for name, short in lacking.items()}
+            if tries[kind] <= _TRIES_PER_KIND:
+                yield from with_cuts(advice, pod, totals, self._view)
 
     def indirect_fixes(self) -> Iterator[Advice]:
         """A spread constraint may count only tolerated nodes, so one taint can bar other nodes."""
@@ -290,22 +260,54 @@ class _Adviser:
         return None if self._is_off_limits(node, advice) else advice
 
     def _is_off_limits(self, node: Node, advice: Advice) -> bool:
-        overrides = bool(advice.taints) or advice.uncordon == node.name
-        if overrides and self._has_workers and runs_control_plane(node):
+        """Judged by the node's labels."""
+        pod, labels = self._pod, node.labels
+        intrudes = bool(advice.taints) or advice.uncordon == node.name
+        if intrudes and self._has_workers and _runs_control_plane(node):
             return True
-        return is_off_limits(node, self._pod, intruding=overrides)
+        # A Fargate node is made for one pod.
+        if node.terminating or labels.get("eks.amazonaws.com/compute-type") == "fargate":
+            return True
+        if named := (pod.raw["spec"].get("os") or {}).get("name"):
+            return bool(labels.get(_OS, named) != named)
+        chosen = _selects_by(pod, _OS) or _selects_by(pod, "node.kubernetes.io/windows-build")
+        return intrudes and not chosen and labels.get(_OS, "linux") != "linux"
 
 
-def allowed_cuts(
-    pod: Pod, resource: str, total: int, limit_ranges: Sequence[LimitRange]
-) -> list[Cut]:
-    """Empty when no lower request would do, or none that the namespace allows."""
+def with_cuts(advice: Advice, pod: Pod, totals: dict[str, int], view: View) -> Iterator[Advice]:
+    """The advice with cuts down to these totals, if there are any that the namespace allows."""
+    limit_ranges = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
     broken = set(violations(limit_ranges, pod))
-    for cuts in ways_to_shrink(pod, resource, total):
-        if broken.issuperset(violations(limit_ranges, Advice(tuple(cuts)).changed(pod))):
-            return cuts
-    return []
+
+    def is_allowed(cuts: list[Cut]) -> bool:
+        return broken.issuperset(violations(limit_ranges, Advice(tuple(cuts)).changed(pod)))
+
+    ways = [next(filter(is_allowed, ways_to_shrink(pod, *each)), []) for each in totals.items()]
+    if all(ways):
+        yield replace(advice, cuts=tuple(chain.from_iterable(ways)))
 
 
 def _kind(advice: Advice) -> object:
     return advice.taints, bool(advice.uncordon), frozenset(cut.resource for cut in advice.cuts)
+
+
+def _runs_control_plane(node: Node) -> bool:
+    return any(role in node.labels for role in _CONTROL_PLANE)
+
+
+def _toleration_caveat(taint: Taint, pod: Pod) -> str:
+    """What to check before tolerating the taint, beyond who owns the nodes; often nothing."""
+    text = f"{taint.key}={taint.value}".lower()
+    if taint.key == _ARCH and not _selects_by(pod, _ARCH):
+        return f"Check that its images run on {taint.value}."
+    uses_devices = any(map(is_extended_resource, pod.requests)) or pod.spec.resource_claims
+    if "gpu" in text and not uses_devices:
+        return "It would take room on a GPU node, and uses no GPU."
+    if "maintenance" in text or "upgrad" in text:
+        return "Check that the node is not about to go down."
+    return ""
+
+
+def _selects_by(pod: Pod, key: str) -> bool:
+    terms = required.usable_terms if (required := pod.required_nodes) else ()
+    return any(each.key == key for term in terms for each in term.match_expressions)

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from kubesched.explain.results import Evaluation
 from kubesched.objects import Pod
-from kubesched.questions.explain.event_kinds import CoreEvent, latest_about
 from kubesched.questions.explain.view import View
 
 _NO_NODE = re.compile(r"0/\d+ nodes are available: (.*?)\.(?: |$)")
@@ -26,7 +27,7 @@ _LEASES = "kubectl get leases -n kube-system"
 _SPREAD = "pod topology spread constraints"
 
 
-class Unexplained(NamedTuple):
+class Unexplained(Struct, rename="camel"):
     """What a live cluster shows of a pod, and this configuration cannot account for."""
 
     finding: str
@@ -34,9 +35,6 @@ class Unexplained(NamedTuple):
     likely_cause: str
     command: str
     """The one that settles it."""
-
-    def to_json(self) -> dict[str, str]:
-        return {"finding": self.finding, "likelyCause": self.likely_cause, "command": self.command}
 
 
 class Statement(NamedTuple):
@@ -50,11 +48,10 @@ class Statement(NamedTuple):
 
 
 def statements(pod: Pod, view: View) -> list[Statement]:
-    if not pod.spec.node_name:
-        return [*_of_scheduling(pod, view), *_of_claims(pod, view)]
-    if pod.status.phase == "Pending":
-        return [*_of_starting(pod, view), *_of_claims(pod, view)]
-    return []
+    if pod.spec.node_name and pod.status.phase != "Pending":
+        return []
+    of_pod = _of_starting if pod.spec.node_name else _of_scheduling
+    return [*of_pod(pod, view), *_of_claims(pod, view)]
 
 
 def disagreement(pod: Pod, evaluation: Evaluation) -> str:
@@ -134,17 +131,14 @@ def _without_taints(text: str) -> str:
 
 def _of_scheduling(pod: Pod, view: View) -> Iterator[Statement]:
     condition = pod.condition("PodScheduled")
-    has_message = condition is not None and condition.status == "False" and bool(condition.message)
-    if condition is not None and has_message:
-        yield Statement("PodScheduled", condition.message, condition.last_transition_time)
-    for event in latest_about(pod, view.events):
+    said = condition.message if condition and condition.status == "False" else ""
+    if condition and said:
+        yield Statement("PodScheduled", said, condition.last_transition_time)
+    for event in view.events_about(pod):
         # An autoscaler may use the scheduler's reason for a message of its own.
-        repeats_condition = event.reason == "FailedScheduling" and event.reporter in (
-            "",
-            pod.spec.scheduler_name,
-        )
-        if not (has_message and repeats_condition):
-            yield _quoted(event, event.reporter or event.reason)
+        by_scheduler = event.reporter in ("", pod.spec.scheduler_name)
+        if not (said and by_scheduler and event.reason == "FailedScheduling"):
+            yield Statement(event.reporter or event.reason, event.message, event.time)
 
 
 def _of_starting(pod: Pod, view: View) -> Iterator[Statement]:
@@ -155,9 +149,9 @@ def _of_starting(pod: Pod, view: View) -> Iterator[Statement]:
             if waiting.get("reason") not in (None, "PodInitializing"):
                 why = ": ".join(str(waiting[k]) for k in ("reason", "message") if waiting.get(k))
                 yield Statement(f"container {container.get('name')}", why)
-    for event in latest_about(pod, view.events):
+    for event in view.events_about(pod):
         if event.type == "Warning" and event.reason != "FailedScheduling":
-            yield _quoted(event, event.reporter or event.reason)
+            yield Statement(event.reporter or event.reason, event.message, event.time)
 
 
 def _of_claims(pod: Pod, view: View) -> Iterator[Statement]:
@@ -166,13 +160,7 @@ def _of_claims(pod: Pod, view: View) -> Iterator[Statement]:
         if claim is None:
             if view.live and visible:
                 yield Statement(f"claim {name}", "there is no such claim")
-        elif claim.uid not in view.new_uids:
-            phase = claim.status.phase or "Pending"
-            if phase != "Bound":
-                events = latest_about(claim, view.events)
-                why = f"{phase}: {events[0].message}" if events else phase
-                yield Statement(f"claim {name}", why, events[0].time if events else None)
-
-
-def _quoted(event: CoreEvent, source: str) -> Statement:
-    return Statement(source, event.message, event.time)
+        elif claim.uid not in view.new_uids and claim.status.phase != "Bound":
+            phase, events = claim.status.phase or "Pending", view.events_about(claim)
+            why = f"{phase}: {events[0].message}" if events else phase
+            yield Statement(f"claim {name}", why, events[0].time if events else None)

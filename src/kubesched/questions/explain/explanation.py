@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from msgspec import to_builtins
+
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.results import Detail, Evaluation, NodeResult
 from kubesched.framework.cause import Cause
@@ -14,17 +16,9 @@ from kubesched.manifests.revisions import REVISION_LABEL, TEMPLATE_HASH_LABEL
 from kubesched.objects import Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.questions.coverage import Unseen
-from kubesched.questions.explain import notes
+from kubesched.questions.explain import cluster_reports, notes
 from kubesched.questions.explain.advice import Advice, WorkloadFindings, advise
-from kubesched.questions.explain.cluster_reports import (
-    Statement,
-    Unexplained,
-    disagreement,
-    statements,
-    unexplained_refusal,
-    unserved,
-)
-from kubesched.questions.explain.likely_mistakes import mismatch_mistakes, quantity_mistakes
+from kubesched.questions.explain.cluster_reports import Statement, Unexplained
 from kubesched.questions.explain.moves import Fragmentation, find_fragmentation
 from kubesched.questions.explain.subjects import Subject
 from kubesched.questions.explain.view import View
@@ -47,28 +41,23 @@ _CERTAIN = ("NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodePorts",
 class Explanation:
     subject: Subject
     evaluation: Evaluation
-    statements: list[Statement] = field(default_factory=list)
-    disagreement: str = ""
-    missing_data: list[str] = field(default_factory=list)
+    statements: list[Statement]
+    disagreement: str
+    missing_data: list[str]
     """Why the outcome is unknown."""
-    unexplained: Unexplained | None = None
-    advice: list[Advice] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    live: bool = False
-    exists: bool = False
+    unexplained: Unexplained | None
+    notes: list[str]
+    live: bool
+    exists: bool
     """Whether the pod is in a real cluster, not only in a manifest."""
-    assumes_defaults: bool = False
-    provisioning: str = ""
+    assumes_defaults: bool
+    provisioning: str
     """What the pod waits for, if a scheduler has chosen its node and holds it for a volume."""
-    missing_node: str = ""
+    missing_node: str
+    advice: list[Advice] = field(default_factory=list)
     behind_old_pods: bool = False
     workload: WorkloadFindings | None = None
     fragmentation: Fragmentation | None = None
-
-    @property
-    def fix(self) -> Advice | None:
-        """The advice to lead with. Its `verified` says whether it holds for the whole workload."""
-        return next((each for each in self.advice[:1] if not each.caveat), None)
 
     def to_json(self) -> dict[str, Any]:
         evaluation, summary = self.evaluation, self.evaluation.summary
@@ -80,7 +69,7 @@ class Explanation:
             "said": [each.to_json() for each in self.statements],
             "disagreement": self.disagreement or None,
             "hidden": self.missing_data,
-            "unexplained": self.unexplained and self.unexplained.to_json(),
+            "unexplained": to_builtins(self.unexplained),
             "advice": [each.to_json() for each in self.advice],
             "owner": self.workload and self.workload.to_json(),
             "fragmentation": self.fragmentation and self.fragmentation.to_json(),
@@ -103,10 +92,8 @@ class Explainer:
         self._move_searches = 0
 
     def unseen(self, subject: Subject) -> list[Unseen]:
-        made = {
-            each.name: each for each in subject.others if isinstance(each, PersistentVolumeClaim)
-        }
-        return self.view.unseen_for_fit(subject.pod, made)
+        claims = (each for each in subject.others if isinstance(each, PersistentVolumeClaim))
+        return self.view.unseen_for_fit(subject.pod, {each.name: each for each in claims})
 
     def missing_data(self, subject: Subject) -> list[str]:
         return list(map(str, self.unseen(subject)))
@@ -124,27 +111,27 @@ class Explainer:
     def unexplained(self, subject: Subject, evaluation: Evaluation) -> Unexplained | None:
         """Why the evaluation must not be believed. What a dump's cluster said may be of any age."""
         pod = subject.pod
-        if not self.view.live or not self._exists(subject) or pod.spec.node_name:
+        if not self.view.live or not self.view.exists(pod) or pod.spec.node_name:
             return None
         if self._is_untried(subject, evaluation):
             now = datetime.now(UTC)
             overdue = now - (pod.metadata.creation_timestamp or now) > _TIME_TO_BE_TRIED
             if self.other_scheduler(pod) or (overdue and evaluation.node):
-                return unserved(pod, self._served_names)
-        return unexplained_refusal(pod, evaluation, configured=self._configured)
+                return cluster_reports.unserved(pod, self._served_names)
+        return cluster_reports.unexplained_refusal(pod, evaluation, configured=self._configured)
 
     async def explain(self, subject: Subject) -> Explanation:
-        pod, view = subject.pod, self.view
+        pod, view, evaluator = subject.pod, self.view, self.evaluator
         evaluation = await self.evaluate(subject, Detail.CAUSES)
-        exists = self._exists(subject)
+        exists = view.exists(pod)
         if unexplained := self.unexplained(subject, evaluation):
             condition = pod.condition("PodScheduled")
             evaluation = _unknown(evaluation, condition.message if condition else None)
         explanation = Explanation(
             subject,
             evaluation,
-            statements=statements(pod, view) if exists else [],
-            disagreement=disagreement(pod, evaluation),
+            statements=cluster_reports.statements(pod, view) if exists else [],
+            disagreement=cluster_reports.disagreement(pod, evaluation),
             missing_data=self.missing_data(subject),
             unexplained=unexplained,
             notes=[] if unexplained else list(dict.fromkeys(self._notes(subject, evaluation))),
@@ -156,16 +143,12 @@ class Explainer:
         )
         if evaluation.outcome == "unschedulable":
             explanation.behind_old_pods = await self.is_behind_old_pods(subject)
-            limits = [each for each in view.all("LimitRange") if each.namespace == pod.namespace]
             async with self.with_related_objects(subject):
-                explanation.advice = await advise(self.evaluator, evaluation, limits)
-                if not evaluation.waits_for_victims:
-                    search = self._move_searches < _MOST_MOVE_SEARCHES
-                    found = await find_fragmentation(
-                        self.evaluator, view, evaluation, search=search
-                    )
-                    explanation.fragmentation = found
-                    self._move_searches += found is not None
+                explanation.advice = await advise(evaluator, evaluation, view)
+                search = self._move_searches < _MOST_MOVE_SEARCHES
+                found = await find_fragmentation(evaluator, view, evaluation, search=search)
+            explanation.fragmentation = found
+            self._move_searches += found is not None
         return explanation
 
     async def is_behind_old_pods(self, subject: Subject) -> bool:
@@ -197,53 +180,27 @@ class Explainer:
 
     def assumes_defaults(self, subject: Subject) -> bool:
         """Whether a real cluster is evaluated with a configuration that may not be its own."""
-        return not self._configured and (self.view.live or self._exists(subject))
+        return not self._configured and (self.view.live or self.view.exists(subject.pod))
 
     def other_scheduler(self, pod: Pod) -> str:
         """The scheduler that the pod names, if another's profile stands in for it."""
         name = pod.spec.scheduler_name
         return "" if name == self.evaluator.framework_to_ask(pod).name else name
 
-    def _exists(self, subject: Subject) -> bool:
-        return subject.workload is None and subject.pod.uid not in self.view.new_uids
-
     def _is_untried(self, subject: Subject, evaluation: Evaluation) -> bool:
         pod = subject.pod
         held = notes.provisioning(pod, self.view, evaluation.outcome)
-        return self._exists(subject) and not (_was_tried(pod) or held)
+        return self.view.exists(pod) and not (_was_tried(pod) or held)
 
     def _notes(self, subject: Subject, evaluation: Evaluation) -> Iterator[str]:
-        pod, cluster = subject.pod, self.evaluator.cluster
-        nodes = cluster.nodes
+        pod = subject.pod
         if name := self.other_scheduler(pod):
             which = "whose rules may differ."
             if self._is_untried(subject, evaluation):
                 which = "which has not looked at it. Is it running?"
             judged = f"It is judged here as {self.evaluator.framework_to_ask(pod).name} would."
             yield f"The pod names the scheduler {name}, {which} {judged}"
-        if pod.terminating and not pod.spec.node_name:
-            yield "The pod is being deleted, so no scheduler will place it."
-        yield from quantity_mistakes(pod, nodes)
-        if evaluation.victims:
-            yield from notes.broken_budgets(evaluation.victim_pods, cluster)
-        elif evaluation.outcome == "unschedulable" and not evaluation.waits_for_victims:
-            yield from notes.leaving_pods(evaluation, cluster)
-            yield from notes.devices(evaluation)
-        if evaluation.outcome in ("unschedulable", "preempts", "unknown"):
-            yield from mismatch_mistakes(pod, nodes, self.view.device_resources)
-        if evaluation.outcome == "unschedulable" and self._waits_for_new_claim(subject, evaluation):
-            yield (
-                "A claim in the files is new, and nothing provisions or binds it here. "
-                "`kubesched simulate` does."
-            )
-        if unseen := self.view.unseen_for_choice(evaluation.outcome):
-            choice = "another node" if evaluation.outcome == "fits" else "other victims"
-            yield f"The scheduler may pick {choice}: {'; '.join(map(str, unseen))}."
-
-    def _waits_for_new_claim(self, subject: Subject, evaluation: Evaluation) -> bool:
-        claims = self.view.claims_of(subject.pod).values()
-        new = any(claim is None or claim.uid in self.view.new_uids for claim in claims)
-        return new and any(each.kind == "unbound-claim" for each in evaluation.status_causes)
+        yield from notes.notes_on(pod, evaluation, self.evaluator.cluster, self.view)
 
 
 def _was_tried(pod: Pod) -> bool:
@@ -262,9 +219,7 @@ def _version(pod: Pod) -> str | None:
 def _certain_part(result: NodeResult) -> NodeResult:
     rejections = {name: each for name, each in result.rejections.items() if name in _CERTAIN}
     if not rejections:
-        reason = "may or may not fit"
-        return NodeResult(
-            {_NOT_VISIBLE: [reason]}, causes={_NOT_VISIBLE: [Cause(reason, kind="unknown")]}
-        )
+        cause = Cause("may or may not fit", kind="unknown")
+        return NodeResult({_NOT_VISIBLE: [cause.summary]}, causes={_NOT_VISIBLE: [cause]})
     causes = {name: (result.causes or {}).get(name, []) for name in rejections}
     return replace(result, rejections=rejections, scores=None, causes=causes)

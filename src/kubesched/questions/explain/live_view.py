@@ -9,9 +9,8 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.manifests.typos import warn_of_unknown_fields
 from kubesched.objects import Namespace, Object, Pod
 from kubesched.questions.coverage import ADMISSION_KINDS, SPREADING_KINDS
-from kubesched.questions.explain.event_kinds import CoreEvent
 from kubesched.questions.explain.subjects import ObjectName
-from kubesched.questions.explain.view import View
+from kubesched.questions.explain.view import CoreEvent, View
 
 # Past this, asking for each namespace's pods in turn would take too long.
 _MOST_NAMESPACES = 200
@@ -31,10 +30,11 @@ def read_view(
     # The namespaces come first, since they are the way to the rest when rights are narrow.
     classes: list[type[Object]] = [Namespace, *kinds]
     for cls in dict.fromkeys(classes):
-        lister.read(cls)
+        # A pod is spread by default only among the services and owners of its own namespace.
+        lister.read(cls, local=cls.KIND.name in SPREADING_KINDS)
     for name in (*ADMISSION_KINDS, *WORKLOAD_KINDS):
         if all(cls.KIND != known_classes()[name].KIND for cls in classes):
-            lister.read_if_allowed(known_classes()[name])
+            lister.read(known_classes()[name], local=True)
     listed = {(obj.KIND.name, obj.namespace, obj.name) for obj in lister.objects}
     for kind, stated, name, word in dict.fromkeys(targets):
         if listed.isdisjoint([(kind, stated or default, name), ("Pod", word, name)]):
@@ -55,11 +55,9 @@ def read_events(reader: ClusterReader, view: View, pods: Iterable[Pod]) -> None:
     with suppress(Forbidden):
         for pod in pods:
             for obj in (pod, *filter(None, view.claims_of(pod).values())):
-                view.events += reader.list_objects(
-                    CoreEvent,
-                    namespace=obj.namespace,
-                    field_selector=f"involvedObject.name={obj.name}",
-                )
+                namespace, about = obj.namespace, f"involvedObject.name={obj.name}"
+                found = reader.list_objects(CoreEvent, namespace=namespace, field_selector=about)
+                view.events += found
 
 
 class _Lister:
@@ -70,13 +68,12 @@ class _Lister:
         self.hidden: dict[str, str] = {}
         self.seen_in: dict[str, list[str]] = {}
 
-    def read(self, cls: type[Object]) -> None:
+    def read(self, cls: type[Object], *, local: bool) -> None:
+        """`local`: whether the objects of the own namespaces are enough."""
         kind = cls.KIND
         if self._list(cls, ""):
             return
         known = [obj.name for obj in self.objects if isinstance(obj, Namespace)]
-        # A pod is spread by default only among the services and owners of its own namespace.
-        local = kind.name in SPREADING_KINDS
         everywhere = not local and 0 < len(known) <= _MOST_NAMESPACES
         tried = (known if everywhere else self._own) if kind.namespaced else []
         allowed = [each for each in tried if self._list(cls, each)]
@@ -87,21 +84,11 @@ class _Lister:
             where = allowed[0] if len(allowed) == 1 else f"{len(allowed)} namespaces"
             self.hidden[kind.name] = f"you may list {kind.plural} only in {where}"
 
-    def read_if_allowed(self, cls: type[Object]) -> None:
-        if cls.KIND.namespaced and self._list(cls, ""):
-            return
-        for namespace in self._own if cls.KIND.namespaced else [""]:
-            if not self._list(cls, namespace):
-                self.hidden.setdefault(cls.KIND.name, f"you may not list {cls.KIND.plural}")
-
     def _list(self, cls: type[Object], namespace: str) -> bool:
         """Returns whether it was allowed. Of a kind that is not served, there are no objects."""
-        selector = UNFINISHED_PODS if cls is Pod else ""
+        only = UNFINISHED_PODS if cls is Pod else ""
         try:
-            with suppress(NotServed):
-                self.objects += self._reader.list_objects(
-                    cls, namespace=namespace, field_selector=selector
-                )
-        except Forbidden:
-            return False
+            self.objects += self._reader.list_objects(cls, namespace=namespace, field_selector=only)
+        except (Forbidden, NotServed) as error:
+            return isinstance(error, NotServed)
         return True

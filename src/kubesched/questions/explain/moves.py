@@ -1,9 +1,9 @@
 """Room that is split among nodes, and the fewest pods to move so that one node has enough."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from kubesched.explain.evaluator import Evaluator
@@ -68,7 +68,7 @@ async def find_fragmentation(
             return None
         if max(free) < pod.requests[resource]:
             split.append(SplitResource(resource, pod.requests[resource], sum(free), max(free)))
-    if not any(shortfalls.values()):
+    if evaluation.waits_for_victims or not any(shortfalls.values()):
         return None
     found = Fragmentation(split, exhaustive=False)
     if search and "PodDisruptionBudget" not in view.hidden:
@@ -88,21 +88,19 @@ class _MoveSearch:
         """Tries every way with one move, then with two, and so on. The nearest nodes are first."""
         nearest = list(shortfalls.items())[:_MOST_NODES]
         options = [(name, short, self._movable(name, short)) for name, short in nearest if short]
-        for size in range(1, _MOST_MOVES + 1):
-            for name, short, movable in options:
-                for pods in self._enough(movable, short, size):
-                    if moves := await self._try(name, pods):
-                        found.node, found.moves = name, moves
-                        found.exhaustive = size == 1 or len(nearest) == len(shortfalls)
-                        return
-                if self._is_spent:
+        for size, (name, short, movable) in product(range(1, _MOST_MOVES + 1), options):
+            movable = [pod for pod in movable if pod.uid not in self._stuck]
+            for pods in combinations(movable, size) if _may_free(movable, size, short) else ():
+                self._sets += 1
+                if self._sets > _MOST_SETS or self._decisions >= _MOST_DECISIONS:
+                    return
+                is_option = _may_free(pods, size, short) and self._may_leave(pods)
+                if is_option and (moves := await self._try(name, pods)):
+                    found.node, found.moves = name, moves
+                    found.exhaustive = size == 1 or len(nearest) == len(shortfalls)
                     return
         few = all(len(movable) <= _MOST_MOVES for _, _, movable in options)
         found.exhaustive = few and len(nearest) == len(shortfalls)
-
-    @property
-    def _is_spent(self) -> bool:
-        return self._sets >= _MOST_SETS or self._decisions >= _MOST_DECISIONS
 
     def _movable(self, name: str, short: dict[str, int]) -> list[Pod]:
         """The pods that hold some of what is short, the largest first."""
@@ -114,24 +112,12 @@ class _MoveSearch:
         pods = [pod for pod in (node.pods if node else ()) if share(pod) and _may_move(pod)]
         return sorted(pods, key=lambda pod: (-share(pod), pod.key))
 
-    def _enough(self, pods: list[Pod], short: dict[str, int], size: int) -> Iterator[Sequence[Pod]]:
-        """The sets of this size that free what is short, and break no budget."""
-        pods = [pod for pod in pods if pod.uid not in self._stuck]
-        for resource, amount in short.items():
-            if sum(sorted(pod.requests.get(resource, 0) for pod in pods)[-size:]) < amount:
-                return
-        budgets = self._cluster.shared(Budgets)
-        for some in combinations(pods, size):
-            if self._is_spent:
-                return
-            self._sets += 1
-            if (
-                self._stuck.isdisjoint(pod.uid for pod in some)
-                and all(sum(p.requests.get(r, 0) for p in some) >= short[r] for r in short)
-                and not any(budgets.violations((0, pod) for pod in some))
-                and not any(map(self._is_pinned, some))
-            ):
-                yield some
+    def _may_leave(self, pods: Sequence[Pod]) -> bool:
+        return not (
+            any(pod.uid in self._stuck for pod in pods)
+            or any(self._cluster.shared(Budgets).violations((0, pod) for pod in pods))
+            or any(map(self._is_pinned, pods))
+        )
 
     def _is_pinned(self, pod: Pod) -> bool:
         owner = pod.controller
@@ -159,6 +145,14 @@ class _MoveSearch:
             cluster.apply(node)
             self._decisions += 1
             return moves if await self._evaluator.fits(self._pod) == name else []
+
+
+def _may_free(pods: Sequence[Pod], count: int, short: dict[str, int]) -> bool:
+    """Whether so many of the pods may hold all that is short."""
+    return all(
+        sum(sorted(pod.requests.get(resource, 0) for pod in pods)[-count:]) >= amount
+        for resource, amount in short.items()
+    )
 
 
 def _may_move(pod: Pod) -> bool:

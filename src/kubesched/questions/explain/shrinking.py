@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from kubesched.objects import Pod, format_amount, parse_amount, parse_quantity, to_amount
-from kubesched.objects.podspec import Container, ResourceRequirements
+from kubesched.objects.podspec import Container, PodSpec, ResourceRequirements
 from kubesched.objects.quantity import NANO
 from kubesched.objects.requests import container_totals
 
 _MEBIBYTE = 2**20
 _SCALE = 10**6
-
-_Amounts = dict[str, int]
-"""By container name."""
 
 
 class Cut(NamedTuple):
@@ -55,70 +52,54 @@ def ways_to_shrink(pod: Pod, resource: str, total: int) -> Iterator[list[Cut]]:
         target = _rounded(resource, target)
         pod_level = [Cut(None, resource, shared, target)]
     if target > 0:
-        for cuts in _Containers(pod, resource, target).ways():
+        for cuts in _container_cuts(pod.spec, resource, target):
             yield pod_level + cuts
 
 
-class _Containers:
-    def __init__(self, pod: Pod, resource: str, target: int) -> None:
-        self._spec, self._resource, self._target = pod.spec, resource, target
-        self._asked = {
-            each.name: amount
-            for each in pod.spec.containers + pod.spec.init_containers
-            if (amount := parse_amount(resource, each.resources.requests.get(resource, 0)))
+def _container_cuts(spec: PodSpec, resource: str, target: int) -> list[list[Cut]]:
+    asked = {
+        each.name: amount
+        for each in spec.containers + spec.init_containers
+        if (amount := parse_amount(resource, each.resources.requests.get(resource, 0)))
+    }
+
+    def fits(amounts: dict[str, int]) -> bool:
+        def asking(container: Container) -> Container:
+            quantity = format_amount(resource, amounts.get(container.name, 0))
+            return replace(container, resources=ResourceRequirements({resource: quantity}))
+
+        main, init = tuple(map(asking, spec.containers)), tuple(map(asking, spec.init_containers))
+        totals = container_totals(replace(spec, containers=main, init_containers=init), "requests")
+        return to_amount(resource, totals.get(resource, 0)) <= target
+
+    def most(name: str, others: dict[str, int]) -> int:
+        found = largest(asked[name], lambda amount: fits(others | {name: amount}))
+        return found if found == asked[name] else _rounded(resource, found)
+
+    def scaled(factor: int) -> dict[str, int]:
+        return {
+            name: _rounded(resource, amount * factor // _SCALE) or _step(resource)
+            for name, amount in asked.items()
         }
 
-    def ways(self) -> list[list[Cut]]:
-        if self._fits(self._asked):
-            return [[]]
-        options = [self._asked | {name: self._most(name, self._asked)} for name in self._asked]
-        options.append(self._in_proportion())
-        ways = [self._cuts(each) for each in options if all(each.values())]
-        # One edit is better than several, unless it more than halves a container.
-        return sorted(
-            ways, key=lambda cuts: (max(0.5, _largest_share(cuts)), len(cuts), _largest_share(cuts))
-        )
-
-    def _in_proportion(self) -> _Amounts:
-        def scaled(factor: int) -> _Amounts:
-            return {
-                name: _rounded(self._resource, amount * factor // _SCALE) or _step(self._resource)
-                for name, amount in self._asked.items()
-            }
-
-        amounts = scaled(largest(_SCALE, lambda factor: self._fits(scaled(factor))))
-        # Those that do not add to the peak, such as a small init container, get theirs back.
-        for name in sorted(amounts, key=self._asked.__getitem__):
-            amounts[name] = self._most(name, amounts)
-        return amounts
-
-    def _most(self, name: str, others: _Amounts) -> int:
-        most = largest(self._asked[name], lambda amount: self._fits(others | {name: amount}))
-        return most if most == self._asked[name] else _rounded(self._resource, most)
-
-    def _fits(self, amounts: _Amounts) -> bool:
-        def asking(container: Container) -> Container:
-            quantity = format_amount(self._resource, amounts.get(container.name, 0))
-            return replace(container, resources=ResourceRequirements({self._resource: quantity}))
-
-        spec = replace(
-            self._spec,
-            containers=tuple(map(asking, self._spec.containers)),
-            init_containers=tuple(map(asking, self._spec.init_containers)),
-        )
-        nanos = container_totals(spec, "requests").get(self._resource, 0)
-        return to_amount(self._resource, nanos) <= self._target
-
-    def _cuts(self, amounts: _Amounts) -> list[Cut]:
-        return [
-            Cut(name, self._resource, before, amounts[name])
-            for name, before in self._asked.items()
-            if amounts[name] != before
-        ]
+    if fits(asked):
+        return [[]]
+    in_proportion = scaled(largest(_SCALE, lambda factor: fits(scaled(factor))))
+    # Those that do not add to the peak, such as a small init container, get theirs back.
+    for name in sorted(asked, key=asked.__getitem__):
+        in_proportion[name] = most(name, in_proportion)
+    ways = [
+        [Cut(name, resource, asked[name], to) for name, to in amounts.items() if to != asked[name]]
+        for amounts in (*(asked | {name: most(name, asked)} for name in asked), in_proportion)
+        if all(amounts.values())
+    ]
+    return sorted(ways, key=_harm)
 
 
-def _largest_share(cuts: list[Cut]) -> float:
-    return max(cut.share for cut in cuts)
+def _harm(cuts: list[Cut]) -> tuple[float, int, float]:
+    """One edit is better than several, unless it more than halves a container."""
+    deepest = max(cut.share for cut in cuts)
+    return max(0.5, deepest), len(cuts), deepest
 
 
 def _step(resource: str) -> int:

@@ -1,15 +1,68 @@
-"""A cluster as `explain` reads it, from files or live."""
+"""A cluster as `explain` reads it, from files or live: its objects, and the events about them."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 
+import msgspec
+
 from kubesched.manifests import Manifests
-from kubesched.manifests.kinds import as_workload
+from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
 from kubesched.manifests.revisions import owner_of
-from kubesched.objects import Object, Pod
+from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.questions.coverage import Coverage
-from kubesched.questions.explain.event_kinds import CoreEvent
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+class _Involved(Struct, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _EventSource(Struct, frozen=True):
+    component: str = ""
+
+
+class _EventSeries(Struct, frozen=True):
+    last_observed_time: datetime | None = None
+
+
+class CoreEvent(Object, frozen=True):
+    KIND = Kind("v1", "Event", "events")
+
+    involved_object: _Involved = _Involved()
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    source: _EventSource = _EventSource()
+    reporting_component: str = ""
+    series: _EventSeries = _EventSeries()
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+
+    @property
+    def reporter(self) -> str:
+        return self.reporting_component or self.source.component
+
+    @property
+    def time(self) -> datetime | None:
+        latest = self.series.last_observed_time or self.last_timestamp
+        return latest or self.event_time or self.metadata.creation_timestamp
+
+
+class EventsApiEvent(CoreEvent, frozen=True):
+    """The same event, as `kubectl get events.events.k8s.io` saves it."""
+
+    KIND = Kind("events.k8s.io/v1", "Event", "events")
+
+    involved_object: _Involved = msgspec.field(default=_Involved(), name="regarding")
+    message: str = msgspec.field(default="", name="note")
+    source: _EventSource = msgspec.field(default=_EventSource(), name="deprecatedSource")
+    reporting_component: str = msgspec.field(default="", name="reportingController")
+    last_timestamp: datetime | None = msgspec.field(default=None, name="deprecatedLastTimestamp")
 
 
 @dataclass
@@ -26,6 +79,20 @@ class View(Coverage):
         view.events = [obj for obj in manifests.objects if isinstance(obj, CoreEvent)]
         view.manifests = manifests
         return view
+
+    def events_about(self, obj: Object) -> list[CoreEvent]:
+        """The last event of each reporter and reason, the newest first."""
+        # An earlier object may have had the same name, as a StatefulSet's pods do.
+        ids = [_Involved(kind=obj.KIND.name, name=obj.name, uid=uid) for uid in ("", obj.uid)]
+        own = [e for e in self.events if e.involved_object in ids and e.namespace == obj.namespace]
+        latest: dict[tuple[str, str], CoreEvent] = {}
+        for event in sorted(own, key=lambda e: (e.time or _LONG_AGO).timestamp(), reverse=True):
+            latest.setdefault((event.reporter, event.reason), event)
+        return list(latest.values())
+
+    def workloads(self, namespace: str | None = None) -> list[Object]:
+        every = (each for kind in WORKLOAD_KINDS for each in self.all(kind))
+        return [each for each in every if namespace in (None, each.namespace)]
 
     def owner(self, pod: Pod) -> tuple[str, str] | None:
         """The kind and name of the workload that people would change."""

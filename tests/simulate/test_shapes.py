@@ -9,7 +9,7 @@ from tests.support.manifests import dumped, node
 
 def added(*nodes):
     nodes = [Node.from_dict(each) for each in nodes]
-    return next(Shape.of(nodes[0], nodes).named("new"))
+    return next(Shape(nodes[0], nodes).named("new"))
 
 
 @pytest.mark.parametrize(

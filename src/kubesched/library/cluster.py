@@ -57,10 +57,9 @@ from kubesched.scheduler.config import Config
 from kubesched.scheduler.offline_loop import OfflineLoop
 from kubesched.scheduler.release import ReleaseOptions
 from kubesched.simulate.audit import HintAudit
-from kubesched.simulate.history import History
+from kubesched.simulate.history import History, Trace
 from kubesched.simulate.shapes import MAX_ADDED_NODES
 from kubesched.simulate.simulation import Simulation
-from kubesched.simulate.trace import Trace
 
 _MOST_PODS = 10_000
 _MOST_NODES = 1_000

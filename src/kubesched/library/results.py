@@ -44,7 +44,7 @@ from kubesched.report.simulation import (
 from kubesched.report.terminal import FAINT, Page
 from kubesched.scheduler.config import Config
 from kubesched.simulate.audit import MissedEvent
-from kubesched.simulate.trace import Move
+from kubesched.simulate.history import Move
 
 if TYPE_CHECKING:
     from kubesched.library.cluster import LoadedCluster

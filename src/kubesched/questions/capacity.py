@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from kubesched.framework.diagnosis import no_nodes_message
 from kubesched.manifests import pod_templates
@@ -132,9 +132,9 @@ def pods_that_fit(
 
 def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> NodeCapacity:
     @cache
-    def attempt(number: int) -> _NodeCountResult:
+    def attempt(number: int) -> _Attempt:
         with start(f"trying {number:,} more nodes") as simulation:
-            return _try_nodes(simulation, question, shape, number)
+            return _Attempt(simulation, question, shape, number)
 
     high = 0
     while (best := attempt(high)).wants_more and high < bound:
@@ -142,7 +142,8 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
         # Other pods may use up a few new nodes. If one for every pod is no better, none is.
         plenty = min(max(more, best.placed + best.pending), bound)
         if attempt(more).wants_more and all(best.matches(attempt(n)) for n in (more, plenty)):
-            best = attempt(plenty)._replace(wants_more=False)
+            best = attempt(plenty)
+            best.wants_more = False
             break
         high = more
     low = -1
@@ -180,31 +181,24 @@ def _check_can_grow(obj: Object) -> None:
         )
 
 
-class _NodeCountResult(NamedTuple):
-    placed: int
-    pending: int
-    left: list[PendingGroup]
-    wants_more: bool
-    outcome: Outcome
+class _Attempt:
+    """The question, run with some nodes added."""
 
-    def matches(self, other: "_NodeCountResult") -> bool:
+    def __init__(self, simulation: Simulation, question: Question, shape: Shape, more: int) -> None:
+        enlarged = replace(question, additions=[*question.additions, (shape, more)])
+        with simulation.intercepting_pods(_never_preempting):
+            run_question(simulation, enlarged)
+        outcome = self.outcome = Outcome(simulation, enlarged)
+        pod_outcomes = [each for each in outcome.pod_outcomes if not belongs_to_its_node(each.pod)]
+        pending = [each for each in pod_outcomes if each.pending]
+        # What will not go on one empty node of this shape will not go on another.
+        all_used = occupied_nodes(simulation).issuperset(outcome.added[len(outcome.added) - more :])
+        self.pending, self.wants_more = len(pending), bool(pending) and all_used
+        self.placed = sum(each.placed and not each.deleted for each in pod_outcomes)
+        self.left = by_cause(simulation, pending)
+
+    def matches(self, other: "_Attempt") -> bool:
         return self.placed >= other.placed and self.pending <= other.pending
-
-
-def _try_nodes(
-    simulation: Simulation, question: Question, shape: Shape, number: int
-) -> _NodeCountResult:
-    enlarged = replace(question, additions=[*question.additions, (shape, number)])
-    with simulation.intercepting_pods(_never_preempting):
-        run_question(simulation, enlarged)
-    outcome = Outcome(simulation, enlarged)
-    pod_outcomes = [each for each in outcome.pod_outcomes if not belongs_to_its_node(each.pod)]
-    pending = [each for each in pod_outcomes if each.pending]
-    # What will not go on one empty node of this shape will not go on another.
-    all_used = occupied_nodes(simulation).issuperset(outcome.added[len(outcome.added) - number :])
-    placed = sum(each.placed and not each.deleted for each in pod_outcomes)
-    left = by_cause(simulation, pending)
-    return _NodeCountResult(placed, len(pending), left, bool(pending) and all_used, outcome)
 
 
 def _never_preempting(pod: Pod) -> Pod:

@@ -9,7 +9,7 @@ from typing import Literal
 from kubesched.framework import log, unchecked
 from kubesched.manifests import Manifests, Unexpanded, limits, load
 from kubesched.manifests.documents import API_VERSION
-from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
+from kubesched.manifests.kinds import ROLLING_KINDS, WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.operators.resources import ObjectId
 from kubesched.manifests.sources import Given
 from kubesched.objects import InputError, Node, Object, Pod
@@ -24,7 +24,6 @@ from kubesched.simulate.drain import pick_nodes
 from kubesched.simulate.shapes import MAX_ADDED_NODES, Shape
 
 _KINDS_NAMED = 8
-_ROLLING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,7 @@ def make_question(
 ) -> Question:
     """`manifests` has the `kinds` already. `namespace` narrows the names that give none, and
     `subject` names the workload that the question is about."""
-    additions = [
-        (read_shape(shape, manifests, "--add-nodes"), number) for shape, number in changes.add_nodes
-    ]
+    additions = [(read_shape(shape, manifests, "--add-nodes"), n) for shape, n in changes.add_nodes]
     resources = Resources(manifests)
     scalings = _scalings(resources, changes, namespace)
     restarts: list[Object] = []
@@ -102,7 +99,7 @@ def make_question(
 
 def _all_that_roll(resources: Resources) -> list[Object]:
     resources.take_over_all_that_roll()
-    workloads = (obj for obj in resources.manifests.objects if builtin_kind(obj) in _ROLLING_KINDS)
+    workloads = (obj for obj in resources.manifests.objects if builtin_kind(obj) in ROLLING_KINDS)
     if found := [obj for obj in workloads if not _why_no_rollout(obj)]:
         return found
     raise InputError(
@@ -112,7 +109,7 @@ def _all_that_roll(resources: Resources) -> list[Object]:
 
 
 def _why_no_rollout(workload: Object) -> str:
-    if (kind := workload.KIND.name) not in _ROLLING_KINDS:
+    if (kind := workload.KIND.name) not in ROLLING_KINDS:
         return f"a {kind} does not roll out. Name a Deployment, StatefulSet or DaemonSet."
     spec = as_workload(workload).spec
     if spec.update_strategy.type == "OnDelete":
@@ -210,7 +207,7 @@ def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
         # The warnings about a dumped node would be about its missing pods.
         for warning in manifests.warnings if manifests.is_new(nodes[0]) else ():
             log.warning(warning)
-    return Shape.of(nodes[0], manifests.objects)
+    return Shape(nodes[0], manifests.objects)
 
 
 def list_unexpanded(unexpanded: Sequence[Unexpanded]) -> None:

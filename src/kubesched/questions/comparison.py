@@ -8,13 +8,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kubesched.manifests import Manifests
-from kubesched.objects import Pod
+from kubesched.objects import Object, Pod
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, run_question
 from kubesched.simulate.readiness import belongs_to_its_node, is_active
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage, occupied_nodes, typical_requests
+
+_Sample = tuple[Usage, set[str]]
+"""With the names of the nodes that are not empty."""
 
 _SAMPLES = 50
 # Shown only where there are any.
@@ -88,23 +91,22 @@ class Comparison:
 
 def from_scratch(manifests: Manifests) -> Manifests:
     """As if the running pods had yet to be scheduled."""
-    objects = [
-        obj.unbound() if isinstance(obj, Pod) and _is_movable(obj) else obj
-        for obj in manifests.objects
-    ]
-    return replace(manifests, objects=objects)
+    bound = (pod for pod in manifests.objects if isinstance(pod, Pod) and pod.spec.node_name)
+    anew: dict[Object, Object]
+    anew = {pod: pod.unbound() for pod in bound if is_active(pod) and not belongs_to_its_node(pod)}
+    return replace(manifests, objects=[anew.get(obj, obj) for obj in manifests.objects])
 
 
 def measure(
     simulation: Simulation, question: Question, *, with_causes: bool = False
 ) -> tuple[Outcome, dict[Figure, float]]:
     """The nodes are sampled when the run ends; with a scenario, at even times throughout."""
-    samples: list[tuple[Usage, set[str]]] = []
+    samples: list[_Sample] = []
 
     def sample() -> None:
         # What was done at this very time must have reached the scheduler.
         simulation.run(simulation.clock.now())
-        samples.append((Usage.of(simulation), occupied_nodes(simulation)))
+        samples.append((Usage(simulation), occupied_nodes(simulation)))
 
     span = question.span if question.until is None else min(question.span, question.until)
     times = [round(span * (index + 0.5) / _SAMPLES, 6) for index in range(_SAMPLES if span else 0)]
@@ -114,25 +116,15 @@ def measure(
         outcome.groups = by_cause(simulation, outcome.pending)
     if not samples:
         sample()
-    figures = (*_of_pods(outcome), *_of_nodes(outcome, samples), *_of_waits(outcome))
-    return outcome, {figure: round(value, 6) for figure, value in figures}
+    return outcome, {figure: round(value, 6) for figure, value in _figures(outcome, samples)}
 
 
-def _is_movable(pod: Pod) -> bool:
-    return bool(pod.spec.node_name) and is_active(pod) and not belongs_to_its_node(pod)
-
-
-def _of_pods(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
+def _figures(outcome: Outcome, samples: list[_Sample]) -> Iterator[tuple[Figure, float]]:
     yield Figure("placed", "pods placed", "count"), len(outcome.placed)
     yield Figure("pending", "pods pending", "count"), len(outcome.pending)
     yield Figure("preempted", "pods preempted", "count"), len(outcome.evictions)
     for kind, count in outcome.other_failures().items():
         yield Figure(kind, _LABELS[kind], "count"), count
-
-
-def _of_nodes(
-    outcome: Outcome, samples: list[tuple[Usage, set[str]]]
-) -> Iterator[tuple[Figure, float]]:
     empty = (
         sum(name not in occupied for name in np.array(usage.names)[usage.schedulable].tolist())
         for usage, occupied in samples
@@ -146,9 +138,6 @@ def _of_nodes(
         typical = typical_requests((each.pod for each in outcome.pod_outcomes), resource)
         share = fmean(usage.stranded(resource, typical) for usage, _ in samples)
         yield Figure(f"stranded.{resource}", f"{resource} stranded", "share"), share
-
-
-def _of_waits(outcome: Outcome) -> Iterator[tuple[Figure, float]]:
     waits = [each.waited for each in outcome.placed] or [0.0]
     yield Figure("wait.mean", "mean wait", "seconds"), fmean(waits)
     yield Figure("wait.p95", "95th percentile wait", "seconds"), float(np.percentile(waits, 95))

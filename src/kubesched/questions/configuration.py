@@ -37,13 +37,12 @@ def read_config(
 ) -> Config:
     """`profile_name` names the one profile that there is with no `config`."""
     plugins = list(dict.fromkeys(each for source in sources for each in _plugins(source)))
-    if config is None:
-        loaded = load_config(
-            None, plugins, source="--plugin", profile_name=profile_name, features=features
-        )
-    else:
+    document, name = None, "--plugin"
+    if config is not None:
         document, name = read_document(config, schema.API_VERSION, schema.KIND, "config")
-        loaded = load_config(document, plugins, source=name, features=features)
+    loaded = load_config(
+        document, plugins, source=name, profile_name=profile_name, features=features
+    )
     for warning in loaded.warnings:
         log.warning(warning)
     return replace(loaded, queue=replace(loaded.queue, precise=precise_requeue))

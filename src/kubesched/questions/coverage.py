@@ -16,7 +16,7 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.parser import Undecoded
-from kubesched.objects import Node, Object, Pod, compile_selector
+from kubesched.objects import Object, Pod, compile_selector
 from kubesched.objects.node import HOSTNAME_LABEL
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import claim_names
@@ -69,15 +69,24 @@ class Coverage:
     def of(cls, manifests: Manifests) -> Self:
         coverage = cls(
             manifests.objects,
-            hidden={kind: _forbidden(kind) for kind in sorted(manifests.listing.forbidden)},
             new_uids=manifests.new_uids,
             listing=manifests.listing,
             unseen_claims=manifests.unseen_claims,
             undecoded=list(manifests.undecoded),
             namespace=manifests.namespace if manifests.namespace_chosen else None,
         )
-        for kind, sign in coverage._signs(manifests.pending_uids):
-            coverage.hidden.setdefault(kind, f"the dump is partial ({sign})")
+        pods, hidden = coverage.dumped_pods, coverage.hidden
+        for kind in sorted(manifests.listing.forbidden):
+            known = known_classes().get(kind)
+            hidden[kind] = f"you may not list {known.KIND.plural if known else f'the kind {kind}'}"
+        may_lack_pods = not coverage.listing.has("Pod") and coverage._has_kubelets
+        if may_lack_pods and (sign := _too_few(pods, manifests.pending_uids)):
+            hidden.setdefault("Pod", f"the dump is partial ({sign})")
+        if coverage.lacks_namespaces and any(
+            _namespace_labels(p) - {NAMESPACE_LABEL} for p in pods
+        ):
+            sign = "it has no Namespaces, though pods select them by label"
+            hidden.setdefault("Namespace", f"the dump is partial ({sign})")
         return coverage
 
     def all(self, kind: str) -> list[Any]:
@@ -127,11 +136,8 @@ class Coverage:
         if "Node" in self.hidden:
             return self._hidden("Node")
         unseen = self._hidden(*(kind for kind in self.hidden if self._needs(pod, kind)))
-        if self.live:
-            return unseen
-        return unseen + [
-            each for each in self._absent_from_files(pod, made) if each.kind not in self.hidden
-        ]
+        absent = () if self.live else self._absent_from_files(pod, made)
+        return unseen + [each for each in absent if each.kind not in self.hidden]
 
     @property
     def unseen_pods(self) -> list[Unseen]:
@@ -202,17 +208,6 @@ class Coverage:
             if kind in self.hidden
         ]
 
-    def _signs(self, pending_uids: frozenset[str]) -> Iterator[tuple[str, str]]:
-        pods = self.dumped_pods
-        if (
-            not self.listing.has("Pod")
-            and self._has_kubelets
-            and (sign := _too_few(pods, pending_uids))
-        ):
-            yield "Pod", sign
-        if self.lacks_namespaces and any(_namespace_labels(p) - {NAMESPACE_LABEL} for p in pods):
-            yield "Namespace", "it has no Namespaces, though pods select them by label"
-
     @cached_property
     def lacks_namespaces(self) -> bool:
         """The loader makes up those that objects only name, with no label but their name."""
@@ -236,28 +231,20 @@ class Coverage:
             reason = "the files hold no volume objects"
             yield Unseen(_CLAIMS, reason, f"it uses the claim {next(iter(claims))}, and {reason}")
         else:
-            for name, claim in claims.items():
-                yield from self._unseen_for_claim(pod, name, claim, made.get(name))
+            for name in claims:
+                yield from self._unseen_for_claim(pod, name, made)
         if self._on_absent_nodes and (_counts_pods(pod) or self._repelled_from_absent_nodes):
             yield from self.unseen_nodes
         if self.needs_devices(pod):
             yield from self._unseen_for_devices(pod)
 
-    def _unseen_for_claim(
-        self,
-        pod: Pod,
-        name: str,
-        given: PersistentVolumeClaim | None,
-        made: PersistentVolumeClaim | None,
-    ) -> Iterator[Unseen]:
+    def _unseen_for_claim(self, pod: Pod, name: str, made: Mapping[str, Any]) -> Iterator[Unseen]:
+        given = self.find(_CLAIMS, name, pod.namespace)
+        claim = given or made.get(name)
         # No scheduler has said that the claim is missing, and nothing here makes it.
-        untried = self.is_dump and made is None and pod.condition("PodScheduled") is None
-        claim = given or made
-        if (
-            given is None
-            and self.lacks(_CLAIMS)
-            and (untried or self._has_bound or _got_past_claims(pod))
-        ):
+        untried = self.is_dump and claim is None and pod.condition("PodScheduled") is None
+        lacking = given is None and self.lacks(_CLAIMS)
+        if lacking and (untried or self._has_bound or _got_past_claims(pod)):
             reason = "the files hold no claims"
             yield Unseen(_CLAIMS, reason, f"it uses the claim {name}, and {reason}")
         elif (pod.namespace, name) in self.unseen_claims:
@@ -269,17 +256,15 @@ class Coverage:
                 for_pod = f"its claim {name} is bound, and the files {lack}"
                 yield Unseen(_VOLUMES, "the files lack the volumes of bound claims", for_pod)
         elif claim is not None and self.lacks(_CLASSES):
+            is_new = given is None or given.uid in self.new_uids
+            gets_default = is_new and claim.raw["spec"].get("storageClassName") is None
             provisions = _got_past_claims(pod) or (given and given.selected_node)
             reason = "volumes are provisioned in this cluster, and the files hold no StorageClass"
             if claim.storage_class and (provisions or self._has_provisioned):
                 for_pod = f"its claim {name} has a class, and the files hold none"
                 yield Unseen(_CLASSES, reason, for_pod)
-            elif self._has_provisioned and self._may_get_default_class(claim):
+            elif self._has_provisioned and gets_default:
                 yield Unseen(_CLASSES, reason)
-
-    def _may_get_default_class(self, claim: PersistentVolumeClaim) -> bool:
-        is_new = claim.uid in self.new_uids or not self.find(_CLAIMS, claim.name, claim.namespace)
-        return is_new and claim.raw["spec"].get("storageClassName") is None
 
     def _unseen_for_devices(self, pod: Pod) -> Iterator[Unseen]:
         claims, slices, classes, _ = DEVICE_KINDS
@@ -293,7 +278,11 @@ class Coverage:
 
     @cached_property
     def _has_kubelets(self) -> bool:
-        return any(_has_kubelet(node) for node in self.all("Node") if node.uid not in self.new_uids)
+        for node in self.all("Node"):
+            match node.uid not in self.new_uids and node.raw:
+                case {"status": {"nodeInfo": {"kubeletVersion": str(text)}}} if text[:1] == "v":
+                    return True
+        return False
 
     @cached_property
     def _any_selects_namespaces(self) -> bool:
@@ -322,29 +311,12 @@ class Coverage:
     def _on_absent_nodes(self) -> list[Pod]:
         if self.live or self.listing.has("Node") or not self._has_kubelets:
             return []
-        nodes = self._by_kind["Node"]
-        return [
-            pod
-            for pod in self.all("Pod")
-            if ("", pod.spec.node_name) not in nodes
-            if pod.status.phase == "Running" and not pod.terminating
-        ]
+        running = (p for p in self.all("Pod") if p.status.phase == "Running" and not p.terminating)
+        return [pod for pod in running if not self.find("Node", pod.spec.node_name)]
 
     @cached_property
     def _repelled_from_absent_nodes(self) -> bool:
         return any(_reaches_other_nodes(each) for each in self._on_absent_nodes)
-
-
-def _forbidden(kind: str) -> str:
-    cls = known_classes().get(kind)
-    return f"you may not list {cls.KIND.plural if cls else f'the kind {kind}'}"
-
-
-def _has_kubelet(node: Node) -> bool:
-    match node.raw:
-        case {"status": {"nodeInfo": {"kubeletVersion": str(version)}}}:
-            return version.startswith("v")
-    return False
 
 
 def _namespace_labels(pod: Pod) -> set[str]:
@@ -380,9 +352,8 @@ def _got_past_claims(pod: Pod) -> bool:
 
 
 def _reaches_other_nodes(pod: Pod) -> bool:
-    return any(
-        each.topology_key != HOSTNAME_LABEL for each in pod.spec.affinity.pod_anti_affinity.required
-    )
+    terms = pod.spec.affinity.pod_anti_affinity.required
+    return any(each.topology_key != HOSTNAME_LABEL for each in terms)
 
 
 def _counts_pods(pod: Pod) -> bool:

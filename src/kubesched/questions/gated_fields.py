@@ -23,13 +23,10 @@ def _accepted(obj: Object, features: Features) -> Object:
     name, release = f"{obj.KIND.name} {obj.key}", f"Kubernetes {features.release}"
     compares = any(each.operator in ("Gt", "Lt") for each in spec.tolerations)
     if compares and not features.comparison_tolerations:
-        unchecked.add(
-            "admission",
-            f"By default, {release} refuses a toleration with the operator Gt or Lt.",
-            "If the cluster has 1.35 or later and the gate, pass "
-            "--feature-gates=TaintTolerationComparisonOperators=true.",
-            [name],
-        )
+        detail = f"By default, {release} refuses a toleration with the operator Gt or Lt."
+        flag = "--feature-gates=TaintTolerationComparisonOperators=true"
+        fix = f"If the cluster has 1.35 or later and the gate, pass {flag}."
+        unchecked.add("admission", detail, fix, [name])
     if features.pod_level_resources or not (spec.resources.requests or spec.resources.limits):
         return obj
     log.warning(

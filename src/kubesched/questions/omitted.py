@@ -27,14 +27,9 @@ class _Reporter:
         )
 
     def field(self, cls: type[Object], mark: str, path: tuple[str, ...]) -> None:
-        if (
-            part(fields_read(cls), path) is None
-            and part(named(mark.partition(" ")[2]), path) is None
-        ):
+        kept = fields_read(cls), named(mark.partition(" ")[2])
+        if all(part(fields, path) is None for fields in kept):
             name = ".".join((cls.KIND.name, *path))
-            unchecked.add(
-                "fields",
-                f"A plugin reads {name}, which the snapshot does not keep.",
-                f"Add {name} to the plugin's reads_fields, and take the snapshot with the plugin.",
-                kind=cls.KIND.name,
-            )
+            detail = f"A plugin reads {name}, which the snapshot does not keep."
+            fix = f"Add {name} to the plugin's reads_fields, and take the snapshot with the plugin."
+            unchecked.add("fields", detail, fix, kind=cls.KIND.name)

@@ -74,28 +74,16 @@ class Outcome:
         self.cut_short = sorted(leaving) if api.timers and self.stopped else None
         """If `until` stopped the run while controllers had work: the pods then terminating."""
         self.unexpanded = manifests.unexpanded
-        self.usage = Usage.of(simulation)
+        self.usage = Usage(simulation)
         self.groups: list[PendingGroup] = []
         """The pending pods by cause. That asks the plugins, so whoever shows them fills it in."""
         self.unchecked = check_run(self, simulation, manifests)
-
-    @cached_property
-    def placed(self) -> list[PodOutcome]:
-        return [each for each in self.pod_outcomes if each.placed]
-
-    @cached_property
-    def pending(self) -> list[PodOutcome]:
-        return [each for each in self.pod_outcomes if each.pending]
-
-    @cached_property
-    def lost(self) -> list[PodProblem]:
+        self.placed = [each for each in self.pod_outcomes if each.placed]
+        self.pending = [each for each in self.pod_outcomes if each.pending]
+        drained = [PodProblem(pod, "it was drained") for pod in self.drain.lost]
+        ownerless = (each for each in drained + self.removed if each.pod.controller is None)
+        self.lost = _by_pod(each for each in ownerless if not belongs_to_its_node(each.pod))
         """The pods that were taken off a node, and that no owner brings back."""
-        drained = (PodProblem(pod, "it was drained") for pod in self.drain.lost)
-        return _by_pod(
-            each
-            for each in (*drained, *self.removed)
-            if each.pod.controller is None and not belongs_to_its_node(each.pod)
-        )
 
     @cached_property
     def newly_pending(self) -> list[PodOutcome]:

@@ -48,7 +48,8 @@ def run_question(simulation: Simulation, question: Question, samplers: Iterable[
     if not simulation.loaded and (question.settle or _would_test_nothing(question)):
         simulation.settle(question.manifests)
     # The new nodes' DaemonSets take their share before other pods see the room.
-    with simulation.intercepting_pods(_daemons_only) if question.additions else nullcontext():
+    daemons_only = simulation.intercepting_pods(lambda p: p if belongs_to_its_node(p) else None)
+    with daemons_only if question.additions else nullcontext():
         if not simulation.loaded:
             simulation.load(question.manifests)
         for shape, number in question.additions:
@@ -64,7 +65,12 @@ def run_question(simulation: Simulation, question: Question, samplers: Iterable[
         _restart(simulation, workload)
     start = simulation.started_at = simulation.clock.now()
     end = math.inf if question.until is None else question.until
-    steps = heapq.merge(_steps(simulation, question.events), samplers, key=lambda step: step[0])
+    steps = samplers
+    if question.events:
+        runner = ScenarioRunner(simulation)
+        runner.check_size(question.events)
+        events = ((event.at, partial(runner.run, event)) for event in question.events)
+        steps = heapq.merge(events, samplers, key=lambda step: step[0])
     for time, work in takewhile(lambda step: step[0] <= end, steps):
         if (at := round(start + time, 6)) > simulation.clock.now():
             simulation.run(at)
@@ -119,15 +125,3 @@ def _restart(simulation: Simulation, workload: Object) -> None:
     else:
         simulation.api.change(current, {"spec": {"template": template}})
     simulation.controllers.settle()
-
-
-def _daemons_only(pod: Pod) -> Pod | None:
-    return pod if belongs_to_its_node(pod) else None
-
-
-def _steps(simulation: Simulation, events: Sequence[ScenarioEvent]) -> Iterable[Step]:
-    if not events:
-        return ()
-    runner = ScenarioRunner(simulation)
-    runner.check_size(events)
-    return ((event.at, partial(runner.run, event)) for event in events)

@@ -56,22 +56,19 @@ class Resources:
     def find(self, text: str, namespace: str | None, place: str) -> CustomResource | None:
         """`text` is [NAMESPACE/][KIND/]NAME. A built-in object of that name comes first."""
         *before, name = text.split("/")
-        named = [
-            each for each in self._given.resources if each.rule.pods and each.identity.name == name
-        ]
+        with_pods = (each for each in self._given.resources if each.rule.pods)
+        named = [each for each in with_pods if each.identity.name == name]
         found = [each for each in named if _is_named(each, before, namespace)]
         if not named:
             self._take_over_part(name)
         if not found or self._names_builtin(before, name, found):
             return None
         if len(found) > 1:
-            spelled = (
-                f"{ns}/{kind.lower()}.{group}/{name}"
-                for group, kind, ns, _ in (each.identity for each in found[:3])
+            identities = (each.identity for each in found[:3])
+            names = " or ".join(
+                f"{ns}/{k.lower()}.{group}/{name}" for group, k, ns, _ in identities
             )
-            raise InputError(
-                f"{place}: {text!r} could be {' or '.join(spelled)}. Write one of those."
-            )
+            raise InputError(f"{place}: {text!r} could be {names}. Write one of those.")
         if reason := found[0].value(found[0].rule.left_out):
             raise InputError(f"{place}: {found[0]} is not turned into pods: {reason}.")
         return found[0]
@@ -90,9 +87,7 @@ class Resources:
         if now is None:
             return 0
         has = self._inventory.find(resource, now)
-        is_one_pod = len(parts) == 1 and [
-            each.size for each in resource.parts(2) if each.scaled_as
-        ] == [2]
+        is_one_pod = len(parts) == 1 and [p.size for p in resource.parts(2) if p.scaled_as] == [2]
         return has.size if is_one_pod and (has.workload or has.pods) else now.replicas
 
     def sizes(
@@ -103,15 +98,15 @@ class Resources:
         self._scaled[resource] = self._scaled.get(resource) if replicas is None else replicas
         if replicas is not None and not first_copy:
             now = (part for part in resource.parts() if _is_resized(part, replicas))
-            sizes = dict.fromkeys(
-                filter(None, (inventory.take_over(resource, part) for part in now)), 0
-            )
+            sizes = {each: 0 for part in now if (each := inventory.take_over(resource, part))}
         for part in resource.parts(replicas, first_copy):
             has = inventory.find(resource, part)
             exists = has.workload is not None or bool(has.running)
             if exists and replicas is not None and not _is_resized(part, replicas):
                 continue
-            workload = inventory.take_over(resource, part) or self._create(resource, part)
+            if (workload := inventory.take_over(resource, part)) is None:
+                self._parser.parse(part.manifest, f"{resource.place}: {resource}")
+                workload = inventory.create(resource, part)
             sizes[workload] = as_workload(workload).size if replicas is None else part.size
         return sizes
 
@@ -127,21 +122,13 @@ class Resources:
             if ends or resource.bounds:
                 sizes |= self.sizes(resource, end)
             if end == "max" and any(each.most is None for each in ends):
-                unchecked.add(
-                    "autoscaler",
-                    "These scale with no maximum, so they keep their replicas.",
-                    "Give each a maximum, or use --scale.",
-                    [str(resource)],
-                    kind=resource.rule.kind,
-                )
+                detail = "These scale with no maximum, so they keep their replicas."
+                fix = "Give each a maximum, or use --scale."
+                unchecked.add("autoscaler", detail, fix, [str(resource)], kind=resource.rule.kind)
         for _, kind, namespace, name in bounds:
-            unchecked.add(
-                "autoscaler",
-                "An autoscaler names these, and the input lacks them or has no rule for them.",
-                "Add their manifests with -f, or a rule with --workload-rules.",
-                [f"{kind} {namespace}/{name}"],
-                kind=kind,
-            )
+            detail = "An autoscaler names these, and the input lacks them or has no rule for them."
+            fix = "Add their manifests with -f, or a rule with --workload-rules."
+            unchecked.add("autoscaler", detail, fix, [f"{kind} {namespace}/{name}"], kind=kind)
         self._check_listed("HorizontalPodAutoscaler", "autoscaler")
         if not sizes:
             log.warning(f"--autoscale {end} changes nothing: no workload has an autoscaler.")
@@ -170,26 +157,19 @@ class Resources:
 
     def _check_listed(self, kind: str, what: unchecked.What) -> None:
         given = self._given
-        if given.listing.has(kind) or any(
-            each.dumped and each.rule.kind == kind for each in given.resources
-        ):
-            return
-        if any(isinstance(obj, Pod) and not given.is_new(obj) for obj in given.objects):
+        is_held = any(each.dumped and each.rule.kind == kind for each in given.resources)
+        is_dump = any(isinstance(obj, Pod) and not given.is_new(obj) for obj in given.objects)
+        if is_dump and not (is_held or given.listing.has(kind)):
+            detail = f"The dump has no {kind}, and may have left them out."
             command = f"kubectl get {kind.lower()}s -A -o yaml"
             fix = f"Use `kubesched snapshot`, or add the output of `{command}` with -f."
-            unchecked.add(
-                what, f"The dump has no {kind}, and may have left them out.", fix, kind=kind
-            )
+            unchecked.add(what, detail, fix, kind=kind)
 
     def _runs(self, resource: CustomResource) -> bool:
         rule = resource.rule
         if not rule.pods or rule.scheduled or self._inventory.is_made_by_another(resource):
             return False
         return not (resource.value(rule.left_out) or resource.value(rule.finished))
-
-    def _create(self, resource: CustomResource, part: Part) -> Object:
-        self._parser.parse(part.manifest, f"{resource.place}: {resource}")
-        return self._inventory.create(resource, part)
 
     def _names_builtin(self, before: list[str], name: str, found: list[CustomResource]) -> bool:
         kind = before[-1] if before and found[0].rule.is_called(before[-1]) else ""

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from kubesched.objects import Object, Pod
 
 _OFF = ("", "false", "disabled")
+_KUMA = "kuma.io/sidecar-injection"
+_OPEN_TELEMETRY = "sidecar.opentelemetry.io/inject"
 
 
 class Injector(NamedTuple):
@@ -41,30 +43,15 @@ INJECTORS = (
         "config.linkerd.io/admission-webhooks",
         skips_host_network=True,
     ),
-    Injector(
-        "Kuma",
-        "kuma-sidecar",
-        ("kuma.io/sidecar-injection",),
-        ("kuma.io/sidecar-injection",),
-        "kuma.io/sidecar-injection",
-    ),
-    Injector(
-        "OpenTelemetry",
-        "otc-container",
-        ("sidecar.opentelemetry.io/inject",),
-        ("sidecar.opentelemetry.io/inject",),
-    ),
+    Injector("Kuma", "kuma-sidecar", (_KUMA,), (_KUMA,), _KUMA),
+    Injector("OpenTelemetry", "otc-container", (_OPEN_TELEMETRY,), (_OPEN_TELEMETRY,)),
     Injector("Consul", "consul-dataplane", ("consul.hashicorp.com/connect-inject",)),
     Injector("Dapr", "daprd", ("dapr.io/enabled",)),
     Injector("Vault", "vault-agent-init", ("vault.hashicorp.com/agent-inject",)),
     Injector("GCSFuse", "gke-gcsfuse-sidecar", ("gke-gcsfuse/volumes",)),
 )
-MARKS = frozenset(
-    key
-    for each in INJECTORS
-    for key in (*each.pod_marks, *each.namespace_marks, each.namespace_veto)
-    if key
-)
+MARKS = {key for each in INJECTORS for key in (*each.pod_marks, *each.namespace_marks)}
+MARKS |= {each.namespace_veto for each in INJECTORS if each.namespace_veto}
 
 
 def injectors_of(pod: Pod, namespace: Object | None, sibling: Pod | None) -> Iterator[Injector]:

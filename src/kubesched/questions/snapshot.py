@@ -14,13 +14,7 @@ import msgspec
 from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.manifests import to_yaml
-from kubesched.manifests.kinds import (
-    WORKLOAD_KINDS,
-    ControllerRevision,
-    Json,
-    class_of,
-    known_classes,
-)
+from kubesched.manifests.kinds import WORKLOAD_KINDS, ControllerRevision, class_of, known_classes
 from kubesched.manifests.listing import LISTING_KEY, Listing
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.redaction import Redactor
@@ -80,9 +74,20 @@ def _list_resources(
 def save_snapshot(
     objects: Iterable[Object], redactor: Redactor, listing: Listing, file: str, *, as_yaml: bool
 ) -> int:
-    """To a path, or for `-` to standard output. Returns how many objects were saved."""
+    """To a path, or for `-` to standard output. Returns how many objects were saved.
+
+    The List is written item by item, and ends so that a cut-off copy is noticed.
+    """
+    count, encode = 0, msgspec.json.encode
     with _opened(file) as stream:
-        return _write_list(map(redactor.redacted, objects), listing, stream, as_yaml=as_yaml)
+        stream.write(b"apiVersion: v1\nitems:\n" if as_yaml else b'{"apiVersion":"v1","items":[')
+        for count, raw in enumerate(map(redactor.redacted, objects), 1):
+            separator = b",\n" if count > 1 else b"\n"
+            stream.write(to_yaml([raw]).encode() if as_yaml else separator + encode(raw))
+        # Only now is the listing whole.
+        end = {LISTING_KEY: listing.to_json(), "kind": "List"}
+        stream.write(to_yaml(end).encode() if as_yaml else b"\n],%b\n" % encode(end)[1:])
+    return count
 
 
 def without_secrets(watched: Iterable[type[Object]]) -> list[type[Object]]:
@@ -99,29 +104,9 @@ def redactor_for(
 ) -> Redactor:
     """Keeps these annotations' values too, and what the profiles' plugins declare."""
     plugins = [plugin for profile in config.profiles for plugin, _ in profile.plugins.values()]
-    return Redactor(
-        kinds,
-        [*MARKS, *annotations, *(each for plugin in plugins for each in plugin.reads_annotations)],
-        [each for plugin in plugins for each in plugin.reads_fields],
-        rules,
-    )
-
-
-def _write_list(
-    objects: Iterable[Json], listing: Listing, file: IO[bytes], *, as_yaml: bool
-) -> int:
-    """Write a List item by item, ending so that a cut-off copy is noticed. Returns the count."""
-    count = 0
-    file.write(b"apiVersion: v1\nitems:\n" if as_yaml else b'{"apiVersion":"v1","items":[')
-    for count, raw in enumerate(objects, 1):
-        if as_yaml:
-            file.write(to_yaml([raw]).encode())
-        else:
-            file.write((b",\n" if count > 1 else b"\n") + msgspec.json.encode(raw))
-    # Only now is the listing whole.
-    end = {LISTING_KEY: listing.to_json(), "kind": "List"}
-    file.write(to_yaml(end).encode() if as_yaml else b"\n],%b\n" % msgspec.json.encode(end)[1:])
-    return count
+    read = [each for plugin in plugins for each in plugin.reads_annotations]
+    fields = [each for plugin in plugins for each in plugin.reads_fields]
+    return Redactor(kinds, [*MARKS, *annotations, *read], fields, rules)
 
 
 @contextmanager

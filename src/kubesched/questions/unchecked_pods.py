@@ -10,10 +10,9 @@ import msgspec
 
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import What
-from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_map, as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
-from kubesched.objects import Object, Pod, Struct
-from kubesched.objects.base import OwnerReference
+from kubesched.objects import Object, Pod
 from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
 from kubesched.plugins.dynamicresources import cel
 from kubesched.questions.coverage import (
@@ -44,35 +43,6 @@ _WHAT_BY_KIND: dict[str, What] = {
 
 _Owner = tuple[str, str, str]
 """Kind, name and namespace."""
-
-
-class _UpdatePolicy(Struct, frozen=True):
-    update_mode: str = ""
-
-
-class _ContainerPolicy(Struct, frozen=True):
-    container_name: str = ""
-    mode: str = ""
-
-
-class _ResourcePolicy(Struct, frozen=True):
-    container_policies: tuple[_ContainerPolicy, ...] = ()
-
-
-class _VerticalAutoscalerSpec(Struct, frozen=True):
-    target_ref: OwnerReference = OwnerReference()
-    update_policy: _UpdatePolicy = _UpdatePolicy()
-    resource_policy: _ResourcePolicy = _ResourcePolicy()
-
-    def resizes(self, pod: Pod) -> bool:
-        modes = {each.container_name: each.mode for each in self.resource_policy.container_policies}
-        return self.update_policy.update_mode != "Off" and any(
-            modes.get(each.name, modes.get("*")) != "Off" for each in pod.spec.containers
-        )
-
-
-class _CustomObject(Object, frozen=True):
-    spec: _VerticalAutoscalerSpec = _VerticalAutoscalerSpec()
 
 
 def add_unseen(unseen: Iterable[Unseen], pods: Iterable[Pod] = ()) -> None:
@@ -142,25 +112,16 @@ class PodChecks:
     def _check_scheduler(self, pod: Pod, placed: bool) -> None:
         name, profile = pod.spec.scheduler_name, self._profiles.get(self._config.profile_for(pod))
         if name not in self._profiles and not (profile and name == _OWN_SCHEDULER):
-            unchecked.add(
-                "scheduler",
-                f"Pods name the scheduler {name!r}, whose rules are not known.",
-                "Give a --config with a profile of that name.",
-                [known_as(pod)],
-                kind=name,
-            )
+            detail = f"Pods name the scheduler {name!r}, whose rules are not known."
+            fix = "Give a --config with a profile of that name."
+            unchecked.add("scheduler", detail, fix, [known_as(pod)], kind=name)
         # A gang that a rule makes has all its members, so it matters only if one of them waits.
-        is_gang = GANG_LABEL in pod.labels and not (
-            placed and RESOURCE_ANNOTATION in pod.annotations
-        )
-        if is_gang and profile and "Coscheduling" not in profile.plugins:
-            unchecked.add(
-                "gang",
-                "Pods of a PodGroup were placed one by one, since Coscheduling is off.",
-                "Give a --config that enables Coscheduling.",
-                [known_as(pod)],
-                kind="PodGroup",
-            )
+        is_whole = placed and RESOURCE_ANNOTATION in pod.annotations
+        is_off = profile is not None and "Coscheduling" not in profile.plugins
+        if GANG_LABEL in pod.labels and is_off and not is_whole:
+            detail = "Pods of a PodGroup were placed one by one, since Coscheduling is off."
+            fix = "Give a --config that enables Coscheduling."
+            unchecked.add("gang", detail, fix, [known_as(pod)], kind="PodGroup")
 
     def _check_namespace(self, pod: Pod) -> None:
         kind, name, namespace = _owner(pod)
@@ -169,13 +130,10 @@ class PodChecks:
         workload = self._coverage.find(kind, name, namespace)
         elsewhere = self._dumped_namespaces.get((kind, name))
         if workload and elsewhere and namespace not in elsewhere:
-            unchecked.add(
-                "namespace",
-                "New workloads land in the namespace default, though the dump has the same ones "
-                f"in {min(elsewhere)}.",
-                f"Pass -n {min(elsewhere)}, also to the tool that renders them; or -n default.",
-                [known_as(pod)],
-            )
+            there = min(elsewhere)
+            detail = f"New workloads land in default, though the dump has the same ones in {there}."
+            fix = f"Pass -n {there}, also to the tool that renders them; or -n default."
+            unchecked.add("namespace", detail, fix, [known_as(pod)])
 
     def _check_priority(self, pod: Pod) -> None:
         """Offline a bare `spec.priority` is honoured, for clusters that are written by hand."""
@@ -191,14 +149,9 @@ class PodChecks:
         # The replacement of a pod whose owner is absent is a copy, with the priority that it had.
         sibling = self._siblings.get(_owner(pod)) if differs and not name else None
         if differs and not (sibling and sibling.priority == pod.priority):
-            unchecked.add(
-                "admission",
-                "New pods have a priority that no PriorityClass gives them, so a server would "
-                "refuse them.",
-                "Name a PriorityClass that the cluster has, and remove spec.priority.",
-                [known_as(pod)],
-                kind="PriorityClass",
-            )
+            detail = "A server would refuse new pods, since no PriorityClass gives their priority."
+            fix = "Name a PriorityClass that the cluster has, and remove spec.priority."
+            unchecked.add("admission", detail, fix, [known_as(pod)], kind="PriorityClass")
 
     def _check_queue(self, pod: Pod) -> None:
         owner = _owner(pod)
@@ -211,30 +164,22 @@ class PodChecks:
         namespace = self._find("Namespace", pod.namespace, "")
         sibling = self._siblings.get(_owner(pod)) if self._coverage.lacks_namespaces else None
         for injector in injectors_of(pod, namespace, sibling):
-            unchecked.add(
-                "webhooks",
-                f"{injector.name} adds a sidecar to new pods, whose requests are not counted.",
-                f"Give manifests that hold its container, {injector.container}.",
-                [known_as(pod)],
-                kind=injector.name,
-            )
+            detail = f"{injector.name} adds a sidecar to new pods, whose requests are not counted."
+            fix = f"Give manifests that hold its container, {injector.container}."
+            unchecked.add("webhooks", detail, fix, [known_as(pod)], kind=injector.name)
 
     def _check_autoscaler(self, pod: Pod) -> None:
         """A snapshot has no such autoscalers, but they mark the pods that they have resized."""
         owner = _owner(pod)
         autoscaler, sibling = self._autoscalers.get(owner), self._siblings.get(owner)
-        resized = sibling is not None and _RESIZED_MARK in sibling.annotations
+        marked = sibling is not None and _RESIZED_MARK in sibling.annotations
+        resized = _resizes(autoscaler, pod) if autoscaler else marked
         # With no workload to go by, a replacement is a copy of the pod as it was resized.
-        if _RESIZED_MARK not in pod.annotations and (
-            autoscaler.resizes(pod) if autoscaler else resized
-        ):
-            unchecked.add(
-                "autoscaler",
-                "A VerticalPodAutoscaler changes the requests of new pods, which is not modelled.",
-                "Put its recommendation in the manifests, and give it with updateMode Off.",
-                [known_as(pod)],
-                kind="VerticalPodAutoscaler",
-            )
+        if resized and _RESIZED_MARK not in pod.annotations:
+            kind = "VerticalPodAutoscaler"
+            detail = f"A {kind} changes the requests of new pods, which is not modelled."
+            fix = "Put its recommendation in the manifests, and give it with updateMode Off."
+            unchecked.add("autoscaler", detail, fix, [known_as(pod)], kind=kind)
 
     @cached_property
     def _siblings(self) -> dict[_Owner, Pod]:
@@ -256,22 +201,24 @@ class PodChecks:
         return found
 
     @cached_property
-    def _autoscalers(self) -> dict[_Owner, _VerticalAutoscalerSpec]:
-        return {
-            (each.spec.target_ref.kind, each.spec.target_ref.name, namespace): each.spec
-            for namespace, each in self._custom("VerticalPodAutoscaler")
-        }
+    def _autoscalers(self) -> dict[_Owner, Json]:
+        found = {}
+        for namespace, each in self._custom("VerticalPodAutoscaler"):
+            match spec := msgspec.json.decode(each.to_json()).get("spec"):
+                case {"targetRef": {"kind": str(kind), "name": str(name)}}:
+                    found[kind, name, namespace] = spec
+        return found
 
     @cached_property
     def _with_default_queue(self) -> set[str]:
         """Kueue puts a Job that names no queue in the one called default."""
         return {space for space, each in self._custom("LocalQueue") if each.name == "default"}
 
-    def _custom(self, kind: str) -> Iterator[tuple[str, _CustomObject]]:
+    def _custom(self, kind: str) -> Iterator[tuple[str, Object]]:
         for each in self._coverage.undecoded:
             if each.kind == kind:
                 with suppress(msgspec.DecodeError):
-                    obj = _CustomObject.from_json(each.entry.data)
+                    obj = Object.from_json(each.entry.data)
                     yield obj.namespace or self._coverage.namespace or "default", obj
 
 
@@ -280,10 +227,13 @@ def _owner(pod: Pod) -> _Owner:
 
 
 def _add_queue(workload: str) -> None:
-    unchecked.add(
-        "queue",
-        "Kueue decides whether and where these may start, and its quotas are not modelled.",
-        "Check the queue's quota with Kueue.",
-        [workload],
-        kind="Kueue",
-    )
+    detail = "Kueue decides whether and where these may start, and its quotas are not modelled."
+    unchecked.add("queue", detail, "Check the queue's quota with Kueue.", [workload], kind="Kueue")
+
+
+def _resizes(autoscaler: Json, pod: Pod) -> bool:
+    policies = as_map(autoscaler.get("resourcePolicy")).get("containerPolicies")
+    listed = map(as_map, policies if isinstance(policies, list) else ())
+    modes = {str(each.get("containerName")): each.get("mode") for each in listed}
+    is_on = as_map(autoscaler.get("updatePolicy")).get("updateMode") != "Off"
+    return is_on and any(modes.get(c.name, modes.get("*")) != "Off" for c in pod.spec.containers)

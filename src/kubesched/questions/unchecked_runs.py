@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests import Manifests
-from kubesched.manifests.kinds import as_workload, known_classes
+from kubesched.manifests.kinds import ROLLING_KINDS, as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, REVISION_LABEL
 from kubesched.objects import Object, Pod, compile_selector
 from kubesched.objects.storage import PersistentVolumeClaim
@@ -125,16 +125,13 @@ def _check_unfinished(outcome: "Outcome", simulation: Simulation) -> None:
     rolling = [known_as(pod) for pod in outcome.retired if pod.key in leaving]
     draining = [known_as(pod) for pod in outcome.drain.under_way]
     changed = {known_as(each.pod) for each in outcome.pod_outcomes}.difference(draining)
-    for kind in ("Deployment", "StatefulSet", "DaemonSet"):
+    for kind in ROLLING_KINDS:
         for workload in simulation.api.objects(known_classes()[kind]):
             if (name := f"{kind} {workload.key}") in changed and _is_halfway(workload):
                 rolling.append(name)
     # With no pod to hold it up, a workload was only waiting for time to pass.
-    outcome.stalled = [
-        each
-        for each in outcome.stalled
-        if each.waiting or f"{each.kind} {each.name}" not in rolling
-    ]
+    stalled = outcome.stalled
+    outcome.stalled = [s for s in stalled if s.waiting or f"{s.kind} {s.name}" not in rolling]
     for work, objects in (("a drain", draining), ("a rollout or a change of replicas", rolling)):
         if objects:
             fix = "Give a later --until, or none."

@@ -36,9 +36,8 @@ class _Collector(logging.Handler):
             return
         fields = dict(getattr(record, "fields", {}))
         if record.exc_info and record.exc_info[1] is not None:
-            fields.setdefault(
-                "err", traceback.format_exception_only(record.exc_info[1])[-1].strip()
-            )
+            error = traceback.format_exception_only(record.exc_info[1])[-1]
+            fields.setdefault("err", error.strip())
         message = record.getMessage()
         key = _text(message, {name: each for name, each in fields.items() if name != "pod"})
         if key not in self._seen:

@@ -9,7 +9,7 @@ from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import PendingGroup
 from kubesched.report.terminal import BAD, FAINT, GOOD, STRONG, Page, counted, some, span_of_time
 from kubesched.simulate.audit import MissedEvent
-from kubesched.simulate.trace import Move
+from kubesched.simulate.history import Move
 from kubesched.simulate.usage import Usage
 
 _FAILURES = {

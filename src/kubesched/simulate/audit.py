@@ -28,10 +28,8 @@ class MissedEvent(NamedTuple):
     def __str__(self) -> str:
         node, plugins, by_preemption = self.opening
         could = "could preempt on" if by_preemption else "fits"
-        return (
-            f"{', '.join(plugins)} skipped {self.event.label} of {self.subject} "
-            f"at {self.time:g} s, after which {self.pod} {could} {node}"
-        )
+        skipped = f"{', '.join(plugins)} skipped {self.event.label} of {self.subject}"
+        return f"{skipped} at {self.time:g} s, after which {self.pod} {could} {node}"
 
     def to_json(self) -> dict[str, Any]:
         return {

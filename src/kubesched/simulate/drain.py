@@ -5,6 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from itertools import filterfalse
 from typing import NamedTuple
 
 from kubesched.manifests.kinds import json_of
@@ -40,10 +41,8 @@ class Blocked(NamedTuple):
     pods: list[Pod]
 
     def __str__(self) -> str:
-        return (
-            f"PodDisruptionBudget {self.budget} keeps {len(self.pods):,} pod(s) "
-            f"from being evicted: {self.reason}"
-        )
+        keeps = f"keeps {len(self.pods):,} pod(s) from being evicted"
+        return f"PodDisruptionBudget {self.budget} {keeps}: {self.reason}"
 
 
 def cordoned(node: Node, cordon: bool) -> Node:
@@ -123,13 +122,11 @@ class Drain:
         self.nodes |= dict.fromkeys(named)
         for node in filter(None, map(self._api.current, named.values())):
             self._api.put(cordoned(node, True))
-        for name in named:
-            for pod in self._kubelet.pods_on(name):
-                if belongs_to_its_node(pod):
-                    continue
-                self._awaited[pod.uid] = self._changed[pod.uid] = pod
-                if is_active(pod) and (annotation := protection(pod, self._api.clock.wall())):
-                    self.protected[pod.uid] = PodProblem(pod, annotation)
+        pods = (pod for name in named for pod in self._kubelet.pods_on(name))
+        for pod in filterfalse(belongs_to_its_node, pods):
+            self._awaited[pod.uid] = self._changed[pod.uid] = pod
+            if is_active(pod) and (annotation := protection(pod, self._api.clock.wall())):
+                self.protected[pod.uid] = PodProblem(pod, annotation)
         self._evict_due()
 
     def blocked(self) -> list[Blocked]:

@@ -1,10 +1,13 @@
-"""What happened to each pod, and how deep the queue was, for the report."""
+"""What happened to each pod, and how deep the queue was, for the report and the trace."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from kubesched.explain.score_summary import ScoreSummary, summarize_once
+from kubesched.framework.clock import Clock
 from kubesched.framework.status import Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import Place, QueuedPod
@@ -40,8 +43,7 @@ class PodHistory:
 class History(Observer):
     def __init__(self, simulation: Simulation) -> None:
         self._now = simulation.clock.now
-        self.by_uid: dict[str, PodHistory] = {}
-        """By UID."""
+        self.by_uid: defaultdict[str, PodHistory] = defaultdict(PodHistory)
         self._depths: list[Depth] = []
         self._places: Counter[Place] = Counter()
         self._attempts = 0
@@ -97,8 +99,7 @@ class History(Observer):
             self._record(new, "told to stop")
 
     def _record(self, pod: Pod, what: str, detail: str = "") -> PodHistory:
-        if (pod_history := self.by_uid.get(pod.uid)) is None:
-            pod_history = self.by_uid[pod.uid] = PodHistory()
+        pod_history = self.by_uid[pod.uid]
         pod_history.entries.append(HistoryEntry(self._now(), what, detail))
         pod_history.length += 1
         return pod_history
@@ -108,3 +109,27 @@ class History(Observer):
         active = places[Place.ACTIVE] + places[Place.IN_FLIGHT]
         backoff = places[Place.BACKOFF] + places[Place.ERROR_BACKOFF]
         return Depth(time, self._attempts, active, backoff, places[Place.POOL], places[Place.GATED])
+
+
+class Move(msgspec.Struct, rename={"before": "from", "after": "to", "rejected_by": "rejectedBy"}):
+    time: float
+    pod: str
+    before: Place
+    after: Place
+    cause: str
+    rejected_by: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+
+class Trace(Observer):
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.moves: list[Move] = []
+
+    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
+        waits = queued.place in (Place.POOL, Place.GATED)
+        rejectors = sorted(queued.rejected.plugins) if waits else []
+        now = self._clock.now()
+        self.moves.append(Move(now, queued.pod.key, before, queued.place, cause, rejectors))

@@ -48,7 +48,7 @@ class Kubelet:
         """By UID, the pods that were made or kept unready here. Some may have gone since."""
         self._overdue: set[str] = set()
         """Pods that were still there when their grace period ended."""
-        self._unreachable = api.index(Node, lambda node: [is_unreachable(node)])[True]
+        self.unreachable = api.index(Node, lambda node: [is_unreachable(node)])[True]
         api.starting, api.stop = self._starting, self._stop
 
     def pods_on(self, node_name: str) -> list[Pod]:
@@ -69,7 +69,7 @@ class Kubelet:
             self.held[pod.uid] = PodProblem(current, reason)
         else:
             del self.held[pod.uid]
-            self._api.put(self._with_readiness(current, "", "Running"))
+            self._api.put(self._with_readiness(current))
 
     def sync_node(self, name: str) -> None:
         """Bring the pods in line with whether the node can be reached."""
@@ -79,8 +79,8 @@ class Kubelet:
             elif pod.terminating:
                 # One that a dump had terminating has no timer yet.
                 self._api.terminate(pod)
-            elif name in self._unreachable and is_ready(pod):
-                self._api.put(self._held(pod, self._objection(pod), "Running"))
+            elif name in self.unreachable and is_ready(pod):
+                self._api.put(self._with_readiness(pod, self._objection(pod)))
             else:
                 self.retry(pod)
 
@@ -92,29 +92,27 @@ class Kubelet:
         finalizers = [each for each in pod.metadata.finalizers if each != _JOB_FINALIZER]
         if finalizers and deadline.timestamp() < self._started_at:
             return f"it was overdue in the input, held by its finalizer {finalizers[0]}"
-        node = self._unreachable.get(pod.spec.node_name)
+        node = self.unreachable.get(pod.spec.node_name)
         if node is not None and not _has_taint(node, _OUT_OF_SERVICE):
             return f"node {node.name} is unreachable"
         return ""
 
     def _starting(self, pod: Pod) -> Pod:
         if reason := self._objection(pod):
-            return self._held(pod, reason, "Pending")
-        return pod if is_ready(pod) else self._with_readiness(pod, "", "Running")
+            return self._with_readiness(pod, reason, "Pending")
+        return pod if is_ready(pod) else self._with_readiness(pod)
 
     def _objection(self, pod: Pod) -> str:
-        if pod.spec.node_name in self._unreachable:
+        if pod.spec.node_name in self.unreachable:
             return "its node is unreachable"
         for check in self.start_checks:
             if reason := check(pod):
                 return reason
         return ""
 
-    def _held(self, pod: Pod, reason: str, phase: str) -> Pod:
-        self.held[pod.uid] = PodProblem(pod, reason)
-        return self._with_readiness(pod, reason, phase)
-
-    def _with_readiness(self, pod: Pod, objection: str, phase: str) -> Pod:
+    def _with_readiness(self, pod: Pod, objection: str = "", phase: str = "Running") -> Pod:
+        if objection:
+            self.held[pod.uid] = PodProblem(pod, objection)
         condition = {
             "type": "Ready",
             "status": str(not objection),

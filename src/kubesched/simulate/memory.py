@@ -188,8 +188,7 @@ class MemoryApi:
         return current is not None and current.spec.node_name == node_name
 
     async def get(self, kind: type[T], name: str, namespace: str = "") -> T:
-        found = self.find(kind, name, namespace)
-        if found is None:
+        if (found := self.find(kind, name, namespace)) is None:
             raise ApiError(404, f'{kind.KIND.plural} "{name}" not found')
         return found
 
@@ -212,9 +211,8 @@ class MemoryApi:
 
     async def patch(self, obj: T, merge_patch: dict[str, Any]) -> T:
         current = self._current(obj)
-        return self._replace(
-            current, patches.merge_patch(current.raw, merge_patch, strategic=False)
-        )
+        merged = patches.merge_patch(current.raw, merge_patch, strategic=False)
+        return self._replace(current, merged)
 
     async def patch_status(self, target: T, status: dict[str, Any]) -> T:
         return self.change(self._current(target), {"status": status})
@@ -232,9 +230,8 @@ class MemoryApi:
             after["status"] = keeps_status["status"]
         version = raw.get("metadata", {}).get("resourceVersion")
         if version and version != current.metadata.resource_version:
-            raise ApiError(
-                409, f"Operation cannot be fulfilled on {about}: the object has been modified"
-            )
+            conflict = f"Operation cannot be fulfilled on {about}: the object has been modified"
+            raise ApiError(409, conflict)
         try:
             changed = current.from_dict(after)
         except msgspec.ValidationError as error:

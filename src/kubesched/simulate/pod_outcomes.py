@@ -86,7 +86,7 @@ class PodOutcomes(Observer):
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self.by_uid: dict[str, PodOutcome] = {}
-        """By UID: every pod that needed a node."""
+        """Every pod that needed a node."""
         self.evictions: dict[str, Eviction] = {}
         """By the victim's UID."""
         self._progress = 0
@@ -143,9 +143,8 @@ class PodOutcomes(Observer):
             tries_left = _SAME_REJECTIONS if rejected else _SAME_ERRORS
             # A pod that alternates between failures must come to an end too.
             if repeat is not None and repeat.progress == self._progress:
-                tries_left = min(
-                    tries_left, repeat.tries_left + (queued.attempts < 4 * _SAME_ERRORS)
-                )
+                extra = queued.attempts < 4 * _SAME_ERRORS
+                tries_left = min(tries_left, repeat.tries_left + extra)
             repeat = self._repeats[uid] = _RepeatedFailure(self._progress, failure, tries_left)
         repeat.progress = self._progress
         repeat.tries_left -= 1

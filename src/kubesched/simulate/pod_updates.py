@@ -9,10 +9,9 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 def refusal_of_spec(old_pod: Json, new_pod: Json) -> str:
     """Why the change is refused, or nothing if it is allowed."""
-    old, new = old_pod.get("spec") or {}, new_pod.get("spec") or {}
+    old, new = (_without_empty(pod.get("spec") or {}) for pod in (old_pod, new_pod))
     for field in sorted(old.keys() | new.keys()):
-        before, after = old.get(field), new.get(field)
-        if _without_empty(before) != _without_empty(after) and not _may_change(field, old, new):
+        if old.get(field) != new.get(field) and not _may_change(field, old, new):
             fix = "bind the pod" if field == "nodeName" else "replace the pod"
             return f"spec.{field}: an existing pod cannot be changed in this way; {fix} instead"
     return ""
@@ -41,30 +40,26 @@ def _narrows_node_affinity(old: Json, new: Json) -> bool:
     """Preferences may change freely. A required term may only gain requirements at its end."""
     if _without("nodeAffinity", [old]) != _without("nodeAffinity", [new]):
         return False
-    before, after = _required_terms(old), _required_terms(new)
-    if not before:
-        return True
-    return len(before) == len(after) and all(
+    before, after = (
+        each.get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms", [])
+        for each in (old, new)
+    )
+    return len(before) in (0, len(after)) and all(
         term.get(key, [])[: len(requirements)] == requirements
-        for old_term, term in zip(before, after, strict=True)
+        for old_term, term in zip(before, after, strict=False)
         for key, requirements in old_term.items()
     )
 
 
-def _required_terms(affinity: Json) -> list[Json]:
-    required = (_without_empty(affinity) or {}).get("nodeAffinity", {}).get(_REQUIRED, {})
-    return [term or {} for term in required.get("nodeSelectorTerms", ())]
-
-
 def _without(key: str, items: list[Json]) -> list[Any]:
-    return [_without_empty(item | {key: None}) for item in items]
+    return [item | {key: None} for item in items]
 
 
 def _without_empty(value: Any) -> Any:
     """To the server, an empty list, map or string is an absent one."""
     if isinstance(value, dict):
         pairs = ((key, _without_empty(item)) for key, item in value.items())
-        value = {key: item for key, item in pairs if item is not None}
-    elif isinstance(value, list):
-        value = [_without_empty(item) for item in value]
-    return None if value in ({}, [], "") else value
+        return {key: item for key, item in pairs if item not in (None, {}, [], "")}
+    if isinstance(value, list):
+        return [_without_empty(item) for item in value if item is not None]
+    return value

@@ -15,6 +15,7 @@ from kubesched.scheduler.strict import suggestion
 
 KIND = "Scenario"
 MAX_SECONDS = 366 * 86400
+_GIVE_IT = "Give it with -f."
 _ACTIONS = ("apply", "patch", "delete", "drain", "fail")
 
 
@@ -160,11 +161,8 @@ class _ScenarioReader:
                 f"{place}.apply: is left out, because kubesched does not simulate {raw['kind']}."
             )
             if resource and resource.rule.autoscaler:
-                detail, fix = (
-                    "An autoscaler that a Scenario applies is left out.",
-                    "Give it with -f.",
-                )
-                unchecked.add("autoscaler", detail, fix, [str(resource)], kind=resource.rule.kind)
+                detail = "An autoscaler that a Scenario applies is left out."
+                unchecked.add("autoscaler", detail, _GIVE_IT, [str(resource)], kind=raw["kind"])
             return
         for copy in range(event.count) if event.count else [None]:
             made = self._expand(resource, copy) if resource else [obj] if obj else []
@@ -189,9 +187,7 @@ class _ScenarioReader:
         resource = replace(resource, raw=resource.raw | {"metadata": metadata, "status": None})
         if resource.rule.scheduled or resource.identity in self.resources:
             reason = "a Scenario can only add a new resource that starts at once"
-            self.parser.leave_unexpanded(
-                resource.rule.kind, resource.key, reason, "Give it with -f.", False
-            )
+            self.parser.leave_unexpanded(resource.rule.kind, resource.key, reason, _GIVE_IT, False)
             return []
         try:
             given = [*self._without_pods, resource.raw]
@@ -202,9 +198,8 @@ class _ScenarioReader:
         self.parser.unexpanded |= {each[:2]: each for each in loaded.unexpanded}
         self.parser.warnings += loaded.warnings
         unchecked.extend(loaded.unchecked)
-        return [
-            obj for obj in with_kinds(loaded, self._kinds).objects if type(obj) is not Namespace
-        ]
+        objects = with_kinds(loaded, self._kinds).objects
+        return [obj for obj in objects if type(obj) is not Namespace]
 
     def _reference(self, name: _Name, place: str) -> Reference:
         if not name.kind or not name.name:

@@ -1,7 +1,7 @@
 """Carries out a scenario's events on a simulation."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from kubesched.framework import log
 from kubesched.manifests import Parser, limits
@@ -95,16 +95,16 @@ class ScenarioRunner:
         changed = self._parser.parse(raw, place)
         if changed is None or changed.uid != obj.uid:
             raise InputError(f"{place}: changes the apiVersion or the UID. Leave those out.")
-        if builtin_kind(changed) == "Job":
-            check_pods_made(
-                _pods_asked_for(changed, self._run_times.get(obj.uid), 0, place), 0, place
-            )
+        if (kind := builtin_kind(changed)) == "Job":
+            pods = _pods_asked_for(changed, self._run_times.get(obj.uid), 0, place)
+            check_pods_made(pods, 0, place)
         # A pod's patch stands for its subresources too, such as a resize.
         if not isinstance(obj, Pod) and (field := immutable_change(obj, changed)):
             self._controllers.refuse(obj, refusal_of_change(field))
             return
-        for warning in _patch_warnings(changed, patch):
-            log.warning("A patch may not do what was meant", event=place, problem=warning)
+        # As for `kubectl patch`, an unknown field is only warned of.
+        for typo in find_typos(kind, without_nulls(patch)) if kind else ():
+            log.warning("A patch may not do what was meant", event=place, problem=str(typo))
         if isinstance(changed, Node):
             changed = cordoned(changed, changed.spec.unschedulable)
         self._api.put(changed)
@@ -136,9 +136,3 @@ def _pods_asked_for(obj: Object, run_for: float | None, nodes: int, place: str) 
             "Ask for fewer, or for a shorter runFor."
         )
     return completions
-
-
-def _patch_warnings(patched: Object, patch: dict[str, object]) -> Iterator[str]:
-    """As for `kubectl patch`, an unknown field is only warned of."""
-    kind = builtin_kind(patched)
-    return map(str, find_typos(kind, without_nulls(patch)) if kind else ())

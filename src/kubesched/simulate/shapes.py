@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import count, islice
-from typing import Any, Self
+from typing import Any
 
+from kubesched.manifests.kinds import json_of
 from kubesched.objects import Node, Object, Pod, compile_selector, parse_amount
 from kubesched.objects.base import OwnerReference
 from kubesched.objects.lifecycle_taints import is_transient
@@ -21,20 +21,15 @@ _KEY_OF_A_NAME = re.compile(r"(name|node|host|id|instance|machine|server)$", re.
 _KEY_OF_A_GROUP = re.compile(r"(pool|group|class|cluster|zone)[-_.]?(name|id)?$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
 class Shape:
-    node: Node
-    attached: tuple[Object, ...]
-    """Its CSINode, ResourceSlices, static pods, and the capacity of its own disks when empty."""
-    own_labels: frozenset[str]
-    """The keys of the labels that name the node itself."""
-
-    @classmethod
-    def of(cls, node: Node, objects: Collection[Object]) -> Self:
+    def __init__(self, node: Node, objects: Collection[Object]) -> None:
+        self.node = node
         others = [obj for obj in objects if isinstance(obj, Node) and obj.name != node.name]
-        own_labels = frozenset(key for key in node.labels if _names_the_node(key, node, others))
-        attached = [obj for obj in objects if _belongs_to(node, obj, own_labels)]
-        return cls(node, tuple(_emptied(obj, node, objects) for obj in attached), own_labels)
+        self.own_labels = {key for key in node.labels if _names_the_node(key, node, others)}
+        """The keys of the labels that name the node itself."""
+        attached = [obj for obj in objects if _belongs_to(node, obj, self.own_labels)]
+        self.attached = [_emptied(obj, node, objects) for obj in attached]
+        """Its CSINode, ResourceSlices and static pods, and its own disks' capacity when empty."""
 
     def add_to(self, controllers: Controllers, number: int) -> None:
         candidates = (f"{self.node.name[:50]}-new-{index}" for index in count(1))
@@ -51,21 +46,17 @@ class Shape:
         labels = node.labels | dict.fromkeys([*self.own_labels, HOSTNAME_LABEL], name)
         taints = [taint for taint in node.spec.taints if not is_transient(taint)]
         status = raw.get("status") or {}
-        yield Node.from_dict(
-            {
-                "metadata": {"name": name, "labels": labels, "annotations": node.annotations},
-                "spec": {"taints": taints},
-                "status": {key: status.get(key, {}) for key in ("capacity", "allocatable")},
-            }
-        )
+        room = {key: status.get(key, {}) for key in ("capacity", "allocatable")}
+        meta: dict[str, Any] = {"name": name, "labels": labels, "annotations": node.annotations}
+        yield Node.from_dict({"metadata": meta, "spec": {"taints": taints}, "status": room})
         for obj in self.attached:
             raw = {key: value for key, value in obj.raw.items() if key != "status"}
-            meta: dict[str, Any] = {
-                "name": name if obj.KIND.name == "CSINode" else f"{name}-{obj.name}",
+            meta = {
                 "namespace": obj.namespace,
                 "labels": obj.labels,
                 "annotations": obj.annotations,
             }
+            meta["name"] = name if obj.KIND.name == "CSINode" else f"{name}-{obj.name}"
             if isinstance(obj, CSIStorageCapacity):
                 matched = raw["nodeTopology"]["matchLabels"]
                 matched |= {key: labels[key] for key in matched}
@@ -82,14 +73,14 @@ class Shape:
             yield obj.from_dict(raw | {"metadata": meta})
 
 
-def _belongs_to(node: Node, obj: Object, own_labels: frozenset[str]) -> bool:
+def _belongs_to(node: Node, obj: Object, own_labels: set[str]) -> bool:
     if isinstance(obj, Pod):
         return obj.spec.node_name == node.name and is_static(obj) and not obj.finished
     if isinstance(obj, CSIStorageCapacity) and obj.node_topology:
         is_local = obj.node_topology.match_labels.keys() & {*own_labels, HOSTNAME_LABEL}
         return bool(is_local) and compile_selector(obj.node_topology).matches(node.labels)
     if obj.KIND.name == "ResourceSlice":
-        return _spec(obj).get("nodeName") == node.name
+        return bool(json_of(obj).get("spec", {}).get("nodeName") == node.name)
     return obj.KIND.name == "CSINode" and obj.name == node.name
 
 
@@ -129,10 +120,6 @@ def _names_the_node(key: str, node: Node, others: Iterable[Node]) -> bool:
 
 
 def _names_of(node: Node) -> set[str]:
-    provider_id = str(_spec(node).get("providerID") or node.name)
+    provider_id = str(json_of(node).get("spec", {}).get("providerID") or node.name)
     hostname = node.labels.get(HOSTNAME_LABEL, node.name)
     return {node.name, node.name.partition(".")[0], hostname, provider_id.rpartition("/")[2]}
-
-
-def _spec(obj: Object) -> dict[str, Any]:
-    return obj.raw.get("spec") or {}

@@ -3,9 +3,9 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from kubesched.manifests import Manifests
 from kubesched.objects import InputError, Object, Pod
@@ -27,7 +27,7 @@ EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
 _FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
 
-class Simulation:
+class Simulation(AbstractContextManager["Simulation"]):
     """Load it with objects of at least `scheduler.kinds`, run it, and close it."""
 
     controllers: Controllers
@@ -79,9 +79,8 @@ class Simulation:
         pods = (each for each in manifests.objects if isinstance(each, Pod))
         # Pods that start now must be the youngest, for preemption's and scale-downs' sake.
         times = (at for pod in pods for at in (pod.status.start_time, ready_since(pod)))
-        self.clock.epoch = max(
-            [EPOCH, *(at for at in times if at and at.tzinfo and EPOCH < at < _FAR_FUTURE)]
-        )
+        later = (at for at in times if at and at.tzinfo and EPOCH < at < _FAR_FUTURE)
+        self.clock.epoch = max(later, default=EPOCH)
         for obj in manifests.objects:
             self.api.restore(obj)
         for pod in [each for each in self.api.objects(Pod) if each.being_preempted]:
@@ -147,8 +146,11 @@ class Simulation:
         """Every pod that needed a node, by name."""
         outcomes = sorted(self.outcomes.by_uid.values(), key=lambda each: each.pod.key)
         for each in outcomes:
-            if each.pending:
-                each.message = self._why_pending(each.pod) or each.message
+            if each.pending and self.scheduler.framework_for(each.pod) is None:
+                name = each.pod.spec.scheduler_name
+                each.message = f"no profile is named {name!r}, which is the pod's scheduler"
+            elif each.pending and (queued := self.scheduler.queue.get(each.pod)) is not None:
+                each.message = queued.message or each.message
         return outcomes
 
     def close(self) -> None:
@@ -157,9 +159,6 @@ class Simulation:
             if running is not None:
                 running.cancel()
             self.complete(self.scheduler.stop())
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -189,9 +188,3 @@ class Simulation:
             return False
         is_settled = self.outcomes.is_settled
         return all(each.place is at_rest or is_settled(each) for each in self.scheduler.queue)
-
-    def _why_pending(self, pod: Pod) -> str:
-        if self.scheduler.framework_for(pod) is None:
-            return f"no profile is named {pod.spec.scheduler_name!r}, which is the pod's scheduler"
-        queued = self.scheduler.queue.get(pod)
-        return "" if queued is None else queued.message

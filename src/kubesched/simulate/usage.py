@@ -1,9 +1,8 @@
 """How full the nodes are at one moment."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from statistics import median_high
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,35 +22,26 @@ def occupied_nodes(simulation: Simulation) -> set[str]:
     }
 
 
-@dataclass(frozen=True)
 class Usage:
     """Arrays by node, for cpu, memory, pods and each resource that some pod holds."""
 
-    names: list[str]
-    schedulable: NDArray[np.bool_]
-    requested: dict[str, NDArray[np.int64]]
-    allocatable: dict[str, NDArray[np.int64]]
-
-    @classmethod
-    def of(cls, simulation: Simulation) -> Self:
+    def __init__(self, simulation: Simulation) -> None:
         nodes = simulation.scheduler.cluster.nodes
         offered = {resource for node in nodes for resource in node.status.allocatable}
         others = sorted(offered - {*_ALWAYS_SHOWN, "pods"})
         shown = [*_ALWAYS_SHOWN, *(each for each in others if nodes.requested(each).any()), "pods"]
-        requested = {each: np.array(nodes.requested(each)) for each in shown}
-        allocatable = {each: np.array(nodes.allocatable(each)) for each in shown}
-        schedulable = np.array([not node.spec.unschedulable for node in nodes], np.bool_)
-        return cls(list(nodes.names), schedulable, requested, allocatable)
+        self.requested = {each: np.array(nodes.requested(each)) for each in shown}
+        self.allocatable = {each: np.array(nodes.allocatable(each)) for each in shown}
+        self.schedulable = np.array([not node.spec.unschedulable for node in nodes], np.bool_)
+        self.names = list(nodes.names)
 
     def totals(self, resource: str) -> tuple[int, int]:
         """Requested and allocatable, on the nodes that are not cordoned."""
         if resource not in self.requested:
             return 0, 0
         # Python's integers, since the sum may not fit in 64 bits.
-        return (
-            sum(self.requested[resource][self.schedulable].tolist()),
-            sum(self.allocatable[resource][self.schedulable].tolist()),
-        )
+        requested = sum(self.requested[resource][self.schedulable].tolist())
+        return requested, sum(self.allocatable[resource][self.schedulable].tolist())
 
     def share(self, resource: str) -> float:
         requested, allocatable = self.totals(resource)

@@ -13,7 +13,7 @@ from kubesched.objects import InputError, Object, Pod
 from kubesched.objects.omitted import OMITTED_VALUE
 from kubesched.plugins.volumes.claims import claim_names
 from kubesched.questions.explain.view import View
-from kubesched.simulate.controllers.workloads import known_as
+from kubesched.simulate.controllers.owned_pods import known_as
 from kubesched.simulate.expansion import expand
 from kubesched.simulate.readiness import is_active, is_ready
 

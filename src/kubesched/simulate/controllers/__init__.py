@@ -75,5 +75,4 @@ class Controllers(ControllerContext):
         for kind in WORKLOAD_KINDS:
             for workload in list(self.admission.all_in(kind, namespace)):
                 self.api.remove(workload)
-        for pod in list(self.admission.all_in("Pod", namespace)):
-            self.delete_pod(pod)
+        self.delete_pods(*self.admission.all_in("Pod", namespace))

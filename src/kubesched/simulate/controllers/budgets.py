@@ -6,28 +6,19 @@ from functools import partial
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, json_of
 from kubesched.objects import Condition, Object, Pod, PodDisruptionBudget, Struct, compile_selector
-from kubesched.simulate.controllers.context import ControllerContext
+from kubesched.simulate.controllers.context import ControllerContext, read_as
 from kubesched.simulate.controllers.owned_pods import OwnedPods, count_of
 from kubesched.simulate.controllers.workloads import Workloads
-from kubesched.simulate.extra_fields import read_as
 from kubesched.simulate.readiness import is_ready
 
 # A pod in `disruptedPods` that is still there after this long counts as healthy again.
 _DELETION_SECONDS = 120
 _SYNC_FAILED = "SyncFailed"
 _WITH_SCALE = {
-    ("", "Deployment"),
-    ("", "ReplicaSet"),
-    ("", "ReplicationController"),
-    ("", "StatefulSet"),
-    ("apps.kruise.io", "CloneSet"),
-    ("apps.kruise.io", "StatefulSet"),
-    ("postgresql.cnpg.io", "Cluster"),
+    "": ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"),
+    "apps.kruise.io": ("CloneSet", "StatefulSet"),
+    "postgresql.cnpg.io": ("Cluster",),
 }
-
-
-class _NoScale(Exception):
-    """The number of pods that an owner asks for cannot be read."""
 
 
 class _Figures(Struct, frozen=True):
@@ -174,32 +165,24 @@ class DisruptionController:
             return
         if not budget.counted:
             self._count_namespace(budget.object.namespace)
-        if not budget.written:
-            self._time_disrupted_pods(budget)
-        try:
-            status, budget.failure = self._computed(budget), ""
-            reason = "SufficientPods" if status["disruptionsAllowed"] else "InsufficientPods"
-        except _NoScale as error:
-            # The other figures stay as they were.
-            status, budget.failure = budget.status | {"disruptionsAllowed": 0}, str(error)
-            reason = _SYNC_FAILED
+        api = self._context.api
+        for name, at in list(budget.disrupted.items()) if not budget.written else ():
+            left = _DELETION_SECONDS - max(0, api.clock.wall().timestamp() - at.timestamp())
+            if left > 0:
+                api.later(left, partial(self._forget_disrupted, budget, name))
+            else:
+                del budget.disrupted[name]
+        status = self._computed(budget)
+        reason = "SufficientPods" if status["disruptionsAllowed"] else "InsufficientPods"
+        reason = _SYNC_FAILED if budget.failure else reason
         allowed = str(status["disruptionsAllowed"] > 0)
         status["conditions"] = [{"type": "DisruptionAllowed", "status": allowed, "reason": reason}]
         if status != budget.status or not budget.written:
             budget.status, budget.written = status, True
             self._writing = True
             changed = budget.object.from_dict(budget.object.raw | {"status": status})
-            budget.object = self._context.api.put(changed)
+            budget.object = api.put(changed)
             self._writing = False
-
-    def _time_disrupted_pods(self, budget: _TrackedBudget) -> None:
-        api = self._context.api
-        for name, at in list(budget.disrupted.items()):
-            left = _DELETION_SECONDS - max(0, api.clock.wall().timestamp() - at.timestamp())
-            if left > 0:
-                api.later(left, partial(self._forget_disrupted, budget, name))
-            else:
-                del budget.disrupted[name]
 
     def _forget_disrupted(self, budget: _TrackedBudget, name: str) -> None:
         budget.disrupted.pop(name, None)
@@ -207,10 +190,14 @@ class DisruptionController:
 
     def _computed(self, budget: _TrackedBudget) -> Json:
         available, unavailable = budget.spec.get("minAvailable"), budget.spec.get("maxUnavailable")
+        budget.failure = ""
         if not _needs_scale(budget.spec):
             expected = 0 if available is None else budget.pods
+        elif (scale := self._scale(budget) if budget.scale is None else budget.scale) is not None:
+            expected = budget.scale = scale
         else:
-            expected = budget.scale = self._scale(budget) if budget.scale is None else budget.scale
+            # The other figures stay as they were.
+            return budget.status | {"disruptionsAllowed": 0}
         if unavailable is None:
             desired = count_of(available, expected, 0, round_up=True)
         else:
@@ -233,21 +220,19 @@ class DisruptionController:
             status["disruptedPods"] = {pod: at.isoformat() for pod, at in budget.disrupted.items()}
         return status
 
-    def _scale(self, budget: _TrackedBudget) -> int:
+    def _scale(self, budget: _TrackedBudget) -> int | None:
         """A Deployment counts once for all its ReplicaSets. A pod with no owner adds nothing."""
         sizes: dict[OwnedPods, int] = {}
         for owned in budget.owners:
             deployment = owned.deployment
             for each in filter(None, (owned, deployment)):
                 self._by_owner[each][budget] = None
-            if (owned.group, owned.kind) not in _WITH_SCALE and not (
-                owned.group and budget.expected_in_dump
-            ):
+            shown_by_dump = owned.group and budget.expected_in_dump
+            if owned.kind not in _WITH_SCALE.get(owned.group, ()) and not shown_by_dump:
                 lacks = "is not known to have a" if owned.group else "has no"
-                raise _NoScale(
-                    f"it counts replicas, and a {owned.kind} {lacks} scale subresource. "
-                    "Give minAvailable as a number"
-                )
+                why = f"it counts replicas, and a {owned.kind} {lacks} scale subresource"
+                budget.failure = f"{why}. Give minAvailable as a number"
+                return None
             if deployment and deployment.controller:
                 owned = deployment
             sizes[owned] = owned.replicas

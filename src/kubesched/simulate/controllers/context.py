@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+import msgspec
+
 from kubesched.manifests import Admission, Manifests, Refused, limits
 from kubesched.manifests.admission import OBSERVED_KINDS
 from kubesched.manifests.kinds import Json, known_classes
@@ -34,6 +36,19 @@ def check_pods_made(pods: int, size: int, place: str) -> None:
             f"{limits.MAX_REPLICAS:,}, or of {limits.size_text(limits.MAX_REPLICA_BYTES)}. "
             "Ask for fewer replicas, completions or copies."
         )
+
+
+def read_as(view: type[O], obj: Object) -> O:
+    """For fields that the scheduler's classes leave out, and that loading so has not checked."""
+    try:
+        return view.from_json(obj.to_json())
+    except msgspec.ValidationError as error:
+        raise InputError(f"{obj.KIND.name} {obj.key}: {error}. Correct that field.") from error
+
+
+def annotated_number(obj: Object, key: str, default: int) -> int:
+    text = obj.annotations.get(key, "")
+    return int(text) if text.isdecimal() and len(text) <= 10 else default
 
 
 class ControllerContext:
@@ -116,10 +131,11 @@ class ControllerContext:
             if not self.api.find(PersistentVolumeClaim, meta["name"], meta["namespace"]):
                 self.create(PersistentVolumeClaim, claim)
 
-    def delete_pod(self, pod: Pod) -> None:
-        if not pod.terminating:
-            self.retired[pod.uid] = pod
-        self.api.terminate(pod)
+    def delete_pods(self, *pods: Pod) -> None:
+        for pod in pods:
+            if not pod.terminating:
+                self.retired[pod.uid] = pod
+            self.api.terminate(pod)
 
     def soon(self, work: Callable[..., None], *arguments: Hashable) -> None:
         self._due[work, arguments] = None

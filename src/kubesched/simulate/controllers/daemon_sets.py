@@ -1,11 +1,10 @@
 """DaemonSets: one pod on each node that it fits, replaced a few nodes at a time."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from itertools import islice
 
 from kubesched.manifests.admission import newest_first
 from kubesched.manifests.kinds import Json, Workload
-from kubesched.manifests.pod_templates import TemplateVersion
 from kubesched.manifests.revisions import REVISION_LABEL, made_from
 from kubesched.objects import Node, Pod
 from kubesched.simulate.controllers.context import ControllerContext
@@ -16,7 +15,7 @@ from kubesched.simulate.readiness import is_active
 class DaemonSetController(Controller):
     def __init__(self, context: ControllerContext, owned: OwnedPods, workload: Workload) -> None:
         super().__init__(context, owned, workload)
-        self._on_node: dict[str, dict[str, Pod]] = {}
+        self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._due: dict[str, None] = {}
         """Nodes to sync."""
         self._refused: dict[str, None] = {}
@@ -28,19 +27,16 @@ class DaemonSetController(Controller):
         """Under maxSurge, nodes with a ready old pod that will get no new one."""
         self._eligible: set[str] = set()
         for pod in owned.pods.values():
-            self._on_node.setdefault(_node_of(pod), {})[pod.name] = pod
+            self._on_node[_node_of(pod)][pod.name] = pod
         self._revision_in_dump = self._find_revision_in_dump()
 
     def start(self) -> None:
-        has_work = self.dumped is not self.desired or not self.owned.pods or self._is_behind()
-        if has_work or (self._is_short() and self.depends_on_admission()):
+        pods = self.owned.pods.values()
+        behind = self._rolls and not all(map(self.was_updated_in_dump, pods))
+        short = self.owned.active < self.workload.status.desired_number_scheduled
+        has_work = self.dumped is not self.desired or not pods or behind
+        if has_work or (short and self.depends_on_admission()):
             self.changed(self.workload)
-
-    def _is_short(self) -> bool:
-        return self.owned.active < self.workload.status.desired_number_scheduled
-
-    def _is_behind(self) -> bool:
-        return self._rolls and not all(map(self.was_updated_in_dump, self.owned.pods.values()))
 
     def was_updated_in_dump(self, pod: Pod) -> bool:
         return self._revision_in_dump in (None, pod.labels.get(REVISION_LABEL))
@@ -58,20 +54,16 @@ class DaemonSetController(Controller):
             return self.dumped.revision
         newest = min(pods, key=newest_first)
         revision = newest.labels.get(REVISION_LABEL)
-        if updated == 0 and (
-            revision in self._counted_revisions(self.dumped)
-            or not made_from(newest, self.dumped.template)
-        ):
-            return self.dumped.revision
-        return revision
-
-    def _counted_revisions(self, dumped: TemplateVersion) -> set[str | None]:
-        """The status counts only the oldest pod of each node on which one should start."""
-        return {
+        if updated != 0:
+            return revision
+        # The status counts only the oldest pod of each node on which one should start.
+        counted = (
             max(pods.values(), key=newest_first).labels.get(REVISION_LABEL)
             for name, pods in self._on_node.items()
-            if (node := self.context.api.find(Node, name)) is None or dumped.fit_on(node)[0]
-        }
+            if (node := self.context.api.find(Node, name)) is None or self.dumped.fit_on(node)[0]
+        )
+        is_newer = revision not in counted and made_from(newest, self.dumped.template)
+        return revision if is_newer else self.dumped.revision
 
     def status(self) -> Json:
         owned = self.owned
@@ -98,9 +90,9 @@ class DaemonSetController(Controller):
         assert pod is not None
         node = _node_of(pod)
         if new is None:
-            self._on_node.get(node, {}).pop(pod.name, None)
+            self._on_node[node].pop(pod.name, None)
         else:
-            self._on_node.setdefault(node, {})[pod.name] = new
+            self._on_node[node][pod.name] = new
         self._due[node] = None
         self.wake()
 
@@ -109,13 +101,15 @@ class DaemonSetController(Controller):
         for name in due:
             self._sync_node(name)
         if self._outdated:
-            surge, unavailable = self._bounds()
+            update, nodes = self.workload.spec.update_strategy.rolling_update, len(self._eligible)
+            surge = count_of(update.max_surge, nodes, 0, round_up=True)
+            unavailable = max(1, count_of(update.max_unavailable, nodes, 1, round_up=True))
             room = max(0, (surge or unavailable) - len(self._unavailable))
             for name in list(islice(self._outdated, room)):
                 self._replace(name)
         for name in list(islice(self._leaving, max(0, self.owned.available - len(self._eligible)))):
             del self._leaving[name]
-            self._delete(list(self._on_node[name].values()))
+            self.context.delete_pods(*self._on_node[name].values())
         if self.refusal:
             self.refusal = self.refusal._replace(count=len(self._refused))
 
@@ -135,45 +129,37 @@ class DaemonSetController(Controller):
         update = self.workload.spec.update_strategy.rolling_update
         return self._rolls and count_of(update.max_surge, 1, 0, round_up=True) > 0
 
-    def _bounds(self) -> tuple[int, int]:
-        update, nodes = self.workload.spec.update_strategy.rolling_update, len(self._eligible)
-        surge = count_of(update.max_surge, nodes, 0, round_up=True)
-        return surge, max(1, count_of(update.max_unavailable, nodes, 1, round_up=True))
-
     def _sync_node(self, name: str) -> None:
         node = self.context.api.find(Node, name)
         starts, stays = self.desired.fit_on(node) if node else (False, False)
-        pods = [pod for pod in self._on_node.get(name, {}).values() if not pod.finished]
+        pods = [pod for pod in self._on_node[name].values() if not pod.finished]
         self._outdated.pop(name, None)
         self._leaving.pop(name, None)
         self._unavailable.discard(name)
         (self._eligible.add if starts else self._eligible.discard)(name)
         if not stays:
-            self._delete(pods)
+            self.context.delete_pods(*pods)
         elif pods:
-            self._classify(name, self._delete_duplicates([pod for pod in pods if is_active(pod)]))
+            self._classify(name, [pod for pod in pods if is_active(pod)])
         elif starts:
             self._start_pod(name)
             if not self._surges:
                 self._unavailable.add(name)
 
-    def _delete_duplicates(self, pods: list[Pod]) -> list[Pod]:
-        """Returns what a node keeps: one pod, or under maxSurge one old and one new."""
-        if len(pods) <= 1:
-            return pods
-        ranked = sorted(pods, key=lambda pod: (bool(pod.spec.node_name), newest_first(pod)))
-        kept = list({self._surges and self.is_current(pod): pod for pod in ranked}.values())
-        self._delete([pod for pod in pods if pod not in kept])
-        return kept
-
     def _classify(self, name: str, pods: list[Pod]) -> None:
+        if len(pods) > 1:
+            # A node keeps one pod, or under maxSurge one old and one new.
+            ranked = sorted(pods, key=lambda pod: (bool(pod.spec.node_name), newest_first(pod)))
+            kept = list({self._surges and self.is_current(pod): pod for pod in ranked}.values())
+            self.context.delete_pods(*(pod for pod in pods if pod not in kept))
+            pods = kept
         old = [pod for pod in pods if self._rolls and not self.is_current(pod)]
         new = [pod for pod in pods if pod not in old]
         if any(map(self.owned.is_available, new)):
-            self._delete(old)
+            self.context.delete_pods(*old)
         elif self._surges and not any(map(self.owned.is_available, old)):
             if new or name not in self._eligible:
-                self._delete(old)
+                self.context.delete_pods(*old)
             elif old:
                 self._start_pod(name)
         elif new or not old:
@@ -191,21 +177,16 @@ class DaemonSetController(Controller):
         if self._surges:
             self._start_pod(name)
         else:
-            self._delete(list(self._on_node[name].values()))
+            self.context.delete_pods(*self._on_node[name].values())
 
     def _start_pod(self, name: str) -> None:
         # One refusal stands for all: the pods differ only in their node.
         if self.refusal or not self.create(self.desired.pod(node=name), 1):
             self._refused[name] = None
 
-    def _delete(self, pods: list[Pod]) -> None:
-        for pod in pods:
-            self.context.delete_pod(pod)
-
 
 def _node_of(pod: Pod) -> str:
-    if pod.spec.node_name:
-        return pod.spec.node_name
     required = pod.spec.affinity.node_affinity.required
     terms = required.node_selector_terms if required else ()
-    return next((name for term in terms for each in term.match_fields for name in each.values), "")
+    names = (name for term in terms for each in term.match_fields for name in each.values)
+    return pod.spec.node_name or next(names, "")

@@ -10,8 +10,8 @@ from datetime import datetime
 from functools import cached_property
 from itertools import count
 
-from kubesched.objects import Object, Pod, Struct
-from kubesched.simulate.extra_fields import read_as
+from kubesched.manifests.kinds import Json, json_of
+from kubesched.objects import Pod
 from kubesched.simulate.readiness import is_active, is_ready, phase_of, ready_since
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -19,34 +19,15 @@ _COST = re.compile(r"-[0-9]{1,10}|[1-9][0-9]{0,9}")
 _PHASES = {"Unknown": 1, "Running": 2}
 
 
-class _Restarts(Struct, frozen=True):
-    name: str = ""
-    restart_count: int = 0
-
-
-class _RestartsStatus(Struct, frozen=True):
-    container_statuses: tuple[_Restarts, ...] = ()
-    init_container_statuses: tuple[_Restarts, ...] = ()
-
-
-class _WithRestarts(Object, frozen=True):
-    status: _RestartsStatus = _RestartsStatus()
-
-
 class _RankedPod:
     """One version of a pod. The lesser of two is deleted first, if all else is equal."""
 
     def __init__(self, pod: Pod, arrival: int) -> None:
         self.pod, self.arrival = pod, arrival
-        self.ready = is_ready(pod)
-        self.ready_at = _seconds(ready_since(pod)) if self.ready else None
-        self.created_at = _seconds(pod.metadata.creation_timestamp)
-        self.standing = (
-            bool(pod.spec.node_name),
-            _PHASES.get(phase_of(pod), 0),
-            self.ready,
-            _deletion_cost(pod),
-        )
+        ready, phase = is_ready(pod), _PHASES.get(phase_of(pod), 0)
+        self.ready_at = ready_since(pod) if ready else None
+        self.created_at = pod.metadata.creation_timestamp
+        self.standing = bool(pod.spec.node_name), phase, ready, _deletion_cost(pod)
         self.ready_rank = self.age_rank = 0
 
     def rank_times(self, now: float) -> float:
@@ -61,13 +42,10 @@ class _RankedPod:
         pod = self.pod
         if not (pod.status.container_statuses or pod.status.init_container_statuses):
             return 0, 0
-        status = read_as(_WithRestarts, pod).status
+        status = json_of(pod)["status"]
         names = {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
-        sidecars = (each for each in status.init_container_statuses if each.name in names)
-        return (
-            max((each.restart_count for each in status.container_statuses), default=0),
-            max((each.restart_count for each in sidecars), default=0),
-        )
+        sidecars = [e for e in status.get("initContainerStatuses", ()) if e.get("name") in names]
+        return _most_restarts(status.get("containerStatuses", [])), _most_restarts(sidecars)
 
     def __lt__(self, other: "_RankedPod") -> bool:
         """Times that differ and have the same rank leave it to the UIDs."""
@@ -121,8 +99,8 @@ class DeletionOrder:
             _, crowding, candidate = heapq.heappop(self._heap)
             pod = candidate.pod
             if self._candidates.get(pod.uid) is candidate and crowding == self._crowding(pod):
-                self.own_changed(candidate.pod, None)
-                taken.append(candidate.pod)
+                self.own_changed(pod, None)
+                taken.append(pod)
         return taken
 
     def _crowding(self, pod: Pod) -> int:
@@ -146,15 +124,17 @@ class DeletionOrder:
             heapq.heappush(self._heap, (each.standing, self._crowding(each.pod), each))
 
 
-def _seconds(time: datetime | None) -> float | None:
-    return None if time is None else time.timestamp()
+def _most_restarts(statuses: list[Json]) -> int:
+    return max(
+        (n for each in statuses if isinstance(n := each.get("restartCount"), int)), default=0
+    )
 
 
-def _logarithmic_rank(since: float | None, now: float) -> tuple[int, float]:
+def _logarithmic_rank(time: datetime | None, now: float) -> tuple[int, float]:
     """The binary logarithm of an age in nanoseconds, and the time at which it next grows."""
-    if since is None:
+    if time is None:
         return -2, math.inf
-    if since >= now:
+    if (since := time.timestamp()) >= now:
         return -1, math.nextafter(since, math.inf)
     rank = int(math.log2((now - since) * 1e9))
     return rank, since + 2 ** (rank + 1) / 1e9

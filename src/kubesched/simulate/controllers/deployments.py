@@ -4,9 +4,10 @@ from copy import copy
 
 from kubesched.manifests import Refused, pod_templates
 from kubesched.manifests.admission import newest_first
-from kubesched.manifests.kinds import Json, Workload
+from kubesched.manifests.kinds import Json
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, made_from
 from kubesched.objects import ReplicaSet
+from kubesched.simulate.controllers.context import annotated_number
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall, count_of
 from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 
@@ -31,17 +32,16 @@ class DeploymentController(Controller):
     def starts_idle(self) -> bool:
         """Not if its replicas or template were edited, and so disagree with its ReplicaSets."""
         replicas = self.workload.size
-        if self.workload.terminating:
-            return True
-        if not any(version.pods for version in self.owned.versions):
-            return False
-        if all(version.controller is None for version in self.owned.versions):
+        if self.workload.terminating or not any(version.pods for version in self.owned.versions):
+            return self.workload.terminating
+        if not self._sets():
             active = sum(version.active for version in self.owned.versions)
             return active == replicas or len(self.owned.versions) > 1
-        current = self._current()
-        if current is None:
+        if (current := self._current()) is None:
             return False
-        return _annotated(current.workload, _DESIRED_REPLICAS, current.workload.size) == replicas
+        return (
+            annotated_number(current.workload, _DESIRED_REPLICAS, current.workload.size) == replicas
+        )
 
     def sync(self) -> None:
         for version in list(self.owned.versions):
@@ -59,7 +59,12 @@ class DeploymentController(Controller):
             self._rescale(current)
             self.wake()
         elif spec.strategy.type == "Recreate":
-            self._recreate(current, old)
+            for each in old:
+                self._scale(each, 0)
+                each.finish_terminating()
+            self._rolling = any(not p.finished for each in old for p in each.owned.pods.values())
+            if not self._rolling:
+                self._scale(current, spec.replicas)
         elif self._rolling:
             self._roll(current, old)
         else:
@@ -73,7 +78,7 @@ class DeploymentController(Controller):
         active = [each.workload for each in self._sets() if each.workload.size]
         replicas = self.workload.size
         unsaid = active[0].size if len(active) == 1 else replicas
-        return any(_annotated(each, _DESIRED_REPLICAS, unsaid) != replicas for each in active)
+        return any(annotated_number(each, _DESIRED_REPLICAS, unsaid) != replicas for each in active)
 
     def _rescale(self, current: ReplicaSetController | None) -> None:
         """New replicas come before a new template, and do not hasten a rollout under way."""
@@ -98,7 +103,10 @@ class DeploymentController(Controller):
         active = sorted(active if left > 0 else active[::-1], key=lambda each: -each.workload.size)
         sizes = []
         for each in active:
-            size, before = each.workload.size, _annotated(each.workload, _MAX_REPLICAS, 0) or total
+            size, before = (
+                each.workload.size,
+                annotated_number(each.workload, _MAX_REPLICAS, 0) or total,
+            )
             change = left and within(int(size * allowed / before + 0.5) - size, left)
             sizes.append(size + change)
             left -= change
@@ -118,29 +126,16 @@ class DeploymentController(Controller):
             return None
         if spec.paused:
             return None if current else self.stalled("it is paused, so nothing rolls out", ())
+        sets = [each for each in self._sets() if each is not current]
         recreates = spec.strategy.type == "Recreate" and self._rolling
-        sets = [each for each in self._sets() if recreates and each is not current]
-        if stuck := [pod for each in sets for pod in each.stuck_pods()]:
+        if recreates and (stuck := [pod for each in sets for pod in each.stuck_pods()]):
             return self.stalled("it makes new pods only once the old ones have gone", stuck)
-        old = sum(each.owned.active for each in self._sets() if each is not current)
-        if not old or current is None:
+        if current is None or not (old := sum(each.owned.active for each in sets)):
             return None
         surge, unavailable = self._bounds()
-        return self.stalled(
-            f"{len(current.owned.ready)} of {spec.replicas} replicas are updated and {old} old "
-            f"remain (maxSurge {surge}, maxUnavailable {unavailable})",
-            current.owned.waiting.values(),
-        )
-
-    def _recreate(
-        self, current: ReplicaSetController | None, old: list[ReplicaSetController]
-    ) -> None:
-        for each in old:
-            self._scale(each, 0)
-            each.finish_terminating()
-        self._rolling = any(not pod.finished for each in old for pod in each.owned.pods.values())
-        if not self._rolling:
-            self._scale(current, self.workload.size)
+        progress = f"{len(current.owned.ready)} of {spec.replicas} replicas are updated"
+        reason = f"{progress} and {old} old remain (maxSurge {surge}, maxUnavailable {unavailable})"
+        return self.stalled(reason, current.owned.waiting.values())
 
     def _roll(self, current: ReplicaSetController | None, old: list[ReplicaSetController]) -> None:
         replicas = self.workload.size
@@ -159,14 +154,10 @@ class DeploymentController(Controller):
         ready = sum(min(each.owned.available, each.workload.size) for each in (*old, current))
         old.sort(key=lambda each: newest_first(each.workload), reverse=True)
         for each in old:
-            unready = max(0, min(spare, each.workload.size - each.owned.available))
-            spare -= unready
-            self._shrink(each, unready)
+            spare -= self._shrink(each, min(spare, each.workload.size - each.owned.available))
         spare = min(spare, ready - needed)
         for each in old:
-            taken = max(0, min(spare, each.workload.size))
-            spare -= taken
-            self._shrink(each, taken)
+            spare -= self._shrink(each, min(spare, each.workload.size))
 
     def _bounds(self) -> tuple[int, int]:
         update, replicas = self.workload.spec.strategy.rolling_update, self.workload.size
@@ -180,15 +171,14 @@ class DeploymentController(Controller):
 
     def _current(self) -> ReplicaSetController | None:
         # A template is hashed only when it is reached, and most old versions have no replicas.
-        for each in sorted(self._sets(), key=lambda each: -each.workload.size):
-            if each.desired.revision == self.desired.revision:
-                return each
-        return None
+        sets = sorted(self._sets(), key=lambda each: -each.workload.size)
+        return next((each for each in sets if each.desired.revision == self.desired.revision), None)
 
-    def _shrink(self, version: ReplicaSetController, by: int) -> None:
-        if by:
+    def _shrink(self, version: ReplicaSetController, by: int) -> int:
+        if by > 0:
             self._scale(version, version.workload.size - by)
             self.wake()
+        return max(0, by)
 
     def _scale(self, version: ReplicaSetController | None, replicas: int) -> None:
         desired = self.workload.size
@@ -203,7 +193,7 @@ class DeploymentController(Controller):
             except Refused as refused:
                 self.refuse(f"its ReplicaSet is refused: {refused}", max(1, desired))
         elif version.workload.size != replicas or (
-            replicas and _annotated(version.workload, _DESIRED_REPLICAS, desired) != desired
+            replicas and annotated_number(version.workload, _DESIRED_REPLICAS, desired) != desired
         ):
             fields = {"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}}
             self._change(version, fields)
@@ -227,8 +217,3 @@ class DeploymentController(Controller):
         raw = pod_templates.replica_set(self.workload, revision, template, version.active)
         raw["metadata"]["uid"] = pod.controller.uid if pod.controller else ""
         self.context.api.add(self.context.admission.admit(ReplicaSet, raw, enforce=False))
-
-
-def _annotated(replica_set: Workload, key: str, default: int) -> int:
-    text = replica_set.annotations.get(key, "")
-    return int(text) if text.isdecimal() and len(text) <= 10 else default

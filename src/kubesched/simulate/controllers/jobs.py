@@ -5,19 +5,21 @@ from collections import Counter
 from itertools import count, islice
 
 from kubesched.framework import unchecked
-from kubesched.manifests.kinds import Json, Workload
+from kubesched.manifests.kinds import Json, PodFailurePolicy, PodFailureRule, Workload
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.overlay import is_rerun_hook
 from kubesched.manifests.pod_templates import JOB_INDEX
 from kubesched.objects import Node, Pod
-from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.controllers.job_failures import action_for
+from kubesched.simulate.controllers.context import ControllerContext, annotated_number
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
 from kubesched.simulate.kubelet import is_unreachable
 from kubesched.simulate.readiness import is_active
 
 _FAILURE_COUNT = "batch.kubernetes.io/job-index-failure-count"
 _DEFAULT_BACKOFF_LIMIT = 6
+_MILDEST_FIRST = ("Ignore", "Count", "FailIndex", "FailJob")
+# How a container ends on SIGTERM, and on the SIGKILL that follows if it ignores that.
+_SIGNAL_EXIT_CODES = (143, 137)
 
 
 class JobController(Controller):
@@ -34,10 +36,10 @@ class JobController(Controller):
         self._failed = status.failed
         self._done_indexes = _indexes(status.completed_indexes) | set(map(_index_of, done))
         self._failed_indexes = _indexes(status.failed_indexes)
-        self._index_failures: Counter[str] = Counter()
+        self._index_failures: Counter[int] = Counter()
         for pod in own:
-            if re.fullmatch(r"[0-9]{1,10}", before := pod.annotations.get(_FAILURE_COUNT, "")):
-                failures = int(before) + (pod.status.phase == "Failed")
+            if (before := annotated_number(pod, _FAILURE_COUNT, -1)) >= 0:
+                failures = before + (pod.status.phase == "Failed")
                 self._index_failures |= Counter({_index_of(pod): failures})
         self._stopping = {pod.uid: pod for pod in own if self._holds_its_place(pod)}
         self._failure = ""
@@ -80,7 +82,7 @@ class JobController(Controller):
     def sync(self) -> None:
         spec, owned = self.workload.spec, self.owned
         while self._of_replaced_job:
-            self.context.delete_pod(self._of_replaced_job.pop())
+            self.context.delete_pods(self._of_replaced_job.pop())
         ends = self._stopped or self._met_success_policy
         if not self._is_running() and not ends:
             return
@@ -93,12 +95,11 @@ class JobController(Controller):
             # In a work queue, one success means that the work has run out.
             wanted = owned.active if self._succeeded else spec.parallelism
         if owned.active > wanted:
-            for pod in [*owned.ready.values(), *owned.waiting.values()][wanted:]:
-                self.context.delete_pod(pod)
+            self.context.delete_pods(*[*owned.ready.values(), *owned.waiting.values()][wanted:])
         for index in self._free_indexes(max(0, wanted - owned.active - len(self._stopping))):
             pod_json = self.desired.pod(ordinal=index)
             if spec.backoff_limit_per_index is not None:
-                failures = self._index_failures[str(index)]
+                failures = self._index_failures[index]
                 pod_json["metadata"]["annotations"][_FAILURE_COUNT] = str(failures)
             if not self.create(pod_json, wanted - owned.active - len(self._stopping)):
                 return
@@ -118,8 +119,8 @@ class JobController(Controller):
             "failed": self._failed,
         }
         if self.workload.spec.completion_mode == "Indexed":
-            status["completedIndexes"] = ",".join(sorted(self._done_indexes - {""}, key=_numeric))
-            status["failedIndexes"] = ",".join(sorted(self._failed_indexes, key=_numeric))
+            status["completedIndexes"] = ",".join(map(str, sorted(self._done_indexes - {-1})))
+            status["failedIndexes"] = ",".join(map(str, sorted(self._failed_indexes)))
         if self._stopped:
             status["conditions"] = [{"type": "Failed", "status": "True", "message": self._failure}]
         elif self._met_success_policy:
@@ -143,16 +144,14 @@ class JobController(Controller):
             self._stop(f"pod {new.name} is not done within its activeDeadlineSeconds of {deadline}")
             self.wake()
         elif starts and self.workload.status.start_time:
-            detail = (
-                "Running Jobs start a pod, and how much of their deadline is left is not known."
-            )
+            detail = "Running Jobs start a pod, and the time that they have left is not known."
             fix = "Let them finish first, or compare status.startTime with activeDeadlineSeconds."
             unchecked.add("unfinished", detail, fix, [f"Job {self.workload.key}"], kind="Job")
 
     def _meets_success_policy(self) -> bool:
         for rule in self.workload.spec.success_policy.rules:
             named = _indexes(rule.succeeded_indexes)
-            done = named & self._done_indexes if named else self._done_indexes - {""}
+            done = named & self._done_indexes if named else self._done_indexes - {-1}
             if 0 < (rule.succeeded_count or len(named)) <= len(done):
                 return True
         return False
@@ -168,7 +167,7 @@ class JobController(Controller):
         if spec.pod_failure_policy is not None:
             node = self.context.api.find(Node, pod.spec.node_name)
             killed = node is not None and not is_unreachable(node)
-            action = action_for(spec.pod_failure_policy, pod, killed=killed)
+            action = _action_for(spec.pod_failure_policy, pod, killed=killed)
         if action == "FailJob":
             self._stop(f"the loss of pod {pod.name} matches a FailJob rule of its podFailurePolicy")
         elif action != "Ignore":
@@ -185,7 +184,7 @@ class JobController(Controller):
         if limit is not None and self._failed > limit and self._is_running():
             self._stop(f"it lost {self._failed} pod(s), more than its backoffLimit of {limit}")
 
-    def _index_failed_once(self, index: str, action: str, limit: int) -> None:
+    def _index_failed_once(self, index: int, action: str, limit: int) -> None:
         self._index_failures[index] += 1
         if action == "FailIndex":
             why = "matches a FailIndex rule of its podFailurePolicy"
@@ -207,21 +206,53 @@ class JobController(Controller):
             return [0] * wanted
         placed = (self.owned.ready | self.owned.waiting | self._stopping).values()
         taken = self._done_indexes | self._failed_indexes | set(map(_index_of, placed))
-        return list(islice((index for index in count() if str(index) not in taken), wanted))
+        return list(islice((index for index in count() if index not in taken), wanted))
 
 
-def _numeric(index: str) -> tuple[int, str]:
-    return len(index), index
+def _index_of(pod: Pod) -> int:
+    return annotated_number(pod, JOB_INDEX, -1)
 
 
-def _index_of(pod: Pod) -> str:
-    return pod.annotations.get(JOB_INDEX, "")
-
-
-def _indexes(ranges: str) -> set[str]:
+def _indexes(ranges: str) -> set[int]:
     """From a status's text, such as `1,3-5`."""
-    return {
-        str(index)
-        for first, last in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
-        for index in range(int(first), min(int(last or first), MAX_REPLICAS) + 1)
-    }
+    pairs = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
+    return {n for a, b in pairs for n in range(int(a), min(int(b or a), MAX_REPLICAS) + 1)}
+
+
+def _action_for(policy: PodFailurePolicy, pod: Pod, *, killed: bool) -> str:
+    """`killed` says that a kubelet stopped the pod. On a lost node, none reports exit codes.
+
+    Which signal ends a container cannot be known, so the worse outcome counts.
+    """
+    conditions = {each.type: each.status for each in pod.status.conditions}
+    conditions |= {"Ready": "False", "ContainersReady": "False"}
+    outcomes = [_reported_exit_codes(pod)]
+    if killed and pod.status.phase == "Running":
+        names = [each.name for each in pod.spec.containers]
+        outcomes = [dict.fromkeys(names, code) | outcomes[0] for code in _SIGNAL_EXIT_CODES]
+    rules = [rule for rule in policy.rules if rule.action in _MILDEST_FIRST]
+    actions = (
+        next((rule.action for rule in rules if _matches(rule, conditions, codes)), "Count")
+        for codes in outcomes
+    )
+    return max(actions, key=_MILDEST_FIRST.index)
+
+
+def _matches(rule: PodFailureRule, conditions: dict[str, str], exit_codes: dict[str, int]) -> bool:
+    if (wanted := rule.on_exit_codes) is None:
+        return any(conditions.get(each.type) == each.status for each in rule.on_pod_conditions)
+    return any(
+        code and (code in wanted.values) == (wanted.operator == "In")
+        for name, code in exit_codes.items()
+        if wanted.container_name in (None, name)
+    )
+
+
+def _reported_exit_codes(pod: Pod) -> dict[str, int]:
+    status, codes = pod.raw.get("status") or {}, {}
+    for field in ("containerStatuses", "initContainerStatuses"):
+        for container in status.get(field) or ():
+            match container:
+                case {"name": str(name), "state": {"terminated": {"exitCode": int(code)}}}:
+                    codes[name] = code
+    return codes

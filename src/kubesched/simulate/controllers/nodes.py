@@ -8,8 +8,7 @@ from kubesched.objects import Node, Object, Pod, Struct
 from kubesched.objects.base import Time
 from kubesched.objects.node import Taint
 from kubesched.objects.podspec import Toleration
-from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.extra_fields import read_as
+from kubesched.simulate.controllers.context import ControllerContext, read_as
 from kubesched.simulate.kubelet import UNREACHABLE, PodProblem, is_unreachable, ready_status
 from kubesched.simulate.memory import MAX_WAIT_SECONDS
 from kubesched.simulate.readiness import belongs_to_its_node, is_active
@@ -72,14 +71,12 @@ class NodeController:
 
         A DaemonSet's pod serves only its node, so nobody misses it on an unreachable one.
         """
+        kubelet = self._context.kubelet
         return [
             PodProblem(pod, reason)
-            for pod, reason in (self._cycling | self._context.kubelet.held).values()
+            for pod, reason in (self._cycling | kubelet.held).values()
             if pod.uid not in self._unreachable_in_dump and is_active(self._api.current(pod))
-            if not (
-                belongs_to_its_node(pod)
-                and is_unreachable(self._api.find(Node, pod.spec.node_name))
-            )
+            if not (belongs_to_its_node(pod) and pod.spec.node_name in kubelet.unreachable)
         ]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -98,7 +95,7 @@ class NodeController:
             if old is not None:
                 self._cancel(old)
             return
-        if old is None and new.spec.node_name:
+        if old is None:
             self._context.soon(self._context.kubelet.start_pinned, new)
         if new.spec.node_name in self._taints:
             self._context.soon(self._sync_pod, new, old is None or not old.spec.node_name)
@@ -135,14 +132,14 @@ class NodeController:
         pod = self._api.current(given)
         if pod is None or not is_active(pod):
             return
-        deadline = _deadline(pod, self._taints.get(pod.spec.node_name, []))
-        if deadline is None:
+        if (deadline := _deadline(pod, self._taints.get(pod.spec.node_name, []))) is None:
             self._cancel(pod)
             return
         seconds, taint = deadline
         if seconds > 0 and (pod.uid in self._cancels or pod.uid in self._cycling):
             return
-        if (arrived and _owner(pod) in self._returning) or pod.uid in self._cycling:
+        returned = arrived and (pod.namespace, pod.controller) in self._returning
+        if returned or pod.uid in self._cycling:
             reason = f"the taint {taint} evicts it, and its successors are put back under it"
             self._cycling[pod.uid] = PodProblem(pod, reason)
             return
@@ -157,7 +154,7 @@ class NodeController:
 
     def _evict(self, pod: Pod, taint: Taint, arrived: bool) -> None:
         if arrived and pod.controller:
-            self._returning.add(_owner(pod))
+            self._returning.add((pod.namespace, pod.controller))
         self.removed.append(PodProblem(pod, f"it does not tolerate the taint {taint}"))
         self._api.terminate(pod, "DeletionByTaintManager")
 
@@ -169,10 +166,6 @@ class NodeController:
 
 def _no_execute(*nodes: Node | None) -> bool:
     return any(each.effect == "NoExecute" for node in nodes if node for each in node.spec.taints)
-
-
-def _owner(pod: Pod) -> Hashable:
-    return pod.namespace, pod.controller
 
 
 def _deadline(pod: Pod, taints: list[_TimedTaint]) -> tuple[float, _TimedTaint] | None:

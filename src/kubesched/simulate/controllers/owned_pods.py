@@ -27,9 +27,8 @@ class Stall(NamedTuple):
 
     def __str__(self) -> str:
         pods = ", ".join(self.waiting[:3]) + (", ..." if len(self.waiting) > 3 else "")
-        return f"{self.kind} {self.name} is stalled: {self.reason}" + (
-            f"; waiting for {pods}" if pods else ""
-        )
+        waiting = pods and f"; waiting for {pods}"
+        return f"{self.kind} {self.name} is stalled: {self.reason}{waiting}"
 
 
 def count_of(value: int | str | None, total: int, default: int | str, *, round_up: bool) -> int:
@@ -40,6 +39,13 @@ def count_of(value: int | str | None, total: int, default: int | str, *, round_u
     return (int(text[:-1]) * total + (99 if round_up else 0)) // 100
 
 
+def known_as(workload: Workload) -> tuple[str, str]:
+    """Its kind and key, or those of its Deployment."""
+    if (owner := workload.controller) and owner.kind == "Deployment":
+        return owner.kind, f"{workload.namespace}/{owner.name}"
+    return workload.KIND.name, workload.key
+
+
 class OwnedPods:
     """Owners are matched by name, so that a release finds its pods in a dump that has no owners."""
 
@@ -47,6 +53,7 @@ class OwnedPods:
         self.group = group
         """Empty for the built-in kinds."""
         self.kind, self.namespace, self.name = kind, namespace, name
+        self.key = f"{namespace}/{name}"
         self.pods: dict[str, Pod] = {}
         self.ready: dict[str, Pod] = {}
         self.waiting: dict[str, Pod] = {}
@@ -147,7 +154,7 @@ class Controller:
     def finish_terminating(self) -> None:
         """A pod that a dump shows as terminating stays so, unless a change must wait for it."""
         while self._terminating:
-            self.context.delete_pod(self._terminating.pop())
+            self.context.delete_pods(self._terminating.pop())
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """Called when a pod comes, goes, starts to terminate or finishes, or when its node,
@@ -188,7 +195,7 @@ class Controller:
         return True
 
     def refuse(self, reason: str, missing: int) -> None:
-        self.refusal = Refusal(self.owned.kind, self.workload.key, reason, missing)
+        self.refusal = Refusal(*known_as(self.workload), reason, missing)
         self.context.retry_admission_later(self.owned.namespace, self._run)
 
     def depends_on_admission(self) -> bool:
@@ -198,11 +205,9 @@ class Controller:
         """
         context, namespace = self.context, self.owned.namespace
         admission = context.admission
-        policies = [
-            *admission.all_in("ResourceQuota", namespace),
-            *admission.all_in("LimitRange", namespace),
-            *filter(None, [admission.find("Namespace", "", namespace)]),
-        ]
+        policies = [*admission.all_in("ResourceQuota", namespace)]
+        policies += admission.all_in("LimitRange", namespace)
+        policies += filter(None, [admission.find("Namespace", "", namespace)])
         if not all(map(context.is_dumped, policies)):
             return True
         trial = self.desired.pod()
@@ -243,23 +248,14 @@ class Controller:
 
     def stalled(self, reason: str, waiting: Iterable[Pod]) -> Stall:
         pods = sorted(waiting, key=lambda pod: pod.name)
-        known = self.context.troubled_in_dump
-        old = (
-            bool(pods)
-            and all(pod.uid in known and known[pod.uid] == pod.terminating for pod in pods)
-            and len(self.owned.ready) >= self._ready_at_start
-            and self._asks_nothing_new()
-        )
-        if stuck := next(filter(self.context.kubelet.why_stuck, pods), None):
-            why = self.context.kubelet.why_stuck(stuck)
-            reason += f"; {stuck.name} never finishes terminating, because {why}"
-        keys = tuple(pod.key for pod in pods)
-        return Stall(self.owned.kind, self.workload.key, reason, keys, not old)
-
-    def _asks_nothing_new(self) -> bool:
-        """A release that names a workload asks for its rollout to end, changed or not."""
-        context, workload = self.context, self.workload
+        context, workload, known = self.context, self.workload, self.context.troubled_in_dump
+        # A release that names a workload asks for its rollout to end, changed or not.
         named = not context.is_dumped(workload) or workload.uid in context.applied
-        if named or self.dumped is None:
-            return False
-        return self.has_template_of_dump() and workload.size <= self.dumped.workload.size
+        grown = self.dumped is None or workload.size > self.dumped.workload.size
+        worse = len(self.owned.ready) < self._ready_at_start
+        other_pods = not pods or any(known.get(pod.uid) != pod.terminating for pod in pods)
+        new = named or grown or worse or other_pods or not self.has_template_of_dump()
+        if stuck := next(filter(context.kubelet.why_stuck, pods), None):
+            why = context.kubelet.why_stuck(stuck)
+            reason += f"; {stuck.name} never finishes terminating, because {why}"
+        return Stall(self.owned.kind, workload.key, reason, tuple(pod.key for pod in pods), new)

@@ -3,25 +3,35 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.framework import log
 from kubesched.manifests.identity import digest
 from kubesched.manifests.kinds import Json
 from kubesched.manifests.node_admission import refusal_by_node
-from kubesched.objects import Node, Pod
+from kubesched.objects import Node, Pod, compile_selector, parse_quantity
 from kubesched.objects.node import ZONE_LABEL
-from kubesched.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from kubesched.objects.quantity import NANO
+from kubesched.objects.storage import (
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 from kubesched.plugins.volumes.claims import claim_keys
 from kubesched.plugins.volumes.migration import PLUGINS
 from kubesched.plugins.volumes.topology import class_affinity, label_keys, volume_affinity
 from kubesched.simulate.controllers.attachments import SHARED_MODES
 from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.controllers.storage_capacity import StorageCapacities
+from kubesched.simulate.memory import MemoryApi
 from kubesched.simulate.readiness import is_active
 
 _Topology = tuple[tuple[str, str], ...]
 """The labels of the nodes that can use a volume."""
+_NodesByTopology = dict[_Topology, list[Node]]
 _Round = tuple[str, int]
 """Names the claims that a driver gives a topology each: one round of a StatefulSet's members."""
 
@@ -33,12 +43,12 @@ _GUESSED = "kubesched.io/guessed-topology"
 class Provisioner:
     def __init__(self, context: ControllerContext) -> None:
         self._context, self._api = context, context.api
-        self._capacities = StorageCapacities(context.api)
+        self._capacities = _StorageCapacities(context.api)
         self._keys_of_class: dict[str, list[str]] = {}
         self._guessed: dict[str, str] = {}
         """By claim, its volume's `_GUESSED`."""
-        self._topologies: dict[tuple[str, str], dict[_Topology, list[Node]]] = {}
-        self._by_luck: dict[str, tuple[_Round, dict[_Topology, list[Node]]]] = {}
+        self._topologies: dict[tuple[str, str], _NodesByTopology] = {}
+        self._by_luck: dict[str, tuple[_Round, _NodesByTopology]] = {}
         """By claim, the topologies that its volume might as well have been made in."""
         self._taken: dict[tuple[_Round, _Topology], str] = {}
         self._visitors: dict[tuple[_Round, _Topology], str] = {}
@@ -63,9 +73,8 @@ class Provisioner:
         self, node: Node, claim: PersistentVolumeClaim, storage_class: StorageClass
     ) -> PersistentVolume | None:
         """None if there is no room left there."""
-        if not self._capacities.has_room(storage_class.name, node.labels, claim.size):
-            return None
-        return self._create(claim, storage_class, node, ZONE_LABEL)
+        has_room = self._capacities.has_room(storage_class.name, node.labels, claim.size)
+        return self._create(claim, storage_class, node, ZONE_LABEL) if has_room else None
 
     def provision_anywhere(
         self, claim: PersistentVolumeClaim, storage_class: StorageClass, pods: Sequence[Pod]
@@ -74,11 +83,8 @@ class Provisioner:
         rests on its luck, the one that suits the fewest of them is taken."""
         guess = "" if SHARED_MODES.intersection(claim.spec.access_modes) else ZONE_LABEL
         key, topologies = claim.key, self._allowed_topologies(storage_class, guess)
-        choices = [
-            topology
-            for topology, nodes in topologies.items()
-            if self._capacities.has_room(storage_class.name, nodes[0].labels, claim.size)
-        ]
+        has_room = partial(self._capacities.has_room, storage_class.name, size=claim.size)
+        choices = [topology for topology, nodes in topologies.items() if has_room(nodes[0].labels)]
         if not choices:
             return None
         turn = _turn_of(claim) % len(choices)
@@ -191,15 +197,13 @@ class Provisioner:
         staying += (guest for guest, leaves_at in self._guests[node.name] if leaves_at > since)
         return not refusal_by_node(pod, node, staying)
 
-    def _allowed_topologies(
-        self, storage_class: StorageClass, guess: str
-    ) -> dict[_Topology, list[Node]]:
+    def _allowed_topologies(self, storage_class: StorageClass, guess: str) -> _NodesByTopology:
         """Those that the class allows, with their nodes; where the driver runs, if that shows."""
         if (storage_class.name, guess) not in self._topologies:
             allowed, driver = class_affinity(storage_class), _driver_of(storage_class)
             nodes = self._api.objects(Node)
             with_driver = [node for node in nodes if self._driver_keys(node, driver) is not None]
-            found: dict[_Topology, list[Node]] = {}
+            found: _NodesByTopology = {}
             for node in with_driver or nodes:
                 if allowed is None or allowed.matches(node):
                     found.setdefault(self._topology(storage_class, node, guess), []).append(node)
@@ -220,9 +224,8 @@ class Provisioner:
 
     def _driver_keys(self, node: Node, name: str) -> list[str] | None:
         csi_node = self._api.find(CSINode, node.name)
-        if csi_node is None or not csi_node.spec.drivers:
-            return None
-        for driver in filter(None, csi_node.raw["spec"]["drivers"]):
+        drivers = csi_node.raw["spec"]["drivers"] if csi_node and csi_node.spec.drivers else ()
+        for driver in filter(None, drivers):
             if driver.get("name") == name:
                 keys = driver.get("topologyKeys")
                 return list(map(str, keys)) if isinstance(keys, list) else []
@@ -256,10 +259,46 @@ def _has_rules_beyond_one_node(pod: Pod) -> bool:
 
 
 def reference_to(claim: PersistentVolumeClaim) -> Json:
-    return {
-        "apiVersion": "v1",
-        "kind": claim.KIND.name,
-        "namespace": claim.namespace,
-        "name": claim.name,
-        "uid": claim.uid,
-    }
+    identity = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
+    return {"apiVersion": "v1", "kind": claim.KIND.name, **identity}
+
+
+class _StorageCapacities:
+    """Keeps CSIStorageCapacity objects current as volumes are made and deleted."""
+
+    def __init__(self, api: MemoryApi) -> None:
+        self._api = api
+        self._by_class: dict[str, SelectorIndex[CSIStorageCapacity]] = defaultdict(SelectorIndex)
+        self._largest: dict[str, int] = {}
+        """By UID, the `maximumVolumeSize` before any volume was made here."""
+        for each in api.objects(CSIStorageCapacity):
+            self._changed(None, each)
+        api.subscribe(CSIStorageCapacity, self._changed)
+
+    def has_room(self, storage_class: str, labels: Mapping[str, str], size: int) -> bool:
+        """Where the driver reports nothing, nothing is known against it."""
+        found = self._by_class[storage_class].matching(labels)
+        return not found or any(_holds(each, size) for each in found)
+
+    def take(self, storage_class: str, labels: Mapping[str, str], size: int) -> None:
+        """A negative size gives room back."""
+        found = self._by_class[storage_class].matching(labels)
+        report = next((each for each in found if size < 0 or _holds(each, size)), None)
+        if report is None or report.capacity is None:
+            return
+        left = max(0, parse_quantity(report.capacity) // NANO - size)
+        fields = {"capacity": str(left)}
+        if report.maximum_volume_size is not None:
+            largest = self._largest.setdefault(report.uid, report.largest_volume or 0)
+            fields["maximumVolumeSize"] = str(min(largest, left))
+        self._api.change(report, fields)
+
+    def _changed(self, old: CSIStorageCapacity | None, new: CSIStorageCapacity | None) -> None:
+        if old is not None:
+            self._by_class[old.storage_class_name].remove(old)
+        if new is not None:
+            self._by_class[new.storage_class_name].add(new, compile_selector(new.node_topology))
+
+
+def _holds(report: CSIStorageCapacity, size: int) -> bool:
+    return report.largest_volume is not None and report.largest_volume >= size

@@ -34,13 +34,10 @@ class ReplicaSetController(Controller):
             return
         if not wanted:
             owned.deletion_order = None
-            surplus = [*owned.waiting.values(), *owned.ready.values()]
-        else:
-            if owned.deletion_order is None:
-                related = (pod for each in owned.related for pod in each.pods.values())
-                owned.deletion_order = DeletionOrder(owned.pods.values(), related)
-            surplus = owned.deletion_order.take(
-                owned.active - wanted, self.context.api.clock.wall()
-            )
-        for pod in surplus:
-            self.context.delete_pod(pod)
+            self.context.delete_pods(*owned.waiting.values(), *owned.ready.values())
+            return
+        if owned.deletion_order is None:
+            related = (pod for each in owned.related for pod in each.pods.values())
+            owned.deletion_order = DeletionOrder(owned.pods.values(), related)
+        now = self.context.api.clock.wall()
+        self.context.delete_pods(*owned.deletion_order.take(owned.active - wanted, now))

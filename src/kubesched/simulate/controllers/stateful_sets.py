@@ -65,13 +65,13 @@ class StatefulSetController(Controller):
             if pod := self._pod(self._surplus[-1]):
                 if self._in_order and self._waits_for_lower_surplus(pod):
                     return
-                self.context.delete_pod(pod)
+                self.context.delete_pods(pod)
                 if self._in_order:
                     return
             self._surplus.pop()
         pod = self._next_outdated()
         if pod and not pod.terminating and self._updated_pods_are_ready(_ordinal(pod)):
-            self.context.delete_pod(pod)
+            self.context.delete_pods(pod)
 
     def stall(self) -> Stall | None:
         stuck = self.stuck_pods()
@@ -101,13 +101,9 @@ class StatefulSetController(Controller):
         self._to_check = list(self._ordinals)
         """A heap of the ordinals whose pod may be missing or, in an ordered set, not ready."""
         held = sorted(map(_ordinal, self.owned.pods.values()))
-        self._surplus = [
-            ordinal for ordinal in held if ordinal >= 0 and ordinal not in self._ordinals
-        ]
-        rolls = spec.update_strategy.type == "RollingUpdate"
-        self._to_update = [
-            n for n in held if rolls and n in self._ordinals and n >= self._partition
-        ]
+        self._surplus = [n for n in held if n >= 0 and n not in self._ordinals]
+        rolling = held if spec.update_strategy.type == "RollingUpdate" else ()
+        self._to_update = [n for n in rolling if n in self._ordinals and n >= self._partition]
 
     def _make_missing(self) -> bool:
         """Whether the set may go on to shrink and to update."""
@@ -115,7 +111,7 @@ class StatefulSetController(Controller):
             ordinal = self._to_check[0]
             pod = self._pod(ordinal)
             if pod is not None and pod.finished:
-                self.context.delete_pod(pod)
+                self.context.delete_pods(pod)
             if self._pod(ordinal) is None:
                 earlier = self._earlier if ordinal < self._partition else None
                 made = (earlier or self.desired).pod(ordinal=ordinal)
@@ -129,11 +125,10 @@ class StatefulSetController(Controller):
 
     def _waits_for_lower_surplus(self, pod: Pod) -> bool:
         """An ordered set removes an unavailable pod only if it is the lowest such."""
-        owned = self.owned
-        if pod.terminating or owned.is_available(pod):
+        if pod.terminating or self.owned.is_available(pod):
             return False
         lower = filter(None, map(self._pod, self._surplus[:-1]))
-        return not all(map(owned.is_available, lower))
+        return not all(map(self.owned.is_available, lower))
 
     def _next_outdated(self) -> Pod | None:
         while self._to_update:
@@ -145,10 +140,8 @@ class StatefulSetController(Controller):
 
     def _updated_pods_are_ready(self, below: int) -> bool:
         owned = self.owned
-        if owned.available == len(owned.pods):
-            return True
-        above = (n for n in range(below + 1, self._last + 1) if n in self._ordinals)
-        return all(owned.is_available(self._pod(n)) for n in above)
+        above = (self._pod(n) for n in range(below + 1, self._last + 1) if n in self._ordinals)
+        return owned.available == len(owned.pods) or all(map(owned.is_available, above))
 
     def _pod(self, ordinal: int) -> Pod | None:
         return self.owned.pods.get(f"{self.owned.name}-{ordinal}")

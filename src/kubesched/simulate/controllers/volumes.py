@@ -26,17 +26,15 @@ _PROVISIONER_ANNOTATION = "volume.kubernetes.io/storage-provisioner"
 
 class Volumes:
     def __init__(self, context: ControllerContext) -> None:
-        self._context = context
-        self._api = context.api
+        self._context, self._api = context, context.api
         self.provisioner = Provisioner(context)
         self._attachments = AttachDetachController(context)
         self._without_room: dict[str, None] = {}
         """Claims for which no topology had a node and capacity."""
-        self._unbound = self._api.index(PersistentVolumeClaim, lambda claim: [claim.bound])[False]
-        self._free = self._api.index(
-            PersistentVolume, lambda each: [each.storage_class] * each.free
-        )
-        self._by_claim = self._api.index(
+        index = self._api.index
+        self._unbound = index(PersistentVolumeClaim, lambda claim: [claim.bound])[False]
+        self._free = index(PersistentVolume, lambda each: [each.storage_class] * each.free)
+        self._by_claim = index(
             PersistentVolume, lambda each: [each.spec.claim_ref.key] if each.spec.claim_ref else []
         )
         self._pending_in_dump: set[str] = set()
@@ -135,42 +133,32 @@ class Volumes:
             if each.status.phase != "Released" and each.is_for(claim) and _suits(each, claim):
                 return each
         storage_class = self._api.find(StorageClass, claim.storage_class)
-        delayed = storage_class is not None and storage_class.waits_for_consumer
-        return None if delayed else self._best_match(claim)
+        if storage_class is not None and storage_class.waits_for_consumer:
+            return None
+        selector = compile_selector(claim.spec.selector or LabelSelector())
+        free = self._free[claim.storage_class].values()
+        suitable = (each for each in free if _suits(each, claim) and selector.matches(each.labels))
+        # The volume with the fewest access modes that will do, and of those the smallest.
+        return min(suitable, key=lambda v: (len(v.spec.access_modes), v.size, v.name), default=None)
 
     def _provision(self, key: str) -> None:
         claim = self._unbound.get(key)
         storage_class = self._api.find(StorageClass, claim.storage_class) if claim else None
         if claim is None or storage_class is None or storage_class.provisioner == NO_PROVISIONER:
             return
-        volume = None
         if not storage_class.waits_for_consumer:
             pods = [p for p in self._attachments.pods_waiting_for(key) if not p.spec.node_name]
-            volume = self.provisioner.provision_anywhere(claim, storage_class, pods)
-            if volume is None:
+            if volume := self.provisioner.provision_anywhere(claim, storage_class, pods):
+                self._bind(claim, volume)
+            else:
                 self._without_room[key] = None
         elif node := self._api.find(Node, claim.selected_node or ""):
-            volume = self.provisioner.provision_on(node, claim, storage_class)
-            if volume is None:
+            if volume := self.provisioner.provision_on(node, claim, storage_class):
+                self._bind(claim, volume)
+            else:
                 # This is how a provisioner asks the scheduler for another node.
-                self._api.change(
-                    claim, {"metadata": {"annotations": {SELECTED_NODE_ANNOTATION: None}}}
-                )
-        if volume is not None:
-            self._bind(claim, volume)
-
-    def _best_match(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
-        """The volume with the fewest access modes that will do, and of those the smallest."""
-        selector = compile_selector(claim.spec.selector or LabelSelector())
-        return min(
-            (
-                volume
-                for volume in self._free[claim.storage_class].values()
-                if _suits(volume, claim) and selector.matches(volume.labels)
-            ),
-            key=lambda volume: (len(volume.spec.access_modes), volume.size, volume.name),
-            default=None,
-        )
+                unselected = {"annotations": {SELECTED_NODE_ANNOTATION: None}}
+                self._api.change(claim, {"metadata": unselected})
 
     def _bind(self, claim: PersistentVolumeClaim, volume: PersistentVolume) -> None:
         bound = {"phase": "Bound"}
@@ -179,14 +167,8 @@ class Volumes:
         if not claim.spec.volume_name:
             annotations[BOUND_BY_CONTROLLER_ANNOTATION] = "yes"
         given = {"accessModes": list(volume.spec.access_modes), "capacity": volume.spec.capacity}
-        self._api.change(
-            claim,
-            {
-                "metadata": {"annotations": annotations},
-                "spec": {"volumeName": volume.name},
-                "status": given | bound,
-            },
-        )
+        fields = {"metadata": {"annotations": annotations}, "spec": {"volumeName": volume.name}}
+        self._api.change(claim, fields | {"status": given | bound})
 
     def _reclaim(self, claim: PersistentVolumeClaim) -> None:
         volume = self._api.find(PersistentVolume, claim.spec.volume_name)

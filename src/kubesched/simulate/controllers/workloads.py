@@ -1,13 +1,16 @@
 """Routes each change to the controller of the workload that it concerns."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
+import msgspec
+
+from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.manifests import Refusal, Refused, pod_templates
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, Workload, as_workload, known_classes
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
-from kubesched.objects import Node, Object, Pod, ReplicaSet
-from kubesched.simulate.controllers.adoption import adopt_orphans
+from kubesched.objects import LabelSelector, Node, Object, Pod, ReplicaSet, compile_selector
+from kubesched.objects.patch import without_nulls
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.daemon_sets import DaemonSetController
 from kubesched.simulate.controllers.deployments import DeploymentController
@@ -15,7 +18,7 @@ from kubesched.simulate.controllers.jobs import JobController
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
 from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 from kubesched.simulate.controllers.stateful_sets import StatefulSetController
-from kubesched.simulate.memory import MAX_WAIT_SECONDS
+from kubesched.simulate.memory import MAX_WAIT_SECONDS, MemoryApi
 from kubesched.simulate.readiness import is_active, is_ready
 
 _CONTROLLERS: dict[str, type[Controller]] = {
@@ -43,14 +46,13 @@ class Workloads:
         self._refusals: dict[str, Refusal] = {}
         self._refused_in_dump: dict[Controller, int] = {}
         workloads = [as_workload(obj) for kind in WORKLOAD_KINDS for obj in context.objects(kind)]
-        adopt_orphans(context.api, workloads)
+        _adopt_orphans(context.api, workloads)
         for pod in context.objects("Pod"):
             if owned := self.owned_pods_of(pod):
                 owned.update(pod.name, pod)
                 owned.replicas_in_dump += is_active(pod) or owned.kind == "StatefulSet"
-        for controller in list(map(self._add, workloads)):
-            if controller:
-                controller.start()
+        for controller in filter(None, [self._add(each) for each in workloads]):
+            controller.start()
         for owned in self._by_owner.values():
             if owned.kind == "StatefulSet" and not owned.controller:
                 self._evicted |= {pod.uid: pod for pod in owned.pods.values() if pod.terminating}
@@ -68,8 +70,7 @@ class Workloads:
         for controller in self._controllers():
             owned = controller.owned
             if owned in self._changed or controller.dumped is not controller.desired:
-                stored = api.find(known_classes()[owned.kind], owned.name, owned.namespace)
-                assert stored is not None
+                stored = known_classes()[owned.kind].from_json(controller.workload.to_json())
                 generation = {"observedGeneration": stored.metadata.generation}
                 api.change(stored, {"status": controller.status() | generation})
         self._writing_statuses = False
@@ -82,16 +83,12 @@ class Workloads:
             if owned and why and owned.kind != "DaemonSet":
                 reason = f"{pod.name} never finishes terminating, because {why}"
                 new = not self._context.troubled_in_dump.get(pod.uid)
-                name = f"{owned.namespace}/{owned.name}"
-                stalls.append(Stall(owned.kind, name, reason, (pod.key,), new))
+                stalls.append(Stall(owned.kind, owned.key, reason, (pod.key,), new))
         return sorted(filter(None, stalls))
 
-    def refusals(self) -> Iterator[Refusal]:
-        yield from self._refusals.values()
-        for controller in self._controllers():
-            if (refusal := controller.refusal) is not None:
-                kind, name = known_as(controller.workload)
-                yield refusal._replace(kind=kind, name=name)
+    def refusals(self) -> list[Refusal]:
+        refusals = (each.refusal for each in self._controllers())
+        return [*self._refusals.values(), *filter(None, refusals)]
 
     def note_refusals_of_dump(self) -> None:
         """Call when the controllers have first settled, before any change but the release."""
@@ -107,7 +104,7 @@ class Workloads:
         for controller, count in self._refused_in_dump.items():
             current = controller.owned.controller is controller
             if current and controller.refusal and _topmost(controller).has_template_of_dump():
-                counts[known_as(controller.workload)] += min(count, controller.refusal.count)
+                counts[controller.refusal[:2]] += min(count, controller.refusal.count)
         return counts
 
     def _controllers(self) -> Iterator[Controller]:
@@ -132,8 +129,7 @@ class Workloads:
         return owned
 
     def _link_by_name(self, version: OwnedPods, labels: dict[str, str]) -> None:
-        suffix = f"-{labels.get(TEMPLATE_HASH_LABEL)}"
-        if version.name.endswith(suffix):
+        if version.name.endswith(suffix := f"-{labels.get(TEMPLATE_HASH_LABEL)}"):
             self._link("Deployment", version.name.removesuffix(suffix), version)
 
     def _link(self, kind: str, name: str, version: OwnedPods) -> None:
@@ -174,17 +170,14 @@ class Workloads:
             controller.start()
 
     def _delete_dependents(self, owned: OwnedPods, uid: str) -> None:
-        """Delete what a deleted workload owned."""
-        for pod in list(owned.pods.values()):
-            if pod.controller and pod.controller.uid == uid:
-                self._context.delete_pod(pod)
+        its_own = (p for p in owned.pods.values() if p.controller and p.controller.uid == uid)
+        self._context.delete_pods(*its_own)
         if owned.kind == "Deployment" and owned.controller is None:
             versions, owned.versions = owned.versions, []
             for version in versions:
                 if stored := self._context.api.find(ReplicaSet, version.name, version.namespace):
                     self._context.api.remove(stored)
-                for pod in list(version.pods.values()):
-                    self._context.delete_pod(pod)
+                self._context.delete_pods(*version.pods.values())
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
@@ -223,20 +216,12 @@ class Workloads:
         try:
             self._context.create(Pod, pod_templates.copy_of(pod, keep_name=keep_name))
         except Refused as refused:
-            name = f"{owned.namespace}/{owned.name}"
-            self._refusals[pod.uid] = Refusal(owned.kind, name, str(refused))
+            self._refusals[pod.uid] = Refusal(owned.kind, owned.key, str(refused))
             self._context.retry_admission_later(owned.namespace, self._recreate_pod, owned, pod)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         for controller in self._daemon_sets.values():
             controller.node_changed(old, new)
-
-
-def known_as(workload: Workload) -> tuple[str, str]:
-    """Its kind and key, or those of its Deployment."""
-    if (owner := workload.controller) and owner.kind == "Deployment":
-        return owner.kind, f"{workload.namespace}/{owner.name}"
-    return workload.KIND.name, workload.key
 
 
 def _topmost(controller: Controller) -> Controller:
@@ -253,3 +238,37 @@ def _make_available(owned: OwnedPods, pod: Pod) -> None:
 
 def _stage(pod: Pod) -> tuple[bool, bool, bool]:
     return pod.terminating, pod.finished, is_ready(pod)
+
+
+def _adopt_orphans(api: MemoryApi, workloads: Iterable[Workload]) -> None:
+    """Gives pods with no owner to the workload that selects them. Scrubbed dumps have many."""
+    orphans = [pod for pod in api.objects(Pod) if pod.controller is None and pod.labels]
+    namespaces = {pod.namespace for pod in orphans}
+    selectors: dict[str, SelectorIndex[tuple[int, Workload]]] = defaultdict(SelectorIndex)
+    for rank, workload in enumerate(workloads):
+        if workload.namespace not in namespaces:
+            continue
+        raw = without_nulls(workload.spec.selector)
+        labels = {"matchLabels": raw} if workload.KIND.name == "ReplicationController" else raw
+        if (selector := compile_selector(msgspec.convert(labels, LabelSelector))).requirements:
+            selectors[workload.namespace].add((rank, workload), selector)
+    for pod in orphans:
+        for _, workload in sorted(selectors[pod.namespace].matching(pod.labels)):
+            if _adopt(api, workload, pod):
+                break
+
+
+def _adopt(api: MemoryApi, workload: Workload, pod: Pod) -> bool:
+    kind, name, uid = workload.KIND, workload.name, workload.uid
+    if kind.name == "StatefulSet" and pod.name.rpartition("-")[0] != name:
+        return False
+    if kind.name == "Deployment":
+        if TEMPLATE_HASH_LABEL not in pod.labels:
+            return False
+        kind, name = ReplicaSet.KIND, f"{name}-{pod.labels[TEMPLATE_HASH_LABEL]}"
+        stored = api.find(ReplicaSet, name, pod.namespace)
+        uid = stored.uid if stored else ""
+    owner: Json = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
+    others = pod.raw["metadata"].get("ownerReferences") or []
+    api.change(pod, {"metadata": {"ownerReferences": [*others, owner | {"controller": True}]}})
+    return True

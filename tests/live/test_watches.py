@@ -14,6 +14,8 @@ from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
 from kubesched.apiclient.reader import ClusterReader
+from kubesched.framework.api import ApiError
+from kubesched.live.api import MAX_TRIES, LiveApi
 from kubesched.manifests import typos
 from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.sandbox import wait_until
@@ -43,6 +45,7 @@ WIDGETS = {
                 "name": "v1",
                 "served": True,
                 "storage": True,
+                "subresources": {"status": {}},
                 "schema": {
                     "openAPIV3Schema": {
                         "type": "object",
@@ -209,6 +212,23 @@ def test_a_kind_that_appears_later_is_picked_up_and_a_bad_object_is_skipped(
     assert "spec.size" in report.fields["err"]
     widgets.catch_up()
     assert widgets.unreadable == {"default/bad"}
+
+
+def test_a_custom_resources_status_is_patched_through_a_few_conflicts(plane, proxy, with_client):
+    plane.client.create(WIDGETS)
+    wait_until(lambda: "widgets" in plane.kubectl("api-resources", "--api-group=example.com"))
+    new = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}}
+    widget = Widget.from_dict(plane.client.create(new))
+
+    def patch(client):
+        return LiveApi(client).patch_status(widget, {"phase": "Running"})
+
+    proxy.inject(Fault.ERROR, method="PUT", status=409, times=2 * MAX_TRIES - 1)
+
+    with pytest.raises(ApiError) as raised:
+        with_client(proxy.kubeconfig, patch)
+    assert (raised.value.code, len(proxy.seen(method="PUT"))) == (409, MAX_TRIES)
+    assert with_client(proxy.kubeconfig, patch).raw["status"] == {"phase": "Running"}
 
 
 def test_the_newest_version_that_is_served_is_watched(plane, proxy, mirror):

@@ -17,6 +17,7 @@ from kubesched.cluster.podsets import PodSet
 from kubesched.cluster.podtable import as_array
 from kubesched.objects import Node, NodeSelector, Pod, Requirement, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
+from kubesched.objects.selectors import NAME_FIELD
 
 T = TypeVar("T", bound=Hashable)
 
@@ -294,11 +295,16 @@ class Nodes(Amounts):
         return range(self._size) if self._rows is None else self._rows.tolist()
 
     def _match(self, selector: NodeSelector | None) -> BoolArray:
-        matched = selector is None or selector.match_columns(
-            lambda requirement: _admitted(self.label(requirement.key), requirement),
-            lambda requirement: _admitted(self.column(_name), requirement),
-        )
-        return np.full(self._size, matched, np.bool_)
+        matched = np.full(self._size, selector is None)
+        for term in () if selector is None else selector.usable_terms:
+            met = np.ones(self._size, np.bool_)
+            for each in term.match_expressions:
+                met &= _admitted(self.label(each.key), each)
+            for each in term.match_fields:
+                is_name = each.key == NAME_FIELD
+                met &= _admitted(self.column(_name), each) if is_name else each.admits("")
+            matched |= met
+        return matched
 
 
 def _listed(items: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import reduce
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -36,13 +36,6 @@ class Requests:
         return self is other or (
             self.held == other.held and self.held_for_score == other.held_for_score
         )
-
-
-class _Sizes(NamedTuple):
-    """What a kubelet reports of a container or a pod, which differs while that is resized."""
-
-    allocated: _Quantities | None
-    actual: _Quantities | None
 
 
 _Inputs = tuple[PodSpec, PodStatus | None, bool, bool]
@@ -109,12 +102,12 @@ def _compute(encoded: bytes) -> Requests:
         holding = [] if infeasible else holding
         if not compares_totals:
             holding = [_largest_of_each(spec, status, infeasible)]
-        elif own.allocated and own.actual:
-            whole = _as_nanos(own)
+        elif all(own):
+            whole = own
         else:
             holding += _allocated_and_actual(spec, status, infeasible)
         if status.resources is not None:
-            largest = _largest({} if infeasible else pod_level, *_as_nanos(own))
+            largest = _largest({} if infeasible else pod_level, *own)
             pod_level = {resource: largest.get(resource, 0) for resource in pod_level}
     if holding == [asked] and not (pod_level or whole):
         result.held, result.held_for_score = result.wanted, result.wanted_for_score
@@ -130,39 +123,37 @@ def _compute(encoded: bytes) -> Requests:
 def _largest_of_each(spec: PodSpec, status: PodStatus, infeasible: bool) -> list[_Nanos]:
     """An ordinary init container is never resized."""
     holding = []
-    for index, (container, sizes) in enumerate(_with_sizes(spec, status)):
+    for index, (container, reported) in enumerate(_with_statuses(spec, status)):
         asked = _nanos(container.resources.requests)
-        if sizes.actual is not None and (index < len(spec.containers) or container.always_restarts):
-            asked = _largest({} if infeasible else asked, *_as_nanos(sizes))
+        if reported.resources and (index < len(spec.containers) or container.always_restarts):
+            asked = _largest({} if infeasible else asked, *_sizes(reported))
         holding.append(asked)
     return holding
 
 
 def _allocated_and_actual(spec: PodSpec, status: PodStatus, infeasible: bool) -> list[list[_Nanos]]:
-    allocated, actual = [], []
-    for container, sizes in _with_sizes(spec, status):
-        known = sizes.allocated or ({} if infeasible else container.resources.requests)
-        allocated.append(_nanos(known))
-        actual.append(_nanos(sizes.actual or known))
-    return [allocated, actual]
+    all_allocated, all_actual = [], []
+    for container, reported in _with_statuses(spec, status):
+        allocated, actual = _sizes(reported)
+        known = allocated or ({} if infeasible else _nanos(container.resources.requests))
+        all_allocated.append(known)
+        all_actual.append(actual or known)
+    return [all_allocated, all_actual]
 
 
 def _containers(spec: PodSpec) -> tuple[Container, ...]:
     return spec.containers + spec.init_containers
 
 
-def _with_sizes(spec: PodSpec, status: PodStatus) -> list[tuple[Container, _Sizes]]:
-    by_name = {each.name: _sizes(each) for each in status.container_statuses}
-    return [(each, by_name.get(each.name, _Sizes(None, None))) for each in _containers(spec)]
+def _with_statuses(spec: PodSpec, status: PodStatus) -> list[tuple[Container, ContainerStatus]]:
+    by_name = {each.name: each for each in status.container_statuses}
+    return [(each, by_name.get(each.name, ContainerStatus())) for each in _containers(spec)]
 
 
-def _sizes(status: ContainerStatus | PodStatus) -> _Sizes:
-    actual = None if status.resources is None else status.resources.requests
-    return _Sizes(status.allocated_resources, actual)
-
-
-def _as_nanos(sizes: _Sizes) -> list[_Nanos]:
-    return [_nanos(each or {}) for each in sizes]
+def _sizes(status: ContainerStatus | PodStatus) -> list[_Nanos]:
+    """The allocated and the actual requests that a kubelet reports, which differ in a resize."""
+    actual = status.resources.requests if status.resources else {}
+    return [_nanos(status.allocated_resources or {}), _nanos(actual)]
 
 
 def _peak(spec: PodSpec, requests: list[_Nanos]) -> _Nanos:
@@ -183,8 +174,6 @@ def _nanos(quantities: _Quantities) -> _Nanos:
 
 
 def _sum(first: _Nanos, second: _Nanos) -> _Nanos:
-    if not first:
-        return second.copy()
     total = first.copy()
     for resource, nanos in second.items():
         total[resource] = total.get(resource, 0) + nanos

@@ -1,8 +1,8 @@
 """Label selectors and node selectors: as the API writes them, and compiled."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from kubesched.objects.base import Object, Struct
 from kubesched.objects.parsed import remembered
@@ -173,20 +173,3 @@ class NodeSelector(Struct, frozen=True):
     def matches(self, node: Object) -> bool:
         """For one node. `Nodes.matching` answers for many."""
         return any(not any(term.unmet(node)) for term in self.usable_terms)
-
-    def match_columns(
-        self, by_label: Callable[[Requirement], Any], by_name: Callable[[Requirement], Any]
-    ) -> Any:
-        """As `matches`, from functions that give the mask of the nodes that a requirement admits.
-
-        The result is a mask, or one bool for all nodes.
-        """
-        matched = False
-        for term in self.usable_terms:
-            met = True
-            for requirement in term.match_expressions:
-                met &= by_label(requirement)
-            for field in term.match_fields:
-                met &= by_name(field) if field.key == NAME_FIELD else field.admits("")
-            matched |= met
-        return matched

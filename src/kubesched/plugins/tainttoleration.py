@@ -22,7 +22,7 @@ from kubesched import (
 )
 
 _UNTOLERATED = Status.unresolvable("node(s) had untolerated taint(s)")
-_UNTOLERATED_COUNTS: StateKey[IntArray | None] = StateKey("PreScoreTaintToleration", clone=None)
+_SOFT_COUNTS: StateKey[IntArray | None] = StateKey("PreScoreTaintToleration", clone=None)
 
 
 class TaintToleration(Plugin):
@@ -31,7 +31,7 @@ class TaintToleration(Plugin):
     def events_to_register(self) -> list[Hint]:
         return [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_TAINT, _now_tolerated),
-            Hint(Pod, Action.UPDATE_POD_TOLERATION, _is_own_update),
+            Hint(Pod, Action.UPDATE_POD_TOLERATION, lambda pod, old, new: new.uid == pod.uid),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
@@ -54,22 +54,18 @@ class TaintToleration(Plugin):
         def count(taints: tuple[Taint, ...] | None) -> int:
             return sum(not pod.tolerates(taint) for taint in taints or ())
 
-        if nodes.column(_soft_taints).unused:
-            state[_UNTOLERATED_COUNTS] = None
-        else:
+        counts = None
+        if not nodes.column(_soft_taints).unused:
             key = TaintToleration, pod.spec.tolerations
-            state[_UNTOLERATED_COUNTS] = nodes.derive(
-                key, lambda of: of.column(_soft_taints).map(count)
-            )
+            counts = nodes.derive(key, lambda of: of.column(_soft_taints).map(count))
+        state[_SOFT_COUNTS] = counts
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
-        counts = state[_UNTOLERATED_COUNTS]
+        counts = state[_SOFT_COUNTS]
         return 0 if counts is None else counts
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
-        return (
-            MAX_SCORE if state[_UNTOLERATED_COUNTS] is None else scale_scores(scores, reverse=True)
-        )
+        return MAX_SCORE if state[_SOFT_COUNTS] is None else scale_scores(scores, reverse=True)
 
 
 def _rejections_by_taint(pod: Pod, nodes: Nodes) -> list[Rejection]:
@@ -92,7 +88,3 @@ def _soft_taints(node: Node) -> tuple[Taint, ...] | None:
 def _now_tolerated(pod: Pod, old: Node | None, new: Node) -> bool:
     was_rejected = old is None or bool(pod.untolerated(old.spec.taints))
     return was_rejected and not pod.untolerated(new.spec.taints)
-
-
-def _is_own_update(pod: Pod, old: Pod, new: Pod) -> bool:
-    return new.uid == pod.uid

@@ -104,9 +104,8 @@ class RequiredAffinity:
         for domains in self._domains:
             key = domains.key
             if (domain := node.labels.get(key)) is None:
-                yield Cause(
-                    "no label {key}, which its pod affinity needs", kind="pod-affinity", key=key
-                )
+                summary = "no label {key}, which its pod affinity needs"
+                yield Cause(summary, kind="pod-affinity", key=key)
             elif not domains.is_occupied(node) and (self._has_peers or not self._is_own_peer):
                 yield Cause(
                     "affinity to {selector} by {key}",

@@ -1,5 +1,6 @@
 """The extension points and hints of InterPodAffinity."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -106,12 +107,11 @@ class InterPodAffinity(Plugin):
         rules = self._terms.of(placed)
         if not (rules.preferred or rules.affinity):
             return ()
-        weighted = list(rules.preferred)
-        if hard_weight := self.args.hard_pod_affinity_weight:
-            weighted += [(term, hard_weight) for term in rules.affinity]
-        sums: dict[Term, int] = {}
-        for term, weight in weighted:
-            sums[term] = sums.get(term, 0) + weight
+        sums: Counter[Term] = Counter()
+        for term, weight in rules.preferred:
+            sums[term] += weight
+        for term in rules.affinity if self.args.hard_pod_affinity_weight else ():
+            sums[term] += self.args.hard_pod_affinity_weight
         return sums.items()
 
     def _pod_hint(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:

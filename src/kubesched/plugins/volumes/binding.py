@@ -150,13 +150,8 @@ class VolumeBinding(Plugin):
         return mean
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        matching = state.get(_MATCHING)
-        if matching is None or (node := self.handle.cluster.node(node_name)) is None:
-            return
-        row = int(node.alone.rows[0])
-        # A profile that leaves this plugin out of Filter may choose a node that it would refuse.
-        if not any(mask[row] for _, mask in matching.rejections):
-            state[_RESERVED] = self._reservations.reserve(pod, node_name, matching.choices_on(row))
+        if (matching := state.get(_MATCHING)) and (node := self.handle.cluster.node(node_name)):
+            state[_RESERVED] = self._reservations.reserve(pod, node_name, matching.choices_on(node))
 
     def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         self._reservations.release(pod, state.get(_RESERVED) or [])
@@ -213,10 +208,8 @@ class VolumeBinding(Plugin):
         return storage_class is not None and storage_class.waits_for_consumer
 
     def _claims_of(self, pod: Pod) -> list[PersistentVolumeClaim]:
-        found = (
-            self._inventory.claims.get(name, pod.namespace) for name in claims.claim_names(pod)
-        )
-        return list(filter(None, found))
+        names, store = claims.claim_names(pod), self._inventory.claims
+        return [claim for name in names if (claim := store.get(name, pod.namespace))]
 
     def _volume_matters(
         self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None

@@ -68,14 +68,14 @@ class AvailableStorage(Generic[T]):
     def __init__(self, rows: NodeRows, affinity_of: Callable[[T], VolumeAffinity]) -> None:
         self._rows = rows
         self._affinity_of = affinity_of
-        self._entries: dict[str, tuple[T, int]] = {}
+        self._entries: dict[str, tuple[int, str, T]] = {}
         self._reset()
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def add(self, key: str, item: T, size: int) -> None:
-        self._entries[key] = self._added[key] = item, size
+        self._entries[key] = self._added[key] = size, key, item
 
     def __delitem__(self, key: str) -> None:
         del self._entries[key]
@@ -147,13 +147,15 @@ class AvailableStorage(Generic[T]):
         if self._version != self._rows.version:
             self._unlink()
         if self._linked < len(self._affinity_ids):
-            self._link()
+            links = list(map(self._rows.matching, islice(self._affinity_ids, self._linked, None)))
+            affinities = np.repeat(np.arange(len(links)) + self._linked, list(map(len, links)))
+            self._link_affinities = np.append(self._link_affinities, affinities)
+            self._link_rows = np.append(self._link_rows, np.fromiter(chain(*links), np.int64))
+            self._linked += len(links)
 
     def _index_added(self) -> None:
         sizes, affinities, ranks = [], [], []
-        for size, key, item in sorted(
-            (size, key, item) for key, (item, size) in self._added.items()
-        ):
+        for size, key, item in sorted(self._added.values()):
             affinity = self._affinity_of(item)
             ranks.append(bisect(self._by_size, (size, key), key=self._sort_keys.__getitem__))
             self._slot_of[key] = len(self.items)
@@ -165,13 +167,6 @@ class AvailableStorage(Generic[T]):
         self._by_size = np.insert(self._by_size, ranks, range(len(self._sizes), len(self.items)))
         self._sizes = np.append(self._sizes, sizes)
         self._affinities = np.append(self._affinities, affinities)
-
-    def _link(self) -> None:
-        links = list(map(self._rows.matching, islice(self._affinity_ids, self._linked, None)))
-        affinities = np.repeat(np.arange(len(links)) + self._linked, list(map(len, links)))
-        self._link_affinities = np.append(self._link_affinities, affinities)
-        self._link_rows = np.append(self._link_rows, np.fromiter(chain(*links), np.int64))
-        self._linked += len(links)
 
 
 class VolumeInventory:

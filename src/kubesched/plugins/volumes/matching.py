@@ -80,8 +80,12 @@ class Matching:
         found = (each.cause_on(node) for each in self._obstacles if each.rejection.mask[row])
         return list(dict.fromkeys(found))
 
-    def choices_on(self, row: int) -> list[Choice]:
-        """What the unbound claims get on a node that has no obstacle."""
+    def choices_on(self, node: NodeInfo) -> list[Choice]:
+        """What the unbound claims get there."""
+        row = _row(node)
+        # A profile that leaves the plugin out of Filter may choose a node that it would refuse.
+        if any(mask[row] for _, mask in self.rejections):
+            return []
         chosen = [Choice(claim, None) for claim in self._unbound if claim.selected_node is not None]
         for claim, slots, volumes in self._matches:
             chosen.append(Choice(claim, None if slots[row] == NONE else volumes[slots[row]]))

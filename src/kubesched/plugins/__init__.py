@@ -14,11 +14,10 @@ from kubesched.plugins.nodename import NodeName
 from kubesched.plugins.nodeports import NodePorts
 from kubesched.plugins.noderesources.balanced import NodeResourcesBalancedAllocation
 from kubesched.plugins.noderesources.fit import NodeResourcesFit
-from kubesched.plugins.nodeunschedulable import NodeUnschedulable
 from kubesched.plugins.podtopologyspread.plugin import PodTopologySpread
 from kubesched.plugins.prioritysort import PrioritySort
 from kubesched.plugins.schedulinggates import SchedulingGates
-from kubesched.plugins.tainttoleration import TaintToleration
+from kubesched.plugins.taints import NodeUnschedulable, TaintToleration
 from kubesched.plugins.volumes.binding import VolumeBinding
 from kubesched.plugins.volumes.limits import NodeVolumeLimits
 from kubesched.plugins.volumes.restrictions import VolumeRestrictions

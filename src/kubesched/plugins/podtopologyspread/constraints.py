@@ -1,18 +1,18 @@
-"""A pod's constraints, its own or the defaults, and which pods and nodes each of them counts."""
+"""A pod's constraints, its own or the defaults, and how the pods that each counts are spread."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kubesched import (
-    HOSTNAME_LABEL,
-    ZONE_LABEL,
     BoolArray,
+    Cause,
     ClusterView,
     IntArray,
+    NodeInfo,
     Nodes,
-    PluginArgs,
     Pod,
     ReplicaSet,
     ReplicationController,
@@ -23,17 +23,11 @@ from kubesched import (
     TopologySpreadConstraint,
     compile_selector,
     fingerprint,
-    is_qualified_name,
 )
-from kubesched.plugins.domains import labelled
+from kubesched.plugins.domains import labelled, sum_in_domain
 
-HARD = "DoNotSchedule"
-SOFT = "ScheduleAnyway"
-
-_SYSTEM_DEFAULTS = (
-    TopologySpreadConstraint(3, HOSTNAME_LABEL, SOFT),
-    TopologySpreadConstraint(5, ZONE_LABEL, SOFT),
-)
+# The minimum over no domains, which no count exceeds.
+_NO_MINIMUM = 2**31 - 1
 
 Controller = ReplicationController | ReplicaSet | StatefulSet
 
@@ -41,44 +35,6 @@ CONTROLLERS: dict[tuple[str, str], type[Controller]] = {
     (kind.KIND.api_version, kind.KIND.name): kind
     for kind in (ReplicationController, ReplicaSet, StatefulSet)
 }
-
-
-class SpreadArgs(PluginArgs, frozen=True):
-    default_constraints: tuple[TopologySpreadConstraint, ...] = ()
-    defaulting_type: str = "System"
-
-    @property
-    def system_defaulted(self) -> bool:
-        return self.defaulting_type in ("", "System")
-
-    @property
-    def defaults(self) -> tuple[TopologySpreadConstraint, ...]:
-        """The constraints of a pod that has none of its own."""
-        return _SYSTEM_DEFAULTS if self.system_defaulted else self.default_constraints
-
-    def faults(self) -> Iterator[str]:
-        if not self.system_defaulted and self.defaulting_type != "List":
-            yield f"defaultingType: {self.defaulting_type!r} is not one of System, List"
-        elif self.system_defaulted and self.default_constraints:
-            yield "defaultingType: must be List when there are defaultConstraints"
-        seen = set()
-        for index, each in enumerate(self.default_constraints):
-            path = f"defaultConstraints[{index}]"
-            yield from (f"{path}.{fault}" for fault in _constraint_faults(each))
-            if (each.topology_key, each.when_unsatisfiable) in seen:
-                yield f"{path}: repeats an earlier topologyKey and whenUnsatisfiable; keep one"
-            seen.add((each.topology_key, each.when_unsatisfiable))
-
-
-def _constraint_faults(constraint: TopologySpreadConstraint) -> Iterator[str]:
-    if not 0 < constraint.max_skew < 2**31:
-        yield f"maxSkew: must be from 1 to {2**31 - 1}, not {constraint.max_skew}"
-    if not is_qualified_name(constraint.topology_key):
-        yield f"topologyKey: {constraint.topology_key!r} is not a label key such as {ZONE_LABEL}"
-    if constraint.when_unsatisfiable not in (HARD, SOFT):
-        yield f"whenUnsatisfiable: {constraint.when_unsatisfiable!r} is not one of {HARD}, {SOFT}"
-    if constraint.label_selector is not None:
-        yield "labelSelector: remove it; each pod's Services and controller give the selector"
 
 
 class DefaultSelectors:
@@ -193,3 +149,96 @@ class Constraints:
                 selector = compile_selector(each.label_selector) & Selector.from_labels(same)
                 constraints.append(Constraint(each.topology_key, selector, each))
         return constraints
+
+
+class Spread:
+    """How the pods that one constraint counts are spread now. Its arrays are over all nodes."""
+
+    def __init__(
+        self, cluster: ClusterView, pod: Pod, constraint: Constraint, keys: Sequence[str]
+    ) -> None:
+        self.constraint = constraint
+        self._cluster, self._pod = cluster, pod
+        self._nodes = nodes = cluster.nodes
+        self._eligible = eligible = constraint.eligible(pod, nodes, keys)
+        peers = constraint.peers_on(cluster, pod)
+        counted = peers if eligible is None else peers * eligible
+        self._counts = sum_in_domain(nodes, constraint.key, counted)
+        self._itself = int(constraint.selector.matches(pod.metadata.labels))
+        candidates = self._of_eligible(self._counts)
+        self._min_domains = wanted = constraint.spec.min_domains or 1
+        self._too_few_domains = wanted > (self._domain_count if wanted > 1 else len(candidates))
+        self._minimum = 0 if self._too_few_domains else int(candidates.min(initial=_NO_MINIMUM))
+
+    def exceeded(self, nodes: Nodes) -> BoolArray:
+        counts, allowed = nodes.take(self._counts), self.constraint.spec.max_skew - self._itself
+        if not nodes.what_if:
+            return counts > self._minimum + allowed
+        # Upstream's AddPod and RemovePod count whatever the selector matches: unlike its
+        # PreFilter, also a terminating pod, and also under an empty selector.
+        matched = self._cluster.select(self.constraint.selector, (self._pod.metadata.namespace,))
+        change = nodes.count_change(matched)
+        if self._eligible is not None:
+            change = change * nodes.take(self._eligible)
+        # A world changes only its own domain. If that becomes the emptiest the pod fits, so
+        # what matters is how it compares with the others.
+        exceeded: BoolArray = counts + change > nodes.take(self._minimum_elsewhere) + allowed
+        return exceeded
+
+    def cause(self, node: NodeInfo) -> Cause | None:
+        key = self.constraint.key
+        if (domain := node.labels.get(key)) is None:
+            return Cause("no label {key} to spread over", kind="spread", key=key)
+        count = int(node.alone.take(self._counts)[0]) + sum(
+            other.namespace == self._pod.namespace
+            and self.constraint.selector.matches(other.labels)
+            for other in node.added_pods
+        )
+        skew = count + self._itself - self._minimum
+        if skew <= self.constraint.spec.max_skew:
+            return None
+        values: dict[str, Any]
+        if self._too_few_domains:
+            lowest = "the minimum counts as 0 with only {domains} of minDomains {min_domains}"
+            values = {"domains": self._domain_count, "min_domains": self._min_domains}
+        else:
+            lowest = "{emptiest} has {minimum}"
+            values = {"emptiest": self._nodes.label(key).distinct[self._emptiest]}
+        return Cause(
+            "maxSkew {max_skew} for {selector} over {key}",
+            "{domain} has {count} and " + lowest + ", so the skew would be {skew}",
+            kind="spread",
+            key=key,
+            selector=self.constraint.selector,
+            max_skew=self.constraint.spec.max_skew,
+            domain=domain,
+            count=count,
+            minimum=self._minimum,
+            skew=skew,
+            **values,
+        )
+
+    def _of_eligible(self, array: IntArray) -> IntArray:
+        return array if self._eligible is None else array[self._eligible]
+
+    @cached_property
+    def _codes(self) -> IntArray:
+        return self._nodes.label(self.constraint.key).codes
+
+    @cached_property
+    def _domain_count(self) -> int:
+        return int(np.count_nonzero(np.bincount(self._of_eligible(self._codes))))
+
+    @cached_property
+    def _emptiest(self) -> int:
+        """The code of a domain that holds the minimum."""
+        return int(self._of_eligible(self._codes)[self._of_eligible(self._counts).argmin()])
+
+    @cached_property
+    def _minimum_elsewhere(self) -> IntArray:
+        """For each node, the minimum over the domains other than its own."""
+        if self._too_few_domains or self._minimum == _NO_MINIMUM:
+            return np.full(len(self._nodes), self._minimum)
+        in_emptiest = self._codes == self._emptiest
+        others = self._of_eligible(np.where(in_emptiest, _NO_MINIMUM, self._counts))
+        return np.where(in_emptiest, others.min(), self._minimum)

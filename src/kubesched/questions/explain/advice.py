@@ -14,7 +14,7 @@ from kubesched.objects import Node, Pod, Taint, format_amount
 from kubesched.objects.lifecycle_taints import is_lifecycle
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.quantity import is_extended_resource
-from kubesched.plugins.nodeunschedulable import CORDON
+from kubesched.plugins.taints import CORDON
 from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.questions.explain.view import View
 from kubesched.simulate.drain import cordoned

@@ -7,7 +7,7 @@ import pytest
 import kubesched
 from kubesched import ApiError, Node, Plugin, Pod, Status
 from kubesched.devices import DeviceTaintRule, ResourceClaim
-from kubesched.objects import InputError, parse_object
+from kubesched.objects import InputError
 from kubesched.plugins import Coscheduling
 from kubesched.simulate.memory import MemoryApi
 from kubesched.simulate.shapes import Shape
@@ -30,6 +30,7 @@ from tests.support.devices import (
     using,
     wanted,
 )
+from tests.support.objects import parse_object
 
 NO_FIT = "0/1 nodes are available: 1 cannot allocate all claims."
 BROKEN = "example.com/broken"

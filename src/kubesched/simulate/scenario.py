@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kubesched.framework import log, unchecked
-from kubesched.manifests import Manifests, Parser, Refusal, limits, load, with_kinds
+from kubesched.manifests import Manifests, Parser, Refusal, limits
 from kubesched.manifests.documents import convert_document
 from kubesched.manifests.kinds import Json, known_classes
-from kubesched.manifests.operators.resources import CustomResource
-from kubesched.objects import InputError, Namespace, Object, Struct
+from kubesched.objects import InputError, Object, Struct
 from kubesched.objects.duration import parse_duration
 from kubesched.scheduler.strict import suggestion
 
@@ -95,7 +94,6 @@ def parse_scenario(
         manifests,
         refused=[*manifests.refused, *reader.refused],
         unexpanded=[*manifests.unexpanded, *reader.parser.unexpanded.values()],
-        resources=[*reader.resources.values()],
     )
 
 
@@ -103,14 +101,6 @@ class _ScenarioReader:
     def __init__(self, manifests: Manifests, kinds: Sequence[type[Object]]) -> None:
         self.parser = Parser(namespace=manifests.namespace, kinds=kinds, rules=manifests.rules)
         self.refused: list[Refusal] = []
-        self.resources = {each.identity: each for each in manifests.resources}
-        self._without_pods = [
-            each.raw
-            for each in manifests.resources
-            if not (each.rule.pods or (each.dumped and each.rule.autoscaler))
-        ]
-        """What a new resource may refer to or be bounded by, such as its runtime."""
-        self._kinds = kinds
         self._classes = {cls.KIND.name: cls for cls in kinds} | known_classes()
 
     def read(self, event: _EventSection, as_given: Json, place: str) -> Iterator[ScenarioEvent]:
@@ -156,7 +146,11 @@ class _ScenarioReader:
         if mistyped := self.parser.take_refusals():
             self.refused += mistyped
             return
-        if obj is None and not (resource and resource.rule.pods):
+        if resource and resource.rule.pods:
+            reason = "a Scenario cannot apply it"
+            self.parser.leave_unexpanded(resource.rule.kind, resource.key, reason, _GIVE_IT, False)
+            return
+        if obj is None:
             self.parser.warnings.append(
                 f"{place}.apply: is left out, because kubesched does not simulate {raw['kind']}."
             )
@@ -164,42 +158,14 @@ class _ScenarioReader:
                 detail = "An autoscaler that a Scenario applies is left out."
                 unchecked.add("autoscaler", detail, _GIVE_IT, [str(resource)], kind=raw["kind"])
             return
+        if run_for is not None and obj.KIND.name not in ("Pod", "Job"):
+            raise InputError(
+                f"{place}.runFor: only the pods of a Pod or a Job come to an end. "
+                f"To end a {obj.KIND.name}, add an event that deletes it."
+            )
         for copy in range(event.count) if event.count else [None]:
-            made = self._expand(resource, copy) if resource else [obj] if obj else []
-            ending = [each for each in made if each.KIND.name in ("Pod", "Job")]
-            if run_for is not None and made and not ending:
-                raise InputError(
-                    f"{place}.runFor: only the pods of a Pod or a Job come to an end. "
-                    f"To end a {made[-1].KIND.name}, add an event that deletes it."
-                )
-            time, number = round(at + every * (copy or 0), 6), None if resource else copy
-            for each in made:
-                runs_for = run_for if each in ending else None
-                yield ScenarioEvent(time, place, "apply", each, run_for=runs_for, copy=number)
-
-    def _expand(self, resource: CustomResource, copy: int | None) -> list[Object]:
-        """What the operator makes of a new resource."""
-        # With a server's stamps, it would be taken for one whose pods a dump holds.
-        kept = ("name", "namespace", "labels", "annotations")
-        metadata = {key: value for key, value in resource.raw["metadata"].items() if key in kept}
-        if copy is not None:
-            metadata["name"] += f"-{copy}"
-        resource = replace(resource, raw=resource.raw | {"metadata": metadata, "status": None})
-        if resource.rule.scheduled or resource.identity in self.resources:
-            reason = "a Scenario can only add a new resource that starts at once"
-            self.parser.leave_unexpanded(resource.rule.kind, resource.key, reason, _GIVE_IT, False)
-            return []
-        try:
-            given = [*self._without_pods, resource.raw]
-            loaded = load(given, namespace=self.parser.namespace, rules=self.parser.rules)
-        except InputError as error:
-            raise InputError(f"{resource.place}: {error}") from error
-        self.resources |= {each.identity: each for each in loaded.resources if each.rule.pods}
-        self.parser.unexpanded |= {each[:2]: each for each in loaded.unexpanded}
-        self.parser.warnings += loaded.warnings
-        unchecked.extend(loaded.unchecked)
-        objects = with_kinds(loaded, self._kinds).objects
-        return [obj for obj in objects if type(obj) is not Namespace]
+            time = round(at + every * (copy or 0), 6)
+            yield ScenarioEvent(time, place, "apply", obj, run_for=run_for, copy=copy)
 
     def _reference(self, name: _Name, place: str) -> Reference:
         if not name.kind or not name.name:

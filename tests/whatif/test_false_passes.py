@@ -108,19 +108,10 @@ def test_a_running_job_with_a_deadline_that_loses_its_pod_is_unchecked(deadline)
     assert ("unfinished:Job" in entries(dump, drain="a")) == bool(deadline)
 
 
-@pytest.mark.parametrize(
-    ("rule", "pods"),
-    [
-        ({"succeededCount": 2}, 2),
-        ({"succeededIndexes": "0"}, 1),
-        ({"succeededIndexes": "0,2"}, 3),
-        ({"succeededIndexes": "1-2", "succeededCount": 1}, 2),
-    ],
-)
-def test_a_job_ends_when_its_success_policy_is_met(rule, pods):
-    events = [{"at": "0s", "runFor": "1m", "apply": indexed(rule)}]
-    result = answer([node("n")], scenario={"events": events})
-    assert (len(result["pods"]), result["failures"]) == (pods, {})
+def test_a_success_policy_is_unchecked_once_a_pod_succeeds():
+    event = {"at": "0s", "apply": indexed({"succeededCount": 2})}
+    assert entries([node("n")], scenario={"events": [event]}) == []
+    assert entries([node("n")], scenario={"events": [event | {"runFor": "1m"}]}) == ["estimate:Job"]
 
 
 def zones(*cpus):

@@ -111,7 +111,7 @@ def test_an_added_node_runs_the_static_pods_of_its_shape(marks):
     assert cluster.capacity(nodes="a").count == 3
 
 
-def test_an_added_node_has_its_shapes_disks_with_nothing_on_them():
+def test_the_storage_capacity_of_added_nodes_is_unchecked_if_a_pod_with_a_claim_waits():
     def room(name, key, value):
         where = {"storageClassName": "disk", "nodeTopology": {"matchLabels": {key: value}}}
         return manifest(
@@ -122,6 +122,7 @@ def test_an_added_node_has_its_shapes_disks_with_nothing_on_them():
     storage = [disk(), tracked, *drivers(HOSTNAME, "ab"), volume("8Gi", **{HOSTNAME: "a"})]
     reports = [room("a", HOSTNAME, "a"), room("b", HOSTNAME, "b"), room("z", ZONE, "z")]
     db = workload("StatefulSet", "db", replicas=5, volumeClaimTemplates=CLAIMS)
-    result = kubesched.load(ONE_ZONE, storage, reports, db).simulate(add_nodes={"a": 2, "b": 1})
-    on = sorted(row["node"] for row in result.pods if row["node"])
-    assert (on, result.pending) == (["a-new-1"] * 2 + ["a-new-2"] * 2, ["default/db-4"])
+    cluster = kubesched.load(ONE_ZONE, storage, reports, db)
+    without, added = cluster.simulate(), cluster.simulate(add_nodes={"a": 2})
+    assert (without.pending, entries(without)) == (["default/db-0"], [])
+    assert entries(added) == ["volumes:CSIStorageCapacity"]

@@ -112,6 +112,10 @@ def _check_volumes(outcome: "Outcome", provisioner: Provisioner, coverage: Cover
         detail = "A new Immediate volume may be made where its pods get no node."
         fix = "Give its class volumeBindingMode: WaitForFirstConsumer."
         unchecked.add("volumes", detail, fix, map(known_as, lucky), kind="Immediate")
+    pending = (each.pod for each in outcome.pod_outcomes if each.pending and claim_names(each.pod))
+    if outcome.added and coverage.all(kind := "CSIStorageCapacity") and (pods := list(pending)):
+        detail = f"Added nodes get no {kind} of their own, which pending pods may need."
+        unchecked.add("volumes", detail, "Add those with -f.", map(known_as, pods), kind=kind)
     # For a cluster that is written by hand, the guess is how its volumes are defined.
     for each in outcome.pod_outcomes if coverage.is_dump else ():
         if (each.node or each.pending) and provisioner.rests_on_a_guess(each.pod, each.node):

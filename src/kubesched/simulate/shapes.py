@@ -6,11 +6,10 @@ from itertools import count, islice
 from typing import Any
 
 from kubesched.manifests.kinds import json_of
-from kubesched.objects import Node, Object, Pod, compile_selector, parse_amount
+from kubesched.objects import Node, Object, Pod
 from kubesched.objects.base import OwnerReference
 from kubesched.objects.lifecycle_taints import is_transient
 from kubesched.objects.node import HOSTNAME_LABEL
-from kubesched.objects.storage import CSIStorageCapacity, PersistentVolume
 from kubesched.simulate.controllers import Controllers
 from kubesched.simulate.readiness import is_static
 
@@ -27,9 +26,8 @@ class Shape:
         others = [obj for obj in objects if isinstance(obj, Node) and obj.name != node.name]
         self.own_labels = {key for key in node.labels if _names_the_node(key, node, others)}
         """The keys of the labels that name the node itself."""
-        attached = [obj for obj in objects if _belongs_to(node, obj, self.own_labels)]
-        self.attached = [_emptied(obj, node, objects) for obj in attached]
-        """Its CSINode, ResourceSlices and static pods, and its own disks' capacity when empty."""
+        self.attached = [obj for obj in objects if _belongs_to(node, obj)]
+        """Its CSINode, ResourceSlices and static pods."""
 
     def add_to(self, controllers: Controllers, number: int) -> None:
         candidates = (f"{self.node.name[:50]}-new-{index}" for index in count(1))
@@ -57,10 +55,7 @@ class Shape:
                 "annotations": obj.annotations,
             }
             meta["name"] = name if obj.KIND.name == "CSINode" else f"{name}-{obj.name}"
-            if isinstance(obj, CSIStorageCapacity):
-                matched = raw["nodeTopology"]["matchLabels"]
-                matched |= {key: labels[key] for key in matched}
-            elif isinstance(obj, Pod):
+            if isinstance(obj, Pod):
                 meta["name"] = f"{obj.name.removesuffix(f'-{node.name}')}-{name}"
                 meta["ownerReferences"] = [OwnerReference("v1", "Node", name, controller=True)]
                 raw["spec"]["nodeName"] = name
@@ -73,30 +68,12 @@ class Shape:
             yield obj.from_dict(raw | {"metadata": meta})
 
 
-def _belongs_to(node: Node, obj: Object, own_labels: set[str]) -> bool:
+def _belongs_to(node: Node, obj: Object) -> bool:
     if isinstance(obj, Pod):
         return obj.spec.node_name == node.name and is_static(obj) and not obj.finished
-    if isinstance(obj, CSIStorageCapacity) and obj.node_topology:
-        is_local = obj.node_topology.match_labels.keys() & {*own_labels, HOSTNAME_LABEL}
-        return bool(is_local) and compile_selector(obj.node_topology).matches(node.labels)
     if obj.KIND.name == "ResourceSlice":
         return bool(json_of(obj).get("spec", {}).get("nodeName") == node.name)
     return obj.KIND.name == "CSINode" and obj.name == node.name
-
-
-def _emptied(obj: Object, node: Node, objects: Iterable[Object]) -> Object:
-    """A driver reports the room that the node's volumes have left."""
-    if not isinstance(obj, CSIStorageCapacity) or obj.capacity is None:
-        return obj
-    left = parse_amount("storage", obj.capacity)
-    whole = left + sum(
-        each.size
-        for each in objects
-        if isinstance(each, PersistentVolume) and each.storage_class == obj.storage_class_name
-        if (tied_to := each.spec.node_affinity.required) and tied_to.matches(node)
-    )
-    largest = {"maximumVolumeSize": str(whole)} if obj.largest_volume == left else {}
-    return obj.patched({"capacity": str(whole)} | largest)
 
 
 def _pool_of(resource_slice: Any) -> object:

@@ -46,7 +46,6 @@ class JobController(Controller):
         """Why a change makes the Job fail."""
         self._stopped = False
         """A failed index fails the Job only once the others have ended."""
-        self._met_success_policy = False
         self._started = context.api.clock.now()
 
     def starts_idle(self) -> bool:
@@ -75,7 +74,10 @@ class JobController(Controller):
         if new is not None and new.status.phase == "Succeeded":
             self._succeeded += 1
             self._done_indexes.add(_index_of(new))
-            self._met_success_policy |= self._is_running() and self._meets_success_policy()
+            if self.workload.spec.success_policy.rules:
+                detail = "A successPolicy may end these Jobs sooner, and is not modelled."
+                fix = "Remove it, or delete the Job at the time when it would end."
+                unchecked.add("estimate", detail, fix, [f"Job {self.workload.key}"], kind="Job")
         elif old.uid not in self.context.retired and self._is_running():
             self._pod_failed(new or old)
 
@@ -83,10 +85,9 @@ class JobController(Controller):
         spec, owned = self.workload.spec, self.owned
         while self._of_replaced_job:
             self.context.delete_pods(self._of_replaced_job.pop())
-        ends = self._stopped or self._met_success_policy
-        if not self._is_running() and not ends:
+        if not self._is_running() and not self._stopped:
             return
-        if spec.suspend or ends:
+        if spec.suspend or self._stopped:
             wanted = 0
         elif spec.completions is not None:
             left = spec.completions - self._succeeded - len(self._failed_indexes)
@@ -123,15 +124,12 @@ class JobController(Controller):
             status["failedIndexes"] = ",".join(map(str, sorted(self._failed_indexes)))
         if self._stopped:
             status["conditions"] = [{"type": "Failed", "status": "True", "message": self._failure}]
-        elif self._met_success_policy:
-            status["conditions"] = [{"type": "SuccessCriteriaMet", "status": "True"}]
         return status
 
     def _is_running(self) -> bool:
         job = self.workload
         ended = job.has_condition("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
-        ended |= self._stopped or self._met_success_policy
-        return not (ended or job.spec.is_managed_elsewhere)
+        return not (ended or self._stopped or job.spec.is_managed_elsewhere)
 
     def _check_deadline(self, old: Pod, new: Pod) -> None:
         """How long a pod runs is not known, so only one that starts or succeeds late counts."""
@@ -147,14 +145,6 @@ class JobController(Controller):
             detail = "Running Jobs start a pod, and the time that they have left is not known."
             fix = "Let them finish first, or compare status.startTime with activeDeadlineSeconds."
             unchecked.add("unfinished", detail, fix, [f"Job {self.workload.key}"], kind="Job")
-
-    def _meets_success_policy(self) -> bool:
-        for rule in self.workload.spec.success_policy.rules:
-            named = _indexes(rule.succeeded_indexes)
-            done = named & self._done_indexes if named else self._done_indexes - {-1}
-            if 0 < (rule.succeeded_count or len(named)) <= len(done):
-                return True
-        return False
 
     def _holds_its_place(self, pod: Pod) -> bool:
         """Under the replacement policy `Failed`, a terminating pod has not failed yet."""

@@ -66,7 +66,7 @@ def check(plugin, **options):
         ("HintSkipsUpdates", "hints", "a hint skips the NodeUpdateNodeLabel"),
         ("NoHintForNewNodes", "hints", "Add Hint(Node, Action.ADD)"),
         ("NoHintForDeletedPods", "hints", "Add Hint(Pod, Action.DELETE)"),
-        ("NoHintForGateUpdates", "hints", "Gate main gets spec.open = True"),
+        ("NoHintForGateUpdates", "hints", "Gate main is patched with {'spec': {'open': True}}"),
         ("LanesWithNoPodHint", "hints", "Add Hint(Pod, Action.DELETE)"),
         ("LanesWithAHintForNewPods", "hints", "Add Hint(Pod, Action.DELETE)"),
         ("LanesWhoseHintSkips", "hints", "a hint skips the AssignedPodDelete"),

@@ -1,24 +1,29 @@
 """Runs each check on a plugin, and makes the report."""
 
-import io
 import warnings
-from collections.abc import Iterable
-from contextlib import redirect_stdout
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from kubesched.framework.plugin import Plugin
 from kubesched.objects import Object
 from kubesched.testing.checks import answers
 from kubesched.testing.checks.harness import Harness, PluginUnderTest
 from kubesched.testing.checks.hints import hints
-from kubesched.testing.checks.inputs import InputGenerator, plain_inputs
-from kubesched.testing.checks.introspection import PluginInternals
+from kubesched.testing.checks.inputs import InputGenerator, Inputs
 from kubesched.testing.checks.lifetimes import clones, per_pod_data
-from kubesched.testing.checks.report import CheckFailed, Report
+from kubesched.testing.checks.report import CheckFailed, CheckResult, Mistake, Report
 from kubesched.testing.checks.unreserve import unreserve
 from kubesched.testing.cluster import Json
 
 DEFAULT_BUDGET_MS = 50
+_CHECKS = {
+    "per-pod data": per_pod_data,
+    "clones": clones,
+    "unreserve": unreserve,
+    "hints": hints,
+    "sharing key": answers.sharing_key,
+    "scores": answers.scores,
+}
 
 
 def check_plugin(
@@ -48,30 +53,26 @@ def examine(
 ) -> Report:
     if not (isinstance(plugin, type) and issubclass(plugin, Plugin)):
         raise TypeError(f"give a subclass of kubesched.Plugin, not {plugin!r}")
-    subject = PluginUnderTest(plugin, args, PluginInternals(plugin))
-    with subject.isolated(), redirect_stdout(io.StringIO()):
+    with PluginUnderTest(plugin, args).isolated() as subject:
         with Harness(subject, ()) as harness:
-            samples = [harness._typed(each) for each in objects]
-        crashes = answers.exceptions(subject, plain_inputs(samples))
-        inputs = InputGenerator(subject, samples).generate()
-        speed = answers.speed(subject, inputs, budget_ms)
+            generator = InputGenerator(subject, [harness._typed(each) for each in objects])
+        results = {"exceptions": _result(answers.exceptions, generator.plain)}
+        inputs = generator.generate()
+        speed = _result(partial(answers.speed, budget_ms=budget_ms), inputs)
         if speed.outcome == "failed":
             # The other checks try thousands of pods, which would take this plugin minutes.
-            inputs = replace(inputs, pods=inputs.pods[:3])
-        results = {
-            "exceptions": crashes,
-            "per-pod data": per_pod_data(subject, inputs),
-            "clones": clones(subject, inputs),
-            "unreserve": unreserve(subject, inputs),
-            "hints": hints(subject, inputs),
-            "sharing key": answers.sharing_key(subject, inputs),
-            "scores": answers.scores(subject, inputs),
-            "speed": speed,
-        }
-    return Report(plugin.name, results)
+            inputs = inputs._replace(pods=inputs.pods[:3])
+        results |= {name: _result(check, inputs) for name, check in _CHECKS.items()}
+    return Report(plugin.name, results | {"speed": speed})
+
+
+def _result(check: Callable[[Inputs], CheckResult], inputs: Inputs) -> CheckResult:
+    try:
+        return check(inputs)
+    except Mistake as mistake:
+        return mistake.result
 
 
 def kinds_read_by(plugin: type[Plugin], args: Json) -> list[type[Object]]:
-    subject = PluginUnderTest(plugin, args, PluginInternals(plugin))
-    with subject.isolated(), Harness(subject, ()) as harness:
+    with PluginUnderTest(plugin, args).isolated() as subject, Harness(subject, ()) as harness:
         return harness.scheduler.kinds

@@ -1,6 +1,7 @@
 """The changes that the check of hints makes to its cluster. Each comes with its description."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import count
 from random import Random
 from typing import Any
@@ -10,6 +11,7 @@ from kubesched.testing.checks.harness import Harness
 from kubesched.testing.checks.inputs import Inputs, placed_copy, renamed
 
 _MOST_PLACED = 3
+_HEADER = ("apiVersion", "kind", "metadata")
 
 
 class ChangeMaker:
@@ -47,19 +49,24 @@ class ChangeMaker:
                     yield f"Of the {like}, the rest are deleted."
 
     def at_random(self) -> str:
-        changes: list[Callable[[], str]] = [self._node_edit] * 3 + [self._pod_edit] * 2
-        changes += [self._node_comes_or_goes, self._placed_pod_comes_or_goes] * 2
-        changes += [self._placed_pod_edit]
-        changes += [self._other_object] * (5 if self._inputs.others else 0)
+        harness, inputs = self._harness, self._inputs
+        nodes, pending = harness.all(Node), [harness.get(Pod, pod.key) for pod in inputs.pods]
+        placed = [pod for pod in harness.all(Pod) if pod.spec.node_name]
+        changes: list[Callable[[], str]] = [partial(self._edit, nodes, inputs.nodes)] * 3
+        changes += [partial(self._edit, pending, inputs.pods)] * 2
+        comings_and_goings = self._node_comes_or_goes, self._placed_pod_comes_or_goes
+        changes += [partial(each, nodes, placed) for each in comings_and_goings] * 2
+        changes += [partial(self._edit, placed, inputs.pods)]
+        changes += [self._other_object] * (5 if inputs.others else 0)
         while not (description := self._random.choice(changes)()):
             pass
         return description
 
-    def _edit(self, obj: Object, like: list[Any]) -> str:
-        fields = [field for field in self._inputs.fields_of(type(obj)) if field.mutable]
-        if not fields:
+    def _edit(self, objects: Sequence[Object], like: Sequence[Object]) -> str:
+        fields = [field for field in self._inputs.fields_of(type(like[0])) if field.mutable]
+        if not objects or not fields:
             return ""
-        field = self._random.choice(fields)
+        obj, field = self._random.choice(objects), self._random.choice(fields)
         # The inputs were chosen because their values matter.
         values = field.values if self._random.random() < 0.3 else [field.of(each) for each in like]
         old, new = field.of(obj), self._random.choice(values)
@@ -69,24 +76,7 @@ class ChangeMaker:
         self._harness.add(field.set(obj, new))
         return f"{obj.name} changes from {field.show(old)} to {field.show(new)}."
 
-    def _node_edit(self) -> str:
-        return self._edit(self._random.choice(self._harness.all(Node)), self._inputs.nodes)
-
-    def _pod_edit(self) -> str:
-        return self._edit(self._random.choice(self._pending()), self._inputs.pods)
-
-    def _pending(self) -> list[Pod]:
-        return [self._harness.get(Pod, pod.key) for pod in self._inputs.pods]
-
-    def _placed(self) -> list[Pod]:
-        return [pod for pod in self._harness.all(Pod) if pod.spec.node_name]
-
-    def _placed_pod_edit(self) -> str:
-        placed = self._placed()
-        return self._edit(self._random.choice(placed), self._inputs.pods) if placed else ""
-
-    def _node_comes_or_goes(self) -> str:
-        nodes = self._harness.all(Node)
+    def _node_comes_or_goes(self, nodes: list[Node], placed: list[Pod]) -> str:
         if len(nodes) == 1:
             node = self._random.choice(self._inputs.nodes)
             if node.name == nodes[0].name:
@@ -95,18 +85,17 @@ class ChangeMaker:
             return f"{self._inputs.describe(node)} is added."
         node = self._random.choice(nodes)
         # One change at a time, so its pods go first.
-        leaving = [pod for pod in self._placed() if pod.spec.node_name == node.name]
+        leaving = [pod for pod in placed if pod.spec.node_name == node.name]
         return self._remove(leaving[0] if leaving else node)
 
-    def _placed_pod_comes_or_goes(self) -> str:
-        placed, inputs = self._placed(), self._inputs
+    def _placed_pod_comes_or_goes(self, nodes: list[Node], placed: list[Pod]) -> str:
         if self._random.randint(1, _MOST_PLACED) <= len(placed):
             return self._remove(self._random.choice(placed))
-        model = self._random.choice([*inputs.pods, *inputs.placed])
-        node = self._random.choice(self._harness.all(Node))
+        model = self._random.choice([*self._inputs.pods, *self._inputs.placed])
+        node = self._random.choice(nodes)
         pod = placed_copy(renamed(model, f"neighbour-{next(self._numbers)}"), node.name)
         self._harness.add(pod)
-        return f"{inputs.describe(pod)} starts on {node.name}."
+        return f"{self._inputs.describe(pod)} starts on {node.name}."
 
     def _remove(self, obj: Object) -> str:
         self._harness.delete(type(obj), obj.key)
@@ -122,32 +111,24 @@ class ChangeMaker:
             return f"{name} is created."
         is_builtin = type(sample).__module__.startswith("kubesched.objects")
         # The API server lets few fields of its own kinds change.
-        patches = [] if is_builtin else list(_other_values(sample.raw, ()))
+        content = {k: v for k, v in sample.raw.items() if k not in _HEADER}
+        patches = [] if is_builtin else _other_values(content)
         if not patches or self._random.random() < 0.3:
             self._harness.delete(type(sample), sample.key)
             return f"{name} is deleted."
-        path, value = self._random.choice(patches)
-        patch = value
-        for step in reversed(path):
-            patch = {step: patch}
+        patch = self._random.choice(patches)
         if (changed := current[0].patched(patch)).raw == current[0].raw:
             return ""
         self._harness.add(changed)
-        return f"{name} gets {'.'.join(path)} = {value!r}."
+        return f"{name} is patched with {patch}."
 
 
-def _other_values(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Other values for each field of a custom object, its own among them."""
-    if path in (("metadata",), ("apiVersion",), ("kind",)):
-        return
+def _other_values(value: Any) -> list[Any]:
+    """Its own is among them. Those for a dict are patches that each set one field."""
     if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _other_values(item, (*path, key))
-    elif isinstance(value, bool):
-        yield from ((path, True), (path, False))
-    elif isinstance(value, int | float):
-        yield from ((path, each) for each in (value, value * 0, value * 10 + 1))
-    elif isinstance(value, list):
-        yield from ((path, value), (path, []))
-    elif isinstance(value, str):
-        yield from ((path, value), (path, None))
+        return [{key: other} for key, item in value.items() for other in _other_values(item)]
+    if isinstance(value, bool):
+        return [True, False]
+    if isinstance(value, int | float):
+        return [value, 0, value * 10 + 1]
+    return [value, [] if isinstance(value, list) else None]

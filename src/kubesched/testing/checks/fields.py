@@ -1,5 +1,6 @@
 """The fields in which generated pods and nodes differ, and the values that each may take."""
 
+from collections.abc import Iterable
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
@@ -57,12 +58,9 @@ class Field(NamedTuple):
         return f"{self.name}={text}"
 
 
-def label(kind: type[Object], key: str, values: tuple[str | None, ...]) -> Field:
-    return Field(kind, f"label {key}", ("metadata", "labels", key), values)
-
-
-def annotation(kind: type[Object], key: str, values: tuple[str | None, ...]) -> Field:
-    return Field(kind, f"annotation {key}", ("metadata", "annotations", key), values)
+def keyed(kind: type[Object], part: str, key: str, values: Iterable[str]) -> Field:
+    """`part` is labels or annotations."""
+    return Field(kind, f"{part.removesuffix('s')} {key}", ("metadata", part, key), (None, *values))
 
 
 def resource(name: str) -> list[Field]:
@@ -74,11 +72,6 @@ def resource(name: str) -> list[Field]:
         Field(Pod, name, (*_CONTAINER, "resources", "requests", name), wanted, mutable=False),
         Field(Node, name, ("status", "allocatable", name), offered),
     ]
-
-
-def named_in(words: set[str]) -> list[Field]:
-    """The typed fields that go with these names from a plugin's code."""
-    return [field for names, field in _BY_WORDS if not words.isdisjoint(names.split())]
 
 
 def _spec(name: str, *values: Any, mutable: bool = False) -> Field:
@@ -94,6 +87,8 @@ _NEIGHBOURS = "pod_affinity pod_anti_affinity topology_spread_constraints"
 _ZONES = ("zone-a", "zone-b")
 _IMAGES = ("registry.example/app:1", "other.example/tool:latest")
 _IN_ZONE = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": ["zone-b"]}]}
+_NEEDS_ZONE = {_REQUIRED: {"nodeSelectorTerms": [_IN_ZONE]}}
+_PREFERS_ZONE = {_PREFERRED: [{"weight": 50, "preference": _IN_ZONE}]}
 _TERM = {"topologyKey": ZONE_LABEL, "labelSelector": {"matchLabels": {"app": "a"}}}
 _NEAR = ({_REQUIRED: [_TERM]}, {_PREFERRED: [{"weight": 50, "podAffinityTerm": _TERM}]})
 _SPREADS = [
@@ -105,10 +100,12 @@ _OWNERS = [
     [{"apiVersion": version, "kind": kind, "name": "owner", "uid": kind, "controller": True}]
     for version, kind in (("example.com/v1", "Workload"), ("apps/v1", "DaemonSet"))
 ]
+_OWNED = Field(Pod, "ownerReferences", ("metadata", "ownerReferences"), (None, *_OWNERS), False)
 _CONDITIONS = [[{"type": "Ready", "status": status}] for status in ("True", "False")]
 _HELD_IMAGES = [[{"names": [name], "sizeBytes": 2**29}] for name in _IMAGES]
 
-_BY_WORDS: list[tuple[str, Field]] = [
+# Each typed field, after the names in a plugin's code that go with it.
+BY_WORDS: list[tuple[str, Field]] = [
     ("namespace", Field(Pod, "namespace", ("metadata", "namespace"), ("default", "other"), False)),
     ("priority pods_below", _spec("priority", 10, 1000)),
     ("priority_class_name priorityClassName", _spec("priorityClassName", "high")),
@@ -120,16 +117,9 @@ _BY_WORDS: list[tuple[str, Field]] = [
     (_TAINTS, _spec("tolerations", [{"operator": "Exists"}], mutable=True)),
     (_TAINTS, Field(Node, "taints", ("spec", "taints"), (None, *_TAINTED))),
     (_SELECTORS, _spec("nodeSelector", *({ZONE_LABEL: zone} for zone in _ZONES))),
-    (
-        _SELECTORS,
-        _spec(
-            "affinity.nodeAffinity",
-            {_REQUIRED: {"nodeSelectorTerms": [_IN_ZONE]}},
-            {_PREFERRED: [{"weight": 50, "preference": _IN_ZONE}]},
-        ),
-    ),
-    (f"{_SELECTORS} {_NEIGHBOURS}", label(Node, ZONE_LABEL, (None, *_ZONES))),
-    (_NEIGHBOURS, label(Pod, "app", (None, "a", "b"))),
+    (_SELECTORS, _spec("affinity.nodeAffinity", _NEEDS_ZONE, _PREFERS_ZONE)),
+    (f"{_SELECTORS} {_NEIGHBOURS}", keyed(Node, "labels", ZONE_LABEL, _ZONES)),
+    (_NEIGHBOURS, keyed(Pod, "labels", "app", ("a", "b"))),
     ("pod_affinity", _spec("affinity.podAffinity", *_NEAR)),
     ("pod_anti_affinity", _spec("affinity.podAntiAffinity", *_NEAR)),
     ("topology_spread_constraints", _spec("topologySpreadConstraints", *_SPREADS)),
@@ -138,8 +128,5 @@ _BY_WORDS: list[tuple[str, Field]] = [
     ("images", Field(Node, "images", ("status", "images"), (None, *_HELD_IMAGES), False)),
     ("spec.unschedulable", Field(Node, "unschedulable", ("spec", "unschedulable"), (None, True))),
     ("conditions", Field(Node, "conditions", ("status", "conditions"), tuple(_CONDITIONS))),
-    (
-        "controller owner_references",
-        Field(Pod, "ownerReferences", ("metadata", "ownerReferences"), (None, *_OWNERS), False),
-    ),
+    ("controller owner_references", _OWNED),
 ]

@@ -1,16 +1,16 @@
 """A cluster with the plugin in it, and a second plugin that injects failures."""
 
+import io
 import logging
 import random
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple, Self
 
 from kubesched.cluster import Nodes
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.hints import Hint
-from kubesched.framework.hooks import Hook
 from kubesched.framework.plugin import Plugin
 from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Object, Pod
@@ -21,49 +21,46 @@ from kubesched.simulate.simulation import Simulation
 from kubesched.testing.checks.introspection import PluginInternals, Saved
 from kubesched.testing.cluster import Cluster, Json
 
-T = TypeVar("T")
+Setup = Literal["usual", "injector first", "alone"]
+"""Usually the injector runs after the plugin. Alone, the plugin does not score, and is the only
+filter, so that no other plugin's hint wakes a pod in its place."""
 
 _FIT = "NodeResourcesFit"
 _INJECTED = Status.unresolvable("injected failure")
 
 
-class Crash(NamedTuple):
-    where: str
-    error: BaseException
-
-
-@dataclass
-class PluginUnderTest:
-    plugin: type[Plugin]
-    args: Json
-    internals: PluginInternals
-    crashes: list[Crash] = field(default_factory=list)
-    """The exceptions that the core has caught, latest last."""
-    unreserve_errors: list[str] = field(default_factory=list)
-    configs: dict[tuple[bool, bool], Config] = field(default_factory=dict)
-    """Each is loaded once, for hundreds of harnesses."""
+class PluginUnderTest(PluginInternals):
+    def __init__(self, plugin: type[Plugin], args: Json) -> None:
+        super().__init__(plugin)
+        self.plugin, self.args = plugin, args
+        self.crashes: list[tuple[str, BaseException]] = []
+        """Where the core has caught an exception, and which; latest last."""
+        self.unreserve_errors: list[str] = []
+        # Each is loaded once, for hundreds of harnesses.
+        self.config = cache(partial(_config, self))
 
     def has(self, *methods: str) -> bool:
         return any(hasattr(self.plugin, method) for method in methods)
 
     @contextmanager
-    def isolated(self) -> Iterator[None]:
-        """Diverts the log, which is full of injected failures, and resets global state after."""
+    def isolated(self) -> Iterator[Self]:
+        """Diverts prints and the log, full of injected failures, and resets global state after."""
         logger, handler = logging.getLogger("kubesched"), logging.Handler()
         handler.addFilter(self._note)
         before, chance = (logger.handlers, logger.propagate), random.getstate()
         logger.handlers, logger.propagate = [handler], False
         try:
-            yield
+            with redirect_stdout(io.StringIO()):
+                yield self
         finally:
             logger.handlers, logger.propagate = before
             random.setstate(chance)
-            self.internals.reset()
+            self.reset()
 
     def _note(self, record: logging.LogRecord) -> bool:
         fields = getattr(record, "fields", {})
         if record.exc_info and record.exc_info[1] and fields.keys() & {"point", "callback", "task"}:
-            self.crashes.append(Crash(fields.get("point", "a callback"), record.exc_info[1]))
+            self.crashes.append((fields.get("point", "a callback"), record.exc_info[1]))
         elif record.msg == "Unreserve failed":
             self.unreserve_errors.append(fields["err"])
         return False
@@ -118,10 +115,6 @@ class PluginAnswers(NamedTuple):
     def feasible(self) -> list[str]:
         return [name for name, answer in self.nodes.items() if isinstance(answer, int)]
 
-    @property
-    def fits(self) -> bool:
-        return self.gate is None and bool(self.feasible)
-
     def on(self, node: str) -> str:
         answer = self.nodes.get(node)
         if self.error or self.gate is not None:
@@ -135,32 +128,24 @@ class PluginAnswers(NamedTuple):
         return next((name for name in names if self.on(name) != other.on(name)), "any node")
 
 
+def fitting(answers: dict[Pod, PluginAnswers]) -> list[tuple[Pod, list[str]]]:
+    """The pods that can get a node, each with its nodes."""
+    return [(pod, v.feasible) for pod, v in answers.items() if v.gate is None and v.feasible]
+
+
 class Harness(Cluster):
     """The plugin, the injector, and of the defaults only the sorter, the fit and the binder."""
 
-    def __init__(
-        self,
-        subject: PluginUnderTest,
-        objects: Iterable[Object],
-        *,
-        first: bool = False,
-        alone: bool = False,
-    ):
-        """With `first`, the injector runs before the plugin instead of after it.
-
-        With `alone`, the plugin does not score, and is the only filter, so that no other plugin's
-        hint wakes a pod in its place.
-        """
-        subject.internals.reset()
+    def __init__(self, subject: PluginUnderTest, objects: Iterable[Object], setup: Setup = "usual"):
+        subject.reset()
         random.seed(0)
         self.subject = subject
-        if (first, alone) not in subject.configs:
-            subject.configs[first, alone] = _config(subject, first, alone)
-        self._start(Simulation(subject.configs[first, alone]))
+        self._start(Simulation(subject.config(setup)))
         self.scheduler = self._simulation.scheduler
+        self.between_cycles = self._simulation.between_cycles
         (self.framework,) = self.scheduler.frameworks.values()
         self.instance = self.framework.plugins[subject.plugin.name]
-        self.hooks = [hook for hook in self.framework.hooks if hook.plugin is self.instance]
+        self.hooks = {h.point: h for h in self.framework.hooks if h.plugin is self.instance}
         self.injector: Any = self.framework.plugins[FaultInjector.name]
         self.add(*objects)
         self.run()
@@ -188,7 +173,7 @@ class Harness(Cluster):
 
     def gate(self, pod: Pod) -> str | None:
         """The message with which the plugin keeps the pod out of the queue."""
-        hook = self.hook("PreEnqueue")
+        hook = self.hooks.get("PreEnqueue")
         status = None if hook is None else hook.status(hook.call(pod))
         return None if status is None or status.code is Code.SUCCESS else status.message
 
@@ -207,13 +192,7 @@ class Harness(Cluster):
         return "" if placed is None else placed.spec.node_name
 
     def variables(self) -> dict[str, Saved]:
-        return self.subject.internals.save(self.instance)
-
-    def hook(self, point: str) -> Hook | None:
-        return next((hook for hook in self.hooks if hook.point == point), None)
-
-    def between_cycles(self, work: Callable[[], Awaitable[T]]) -> T:
-        return self._simulation.between_cycles(work)
+        return self.subject.save(self.instance)
 
     def answers(self, *pods: Pod, scores: bool = True) -> list[PluginAnswers]:
         async def each() -> list[PluginAnswers]:
@@ -245,9 +224,9 @@ class Harness(Cluster):
         return PluginAnswers(gate, dict(sorted(answers.items())))
 
 
-def _config(subject: PluginUnderTest, first: bool, alone: bool) -> Config:
-    name = subject.plugin.name
-    pair = [FaultInjector.name, name] if first else [name, FaultInjector.name]
+def _config(subject: PluginUnderTest, setup: Setup) -> Config:
+    name, alone = subject.plugin.name, setup == "alone"
+    pair = [FaultInjector.name, name] if setup == "injector first" else [name, FaultInjector.name]
     sorter = [] if subject.has("queue_sort") else ["PrioritySort"]
     fit = [] if alone else [_FIT]
     enabled = [

@@ -1,6 +1,6 @@
 """Changes a small cluster under the hint audit, to find a pod that fits but is not woken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
@@ -11,15 +11,16 @@ from kubesched.scheduler import Decision
 from kubesched.scheduler.decide import decide
 from kubesched.simulate.audit import HintAudit, MissedEvent, Opening
 from kubesched.testing.checks.changes import ChangeMaker
-from kubesched.testing.checks.harness import Harness, PluginUnderTest
+from kubesched.testing.checks.harness import Harness
 from kubesched.testing.checks.inputs import Inputs
 from kubesched.testing.checks.reads import profiled
-from kubesched.testing.checks.report import CheckResult
+from kubesched.testing.checks.report import CheckResult, Mistake, not_applicable, passed, untested
 
 _STEPS_PER_POD = 30
 _MOST_STEPS = 300
 _REPEATS = 20
 _CLUSTER = "kubesched.cluster"
+_REJECTING_METHODS = ("pre_enqueue", "pre_filter", "filter", "filter_node", "reserve", "permit")
 
 
 class _Dependency(NamedTuple):
@@ -43,49 +44,43 @@ _READ_BY = {
 }
 
 
-def hints(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
-    if not subject.has("pre_enqueue", "pre_filter", "filter", "filter_node", "reserve", "permit"):
-        return CheckResult("n/a", "it filters no nodes")
-    if not subject.has("events_to_register"):
-        return CheckResult("n/a", "it has no events_to_register(), so every event wakes its pods")
-    dependencies = _dependencies(subject, inputs)
-    with Harness(subject, [*inputs.others, inputs.nodes[0], *inputs.pods], alone=True) as harness:
+def hints(inputs: Inputs) -> CheckResult:
+    if not inputs.subject.has(*_REJECTING_METHODS):
+        return not_applicable("it filters no nodes")
+    if not inputs.subject.has("events_to_register"):
+        return not_applicable("it has no events_to_register(), so every event wakes its pods")
+    dependencies = _dependencies(inputs)
+    with inputs._replace(nodes=inputs.nodes[:1], placed=[]).harness(setup="alone") as harness:
         audit, changes = _PluginAudit(harness, inputs), ChangeMaker(harness, inputs)
-
-        def every_change() -> Iterator[str]:
-            if _PLACED_PODS in dependencies or subject.has("reserve", "permit"):
-                yield from changes.fill_and_empty(inputs.nodes, inputs.pods, most=8)
-                if not audit.covers(_POD_DELETIONS):
-                    yield from changes.fill_and_empty(inputs.resource_mixes(), inputs.pods, most=8)
-                if not audit.covers(_POD_DELETIONS):
-                    yield from changes.fill_and_empty(inputs.nodes[:1], inputs.pods[:4], most=128)
-            for _ in range(min(_MOST_STEPS, _STEPS_PER_POD * len(inputs.pods))):
-                yield changes.at_random()
-
-        for change in every_change():
-            if (failure := audit.check(change)) is not None:
-                return failure
-    if not audit.rejected_any:
-        return CheckResult("untested", "it rejected no pod. Give samples that it rejects.")
+        if _PLACED_PODS in dependencies or inputs.subject.has("reserve", "permit"):
+            audit.check(changes.fill_and_empty(inputs.nodes, inputs.pods, most=8))
+            if not audit.covers(_POD_DELETIONS):
+                audit.check(changes.fill_and_empty(inputs.resource_mixes(), inputs.pods, most=8))
+            if not audit.covers(_POD_DELETIONS):
+                audit.check(changes.fill_and_empty(inputs.nodes[:1], inputs.pods[:4], most=128))
+        steps = min(_MOST_STEPS, _STEPS_PER_POD * len(inputs.pods))
+        audit.check(changes.at_random() for _ in range(steps))
+    if not audit.is_erratic:
+        return untested("it rejected no pod. Give samples that it rejects.")
     if not audit.helpful_events:
-        return CheckResult("untested", "no change let a rejected pod fit. Give samples that would.")
-    if untested := ", ".join(each.name for each in dependencies if not audit.covers(each)):
-        summary = f"it depends on {untested}, but no change there let a rejected pod fit."
-        return CheckResult("untested", f"{summary} Give samples for which one would.")
+        return untested("no change let a rejected pod fit. Give samples that would.")
+    if unmet := ", ".join(each.name for each in dependencies if not audit.covers(each)):
+        summary = f"it depends on {unmet}, but no change there let a rejected pod fit."
+        return untested(f"{summary} Give samples for which one would.")
     labels = ", ".join(sorted({event.label for event in audit.helpful_events}))
-    return CheckResult("passed", f"pods that came to fit were woken by {labels}")
+    return passed(f"pods that came to fit were woken by {labels}")
 
 
-def _dependencies(subject: PluginUnderTest, inputs: Inputs) -> list[_Dependency]:
+def _dependencies(inputs: Inputs) -> list[_Dependency]:
     """What the plugin's own code asks of the cluster on the way to Permit."""
     called: set[str] = set()
 
     def note(frame: FrameType, event: str, argument: object) -> None:
-        is_own = frame.f_back is not None and frame.f_back.f_code in subject.internals.code
+        is_own = frame.f_back is not None and frame.f_back.f_code in inputs.subject.code
         if event == "call" and is_own and frame.f_globals["__name__"].startswith(_CLUSTER):
             called.add(frame.f_code.co_name)
 
-    with profiled(note), Harness(subject, inputs.everything, alone=True) as harness:
+    with profiled(note), inputs.harness(setup="alone") as harness:
         for pod in inputs.pods:
             harness.attempt(pod, "fail at Permit")
     kinds = [kind for kind in harness.scheduler.kinds if kind not in (Pod, Node)]
@@ -118,15 +113,12 @@ class _PluginAudit(HintAudit):
         self._chosen: dict[QueuedPod, str] = {}
         self._rejections: dict[QueuedPod, _RejectedPod] = {}
         self._wakers: dict[QueuedPod, EventType] = {}
-        self._is_erratic: dict[QueuedPod, bool] = {}
+        self.is_erratic: dict[QueuedPod, bool] = {}
+        """For each pod that was ever rejected, whether its answer changes by itself."""
         self.helpful_events: set[EventType] = set()
         """Those that have woken a pod which then fit."""
         harness.scheduler.observers.append(self)
         self._prepare()
-
-    @property
-    def rejected_any(self) -> bool:
-        return bool(self._is_erratic)
 
     def covers(self, dependency: _Dependency) -> bool:
         """Whether such a change has let a pod fit, or has a hint that cannot skip it."""
@@ -139,14 +131,14 @@ class _PluginAudit(HintAudit):
                 heard.append((hint.kind, hint.actions & mask))
         return any(kind is dependency.kind and dependency.actions & each for kind, each in heard)
 
-    def check(self, change: str) -> CheckResult | None:
-        """Runs the scheduler on the change that was just made, which `change` describes."""
-        self._harness.run()
-        for queued in self._rejections:
-            if queued in self._overdue and self._always(queued, has_opening=True):
-                return self._failure(queued, self._overdue[queued], change)
-        self._prepare()
-        return None
+    def check(self, changes: Iterable[str]) -> None:
+        """Runs the scheduler after each change, which is made as its description is drawn."""
+        for change in changes:
+            self._harness.run()
+            for queued in self._rejections:
+                if queued in self._overdue and self._always(queued, has_opening=True):
+                    raise self._mistake(queued, self._overdue[queued], change)
+            self._prepare()
 
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
         self._overdue.pop(queued, None)
@@ -182,10 +174,10 @@ class _PluginAudit(HintAudit):
             if queued.place is Place.GATED or queued in self._chosen
         }
         for queued in list(self._rejections):
-            if queued not in self._is_erratic:
-                self._is_erratic[queued] = not self._always(queued, has_opening=False)
+            if queued not in self.is_erratic:
+                self.is_erratic[queued] = not self._always(queued, has_opening=False)
             # Another pod's attempt can make an opening too, and the next change is not its cause.
-            if self._is_erratic[queued] or queued in self._overdue:
+            if self.is_erratic[queued] or queued in self._overdue:
                 del self._rejections[queued]
         self._wakers.clear()
 
@@ -228,7 +220,7 @@ class _PluginAudit(HintAudit):
         where = f"on {node} at Reserve or Permit" if node else "on every node"
         return f'is rejected {where} ("{", ".join(sorted(queued.rejected.reasons))}").'
 
-    def _failure(self, queued: QueuedPod, missed: MissedEvent, change: str) -> CheckResult:
+    def _mistake(self, queued: QueuedPod, missed: MissedEvent, change: str) -> Mistake:
         event, describe, node = missed.event, self._inputs.describe, missed.opening.node
         if missed.subject == missed.pod and event.kind is Pod:
             event = event._replace(whose=Whose.OWN)
@@ -243,10 +235,6 @@ class _PluginAudit(HintAudit):
             fix = f"Add {call} to events_to_register()."
         pod, _, rejection = self._rejections[queued]
         outcome = f"can get {node}" if node else "is not gated"
-        steps = (
-            f"The nodes are {' and '.join(map(describe, self._nodes))}.",
-            f"{describe(pod)} {rejection}",
-            change,
-            f"Now {pod.name} {outcome}, but nothing wakes it.",
-        )
-        return CheckResult("failed", summary, steps, fix)
+        nodes = f"The nodes are {' and '.join(map(describe, self._nodes))}."
+        end = f"Now {pod.name} {outcome}, but nothing wakes it."
+        return Mistake(summary, nodes, f"{describe(pod)} {rejection}", change, end, fix=fix)

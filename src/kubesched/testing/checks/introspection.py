@@ -22,6 +22,7 @@ from kubesched.objects import Object
 
 _UNSET: Any = type("Unset", (), {"__repr__": lambda self: "unset"})()
 _CONTAINERS = (dict, list, set, deque)
+_WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget", partial: "func"}
 _DEPTH = 8
 
 
@@ -126,12 +127,8 @@ class PluginInternals:
                 for name, member in list(vars(value).items()):
                     if not name.startswith("__") or name in ("__init__", "__call__"):
                         self._visit(None if name == "name" else member)
-        elif isinstance(value, staticmethod | classmethod):
-            self._visit(value.__func__)
-        elif isinstance(value, property):
-            self._visit(value.fget)
-        elif isinstance(value, partial):
-            self._visit(value.func)
+        elif type(value) in _WRAPPERS:
+            self._visit(getattr(value, _WRAPPERS[type(value)]))
         elif isinstance(value, FunctionType):
             self._visit_function(inspect.unwrap(value))
         elif self._is_own(type(value)):
@@ -142,9 +139,8 @@ class PluginInternals:
             return
         self._visit_code(function.__code__, sys.modules.get(function.__module__))
         self._visit(function.__defaults__)
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        cells = function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             self._visit_static(Variable(name, cell, "cell_contents"))
 
     def _visit_code(self, code: CodeType, module: ModuleType | None) -> None:
@@ -159,9 +155,8 @@ class PluginInternals:
             name = instruction.argval
             if before.opname == instruction.opname == "LOAD_ATTR":
                 self.names.add(f"{before.argval}.{name}")
-            if instruction.opname == "STORE_GLOBAL" or (
-                instruction.opname == "LOAD_GLOBAL" and hasattr(module, name)
-            ):
+            is_read = instruction.opname == "LOAD_GLOBAL" and hasattr(module, name)
+            if is_read or instruction.opname == "STORE_GLOBAL":
                 value = getattr(module, name, None)
                 if isinstance(value, ModuleType) and self._is_own(value):
                     for member in filter(vars(value).__contains__, code.co_names):
@@ -175,11 +170,8 @@ class PluginInternals:
 
 
 def differing(one: dict[str, Saved], other: dict[str, Saved]) -> list[str]:
-    return [
-        name
-        for name in one | other
-        if name not in one or name not in other or one[name].frozen != other[name].frozen
-    ]
+    same = {name for name in one.keys() & other.keys() if one[name].frozen == other[name].frozen}
+    return [name for name in one | other if name not in same]
 
 
 def shown(variables: dict[str, Saved], names: Sequence[str]) -> str:

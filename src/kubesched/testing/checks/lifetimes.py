@@ -2,10 +2,10 @@
 
 import io
 import reprlib
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise, permutations
+from itertools import pairwise, product
 from types import FrameType
 from typing import Any
 
@@ -14,79 +14,68 @@ import numpy as np
 from kubesched.framework.status import PluginError
 from kubesched.objects import Pod
 from kubesched.scheduler.decide import decide
-from kubesched.testing.checks.harness import FaultInjector, Harness, PluginAnswers, PluginUnderTest
+from kubesched.testing.checks.harness import FaultInjector, Harness, PluginAnswers, fitting
 from kubesched.testing.checks.inputs import Inputs
 from kubesched.testing.checks.introspection import Saved, differing, freeze, shown
 from kubesched.testing.checks.reads import profiled
-from kubesched.testing.checks.report import CheckResult
+from kubesched.testing.checks.report import CheckResult, Mistake, not_applicable, passed, untested
 
 _USE_STATE = 'Keep it in the CycleState: KEY = StateKey("..."), then state[KEY] = value.'
 _LATE_METHODS = ("pre_bind", "bind", "post_bind", "unreserve")
+_WHAT_IF = {"PreFilterExtensionRemovePod": "remove_pod", "PreFilterExtensionAddPod": "add_pod"}
 _MOST_PAIRS = 12
 
-_Placement = tuple[Pod, str]
+_Pair = tuple[tuple[Pod, str], ...]
+"""Two pods, each with its node."""
 
 
-def per_pod_data(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
-    with Harness(subject, inputs.everything) as harness:
-        answers = harness.answers(*inputs.pods)
-    if all(answer.error for answer in answers):
-        return CheckResult("untested", f"every pod failed with: {answers[0].error}")
-    if (found := _carried_over(subject, inputs, answers)) is not None:
-        return found
-    if not subject.has(*_LATE_METHODS):
-        return CheckResult("passed", "no pod's answer depended on the pod before it")
-    overlapped, candidates = 0, dict[str, None]()
-    for first, second in _pairs(inputs, answers):
-        variables = _overwritten(subject, inputs, first, second)
-        overlapped += variables is not None
-        candidates |= dict.fromkeys(variables or ())
-        if variables and (found := _misread(subject, inputs, first, second, variables)):
-            return found
+def per_pod_data(inputs: Inputs) -> CheckResult:
+    answers = inputs.answers(*inputs.pods)
+    if all(answer.error for answer in answers.values()):
+        return untested(f"every pod failed with: {answers[inputs.pods[0]].error}")
+    _check_carrying_over(inputs, answers)
+    if not inputs.subject.has(*_LATE_METHODS):
+        return passed("no pod's answer depended on the pod before it")
+    overlapped = False
+    for pair in _pairs(answers):
+        names = _overwritten(inputs, pair)
+        overlapped |= names is not None
+        if names:
+            for order, succeeds in product((pair, pair[::-1]), (True, False)):
+                _Overlap(inputs, order, names, succeeds).check()
     if not overlapped:
-        return CheckResult("untested", "no two pods got as far as binding. Give samples that do.")
-    if candidates:
-        names = ", ".join(candidates)
-        return CheckResult(
-            "passed", f"each pod overwrites {names}, but no binding cycle acted on that"
-        )
-    return CheckResult("passed", "no binding cycle was affected by the next pod's scheduling cycle")
+        return untested("no two pods got as far as binding. Give samples that do.")
+    return passed("no binding cycle was affected by the next pod's scheduling cycle")
 
 
-def _carried_over(
-    subject: PluginUnderTest, inputs: Inputs, forwards: list[PluginAnswers]
-) -> CheckResult | None:
+def _check_carrying_over(inputs: Inputs, forwards: dict[Pod, PluginAnswers]) -> None:
     def after(earlier: Pod, pod: Pod) -> tuple[PluginAnswers, dict[str, Saved]]:
-        with Harness(subject, inputs.everything) as harness:
+        with inputs.harness() as harness:
             harness.answers(earlier)
             left = harness.variables()
             return harness.answers(pod)[0], left
 
-    with Harness(subject, inputs.everything) as harness:
-        backwards = harness.answers(*inputs.pods[::-1])[::-1]
-    candidates = [pod for pod, a, b in zip(inputs.pods, forwards, backwards, strict=True) if a != b]
-    for pod in candidates[:3]:
+    backwards = inputs.answers(*inputs.pods[::-1])
+    for pod in [pod for pod in inputs.pods if forwards[pod] != backwards[pod]][:3]:
         # After itself, so that a plugin which merely counts its calls does not fail.
         (usual, own), (again, _) = after(pod, pod), after(pod, pod)
         for earlier in inputs.pods if usual == again else ():
             answer, left = after(earlier, pod)
             if answer != usual and (names := differing(left, own)):
                 node = answer.differs_on(usual)
-                steps = (
+                raise Mistake(
+                    f"{', '.join(names)} carries one pod's data into the next pod's attempt",
                     f"{inputs.describe(earlier)} is tried, and leaves {shown(left, names)}.",
                     f"{inputs.describe(pod)} is next. It {answer.on(node)}.",
                     f"Without {earlier.name} before it, it {usual.on(node)}.",
+                    fix=_USE_STATE,
                 )
-                summary = f"{', '.join(names)} carries one pod's data into the next pod's attempt"
-                return CheckResult("failed", summary, steps, _USE_STATE)
-    return None
 
 
-def _pairs(inputs: Inputs, answers: list[PluginAnswers]) -> list[tuple[_Placement, _Placement]]:
+def _pairs(answers: dict[Pod, PluginAnswers]) -> list[_Pair]:
     """Each pod with the next: on different nodes, and on the same one."""
-    fitting = [(pod, v.feasible) for pod, v in zip(inputs.pods, answers, strict=True) if v.fits]
-    pairs = []
-    for (one, its_nodes), (other, others_nodes) in pairwise(fitting):
+    pairs: list[_Pair] = []
+    for (one, its_nodes), (other, others_nodes) in pairwise(fitting(answers)):
         shared = [name for name in its_nodes if name in others_nodes]
         apart = [name for name in others_nodes if name != its_nodes[0]]
         pairs += [((one, its_nodes[0]), (other, name)) for name in apart[-1:]]
@@ -94,76 +83,58 @@ def _pairs(inputs: Inputs, answers: list[PluginAnswers]) -> list[tuple[_Placemen
     return pairs[:_MOST_PAIRS]
 
 
-def _overwritten(
-    subject: PluginUnderTest, inputs: Inputs, first: _Placement, second: _Placement
-) -> list[str] | None:
+def _overwritten(inputs: Inputs, pair: _Pair) -> list[str] | None:
     """The variables that hold what the latest pod put there, whatever came before.
 
     A total or a ledger depends on both pods. None if the two cannot both be held.
     """
-    runs = []
-    for order in permutations((first, second)):
-        with Harness(subject, inputs.everything) as harness:
-            states = []
+    states: list[dict[str, Saved]] = []
+    for order in (pair, pair[::-1]):
+        with inputs.harness() as harness:
             for pod, node in order:
                 harness.attempt(pod, "wait", node)
                 states.append(harness.variables())
                 if not harness.placed_on(pod):
                     return None
-        if not differing(*states):
+        if not differing(*states[-2:]):
             return []
-        runs.append(states)
-    (one, then_other), (other, then_one) = runs
+    one, then_other, other, then_one = states
     mixed = differing(then_other, other) + differing(then_one, one)
     return [name for name in differing(one, other) if name not in mixed]
-
-
-def _misread(
-    subject: PluginUnderTest,
-    inputs: Inputs,
-    first: _Placement,
-    second: _Placement,
-    names: list[str],
-) -> CheckResult | None:
-    """Fails only if putting the first pod's values back changes what its binding does."""
-    for order in permutations((first, second)):
-        (pod, _), (other, _) = order
-        for succeeds in (True, False):
-            run = _Overlap(subject, inputs, order, names, succeeds)
-            restored, overlapped = run.effects(restore=True), run.effects(restore=False)
-            if overlapped == restored or overlapped != run.effects(restore=False):
-                continue
-            method = " or ".join(run.readers) or "the plugin"
-            ending = "goes on" if succeeds else "fails"
-            steps = (
-                f"{inputs.describe(pod)} gets {run.nodes[0]}, and leaves {shown(run.own, names)}.",
-                f"Before it is bound, {inputs.describe(other)} gets {run.nodes[1]}, and leaves "
-                f"{shown(run.theirs, names)}.",
-                f"The binding cycle of {pod.name} {ending}, and {method} acts on the value that "
-                f"{other.name} left.",
-            )
-            summary = f"{', '.join(names)} is overwritten while the pod before still needs it"
-            return CheckResult("failed", summary, steps, _USE_STATE)
-    return None
 
 
 @dataclass
 class _Overlap:
     """Holds one pod at Permit, schedules another, and records the first one's binding cycle."""
 
-    subject: PluginUnderTest
     inputs: Inputs
-    order: tuple[_Placement, ...]
+    order: _Pair
     names: list[str]
     succeeds: bool
     readers: dict[str, None] = field(default_factory=dict)
     """The functions that ran and mention one of the variables."""
 
+    def check(self) -> None:
+        """Fails only if putting the first pod's values back changes what its binding does."""
+        (pod, _), (other, _), names = *self.order, self.names
+        restored, overlapped = self.effects(restore=True), self.effects(restore=False)
+        if overlapped != restored and overlapped == self.effects(restore=False):
+            method, describe = " or ".join(self.readers) or "the plugin", self.inputs.describe
+            raise Mistake(
+                f"{', '.join(names)} is overwritten while the pod before still needs it",
+                f"{describe(pod)} gets {self.nodes[0]}, and leaves {shown(self.own, names)}.",
+                f"Before it is bound, {describe(other)} gets {self.nodes[1]}, and leaves "
+                f"{shown(self.theirs, names)}.",
+                f"The binding cycle of {pod.name} {'goes on' if self.succeeds else 'fails'}, and "
+                f"{method} acts on the value that {other.name} left.",
+                fix=_USE_STATE,
+            )
+
     def effects(self, *, restore: bool) -> list[tuple[Any, ...]]:
         """What the binding cycle returns, calls, prints and leaves in other variables."""
         (pod, node), (other, others_node) = self.order
         self._effects: list[tuple[Any, ...]] = []
-        with Harness(self.subject, self.inputs.everything) as harness:
+        with self.inputs.harness() as harness:
             harness.attempt(pod, "wait", node)
             self.own = harness.variables()
             harness.attempt(other, "wait", others_node)
@@ -184,7 +155,7 @@ class _Overlap:
         return [*self._effects, (printed.getvalue(), rest)]
 
     def _note(self, frame: FrameType, event: str, argument: object) -> None:
-        own, code, caller = self.subject.internals.code, frame.f_code, frame.f_back
+        own, code, caller = self.inputs.subject.code, frame.f_code, frame.f_back
         if event == "call" and code in own:
             mentioned = {*code.co_names, *code.co_freevars}
             if any(name.rpartition(".")[2] in mentioned for name in self.names):
@@ -198,67 +169,54 @@ class _Overlap:
                 self._effects.append((code.co_name, freeze(dict(frame.f_locals), 4)))
 
 
-def clones(subject: PluginUnderTest, inputs: Inputs) -> CheckResult:
-    if not subject.has("filter", "filter_node") or not subject.has("pre_filter", "add_pod"):
-        return CheckResult("n/a", "it prepares no state for Filter")
-    tried = 0
-    with Harness(subject, inputs.everything) as harness:
+def clones(inputs: Inputs) -> CheckResult:
+    has = inputs.subject.has
+    if not has("filter", "filter_node") or not has("pre_filter", "add_pod"):
+        return not_applicable("it prepares no state for Filter")
+    tried = False
+    with inputs.harness() as harness:
         for pod in inputs.pods:
-            try:
-                result = harness.between_cycles(partial(_what_if, harness, inputs, pod))
-            except PluginError:
-                continue
-            if isinstance(result, CheckResult):
-                return result
-            tried += result
+            with suppress(PluginError):
+                tried |= harness.between_cycles(partial(_what_if, harness, inputs, pod))
     if not tried:
-        return CheckResult(
-            "untested", "no pod got to Filter in a what-if run. Give samples that do."
-        )
-    return CheckResult("passed", "what-if runs left the original state as it was")
+        return untested("no pod got to Filter in a what-if run. Give samples that do.")
+    return passed("what-if runs left the original state as it was")
 
 
-async def _what_if(harness: Harness, inputs: Inputs, pod: Pod) -> CheckResult | bool:
-    """Whether the plugin took part, or its mistake."""
+async def _what_if(harness: Harness, inputs: Inputs, pod: Pod) -> bool:
+    """Whether the plugin took part."""
     filtering, nodes = harness.framework.filtering, harness.scheduler.cluster.nodes
     decision = await decide(harness.framework, pod, pick=False, preview=False)
     state, search = decision.state, decision.search
     is_skipped = harness.instance.name in state._attempt.skip_filter
     if search is None or search.pre_filter.rejections or is_skipped:
         return False
-    fix = "Leave out clone= from the StateKey, or give it a function that copies all that changes."
     start = f"pre_filter() prepares the state of {inputs.describe(pod)}."
     before = (await filtering.filter(state, pod, nodes)).feasible
     is_steady = np.array_equal(before, (await filtering.filter(state, pod, nodes)).feasible)
-    for point, method in (("RemovePod", "remove_pod"), ("AddPod", "add_pod")):
-        hook = harness.hook(f"PreFilterExtension{point}")
-        if hook is None:
-            break
-        for node, other in [(each, other) for each in nodes for other in each.pods]:
-            values = {
-                key: (freeze(each), reprlib.repr(each)) for key, each in state._values.items()
-            }
-            hook.call(state.clone(), pod, other, node)
-            for key, value in state._values.items():
-                if key in values and freeze(value) != values[key][0]:
-                    steps = (
-                        start,
-                        f"A what-if run clones it, and calls {method}() on the clone, for "
-                        f"{inputs.describe(other)} on {node.name}.",
-                        f"The original has changed too, from {values[key][1]} to "
-                        f"{reprlib.repr(value)}.",
-                    )
-                    summary = f'a clone shares "{key.name}" with its original'
-                    return CheckResult("failed", summary, steps, fix)
+    values = {key: (freeze(each), reprlib.repr(each)) for key, each in state._values.items()}
+    hooks = [hook for hook in harness.hooks.values() if hook.point in _WHAT_IF]
+    for hook, (node, other) in product(hooks, [(n, each) for n in nodes for each in n.pods]):
+        hook.call(state.clone(), pod, other, node)
+        for key, (frozen, text) in values.items():
+            if freeze(now := state._values.get(key)) != frozen:
+                raise Mistake(
+                    f'a clone shares "{key.name}" with its original',
+                    start,
+                    f"A what-if run clones it, and calls {_WHAT_IF[hook.point]}() on the "
+                    f"clone, for {inputs.describe(other)} on {node.name}.",
+                    f"The original has changed too, from {text} to {reprlib.repr(now)}.",
+                    fix="Leave out clone= from the StateKey, or have it copy all that changes.",
+                )
     await filtering.filter(state, pod, nodes.without(nodes.pods_below(2**31).ids))
     changed = np.flatnonzero(before != (await filtering.filter(state, pod, nodes)).feasible)
     if is_steady and len(changed):
         name, was = nodes[changed[0]].name, "fits" if before[changed[0]] else "is rejected on"
-        steps = (
+        raise Mistake(
+            "a what-if run changes the answer outside it",
             f"{start} The pod {was} {name}.",
             "A what-if run on a clone takes the other pods off their nodes, as preemption does.",
             f"With the original state and the real cluster, the answer for {name} is now reversed.",
+            fix="In add_pod() and remove_pod(), change only the given state, and let it clone.",
         )
-        fix = "Change only the state that add_pod() and remove_pod() are given, and let it clone."
-        return CheckResult("failed", "a what-if run changes the answer outside it", steps, fix)
     return True

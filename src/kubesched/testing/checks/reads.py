@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import force_setattr, replace
 
@@ -14,38 +15,28 @@ from kubesched.objects import Node, Object, Pod
 
 T = TypeVar("T", bound=Object)
 
-_RESOURCE_READERS = {
-    method.__code__
-    for method in (
-        *(Nodes.allocatable, Nodes.allocatable_range, Nodes.requested, Nodes.short_of),
-        *(NodeInfo.allocatable, NodeInfo.requested),
-    )
-}
+_COLUMNS = Nodes.allocatable, Nodes.allocatable_range, Nodes.requested, Nodes.short_of
+_RESOURCE_READERS = {f.__code__ for f in (*_COLUMNS, NodeInfo.allocatable, NodeInfo.requested)}
+
+Read = tuple[type[Object], str, str]
+"""A kind; labels, annotations or resources; and the key."""
 
 
-class Read(NamedTuple):
-    kind: type[Object]
-    part: str
-    """labels, annotations or resources."""
-    key: str
-
-
-class Reads:
-    def __init__(self) -> None:
-        self.seen: dict[Read, None] = {}
+class Reads(dict[Read, None]):
+    """In the order in which they were first seen."""
 
     def recording(self, obj: T) -> T:
         """A copy that reports every key which is looked up in it."""
         kind, meta = type(obj), obj.metadata
-        labels = self._recording_dict(kind, "labels", meta.labels)
-        annotations = self._recording_dict(kind, "annotations", meta.annotations)
+        labels = self._recording(kind, "labels", meta.labels)
+        annotations = self._recording(kind, "annotations", meta.annotations)
         obj = replace(obj, metadata=replace(meta, labels=labels, annotations=annotations))
         if isinstance(obj, Pod):
             totals = copy(obj.totals)
-            totals.wanted = self._recording_dict(Pod, "resources", totals.wanted)
+            totals.wanted = self._recording(Pod, "resources", totals.wanted)
             force_setattr(obj, "_totals", totals)
         elif isinstance(obj, Node):
-            offered = self._recording_dict(Pod, "resources", obj.status.allocatable)
+            offered = self._recording(Pod, "resources", obj.status.allocatable)
             force_setattr(obj, "status", replace(obj.status, allocatable=offered))
         return obj
 
@@ -58,13 +49,11 @@ class Reads:
 
     def _note(self, kind: type[Object], part: str, key: object) -> None:
         if isinstance(key, str) and key:
-            self.seen[Read(kind, part, key)] = None
+            self[kind, part, key] = None
 
-    def _recording_dict(
-        self, kind: type[Object], part: str, items: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def _recording(self, kind: type[Object], part: str, items: Mapping[str, Any]) -> dict[str, Any]:
         recording = _RecordingDict(items)
-        recording.note = lambda key: self._note(kind, part, key)
+        recording.note = partial(self._note, kind, part)
         return recording
 
 

@@ -1,22 +1,33 @@
 """What the checks found."""
 
-import textwrap
 from dataclasses import dataclass
+from functools import partial
+from textwrap import fill
 from typing import Literal, NamedTuple
-
-Outcome = Literal["passed", "failed", "untested", "n/a"]
 
 _WIDTH = 96
 _INDENT = " " * 12
 
 
 class CheckResult(NamedTuple):
-    outcome: Outcome
+    outcome: Literal["passed", "failed", "untested", "n/a"]
     """`untested` if nothing brought the check into play; `n/a` if the plugin has no such part."""
     summary: str
     steps: tuple[str, ...] = ()
     """The sequence that exposes the mistake."""
     fix: str = ""
+
+
+passed = partial(CheckResult, "passed")
+untested = partial(CheckResult, "untested")
+not_applicable = partial(CheckResult, "n/a")
+
+
+class Mistake(Exception):
+    """Ends a check."""
+
+    def __init__(self, summary: str, *steps: str, fix: str = "") -> None:
+        self.result = CheckResult("failed", summary, steps, fix)
 
 
 @dataclass(frozen=True)
@@ -26,11 +37,11 @@ class Report:
 
     @property
     def failed(self) -> list[str]:
-        return self._with("failed")
+        return [check for check, result in self.results.items() if result.outcome == "failed"]
 
     @property
     def untested(self) -> list[str]:
-        return self._with("untested")
+        return [check for check, result in self.results.items() if result.outcome == "untested"]
 
     def __str__(self) -> str:
         lines = [self.plugin]
@@ -42,9 +53,6 @@ class Report:
                 lines.append(_hanging(f"{_INDENT}Fix: ", result.fix))
         return "\n".join(lines)
 
-    def _with(self, outcome: Outcome) -> list[str]:
-        return [check for check, result in self.results.items() if result.outcome == outcome]
-
 
 class CheckFailed(AssertionError):
     def __init__(self, report: Report) -> None:
@@ -54,6 +62,4 @@ class CheckFailed(AssertionError):
 
 def _hanging(lead: str, text: str) -> str:
     rest = " " * len(lead)
-    return textwrap.fill(
-        text, _WIDTH, initial_indent=lead, subsequent_indent=rest, break_on_hyphens=False
-    )
+    return fill(text, _WIDTH, initial_indent=lead, subsequent_indent=rest, break_on_hyphens=False)

@@ -78,7 +78,7 @@ def test_it_agrees_with_kube_scheduler_and_writes_nothing(plane, explain, user):
     stuck = client.create(pod("stuck", cpu=2))
     scheduler = plane.start_scheduler()
     said = wait_until(lambda: scheduled_condition(client.get("Pod", "stuck")), "the condition")
-    scheduler.stop(grace=0)
+    scheduler.stop()
     client.create(event(stuck, "NotTriggerScaleUp", "max size reached", "cluster-autoscaler"))
     client.create(pod("urgent", cpu=2, priorityClassName="high"))
     template = {"metadata": {"labels": {"app": "web"}}, "spec": pod("web")["spec"]}

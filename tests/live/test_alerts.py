@@ -172,7 +172,8 @@ def test_each_alert_fires_in_its_incident_and_none_before(plane, prometheus_prog
             legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
             assert legend <= results[0]["metric"].keys(), query
 
-    standby.process.stop(grace=30)
+    standby.process.terminate()
+    standby.process.wait(30)
     broken = start_replica(BROKEN, standby.port)
 
     def runbook(alert):

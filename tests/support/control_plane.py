@@ -16,12 +16,22 @@ _SYSTEM_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"
 
 class ControlPlane(plane.ControlPlane):
     def __init__(
-        self, *, binaries=None, disabled_admission=NEEDS_CONTROLLERS, etcd_data=None, **options
+        self,
+        *,
+        binaries=None,
+        disabled_admission=NEEDS_CONTROLLERS,
+        etcd_data=None,
+        feature_gates=None,
+        runtime_config=(),
+        apiserver_flags=(),
     ):
-        """`etcd_data` is a folder that outlives the plane, to start another from."""
-        super().__init__(
-            binaries or find_binaries(), disabled_admission=disabled_admission, **options
-        )
+        """`etcd_data` is a folder that outlives the plane, to start another from.
+
+        `runtime_config` names more API versions to serve, such as `resource.k8s.io/v1alpha3`.
+        """
+        flags = [f"--runtime-config={api}=true" for api in runtime_config]
+        flags += [f"--disable-admission-plugins={','.join(disabled_admission)}", *apiserver_flags]
+        super().__init__(binaries or find_binaries(), feature_gates or {}, flags)
         self._etcd_data = etcd_data
 
     def __exit__(self, *exception):

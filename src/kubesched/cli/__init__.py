@@ -1,26 +1,26 @@
 """Commands and options, and nothing else. Each imports what it needs only when it runs."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import click
 
-_COMMANDS = [
-    "run",
-    "simulate",
-    "explain",
-    "capacity",
-    "compare",
-    "check-plugin",
-    "sandbox",
-    "snapshot",
-]
+from kubesched.cli.output import say
+
+_COMMANDS = {
+    "run": "run:command",
+    "simulate": "offline:simulate",
+    "explain": "explain:command",
+    "capacity": "offline:capacity",
+    "compare": "offline:compare",
+    "check-plugin": "check_plugin:command",
+    "sandbox": "sandbox:command",
+    "snapshot": "offline:snapshot",
+}
 
 
 class RunFailure(click.ClickException):
     def show(self, file: Any = None) -> None:
-        from kubesched.cli.output import say
-
         say("error", self.message)
 
 
@@ -30,13 +30,11 @@ class BadInput(RunFailure):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
-        return command
+        where = _COMMANDS.get(cmd_name)
+        return resolve_name(f"{__name__}.{where}") if where else None
 
     def invoke(self, ctx: click.Context) -> Any:
         from kubesched.objects import InputError

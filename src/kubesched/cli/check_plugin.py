@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kubesched.cli.options import repeating
 from kubesched.cli.output import warn
 
 if TYPE_CHECKING:
@@ -12,27 +13,18 @@ if TYPE_CHECKING:
 
 @click.command("check-plugin", short_help="Test plugins for the classic mistakes.")
 @click.argument("sources", metavar="FILE_OR_MODULE...", nargs=-1, required=True)
-@click.option(
-    "-f",
-    "--filename",
-    "paths",
-    metavar="PATH",
-    multiple=True,
-    help="Sample pods, workloads, nodes and other objects that the plugin reads. Repeats.",
+@repeating(
+    "-f --filename paths PATH",
+    "Sample pods, workloads, nodes and other objects that the plugin reads.",
 )
-@click.option(
-    "--config", "config_file", metavar="FILE", help="Take the plugin's args from its pluginConfig."
-)
+@click.option("--config", metavar="FILE", help="Take the plugin's args from its pluginConfig.")
 @click.option(
     "--budget-ms",
     type=click.FloatRange(min=0),
     help="What one pod may take on 1,000 nodes; 0 leaves speed out. Default: 50.",
 )
 def command(
-    sources: tuple[str, ...],
-    paths: tuple[str, ...],
-    config_file: str | None,
-    budget_ms: float | None,
+    sources: tuple[str, ...], paths: tuple[str, ...], config: str | None, budget_ms: float | None
 ) -> None:
     """Run plugins in the situations that bring out the classic mistakes."""
     from kubesched.report.terminal import printable
@@ -42,31 +34,26 @@ def command(
     budget_ms = DEFAULT_BUDGET_MS if budget_ms is None else budget_ms or None
     failed = False
     for plugin in dict.fromkeys(each for source in sources for each in load_plugins(source)):
-        args = _args(plugin, config_file, sources)
-        report = examine(plugin, args, _samples(plugin, args, paths), budget_ms)
+        args = _args(plugin, config, sources) if config else {}
+        report = examine(plugin, args, _samples(plugin, args, paths) if paths else [], budget_ms)
         click.echo("\n".join(map(printable, str(report).splitlines())))
         failed |= bool(report.failed)
-    if failed:
-        raise SystemExit(1)
+    raise SystemExit(int(failed))
 
 
-def _args(plugin: "type[Plugin]", config_file: str | None, sources: tuple[str, ...]) -> Any:
+def _args(plugin: "type[Plugin]", config: str, sources: tuple[str, ...]) -> Any:
     import msgspec
 
     from kubesched.questions.configuration import read_config
 
-    if config_file is None:
-        return {}
-    for profile in read_config(config_file, sources).profiles:
+    for profile in read_config(config, sources).profiles:
         if plugin.name in profile.plugins:
             return msgspec.json.decode(msgspec.json.encode(profile.plugins[plugin.name][1]))
-    warn(f"{config_file} does not enable {plugin.name}, so it is checked with its default args.")
+    warn(f"{config} does not enable {plugin.name}, so it is checked with its default args.")
     return {}
 
 
 def _samples(plugin: "type[Plugin]", args: Any, paths: tuple[str, ...]) -> "list[Object]":
-    if not paths:
-        return []
     from kubesched import Pod
     from kubesched.manifests import load, with_kinds
     from kubesched.manifests.kinds import WORKLOAD_KINDS

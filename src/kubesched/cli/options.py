@@ -42,18 +42,18 @@ def single_option(*names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*names, multiple=True, callback=only, **settings)
 
 
+def repeating(usage: str, text: str, **settings: Any) -> Callable[[F], F]:
+    """`usage` is the option's names, and then the word for its value."""
+    *names, metavar = usage.split()
+    return click.option(*names, metavar=metavar, multiple=True, help=f"{text} Repeats.", **settings)
+
+
 config_option = single_option("--config", metavar="FILE", help="A KubeSchedulerConfiguration.")
-plugin_option = click.option(
-    "--plugin",
-    metavar="FILE_OR_MODULE",
-    multiple=True,
-    help="Load plugins; without --config, also enable them. Repeats.",
+plugin_option = repeating(
+    "--plugin FILE_OR_MODULE", "Load plugins; without --config, also enable them."
 )
-workload_rules_option = click.option(
-    "--workload-rules",
-    metavar="FILE",
-    multiple=True,
-    help="WorkloadRules, which turn more operators' kinds into pods. Repeats.",
+workload_rules_option = repeating(
+    "--workload-rules FILE", "WorkloadRules, which turn more operators' kinds into pods."
 )
 precise_requeue_option = click.option(
     "--precise-requeue/--no-precise-requeue",
@@ -66,12 +66,7 @@ release_options = together(
         metavar="RELEASE",
         help="Decide as this Kubernetes does, 1.32 to 1.37. Default: the cluster's, else 1.34.",
     ),
-    click.option(
-        "--feature-gates",
-        metavar="NAME=BOOL,...",
-        multiple=True,
-        help="kube-scheduler's feature gates. Repeats.",
-    ),
+    repeating("--feature-gates NAME=BOOL,...", "kube-scheduler's feature gates."),
 )
 flush_option = click.option(
     "--pod-max-in-unschedulable-pods-duration",
@@ -94,14 +89,10 @@ cluster_options = together(
 
 def file_options(*, required: bool) -> Callable[[F], F]:
     return together(
-        click.option(
-            "-f",
-            "--filename",
-            "paths",
-            metavar="PATH",
-            multiple=True,
+        repeating(
+            "-f --filename paths PATH",
+            "Manifests or a dump: a file, a folder, or - for standard input.",
             required=required,
-            help="Manifests or a dump: a file, a folder, or - for standard input. Repeats.",
         ),
         click.option("-n", "--namespace", help="The namespace of objects and names with none."),
         click.option(

@@ -8,41 +8,29 @@ from pathlib import Path
 import click
 
 from kubesched.cli import RunFailure
-from kubesched.cli.options import config_option, plugin_option
+from kubesched.cli.options import config_option, plugin_option, repeating
 
-_DEFAULT_NODES = 3
 _tell = partial(click.echo, err=True)
 
 
 @click.command("sandbox", short_help="Start a real local control plane with fake nodes.")
 @click.option(
-    "--nodes",
-    "count",
-    type=click.IntRange(0, 10_000),
-    help=f"How many fake nodes to make.  [default: {_DEFAULT_NODES}]",
+    "--nodes", "count", type=click.IntRange(0, 10_000), help="How many fake nodes. Default: 3."
 )
-@click.option(
-    "-f",
-    "--filename",
-    "paths",
-    metavar="PATH",
-    multiple=True,
-    help="Take the nodes from a dump instead: a file, a folder or -. Repeats.",
-)
+@repeating("-f --filename paths PATH", "Take the nodes from a dump instead: a file, a folder or -.")
 @click.option(
     "--scheduler",
     "choice",
     type=click.Choice(["kubesched", "upstream", "both", "none"]),
     default="kubesched",
-    show_default=True,
     help="upstream is the real kube-scheduler; both runs kubesched beside it; "
-    "with none, you start one yourself.",
+    "with none, you start one yourself. Default: kubesched.",
 )
 @click.option(
     "--kubernetes-version",
     "version",
     metavar="VERSION",
-    help="The control plane's release: 1.32, 1.33 or 1.34.  [default: 1.34]",
+    help="The control plane's release: 1.32, 1.33 or 1.34. Default: 1.34.",
 )
 @plugin_option
 @config_option
@@ -67,13 +55,14 @@ def command(
     if choice == "none" and (config or verbosity is not None):
         raise click.UsageError("With --scheduler none, give --config and --v to your scheduler.")
 
+    from kubesched.report.terminal import counted
     from kubesched.sandbox import SandboxError
     from kubesched.sandbox.binaries import find_binaries
     from kubesched.sandbox.nodes import fake_nodes, nodes_from
     from kubesched.sandbox.schedulers import KubeschedProgram, UpstreamProgram
     from kubesched.sandbox.session import SchedulerProgram, run_sandbox
 
-    nodes = nodes_from(paths) if paths else fake_nodes(_DEFAULT_NODES if count is None else count)
+    nodes = nodes_from(paths) if paths else fake_nodes(3 if count is None else count)
     schedulers: list[SchedulerProgram] = []
     if choice in ("kubesched", "both"):
         schedulers.append(KubeschedProgram(config, plugin))
@@ -86,12 +75,9 @@ def command(
         )
 
     def announce(kubeconfig: Path) -> None:
-        size = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
         names = " beside ".join(each.name for each in schedulers) or "no scheduler"
-        _tell(
-            f"The sandbox is ready, with {size} and {names}. Ctrl-C stops it. "
-            "In another terminal:\n"
-        )
+        contents = f"{counted(len(nodes), 'node')} and {names}"
+        _tell(f"The sandbox is ready, with {contents}. Ctrl-C stops it. In another terminal:\n")
         click.echo(f"export KUBECONFIG={shlex.quote(str(kubeconfig))}")
         click.echo(f'export PATH="$PATH":{shlex.quote(str(binaries))}')
         _tell()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubesched.cli import logs, options
+from kubesched.cli.options import repeating
 from kubesched.cli.output import print_data, say
 
 if TYPE_CHECKING:
@@ -16,35 +17,16 @@ if TYPE_CHECKING:
 Flags = dict[str, Any]
 
 change_options = options.together(
-    click.option(
-        "--drain",
-        metavar="NODES",
-        multiple=True,
-        help="Drain nodes: names with commas between, or a selector such as pool=batch. Repeats.",
+    repeating(
+        "--drain NODES", "Drain nodes: names with commas between, or a selector such as pool=batch."
     ),
-    click.option(
-        "--fail",
-        metavar="NODES",
-        multiple=True,
-        help="Lose nodes at once, with no budget asked. Named as for --drain. Repeats.",
+    repeating("--fail NODES", "Lose nodes at once, with no budget asked. Named as for --drain."),
+    repeating(
+        "--add-nodes SHAPE=N", "Add N nodes like SHAPE: a node's name, or a file with one Node."
     ),
-    click.option(
-        "--add-nodes",
-        metavar="SHAPE=N",
-        multiple=True,
-        help="Add N nodes like SHAPE: a node's name, or a file with one Node. Repeats.",
-    ),
-    click.option(
-        "--scale",
-        metavar="WORKLOAD=N",
-        multiple=True,
-        help="Set replicas, as in deployment/web=10 or deployment/web=+2. Repeats.",
-    ),
-    click.option(
-        "--rollout",
-        metavar="WORKLOAD|all",
-        multiple=True,
-        help="Settle, then roll out again, as kubectl rollout restart does. Repeats.",
+    repeating("--scale WORKLOAD=N", "Set replicas, as in deployment/web=10 or deployment/web=+2."),
+    repeating(
+        "--rollout WORKLOAD|all", "Settle, then roll out again, as kubectl rollout restart does."
     ),
     click.option(
         "--autoscale",
@@ -70,12 +52,6 @@ time_options = options.together(
         "--scenario", metavar="FILE", help="Play a Scenario: what happens, and when."
     ),
     click.option("--until", metavar="DURATION", help="Stop at this virtual time, such as 30s."),
-)
-allow_unchecked_option = click.option(
-    "--allow-unchecked",
-    metavar="WHAT[:KIND]",
-    multiple=True,
-    help="Let the gate pass though this was not checked, such as budgets. Repeats.",
 )
 report_option = options.single_option(
     "--report", metavar="FILE", help="Also write a report as one HTML file."
@@ -105,7 +81,13 @@ def show(result: "Result", output: str, *, gated: bool = False) -> None:
     else:
         print_data(result.to_dict(), output)
     if failed:
-        _say_why_it_failed(result)
+        from kubesched.report.simulation import describe_failures
+
+        waivable = "unexpanded" in result.failures
+        waiver = " To accept such workloads, pass --allow-unexpanded." if waivable else ""
+        say("failed", f"{describe_failures(result.failures)}.{waiver}")
+        for what, fix in dict.fromkeys((each["what"], each["fix"]) for each in result.unwaived):
+            say(f"not checked ({what})", f"{fix} To pass without it: --allow-unchecked {what}")
         raise SystemExit(1)
 
 
@@ -114,13 +96,3 @@ def _outputs_are_merged() -> bool:
     with suppress(OSError):
         return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
     return False
-
-
-def _say_why_it_failed(result: "Result") -> None:
-    from kubesched.report.simulation import describe_failures
-
-    waivable = "unexpanded" in result.failures
-    waiver = " To accept such workloads, pass --allow-unexpanded." if waivable else ""
-    say("failed", f"{describe_failures(result.failures)}.{waiver}")
-    for what, fix in dict.fromkeys((each["what"], each["fix"]) for each in result.unwaived):
-        say(f"not checked ({what})", f"{fix} To pass without it: --allow-unchecked {what}")

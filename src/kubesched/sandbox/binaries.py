@@ -11,6 +11,8 @@ from pathlib import Path
 from kubesched.objects import InputError
 from kubesched.sandbox.processes import SandboxError
 
+Notify = Callable[[str], None]
+
 # The newest build that conda-forge has of each release.
 VERSIONS = {"1.32": "1.32.3", "1.33": "1.33.4", "1.34": "1.34.3"}
 DEFAULT_VERSION = "1.34.3"
@@ -20,9 +22,7 @@ _USE_OWN_BINARIES = (
 )
 
 
-def find_binaries(
-    version: str | None = None, notify: Callable[[str], None] = lambda _: None
-) -> Path:
+def find_binaries(version: str | None = None, notify: Notify = lambda _: None) -> Path:
     """Returns the folder with the programs of a version, such as `1.33` or `1.33.4`.
 
     With no version, KUBEBUILDER_ASSETS may name it. `notify` is called before a download.
@@ -51,9 +51,7 @@ def program(folder: Path, name: str) -> str:
     return str(path)
 
 
-def install(
-    name: str, packages: Sequence[str], notify: Callable[[str], None] = lambda _: None
-) -> Path:
+def install(name: str, packages: Sequence[str], notify: Notify = lambda _: None) -> Path:
     """Installs conda-forge packages in the cache under `name`, once. Returns their `bin` folder."""
     if os.name != "posix":
         raise SandboxError("The sandbox does not run on Windows. Run it under WSL")
@@ -73,35 +71,29 @@ def install(
                 asyncio.run(_fetch(packages, prefix, notify))
                 complete.touch()
     except OSError as error:
-        raise SandboxError(
-            f"Cannot install in {prefix}: {error}. "
-            "Set XDG_CACHE_HOME to a folder that you can write to"
-        ) from error
+        fix = "Set XDG_CACHE_HOME to a folder that you can write to"
+        raise SandboxError(f"Cannot install in {prefix}: {error}. {fix}") from error
     return prefix / "bin"
 
 
-async def _fetch(packages: Sequence[str], prefix: Path, notify: Callable[[str], None]) -> None:
+async def _fetch(packages: Sequence[str], prefix: Path, notify: Notify) -> None:
     wanted = ", ".join(packages)
     try:
         import rattler
         from rattler.exceptions import SolverError
     except ImportError as error:
-        raise SandboxError(
-            f"The sandbox needs its extra to fetch {wanted}. Run `pip install 'kubesched[sandbox]'`"
-        ) from error
+        fix = "Run `pip install 'kubesched[sandbox]'`"
+        raise SandboxError(f"The sandbox needs its extra to fetch {wanted}. {fix}") from error
 
     notify(f"Fetching {wanted} from conda-forge into {prefix} (once only)")
     try:
-        records = await rattler.solve(
-            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
-        )
+        system = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=system)
         await rattler.install(records, prefix, show_progress=False)
     except SolverError as error:
-        raise SandboxError(
-            f"conda-forge has no {wanted} for {sys.platform} on {platform.machine()}. "
-            "Run the sandbox in an x86-64 Linux container or virtual machine"
-        ) from error
+        here = f"{sys.platform} on {platform.machine()}"
+        fix = "Run the sandbox in an x86-64 Linux container or virtual machine"
+        raise SandboxError(f"conda-forge has no {wanted} for {here}. {fix}") from error
     except Exception as error:  # rattler's errors share no base class.
-        raise SandboxError(
-            f"Could not fetch {wanted} from conda-forge: {error}. Check the network and try again"
-        ) from error
+        fix = "Check the network and try again"
+        raise SandboxError(f"Could not fetch {wanted} from conda-forge: {error}. {fix}") from error

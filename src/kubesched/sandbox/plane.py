@@ -1,8 +1,8 @@
 """Runs etcd and kube-apiserver, and on request the other programs of a control plane."""
 
-import base64
 import json
 import secrets
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -32,26 +32,13 @@ class ControlPlane(ProcessGroup):
     """A real API server on loopback. `kubeconfig` and `token` are the administrator's."""
 
     def __init__(
-        self,
-        binaries: Path,
-        *,
-        feature_gates: Mapping[str, bool] | None = None,
-        runtime_config: Sequence[str] = (),
-        disabled_admission: Sequence[str] = (),
-        apiserver_flags: Sequence[str] = (),
+        self, binaries: Path, feature_gates: Mapping[str, bool], apiserver_flags: Sequence[str]
     ) -> None:
-        """`feature_gates` go to the API server, the controller manager and kube-scheduler alike.
-
-        `runtime_config` names more API versions to serve, such as `resource.k8s.io/v1alpha3`.
-        """
+        """`feature_gates` go to the API server, the controller manager and kube-scheduler alike."""
         self.binaries = binaries.absolute()
         self.token = secrets.token_hex(16)
-        self._gates = [f"--feature-gates={name}={on}" for name, on in (feature_gates or {}).items()]
-        self._apiserver_flags = [
-            f"--disable-admission-plugins={','.join(disabled_admission)}",
-            *(f"--runtime-config={api}=true" for api in runtime_config),
-            *apiserver_flags,
-        ]
+        self._gates = [f"--feature-gates={name}={on}" for name, on in feature_gates.items()]
+        self._apiserver_flags = apiserver_flags
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -88,9 +75,7 @@ class ControlPlane(ProcessGroup):
     ) -> Path:
         """For another token, or another address such as a proxy's. Each server gets a context."""
         servers = {"sandbox": server or self.url, **more_servers}
-        trust = {
-            "certificate-authority-data": base64.b64encode(self.certificate.read_bytes()).decode()
-        }
+        trust = {"certificate-authority-data": b64encode(self.certificate.read_bytes()).decode()}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -110,6 +95,10 @@ class ControlPlane(ProcessGroup):
         path = self.directory / f"{name}-{secrets.token_hex(4)}.json"
         path.write_text(json.dumps(content, indent=2))
         return path
+
+    def serving_flags(self, port: int) -> list[str]:
+        tls = [f"--tls-cert-file={self.certificate}", f"--tls-private-key-file={self.key}"]
+        return ["--bind-address=127.0.0.1", f"--secure-port={port}", *tls]
 
     def start_controller_manager(
         self, controllers: Sequence[str] = ("*",), flags: Sequence[str] = ()
@@ -138,16 +127,10 @@ class ControlPlane(ProcessGroup):
         echo: bool = False,
     ) -> Process:
         """Starts the real kube-scheduler. It takes no Lease unless `config` or `flags` say so."""
-        full: Json = {
-            "apiVersion": schema.API_VERSION,
-            "kind": schema.KIND,
-            "leaderElection": {"leaderElect": False},
-            **(config or {}),
-        }
-        full["clientConnection"] = {
-            **(full.get("clientConnection") or {}),
-            "kubeconfig": str(kubeconfig or self.kubeconfig),
-        }
+        header = {"apiVersion": schema.API_VERSION, "kind": schema.KIND}
+        full: Json = header | {"leaderElection": {"leaderElect": False}} | (config or {})
+        connection = {"kubeconfig": str(kubeconfig or self.kubeconfig)}
+        full["clientConnection"] = (full.get("clientConnection") or {}) | connection
         path = self.write_json("scheduler", full)
         return self._run("kube-scheduler", f"--config={path}", "--secure-port=0", *flags, echo=echo)
 
@@ -157,12 +140,9 @@ class ControlPlane(ProcessGroup):
         self._apiserver = self._run(
             "kube-apiserver",
             f"--etcd-servers=unix://{ETCD_SOCKET}",
-            f"--secure-port={self.port}",
-            "--bind-address=127.0.0.1",
+            *self.serving_flags(self.port),
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            f"--tls-cert-file={self.certificate}",
-            f"--tls-private-key-file={self.key}",
             "--authorization-mode=RBAC",
             f"--token-auth-file={self.directory / 'tokens.csv'}",
             f"--service-account-key-file={accounts_key}",

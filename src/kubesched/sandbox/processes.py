@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -68,15 +69,10 @@ def free_port() -> int:
     It lies below the range from which the kernel hands out ports, so that no outgoing
     connection takes it while its server restarts.
     """
-    choose = random.SystemRandom()
-    for _ in range(200):
-        port = choose.randrange(15000, 32000)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
+    for port in random.SystemRandom().sample(range(15000, 32000), 200):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
     raise SandboxError("Found no free port on 127.0.0.1 between 15000 and 32000.")
 
 
@@ -90,12 +86,7 @@ class Process(subprocess.Popen[bytes]):
         """Returns all that it has printed so far."""
         return self.log_path.read_text(errors="replace")
 
-    def stop(self, grace: float = 0) -> None:
-        """Kills it and waits, after SIGTERM and up to `grace` seconds if those are given."""
-        if grace:
-            self.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                self.wait(grace)
+    def stop(self) -> None:
         self.kill()
         self.wait()
 
@@ -124,7 +115,7 @@ class ProcessGroup:
     def __enter__(self) -> Self:
         self.directory = Path(tempfile.mkdtemp(prefix="kubesched-"))
         self.processes: list[Process] = []
-        self._started = 0
+        self._numbers = count(1)
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.directory)],
             stdin=subprocess.PIPE,
@@ -155,8 +146,7 @@ class ProcessGroup:
         cwd: Path | None = None,
     ) -> Process:
         """Starts a child in `environment()` plus `env`. `echo` sends its log to standard error."""
-        self._started += 1
-        log_path = self.directory / f"{name}-{self._started}.log"
+        log_path = self.directory / f"{name}-{next(self._numbers)}.log"
         with log_path.open("wb") as log:
             try:
                 process = Process(

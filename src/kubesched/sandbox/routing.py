@@ -15,7 +15,8 @@ from kubesched.sandbox.plane import Json
 
 FEATURE_GATES = {"MutatingAdmissionPolicy": True}
 # The policy is beta in some releases and alpha in others.
-RUNTIME_CONFIG = ("admissionregistration.k8s.io/v1beta1", "admissionregistration.k8s.io/v1alpha1")
+_VERSIONS = ("admissionregistration.k8s.io/v1beta1", "admissionregistration.k8s.io/v1alpha1")
+APISERVER_FLAGS = [f"--runtime-config={version}=true" for version in _VERSIONS]
 _DRY_RUN = "/api/v1/namespaces/default/pods?dryRun=All"
 _USUAL_NAMES = ("default-scheduler", "kubesched")
 
@@ -25,13 +26,9 @@ async def route_pods(client: Client, profiles: Sequence[str]) -> None:
     unserved = [name for name in _USUAL_NAMES if name not in profiles]
     if not unserved:
         return
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "resources": ["pods"],
-        # Without UPDATE, applying a pod again would try to change the name back, and fail.
-        "operations": ["CREATE", "UPDATE"],
-    }
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    # Without UPDATE, applying a pod again would try to change the name back, and fail.
+    rule["operations"] = ["CREATE", "UPDATE"]
     applies = f"object.spec.schedulerName in {json.dumps(unserved)}"
     name = json.dumps(profiles[0], ensure_ascii=False)
     patch = f'[JSONPatch{{op: "replace", path: "/spec/schedulerName", value: {name}}}]'
@@ -41,7 +38,7 @@ async def route_pods(client: Client, profiles: Sequence[str]) -> None:
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
         "reinvocationPolicy": "Never",
     }
-    for version in RUNTIME_CONFIG:
+    for version in _VERSIONS:
         if await is_served(client, Kind(version, "", "mutatingadmissionpolicies", False)):
             break
     root = f"/apis/{version}"

@@ -39,12 +39,8 @@ def run_sandbox(
             on_ready(plane.write_kubeconfig(**endpoints))
             await asyncio.gather(FakeKubelet(client).run(), _supervise(processes))
 
-    with ControlPlane(
-        binaries,
-        feature_gates=routing.FEATURE_GATES,
-        runtime_config=routing.RUNTIME_CONFIG,
-        disabled_admission=["TaintNodesByCondition"],
-    ) as plane:
+    flags = [*routing.APISERVER_FLAGS, "--disable-admission-plugins=TaintNodesByCondition"]
+    with ControlPlane(binaries, routing.FEATURE_GATES, flags) as plane:
         # With no controller that misses their heartbeats, nodes stay as they were created.
         manager = plane.start_controller_manager(["*", "-node-lifecycle-controller"])
         processes = list(plane.processes)
@@ -62,10 +58,7 @@ def _scheduler_flags(plane: ControlPlane, port: int, verbosity: int) -> list[str
     return [
         # A Lease would be lost, and the sandbox with it, whenever the computer sleeps.
         "--leader-elect=false",
-        "--bind-address=127.0.0.1",
-        f"--secure-port={port}",
-        f"--tls-cert-file={plane.certificate}",
-        f"--tls-private-key-file={plane.key}",
+        *plane.serving_flags(port),
         f"--authentication-kubeconfig={plane.kubeconfig}",
         f"--authorization-kubeconfig={plane.kubeconfig}",
         f"--v={verbosity}",

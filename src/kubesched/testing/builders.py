@@ -31,12 +31,9 @@ def node(
     amounts = {"cpu": cpu, "memory": memory, "pods": pods} | (resources or {})
     capacity = {resource: str(amount) for resource, amount in amounts.items()}
     merge_patch(capacity, (status or {}).get("capacity") or {})
+    own_labels = {HOSTNAME_LABEL: name, ZONE_LABEL: zone} | (labels or {})
     raw = {
-        "metadata": {
-            "name": name,
-            "labels": {HOSTNAME_LABEL: name, ZONE_LABEL: zone} | (labels or {}),
-            "annotations": annotations,
-        },
+        "metadata": {"name": name, "labels": own_labels, "annotations": annotations},
         "spec": {"taints": [_taint(each) for each in taints or ()]},
         "status": {"capacity": capacity, "allocatable": capacity},
     }
@@ -62,26 +59,11 @@ def pod(
     amounts = {"cpu": cpu, "memory": memory} | (resources or {})
     requests = {resource: str(amount) for resource, amount in amounts.items() if amount is not None}
     limits = {resource: amount for resource, amount in requests.items() if "/" in resource}
-    raw = {
-        "metadata": {
-            "name": name,
-            "namespace": namespace,
-            "labels": labels,
-            "annotations": annotations,
-        },
-        "spec": {
-            "containers": [
-                {
-                    "name": "main",
-                    "image": "registry.example/app:1",
-                    "resources": {"requests": requests, "limits": limits},
-                }
-            ],
-            "priority": priority,
-            "nodeSelector": node_selector,
-            "nodeName": on,
-        },
-    }
+    needs = {"requests": requests, "limits": limits}
+    container = {"name": "main", "image": "registry.example/app:1", "resources": needs}
+    meta = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+    placement = {"priority": priority, "nodeSelector": node_selector, "nodeName": on}
+    raw = {"metadata": meta, "spec": {"containers": [container], **placement}}
     return _built(Pod, raw, spec, status)
 
 

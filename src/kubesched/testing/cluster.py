@@ -161,9 +161,7 @@ class Cluster:
     def _parsed(self, obj: Json) -> Object:
         if not isinstance(obj, dict):
             raise TypeError(f"give objects one by one, as in Cluster(*objects), not {obj!r:.60}")
-        watched = {
-            (cls.KIND.api_version, cls.KIND.name): cls for cls in self._simulation.scheduler.kinds
-        }
+        watched = {(k.KIND.api_version, k.KIND.name): k for k in self._simulation.scheduler.kinds}
         cls = (watched | builtin_classes()).get((obj.get("apiVersion", ""), obj.get("kind", "")))
         if cls is None:
             raise ValueError(f"no plugin reads {obj.get('apiVersion')} {obj.get('kind')} objects")

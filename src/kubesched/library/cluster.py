@@ -5,31 +5,15 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from datetime import timedelta
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from kubesched import manifests as files
 from kubesched.explain import Evaluator
 from kubesched.framework import log, unchecked
 from kubesched.library import compare as comparing
-from kubesched.library.options import (
-    Options,
-    Settings,
-    listed,
-    seconds,
-    texts,
-    whole_number,
-    write_file,
-)
-from kubesched.library.pickling import Portable
-from kubesched.library.results import (
-    CapacityResult,
-    CompareResult,
-    ExplainResult,
-    SimulateResult,
-    collecting,
-)
-from kubesched.library.sources import ClusterSource, Kinds, ParsedSource
+from kubesched.library.options import Options, Settings, collecting, flattened, listed, whole_number
+from kubesched.library.results import CapacityResult, CompareResult, ExplainResult, SimulateResult
+from kubesched.library.sources import Asked, ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.kinds import ControllerRevision
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.listing import Listing
@@ -103,17 +87,16 @@ def connect(
     A kind that only a plugin reads is listed when that first asks; with `lazy`, every kind is.
     Raises `InputError` for a bad kubeconfig, and `ApiError` if the server cannot be read.
     """
-    from kubesched.library.live_source import LiveSource
+    from kubesched.library.live_source import LiveSource, RememberingReader
 
-    source = LiveSource(
-        kubeconfig, context, extended_resource_toleration, read_rules(listed(workload_rules))
-    )
+    rules = read_rules(listed(workload_rules))
+    source = LiveSource(RememberingReader(kubeconfig, context), extended_resource_toleration, rules)
     if not lazy:
         source.list_usual_kinds()
     return LoadedCluster(source, namespace)
 
 
-class LoadedCluster(Portable):
+class LoadedCluster:
     """Made by `load` or `connect`. Keywords are the commands' options; `Options` has the rest."""
 
     def __init__(self, source: ClusterSource, namespace: str | None) -> None:
@@ -128,38 +111,32 @@ class LoadedCluster(Portable):
         *,
         config: DocumentSource | None = None,
         scenario: DocumentSource | None = None,
-        until: float | str | timedelta | None = None,
+        until: float | str | None = None,
         fail_on_pending: bool = False,
         allow_unexpanded: bool = False,
         report: PathLike | None = None,
         metrics: PathLike | None = None,
         trace: bool = False,
         audit_hints: bool = False,
-        pod_max_in_unschedulable_pods_duration: float | str | timedelta | None = None,
+        pod_max_in_unschedulable_pods_duration: float | str | None = None,
         **options: Unpack[Options],
     ) -> SimulateResult:
         """Schedule on virtual time. `fail_on_pending` only adds `failures` to `to_dict()`."""
         with collecting() as notices:
             settings = Settings(
-                self.simulate,
-                options,
-                self._source,
-                scenario=scenario,
-                until=until,
-                allow_unexpanded=allow_unexpanded,
+                self.simulate, options, self._source, scenario, until, allow_unexpanded
             )
-            longest_wait = seconds(
-                pod_max_in_unschedulable_pods_duration, "--pod-max-in-unschedulable-pods-duration"
+            profiles = settings.config(
+                config, settings.plugins, pod_max_in_unschedulable_pods_duration
             )
-            profiles = settings.config(config, settings.plugins).flushing_after(longest_wait)
             with simulating(
                 profiles, settings.seed, settings.progress, "simulating", timing=bool(metrics)
             ) as simulation:
                 scheduler = simulation.scheduler
                 question = self._question(settings, profiles, scheduler.kinds)
                 inputs = *question.manifests.paths, config
-                report_file = settings.output_file(report, "--report", *inputs)
-                metrics_file = settings.output_file(metrics, "--metrics", *inputs)
+                write_report = settings.writer(report, "--report", *inputs)
+                write_metrics = settings.writer(metrics, "--metrics", *inputs)
                 tracer = Trace(simulation.clock) if trace else None
                 audit = HintAudit(scheduler) if audit_hints else None
                 history = History(simulation) if report else None
@@ -168,13 +145,12 @@ class LoadedCluster(Portable):
                 outcome = Outcome(simulation, question)
                 unchecked.extend(outcome.unchecked)
                 end = end_state(simulation, question.manifests)
-                if metrics_file:
-                    write_file(metrics_file, scheduler.metrics.exposition())
+                if write_metrics:
+                    write_metrics(scheduler.metrics.exposition())
                 outcome.groups = by_cause(simulation, outcome.pending)
-                if report_file and history:
+                if write_report and history:
                     run = run_data(outcome, history, "")
-                    html = html_report([run], notices.found.entries, notices.warnings)
-                    write_file(report_file, html)
+                    write_report(html_report([run], notices.found.entries, notices.warnings))
         return SimulateResult(
             notices,
             settings.gate,
@@ -208,20 +184,19 @@ class LoadedCluster(Portable):
         nodes, others = listed(node), {}
         if nodes and all_nodes:
             raise InputError("Give --node or --all-nodes, not both.")
-        cluster = LoadedCluster(self._source, namespace or self._namespace)
+        namespace = namespace or self._namespace
+        cluster = LoadedCluster(self._source, namespace)
         with collecting() as notices:
             settings = Settings(self.explain, options, self._source)
-            names = _flattened(names)
+            asked = Asked(flattened(names), namespace, None if all_namespaces else namespace)
             if settings.changes != Changes():
                 changed = cluster.simulate(config=config, **options)
                 cluster = changed.cluster
                 notices.warnings.extend(changed.warnings)
                 others = changed._outcome.other_failures(shown=("pending", "unexpanded"))
-                _check_still_there(names, changed)
+                _check_still_there(asked.names, changed)
             profiles = settings.config(config, settings.plugins)
-            answer = cluster._explain(
-                profiles, settings.seed, names, all_namespaces, nodes, overview
-            )
+            answer = cluster._explain(profiles, settings.seed, asked, nodes, each=not overview)
         if overview and answer.groups and (nodes or all_nodes):
             raise InputError("--node and --all-nodes need one pod. Name it.")
         return ExplainResult(
@@ -253,9 +228,8 @@ class LoadedCluster(Portable):
         with collecting() as notices:
             settings = Settings(self.capacity, options, self._source)
             profiles = settings.config(config, settings.plugins)
-            question = self._question(
-                settings, profiles, kinds_watched(profiles), nodes is None, workload
-            )
+            about = {"needs_nodes": nodes is None, "subject": workload}
+            question = self._question(settings, profiles, kinds_watched(profiles), **about)
             if nodes is None:
                 answer = pods_that_fit(start, question, str(workload), self._namespace, bound)
             else:
@@ -271,7 +245,7 @@ class LoadedCluster(Portable):
         seeds: int = 5,
         from_scratch: bool = False,
         scenario: DocumentSource | None = None,
-        until: float | str | timedelta | None = None,
+        until: float | str | None = None,
         report: PathLike | None = None,
         jobs: int | None = None,
         executor: Executor | None = None,
@@ -285,12 +259,12 @@ class LoadedCluster(Portable):
         count = whole_number(seeds, "--seeds", 1, _MOST_SEEDS)
         jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
         with collecting() as notices:
-            settings = Settings(self.compare, options, self._source, scenario=scenario, until=until)
+            settings = Settings(self.compare, options, self._source, scenario, until)
             configs = comparing.read_configs(config, settings)
             first = next(iter(configs.values()))
             question = self._question(settings, first, kinds_watched(*configs.values()))
             documents = config.values() if isinstance(config, dict) else listed(config)
-            file = settings.output_file(report, "--report", *question.manifests.paths, *documents)
+            write = settings.writer(report, "--report", *question.manifests.paths, *documents)
             if from_scratch:
                 question = replace(question, manifests=comparison.from_scratch(question.manifests))
             numbers = list(range(settings.seed, settings.seed + count))
@@ -309,9 +283,9 @@ class LoadedCluster(Portable):
         ]
         figures = comparison.Comparison(numbers, columns, question.span > 0)
         result = CompareResult(notices, settings.gate, settings.features, figures, runs)
-        if file:
+        if write:
             reported = [run.report for run in runs if run.report is not None]
-            write_file(file, html_report(reported, result.unchecked, result.warnings, figures))
+            write(html_report(reported, result.unchecked, result.warnings, figures))
         return result
 
     def snapshot(
@@ -334,49 +308,29 @@ class LoadedCluster(Portable):
             features = ReleaseOptions().features(self._source.version())
             profiles = read_config(config, listed(plugin), features=features)
             kinds = without_secrets([*kinds_watched(profiles), ControllerRevision])
-            redactor = redactor_for(
-                profiles, kinds, map(str, listed(keep_annotations)), self._source.rules
-            )
+            kept = map(str, listed(keep_annotations))
+            redactor = redactor_for(profiles, kinds, kept, self._source.rules)
             as_yaml = output == "yaml" if output else named_yaml
             listing = Listing()
             objects = self._source.to_save(kinds, listing)
             return save_snapshot(objects, redactor, listing, name, as_yaml=as_yaml)
 
-    def _question(
-        self,
-        settings: Settings,
-        config: Config,
-        kinds: Kinds,
-        needs_nodes: bool = True,
-        subject: str | None = None,
-    ) -> Question:
+    def _question(self, settings: Settings, config: Config, kinds: Kinds, **about: Any) -> Question:
         manifests = with_gates_applied(self._source.manifests(kinds), config.features)
         warn_about_input(manifests, config)
-        changes = settings.changes
-        return make_question(
-            manifests, changes, kinds, self._namespace, needs_nodes=needs_nodes, subject=subject
-        )
+        return make_question(manifests, settings.changes, kinds, self._namespace, **about)
 
     def _explain(
-        self,
-        config: Config,
-        seed: int,
-        names: Sequence[str],
-        all_namespaces: bool = False,
-        nodes: Sequence[str] = (),
-        overview: bool = False,
+        self, config: Config, seed: int, asked: Asked, nodes: Sequence[str] = (), each: bool = True
     ) -> Explanations:
-        scope = None if all_namespaces else self._namespace
         connections = extender_connections(config)
         with reporting_omitted_reads(), OfflineLoop() as loop:
             evaluator = Evaluator(config, seed=seed, transport=connections)
             try:
-                view, selection = self._source.view(
-                    config, evaluator.kinds, list(_flattened(names)), self._namespace, scope
-                )
-                check_names(view, nodes, scope)
+                view, selection = self._source.view(config, evaluator.kinds, asked)
+                check_names(view, nodes, asked.scope)
                 explainer = Explainer(evaluator, view, configured=not config.serves_every_pod)
-                explaining = explain_all(explainer, selection, named=len(names), each=not overview)
+                explaining = explain_all(explainer, selection, named=len(asked.names), each=each)
                 answer = loop.run_until_complete(explaining)
             finally:
                 evaluator.cancel_background()
@@ -386,10 +340,6 @@ class LoadedCluster(Portable):
         with collecting():
             advise_workloads(answer, view, evaluator, seed)
         return answer
-
-
-def _flattened(names: Iterable[object]) -> tuple[str, ...]:
-    return tuple(each for name in names for each in texts(name, "explain"))
 
 
 def _check_still_there(names: Iterable[str], changed: SimulateResult) -> None:

@@ -1,10 +1,10 @@
 """The runs of `compare`: which configurations there are, and each of them under each seed."""
 
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -64,19 +64,16 @@ class Study:
 
 def read_configs(given: Configs | None, settings: Settings) -> dict[str, Config]:
     """By the name of its column. The first is the one that the others are compared with."""
-    if isinstance(given, Mapping) and _DOCUMENT_KEYS.isdisjoint(given):
-        named, sources = True, {str(name): source for name, source in given.items()}
-    else:
-        named, sources = False, {}
-        for index, source in enumerate(listed(given), 1):
-            sources[f"config {index}" if isinstance(source, Mapping) else str(source)] = source
+    numbered = enumerate(listed(given), 1)
+    sources = {f"config {n}" if isinstance(s, Mapping) else str(s): s for n, s in numbered}
+    named = given if isinstance(given, Mapping) and _DOCUMENT_KEYS.isdisjoint(given) else None
+    if named is not None:
+        sources = {str(name): source for name, source in named.items()}
     columns: dict[str, tuple[Any, Sequence[Any]]] = {}
     for label, source in sources.items():
         columns[label] = (None, ()) if source == _DEFAULT else (source, settings.plugins)
     for plugin in () if sources else settings.plugins:
-        label = (
-            str(plugin) if isinstance(plugin, str | os.PathLike) else getattr(plugin, "name", "")
-        )
+        label = getattr(plugin, "name", "") if isinstance(plugin, type) else str(plugin)
         columns[label] = None, [plugin]
     if len(columns) == 1 or not sources:
         columns = {_DEFAULT: (None, ())} | columns
@@ -84,9 +81,7 @@ def read_configs(given: Configs | None, settings: Settings) -> dict[str, Config]
         raise InputError("Give something to compare with --config or --plugin.")
     short = [PurePath(name).name for name in columns]
     names = short if len(set(short)) == len(short) and not named else list(columns)
-    return {
-        name: settings.config(*each) for name, each in zip(names, columns.values(), strict=True)
-    }
+    return dict(zip(names, starmap(settings.config, columns.values()), strict=True))
 
 
 def run_study(
@@ -105,7 +100,7 @@ def run_study(
         manifests = replace(manifests, undecoded=read)
         sent = replace(study, question=replace(study.question, manifests=manifests))
         with suppress(*[NotPortable] * chosen):
-            runs = run_trials(_run, sent, trials, executor=executor, jobs=jobs, progress=progress)
+            runs = run_trials(_run, sent, trials, executor, jobs, progress)
             for warning in dict.fromkeys(each for run in runs for each in run.warnings):
                 log.warning(warning)
             return runs

@@ -9,7 +9,7 @@ from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden
 from kubesched.apiclient.resources import O
 from kubesched.cluster import Cache
 from kubesched.framework import log
-from kubesched.library.sources import Kinds, ParsedSource
+from kubesched.library.sources import Asked, Kinds, ParsedSource
 from kubesched.manifests import Manifests, load, with_kinds
 from kubesched.manifests.listing import Listing
 from kubesched.manifests.operators.rules import WorkloadRules
@@ -28,16 +28,8 @@ _PODS_WITH_EVENTS = 10
 
 
 class LiveSource:
-    def __init__(
-        self,
-        kubeconfig: PathLike | None,
-        context: str | None,
-        extended_resource_toleration: bool,
-        rules: WorkloadRules,
-    ) -> None:
-        self.rules = rules
-        self._reader = _RememberingReader(kubeconfig, context)
-        self._tolerate_extended = extended_resource_toleration
+    def __init__(self, reader: "RememberingReader", tolerate_extended: bool, rules: WorkloadRules):
+        self._reader, self._tolerate_extended, self.rules = reader, tolerate_extended, rules
         self._by_kinds: Cache[frozenset[type[Object]], Manifests] = Cache(2)
         self._version: FoundVersion | None = None
 
@@ -56,30 +48,20 @@ class LiveSource:
             list(self.to_save((), Listing()))
 
     def manifests(self, kinds: Kinds) -> Manifests:
-        listing = Listing()
+        listing, tolerate = Listing(), self._tolerate_extended
         objects = list(self.to_save(kinds, listing))
 
         def parse() -> Manifests:
-            parsed = load(
-                objects, extended_resource_toleration=self._tolerate_extended, rules=self.rules
-            )
+            parsed = load(objects, extended_resource_toleration=tolerate, rules=self.rules)
             return replace(with_kinds(parsed, kinds), paths=(self._reader.server,), listing=listing)
 
         return self._by_kinds.get(frozenset(kinds), parse)
 
-    def view(
-        self,
-        config: Config,
-        kinds: Kinds,
-        names: list[str],
-        namespace: str | None,
-        scope: str | None,
-    ) -> tuple[View, Selection]:
+    def view(self, config: Config, kinds: Kinds, asked: Asked) -> tuple[View, Selection]:
+        names, namespace, scope = asked
         if any(_names_a_resource(name, self.rules) for name in names):
-            source = ParsedSource(self.manifests(kinds))
-            view, selection = source.view(
-                config, kinds, names, namespace or self._reader.namespace, scope
-            )
+            asked = asked._replace(namespace=namespace or self._reader.namespace)
+            view, selection = ParsedSource(self.manifests(kinds)).view(config, kinds, asked)
             return replace(view, live=True), selection
         targets = list(map(ObjectName.parse, names))
         with self._reader as reader:
@@ -100,13 +82,11 @@ class LiveSource:
 def _names_a_resource(text: str, rules: WorkloadRules) -> bool:
     """Its pods are found only among all the objects, where other names need a few."""
     word = text.rpartition("/")[0].rpartition("/")[2]
-    covered = (rule for rule in rules.by_kind.values() if rule.pods)
-    return (
-        bool(word) and not is_builtin_word(word) and any(rule.is_called(word) for rule in covered)
-    )
+    called = (rule.pods and rule.is_called(word) for rule in rules.by_kind.values())
+    return bool(word) and not is_builtin_word(word) and any(called)
 
 
-class _RememberingReader(ClusterReader):
+class RememberingReader(ClusterReader):
     def __init__(self, kubeconfig: PathLike | None, context: str | None) -> None:
         super().__init__(kubeconfig, context)
         self._lists: dict[tuple[type[Object], str, str], list[Any] | Forbidden | NotServed] = {}
@@ -127,10 +107,9 @@ class _RememberingReader(ClusterReader):
         key = cls, namespace, field_selector
         if key not in self._lists:
             try:
-                listed = super().list_objects(
+                self._lists[key] = super().list_objects(
                     cls, namespace=namespace, field_selector=field_selector
                 )
-                self._lists[key] = listed
             except (Forbidden, NotServed) as error:
                 self._lists[key] = error
         if isinstance(answer := self._lists[key], list):

@@ -4,19 +4,22 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
+from kubesched.framework import unchecked
 from kubesched.library.sources import ClusterSource
-from kubesched.manifests.sources import Given, PathLike
+from kubesched.manifests.sources import Given
 from kubesched.objects import InputError, Object
 from kubesched.objects.duration import parse_duration
 from kubesched.questions.changes import Changes
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config
 from kubesched.questions.gate import Gate
+from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.progress import Progress
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.release import Gates, ReleaseOptions
@@ -29,8 +32,6 @@ class Options(TypedDict, total=False):
     """Each is the option of the same name. One that repeats takes a value or a list."""
 
     plugin: PluginSource | Iterable[PluginSource]
-    plugins: Iterable[PluginSource]
-    """As the test kit spells `plugin`."""
     emulated_version: str
     feature_gates: Gates
     seed: int
@@ -48,6 +49,18 @@ class Options(TypedDict, total=False):
     """A line on standard error. With "auto", only on a terminal and after a second."""
 
 
+class Notices(NamedTuple):
+    warnings: list[str]
+    found: unchecked.UncheckedEntries
+
+
+@contextmanager
+def collecting() -> Iterator[Notices]:
+    """What is warned of, or noted as unchecked, while one question is answered."""
+    with collecting_warnings() as warnings, unchecked.collecting() as found:
+        yield Notices(warnings, found)
+
+
 class Settings:
     """What one call of a question was given. Make it while `collecting`, since it may warn."""
 
@@ -56,9 +69,8 @@ class Settings:
         method: Callable[..., object],
         options: Options,
         cluster: ClusterSource,
-        *,
         scenario: DocumentSource | None = None,
-        until: float | str | timedelta | None = None,
+        until: float | str | None = None,
         allow_unexpanded: bool = False,
     ) -> None:
         for name in options.keys() - Options.__annotations__:
@@ -81,7 +93,7 @@ class Settings:
             scenario=scenario,
             until=seconds(until, "--until"),
         )
-        self.plugins = [*listed(options.get("plugin")), *listed(options.get("plugins"))]
+        self.plugins = listed(options.get("plugin"))
         self.seed = whole_number(options.get("seed", 0), "--seed")
         self.gate = Gate(allow_unexpanded, texts(options.get("allow_unchecked"), "allow_unchecked"))
         shown = options.get("progress", False)
@@ -91,11 +103,15 @@ class Settings:
         release = ReleaseOptions.read(options.get("emulated_version"), options.get("feature_gates"))
         self.features = release.features(cluster.version())
 
-    def config(self, source: DocumentSource | None, plugins: Iterable[PluginSource]) -> Config:
-        return read_config(source, plugins, precise_requeue=self._precise, features=self.features)
+    def config(
+        self, source: DocumentSource | None, plugins: Iterable[PluginSource], flush: object = None
+    ) -> Config:
+        longest_wait = seconds(flush, "--pod-max-in-unschedulable-pods-duration")
+        config = read_config(source, plugins, precise_requeue=self._precise, features=self.features)
+        return config.flushing_after(longest_wait)
 
-    def output_file(self, path: PathLike | None, option: str, *inputs: object) -> Path | None:
-        """Checked before the run, so that a long one is not lost to a mistyped path."""
+    def writer(self, path: object, option: str, *inputs: object) -> Callable[[str], None] | None:
+        """The path is checked before the run, so that a long one is not lost to a mistyped path."""
         if path is None:
             return None
         if not isinstance(path, str | os.PathLike):
@@ -108,7 +124,7 @@ class Settings:
         for each in (*inputs, *self.plugins, self.changes.scenario):
             if isinstance(each, str | os.PathLike) and Path(each).resolve() == file.resolve():
                 raise InputError(f"{option} would overwrite the input {file}. Name another file.")
-        return file
+        return partial(_write, file)
 
 
 def listed(value: Any) -> list[Any]:
@@ -127,7 +143,7 @@ def whole_number(value: object, option: str, least: int | None = None, most: int
     return int(value)
 
 
-def write_file(path: Path, text: str) -> None:
+def _write(path: Path, text: str) -> None:
     try:
         path.write_text(text, encoding="utf-8")
     except OSError as error:
@@ -142,6 +158,10 @@ def texts(value: object, keyword: str) -> tuple[str, ...]:
     return given
 
 
+def flattened(names: Iterable[object]) -> list[str]:
+    return [each for name in names for each in texts(name, "explain")]
+
+
 def _assignments(value: Any, option: str, sign: str, example: str) -> list[tuple[Any, str]]:
     """From a mapping, pairs or "THING=NUMBER". Only a string can have a sign."""
     pairs = []
@@ -152,25 +172,18 @@ def _assignments(value: Any, option: str, sign: str, example: str) -> list[tuple
             case (thing, Integral() as number) if int(number) >= 0:
                 pairs.append((thing, str(int(number))))
             case (thing, number) if not isinstance(each, str):
-                relative = ' A change is a string, such as "-2".' * bool(sign)
-                raise InputError(
-                    f"{option}: give a whole number from 0, not {number!r:.60}.{relative}"
-                )
+                fix = ' A change is a string, such as "-2".' * bool(sign)
+                raise InputError(f"{option}: give a whole number from 0, not {number!r:.60}.{fix}")
             case _:
-                raise InputError(
-                    f"{option}: {each!r:.80} lacks its =NUMBER. Write, say, {example}."
-                )
+                fix = f"Write, say, {example}."
+                raise InputError(f"{option}: {each!r:.80} lacks its =NUMBER. {fix}")
     return pairs
 
 
 def seconds(duration: object, option: str) -> float | None:
     if duration is None:
         return None
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    if isinstance(duration, Real):
-        return float(duration)
     try:
-        return parse_duration(str(duration))
+        return float(duration) if isinstance(duration, Real) else parse_duration(str(duration))
     except ValueError as error:
         raise InputError(f"{option}: {error}") from error

@@ -35,7 +35,6 @@ def run_trials(
     run: Callable[[S, T], R],
     shared: S,
     trials: Sequence[T],
-    *,
     executor: Executor | None,
     jobs: int | None,
     progress: Progress | None,
@@ -61,12 +60,9 @@ def run_trials(
             cleanup.callback(pool.shutdown, kill_workers=True)
             executor = pool
         try:
-            futures = []
-            for batch in batches:
-                futures.append(executor.submit(_run_batch, run, payload, batch))
-                cleanup.callback(futures[-1].cancel)
-            label = f"{counted(len(trials), 'run')} on {workers} workers"
-            answers = _results(futures, label, progress)
+            futures = [executor.submit(_run_batch, run, payload, batch) for batch in batches]
+            _wait(set(futures), f"{counted(len(trials), 'run')} on {workers} workers", progress)
+            answers = [pickle.loads(future.result()) for future in futures]
         except InputError:
             raise
         except Exception as error:
@@ -86,8 +82,9 @@ def _run_batch(run: Callable[[Any, T], object], payload: bytes, batch: Sequence[
     return dumps([run(shared, trial) for trial in batch])
 
 
-def _results(futures: "list[Future[bytes]]", label: str, progress: Progress | None) -> list[Any]:
-    started, waiting = monotonic(), set(futures)
+def _wait(waiting: "set[Future[bytes]]", label: str, progress: Progress | None) -> None:
+    """Raises the first error, and cancels the rest."""
+    started = monotonic()
     try:
         while waiting:
             if progress is not None:
@@ -96,9 +93,10 @@ def _results(futures: "list[Future[bytes]]", label: str, progress: Progress | No
             for future in done:
                 future.result()
     finally:
+        for future in waiting:
+            future.cancel()
         if progress is not None:
             progress.clear()
-    return [pickle.loads(future.result()) for future in futures]
 
 
 def _worker_count(executor: Any) -> int:

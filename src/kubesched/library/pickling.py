@@ -1,7 +1,6 @@
 """Pickles for another process or machine, which has neither a plugin's file nor a notebook."""
 
 import io
-import pickle
 import sys
 from functools import reduce
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import cloudpickle
 import msgspec
+from msgspec import structs
 
 from kubesched.scheduler.registry import import_source, source_of
 
@@ -18,16 +18,6 @@ def dumps(value: object) -> bytes:
     with io.BytesIO() as file:
         _Pickler(file).dump(value)
         return file.getvalue()
-
-
-class Portable:
-    """A base for what may hold plugins or their kinds, so that plain `pickle` can save it."""
-
-    def __getstate__(self) -> bytes:
-        return dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(pickle.loads(state))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -53,19 +43,7 @@ def _is_importable(cls: type) -> bool:
 def _reduced_struct(cls: Any) -> Any:
     """cloudpickle would pass the metaclass what msgspec itself generates, which that refuses."""
     own = vars(cls)
-    fields = [
-        (
-            each.name,
-            each.type,
-            {
-                "name": each.encode_name,
-                "default": each.default,
-                "default_factory": each.default_factory,
-            },
-        )
-        for each in msgspec.structs.fields(cls)
-        if each.name in own.get("__annotations__", {})
-    ]
+    fields = [each for each in structs.fields(cls) if each.name in own.get("__annotations__", {})]
     generated = {*cls.__struct_fields__, "__slots__", "__match_args__", "__annotations__"}
     members = {
         name: member
@@ -77,7 +55,10 @@ def _reduced_struct(cls: Any) -> Any:
 
 
 def _new_struct(name: str, bases: tuple[type, ...], fields: list[Any], frozen: bool) -> type:
-    declared = [(field, kind, msgspec.field(**options)) for field, kind, options in fields]
+    declared = []
+    for each in fields:
+        defaults = {"default": each.default, "default_factory": each.default_factory}
+        declared.append((each.name, each.type, msgspec.field(name=each.encode_name, **defaults)))
     return msgspec.defstruct(name, declared, bases=bases, frozen=frozen)
 
 

@@ -1,25 +1,23 @@
-"""What the questions return. A result holds no scheduler, so it can be kept and pickled."""
+"""What the questions return. A result holds no scheduler, so it can be kept."""
 
 import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kubesched.framework import unchecked
-from kubesched.framework.unchecked import Unchecked, UncheckedEntries
+from kubesched.framework.unchecked import Unchecked
 from kubesched.library import rows
 from kubesched.library.compare import Run
-from kubesched.library.pickling import Portable
+from kubesched.library.options import Notices, collecting, flattened
 from kubesched.library.rows import Row
-from kubesched.library.sources import ParsedSource
+from kubesched.library.sources import Asked, ParsedSource
 from kubesched.manifests import Manifests
 from kubesched.objects import Features
 from kubesched.questions.capacity import NodeCapacity, PodCapacity
@@ -28,19 +26,12 @@ from kubesched.questions.end_state import as_dump
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.warnings import collecting_warnings
+from kubesched.report import simulation as pages
 from kubesched.report.capacity import node_capacity_page, pod_capacity_page
 from kubesched.report.comparison import comparison_page
 from kubesched.report.explain import explanation_page
 from kubesched.report.explain_overview import overview_page, remarks_page
 from kubesched.report.notices import notices_page
-from kubesched.report.simulation import (
-    add_other_failures,
-    audit_page,
-    problems,
-    simulation_page,
-    trace_page,
-)
 from kubesched.report.terminal import FAINT, Page
 from kubesched.scheduler.config import Config
 from kubesched.simulate.audit import MissedEvent
@@ -56,20 +47,8 @@ _LEAST_TERMINAL_LINES = 23
 _LONGEST_REPR = 200
 
 
-class Notices(NamedTuple):
-    warnings: list[str]
-    found: UncheckedEntries
-
-
-@contextmanager
-def collecting() -> Iterator[Notices]:
-    """What is warned of, or noted as unchecked, while one question is answered."""
-    with collecting_warnings() as warnings, unchecked.collecting() as found:
-        yield Notices(warnings, found)
-
-
 @dataclass(eq=False, repr=False)
-class Result(Portable, ABC):
+class Result(ABC):
     """`str()` gives the command's table, and a notebook shows it in colour."""
 
     _notices: Notices
@@ -106,9 +85,9 @@ class Result(Portable, ABC):
         return self._gate.unwaived(self.unchecked)
 
     @property
-    @abstractmethod
     def pending(self) -> list[str]:
         """The pods that get no node, as `namespace/name`."""
+        return sorted({row["pod"] for row in self.pods if row["state"] == "pending"})
 
     @property
     @abstractmethod
@@ -137,7 +116,7 @@ class Result(Portable, ABC):
         self._whole_page(on_terminal if sys.stdout.isatty() else None, warnings, fixes).print()
 
     def __str__(self) -> str:
-        return str(self._whole_page())
+        return str(self._whole_page(None))
 
     def __repr__(self) -> str:
         first = " ".join(str(self._page(None, 0)).partition("\n\n")[0].split())
@@ -145,14 +124,12 @@ class Result(Portable, ABC):
         return f"<{type(self).__name__}, {'ok' if self.ok else 'not ok'}: {cut}>"
 
     def _repr_html_(self) -> str:
-        return self._whole_page().html()
+        return self._whole_page(None).html()
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.to_dict() == other.to_dict()
 
-    def _whole_page(
-        self, height: int | None = None, warnings: bool = True, fixes: bool = True
-    ) -> Page:
+    def _whole_page(self, height: int | None, warnings: bool = True, fixes: bool = True) -> Page:
         shown = self._other_warnings() if warnings else []
         notices = notices_page(self.unchecked, shown, fixes=fixes)
         page = self._page(height, len(notices.lines))
@@ -178,10 +155,6 @@ class Result(Portable, ABC):
 @dataclass(eq=False, repr=False)
 class _OutcomeResult(Result):
     _outcome: Outcome
-
-    @property
-    def pending(self) -> list[str]:
-        return [each.pod.key for each in self._outcome.pending]
 
     @property
     def pods(self) -> list[Row]:
@@ -218,11 +191,12 @@ class SimulateResult(_OutcomeResult):
     def explain(self, *names: str) -> "ExplainResult":
         """Explain pods in the end state, with the same configuration, plugins and seed."""
         with collecting() as notices:
-            answer = self.cluster._explain(self._config, self._seed, names)
+            asked = Asked(flattened(names), self._namespace, self._namespace)
+            answer = self.cluster._explain(self._config, self._seed, asked)
         return ExplainResult(notices, self._gate, self._features, answer)
 
     def _other_warnings(self) -> list[str]:
-        shown = {line for lines in problems(self._outcome).values() for line in lines}
+        shown = {line for lines in pages.problems(self._outcome).values() for line in lines}
         return [each for each in self.warnings if each not in shown]
 
     def _found(self) -> dict[str, int]:
@@ -239,11 +213,11 @@ class SimulateResult(_OutcomeResult):
         return data
 
     def _page(self, height: int | None, taken: int) -> Page:
-        page = simulation_page(self._outcome, height=_SIMULATION_LINES - taken)
+        page = pages.simulation_page(self._outcome, height=_SIMULATION_LINES - taken)
         if self._missed is not None:
-            page.extend(audit_page(self._missed))
+            page.extend(pages.audit_page(self._missed))
         if self._moves is not None:
-            page.extend(trace_page(self._moves))
+            page.extend(pages.trace_page(self._moves))
         return page
 
 
@@ -290,10 +264,6 @@ class CompareResult(Result):
             for each in comparison.configurations
             for seed, run in zip(comparison.seeds, each.runs, strict=True)
         ]
-
-    @property
-    def pending(self) -> list[str]:
-        return sorted({row["pod"] for row in self.pods if row["state"] == "pending"})
 
     @property
     def pods(self) -> list[Row]:
@@ -344,15 +314,11 @@ class ExplainResult(Result):
         return self._of_changes | {"pending": pending, "refused": refused}
 
     def _data(self) -> dict[str, Any]:
-        pods = [each.to_json() for each in self._answer.pods]
-        selection = self._answer.selection
-        short = [each._asdict() for each in selection.shortages]
-        others = {"otherFailures": self._of_changes} if self._of_changes else {}
         return {
-            "pods": pods,
-            "refused": selection.refusals,
-            "short": short,
-            **others,
+            "pods": [each.to_json() for each in self._answer.pods],
+            "refused": self._answer.selection.refusals,
+            "short": [each._asdict() for each in self._answer.selection.shortages],
+            **({"otherFailures": self._of_changes} if self._of_changes else {}),
             "kubernetesVersionOrigin": self._features.origin,
         }
 
@@ -368,7 +334,7 @@ class ExplainResult(Result):
             lines = (height or _EXPLANATION_LINES) - taken
             page.extend(explanation_page(each, height=lines, nodes=nodes, all_nodes=every))
         page.extend(remarks_page(answer.selection))
-        add_other_failures(page, self._of_changes)
+        pages.add_other_failures(page, self._of_changes)
         if answer.pods or answer.groups:
             release = f"{self.kubernetes_version}, {self._features.origin}"
             page.say((f"Decided as Kubernetes {release}.", FAINT))

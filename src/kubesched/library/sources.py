@@ -1,7 +1,7 @@
 """Where a loaded cluster's objects come from: files and objects, or an API server."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from kubesched.cluster import Cache
 from kubesched.framework import unchecked
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 
 ClusterSource: TypeAlias = "ParsedSource | LiveSource"
 Kinds = Sequence[type[Object]]
+
+
+class Asked(NamedTuple):
+    """Of `explain`. `namespace` is for names that give none, and `scope` narrows the rest."""
+
+    names: list[str]
+    namespace: str | None
+    scope: str | None
 
 
 class ParsedSource:
@@ -52,24 +60,16 @@ class ParsedSource:
         ordered = [cls for cls in kinds if cls in more]
         return self._by_kinds.get(more, lambda: with_kinds(self._parsed, ordered))
 
-    def view(
-        self,
-        config: Config,
-        kinds: Kinds,
-        names: list[str],
-        namespace: str | None,
-        scope: str | None,
-    ) -> tuple[View, Selection]:
-        """For `explain`. `namespace` is for names that give none, and `scope` narrows the rest."""
+    def view(self, config: Config, kinds: Kinds, asked: Asked) -> tuple[View, Selection]:
         manifests = self.manifests([*kinds, CoreEvent, EventsApiEvent])
-        manifests, names = for_explain(manifests, names, namespace)
+        manifests, names = for_explain(manifests, asked.names, asked.namespace)
         manifests = with_gates_applied(manifests, config.features)
         targets = list(map(ObjectName.parse, names))
         warn_about_input(manifests, config)
         list_unexpanded(manifests.unexpanded)
         manifests.require_nodes()
         view = View.of_files(manifests)
-        return view, select(view, targets, scope, namespace or "default")
+        return view, select(view, targets, asked.scope, asked.namespace or "default")
 
     def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:
         """For a snapshot. `listing` is filled in by the time the objects end."""

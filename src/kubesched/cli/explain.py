@@ -33,9 +33,7 @@ _FOR_EVALUATION = (
     help="Why not this node? With --scheduler: what landed on it? Repeats.",
 )
 @click.option("--all-nodes", is_flag=True, help="List every node, and shorten nothing.")
-@options.single_option(
-    "--scheduler", metavar="URL", help="Show what this running kubesched recorded."
-)
+@options.single("--scheduler URL", "Show what this running kubesched recorded.")
 @click.option("--token", help="With --scheduler: a bearer token, in place of the kubeconfig's.")
 @click.option(
     "--certificate-authority",

@@ -29,7 +29,7 @@ from kubesched.cli import RunFailure, logs, options, whatif
     "Let the gate pass though this was not checked, such as budgets.",
 )
 @whatif.report_option
-@options.single_option("--metrics", metavar="FILE", help="Also write Prometheus metrics.")
+@options.single("--metrics FILE", "Also write Prometheus metrics.")
 @click.option("--trace", is_flag=True, help="Show each move of a pod in the queue.")
 @click.option("--audit-hints", is_flag=True, help="Name any plugin whose hint misses an event.")
 def simulate(output: str, **flags: Any) -> None:
@@ -39,10 +39,9 @@ def simulate(output: str, **flags: Any) -> None:
 
 @click.command(short_help="Count the pods that still fit, or the nodes that are needed.")
 @click.argument("workload", required=False)
-@options.single_option(
-    "--nodes",
-    metavar="SHAPE",
-    help="Count the nodes that the pending pods need: a node's name, or a file with one Node.",
+@options.single(
+    "--nodes SHAPE",
+    "Count the nodes that the pending pods need: a node's name, or a file with one Node.",
 )
 @click.option(
     "--max", type=int, metavar="N", help="Search no further. Default: 10,000 pods, or 1,000 nodes."

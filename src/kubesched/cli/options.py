@@ -31,7 +31,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-def single_option(*names: str, **settings: Any) -> Callable[[F], F]:
+def single(usage: str, text: str) -> Callable[[F], F]:
     """For an option that names an input or an output, which a second value would drop unseen."""
 
     def only(ctx: click.Context, param: click.Parameter, values: tuple[Any, ...]) -> Any:
@@ -39,7 +39,8 @@ def single_option(*names: str, **settings: Any) -> Callable[[F], F]:
             raise click.UsageError(f"{param.opts[-1]} takes one value. Give it only once.", ctx)
         return values[0] if values else None
 
-    return click.option(*names, multiple=True, callback=only, **settings)
+    name, metavar = usage.split()
+    return click.option(name, metavar=metavar, help=text, multiple=True, callback=only)
 
 
 def repeating(usage: str, text: str, **settings: Any) -> Callable[[F], F]:
@@ -48,7 +49,7 @@ def repeating(usage: str, text: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*names, metavar=metavar, multiple=True, help=f"{text} Repeats.", **settings)
 
 
-config_option = single_option("--config", metavar="FILE", help="A KubeSchedulerConfiguration.")
+config_option = single("--config FILE", "A KubeSchedulerConfiguration.")
 plugin_option = repeating(
     "--plugin FILE_OR_MODULE", "Load plugins; without --config, also enable them."
 )

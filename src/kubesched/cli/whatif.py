@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubesched.cli import logs, options
-from kubesched.cli.options import repeating
+from kubesched.cli.options import repeating, single
 from kubesched.cli.output import print_data, say
 
 if TYPE_CHECKING:
@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 Flags = dict[str, Any]
 
 change_options = options.together(
-    repeating(
-        "--drain NODES", "Drain nodes: names with commas between, or a selector such as pool=batch."
-    ),
+    repeating("--drain NODES", "Drain these: names with commas, or a selector such as pool=batch."),
     repeating("--fail NODES", "Lose nodes at once, with no budget asked. Named as for --drain."),
     repeating(
         "--add-nodes SHAPE=N", "Add N nodes like SHAPE: a node's name, or a file with one Node."
@@ -48,14 +46,10 @@ common_options = options.together(
     logs.log_options,
 )
 time_options = options.together(
-    options.single_option(
-        "--scenario", metavar="FILE", help="Play a Scenario: what happens, and when."
-    ),
+    single("--scenario FILE", "Play a Scenario: what happens, and when."),
     click.option("--until", metavar="DURATION", help="Stop at this virtual time, such as 30s."),
 )
-report_option = options.single_option(
-    "--report", metavar="FILE", help="Also write a report as one HTML file."
-)
+report_option = single("--report FILE", "Also write a report as one HTML file.")
 
 
 def load(flags: Flags) -> "LoadedCluster":

@@ -24,6 +24,10 @@ class WorkerError(RuntimeError):
     """A worker died or failed, so there is no answer."""
 
 
+class NotPortable(InputError):
+    """What the trials share cannot be pickled."""
+
+
 def core_count() -> int:
     """Those that this process may use, which a container can limit."""
     import loky
@@ -71,10 +75,6 @@ def run_trials(
                 "out of memory, or a plugin may have crashed it. Try fewer --jobs."
             ) from error
     return [answers[index % workers][index // workers] for index in range(len(trials))]
-
-
-class NotPortable(InputError):
-    """What the trials share cannot be pickled."""
 
 
 def _run_batch(run: Callable[[Any, T], object], payload: bytes, batch: Sequence[T]) -> bytes:

@@ -55,19 +55,12 @@ class Result(ABC):
     _gate: Gate
     _features: Features
 
-    @cached_property
-    def warnings(self) -> list[str]:
-        return list(dict.fromkeys(self._notices.warnings))
-
-    @cached_property
-    def unchecked(self) -> list[Unchecked]:
+    def __post_init__(self) -> None:
+        self.warnings = list(dict.fromkeys(self._notices.warnings))
+        self.unchecked = self._notices.found.entries
         """What bears on this answer, and could not be seen or is not modelled."""
-        return self._notices.found.entries
-
-    @property
-    def kubernetes_version(self) -> str:
+        self.kubernetes_version = self._features.release
         """The release whose rules gave this answer."""
-        return self._features.release
 
     @property
     def ok(self) -> bool:
@@ -104,8 +97,7 @@ class Result(ABC):
             "warnings": self.warnings,
             "unchecked": self.unchecked,
         }
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(data))
-        return plain
+        return msgspec.json.decode(msgspec.json.encode(data), type=dict[str, Any])
 
     def print(self, *, warnings: bool = True, fixes: bool = True) -> None:
         """The command's table, in colour on a terminal, and cut to its height.

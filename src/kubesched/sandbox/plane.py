@@ -25,6 +25,16 @@ Json = dict[str, Any]
 # relative to it, since its path may be too long for a socket, and in the host:port form that
 # etcd demands.
 ETCD_SOCKET = "etcd:2379"
+_ETCD_FLAGS = (
+    "--data-dir=etcd-data",
+    f"--listen-client-urls=unix://{ETCD_SOCKET}",
+    f"--advertise-client-urls=unix://{ETCD_SOCKET}",
+    "--listen-peer-urls=unix://etcd:2380",
+    "--unsafe-no-fsync",
+    # Even a single member waits one election time-out before it leads.
+    "--heartbeat-interval=20",
+    "--election-timeout=100",
+)
 _PORT_ATTEMPTS = 5
 
 
@@ -162,7 +172,9 @@ class ControlPlane(ProcessGroup):
         self.key.write_bytes(pair.key)
         (self.directory / "accounts.key").write_bytes(self_signed().key)
         (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
-        self._start_etcd()
+        etcd = [program(self.binaries, "etcd"), *_ETCD_FLAGS]
+        self._etcd_process = self.spawn("etcd", etcd, cwd=self.directory)
+        self._etcd_process.wait_for((self.directory / ETCD_SOCKET).exists)
         for attempt in range(1, _PORT_ATTEMPTS + 1):
             self.port = free_port()
             try:
@@ -172,21 +184,6 @@ class ControlPlane(ProcessGroup):
                 if attempt == _PORT_ATTEMPTS or "address already in use" not in str(error):
                     raise
         self.kubeconfig = self.write_kubeconfig()
-
-    def _start_etcd(self) -> None:
-        command = [
-            program(self.binaries, "etcd"),
-            "--data-dir=etcd-data",
-            f"--listen-client-urls=unix://{ETCD_SOCKET}",
-            f"--advertise-client-urls=unix://{ETCD_SOCKET}",
-            "--listen-peer-urls=unix://etcd:2380",
-            "--unsafe-no-fsync",
-            # Even a single member waits one election time-out before it leads.
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
-        ]
-        self._etcd_process = self.spawn("etcd", command, cwd=self.directory)
-        self._etcd_process.wait_for((self.directory / ETCD_SOCKET).exists)
 
     def _run(self, name: str, *flags: str, **options: Any) -> Process:
         return self.spawn(name, [program(self.binaries, name), *self._gates, *flags], **options)

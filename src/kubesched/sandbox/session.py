@@ -44,25 +44,21 @@ def run_sandbox(
         # With no controller that misses their heartbeats, nodes stay as they were created.
         manager = plane.start_controller_manager(["*", "-node-lifecycle-controller"])
         processes = list(plane.processes)
+        common = [
+            # A Lease would be lost, and the sandbox with it, whenever the computer sleeps.
+            "--leader-elect=false",
+            f"--authentication-kubeconfig={plane.kubeconfig}",
+            f"--authorization-kubeconfig={plane.kubeconfig}",
+            f"--v={verbosity}",
+        ]
         endpoints = {}
         for context, scheduler in zip(("scheduler", "upstream"), schedulers, strict=False):
             port = free_port()
             endpoints[context] = f"https://127.0.0.1:{port}"
-            processes.append(scheduler.start(plane, _scheduler_flags(plane, port, verbosity)))
+            processes.append(scheduler.start(plane, [*common, *plane.serving_flags(port)]))
             processes[-1].wait_for(partial(plane.answers, endpoints[context]))
         manager.wait_for(partial(plane.answers, plane.url, _DEFAULT_ACCOUNT))
         asyncio.run(serve())
-
-
-def _scheduler_flags(plane: ControlPlane, port: int, verbosity: int) -> list[str]:
-    return [
-        # A Lease would be lost, and the sandbox with it, whenever the computer sleeps.
-        "--leader-elect=false",
-        *plane.serving_flags(port),
-        f"--authentication-kubeconfig={plane.kubeconfig}",
-        f"--authorization-kubeconfig={plane.kubeconfig}",
-        f"--v={verbosity}",
-    ]
 
 
 async def _create(client: Client, nodes: Iterator[Json]) -> None:

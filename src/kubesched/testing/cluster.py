@@ -153,19 +153,17 @@ class Cluster:
         self.close()
 
     def _typed(self, obj: Object | Json) -> Object:
-        typed = obj if isinstance(obj, Object) else self._parsed(obj)
-        if typed.KIND.namespaced and not typed.namespace:
-            return typed.patched({"metadata": {"namespace": "default"}})
-        return typed
-
-    def _parsed(self, obj: Json) -> Object:
-        if not isinstance(obj, dict):
+        if isinstance(obj, dict):
+            kinds = {(k.KIND.api_version, k.KIND.name): k for k in self._simulation.scheduler.kinds}
+            version, kind = obj.get("apiVersion", ""), obj.get("kind", "")
+            if (cls := (kinds | builtin_classes()).get((version, kind))) is None:
+                raise ValueError(f"no plugin reads {version or None} {kind or None} objects")
+            obj = defaulted(cls, obj)
+        elif not isinstance(obj, Object):
             raise TypeError(f"give objects one by one, as in Cluster(*objects), not {obj!r:.60}")
-        watched = {(k.KIND.api_version, k.KIND.name): k for k in self._simulation.scheduler.kinds}
-        cls = (watched | builtin_classes()).get((obj.get("apiVersion", ""), obj.get("kind", "")))
-        if cls is None:
-            raise ValueError(f"no plugin reads {obj.get('apiVersion')} {obj.get('kind')} objects")
-        return defaulted(cls, obj)
+        if obj.KIND.namespaced and not obj.namespace:
+            return obj.patched({"metadata": {"namespace": "default"}})
+        return obj
 
 
 def _names(pods: Iterable[Pod]) -> list[str]:

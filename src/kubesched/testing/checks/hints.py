@@ -83,11 +83,9 @@ def _dependencies(inputs: Inputs) -> list[_Dependency]:
     with profiled(note), inputs.harness(setup="alone") as harness:
         for pod in inputs.pods:
             harness.attempt(pod, "fail at Permit")
+    read = [each for each, methods in _READ_BY.items() if called.intersection(methods.split())]
     kinds = [kind for kind in harness.scheduler.kinds if kind not in (Pod, Node)]
-    return [
-        *(each for each, methods in _READ_BY.items() if called.intersection(methods.split())),
-        *(_Dependency(kind.KIND.plural, kind) for kind in kinds),
-    ]
+    return read + [_Dependency(kind.KIND.plural, kind) for kind in kinds]
 
 
 class _RejectedPod(NamedTuple):
@@ -167,10 +165,9 @@ class _PluginAudit(HintAudit):
                 harness.attempt_once(queued.pod, "fail at Permit")
             elif queued in self._wakers:
                 self.helpful_events.add(self._wakers[queued])
-        rejected = [each for each in self._queued if self._is_rejected(each)]
         self._rejections = {
             queued: _RejectedPod(queued.pod, queued.place, self._describe(queued))
-            for queued in rejected
+            for queued in filter(self._is_rejected, self._queued)
             if queued.place is Place.GATED or queued in self._chosen
         }
         for queued in list(self._rejections):

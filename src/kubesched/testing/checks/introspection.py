@@ -82,8 +82,7 @@ class PluginInternals:
 
     def save(self, instance: Plugin | None) -> dict[str, Saved]:
         roots = list(self._statics.values())
-        for cls in self._classes:
-            roots += _attributes(cls.__name__, cls)
+        roots += (each for cls in self._classes for each in _attributes(cls.__name__, cls))
         if instance is not None:
             given = ("args", "handle")
             roots += (each for each in _attributes("self", instance) if each.attribute not in given)

@@ -27,11 +27,13 @@ class ControlPlane(plane.ControlPlane):
     ):
         """`etcd_data` is a folder that outlives the plane, to start another from.
 
+        `feature_gates` go to the API server, the controller manager and kube-scheduler alike.
         `runtime_config` names more API versions to serve, such as `resource.k8s.io/v1alpha3`.
         """
         flags = [f"--runtime-config={api}=true" for api in runtime_config]
         flags += [f"--disable-admission-plugins={','.join(disabled_admission)}", *apiserver_flags]
-        super().__init__(binaries or find_binaries(), feature_gates or {}, flags)
+        super().__init__(binaries or find_binaries(), flags)
+        self._gates = [f"--feature-gates={name}={on}" for name, on in (feature_gates or {}).items()]
         self._etcd_data = etcd_data
 
     def __exit__(self, *exception):
@@ -53,6 +55,9 @@ class ControlPlane(plane.ControlPlane):
         self._etcd = Etcd(self.directory)
         self._initial_keys = set(self._etcd.read("/registry/", keys_only=True))
         self._initial_namespaces = self._etcd.read("/registry/namespaces/")
+
+    def _run(self, name, *flags, **options):
+        return super()._run(name, *self._gates, *flags, **options)
 
     def _has_its_own_objects(self):
         namespaces = {item["metadata"]["name"] for item in self.client.list("Namespace")}

@@ -8,18 +8,11 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Duration(click.ParamType):  # type: ignore[type-arg]
-    """Such as 30s or 1h30m; the value is in seconds."""
+def duration(value: str | float) -> float:
+    """An option's type, for such as 30s or 1h30m. The value is in seconds."""
+    from kubesched.objects.duration import parse_duration
 
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from kubesched.objects.duration import parse_duration
-
-        try:
-            return parse_duration(value) if isinstance(value, str) else value
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
+    return parse_duration(value) if isinstance(value, str) else value
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -71,7 +64,7 @@ release_options = together(
 )
 flush_option = click.option(
     "--pod-max-in-unschedulable-pods-duration",
-    type=Duration(),
+    type=duration,
     help="When a pod that nothing has woken is tried anyway. Default: 5m.",
 )
 seed_option = click.option("--seed", type=int, default=0, help="Fixes tie-breaks. Default: 0.")

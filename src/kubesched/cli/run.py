@@ -95,7 +95,7 @@ def _unsupported(reason: str, _: click.Context, flag: click.Parameter, values: l
 
 
 def _ttl(flag: str, name: str) -> Callable[[Any], Any]:
-    return click.option(flag, name, type=options.Duration(), hidden=True)
+    return click.option(flag, name, type=options.duration, hidden=True)
 
 
 @click.command("run")
@@ -118,7 +118,7 @@ def _ttl(flag: str, name: str) -> Callable[[Any], Any]:
 @options.precise_requeue_option
 @click.option(
     "--hung-after",
-    type=options.Duration(),
+    type=options.duration,
     default="60s",
     help="How long a plugin may block before /livez fails and the Lease lapses. Default: 60s.",
 )

@@ -3,7 +3,7 @@
 import json
 import secrets
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -41,13 +41,9 @@ _PORT_ATTEMPTS = 5
 class ControlPlane(ProcessGroup):
     """A real API server on loopback. `kubeconfig` and `token` are the administrator's."""
 
-    def __init__(
-        self, binaries: Path, feature_gates: Mapping[str, bool], apiserver_flags: Sequence[str]
-    ) -> None:
-        """`feature_gates` go to the API server, the controller manager and kube-scheduler alike."""
+    def __init__(self, binaries: Path, apiserver_flags: Sequence[str]) -> None:
         self.binaries = binaries.absolute()
         self.token = secrets.token_hex(16)
-        self._gates = [f"--feature-gates={name}={on}" for name, on in feature_gates.items()]
         self._apiserver_flags = apiserver_flags
 
     def __enter__(self) -> Self:
@@ -186,4 +182,4 @@ class ControlPlane(ProcessGroup):
         self.kubeconfig = self.write_kubeconfig()
 
     def _run(self, name: str, *flags: str, **options: Any) -> Process:
-        return self.spawn(name, [program(self.binaries, name), *self._gates, *flags], **options)
+        return self.spawn(name, [program(self.binaries, name), *flags], **options)

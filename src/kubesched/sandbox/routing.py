@@ -13,10 +13,10 @@ from kubesched.apiclient.resources import is_served
 from kubesched.objects import Kind
 from kubesched.sandbox.plane import Json
 
-FEATURE_GATES = {"MutatingAdmissionPolicy": True}
 # The policy is beta in some releases and alpha in others.
 _VERSIONS = ("admissionregistration.k8s.io/v1beta1", "admissionregistration.k8s.io/v1alpha1")
 APISERVER_FLAGS = [f"--runtime-config={version}=true" for version in _VERSIONS]
+APISERVER_FLAGS += ["--feature-gates=MutatingAdmissionPolicy=true"]
 _DRY_RUN = "/api/v1/namespaces/default/pods?dryRun=All"
 _USUAL_NAMES = ("default-scheduler", "kubesched")
 

@@ -40,7 +40,7 @@ def run_sandbox(
             await asyncio.gather(FakeKubelet(client).run(), _supervise(processes))
 
     flags = [*routing.APISERVER_FLAGS, "--disable-admission-plugins=TaintNodesByCondition"]
-    with ControlPlane(binaries, routing.FEATURE_GATES, flags) as plane:
+    with ControlPlane(binaries, flags) as plane:
         # With no controller that misses their heartbeats, nodes stay as they were created.
         manager = plane.start_controller_manager(["*", "-node-lifecycle-controller"])
         processes = list(plane.processes)

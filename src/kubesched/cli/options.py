@@ -12,7 +12,10 @@ def duration(value: str | float) -> float:
     """An option's type, for such as 30s or 1h30m. The value is in seconds."""
     from kubesched.objects.duration import parse_duration
 
-    return parse_duration(value) if isinstance(value, str) else value
+    try:
+        return parse_duration(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:

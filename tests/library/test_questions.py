@@ -99,13 +99,13 @@ def test_a_second_question_reads_no_file(tmp_path):
 
 @EACH_QUESTION
 def test_a_result_is_plain_data(name, monkeypatch):
-    hosts, set_up = [], PluginHost.__init__
+    hosts, set_up = [], PluginHost.__post_init__
 
-    def noted(self, *arguments, **keywords):
+    def noted(self):
         hosts.append(weakref.ref(self))
-        set_up(self, *arguments, **keywords)
+        set_up(self)
 
-    monkeypatch.setattr(PluginHost, "__init__", noted)
+    monkeypatch.setattr(PluginHost, "__post_init__", noted)
     result = ask(kubesched.load(SHOP), name)
     gc.collect()
 

@@ -17,6 +17,7 @@ from kubesched.plugins.coscheduling.gangs import LABEL
 from tests.stories import generator as stories
 from tests.support.conformance import read_cases
 from tests.support.docs import ROOT
+from tests.support.manifests import node, workload
 from tests.support.markers import MARKER, served_classes, with_markers
 
 EXAMPLES = ROOT / "examples" / "plugins"
@@ -74,16 +75,9 @@ def test_changes(name, schema, keys, tmp_path):
     end = kubesched.load(objects).simulate().cluster._source.manifests(())
     dump = [each.raw for each in end.objects]
     dump = [each if each["kind"] != "Pod" else with_markers(each, schema) for each in dump]
-
-    def annotations():
-        return {key: rng.choice(("true", "false", "1")) for key in rng.sample(keys, 8)}
-
-    # Pods have what their templates have. If not, the dump looks edited, and its snapshot says so.
-    of_templates = annotations()
     for each in dump:
-        own = annotations() | (of_templates if each["kind"] == "Pod" else {})
-        template = each.get("spec", {}).get("template") or {}
-        for holder, given in ((each, own), (template, of_templates)):
+        for holder in filter(None, (each, each.get("spec", {}).get("template"))):
+            given = {key: rng.choice(("true", "false", "1")) for key in rng.sample(keys, 8)}
             meta = holder.setdefault("metadata", {})
             meta["annotations"] = given | meta.get("annotations", {})
     for pod in (each for each in dump if each["kind"] == "Pod" and rng.random() < 0.3):
@@ -102,6 +96,21 @@ def test_changes(name, schema, keys, tmp_path):
         for path in both(dump, tmp_path, plugin=PLUGINS)
     ]
     assert answers[1] == answers[0]
+
+
+def test_a_release_clears_from_a_snapshot_what_it_clears_from_the_dump(tmp_path):
+    release = workload("StatefulSet", "db")
+    end = kubesched.load(node("n"), release).simulate().cluster._source.manifests(())
+    dump = {each.KIND.name: each.raw for each in end.objects}
+    dump["Pod"]["metadata"]["labels"]["controller-revision-hash"] = "db-1"
+    dump["Pod"]["spec"]["containers"][0]["image"] = "mirror/app:1"
+    (empty := tmp_path / "empty.yaml").touch()
+    kubesched.load(list(dump.values()), empty).snapshot(saved := tmp_path / "snapshot.json")
+    for more, edited in (([], True), ([release], False)):
+        found = kubesched.load(saved, *more).simulate().unchecked
+        assert found == kubesched.load(list(dump.values()), empty, *more).simulate().unchecked
+        assert any("No pod has the template" in each["detail"] for each in found) == edited
+        assert any("is empty" in each["detail"] for each in found)
 
 
 def test_the_fields_that_are_compared_in_full_are_kept():

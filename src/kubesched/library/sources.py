@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from kubesched.cluster import Cache
 from kubesched.framework import unchecked
-from kubesched.manifests import Manifests, with_kinds
+from kubesched.manifests import Manifests, load, with_kinds
 from kubesched.manifests.kinds import class_of, known_classes
 from kubesched.manifests.listing import Listing
 from kubesched.objects import Node, Object
@@ -77,11 +77,23 @@ class ParsedSource:
         known = self._parsed.listing
         saved = {kind.name for kind in classes} | {rule.kind for rule in self.rules.saved}
         listing.add(Listing(set(filter(known.has, saved)), known.forbidden, version=known.version))
-        with unchecked.collecting(self._parsed.unchecked) as found:
-            list_unexpanded([each for each in self._parsed.unexpanded if each.kind not in saved])
-        listing.unchecked = found.entries
-        yield from (obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj))
+        objects = [obj for obj in self.manifests(kinds).objects if classes[obj.KIND] is type(obj)]
         for each in self._parsed.resources:
             kind = each.rule.kinds[0]._replace(api_version=each.raw["apiVersion"])
             if kind not in classes:
-                yield class_of(kind).from_dict(each.raw)
+                objects.append(class_of(kind).from_dict(each.raw))
+        with unchecked.collecting(self._not_found_again(objects)) as found:
+            list_unexpanded([each for each in self._parsed.unexpanded if each.kind not in saved])
+        listing.unchecked = found.entries
+        yield from objects
+
+    def _not_found_again(self, saved: list[Object]) -> Iterator[unchecked.Unchecked]:
+        """A stored entry stays for ever, where a release may clear one that the objects show."""
+        entries = self._parsed.unchecked
+        names_objects = any(each["objects"] for each in entries)
+        again = load(saved, rules=self.rules).unchecked if names_objects else ()
+        shown = {(each["detail"], name) for each in again for name in each["objects"]}
+        for each in entries:
+            rest = [name for name in each["objects"] if (each["detail"], name) not in shown]
+            if rest or not each["objects"]:
+                yield {**each, "objects": rest}

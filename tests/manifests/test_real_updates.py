@@ -3,6 +3,8 @@
 import copy
 import json
 
+import pytest
+
 from kubesched.manifests import load
 from kubesched.manifests.strategic_merge import strategic_merge
 from kubesched.manifests.typos import find_typos
@@ -156,17 +158,18 @@ PATCHES = [
     template(
         containers=[{"name": "a", "resources": {"$patch": "replace", "limits": {"cpu": "2"}}}]
     ),
-    template(**{"$setElementOrder/containers": [{"name": name} for name in "cab"]}),
     template(nodeSelector={"$patch": "delete"}),
     template(tolerations=[{"key": "b", "operator": "Exists"}]),
     template(topologySpreadConstraints=[{"topologyKey": "zone", "maxSkew": 2}]),
-    template(
-        volumes=[{"name": "v", "$retainKeys": ["name", "nfs"], "nfs": {"server": "a", "path": "/"}}]
-    ),
-    {"spec": {"strategy": {"$retainKeys": ["type"], "type": "Recreate"}}},
+    template(volumes=[{"name": "v", "emptyDir": None, "nfs": {"server": "a", "path": "/"}}]),
+    {"spec": {"strategy": {"$patch": "replace", "type": "Recreate"}}},
     {"metadata": {"finalizers": ["example.com/b"]}},
-    {"metadata": {"$deleteFromPrimitiveList/finalizers": ["example.com/a"]}},
 ]
+
+
+def test_a_directive_that_is_not_supported_is_refused():
+    with pytest.raises(ValueError, match=r"spec\.\$retainKeys: is not supported"):
+        strategic_merge({}, {"spec": {"$retainKeys": ["type"]}})
 
 
 def test_a_patch_merges_as_on_the_server(plane):

@@ -15,9 +15,9 @@ from kubesched.manifests.revisions import EXACT
 from kubesched.objects import Pod
 from kubesched.plugins.coscheduling.gangs import LABEL
 from tests.stories import generator as stories
+from tests.support import manifests
 from tests.support.conformance import read_cases
 from tests.support.docs import ROOT
-from tests.support.manifests import node, workload
 from tests.support.markers import MARKER, served_classes, with_markers
 
 EXAMPLES = ROOT / "examples" / "plugins"
@@ -99,8 +99,8 @@ def test_changes(name, schema, keys, tmp_path):
 
 
 def test_a_release_clears_from_a_snapshot_what_it_clears_from_the_dump(tmp_path):
-    release = workload("StatefulSet", "db")
-    end = kubesched.load(node("n"), release).simulate().cluster._source.manifests(())
+    release = manifests.workload("StatefulSet", "db")
+    end = kubesched.load(manifests.node("n"), release).simulate().cluster._source.manifests(())
     dump = {each.KIND.name: each.raw for each in end.objects}
     dump["Pod"]["metadata"]["labels"]["controller-revision-hash"] = "db-1"
     dump["Pod"]["spec"]["containers"][0]["image"] = "mirror/app:1"

@@ -213,9 +213,7 @@ def test_what_a_launcher_would_also_need_is_unchecked(spec, expected):
     assert entries([machine(), instance]) == expected
 
 
-@pytest.mark.parametrize("storage_class", ["missing", None])
-def test_a_job_set_gives_its_shared_claims_to_the_pods_that_mount_them(storage_class):
-    # kubernetes-sigs/jobset: addVolumes in pkg/controllers/volume_claim_policy.go
+def test_the_shared_claims_of_a_job_set_are_unchecked():
     def job(name, *mounts):
         container = {"name": "main", "volumeMounts": [{"name": each} for each in mounts]}
         return {
@@ -224,7 +222,7 @@ def test_a_job_set_gives_its_shared_claims_to_the_pods_that_mount_them(storage_c
         }
 
     claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
-    template = {"metadata": {"name": "data"}, "spec": claim | {"storageClassName": storage_class}}
+    template = {"metadata": {"name": "data"}, "spec": claim}
     job_set = resource(
         "jobset.x-k8s.io/v1alpha2",
         "JobSet",
@@ -233,5 +231,5 @@ def test_a_job_set_gives_its_shared_claims_to_the_pods_that_mount_them(storage_c
     )
     result = kubesched.load(machine(), storage(), job_set).simulate()
 
-    assert (len(result.pods), result.unchecked) == (2, [])
-    assert ["-reads-" in name for name in result.pending] == [True] * bool(storage_class)
+    assert len(result.pods) == 2
+    assert ["volumeClaimPolicies" in each["detail"] for each in result.unchecked] == [True]

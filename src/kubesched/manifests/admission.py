@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from kubesched.framework import unchecked
@@ -16,8 +17,8 @@ from kubesched.manifests.kinds import (
     builtin_kind,
     extra_spec,
     known_classes,
+    values_at,
 )
-from kubesched.manifests.limit_ranges import resource_faults
 from kubesched.manifests.quota import QuotaUsage
 from kubesched.objects import Object, Pod
 from kubesched.objects.quantity import is_extended_resource
@@ -31,12 +32,12 @@ _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
 }
-_DEFAULT_CLASS_ANNOTATIONS = (
+DEFAULT_CLASS_ANNOTATIONS = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
 )
 # Admission plugins that are off by default read these.
-_PLACEMENT_ANNOTATIONS = (
+PLACEMENT_ANNOTATIONS = (
     "openshift.io/node-selector",
     "scheduler.alpha.kubernetes.io/defaultTolerations",
     "scheduler.alpha.kubernetes.io/node-selector",
@@ -82,7 +83,7 @@ class Admission:
         extended_resource_toleration: bool = False,
         salt: str = "created",
     ) -> None:
-        self.identities = Identities(salt)
+        self._identities = Identities(salt)
         self._tolerate_extended = extended_resource_toleration
         self._objects: defaultdict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
         """By kind and namespace, as quotas need them. Loading has no other store to read."""
@@ -131,11 +132,8 @@ class Admission:
         named = (claim.get("spec") or {}).get("storageClassName") is not None
         if named or BETA_CLASS_ANNOTATION in annotations:
             return None
-        defaults = [
-            each
-            for each in self._objects["StorageClass", ""].values()
-            if any(each.annotations.get(key) == "true" for key in _DEFAULT_CLASS_ANNOTATIONS)
-        ]
+        classes, marks = self.all_in("StorageClass", ""), DEFAULT_CLASS_ANNOTATIONS
+        defaults = [each for each in classes if "true" in map(each.annotations.get, marks)]
         return min(defaults, key=newest_first).name if defaults else None
 
     def admit(self, cls: type[O], raw: Json, *, enforce: bool = True) -> O:
@@ -147,10 +145,10 @@ class Admission:
         meta = raw["metadata"]
         namespace = meta.get("namespace", "")
         if not meta.get("name"):
-            taken = self._objects[kind, namespace].__contains__
-            meta["name"] = self.identities.name(namespace, meta.get("generateName", ""), taken)
+            names = self._identities.names(namespace, meta.get("generateName", ""))
+            meta["name"] = next(each for each in names if not self.find(kind, namespace, each))
         if not meta.get("uid"):
-            meta["uid"] = self.identities.uid(cls.KIND.name, namespace, meta["name"])
+            meta["uid"] = self._identities.uid(cls.KIND.name, namespace, meta["name"])
         default_object(kind, raw)
         old = self._objects.get((kind, namespace), {}).get(meta["name"])
         if old is not None and (kind == "Pod" or old.uid != meta["uid"]):
@@ -177,7 +175,7 @@ class Admission:
     def _mutate_pod(self, raw: Json, namespace: str, enforce: bool) -> None:
         spec = raw["spec"]
         if enforce:
-            for limit_range in self._objects["LimitRange", namespace].values():
+            for limit_range in self.all_in("LimitRange", namespace):
                 limit_ranges.apply_defaults(limit_range, spec)
             if holder := self.find("Namespace", "", namespace):
                 _note_placement_annotations(holder)
@@ -191,13 +189,12 @@ class Admission:
                     raise
 
     def _resolve_priority(self, spec: Json) -> None:
-        name = spec.get("priorityClassName")
-        if name:
+        if name := spec.get("priorityClassName"):
             found = self._class("PriorityClass", name)
             if found is None and "priority" not in spec:
                 raise Refused(f"no PriorityClass with name {name} was found. {_ADD_THE_CLASS}")
         else:
-            classes = self._objects["PriorityClass", ""].values()
+            classes = self.all_in("PriorityClass", "")
             defaults = [each for each in classes if each.global_default and "priority" not in spec]
             found = min(defaults, key=lambda each: each.value, default=None)
         if found is None:
@@ -244,11 +241,7 @@ class Admission:
             if keys.isdisjoint((key, ""))
         )
         if self._tolerate_extended:
-            requested = {
-                resource
-                for container in containers_of(spec)
-                for resource in container.get("resources", {}).get("requests", ())
-            }
+            requested = set().union(*values_at(containers_of(spec), "resources.requests"))
             for resource in sorted(filter(is_extended_resource, requested)):
                 toleration = {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
                 add_once(tolerations, toleration)
@@ -257,25 +250,20 @@ class Admission:
         """In the order of a server's checks. `old` is the version that `obj` updates."""
         namespace = obj.namespace
         if isinstance(obj, Pod):
-            yield from resource_faults(obj.spec)
+            yield from limit_ranges.resource_faults(obj.spec)
             if holder := self.find("Namespace", "", namespace):
                 yield pod_security.violation(holder.labels, obj)
         elif old is not None and obj.KIND.name in WORKLOAD_KINDS:
             # The old pods are then left alone. A new workload is reported by its pods.
-            yield from resource_faults(as_workload(obj).spec.template.spec)
+            yield from limit_ranges.resource_faults(as_workload(obj).spec.template.spec)
         if old is None:
             ranges = self.all_in("LimitRange", namespace)
             yield "; ".join(dict.fromkeys(limit_ranges.violations(ranges, obj)))
         if namespace not in self._quota_usage:
-            quotas = self._objects["ResourceQuota", namespace]
-            self._quota_usage[namespace] = [
-                QuotaUsage(
-                    quotas[name],
-                    (each for kind in _NAMESPACED_KINDS for each in self.all_in(kind, namespace)),
-                    self._past_grace,
-                )
-                for name in sorted(quotas)
-            ]
+            quotas = sorted(self.all_in("ResourceQuota", namespace), key=lambda each: each.name)
+            held = [self.all_in(kind, namespace) for kind in _NAMESPACED_KINDS]
+            usages = [QuotaUsage(quota, chain(*held), self._past_grace) for quota in quotas]
+            self._quota_usage[namespace] = usages
         for usage in self._quota_usage[namespace]:
             yield usage.refusal(obj, old)
 
@@ -286,14 +274,16 @@ def newest_first(obj: Object) -> tuple[float, str]:
     return -created.timestamp() if created else float("-inf"), obj.name
 
 
+def note_unchecked(obj: Object, what: unchecked.What, detail: str, fix: str) -> None:
+    unchecked.add(what, detail, fix, [f"{obj.KIND.name} {obj.key}"], kind=obj.KIND.name)
+
+
 def _note_placement_annotations(namespace: Object) -> None:
-    for key in _PLACEMENT_ANNOTATIONS:
+    for key in PLACEMENT_ANNOTATIONS:
         if namespace.annotations.get(key):
             detail = f"By {key}, a server may add placement rules to these namespaces' new pods."
             fix = "Put those rules in the manifests, and waive this."
-            unchecked.add(
-                "admission", detail, fix, [f"Namespace {namespace.name}"], kind="Namespace"
-            )
+            note_unchecked(namespace, "admission", detail, fix)
 
 
 def _class_fields(kind: str, name: str, pods: Iterable[Pod]) -> Json | None:

@@ -11,8 +11,9 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import inspect
 
+from kubesched.manifests.admission import DEFAULT_CLASS_ANNOTATIONS, PLACEMENT_ANNOTATIONS
 from kubesched.manifests.kinds import WORKLOAD_KINDS, TemplateSpec, Workload, known_classes
-from kubesched.manifests.pod_security import SecuredSpec
+from kubesched.manifests.pod_security import READ_OF_A_CONTAINER, READ_OF_A_SPEC
 from kubesched.objects import Object
 
 Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
@@ -20,6 +21,8 @@ Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
 its `*` stands for all other keys."""
 
 ANNOTATIONS = (
+    *DEFAULT_CLASS_ANNOTATIONS,
+    *PLACEMENT_ANNOTATIONS,
     "argocd.argoproj.io/hook",
     "argocd.argoproj.io/hook-delete-policy",
     "argocd.argoproj.io/sync-options",
@@ -40,14 +43,9 @@ ANNOTATIONS = (
     "kubectl.kubernetes.io/restartedAt",
     "kubesched.io/*",
     "kustomize.toolkit.fluxcd.io/force",
-    "openshift.io/node-selector",
-    "scheduler.alpha.kubernetes.io/defaultTolerations",
-    "scheduler.alpha.kubernetes.io/node-selector",
     "resource.kubernetes.io/extended-resource-claim",
     "seccomp.security.alpha.kubernetes.io/pod",
     "storage.alpha.kubernetes.io/migrated-plugins",
-    "storageclass.beta.kubernetes.io/is-default-class",
-    "storageclass.kubernetes.io/is-default-class",
     "volume.beta.kubernetes.io/storage-class",
     "volume.kubernetes.io/selected-node",
 )
@@ -126,28 +124,26 @@ def merged(*several: Fields) -> Fields:
 
 def named(paths: str) -> Fields:
     """From dotted paths, with white space between them."""
-    return merged(
-        *(
-            _at(path.removesuffix(".*"), {} if path.endswith(".*") else True)
-            for path in paths.split()
-        )
-    )
+    ends: dict[str, Fields] = {path: {} if path.endswith(".*") else True for path in paths.split()}
+    return merged(*(_at(path.removesuffix(".*"), end) for path, end in ends.items()))
 
 
 @cache
 def fields_read(cls: type[Object]) -> Fields:
     kind = cls.KIND.name
     common = merged(typed(Object), named(_UNTYPED["*"]))
-    if kind not in known_classes() or known_classes()[kind].KIND != cls.KIND:
+    known = known_classes().get(kind)
+    if known is None or known.KIND != cls.KIND:
         # A plugin's class. With no field of its own, it can be read only through `raw`.
         if cls.__struct_fields__ == Object.__struct_fields__:
             return merged(common, {"*": True})
         return merged(common, typed(cls, untyped=True))
-    read = [common, typed(known_classes()[kind]), named(_UNTYPED.get(kind, ""))]
-    if cls is not known_classes()[kind]:
+    read = [common, typed(known), named(_UNTYPED.get(kind, ""))]
+    if cls is not known:
         read.append(typed(cls, untyped=True))
     if kind == "Pod":
-        read += (_at("spec", typed(each)) for each in (TemplateSpec, SecuredSpec))
+        containers = dict.fromkeys(("containers", "initContainers"), named(READ_OF_A_CONTAINER))
+        read.append({"spec": merged(typed(TemplateSpec), named(READ_OF_A_SPEC), containers)})
     elif kind in WORKLOAD_KINDS:
         spec = part(fields_read(known_classes()["Pod"]), ["spec"]) or {}
         read += typed(Workload), named(_UNTYPED["Workload"]), _at("spec.template.spec", spec)

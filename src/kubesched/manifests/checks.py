@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import fields
@@ -11,6 +11,7 @@ from msgspec.structs import fields
 from kubesched.manifests import limits
 from kubesched.manifests.kinds import (
     WORKLOAD_KINDS,
+    Json,
     PodTemplate,
     Strategy,
     Workload,
@@ -25,6 +26,7 @@ from kubesched.objects import (
     NodeSelector,
     Object,
     Quantity,
+    ReplicaSet,
     Struct,
     compile_selector,
     parse_quantity,
@@ -32,8 +34,8 @@ from kubesched.objects import (
 from kubesched.objects.patch import without_nulls
 from kubesched.objects.podspec import PodAffinityTerm, PodSpec
 from kubesched.objects.selectors import requirement_fault
-from kubesched.objects.workloads import SpecWithSelector
 
+O = TypeVar("O", bound=Object)  # noqa: E741
 _Rule = Callable[[Any], None]
 
 _EXPECTED = re.compile(r"Expected `(.*)`, got `(.*)`")
@@ -60,20 +62,19 @@ class Fault(Exception):
         return f"{path_text(self.path)}: {self.problem}" if self.path else self.problem
 
 
-class _BudgetCounts(Struct, frozen=True):
-    min_available: Any = None
-    max_unavailable: Any = None
-
-
-class _Budget(Object, frozen=True):
-    spec: _BudgetCounts = _BudgetCounts()
-
-
 def path_text(path: Iterable[str | int]) -> str:
     return "".join(f"[{step}]" if type(step) is int else f".{step}" for step in path)[1:]
 
 
-def type_fault(error: msgspec.DecodeError, raw: Any) -> Fault:
+def converted(cls: type[O], raw: Json) -> O:
+    """Raises `Fault`."""
+    try:
+        return cls.from_dict(raw := without_nulls(raw))
+    except msgspec.DecodeError as error:
+        raise _type_fault(error, raw) from error
+
+
+def _type_fault(error: msgspec.DecodeError, raw: Any) -> Fault:
     """Put msgspec's error in the user's terms."""
     problem, _, place = str(error).partition(" - at `$")
     if not (found := _EXPECTED.fullmatch(problem)):
@@ -114,10 +115,8 @@ def check(obj: Object, *, dumped: bool) -> None:
             view = as_workload(obj)
         elif kind == "Pod" and whole:
             view = msgspec.convert(json_of(obj), PodTemplate)
-        elif kind == "PodDisruptionBudget":
-            view = _Budget.from_json(obj.to_json())
     except msgspec.ValidationError as error:
-        raise type_fault(error, json_of(obj)) from error
+        raise _type_fault(error, json_of(obj)) from error
     # Of a plugin's kind, only the metadata is known.
     if rule := _rule_for(view.__class__ if kind else Object, whole):
         rule(view)
@@ -125,6 +124,10 @@ def check(obj: Object, *, dumped: bool) -> None:
         _check_workload(view, whole)
     elif kind == "Pod" and whole:
         _check_has_containers(view.spec, "spec")
+    elif kind == "PodDisruptionBudget":
+        for field in ("minAvailable", "maxUnavailable"):
+            if (count := as_map(obj.raw.get("spec")).get(field)) is not None:
+                _check_count(count, "spec", field)
 
 
 def check_no_break_spaces(value: Any, *path: str | int) -> None:
@@ -192,12 +195,7 @@ def _check_workload(workload: Workload, whole: bool) -> None:
     if whole:
         _check_has_containers(spec.template.spec, "spec.template.spec")
     if whole and workload.KIND.name != "ReplicationController":
-        raw = {"selector": without_nulls(spec.selector)}
-        try:
-            selector = msgspec.convert(raw, SpecWithSelector).selector
-        except msgspec.ValidationError as error:
-            fault = type_fault(error, raw)
-            raise Fault(fault.problem, "spec", *fault.path) from error
+        selector = converted(ReplicaSet, {"spec": {"selector": spec.selector}}).spec.selector
         if not compile_selector(selector).matches(spec.template.metadata.labels):
             problem = "does not match spec.template.metadata.labels."
             raise Fault(f"{problem} Give the template those labels.", "spec.selector")
@@ -223,9 +221,9 @@ def _check_replicas(count: int) -> None:
         raise Fault(f"{count} is not {allowed}. Give a number in that range.")
 
 
-def _check_count(value: object) -> None:
+def _check_count(value: object, *path: str) -> None:
     if not _COUNT.fullmatch(str(value)):
-        raise Fault(f"{value!r} is not a count. Write a number such as 1, or 25%.")
+        raise Fault(f"{value!r} is not a count. Write a number such as 1, or 25%.", *path)
 
 
 def _one_of(*choices: str) -> Callable[..., None]:
@@ -268,8 +266,7 @@ def _check_selector(selector: LabelSelector | None, *path: str) -> None:
     for index, requirement in enumerate(selector.match_expressions if selector else ()):
         field, _, problem = (requirement_fault(requirement) or "").partition(": ")
         if problem:
-            fix = "Correct the requirement."
-            raise Fault(f"{problem}. {fix}", *path, "matchExpressions", index, field)
+            raise Fault(f"{problem}. Correct it.", *path, "matchExpressions", index, field)
 
 
 # By class and field. Quantities are found by their type.
@@ -284,8 +281,6 @@ _RULES: dict[str, _Rule] = {
     "WorkloadSpec.podReplacementPolicy": _one_of("", "Failed", "TerminatingOrFailed"),
     "RollingUpdate.maxSurge": _check_count,
     "RollingUpdate.maxUnavailable": _check_count,
-    "_BudgetCounts.minAvailable": _check_count,
-    "_BudgetCounts.maxUnavailable": _check_count,
     "ExitCodePattern.operator": _one_of("In", "NotIn"),
 }
 _RULES_FOR_MANIFESTS: dict[str, _Rule] = {

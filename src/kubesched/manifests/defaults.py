@@ -8,13 +8,12 @@ from typing import Literal
 
 import msgspec
 
-from kubesched.manifests.kinds import Json
+from kubesched.manifests.kinds import Json, as_map, values_at
 from kubesched.objects import Quantity, format_amount, parse_quantity, to_amount
-from kubesched.objects.podspec import PodSpec, ResourceRequirements
+from kubesched.objects.podspec import PodSpec
 from kubesched.objects.requests import container_totals
 
 NAMESPACE_LABEL = "kubernetes.io/metadata.name"
-Side = Literal["requests", "limits"]
 
 
 def containers_of(spec: Json) -> list[Json]:
@@ -63,33 +62,23 @@ def _default_pod_level(resources: Json, spec: PodSpec) -> None:
         if resource.startswith("hugepages-") and resource not in requests:
             limits.setdefault(resource, as_text(resource, nanos))
     if limits:
-        summed = {
-            resource: as_text(resource, nanos)
-            for resource, nanos in container_totals(spec, "requests").items()
-            if resource in ("cpu", "memory")
-        }
+        totals = container_totals(spec, "requests")
+        summed = {each: as_text(each, totals[each]) for each in totals if each in ("cpu", "memory")}
         resources.update(limits=limits, requests=limits | summed | requests)
 
 
 def merge_label_keys(pod: Json) -> None:
     """Turn `matchLabelKeys` and `mismatchLabelKeys` into requirements on the pod's own values."""
     spec, labels = pod["spec"], pod["metadata"].get("labels", {})
-    terms = list(spec.get("topologySpreadConstraints", ()))
-    for side in ("podAffinity", "podAntiAffinity"):
-        affinity = spec.get("affinity", {}).get(side, {})
-        terms += affinity.get("requiredDuringSchedulingIgnoredDuringExecution", ())
-        for weighted in affinity.get("preferredDuringSchedulingIgnoredDuringExecution", ()):
-            terms.append(weighted.get("podAffinityTerm", {}))
-    for term in terms:
-        if "labelSelector" not in term:
-            continue
+    terms = values_at(spec, "topologySpreadConstraints")
+    for side in spec.get("affinity", {}).values():
+        terms += values_at(side, "requiredDuringSchedulingIgnoredDuringExecution")
+        terms += values_at(side, "preferredDuringSchedulingIgnoredDuringExecution.podAffinityTerm")
+    for term in (each for each in terms if "labelSelector" in as_map(each)):
         for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
-            for key in term.get(field, ()):
-                if key in labels:
-                    add_once(
-                        term["labelSelector"].setdefault("matchExpressions", []),
-                        {"key": key, "operator": operator, "values": [labels[key]]},
-                    )
+            for key in filter(labels.__contains__, term.get(field, ())):
+                requirement = {"key": key, "operator": operator, "values": [labels[key]]}
+                add_once(term["labelSelector"].setdefault("matchExpressions", []), requirement)
 
 
 def add_once(items: list[Json], item: Json) -> None:
@@ -101,13 +90,9 @@ def parse_all(quantities: Mapping[str, Quantity]) -> dict[str, int]:
     return {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
 
 
-def side_of(resources: ResourceRequirements, side: Side) -> dict[str, int]:
-    return parse_all(resources.requests if side == "requests" else resources.limits)
-
-
-def pod_totals(spec: PodSpec, side: Side) -> dict[str, int]:
+def pod_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict[str, int]:
     """The containers' peak, or the pod's own figure where it has one; without overhead."""
-    return container_totals(spec, side) | side_of(spec.resources, side)
+    return container_totals(spec, side) | parse_all(getattr(spec.resources, side))
 
 
 def as_text(name: str, nanos: int) -> str:

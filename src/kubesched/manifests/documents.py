@@ -50,6 +50,9 @@ class DocumentEntry(NamedTuple):
     line: int
 
 
+_Read = DocumentEntry | dict[str, Any]
+
+
 class NotADocument(InputError):
     """The text at `line` is no YAML or JSON map. The message may quote it."""
 
@@ -74,9 +77,8 @@ def read_documents(path: PathLike) -> list[dict[str, Any]]:
     documents = []
     for source in find_sources([path]):
         for value in _values(source, split_lists=False):
-            if value.data != b"null":
-                _require_map(source, value)
-                documents.append(decode(value.data, f"{source.name}: line {value.line}"))
+            _require_map(source, value)
+            documents.append(decode(value.data, f"{source.name}: line {value.line}"))
     return documents
 
 
@@ -110,23 +112,19 @@ def decode(data: bytes, place: str, decoder: Callable[[bytes], Any] = _decode_an
         raise InputError(f"{place}: {error}. Correct the value.") from error
 
 
-def read_entries(
-    source: Source, end_list: Callable[[Source, dict[str, Any]], None]
-) -> Iterator[DocumentEntry]:
-    """The objects of a file in order. `end_list` gets each list's own fields, after its items."""
-    values = (value for value in _values(source, split_lists=True) if value.data != b"null")
+def read_entries(source: Source) -> Iterator[_Read]:
+    """The objects of a file in order. Each list's own fields follow its items, as a dict."""
+    values = _values(source, split_lists=True)
     if first := next(values, None):
-        yield from _entries(source, chain([first], values), end_list)
+        yield from _entries(source, chain([first], values))
     elif not source.in_folder:
         fix = "Check that the command that wrote it did not fail, or leave it out."
         unchecked.add("kinds", f"{source.name} is empty.", fix, kind="empty")
 
 
-def _entries(
-    source: Source, values: Iterator[RawValue], end_list: Callable[[Source, dict[str, Any]], None]
-) -> Iterator[DocumentEntry]:
+def _entries(source: Source, values: Iterator[RawValue]) -> Iterator[_Read]:
     # The items of a typed list have no kind, and the list may give its own only at its end.
-    waiting: list[DocumentEntry] = []
+    waiting: list[_Read] = []
     for value in values:
         data, line, is_item = value
         if data == b"null" or data == b"{}":
@@ -139,10 +137,10 @@ def _entries(
         is_list = items.startswith(b"[") or (items == b"null" and entry.kind.endswith("List"))
         if is_list and is_item:
             inner = JsonReader(iter([data.decode()]), split_lists=True).values()
-            waiting += _entries(source, (each._replace(line=line) for each in inner), end_list)
+            waiting += _entries(source, (each._replace(line=line) for each in inner))
         elif is_list:
             yield from _close_list(source, entry, waiting)
-            end_list(source, decode(data, source.name))
+            yield decode(data, source.name)
             waiting = []
         elif is_item and (waiting or not entry.kind or not entry.api_version):
             waiting.append(entry)
@@ -161,9 +159,7 @@ def _inspect(source: Source, value: RawValue) -> tuple[DocumentEntry, bytes]:
     return DocumentEntry(api_version, kind, value.data, value.line), bytes(header.items)
 
 
-def _close_list(
-    source: Source, whole: DocumentEntry, waiting: list[DocumentEntry]
-) -> Iterator[DocumentEntry]:
+def _close_list(source: Source, whole: DocumentEntry, waiting: list[_Read]) -> Iterator[_Read]:
     if whole.api_version and not whole.kind:
         raise InputError(
             f"{source.name}: line {whole.line}: the list lacks the `kind: List` that kubectl "
@@ -171,7 +167,7 @@ def _close_list(
         )
     item_kind = whole.kind.removesuffix("List")
     for item in waiting:
-        if item_kind:
+        if item_kind and isinstance(item, DocumentEntry):
             api_version = item.api_version or whole.api_version
             item = DocumentEntry(api_version, item.kind or item_kind, item.data, item.line)
         yield item
@@ -196,11 +192,10 @@ def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
         for count, value in enumerate(_json_then_yaml(chain([head], chunks), split_lists)):
             if count > limits.MAX_OBJECTS:
                 raise too_many_objects(source.name)
-            yield value
+            if value.data != b"null":
+                yield value
     except Unreadable as error:
-        problem = (
-            error if isinstance(error, PastLimit) else _in_context(error, head, no_break_lines)
-        )
+        problem = _in_context(error, head, no_break_lines)
         raise NotADocument(f"{source.name}: {problem}", error.line) from error
 
 
@@ -238,10 +233,10 @@ def _in_context(error: Unreadable, text: str, no_break_lines: list[int]) -> str:
     """Name the likely cause of a syntax error, from its line or those just before; or quote it."""
     lines = text.split("\n", error.line)
     at_fault = "".join(lines[error.line - 1 : error.line])
+    if isinstance(error, PastLimit) or (at_fault.startswith("\t") and "{{" not in at_fault):
+        return str(error)
     if at_fault.startswith("```"):
         return f"line {error.line}: is a Markdown code fence. Remove the lines that start with ```."
-    if at_fault.startswith("\t") and "{{" not in at_fault:
-        return str(error)
     for number in range(min(error.line, len(lines)), max(0, error.line - 3), -1):
         if _TEMPLATE_ACTION.search(lines[number - 1]):
             return f"line {number}: {UNRENDERED}"
@@ -268,9 +263,8 @@ _Dumper.add_representer(str, _represent_text)
 
 def to_yaml(value: Any) -> str:
     """One YAML document that kubesched, kubectl and PyYAML all read back as `value`."""
-    return yaml.dump(
-        msgspec.to_builtins(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30
-    )
+    plain = msgspec.to_builtins(value)
+    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 
 def _noting_no_break_spaces(chunks: Iterator[str], lines: list[int]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from kubesched.framework import unchecked
-from kubesched.manifests.admission import Admission
+from kubesched.manifests.admission import Admission, note_unchecked
 from kubesched.manifests.allow_list import fields_read, pruned
 from kubesched.manifests.input_objects import InputObjects, ObjectKey
 from kubesched.manifests.kinds import (
@@ -24,10 +24,10 @@ from kubesched.manifests.overlay import is_rerun_hook, may_be_replaced, refusal_
 from kubesched.manifests.parser import Undecoded
 from kubesched.manifests.pod_templates import TemplateVersion, unbound_template
 from kubesched.manifests.revisions import (
-    REVISION_LABEL,
     TEMPLATE_HASH_LABEL,
     made_from,
     owner_of,
+    revision_of,
     surplus_fields,
     template_hash,
     template_of,
@@ -39,15 +39,16 @@ from kubesched.objects.omitted import OMITTED_VALUE
 _ONLY_FROM_A_TEMPLATE = re.compile(
     r"spec\.(hostNetwork|containers\[[^]]*\]\.(ports|command|args)).*"
 )
+_SHOW_THE_TEMPLATES = (
+    "Give an unedited dump with the release as a file of its own, and add the output of "
+    "`kubectl get deploy,rs,sts,ds,controllerrevisions -A -o yaml`."
+)
 
 
 def match_dumped_pods(given: InputObjects) -> dict[ObjectKey, list[Pod]]:
     """The dumped pods of each workload that was given only once."""
-    unmatched = {
-        (key[1], key[0].KIND.name, key[2]): key
-        for key in given.workloads
-        if key not in given.replaced
-    }
+    once = (key for key in given.workloads if key not in given.replaced)
+    unmatched = {(key[1], key[0].KIND.name, key[2]): key for key in once}
     matched = defaultdict(list)
     for key, pod in given.objects.items() if unmatched else ():
         if isinstance(pod, Pod) and not (key in given.new or pod.terminating):
@@ -57,10 +58,8 @@ def match_dumped_pods(given: InputObjects) -> dict[ObjectKey, list[Pod]]:
     for key in [key for key in unmatched.values() if key in matched and key in given.new]:
         workload, pods = given.objects[key], matched[key]
         if key[0] is Job:
-            kept = not (key in given.from_rules or is_rerun_hook(workload))
-            if kept and not (
-                may_be_replaced(workload) or made_from(pods[0], template_of(workload))
-            ):
+            remade = key in given.from_rules or is_rerun_hook(workload) or may_be_replaced(workload)
+            if not (remade or made_from(pods[0], template_of(workload))):
                 given.refuse(key, refusal_of_change("spec.template"))
         elif key[0].KIND.name != "DaemonSet" and workload.raw["spec"].get("replicas") is None:
             given.objects[key] = workload.patched({"spec": {"replicas": _replicas(key, pods)}})
@@ -130,7 +129,7 @@ def _before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None)
         return None if is_same or _was_simulated(template, pods) else recorded
     updated = pods
     if status.update_revision != status.current_revision:
-        updated = [pod for pod in pods if _revision_of(pod) == status.update_revision]
+        updated = [pod for pod in pods if revision_of(pod) == status.update_revision]
     # With no updated pod, all are replaced whether or not the template was edited.
     if not updated or status.updated_daemons == 0 or workload.spec.paused:
         return None
@@ -143,25 +142,25 @@ def _before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None)
         or any("vpaUpdates" in pod.annotations or made_from(pod, kept) for pod in updated)
         or _was_simulated(template, pods)
     ):
-        _add_unchecked(
-            workload,
+        detail = (
             "No pod has the template of these dumped workloads. If that was edited they would "
-            "roll out, but a webhook may have changed the pods.",
+            "roll out, but a webhook may have changed the pods."
         )
+        note_unchecked(workload, "admission", detail, _SHOW_THE_TEMPLATES)
     return None
 
 
 def _was_simulated(template: Json, pods: Sequence[Pod]) -> bool:
     """Whether an earlier simulation has rolled the template out."""
     revision = template_hash(template)
-    return any(_revision_of(pod).endswith(revision) for pod in pods)
+    return any(revision_of(pod).endswith(revision) for pod in pods)
 
 
 def _before_release(workload: Workload, pods: Sequence[Pod], admission: Admission) -> Json | None:
     """For a new workload: the template of its pods, if the release only removes from that."""
     version = TemplateVersion(workload)
     surpluses = []
-    for pod in {_revision_of(pod): pod for pod in pods}.values():
+    for pod in {revision_of(pod): pod for pod in pods}.values():
         if made_from(pod, version.template):
             ordinal = pod.name.rpartition("-")[2]
             raw = version.pod(ordinal=int(ordinal) if ordinal.isdecimal() else 0)
@@ -170,22 +169,9 @@ def _before_release(workload: Workload, pods: Sequence[Pod], admission: Admissio
         return None
     pod, fields = min(surpluses, key=lambda each: len(each[1]))
     if unsure := [each for each in fields if not _ONLY_FROM_A_TEMPLATE.match(each)]:
-        _add_unchecked(
-            workload,
+        detail = (
             f"Running pods have {unsure[0]}, which the release does not. If it removes that they "
-            "would roll out, but admission may have added it.",
+            "would roll out, but admission may have added it."
         )
+        note_unchecked(workload, "admission", detail, _SHOW_THE_TEMPLATES)
     return unbound_template(pod) if fields and not unsure else None
-
-
-def _add_unchecked(workload: Workload, detail: str) -> None:
-    fix = (
-        "Give an unedited dump with the release as a file of its own, and add the output of "
-        "`kubectl get deploy,rs,sts,ds,controllerrevisions -A -o yaml`."
-    )
-    name = f"{workload.KIND.name} {workload.key}"
-    unchecked.add("admission", detail, fix, [name], kind=workload.KIND.name)
-
-
-def _revision_of(pod: Pod) -> str:
-    return pod.labels.get(TEMPLATE_HASH_LABEL) or pod.labels.get(REVISION_LABEL, "")

@@ -1,7 +1,7 @@
 """Names and UIDs that look like the API server's, and are the same on every run."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from hashlib import blake2b
 
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -35,11 +35,10 @@ class Identities:
         text = f"{digest(f'{key}/{self._uses[key]}', 16):032x}"
         return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
-    def name(self, namespace: str, prefix: str, taken: Callable[[str], object]) -> str:
+    def names(self, namespace: str, prefix: str) -> Iterator[str]:
+        """For a `generateName`, with no end. The caller takes the first that is free."""
         prefix = prefix[:_MAX_PREFIX]
         key = f"{namespace}/{prefix}"
         while True:
             self._uses[key] += 1
-            name = prefix + encode_suffix(digest(key) + self._uses[key] * _STRIDE, _SUFFIX_LENGTH)
-            if not taken(name):
-                return name
+            yield prefix + encode_suffix(digest(key) + self._uses[key] * _STRIDE, _SUFFIX_LENGTH)

@@ -2,28 +2,25 @@
 
 from collections import Counter, defaultdict
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
-from kubesched.framework import unchecked
-from kubesched.manifests.admission import Admission, ObjectRefusal, Refused
+from kubesched.manifests.admission import Admission, ObjectRefusal, Refused, note_unchecked
 from kubesched.manifests.defaults import NAMESPACE_LABEL, parse_all
 from kubesched.manifests.input_objects import InputObjects, ObjectKey
 from kubesched.manifests.kinds import (
     Job,
     ResourceQuota,
     builtin_kind,
-    class_of,
     extra_spec,
     json_of,
-    usual_plural,
+    usual_class,
 )
 from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.manifests.overlay import is_recreated
 from kubesched.manifests.parser import Parser, is_dumped
 from kubesched.manifests.quota import CHARGED_KINDS, QuotaUsage, count_names, usage_of
-from kubesched.objects import Kind, Namespace, Node, Object, Pod
+from kubesched.objects import Namespace, Node, Object, Pod
 
 _Counted = dict[str, dict[tuple[str, str], Object]]
 """By namespace, and then by kind and name."""
@@ -41,22 +38,21 @@ def admit_objects(given: InputObjects, admission: Admission) -> None:
             if key in given.replaced and not isinstance(obj, Pod):
                 admission.observe(None, _updated_by(given, key))
             waiting.append((key, True))
-            continue
-        if key in given.new or _lacks_defaults(obj):
-            if isinstance(obj, Pod):
-                waiting.append((key, False))
-                continue
-            obj = given.objects[key] = admission.admit(key[0], json_of(obj), enforce=False)
-        admission.observe(None, obj)
+        elif key not in given.new and not _lacks_defaults(obj):
+            admission.observe(None, obj)
+        elif isinstance(obj, Pod):
+            waiting.append((key, False))
+        else:
+            given.objects[key] = admission.admit(key[0], json_of(obj), enforce=False)
+            admission.observe(None, given.objects[key])
     waiting.sort(key=lambda each: (each[1], each[0][0].KIND.name not in _POLICY_KINDS))
     for key, enforce in waiting:
-        obj = given.objects[key]
         try:
-            given.objects[key] = admission.admit(key[0], json_of(obj), enforce=enforce)
+            obj = admission.admit(key[0], json_of(given.objects[key]), enforce=enforce)
+            admission.observe(None, obj)
+            given.objects[key] = obj
         except Refused as refused:
             given.refuse(key, str(refused), _updated_by(given, key))
-        else:
-            admission.observe(None, given.objects[key])
 
 
 def admit_to_nodes(given: InputObjects) -> None:
@@ -111,21 +107,17 @@ def count_objects(given: InputObjects, parser: Parser) -> None:
 def _counted_objects(parser: Parser, quotas: list[ResourceQuota]) -> tuple[_Counted, _Counted]:
     """Of the skipped objects that a quota limits, those that were dumped and the others."""
     limited = {name for quota in quotas for name in quota.spec.hard}
-    always = {key: _counted_class("v1", key[0])() for key in _IN_EVERY_NAMESPACE}
+    always = {key: usual_class("v1", key[0])() for key in _IN_EVERY_NAMESPACE}
     dumped: _Counted = defaultdict(lambda: dict(always))
     new: _Counted = defaultdict(dict)
     for index, each in enumerate(parser.undecoded):
-        cls = _counted_class(each.api_version, each.kind)
+        cls = usual_class(each.api_version, each.kind)
         if limited.intersection(count_names(cls.KIND)):
             with suppress(msgspec.DecodeError):
                 obj = cls.from_json(each.entry.data)
                 held = (dumped if is_dumped(obj) else new)[obj.namespace or parser.namespace]
                 held[each.kind, obj.name or str(index)] = obj
     return dumped, new
-
-
-def _counted_class(api_version: str, kind: str) -> Any:
-    return class_of(Kind(api_version, kind, usual_plural(kind)))
 
 
 def _note_undecided(quota: ResourceQuota, seen: Counter[str], added: Counter[str]) -> None:
@@ -135,8 +127,7 @@ def _note_undecided(quota: ResourceQuota, seen: Counter[str], added: Counter[str
         if added[name] and used.get(name, 0) > max(seen[name], hard - added[name]):
             detail = f"A quota on {name} refuses the manifests, unless they exist already."
             fix = "Add the namespace's objects of that kind to the dump."
-            subject = f"ResourceQuota {quota.key}"
-            unchecked.add("admission", detail, fix, [subject], kind="ResourceQuota")
+            note_unchecked(quota, "admission", detail, fix)
 
 
 def _updated_by(given: InputObjects, key: ObjectKey) -> Object | None:

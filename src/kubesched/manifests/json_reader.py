@@ -166,9 +166,7 @@ class JsonReader:
     def _invalid(self, problem: str) -> Unreadable:
         line = self._line_here()
         if self._ended and self._at == len(self._buffer):
-            return Unreadable(
-                line, f"the JSON ends in the middle of a value, so it is cut off. {CUT_OFF}"
-            )
+            return Unreadable(line, f"the JSON ends within a value, so it is cut off. {CUT_OFF}")
         return Unreadable(line, f"is not valid JSON: {problem}", column=self._columns(self._at) + 1)
 
     def _line_here(self) -> int:

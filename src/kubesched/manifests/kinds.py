@@ -74,6 +74,16 @@ def as_map(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def values_at(value: Any, path: str) -> list[Any]:
+    """All that is at a dotted path. A list, on the way or at the end, stands for its items."""
+    if isinstance(value, list):
+        return [each for item in value for each in values_at(item, path)]
+    if not path:
+        return [value]
+    key, _, rest = path.partition(".")
+    return values_at(value[key], rest) if isinstance(value, dict) and key in value else []
+
+
 def json_of(obj: Object) -> Json:
     """A copy of the object with no nulls. Most have none, and are spared the walk."""
     raw: Json = without_nulls(obj.raw) if b"null" in obj.to_json() else obj.raw
@@ -207,9 +217,8 @@ class Workload(Object, frozen=True):
         spec = self.spec
         if self.KIND.name != "Job":
             return spec.replicas
-        return min(
-            spec.parallelism, spec.parallelism if spec.completions is None else spec.completions
-        )
+        wanted = spec.parallelism if spec.completions is None else spec.completions
+        return min(spec.parallelism, wanted)
 
 
 class Deployment(Workload, frozen=True):
@@ -249,6 +258,10 @@ def resized(workload: Object, size: int) -> Object:
 def class_of(kind: Kind, base: type[Object] = Object) -> Any:
     """For a kind that has no class of its own."""
     return type(kind.name, (base,), {"KIND": kind}, frozen=True)
+
+
+def usual_class(api_version: str, kind: str) -> Any:
+    return class_of(Kind(api_version, kind, usual_plural(kind)))
 
 
 def usual_plural(kind: str) -> str:
@@ -354,16 +367,8 @@ class ControllerRevision(Object, frozen=True):
 @cache
 def known_classes() -> dict[str, type[Object]]:
     """Every class that a manifest can become, by its kind's name."""
-    own: tuple[type[Object], ...] = (
-        Deployment,
-        DaemonSet,
-        Job,
-        PriorityClass,
-        RuntimeClass,
-        LimitRange,
-        ResourceQuota,
-        ResourceClaimTemplate,
-    )
+    policies = PriorityClass, RuntimeClass, LimitRange, ResourceQuota
+    own: tuple[type[Object], ...] = (Deployment, DaemonSet, Job, *policies, ResourceClaimTemplate)
     return {cls.KIND.name: cls for cls in (*builtin_classes().values(), *own)}
 
 

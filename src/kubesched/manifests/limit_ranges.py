@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from kubesched.manifests.defaults import containers_of, parse_all, pod_totals, side_of
+from kubesched.manifests.defaults import containers_of, parse_all, pod_totals
 from kubesched.manifests.kinds import Json, LimitRange, LimitRangeItem
 from kubesched.objects import Object, Pod, Quantity, parse_quantity
 from kubesched.objects.podspec import PodSpec, ResourceRequirements
@@ -43,23 +43,19 @@ def _subjects(scope: str, obj: Object) -> Iterator[tuple[_Amounts, _Amounts]]:
         # A claim has no limits, so its request is held to both bounds.
         requests = parse_all(obj.spec.resources.requests)
         yield requests, requests
-    elif not isinstance(obj, Pod):
-        return
-    elif scope == "Pod":
+    elif isinstance(obj, Pod) and scope == "Pod":
         yield pod_totals(obj.spec, "requests"), pod_totals(obj.spec, "limits")
-    elif scope == "Container":
+    elif isinstance(obj, Pod) and scope == "Container":
         for container in obj.spec.containers + obj.spec.init_containers:
-            yield side_of(container.resources, "requests"), side_of(container.resources, "limits")
+            yield parse_all(container.resources.requests), parse_all(container.resources.limits)
 
 
 def _faults(item: LimitRangeItem, requests: _Amounts, limits: _Amounts) -> Iterator[str]:
     for resource, bound in item.min.items():
         rule = f"minimum {resource} usage per {item.type} is {bound}"
-        if resource not in requests:
+        if (request := requests.get(resource)) is None:
             yield f"{rule}, but no request is specified"
-        elif min(requests[resource], limits.get(resource, requests[resource])) < parse_quantity(
-            bound
-        ):
+        elif min(request, limits.get(resource, request)) < parse_quantity(bound):
             yield f"{rule}, but less is asked for"
     for resource, bound in item.max.items():
         rule = f"maximum {resource} usage per {item.type} is {bound}"
@@ -79,9 +75,8 @@ def resource_faults(spec: PodSpec) -> Iterator[str]:
     for container in spec.containers + spec.init_containers:
         for fault in _resource_faults(container.resources):
             yield f"container {container.name} {fault}"
-    if spec.resources.requests or spec.resources.limits:
-        for fault in _resource_faults(spec.resources):
-            yield f"the pod {fault}"
+    for fault in _resource_faults(spec.resources):
+        yield f"the pod {fault}"
 
 
 def _resource_faults(resources: ResourceRequirements) -> Iterator[str]:
@@ -89,15 +84,11 @@ def _resource_faults(resources: ResourceRequirements) -> Iterator[str]:
     for resource, request in requests.items():
         limit = resources.limits.get(resource)
         huge = resource.startswith(_HUGE_PAGES)
+        asked = f"requests {request} of {resource}"
         if not huge and not is_extended_resource(resource):
             if limit is not None and parse_quantity(request) > parse_quantity(limit):
-                yield (
-                    f"requests {request} of {resource}, which must be less than or equal to "
-                    f"its limit of {limit}"
-                )
-            continue
-        asked = f"requests {request} of {resource}"
-        if limit is None:
+                yield f"{asked}, which must be less than or equal to its limit of {limit}"
+        elif limit is None:
             yield f"{asked}, which cannot be overcommitted, so it needs an equal limit"
         elif parse_quantity(request) != parse_quantity(limit):
             yield f"{asked}, which must be equal to its limit of {limit}"

@@ -6,12 +6,41 @@ from dataclasses import dataclass, field
 
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests.admission import Refusal
-from kubesched.manifests.listing import Listing
+from kubesched.manifests.kinds import Json
 from kubesched.manifests.operators.resources import CustomResource
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.parser import Undecoded, Unexpanded
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import InputError, Node, Object
+
+LISTING_KEY = "kubesched"
+"""Where a snapshot's List keeps its `Listing`."""
+
+
+@dataclass
+class Listing:
+    listed: set[str] = field(default_factory=set)
+    """The names of the kinds that were listed in every namespace, or that are not served."""
+    forbidden: set[str] = field(default_factory=set)
+    everything: bool = False
+    """For a cluster that was written by hand and then simulated, so that it only looks dumped."""
+    version: str = ""
+    """The API server's, if it was asked."""
+    unchecked: list[Unchecked] = field(default_factory=list)
+    """What was open about the input that a snapshot was made from, and that it does not show."""
+
+    def has(self, kind: str) -> bool:
+        return self.everything or kind in self.listed
+
+    def to_json(self) -> Json:
+        kinds = {"listed": sorted(self.listed), "forbidden": sorted(self.forbidden)}
+        others = {"version": self.version, "unchecked": self.unchecked}
+        return kinds | {key: value for key, value in others.items() if value}
+
+    def add(self, other: "Listing") -> None:
+        self.version = other.version or self.version
+        self.listed |= other.listed
+        self.forbidden = (self.forbidden | other.forbidden) - self.listed
 
 
 @dataclass(frozen=True)
@@ -49,9 +78,8 @@ class Manifests:
     @property
     def unrelated_pending_uids(self) -> frozenset[str]:
         """Those of `pending_uids` whose workloads the release does not name."""
-        named = {
-            (obj.namespace, (obj.KIND.name, obj.name)) for obj in self.objects if self.is_new(obj)
-        }
+        new = filter(self.is_new, self.objects)
+        named = {(obj.namespace, (obj.KIND.name, obj.name)) for obj in new}
         pending = (obj for obj in self.objects if obj.uid in self.pending_uids)
         return frozenset(pod.uid for pod in pending if (pod.namespace, owner_of(pod)) not in named)
 

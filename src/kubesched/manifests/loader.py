@@ -15,21 +15,13 @@ from kubesched.manifests.dumped_pods import find_changed_templates, match_dumped
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.input_admission import admit_objects, admit_to_nodes, count_objects
 from kubesched.manifests.input_objects import InputObjects
-from kubesched.manifests.kinds import (
-    DaemonSet,
-    Json,
-    PriorityClass,
-    as_workload,
-    known_classes,
-    resized,
-)
-from kubesched.manifests.listing import Listing, has_form_of_early_snapshot, read_listing
-from kubesched.manifests.loaded import Manifests
+from kubesched.manifests.kinds import Json, as_map, as_workload, known_classes, resized
+from kubesched.manifests.loaded import LISTING_KEY, Listing, Manifests
 from kubesched.manifests.operators.applying import Operators
 from kubesched.manifests.operators.resources import Bounds, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.parser import Parser, check_namespace
-from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources
+from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources, is_path
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.objects.workloads import PodDisruptionBudget
@@ -49,9 +41,7 @@ def load(
     given = list(given)
     check_namespace(namespace or "default")
     loader = _Loader(Parser(namespace=namespace or "default", rules=rules))
-    names = (
-        os.fspath(each) if isinstance(each, str | os.PathLike) else IN_MEMORY for each in given
-    )
+    names = (os.fspath(each) if is_path(each) else IN_MEMORY for each in given)
     paths = tuple("standard input" if name == "-" else name for name in dict.fromkeys(names))
     with unchecked.collecting() as found:
         for source in find_sources(given):
@@ -64,18 +54,15 @@ def with_kinds(manifests: Manifests, kinds: Iterable[type[Object]]) -> Manifests
     """With the objects of more classes, such as those that plugins watch."""
     kinds = list(kinds)
     wanted = {(version, cls.KIND.name) for cls in kinds for version in cls.KIND.api_versions}
-    parser = Parser(namespace=manifests.namespace, kinds=kinds)
-    loader, rest = _Loader(parser), []
+    loader, rest = _Loader(Parser(namespace=manifests.namespace, kinds=kinds)), []
     for each in manifests.undecoded:
         if (each.api_version, each.kind) in wanted:
             loader.add_entry(each.entry, each.place)
         else:
             rest.append(each)
     more = loader.finish(manifests.paths, manifests.extended_resource_toleration)
-    namespaces = {obj.name for obj in manifests.objects if type(obj) is Namespace}
-    added = [
-        obj for obj in more.objects if type(obj) is not Namespace or obj.name not in namespaces
-    ]
+    held = {obj.name for obj in manifests.objects if type(obj) is Namespace}
+    added = [obj for obj in more.objects if type(obj) is not Namespace or obj.name not in held]
     return replace(
         manifests,
         objects=[*added, *manifests.objects, *_as_other_classes(manifests.objects, kinds)],
@@ -97,8 +84,10 @@ class _Loader:
 
     def read(self, source: Source) -> None:
         warn = self._parser.warnings.append
-        for entry in read_entries(source, self._end_list):
-            if source.in_folder and not entry.kind and not entry.api_version:
+        for entry in read_entries(source):
+            if isinstance(entry, dict):
+                self._end_list(source, entry)
+            elif source.in_folder and not entry.kind and not entry.api_version:
                 warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
             elif hook := _unrun_hook(entry):
                 warn(f"{source.name}: {hook} is left out: no install or upgrade runs that hook.")
@@ -106,13 +95,20 @@ class _Loader:
                 self.add_entry(entry, source.name)
 
     def _end_list(self, source: Source, whole: Json) -> None:
-        self._listing.add(listing := read_listing(whole, source.name))
+        try:
+            listing = msgspec.convert(whole.get(LISTING_KEY, {}), Listing)
+        except msgspec.ValidationError as error:
+            problem = f"{source.name}: {LISTING_KEY}: {error}."
+            raise InputError(f"{problem} Save the snapshot again.") from error
+        self._listing.add(listing)
         unchecked.extend(listing.unchecked)
         # Every server has this class, and a list that was written by hand does not.
-        from_server = (PriorityClass, "", "system-node-critical") in self._given.objects
-        if from_server and has_form_of_early_snapshot(whole):
+        critical = known_classes()["PriorityClass"], "", "system-node-critical"
+        # The first snapshots have no listing. Unlike kubectl's lists, they have no `metadata`.
+        is_early = list(whole) == ["apiVersion", "items", "kind"] and whole["kind"] == "List"
+        if is_early and critical in self._given.objects:
             self._listing.add(Listing(set(known_classes())))
-        if isinstance(metadata := whole.get("metadata"), dict) and metadata.get("continue"):
+        if as_map(whole.get("metadata")).get("continue"):
             detail = f"A list in {source.name} is only one page of a longer one."
             unchecked.add("kinds", detail, "Save it whole, or use `kubesched snapshot`.")
         elif whole.get("kind") == "PodDisruptionBudgetList":
@@ -130,9 +126,8 @@ class _Loader:
                 return
         if not (name := obj.metadata.name):
             prefix = obj.raw["metadata"]["generateName"]
-            name = self._identities.name(
-                namespace, prefix, lambda n: (cls, namespace, n) in objects
-            )
+            names = self._identities.names(namespace, prefix)
+            name = next(each for each in names if (cls, namespace, each) not in objects)
             obj = obj.patched({"metadata": {"name": name}})
         self._given.add((cls, namespace, name), obj, dumped, place)
         if len(objects) > limits.MAX_OBJECTS:
@@ -148,36 +143,17 @@ class _Loader:
         for key, place in self._given.workloads.items():
             if (owner := self._given.objects[key].controller) and owner.kind == "Deployment":
                 continue
-            workload = as_workload(self._given.objects[key])
+            workload, is_new = as_workload(self._given.objects[key]), key in self._given.new
             # A dumped DaemonSet has its pods already.
-            count = nodes * (key in self._given.new) if key[0] is DaemonSet else workload.size
+            count = nodes * is_new if workload.KIND.name == "DaemonSet" else workload.size
             pods += count
-            size += count * len(workload.to_json()) * (key in self._given.new)
+            size += count * len(workload.to_json()) * is_new
             if pods > limits.MAX_REPLICAS or size > limits.MAX_REPLICA_BYTES:
                 raise InputError(
                     f"{place}: {workload.KIND.name} {workload.key}: brings the pods that "
                     f"workloads ask for past the limit of {limits.MAX_REPLICAS:,}, or of "
                     f"{limits.size_text(limits.MAX_REPLICA_BYTES)}. Ask for fewer replicas."
                 )
-
-    def _run_operators(self) -> Operators:
-        operators = Operators(
-            self._parser, self._given.objects.values(), self._given.replaced.values()
-        )
-        workloads = list(operators.workloads())
-        for (_, kind, namespace, name), obj in operators.inventory.changes.items():
-            if obj is None:
-                self._given.remove((known_classes()[kind], namespace, name))
-            else:
-                self._given.objects[type(obj), namespace, name] = obj
-        for workload, resource in workloads:
-            key = type(workload), workload.namespace, workload.name
-            self._given.from_rules.add(key)
-            if resource.dumped:
-                self._given.objects[key] = workload
-            else:
-                self._given.lay_over(key, workload, False, resource.place)
-        return operators
 
     def _keep_within(self, bounds: Mapping[ObjectId, Bounds]) -> None:
         for key, place in list(self._given.workloads.items()) if bounds else ():
@@ -187,45 +163,41 @@ class _Loader:
                     self._given.lay_over(key, resized(workload, size), False, place)
 
     def finish(self, paths: tuple[str, ...], tolerate_extended: bool) -> Manifests:
-        self._given.lay_over_dumps(self._dumps)
-        operators = self._run_operators()
-        matched = match_dumped_pods(self._given)
+        given, parser = self._given, self._parser
+        given.lay_over_dumps(self._dumps)
+        operators = Operators(parser, given)
+        operators.apply()
+        matched = match_dumped_pods(given)
         self._keep_within(operators.bounds)
         self._check_replicas()
-        self._given.assign_uids(self._identities)
+        given.assign_uids(self._identities)
         admission = Admission(extended_resource_toleration=tolerate_extended, salt="input")
-        admit_objects(self._given, admission)
-        admit_to_nodes(self._given)
-        find_changed_templates(self._given, self._parser.undecoded, matched, admission)
-        count_objects(self._given, self._parser)
-        objects = list(self._given.objects.values())
-        new_uids = frozenset(self._given.objects[key].uid for key in self._given.new)
+        admit_objects(given, admission)
+        admit_to_nodes(given)
+        find_changed_templates(given, parser.undecoded, matched, admission)
+        count_objects(given, parser)
+        objects = list(given.objects.values())
+        new_uids = frozenset(given.objects[key].uid for key in given.new)
         pods = [obj for obj in objects if isinstance(obj, Pod) and obj.uid not in new_uids]
         # A release's own budgets say nothing about those of the cluster.
         if self._dumps & self._files_with_budgets:
             self._listing.add(Listing({"PodDisruptionBudget"}))
-        notices = [*self._parser.warnings, *self._warnings(objects, pods)]
-        objects += self._implied_namespaces()
+        live = [pod for pod in pods if not pod.finished]
+        changed = [key for key in given.replaced if key in given.objects]
         return Manifests(
-            objects=objects,
-            warnings=list(dict.fromkeys(notices)),
-            rules=self._parser.rules,
+            objects=[*objects, *self._implied_namespaces()],
+            warnings=list(dict.fromkeys([*parser.warnings, *self._warnings(objects, pods)])),
+            rules=parser.rules,
             resources=operators.resources,
             listing=self._listing,
-            absent_claims=frozenset(self._absent_claims(pods)),
-            undecoded=self._parser.undecoded,
-            namespace=self._parser.namespace,
-            unexpanded=list(self._parser.unexpanded.values()),
-            refused=self._given.refused,
+            absent_claims=frozenset(self._absent_claims(live)),
+            undecoded=parser.undecoded,
+            namespace=parser.namespace,
+            unexpanded=list(parser.unexpanded.values()),
+            refused=given.refused,
             new_uids=new_uids,
-            pending_uids=frozenset(
-                pod.uid for pod in pods if not (pod.spec.node_name or pod.finished)
-            ),
-            replaced={
-                self._given.objects[key].uid: old
-                for key, old in self._given.replaced.items()
-                if key in self._given.objects
-            },
+            pending_uids=frozenset(pod.uid for pod in live if not pod.spec.node_name),
+            replaced={given.objects[key].uid: given.replaced[key] for key in changed},
             paths=paths,
             extended_resource_toleration=tolerate_extended,
         )
@@ -234,7 +206,7 @@ class _Loader:
         """A release's claim of the same name does not say where the volume is."""
         for pod in (each for each in dumped if each.spec.node_name):
             for volume in pod.spec.volumes:
-                if (used := volume.persistent_volume_claim) and not pod.finished:
+                if used := volume.persistent_volume_claim:
                     key = PersistentVolumeClaim, pod.namespace, used.claim_name
                     claim = self._given.objects.get(key)
                     if not isinstance(claim, PersistentVolumeClaim) or (
@@ -286,9 +258,8 @@ def _unrun_hook(entry: DocumentEntry) -> str | None:
         meta = Object.from_json(entry.data).metadata
     except msgspec.DecodeError:
         return None
-    hooks = meta.annotations.get(_HOOK)
-    if not hooks or meta.resource_version or meta.uid or meta.creation_timestamp:
-        return None
-    if _RUN_BY_A_RELEASE.intersection(hook.strip().lower() for hook in hooks.split(",")):
+    hooks = meta.annotations.get(_HOOK, "")
+    is_run = _RUN_BY_A_RELEASE.intersection(hook.strip().lower() for hook in hooks.split(","))
+    if not hooks or is_run or meta.resource_version or meta.uid or meta.creation_timestamp:
         return None
     return f"{entry.kind} {meta.name} ({_HOOK}: {hooks})"

@@ -8,8 +8,7 @@ from typing import Any
 
 import msgspec
 
-from kubesched.framework import unchecked
-from kubesched.manifests.admission import Admission, Refused
+from kubesched.manifests.admission import Admission, Refused, note_unchecked
 from kubesched.manifests.defaults import add_once, containers_of
 from kubesched.manifests.kinds import (
     ROLLING_KINDS,
@@ -20,6 +19,7 @@ from kubesched.manifests.kinds import (
     as_workload,
     builtin_kind,
     json_of,
+    values_at,
 )
 from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
 from kubesched.manifests.revisions import (
@@ -77,6 +77,11 @@ _FORCED = {
 }
 # Admission gives the others by a class that is not at hand, or a server lets them be removed.
 _FIXED_IN_A_POD = re.compile(r"spec\.(?!priority|preemptionPolicy|schedulingGates)")
+_FREE_IN_A_POD = """
+    tolerations activeDeadlineSeconds containers.image containers.imagePullPolicy
+    initContainers.image initContainers.imagePullPolicy"""
+# A Job that has never run may still be told where to.
+_STEERING = "nodeSelector tolerations schedulingGates affinity.nodeAffinity"
 
 
 def lay_over(old: Object, new: Object, *, validate: bool = True) -> Json | None:
@@ -116,25 +121,21 @@ def lay_over(old: Object, new: Object, *, validate: bool = True) -> Json | None:
 def _note_unseen_changes(pod: Pod, manifest: Json) -> None:
     """For a bare pod that is given again. A server lets no field of its spec be removed."""
     limited = LIMIT_RANGER_ANNOTATION in pod.annotations
-    removed = (
-        field
-        for field in surplus_fields(pod, Admission().defaulted_pod(manifest))
-        if _FIXED_IN_A_POD.match(field) and not (limited and ".resources." in field)
-    )
-    if field := next(removed, None):
+    fixed = filter(_FIXED_IN_A_POD.match, surplus_fields(pod, Admission().defaulted_pod(manifest)))
+    if field := next((each for each in fixed if not (limited and ".resources." in each)), None):
         detail = (
             f"Running pods have {field}, which their manifests do not. A server refuses to "
             "remove that, but admission may have added it."
         )
         fix = "Put the field in the manifest, or give the pod another name."
-        unchecked.add("admission", detail, fix, [f"Pod {pod.key}"], kind="Pod")
+        note_unchecked(pod, "admission", detail, fix)
     if OMITTED_ANNOTATION in pod.annotations:
         detail = (
             "A snapshot lacks the commands and environment of these pods, and a server refuses "
             "a manifest that changes those."
         )
         fix = "Add the output of `kubectl get pod NAME -o yaml` after the snapshot."
-        unchecked.add("fields", detail, fix, [f"Pod {pod.key}"], kind="Pod")
+        note_unchecked(pod, "fields", detail, fix)
 
 
 def _changed_in_place(old: Pod, before: Json, after: Json) -> Json | None:
@@ -196,15 +197,17 @@ def immutable_change(old: Object, new: Object) -> str:
         if None not in (was, now) and was != now and not _may_change(path, was, after):
             return path
     if isinstance(old, Pod):
-        return "" if made_from(old, _fixed_part(new, bool(old.spec.scheduling_gates))) else "spec"
+        free = _FREE_IN_A_POD + (" nodeSelector affinity" if old.spec.scheduling_gates else "")
+        return "" if made_from(old, _spec_without(free, new)) else "spec"
     if kind == "Job":
         job, given = as_workload(old), as_workload(new).spec
         if job.spec.pod_failure_policy != given.pod_failure_policy:
             return "spec.podFailurePolicy"
         if job.spec.success_policy != given.success_policy:
             return "spec.successPolicy"
-        unstarted = job.spec.suspend and not job.status.start_time
-        was, now = (_unsteered(each) if unstarted else template_of(each) for each in (old, new))
+        was, now = template_of(old), template_of(new)
+        if job.spec.suspend and not job.status.start_time:
+            was, now = _spec_without(_STEERING, old), _spec_without(_STEERING, new)
         return "spec.template" if template_hash(was) != template_hash(now) else ""
     if kind == "StorageClass" and parameters_checksum(old) != parameters_checksum(new):
         return "parameters"
@@ -241,22 +244,11 @@ def _may_change(path: str, was: Any, after: Json) -> bool:
     return path == "spec.volumeName" and "" in (was, after["spec"]["volumeName"])
 
 
-def _fixed_part(pod: Object, gated: bool) -> Json:
-    spec = template_of(pod)["spec"]
-    for field in ("tolerations", "activeDeadlineSeconds", *("nodeSelector", "affinity") * gated):
-        spec.pop(field, None)
-    for container in containers_of(spec):
-        container.pop("image", None)
-        container.pop("imagePullPolicy", None)
-    return {"spec": spec}
-
-
-def _unsteered(job: Object) -> Json:
-    """A Job that has never run may still be told where to."""
-    spec = template_of(job)["spec"]
-    for field in ("nodeSelector", "tolerations", "schedulingGates"):
-        spec.pop(field, None)
-    spec.get("affinity", {}).pop("nodeAffinity", None)
+def _spec_without(paths: str, obj: Object) -> Json:
+    spec = template_of(obj)["spec"]
+    for within, _, field in (path.rpartition(".") for path in paths.split()):
+        for holder in values_at(spec, within):
+            holder.pop(field, None)
     return {"spec": spec}
 
 

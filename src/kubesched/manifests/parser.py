@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kubesched.framework import unchecked
-from kubesched.manifests.admission import ObjectRefusal, Refusal
-from kubesched.manifests.checks import Fault, check, check_no_break_spaces, type_fault
+from kubesched.manifests.admission import ObjectRefusal, Refusal, note_unchecked
+from kubesched.manifests.checks import Fault, check, check_no_break_spaces, converted
 from kubesched.manifests.documents import DocumentEntry, decode
 from kubesched.manifests.identity import encode_suffix
-from kubesched.manifests.interning import PodInterner
+from kubesched.manifests.interning import share_parts
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, as_map, builtin_kind, known_classes
 from kubesched.manifests.operators.resources import CustomResource, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRule, WorkloadRules
@@ -73,10 +73,6 @@ class Undecoded(NamedTuple):
     line: int
     place: str
 
-    @classmethod
-    def of(cls, entry: DocumentEntry, place: str) -> "Undecoded":
-        return cls(entry.api_version, entry.kind, zlib.compress(entry.data, 1), entry.line, place)
-
     @property
     def entry(self) -> DocumentEntry:
         data = zlib.decompress(self.compressed)
@@ -109,7 +105,7 @@ class Parser:
         self._typos = 0
         self._new_jobs: set[str] = set()
         self._refusals: list[Refusal] = []
-        self._interner = PodInterner()
+        self._first_replicas: dict[str, Pod] = {}
 
     def parse(self, raw: Json, place: str) -> Object | None:
         """The object, not admitted yet, or None for a kind that does not matter.
@@ -132,7 +128,7 @@ class Parser:
                 return None
             obj = self._decode(cls, entry, place)
             dumped = is_dumped(obj)
-            if not (dumped and isinstance(obj, Pod) and self._interner.share(obj)):
+            if not (dumped and isinstance(obj, Pod) and share_parts(obj, self._first_replicas)):
                 check(obj, dumped=dumped)
         except Fault as fault:
             raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
@@ -151,7 +147,7 @@ class Parser:
         try:
             obj = cls.from_json(data)
         except msgspec.DecodeError:
-            obj = _decode_leniently(cls, without_nulls(decode(data, place)))
+            obj = converted(cls, decode(data, place))
         meta = obj.metadata
         if meta.name and bool(meta.namespace) == cls.KIND.namespaced:
             return obj
@@ -195,7 +191,7 @@ class Parser:
             if typo.verdict == "empty":
                 detail = f"{typo.name} has no value, which kubectl and Helm take in different ways."
             fix = "Remove the field, or waive this if it has no bearing on placement."
-            unchecked.add("fields", detail, fix, [f"{kind} {obj.key}"], kind=kind)
+            note_unchecked(obj, "fields", detail, fix)
 
     def _note_job(self, job: Job, dumped: bool) -> None:
         if not dumped:
@@ -227,7 +223,8 @@ class Parser:
             )
         if entry.api_version.startswith("kustomize.config.k8s.io/"):
             raise kustomize_error(place)
-        self.undecoded.append(Undecoded.of(entry, place))
+        compressed = zlib.compress(entry.data, 1)
+        self.undecoded.append(Undecoded(*entry[:2], compressed, entry.line, place))
         if rule := self.rules.find(entry.api_version, entry.kind):
             if not rule.ignore:
                 self._add_resource(rule, entry, place)
@@ -254,7 +251,7 @@ class Parser:
         meta["namespace"] = (meta.get("namespace") or self.namespace) if rule.namespaced else ""
         if "name" not in meta and isinstance(meta.get("generateName"), str):
             meta["name"] = meta["generateName"] + encode_suffix(len(self.resources), 5)
-        if not _decode_leniently(Object, {"metadata": meta}).name:
+        if not converted(Object, {"metadata": meta}).name:
             raise Fault(_NO_NAME, "metadata.name")
         resource = CustomResource(rule, raw, place, _was_stored(meta))
         old = self.resources.get(resource.identity)
@@ -334,13 +331,6 @@ def _refuse_no_break_spaces(raw: Json, *, whole: bool) -> None:
         check_no_break_spaces(raw)
 
 
-def _decode_leniently(cls: type[Object], raw: Json) -> Object:
-    try:
-        return cls.from_dict(raw)
-    except msgspec.DecodeError as error:
-        raise type_fault(error, raw) from error
-
-
 def is_dumped(obj: Object) -> bool:
     """Whether a server has seen the object, even if the dump was scrubbed of some signs of it."""
     meta = obj.metadata
@@ -363,17 +353,14 @@ def _was_stored(meta: Json) -> bool:
 
 def _describes_pods(value: Any, *, counts: bool = True) -> bool:
     """Whether it holds a pod's template, or with `counts`, resources or a number of replicas."""
-    if isinstance(value, list):
-        return any(_describes_pods(each, counts=counts) for each in value)
     if not isinstance(value, dict):
-        return False
-    for key, item in value.items():
-        if key == "containers" and isinstance(item, list):
-            if any(as_map(each).keys() & {"image", "resources"} for each in item):
-                return True
-        elif counts and _is_pod_field(key, item):
-            return True
-    return _describes_pods(list(value.values()), counts=counts)
+        return isinstance(value, list) and any(_describes_pods(v, counts=counts) for v in value)
+    containers = value["containers"] if isinstance(value.get("containers"), list) else ()
+    return (
+        any(as_map(each).keys() & {"image", "resources"} for each in containers)
+        or (counts and any(map(_is_pod_field, value, value.values())))
+        or _describes_pods(list(value.values()), counts=counts)
+    )
 
 
 def _is_pod_field(key: str, value: Any) -> bool:

@@ -65,7 +65,9 @@ class TemplateVersion:
             meta["labels"]["apps.kubernetes.io/pod-index"] = str(ordinal)
             if claims := {each: self._claim_name(each, ordinal) for each in self._claim_templates}:
                 own = [each for each in spec.get("volumes", ()) if each.get("name") not in claims]
-                spec["volumes"] = [*map(claimed_volume, claims, claims.values()), *own]
+                sources = {each: {"claimName": claim} for each, claim in claims.items()}
+                made = [{"name": each, "persistentVolumeClaim": sources[each]} for each in claims]
+                spec["volumes"] = made + own
         elif kind == "Job" and self.workload.spec.completion_mode == "Indexed":
             meta["labels"][JOB_INDEX] = meta["annotations"][JOB_INDEX] = str(ordinal)
             meta["generateName"] = f"{name}-{ordinal}-"
@@ -170,18 +172,12 @@ def copy_of(pod: Pod, *, keep_name: bool) -> Json:
     return copy
 
 
-def claimed_volume(name: str, claim: str) -> Json:
-    return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
-
-
 def has_ephemeral_volume(pod: Pod) -> bool:
     return any(volume.ephemeral for volume in pod.spec.volumes)
 
 
 def ephemeral_claims(pod: Pod) -> Iterator[Json]:
-    if not has_ephemeral_volume(pod):
-        return
-    for volume in json_of(pod)["spec"]["volumes"]:
+    for volume in json_of(pod)["spec"]["volumes"] if has_ephemeral_volume(pod) else ():
         if template := volume.get("ephemeral", {}).get("volumeClaimTemplate"):
             claim = _from_template(template, pod.namespace, pod)
             claim["metadata"]["name"] = f"{pod.name}-{volume.get('name', '')}"

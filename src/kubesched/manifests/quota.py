@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Container, Iterable
 
-from kubesched.manifests.defaults import as_text, parse_all, pod_totals, side_of
-from kubesched.manifests.kinds import ResourceQuota, ScopeRequirement
+from kubesched.manifests.defaults import as_text, parse_all, pod_totals
+from kubesched.manifests.kinds import ResourceQuota, ScopeRequirement, values_at
 from kubesched.objects import Kind, Object, Pod, Requirement
 from kubesched.objects.devices import ResourceClaim
 from kubesched.objects.podspec import PodSpec
@@ -22,11 +22,7 @@ _COUNTED_BY_PLURAL = (
     "secrets",
     "services",
 )
-_MUST_BE_SET = {
-    f"{prefix}{resource}"
-    for prefix in ("", "requests.", "limits.")
-    for resource in ("cpu", "memory")
-}
+_MUST_BE_SET = {"cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
 # What a request for all matching devices is charged: the most that one claim can hold.
 _ALL_DEVICES = 32
 
@@ -41,10 +37,8 @@ class QuotaUsage:
         self._past_grace = past_grace
         self._name = quota.name
         self._hard = parse_all(quota.spec.hard)
-        self._scopes = [
-            *map(ScopeRequirement, quota.spec.scopes),
-            *quota.spec.scope_selector.match_expressions,
-        ]
+        named = map(ScopeRequirement, quota.spec.scopes)
+        self._scopes = [*named, *quota.spec.scope_selector.match_expressions]
         self._used: Counter[str] = Counter()
         for obj in objects:
             self.record(None, obj)
@@ -64,34 +58,23 @@ class QuotaUsage:
         usage = usage_of(obj)
         if old is not None:
             usage = Counter(usage) - Counter(usage_of(old))
-        over = sorted(
-            name
-            for name, hard in self._hard.items()
-            if usage.get(name) and self._used[name] + usage[name] > hard
-        )
+        charged = filter(usage.get, self._hard)
+        over = sorted(name for name in charged if self._used[name] + usage[name] > self._hard[name])
         if not over:
             return None
-        requested, used, limited = (
-            ",".join(f"{name}={as_text(name, amounts[name])}" for name in over)
-            for amounts in (usage, self._used, self._hard)
-        )
-        return (
-            f"exceeded quota: {self._name}, requested: {requested}, used: {used}, "
-            f"limited: {limited}"
-        )
+        text = f"exceeded quota: {self._name}"
+        for word, amounts in (("requested", usage), ("used", self._used), ("limited", self._hard)):
+            text += f", {word}: " + ",".join(f"{n}={as_text(n, amounts[n])}" for n in over)
+        return text
 
     def _unset(self, spec: PodSpec) -> str:
         if spec.resources.requests or spec.resources.limits:
             return ""
-        faults = []
+        faults, containers = [], spec.containers + spec.init_containers
         for name in sorted(_MUST_BE_SET.intersection(self._hard)):
             side, _, resource = name.rpartition(".")
-            lacking = sorted(
-                each.name
-                for each in spec.containers + spec.init_containers
-                if resource not in getattr(each.resources, side or "requests")
-            )
-            if lacking:
+            given = {each.name: getattr(each.resources, side or "requests") for each in containers}
+            if lacking := sorted(each for each in given if resource not in given[each]):
                 faults.append(f"{name} for: {','.join(lacking)}")
         return "; ".join(faults)
 
@@ -122,11 +105,8 @@ def _in_scope(scope: ScopeRequirement, obj: Object) -> bool:
 
 def _best_effort(spec: PodSpec) -> bool:
     everything = [spec.resources, *(c.resources for c in spec.containers + spec.init_containers)]
-    return not any(
-        amounts.get("cpu") or amounts.get("memory")
-        for each in everything
-        for amounts in (side_of(each, "requests"), side_of(each, "limits"))
-    )
+    sides = (parse_all(side) for each in everything for side in (each.requests, each.limits))
+    return not any(amounts.get("cpu") or amounts.get("memory") for amounts in sides)
 
 
 def count_names(kind: Kind) -> list[str]:
@@ -160,9 +140,8 @@ def _service_usage(service: Object) -> dict[str, int]:
     balanced = spec.get("type") == "LoadBalancer"
     if not balanced and spec.get("type") != "NodePort":
         return {}
-    ports = spec["ports"] if isinstance(spec.get("ports"), list) else []
-    if balanced and spec.get("allocateLoadBalancerNodePorts") is False:
-        ports = [port for port in ports if isinstance(port, dict) and port.get("nodePort")]
+    only_given = balanced and spec.get("allocateLoadBalancerNodePorts") is False
+    ports = list(filter(None, values_at(spec, "ports.nodePort" if only_given else "ports")))
     return {"services.loadbalancers": balanced * NANO, "services.nodeports": len(ports) * NANO}
 
 

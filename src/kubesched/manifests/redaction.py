@@ -7,7 +7,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial, reduce
+from functools import lru_cache, reduce
 from operator import getitem
 from typing import Any
 
@@ -22,14 +22,13 @@ from kubesched.manifests.allow_list import (
     part,
     pruned,
 )
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, as_map
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, as_map, values_at
 from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.revisions import parameters_checksum, template_checksum, template_hash
+from kubesched.manifests.revisions import parameters_checksum, template_hash, with_checksum
 from kubesched.manifests.typos import unknown_spec_fields
 from kubesched.objects import Kind, Object, Pod, StatefulSet
 from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
 
-_HEADER = named("apiVersion kind")
 # Their keys are the user's own, and pods keep them too.
 _WHOLE = (
     *("labels", "selector", "nodeSelector", "requests", "limits"),
@@ -50,8 +49,8 @@ class Redactor:
         rules: WorkloadRules | None = None,
     ) -> None:
         self._rules = rules = rules or WorkloadRules()
-        self._words = cache(partial(words_read, rules))
-        annotations = (*annotations, *_annotations_read(rules))
+        in_rules = _words(msgspec.to_builtins(list(rules.by_kind.values())))
+        annotations = (*annotations, *{word for word in in_rules if "/" in word})
         self._watched = list(kinds)
         self._declared: dict[str, str] = {}
         for declared in sorted(set(fields)):
@@ -63,21 +62,18 @@ class Redactor:
         self._pod_spec = part(self._fields(Pod), ["spec"]) or {}
 
     def redacted(self, obj: Object) -> Json:
-        raw = obj.raw
+        raw, cls = obj.raw, type(obj)
         is_covered = self._rules.find(obj.KIND.api_version, obj.KIND.name) is not None
         if isinstance(obj, Pod):
             self._omit_values(raw.get("metadata"))
-            for volume in as_map(raw.get("spec")).get("volumes") or ():
-                self._redact_within(volume)
+            self._redact_within(values_at(raw, "spec.volumes"))
         elif is_covered:
             # A resource with `spec.containers`, such as a Prometheus, is no pod template.
             self._omit_values(raw.get("metadata"))
             self._redact_within([raw.get("spec"), raw.get("status")])
         else:
             self._redact_within(raw)
-        kept: Json = (
-            self._of_resource(obj, raw) if is_covered else pruned(raw, self._fields(type(obj)))
-        )
+        kept: Json = self._of_resource(obj, raw) if is_covered else pruned(raw, self._fields(cls))
         # The names of unknown fields stay, so that they are `unchecked` as they are in a dump.
         for *path, key in (each.path for each in unknown_spec_fields(obj)):
             with suppress(LookupError):
@@ -85,9 +81,8 @@ class Redactor:
         checksum = parameters_checksum(obj) if obj.KIND.name == "StorageClass" else ""
         mark = f"{ALLOW_LISTED}:{checksum}" if checksum else ALLOW_LISTED
         _mark(kept, mark + self._declared.get(obj.KIND.name, ""))
-        status = as_map(kept.get("status"))
-        holders = [status, *_maps(status.get("devices"))]
-        for each in (each for holder in holders for each in _maps(holder.get("conditions"))):
+        holders = [kept.get("status"), *values_at(kept, "status.devices")]
+        for each in map(as_map, values_at(holders, "conditions")):
             # `explain` reads the scheduler's message. Others may quote anything.
             if each.get("message") and each.get("type") != "PodScheduled":
                 each["message"] = OMITTED_VALUE
@@ -96,14 +91,13 @@ class Redactor:
     def _of_resource(self, obj: Object, raw: Json) -> Json:
         watched = next((each for each in self._watched if each.KIND == obj.KIND), None)
         also = self._fields(watched) if watched else {}
-        words = self._words(obj.KIND.group)
-        kept = pruned(
-            raw, merged(also, _HEADER, {"metadata": part(self._fields(Pod), ["metadata"]) or {}})
-        )
-        body = {key: raw[key] for key in ("spec", "status") if key in raw}
-        return dict(
-            kept | {key: with_only(words, each, part(also, [key])) for key, each in body.items()}
-        )
+        metadata = part(self._fields(Pod), ["metadata"]) or {}
+        kept: Json = pruned(raw, merged(also, named("apiVersion kind"), {"metadata": metadata}))
+        for key in filter(raw.__contains__, ("spec", "status")):
+            kept[key] = with_only(
+                words_read(self._rules, obj.KIND.group), raw[key], part(also, [key])
+            )
+        return kept
 
     def _fields(self, cls: type[Object]) -> Fields:
         kind = cls.KIND
@@ -122,7 +116,7 @@ class Redactor:
                 self._redact_within(item)
         elif isinstance(value, dict):
             is_template = _is_template(value)
-            whole = template_checksum(value) if is_template else 0
+            whole = with_checksum(value)[1] if is_template else 0
             self._omit_values(value.get("metadata"))
             for key, item in value.items():
                 if key != "metadata":
@@ -130,7 +124,7 @@ class Redactor:
             if is_template:
                 value["spec"] = pruned(value["spec"], self._pod_spec)
                 _mark(value, ALLOW_LISTED)
-                share = whole ^ template_checksum(value)
+                share = whole ^ with_checksum(value)[1]
                 _mark(value, f"{ALLOW_LISTED}:{share:04x}{self._declared.get('Pod', '')}")
 
     def _omit_values(self, metadata: Any) -> None:
@@ -140,38 +134,27 @@ class Redactor:
                 annotations[key] = OMITTED_VALUE
 
 
-def _maps(value: object) -> list[Json]:
-    return list(map(as_map, value)) if isinstance(value, list) else []
-
-
 def _mark(raw: Json, mark: str) -> None:
     meta = raw["metadata"] = as_map(raw.get("metadata"))
     meta["annotations"] = as_map(meta.get("annotations")) | {OMITTED_ANNOTATION: mark}
 
 
+@lru_cache(maxsize=32)
 def words_read(rules: WorkloadRules, group: str) -> set[str]:
     """The names in the expressions of a group's rules and of those that use the group."""
-    words = set(_keys(part(fields_read(Job), ["spec"]) or {}))
-    words.update(_keys(part(fields_read(StatefulSet), ["spec"]) or {}))
+    words = set(_keys(part(merged(fields_read(Job), fields_read(StatefulSet)), ["spec"]) or {}))
     for rule in rules.by_kind.values():
         if group in (rule.group, *(each.group for each in rule.uses.values())):
             words.update(rule.keeps, _words(msgspec.to_builtins(rule)))
     return words
 
 
-def _annotations_read(rules: WorkloadRules) -> set[str]:
-    every = list(rules.by_kind.values())
-    return {word for word in _words(msgspec.to_builtins(every)) if "/" in word}
-
-
 def with_only(words: set[str], value: Any, also: "Fields | None" = None, before: Any = None) -> Any:
     """Templates stay whole, since a snapshot prunes those as it does any. One that is the same as
     its counterpart in `before`, a snapshot's copy, gives way to that. `also` is kept too."""
     if isinstance(value, list):
-        others = [*(before if isinstance(before, list) else ()), *[None] * len(value)]
-        return [
-            with_only(words, each, also, other) for each, other in zip(value, others, strict=False)
-        ]
+        others = iter(before if isinstance(before, list) else ())
+        return [with_only(words, each, also, next(others, None)) for each in value]
     if also is True or not isinstance(value, dict):
         return value
     if _is_template(value):

@@ -8,13 +8,14 @@ tell no more of a password than one does.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from kubesched.manifests.allow_list import Fields, fields_read, merged, named, pruned
 from kubesched.manifests.identity import digest, encode_suffix
-from kubesched.manifests.kinds import Json, as_map
+from kubesched.manifests.kinds import Json, as_map, values_at
+from kubesched.manifests.pod_security import HANDLERS
 from kubesched.objects import Object, Pod, parse_quantity
 from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
 from kubesched.objects.patch import without_nulls
@@ -69,7 +70,12 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 )
 # Few enough that the checksum cannot confirm a guess at a password.
 _BYTES = 2
-_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+# Where in a container `_take_commands` looks, and for which field. The order is part of the digest.
+_COMMANDS = [("", "command"), ("", "args"), ("env", "value")] + [
+    (f"{handler}.{action}", key)
+    for handler in HANDLERS
+    for action, key in (("exec", "command"), ("httpGet", "httpHeaders"))
+]
 _OF_A_CONTAINER = named("""
     name image restartPolicy resources.requests resources.limits
     ports.containerPort ports.hostPort ports.hostIP ports.protocol""")
@@ -83,7 +89,7 @@ EXACT: Fields = merged(
         spec.schedulingGates.name spec.terminationGracePeriodSeconds spec.tolerations
         spec.topologySpreadConstraints spec.volumes.name
         spec.volumes.persistentVolumeClaim.claimName"""),
-    {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": True}}},
+    {"metadata": {"annotations": {RESTARTED_ANNOTATION: True}}},
     {"spec": {"containers": _OF_A_CONTAINER, "initContainers": _OF_A_CONTAINER}},
 )
 """The fields that are compared in full. Every stored snapshot has them, so none may be added."""
@@ -99,6 +105,10 @@ def owner_of(pod: Object) -> tuple[str, str] | None:
     return owner.kind, owner.name
 
 
+def revision_of(pod: Pod) -> str:
+    return pod.labels.get(TEMPLATE_HASH_LABEL) or pod.labels.get(REVISION_LABEL, "")
+
+
 def owner_name(pod: Pod) -> str:
     """Spelled as commands take it. A pod with no owner stands for itself."""
     if resource := pod.annotations.get(RESOURCE_ANNOTATION):
@@ -109,10 +119,9 @@ def owner_name(pod: Pod) -> str:
 
 def template_of(workload: Object) -> Json:
     """A fresh copy of a workload's pod template, or of what a pod has of one."""
-    raw = workload.raw
-    return as_template(
-        raw if isinstance(workload, Pod) else as_map(raw.get("spec")).get("template")
-    )
+    if isinstance(workload, Pod):
+        return as_template(workload.raw)
+    return as_template(as_map(workload.raw.get("spec")).get("template"))
 
 
 def as_template(raw: Any) -> Json:
@@ -125,17 +134,14 @@ def as_template(raw: Any) -> Json:
 
 def template_hash(template: Json) -> str:
     """Equal for a manifest, the server's copy of it, and the copy in a snapshot."""
-    normal, checksum = _summed(template)
+    normal, checksum = with_checksum(template)
     exact = {part: without_defaults(value) for part, value in pruned(normal, EXACT).items()}
     exact["omitted"] = f"{checksum:04x}" if checksum else ""
     return encode_suffix(digest(json.dumps(exact, sort_keys=True)), 10)
 
 
-def template_checksum(template: Json) -> int:
-    return _summed(template)[1]
-
-
-def _summed(template: Json) -> tuple[Json, int]:
+def with_checksum(template: Json) -> tuple[Json, int]:
+    """The template in its normal form, and the checksum of what is not compared in full."""
     template = as_template(template)
     mark = str(template["metadata"]["annotations"].get(OMITTED_ANNOTATION))
     stored = re.match(rf"(?:{ALLOW_LISTED}:)?([0-9a-f]{{4}})", mark)
@@ -230,23 +236,21 @@ def _contains(have: Any, wanted: Any) -> bool:
 def surplus_fields(pod: Pod, made: Json) -> list[str]:
     """What a pod has beyond `made`, a pod that was admitted here."""
     have, wanted = (without_defaults(each) for each in (template_of(pod), made))
-    owner = pod.controller
-    if owner and owner.kind == "DaemonSet":
+    if (owner := pod.controller) and owner.kind == "DaemonSet":
         have["spec"].get("affinity", {}).get("nodeAffinity", {}).clear()
     if pod.spec.overhead or "runtimeClassName" in have["spec"]:
         # The input may lack the RuntimeClass that adds these.
         for field in ("nodeSelector", "tolerations", "overhead"):
             have["spec"].pop(field, None)
-    return [
-        path[1:] for path in _surplus(have, wanted, "") if not _ALWAYS_ADDED.fullmatch(path[1:])
-    ]
+    paths = (path[1:] for path in _surplus(have, wanted, ""))
+    return [path for path in paths if not _ALWAYS_ADDED.fullmatch(path)]
 
 
 def _surplus(have: Any, wanted: Any, path: str) -> Iterator[str]:
     """The paths that only `have` has. A list's items are matched by name or key, else by place."""
     if isinstance(have, list):
-        mine, theirs = (dict(_by_name(each or ())) for each in (have, wanted))
-        for name, item in mine.items():
+        theirs = _by_name(wanted or [])
+        for name, item in _by_name(have).items():
             if name in theirs:
                 yield from _surplus(item, theirs[name], f"{path}[{name}]")
             # A server merges `matchLabelKeys` into selectors, with values not known here.
@@ -259,12 +263,9 @@ def _surplus(have: Any, wanted: Any, path: str) -> Iterator[str]:
         yield path
 
 
-def _by_name(items: Iterable[Any]) -> Iterator[tuple[object, Any]]:
-    for place, item in enumerate(items):
-        yield (
-            (item.get("name") or item.get("key") or place if isinstance(item, dict) else place),
-            item,
-        )
+def _by_name(items: list[Any]) -> dict[object, Any]:
+    names = (as_map(each).get("name") or as_map(each).get("key") for each in items)
+    return {name or place: items[place] for place, name in enumerate(names)}
 
 
 def parameters_checksum(storage_class: Object) -> str:
@@ -296,20 +297,9 @@ def _take_commands(spec: Json) -> int:
     """
     taken = []
     for field in ("containers", "initContainers", "ephemeralContainers"):
-        for index, container in enumerate(_maps(spec.get(field))):
-            holders = [(container, "command"), (container, "args")]
-            holders += ((variable, "value") for variable in _maps(container.get("env")))
-            hooks = [container.get(probe) for probe in _PROBES]
-            for lifecycle in _maps([container.get("lifecycle")]):
-                hooks += (lifecycle.get("postStart"), lifecycle.get("preStop"))
-            for hook in _maps(hooks):
-                holders += ((each, "command") for each in _maps([hook.get("exec")]))
-                holders += ((each, "httpHeaders") for each in _maps([hook.get("httpGet")]))
-            for holder, key in holders:
-                if value := holder.pop(key, None):
-                    taken.append([field, index, holder.get("name"), key, value])
+        for index, container in enumerate(values_at(spec, field)):
+            for path, key in _COMMANDS:
+                for holder in map(as_map, values_at(container, path)):
+                    if value := holder.pop(key, None):
+                        taken.append([field, index, holder.get("name"), key, value])
     return digest(json.dumps(taken, sort_keys=True), _BYTES) if taken else 0
-
-
-def _maps(items: Any) -> list[Json]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

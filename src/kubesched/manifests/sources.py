@@ -8,10 +8,9 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, TypeGuard
 
 import msgspec
 
@@ -26,45 +25,32 @@ IN_MEMORY = "the given objects"
 
 # Small enough that the JSON reader's passes over a chunk stay in the CPU's cache.
 _CHUNK = limits.MIB // 4
-_SUFFIXES = tuple(
-    suffix + packed
-    for suffix in (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
-    for packed in ("", ".gz")
-)
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 _KUSTOMIZATIONS = {"kustomization.yaml", "kustomization.yml", "Kustomization"}
 _LOG_START = "\n==== START logs for container "
 _LOG_END = "==== END logs for container "
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     name: str
     path: Path | None
     """None for standard input, or for `objects`."""
     in_folder: bool = False
-    objects: tuple[Given, ...] = field(default=(), compare=False)
+    objects: tuple[Given, ...] = ()
 
     def chunks(self) -> Iterator[str]:
         if self.objects:
             # One to a line, so that an error's line is the object's number.
-            return (f"{to_json(each, self.name).decode()}\n" for each in self.objects)
-        return self._read()
-
-    def _read(self) -> Iterator[str]:
+            yield from (f"{to_json(each, self.name).decode()}\n" for each in self.objects)
+            return
         try:
             with self.path.open("rb") if self.path else nullcontext(sys.stdin.buffer) as file:
                 if self.path:
                     self._check_size(self.path.stat().st_size)
                 yield from _without_logs(self._text(file))
-        except EOFError as error:
-            raise InputError(
-                f"{self.name}: the gzip data ends early, so the file is cut off. "
-                "Save or copy it again."
-            ) from error
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(
-                f"{self.name}: the gzip data is damaged ({error}). Save or copy the file again."
-            ) from error
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            problem = f"the gzip data is damaged or cut off ({error})."
+            raise InputError(f"{self.name}: {problem} Save or copy the file again.") from error
         except OSError as error:
             raise _unreadable(self.name, error) from error
 
@@ -120,10 +106,9 @@ def to_json(given: object, place: str) -> bytes:
         # NumPy's and pandas' numbers have this.
         return value.item() if hasattr(value, "item") else dict(value)
 
+    raw = given.raw if isinstance(given, Object) else given
     try:
-        return msgspec.json.encode(
-            given.raw if isinstance(given, Object) else given, enc_hook=plain
-        )
+        return msgspec.json.encode(raw, enc_hook=plain)
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"{place}: {given!r:.60} cannot be written as JSON ({error}). "
@@ -131,15 +116,18 @@ def to_json(given: object, place: str) -> bytes:
         ) from error
 
 
+def is_path(given: Given) -> TypeGuard[PathLike]:
+    return isinstance(given, str | os.PathLike)
+
+
 def find_sources(given: Iterable[Given]) -> Iterator[Source]:
-    for are_paths, group in groupby(given, lambda each: isinstance(each, str | os.PathLike)):
+    for are_paths, group in groupby(given, is_path):
         run: tuple[Any, ...] = tuple(group)
         yield from _files(run) if are_paths else [Source(IN_MEMORY, None, objects=run)]
 
 
 def _files(paths: Iterable[PathLike]) -> Iterator[Source]:
-    for given in paths:
-        name = os.fspath(given)
+    for name in (os.fspath(each) for each in paths):
         if name == "-":
             yield Source("standard input", None)
         elif not os.path.isdir(name):
@@ -177,12 +165,10 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             f"{folder}: is an unrendered Helm chart. Render it first: "
             "pipe the output of `helm template RELEASE CHART` to `-f -`."
         )
-    for name in names:
-        if name.startswith("."):
-            continue
+    for name in (each for each in names if not each.startswith(".")):
         if os.path.isdir(folder / name):
             yield from _walk(folder / name, visited)
-        elif name.lower().endswith(_SUFFIXES):
+        elif name.lower().removesuffix(".gz").endswith(_SUFFIXES):
             yield folder / name
 
 

@@ -35,19 +35,11 @@ def _merge_map(target: Json, patch: Json, keys: dict[str, str], path: str) -> Js
         target = {}
     elif directive is not None:
         raise ValueError(f"{path}$patch: is {directive!r:.60}. Write replace or delete.")
-    for name in sorted(patch, key=lambda name: (name.startswith("$set"), name[:1] != "$")):
-        value, here = patch[name], f"{path}{name}"
-        directive, _, field = name.partition("/")
-        if name.startswith("$") and not isinstance(value, list):
-            raise ValueError(f"{here}: must be a list.")
-        if directive == "$retainKeys":
-            target = {key: item for key, item in target.items() if key in value}
-        elif directive == "$deleteFromPrimitiveList":
-            target[field] = [item for item in target.get(field) or () if item not in value]
-        elif directive == "$setElementOrder":
-            key, items = keys.get(field, ""), target.get(field) or []
-            target[field] = _ordered(items, [_key_of(each, key, here) for each in value], key)
-        elif value is None:
+    for name, value in patch.items():
+        here = f"{path}{name}"
+        if name.startswith("$"):
+            raise ValueError(f"{here}: is not supported. Use `$patch`, or a null for a field.")
+        if value is None:
             target.pop(name, None)
         elif isinstance(value, dict):
             inner = target[name] if isinstance(target.get(name), dict) else {}
@@ -64,7 +56,9 @@ def _merge_list(old: list[Any], patch: list[Any], key: str, keys: Json, path: st
         return [item for item in patch if item != replace]
     items, order, added = list(old), [], []
     for item in patch:
-        order.append(wanted := _key_of(item, key, path))
+        if key and not (isinstance(item, dict) and key in item):
+            raise ValueError(f"{path}: give a list, and each its {key}.")
+        order.append(wanted := item[key] if key else item)
         found = [each for each in items if (each.get(key) if key else each) == wanted]
         if key and item.get("$patch") == "delete":
             items = [each for each in items if each not in found]
@@ -76,7 +70,7 @@ def _merge_list(old: list[Any], patch: list[Any], key: str, keys: Json, path: st
     return _ordered(items, order, key, added)
 
 
-def _ordered(items: list[Any], order: list[Any], key: str, added: Any = ()) -> list[Any]:
+def _ordered(items: list[Any], order: list[Any], key: str, added: list[Any]) -> list[Any]:
     """Items that the patch names take its order. Each of the others stays ahead of the next named
     item if it was so before; an added item waits for none."""
     names = [each.get(key) if key else each for each in items]
@@ -88,9 +82,3 @@ def _ordered(items: list[Any], order: list[Any], key: str, added: Any = ()) -> l
             places.append(others.pop(0))
         places.append(at)
     return [items[at] for at in places + others]
-
-
-def _key_of(item: Any, key: str, path: str) -> Any:
-    if key and not (isinstance(item, dict) and key in item):
-        raise ValueError(f"{path}: give a list, and each its {key}.")
-    return item[key] if key else item

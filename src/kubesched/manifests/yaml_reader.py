@@ -58,9 +58,8 @@ def read_yaml(chunks: Iterator[str], first_line: int, *, split_lists: bool) -> I
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error) from error
     except yaml.reader.ReaderError as error:
-        raise Unreadable(
-            reader.line, f"is not text ({error.reason}). Give a YAML or JSON file."
-        ) from error
+        problem = f"is not text ({error.reason}). Give a YAML or JSON file."
+        raise Unreadable(reader.line, problem) from error
 
 
 def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
@@ -103,7 +102,9 @@ class _YamlReader:
             # YAML lets each document start with a byte-order mark, but libyaml only the first.
             self._held = memoryview(chunk.replace("\n\ufeff", "\n").removeprefix("\ufeff").encode())
         data, self._held = bytes(self._held[:size]), self._held[size:]
-        self._grow(len(data))
+        self._value_size += len(data)
+        if self._value_size > self._limit:
+            raise too_large(self.line, self._limit)
         return data
 
     def values(self, split_lists: bool) -> Iterator[RawValue]:
@@ -141,11 +142,6 @@ class _YamlReader:
         self.line = int(event.start_mark.line) + 1
         self._value_size = 0
         return self.line
-
-    def _grow(self, size: int) -> None:
-        self._value_size += size
-        if self._value_size > self._limit:
-            raise too_large(self.line, self._limit)
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -188,9 +184,7 @@ class _YamlReader:
         # As in kubectl, a merge also replaces the keys that stand before it.
         for merged in reversed(value) if isinstance(value, list) else [value]:
             if not isinstance(merged, dict):
-                raise Unreadable(
-                    key.start_mark.line + 1, "`<<` merges only maps. Give it the alias of one."
-                )
+                raise Unreadable(key.start_mark.line + 1, "`<<` merges only maps. Give it one.")
             mapping.update(merged)
 
     def _alias(self, event: Any) -> Any:

@@ -14,7 +14,7 @@ from kubesched.manifests import Manifests
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
-from kubesched.manifests.listing import Listing
+from kubesched.manifests.loaded import Listing
 from kubesched.manifests.parser import Undecoded
 from kubesched.objects import Object, Pod, compile_selector
 from kubesched.objects.node import HOSTNAME_LABEL

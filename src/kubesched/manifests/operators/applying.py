@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from kubesched.framework import unchecked
 from kubesched.manifests.defaults import parse_all
+from kubesched.manifests.input_objects import InputObjects
 from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
 from kubesched.manifests.operators.inventory import Inventory, resource_labels
 from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId, Part
@@ -31,40 +32,47 @@ _FROM_CLASS = {
 class Operators:
     """Works through the resources that a parser has collected."""
 
-    def __init__(
-        self, parser: Parser, objects: Iterable[Object], replaced: Iterable[Object]
-    ) -> None:
-        """`replaced` are the dumped versions of the objects that a later file changed."""
-        self._parser = parser
-        self._words = cache(partial(words_read, parser.rules))
-        objects = list(objects) if parser.resources else []
+    def __init__(self, parser: Parser, given: InputObjects) -> None:
+        self._parser, self._given = parser, given
+        objects = list(given.objects.values()) if parser.resources else []
         self.inventory = Inventory(objects, parser.resources.values())
         self._others = {ObjectId.of(obj): obj for obj in objects if not isinstance(obj, Pod)}
         real = [obj for obj in objects if obj.metadata.resource_version]
         self._has_real_nodes = any(isinstance(obj, Node) for obj in real)
         self._real_pods = [obj for obj in real if isinstance(obj, Pod)]
-        self._replaced = {ObjectId.of(obj): obj for obj in replaced}
+        self._replaced = {ObjectId.of(obj): obj for obj in given.replaced.values()}
         self.bounds = autoscaler_bounds(parser.resources.values(), self.inventory)
         self.resources = [self._resolved(each) for each in parser.resources.values()]
 
-    def workloads(self) -> Iterator[tuple[Object, CustomResource]]:
-        """Those that are made or changed. `inventory.changes` is what they are laid over."""
+    def apply(self) -> None:
+        """Lay the workloads that are made or changed over the given objects."""
+        given, workloads = self._given, []
         for resource in self.resources:
             if resource.rule.pods and not self.inventory.is_made_by_another(resource):
                 try:
-                    yield from ((each, resource) for each in list(self._workloads(resource)))
+                    workloads += [(each, resource) for each in self._workloads(resource)]
                 except InputError as error:
                     if not resource.dumped:
                         raise
                     self._parser.warnings.append(f"{error} Its pods are left as they are.")
+        for (_, kind, namespace, name), obj in self.inventory.changes.items():
+            if obj is None:
+                given.remove((known_classes()[kind], namespace, name))
+            else:
+                given.objects[type(obj), namespace, name] = obj
+        for workload, resource in workloads:
+            given.from_rules.add(key := (type(workload), workload.namespace, workload.name))
+            if resource.dumped:
+                given.objects[key] = workload
+            else:
+                given.lay_over(key, workload, False, resource.place)
 
     def _resolved(self, resource: CustomResource) -> CustomResource:
         used: Json = {}
         used_before: Json = {}
         for name, wanted in resource.rule.uses.items():
-            kind, called = (
-                resource.value(each, resource.raw) for each in (wanted.kind, wanted.name)
-            )
+            kind = resource.value(wanted.kind, resource.raw)
+            called = resource.value(wanted.name, resource.raw)
             for namespace in ("", resource.identity.namespace):
                 identity = ObjectId(wanted.group, str(kind), namespace, str(called))
                 if other := self._parser.resources.get(identity):
@@ -76,9 +84,8 @@ class Operators:
         if resource.dumped and used != used_before:
             resource = replace(resource, dumped=False, before=resource)
         before = resource.before and replace(resource.before, used=used_before)
-        return replace(
-            resource, used=used, before=before, bounds=self.bounds.get(resource.identity)
-        )
+        bounds = self.bounds.get(resource.identity)
+        return replace(resource, used=used, before=before, bounds=bounds)
 
     def _workloads(self, resource: CustomResource) -> Iterator[Object]:
         rule, inventory, before = resource.rule, self.inventory, resource.before
@@ -96,13 +103,12 @@ class Operators:
             yield from self._top_up(resource, parts)
             return
         for part in parts:
-            self._parser.parse(part.manifest, f"{resource.place}: {resource}")
+            self._parser.parse(part.manifest, resource.in_file)
         earlier = {part.name: part for part in before.parts()} if before else {}
         revisions = _revisions(self._as_saved(resource).parts() if before else [])
         unchanged = {name for name, _ in revisions & _revisions(earlier.values())}
-        is_same = [(part.name, part.size) for part in parts if part.name in unchanged] == [
-            (part.name, part.size) for part in earlier.values()
-        ]
+        kept = [(part.name, part.size) for part in parts if part.name in unchanged]
+        is_same = kept == [(part.name, part.size) for part in earlier.values()]
         if before and before.value(rule.finished) and is_same:
             return
         new = []
@@ -117,14 +123,9 @@ class Operators:
         for name in sorted(earlier.keys() - {part.name for part in parts}):
             if workload := inventory.take_over(resource, earlier[name]):
                 yield _as_manifest(resized(workload, 0))
-        if not new:
-            return
-        self._note_estimates(resource, new)
-        for claim in resource.claims.values():
-            parsed = self._parser.parse(claim, f"{resource.place}: {resource}")
-            if parsed and ObjectId.of(parsed) not in self._others:
-                yield parsed
-        yield from self._as_gang(resource, new) if len(new) == len(parts) else new
+        if new:
+            self._note_estimates(resource, new)
+            yield from self._as_gang(resource, new) if len(new) == len(parts) else new
 
     def _note_estimates(self, resource: CustomResource, new: list[Object]) -> None:
         rule, subjects = resource.rule, [str(resource)]
@@ -153,16 +154,13 @@ class Operators:
         before = resource.before
         if not before or OMITTED_ANNOTATION not in before.raw["metadata"].get("annotations", {}):
             return resource
-        words = self._words(resource.rule.group)
+        words = words_read(self._parser.rules, resource.rule.group)
 
         def saved(raw: Json, old: Json) -> Json:
             return raw | {"spec": with_only(words, raw.get("spec"), before=old.get("spec"))}
 
-        used = {
-            name: saved(raw, before.used[name])
-            for name, raw in resource.used.items()
-            if name in resource.rule.uses
-        }
+        names = resource.used.keys() & resource.rule.uses
+        used = {name: saved(resource.used[name], before.used[name]) for name in names}
         return replace(resource, raw=saved(resource.raw, before.raw), used=resource.used | used)
 
     def _top_up(self, resource: CustomResource, parts: list[Part]) -> Iterator[Object]:
@@ -180,7 +178,7 @@ class Operators:
             return
         for part, has in zip(parts, found, strict=True):
             if (size := _size(part, part, has.size)) > has.size:
-                self._parser.parse(part.manifest, f"{resource.place}: {resource}")
+                self._parser.parse(part.manifest, resource.in_file)
                 if not (workload := inventory.take_over(resource, part)):
                     workload = inventory.create(resource, part)
                     self._note_estimates(resource, [workload])
@@ -212,8 +210,7 @@ class Operators:
         yield _as_manifest(workload.from_dict(raw))
 
     def _as_gang(self, resource: CustomResource, workloads: list[Object]) -> list[Object]:
-        gang = resource.value(resource.rule.gang)
-        if not gang:
+        if not (gang := resource.value(resource.rule.gang)):
             return workloads
         everyone = sum(as_workload(each).size for each in workloads)
         name = f"{resource.identity.name}-{resource.rule.kind.lower()}"
@@ -236,10 +233,8 @@ def autoscaler_bounds(
         target, least = resource.value(rule.target), resource.count(rule.min) or 0
         most = resource.count(rule.max)
         if not (isinstance(target, dict) and target.get("name")) or least > (most or least):
-            raise InputError(
-                f"{resource.place}: {resource}: it names no workload, or its minimum is above its "
-                "maximum. Correct its spec."
-            )
+            problem = "it names no workload, or its minimum is above its maximum."
+            raise InputError(f"{resource.in_file}: {problem} Correct its spec.")
         kind = str(target.get("kind"))
         group = str(target.get("apiVersion", "")).rpartition("/")[0]
         if "." not in group and kind in known_classes():
@@ -283,20 +278,15 @@ def _with_changes(real: Any, old: Any, new: Any, field: str = "") -> Any:
     """`real`, changed as `old` was to make `new`. What only `real` has stays."""
     if old == new:
         return real
-    if (
-        isinstance(real, dict)
-        and isinstance(new or {}, dict)
-        and field not in ("resources", "affinity")
-    ):
-        old, new = old or {}, new or {}
-        changed = {
-            key: _with_changes(real.get(key), old.get(key), new.get(key), key) for key in old | new
-        }
-        return {key: value for key, value in (real | changed).items() if value is not None}
+    are_maps = isinstance(real, dict) and isinstance(new or {}, dict)
+    if are_maps and field not in ("resources", "affinity"):
+        real, old, new = dict(real), old or {}, new or {}
+        for key in old | new:
+            real[key] = _with_changes(real.get(key), old.get(key), new.get(key), key)
+        return {key: value for key, value in real.items() if value is not None}
     if real and field in ("containers", "initContainers", "volumes"):
-        real, old, new = (
-            {each.get("name"): each for each in one or ()} for one in (real, old, new)
-        )
+        lists = real, old or (), new or ()
+        real, old, new = ({each.get("name"): each for each in one} for one in lists)
         changed = _with_changes(real, old, new)
         return [each for name, each in changed.items() if name in new or name not in old]
     return new

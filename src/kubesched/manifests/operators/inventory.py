@@ -53,13 +53,10 @@ class Inventory:
         self._models: dict[tuple[ObjectId, object], Object] = {}
         self._identities = Identities("operators")
         resources = list(resources)
-        namespaces = {each.identity.namespace for each in resources if each.rule.pods}
+        makers = [each for each in resources if each.rule.pods]
+        namespaces = {each.identity.namespace for each in makers}
         # Most clusters have CronJobs, whose pods need not be found.
-        with_pods = {
-            each.identity.namespace
-            for each in resources
-            if each.rule.pods and not each.rule.scheduled
-        }
+        with_pods = {each.identity.namespace for each in makers if not each.rule.scheduled}
         for resource in resources:
             self._link(resource.identity, Object.from_dict({"metadata": resource.raw["metadata"]}))
         for obj in objects if namespaces else ():
@@ -130,7 +127,7 @@ class Inventory:
         manifest = merge(part.manifest, {"spec": {"template": {"spec": {}}}})
         real = like.raw["spec"]["template"]["spec"] if like else {}
         lent = {key: real[key] for key in ("containers", "initContainers") if key in real}
-        manifest["spec"]["template"]["spec"] = manifest["spec"]["template"]["spec"] | lent
+        manifest["spec"]["template"]["spec"] |= lent
         return self._register(resource, part, manifest)
 
     def _register(self, resource: CustomResource, part: Part, manifest: Json) -> Object:
@@ -168,8 +165,7 @@ class Inventory:
             near = [obj for obj in self._unclaimed_below(me) if obj in self._labels]
         near = [obj for obj in near if labels.items() <= self._labels[obj].items()]
         near = [obj for obj in near if obj not in self._claimed]
-        workloads = [obj for obj in near if not isinstance(obj, Pod)]
-        if workloads:
+        if workloads := [obj for obj in near if not isinstance(obj, Pod)]:
             # Of several revisions, the newest that has pods.
             workloads.sort(key=lambda obj: (not as_workload(obj).size, newest_first(obj)))
             return Found(workloads[0], [])
@@ -223,9 +219,8 @@ def _made_from_pods(part: Part, pods: list[Pod]) -> Json:
     template["metadata"]["labels"] = labels = labels or own["metadata"]["labels"]
     template["metadata"]["annotations"] |= own["metadata"]["annotations"]
     pod.pop("hostname", None)
-    if fresh := {
-        each["name"]: each for each in own["spec"].get("volumes", ()) if "ephemeral" in each
-    }:
+    volumes = own["spec"].get("volumes", ())
+    if fresh := {each["name"]: each for each in volumes if "ephemeral" in each}:
         pod["volumes"] = [fresh.get(each["name"], each) for each in pod.get("volumes", ())]
     manifest: Json = merge(part.manifest, {"metadata": {"resourceVersion": "1"}, "spec": {}})
     spec = manifest["spec"] = manifest["spec"] | {"template": template}

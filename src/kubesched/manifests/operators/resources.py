@@ -9,7 +9,6 @@ from kubesched.manifests import limits
 from kubesched.manifests.kinds import SKIPPED_ORDINALS_ANNOTATION, Json, known_classes
 from kubesched.manifests.operators.expressions import ExpressionError, fill, merge
 from kubesched.manifests.operators.rules import PodSetRule, WorkloadRule
-from kubesched.manifests.pod_templates import claimed_volume
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION
 from kubesched.objects import InputError, Object
 
@@ -18,7 +17,6 @@ Replicas = int | Literal["min", "max"] | None
 
 # For a template with no label, since a selector needs one.
 _PART_LABEL = "kubesched.io/workload"
-_MOUNTED = "$([initContainers, containers][].volumeMounts[].name)"
 
 
 class ObjectId(NamedTuple):
@@ -109,19 +107,22 @@ class CustomResource:
     def __str__(self) -> str:
         return f"{self.rule.kind} {self.key}"
 
+    @property
+    def in_file(self) -> str:
+        """How an error about it starts."""
+        return f"{self.place}: {self}"
+
     def value(self, expression: Any, scope: Json | None = None) -> Any:
         try:
             return fill(expression, self._scope if scope is None else scope)
         except ExpressionError as error:
-            raise InputError(f"{self.place}: {self}: {error}. Correct that field.") from error
+            raise InputError(f"{self.in_file}: {error}. Correct that field.") from error
 
     def count(self, expression: Any, scope: Json | None = None, most: int = 2**31) -> int | None:
         value = self.value(expression, scope)
         if value is not None and (type(value) is not int or not 0 <= value <= most):
-            raise InputError(
-                f"{self.place}: {self}: {expression} is {value!r:.40}. "
-                f"Give a whole number from 0 to {most:,}."
-            )
+            fix = f"Give a whole number from 0 to {most:,}."
+            raise InputError(f"{self.in_file}: {expression} is {value!r:.40}. {fix}")
         return value
 
     def parts(self, replicas: Replicas = None, first_copy: int = 0) -> list[Part]:
@@ -136,18 +137,6 @@ class CustomResource:
                     scaled_as = None if self.value(pods.fixed, scope) else (number, index)
                     parts += self._parts(pods, scope, scaled_as, asked, first_copy)
         return parts
-
-    @cached_property
-    def claims(self) -> dict[str, Json]:
-        """Those that its pods share, by the name under which a container mounts one."""
-        claims = {}
-        for each in self.value([self.rule.claim_templates]) or ():
-            template = self._map("$(item)", {"item": each})
-            name = str(self.value("$(metadata.name)", template))
-            meta = {"name": f"{name}-{self.identity.name}", "namespace": self.identity.namespace}
-            header = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": meta}
-            claims[name] = header | {"spec": template.get("spec")}
-        return claims
 
     @cached_property
     def _scope(self) -> Json:
@@ -188,7 +177,7 @@ class CustomResource:
         size, copies = count(pods.size, replicas, replicas), count(pods.copies, replicas, 1)
         if copies > limits.MAX_COPIES:
             raise InputError(
-                f"{self.place}: {self}: {copies:,} workloads are more than the limit of "
+                f"{self.in_file}: {copies:,} workloads are more than the limit of "
                 f"{limits.MAX_COPIES:,} for one resource. Ask for fewer."
             )
         for copy in range(first_copy if copies == replicas and pods.size else 0, copies):
@@ -208,21 +197,14 @@ class CustomResource:
             pod["containers"] = [
                 merge({"name": f"container-{index}"}, each) for index, each in enumerate(containers)
             ]
-            mounted = self.value(_MOUNTED, pod) if self.claims else None
-            for volume in filter(self.claims.__contains__, dict.fromkeys(map(str, mounted or ()))):
-                claim = self.claims[volume]["metadata"]["name"]
-                pod = merge(pod, {"volumes": [claimed_volume(volume, claim)]})
         meta = {key: template["metadata"][key] for key in own}
-        template = {
-            "metadata": meta | {"labels": meta["labels"] or {_PART_LABEL: name}},
-            "spec": pod or {},
-        }
-        spec = self._map(pods.spec, scope) | {"template": template}
+        meta["labels"] = meta["labels"] or {_PART_LABEL: name}
+        spec = self._map(pods.spec, scope) | {"template": {"metadata": meta, "spec": pod or {}}}
         if pods.behaves_as == "Job":
             spec["parallelism"] = size
         else:
             spec["replicas"] = size
-            spec["selector"] = {"matchLabels": labels or template["metadata"]["labels"]}
+            spec["selector"] = {"matchLabels": labels or meta["labels"]}
         owner = {key: self.raw[key] for key in ("apiVersion", "kind")}
         owner |= {"name": self.identity.name, "controller": True}
         owner["uid"] = self.raw["metadata"].get("uid", "")
@@ -239,9 +221,6 @@ class CustomResource:
         layers = [each for layer in layers for each in (layer if type(layer) is list else [layer])]
         for layer in layers:
             if not isinstance(layer, dict):
-                raise InputError(
-                    f"{self.place}: {self}: {layer!r:.40} stands where its rule needs a map. "
-                    "Correct that field."
-                )
-        merged: Json = reduce(merge, layers, {})
-        return merged
+                problem = f"{layer!r:.40} stands where its rule needs a map."
+                raise InputError(f"{self.in_file}: {problem} Correct that field.")
+        return reduce(merge, layers, {})

@@ -62,7 +62,6 @@ class WorkloadRule(Struct, frozen=True):
     let: Json = {}
     pods: tuple[PodSetRule, ...] = ()
     autoscaler: AutoscalerRule | None = None
-    claim_templates: Any = None
     gang: Any = None
     scheduled: bool = False
     finished: Any = False
@@ -76,10 +75,8 @@ class WorkloadRule(Struct, frozen=True):
     def kinds(self) -> list[Kind]:
         """As a server may serve it, the preferred version first."""
         plural = self.plural or usual_plural(self.kind)
-        return [
-            Kind(f"{self.group}/{each}", self.kind, plural, self.namespaced)
-            for each in self.versions
-        ]
+        api_versions = (f"{self.group}/{each}" for each in self.versions)
+        return [Kind(each, self.kind, plural, self.namespaced) for each in api_versions]
 
     def is_called(self, word: str) -> bool:
         """As kubectl spells a kind: `raycluster`, `rayclusters.ray.io`, or a short name."""

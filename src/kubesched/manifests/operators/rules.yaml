@@ -405,8 +405,9 @@ rules:
   leftOut: *suspended
   finished: *ended
   estimate: $(if(spec.replicatedJobs[].dependsOn[], 'Jobs that wait for others are started at once', null))
-  lacks: $(if(contains(spec.replicatedJobs[].dependsOn[].status || `[]`, 'Complete'), 'their wait for other Jobs to end', null))
-  claimTemplates: $(spec.volumeClaimPolicies[].templates[])
+  lacks: >-
+    $(if(spec.volumeClaimPolicies[].templates[], 'the claims of its volumeClaimPolicies',
+    if(contains(spec.replicatedJobs[].dependsOn[].status || `[]`, 'Complete'), 'their wait for other Jobs to end', null)))
   pods:
   - behavesAs: Job
     forEach: $(spec.replicatedJobs)

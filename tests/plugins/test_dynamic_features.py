@@ -666,6 +666,6 @@ def test_an_added_node_gets_a_whole_pool_where_its_shape_has_part_of_one():
     slices = [
         resource_slice(name, [device(name)], name=name, pool="rack", slices=2) for name in "no"
     ]
-    shape = Shape.of(node("n"), [node("n"), node("o"), *map(parse_object, slices)])
+    shape = Shape(node("n"), [node("n"), node("o"), *map(parse_object, slices)])
     cluster = on("1.36", *shape.named("new"), *user("p"))
     assert cluster.node_of("p") == "new"

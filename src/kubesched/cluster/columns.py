@@ -72,12 +72,15 @@ class CodedColumn(Column, Generic[T]):
 class Values(Generic[T]):
     """One value per node, such as a label's. Work is done once per distinct value."""
 
-    __slots__ = ("_column", "codes")
+    __slots__ = ("_column", "_take")
 
-    def __init__(self, column: CodedColumn[T], codes: IntArray) -> None:
-        self._column = column
-        self.codes = codes
+    def __init__(self, column: CodedColumn[T], take: Callable[[IntArray], IntArray]) -> None:
+        self._column, self._take = column, take
+
+    @property
+    def codes(self) -> IntArray:
         """A code per node: 0 where there is no value, and the same for equal values."""
+        return self._take(self._column.frozen)
 
     @property
     def distinct(self) -> list[T | None]:

@@ -181,7 +181,7 @@ class ClusterState(ClusterView):
         self._transactions.on_undo(undo)
 
     def _remember_pod(self, pod: Pod) -> None:
-        if self._transactions.current is None:
+        if not self._transactions._open or self._transactions.current is None:
             return
         uid = pod.metadata.uid
         placed, nominee = self._placed.get(uid), self._nominees.get(uid)

@@ -80,7 +80,7 @@ class Store(Generic[T]):
 
     def _remember(self, target: T) -> None:
         """Before a change to the object with this one's name, so that it can be undone."""
-        if self._transactions.current is None:
+        if not self._transactions._open or self._transactions.current is None:
             return
         before, observed = self._version_of(target), self._observed.get(target.key)
         slot = _namespace(target), target.name

@@ -85,13 +85,11 @@ class Nodes(Amounts):
     # The Node objects.
 
     def label(self, key: str) -> Values[str]:
-        column = self._tables.nodes.label(key)
-        return Values(column, self.take(column.frozen))
+        return Values(self._tables.nodes.label(key), self.take)
 
     def column(self, read: Callable[[Node], T | None]) -> Values[T]:
         """Any field as a column that is kept up to date. Pass the same function each time."""
-        column = self._tables.nodes.column(read)
-        return Values(column, self.take(column.frozen))
+        return Values(self._tables.nodes.column(read), self.take)
 
     def named(self, names: Iterable[str]) -> BoolArray:
         names = [names] if isinstance(names, str) else names

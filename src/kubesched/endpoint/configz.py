@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from kubesched.framework.plugin import Plugin, PluginArgs, is_built_in
+from kubesched.framework.hooks import is_built_in
+from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.runtime import Profile
 from kubesched.scheduler.config import Config
 

@@ -123,8 +123,7 @@ class Handle:
         note: str,
         related: Object | None = None,
     ) -> None:
-        encoded = note.encode(errors="replace")
-        if len(encoded) > _NOTE_LIMIT:
+        if len(encoded := note.encode(errors="replace")) > _NOTE_LIMIT:
             note = encoded[: _NOTE_LIMIT - 4].decode(errors="ignore") + " ..."
         self.api.record_event(Event(regarding, type, reason, action, note, self.profile, related))
 

@@ -93,6 +93,7 @@ class Hook:
         self.in_binding_cycle = point in _BINDING_POINTS
         self.function: Callable[..., Any] = getattr(plugin, method)
         self.per_node = method in ("filter_node", "score_node")
+        self.built_in = is_built_in(type(plugin))
         self.known = hasattr(plugin, "sharing_key")
         """Whether it has declared what it reads, and so that it can be asked without effect."""
         if point in _EVALUATING_POINTS:
@@ -211,6 +212,10 @@ class Hook:
             return Status.error(str(error))
         log.error("Plugin raised an exception", exception=error, plugin=self.name, point=self.point)
         return Status.error(f"{type(error).__name__}: {error}")
+
+
+def is_built_in(plugin: type) -> bool:
+    return plugin.__module__.startswith("kubesched.plugins.")
 
 
 def describe(value: object) -> str:

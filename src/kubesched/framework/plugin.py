@@ -220,7 +220,3 @@ def points_of(plugin: type[Plugin]) -> list[str]:
         for point, methods in POINTS.items()
         if point in plugin._idle_points or any(hasattr(plugin, method) for method in methods)
     ]
-
-
-def is_built_in(plugin: type[Plugin]) -> bool:
-    return plugin.__module__.startswith("kubesched.plugins.")

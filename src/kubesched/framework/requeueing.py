@@ -17,6 +17,7 @@ from kubesched.framework.status import SUCCESS, Code, Status
 from kubesched.objects import InputError, Node, Object, Pod
 
 _NUMBERS = (int, float, Real, Decimal, np.bool_)
+_PLAIN_NUMBERS = frozenset([int, float])
 
 
 class Wake(IntEnum):
@@ -62,7 +63,10 @@ class Requeueing:
     def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:
         """Tagged by type, so that no two keys can fail to compare inside the heap."""
         hook = self._queue_sort
-        key = hook.call(function=lambda: _tagged(hook.function(pod, queued_at)))
+        key = hook.call(pod, queued_at)
+        if type(key) is tuple and _PLAIN_NUMBERS.issuperset(map(type, key)):
+            return tuple([part for number in key for part in (0, number)])
+        key = hook.call(key, function=_tagged)
         return key if type(key) is tuple else _tagged(None)
 
     def lane_of(self, pod: Pod) -> Hashable:
@@ -138,8 +142,6 @@ def _tagged(key: object) -> tuple[object, ...]:
         return sum(map(_tagged, key), ())
     if isinstance(key, _NUMBERS):
         # Decimals and NumPy's numbers do not compare with all others.
-        if type(key) in (int, float):
-            return 0, key
         return 0, int(key) if isinstance(key, Integral) else float(key)
     if isinstance(key, datetime | timedelta):
         return 0, key.timestamp() if isinstance(key, datetime) else key.total_seconds()

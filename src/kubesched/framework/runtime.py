@@ -15,7 +15,7 @@ from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import Filtering
 from kubesched.framework.handle import Handle
 from kubesched.framework.hooks import Hook
-from kubesched.framework.plugin import Plugin, PluginArgs, is_built_in
+from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.plugin_api import deleting_for
 from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.requeueing import Requeueing
@@ -295,7 +295,7 @@ class Framework:
 
 
 def _built_in(hooks: list[Hook]) -> list[Hook]:
-    return [hook for hook in hooks if is_built_in(type(hook.plugin))]  # type: ignore[arg-type]
+    return [hook for hook in hooks if hook.built_in]
 
 
 async def _called(hook: Hook) -> str:

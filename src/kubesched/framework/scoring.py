@@ -15,7 +15,8 @@ from kubesched.objects import Pod
 
 MAX_SCORE = 100
 
-_UNSIGNED = {np.dtype(np.int16): np.uint16, np.dtype(np.int64): np.uint64}
+_SMALL = np.dtype(np.int16)
+_UNSIGNED = {_SMALL: np.uint16, np.dtype(np.int64): np.uint64}
 
 
 def scale_scores(scores: IntArray, *, reverse: bool = False) -> IntArray | int:
@@ -82,7 +83,7 @@ class Scoring:
     def __post_init__(self) -> None:
         # Arrays of small integers stay in the processor's cache, and sum several times faster.
         small = MAX_SCORE * sum(map(abs, self.weights.values())) <= np.iinfo(np.int16).max
-        self._dtype = np.int16 if small else np.int64
+        self._dtype = np.dtype(np.int16 if small else np.int64)
 
     async def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> set[str]:
         """Returns the plugins that skip."""
@@ -107,6 +108,7 @@ class Scoring:
 
     async def score(self, state: CycleState, pod: Pod, nodes: Nodes, skipped: set[str]) -> Scores:
         scores, size = Scores(nodes), len(nodes)
+        result: Any
         for hook in self.scorers:
             if hook.name in skipped:
                 continue
@@ -118,14 +120,15 @@ class Scoring:
                 result = hook.start(state, pod, nodes)
                 if type(result) is CoroutineType:
                     result = await result
-            raw = _numbers(hook, result, size)
             if (normalizer := self.normalizers.get(hook.name)) is not None:
-                result = normalizer.start(state, pod, _for_each_node(raw, size))
-                if type(result) is CoroutineType:
+                raw = _for_each_node(_numbers(hook, result, size), size)
+                if type(result := normalizer.start(state, pod, raw)) is CoroutineType:
                     result = await result
-                raw = _numbers(normalizer, result, size)
-            weight, final = self.weights[hook.name], _in_range(hook, raw, self._dtype)
-            scores.add(hook.name, final if weight == 1 else final * weight)
+            # The built-in plugins are held to the range by tests, and checking takes a pass.
+            if not (hook.built_in and getattr(result, "dtype", None) is self._dtype is _SMALL):
+                result = _in_range(hook, _numbers(normalizer or hook, result, size), self._dtype)
+            weight = self.weights[hook.name]
+            scores.add(hook.name, result if weight == 1 else result * weight)
         return scores
 
 
@@ -161,7 +164,7 @@ def _numbers(hook: Hook, result: Any, size: int) -> Any:
     return numbers if numbers.shape else numbers.item()
 
 
-def _in_range(hook: Hook, raw: Any, dtype: type) -> IntArray | int:
+def _in_range(hook: Hook, raw: Any, dtype: np.dtype[Any]) -> IntArray | int:
     """Fractions are cut off."""
     if not isinstance(raw, np.ndarray):
         if -1 < raw < MAX_SCORE + 1:

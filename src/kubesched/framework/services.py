@@ -45,7 +45,7 @@ class Services:
     features: Features
     offline: bool
     timing: bool
-    """Whether to measure events, extension points and plugins, which takes a tenth of a cycle."""
+    """Whether anyone reads the metrics of events, attempts and plugins, which are not free."""
     extenders: Sequence[Extender] = ()
     units: list[Units] = field(default_factory=list)
     """Those of each profile that has any, since a victim may be another profile's pod."""

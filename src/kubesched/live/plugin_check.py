@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 
 from kubesched.explain.evaluator import just_arrived
 from kubesched.framework.hooks import Hook
-from kubesched.framework.plugin import is_built_in
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code
 from kubesched.objects import Pod
@@ -29,9 +28,7 @@ async def find_broken_plugin(host: PluginHost) -> str | None:
         suspects = {
             hook
             for hook in framework.hooks
-            if hook.point in _POINTS
-            and not is_built_in(framework.profile.plugins[hook.name][0])
-            and hook.plugin not in excused
+            if hook.point in _POINTS and not hook.built_in and hook.plugin not in excused
         }
         if not suspects:
             continue

@@ -86,10 +86,7 @@ class TaintToleration(Plugin):
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
         counts = state[_SOFT_COUNTS]
-        return 0 if counts is None else counts
-
-    def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
-        return MAX_SCORE if state[_SOFT_COUNTS] is None else scale_scores(scores, reverse=True)
+        return MAX_SCORE if counts is None else scale_scores(counts, reverse=True)
 
 
 def _rejections_by_taint(pod: Pod, nodes: Nodes) -> list[Rejection]:

@@ -16,10 +16,14 @@ class Heap(Generic[T]):
         # An entry whose ticket is not its item's is stale, and is dropped when it surfaces.
         self._tickets: dict[T, int] = {}
         self._counter = count()
+        self._last_key: Any = None
 
     def push(self, item: T, key: Any) -> None:
         ticket = self._tickets[item] = next(self._counter)
-        heapq.heappush(self._entries, (key, ticket, item))
+        # Replicas come with equal keys, and one object compares with itself at no cost.
+        if key != self._last_key:
+            self._last_key = key
+        heapq.heappush(self._entries, (self._last_key, ticket, item))
 
     def discard(self, item: T) -> None:
         tickets = self._tickets

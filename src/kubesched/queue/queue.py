@@ -208,9 +208,8 @@ class SchedulingQueue:
             self._admit(queued, "ForceActivate", at_once=True)
 
     def release_expired(self) -> None:
-        now = self._clock.now()
         for heap in (self._backoff, self._error_backoff):
-            while (queued := heap.first()) is not None and queued.backoff_ends <= now:
+            while (queued := heap.first()) is not None and not self._backing_off(queued):
                 heap.discard(queued)
                 self._active.push(queued, queued.sort_key)
                 if queued.place is not Place.POOL:
@@ -362,6 +361,8 @@ class SchedulingQueue:
     def _leave(self, queued: QueuedPod) -> None:
         if queued.place is Place.IN_FLIGHT:
             self.in_flight_events.leave(queued)
+        elif queued.place is Place.ACTIVE:
+            self._active.discard(queued)
         elif queued.place not in _IN_NO_QUEUE:
             for heap in (self._active, self._backoff, self._error_backoff):
                 heap.discard(queued)

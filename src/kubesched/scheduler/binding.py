@@ -118,8 +118,9 @@ class Binder:
                 return
             note = f"Successfully assigned {pod.key} to {node_name}"
             framework.handle.record_event(pod, "Normal", "Scheduled", "Binding", note)
-            context.metrics.attempt_ended(framework.name, "scheduled", cycle.started)
-            context.metrics.bound(queued, context.services.clock.now())
+            if context.services.timing:
+                context.metrics.attempt_ended(framework.name, "scheduled", cycle.started)
+                context.metrics.bound(queued, context.services.clock.now())
             await framework.post_bind(cycle.state, pod, node_name)
         finally:
             del self._tasks[cycle]
@@ -177,10 +178,13 @@ class Binder:
             if (write := self._context.statuses.under_way(pod := cycle.pod)) is not None:
                 await asyncio.wait([write])
             must_wait = self._requests.locked()
-            async with self._requests:
+            await self._requests.acquire()
+            try:
                 if must_wait and self._stopping:
                     return _STOPPING
                 return await cycle.queued.framework.bind(cycle.state, pod, pod.spec.node_name)
+            finally:
+                self._requests.release()
         finally:
             self._free_slot()
 

@@ -196,7 +196,8 @@ class Scheduler(PluginHost):
     def _moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         if before is Place.GATED:
             queued.ungated_at = self.clock.now()
-        self._context.metrics.moved(queued, before, cause)
+        if self.timing:
+            self._context.metrics.moved(queued, before, cause)
         for observer in self.observers:
             observer.moved(queued, before, cause)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kubesched import (
     MAX_SCORE,
@@ -93,14 +94,16 @@ class InterPodAffinity(Plugin):
         weights = state.get(_WEIGHTS)
         return _NO_PRE_SCORE if weights is None else nodes.take(weights)
 
-    def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
+    def normalize_score(
+        self, state: CycleState, pod: Pod, scores: IntArray
+    ) -> NDArray[np.int16] | int:
         lowest, highest = int(scores.min()), int(scores.max())
         if lowest == highest:
             return 0
         # Upstream divides first, in floats, so 29 of 100 gives 28.
         shares = (scores - lowest) / (highest - lowest)
         shares *= MAX_SCORE
-        return shares.astype(np.int64)
+        return shares.astype(np.int16)
 
     def _preferences_of(self, placed: Pod) -> Iterable[Weighted]:
         """Summed by term, since a tally would count a pod once for two that are equal."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from kubesched.explain import Evaluation, Evaluator
 from kubesched.framework import unchecked
-from kubesched.framework.plugin import is_built_in
+from kubesched.framework.hooks import is_built_in
 from kubesched.framework.runtime import Profile
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload, resized

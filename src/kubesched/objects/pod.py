@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr, replace
 from kubesched.objects.base import Condition, Kind, Object
 from kubesched.objects.features import Features
 from kubesched.objects.node import Node, Taint
+from kubesched.objects.parsed import remembered
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.podspec import PodSpec, PodStatus, untolerated
 from kubesched.objects.requests import Requests, compute_requests
@@ -122,14 +123,7 @@ class Pod(Object, frozen=True):
         required = self.spec.affinity.node_affinity.required
         if not self.spec.node_selector:
             return required
-        by_label = Selector.from_labels(self.spec.node_selector).requirements
-        terms = [NodeSelectorTerm()] if required is None else required.usable_terms
-        return NodeSelector(
-            tuple(
-                NodeSelectorTerm(by_label + term.match_expressions, term.match_fields)
-                for term in terms
-            )
-        )
+        return _with_labels(required, *self.spec.node_selector.items())
 
     def selects(self, node: Node) -> bool:
         required = self.required_nodes
@@ -147,6 +141,15 @@ class Pod(Object, frozen=True):
             if condition.type == type:
                 return condition
         return None
+
+
+@remembered(1024)
+def _with_labels(required: NodeSelector | None, *labels: tuple[str, str]) -> NodeSelector:
+    by_label = Selector.from_labels(dict(labels)).requirements
+    terms = [NodeSelectorTerm()] if required is None else required.usable_terms
+    return NodeSelector(
+        tuple(NodeSelectorTerm(by_label + t.match_expressions, t.match_fields) for t in terms)
+    )
 
 
 def requested_by(pods: Iterable[Pod], resource: str) -> int:

@@ -158,6 +158,8 @@ def _sizes(status: ContainerStatus | PodStatus) -> list[_Nanos]:
 
 def _peak(spec: PodSpec, requests: list[_Nanos]) -> _Nanos:
     """The most that the containers need at one time, from the first init container on."""
+    if len(requests) == 1:
+        return requests[0]
     count = len(spec.containers)
     sidecars: _Nanos = {}
     starting: list[_Nanos] = []

@@ -48,7 +48,9 @@ def list_everything(
                 log.warning(f"The snapshot has no {kind.plural}, because you may not list them.")
                 listing.forbidden.add(kind.name)
                 continue
-            log.warning(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
+            # A kind that is still changing versions is off in most clusters.
+            if not kind.older_versions:
+                log.warning(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
         listing.listed.add(kind.name)
 
 

@@ -33,8 +33,12 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
     verbs: [list, watch]
   # Only with the Coscheduling plugin.
-  - apiGroups: [scheduling.x-k8s.io]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
+    verbs: [list, watch]
+  # Only with the CapacityScheduling plugin.
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [elasticquotas]
     verbs: [list, watch]
 
   # Binding, finding out whether a bind landed, and saying why a pod is pending.
@@ -55,6 +59,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+
+  # Coscheduling, for the status of Volcano's PodGroups, which is no subresource.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [patch]
 
   # VolumeBinding.
   - apiGroups: [""]

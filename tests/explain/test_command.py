@@ -5,6 +5,7 @@ import pytest
 from kubesched.explain import Evaluator
 from kubesched.plugins.coscheduling.gangs import LABEL, PodGroup
 from kubesched.testing import node, pod
+from tests.support import devices, volumes
 
 PENDING = {"phase": "Pending"}
 RUNNING = {"phase": "Running"}
@@ -355,3 +356,30 @@ def test_a_gang_that_is_yet_to_be_made_is_judged_whole(explain, kind, members, c
     group = PodGroup.from_dict({"metadata": {"name": "train"}, "spec": {"minMember": 3}})
     explain.on(node("a", cpu=4), group, gang)
     assert said in explain.text("--plugin", "Coscheduling", f"{kind}/train")
+
+
+@pytest.mark.parametrize(("count", "said"), [(3, "would go to a"), (2, "2 of 3 members fit")])
+@pytest.mark.parametrize("needs", ["device", "volume"])
+def test_each_future_member_of_a_gang_has_claims_of_its_own(explain, needs, count, said):
+    gang = workload("Deployment", "train", 3, "1")
+    template = gang["spec"]["template"]
+    template["metadata"]["labels"][LABEL] = "train"
+    if needs == "device":
+        template["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+        made = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
+        made |= {"metadata": {"name": "gpu"}}
+        made["spec"] = {"spec": raw(devices.claim("gpu", devices.wanted()))["spec"]}
+        supply = [made, devices.device_class(), devices.resource_slice("a", devices.gpus(count))]
+    else:
+        claim = {"volumeClaimTemplate": {"spec": raw(volumes.claim("data"))["spec"]}}
+        template["spec"]["volumes"] = [{"name": "data", "ephemeral": claim}]
+        supply = [volumes.storage_class(), *(volumes.volume(f"v{n}", on="a") for n in range(count))]
+    group = PodGroup.from_dict({"metadata": {"name": "train"}, "spec": {"minMember": 3}})
+    explain.on(node("a", cpu=4), group, gang, *supply)
+    text = explain.text("--plugin", "Coscheduling", "deployment/train")
+    assert said in text
+    assert ("no evictions would let enough of its gang start" in text) == (count == 2)
+
+
+def raw(obj):
+    return obj if isinstance(obj, dict) else obj.raw

@@ -10,6 +10,7 @@ from kubesched.scheduler.registry import load_plugins
 from kubesched.testing import CheckFailed, check_plugin, node, pod
 from kubesched.testing.check import examine
 from tests.kit import faulty
+from tests.kit.test_capacity_scheduling import quota
 from tests.kit.test_coscheduling import group, members
 from tests.support import devices, volumes
 
@@ -32,6 +33,7 @@ SAMPLES = {
     "Gatekeeper": [GATE],
     "NoHintForGateUpdates": [GATE],
     "Coscheduling": [group("a", 2), *members("a", 2)],
+    "CapacityScheduling": [quota("default", 2, 3), quota("other", 2), pod("p", cpu=1)],
     "VolumeBinding": STORAGE,
     "DynamicResources": [
         node("n1"),

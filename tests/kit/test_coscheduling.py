@@ -7,10 +7,12 @@ from kubesched import Pod, Status
 from kubesched.objects import InputError
 from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.coscheduling.gangs import (
+    ANNOTATION,
     LABEL,
     PREFERRED_TOPOLOGY,
     REQUIRED_TOPOLOGY,
     PodGroup,
+    VolcanoPodGroup,
 )
 from kubesched.plugins.fairshare import FairShare
 from kubesched.testing import Cluster, node, pod
@@ -22,10 +24,9 @@ FLUSHED = "scheduler_pod_scheduled_after_flush_total"
 ATTEMPTS = "scheduler_schedule_attempts_total"
 
 
-def group(name, min_member, **spec):
-    return PodGroup.from_dict(
-        {"metadata": {"name": name}, "spec": {"minMember": min_member} | spec}
-    )
+def group(name, min_member, namespace="default", kind=PodGroup, **spec):
+    metadata = {"name": name, "namespace": namespace}
+    return kind.from_dict({"metadata": metadata, "spec": {"minMember": min_member} | spec})
 
 
 def members(name, count, *, start=0, cpu=1, apart=False, **more):
@@ -66,6 +67,28 @@ def test_a_gang_waits_for_its_group_and_follows_changes_to_it():
     assert "2 of 3 members fit" in cluster.run().message("a-0")
     cluster.add(group("a", 2))
     assert bound(cluster.run(), "a") == 2
+
+
+def volcano_members(name, count):
+    return [pod(f"{name}-{n}", cpu=1, annotations={ANNOTATION: name}) for n in range(count)]
+
+
+def test_a_volcano_group_is_a_gang_and_is_not_written_offline():
+    cluster = cluster_of(2, *volcano_members("a", 3)).run()
+    assert "PodGroup default/a does not exist" in cluster.message("a-0")
+    cluster.add(group("a", 3, kind=VolcanoPodGroup, networkTopology={"mode": "soft"}))
+    assert "2 of 3 members fit" in cluster.run().message("a-0")
+    cluster.add(node("n2", cpu=1))
+    assert cluster.run_for(20).pending() == []
+    assert cluster.get(VolcanoPodGroup, "a").status.phase == ""
+
+
+@pytest.mark.parametrize(
+    "spec", [{"networkTopology": {"highestTierAllowed": 1}}, {"subGroupPolicy": [{"name": "x"}]}]
+)
+def test_a_volcano_constraint_that_is_not_honoured_keeps_the_gang_waiting(spec):
+    cluster = cluster_of(1, group("a", 1, kind=VolcanoPodGroup, **spec), *volcano_members("a", 1))
+    assert f"{next(iter(spec))}, which kubesched cannot honour" in cluster.run().message("a-0")
 
 
 def test_a_group_in_another_namespace_is_another_gang():

@@ -89,8 +89,10 @@ class ClusterView:
         """The pod as it would be on the node that it is nominated to, if there is one."""
         return self._nominees.get(pod.metadata.uid)
 
-    def nominees(self, node_name: str) -> list[Pod]:
-        return list(self._nominees_on.get(node_name, {}).values())
+    def nominees(self, node_name: str | None = None) -> list[Pod]:
+        """Those of one node, or all."""
+        nominees = self._nominees if node_name is None else self._nominees_on.get(node_name, {})
+        return list(nominees.values())
 
     def shared(self, factory: "Callable[[ClusterView], S]") -> S:
         """One `factory(cluster)` for all profiles, for what they must not hand out twice."""

@@ -1,10 +1,11 @@
 """What plugins remember about one attempt to schedule one pod."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from kubesched.framework.units import Domain
+from kubesched.objects import Pod
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class Attempt:
         """How often a choice that chance made for this pod has come to nothing."""
         self.domain: Domain | None = None
         """For a member of a unit: where the unit is being tried."""
+        self.members_to_follow: Sequence[Pod] = ()
         self.outside_reserve = True
         """False where a pod is placed to answer a question, so only built-in plugins reserve."""
         self.skip_filter: set[str] = set()
@@ -92,6 +94,11 @@ class CycleState:
     def is_recheck(self) -> bool:
         """Whether the queue is only checking whether an attempt is worth it, so do no I/O."""
         return self._attempt.known_only
+
+    @property
+    def members_to_follow(self) -> Sequence[Pod]:
+        """For a preemptor in a unit: the other members that must still find room with it."""
+        return self._attempt.members_to_follow
 
     def get(self, key: StateKey[T]) -> T | None:
         return self._values.get(key)

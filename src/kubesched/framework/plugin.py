@@ -194,6 +194,7 @@ METHODS: dict[str, tuple[str, ...]] = {
     **{name: tuple(signature.parameters)[1:] for name, signature in _SIGNATURES.items()},
     "may_evict": ("state", "pod", "victim"),
     "evictable": ("state", "pod", "nodes"),
+    "evictable_together": ("state", "pod", "victims"),
 }
 MAY_BE_ASYNC = {name for name, each in _SIGNATURES.items() if "Awaitable" in str(each)}
 

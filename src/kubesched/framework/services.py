@@ -49,5 +49,7 @@ class Services:
     extenders: Sequence[Extender] = ()
     units: list[Units] = field(default_factory=list)
     """Those of each profile that has any, since a victim may be another profile's pod."""
+    priority_rules: bool = True
+    """False with a rule of its own for victims, under which any pod may yield to a nominee."""
     metrics: Metrics = field(default_factory=Metrics)
     waiting: dict[str, WaitingPod] = field(default_factory=dict)

@@ -44,6 +44,7 @@ ANNOTATIONS = (
     "kubesched.io/*",
     "kustomize.toolkit.fluxcd.io/force",
     "resource.kubernetes.io/extended-resource-claim",
+    "scheduling.k8s.io/group-name",
     "seccomp.security.alpha.kubernetes.io/pod",
     "storage.alpha.kubernetes.io/migrated-plugins",
     "volume.beta.kubernetes.io/storage-class",

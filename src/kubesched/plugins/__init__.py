@@ -1,6 +1,7 @@
 """The plugins that ship. They reach the scheduler only through the public API."""
 
 from kubesched import Features, Plugin
+from kubesched.plugins.capacityscheduling import CapacityScheduling
 from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.defaultbinder import DefaultBinder
 from kubesched.plugins.defaultpreemption import DefaultPreemption
@@ -46,7 +47,8 @@ _DEFAULTS: list[tuple[type[Plugin], int]] = [
     (NodeDeclaredFeatures, 1),
 ]
 
-SHIPPED: list[type[Plugin]] = [*(plugin for plugin, _ in _DEFAULTS), Coscheduling, FairShare]
+_OPTIONAL: list[type[Plugin]] = [Coscheduling, CapacityScheduling, FairShare]
+SHIPPED = [plugin for plugin, _ in _DEFAULTS] + _OPTIONAL
 
 
 def default_weights(features: Features) -> dict[str, int]:

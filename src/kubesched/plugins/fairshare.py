@@ -5,16 +5,16 @@ from collections import Counter
 from kubesched import ClusterView, Node, Plugin, Pod
 
 
-class _Shares:
+class Shares:
     def __init__(self, cluster: ClusterView) -> None:
         self._offered: Counter[str] = Counter()
-        self._held: dict[str, Counter[str]] = {}
+        self.held: dict[str, Counter[str]] = {}
         cluster.objects(Node).subscribe(self._node_changed)
         cluster.subscribe_to_placements(self._placement_changed)
 
     def dominant(self, namespace: str) -> float:
         """The largest part of any one of the cluster's resources that the namespace holds."""
-        offered, held = self._offered, self._held.get(namespace) or Counter()
+        offered, held = self._offered, self.held.get(namespace) or Counter()
         return max((held[name] / offered[name] for name in held if offered[name]), default=0)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -24,18 +24,18 @@ class _Shares:
     def _placement_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
-        held = self._held.setdefault(pod.namespace, Counter())
+        held = self.held.setdefault(pod.namespace, Counter())
         held.subtract(old.totals.held if old else {})
         held.update(new.totals.held if new else {})
         if not any(held.values()):
-            del self._held[pod.namespace]
+            del self.held[pod.namespace]
 
 
 class FairShare(Plugin):
     """It orders namespaces, and the profile's queue sort orders the pods of each."""
 
     def setup(self) -> None:
-        self._shares = self.handle.cluster.shared(_Shares)
+        self._shares = self.handle.cluster.shared(Shares)
 
     def lane_of(self, pod: Pod) -> str:
         return pod.namespace

@@ -19,6 +19,8 @@ from kubesched.manifests.loaded import LISTING_KEY, Listing
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.redaction import Redactor
 from kubesched.objects import InputError, Kind, Object
+from kubesched.plugins.capacityscheduling import ElasticQuota
+from kubesched.plugins.coscheduling.gangs import VolcanoPodGroup
 from kubesched.questions.sidecars import MARKS
 from kubesched.scheduler.config import Config
 
@@ -34,8 +36,9 @@ def list_everything(
 
     Each kind goes into `listing` in its turn. Raises `ApiError` if nodes or pods cannot be listed.
     """
-    classes: list[type[Object]] = [*watched, ControllerRevision, *known_classes().values()]
-    kinds = {cls.KIND: cls for cls in classes}
+    # Quotas are saved with their plugin off too, so that an answer can say that it ignores them.
+    classes: list[type[Object]] = [ElasticQuota, *watched, ControllerRevision]
+    kinds = {cls.KIND: cls for cls in (*classes, *known_classes().values())}
     yield from _list_resources(reader, rules, set(kinds), listing)
     # Pods are read just after their owners, so that the two agree as nearly as they can.
     for kind in sorted(kinds, key=lambda kind: (kind.name == "Pod", kind.name in WORKLOAD_KINDS)):
@@ -49,7 +52,7 @@ def list_everything(
                 listing.forbidden.add(kind.name)
                 continue
             # A kind that is still changing versions is off in most clusters.
-            if not kind.older_versions:
+            if not kind.older_versions and kind not in (ElasticQuota.KIND, VolcanoPodGroup.KIND):
                 log.warning(f"The snapshot has no {kind.plural}: {kind.api_version} is not served.")
         listing.listed.add(kind.name)
 

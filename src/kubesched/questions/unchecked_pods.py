@@ -13,7 +13,7 @@ from kubesched.framework.unchecked import What
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_map, as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
 from kubesched.objects import Object, Pod
-from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
+from kubesched.plugins.coscheduling.gangs import VolcanoPodGroup, gang_name
 from kubesched.plugins.dynamicresources import cel
 from kubesched.questions.coverage import (
     ADMISSION_KINDS,
@@ -26,9 +26,10 @@ from kubesched.questions.coverage import (
 from kubesched.questions.sidecars import injectors_of
 from kubesched.scheduler.config import Config
 
-CUSTOM_KINDS_READ = ("VerticalPodAutoscaler", "LocalQueue")
+CUSTOM_KINDS_READ = ("VerticalPodAutoscaler", "LocalQueue", "ElasticQuota")
 
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_QUOTAS = "CapacityScheduling"
 _RESIZED_MARK = "vpaUpdates"
 # What `kubesched run` calls the default profile.
 _OWN_SCHEDULER = "kubesched"
@@ -105,7 +106,7 @@ class PodChecks:
         coverage = self._coverage
         for kind in (cls.KIND.name for cls in watched if "Pod" in coverage.listing.listed):
             if kind not in known_classes() and kind not in coverage.hidden and coverage.lacks(kind):
-                readers = [pod for pod in pods if kind != "PodGroup" or GANG_LABEL in pod.labels]
+                readers = [pod for pod in pods if kind != "PodGroup" or gang_name(pod)]
                 reason = f"a plugin reads {kind} objects, which the snapshot did not list"
                 add_unseen([Unseen(kind, reason)] if readers else [], readers)
 
@@ -118,10 +119,18 @@ class PodChecks:
         # A gang that a rule makes has all its members, so it matters only if one of them waits.
         is_whole = placed and RESOURCE_ANNOTATION in pod.annotations
         is_off = profile is not None and "Coscheduling" not in profile.plugins
-        if GANG_LABEL in pod.labels and is_off and not is_whole:
+        if gang_name(pod) and is_off and not is_whole:
             detail = "Pods of a PodGroup were placed one by one, since Coscheduling is off."
             fix = "Give a --config that enables Coscheduling."
             unchecked.add("gang", detail, fix, [known_as(pod)], kind="PodGroup")
+        group = self._coverage.find("PodGroup", gang_name(pod).partition("/")[2], pod.namespace)
+        if isinstance(group, VolcanoPodGroup) and (ignored := group.spec.ignored):
+            detail = f"These fields of Volcano's PodGroup have no effect: {', '.join(ignored)}."
+            unchecked.add("gang", detail, "Remove them.", [known_as(pod)], kind="Volcano")
+        if pod.namespace in self._with_quota and profile and _QUOTAS not in profile.plugins:
+            detail = f"An ElasticQuota was not applied, since {_QUOTAS} is off."
+            fix = f"Give a --config that enables {_QUOTAS}."
+            unchecked.add("queue", detail, fix, [known_as(pod)], kind="ElasticQuota")
 
     def _check_namespace(self, pod: Pod) -> None:
         kind, name, namespace = _owner(pod)
@@ -213,6 +222,11 @@ class PodChecks:
     def _with_default_queue(self) -> set[str]:
         """Kueue puts a Job that names no queue in the one called default."""
         return {space for space, each in self._custom("LocalQueue") if each.name == "default"}
+
+    @cached_property
+    def _with_quota(self) -> set[str]:
+        decoded = {each.namespace for each in self._coverage.all("ElasticQuota")}
+        return decoded | {space for space, _ in self._custom("ElasticQuota")}
 
     def _custom(self, kind: str) -> Iterator[tuple[str, Object]]:
         for each in self._coverage.undecoded:

@@ -42,7 +42,8 @@ class Context:
     def nomination_lost(self, nominee: Pod | None) -> None:
         """The room that was kept for it was kept only from pods of no higher priority."""
         if nominee is not None:
-            self.announce(ClusterEvent(ASSIGNED_POD_DELETE, nominee, None), nominee.priority)
+            highest = nominee.priority if self.services.priority_rules else math.inf
+            self.announce(ClusterEvent(ASSIGNED_POD_DELETE, nominee, None), highest)
 
     def drop_undone_assumptions(self) -> None:
         """Nobody saw what one cycle both assumed and took back. As events, it would wake the

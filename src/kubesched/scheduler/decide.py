@@ -9,6 +9,7 @@ from kubesched.cluster import Nodes
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.diagnosis import no_nodes_message
+from kubesched.framework.hooks import Hook
 from kubesched.framework.runtime import Framework
 from kubesched.framework.scoring import Scores
 from kubesched.framework.status import SUCCESS, Code, PluginError, PostFilterResult, Status
@@ -82,6 +83,11 @@ class Decision(Struct):
             must_try=bool(pending),
         )
 
+    async def preview(self, only: list[Hook] | None = None) -> PostFilterResult | None:
+        assert self.search is not None
+        diagnosis = self.search.diagnosis
+        return await self.framework.preview_post_filter(self.state, self.pod, diagnosis, only)
+
     def _conclude(self, post_filter: PostFilterResult) -> None:
         assert self.search is not None
         count, rejections = len(self.search.diagnosis.nodes), self.search.pre_filter.rejections
@@ -117,9 +123,7 @@ async def decide(
         search = decision.search = await find_feasible(framework, state, pod, sampler)
         if not (feasible := search.feasible):
             decision.status = _NO_FIT
-            if preview and (
-                outcome := await framework.preview_post_filter(state, pod, search.diagnosis)
-            ):
+            if preview and (outcome := await decision.preview()):
                 decision._conclude(outcome)
             return decision
         if pick and len(feasible) > 1:

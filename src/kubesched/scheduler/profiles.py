@@ -33,6 +33,12 @@ def build_profile(
     points = {
         point: _order(point, enabled[point], sets[point], multi_point, registry) for point in POINTS
     }
+    for name in list(points["postFilter"]):
+        if getattr(registry[name], "replaces_default_preemption", False):
+            points["postFilter"] = [p for p in points["postFilter"] if p != "DefaultPreemption"]
+            # Victims are chosen by Filter, where scheduler-plugins' configurations do not name it.
+            if name not in points["filter"] and "filter" in points_of(registry[name]):
+                points["filter"].append(name)
     sorters = [name for name in points["queueSort"] if hasattr(registry[name], "queue_sort")]
     if len(sorters) != 1:
         faults.append(

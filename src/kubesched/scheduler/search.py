@@ -43,17 +43,22 @@ async def find_feasible(
     except PluginError:
         framework.observe(state, "PreFilter", started, Code.ERROR)
         raise
+    first, domain = None, state._attempt.domain
+    if domain is None and framework.units is not None and (unit := framework.units.of(pod)):
+        domain = unit.domain
+    inside = domain.mask(nodes) if domain is not None and domain.label else None
     if pre_filter.rejections:
         status = pre_filter.rejections[-1]
         framework.observe(state, "PreFilter", started, status.code)
         diagnosis = Diagnosis(nodes)
-        diagnosis.reject(status.plugin, [(status, nodes.rows)])
+        # Or preemption might make room where the pod cannot go.
+        outside = [] if inside is None else [(_OUTSIDE_DOMAIN, ~inside)]
+        diagnosis.reject(
+            status.plugin, [*outside, (status, nodes.rows if inside is None else inside)]
+        )
         return Search(nodes.select(diagnosis.feasible), diagnosis, pre_filter)
     framework.observe(state, "PreFilter", started)
 
-    first, domain = None, state._attempt.domain
-    if domain is None and framework.units is not None and (unit := framework.units.of(pod)):
-        domain = unit.domain
     nominated = cluster.node(name) if (name := cluster.nominated_node(pod)) else None
     if nominated is not None and (domain is None or domain.mask(nominated.alone)[0]):
         # An error on this node will be met again, among all nodes, if it matters.
@@ -61,7 +66,6 @@ async def find_feasible(
             first = await _search(framework, state, pod, nominated.alone, pre_filter, None)
         if first is not None and first.feasible:
             return first
-    inside = domain.mask(nodes) if domain is not None and domain.label else None
     if inside is None and not pre_filter.node_names:
         return await _search(framework, state, pod, nodes, pre_filter, sampler)
     allowed = nodes.named(pre_filter.allowed) if pre_filter.node_names else nodes.matching(None)

@@ -24,6 +24,9 @@ from kubesched.queue import Rejected
 from kubesched.scheduler.decide import Decision, decide, place
 from kubesched.scheduler.search import Search
 
+_NO_FIT = Status.unschedulable()
+_NO_HELP = _NO_FIT.because(Cause("no evictions would let enough of its gang start", kind="gang"))
+
 
 @dataclass
 class Placement:
@@ -108,7 +111,7 @@ class UnitPlanner:
             return decision
         decision.search, decision.rejected_unit = self._search, self._rejected
         node_name = self.placement.nodes.get(pod, "") if self.fits else ""
-        status = Status() if node_name else Status.unschedulable()
+        status = Status() if node_name else _NO_HELP if self._framework.preemptors else _NO_FIT
         decision._conclude(PostFilterResult(status, node_name, victims))
         return decision
 
@@ -177,36 +180,31 @@ class UnitPlanner:
         return best or Placement()
 
     async def _plan_preemption(self) -> None:
-        cluster, nodes = self._cluster, self._cluster.nodes
-        if not self._framework.preemptors:
-            return
+        nodes = self._cluster.nodes
         # Victims of an earlier plan that are still terminating must not be replaced by more.
-        leaving = self._evictions.leaving(filter(None, self.nominations.values()))
-        for victim in leaving:
-            cluster.apply(victim, deleted=True)
-        if leaving:
-            found = await self._in_best_domain(nodes, preempt=False)
-            if len(found.nodes) >= self._needed:
-                self.placement, self.waits = found, True
-                return
-        evictable = np.concatenate([self._evictable(each) for each in self._framework.preemptors])
-        if not len(evictable):
-            return
-        found = await self._in_best_domain(nodes.without(evictable), preempt=True)
+        leaving = self._evictions.leaving(self.nominations.values(), self.unit.waiting)
+        self._remove(leaving)
+        found = await self._in_best_domain(nodes, preempt=False) if leaving else Placement()
         if len(found.nodes) < self._needed:
-            return
-        # A late victim may be a pod that an early member needs beside it, so try once more.
-        for victims in found.victims.values():
-            for victim in victims:
-                cluster.apply(victim, deleted=True)
-        checked = await self._fill(found.domain, found.nodes, preempt=False)
-        if len(checked.nodes) >= self._needed:
-            checked.victims = found.victims
-            self.placement, self.waits = checked, bool(leaving or found.victims)
+            evictable = np.concatenate(list(map(self._evictable, self._framework.preemptors)))
+            if len(evictable):
+                found = await self._in_best_domain(nodes.without(evictable), preempt=True)
+        if (victims := found.victims) and len(found.nodes) >= self._needed:
+            # A late victim may be a pod that an early member needs beside it, so try once more.
+            self._remove(chain(*victims.values()))
+            found = await self._fill(found.domain, found.nodes, preempt=False)
+        if len(found.nodes) >= self._needed:
+            found.victims = victims
+            self.placement, self.waits = found, bool(leaving or victims)
+
+    def _remove(self, victims: Iterable[Pod]) -> None:
+        for victim in victims:
+            self._cluster.apply(victim, deleted=True)
 
     def _evictable(self, hook: Hook) -> IntArray:
         assert isinstance(hook.plugin, Preemptor)
         nodes = self._cluster.nodes
+        self._state._attempt.members_to_follow = self.pods[1 : self._needed]
         pods = hook.call(self._state, self.pods[0], nodes, function=hook.plugin.evictable)
         if not isinstance(pods, PlacedPods):
             raise hook.error(hook.status(pods))
@@ -220,9 +218,14 @@ class UnitPlanner:
             before, placement.obstacle = len(left), ""
             refused: set[Hashable] = set()
             for pod in left:
-                if not (refused and self._sharing_key(pod) in refused):
-                    may_evict = evicting and len(placement.nodes) < self._needed
-                    await self._place(pod, prefer.get(pod, ""), placement, refused, may_evict)
+                if refused and self._sharing_key(pod) in refused:
+                    continue
+                decision = await self._place(pod, prefer.get(pod, ""), (), placement)
+                may_evict = evicting and len(placement.nodes) < self._needed
+                if decision.fits_nowhere and may_evict:
+                    await self._preempt(decision, placement)
+                if pod not in placement.nodes:
+                    refused.add(await self._note_failure(decision, placement))
             left = [pod for pod in left if pod not in placement.nodes]
             # A member may need a later one beside it, so go round until nothing changes.
             if len(left) == before:
@@ -232,60 +235,45 @@ class UnitPlanner:
         return placement
 
     async def _place(
-        self, pod: Pod, prefer: str, placement: Placement, refused: set[Hashable], may_evict: bool
-    ) -> None:
-        framework = self._framework
-        decision = await self._place_on(pod, prefer, (), placement)
-        if decision.node:
-            return
-        if not decision.fits_nowhere:
-            self._note_late_failure(decision, placement)
-            return
-        assert decision.search is not None
-        state, diagnosis = decision.state, decision.search.diagnosis
-        if may_evict:
-            outcome = await framework.preview_post_filter(
-                state, pod, diagnosis, framework.preemptors
-            )
-            if outcome is not None and outcome.victims and outcome.nominated_node:
-                again = await self._place_on(
-                    pod, outcome.nominated_node, outcome.victims, placement
-                )
-                if again.node:
-                    placement.victims[pod] = outcome.victims
-                    return
-        if not await framework.preview_post_filter(state, pod, diagnosis, framework.non_preemptors):
-            self.need_post_filter[pod], self._must_try = None, True
-        rejected, self._state = decision.rejected, state
-        self._wakers |= rejected.wakers
-        self._reasons |= rejected.reasons
-        placement.obstacle = placement.obstacle or _obstacle(pod, diagnosis, placement.domain)
-        refused.add(framework.requeueing.sharing_key(pod, rejected.wakers))
-
-    async def _place_on(
         self, pod: Pod, prefer: str, victims: tuple[Pod, ...], placement: Placement
     ) -> Decision:
         async with self._cluster.transaction() as trial:
-            for victim in victims:
-                self._cluster.apply(victim, deleted=True)
+            self._remove(victims)
             if prefer:
                 self._cluster.nominate(pod, prefer)
             decision = await place(self._framework, pod, self.attempt_in(placement.domain))
             if decision.node:
                 trial.keep()
                 placement.nodes[pod] = decision.node
+                placement.victims |= {pod: victims} if victims else {}
                 # With one more node open to it, this member might leave room for another.
                 self._wakers.update(decision.search.diagnosis.plugins if decision.search else ())
         return decision
 
-    def _note_late_failure(self, decision: Decision, placement: Placement) -> None:
-        """An error, a rejection at Reserve, or a cluster with no nodes."""
-        status = decision.status
-        if status.code is Code.ERROR or not status.plugin:
-            self._error = status
-        self._wakers.add(status.plugin)
-        self._must_try = True
-        placement.obstacle = placement.obstacle or f"{decision.pod.name}: {status.message}"
+    async def _preempt(self, decision: Decision, placement: Placement) -> None:
+        pod, missing = decision.pod, self._needed - len(placement.nodes)
+        others = [each for each in self.pods if each is not pod and each not in placement.nodes]
+        decision.state._attempt.members_to_follow = others[: missing - 1]
+        outcome = await decision.preview(self._framework.preemptors)
+        if outcome is not None and outcome.victims and outcome.nominated_node:
+            await self._place(pod, outcome.nominated_node, outcome.victims, placement)
+
+    async def _note_failure(self, decision: Decision, placement: Placement) -> Hashable:
+        """Returns the sharing key of the members that would fail alike."""
+        pod, status, rejected = decision.pod, decision.status, decision.rejected
+        placement.obstacle = placement.obstacle or _obstacle(decision, placement.domain)
+        if not decision.fits_nowhere:
+            # An error, a rejection at Reserve, or a cluster with no nodes.
+            self._error = status if status.code is Code.ERROR or not status.plugin else self._error
+            self._wakers.add(status.plugin)
+            self._must_try = True
+            return pod.uid
+        if not await decision.preview(self._framework.non_preemptors):
+            self.need_post_filter[pod], self._must_try = None, True
+        self._state = decision.state
+        self._wakers |= rejected.wakers
+        self._reasons |= rejected.reasons
+        return self._framework.requeueing.sharing_key(pod, rejected.wakers)
 
 
 async def plan_unit(
@@ -314,7 +302,7 @@ async def plan_unit(
         and framework.requeueing.gate(each) is None
     ]
     planner = UnitPlanner(framework, unit, [pod, *others], attempt)
-    await planner.plan(preempt=preempt and unit.missing > 0)
+    await planner.plan(preempt=preempt and unit.missing > 0 and bool(framework.preemptors))
     return planner if planner.binds or unit.missing else None
 
 
@@ -349,8 +337,11 @@ def _largest_first(pod: Pod) -> tuple[object, ...]:
     return -pod.priority, *(-each for each in size), len(pod.name), pod.name
 
 
-def _obstacle(pod: Pod, diagnosis: Diagnosis, domain: Domain) -> str:
+def _obstacle(decision: Decision, domain: Domain) -> str:
     """The least that a node lacks, where only room is lacking; else the commonest reason."""
+    if decision.search is None or not decision.fits_nowhere:
+        return f"{decision.pod.name}: {decision.status.message}"
+    pod, diagnosis = decision.pod, decision.search.diagnosis
     nodes, inside = diagnosis.nodes, domain.mask(diagnosis.nodes)
     counts = [
         (int(np.count_nonzero(inside[each.positions])), each) for each in diagnosis.first_verdicts

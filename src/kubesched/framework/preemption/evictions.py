@@ -1,7 +1,7 @@
 """Evicts victims in the background, and wakes the preemptor when they have gone."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -52,10 +52,15 @@ class Evictions:
             for other in filter(self.is_leaving, node.pods)
         )
 
-    def leaving(self, node_names: Iterable[str]) -> list[Pod]:
-        """The victims that are still on these nodes."""
+    def leaving(self, node_names: Iterable[str], preemptors: Container[str] = ()) -> list[Pod]:
+        """The victims that are still on these nodes, and anywhere those of these preemptors."""
         nodes = filter(None, map(self._cluster.node, dict.fromkeys(node_names)))
-        return [pod for node in nodes for pod in node.pods if self.is_leaving(pod)]
+        pods = [pod for node in nodes for pod in node.pods if self.is_leaving(pod)]
+        pods += (pod for pod in self.under_way() if self._issued[pod.uid] in preemptors)
+        return list(dict.fromkeys(pods))
+
+    def under_way(self) -> list[Pod]:
+        return list(filter(None, map(self._cluster._placed.get, self._issued)))
 
     def start(self, handle: Handle, pod: Pod, node_name: str, victims: Sequence[Pod]) -> None:
         def begin() -> None:

@@ -1,8 +1,9 @@
 """Decides whether a pod may preempt, and where."""
 
 from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,6 +37,9 @@ class Preemptor(Plugin):
     Subclass it, and override `may_evict` or `evictable` to say who may be a victim.
     """
 
+    replaces_default_preemption: ClassVar[bool] = False
+    """Whether DefaultPreemption evicts nobody in its profile, since that would break its rule."""
+
     class Args(PluginArgs, frozen=True):
         min_candidate_nodes_percentage: int = 10
         min_candidate_nodes_absolute: int = 100
@@ -59,6 +63,14 @@ class Preemptor(Plugin):
         placed = nodes.placed_pods()
         allowed = (self.may_evict(state, pod, nodes.pod(id)) for id in placed.ids.tolist())
         return placed.select(np.fromiter(map(bool, allowed), np.bool_, len(placed.ids)))
+
+    def evictable_together(self, state: CycleState, pod: Pod, victims: list[Pod]) -> Iterable[Pod]:
+        """Of one node's evictable pods, which come least harmful first: those that may all go."""
+        return victims
+
+    def victims_under_way(self) -> list[Pod]:
+        """The pods that this scheduler has evicted, and that are still on their nodes."""
+        return self._evictions.under_way()
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         return _EVICTING if self._evictions.gates(pod) else None
@@ -99,6 +111,7 @@ class Preemptor(Plugin):
         self._budgets = self.handle.cluster.shared(Budgets)
         self._evictions = self.handle.cluster.shared(Evictions)
         self._evictions.attach(self.handle)
+        self.handle._services.priority_rules &= not self._has_own_rule
 
     @cached_property
     def _has_own_rule(self) -> bool:
@@ -117,6 +130,8 @@ class Preemptor(Plugin):
         hooks = self.handle._services.units
         units = RunningUnits(hooks, self._evictions, pod) if hooks else None
         search = VictimSearch(self.handle, self._budgets, units, state, pod, nodes)
+        if type(self).evictable_together is not Preemptor.evictable_together:
+            search.together = partial(self.evictable_together, state, pod)
         victims = await search.find(evictable, self._candidates_wanted(count))
         reasons.update(search.reasons)
         if victims is None:

@@ -1,8 +1,9 @@
 """Finds the victims on many nodes at once, each node in a world of its own."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class VictimSearch:
     pod: Pod
     nodes: Nodes
     """Those on which evicting might help, in the order in which to try them."""
+    together: Callable[[list[Pod]], Iterable[Pod]] | None = None
 
     def __post_init__(self) -> None:
         self.reasons: Counter[str] = Counter()
@@ -69,21 +71,35 @@ class VictimSearch:
         if self.units is not None:
             own = [self.units.is_own(pod) for _, pod in self._with_nodes(evictable)]
             evictable = evictable.select(~np.array(own, np.bool_))
+        if self.together is not None:
+            evictable = self._allowed_together(evictable, self.together)
         diagnosis = await self._try(batch, evictable.ids)
         self.reasons.update(diagnosis.reason_counts())
         helped = np.zeros(len(self.nodes), np.bool_)
         helped[batch] = diagnosis.feasible
-        evictable = evictable.select(helped[evictable.positions])
-        evictable = evictable.select(
-            np.lexsort((evictable.start_times, -evictable.priorities, evictable.positions))
-        )
-        violating = np.zeros(len(evictable.ids), np.bool_)
-        if self.budgets:
-            violating[:] = self.budgets.violations(self._with_nodes(evictable))
+        evictable, violating = self._by_importance(evictable.select(helped[evictable.positions]))
         candidates = self._with_units(evictable, violating)
         evicted = await self._reprieve(candidates) & ~self._failed[evictable.positions]
         # Those that were reprieved may be all that their unit needs.
         return self._with_units(evictable.select(evicted), violating[evicted])
+
+    def _by_importance(self, pods: PlacedPods) -> tuple[PlacedPods, BoolArray]:
+        """With whether evicting each would break a budget."""
+        pods = pods.select(np.lexsort((pods.start_times, -pods.priorities, pods.positions)))
+        violating = np.zeros(len(pods.ids), np.bool_)
+        if self.budgets:
+            violating[:] = self.budgets.violations(self._with_nodes(pods))
+        return pods, violating
+
+    def _allowed_together(
+        self, pods: PlacedPods, together: Callable[[list[Pod]], Iterable[Pod]]
+    ) -> PlacedPods:
+        victims = self._with_units(*self._by_importance(pods))
+        pods = victims.pods.select(_reprieve_order(victims)[::-1])
+        listed = list(map(self.nodes.pod, pods.ids.tolist()))
+        by_node = groupby(listed, lambda pod: pod.spec.node_name)
+        allowed = {pod for _, on_node in by_node for pod in together(list(on_node))}
+        return pods.select(np.array([pod in allowed for pod in listed], np.bool_))
 
     def _with_nodes(self, pods: PlacedPods) -> Iterator[tuple[int, Pod]]:
         return zip(pods.positions.tolist(), map(self.nodes.pod, pods.ids.tolist()), strict=True)
@@ -111,9 +127,7 @@ class VictimSearch:
 
     async def _reprieve(self, candidates: Victims) -> BoolArray:
         """Puts one pod back on every node at each step, and returns those that cannot stay."""
-        evictable, violating, units_cut = candidates
-        # Pods whose eviction would break a budget get their chance first, then those of units.
-        order = np.lexsort((-units_cut, ~violating, evictable.positions))
+        evictable, order = candidates.pods, _reprieve_order(candidates)
         turns = np.empty(len(order), np.int64)
         turns[order] = np.arange(len(order)) - np.searchsorted(
             evictable.positions, evictable.positions
@@ -143,6 +157,11 @@ def by_harm(victims: Victims) -> Iterator[IntArray]:
         )
     )
     return (pods.ids[pods.positions == pods.positions[first[node]]] for node in ranking)
+
+
+def _reprieve_order(victims: Victims) -> IntArray:
+    """Pods whose eviction would break a budget get their chance first, then those of units."""
+    return np.lexsort((-victims.units_cut, ~victims.violating, victims.pods.positions))
 
 
 def _until_enough(victims: Victims, wanted: int) -> Victims | None:

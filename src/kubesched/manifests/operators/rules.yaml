@@ -497,6 +497,9 @@ rules:
   shortNames: [vcjob, vj]
   finished: $(contains(['Completed', 'Failed', 'Terminated', 'Aborted'], status.state.phase))
   gang: $(if(spec.minAvailable, spec.minAvailable, sum(spec.tasks[].not_null(minAvailable, replicas) || `[]`)))
+  lacks: >-
+    $(if(spec.networkTopology || spec.tasks[].partitionPolicy, 'their network topology and partitions',
+    if(spec.queue && spec.queue != 'default', 'the limits of their Volcano queue', null)))
   pods:
   - behavesAs: Job
     forEach: $(spec.tasks)

@@ -1,4 +1,4 @@
-"""All-or-nothing gangs, from the PodGroups of kubernetes-sigs/scheduler-plugins."""
+"""All-or-nothing gangs, from the PodGroups of scheduler-plugins and of Volcano."""
 
 from kubesched.plugins.coscheduling.plugin import Coscheduling
 

@@ -26,9 +26,12 @@ from kubesched.plugins.coscheduling.gangs import (
     Gang,
     Gangs,
     PodGroup,
+    VolcanoPodGroup,
+    VolcanoSpec,
     gang_name,
 )
 from kubesched.plugins.coscheduling.topology import fewest_together, ranked_domains
+from kubesched.plugins.coscheduling.volcano import keep_statuses
 
 _NODE_CHANGES = (
     Action.ADD
@@ -42,6 +45,7 @@ class Coscheduling(Plugin):
     class Args(PluginArgs, frozen=True):
         permit_waiting_time_seconds: int = 60
         pod_group_backoff_seconds: int = 0
+        enqueue_volcano_groups: bool = False
 
         def faults(self) -> Iterator[str]:
             if self.permit_waiting_time_seconds <= 0:
@@ -56,11 +60,16 @@ class Coscheduling(Plugin):
 
     def setup(self) -> None:
         self._gangs = self.handle.cluster.shared(Gangs)
+        if not self.handle.offline:
+            # A group with no pods names no scheduler, and Volcano's may be running too.
+            owns_all = self.args.enqueue_volcano_groups or self.handle.profile == "volcano"
+            self.handle.spawn(keep_statuses(self.handle, self._gangs, owns_all))
 
     def events_to_register(self) -> list[Hint]:
         return [
             Hint(Pod, Action.ALL, self._is_own_gang, pending=True),
             Hint(PodGroup, Action.ALL, self._is_own_group),
+            Hint(VolcanoPodGroup, Action.ALL, self._is_own_group),
             Hint(Pod, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, self._counts_room),
             Hint(Node, _NODE_CHANGES, self._counts_room),
         ]
@@ -110,6 +119,8 @@ class Coscheduling(Plugin):
     def _incomplete(self, gang: Gang) -> Status | None:
         if (spec := self._gangs.spec(gang)) is None:
             return _refusal(gang, "does not exist")
+        if isinstance(spec, VolcanoSpec) and spec.refused:
+            return _refusal(gang, f"has {spec.refused}, which kubesched cannot honour")
         if len(gang.placed) + len(gang.waiting) < spec.min_member:
             return _refusal(gang, f"has fewer pods than its minMember of {spec.min_member}")
         return None

@@ -70,11 +70,17 @@ class Subject:
     made_with: int = 0
     """How many other pods the workload would make at the same time."""
 
-    def siblings(self) -> Iterator[Pod]:
-        """Copies that stand for those pods."""
+    def siblings(self) -> Iterator[Object]:
+        """Copies that stand for those pods, and for the claims that each has to itself."""
+        pod = self.pod
+        own = [pod, *(each for each in self.others if each.KIND.name != "ReplicaSet")]
         for index in range(min(self.made_with, _MAX_SIBLINGS)):
-            names = {"name": f"{self.pod.name}.{index}", "uid": f"{self.pod.uid}.{index}"}
-            yield self.pod.patched({"metadata": names})
+            new = {old: f"{old}.{index}" for each in own for old in (each.name, each.uid)}
+            # An ephemeral volume's claim is found by its pod's name.
+            new |= {old: old.replace(pod.name, new[pod.name]) for old in new if pod.name in old}
+            for each in own:
+                texts = each.to_json().decode().split('"')
+                yield each.from_json('"'.join(new.get(text, text) for text in texts).encode())
 
 
 class Shortage(NamedTuple):

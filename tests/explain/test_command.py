@@ -381,5 +381,13 @@ def test_each_future_member_of_a_gang_has_claims_of_its_own(explain, needs, coun
     assert ("no evictions would let enough of its gang start" in text) == (count == 2)
 
 
+def test_a_toleration_is_advised_for_a_whole_gang(explain):
+    gang = workload("Deployment", "train", 3, "1")
+    gang["spec"]["template"]["metadata"]["labels"][LABEL] = "train"
+    group = PodGroup.from_dict({"metadata": {"name": "train"}, "spec": {"minMember": 3}})
+    explain.on(node("a", cpu=4, taints=["team=ml:NoSchedule"]), group, gang)
+    assert "tolerations" in explain.text("--plugin", "Coscheduling", "deployment/train")
+
+
 def raw(obj):
     return obj if isinstance(obj, dict) else obj.raw

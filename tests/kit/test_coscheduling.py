@@ -1,9 +1,10 @@
+import asyncio
 import random
 from collections import Counter
 
 import pytest
 
-from kubesched import Pod, Status
+from kubesched import Plugin, Pod, Status
 from kubesched.objects import InputError
 from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.coscheduling.gangs import (
@@ -67,6 +68,28 @@ def test_a_gang_waits_for_its_group_and_follows_changes_to_it():
     assert "2 of 3 members fit" in cluster.run().message("a-0")
     cluster.add(group("a", 2))
     assert bound(cluster.run(), "a") == 2
+
+
+@pytest.mark.parametrize("first", range(3))
+def test_a_gang_wakes_though_the_member_that_is_rechecked_is_one_too_many(first):
+    pods = members("a", 3)
+    cluster = cluster_of(2, pods.pop(first), *pods).run()
+    cluster.add(group("a", 2))
+    assert bound(cluster.run_for(11), "a") == 2
+
+
+@pytest.mark.parametrize(("minimum", "left"), [(2, 2), (3, 0)])
+def test_a_member_that_is_deleted_while_the_gang_binds_frees_the_others(minimum, left):
+    class SlowVolume(Plugin):
+        async def pre_bind(self, state, pod, node_name):
+            await asyncio.sleep(20 if pod.name != "a-0" else 0)
+
+    cluster = cluster_of(3, group("a", minimum), *members("a", 3), plugins=[SlowVolume]).run_for(5)
+    assert (bound(cluster, "a"), holding(cluster)) == (0, 3)
+    cluster.delete(Pod, "a-0")
+    assert (bound(cluster.run_for(60), "a"), holding(cluster)) == (left, 0)
+    cluster.add(*members("a", 1, start=3))
+    assert bound(cluster.run_for(60), "a") == 3
 
 
 def volcano_members(name, count):

@@ -8,6 +8,7 @@ import pytest
 
 import kubesched
 from kubesched.manifests.kinds import known_classes
+from tests.kit.test_capacity_scheduling import quota
 from tests.support.manifests import ZONE, dumped, manifest, node, pod, pod_spec, workload
 from tests.support.whatif import NO_BUDGETS, budget, running
 
@@ -111,6 +112,7 @@ BEARS_ON_WEB = {
     ),
     "Kueue": ("queue", [*NODES, web(labels={"kueue.x-k8s.io/queue-name": "q"})]),
     "another scheduler": ("scheduler", [*NODES, web(pod_spec(schedulerName="volcano"))]),
+    "an elastic quota": ("queue", [*NODES, web(), quota("default", 1).raw]),
     "a gang": ("gang", [*NODES, web(labels=GANG)]),
     "Istio": ("webhooks", [*NODES, ISTIO, WEB]),
     "Istio's revision": ("webhooks", [*NODES, namespace(labels={"istio.io/rev": "a"}), WEB]),
@@ -381,3 +383,14 @@ def test_a_damaged_listing_is_refused():
 )
 def test_a_second_value_is_refused_where_it_would_drop_the_first(cli, command, option):
     assert f"{option} takes one value" in cli.error(command, NODES, option, "a", option, "b")
+
+
+def test_a_volcano_gang_is_unchecked_unless_all_that_it_asks_is_honoured():
+    member = web()
+    member["spec"]["template"]["metadata"]["annotations"] = {"scheduling.k8s.io/group-name": "g"}
+    head = {"apiVersion": "scheduling.volcano.sh/v1beta1"}
+    plain, queued = (custom("PodGroup", "g", queue=name) | head for name in ("default", "ml"))
+    assert whats(simulate(NODES, member, plain)) == ["gang"]
+    assert simulate(NODES, member, plain, plugin="Coscheduling").ok
+    (entry,) = simulate(NODES, member, queued, plugin="Coscheduling").unchecked
+    assert (entry["kind"], "queue" in entry["detail"]) == ("Volcano", True)

@@ -14,6 +14,7 @@ from kubesched.objects import Node, Pod, Taint, format_amount
 from kubesched.objects.lifecycle_taints import is_lifecycle
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.quantity import is_extended_resource
+from kubesched.plugins.coscheduling.gangs import gang_name
 from kubesched.plugins.taints import CORDON
 from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.questions.explain.view import View
@@ -203,6 +204,12 @@ class _Adviser:
         results = evaluation.nodes
         names = sorted(evaluation.rejected_nodes, key=lambda name: results[name].distance)
         self._rejected_nodes = [(node, results[n]) for n in names if (node := self._nodes.get(n))]
+        # A gang fits only if the other pods of the same template change too.
+        pod, pods = self._pod, evaluator.cluster.objects(Pod)
+        others = pods.in_namespace(pod.namespace) if gang_name(pod) and pod.controller else ()
+        self._fellows = [
+            p for p in others if p.controller == pod.controller and not p.spec.node_name
+        ]
 
     async def verify(self, candidates: Iterator[Advice]) -> list[Advice]:
         """Of the candidates of one kind, only the first that works is kept."""
@@ -212,6 +219,8 @@ class _Adviser:
             async with self._evaluator.cluster.transaction():
                 if node := self._nodes.get(advice.uncordon):
                     self._evaluator.cluster.apply(cordoned(node, False))
+                for member in self._fellows:
+                    self._evaluator.cluster.apply(advice.changed(member))
                 name = await self._evaluator.fits(advice.changed(self._pod))
             if (node := self._nodes.get(name or "")) and not self._is_off_limits(node, advice):
                 caveats = (_toleration_caveat(each, self._pod) for each in advice.taints)

@@ -160,8 +160,8 @@ class Admission:
             if default and old is None:
                 raw["spec"]["storageClassName"] = default
         obj = cls.from_dict(raw)
-        objections = self._objections(obj, old) if enforce and kind in _NAMESPACED_KINDS else ()
-        if reason := next(filter(None, objections), None):
+        is_checked = enforce and kind in _NAMESPACED_KINDS
+        if is_checked and (reason := next(filter(None, self._objections(obj, raw, old)), None)):
             raise Refused(reason)
         return obj
 
@@ -246,13 +246,13 @@ class Admission:
                 toleration = {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
                 add_once(tolerations, toleration)
 
-    def _objections(self, obj: Object, old: Object | None) -> Iterator[str | None]:
+    def _objections(self, obj: Object, raw: Json, old: Object | None) -> Iterator[str | None]:
         """In the order of a server's checks. `old` is the version that `obj` updates."""
         namespace = obj.namespace
         if isinstance(obj, Pod):
             yield from limit_ranges.resource_faults(obj.spec)
             if holder := self.find("Namespace", "", namespace):
-                yield pod_security.violation(holder.labels, obj)
+                yield pod_security.violation(holder.labels, raw)
         elif old is not None and obj.KIND.name in WORKLOAD_KINDS:
             # The old pods are then left alone. A new workload is reported by its pods.
             yield from limit_ranges.resource_faults(as_workload(obj).spec.template.spec)

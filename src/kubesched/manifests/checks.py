@@ -81,6 +81,7 @@ def _type_fault(error: msgspec.DecodeError, raw: Any) -> Fault:
         return Fault(f"{problem}. Correct the value.", *_locate(raw, place, "")[0])
     types = [each for each in found[1].split(" | ") if each != "null"]
     path, value = _locate(raw, place, found[2])
+    _check_rendered(value, *path)
     if "str" in types and found[2] in ("int", "float", "bool"):
         fix = "Put the value in quotes."
     elif types in (["int"], ["bool"]) and found[2] == "str":
@@ -88,8 +89,7 @@ def _type_fault(error: msgspec.DecodeError, raw: Any) -> Fault:
     else:
         fix = "Check the value and its indentation."
     wanted = " or ".join(_TYPE_WORDS.get(each, each) for each in types)
-    problem = f"must be {wanted}, not {_TYPE_WORDS.get(found[2], found[2])}. {fix}"
-    return Fault(_unrendered(value) or problem, *path)
+    return Fault(f"must be {wanted}, not {_TYPE_WORDS.get(found[2], found[2])}. {fix}", *path)
 
 
 def _locate(value: Any, place: str, json_type: str) -> tuple[list[str | int], Any]:
@@ -212,7 +212,8 @@ def _check_quantity(quantity: Quantity) -> None:
         if parse_quantity(quantity) < 0:
             raise Fault(f"{quantity!r} is negative. Write 0 or more.")
     except ValueError as error:
-        raise Fault(_unrendered(quantity) or str(error)) from error
+        _check_rendered(quantity)
+        raise Fault(str(error)) from error
 
 
 def _check_replicas(count: int) -> None:
@@ -229,8 +230,9 @@ def _check_count(value: object, *path: str) -> None:
 def _one_of(*choices: str) -> Callable[..., None]:
     def check_choice(value: str, *path: str | int) -> None:
         if value not in choices:
-            problem = f"{value!r} is not valid. Write one of {', '.join(filter(None, choices))}."
-            raise Fault(_unrendered(value) or problem, *path)
+            _check_rendered(value, *path)
+            listed = ", ".join(filter(None, choices))
+            raise Fault(f"{value!r} is not valid. Write one of {listed}.", *path)
 
     return check_choice
 
@@ -239,13 +241,9 @@ def _check_strategy(other_type: str, strategy: Strategy) -> None:
     _one_of("RollingUpdate", other_type)(strategy.type, "type")
 
 
-def _unrendered(value: object) -> str:
-    return f"{value!r} {UNRENDERED}" if isinstance(value, str) and "{{" in value else ""
-
-
-def _check_rendered(text: str) -> None:
-    if "{{" in text:
-        raise Fault(_unrendered(text))
+def _check_rendered(value: object, *path: str | int) -> None:
+    if isinstance(value, str) and "{{" in value:
+        raise Fault(f"{value!r} {UNRENDERED}", *path)
 
 
 def _check_node_terms(selector: NodeSelector) -> None:

@@ -16,7 +16,6 @@ from kubesched.manifests.raw_values import (
     NO_BREAK_ADVICE,
     NO_BREAK_SPACE,
     UNRENDERED,
-    PastLimit,
     RawValue,
     Unreadable,
 )
@@ -74,12 +73,11 @@ _decode_header = msgspec.json.Decoder(_Header).decode
 
 def read_documents(path: PathLike) -> list[dict[str, Any]]:
     """The documents of a YAML or JSON file (or `-`), whole, without the empty ones."""
-    documents = []
-    for source in find_sources([path]):
-        for value in _values(source, split_lists=False):
-            _require_map(source, value)
-            documents.append(decode(value.data, f"{source.name}: line {value.line}"))
-    return documents
+    return [
+        _decode_map(source, value, _decode_any)
+        for source in find_sources([path])
+        for value in _values(source, split_lists=False)
+    ]
 
 
 def convert_document(raw: dict[str, Any], kind: str, cls: type[S], source: str) -> S:
@@ -153,8 +151,7 @@ def _entries(source: Source, values: Iterator[RawValue]) -> Iterator[_Read]:
 def _inspect(source: Source, value: RawValue) -> tuple[DocumentEntry, bytes]:
     if source.in_folder and not value.data.startswith(b"{"):
         return DocumentEntry("", "", b"{}", value.line), b""
-    _require_map(source, value)
-    header = decode(value.data, f"{source.name}: line {value.line}", _decode_header)
+    header = _decode_map(source, value, _decode_header)
     api_version, kind = str(header.api_version or ""), str(header.kind or "")
     return DocumentEntry(api_version, kind, value.data, value.line), bytes(header.items)
 
@@ -173,15 +170,15 @@ def _close_list(source: Source, whole: DocumentEntry, waiting: list[_Read]) -> I
         yield item
 
 
-def _require_map(source: Source, value: RawValue) -> None:
-    if not value.data.startswith(b"{"):
-        text = value.data[:60].decode(errors="replace")
-        fix = "Remove the text, or give the file that holds the objects."
-        raise NotADocument(
-            f"{source.name}: line {value.line}: expected an object with apiVersion and kind, "
-            f"not {text!r}. {NO_BREAK_ADVICE if NO_BREAK_SPACE.encode() in value.data else fix}",
-            value.line,
-        )
+def _decode_map(source: Source, value: RawValue, decoder: Callable[[bytes], Any]) -> Any:
+    place = f"{source.name}: line {value.line}"
+    if value.data.startswith(b"{"):
+        return decode(value.data, place, decoder)
+    text = value.data[:60].decode(errors="replace")
+    fix = "Remove the text, or give the file that holds the objects."
+    fix = NO_BREAK_ADVICE if NO_BREAK_SPACE.encode() in value.data else fix
+    problem = f"expected an object with apiVersion and kind, not {text!r}."
+    raise NotADocument(f"{place}: {problem} {fix}", value.line)
 
 
 def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
@@ -212,12 +209,12 @@ def _json_then_yaml(chunks: Iterator[str], split_lists: bool) -> Iterator[RawVal
     json_error = None
     try:
         yield from reader.values()
+        if not reader.peek():
+            return
     except Unreadable as error:
         json_error = error
-        if isinstance(error, PastLimit) or not reader.can_rewind:
+        if isinstance(error, limits.PastLimit) or not reader.can_rewind:
             raise
-    if json_error is None and not reader.peek():
-        return
     # YAML in flow style starts just as JSON does, so part of the document may have been read.
     text, line, done = reader.rewind()
     try:
@@ -233,7 +230,7 @@ def _in_context(error: Unreadable, text: str, no_break_lines: list[int]) -> str:
     """Name the likely cause of a syntax error, from its line or those just before; or quote it."""
     lines = text.split("\n", error.line)
     at_fault = "".join(lines[error.line - 1 : error.line])
-    if isinstance(error, PastLimit) or (at_fault.startswith("\t") and "{{" not in at_fault):
+    if isinstance(error, limits.PastLimit) or (at_fault.startswith("\t") and "{{" not in at_fault):
         return str(error)
     if at_fault.startswith("```"):
         return f"line {error.line}: is a Markdown code fence. Remove the lines that start with ```."
@@ -248,22 +245,18 @@ def _in_context(error: Unreadable, text: str, no_break_lines: list[int]) -> str:
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
+    def represent_text(self, text: str) -> Any:
+        # The dumper also quotes what YAML 1.1 would misread, so other tools agree.
+        style = None if resolve(text) == text else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 
-def _represent_text(dumper: Any, text: str) -> Any:
-    # The dumper also quotes what YAML 1.1 would misread, so other tools agree.
-    style = None if resolve(text) == text else '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
-
-
-_Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def to_yaml(value: Any) -> str:
     """One YAML document that kubesched, kubectl and PyYAML all read back as `value`."""
-    plain = msgspec.to_builtins(value)
+    plain = msgspec.to_builtins(value)  # No two parts of the copy are one, so it gets no aliases.
     return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 

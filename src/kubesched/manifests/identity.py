@@ -16,11 +16,8 @@ def digest(text: str, size: int = 8) -> int:
 
 
 def encode_suffix(number: int, length: int) -> str:
-    letters = []
-    for _ in range(length):
-        number, index = divmod(number, len(_LETTERS))
-        letters.append(_LETTERS[index])
-    return "".join(letters)
+    base = len(_LETTERS)
+    return "".join([_LETTERS[number // base**place % base] for place in range(length)])
 
 
 class Identities:

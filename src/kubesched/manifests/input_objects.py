@@ -66,15 +66,9 @@ class InputObjects:
         """Manifests and edited copies lie over what was dumped, wherever they stand."""
         for key, versions in self._versions.items():
             latest = max(each.obj.metadata.generation for each in versions)
-            first, *later = sorted(
-                versions,
-                key=lambda each: (
-                    not each.dumped,
-                    key in self.workloads
-                    and each.place not in dumps
-                    and each.obj.metadata.generation in (0, latest),
-                ),
-            )
+            copies = {each for each in versions if each.obj.metadata.generation in (0, latest)}
+            copies = {each for each in copies if key in self.workloads and each.place not in dumps}
+            first, *later = sorted(versions, key=lambda each: (not each.dumped, each in copies))
             self.put(key, *first)
             for version in later:
                 self.lay_over(key, *version)

@@ -6,15 +6,8 @@ from collections.abc import Iterator
 import msgspec
 
 from kubesched.manifests import limits
-from kubesched.manifests.raw_values import (
-    CUT_OFF,
-    TOO_DEEP,
-    PastLimit,
-    RawValue,
-    Unreadable,
-    check_depth,
-    too_large,
-)
+from kubesched.manifests.limits import check_depth, too_deep, too_large
+from kubesched.manifests.raw_values import CUT_OFF, RawValue, Unreadable
 
 # This much text is held past the position, so a chunk seldom ends within a value.
 _LOOKAHEAD = 2**14
@@ -150,7 +143,7 @@ class JsonReader:
         try:
             _skip_value(memoryview(self._buffer)[self._at :])
         except RecursionError as error:
-            raise PastLimit(self._line, TOO_DEEP) from error
+            raise too_deep(self._line) from error
         except msgspec.DecodeError as error:
             if not (found := _MALFORMED.match(str(error))):
                 return None

@@ -76,12 +76,13 @@ def as_map(value: Any) -> Json:
 
 def values_at(value: Any, path: str) -> list[Any]:
     """All that is at a dotted path. A list, on the way or at the end, stands for its items."""
+    while path and isinstance(value, dict):
+        key, _, path = path.partition(".")
+        if (value := value.get(key)) is None:
+            return []
     if isinstance(value, list):
         return [each for item in value for each in values_at(item, path)]
-    if not path:
-        return [value]
-    key, _, rest = path.partition(".")
-    return values_at(value[key], rest) if isinstance(value, dict) and key in value else []
+    return [] if path else [value]
 
 
 def json_of(obj: Object) -> Json:

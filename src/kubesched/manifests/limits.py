@@ -1,5 +1,10 @@
 """How much input is read. Each limit is far above what a real cluster holds."""
 
+import re
+from itertools import accumulate
+
+from kubesched.manifests.raw_values import Unreadable
+
 MIB = 2**20
 
 MAX_FILE_BYTES = 8192 * MIB
@@ -21,6 +26,31 @@ MAX_REPLICA_BYTES = 4096 * MIB
 MAX_COPIES = 20_000
 """The workloads that one pod set of a rule makes."""
 
+_NOT_BRACKETS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[^"\[\]{}]++')
+
 
 def size_text(size: int) -> str:
     return f"{size // MIB:,} MiB"
+
+
+class PastLimit(Unreadable):
+    """The text is past a limit, whichever format it is in."""
+
+
+def too_large(line: int, limit: int) -> PastLimit:
+    return PastLimit(
+        line,
+        f"what starts here is larger than the limit of {size_text(limit)} for one "
+        "object. Check that the file holds Kubernetes objects, and split or remove this one.",
+    )
+
+
+def too_deep(line: int) -> PastLimit:
+    return PastLimit(line, f"is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+
+
+def check_depth(data: bytes, line: int) -> None:
+    if data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+        steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", data))
+        if max(accumulate(steps), default=0) > MAX_DEPTH:
+            raise too_deep(line)

@@ -209,10 +209,9 @@ class _Loader:
                 if used := volume.persistent_volume_claim:
                     key = PersistentVolumeClaim, pod.namespace, used.claim_name
                     claim = self._given.objects.get(key)
-                    if not isinstance(claim, PersistentVolumeClaim) or (
-                        key in self._given.new
-                        and not (key in self._given.replaced or claim.spec.volume_name)
-                    ):
+                    is_added = key in self._given.new and key not in self._given.replaced
+                    is_bound = isinstance(claim, PersistentVolumeClaim) and claim.spec.volume_name
+                    if claim is None or (is_added and not is_bound):
                         yield key[1:]
 
     def _implied_namespaces(self) -> Iterator[Namespace]:

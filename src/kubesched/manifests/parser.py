@@ -122,7 +122,11 @@ class Parser:
         cls = self._classes.get((entry.api_version, entry.kind))
         try:
             if not entry.data.isascii() and NO_BREAK_SPACE.encode() in entry.data:
-                _refuse_no_break_spaces(decode(entry.data, place), whole=cls is not None)
+                raw = decode(entry.data, place)
+                if cls is None:  # Of a kind that is skipped, only what says which it is matters.
+                    raw |= dict.fromkeys(raw.keys() - {"apiVersion", "kind"})
+                if not (_metadata(raw).get("resourceVersion") and _metadata(raw).get("uid")):
+                    check_no_break_spaces(raw)
             if cls is None:
                 self._skip(entry, place)
                 return None
@@ -321,14 +325,6 @@ def _name_faults(obj: Object) -> Iterator[str]:
         yield "metadata.name: is not a valid name. Use lower-case letters, digits, '-' and '.'."
     if obj.namespace and not _NAMESPACE.fullmatch(obj.namespace):
         yield f"metadata.namespace: {_BAD_NAMESPACE}"
-
-
-def _refuse_no_break_spaces(raw: Json, *, whole: bool) -> None:
-    """Of a kind that is skipped, only what says which kind it is matters."""
-    if not whole:
-        raw |= dict.fromkeys(raw.keys() - {"apiVersion", "kind"})
-    if not (_metadata(raw).get("resourceVersion") and _metadata(raw).get("uid")):
-        check_no_break_spaces(raw)
 
 
 def is_dumped(obj: Object) -> bool:

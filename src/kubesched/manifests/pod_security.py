@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from kubesched.manifests.kinds import Json, values_at
-from kubesched.objects import Pod
+from kubesched.manifests.kinds import Json, as_map, values_at
 
 _LEVEL_LABEL = "pod-security.kubernetes.io/enforce"
 _VERSION_LABEL = "pod-security.kubernetes.io/enforce-version"
@@ -57,7 +56,7 @@ READ_OF_A_SPEC = " ".join([*_IN_CONTEXT, "hostPID hostIPC os.name volumes.*.*"])
 READ_OF_A_CONTAINER = " ".join(_IN_CONTEXT + _HOSTS)
 
 
-def violation(namespace_labels: Mapping[str, str], pod: Pod) -> str | None:
+def violation(namespace_labels: Mapping[str, str], pod: Json) -> str | None:
     """Why the namespace refuses the pod, which must have no nulls."""
     level = namespace_labels.get(_LEVEL_LABEL, "privileged")
     if level == "privileged":
@@ -71,21 +70,22 @@ def violation(namespace_labels: Mapping[str, str], pod: Pod) -> str | None:
     return f'violates PodSecurity "{level}:{version}": {faults}' if faults else None
 
 
-def _checks(pod: Pod, minor: int, restricted: bool) -> Iterator[tuple[str, list[str]]]:
+def _checks(pod: Json, minor: int, restricted: bool) -> Iterator[tuple[str, list[str]]]:
     """Upstream's name for each check, and the parts of the pod that fail it. A restricted check
     takes the place of the baseline check of the same field."""
-    spec = pod.raw["spec"]
+    spec, annotations = pod["spec"], pod["metadata"].get("annotations", {})
     listed = values_at(spec, "initContainers") + values_at(spec, "containers")
     containers = {f'container "{each.get("name", "")}"': each for each in listed}
     # These two have the security contexts.
-    own = {who: each.get("securityContext", {}) for who, each in containers.items()}
-    every = {"pod": spec.get("securityContext", {})} | own
-    linux = minor < 25 or values_at(spec, "os.name") != ["windows"]
+    own = {who: as_map(each.get("securityContext")) for who, each in containers.items()}
+    every = {"pod": as_map(spec.get("securityContext"))} | own
+    linux = minor < 25 or as_map(spec.get("os")).get("name") != "windows"
 
     yield "host namespaces", [key for key in ("hostNetwork", "hostPID", "hostIPC") if spec.get(key)]
     yield "hostPort", _beyond(containers, "ports.hostPort", 0)
     if minor >= 34:
-        hosts = [who for path in _HOSTS for who in _beyond(containers, path, "")]
+        probed = [who for who in containers if containers[who].keys() & {*_PROBES, "lifecycle"}]
+        hosts = [who for who in probed for path in _HOSTS if any(values_at(containers[who], path))]
         yield "probe or lifecycle host", hosts
     yield "hostProcess", _beyond(every, "windowsOptions.hostProcess", False)
     yield "privileged", _beyond(own, "privileged", False)
@@ -93,7 +93,7 @@ def _checks(pod: Pod, minor: int, restricted: bool) -> Iterator[tuple[str, list[
     unconfined = _beyond(every, "appArmorProfile.type", *_CONFINED)
     unconfined += (
         f"annotation {key}"
-        for key, value in pod.annotations.items()
+        for key, value in annotations.items()
         if key.startswith(_APPARMOR_PREFIX) and value and not _confines(value)
     )
     yield "forbidden AppArmor profile", unconfined
@@ -106,11 +106,11 @@ def _checks(pod: Pod, minor: int, restricted: bool) -> Iterator[tuple[str, list[
     volumes = {f'volume "{each.get("name")}"': each for each in values_at(spec, "volumes")}
     if restricted:
         as_root = _beyond(every, "runAsNonRoot", True)
-        if not as_root and "pod" in _lacking(every, "runAsNonRoot", True):
+        if not as_root and not every["pod"].get("runAsNonRoot"):
             as_root = _lacking(own, "runAsNonRoot", True)
         yield "runAsNonRoot != true", as_root
         if minor >= 23:
-            yield "runAsUser=0", [who for who in every if 0 in values_at(every[who], "runAsUser")]
+            yield "runAsUser=0", [who for who in every if every[who].get("runAsUser") == 0]
         unsafe = [who for who in volumes if volumes[who].keys() - _SAFE_VOLUME_KEYS]
         yield "restricted volume types", unsafe
     else:
@@ -124,7 +124,7 @@ def _checks(pod: Pod, minor: int, restricted: bool) -> Iterator[tuple[str, list[
         yield "unrestricted capabilities", _lacking(own, "capabilities.drop", "ALL") + adding
     if minor < 19:
         keys = [_SECCOMP_OF_POD, *(_SECCOMP_PREFIX + each.get("name", "") for each in listed)]
-        profiles = {f"annotation {key}": pod.annotations.get(key) for key in keys}
+        profiles = {f"annotation {key}": annotations.get(key) for key in keys}
         others = (who for who in profiles if profiles[who] not in (None, "docker/default"))
         yield "seccompProfile", [who for who in others if not _confines(str(profiles[who]))]
     elif linux or not restricted:
@@ -136,7 +136,11 @@ def _checks(pod: Pod, minor: int, restricted: bool) -> Iterator[tuple[str, list[
 
 def _beyond(parts: Json, path: str, *allowed: object) -> list[str]:
     """Once for each value at the path that is not allowed, the part that has it."""
-    return [who for who in parts for each in values_at(parts[who], path) if each not in allowed]
+    field, found = path.partition(".")[0], []
+    for who, part in parts.items():
+        if field in part:
+            found += [who for each in values_at(part, path) if each not in allowed]
+    return found
 
 
 def _lacking(parts: Json, path: str, wanted: object) -> list[str]:

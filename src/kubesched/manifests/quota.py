@@ -123,16 +123,10 @@ def usage_of(obj: Object, past_grace: Container[str] = ()) -> dict[str, int]:
     if isinstance(obj, ResourceClaim):
         return usage | _device_usage(obj)
     if isinstance(obj, PersistentVolumeClaim):
-        return usage | _storage_usage(obj)
+        own = {"persistentvolumeclaims": NANO, "requests.storage": obj.size * NANO}
+        prefix = f"{obj.storage_class}.storageclass.storage.k8s.io/"
+        return usage | own | {prefix + name: own[name] for name in own if obj.storage_class}
     return usage | _service_usage(obj) if "services" in usage else usage
-
-
-def _storage_usage(claim: PersistentVolumeClaim) -> dict[str, int]:
-    usage = {"persistentvolumeclaims": NANO, "requests.storage": claim.size * NANO}
-    if claim.storage_class:
-        prefix = f"{claim.storage_class}.storageclass.storage.k8s.io/"
-        usage |= {prefix + key: usage[key] for key in usage}
-    return usage
 
 
 def _service_usage(service: Object) -> dict[str, int]:

@@ -191,15 +191,13 @@ def _search(known: Fields, value: Any, path: tuple[Any, ...]) -> Iterator[Unknow
     if isinstance(value, list) and known is not True:
         for index, item in enumerate(value):
             yield from _search(known, item, (*path, index))
-    elif not isinstance(value, dict):
-        return
-    elif known is not True:
+    elif isinstance(value, dict) and known is not True:
         for key, item in value.items():
             if (within := known.get(key, known.get("*"))) is not None:
                 yield from _search(within, item, (*path, key))
             elif not key.startswith("$"):
                 yield UnknownField((*path, key), *_judge(key[:64], tuple(known)))
-    elif path[-1] in ("requests", "limits", "nodeSelector"):
+    elif isinstance(value, dict) and path[-1] in ("requests", "limits", "nodeSelector"):
         empty = (key for key in value if value[key] is None)
         yield from (UnknownField((*path, key), "empty", _NO_VALUE) for key in empty)
 

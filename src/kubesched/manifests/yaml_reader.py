@@ -9,27 +9,11 @@ from typing import Any
 
 import msgspec
 import yaml
-from yaml import (
-    AliasEvent,
-    DocumentStartEvent,
-    MappingEndEvent,
-    MappingStartEvent,
-    ScalarEvent,
-    SequenceEndEvent,
-    SequenceStartEvent,
-    StreamEndEvent,
-)
+from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
 
 from kubesched.manifests import limits
-from kubesched.manifests.raw_values import (
-    CUT_OFF,
-    TOO_DEEP,
-    PastLimit,
-    RawValue,
-    Unreadable,
-    check_depth,
-    too_large,
-)
+from kubesched.manifests.limits import PastLimit, check_depth, too_deep, too_large
+from kubesched.manifests.raw_values import CUT_OFF, RawValue, Unreadable
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _RESOLVED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
@@ -67,7 +51,7 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
     start = error.context_mark.line + 1 if error.context_mark else line
     problem = f"{error.problem} {error.context or ''}".strip()
     if "exceeded maximum" in problem:
-        return PastLimit(line, TOO_DEEP)
+        return too_deep(line)
     if start != line:
         problem += f" that starts on line {start}"
     if "end of stream" in problem or "flow" in problem or "simple key" in problem:
@@ -108,13 +92,13 @@ class _YamlReader:
         return data
 
     def values(self, split_lists: bool) -> Iterator[RawValue]:
-        while type(event := self._next()) is not StreamEndEvent:
-            if type(event) is not DocumentStartEvent:
+        while type(event := self._next()) is not yaml.StreamEndEvent:
+            if type(event) is not yaml.DocumentStartEvent:
                 continue
             self._anchors.clear()
             event = self._next()
             line = self._begin(event)
-            if split_lists and type(event) is SequenceStartEvent:
+            if split_lists and type(event) is yaml.SequenceStartEvent:
                 yield from self._items()
                 value = {"kind": "List", "items": []}
             elif split_lists and type(event) is MappingStartEvent:
@@ -127,7 +111,7 @@ class _YamlReader:
     def _top_mapping(self, mapping: dict[str, Any]) -> Iterator[RawValue]:
         while type(key := self._next()) is not MappingEndEvent:
             event = self._next() if type(key) is ScalarEvent else None
-            if type(event) is SequenceStartEvent and key.value == "items":
+            if type(event) is yaml.SequenceStartEvent and key.value == "items":
                 yield from self._items()
                 mapping["items"] = []
             else:
@@ -156,7 +140,7 @@ class _YamlReader:
         elif kind is AliasEvent:
             return self._alias(event)
         elif depth > limits.MAX_DEPTH:
-            raise PastLimit(event.start_mark.line + 1, TOO_DEEP)
+            raise too_deep(event.start_mark.line + 1)
         elif kind is MappingStartEvent:
             value = {}
             while type(key := self._next()) is not MappingEndEvent:
@@ -213,7 +197,7 @@ def _encode(value: Any, line: int) -> bytes:
     try:
         data = msgspec.json.encode(value)
     except RecursionError as error:
-        raise PastLimit(line, TOO_DEEP) from error
+        raise too_deep(line) from error
     check_depth(data, line)
     return data
 

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-from types import SimpleNamespace
 
 import pytest
 
@@ -64,10 +63,10 @@ def got(cluster, name="c"):
     return devices_in(cluster.get(ResourceClaim, name).raw)
 
 
-def finish(steps):
+def finish(coroutine):
     try:
         while True:
-            next(steps)
+            coroutine.send(None)
     except StopIteration as finished:
         return finished.value
 
@@ -293,16 +292,11 @@ def random_change(rng, cluster):
         cluster.age_caches()
 
 
-def inventory_of(cluster, release):
-    handle = SimpleNamespace(cluster=cluster, features=Features.of(release), offline=True)
-    return DeviceInventory.of(handle)
-
-
 def verdict_from_scratch(cluster, demand, name):
     """On a cluster that has only this node, and has seen no change."""
-    fresh = ClusterState(lambda pod: True)
+    fresh = ClusterState(lambda pod: True, features=demand.features)
     fresh.apply(cluster.node(name).node)
-    inventory = inventory_of(fresh, demand.features.release)
+    inventory = DeviceInventory(fresh)
     for kind in (ResourceSlice, ResourceClaim, DeviceTaintRule):
         for each in cluster.objects(kind):
             fresh.apply(each)
@@ -319,8 +313,9 @@ def verdict_from_scratch(cluster, demand, name):
 @pytest.mark.parametrize(("seed", "release"), list(enumerate(["1.34", "1.35", "1.36", "1.37"] * 2)))
 def test_kept_verdicts_equal_fresh_ones_after_any_changes(seed, release, monkeypatch):
     monkeypatch.setattr("kubesched.plugins.dynamicresources.node_fits._SPARE_ENTRIES", 0)
-    rng, cluster = random.Random(seed), ClusterState(lambda pod: True)
-    inventory = inventory_of(cluster, release)
+    rng = random.Random(seed)
+    cluster = ClusterState(lambda pod: True, features=Features.of(release))
+    inventory = DeviceInventory(cluster)
     odd, part = wanted(1, f"{GPU}.?numa.orValue(0) == 1"), wanted(capacity=asking("4"))
     demands = [
         demand_of(*claims, release=release)

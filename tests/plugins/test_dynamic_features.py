@@ -123,6 +123,37 @@ def test_a_rule_taints_the_devices_that_it_selects(release, api, selector, picke
     assert got(on(release, resource_slice("n", gpus(2)), rule, *user("p"))) == picked
 
 
+FOR_EVER = {"operator": "Exists", "effect": "NoExecute"}
+
+
+@pytest.mark.parametrize("by_rule", [False, True])
+@pytest.mark.parametrize(
+    ("effect", "tolerations", "evicted"),
+    [
+        ("NoExecute", [], True),
+        ("NoSchedule", [], False),
+        ("NoExecute", [FOR_EVER], False),
+        ("NoExecute", [FOR_EVER | {"tolerationSeconds": 60}], True),
+        ("NoExecute", [{"operator": "Exists"}], True),
+    ],
+)
+def test_a_pod_that_a_device_taint_would_evict_fails_the_gate(
+    by_rule, effect, tolerations, evicted
+):
+    status = allocation_on("n", "d", users=["p"])
+    status["allocation"]["devices"]["results"][0]["tolerations"] = tolerations
+    by_a_rule = [resource_slice("n", [device("d")]), taint_rule("rule", {"device": "d"}, effect)]
+    offered = by_a_rule if by_rule else [tainted(effect)]
+    pods = pod("p", on="n", spec=using("c")).raw, pod("plain", on="n").raw
+    objects = node("n").raw, device_class(), *offered, claim("c", status=status), *pods
+
+    result = kubesched.load(*objects).simulate()
+
+    found = [(each["what"], each["kind"], each["objects"]) for each in result.unchecked]
+    assert found == [("devices", "NoExecute", ["Pod default/p"])] * evicted
+    assert bool(result.failures) == evicted
+
+
 def test_deleting_a_rule_wakes_the_pod():
     cluster = on("1.37", resource_slice("n", gpus(1)), taint_rule("rule", {}), *user("p"))
     assert cluster.pending() == ["p"]
@@ -506,6 +537,21 @@ def test_a_pod_that_fails_before_its_claim_exists_wakes_others():
 
     cluster = on("1.36", SERVING, resource_slice("n", gpus(1)), plugins=[Refuse])
     cluster.add(wants("a"), wants("b"))
+    assert cluster.run_for(seconds=SOON).node_of("b") == "n"
+
+
+def test_a_pod_that_is_deleted_before_its_claim_exists_wakes_others():
+    class Wait(Plugin):
+        def sharing_key(self, pod):
+            return None
+
+        def permit(self, state, pod, node_name):
+            return Status.wait(600) if pod.name == "a" else None
+
+    cluster = on("1.36", SERVING, resource_slice("n", gpus(1)), plugins=[Wait])
+    cluster.add(wants("a"), wants("b"))
+    assert cluster.run_for(seconds=SOON).message("b").startswith(NO_FIT)
+    cluster.delete(Pod, "a")
     assert cluster.run_for(seconds=SOON).node_of("b") == "n"
 
 

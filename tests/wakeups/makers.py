@@ -5,6 +5,7 @@ from kubesched.objects import builtin_classes
 from tests.support import devices, topology, volumes
 
 CLASSES = {kind: cls for (_, kind), cls in builtin_classes().items()}
+GPUS = "example.com/gpu"
 SELECTS_TEAM = {"namespaceSelector": {"matchLabels": {"team": "x"}}}
 
 
@@ -12,6 +13,9 @@ def pod(name, app="a", **options):
     """`spread`, `near` and `apart` list [app, topology key, further fields]."""
     take = options.pop
     container = {"name": "main", "resources": {"requests": {"cpu": str(take("cpu", 0))}}}
+    if gpus := take("gpus", 0):
+        container["resources"]["limits"] = {GPUS: str(gpus)}
+        container["resources"]["requests"][GPUS] = str(gpus)
     if port := take("port", None):
         container["ports"] = [{"containerPort": port, "hostPort": port}]
     spec = {
@@ -58,9 +62,29 @@ def _selector_maker(kind):
     return make
 
 
-def _slice(name, node=None, gpus=1, model="old", **spec):
-    found = devices.gpus(gpus, model=model)
+def _slice(name, node=None, gpus=1, model="old", layout="whole", tainted=False, **spec):
+    """A device has the same capacity and counters in each slice that lists it."""
+    found = {
+        "whole": devices.gpus(gpus, model=model),
+        "shared": [devices.shared("shared", "2", model=model)],
+        "partitions": [devices.partition(f"part-{n}", n, model=model) for n in (2, 1)],
+    }[layout]
+    if layout == "partitions":
+        spec["sharedCounters"] = devices.counter_set(2)
+    if tainted:
+        found[0]["taints"] = [{"key": "broken", "effect": "NoSchedule"}]
     return devices.resource_slice(node, found, name=name, pool=name, **spec)
+
+
+def _device_class(name, model=None, serves=False):
+    spec = {"extendedResourceName": GPUS} if serves else {}
+    return devices.device_class(name, *([of_model(model)] if model else []), **spec)
+
+
+def _device_claim(name, count=1, memory=None, tolerant=False):
+    fields = {"capacity": devices.asking(memory)} if memory else {}
+    fields |= {"tolerations": [{"operator": "Exists"}]} if tolerant else {}
+    return devices.claim(name, devices.wanted(count, **fields))
 
 
 def of_model(model):
@@ -84,11 +108,10 @@ MAKERS = {
         name, size, where or {}
     ),
     "VolumeAttachment": lambda name: volumes.attachment(*name.rsplit("-", 1)),
-    "DeviceClass": lambda name, model=None: devices.device_class(
-        name, *([of_model(model)] if model else [])
-    ),
+    "DeviceClass": _device_class,
     "ResourceSlice": _slice,
-    "ResourceClaim": lambda name, count=1: devices.claim(name, devices.wanted(count)),
+    "ResourceClaim": _device_claim,
+    "DeviceTaintRule": lambda name, **selector: devices.taint_rule(name, selector),
 }
 
 

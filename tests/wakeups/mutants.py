@@ -1,6 +1,7 @@
 """Shows that the property can fail: with any one hint made to skip always, a sequence fails."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,9 @@ def default_hints():
     for setup in Setup(), Setup(default_spread=True):
         with World(setup) as world:
             names.update(name for name, _, _ in _hints(world))
+    # Devices serve extended resources from this release on.
+    with World(Setup(release="1.36")) as world:
+        names.update(name for name, _, _ in _hints(world) if re.search("Dynamic|Device", name))
     return sorted(names)
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from kubesched import Node, Pod
 from kubesched.explain import Evaluator
-from kubesched.objects.devices import ResourceClaim
+from kubesched.objects.devices import ResourceClaim, ResourceSlice
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.scheduler.decide import decide
 
@@ -18,6 +18,7 @@ class Violation(Exception):
 async def check(scheduler, api, config):
     _nothing_is_left_over(scheduler, api)
     _nothing_is_given_twice(api)
+    _no_device_is_overdrawn(api)
     waiting = [pod for pod in api.objects(Pod) if _is_pending(pod) and not pod.terminating]
     if not waiting:
         return
@@ -103,6 +104,19 @@ def _nothing_is_given_twice(api):
         given.update(each.id for each in taken if not each.share_id)
     if twice := [what for what, times in given.items() if what and times > 1]:
         raise Violation("given twice", f"{twice}")
+
+
+def _no_device_is_overdrawn(api):
+    results = [each for claim in api.objects(ResourceClaim) for each in claim.results]
+    for spec in (each.spec for each in api.objects(ResourceSlice)):
+        cores = sum(int(each.counters["cores"].value) for each in spec.shared_counters)
+        for device in spec.devices:
+            uses = [each for each in results if each.id[1:] == (spec.pool.name, device.name)]
+            for each in device.consumes_counters if uses else ():
+                cores -= int(each.counters["cores"].value)
+            memory = sum(int(each.consumed_capacity["memory"]) for each in uses if each.share_id)
+            if cores < 0 or (memory and memory > int(device.capacity["memory"].value)):
+                raise Violation("overdrawn", f"{spec.pool.name}/{device.name}")
 
 
 def _is_pending(pod):

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
-from kubesched.objects.features import RELEASES
 from tests.wakeups.oracle import Violation
 from tests.wakeups.themes import THEMES
 from tests.wakeups.world import Setup, World
@@ -37,7 +36,8 @@ def theme_of(seed):
 def draw(seed, prepare=None):
     """Makes up a sequence while it runs, so that each change can aim at what exists."""
     theme = theme_of(seed)(Random(seed))
-    setup = theme.setup()._replace(release=RELEASES[seed // len(THEMES) % len(RELEASES)])
+    release = theme.releases[seed // len(THEMES) % len(theme.releases)]
+    setup = theme.setup()._replace(release=release)
     return _run(setup, lambda world: _steps(theme, world), prepare)
 
 

@@ -1,9 +1,10 @@
 """Small worlds, each tight in one way, and the changes that may loosen or tighten them."""
 
+from kubesched.objects.features import RELEASES
 from kubesched.plugins.volumes.claims import named_claims
 from tests.support.topology import HOST, ZONE
 from tests.support.volumes import DRIVER, reference
-from tests.wakeups.makers import CLASSES, SELECTS_TEAM, of_model, owned_by, selecting
+from tests.wakeups.makers import CLASSES, GPUS, SELECTS_TEAM, of_model, owned_by, selecting
 from tests.wakeups.world import Setup
 
 NODES = "n0", "n1", "n2"
@@ -18,6 +19,7 @@ class Theme:
     """`changes` names the methods that yield the steps of one change, with their weights."""
 
     changes = {}
+    releases = RELEASES
 
     def __init__(self, random):
         self.random = random
@@ -491,6 +493,65 @@ class Devices(Theme):
         return self.one("Pod", lambda pod: any(c.name == "own" for c in pod.spec.resource_claims))
 
 
+class SharedDevices(Devices):
+    """Taints, shared capacity and counters."""
+
+    changes = {"add_slice": 2, "add_claim": 2, "remove": 2, "add_rule": 1, "lift_rule": 3}
+    releases = RELEASES[RELEASES.index("1.34") :]
+
+    def scenery(self):
+        yield ["add", "DeviceClass", "gpu", {}]
+        yield from self.add_slice()
+        for name in CLAIMS:
+            yield from self.add_claim(name)
+        if self.chance(0.4):
+            yield from self.add_rule()
+
+    def pod(self):
+        return {"claims": [self.pick(*CLAIMS)]}
+
+    def add_slice(self):
+        where = self.pick({"node": "n0"}, {"node": self.pick(*NODES)}, {"allNodes": True})
+        layout = {"layout": self.pick("whole", "shared", "partitions")}
+        options = where | layout | self.some(0.3, tainted=True)
+        yield ["add", "ResourceSlice", self.pick("s0", "s1"), options]
+
+    def add_claim(self, name=None):
+        options = self.some(0.7, memory="1") | self.some(0.2, tolerant=True)
+        yield ["add", "ResourceClaim", name or self.pick(*CLAIMS), options]
+
+    def add_rule(self):
+        yield ["add", "DeviceTaintRule", "rule", self.some(0.5, pool=self.pick("s0", "s1"))]
+
+    def lift_rule(self):
+        narrowed = self.patch("DeviceTaintRule", {"spec": {"deviceSelector": {"pool": "s1"}}})
+        yield self.pick(narrowed, self.delete("DeviceTaintRule"))
+
+
+class ExtendedResources(Devices):
+    """Served by a device plugin on some nodes, and by one of two classes on the others."""
+
+    changes = {"add_slice": 2, "add_class": 2, "remove": 3, "offer": 2}
+    releases = RELEASES[RELEASES.index("1.36") :]
+
+    def scenery(self):
+        yield from super().scenery()
+        yield from self.add_class()
+
+    def node(self):
+        return super().node() | self.some(0.3, resources={GPUS: 1})
+
+    def pod(self):
+        return {"gpus": self.pick(1, 1, 2)} | self.some(0.2, claims=[self.pick(*CLAIMS[:2])])
+
+    def add_class(self):
+        options = self.some(0.9, serves=True) | self.some(0.4, model="new")
+        yield ["add", "DeviceClass", self.pick("gpu", "other"), options]
+
+    def offer(self):
+        yield self.patch("Node", {"status": {"allocatable": {GPUS: self.pick("0", "2")}}})
+
+
 class Mixed(Preemption, Barriers, Affinity, Spread):
     """Several plugins at once, so that the one in a pod's way keeps changing."""
 
@@ -506,5 +567,5 @@ class Mixed(Preemption, Barriers, Affinity, Spread):
 
 THEMES = [
     *(Room, Barriers, Preemption, Affinity, Spread, DefaultSpread),
-    *(Disks, Binding, Zones, Limits, Devices, Mixed),
+    *(Disks, Binding, Zones, Limits, Devices, SharedDevices, ExtendedResources, Mixed),
 ]

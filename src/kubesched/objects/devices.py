@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 
 from kubesched.objects.base import Condition, Kind, Object, Struct, Time
 from kubesched.objects.node import Taint
+from kubesched.objects.pod import Pod
 from kubesched.objects.podspec import Toleration, untolerated
 from kubesched.objects.quantity import Quantity, format_amount, parse_amount, parse_quantity
 from kubesched.objects.selectors import NodeSelector
@@ -240,6 +241,13 @@ class AllocatedDevice(Struct, frozen=True):
     def id(self) -> DeviceId:
         return self.driver, self.pool, self.device
 
+    def evicts_for(self, taint: Taint) -> bool:
+        """At once or later. The eviction controller reads only tolerations that name the effect."""
+        return taint.effect == "NoExecute" and not any(
+            each.effect and each.tolerates(taint) and each.toleration_seconds is None
+            for each in self.tolerations
+        )
+
 
 class DeviceAllocation(Struct, frozen=True):
     results: tuple[AllocatedDevice, ...] = ()
@@ -289,5 +297,18 @@ class ResourceClaim(Object, frozen=True):
         made = self.metadata.annotations.get(EXTENDED_CLAIM_ANNOTATION) == "true"
         return owner.uid if made and (owner := self.controller) else ""
 
+    @property
+    def results(self) -> tuple[AllocatedDevice, ...]:
+        return self.status.allocation.devices.results if self.status.allocation else ()
+
+    def is_used_by(self, pod: Pod) -> bool:
+        return self.namespace == pod.namespace and self.name in device_claim_names(pod)
+
     def is_reserved_for(self, consumer: Object) -> bool:
         return any(each.uid == consumer.uid for each in self.status.reserved_for)
+
+
+def device_claim_names(pod: Pod) -> list[str]:
+    """The ResourceClaims that its spec names, and those that were made from its templates."""
+    entries = pod.spec.resource_claims + pod.status.resource_claim_statuses
+    return [each.resource_claim_name for each in entries if each.resource_claim_name]

@@ -9,6 +9,12 @@ from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import ROLLING_KINDS, as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, REVISION_LABEL
 from kubesched.objects import Object, Pod, compile_selector
+from kubesched.objects.devices import (
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceSlice,
+    device_claim_names,
+)
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import claim_names
 from kubesched.questions.coverage import BUDGETS, DEVICE_KINDS, STORAGE_KINDS, Coverage
@@ -32,6 +38,7 @@ def check_run(outcome: "Outcome", simulation: Simulation, manifests: Manifests) 
         _check_pods(outcome, simulation, coverage)
         _check_budgets(outcome, coverage, manifests)
         _check_volumes(outcome, simulation.controllers.provisioner, coverage)
+        _check_device_taints(simulation)
         if outcome.added:
             add_unseen(coverage.unseen_daemon_sets)
         if outcome.cut_short is not None:
@@ -122,6 +129,26 @@ def _check_volumes(outcome: "Outcome", provisioner: Provisioner, coverage: Cover
             detail = "No CSINode, volume or class shows which nodes a new volume would serve."
             fix = "Add the output of `kubectl get csinodes,pv -o yaml` with -f."
             unchecked.add("volumes", detail, fix, [known_as(each.pod)], kind="CSINode")
+
+
+def _check_device_taints(simulation: Simulation) -> None:
+    api = simulation.api
+    rules, specs = api.objects(DeviceTaintRule), [each.spec for each in api.objects(ResourceSlice)]
+    own = {(s.driver, s.pool.name, d.name): d.taints for s in specs for d in s.devices if d.taints}
+    evicting = {
+        claim.extended_resources_of or claim.key
+        for claim in api.objects(ResourceClaim)
+        for each in claim.results
+        if any(map(each.evicts_for, own.get(each.id, ())))
+        or any(rule.selects(*each.id) and each.evicts_for(rule.spec.taint) for rule in rules)
+    }
+    for pod in api.objects(Pod) if evicting else ():
+        claims = pod.uid, *(f"{pod.namespace}/{name}" for name in device_claim_names(pod))
+        runs = pod.spec.node_name and not (pod.finished or pod.terminating)
+        if runs and not evicting.isdisjoint(claims):
+            detail = "A device's NoExecute taint would evict running pods, which is not simulated."
+            fix = "Remove the taint, or delete the pods in a scenario."
+            unchecked.add("devices", detail, fix, [known_as(pod)], kind="NoExecute")
 
 
 def _check_unfinished(outcome: "Outcome", simulation: Simulation) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from uuid import NAMESPACE_OID, uuid5
 
-from msgspec.structs import replace
-
 from kubesched import NodeSelector, NodeSelectorTerm, Requirement
 from kubesched.devices import (
     AllocatedDevice,
@@ -20,21 +18,11 @@ from kubesched.plugins.dynamicresources.search import Solution
 
 def allocations(demand: DeviceDemand, solution: Solution, node_name: str) -> Iterator[Allocation]:
     """One for each claim of the demand."""
-    compact = demand.features.compact_allocation_config
     for position, claim in enumerate(demand.claims):
-        picks = [
-            (option, published) for option, published in solution.picks if option.claim == position
-        ]
+        picks = [pick for pick in solution.picks if pick[0].claim == position]
         chosen = [option for option in solution.chosen if option.claim == position]
         results = tuple(_result(claim, number, *pick) for number, pick in enumerate(picks))
-        config = (*_class_config(chosen), *_claim_config(claim, chosen, compact))
-        if compact:
-            config = tuple(
-                replace(each, requests=())
-                if all(o.is_named_in(each.requests) for o in chosen)
-                else each
-                for each in config
-            )
+        config = tuple(_config(claim, chosen, demand.features.compact_allocation_config))
         node_selector = _node_selector([published for _, published in picks], node_name)
         yield Allocation(DeviceAllocation(results, config), node_selector)
 
@@ -57,21 +45,22 @@ def _result(
     )
 
 
-def _class_config(chosen: list[Option]) -> Iterator[DeviceConfiguration]:
-    for device_class in dict.fromkeys(option.device_class for option in chosen):
-        requests = tuple(option.name for option in chosen if option.device_class is device_class)
-        for config in device_class.spec.config:
-            yield DeviceConfiguration("FromClass", requests, config.opaque)
-
-
-def _claim_config(
+def _config(
     claim: ResourceClaim, chosen: list[Option], compact: bool
 ) -> Iterator[DeviceConfiguration]:
-    """Unless `compact`, an entry is repeated for each request that it names, as upstream does."""
-    for config in claim.spec.devices.config:
-        named = sum(option.is_named_in(config.requests) for option in chosen)
-        for _ in range((min(named, 1) if compact else named) if config.requests else 1):
-            yield DeviceConfiguration("FromClaim", config.requests, config.opaque)
+    """Unless `compact`, a claim's entry is repeated for each request that it names, as upstream."""
+    entries = [
+        ("FromClass", tuple(o.name for o in chosen if o.device_class is device_class), each.opaque)
+        for device_class in dict.fromkeys(option.device_class for option in chosen)
+        for each in device_class.spec.config
+    ]
+    for each in claim.spec.devices.config:
+        times = sum(option.is_named_in(each.requests) for option in chosen) if each.requests else 1
+        times = min(times, 1) if compact else times
+        entries += [("FromClaim", each.requests, each.opaque)] * times
+    for source, requests, opaque in entries:
+        is_for_all = compact and all(option.is_named_in(requests) for option in chosen)
+        yield DeviceConfiguration(source, () if is_for_all else requests, opaque)
 
 
 def _node_selector(devices: list[PublishedDevice], node_name: str) -> NodeSelector | None:
@@ -80,12 +69,8 @@ def _node_selector(devices: list[PublishedDevice], node_name: str) -> NodeSelect
         this_node = Requirement("metadata.name", "In", (node_name,))
         return NodeSelector((NodeSelectorTerm(match_fields=(this_node,)),))
     # The API server admits only slices whose selector has one term.
-    terms = [
-        term
-        for published in devices
-        if isinstance(published.reach, NodeSelector)
-        for term in published.reach.node_selector_terms
-    ]
+    selectors = [each.reach for each in devices if isinstance(each.reach, NodeSelector)]
+    terms = [term for each in selectors for term in each.node_selector_terms]
     merged = NodeSelectorTerm(
         _distinct([each for term in terms for each in term.match_expressions]),
         _distinct([each for term in terms for each in term.match_fields]),

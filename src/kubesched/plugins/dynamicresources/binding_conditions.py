@@ -7,16 +7,17 @@ from kubesched import Handle, Pod, Status
 from kubesched.devices import ResourceClaim
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 
+_TIMEOUT = "device binding timeout: claim="
+
 
 class BindingConditions:
     def __init__(self, handle: Handle, seconds: float) -> None:
-        self._handle = handle
-        self._seconds = seconds
+        self._handle, self._seconds = handle, seconds
 
     def fault(self, claim: ResourceClaim) -> str:
         """Why the claim's devices will not become ready, if that is so."""
         waits, failure = _progress(claim)
-        return failure or (_timeout(claim) if waits and self._seconds_left(claim) <= 0 else "")
+        return _TIMEOUT + claim.name if waits and self._seconds_left(claim) <= 0 else failure
 
     async def wait(self, pod: Pod, claims: list[ResourceClaim], node_name: str) -> Status | None:
         claims = [claim for claim in claims if any(_progress(claim))]
@@ -34,7 +35,7 @@ class BindingConditions:
                     if failure := await self._outcome(claim):
                         return Status.error(failure)
             except TimeoutError:
-                return Status.error(_timeout(claim))
+                return Status.error(_TIMEOUT + claim.name)
         return None
 
     async def _outcome(self, written: ResourceClaim) -> str:
@@ -61,13 +62,9 @@ def _progress(claim: ResourceClaim) -> tuple[bool, str]:
         for each in status.conditions
         if each.status == "True"
     }
-    results = claim.status.allocation.devices.results if claim.status.allocation else ()
+    results = claim.results
     for key in ((*each.id, name) for each in results for name in each.binding_failure_conditions):
         if failed := true.get(key):
             details = f"reason={failed.reason}, message={json.dumps(failed.message)}"
             return False, f"device binding failed: claim={claim.name}, {details}"
     return any((*r.id, name) not in true for r in results for name in r.binding_conditions), ""
-
-
-def _timeout(claim: ResourceClaim) -> str:
-    return f"device binding timeout: claim={claim.name}"

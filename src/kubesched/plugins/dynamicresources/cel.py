@@ -1,14 +1,13 @@
 """Evaluates a CEL device selector, once for each device that it can tell from the others."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import cache, cached_property
 from importlib.util import find_spec
 from typing import Any
 
-from kubesched import Cache, ClusterView, fingerprint
-from kubesched.devices import Device, DeviceAttribute
-from kubesched.plugins.dynamicresources import cel_values as values
+from kubesched import Cache, fingerprint
+from kubesched.devices import Device
 from kubesched.plugins.dynamicresources.pools import look_up
 
 RUNTIME_ERROR = "CEL runtime error: "
@@ -52,15 +51,13 @@ _PLAIN_READ = re.compile(
     r"""device(?:\.driver\b|\.(attributes|capacity)\[["']([\w.-]+)["']\]"""
     r"""(?:\.\??(\w+)\b(?!\s*[(/])|\[["'](\w+)["']\]))"""
 )
+# The runtime's errors are only text.
+_MISSING_KEY = re.compile(r'Key not found in map : "?(?P<key>.*?)"?\Z', re.DOTALL)
 
 
 @cache
 def is_installed() -> bool:
     return find_spec("cel_expr_python") is not None
-
-
-class CelError(Exception):
-    pass
 
 
 class CelSelector:
@@ -85,11 +82,13 @@ class CelSelector:
     def _ask(self, driver: str, device: Device) -> bool | str:
         if not is_installed():
             return f"{NOT_INSTALLED}. {HOW_TO_INSTALL}"
+        from kubesched.plugins.dynamicresources.cel_library import variable
+
         if isinstance(self._program, str):
             return f"CEL compile error: compilation failed: {self._program}"
         try:
-            return self._evaluate(_variable(driver, device))
-        except (CelError, RuntimeError, ValueError) as error:
+            return self._evaluate(variable(driver, device))
+        except (RuntimeError, ValueError) as error:
             return RUNTIME_ERROR + _in_upstream_words(str(error))
 
     @cached_property
@@ -108,26 +107,13 @@ class CelSelector:
 
     def _evaluate(self, device: dict[str, Any]) -> bool:
         variables = {_PADDED: device, "device": device}
-        while True:
-            result = self._program.eval(data=variables)
-            kind = result.type().name()
-            if kind == "BOOL":
-                return bool(result.value())
-            if kind != "ERROR":
-                raise CelError(f"CEL result of type {kind.lower()} could not be converted to bool")
-            missing = _missing_key(result.value())
-            if missing is None or not _pad(variables, missing):
-                raise CelError(result.value())
-
-
-class CelSelectors:
-    """The compiled selectors of all profiles."""
-
-    def __init__(self, cluster: ClusterView) -> None:
-        self._cache: Cache[str, CelSelector] = cluster.cache(128)
-
-    def get(self, expression: str) -> CelSelector:
-        return self._cache.get(expression, lambda: CelSelector(expression))
+        while (result := self._program.eval(data=variables)).type().name() == "ERROR":
+            missing = _MISSING_KEY.search(result.value())
+            if not (missing and _pad(variables, missing["key"])):
+                raise ValueError(result.value())
+        if (kind := result.type().name().lower()) != "bool":
+            raise ValueError(f"CEL result of type {kind} could not be converted to bool")
+        return bool(result.value())
 
 
 def _rewritten(expression: str) -> str:
@@ -163,48 +149,12 @@ def _plain_reads(expression: str) -> list[tuple[str, str]] | None:
     reads = _PLAIN_READ.findall(expression)
     if len(reads) != len(re.findall(r"\bdevice\b", expression)):
         return None
-    return sorted(
-        {(part, f"{domain}/{field or key}") for part, domain, field, key in reads if part}
-    )
-
-
-def _variable(driver: str, device: Device) -> dict[str, Any]:
-    attributes = {name: _attribute(name, each) for name, each in device.attributes.items()}
-    capacity = {name: values.quantity(each.value) for name, each in device.capacity.items()}
-    return {
-        "driver": driver,
-        "allowMultipleAllocations": device.allow_multiple_allocations,
-        "attributes": _by_domain(driver, attributes),
-        "capacity": _by_domain(driver, capacity),
-    }
-
-
-def _attribute(name: str, attribute: DeviceAttribute) -> object:
-    if attribute.version is not None:
-        return values.semver(attribute.version)
-    for value in (attribute.integer, attribute.boolean, attribute.string):
-        if value is not None:
-            return value
-    raise CelError(f"attribute {name}: unsupported attribute value")
-
-
-def _by_domain(driver: str, entries: Mapping[str, object]) -> dict[str, dict[str, object]]:
-    domains: dict[str, dict[str, object]] = {}
-    for qualified_name, value in entries.items():
-        domain, _, name = qualified_name.rpartition("/")
-        domains.setdefault(domain or driver, {})[name] = value
-    return domains
-
-
-def _missing_key(error: str) -> str | None:
-    """The runtime's errors are only text."""
-    _, found, key = error.partition("Key not found in map : ")
-    return key.removeprefix('"').removesuffix('"') if found else None
+    return [(part, f"{domain}/{field or key}") for part, domain, field, key in set(reads) if part]
 
 
 def _in_upstream_words(error: str) -> str:
-    if (missing := _missing_key(error)) is not None:
-        return f"no such key: {missing}"
+    if missing := _MISSING_KEY.search(error):
+        return f"no such key: {missing['key']}"
     if "No matching overloads found" in error:
-        return values.NO_OVERLOAD
+        return "no such overload"
     return re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", error).replace("divide by", "division by")

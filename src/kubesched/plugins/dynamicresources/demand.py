@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kubesched import Features, Quantity, parse_quantity
+from kubesched import Features, Quantity, fingerprint, parse_quantity
 from kubesched.devices import (
     Device,
     DeviceAttribute,
@@ -38,7 +38,7 @@ class ClaimFailure(NamedTuple):
 Answer = bool | ClaimFailure
 
 
-@dataclass(slots=True)
+@dataclass
 class Option:
     """A request, or one of the alternatives in its prioritized list."""
 
@@ -48,11 +48,20 @@ class Option:
     """An alternative has the name of its request and a slash in front."""
     wanted: ExactDeviceRequest
     device_class: DeviceClass
-    selectors: list[tuple[CelSelector, ClaimFailure]]
-    """Each with the start of its error."""
     preference: int
     """What choosing it adds to a node's score."""
+    compiled: Callable[[str], CelSelector]
     constraints: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        of_class = f"class {self.device_class.name}", None, self.device_class.spec.selectors
+        # Each with the start of its error.
+        self._selectors = [
+            (self.compiled(each.cel.expression), f"{owner}: selector #{number}", claim)
+            for owner, claim, listed in (of_class, ("", self.claim, self.wanted.selectors))
+            for number, each in enumerate(listed)
+            if each.cel is not None
+        ]
 
     @property
     def wants_all(self) -> bool:
@@ -65,13 +74,13 @@ class Option:
         return ClaimFailure(f", request {self.name.rpartition('/')[2]}{text}", self.claim)
 
     def selects(self, published: PublishedDevice) -> Answer:
-        for selector, start in self.selectors:
+        for selector, start, claim in self._selectors:
             answer = selector.matches(published.id[0], published.device)
             if answer is False:
                 return False
             if answer is not True:
-                device_at = len(start.text) * answer.startswith(RUNTIME_ERROR)
-                return ClaimFailure(f"{start.text}: {answer}", start.claim, device_at)
+                device_at = len(start) * answer.startswith(RUNTIME_ERROR)
+                return ClaimFailure(f"{start}: {answer}", claim, device_at)
         return True
 
     def consumes(self, device: Device) -> dict[str, Quantity] | None:
@@ -95,10 +104,8 @@ class Option:
         """False, or why the search may not go past the start of this pool."""
         if self.wants_all:
             state = "being updated" if pool.incomplete else "invalid"
-            name = "/".join(pool.id)
-            return self.failure(
-                f": asks for all devices, but resource pool {name} is currently {state}"
-            )
+            fault = f"resource pool {'/'.join(pool.id)} is currently {state}"
+            return self.failure(f": asks for all devices, but {fault}")
         if not pool.invalid or features.skips_invalid_pools:
             return False
         return ClaimFailure(f"pool {pool.id[1]} is invalid: {pool.invalid}")
@@ -143,12 +150,6 @@ def alternatives(request: DeviceRequest) -> list[tuple[str, ExactDeviceRequest, 
     ]
 
 
-def room_in(device: Device, usage: DeviceUsage | None) -> tuple[int, ...]:
-    """What its shares leave of each capacity, in billionths."""
-    consumed = dict(usage.consumed) if usage else {}
-    return tuple(parse_quantity(c.value) - consumed.get(n, 0) for n, c in device.capacity.items())
-
-
 class DeviceDemand:
     def __init__(
         self,
@@ -163,31 +164,31 @@ class DeviceDemand:
         self.requests: list[list[Option]] = []
         """Those of all claims, in order."""
         self.constraints: list[DeviceConstraint] = []
-        self._classes, self._compiled = classes, compiled
         for position, claim in enumerate(claims):
-            constraints = dict(enumerate(claim.spec.devices.constraints, len(self.constraints)))
-            self.constraints += constraints.values()
+            constraints = list(enumerate(claim.spec.devices.constraints, len(self.constraints)))
+            self.constraints += claim.spec.devices.constraints
             for request in claim.spec.devices.requests:
-                self.requests.append(
-                    [self._add(position, *each, constraints) for each in alternatives(request)]
-                )
-
-    @property
-    def shape(self) -> object:
+                self.requests.append([])
+                for name, wanted, preference in alternatives(request):
+                    asked = name, wanted, classes[wanted.device_class_name], preference
+                    option = Option(len(self.options), position, *asked, compiled)
+                    option.constraints = [
+                        index
+                        for index, each in constraints
+                        if not each.requests or option.is_named_in(each.requests)
+                    ]
+                    self.options.append(option)
+                    self.requests[-1].append(option)
+        wishes = [(each.spec.devices.requests, each.spec.devices.constraints) for each in claims]
+        self.shape = fingerprint((wishes, [each.spec.selectors for each in classes.values()]))
         """Equal for demands that get the same verdict on every node."""
-        asked = [
-            (each.spec.devices.requests, each.spec.devices.constraints) for each in self.claims
-        ]
-        return asked, [each.spec.selectors for each in self._classes.values()]
 
     def candidates(
         self, pools: Iterable[DevicePool], usage: Mapping[DeviceId, DeviceUsage]
     ) -> Iterator[Candidate]:
         """The devices that matter to some option, in the order of the search."""
         options = self.options
-        attributes = tuple(
-            c.match_attribute or c.distinct_attribute or "" for c in self.constraints
-        )
+        attributes = [c.match_attribute or c.distinct_attribute or "" for c in self.constraints]
         sees_taken = [each.wants_all or each.wanted.admin_access for each in options]
         asks_capacity = any(each.wanted.capacity.requests for each in options)
         by_slice = any(each.wants_all for request in self.requests for each in request[1:])
@@ -197,35 +198,35 @@ class DeviceDemand:
                 errors = tuple(each.pool_error(pool, self.features) for each in options)
                 invalid = bool(pool.invalid) and self.features.skips_invalid_pools
                 yield Candidate(Traits(errors, invalid_pool=invalid), pool.rank, None)
-            for published in pool.devices:
-                used, device = usage.get(published.id), published.device
+            for each in pool.devices:
+                used, device = usage.get(each.id), each.device
                 shared = device.allow_multiple_allocations
                 taken = used is not None and (used.whole or not shared)
-                answers = tuple(
-                    [(not taken or sees_taken[o.index]) and o.selects(published) for o in options]
-                )
+                answers = [(not taken or sees_taken[o.index]) and o.selects(each) for o in options]
                 if not any(answers):
                     continue
                 values = tuple(look_up(device.attributes, pool.id[0], a) for a in attributes)
-                slice = slices.setdefault((number, published.slice), len(slices)) if by_slice else 0
-                traits = Traits(answers, values, taken, slice)
+                slice = slices.setdefault((number, each.slice), len(slices)) if by_slice else 0
+                traits = Traits(tuple(answers), values, taken, slice)
                 if shared or asks_capacity:
                     traits = self._with_capacity(traits, device, used)
-                if taints := published.taints:
-                    barred = (each.index for each in options if each.wanted.untolerated(taints))
+                if each.taints:
+                    barred = (o.index for o in options if o.wanted.untolerated(each.taints))
                     traits = traits._replace(barred=tuple(barred))
                 # The first share of a device has consumed its counters.
-                if published.counters and not (shared and used):
+                if each.counters and not (shared and used):
                     counters = tuple(
                         ((number, counter), amount, pool.counters_left.get(counter, 0))
-                        for counter, amount in published.counters.items()
+                        for counter, amount in each.counters.items()
                     )
                     traits = traits._replace(counters=counters)
-                yield Candidate(traits, pool.rank, published)
+                yield Candidate(traits, pool.rank, each)
 
     def _with_capacity(self, traits: Traits, device: Device, used: DeviceUsage | None) -> Traits:
         """A device with too little capacity left is one that the option does not select."""
-        room = room_in(device, used)
+        consumed = dict(used.consumed) if used else {}
+        capacities = device.capacity.items()
+        room = tuple(parse_quantity(c.value) - consumed.get(name, 0) for name, c in capacities)
         takes = tuple(each.takes(device, room) for each in self.options)
         answers = tuple(
             amounts is not None if answer is True else answer
@@ -234,33 +235,3 @@ class DeviceDemand:
         if device.allow_multiple_allocations:
             return traits._replace(answers=answers, room=room, takes=takes)
         return traits._replace(answers=answers)
-
-    def _add(
-        self,
-        claim: int,
-        name: str,
-        wanted: ExactDeviceRequest,
-        preference: int,
-        constraints: Mapping[int, DeviceConstraint],
-    ) -> Option:
-        device_class = self._classes[wanted.device_class_name]
-        selectors = [
-            (
-                self._compiled(each.cel.expression),
-                ClaimFailure(f"{owner}: selector #{number}", of_claim),
-            )
-            for owner, of_claim, listed in (
-                (f"class {device_class.name}", None, device_class.spec.selectors),
-                ("", claim, wanted.selectors),
-            )
-            for number, each in enumerate(listed)
-            if each.cel is not None
-        ]
-        option = Option(len(self.options), claim, name, wanted, device_class, selectors, preference)
-        option.constraints = [
-            index
-            for index, each in constraints.items()
-            if not each.requests or option.is_named_in(each.requests)
-        ]
-        self.options.append(option)
-        return option

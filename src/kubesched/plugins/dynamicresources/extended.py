@@ -1,43 +1,38 @@
 """Extended resources that a DeviceClass serves, on the nodes where no device plugin does."""
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import numpy as np
 
-from kubesched import ClusterView, Handle, IntArray, Nodes, Pod, fingerprint, parse_amount
+from kubesched import Handle, IntArray, Nodes, Pod, fingerprint, parse_amount
 from kubesched.devices import EXTENDED_CLAIM_ANNOTATION, DeviceClass, ResourceClaim
-from kubesched.plugins.dynamicresources.cel import CelSelectors
 from kubesched.plugins.dynamicresources.inventory import DeviceInventory
 from kubesched.plugins.dynamicresources.pools import DevicePool
+from kubesched.plugins.dynamicresources.writes import UNSTORED_NAME, ClaimUse
 
-UNSTORED_NAME = "<extended-resources>"
-"""What the claim is called until PreBind creates it."""
+_NEVER = datetime.fromtimestamp(0, UTC)
 
 
 class ExtendedResources:
-    _inventory: DeviceInventory
-
-    def __init__(self, cluster: ClusterView) -> None:
+    def __init__(self, handle: Handle) -> None:
         self.classes: dict[str, DeviceClass] = {}
         """By the name of the resource that each serves."""
-        self._selectors = cluster.shared(CelSelectors)
-        self._store = cluster.objects(DeviceClass)
+        self._inventory = DeviceInventory.of(handle)
+        self._store = handle.cluster.objects(DeviceClass)
         self._store.subscribe(self._class_changed)
 
     @classmethod
     def of(cls, handle: Handle) -> Self | None:
         """None in a release without them."""
-        features = handle.features
-        if not (features.extended_resources_from_devices and features.dynamic_resources):
-            return None
-        resources = handle.cluster.shared(cls)
-        resources._inventory = DeviceInventory.of(handle)
-        return resources
+        is_on = handle.features.extended_resources_from_devices
+        return cls(handle) if is_on and handle.features.dynamic_resources else None
 
     def asked_by(self, pod: Pod) -> list[str]:
-        served = self.classes
-        return sorted(r for r, n in pod.requests.items() if n and r in served) if served else []
+        if not self.classes or self.classes.keys().isdisjoint(pod.requests):
+            return []
+        return sorted(each for each, n in pod.requests.items() if n and each in self.classes)
 
     def concerns(self, pod: Pod, old: object, new: object) -> bool:
         """A hint's function."""
@@ -45,21 +40,13 @@ class ExtendedResources:
 
     def amounts(self, names: Iterable[str], nodes: Nodes) -> dict[str, tuple[IntArray, IntArray]]:
         """Allocatable and requested of each resource, with devices where a node offers none."""
-        amounts = {}
-        for name in names:
-            offered, (devices, allocated) = nodes.allocatable(name), self._counts(name)
-            amounts[name] = (
-                np.where(offered, offered, nodes.take(devices)),
-                np.where(offered, nodes.requested(name), nodes.take(allocated)),
-            )
-        return amounts
+        return {name: self._amounts(name, nodes) for name in names}
 
-    def _counts(self, resource: str) -> tuple[IntArray, IntArray]:
-        """By row: how many devices serve the resource, and how many of them are allocated."""
+    def _amounts(self, resource: str, nodes: Nodes) -> tuple[IntArray, IntArray]:
         inventory, listed = self._inventory, self.classes[resource].spec.selectors
-        selectors = [self._selectors.get(each.cel.expression) for each in listed if each.cel]
+        selectors = [inventory.selector(each.cel.expression) for each in listed if each.cel]
 
-        def allocated(pools: list[DevicePool]) -> list[bool]:
+        def are_taken(pools: list[DevicePool]) -> list[bool]:
             return [
                 each.id in inventory.usage
                 for pool in pools
@@ -67,15 +54,14 @@ class ExtendedResources:
                 if all(selector.matches(pool.id[0], each.device) is True for selector in selectors)
             ]
 
-        return (
-            inventory.total((len, fingerprint(listed)), lambda pools: len(allocated(pools))),
-            inventory.total((sum, fingerprint(listed)), lambda pools: sum(allocated(pools))),
-        )
+        devices = inventory.total((len, fingerprint(listed)), lambda pools: len(are_taken(pools)))
+        taken = inventory.total((sum, fingerprint(listed)), lambda pools: sum(are_taken(pools)))
+        offered = nodes.allocatable(resource)
+        allocatable = np.where(offered, offered, nodes.take(devices))
+        return allocatable, np.where(offered, nodes.requested(resource), nodes.take(taken))
 
-    def claim_for(
-        self, pod: Pod, resources: list[str]
-    ) -> tuple[ResourceClaim, list[dict[str, str]]]:
-        """With the mappings from containers to its requests, for the pod's status."""
+    def claim_for(self, pod: Pod, resources: list[str]) -> ClaimUse | None:
+        """None if no container asks for them."""
         requests: dict[str, dict[str, Any]] = {}
         mappings = []
         for resource in resources:
@@ -95,18 +81,14 @@ class ExtendedResources:
             "ownerReferences": [owner | {"controller": True}],
         }
         spec = {"devices": {"requests": [requests[name] for name in sorted(requests)]}}
-        return ResourceClaim.from_dict({"metadata": metadata, "spec": spec}), mappings
+        claim = ResourceClaim.from_dict({"metadata": metadata, "spec": spec})
+        return ClaimUse(claim, mappings=mappings) if mappings else None
 
     def _class_changed(self, old: DeviceClass | None, new: DeviceClass | None) -> None:
         # Of several classes with one resource, the newest wins, and then the lowest name.
         by_name = sorted(self._store, key=lambda each: each.name, reverse=True)
-        oldest_first = sorted(by_name, key=_created)
+        oldest_first = sorted(by_name, key=lambda each: each.metadata.creation_timestamp or _NEVER)
         self.classes = {name: each for each in oldest_first for name in each.extended_resources}
-
-
-def _created(device_class: DeviceClass) -> float:
-    created = device_class.metadata.creation_timestamp
-    return created.timestamp() if created else 0
 
 
 def _requests(pod: Pod, resource: str) -> Iterator[tuple[str, str, int]]:

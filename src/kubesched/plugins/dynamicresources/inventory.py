@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import blake2b
 from itertools import count
@@ -10,8 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from kubesched import ClusterView, Features, Handle, IntArray, Node, Nodes, fingerprint
+from kubesched import Cache, ClusterView, Handle, IntArray, Node, Nodes, fingerprint
 from kubesched.devices import DeviceId, DeviceTaintRule, ResourceSlice
+from kubesched.plugins.dynamicresources.cel import CelSelector
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.dynamicresources.pools import DevicePool, PoolId, Reach, WholePool
 
@@ -22,18 +24,16 @@ to a pool of all nodes is one change, not one for each node."""
 _Parts = tuple[tuple[WholePool, Reach], ...]
 
 
+@dataclass(slots=True, eq=False)
 class PoolGroup:
     """Pools that make up one layer of some nodes, with the rows of those nodes."""
 
-    __slots__ = ("content", "layer", "pools", "rows", "stamp")
-
-    def __init__(self, layer: int, pools: list[DevicePool], content: int) -> None:
-        self.layer = layer
-        self.pools = pools
-        self.content = content
-        """Equal for groups that differ only in names and in what is taken."""
-        self.rows: list[int] = []
-        self.stamp = 0
+    layer: int
+    pools: list[DevicePool]
+    content: int
+    """Equal for groups that differ only in names and in what is taken."""
+    rows: list[int] = field(default_factory=list)
+    stamp: int = 0
 
 
 class DeviceInventory:
@@ -45,18 +45,19 @@ class DeviceInventory:
         self.groups: list[list[PoolGroup]] = [[], []]
         """By layer and row."""
         self._cluster = cluster
-        self._features = Features()
         self._rules = cluster.objects(DeviceTaintRule)
         self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
         self._pools: dict[PoolId, WholePool] = {}
-        self._local: dict[str, dict[PoolId, WholePool]] = {}
-        self._remote: dict[PoolId, WholePool] = {}
+        self._by_node: dict[str, dict[PoolId, WholePool]] = {}
+        """The remote pools are under the empty name."""
         self._remote_order: list[tuple[bool, bool, PoolId]] = []
         self._known: dict[_Parts, PoolGroup] = {}
         self._groups_of: dict[PoolId, set[PoolGroup]] = {}
         self._empty = PoolGroup(_LOCAL, [], 0)
         self._row_of: dict[str, int] = {}
-        self._numbers, self._next_number = cluster.cache(16_384), count(1).__next__
+        self._numbers: Cache[object, int] = cluster.cache(16_384)
+        self._next_number = count(1).__next__
+        self._selectors: Cache[str, CelSelector] = cluster.cache(128)
         self._needs_rebuild = True
         self._republished: dict[PoolId, None] = {}
         self._reallocated: set[PoolId] = set()
@@ -70,9 +71,10 @@ class DeviceInventory:
     @classmethod
     def of(cls, handle: Handle) -> Self:
         """Call it in `setup`."""
-        inventory = handle.cluster.shared(cls)
-        inventory._features = handle.features
-        return inventory
+        return handle.cluster.shared(cls)
+
+    def selector(self, expression: str) -> CelSelector:
+        return self._selectors.get(expression, partial(CelSelector, expression))
 
     def pools_at(self, row: int) -> list[DevicePool]:
         """In the order in which they are tried. `usage` tells what is taken of their devices."""
@@ -95,8 +97,6 @@ class DeviceInventory:
         return totals
 
     def refresh(self) -> None:
-        if not (self._republished or self._needs_rebuild or self._reallocated):
-            return
         if self._republished:
             self._gather_pools()
         if self._needs_rebuild:
@@ -120,7 +120,7 @@ class DeviceInventory:
             self._reallocated.add(device[:2])
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if old is None or new is None or (self._remote and old.labels != new.labels):
+        if old is None or new is None or ("" in self._by_node and old.labels != new.labels):
             self._needs_rebuild = True
 
     def _rule_changed(self, old: DeviceTaintRule | None, new: DeviceTaintRule | None) -> None:
@@ -141,51 +141,49 @@ class DeviceInventory:
         changed, self._republished = self._republished, {}
         old = [self._pools.pop(id) for id in changed if id in self._pools]
         rules, published = list(self._rules), filter(None, map(self._slices.get, changed))
-        new = [WholePool(slices.values(), rules, self._features) for slices in published]
+        new = [WholePool(slices.values(), rules, self._cluster.features) for slices in published]
         nodes = {pool.node for pool in old + new}
         for node in nodes:
             if group := self._known.pop(self._parts_on(node), None):
                 for each in group.pools:
                     self._groups_of.pop(each.id, None)
         for pool in old:
-            del (self._local[pool.node] if pool.node else self._remote)[pool.id]
+            del self._by_node[pool.node][pool.id]
         for pool in new:
-            home = self._local.setdefault(pool.node, {}) if pool.node else self._remote
-            home[pool.id] = self._pools[pool.id] = pool
+            self._by_node.setdefault(pool.node, {})[pool.id] = self._pools[pool.id] = pool
         self._needs_rebuild |= "" in nodes
         for node in nodes:
-            if not self._local.get(node):
-                self._local.pop(node, None)
+            if not self._by_node[node]:
+                del self._by_node[node]
             if not self._needs_rebuild and (row := self._row_of.get(node)) is not None:
                 group = self.groups[_LOCAL][row] = self._assign(_LOCAL, row, self._parts_on(node))
                 self.stamps[_LOCAL, row] = group.stamp
 
     def _parts_on(self, node: str) -> _Parts:
-        return tuple((pool, node) for pool in self._local.get(node, {}).values())
+        return tuple((pool, node) for pool in self._by_node.get(node, {}).values())
 
     def _rebuild(self, nodes: Nodes) -> None:
         """Rows have moved, or the remote pools reach other nodes."""
         self._row_of = {name: row for row, name in enumerate(nodes.names)}
-        order = sorted(
-            self._order(_REMOTE, id, waits) for id in self._remote for waits in (False, True)
-        )
+        remote = self._by_node.get("", {})
+        order = sorted(self._order(_REMOTE, id, waits) for id in remote for waits in (False, True))
         if order != self._remote_order:
             self._remote_order, self._known = order, {}
         for group in self._known.values():
             group.rows = []
         self._groups_of = {}
-        local, remote = map(self._parts_on, self._row_of), self._reached(nodes)
+        layers = map(self._parts_on, self._row_of), self._reached(remote.values(), nodes)
         self.groups = [
             [self._assign(layer, row, parts) for row, parts in enumerate(by_row)]
-            for layer, by_row in enumerate((local, remote))
+            for layer, by_row in enumerate(layers)
         ]
         self.stamps = np.array([[each.stamp for each in row] for row in self.groups], np.int64)
         self._known = {parts: group for parts, group in self._known.items() if group.rows}
         self._needs_rebuild = False
 
-    def _reached(self, nodes: Nodes) -> list[_Parts]:
+    def _reached(self, remote: Iterable[WholePool], nodes: Nodes) -> list[_Parts]:
         by_reach = defaultdict(list)
-        for pool in self._remote.values():
+        for pool in remote:
             for reach in pool.reaches:
                 by_reach[reach].append((pool, reach))
         reached: list[_Parts] = [()] * len(nodes)
@@ -200,8 +198,7 @@ class DeviceInventory:
     def _assign(self, layer: int, row: int, parts: _Parts) -> PoolGroup:
         if not parts:
             return self._empty
-        group = self._known.get(parts)
-        if group is None:
+        if (group := self._known.get(parts)) is None:
             reaches: dict[WholePool, tuple[Reach, ...]] = defaultdict(tuple)
             for whole, reach in parts:
                 reaches[whole] += (reach,)
@@ -225,12 +222,11 @@ class DeviceInventory:
     def _order(self, layer: int, id: PoolId, waits: bool) -> tuple[bool, bool, PoolId]:
         """Pools with binding conditions go last. Where upstream has no order for the rest, a
         node's own go first, which leaves the others to the nodes that need them."""
-        return waits, layer == _REMOTE and not self._features.pools_in_name_order, id
+        return waits, layer == _REMOTE and not self._cluster.features.pools_in_name_order, id
 
     def _number(self, key: object) -> int:
         """Never the same for different keys. A key that has been forgotten gets a new one."""
-        number: int = self._numbers.get(key, self._next_number)
-        return number
+        return self._numbers.get(key, self._next_number)
 
 
 def _digest(pools: Iterable[DevicePool]) -> bytes:

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from kubesched import ClusterView, parse_quantity
-from kubesched.devices import AllocatedDevice, Allocation, DeviceId, ResourceClaim
+from kubesched.devices import Allocation, DeviceId, ResourceClaim
+
+DEALLOCATED = {"status": {"allocation": None, "reservedFor": None, "devices": None}}
+"""A patch for a claim."""
+_Amounts = tuple[tuple[str, int], ...]
+"""Each capacity's name, and an amount in billionths."""
 
 
 class DeviceUsage(NamedTuple):
     whole: bool
     """Whether a claim has the device to itself."""
-    consumed: tuple[tuple[str, int], ...]
-    """By the claims that share it: each capacity's name, and the amount in billionths."""
+    consumed: _Amounts
 
 
 class DeviceLedger:
@@ -32,7 +36,7 @@ class DeviceLedger:
         """By claim UID: pods that share a claim take turns to write it."""
         self.withdrawals: dict[str, asyncio.Event] = {}
         """By pod UID: the removal of its reservations, while that is under way."""
-        self._shares: dict[DeviceId, dict[tuple[str, str, DeviceUsage], int]] = {}
+        self._shares: dict[DeviceId, list[tuple[str, str, _Amounts]]] = {}
         """With holder and share ID, so that what is both held and stored is consumed once."""
         self._held: dict[str, Allocation] = {}
         self._waiters: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -43,42 +47,46 @@ class DeviceLedger:
     def is_held(self, claim: ResourceClaim) -> bool:
         return _holder(claim) in self._held
 
-    def hold(self, claim: ResourceClaim, allocation: Allocation) -> None:
+    def hold(self, claim: ResourceClaim, allocation: Allocation | None) -> None:
         """Keep the devices from others until `release`."""
-        self._set_held(_holder(claim), allocation)
+        holder = _holder(claim)
+        self._cluster.on_undo(partial(self._set_held, holder, self._held.get(holder)))
+        self._set_held(holder, allocation)
 
-    def release(self, claim: ResourceClaim, allocation: Allocation) -> None:
+    def release(self, claim: ResourceClaim, allocation: Allocation | None) -> None:
         """From now on, only what the claim's status says counts."""
-        if self._held.get(_holder(claim)) is not allocation:
+        if allocation is None or self._held.get(_holder(claim)) is not allocation:
             return
         before = [self.usage[each.id] for each in allocation.taken]
-        self._set_held(_holder(claim), None)
-        current = self._claims.get(claim.name, claim.namespace)
-        if current and before != [self.usage.get(each.id) for each in allocation.taken]:
-            # No report from the server will tell the waiting pods that these devices are free.
-            # Assuming the allocation and then the claim without it gives them that event.
-            self._claims.assume(allocated(current, allocation))
-            self._claims.assume(current)
+        self.hold(claim, None)
+        if before != [self.usage.get(each.id) for each in allocation.taken]:
+            # No report from the server will tell the waiting pods that these devices are free,
+            # and a claim for extended resources may not even be stored. Both changes are told,
+            # since the scheduler drops what one cycle has done and undone.
+            free, held = claim.patched(DEALLOCATED), allocated(claim, allocation)
+            for old, new in (free, held), (held, free):
+                self._cluster.on_keep(partial(self._cluster.on_assumption, old, new))
 
     async def changed(self, claim: ResourceClaim) -> None:
         """Wait for the next change to the claim with this name."""
         await self._waiters.setdefault(claim.key, asyncio.Event()).wait()
 
-    def record(self, written: ResourceClaim) -> None:
+    def record(self, written: ResourceClaim, held: Allocation | None) -> None:
         """Take in the server's answer to a write, which the watch may not have brought yet."""
         current = self._claims.get(written.name, written.namespace)
         if current and current.metadata.resource_version != written.metadata.resource_version:
             self._claims.assume(written)
+        self.release(written, held)
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         claim = new or old
         assert claim is not None
         # The new allocation first, so that a device which stays allocated is never free.
-        for each, change in ((new, 1), (old, -1)):
-            if each is not None and each.status.allocation is not None:
+        for each, change in ((new, list.append), (old, list.remove)):
+            if each is not None:
                 self._count(_holder(each), each.status.allocation, change)
         if new is None and claim.uid in self._held:
-            self._set_held(claim.uid, None)
+            self.hold(claim, None)
         if old and (pod := old.extended_resources_of):
             del self.extended_claims[pod][old.name]
             if not self.extended_claims[pod]:
@@ -89,29 +97,23 @@ class DeviceLedger:
             waiter.set()
 
     def _set_held(self, holder: str, allocation: Allocation | None) -> None:
-        self._cluster.on_undo(partial(self._replace_held, holder, self._held.get(holder)))
-        self._replace_held(holder, allocation)
-
-    def _replace_held(self, holder: str, allocation: Allocation | None) -> None:
-        self._count(holder, self._held.pop(holder, None), -1)
+        self._count(holder, self._held.pop(holder, None), list.remove)
         if allocation is not None:
             self._held[holder] = allocation
-            self._count(holder, allocation, 1)
+            self._count(holder, allocation, list.append)
 
-    def _count(self, holder: str, allocation: Allocation | None, change: int) -> None:
+    def _count(self, who: str, allocation: Allocation | None, change: Callable[..., None]) -> None:
         for result in allocation.taken if allocation else ():
-            id, share = result.id, (holder, result.share_id, _usage(result))
-            shares = self._shares.setdefault(id, {})
-            before = shares.pop(share, 0)
-            if after := before + change:
-                shares[share] = after
-            if not shares:
-                del self._shares[id], self.usage[id]
-            elif before and after:
-                continue
+            id, shares = result.id, self._shares.setdefault(result.id, [])
+            amounts = [(name, parse_quantity(q)) for name, q in result.consumed_capacity.items()]
+            change(shares, (who, result.share_id, tuple(sorted(amounts))))
+            before = self.usage.pop(id, None)
+            if shares:
+                self.usage[id] = _total(set(shares))
             else:
-                self.usage[id] = reduce(_both, [usage for _, _, usage in shares])
-            self.on_change(id)
+                del self._shares[id]
+            if self.usage.get(id) != before:
+                self.on_change(id)
 
 
 def _holder(claim: ResourceClaim) -> str:
@@ -119,16 +121,11 @@ def _holder(claim: ResourceClaim) -> str:
     return claim.extended_resources_of or claim.uid
 
 
-def _usage(result: AllocatedDevice) -> DeviceUsage:
-    amounts = [(name, parse_quantity(each)) for name, each in result.consumed_capacity.items()]
-    return DeviceUsage(not result.share_id, tuple(sorted(amounts)))
-
-
-def _both(first: DeviceUsage, second: DeviceUsage) -> DeviceUsage:
-    consumed = dict(first.consumed)
-    for name, amount in second.consumed:
+def _total(shares: set[tuple[str, str, _Amounts]]) -> DeviceUsage:
+    consumed: dict[str, int] = {}
+    for name, amount in (each for _, _, amounts in shares for each in amounts):
         consumed[name] = consumed.get(name, 0) + amount
-    return DeviceUsage(first.whole or second.whole, tuple(sorted(consumed.items())))
+    return DeviceUsage(any(not id for _, id, _ in shares), tuple(sorted(consumed.items())))
 
 
 def allocated(claim: ResourceClaim, allocation: Allocation) -> ResourceClaim:

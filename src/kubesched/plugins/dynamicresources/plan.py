@@ -1,18 +1,24 @@
 """What one attempt has to do about a pod's claims."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kubesched import BoolArray, Cache, ClusterView, Handle, IntArray, Nodes, Pod, fingerprint
+from kubesched import BoolArray, Cache, Cause, ClusterView, Handle, IntArray, Nodes, Pod, Status
 from kubesched.devices import DeviceClass, ResourceClaim
-from kubesched.plugins.dynamicresources.cel import CelSelectors
-from kubesched.plugins.dynamicresources.claims import UnusableClaimError, claims_of
 from kubesched.plugins.dynamicresources.demand import DeviceDemand, alternatives
 from kubesched.plugins.dynamicresources.extended import ExtendedResources
 from kubesched.plugins.dynamicresources.inventory import DeviceInventory
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.dynamicresources.node_fits import NodeFits
 from kubesched.plugins.dynamicresources.writes import ClaimUse
+
+
+class UnusableClaimError(Exception):
+    """The pod cannot be scheduled on any node, until a claim or a class changes."""
+
+    def __init__(self, summary: str, kind: str, **values: Any) -> None:
+        self.cause = Cause(summary, kind=kind, **values)
+        self.status = Status.unresolvable(self.cause.summary).because(self.cause)
 
 
 class Wanted(NamedTuple):
@@ -24,11 +30,11 @@ class Wanted(NamedTuple):
     """By row; None for all. Which extended resources need devices differs from node to node."""
     extended: ClaimUse | None
 
-    def rows_in(self, nodes: Nodes) -> IntArray | None:
-        if self.where is None:
-            return None if nodes.is_all else nodes.rows
-        rows: IntArray = nodes.rows[nodes.take(self.where)]
-        return rows
+    async def update(self, nodes: Nodes, timeout: float) -> None:
+        rows = None if nodes.is_all else nodes.rows
+        if self.where is not None:
+            rows = nodes.rows[nodes.take(self.where)]
+        await self.fits.update(self.demand, rows, timeout)
 
     def take(self, nodes: Nodes, by_row: IntArray) -> IntArray:
         """Zero on the other nodes."""
@@ -61,17 +67,16 @@ class ClaimPlanner:
         self._handle, cluster = handle, handle.cluster
         self._claims = cluster.objects(ResourceClaim)
         self._classes = cluster.objects(DeviceClass)
-        self._ledger = cluster.shared(DeviceLedger)
-        self._inventory = DeviceInventory.of(handle)
-        self._extended = ExtendedResources.of(handle)
-        self._selectors = cluster.shared(CelSelectors)
+        self.ledger = cluster.shared(DeviceLedger)
+        self.inventory = DeviceInventory.of(handle)
+        self.extended = ExtendedResources.of(handle)
         self._node_fits = cluster.shared(_node_fits_cache)
 
     def plan(self, pod: Pod) -> Plan:
         """Raises `UnusableClaimError`."""
-        claims = claims_of(pod, self._claims)
-        resources = self._extended.asked_by(pod) if self._extended else []
-        for made in self._ledger.extended_claims.get(pod.uid, {}).values() if resources else ():
+        claims = self.claims_of(pod)
+        resources = self.extended.asked_by(pod) if self.extended else []
+        for made in self.ledger.extended_claims.get(pod.uid, {}).values() if resources else ():
             if not (self._handle.offline and made.is_reserved_for(pod)):
                 return Plan([], [], made)
             # The question is about a pod that runs, which keeps its devices.
@@ -79,58 +84,72 @@ class ClaimPlanner:
         if not (claims or resources):
             return NOTHING
         unallocated = [claim for claim in claims if claim.status.allocation is None]
-        for claim in filter(self._ledger.is_held, unallocated):
-            raise UnusableClaimError(
-                "resource claim {claim} is in the process of being allocated",
-                "allocating-claim",
-                claim=claim.key,
-            )
-        wanted = []
-        for where, extended in self._extended_claims(pod, resources):
+        for claim in filter(self.ledger.is_held, unallocated):
+            text = "resource claim {claim} is in the process of being allocated"
+            raise UnusableClaimError(text, "allocating-claim", claim=claim.key)
+        wanted, inventory = [], self.inventory
+        for where, names in self._split(resources):
+            extended = self.extended.claim_for(pod, names) if self.extended and names else None
             if asking := [*unallocated, extended.claim] if extended else unallocated:
                 classes = {each.name: each for claim in asking for each in self._classes_of(claim)}
-                demand = DeviceDemand(asking, classes, self._selectors.get, self._handle.features)
-                shape = fingerprint(demand.shape)
-                fits = self._node_fits.get(shape, lambda: NodeFits(self._inventory))
+                demand = DeviceDemand(asking, classes, inventory.selector, self._handle.features)
+                fits = self._node_fits.get(demand.shape, lambda: NodeFits(inventory))
                 wanted.append(Wanted(demand, fits, where, extended))
         return Plan(list(map(ClaimUse, claims)), wanted)
 
-    def _extended_claims(
-        self, pod: Pod, resources: list[str]
-    ) -> Iterator[tuple[BoolArray | None, ClaimUse | None]]:
-        """For each set of nodes, a claim for the resources that no device plugin serves there."""
-        nodes = self._handle.cluster.nodes
+    def claims_of(self, pod: Pod) -> list[ResourceClaim]:
+        """Each claim once, even if the pod lists it twice. Raises `UnusableClaimError`."""
+        made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+        claims: dict[str, ResourceClaim] = {}
+        for entry in pod.spec.resource_claims:
+            if (name := entry.resource_claim_name) is not None:
+                claims[name] = self._claim(pod, name)
+            elif entry.resource_claim_template_name is None:
+                text = 'pod "{pod}", spec.resourceClaim "{entry}": '
+                text += "none of the supported fields are set"
+                raise UnusableClaimError(text, "invalid-claim", pod=pod.key, entry=entry.name)
+            elif entry.name not in made:
+                text = 'pod "{pod}": ResourceClaim not created yet'
+                raise UnusableClaimError(text, "missing-claim", pod=pod.key)
+            # A status with no name says that the pod needs no claim for this entry.
+            elif (name := made[entry.name]) is not None:
+                claim = claims[name] = self._claim(pod, name)
+                if claim.controller is None or claim.controller.uid != pod.uid:
+                    text = "ResourceClaim {claim} was not created for pod {pod} (pod is not owner)"
+                    raise UnusableClaimError(text, "foreign-claim", claim=claim.key, pod=pod.key)
+        return list(claims.values())
+
+    def _claim(self, pod: Pod, name: str) -> ResourceClaim:
+        if (claim := self._claims.get(name, pod.namespace)) is None:
+            text = 'could not find ResourceClaim "{claim}"'
+            raise UnusableClaimError(text, "missing-claim", claim=f"{pod.namespace}/{name}")
+        if claim.terminating:
+            text = 'resourceclaim "{claim}" is being deleted'
+            raise UnusableClaimError(text, "deleted-claim", claim=name)
+        return claim
+
+    def _split(self, resources: list[str]) -> list[tuple[BoolArray | None, list[str]]]:
+        """Sets of nodes, each with the resources that no device plugin serves there."""
         splits: list[tuple[BoolArray | None, list[str]]] = [(None, [])]
         for resource in resources:
-            lacks = nodes.allocatable(resource) == 0
+            lacks = self._handle.cluster.nodes.allocatable(resource) == 0
             halves = [
                 (mask if where is None else mask & where, names + more)
                 for where, names in splits
                 for mask, more in ((lacks, [resource]), (~lacks, []))
             ]
             splits = [(where, names) for where, names in halves if where.any()]
-        for where, names in splits:
-            if self._extended and names:
-                claim, mappings = self._extended.claim_for(pod, names)
-                yield where, ClaimUse(claim, mappings=mappings) if mappings else None
-            else:
-                yield where, None
+        return splits
 
     def _classes_of(self, claim: ResourceClaim) -> Iterator[DeviceClass]:
         for request in claim.spec.devices.requests:
             if not (options := alternatives(request)):
-                raise UnusableClaimError(
-                    "resource claim {claim}, request {request}: unknown request type",
-                    "invalid-claim",
-                    claim=claim.key,
-                    request=request.name,
-                )
+                text = "resource claim {claim}, request {request}: unknown request type"
+                values = {"claim": claim.key, "request": request.name}
+                raise UnusableClaimError(text, "invalid-claim", **values)
             for name, wanted, _ in options:
                 if (device_class := self._classes.get(wanted.device_class_name)) is None:
-                    raise UnusableClaimError(
-                        "request {request}: device class {device_class} does not exist",
-                        "missing-device-class",
-                        request=name,
-                        device_class=wanted.device_class_name,
-                    )
+                    text = "request {request}: device class {device_class} does not exist"
+                    values = {"request": name, "device_class": wanted.device_class_name}
+                    raise UnusableClaimError(text, "missing-device-class", **values)
                 yield device_class

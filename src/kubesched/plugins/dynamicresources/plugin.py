@@ -2,9 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Coroutine, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -34,19 +33,11 @@ from kubesched.devices import DeviceClass, DeviceTaintRule, ResourceClaim, Resou
 from kubesched.plugins.dynamicresources import causes
 from kubesched.plugins.dynamicresources.allocation import allocations
 from kubesched.plugins.dynamicresources.binding_conditions import BindingConditions
-from kubesched.plugins.dynamicresources.claims import UnusableClaimError, claims_of, uses
-from kubesched.plugins.dynamicresources.demand import alternatives
-from kubesched.plugins.dynamicresources.extended import ExtendedResources
-from kubesched.plugins.dynamicresources.inventory import DeviceInventory
-from kubesched.plugins.dynamicresources.ledger import DeviceLedger
-from kubesched.plugins.dynamicresources.node_fits import NodeFit
-from kubesched.plugins.dynamicresources.plan import NOTHING, ClaimPlanner, Plan, Wanted
-from kubesched.plugins.dynamicresources.search import SearchError, Steps
+from kubesched.plugins.dynamicresources.demand import DeviceDemand, alternatives
+from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
+from kubesched.plugins.dynamicresources.plan import NOTHING, ClaimPlanner, Plan, UnusableClaimError
+from kubesched.plugins.dynamicresources.search import SearchError
 from kubesched.plugins.dynamicresources.writes import ClaimUse, ClaimWriter
-
-T = TypeVar("T")
-Maybe: TypeAlias = T | Coroutine[Any, Any, T]
-"""A result, or a coroutine for it when there is something to wait for."""
 
 _SKIP = Status.skip()
 _NO_FIT = Status.unresolvable("cannot allocate all claims")
@@ -54,14 +45,14 @@ _INVALID_POOLS = Status.unresolvable("invalid resource pools were encountered")
 _TIMED_OUT = Status.unresolvable("timed out trying to allocate devices")
 _NOT_AVAILABLE = Status.unresolvable("resourceclaim not available on the node")
 _LEFT_OVER = Status.unresolvable("cannot schedule extended resource claim")
+_NOT_FOUND = Status.error("claim allocation not found for node")
 _NO_PRE_FILTER = Status.error("not found")
 _DEALLOCATED = Status.unschedulable("deallocation of ResourceClaim completed")
 _DELETED = Status.unschedulable("deletion of ResourceClaim completed")
 _SECONDS_BEFORE_NEXT_DEALLOCATION = 10
 # An error that names its node or device takes a mask of its own, so their number is bounded.
 _MOST_ERRORS = 32
-
-
+_Answer = Awaitable[Status | None] | Status | None
 _PLAN: StateKey[Plan] = StateKey("DynamicResources", clone=None)
 
 
@@ -88,10 +79,8 @@ class DynamicResources(Plugin):
     timeout = math.inf
 
     def setup(self) -> None:
-        self._claims = self.handle.cluster.objects(ResourceClaim)
         self._planner = ClaimPlanner(self.handle)
-        self._inventory = DeviceInventory.of(self.handle)
-        self._extended = ExtendedResources.of(self.handle)
+        self._extended = self._planner.extended
         self._writer = ClaimWriter(self.handle)
         self._features = self.handle.features
         self._seconds = parse_duration(self.args.filter_timeout)
@@ -104,29 +93,27 @@ class DynamicResources(Plugin):
     def events_to_register(self) -> list[Hint]:
         hints = [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
-            Hint(ResourceClaim, Action.ALL, _is_own_or_frees_devices),
-            Hint(Pod, Action.UPDATE_POD_GENERATED_RESOURCE_CLAIM, _is_same_pod),
+            Hint(ResourceClaim, Action.ALL, _is_own_or_frees),
+            Hint(
+                Pod, Action.UPDATE_POD_GENERATED_RESOURCE_CLAIM, lambda p, _, new: p.uid == new.uid
+            ),
             Hint(DeviceClass, Action.ADD | Action.UPDATE),
             # A request for all devices can be met once the slice with a taken one has gone.
             Hint(ResourceSlice, Action.ALL),
             Hint(DeviceTaintRule, Action.UPDATE | Action.DELETE),
         ]
-        if extended := self._extended:
-            hints += [
-                Hint(Node, Action.UPDATE_NODE_ALLOCATABLE, extended.concerns),
-                # Another class may then serve the resource.
-                Hint(DeviceClass, Action.DELETE),
-                # An attempt that ends before its claim exists frees devices with no other event.
-                Hint(Pod, Action.DELETE, lambda pod, old, _: bool(extended.asked_by(old))),
-            ]
+        if self._extended:
+            hints.append(Hint(Node, Action.UPDATE_NODE_ALLOCATABLE, self._extended.concerns))
+            # Another class may then serve the resource.
+            hints.append(Hint(DeviceClass, Action.DELETE))
         return hints
 
     def sharing_key(self, pod: Pod) -> object:
-        entries = pod.spec.resource_claims
-        if any(entry.resource_claim_name is None for entry in entries):
-            return pod.uid
-        claims = entries and (pod.namespace, [entry.resource_claim_name for entry in entries])
-        if self._extended and any("/" in name for name in pod.requests):
+        claims = None
+        if entries := pod.spec.resource_claims:
+            names = [entry.resource_claim_name for entry in entries]
+            claims = pod.uid if None in names else (pod.namespace, names)
+        if self._extended and "/" in "".join(pod.requests):
             inits = [(each.restart_policy, each.resources) for each in pod.spec.init_containers]
             return claims, inits, [each.resources for each in pod.spec.containers]
         return claims
@@ -134,7 +121,7 @@ class DynamicResources(Plugin):
     def pre_enqueue(self, pod: Pod) -> Status | None:
         if pod.spec.resource_claims:
             try:
-                claims_of(pod, self._claims)
+                self._planner.claims_of(pod)
             except UnusableClaimError as error:
                 return error.status
         return None
@@ -151,11 +138,24 @@ class DynamicResources(Plugin):
             wanted.fits.start_attempt()
         return _SKIP if plan is NOTHING else None
 
-    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Maybe[list[Rejection]] | Status:
+    async def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection] | Status:
         plan = state.get(_PLAN)
         if plan is None or plan.left_over:
             return _NO_PRE_FILTER if plan is None else _LEFT_OVER
-        return _run_steps(self._rejections(plan, nodes))
+        rejections: list[Rejection] = []
+        fits: BoolArray = np.ones(len(nodes), np.bool_)
+        for wanted in plan.wanted:
+            await wanted.update(nodes, self._seconds)
+            verdicts = wanted.take(nodes, wanted.fits.verdicts)
+            fits &= verdicts == NodeFit.FITS.value
+            rejections.append(_NO_FIT.where(verdicts == NodeFit.NO_FIT.value))
+            if verdicts.max(initial=0) > NodeFit.NO_FIT:
+                rejections.append(_INVALID_POOLS.where(verdicts == NodeFit.INVALID_POOLS.value))
+                rejections += await self._errors(wanted.demand, wanted.fits, verdicts, nodes)
+        if allocated := plan.allocated:
+            reached = np.logical_and.reduce([self._available_on(each, nodes) for each in allocated])
+            rejections.append(_NOT_AVAILABLE.where(fits & ~reached))
+        return rejections
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
         plan = state.get(_PLAN)
@@ -168,24 +168,17 @@ class DynamicResources(Plugin):
             summary = "claim {claim} of an earlier attempt has to be deleted first"
             yield Cause(summary, kind="allocating-claim", claim=plan.left_over.name)
         for claim in plan.allocated:
-            if fault := self._conditions.fault(claim):
-                yield causes.not_ready(claim, fault)
-            elif not self._available_on(claim, node.alone)[0]:
-                yield causes.allocated_elsewhere(claim)
-        rows = node.alone.rows
-        if wanted := plan.wanted_on(rows[0]):
-            for _ in wanted.fits.update(wanted.demand, rows, self._seconds):
-                pass
-            if wanted.fits.verdicts[rows[0]] in (NodeFit.NO_FIT, NodeFit.INVALID_POOLS):
-                pools = self._inventory.pools_at(rows[0])
-                yield from causes.shortages(wanted.demand, pools, self._inventory.usage)
-            elif wanted.fits.verdicts[rows[0]] == NodeFit.TIMED_OUT:
-                yield Cause(
-                    _TIMED_OUT.message,
-                    "filterTimeout is {timeout}",
-                    kind="device-timeout",
-                    timeout=self.args.filter_timeout,
-                )
+            if not self._available_on(claim, node.alone)[0]:
+                yield causes.unavailable(claim, self._conditions.fault(claim))
+        row, inventory = node.alone.rows[0], self._planner.inventory
+        if wanted := plan.wanted_on(row):
+            # This method cannot wait, and the search pauses only to let other tasks run.
+            list(wanted.update(node.alone, self._seconds).__await__())
+            if wanted.fits.verdicts[row] in (NodeFit.NO_FIT, NodeFit.INVALID_POOLS):
+                yield from causes.shortages(wanted.demand, inventory.pools_at(row), inventory.usage)
+            elif wanted.fits.verdicts[row] == NodeFit.TIMED_OUT:
+                texts = _TIMED_OUT.message, "filterTimeout is {timeout}"
+                yield Cause(*texts, kind="device-timeout", timeout=self.args.filter_timeout)
 
     def preview_post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis
@@ -197,7 +190,7 @@ class DynamicResources(Plugin):
 
     def post_filter(
         self, state: CycleState, pod: Pod, diagnosis: Diagnosis
-    ) -> Maybe[PostFilterResult]:
+    ) -> PostFilterResult | Awaitable[PostFilterResult]:
         """Frees a claim that ties the pod to nodes where it does not fit, unless others use it."""
         if (result := self.preview_post_filter(state, pod, diagnosis)) is not None:
             return result
@@ -216,20 +209,31 @@ class DynamicResources(Plugin):
         scores = self._features.prioritized_list_score and (state.get(_PLAN) or NOTHING).wanted
         return None if scores else _SKIP
 
-    def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Maybe[IntArray] | int:
+    async def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
         """Favours the nodes that serve the earlier alternatives of prioritized lists."""
         if self.pre_score(state, pod, nodes) is _SKIP:
             return 0
-        return _run_steps(self._preferences(state[_PLAN], nodes))
+        earlier = sum(
+            preference
+            for claim in state[_PLAN].allocated
+            for request in claim.spec.devices.requests
+            for name, _, preference in alternatives(request)
+            if any(result.request == name for result in claim.results)
+        )
+        scores = np.zeros(len(nodes), np.int64)
+        for wanted in state[_PLAN].wanted:
+            await wanted.update(nodes, self._seconds)
+            scores += wanted.take(nodes, wanted.fits.scores + earlier)
+        return scores
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
         return scale_scores(scores)
 
-    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Maybe[Status | None]:
+    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
         plan = state.get(_PLAN)
         if plan is None:
             return _NO_PRE_FILTER
-        return _run_steps(self._hold(state, plan, node_name)) if plan.wanted else None
+        return self._hold(state, plan, node_name) if plan.wanted else None
 
     def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         if plan := state.get(_PLAN):
@@ -237,9 +241,9 @@ class DynamicResources(Plugin):
 
     def pre_bind_pre_flight(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         plan = state.get(_PLAN)
-        return None if plan is None or plan.uses else Status.skip()
+        return None if plan is None or plan.uses else _SKIP
 
-    def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Maybe[Status | None]:
+    def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
         plan = state.get(_PLAN)
         if plan is None:
             return _NO_PRE_FILTER
@@ -247,25 +251,11 @@ class DynamicResources(Plugin):
             return Status.error("no devices were reserved; enable this plugin at reserve too")
         return self._bind(pod, plan.uses, node_name) if plan.uses else None
 
-    def _rejections(self, plan: Plan, nodes: Nodes) -> Steps[list[Rejection]]:
-        rejections: list[Rejection] = []
-        fits: BoolArray = np.ones(len(nodes), np.bool_)
-        for wanted in plan.wanted:
-            yield from wanted.fits.update(wanted.demand, wanted.rows_in(nodes), self._seconds)
-            verdicts = wanted.take(nodes, wanted.fits.verdicts)
-            fits &= verdicts == NodeFit.FITS.value
-            rejections.append(_NO_FIT.where(verdicts == NodeFit.NO_FIT.value))
-            if verdicts.max(initial=0) > NodeFit.NO_FIT:
-                rejections.append(_INVALID_POOLS.where(verdicts == NodeFit.INVALID_POOLS.value))
-                rejections += yield from self._errors(wanted, verdicts, nodes)
-        if allocated := plan.allocated:
-            reached = np.logical_and.reduce([self._available_on(each, nodes) for each in allocated])
-            rejections.append(_NOT_AVAILABLE.where(fits & ~reached))
-        return rejections
-
-    def _errors(self, wanted: Wanted, verdicts: IntArray, nodes: Nodes) -> Steps[list[Rejection]]:
+    async def _errors(
+        self, demand: DeviceDemand, fits: NodeFits, verdicts: IntArray, nodes: Nodes
+    ) -> list[Rejection]:
         """An error ends the attempt only if its node has passed the earlier plugins."""
-        claims, failures = wanted.demand.claims, list(wanted.fits.failures)
+        claims, failures = demand.claims, list(fits.failures)
         errors = [
             (failures[verdict - NodeFit.FAILS].message(claims), verdicts == verdict)
             for verdict in np.unique(verdicts[verdicts >= NodeFit.FAILS.value]).tolist()
@@ -276,7 +266,7 @@ class DynamicResources(Plugin):
             errors.append((f"node {nodes[position].name}: {_TIMED_OUT.message}", mask))
         for position, mask in _one_by_one(verdicts == NodeFit.FAILS_ON_A_DEVICE.value):
             try:
-                yield from wanted.fits.search(wanted.demand, nodes.rows[position]).run()
+                await fits.search(demand, nodes.rows[position]).run()
             except SearchError as error:
                 errors.append((error.failure.message(claims), mask))
         # By node, since the failures' numbers depend on what was asked before.
@@ -284,43 +274,27 @@ class DynamicResources(Plugin):
         rejections = [Status.error(message).where(mask) for message, mask in errors]
         return rejections if is_error else [_TIMED_OUT.where(timed_out), *rejections]
 
-    def _preferences(self, plan: Plan, nodes: Nodes) -> Steps[IntArray]:
-        earlier = sum(
-            preference
-            for claim in plan.allocated
-            if (allocation := claim.status.allocation)
-            for request in claim.spec.devices.requests
-            for name, _, preference in alternatives(request)
-            if any(result.request == name for result in allocation.devices.results)
-        )
-        scores = np.zeros(len(nodes), np.int64)
-        for wanted in plan.wanted:
-            yield from wanted.fits.update(wanted.demand, wanted.rows_in(nodes), self._seconds)
-            scores += wanted.take(nodes, wanted.fits.scores + earlier)
-        return scores
-
     def _available_on(self, claim: ResourceClaim, nodes: Nodes) -> BoolArray:
         assert claim.status.allocation is not None
         reached = nodes.matching(claim.status.allocation.node_selector)
         return np.zeros_like(reached) if self._conditions.fault(claim) else reached
 
-    def _hold(self, state: CycleState, plan: Plan, node_name: str) -> Steps[Status | None]:
-        not_found = Status.error("claim allocation not found for node")
+    async def _hold(self, state: CycleState, plan: Plan, node_name: str) -> Status | None:
         if (node := self.handle.cluster.node(node_name)) is None:
-            return not_found
+            return _NOT_FOUND
         row, claim_uses = int(node.alone.rows[0]), plan.uses
         if wanted := plan.wanted_on(row):
             solution = None
             with suppress(SearchError):
-                solution = yield from wanted.fits.search(wanted.demand, row).run()
+                solution = await wanted.fits.search(wanted.demand, row).run()
             if solution is None:
-                return not_found
+                return _NOT_FOUND
             claim_uses = [*claim_uses, wanted.extended] if wanted.extended else claim_uses
             waiting = [use for use in claim_uses if use.claim.status.allocation is None]
             found = allocations(wanted.demand, solution, node_name)
             for use, held in zip(waiting, found, strict=True):
                 use.held = held
-                self.handle.cluster.shared(DeviceLedger).hold(use.claim, held)
+                self._planner.ledger.hold(use.claim, held)
         state[_PLAN] = Plan(claim_uses, [])
         return None
 
@@ -351,35 +325,9 @@ def _one_by_one(mask: BoolArray) -> Iterator[tuple[int, BoolArray]]:
         yield position, mask & covered
 
 
-def _run_steps(steps: Steps[T]) -> Maybe[T]:
-    """At once if the work ends before its first pause, as it nearly always does."""
-    try:
-        next(steps)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    return _finish_steps(steps)
-
-
-async def _finish_steps(steps: Steps[T]) -> T:
-    while True:
-        await asyncio.sleep(0)
-        try:
-            next(steps)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
-
-
-def _is_own_or_frees_devices(
-    pod: Pod, old: ResourceClaim | None, new: ResourceClaim | None
-) -> bool:
+def _is_own_or_frees(pod: Pod, old: ResourceClaim | None, new: ResourceClaim | None) -> bool:
     # Even a claim with no allocation frees devices when it goes, if it was being allocated.
-    if new is None or uses(pod, new):
+    if new is None or new.is_used_by(pod):
         return True
     before = old and old.status.allocation
     return before is not None and before != new.status.allocation
-
-
-def _is_same_pod(pod: Pod, old: Pod, new: Pod) -> bool:
-    return pod.uid == new.uid

@@ -72,23 +72,21 @@ class WholePool:
             for each in spec.shared_counters
             for name, counter in each.counters.items()
         }
-        self._counters_left = dict(self._limits)
+        self._counters_left = Counter(self._limits)
         sets = (each.name for spec in current if not spec.devices for each in spec.shared_counters)
         self._invalid = _duplicate("counter set", sets) or self._unknown_counter()
-
-    @property
-    def node(self) -> str:
+        reach, *others = self.reaches
+        self.node = reach if isinstance(reach, str) and not others else ""
         """The name that all of its slices give as their node, if there is one."""
-        reach = next(iter(self.reaches))
-        return reach if len(self.reaches) == 1 and isinstance(reach, str) else ""
 
     def count(self, allocated: Container[DeviceId]) -> None:
         """Bring `counters_left` up to date."""
-        self._counters_left |= self._limits
+        self._counters_left.clear()
+        self._counters_left.update(self._limits)
         # A device may be listed in two generations.
         for each in {(each.id, *each.counters): each for each in self._partitions}.values():
-            for counter, amount in each.counters.items() if each.id in allocated else ():
-                self._counters_left[counter] = self._counters_left.get(counter, 0) - amount
+            if each.id in allocated:
+                self._counters_left.subtract(each.counters)
 
     def seen_through(self, reaches: tuple[Reach, ...]) -> DevicePool:
         specs, features = self._specs, self._features
@@ -141,8 +139,4 @@ def _duplicate(what: str, names: Iterable[str]) -> str:
 
 def look_up(entries: Mapping[str, T], driver: str, qualified_name: str) -> T | None:
     """An attribute or a capacity. A device may leave out the domain if that is its driver."""
-    found = entries.get(qualified_name)
-    if found is None:
-        domain, _, name = qualified_name.partition("/")
-        return entries.get(name) if domain == driver else None
-    return found
+    return entries.get(qualified_name) or entries.get(qualified_name.removeprefix(f"{driver}/"))

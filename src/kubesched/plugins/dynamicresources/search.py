@@ -4,25 +4,14 @@ Upstream tries every order of every set of devices. This tries each set once, an
 several devices that are interchangeable, which leads to the same solution much sooner.
 """
 
+import asyncio
 import math
 import time
-from collections.abc import Generator, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Awaitable, Iterable
+from typing import NamedTuple
 
-from kubesched.devices import DeviceAttribute
-from kubesched.plugins.dynamicresources.demand import (
-    Candidate,
-    ClaimFailure,
-    DeviceDemand,
-    Option,
-    Traits,
-)
+from kubesched.plugins.dynamicresources.demand import Candidate, ClaimFailure, DeviceDemand, Option
 from kubesched.plugins.dynamicresources.pools import PublishedDevice
-
-T = TypeVar("T")
-
-Steps = Generator[None, None, T]
-"""Work that pauses now and then, so that a long search does not block the event loop."""
 
 MAX_DEVICES_PER_CLAIM = 32
 _STEPS_BETWEEN_PAUSES = 500
@@ -34,8 +23,7 @@ _NO_KEY = (
 
 class SearchError(Exception):
     def __init__(self, failure: ClaimFailure, *, names_device: bool = False) -> None:
-        self.failure = failure
-        self.names_device = names_device
+        self.failure, self.names_device = failure, names_device
 
 
 class Solution(NamedTuple):
@@ -49,6 +37,8 @@ class DeviceSearch:
         self._demand = demand
         self._mixes_up = demand.features.mixes_up_alternatives_for_all
         self._candidates = list(candidates)
+        self._traits = [each.traits for each in self._candidates]
+        self.met_invalid_pool = any(each.invalid_pool for each in self._traits)
         self._all: dict[int, list[int]] = {}
         """By option that wants all devices: their positions among the candidates."""
         self._picks: list[tuple[Option, int]] = []
@@ -56,25 +46,17 @@ class DeviceSearch:
         """By position: the options that picked the device."""
         self._consumed: dict[object, int] = {}
         """By counter."""
-        self._sizes = [0] * len(demand.claims)
-        self._values: list[list[DeviceAttribute | None]] = [[] for _ in demand.constraints]
         self._chosen: list[Option] = []
         self._steps = 0
-        self._deadline = math.inf
 
-    def run(self, seconds: float = math.inf) -> Steps[Solution | None]:
-        """Raises `SearchError` and `TimeoutError`."""
+    async def run(self, seconds: float = math.inf) -> Solution | None:
+        """Raises `SearchError` and `TimeoutError`. Only a long search yields to the event loop."""
         self._deadline = time.monotonic() + seconds
         for claim in range(len(self._demand.claims)):
             self._check_claim(claim)
-        if not (yield from self._allocate_from(0)):
+        if not await self._allocate_from(0):
             return None
-        picks = [(option, self._device(position)) for option, position in self._picks]
-        return Solution(self._chosen, picks)
-
-    @property
-    def met_invalid_pool(self) -> bool:
-        return any(each.traits.invalid_pool for each in self._candidates)
+        return Solution(self._chosen, [(each, self._device(at)) for each, at in self._picks])
 
     def _check_claim(self, claim: int) -> None:
         requests = [each for each in self._demand.requests if each[0].claim == claim]
@@ -99,98 +81,90 @@ class DeviceSearch:
             if option.wants_all:
                 # Upstream gives the second alternative the matches that it found for the first.
                 is_second = self._mixes_up and first.wants_all and option.index == first.index + 1
-                selecting = first if is_second else option
-                positions = range(len(self._candidates))
-                self._all[option.index] = [
-                    each for each in positions if self._selects(selecting, each)
-                ]
+                selecting, positions = first if is_second else option, range(len(self._traits))
+                self._all[option.index] = [at for at in positions if self._selects(selecting, at)]
             elif (mode := option.wanted.allocation_mode) != "ExactCount":
                 raise SearchError(option.failure(f": unsupported count mode {mode}"))
 
-    def _allocate_from(self, request: int) -> Steps[bool]:
+    async def _allocate_from(self, request: int) -> bool:
         """This request and all that follow."""
         if request == len(self._demand.requests):
             return True
         for option in self._demand.requests[request]:
             self._chosen.append(option)
-            if (yield from self._extend(request, option, 0, 0)):
+            if await self._extend(request, option, 0, 0):
                 return True
             self._chosen.pop()
         return False
 
-    def _extend(self, request: int, option: Option, have: int, start: int) -> Steps[bool]:
+    async def _extend(self, request: int, option: Option, have: int, start: int) -> bool:
         """`have` devices of the request are picked, and the next is at `start` or later."""
         self._steps += 1
         if not self._steps % _STEPS_BETWEEN_PAUSES:
             if time.monotonic() > self._deadline:
                 raise TimeoutError
-            yield
+            await asyncio.sleep(0)
         count = self._count(option)
         if have >= count:
-            return count > 0 and (yield from self._allocate_from(request + 1))
-        if self._sizes[option.claim] + count - have > MAX_DEVICES_PER_CLAIM:
+            return count > 0 and await self._allocate_from(request + 1)
+        size = sum(each.claim == option.claim for each, _ in self._picks)
+        if size + count - have > MAX_DEVICES_PER_CLAIM:
             return False
         if option.wants_all:
-            return (yield from self._extend_all(request, option, have))
-        tried: set[tuple[Traits, tuple[int, ...]]] = set()
-        for position in range(start, len(self._candidates)):
+            return await self._extend_all(request, option, have)
+        tried: set[object] = set()
+        for position, traits in enumerate(self._traits[start:], start):
             if not (self._is_free(option, position) and self._selects(option, position)):
                 continue
-            traits = self._candidates[position].traits
             equivalence = traits, tuple(self._users[position])
-            if (
-                equivalence in tried
-                or not self._is_usable(option, position)
-                or not self._meets_constraints(option, traits)
-            ):
+            if equivalence in tried:
                 continue
             tried.add(equivalence)
-            self._push(option, position)
-            if (yield from self._extend(request, option, have + 1, position + 1)):
-                return True
-            self._pop()
-            if self._too_few_after(option, position, count - have):
-                break
+            if self._is_usable(option, position) and self._meets_constraints(option, position):
+                rest = self._extend(request, option, have + 1, position + 1)
+                if await self._pick(option, position, rest):
+                    return True
+                if self._too_few_after(option, position, count - have):
+                    break
         return False
 
     def _too_few_after(self, option: Option, position: int, wanted: int) -> bool:
         """Spares trying every subset of devices that differ, as partitions do."""
-        left = (
-            each
-            for each in range(position + 1, len(self._candidates))
-            if self._candidates[each].traits.answers[option.index]
-        )
+        later = range(position + 1, len(self._traits))
+        left = (each for each in later if self._traits[each].answers[option.index])
         return sum(self._is_free(option, p) and self._is_usable(option, p) for p in left) < wanted
 
-    def _extend_all(self, request: int, option: Option, have: int) -> Steps[bool]:
-        positions, first = self._all[option.index], self._demand.requests[request][0]
+    async def _extend_all(self, request: int, option: Option, have: int) -> bool:
+        positions = self._all[option.index]
         position = positions[have]
-        traits = self._candidates[position].traits
         if not self._is_free(option, position) or not self._is_usable(option, position):
             return False
-        after = first if self._mixes_up else option
-        # Upstream checks only one device of a later alternative, from any of the slices.
-        if option is not after and not all(
-            self._is_free(option, each)
-            for each in positions
-            if self._is_first_of_slice(option, each)
-        ):
-            return False
-        if not self._meets_constraints(option, traits):
+        # After one device, upstream goes on as if the request's first alternative had been chosen.
+        after = self._demand.requests[request][0] if self._mixes_up else option
+        if after is not option:
+            # It checks only one device of a later alternative, from any of the slices.
+            firsts = {self._traits[each].slice: each for each in reversed(positions)}
+            if not all(self._is_free(option, each) for each in firsts.values()):
+                return False
+        if not self._meets_constraints(option, position):
             device = "/".join(self._device(position).id)
             text = f": cannot add device {device} because a claim constraint would not be satisfied"
             raise SearchError(option.failure(text), names_device=True)
-        self._push(option, position)
-        # After one device, it goes on as if the request's first alternative had been chosen.
-        if (yield from self._extend(request, after, have + 1, 0)):
-            return True
-        self._pop()
-        return False
+        return await self._pick(option, position, self._extend(request, after, have + 1, 0))
 
-    def _is_first_of_slice(self, option: Option, position: int) -> bool:
-        """Whether it is the first device of its slice that the option selects."""
-        slices = [self._candidates[p].traits.slice for p in self._all[option.index] if p < position]
-        return self._candidates[position].traits.slice not in slices
+    async def _pick(self, option: Option, position: int, rest: Awaitable[bool]) -> bool:
+        """Takes the device, and gives it back unless the rest of the search succeeds."""
+        traits, users, before = self._traits[position], self._users[position], self._consumed
+        if traits.counters and (traits.room is None or not users):
+            self._consumed = before | {c: before.get(c, 0) + need for c, need, _ in traits.counters}
+        self._picks.append((option, position))
+        users.append(option.index)
+        if await rest:
+            return True
+        self._picks.pop()
+        users.pop()
+        self._consumed = before
+        return False
 
     def _count(self, option: Option) -> int:
         return len(self._all[option.index]) if option.wants_all else option.wanted.count
@@ -201,7 +175,7 @@ class DeviceSearch:
         return published
 
     def _selects(self, option: Option, position: int) -> bool:
-        answer = self._candidates[position].traits.answers[option.index]
+        answer = self._traits[position].answers[option.index]
         if isinstance(answer, bool):
             return answer
         if not (answer.device_at and self._demand.features.selector_errors_name_device):
@@ -212,7 +186,7 @@ class DeviceSearch:
         raise SearchError(failure, names_device=True)
 
     def _is_free(self, option: Option, position: int) -> bool:
-        traits = self._candidates[position].traits
+        traits = self._traits[position]
         users = self._users[position] if traits.room is None else ()
         if option.wanted.admin_access:
             return all(self._demand.options[each].claim != option.claim for each in users)
@@ -220,7 +194,7 @@ class DeviceSearch:
 
     def _is_usable(self, option: Option, position: int) -> bool:
         """Whether its taints, its capacity and its counters allow one more pick."""
-        traits, users = self._candidates[position].traits, self._users[position]
+        traits, users = self._traits[position], self._users[position]
         if option.index in traits.barred:
             return False
         if traits.room is not None and users:
@@ -228,32 +202,11 @@ class DeviceSearch:
             return all(sum(each) <= room for each, room in zip(takes, traits.room, strict=True))
         return all(self._consumed.get(key, 0) + need <= left for key, need, left in traits.counters)
 
-    def _meets_constraints(self, option: Option, traits: Traits) -> bool:
+    def _meets_constraints(self, option: Option, position: int) -> bool:
         for index in option.constraints:
-            value, others = traits.values[index], self._values[index]
+            bound = [at for each, at in self._picks if index in each.constraints]
+            value, *others = [self._traits[at].values[index] for at in (position, *bound)]
             must_match = self._demand.constraints[index].match_attribute is not None
             if value is None or (others and (value in others) != must_match):
                 return False
         return True
-
-    def _push(self, option: Option, position: int) -> None:
-        self._picks.append((option, position))
-        self._consume(position, 1)
-        self._users[position].append(option.index)
-        self._sizes[option.claim] += 1
-        for index in option.constraints:
-            self._values[index].append(self._candidates[position].traits.values[index])
-
-    def _pop(self) -> None:
-        option, position = self._picks.pop()
-        self._users[position].pop()
-        self._consume(position, -1)
-        self._sizes[option.claim] -= 1
-        for index in option.constraints:
-            self._values[index].pop()
-
-    def _consume(self, position: int, sign: int) -> None:
-        traits = self._candidates[position].traits
-        if traits.room is None or not self._users[position]:
-            for key, need, _ in traits.counters:
-                self._consumed[key] = self._consumed.get(key, 0) + sign * need

@@ -1,7 +1,8 @@
 """Writes allocations and reservations to claims, and takes them back."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,13 +10,13 @@ import msgspec
 
 from kubesched import ApiError, Handle, Pod, Status, log
 from kubesched.devices import Allocation, Consumer, ResourceClaim
-from kubesched.plugins.dynamicresources.extended import UNSTORED_NAME
-from kubesched.plugins.dynamicresources.ledger import DeviceLedger, allocated
+from kubesched.plugins.dynamicresources.ledger import DEALLOCATED, DeviceLedger, allocated
 
 FINALIZER = "resource.kubernetes.io/delete-protection"
+UNSTORED_NAME = "<extended-resources>"
+"""What a claim for extended resources is called until PreBind creates it."""
 _TRIES_ON_CONFLICT = 5
 _SECONDS_FOR_WATCH = 120
-_UNNAMED = {"name": None, "uid": None}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
 
 
@@ -33,12 +34,6 @@ class ClaimUse:
     """For the pod's status, if the attempt creates the claim for extended resources."""
 
 
-class _WriteError(Exception):
-    def __init__(self, message: str, *, conflict: bool = False) -> None:
-        super().__init__(message)
-        self.conflict = conflict
-
-
 class ClaimWriter:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
@@ -49,33 +44,28 @@ class ClaimWriter:
     async def bind(self, pod: Pod, uses: list[ClaimUse]) -> Status | None:
         if (withdrawal := self._ledger.withdrawals.get(pod.uid)) is not None:
             await withdrawal.wait()
-        for use in uses:
-            try:
+        try:
+            for use in uses:
                 if use.mappings:
                     await self._create(use)
                 async with self._ledger.locks.setdefault(use.claim.uid, asyncio.Lock()):
                     use.claim = await self._bind_claim(pod, use)
-            except _WriteError as error:
-                return Status.error(str(error))
-            self._handle.defer(partial(self._finish, use.claim, use.held))
-            use.held = None
-        if uses[-1].mappings:
-            status = {
-                "resourceClaimName": uses[-1].claim.name,
-                "requestMappings": uses[-1].mappings,
-            }
-            try:
-                await self._api.patch_status(pod, {"extendedResourceClaimStatus": status})
-            except ApiError as error:
-                return Status.error(f"update pod {pod.key} ExtendedResourceClaimStatus: {error}")
+                self._record(use.claim, use.held)
+                use.held = None
+                if use.mappings:
+                    status = {"resourceClaimName": use.claim.name, "requestMappings": use.mappings}
+                    with _trying_to(f"update pod {pod.key} ExtendedResourceClaimStatus"):
+                        await self._api.patch_status(pod, {"extendedResourceClaimStatus": status})
+        except ApiError as error:
+            return Status.error(str(error))
         return None
 
     def undo(self, pod: Pod, uses: list[ClaimUse]) -> None:
         """The allocations that were written stay, for the next attempt to use or deallocate."""
         for use in uses:
-            if use.held is not None and use.unconfirmed is not None:
+            if use.held and use.unconfirmed:
                 self._handle.spawn(self._resolve_unconfirmed(use.unconfirmed, use.held))
-            elif use.held is not None:
+            else:
                 self._ledger.release(use.claim, use.held)
         # An extended claim whose write is unconfirmed is left to the next attempt's PostFilter.
         reserved = [
@@ -89,85 +79,76 @@ class ClaimWriter:
 
     async def deallocate(self, claim: ResourceClaim) -> None:
         """Raises `ApiError`."""
-        cleared = {"status": {"allocation": None, "reservedFor": None, "devices": None}}
-        written = await self._write_status(claim.patched(cleared))
-        self._handle.defer(partial(self._ledger.record, written))
+        self._record(await self._write_status(claim.patched(DEALLOCATED)))
 
     async def delete(self, claim: ResourceClaim) -> ResourceClaim:
         """Raises `ApiError`."""
         if FINALIZER in claim.metadata.finalizers:
-            kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
-            claim = await self._api.update(claim.patched({"metadata": {"finalizers": kept}}))
+            claim = await self._api.update(claim.patched(without_finalizer(claim)))
         await self._api.delete(claim)
         return claim
 
     async def _create(self, use: ClaimUse) -> None:
         action = f"create claim for extended resources {use.claim.namespace}/"
+        unnamed = use.claim.patched({"metadata": {"name": None, "uid": None}})
+        with _trying_to(action):
+            use.claim = await self._api.create(unnamed)
+        # The ledger can take in a write only for a claim that the watch has brought.
         try:
-            use.claim = await self._api.create(use.claim.patched({"metadata": _UNNAMED}))
-            # The ledger can take in a write only for a claim that the watch has brought.
             async with asyncio.timeout(_SECONDS_FOR_WATCH):
                 while not self._claims.get(use.claim.name, use.claim.namespace):
                     await self._ledger.changed(use.claim)
-        except ApiError as error:
-            raise _failed(action, error) from error
         except TimeoutError as error:
-            raise _WriteError(f"{action}{use.claim.name}: the watch does not show it") from error
+            raise ApiError(0, f"{action}{use.claim.name}: the watch does not show it") from error
 
     async def _bind_claim(self, pod: Pod, use: ClaimUse) -> ResourceClaim:
-        # A reservation in the cache is from an attempt that failed, and may have been withdrawn.
-        claim = await self._reread(use.claim) if use.claim.is_reserved_for(pod) else use.claim
-        for _ in range(_TRIES_ON_CONFLICT - 1):
+        claim, tries = use.claim, 0
+        while True:
+            # A reservation in the cache is from a failed attempt, and may have been withdrawn.
+            if tries or claim.is_reserved_for(pod):
+                with _trying_to(f"get updated claim {claim.key} after conflict"):
+                    claim = await self._get(claim)
+            tries += 1
             try:
                 return await self._reserve(pod, use, claim)
-            except _WriteError as error:
-                if not error.conflict:
+            except ApiError as error:
+                if error.code != 409 or tries == _TRIES_ON_CONFLICT:
                     raise
-            claim = await self._reread(claim)
-        return await self._reserve(pod, use, claim)
 
     async def _reserve(self, pod: Pod, use: ClaimUse, claim: ResourceClaim) -> ResourceClaim:
-        _check_unchanged(use, claim)
+        # The node was chosen for the claim as it was then.
+        if claim.terminating or claim.uid != use.claim.uid:
+            raise ApiError(410, f"claim {claim.key} got deleted in the meantime")
+        if claim.status.allocation != use.claim.status.allocation:
+            change = "allocated elsewhere" if claim.status.allocation else "deallocated"
+            raise ApiError(410, f"claim {claim.key} got {change} in the meantime")
         if claim.is_reserved_for(pod):
             return claim
-        what = "reservation"
-        if use.held is not None:
-            what = "allocation and reservation"
-            claim = allocated(await self._add_finalizer(claim), use.held)
-            if any(each.binding_conditions for each in use.held.devices.results):
+        if use.held:
+            if FINALIZER not in claim.metadata.finalizers:
+                protected = {"metadata": {"finalizers": [*claim.metadata.finalizers, FINALIZER]}}
+                with _trying_to(f"add finalizer to claim {claim.key}"):
+                    claim = await self._api.update(claim.patched(protected))
+            claim = allocated(claim, use.held)
+            if any(each.binding_conditions for each in claim.results):
                 stamp = {"allocationTimestamp": self._handle.clock.timestamp()}
                 claim = claim.patched({"status": {"allocation": stamp}})
         consumer = Consumer(resource="pods", name=pod.name, uid=pod.uid)
         # It stays unconfirmed if this is cancelled.
         use.unconfirmed = _with_consumers(claim, [*claim.status.reserved_for, consumer])
+        what = "allocation and reservation" if use.held else "reservation"
         try:
-            written = await self._write_status(use.unconfirmed)
+            with _trying_to(f"add {what} to claim {claim.key}"):
+                written = await self._write_status(use.unconfirmed)
         except ApiError as error:
             if _is_refusal(error):
                 use.unconfirmed = None
-            raise _failed(f"add {what} to claim {claim.key}", error) from error
+            raise
         use.unconfirmed = None
         return written
 
-    async def _add_finalizer(self, claim: ResourceClaim) -> ResourceClaim:
-        if FINALIZER in claim.metadata.finalizers:
-            return claim
-        finalizers = [*claim.metadata.finalizers, FINALIZER]
-        try:
-            return await self._api.update(claim.patched({"metadata": {"finalizers": finalizers}}))
-        except ApiError as error:
-            raise _failed(f"add finalizer to claim {claim.key}", error) from error
-
-    async def _reread(self, claim: ResourceClaim) -> ResourceClaim:
-        try:
-            return await self._get(claim)
-        except ApiError as error:
-            raise _failed(f"get updated claim {claim.key} after conflict", error) from error
-
-    def _finish(self, latest: ResourceClaim, held: Allocation | None) -> None:
-        self._ledger.record(latest)
-        if held is not None:
-            self._ledger.release(latest, held)
+    def _record(self, written: ResourceClaim, held: Allocation | None = None) -> None:
+        self._handle.defer(partial(self._ledger.record, written, held))
 
     async def _resolve_unconfirmed(self, sent: ResourceClaim, held: Allocation) -> None:
         """Keep the devices until the unconfirmed write has been stored or no longer can be.
@@ -179,7 +160,7 @@ class ClaimWriter:
         if isinstance(latest, ApiError):
             latest = await _retry(partial(self._get, sent), also_after=(401, 403))
         if isinstance(latest, ResourceClaim) and latest.uid == sent.uid:
-            self._handle.defer(partial(self._finish, latest, held))
+            self._record(latest, held)
         else:
             self._handle.defer(partial(self._ledger.release, sent, held))
 
@@ -193,7 +174,7 @@ class ClaimWriter:
             for claim in claims:
                 latest = await _retry(partial(self._unreserve, pod, claim), also_after=(409,))
                 if isinstance(latest, ResourceClaim):
-                    self._handle.defer(partial(self._ledger.record, latest))
+                    self._record(latest)
                 elif latest.code != 404:
                     log.error("Cannot remove a reservation", claim=claim.key, err=str(latest))
         finally:
@@ -215,22 +196,22 @@ class ClaimWriter:
         return await self._api.update(claim, subresource="status")
 
 
-def _check_unchanged(use: ClaimUse, claim: ResourceClaim) -> None:
-    """The node was chosen for the claim as it was then."""
-    before, now = use.claim.status.allocation, claim.status.allocation
-    if claim.terminating or claim.uid != use.claim.uid:
-        raise _WriteError(f"claim {claim.key} got deleted in the meantime")
-    if now != before:
-        change = "deallocated" if now is None else "allocated elsewhere"
-        raise _WriteError(f"claim {claim.key} got {change} in the meantime")
+def without_finalizer(claim: ResourceClaim) -> dict[str, object]:
+    """A patch."""
+    kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
+    return {"metadata": {"finalizers": kept or None}}
 
 
 def _with_consumers(claim: ResourceClaim, consumers: list[Consumer]) -> ResourceClaim:
     return claim.patched({"status": {"reservedFor": msgspec.to_builtins(consumers) or None}})
 
 
-def _failed(action: str, error: ApiError) -> _WriteError:
-    return _WriteError(f"{action}: {error}", conflict=error.code == 409)
+@contextmanager
+def _trying_to(action: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise ApiError(error.code, f"{action}: {error}") from error
 
 
 def _is_refusal(error: ApiError) -> bool:
@@ -239,7 +220,7 @@ def _is_refusal(error: ApiError) -> bool:
 
 
 async def _retry(
-    request: Callable[[], Awaitable[ResourceClaim]], also_after: tuple[int, ...] = ()
+    request: Callable[[], Awaitable[ResourceClaim]], also_after: tuple[int, ...]
 ) -> ResourceClaim | ApiError:
     """Repeat a request until the server carries it out or refuses it for good."""
     pause = _FIRST_PAUSE

@@ -5,8 +5,9 @@ from functools import partial
 
 from kubesched.manifests import Refusal, Refused, pod_templates
 from kubesched.objects import Condition, Object, Pod
-from kubesched.objects.devices import AllocatedDeviceStatus, ResourceClaim
-from kubesched.plugins.dynamicresources.writes import FINALIZER
+from kubesched.objects.devices import AllocatedDeviceStatus, ResourceClaim, device_claim_names
+from kubesched.plugins.dynamicresources.ledger import DEALLOCATED
+from kubesched.plugins.dynamicresources.writes import FINALIZER, without_finalizer
 from kubesched.simulate.controllers.context import ControllerContext
 
 _SECONDS_TO_ATTACH = 1
@@ -73,27 +74,22 @@ class PodClaims:
 
     def _release(self, pod: Pod, gone: bool) -> None:
         context = self._context
-        for entry in pod.spec.resource_claims + pod.status.resource_claim_statuses:
-            name = entry.resource_claim_name or ""
-            if claim := context.admission.find("ResourceClaim", pod.namespace, name):
-                self._unreserve(claim, pod.uid)
+        for name in device_claim_names(pod):
+            used = context.api.find(ResourceClaim, name, pod.namespace)
+            if used and used.is_reserved_for(pod):
+                self._unreserve(used, pod)
         for claim in self._owned.pop(pod.uid, []) if gone else self._owned.get(pod.uid, []):
             stored = context.admission.find(claim.KIND.name, claim.namespace, claim.name)
             # A finished pod keeps its volumes until it is deleted.
             if stored and stored.uid == claim.uid and (gone or claim.KIND.name == "ResourceClaim"):
                 context.api.remove(stored)
 
-    def _unreserve(self, claim: Object, uid: str) -> None:
-        consumers = (claim.raw.get("status") or {}).get("reservedFor") or []
-        others = [consumer for consumer in consumers if consumer.get("uid") != uid]
-        if len(others) == len(consumers):
-            return
-        patch: dict[str, dict[str, object]] = {"status": {"reservedFor": others or None}}
+    def _unreserve(self, claim: ResourceClaim, pod: Pod) -> None:
+        others = [each for each in claim.status.reserved_for if each.uid != pod.uid]
+        patch: dict[str, object] = {"status": {"reservedFor": others or None}}
         # Deallocate only what the scheduler allocated, which its finalizer shows.
         if not others and FINALIZER in claim.metadata.finalizers:
-            patch["status"] |= {"allocation": None, "devices": None}
-            kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
-            patch["metadata"] = {"finalizers": kept or None}
+            patch = DEALLOCATED | without_finalizer(claim)
         self._context.api.change(claim, patch)
 
 
@@ -101,9 +97,7 @@ def _unreported(claim: ResourceClaim) -> list[AllocatedDeviceStatus]:
     """The status, once they are ready, of the devices on which no driver has reported."""
     reported = {(each.driver, each.pool, each.device) for each in claim.status.devices}
     return [
-        AllocatedDeviceStatus(
-            *each.id, tuple(Condition(c, "True") for c in each.binding_conditions)
-        )
-        for each in (claim.status.allocation.devices.results if claim.status.allocation else ())
-        if each.binding_conditions and each.id not in reported
+        AllocatedDeviceStatus(*each.id, tuple(Condition(name, "True") for name in conditions))
+        for each in claim.results
+        if (conditions := each.binding_conditions) and each.id not in reported
     ]

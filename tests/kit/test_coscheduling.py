@@ -275,7 +275,7 @@ def test_a_gang_keeps_the_room_that_it_made_and_evicts_only_once():
     cluster = cluster_of(4, *map(low, range(4)), group("a", 2), *members("a", 2, priority=10))
     cluster.run_for(5).add(pod("rival", cpu=1, priority=10, spec={"preemptionPolicy": "Never"}))
     assert all(cluster.get(Pod, f"a-{n}").status.nominated_node_name for n in range(2))
-    assert "waits for the pods that are evicted for it" in cluster.message("a-0")
+    assert "waits until the pods that it evicts have left" in cluster.message("a-0")
     assert cluster.run_for(60).pending() == ["rival"]
     assert sum(each.name.startswith("low") for each in cluster.all(Pod)) == 2
 

@@ -36,13 +36,11 @@ class Units:
             return answer if isinstance(answer, Status) else list(answer)
 
         answer: list[Domain] | Status = hook.call(function=ask)
-        if isinstance(answer, Status):
-            valid = answer.rejected
-        else:
-            valid = all(isinstance(each, Domain) for each in answer)
-        if not valid:
-            raise hook.error(_wrong(answer, "a rejection, or a list of Domain"))
-        return answer
+        if isinstance(answer, Status) and answer.rejected:
+            return answer
+        if isinstance(answer, list) and all(isinstance(each, Domain) for each in answer):
+            return answer
+        raise hook.error(_wrong(answer, "a rejection, or a list of Domain"))
 
 
 def _wrong(result: object, wanted: str) -> Status:

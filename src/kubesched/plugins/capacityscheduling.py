@@ -60,15 +60,11 @@ class CapacityScheduling(DefaultPreemption):
 
     def events_to_register(self) -> list[Hint]:
         # A pod that takes its quota over the guarantee changes who may be evicted.
-        comes_or_goes = Action.ADD | Action.DELETE | Action.UPDATE_POD_SCALE_DOWN
+        amounts = Action.ADD | Action.DELETE | Action.UPDATE_POD_SCALE_DOWN
         return [
             *super().events_to_register(),
             Hint(ElasticQuota, Action.ALL, lambda _, a, b: (a and a.spec) != (b and b.spec)),
-            Hint(
-                Pod,
-                comes_or_goes,
-                lambda pod, a, b: self._has_quota(pod) and self._has_quota(a or b),
-            ),
+            Hint(Pod, amounts, lambda pod, a, b: self._has_quota(pod) and self._has_quota(a or b)),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
@@ -102,9 +98,8 @@ class CapacityScheduling(DefaultPreemption):
             pods, spaces = nodes.pods_below(pod.priority), [pod.namespace]
         else:
             pods, spaces = nodes.placed_pods(), list(filter(self._is_over_min, self._limits))
-        ids = np.concatenate(
-            [pods.ids[:0], *(nodes.placed_pods(self._pods[s]).ids for s in spaces)]
-        )
+        theirs = [nodes.placed_pods(self._pods[space]).ids for space in spaces]
+        ids = np.concatenate([pods.ids[:0], *theirs])
         return pods.select(np.isin(pods.ids, ids, invert=not self._has_quota(pod)))
 
     def evictable_together(self, state: CycleState, pod: Pod, victims: list[Pod]) -> Iterator[Pod]:

@@ -74,7 +74,7 @@ class Binder:
         """For this many members, which then each either `start` or are dropped."""
         self._quorums = {name: each for name, each in self._quorums.items() if not each.is_over}
         quorum = self._quorums.setdefault(unit.name, Quorum(unit))
-        quorum.expect(members)
+        quorum.expected += members
         return quorum
 
     def drop_member(self, quorum: Quorum, pod: Pod, status: Status) -> None:

@@ -14,21 +14,18 @@ class Quorum:
         """By UID: the members that are assumed."""
         self.failure: Status | None = None
         self._missing = unit.missing
-        self._expected = 0
+        self.expected = 0
         self._ready: set[str] = set()
         self._decided = asyncio.Event()
 
     @property
     def is_over(self) -> bool:
         """Until then, members that come later must wait too: those assumed may yet fail."""
-        return self.is_reached or not (self.holding or (self._expected and not self.failure))
+        return self.is_reached or not (self.holding or (self.expected and not self.failure))
 
     @property
     def is_reached(self) -> bool:
         return self._decided.is_set() and self.failure is None
-
-    def expect(self, count: int) -> None:
-        self._expected += count
 
     async def wait(self, pod: Pod) -> Status:
         self._ready.add(pod.uid)
@@ -41,8 +38,8 @@ class Quorum:
         """A member has failed. Returns the others, if too few of them are left."""
         self.holding.pop(pod.uid, None)
         self._ready.discard(pod.uid)
-        self._expected -= 1
-        if self._decided.is_set() or self._expected >= self._missing:
+        self.expected -= 1
+        if self._decided.is_set() or self.expected >= self._missing:
             return []
         why = f"gang {self.name} cannot be bound whole: {pod.name}: {status.message}"
         self.failure = Status.unschedulable(why)

@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 from msgspec import Struct
 
-from kubesched.cluster import Nodes
+from kubesched.cluster import BoolArray, Nodes
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
@@ -48,15 +48,8 @@ async def find_feasible(
         domain = unit.domain
     inside = domain.mask(nodes) if domain is not None and domain.label else None
     if pre_filter.rejections:
-        status = pre_filter.rejections[-1]
-        framework.observe(state, "PreFilter", started, status.code)
-        diagnosis = Diagnosis(nodes)
-        # Or preemption might make room where the pod cannot go.
-        outside = [] if inside is None else [(_OUTSIDE_DOMAIN, ~inside)]
-        diagnosis.reject(
-            status.plugin, [*outside, (status, nodes.rows if inside is None else inside)]
-        )
-        return Search(nodes.select(diagnosis.feasible), diagnosis, pre_filter)
+        framework.observe(state, "PreFilter", started, pre_filter.rejections[-1].code)
+        return refused_outright(nodes, pre_filter, inside)
     framework.observe(state, "PreFilter", started)
 
     nominated = cluster.node(name) if (name := cluster.nominated_node(pod)) else None
@@ -81,6 +74,15 @@ async def find_feasible(
             named |= first.diagnosis.rejectors - {EXTENDER}
         search.diagnosis.reject(min(pre_filter.node_names), [(not_satisfied(named), ~allowed)])
     return search
+
+
+def refused_outright(nodes: Nodes, why: PreFilterResult, domain: BoolArray | None = None) -> Search:
+    status, diagnosis = why.rejections[-1], Diagnosis(nodes)
+    if domain is not None:
+        # Or preemption might make room where the pod cannot go.
+        diagnosis.reject(status.plugin, [(_OUTSIDE_DOMAIN, ~domain)])
+    diagnosis.reject(status.plugin, [(status, nodes.rows if domain is None else domain)])
+    return Search(nodes.select(diagnosis.feasible), diagnosis, why)
 
 
 async def filter_by_extenders(framework: Framework, pod: Pod, diagnosis: Diagnosis) -> None:

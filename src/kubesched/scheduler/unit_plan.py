@@ -10,7 +10,6 @@ import numpy as np
 from kubesched.cluster import IntArray, Nodes, PlacedPods
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import Attempt, CycleState
-from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import PreFilterResult
 from kubesched.framework.hooks import Hook
 from kubesched.framework.preemption.evictions import Evictions
@@ -22,7 +21,7 @@ from kubesched.objects import Pod, format_amount
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.queue import Rejected
 from kubesched.scheduler.decide import Decision, decide, place
-from kubesched.scheduler.search import Search
+from kubesched.scheduler.search import Search, refused_outright
 
 _NO_FIT = Status.unschedulable()
 _NO_HELP = _NO_FIT.because(Cause("no evictions would let enough of its gang start", kind="gang"))
@@ -130,17 +129,14 @@ class UnitPlanner:
 
     @cached_property
     def _search(self) -> Search:
-        status = self._status or self._as_status()
-        status, nodes = status.by(self._units.plugin), self._cluster.nodes
-        diagnosis = Diagnosis(nodes)
-        diagnosis.reject(status.plugin, [(status, nodes.rows)])
-        return Search(nodes.select(diagnosis.feasible), diagnosis, PreFilterResult([status]))
+        status = (self._status or self._as_status()).by(self._units.plugin)
+        return refused_outright(self._cluster.nodes, PreFilterResult([status]))
 
     def _as_status(self) -> Status:
         unit, best = self.unit, self.placement
         fit = len(unit.placed) + len(best.nodes)
         if self.fits or self.is_evicting:
-            parts = ["waits for the pods that are evicted for it to leave"]
+            parts = ["waits until the pods that it evicts have left"]
         elif len(self.pods) < self._needed:
             ready = len(unit.placed) + len(self.pods)
             parts = [f"has {ready} of {unit.minimum} members ready, since the others are gated"]

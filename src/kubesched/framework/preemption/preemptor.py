@@ -14,8 +14,7 @@ from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions
-from kubesched.framework.preemption.running_units import RunningUnits
-from kubesched.framework.preemption.victims import Victims, VictimSearch, by_harm
+from kubesched.framework.preemption.victims import RunningUnits, Victims, VictimSearch, by_harm
 from kubesched.framework.status import PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 

@@ -1,7 +1,7 @@
 """Finds the victims on many nodes at once, each node in a world of its own."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -13,8 +13,10 @@ from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.handle import Handle
 from kubesched.framework.preemption.budgets import Budgets
-from kubesched.framework.preemption.running_units import RunningUnits
+from kubesched.framework.preemption.evictions import Evictions
 from kubesched.framework.status import Code
+from kubesched.framework.unit_hooks import Units
+from kubesched.framework.units import Unit
 from kubesched.objects import Pod
 
 _NO_VICTIMS = "No preemption victims found for incoming pod"
@@ -30,6 +32,41 @@ class Victims(NamedTuple):
 
     def only(self, which: BoolArray | IntArray) -> "Victims":
         return Victims(self.pods.select(which), self.violating[which], self.units_cut[which])
+
+
+class RunningUnits:
+    """Tells which evictions would cut a unit below its minimum. Good for one search."""
+
+    def __init__(self, units: Sequence[Units], evictions: Evictions, preemptor: Pod) -> None:
+        self._units, self._evictions = units, evictions
+        self._staying: dict[str, list[Pod]] = {}
+        self._own = self._unit_of(preemptor)
+
+    def is_own(self, pod: Pod) -> bool:
+        """Whether it is in the preemptor's own unit, and so no victim."""
+        return self._own is not None and pod.uid in self._own.placed
+
+    def taken_along(self, pods: Iterable[tuple[int, Pod]]) -> list[list[Pod]]:
+        """For victims with their node, most important first: all of its unit for each that is one
+        too many, and else no pod. Each node is a world of its own."""
+        spent: Counter[tuple[int, str]] = Counter()
+        along: list[list[Pod]] = []
+        for node, pod in pods:
+            unit = None if self._evictions.is_leaving(pod) else self._unit_of(pod)
+            if unit is None or pod.uid not in unit.placed:
+                along.append([])
+                continue
+            if unit.name not in self._staying:
+                placed = unit.placed.values()
+                self._staying[unit.name] = [p for p in placed if not self._evictions.is_leaving(p)]
+            staying = self._staying[unit.name]
+            spent[node, unit.name] += 1
+            cuts = len(staying) - spent[node, unit.name] < unit.minimum
+            along.append(staying if cuts and len(staying) > 1 else [])
+        return along
+
+    def _unit_of(self, pod: Pod) -> Unit | None:
+        return next(filter(None, (each.of(pod) for each in self._units)), None)
 
 
 @dataclass
@@ -71,8 +108,7 @@ class VictimSearch:
         if self.units is not None:
             own = [self.units.is_own(pod) for _, pod in self._with_nodes(evictable)]
             evictable = evictable.select(~np.array(own, np.bool_))
-        if self.together is not None:
-            evictable = self._allowed_together(evictable, self.together)
+        evictable = self._allowed_together(evictable)
         diagnosis = await self._try(batch, evictable.ids)
         self.reasons.update(diagnosis.reason_counts())
         helped = np.zeros(len(self.nodes), np.bool_)
@@ -91,9 +127,9 @@ class VictimSearch:
             violating[:] = self.budgets.violations(self._with_nodes(pods))
         return pods, violating
 
-    def _allowed_together(
-        self, pods: PlacedPods, together: Callable[[list[Pod]], Iterable[Pod]]
-    ) -> PlacedPods:
+    def _allowed_together(self, pods: PlacedPods) -> PlacedPods:
+        if (together := self.together) is None:
+            return pods
         victims = self._with_units(*self._by_importance(pods))
         pods = victims.pods.select(_reprieve_order(victims)[::-1])
         listed = list(map(self.nodes.pod, pods.ids.tolist()))

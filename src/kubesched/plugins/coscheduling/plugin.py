@@ -80,7 +80,10 @@ class Coscheduling(Plugin):
     def queue_sort(self, pod: Pod, queued_at: float) -> tuple[int, float]:
         """A gang keeps its first member's place in the queue, however often it fails."""
         if (gang := self._gangs.of(pod)) is not None:
-            queued_at = gang.queued_at = queued_at if gang.queued_at is None else gang.queued_at
+            if gang.queued_at is None:
+                gang.queued_at = queued_at
+                self.handle.cluster.on_undo(lambda: setattr(gang, "queued_at", None))
+            queued_at = gang.queued_at
         return -pod.priority, queued_at
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:

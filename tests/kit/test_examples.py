@@ -90,3 +90,15 @@ def test_a_forgotten_cluster_may_be_collected_while_another_runs():
             return 0
 
     assert Cluster(node("a"), node("b"), pod("p"), plugins=[Tidy]).run().pending() == []
+
+
+def test_gpu_share_takes_a_share_from_one_gpu():
+    def asking(name, amount):
+        return pod(name, resources={"example.com/gpu-milli": amount})
+
+    two_gpus = node("n", resources={"example.com/gpu-milli": 2000})
+    pods = *(asking(name, 600) for name in "abc"), asking("d", 400)
+    cluster = Cluster(two_gpus, *pods, plugins=example("gpu_share"))
+    assert cluster.run().pending() == ["c"]
+    cluster.delete(kubesched.Pod, "a")
+    assert cluster.run_for(10).pending() == []

@@ -7,6 +7,7 @@ from kubesched.plugins.defaultbinder import DefaultBinder
 from kubesched.plugins.defaultpreemption import DefaultPreemption
 from kubesched.plugins.dynamicresources import DynamicResources
 from kubesched.plugins.fairshare import FairShare
+from kubesched.plugins.gpupacking import GpuPacking
 from kubesched.plugins.imagelocality import ImageLocality
 from kubesched.plugins.interpodaffinity.plugin import InterPodAffinity
 from kubesched.plugins.nodeaffinity import NodeAffinity
@@ -47,7 +48,7 @@ _DEFAULTS: list[tuple[type[Plugin], int]] = [
     (NodeDeclaredFeatures, 1),
 ]
 
-_OPTIONAL: list[type[Plugin]] = [Coscheduling, CapacityScheduling, FairShare]
+_OPTIONAL: list[type[Plugin]] = [Coscheduling, CapacityScheduling, FairShare, GpuPacking]
 SHIPPED = [plugin for plugin, _ in _DEFAULTS] + _OPTIONAL
 
 

@@ -20,7 +20,7 @@ from kubesched.plugins.dynamicresources.pools import PublishedDevice
 WHOLE = 1000  # GPUs are counted in thousandths.
 _MOST_PODS, _MOST_SHAPES = 5000, 64
 _BESIDE = "cpu", "memory"
-Floats, Gpus = NDArray[np.floating[Any]], list[PublishedDevice]
+Floats = NDArray[np.floating[Any]]
 
 
 class FragmentationScorer(Plugin):
@@ -99,7 +99,7 @@ class FragmentationScorer(Plugin):
         copies = np.minimum((cpu + 0.5) / sizes[0], (memory + 0.5) / sizes[1])
         slots = sum(np.floor(gpu / shares) for gpu in gpus)
         filled: Floats = np.minimum(slots * shares, copies * wanted)
-        return filled * (filled >= wanted)
+        return np.where(filled >= wanted, filled, 0)
 
     def _scores(self, costs: Floats) -> IntArray:
         """By rank, so that one very costly node does not blur the differences between the rest."""
@@ -161,7 +161,7 @@ class GpuPacking(FragmentationScorer):
             return 0
         return WHOLE - _share(gpu.device, dict(used.consumed)) if used else WHOLE
 
-    def _by_node(self, key: Hashable, width: int, read: Callable[[Gpus], list[int]]) -> IntArray:
+    def _by_node(self, key: Hashable, width: int, read: Callable[..., list[int]]) -> IntArray:
         """A row for each node, which is read again only when the node's devices have changed."""
         self._inventory.refresh()
         stamps, groups = self._inventory.stamps[0], self._inventory.groups[0]
@@ -174,7 +174,7 @@ class GpuPacking(FragmentationScorer):
         return table[: len(stamps), 1:]
 
 
-def _need(demand: DeviceDemand, gpus: Gpus) -> list[int]:
+def _need(demand: DeviceDemand, gpus: list[PublishedDevice]) -> list[int]:
     count = share = 0
     for options in demand.requests:
         for option in options:

@@ -36,7 +36,7 @@ class ElasticQuota(ks.Object, frozen=True):
     spec: ElasticQuotaSpec = ElasticQuotaSpec()
 
 
-class _Limits:
+class _QuotaAmounts:
     def __init__(self, quota: ElasticQuota) -> None:
         self.min, self.max, self.fault, spec = Counter[str](), dict[str, int](), "", quota.spec
         try:
@@ -53,7 +53,7 @@ class CapacityScheduling(DefaultPreemption):
     _idle_points = ("reserve",)
 
     def setup(self) -> None:
-        self._limits: dict[str, _Limits] = {}
+        self._limits: dict[str, _QuotaAmounts] = {}
         self._held = self.handle.cluster.shared(Shares).held
         self._pods = self.handle.cluster.tally(lambda pod: [pod.namespace])
         self.handle.cluster.objects(ElasticQuota).subscribe(self._quota_changed)
@@ -150,7 +150,7 @@ class CapacityScheduling(DefaultPreemption):
         self._limits.pop(space, None)
         # A namespace should have only one. Of several, every replica must take the same.
         if quotas := self.handle.cluster.objects(ElasticQuota).in_namespace(space):
-            self._limits[space] = _Limits(min(quotas, key=lambda each: each.name))
+            self._limits[space] = _QuotaAmounts(min(quotas, key=lambda each: each.name))
         self._guaranteed = _sum(each.min for each in self._limits.values())
 
 

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks.busy_cluster import ZONE, ZONES, BusyCluster, dump, node, obj, pod_spec, workload
@@ -56,9 +57,10 @@ def preemption(folder, nodes):
     return _deployment(folder, 2 * nodes, pod_spec(6000, 4096, "critical"))
 
 
-def capacity(folder, nodes):
-    # What the drain leaves pending has its disk in that zone, or must spread to it.
+def capacity(folder, nodes, pool="spare"):
+    """Evicted pods use the new nodes, but those left pending need the drained zone or a pool."""
     shape = node("shape", "general", ZONES[1])
+    shape["metadata"]["labels"]["pool"] = pool
     return ["capacity", *DRAIN, "--nodes", _file(folder / "shape.json", shape)]
 
 
@@ -69,6 +71,7 @@ COMMANDS = {
     "twins": (twins, 100, 6),
     "preemption": (preemption, 300, 4),
     "capacity": (capacity, 100, 5),
+    "capacity-few": (partial(capacity, pool="general"), 100, None),
 }
 
 
@@ -92,7 +95,8 @@ def in_plain_runs(name, release, nodes):
         cluster.write_text(dump(BusyCluster(nodes).objects))
         plain = _run(release / ".venv/bin/python", ["simulate", "-f", cluster])
         took = _run(sys.executable, [*arguments(Path(folder), nodes), "-f", cluster])
-    return f"{nodes:,} nodes: {took:.1f} s, or {took / plain:.1f} plain runs (target: {target})"
+    result = f"{nodes:,} nodes: {took:.1f} s, or {took / plain:.1f} plain runs"
+    return f"{result} (target: {target})" if target else result
 
 
 def _pod(name, **more):

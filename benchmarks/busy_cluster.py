@@ -133,7 +133,9 @@ class BusyCluster:
             self.objects.append(node(name, pool, zone))
             driver = {"name": DRIVER, "nodeID": name, "allocatable": {"count": 110}}
             self._add("storage.k8s.io/v1", "CSINode", name, spec={"drivers": [driver]})
-            self._free[name] = Counter(cpu=cores * 1000 - 100, memory=gib * 940, gpus=gpus, pods=110)
+            self._free[name] = Counter(
+                cpu=cores * 1000 - 100, memory=gib * 940, gpus=gpus, pods=110
+            )
             self._zone_of[name] = zone
             for selected in [pool] if gpus else [pool, None]:
                 self._nodes_in.setdefault((selected, zone), []).append(name)

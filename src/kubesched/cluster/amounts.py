@@ -8,10 +8,10 @@ import numpy as np
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray
 from kubesched.cluster.memo import Memo
-from kubesched.cluster.nodetable import NodeTable
+from kubesched.cluster.nodetable import NodeTable, typed_fields
 from kubesched.cluster.overlay import Overlay
 from kubesched.cluster.podtable import MAX_TOTAL, PodTable
-from kubesched.objects import Pod
+from kubesched.objects import Node, Pod
 
 DERIVED_ARRAYS = 256
 
@@ -28,16 +28,26 @@ class Tables:
         self.memos: Cache[Hashable, Memo] = Cache(128)
         self.caller: Callable[[], Hashable] = lambda: None
         """Tells which plugin is asking, since the keys of those two caches are each one's own."""
+        self.caller_is_built_in: Callable[[], bool] = lambda: False
+        self.derives_from_annotations = False
+        """Whether one of `derived` may. No plugin that ships reads a node's annotations."""
         self.ranges: dict[str, tuple[int, int]] = {}
         self._latest: tuple[int, int, Hashable] = -1, -1, None
 
-    def forget_nodes(self) -> None:
-        """Drops all that was worked out from the nodes as they were."""
-        self.derived.clear()
-        self.memos.clear()
-        self.ranges.clear()
-        self.pods.least_free.clear()
-        self._latest = -1, -1, None
+    def forget_what_depends_on(self, old: Node | None, new: Node | None) -> None:
+        """Drops what was worked out from those fields of the node that have changed."""
+        if old is None or new is None or old.status.allocatable != new.status.allocatable:
+            self.derived.clear()
+            self.memos.clear()
+            self.ranges.clear()
+            self.pods.least_free.clear()
+            self._latest = -1, -1, None
+        else:
+            before, after = (
+                typed_fields(each, annotations=self.derives_from_annotations) for each in (old, new)
+            )
+            if before != after:
+                self.derived.clear()
 
     def latest_amounts(self, row: int) -> Hashable:
         """A value that is equal for nodes that offer and hold the same. The last one is cached,

@@ -44,7 +44,7 @@ class NodeTable:
         else:
             old, self.nodes[row] = self.nodes[row], node
             self._clear(row, old)
-            self.version += _typed_fields(old) != _typed_fields(node)
+            self.version += typed_fields(old) != typed_fields(node)
         self._label_keys.update(node.labels.keys())
         for resource, amount in node.allocatable.items():
             if resource not in self.allocatable:
@@ -102,6 +102,7 @@ def _hashable(read: Reader, node: Node) -> Any:
     return value
 
 
-def _typed_fields(node: Node) -> object:
+def typed_fields(node: Node, *, annotations: bool = True) -> object:
     """Leaves out the resource version, which is all of them that a heartbeat changes."""
-    return replace(node.metadata, resource_version=""), node.spec, node.status
+    kept = node.metadata.annotations if annotations else {}
+    return replace(node.metadata, resource_version="", annotations=kept), node.spec, node.status

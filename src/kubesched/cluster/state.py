@@ -29,22 +29,32 @@ class ClusterState(ClusterView):
         serves: Callable[[Pod], bool] = lambda pod: True,
         caller: Callable[[], Hashable] = lambda: None,
         features: Features = DEFAULT_FEATURES,
+        caller_is_built_in: Callable[[], bool] = lambda: False,
     ) -> None:
         """`serves` tells the pods whose nominations count, and `caller` the plugin that runs."""
         super().__init__(features)
-        self._tables.caller = caller
+        self._tables.caller, self._tables.caller_is_built_in = caller, caller_is_built_in
         self._serves = serves
         self._recounts = features.resize_compares_totals or not features.resize_counts_status
         self._assumed: set[str] = set()
         # Pods whose nomination was decided here. Their status only echoes it, late.
         self._decided: set[str] = set()
         self._aged_at = 0
+        self._pod_moves = 0
         self.objects(Node)
         self.objects(Pod)
 
     @property
     def kinds(self) -> list[type[Object]]:
         return list(self._stores)
+
+    @property
+    def version(self) -> int:
+        """Rises with any change but to a pod that has neither a node nor a nomination."""
+        stores = self._stores
+        return (
+            self._pod_moves + sum([each.version for each in stores.values()]) - stores[Pod].version
+        )
 
     def has_listeners(self, kind: type[Object]) -> bool:
         return bool(self.objects(kind)._listeners)
@@ -158,14 +168,14 @@ class ClusterState(ClusterView):
         return Change(old, new)
 
     def _track_node(self, old: Any, new: Node | None) -> None:
-        tables = self._tables
-        version = tables.nodes.version
+        table = self._tables.nodes
+        # Not `old`, which may be a plugin's assumption that the table never saw.
+        tabled = None if old is None else table.nodes[table.row_of[old.name]]
         if new is None:
             self._remove_node(old)
         else:
             self._put_node(new, known=old is not None)
-        if tables.nodes.version != version:
-            tables.forget_nodes()
+        self._tables.forget_what_depends_on(tabled, new)
 
     def _remember_node(self, old: Node | None, new: Node) -> None:
         """The derived arrays are set aside, since each took a pass over all nodes to make."""
@@ -225,6 +235,7 @@ class ClusterState(ClusterView):
             return None
         if old is None or new is None or not self._tables.pods.refresh(old, new):
             self._retable(old, new, nominated=False)
+        self._pod_moves += 1
         _refile(self._placed, self._tables.pods_on, old, new)
         for listener in self._placement_listeners:
             listener(old, new)
@@ -236,6 +247,7 @@ class ClusterState(ClusterView):
         if old is None and new is None:
             return None
         self._retable(old, new, nominated=True)
+        self._pod_moves += 1
         _refile(self._nominees, self._nominees_on, old, new)
         return None if old is None or old.spec.node_name == node_name else old
 

@@ -124,7 +124,11 @@ class Nodes(Amounts):
         `compute` gets all nodes, and runs again only after one has changed. Each plugin has keys
         of its own, here and in `memo`.
         """
-        return self._derive_for_all((self._tables.caller(), key), compute)
+        tables = self._tables
+        key = tables.caller(), key
+        if tables.derived.peek(key) is None and not tables.caller_is_built_in():
+            tables.derives_from_annotations = True
+        return self._derive_for_all(key, compute)
 
     def _derive_for_all(self, key: Hashable, compute: Callable[["Nodes"], ArrayT]) -> ArrayT:
         tables = self._tables

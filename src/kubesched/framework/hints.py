@@ -47,6 +47,8 @@ class Hint:
     _: KW_ONLY
     pending: bool = False
     """Also hear of other pods that have no node yet."""
+    same_namespace: bool = False
+    """Hear only of objects in the waiting pod's namespace, which saves most calls."""
 
 
 class Whose(IntEnum):

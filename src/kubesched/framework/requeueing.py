@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from numbers import Integral, Real
 from time import perf_counter
 
@@ -26,12 +26,18 @@ class Wake(IntEnum):
     AT_ONCE = 2
 
 
+class Reach(Enum):
+    NONE = auto()
+    SAME_NAMESPACE = auto()
+    ALL = auto()
+
+
 class Requeueing:
     def __init__(
         self, at: Callable[..., list[Hook]], services: Services, observe: Callable[..., None]
     ) -> None:
         """`at(point, *methods)` gives the profile's hooks."""
-        self._observe = observe
+        self._observe, self._timing = observe, services.timing
         self._asks_hints = services.features.queueing_hints
         """Without it, any event that a plugin has registered for counts as of use."""
         self._pre_enqueue = at("preEnqueue", "pre_enqueue")
@@ -96,29 +102,41 @@ class Requeueing:
             pass
         return pod.uid
 
-    def listens(self, plugins: Iterable[str], event: EventType) -> bool:
-        return any(self._hints_for(plugin, event) for plugin in plugins)
+    def reach(self, plugins: Iterable[str], event: EventType) -> Reach:
+        """Which of the pods that these plugins rejected such an event may wake."""
+        hints = [hint for plugin in plugins for hint in self._hints_for(plugin, event)]
+        if not hints:
+            return Reach.NONE
+        is_local = self._asks_hints and all(hint.same_namespace for hint in hints)
+        return Reach.SAME_NAMESPACE if is_local else Reach.ALL
 
     def wakes(
         self, pod: Pod, rejectors: Iterable[str], pending: Iterable[str], event: ClusterEvent
     ) -> Wake:
         """`pending` are those of the rejectors that answered Pending."""
-        if any(self._says_queue(plugin, pod, event) for plugin in pending):
-            return Wake.AT_ONCE
-        if any(self._says_queue(plugin, pod, event) for plugin in rejectors):
-            return Wake.AFTER_BACKOFF
+        for plugin in pending:
+            if self._says_queue(plugin, pod, event):
+                return Wake.AT_ONCE
+        for plugin in rejectors:
+            if self._says_queue(plugin, pod, event):
+                return Wake.AFTER_BACKOFF
         return Wake.NO
 
     def _says_queue(self, plugin: str, pod: Pod, event: ClusterEvent) -> bool:
         for hint in self._hints_for(plugin, event.type):
-            if hint.worth_retrying is None or not self._asks_hints:
+            if not self._asks_hints:
+                return True
+            if hint.same_namespace and event.subject.namespace != pod.namespace:
+                continue
+            if hint.worth_retrying is None:
                 return True
             started = perf_counter()
             result = self._hooks[plugin].call(hint.worth_retrying, pod, event, function=_ask_hint)
             # A hint that fails or forgets to answer must not strand the pod.
             failed = type(result) is not bool
             answer = "Error" if failed else "Queue" if result else "QueueSkip"
-            self._durations[plugin, event.type.label, answer].observe(perf_counter() - started)
+            if self._timing:
+                self._durations[plugin, event.type.label, answer].observe(perf_counter() - started)
             if answer != "QueueSkip":
                 return True
         return False

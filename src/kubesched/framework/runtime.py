@@ -94,6 +94,7 @@ class Framework:
                 services.cluster.objects(hint.kind)
         filters = self.filtering.pre_filters + self.filtering.filters
         self.works_per_node = bool(services.extenders) or any(hook.per_node for hook in self.hooks)
+        self.all_built_in = all(hook.built_in for hook in self.hooks)
         self.all_known = not services.extenders and all(hook.known for hook in filters)
         self.nominators = frozenset(
             hook.name for hook in self.post_filters if hook.name in self.requeueing.hints

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from kubesched.framework.hints import EventType
+from kubesched.framework.hints import ClusterEvent
+from kubesched.framework.requeueing import Reach
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
 from kubesched.queue.entry import QueuedPod, Rejected
@@ -19,6 +20,8 @@ class WaitingGroup:
     members: Heap[QueuedPod] = field(default_factory=Heap)
     distinct: dict[Hashable, Pod] = field(default_factory=dict)
     """For a unit, by sharing key: the members that hints are asked about."""
+    namespaces: set[str] = field(default_factory=set)
+    """Those of all who have been members."""
     woken_by: str = ""
     """The event that woke the group, until a recheck finds no room."""
     representative: QueuedPod | None = None
@@ -42,6 +45,7 @@ class UnschedulablePool:
         if key not in groups:
             groups[key] = WaitingGroup(wakers_key, key)
         group = self.group_of[queued] = groups[key]
+        group.namespaces.add(queued.pod.namespace)
         group.members.push(queued, queued.sort_key)
         return group
 
@@ -56,14 +60,15 @@ class UnschedulablePool:
                     del self._groups[group.wakers_key]
         return group
 
-    def listening(self, event: EventType) -> list[WaitingGroup]:
+    def listening(self, event: ClusterEvent) -> list[WaitingGroup]:
         """The groups that are not woken yet, and whose wakers registered this event."""
+        namespace = event.subject.namespace
         return [
             group
             for (framework, wakers), groups in self._groups.items()
-            if framework.requeueing.listens(wakers, event)
+            if (reach := framework.requeueing.reach(wakers, event.type)) is not Reach.NONE
             for group in groups.values()
-            if not group.woken_by
+            if not group.woken_by and (reach is Reach.ALL or namespace in group.namespaces)
         ]
 
     def __iter__(self) -> Iterator[WaitingGroup]:

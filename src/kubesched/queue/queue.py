@@ -191,7 +191,7 @@ class SchedulingQueue:
         self._flushed_events.record(event)
         if not self.pool.group_of:
             return
-        for group in self.pool.listening(event.type):
+        for group in self.pool.listening(event):
             head = group.head
             for pod in group.distinct.values() or [head.pod]:
                 if pod.priority <= max_priority and (wake := self._hinted(head, [event], pod)):
@@ -232,6 +232,24 @@ class SchedulingQueue:
                 self._admit(queued, "UnschedulableTimeout")
             elif queued.gate_failed:
                 self._admit(queued, "UnschedulableTimeout")
+
+    @property
+    def flush_period(self) -> float | None:
+        """How often the flush retries a pod that nothing wakes. None if backoff has a say."""
+        stay = self._settings.max_in_pool
+        period = (stay // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
+        return period if self._settings.max_backoff + 1 <= stay else None
+
+    def count_failures(self, rounds: int, period: float) -> None:
+        """As if each pod in the pool will have failed that many more times, a period apart."""
+        for group in self.pool:
+            for queued in [each for each in group.members if each.place is Place.POOL]:
+                queued.attempts += rounds
+                queued.rejections += rounds
+                queued.timestamp += rounds * period
+                queued.backoff_ends += rounds * period
+                _rank(queued)
+                group.members.push(queued, queued.sort_key)
 
     def _excuse_hints_if_woken(self, queued: QueuedPod) -> None:
         """An event since the flush would have woken the pod anyway, so no hint is to blame."""

@@ -17,6 +17,8 @@ _CLEAR = "\r\x1b[K"
 
 
 class Progress(Observer):
+    needs_every_attempt = False
+
     def __init__(self, *, at_once: bool = False) -> None:
         self._due = monotonic() + (0 if at_once else _QUIET_SECONDS)
         self._attempts = 0

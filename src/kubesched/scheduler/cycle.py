@@ -17,6 +17,7 @@ from kubesched.scheduler.context import ASSIGNED_POD_ADD, Context
 from kubesched.scheduler.decide import Decision, as_status, decide, run_post_filter
 from kubesched.scheduler.quorum import Quorum
 from kubesched.scheduler.sampling import Sampler
+from kubesched.scheduler.twins import TwinFailures
 from kubesched.scheduler.unit_plan import UnitPlanner, plan_unit
 
 _TIME_PLUGINS_EVERY = 10
@@ -27,6 +28,7 @@ class SchedulingCycle:
         self._context = context
         self._binder = binder
         self._sampler = Sampler()
+        self._twins = TwinFailures(context.cluster)
         self._count = 0
 
     async def run(self, queued: QueuedPod) -> None:
@@ -45,10 +47,15 @@ class SchedulingCycle:
             if planner := await plan_unit(framework, pod, trial, is_queued=context.queue.get):
                 await (self._commit_unit if planner.binds else self._fail_unit)(queued, planner)
                 return
+        if (decision := self._twins.repeat(queued)) is not None:
+            await self._commit(queued, decision, started)
+            return
         # Committing runs PostFilter itself, so a preview would be the same work twice.
         attempt = self._new_attempt(queued)
         decision = await decide(framework, pod, attempt, sampler=self._sampler, preview=False)
         await self._commit(queued, decision, started)
+        if not decision.node:
+            self._twins.remember(queued, decision)
 
     async def complete_units(self) -> None:
         """A leader that died while it bound a unit left room for the rest, so they go first."""
@@ -152,7 +159,8 @@ class SchedulingCycle:
     async def _post_filter(self, decision: Decision) -> Rejected:
         framework, pod, metrics = decision.framework, decision.pod, self._context.metrics
         try:
-            await run_post_filter(decision)
+            if decision.post_filter is None:
+                await run_post_filter(decision)
         except Exception as error:
             decision.status = as_status(error)
             return NOBODY

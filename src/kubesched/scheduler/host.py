@@ -14,7 +14,7 @@ from kubesched.framework.api import Api
 from kubesched.framework.chance import Chance
 from kubesched.framework.clock import Clock
 from kubesched.framework.dry_api import DryApi
-from kubesched.framework.hooks import Activity
+from kubesched.framework.hooks import Activity, is_built_in
 from kubesched.framework.runtime import Framework
 from kubesched.framework.services import Services
 from kubesched.objects import Object, Pod
@@ -54,6 +54,7 @@ class PluginHost:
             lambda pod: self.framework_for(pod) is not None,
             lambda: id(activity.caller),
             config.features,
+            lambda: is_built_in(type(activity.caller)),
         )
         # What `setup` spawns is held until there is work to schedule.
         self._from_setup: list[tuple[Work, Context]] = []

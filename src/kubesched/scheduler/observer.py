@@ -12,6 +12,9 @@ from kubesched.scheduler.decide import Decision
 class Observer:
     """Each method is called on the scheduler's loop, and must be quick."""
 
+    needs_every_attempt = True
+    """If no observer does, a simulation may only count the attempts that repeat a failure."""
+
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
         """A scheduling cycle has ended. The decision keeps its node if Reserve or Permit failed."""
 

@@ -28,7 +28,7 @@ class Sampler(NamedTuple):
 
     def order(self, nodes: Nodes) -> IntArray:
         """The positions of the nodes, in the order in which to try them."""
-        order = nodes.positions_of(nodes.all.derive(_in_turns, _in_turns))
+        order = nodes.positions_of(nodes.all._derive_for_all(_in_turns, _in_turns))
         if not nodes.is_all:
             order = order[order >= 0]
         return np.roll(order, -self.start)

@@ -65,6 +65,7 @@ class Scheduler(PluginHost):
         self.may_decide: Callable[[], bool] | None = None
         """Pods wait while it is false. A decision would be stale before it could be written."""
         self._stopping = False
+        self._next_flush = 0.0
         self._owner = asyncio.Lock()
 
     def notify(self, reported: Object, deleted: bool = False) -> None:
@@ -113,6 +114,11 @@ class Scheduler(PluginHost):
         finally:
             self._cancel_work()
 
+    def skip_flushes(self, rounds: int, period: float) -> None:
+        """For a caller who knows that nothing changes, and that all retries fail, for that long."""
+        self.queue.count_failures(rounds, period)
+        self._next_flush += rounds * period
+
     def sizes(self) -> dict[str, int]:
         """How much each queue and cache holds."""
         return self.cluster.sizes() | {
@@ -151,7 +157,7 @@ class Scheduler(PluginHost):
 
     async def _loop(self) -> None:
         queue, clock = self.queue, self.clock
-        next_flush = clock.now() + FLUSH_INTERVAL
+        self._next_flush = clock.now() + FLUSH_INTERVAL
         next_turn = clock.now() + _TIME_SLICE
         if self.services.units:
             await self.drain()
@@ -159,8 +165,8 @@ class Scheduler(PluginHost):
         while not self._stopping:
             if self.inbox.entries:
                 await self.drain()
-            if clock.now() >= next_flush:
-                next_flush += ((clock.now() - next_flush) // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
+            if (late := clock.now() - self._next_flush) >= 0:
+                self._next_flush += (late // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
                 self.instant_retries.clear()
                 queue.flush()
                 self.cluster.age_caches()
@@ -180,7 +186,7 @@ class Scheduler(PluginHost):
                 # Nothing to flush or to age. A scenario may have months of this.
                 await self.inbox.sleep(_IDLE_SLEEP)
             else:
-                await self.inbox.sleep(min(next_flush, queue.next_expiry) - clock.now())
+                await self.inbox.sleep(min(self._next_flush, queue.next_expiry) - clock.now())
 
     def _retries_without_pause(self, queued: QueuedPod) -> bool:
         if queued.timestamp != self.clock.now():

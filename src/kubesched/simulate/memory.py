@@ -39,8 +39,8 @@ class MemoryApi:
         self.earlier_writes = 0
         """Not 0 if what was restored is the end state of another simulation."""
         self._stopping: set[str] = set()
-        self.timers: set[object] = set()
-        """The calls from `later` that are still to come."""
+        self.timers: dict[object, float] = {}
+        """The calls from `later` that are still to come, and when."""
         self.starting: Callable[[Pod], Pod] = lambda pod: pod
         """Gives a pod that is being bound the status with which it is stored."""
         self.stop: Callable[[Pod], None] = self.remove
@@ -160,15 +160,15 @@ class MemoryApi:
         """The simulation does not end before this has run. Returns what calls it off."""
 
         def cancel() -> None:
-            self.timers.discard(run)
+            self.timers.pop(run, None)
             timer.cancel()
 
         def run() -> None:
-            self.timers.discard(run)
+            self.timers.pop(run, None)
             work()
 
         timer = self._loop.call_later(seconds, run)
-        self.timers.add(run)
+        self.timers[run] = self._loop.time() + seconds
         return cancel
 
     # For the scheduler.

@@ -83,6 +83,8 @@ class _RepeatedFailure:
 
 
 class PodOutcomes(Observer):
+    needs_every_attempt = False
+
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self.by_uid: dict[str, PodOutcome] = {}

@@ -15,6 +15,7 @@ from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory
 from kubesched.simulate.controllers import Controllers
 from kubesched.simulate.drain import Drain
+from kubesched.simulate.idle import IdleSkipper
 from kubesched.simulate.memory import MemoryApi
 from kubesched.simulate.pod_outcomes import PodOutcome, PodOutcomes
 from kubesched.simulate.readiness import ready_since
@@ -64,6 +65,7 @@ class Simulation(AbstractContextManager["Simulation"]):
             raise
         self.scheduler.observers.append(TerminationGuard(self.scheduler, self.api))
         self.loop.expects_answer = lambda: self.scheduler.activity.waiting
+        self._idle = IdleSkipper(self.scheduler, self.api)
         self._bad_input: InputError | None = None
         self.loop.set_exception_handler(self._stop_on_bad_input)
         self.api.subscribe(Pod, self.outcomes.pod_changed)
@@ -102,6 +104,11 @@ class Simulation(AbstractContextManager["Simulation"]):
             self._run(until, lambda: False)
 
     def _run(self, deadline: float, finished: Callable[[], bool]) -> None:
+        def when_idle() -> bool:
+            if not (is_finished := finished()):
+                self._idle.skip(deadline)
+            return is_finished
+
         if self._running is None:
             self.complete(self.scheduler.start())
             self._running = self.loop.create_task(self.scheduler.run())
@@ -109,7 +116,7 @@ class Simulation(AbstractContextManager["Simulation"]):
         # The caller's changes cause retries too, which must not count as an endless loop.
         self.scheduler.instant_retries.clear()
         self.loop.call_soon(self.controllers.settle)
-        self.loop.run_until(deadline, finished)
+        self.loop.run_until(deadline, when_idle)
         if self._bad_input is not None:
             raise self._bad_input
         if self._running.done():

@@ -12,6 +12,8 @@ _MAX_PREEMPTIONS = 8
 
 
 class TerminationGuard(Observer):
+    needs_every_attempt = False
+
     def __init__(self, scheduler: Scheduler, api: MemoryApi) -> None:
         self._scheduler = scheduler
         self._api = api

@@ -130,11 +130,12 @@ class PodTopologySpread(Plugin):
     def events_to_register(self) -> list[Hint]:
         nodes = Hint(Node, _NODE_ACTIONS, self._node_hint)
         if not self._hard.defaults:
-            return [nodes, Hint(Pod, _PEER_ACTIONS | Action.UPDATE_POD_TOLERATION, self._pod_hint)]
+            actions = _PEER_ACTIONS | Action.UPDATE_POD_TOLERATION
+            return [nodes, Hint(Pod, actions, self._pod_hint, same_namespace=True)]
         return [
             nodes,
             # A change of owner has no action of its own.
-            Hint(Pod, Action.ALL, self._pod_hint),
+            Hint(Pod, Action.ALL, self._pod_hint, same_namespace=True),
             Hint(Service, Action.ALL, service_hint),
             *(Hint(kind, Action.ALL, controller_hint) for kind in CONTROLLERS.values()),
         ]

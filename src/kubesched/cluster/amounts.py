@@ -1,6 +1,7 @@
 """The part of a view that tells what nodes offer and what is requested on them."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,25 +30,20 @@ class Tables:
         self.caller: Callable[[], Hashable] = lambda: None
         """Tells which plugin is asking, since the keys of those two caches are each one's own."""
         self.caller_is_built_in: Callable[[], bool] = lambda: False
-        self.derives_from_annotations = False
-        """Whether one of `derived` may. No plugin that ships reads a node's annotations."""
+        self.annotations_matter = False
+        """True once a plugin that does not ship has used those caches. Ours read no annotation."""
         self.ranges: dict[str, tuple[int, int]] = {}
         self._latest: tuple[int, int, Hashable] = -1, -1, None
 
-    def forget_what_depends_on(self, old: Node | None, new: Node | None) -> None:
-        """Drops what was worked out from those fields of the node that have changed."""
-        if old is None or new is None or old.status.allocatable != new.status.allocatable:
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        """Drops all that was worked out from the nodes, unless none of it can have changed."""
+        read = partial(typed_fields, annotations=self.annotations_matter)
+        if old is None or new is None or read(old) != read(new):
             self.derived.clear()
             self.memos.clear()
             self.ranges.clear()
             self.pods.least_free.clear()
             self._latest = -1, -1, None
-        else:
-            before, after = (
-                typed_fields(each, annotations=self.derives_from_annotations) for each in (old, new)
-            )
-            if before != after:
-                self.derived.clear()
 
     def latest_amounts(self, row: int) -> Hashable:
         """A value that is equal for nodes that offer and hold the same. The last one is cached,

@@ -175,7 +175,7 @@ class ClusterState(ClusterView):
             self._remove_node(old)
         else:
             self._put_node(new, known=old is not None)
-        self._tables.forget_what_depends_on(tabled, new)
+        self._tables.node_changed(tabled, new)
 
     def _remember_node(self, old: Node | None, new: Node) -> None:
         """The derived arrays are set aside, since each took a pass over all nodes to make."""

@@ -1,7 +1,6 @@
 """The part of a view that tells what nodes offer and what is requested on them."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ import numpy as np
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray
 from kubesched.cluster.memo import Memo
-from kubesched.cluster.nodetable import NodeTable, typed_fields
+from kubesched.cluster.nodetable import NodeTable
 from kubesched.cluster.overlay import Overlay
 from kubesched.cluster.podtable import MAX_TOTAL, PodTable
-from kubesched.objects import Node, Pod
+from kubesched.objects import Pod
 
 DERIVED_ARRAYS = 256
 
@@ -30,20 +29,16 @@ class Tables:
         self.caller: Callable[[], Hashable] = lambda: None
         """Tells which plugin is asking, since the keys of those two caches are each one's own."""
         self.caller_is_built_in: Callable[[], bool] = lambda: False
-        self.annotations_matter = False
-        """True once a plugin that does not ship has used those caches. Ours read no annotation."""
         self.ranges: dict[str, tuple[int, int]] = {}
         self._latest: tuple[int, int, Hashable] = -1, -1, None
 
-    def node_changed(self, old: Node | None, new: Node | None) -> None:
-        """Drops all that was worked out from the nodes, unless none of it can have changed."""
-        read = partial(typed_fields, annotations=self.annotations_matter)
-        if old is None or new is None or read(old) != read(new):
-            self.derived.clear()
-            self.memos.clear()
-            self.ranges.clear()
-            self.pods.least_free.clear()
-            self._latest = -1, -1, None
+    def forget_nodes(self) -> None:
+        """Drops all that was worked out from the nodes as they were."""
+        self.derived.clear()
+        self.memos.clear()
+        self.ranges.clear()
+        self.pods.least_free.clear()
+        self._latest = -1, -1, None
 
     def latest_amounts(self, row: int) -> Hashable:
         """A value that is equal for nodes that offer and hold the same. The last one is cached,

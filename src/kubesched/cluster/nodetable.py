@@ -26,6 +26,8 @@ class NodeTable:
         self.capacity = 64
         self.version = 0
         """Rises when a node comes, goes or changes, but not on a heartbeat."""
+        self.annotations_matter = False
+        """Whether those count as a change. No plugin that ships works anything out from them."""
         self.allocatable: dict[str, Column] = {}
         self.zeros: CodedColumn[Any] = CodedColumn(self.capacity)
         self.coded: Cache[Hashable, tuple[Reader, CodedColumn[Any]]] = Cache(128)
@@ -44,7 +46,7 @@ class NodeTable:
         else:
             old, self.nodes[row] = self.nodes[row], node
             self._clear(row, old)
-            self.version += typed_fields(old) != typed_fields(node)
+            self.version += self._typed_fields(old) != self._typed_fields(node)
         self._label_keys.update(node.labels.keys())
         for resource, amount in node.allocatable.items():
             if resource not in self.allocatable:
@@ -90,6 +92,11 @@ class NodeTable:
             if not self._label_keys[key]:
                 del self._label_keys[key]
 
+    def _typed_fields(self, node: Node) -> object:
+        """Leaves out the resource version, which is all of them that a heartbeat changes."""
+        kept = node.metadata.annotations if self.annotations_matter else {}
+        return replace(node.metadata, resource_version="", annotations=kept), node.spec, node.status
+
     def _columns(self) -> Iterator[Column]:
         yield self.zeros
         yield from self.allocatable.values()
@@ -100,9 +107,3 @@ class NodeTable:
 def _hashable(read: Reader, node: Node) -> Any:
     hash(value := read(node))
     return value
-
-
-def typed_fields(node: Node, *, annotations: bool = True) -> object:
-    """Leaves out the resource version, which is all of them that a heartbeat changes."""
-    kept = node.metadata.annotations if annotations else {}
-    return replace(node.metadata, resource_version="", annotations=kept), node.spec, node.status

@@ -51,10 +51,7 @@ class ClusterState(ClusterView):
     @property
     def version(self) -> int:
         """Rises with any change but to a pod that has neither a node nor a nomination."""
-        stores = self._stores
-        return (
-            self._pod_moves + sum([each.version for each in stores.values()]) - stores[Pod].version
-        )
+        return self._pod_moves + sum([s.version for k, s in self._stores.items() if k is not Pod])
 
     def has_listeners(self, kind: type[Object]) -> bool:
         return bool(self.objects(kind)._listeners)
@@ -168,14 +165,14 @@ class ClusterState(ClusterView):
         return Change(old, new)
 
     def _track_node(self, old: Any, new: Node | None) -> None:
-        table = self._tables.nodes
-        # Not `old`, which may be a plugin's assumption that the table never saw.
-        tabled = None if old is None else table.nodes[table.row_of[old.name]]
+        tables = self._tables
+        version = tables.nodes.version
         if new is None:
             self._remove_node(old)
         else:
             self._put_node(new, known=old is not None)
-        self._tables.node_changed(tabled, new)
+        if tables.nodes.version != version:
+            tables.forget_nodes()
 
     def _remember_node(self, old: Node | None, new: Node) -> None:
         """The derived arrays are set aside, since each took a pass over all nodes to make."""

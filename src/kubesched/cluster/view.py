@@ -126,8 +126,8 @@ class Nodes(Amounts):
         """
         tables = self._tables
         key = tables.caller(), key
-        if tables.derived.peek(key) is None and not tables.caller_is_built_in():
-            tables.annotations_matter = True
+        if tables.derived.peek(key) is None:
+            tables.nodes.annotations_matter |= not tables.caller_is_built_in()
         return self._derive_for_all(key, compute)
 
     def _derive_for_all(self, key: Hashable, compute: Callable[["Nodes"], ArrayT]) -> ArrayT:
@@ -144,8 +144,7 @@ class Nodes(Amounts):
         memo, journal = tables.memos.get((tables.caller(), key), Memo), tables.pods.journal
         # Many keys come only once, and for those the nodes of this view are all that is needed.
         if self._overlay is not None or not memo.asked:
-            if not (memo.asked or tables.caller_is_built_in()):
-                tables.annotations_matter = True
+            tables.nodes.annotations_matter |= not (memo.asked or tables.caller_is_built_in())
             memo.asked = True
             return np.asarray(compute(Amounts(tables, self._rows, self._overlay)))  # type: ignore[return-value]
         changed = journal.since(memo.end)

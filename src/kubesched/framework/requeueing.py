@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from numbers import Integral, Real
 from time import perf_counter
 
@@ -24,12 +24,6 @@ class Wake(IntEnum):
     NO = 0
     AFTER_BACKOFF = 1
     AT_ONCE = 2
-
-
-class Reach(Enum):
-    NONE = auto()
-    SAME_NAMESPACE = auto()
-    ALL = auto()
 
 
 class Requeueing:
@@ -102,13 +96,10 @@ class Requeueing:
             pass
         return pod.uid
 
-    def reach(self, plugins: Iterable[str], event: EventType) -> Reach:
-        """Which of the pods that these plugins rejected such an event may wake."""
-        hints = [hint for plugin in plugins for hint in self._hints_for(plugin, event)]
-        if not hints:
-            return Reach.NONE
-        is_local = self._asks_hints and all(hint.same_namespace for hint in hints)
-        return Reach.SAME_NAMESPACE if is_local else Reach.ALL
+    def listens(self, plugins: Iterable[str], event: EventType, *, same_namespace: bool) -> bool:
+        """For a pod that is, or is not, in the namespace of the object that has changed."""
+        hints = (hint for plugin in plugins for hint in self._hints_for(plugin, event))
+        return any(same_namespace or not (h.same_namespace and self._asks_hints) for h in hints)
 
     def wakes(
         self, pod: Pod, rejectors: Iterable[str], pending: Iterable[str], event: ClusterEvent

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from kubesched.framework.hints import ClusterEvent
-from kubesched.framework.requeueing import Reach
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
 from kubesched.queue.entry import QueuedPod, Rejected
@@ -62,14 +61,14 @@ class UnschedulablePool:
 
     def listening(self, event: ClusterEvent) -> list[WaitingGroup]:
         """The groups that are not woken yet, and whose wakers registered this event."""
+        found: list[WaitingGroup] = []
         namespace = event.subject.namespace
-        return [
-            group
-            for (framework, wakers), groups in self._groups.items()
-            if (reach := framework.requeueing.reach(wakers, event.type)) is not Reach.NONE
-            for group in groups.values()
-            if not group.woken_by and (reach is Reach.ALL or namespace in group.namespaces)
-        ]
+        for (framework, wakers), groups in self._groups.items():
+            if framework.requeueing.listens(wakers, event.type, same_namespace=False):
+                found += groups.values()
+            elif framework.requeueing.listens(wakers, event.type, same_namespace=True):
+                found += [each for each in groups.values() if namespace in each.namespaces]
+        return [each for each in found if not each.woken_by]
 
     def __iter__(self) -> Iterator[WaitingGroup]:
         return iter([group for groups in self._groups.values() for group in groups.values()])

@@ -235,8 +235,7 @@ class SchedulingQueue:
 
     @property
     def flush_period(self) -> float | None:
-        """How often the flush retries a pod that nothing wakes. None if never, or if backoff
-        has a say."""
+        """How often the flush retries a pod. None if it never does, or if backoff has a say."""
         stay = self._settings.max_in_pool
         period = (stay // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
         return period if self._settings.max_backoff + 1 <= stay < math.inf else None

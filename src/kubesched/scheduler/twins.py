@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from kubesched.cluster import Cache, ClusterState
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code
-from kubesched.objects import Pod
 from kubesched.objects.devices import ResourceClaim
 from kubesched.queue import QueuedPod
 from kubesched.scheduler.decide import Decision
@@ -19,23 +18,13 @@ def failure_is_repeatable(queued: QueuedPod) -> bool:
     """Whether finding no node for the pod depends on nothing but its sharing key and the cluster,
     and has no effect, not even on metrics. Others' plugins may read a clock or a service."""
     framework, pod, services = queued.framework, queued.pod, queued.framework.services
-    return (
-        framework.all_built_in
-        and framework.all_known
-        and framework.can_preview
-        and services.offline
-        and not (services.timing or services.units or services.cluster.nominee(pod))
-        and not _may_hold_devices(pod, services.cluster)
-    )
-
-
-def _may_hold_devices(pod: Pod, cluster: ClusterState) -> bool:
-    """PostFilter frees those. An extended resource gets a claim that the spec does not name."""
-    return bool(pod.spec.resource_claims) or (
-        any("/" in name for name in pod.requests)
-        and ResourceClaim in cluster.kinds
-        and len(cluster.objects(ResourceClaim)) > 0
-    )
+    cluster = services.cluster
+    # PostFilter frees devices. An extended resource gets a claim that the spec does not name.
+    has_claims = ResourceClaim in cluster.kinds and len(cluster.objects(ResourceClaim)) > 0
+    devices = pod.spec.resource_claims or (has_claims and any("/" in each for each in pod.requests))
+    is_known = framework.all_built_in and framework.all_known and framework.can_preview
+    is_measured = services.timing or not services.offline
+    return is_known and not (is_measured or services.units or devices or cluster.nominee(pod))
 
 
 class TwinFailures:

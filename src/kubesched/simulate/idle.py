@@ -35,24 +35,14 @@ class IdleSkipper:
             self._unchanged_since = now + rounds * period
 
     def _nobody_would_notice(self) -> bool:
-        scheduler = self._scheduler
-        return not (
-            log.enabled(1)
-            or self._api.event_listeners
-            or any(each.needs_every_attempt for each in scheduler.observers)
-            # Where a search takes a sample of the nodes, it moves the start of the next.
-            or any(
-                not each.all_built_in or each.profile.percentage_of_nodes_to_score
-                for each in scheduler.frameworks.values()
-            )
+        watched = any(each.needs_every_attempt for each in self._scheduler.observers)
+        # Where a search takes a sample of the nodes, it moves the start of the next.
+        return not (watched or log.enabled(1) or self._api.event_listeners) and all(
+            each.all_built_in and not each.profile.percentage_of_nodes_to_score
+            for each in self._scheduler.frameworks.values()
         )
 
     def _repeats(self, queued: QueuedPod) -> bool:
-        if queued.place is Place.GATED:
-            return not queued.gate_failed
-        has_failed_as_things_are = queued.timestamp > self._unchanged_since
-        return (
-            queued.place is Place.POOL
-            and has_failed_as_things_are
-            and failure_is_repeatable(queued)
-        )
+        if queued.place is not Place.POOL:
+            return queued.place is Place.GATED and not queued.gate_failed
+        return queued.timestamp > self._unchanged_since and failure_is_repeatable(queued)

@@ -1,7 +1,7 @@
 """Tells which evictions would break a PodDisruptionBudget."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from kubesched.cluster import ClusterView, SelectorIndex
 from kubesched.objects import Pod, PodDisruptionBudget, compile_selector
@@ -18,28 +18,24 @@ class Budgets:
     def violations(self, pods: Iterable[tuple[int, Pod]]) -> list[bool]:
         """For pods with their node, most important first. Each node spends budgets of its own."""
         spent: Counter[tuple[int, PodDisruptionBudget]] = Counter()
-        # Replicas have the same labels, so those are matched once.
-        selecting: dict[Hashable, list[PodDisruptionBudget]] = {}
         violating = []
         for node, pod in pods:
-            metadata, violates = pod.metadata, False
-            key = metadata.namespace, *metadata.labels.items()
-            if (budgets := selecting.get(key)) is None:
-                budgets = selecting[key] = self._selecting(pod)
+            budgets = self._covering(pod)
             for budget in budgets:
-                if metadata.name not in budget.status.disrupted_pods:
-                    spent[node, budget] += 1
-                    violates |= spent[node, budget] > budget.status.disruptions_allowed
-            violating.append(violates)
+                spent[node, budget] += 1
+            violating.append(
+                any(spent[node, each] > each.status.disruptions_allowed for each in budgets)
+            )
         return violating
 
-    def _selecting(self, pod: Pod) -> list[PodDisruptionBudget]:
+    def _covering(self, pod: Pod) -> list[PodDisruptionBudget]:
         index = self._by_namespace.get(pod.namespace)
         return [
             budget
             for budget in (() if index is None else index.matching(pod.labels))
+            if pod.name not in budget.status.disrupted_pods
             # As upstream, a selector never counts a pod with no labels; but an empty one does.
-            if pod.labels or not compile_selector(budget.spec.selector).requirements
+            and (pod.labels or not compile_selector(budget.spec.selector).requirements)
         ]
 
     def _changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:

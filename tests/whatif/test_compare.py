@@ -23,7 +23,7 @@ def test_packing_leaves_room_that_spreading_strands(cli):
     assert means(data, "utilisation.cpu") == {"default": 0.5, "binpack.yaml": 1}
     assert means(data, "stranded.cpu") == {"default": 0.5, "binpack.yaml": 0}
     said = cli.run("compare", objects, BINPACK, "--seeds=1").stdout
-    assert said.startswith("From default to binpack.yaml: pods placed 2 -> 3,")
+    assert said.startswith("From default to binpack.yaml: better in pods placed 2 -> 3,")
 
 
 def test_a_plugin_is_compared_with_the_default(cli):

@@ -1,13 +1,31 @@
-"""The HTML report, in a real browser."""
+"""The HTML report, in a real browser: Chromium, or Firefox with REPORT_BROWSER=firefox-esr."""
 
+import json
+import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
+from markdown_it import MarkdownIt
 
+import kubesched
+from tests.support import reports
 from tests.support.manifests import node, pod, pod_spec, workload
-from tests.support.whatif import EXAMPLES, running
+from tests.support.reports import LONG, ZONE
+from tests.support.whatif import EXAMPLES
 
+DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 700}
+CUT_OFF = """[...document.querySelectorAll("main *")].filter((each) =>
+  each.checkVisibility() && !each.closest("svg") && each.tagName !== "OPTION" && (
+    each.getBoundingClientRect().right > document.documentElement.clientWidth + 1 ||
+    each.matches("section, td, th") && each.scrollWidth > each.clientWidth + 1
+  )).map((each) => each.outerHTML.slice(0, 80))"""
+FOCUS_IN_VIEW = """(() => {
+  const { top, bottom } = document.activeElement.getBoundingClientRect();
+  return top >= 0 && bottom <= innerHeight + 1;
+})()"""
 MARKUP = "</script><script>window.ran = 1</script><!--<img src=x onerror='window.ran = 1'>$style"
 REFUSER = f"""
 from kubesched import Plugin, Status
@@ -19,102 +37,272 @@ class Refuser(Plugin):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("the report's tests need `chromium` on PATH")
+def tab():
+    name = os.environ.get("REPORT_BROWSER", "chromium")
+    if (program := shutil.which(name)) is None:
+        pytest.skip(f"the report's tests need `{name}` on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        if "firefox" in name:
+            browser = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        else:
+            browser = playwright.chromium.launch(executable_path=program)
+        page = browser.new_page()
+        page.set_default_timeout(30_000)
+        yield page
 
 
 @pytest.fixture
-def report(cli, browser):
-    """Runs a command and opens its report, which must log no error and ask for nothing else."""
-    context = browser.new_context(offline=True)
-    page, path, faults, requests = context.new_page(), cli.folder / "report.html", [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
+def show(tab):
+    """Opens a report, which must log no error and ask for nothing else."""
+    faults, requests = [], []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda message: faults.append(message.text),
+        "request": lambda request: requests.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
 
-    def open_report(command, objects, *flags):
-        # Playwright keeps an event loop running in this thread.
-        with ThreadPoolExecutor() as elsewhere:
-            ran = elsewhere.submit(cli.run, command, objects, *flags, "--report", path)
-        assert ran.result().exit_code == 0
-        page.goto(path.as_uri(), timeout=120_000)
-        return page
+    def open_report(path, size=DESKTOP):
+        tab.set_viewport_size(size)
+        tab.goto(path.as_uri())
+        requests[:] = [each for each in requests if each != path.as_uri()]
+        return tab
 
     yield open_report
-    context.close()
-    assert (faults, requests) == ([], [path.as_uri()])
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert (faults, requests) == ([], [])
+
+
+def elsewhere(function, *arguments, **keywords):
+    """Playwright keeps an event loop running in this thread."""
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function, *arguments, **keywords).result()
+
+
+@pytest.fixture(scope="module")
+def drain(tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "drain.html"
+    return path, elsewhere(reports.simulated, path)
 
 
 def card(page, title):
     return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
 
 
-def rows(section):
-    return [" ".join(text.split()) for text in section.locator("tbody tr").all_inner_texts()]
+def words(text):
+    return " ".join(text.split())
 
 
-def test_users_text_stays_text(cli, report):
+def rows(section, selector="tbody tr"):
+    return list(map(words, section.locator(selector).all_inner_texts()))
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).first.press("Enter")
+
+
+def panel(page):
+    return page.locator("dialog").last
+
+
+def close(page, leave=lambda page: page.keyboard.press("Escape")):
+    depth = page.evaluate("history.state")
+    leave(page)
+    page.locator("dialog").nth(depth - 1).wait_for(state="detached")
+    while page.evaluate("history.state") == depth:
+        page.wait_for_timeout(10)
+
+
+def open_pod(page, name):
+    card(page, "Pods").get_by_role("searchbox").fill(name)
+    press(card(page, "Pods"), f"default/{name}")
+    return panel(page)
+
+
+def serious_violations(page):
+    found = Axe().run(page).response["violations"]
+    serious = (each for each in found if each["impact"] in ("serious", "critical"))
+    return [(each["id"], each["nodes"][0]["html"]) for each in serious]
+
+
+def test_json_the_terminal_markdown_and_html_have_the_same_verdict_and_figures(
+    show, drain, monkeypatch
+):
+    path, result = drain
+    data, page = result.to_dict(), show(path)
+    press(card(page, "Workloads"), "Next")
+    later = rows(card(page, "Workloads"))
+    press(card(page, "Workloads"), "Previous")
+    html = " ".join([words(page.locator("main").inner_text()), *later])
+    rendered = MarkdownIt("js-default").render(result.to_markdown())
+    markdown = words(re.sub("<[^>]+>", "", rendered))
+    monkeypatch.setattr("kubesched.report.summary_page._HEIGHT", 1000)
+    monkeypatch.setattr("kubesched.report.summary_page._MOST_ROWS", 1000)
+    terminal = words(re.sub("[#.]{20}", "", str(result)))
+
+    assert data["summary"] == {"pending": 10, "scheduled": 5}
+    assert data["verdict"] == "10 pods stay pending; 5 placed; 1 eviction blocked by a budget."
+    assert data["utilisation"]["cpu"] == {"requested": 2040, "allocatable": 32000}
+    expected = [data["verdict"], "cpu 6% 2.04 of 32 13%"]
+    expected += [" ".join(map(str, each.values())) for each in data["workloads"]]
+    for each in data["pendingCauses"]:
+        expected.append(f"{each['pods']} pod{'s' * (each['pods'] > 1)} {each['detail']}")
+    for output in (terminal, markdown, html):
+        assert [each for each in expected if each not in output] == []
+    # Whatever else the summary holds is in all three, word for word.
+    summary = json.loads(page.locator("#data").text_content())["summary"]
+    texts = list(summary["remarks"])
+    for section in summary["sections"]:
+        texts += [
+            t for each in section["entries"] for t in (each["text"], *each.get("details", ()))
+        ]
+        for row in section["table"]["rows"] if section["table"] else ():
+            texts += [cell["text"] for cell in row if LONG not in cell["text"]]
+    for output in (terminal, markdown, html):
+        assert [each for each in texts if each not in output] == []
+
+
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_a_reader_follows_a_drain_by_keyboard(show, drain, size):
+    page = show(drain[0], size)
+
+    head = words(page.locator(".head").inner_text())
+    assert head.startswith("Tried: the given objects; Kubernetes 1.34; default configuration; ")
+    assert f"--drain {ZONE}=a;" in head
+    assert "by a budget. Not checked (scheduler): Pods name" in head
+    assert "Warning: 1 workload(s) name the scheduler" in head
+    assert page.title().startswith("✗ 10 pods stay pending")
+    assert page.locator(".verdict.bad h1").is_visible()
+
+    titles = page.locator("h2").all_inner_texts()
+    assert titles[:4] == ["Pending", "Blocked", "Workloads", "Pending before"]
+    spread, disks, huge = rows(card(page, "Pending"), "li")
+    assert spread.startswith("3 pods they would break their topology spread")
+    assert "Fix: uncordon node-1, and a pod fits there." in disks
+    assert "1 cpu short. Fix: lower container app's cpu request from 9 to 8" in huge
+    card(page, "Pending").locator("summary").first.press("Enter")
+    card(page, "Pending").locator("table").wait_for()
+    assert len(rows(card(page, "Pending"))) == 3
+    press(page, "their volume is in another zone")
+    assert [each.split("-")[1] for each in rows(panel(page))] == ["x", "y"]
+    close(page)
+
+    press(page, "default/db keeps default/db-0 on node-1: it allows no more disruptions")
+    assert rows(panel(page)) == ["default/db-0 blocked node-1"]
+    close(page)
+
+    nodes = card(page, "Nodes")
+    assert [each.split()[0] for each in rows(nodes)][:3] == ["node-1", "node-2", "node-10"]
+    assert rows(nodes)[0].startswith("node-1 drain unfinished")
+    press(nodes, "Node")
+    press(nodes, "Node")
+    assert [each.split()[0] for each in rows(nodes)][2:] == ["node-10", "node-2", "node-1"]
+    press(nodes, "node-10")
+    here, gone = (rows(table) for table in panel(page).locator("table").all())
+    assert "default/tiny-0 running node-10" in here
+    assert gone == ["default/task ended node-10 1 0s"]
+    press(panel(page), "default/tiny-0")
+    assert "cpu 40m" in panel(page).inner_text()
+    close(page, lambda page: page.evaluate("history.back()"))
+    assert panel(page).get_attribute("aria-label") == "Node node-10"
+    close(page, lambda page: page.evaluate("history.back()"))
+    assert page.evaluate("document.activeElement.textContent") == "node-10"
+    assert page.evaluate(FOCUS_IN_VIEW)
+    for _ in ("hostname", "zone"):
+        nodes.get_by_label("Group by").press("ArrowDown")
+    assert [each[:5] for each in rows(nodes)] == ["a 1 1", "b 3 0", "c 1 0"]
+    press(nodes, "b")
+    assert len(rows(panel(page))) == 3
+    close(page)
+
+    finder = page.get_by_role("search")
+    finder.get_by_role("searchbox").press_sequentially("db")
+    assert rows(finder) == ["default/replicaset/db workload", "default/db budget"]
+    finder.get_by_role("searchbox").fill("node-1")
+    assert rows(finder) == ["node-1 node", "node-10 node"]
+    card(page, "Pods").get_by_role("searchbox").fill("old")
+    assert all(" old" in each for each in rows(card(page, "Pods")))
+    card(page, "Pods").get_by_role("searchbox").fill("")
+    press(card(page, "Pods"), "Next")
+    assert page.evaluate("document.activeElement.textContent") == "Next"
+    assert page.evaluate(FOCUS_IN_VIEW)
+
+    assert rows(card(page, "Scenario"))[0] == "1m apply Pod default/task"
+    queue = card(page, "Queue depth")
+    queue.locator("svg").wait_for()
+    assert queue.locator("line.step").count() == 2
+    queue.get_by_role("slider").press("End")
+    assert "At 2h: 0 active, 0 backoff, 10 unschedulable, 0 gated" in queue.inner_text()
+
+    history = rows(open_pod(page, "huge"), "li")
+    assert history[0] == "0s arrived"
+    assert history[1].startswith("0s rejected 0/5 nodes are available")
+    assert "more entries left out" in history[7]
+    assert "waited 2h" in words(panel(page).inner_text())
+    close(page)
+    said = words(open_pod(page, "lone").inner_text())
+    assert (
+        "Only this node was feasible, so none was scored. 3 nodes refused by NodeAffinity" in said
+    )
+    close(page)
+    assert "4 nodes were feasible. Ahead of the runner-up" in open_pod(page, "task").inner_text()
+    assert LONG in rows(panel(page), "th")
+    assert page.evaluate(CUT_OFF) == []
+    assert serious_violations(page) == []
+    close(page)
+    assert serious_violations(page) == []
+
+
+def test_an_exact_name_comes_first_and_the_page_stays_small_with_5000_nodes(show, tmp_path):
+    cluster = kubesched.load(workload("Deployment", "n", pod_spec(cpu=1), replicas=200), node("n"))
+    elsewhere(cluster.simulate, add_nodes="n=4999", report=tmp_path / "report.html")
+    page = show(tmp_path / "report.html")
+    assert page.evaluate("document.querySelectorAll('*').length") < 1000
+    assert "1–10 of 200" in card(page, "Pods").inner_text()  # noqa: RUF001
+    card(page, "Nodes").get_by_role("searchbox").fill("n-new-4999")
+    assert len(rows(card(page, "Nodes"))) == 1
+    page.get_by_role("search").get_by_role("searchbox").fill("n")
+    found = rows(page.get_by_role("search"))
+    assert found[:3] == ["n node", "default/deployment/n workload", "n-new-1 node"]
+    card(page, "Pods").locator("td button").first.press("Enter")
+    assert "tied for the top score, and chance picked among them." in panel(page).inner_text()
+
+
+def test_users_text_stays_text(cli, show):
     refused = pod("refused", meta={"annotations": {f"note{MARKUP}": "hunter2"}})
-    page = report("simulate", [node("n"), refused], "--plugin", cli.file("refuser.py", REFUSER))
-    assert MARKUP in card(page, "Pending pods by cause").inner_text()
-    card(page, "Pods").get_by_role("button", name="default/refused").click()
-    shown = page.get_by_role("dialog").inner_text()
+    flags = "--plugin", cli.file("refuser.py", REFUSER), "--report", cli.folder / "report.html"
+    elsewhere(cli.run, "simulate", [node("n"), refused], *flags)
+    page = show(cli.folder / "report.html")
+    assert MARKUP in card(page, "Pending").inner_text()
+    shown = words(open_pod(page, "refused").inner_text())
     assert f"note{MARKUP}" in shown
     assert "hunter2" not in page.content()
     assert f"rejected 0/1 nodes are available: 1 {MARKUP}." in shown
-    assert page.evaluate("[window.ran, document.scripts.length, document.images.length]") == [
-        None,
-        2,
-        0,
-    ]
+    counts = page.evaluate("[window.ran, document.scripts.length, document.images.length]")
+    assert counts == [None, 2, 0]
 
 
-def test_it_shows_nodes_causes_the_queue_and_each_pods_story(cli, report):
-    objects = [node("small"), node("large", cpu=8), node("old"), running("bare", "old")]
-    objects += [
-        pod("web", cpu=2),
-        pod("huge", cpu=9),
-        pod("gated", schedulingGates=[{"name": "g"}]),
-    ]
-    page = report("simulate", objects, "--drain=old")
-    assert page.locator("h1").inner_text() == "2 pods stay pending; 1 placed; 1 pod lost."
-    assert rows(card(page, "Utilisation per node"))[0].startswith("large 25% 2 of 8")
-    assert "default/bare on old has no owner" in card(page, "Needs attention").inner_text()
+def test_a_comparison_names_each_loss_and_has_one_run_of_each(show, tmp_path):
+    cluster = kubesched.load(EXAMPLES / "cluster.yaml", EXAMPLES / "release.yaml")
+    options = {"config": EXAMPLES / "binpack.yaml", "scenario": EXAMPLES / "night.yaml", "seeds": 1}
+    result = elsewhere(cluster.compare, report=tmp_path / "report.html", **options)
+    page = show(tmp_path / "report.html", PHONE)
 
-    queue = card(page, "Queue depth")
-    assert "At most 3 pods" in queue.inner_text()
-    queue.get_by_role("button", name="by time").click()
-    queue.locator("svg").hover()
-    assert "0 active, 0 backoff, 1 unschedulable, 1 gated" in queue.inner_text()
-
-    card(page, "Pending pods by cause").get_by_text("not enough cpu").click()
-    assert rows(card(page, "Pods")) == ["default/huge pending not enough cpu 2"]
-    card(page, "Utilisation per node").get_by_role("button", name="large").click()
-    card(page, "Pods").get_by_role("button", name="default/web").click()
-    dialog = page.get_by_role("dialog")
-    assert "Ahead of the next best by NodeResourcesFit" in dialog.inner_text()
-    assert "TaintToleration 300 300 300" in rows(dialog)
-    assert rows(dialog)[-3:] == ["0s arrived", "0s chose large", "0s bound to large"]
-
-
-def test_the_page_stays_small_with_5000_nodes(report):
-    objects = [workload("Deployment", "web", pod_spec(cpu=1), replicas=1000), node("n")]
-    page = report("simulate", objects, "--add-nodes=n=4999")
-    assert page.evaluate("document.querySelectorAll('*').length") < 1000
-    assert "1–15 of 1,000" in card(page, "Pods").inner_text()  # noqa: RUF001
-    card(page, "Utilisation per node").get_by_role("searchbox").fill("n-new-4999")
-    assert len(rows(card(page, "Utilisation per node"))) == 1
-
-
-def test_a_comparison_has_the_figures_and_one_run_of_each(report):
-    objects = [node("a"), node("b"), pod("one", cpu=2), pod("two", cpu=2), pod("x", cpu=4)]
-    page = report("compare", objects, "--config", EXAMPLES / "binpack.yaml", "--seeds=2")
-    assert rows(card(page, "Side by side"))[0] == "pods placed 2 3 *"
-    assert page.get_by_text("1 pod stays pending; 2 placed.").is_visible()
-    page.get_by_role("button", name="binpack.yaml").click()
-    assert page.get_by_text("3 pods placed; none pending.").is_visible()
+    verdict = page.locator("h1").inner_text()
+    assert verdict == result.to_dict()["verdict"]
+    assert "worse in mean wait 22m21s -> 56m30s, 95th percentile wait" in verdict
+    figures = card(page, "Side by side")
+    assert "mean wait 22m21s worse: 56m30s" in rows(figures)
+    assert "cpu stranded 17.8% better: 5.9%" in rows(figures)
+    assert "Stranded is the share that is free" in figures.inner_text()
+    for output in (str(result), result.to_markdown().replace("|", "")):
+        assert [each for each in (verdict, *rows(figures)) if each not in words(output)] == []
+    assert "The longest wait for a node was 1h25m." in page.locator(".run").inner_text()
+    press(page, "binpack.yaml, seed 0")
+    assert "The longest wait for a node was 2h6m." in page.locator(".run").inner_text()
+    assert page.evaluate(CUT_OFF) == []
+    assert serious_violations(page) == []

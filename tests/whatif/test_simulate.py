@@ -49,8 +49,10 @@ def test_the_table_leads_with_the_answer_and_groups_by_cause_and_owner(cli):
     objects += [pod("wide", cpu=2), pod("picky", nodeSelector={"disk": "ssd"})]
     lines = cli.run("simulate", objects).stdout.splitlines()
     assert lines[0] == "4 pods stay pending; 1 placed."
-    assert lines[3:5] == ["  3 pods  not enough cpu", "          default/deployment/web"]
-    assert "disk=ssd" in lines[5]
+    start = lines.index("Pending, by the cause on the node that comes nearest") + 1
+    assert lines[start] == "  3 pods  not enough cpu"
+    assert lines[start + 1] == "          default/deployment/web"
+    assert "  1 pod   the pod requires disk=ssd" in lines
 
 
 def test_the_cause_is_that_of_the_pods_own_nodes_though_a_tainted_one_fails_fewer_rules(cli):

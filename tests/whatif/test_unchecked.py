@@ -353,7 +353,7 @@ def test_notices_stand_under_the_first_line_as_text(tmp_path):
     assert "\nWarning: 1 workload(s) name the scheduler '<b>x'" in str(result)
     assert "&lt;b&gt;x" in result._repr_html_()
     assert "<b>x" not in page + result._repr_html_()
-    assert '"unchecked":["Pods name the scheduler' in page
+    assert '"notices":[{"text":"Pods name the scheduler' in page
 
 
 def test_one_terminal_gets_nothing_twice(cli):

@@ -55,7 +55,7 @@ def command(names: tuple[str, ...], output: str, **flags: Any) -> None:
     from kubesched.objects import InputError
     from kubesched.report.terminal import printable
 
-    _check(flags)
+    _check(flags, output)
     try:
         (_explain if flags["scheduler"] is None else _show_records)(names, output, flags)
     except InputError as error:
@@ -69,7 +69,7 @@ def kubectl_plugin() -> None:
     command(prog_name="kubectl explain-scheduling")
 
 
-def _check(flags: Flags) -> None:
+def _check(flags: Flags, output: str) -> None:
     """An option that would have no effect is refused."""
     if flags["scheduler"] is None and any(flags[name] for name in _FOR_ENDPOINT):
         raise click.UsageError(
@@ -81,6 +81,8 @@ def _check(flags: Flags) -> None:
             "--scheduler shows what was recorded, so it takes no -f, --config, --plugin, "
             "--all-nodes, release or change."
         )
+    if flags["scheduler"] is not None and output == "markdown":
+        raise click.UsageError("--scheduler has no -o markdown. Give table, json or yaml.")
     if flags["paths"] and (flags["kubeconfig"] or flags["context"]):
         raise click.UsageError("Give files with -f or a cluster, not both.")
 
@@ -103,7 +105,7 @@ def _explain(names: tuple[str, ...], output: str, flags: Flags) -> None:
             workload_rules=flags.pop("workload_rules"),
             lazy=True,
         )
-    whatif.show(cluster.explain(*names, overview=output == "table", **flags), output)
+    whatif.show(cluster.explain(*names, overview=output in ("table", "markdown"), **flags), output)
 
 
 def _show_records(names: tuple[str, ...], output: str, flags: Flags) -> None:

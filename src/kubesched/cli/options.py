@@ -74,7 +74,7 @@ seed_option = click.option("--seed", type=int, default=0, help="Fixes tie-breaks
 output_option = click.option(
     "-o",
     "--output",
-    type=click.Choice(["table", "json", "yaml"]),
+    type=click.Choice(["table", "json", "yaml", "markdown"]),
     default="table",
     help="The format. Default: table.",
 )

@@ -72,6 +72,8 @@ def show(result: "Result", output: str, *, gated: bool = False) -> None:
     if output == "table":
         apart = not _outputs_are_merged()
         result.print(warnings=apart, fixes=apart or not failed)
+    elif output == "markdown":
+        click.echo(result.to_markdown(), nl=False)
     else:
         print_data(result.to_dict(), output)
     if failed:

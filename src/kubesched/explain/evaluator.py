@@ -41,20 +41,19 @@ class Evaluator(PluginHost):
             if type(obj) in kinds:
                 self.cluster.apply(obj)
 
-    def framework_to_ask(self, pod: Pod) -> Framework:
-        """The first profile stands in for a scheduler that is not configured."""
-        return self.framework_for(pod) or next(iter(self.frameworks.values()))
-
     async def evaluate(self, pod: Pod, detail: Detail = Detail.REASONS) -> Evaluation:
         return await evaluate(self.framework_to_ask(pod), pod, detail)
 
     async def fits(self, pod: Pod) -> str | None:
-        """The node that the pod would get with no preemption."""
-        framework = self.framework_to_ask(pod)
-        async with just_arrived(framework, pod) as arrival:
-            if framework.requeueing.gate(arrival) is not None:
-                return None
-            return (await decide_with_unit(framework, arrival, preview=False)).node or None
+        return await node_for(self.framework_to_ask(pod), pod)
+
+
+async def node_for(framework: Framework, pod: Pod) -> str | None:
+    """The node that the pod would get with no preemption."""
+    async with just_arrived(framework, pod) as arrival:
+        if framework.requeueing.gate(arrival) is not None:
+            return None
+        return (await decide_with_unit(framework, arrival, preview=False)).node or None
 
 
 async def evaluate(

@@ -31,7 +31,6 @@ from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, run_question
 from kubesched.questions.runs import extender_connections, kinds_watched, simulating
 from kubesched.questions.warnings import collecting_warnings
@@ -147,11 +146,9 @@ class LoadedCluster:
                 end = end_state(simulation, question.manifests)
                 if write_metrics:
                     write_metrics(scheduler.metrics.exposition())
-                outcome.groups = by_cause(simulation, outcome.pending)
-                if write_report and history:
-                    run = run_data(outcome, history, "")
-                    write_report(html_report([run], notices.found.entries, notices.warnings))
-        return SimulateResult(
+                outcome.find_causes(simulation, question)
+        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
+        result = SimulateResult(
             notices,
             settings.gate,
             settings.features,
@@ -164,6 +161,10 @@ class LoadedCluster:
             _moves=tracer.moves if tracer else None,
             _missed=audit.missed if audit else None,
         )
+        if write_report and history:
+            with short_pauses():
+                write_report(html_report(result._whole_summary(), [run_data(outcome, history)]))
+        return result
 
     def explain(
         self,
@@ -189,7 +190,7 @@ class LoadedCluster:
         with collecting() as notices:
             settings = Settings(self.explain, options, self._source)
             asked = Asked(flattened(names), namespace, None if all_namespaces else namespace)
-            if settings.changes != Changes():
+            if changes := settings.changes != Changes():
                 changed = cluster.simulate(config=config, **options)
                 cluster = changed.cluster
                 notices.warnings.extend(changed.warnings)
@@ -199,8 +200,9 @@ class LoadedCluster:
             answer = cluster._explain(profiles, settings.seed, asked, nodes, each=not overview)
         if overview and answer.groups and (nodes or all_nodes):
             raise InputError("--node and --all-nodes need one pod. Name it.")
+        notices.tried.extend(settings.tried([self._source.describe()], [config]))
         return ExplainResult(
-            notices, settings.gate, settings.features, answer, nodes, all_nodes, others
+            notices, settings.gate, settings.features, answer, nodes, all_nodes, others, changes
         )
 
     def capacity(
@@ -236,6 +238,7 @@ class LoadedCluster:
                 shape = read_shape(nodes, question.manifests, "--nodes")
                 answer = nodes_needed(start, question, shape, bound)
             unchecked.extend(answer.outcome.unchecked)
+        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
         return CapacityResult(notices, settings.gate, settings.features, answer.outcome, answer)
 
     def compare(
@@ -282,10 +285,11 @@ class LoadedCluster:
             for index, name in enumerate(configs)
         ]
         figures = comparison.Comparison(numbers, columns, question.span > 0)
+        notices.tried.extend(settings.tried(question.manifests.paths, documents, from_scratch))
         result = CompareResult(notices, settings.gate, settings.features, figures, runs)
         if write:
             reported = [run.report for run in runs if run.report is not None]
-            write(html_report(reported, result.unchecked, result.warnings, figures))
+            write(html_report(result._whole_summary(), reported))
         return result
 
     def snapshot(

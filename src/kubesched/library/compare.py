@@ -24,6 +24,7 @@ from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html import run_data
 from kubesched.report.progress import Progress
+from kubesched.report.simulation import simulation_summary
 from kubesched.scheduler.collector import free_earlier_runs
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.schema import Document
@@ -119,7 +120,7 @@ def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None)
         history = History(simulation) if is_first and study.reported else None
         simulation.scheduler.observers.extend([history] if history else [])
         outcome, figures = measure(simulation, study.question, with_causes=history is not None)
-        report = run_data(outcome, history, name) if history else None
+    heading = {"name": label, "summary": history and simulation_summary(outcome)}
     column = {"configuration": name}
     return Run(
         figures,
@@ -129,7 +130,7 @@ def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None)
         [*found.entries, *outcome.unchecked],
         [column | row for row in rows.simulated_pods(outcome)] if is_first else [],
         [column | row for row in rows.simulated_nodes(outcome)] if is_first else [],
-        report,
+        heading | run_data(outcome, history) if history else None,
     )
 
 

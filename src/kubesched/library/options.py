@@ -20,6 +20,7 @@ from kubesched.questions.changes import Changes
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config
 from kubesched.questions.gate import Gate
 from kubesched.questions.warnings import collecting_warnings
+from kubesched.report.figures import duration
 from kubesched.report.progress import Progress
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.release import Gates, ReleaseOptions
@@ -52,13 +53,14 @@ class Options(TypedDict, total=False):
 class Notices(NamedTuple):
     warnings: list[str]
     found: unchecked.UncheckedEntries
+    tried: list[str]
 
 
 @contextmanager
 def collecting() -> Iterator[Notices]:
     """What is warned of, or noted as unchecked, while one question is answered."""
     with collecting_warnings() as warnings, unchecked.collecting() as found:
-        yield Notices(warnings, found)
+        yield Notices(warnings, found, [])
 
 
 class Settings:
@@ -110,6 +112,21 @@ class Settings:
         config = read_config(source, plugins, precise_requeue=self._precise, features=self.features)
         return config.flushing_after(longest_wait)
 
+    def tried(self, inputs: Iterable[str], configs: Iterable[Any], anew: bool = False) -> list[str]:
+        """The input, the release, and each option that bears on the answer."""
+        given = {
+            "config": list(filter(None, configs)),
+            "plugin": self.plugins,
+            **vars(self.changes),
+        }
+        given |= {"from_scratch": anew, "seed": self.seed or None}
+        said = [", ".join(inputs), f"Kubernetes {self.features.release}"]
+        said += ["default configuration"] * (not given["config"])
+        for option, value in given.items():
+            values = () if value is False or value == "current" else listed(value)
+            said += (f"--{option.replace('_', '-')} {_as_given(v)}".rstrip() for v in values)
+        return said
+
     def writer(self, path: object, option: str, *inputs: object) -> Callable[[str], None] | None:
         """The path is checked before the run, so that a long one is not lost to a mistyped path."""
         if path is None:
@@ -125,6 +142,14 @@ class Settings:
             if isinstance(each, str | os.PathLike) and Path(each).resolve() == file.resolve():
                 raise InputError(f"{option} would overwrite the input {file}. Name another file.")
         return partial(_write, file)
+
+
+def _as_given(value: object) -> str:
+    if isinstance(value, tuple):
+        return "=".join(map(_as_given, value))
+    if isinstance(value, type | Mapping | Object):
+        return str(getattr(value, "name", "(from Python)"))
+    return duration(value) if isinstance(value, float) else "" if value is True else str(value)
 
 
 def listed(value: Any) -> list[Any]:
@@ -180,10 +205,10 @@ def _assignments(value: Any, option: str, sign: str, example: str) -> list[tuple
     return pairs
 
 
-def seconds(duration: object, option: str) -> float | None:
-    if duration is None:
+def seconds(given: object, option: str) -> float | None:
+    if given is None:
         return None
     try:
-        return float(duration) if isinstance(duration, Real) else parse_duration(str(duration))
+        return float(given) if isinstance(given, Real) else parse_duration(str(given))
     except ValueError as error:
         raise InputError(f"{option}: {error}") from error

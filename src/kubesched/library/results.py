@@ -27,12 +27,14 @@ from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
 from kubesched.report import simulation as pages
-from kubesched.report.capacity import node_capacity_page, pod_capacity_page
-from kubesched.report.comparison import comparison_page
+from kubesched.report.capacity import node_capacity_summary, pod_capacity_summary
+from kubesched.report.comparison import comparison_summary
 from kubesched.report.explain import explanation_page
 from kubesched.report.explain_overview import overview_page, remarks_page
-from kubesched.report.notices import notices_page
-from kubesched.report.terminal import FAINT, Page
+from kubesched.report.markdown import markdown
+from kubesched.report.summary import WARNING, Entry, Summary
+from kubesched.report.summary_page import notices_page, summary_page
+from kubesched.report.terminal import BAD, FAINT, Page, some
 from kubesched.scheduler.config import Config
 from kubesched.simulate.audit import MissedEvent
 from kubesched.simulate.history import Move
@@ -41,7 +43,6 @@ if TYPE_CHECKING:
     from kubesched.library.cluster import LoadedCluster
 
 # The same in a pipe and on a terminal, so that a result does not depend on where it is read.
-_SIMULATION_LINES = 32
 _EXPLANATION_LINES = 44
 _LEAST_TERMINAL_LINES = 23
 _LONGEST_REPR = 200
@@ -99,6 +100,10 @@ class Result(ABC):
         }
         return msgspec.json.decode(msgspec.json.encode(data), type=dict[str, Any])
 
+    def to_markdown(self) -> str:
+        """What the command prints with `-o markdown`: short enough for a comment on GitHub."""
+        return markdown(self._whole_summary(), str(self._appendix()).splitlines())
+
     def print(self, *, warnings: bool = True, fixes: bool = True) -> None:
         """The command's table, in colour on a terminal, and cut to its height.
 
@@ -111,7 +116,7 @@ class Result(ABC):
         return str(self._whole_page(None))
 
     def __repr__(self) -> str:
-        first = " ".join(str(self._page(None, 0)).partition("\n\n")[0].split())
+        first = " ".join(each.text for each in self._summary().verdicts)
         cut = first if len(first) <= _LONGEST_REPR else f"{first[:_LONGEST_REPR]}..."
         return f"<{type(self).__name__}, {'ok' if self.ok else 'not ok'}: {cut}>"
 
@@ -121,12 +126,27 @@ class Result(ABC):
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.to_dict() == other.to_dict()
 
+    def _whole_summary(self, warnings: bool = True, fixes: bool = True) -> Summary:
+        summary = self._summary()
+        summary.tried, summary.notices = self._notices.tried, []
+        for each in self.unchecked:
+            objects = f" It bears on {some(each['objects'], 2)}." if each["objects"] else ""
+            text = f"{each['detail']}{objects} {each['fix'] * fixes}".rstrip()
+            summary.notices.append(Entry(text, f"Not checked ({each['what']}):"))
+        summary.notices += (Entry(each, WARNING) for each in self._other_warnings() if warnings)
+        for verdict in summary.verdicts:
+            if verdict.tone == "good" and self.unwaived:
+                verdict.tone = "caution"
+        return summary
+
     def _whole_page(self, height: int | None, warnings: bool = True, fixes: bool = True) -> Page:
-        shown = self._other_warnings() if warnings else []
-        notices = notices_page(self.unchecked, shown, fixes=fixes)
-        page = self._page(height, len(notices.lines))
-        page.insert_under_first(notices)
+        page = summary_page(self._whole_summary(warnings, fixes))
+        page.extend(self._appendix())
         return page
+
+    def _appendix(self) -> Page:
+        """What follows the summary, laid out for a terminal."""
+        return Page()
 
     def _other_warnings(self) -> list[str]:
         """Those that the table does not show in a place of their own."""
@@ -140,8 +160,7 @@ class Result(ABC):
     def _data(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _page(self, height: int | None, taken: int) -> Page:
-        """`taken` lines of the height go to the notices."""
+    def _summary(self) -> Summary: ...
 
 
 @dataclass(eq=False, repr=False)
@@ -185,6 +204,7 @@ class SimulateResult(_OutcomeResult):
         with collecting() as notices:
             asked = Asked(flattened(names), self._namespace, self._namespace)
             answer = self.cluster._explain(self._config, self._seed, asked)
+        notices.tried.extend(self._notices.tried)
         return ExplainResult(notices, self._gate, self._features, answer)
 
     def _other_warnings(self) -> list[str]:
@@ -195,7 +215,7 @@ class SimulateResult(_OutcomeResult):
         return self._outcome.failures()
 
     def _data(self) -> dict[str, Any]:
-        data = self._outcome.to_json()
+        data = self._outcome.to_json() | {"verdict": pages.verdict(self._outcome).text}
         if self._shows_failures:
             data["failures"] = self.failures
         if self._moves is not None:
@@ -204,8 +224,11 @@ class SimulateResult(_OutcomeResult):
             data["missedEvents"] = [each.to_json() for each in self._missed]
         return data
 
-    def _page(self, height: int | None, taken: int) -> Page:
-        page = pages.simulation_page(self._outcome, height=_SIMULATION_LINES - taken)
+    def _summary(self) -> Summary:
+        return pages.simulation_summary(self._outcome)
+
+    def _appendix(self) -> Page:
+        page = Page()
         if self._missed is not None:
             page.extend(pages.audit_page(self._missed))
         if self._moves is not None:
@@ -233,10 +256,10 @@ class CapacityResult(_OutcomeResult):
     def _data(self) -> dict[str, Any]:
         return self._answer.to_json()
 
-    def _page(self, height: int | None, taken: int) -> Page:
+    def _summary(self) -> Summary:
         if isinstance(self._answer, PodCapacity):
-            return pod_capacity_page(self._answer)
-        return node_capacity_page(self._answer)
+            return pod_capacity_summary(self._answer)
+        return node_capacity_summary(self._answer)
 
 
 @dataclass(eq=False, repr=False)
@@ -270,10 +293,11 @@ class CompareResult(Result):
         return dict(reduce(or_, (Counter(run.failures) for run in self._runs)))
 
     def _data(self) -> dict[str, Any]:
-        return self._comparison.to_json()
+        verdict = " ".join(each.text for each in self._summary().verdicts)
+        return self._comparison.to_json() | {"verdict": verdict}
 
-    def _page(self, height: int | None, taken: int) -> Page:
-        return comparison_page(self._comparison)
+    def _summary(self) -> Summary:
+        return comparison_summary(self._comparison)
 
 
 @dataclass(eq=False, repr=False)
@@ -283,6 +307,7 @@ class ExplainResult(Result):
     _all_nodes: bool = False
     _of_changes: dict[str, int] = field(default_factory=dict)
     """What the changes made go wrong that no pending pod shows."""
+    _after_changes: bool = False
 
     @property
     def pending(self) -> list[str]:
@@ -314,7 +339,24 @@ class ExplainResult(Result):
             "kubernetesVersionOrigin": self._features.origin,
         }
 
+    def _summary(self) -> Summary:
+        first = self._page(None, 0).split()[0]
+        return Summary([Entry(first, tone="bad" if any(self._found().values()) else "good")])
+
+    def _appendix(self) -> Page:
+        return self._page(None, 0).split()[1]
+
+    def _whole_page(self, height: int | None, warnings: bool = True, fixes: bool = True) -> Page:
+        summary = self._whole_summary(warnings, fixes)
+        # With no change, the page's last line says all that was assumed.
+        summary.tried = summary.tried if self._after_changes else ()
+        notices = notices_page(summary)
+        page = self._page(height, len(notices.lines))
+        page.insert_under_first(notices)
+        return page
+
     def _page(self, height: int | None, taken: int) -> Page:
+        """`taken` lines of the height go to the notices."""
         answer, page, taken = self._answer, Page(), taken + 1
         shown = answer.pods[:1] if answer.selection.alike else answer.pods
         if answer.groups:
@@ -326,7 +368,8 @@ class ExplainResult(Result):
             lines = (height or _EXPLANATION_LINES) - taken
             page.extend(explanation_page(each, height=lines, nodes=nodes, all_nodes=every))
         page.extend(remarks_page(answer.selection))
-        pages.add_other_failures(page, self._of_changes)
+        for sentence in pages.other_failures(self._of_changes):
+            page.say((sentence, BAD))
         if answer.pods or answer.groups:
             release = f"{self.kubernetes_version}, {self._features.origin}"
             page.say((f"Decided as Kubernetes {release}.", FAINT))

@@ -11,7 +11,7 @@ Row = dict[str, Any]
 
 
 def simulated_pods(outcome: Outcome) -> Iterator[Row]:
-    causes = {each.pod.uid: group.cause for group in outcome.groups for each in group.pod_outcomes}
+    causes = {uid: cause for group in outcome.groups for uid, cause in group.causes.items()}
     for each in outcome.pod_outcomes:
         gone = "preempted" if each.preempted else "unknown" if each.unknown else "deleted"
         yield each.to_json() | {
@@ -19,13 +19,14 @@ def simulated_pods(outcome: Outcome) -> Iterator[Row]:
             "unknown": each.unknown,
             "state": "pending" if each.pending else "placed" if each.placed else gone,
             "workload": owner_name(each.pod),
-            "waited": each.waited,
+            "waited": outcome.waited(each),
             "cause": causes.get(each.pod.uid),
         }
 
 
 def simulated_nodes(outcome: Outcome) -> Iterator[Row]:
-    usage, added, drained = outcome.usage, set(outcome.added), set(outcome.drain.nodes)
+    usage, added = outcome.usage, set(outcome.added)
+    drained = set(outcome.drain.nodes) - outcome.drain.held
     columns = {"schedulable": usage.schedulable.tolist()}
     for resource, requested in usage.requested.items():
         columns[f"{resource}_requested"] = requested.tolist()

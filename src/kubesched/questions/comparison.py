@@ -9,8 +9,8 @@ import numpy as np
 
 from kubesched.manifests import Manifests
 from kubesched.objects import Object, Pod
+from kubesched.questions.gate import FAILURES
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.pending import by_cause
 from kubesched.questions.question import Question, run_question
 from kubesched.simulate.readiness import belongs_to_its_node, is_active
 from kubesched.simulate.simulation import Simulation
@@ -20,21 +20,18 @@ _Sample = tuple[Usage, set[str]]
 """With the names of the nodes that are not empty."""
 
 _SAMPLES = 50
-# Shown only where there are any.
-_LABELS = {
-    "lost": "pods lost",
-    "blocked": "evictions blocked",
-    "stuck": "pods stuck terminating",
-    "unready": "pods never ready",
-    "stalled": "workloads stalled",
-    "refused": "objects refused",
-}
+_EMPTY = "An empty node holds only DaemonSet and mirror pods."
+_REQUESTED = "Requested is the share of what the nodes that are not cordoned can allocate."
+_STRANDED = "Stranded is the share that is free, but on nodes with no room for a typical pod."
+_WAIT = "A wait runs from a pod's arrival to its binding, for the pods that were placed."
 
 
 class Figure(NamedTuple):
     key: str
     label: str
     unit: Literal["count", "share", "seconds"]
+    better: Literal["less", "more", "neither"] = "less"
+    meaning: str = ""
 
 
 class MeanAndRange(NamedTuple):
@@ -69,16 +66,18 @@ class Comparison:
         runs = (run for configuration in self.configurations for run in configuration.runs)
         return list(dict.fromkeys(figure for run in runs for figure in run))
 
-    def differs(self, configuration: ConfigRuns, figure: Figure) -> bool:
-        """Whether all its runs lie on one side of all those of the first."""
+    def change(self, configuration: ConfigRuns, figure: Figure) -> str:
+        """Nothing, unless all its runs lie on one side of all those of the first."""
         ours, first = configuration.spread(figure), self.configurations[0].spread(figure)
-        return ours.least > first.most or ours.most < first.least
+        side = "more" if ours.least > first.most else "less" if ours.most < first.least else ""
+        return side and {"neither": "differs", side: "better"}.get(figure.better, "worse")
 
     def to_json(self) -> dict[str, Any]:
         def entry(configuration: ConfigRuns, figure: Figure) -> dict[str, Any]:
             mean, least, most = configuration.spread(figure)
             data = {"mean": mean, "min": least, "max": most, "values": configuration.values(figure)}
-            return data | {"differs": self.differs(configuration, figure)}
+            change = self.change(configuration, figure)
+            return data | {"differs": bool(change), "change": change or None}
 
         return {
             "seeds": self.seeds,
@@ -113,32 +112,36 @@ def measure(
     run_question(simulation, question, ((t, sample) for t in times))
     outcome = Outcome(simulation, question)
     if with_causes:
-        outcome.groups = by_cause(simulation, outcome.pending)
+        outcome.find_causes(simulation, question)
     if not samples:
         sample()
     return outcome, {figure: round(value, 6) for figure, value in _figures(outcome, samples)}
 
 
 def _figures(outcome: Outcome, samples: list[_Sample]) -> Iterator[tuple[Figure, float]]:
-    yield Figure("placed", "pods placed", "count"), len(outcome.placed)
+    yield Figure("placed", "pods placed", "count", "more"), len(outcome.placed)
     yield Figure("pending", "pods pending", "count"), len(outcome.pending)
     yield Figure("preempted", "pods preempted", "count"), len(outcome.evictions)
     for kind, count in outcome.other_failures().items():
-        yield Figure(kind, _LABELS[kind], "count"), count
+        yield Figure(kind, "{}s {}".format(*FAILURES[kind]), "count"), count
     empty = (
         sum(name not in occupied for name in np.array(usage.names)[usage.schedulable].tolist())
         for usage, occupied in samples
     )
-    yield Figure("emptyNodes", "empty nodes", "count"), fmean(empty)
+    yield Figure("emptyNodes", "empty nodes", "count", "more", _EMPTY), fmean(empty)
     held = dict.fromkeys(each for usage, _ in samples for each in usage.requested if each != "pods")
     for resource in held:
         share = fmean(usage.share(resource) for usage, _ in samples)
-        yield Figure(f"utilisation.{resource}", f"{resource} requested", "share"), share
+        label = f"{resource} requested"
+        yield Figure(f"utilisation.{resource}", label, "share", "neither", _REQUESTED), share
     for resource in held:
         typical = typical_requests((each.pod for each in outcome.pod_outcomes), resource)
         share = fmean(usage.stranded(resource, typical) for usage, _ in samples)
-        yield Figure(f"stranded.{resource}", f"{resource} stranded", "share"), share
+        yield (
+            Figure(f"stranded.{resource}", f"{resource} stranded", "share", "less", _STRANDED),
+            share,
+        )
     waits = [each.waited for each in outcome.placed] or [0.0]
-    yield Figure("wait.mean", "mean wait", "seconds"), fmean(waits)
+    yield Figure("wait.mean", "mean wait", "seconds", "less", _WAIT), fmean(waits)
     yield Figure("wait.p95", "95th percentile wait", "seconds"), float(np.percentile(waits, 95))
     yield Figure("wait.max", "longest wait", "seconds"), max(waits)

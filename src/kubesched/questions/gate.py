@@ -7,6 +7,19 @@ from typing import get_args
 from kubesched.framework.unchecked import Unchecked, What
 from kubesched.objects import InputError
 
+FAILURES = {
+    "pending": ("pod", "left pending"),
+    "preempted": ("pod", "preempted"),
+    "lost": ("pod", "lost"),
+    "blocked": ("eviction", "blocked by a budget"),
+    "stuck": ("pod", "stuck terminating"),
+    "unready": ("pod", "never ready"),
+    "stalled": ("workload", "stalled"),
+    "refused": ("object", "refused"),
+    "unexpanded": ("workload", "not turned into pods"),
+    "unchecked": ("thing", "not checked"),
+}
+
 
 @dataclass(frozen=True)
 class Gate:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Container, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests.revisions import owner_name
-from kubesched.objects import Pod
-from kubesched.questions.pending import PendingGroup
+from kubesched.objects import Pod, PodDisruptionBudget
+from kubesched.questions.pending import PendingGroup, add_advice, by_cause
 from kubesched.questions.question import Question
 from kubesched.questions.unchecked_runs import check_run
 from kubesched.simulate.drain import empty_dirs
@@ -17,6 +17,14 @@ from kubesched.simulate.pod_outcomes import PodOutcome
 from kubesched.simulate.readiness import belongs_to_its_node
 from kubesched.simulate.simulation import Simulation
 from kubesched.simulate.usage import Usage
+
+
+class WorkloadCounts(NamedTuple):
+    workload: str
+    before: int
+    after: int
+    pending: int
+    blocked: int
 
 
 class Drained:
@@ -28,6 +36,8 @@ class Drained:
         self.blocked = drain.blocked()
         self.under_way = drain.under_way
         """Every pod that has yet to go, blocked and stuck ones included."""
+        self.held = {pod.spec.node_name for pod in self.under_way}
+        """The nodes that still hold one of those, and so are not drained."""
         self.stuck = _by_pod(PodProblem(p, why) for p in self.under_way if (why := why_stuck(p)))
         """Pods that never finish terminating, so that the drain hangs."""
         self.empty_dirs = [(pod, names) for pod in self.evicted if (names := empty_dirs(pod))]
@@ -43,6 +53,7 @@ class Drained:
                 {"budget": budget, "reason": reason, "pods": sorted(pod.key for pod in pods)}
                 for budget, reason, pods in self.blocked
             ],
+            "remaining": dict(sorted((pod.key, pod.spec.node_name) for pod in self.under_way)),
             "stuck": [each.to_json() for each in self.stuck],
             "emptyDirs": [{"pod": pod.key, "volumes": names} for pod, names in self.empty_dirs],
             "protected": [{"pod": pod.key, "annotation": text} for pod, text in self.protected],
@@ -54,9 +65,12 @@ class Outcome:
 
     def __init__(self, simulation: Simulation, question: Question) -> None:
         manifests, api, controllers = question.manifests, simulation.api, simulation.controllers
-        self.inputs = manifests.paths
+        self.started_at = simulation.started_at
         self.seconds = simulation.clock.now() - simulation.started_at
         self.stopped = question.until is not None
+        self.events = [event for event in question.events if event.at <= round(self.seconds, 6)]
+        self.running_before, self.on_nodes = simulation.running_before, simulation.pods_on_nodes()
+        self.budgets = [each.key for each in api.objects(PodDisruptionBudget)]
         self.pod_outcomes = simulation.pod_outcomes()
         self.pending_before = manifests.unrelated_pending_uids
         """The UIDs of the pods that the dump had waiting, of workloads not in the release."""
@@ -76,7 +90,7 @@ class Outcome:
         self.unexpanded = manifests.unexpanded
         self.usage = Usage(simulation)
         self.groups: list[PendingGroup] = []
-        """The pending pods by cause. That asks the plugins, so whoever shows them fills it in."""
+        """The pending pods by cause. That asks the plugins, so it waits for `find_causes`."""
         self.unchecked = check_run(self, simulation, manifests)
         self.placed = [each for each in self.pod_outcomes if each.placed]
         self.pending = [each for each in self.pod_outcomes if each.pending]
@@ -84,6 +98,31 @@ class Outcome:
         ownerless = (each for each in drained + self.removed if each.pod.controller is None)
         self.lost = _by_pod(each for each in ownerless if not belongs_to_its_node(each.pod))
         """The pods that were taken off a node, and that no owner brings back."""
+
+    def find_causes(self, simulation: Simulation, question: Question) -> None:
+        old = {e.pod.uid for e in self.pending} - {e.pod.uid for e in self.newly_pending}
+        self.groups = by_cause(simulation, self.pending, old)
+        add_advice(simulation, self.groups, question.manifests)
+
+    def waited(self, each: PodOutcome) -> float:
+        """A pod that is pending when `until` stops the run has waited up to then."""
+        if each.pending and self.stopped:
+            return self.started_at + self.seconds - max(each.arrived_at, self.started_at)
+        return each.waited
+
+    @cached_property
+    def workloads(self) -> list[WorkloadCounts]:
+        """Those that the run touched, the worst off first."""
+        waiting = [each.pod for each in self.pending]
+        held = [pod for each in self.drain.blocked for pod in each.pods]
+        before, after, pending, blocked = (
+            Counter(owner_name(pod) for pod in pods if not pod.terminating)
+            for pods in (self.running_before, self.on_nodes, waiting, held)
+        )
+        names = {owner_name(each.pod) for each in self.pod_outcomes}
+        names.update(blocked, before - after, after - before)
+        counts = [WorkloadCounts(n, before[n], after[n], pending[n], blocked[n]) for n in names]
+        return sorted(counts, key=lambda w: (min(w.after - w.before, 0), -w.pending - w.blocked, w))
 
     @cached_property
     def newly_pending(self) -> list[PodOutcome]:
@@ -152,6 +191,8 @@ class Outcome:
             "removed": [each.to_json() for each in self.removed],
             "lost": [each.to_json() for each in self.lost],
             "unready": [each.to_json() for each in self.unready],
+            "pendingCauses": [group.to_json() for group in self.groups],
+            "workloads": [each._asdict() for each in self.workloads],
         }
         if self.removed_nodes:
             data["removedNodes"] = sorted(self.removed_nodes)

@@ -52,6 +52,7 @@ def run_question(simulation: Simulation, question: Question, samplers: Iterable[
     with daemons_only if question.additions else nullcontext():
         if not simulation.loaded:
             simulation.load(question.manifests)
+        simulation.running_before = simulation.pods_on_nodes()
         for shape, number in question.additions:
             shape.add_to(simulation.controllers, number)
         simulation.controllers.fail(question.failed)

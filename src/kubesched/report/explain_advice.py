@@ -71,6 +71,10 @@ def in_full(page: Page, explanation: Explanation, limits: Limits) -> None:
         _fragmentation(page, explanation.fragmentation)
 
 
+def describe_advice(advice: Advice) -> str:
+    return _joined([*_lowerings(advice.cuts), *_other_steps(advice)])
+
+
 def _numbered(page: Page, listed: list[Advice], owner: WorkloadFindings | None) -> None:
     for number, advice in enumerate(listed, 1):
         lead, uncordon = f"  {number}. ", f"kubectl uncordon {shlex.quote(advice.uncordon)}"
@@ -79,7 +83,7 @@ def _numbered(page: Page, listed: list[Advice], owner: WorkloadFindings | None) 
             continue
         landing = "" if advice.verified else f" (to land on {advice.node})"
         end = f". {advice.caveat}".rstrip()
-        steps = _joined([*_lowerings(advice.cuts), *_other_steps(advice)])
+        steps = describe_advice(advice)
         page.say(steps[0].upper(), steps[1:], (landing, FAINT), end, lead=lead)
         for taint in advice.taints:
             fields = (f"{key}: {_scalar(value)}" for key, value in toleration_of(taint).items())

@@ -1,46 +1,38 @@
 """One HTML file that holds its own data, style and script, and may load nothing else.
 
-Pods and nodes repeat the same few texts and lists, so the data gives their index in `strings`.
+Pods repeat the same few texts and lists, so the data gives their index in `strings`.
 """
 
 import base64
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib.resources import files
+from itertools import compress
 from string import Template
 from typing import Any
 
 import msgspec
 
 from kubesched.explain.score_summary import ScoreSummary
-from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests.revisions import owner_name
-from kubesched.objects import Pod, rough_amount
-from kubesched.objects.quantity import is_counted_in_bytes
-from kubesched.questions.comparison import Comparison
+from kubesched.objects import Pod
 from kubesched.questions.outcome import Outcome
-from kubesched.report.comparison import comparison_data
-from kubesched.report.notices import describe_unchecked
-from kubesched.report.simulation import headline, problems, remarks
+from kubesched.report.figures import amount, amounts, decimal, duration, natural, percent
+from kubesched.report.summary import Cell, Summary
 from kubesched.simulate.history import Depth, History, PodHistory
-from kubesched.simulate.pod_outcomes import PodOutcome
 
-_SCRIPTS = ("dom.js", "charts.js", "nodes.js", "pods.js", "page.js")
 Json = dict[str, Any]
 
+_SCRIPTS = ("dom", "table", "summary", "charts", "nodes", "pods", "panels", "page")
 _CHART_POINTS = 600
 
 
-def html_report(
-    runs: Sequence[Json],
-    unchecked: Sequence[Unchecked],
-    warnings: Sequence[str],
-    comparison: Comparison | None = None,
-) -> str:
-    """`runs` has the `run_data` of a simulation, or of each configuration that is compared."""
-    data: Json = {"runs": runs, "comparison": comparison and comparison_data(comparison)}
-    data |= {"unchecked": list(map(describe_unchecked, unchecked)), "warnings": warnings}
-    script = "\n".join(map(_asset, _SCRIPTS))
+def html_report(summary: Summary, runs: Sequence[Json]) -> str:
+    """`runs` has the `run_data` of a simulation, or of each configuration with its own summary."""
+    data = {"summary": summary, "runs": runs}
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # With no "<" in the data, nothing in it can end its element or open a comment.
     text = msgspec.json.encode(data).decode().replace("<", "\\u003c")
@@ -59,50 +51,44 @@ class _Strings(dict[str | tuple[str, ...], int]):
         return self[text]
 
 
-def run_data(outcome: Outcome, history: History, name: str) -> Json:
-    strings, depths = _Strings({"": 0}), history.depths
-    answer, good = headline(outcome)
+def run_data(outcome: Outcome, history: History) -> Json:
+    strings = _Strings({"": 0})
+    depths = [d._replace(time=max(d.time - outcome.started_at, 0)) for d in history.depths]
+    # Only as each moment ends: a pod that is placed in no time has not waited.
+    by_time = _thinned(list({each.time: each for each in depths}.values()), 0)
+    ticks = sorted({round(depths[-1].time * quarter / 4) for quarter in range(5)})
     return {
-        "name": name,
-        "answer": answer,
-        "good": good,
-        "remarks": " ".join(remarks(outcome)),
-        "inputs": outcome.inputs,
-        "problems": problems(outcome),
-        "causes": [
-            {"cause": group.cause, "pods": len(group.pod_outcomes), "owners": group.owners}
-            for group in outcome.groups
-        ],
         "nodes": _nodes(outcome),
-        # Only as each moment ends: a pod that is placed in no time has not waited.
-        "depthByTime": _thinned(list({each.time: each for each in depths}.values()), 0),
-        "depthByAttempt": _thinned(depths, 1),
+        "budgets": outcome.budgets,
+        "byTime": [(*each, duration(each[0])) for each in by_time],
+        "byAttempt": [(*each, decimal(each[0])) for each in _thinned(depths, 1)],
+        "ticks": [(at, duration(at)) for at in ticks],
         "pods": list(_pods(outcome, history, strings)),
         "strings": list(strings),
     }
 
 
 def _nodes(outcome: Outcome) -> Json:
-    usage, added = outcome.usage, set(outcome.added)
-    notes = [
-        "drained" if name in outcome.drain.nodes else "added" if name in added else ""
-        for name in usage.names
-    ]
-    return {
-        "names": usage.names,
-        "open": usage.schedulable.tolist(),
-        "notes": notes,
-        "resources": [
-            {
-                "name": resource,
-                "bytes": is_counted_in_bytes(resource),
-                "totals": usage.totals(resource),
-                "requested": requested.tolist(),
-                "allocatable": usage.allocatable[resource].tolist(),
-            }
-            for resource, requested in usage.requested.items()
-        ],
-    }
+    """By label and value, what those nodes hold. The label "" has each node by its name."""
+    usage, drain = outcome.usage, outcome.drain
+    closed = set(compress(usage.names, ~usage.schedulable))
+    states = dict.fromkeys(outcome.added, "added") | dict.fromkeys(closed, "cordoned")
+    states |= dict.fromkeys(closed.intersection(drain.nodes), "drained")
+    states |= dict.fromkeys(drain.held, "drain unfinished")
+
+    def cell(resource: str, nodes: list[int]) -> Cell:
+        used, whole = (
+            sum(a[resource][nodes].tolist()) for a in (usage.requested, usage.allocatable)
+        )
+        text = f"{percent(share := used / (whole or 1))}, {amounts(resource, used, whole)}"
+        return Cell(text, share, bar=share) if whole else Cell("none", -1, "faint")
+
+    groups: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for at, (name, labels) in enumerate(zip(usage.names, usage.labels, strict=True)):
+        for pair in (("", name), *labels.items()):
+            groups[pair].append(at)
+    rows = [(*pair, ns, [cell(r, ns) for r in usage.requested]) for pair, ns in groups.items()]
+    return {"resources": list(usage.requested), "states": states, "groups": rows}
 
 
 def _thinned(depths: list[Depth], axis: int) -> list[tuple[float, ...]]:
@@ -116,57 +102,62 @@ def _thinned(depths: list[Depth], axis: int) -> list[tuple[float, ...]]:
 
 
 def _pods(outcome: Outcome, history: History, strings: _Strings) -> Iterator[list[Any]]:
-    """Those that needed a node, and those that were taken off one. pods.js names the columns."""
-    causes = {each.pod.uid: group.cause for group in outcome.groups for each in group.pod_outcomes}
-    removals = [
+    """Each pod that was on a node or needed one. pods.js names the columns."""
+    time = cache(lambda at: strings[duration(max(at - outcome.started_at, 0))])
+    needed = {each.pod.uid: each for each in outcome.pod_outcomes}
+    on_nodes, states = {pod.uid for pod in outcome.on_nodes}, _states(outcome)
+    budgets = {pod.uid: each.budget for each in outcome.drain.blocked for pod in each.pods}
+    groups = {u: (str(at), g.causes[u]) for at, g in enumerate(outcome.groups) for u in g.causes}
+    for pod, state, message in sorted(states.values(), key=lambda each: natural(each[0].key)):
+        result, past = needed.get(pod.uid), history.by_uid.get(pod.uid)
+        node, cause = (result and result.node) or pod.spec.node_name, groups.get(pod.uid, ("", ""))
+        texts = state, owner_name(pod), node, *cause, budgets.get(pod.uid, ""), message
+        row: list[Any] = [pod.key, int(pod.uid in on_nodes)]
+        row += [strings[text] for text in (*texts, *_described(pod))]
+        if past or result:
+            past = past or PodHistory()
+            row.append([(time(at), strings[a], strings[b]) for at, a, b in past.entries])
+        if result and past:
+            wait = outcome.waited(result)
+            waited = strings[duration(wait) if result.node or wait else ""]
+            row += result.attempts, round(wait, 3), waited, time(result.arrived_at)
+            row += past.refusals, past.scores and _scores(past.scores, strings)
+        yield row
+
+
+def _states(outcome: Outcome) -> dict[str, tuple[Pod, str, str]]:
+    """By UID, each pod with its state and a message. A later line wins."""
+    needed, drain = outcome.pod_outcomes, outcome.drain
+    placed = {each.pod.uid for each in outcome.placed}
+    states = [
+        *((pod, "ended", "") for pod in outcome.running_before),
+        *((each.pod, "ended" if each.node else "deleted", each.message or "") for each in needed),
+        *((each.pod, "unknown", each.message or "") for each in needed if each.unknown),
+        *((each.pod, "pending", each.message or "") for each in outcome.pending),
+        *((pod, "placed" if pod.uid in placed else "running", "") for pod in outcome.on_nodes),
         *((pod, "retired", "") for pod in outcome.retired),
-        *((pod, "drained", "") for pod in outcome.drain.evicted),
-        *((pod, "drained", reason) for pod, reason in outcome.removed),
+        *((pod, "evicted", "") for pod in drain.evicted),
+        *((pod, "evicted", reason) for pod, reason in outcome.removed),
         *((pod, "lost", reason) for pod, reason in outcome.lost),
-        *((pod, "placed", f"never ready: {reason}") for pod, reason in outcome.unready),
+        *((pod, "never ready", reason) for pod, reason in outcome.unready),
+        *((pod, "stuck", reason) for pod, reason in drain.stuck),
+        *((pod, "blocked", each.reason) for each in drain.blocked for pod in each.pods),
         *((each.pod, "preempted", each.message) for each in outcome.evictions),
     ]
-    removed = {each[0].uid: each for each in removals}
-    known = {each.pod.uid for each in outcome.pod_outcomes}
-    were_running = [
-        PodOutcome(pod, 0, pod.spec.node_name)
-        for pod, _, _ in removed.values()
-        if pod.uid not in known
-    ]
-    for pod_outcome in (*outcome.pod_outcomes, *were_running):
-        pod, pod_history = pod_outcome.pod, history.by_uid.get(pod_outcome.pod.uid) or PodHistory()
-        state = "pending" if pod_outcome.pending else "placed" if pod_outcome.node else "deleted"
-        state = "unknown" if pod_outcome.unknown else state
-        _, state, message = removed.get(pod.uid, (pod, state, pod_outcome.message or ""))
-        owner = owner_name(pod) if pod.controller else ""
-        node, cause = pod_outcome.node or "", causes.get(pod.uid, "")
-        texts = state, owner, node, cause, message, *_described(pod)
-        yield [
-            pod.key,
-            *(strings[text] for text in texts),
-            pod_outcome.attempts,
-            round(pod_outcome.waited, 3),
-            pod_outcome.arrived_at if pod.uid in known else None,
-            pod_history.length - len(pod_history.entries),
-            [(time, strings[what], strings[detail]) for time, what, detail in pod_history.entries],
-            pod_history.scores and _scores(pod_history.scores, strings),
-        ]
+    return {each[0].uid: each for each in states}
 
 
 def _described(pod: Pod) -> tuple[str, str, str]:
     """Of annotations only the keys, since a value may be a password."""
-    requests = (f"{name} {rough_amount(name, amount)}" for name, amount in pod.requests.items())
+    requests = (f"{name} {amount(name, value)}" for name, value in pod.requests.items())
     labels = (f"{key}={value}" for key, value in pod.labels.items())
     return ", ".join(requests), "\n".join(labels), "\n".join(pod.annotations)
 
 
 def _scores(summary: ScoreSummary, strings: _Strings) -> list[Any]:
     nodes = dict.fromkeys((*summary.best, *filter(None, [summary.runner_up])))
-    return [
-        strings[summary.plugins],
-        summary.feasible,
-        summary.tied,
-        strings[", ".join(f"{plugin} (+{lead})" for plugin, lead in summary.decided_by.items())],
-        list(summary.means.values()),
-        [(strings[node.name], *node.scores) for node in nodes],
-    ]
+    means = *summary.means.values(), sum(summary.sums) / summary.feasible
+    leads = ", ".join(f"{plugin} (+{lead})" for plugin, lead in summary.decided_by.items())
+    best = [(strings[node.name], *node.scores, node.total) for node in nodes]
+    texts = summary.plugins, tuple(map(decimal, means)), leads
+    return [summary.feasible, summary.tied, best, *(strings[each] for each in texts)]

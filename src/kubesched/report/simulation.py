@@ -1,49 +1,54 @@
-"""A simulation for a terminal: the answer first, and one screen however large the cluster."""
+"""The summary of a simulation: what the change did comes first."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from kubesched.manifests.revisions import owner_name
-from kubesched.objects import rough_amount
+from kubesched.objects import Object
+from kubesched.questions.gate import FAILURES
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.pending import PendingGroup
-from kubesched.report.terminal import BAD, FAINT, GOOD, STRONG, Page, counted, some, span_of_time
+from kubesched.questions.pending import PendingGroup, PendingWorkload
+from kubesched.report.explain_advice import describe_advice
+from kubesched.report.explain_nodes import brief_causes
+from kubesched.report.figures import amounts, duration, natural, percent
+from kubesched.report.summary import Cell, Entry, Section, Summary, Table, count
+from kubesched.report.terminal import BAD, FAINT, Page, counted, some, span_of_time
 from kubesched.simulate.audit import MissedEvent
 from kubesched.simulate.history import Move
+from kubesched.simulate.scenario import Reference, ScenarioEvent
 from kubesched.simulate.usage import Usage
 
-_FAILURES = {
-    "pending": ("pod", "left pending"),
-    "preempted": ("pod", "preempted"),
-    "lost": ("pod", "lost"),
-    "blocked": ("eviction", "blocked by a budget"),
-    "stuck": ("pod", "stuck terminating"),
-    "unready": ("pod", "never ready"),
-    "stalled": ("workload", "stalled"),
-    "refused": ("object", "refused"),
-    "unexpanded": ("workload", "not turned into pods"),
-    "unchecked": ("thing", "not checked"),
-}
-_MOST_ROWS = 8
-_BAR = 20
+_CAUSES_ALWAYS_SHOWN = 3
+_CAUSE_LENGTH = 130
 
 
 def describe_failures(failures: Mapping[str, int]) -> str:
-    words = [
-        f"{counted(n, _FAILURES[kind][0])} {_FAILURES[kind][1]}" for kind, n in failures.items()
-    ]
+    words = [f"{counted(n, FAILURES[kind][0])} {FAILURES[kind][1]}" for kind, n in failures.items()]
     return some(words, len(words))
 
 
-def add_other_failures(page: Page, failures: Mapping[str, int]) -> None:
-    """For the page of another question, which does not show them."""
-    if failures:
-        said = f"That still leaves {describe_failures(failures)}"
-        page.say((said, BAD), "; `kubesched simulate` tells more.")
+def other_failures(failures: Mapping[str, int]) -> list[str]:
+    """A sentence for the answer to another question, which does not show them."""
+    said = f"That still leaves {describe_failures(failures)}; `kubesched simulate` tells more."
+    return [said] if failures else []
 
 
-def headline(outcome: Outcome) -> tuple[str, bool]:
-    """The answer in one sentence, and whether it is good news."""
+def simulation_summary(outcome: Outcome) -> Summary:
+    sections = [
+        *pending_sections(outcome.groups, new=True),
+        Section("Blocked", "by budget", list(_blocked(outcome))),
+        *(Section(title, "", [*map(Entry, lines)]) for title, lines in problems(outcome).items()),
+        _workloads(outcome),
+        *pending_sections(outcome.groups, new=False),
+        Section("Scenario", table=Table(["At", "Step"], "><", list(_steps(outcome))), least=3),
+        _usage(outcome.usage),
+    ]
+    shown = [each for each in sections if each.entries or (each.table and each.table.rows)]
+    remarks = " ".join(_remarks(outcome))
+    return Summary([verdict(outcome)], [remarks] if remarks else [], shown)
+
+
+def verdict(outcome: Outcome) -> Entry:
     placed, pending = len(outcome.placed), len(outcome.pending)
     if pending:
         verb = "stays" if pending == 1 else "stay"
@@ -55,21 +60,23 @@ def headline(outcome: Outcome) -> tuple[str, bool]:
     if unknown := sum(each.unknown for each in outcome.pod_outcomes):
         answer += f"; {counted(unknown, 'pod')} cannot be judged"
     counts = outcome.failures() | {"pending": 0, "preempted": len(outcome.evictions)}
-    others = {kind: counts[kind] for kind in _FAILURES if counts.get(kind)}
+    others = {kind: counts[kind] for kind in FAILURES if counts.get(kind)}
     answer += f"; {describe_failures(others)}." if others else "."
-    return answer, not (pending or others or unknown)
+    return Entry(answer, tone="bad" if pending or others or unknown else "good")
 
 
-def remarks(outcome: Outcome) -> list[str]:
-    """What was done, and what else the headline needs to be read rightly."""
+def _remarks(outcome: Outcome) -> list[str]:
+    """What was done, and what else the verdict needs to be read rightly."""
     drain, sentences = outcome.drain, []
     if outcome.added:
         sentences.append(f"Added {counted(len(outcome.added), 'node')}.")
     if drain.nodes:
         evicted = counted(len(drain.evicted), "pod")
-        sentences.append(f"Draining {some(sorted(drain.nodes), 2)} evicted {evicted}.")
+        sentences.append(f"Draining {some(sorted(drain.nodes, key=natural), 2)} evicted {evicted}.")
+    if held := len(drain.held):
+        sentences.append(f"{counted(held, 'node is', 'nodes are')} not drained yet.")
     if outcome.removed_nodes:
-        sentences.append(f"Removed {some(sorted(outcome.removed_nodes), 2)}.")
+        sentences.append(f"Removed {some(sorted(outcome.removed_nodes, key=natural), 2)}.")
     if outcome.removed:
         sentences.append(f"{counted(len(outcome.removed), 'pod')} went with a node or for a taint.")
     if outcome.retired:
@@ -79,20 +86,22 @@ def remarks(outcome: Outcome) -> list[str]:
     if left := sum(each.deleted and each.node is None for each in outcome.pod_outcomes):
         sentences.append(f"{counted(left, 'pod')} went without ever getting a node.")
     if longest := max((each.waited for each in outcome.placed), default=0):
-        sentences.append(f"The longest wait for a node was {span_of_time(max(longest, 1))}.")
+        sentences.append(f"The longest wait for a node was {duration(longest)}.")
     if outcome.stopped:
         sentences.append(f"Stopped at {span_of_time(outcome.seconds)}.")
+    if longest := max(map(outcome.waited, outcome.pending), default=0):
+        sentences.append(f"The oldest pending pod has waited {duration(longest)}.")
     return sentences
 
 
 def problems(outcome: Outcome) -> dict[str, list[str]]:
-    """By heading, a sentence for each thing that went wrong, pending pods aside."""
+    """By heading, a sentence for each thing that went wrong, pending and blocked pods aside."""
     victims = Counter(
         (owner_name(each.pod), owner_name(each.by) if each.by else "a plugin")
         for each in outcome.evictions
     )
     drained = {pod.uid for pod in outcome.drain.lost}
-    sections = {
+    return {
         "Preempted": [
             f"{victim}{f' ({number:,} pods)' if number > 1 else ''}, for {preemptor}"
             for (victim, preemptor), number in victims.most_common()
@@ -102,7 +111,6 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
             + (f"; {reason}" if pod.uid not in drained else "")
             for pod, reason in outcome.lost
         ],
-        "Blocked": [str(each) for each in outcome.drain.blocked],
         "Stuck terminating, so the drain never ends": [str(each) for each in outcome.drain.stuck],
         "Never ready": [str(each) for each in outcome.unready],
         "Stalled": [
@@ -115,47 +123,74 @@ def problems(outcome: Outcome) -> dict[str, list[str]]:
         ],
         "Marked for autoscalers not to evict": [str(each) for each in outcome.drain.protected],
     }
-    return {title: lines for title, lines in sections.items() if lines}
 
 
-def simulation_page(outcome: Outcome, *, height: int, width: int | None = None) -> Page:
-    """Lists are cut until the page is no higher than `height`, or can be cut no more."""
-    answer, good = headline(outcome)
-    sentences, found = " ".join(remarks(outcome)), problems(outcome)
-    placements = _placements(outcome)
-    for rows in range(_MOST_ROWS, 0, -1):
-        page = Page(width)
-        page.say((answer, f"{STRONG} {GOOD if good else BAD}"))
-        if sentences:
-            page.say(sentences)
-        add_groups(page, outcome.groups, rows)
-        for title, lines in found.items():
-            page.heading(title)
-            for line in lines[:rows]:
-                page.say(line, indent=2, limit=4)
-            _more(page, len(lines) - rows)
-        if placements and (rows > 1 or not (found or outcome.groups)):
-            page.heading("Placed")
-            page.table(placements[:rows], align="><", indent=2)
-            _more(page, len(placements) - rows)
-        _add_usage(page, outcome.usage)
-        if len(page.lines) <= height:
-            break
-    return page
+def pending_sections(groups: Sequence[PendingGroup], *, new: bool) -> list[Section]:
+    """One section, or none."""
+    entries = [_pending(group, str(at)) for at, group in enumerate(groups) if group.new == new]
+    nearest = "by the cause on the node that comes nearest"
+    titles = ("Pending", nearest) if new else ("Pending before", "in the input already")
+    return [Section(*titles, entries, least=_CAUSES_ALWAYS_SHOWN if new else 1)] if entries else []
 
 
-def add_groups(page: Page, groups: Sequence[PendingGroup], rows: int = _MOST_ROWS) -> None:
-    if not groups:
-        return
-    page.heading("Pending", (", by the cause on the node that comes nearest", FAINT))
-    width = len(f"{len(groups[0].pod_outcomes):,}")
-    for group in groups[:rows]:
-        size, owners = len(group.pod_outcomes), group.owners
-        lead = f"{size:>{width},} {'pod ' if size == 1 else 'pods'}  "
-        page.say((group.cause, BAD), indent=2, lead=lead, limit=3)
-        names = [f"{name} ({n:,})" if n > 1 and len(owners) > 1 else name for name, n in owners]
-        page.say((some(names), FAINT), indent=2 + len(lead), limit=2)
-    _more(page, len(groups) - rows)
+def _pending(group: PendingGroup, key: str) -> Entry:
+    workloads = group.workloads
+    many = len(workloads) > 1
+    names = [f"{w.name} ({len(w.pods):,})" if many and w.pods[1:] else w.name for w in workloads]
+    details = [some(names, space=66)]
+    example = next((each for each in workloads if each.advice), workloads[0])
+    node, obstacles, fix = _what_to_do(example)
+    details += [f"Nearest{f' for {example.name}' * many} is {node}: {obstacles}."] * bool(node)
+    details += [f"Fix: {fix}"] * bool(example.advice)
+    rows = [
+        [Cell(w.name, link=("workload", w.name)), count(len(w.pods)), *map(Cell, _what_to_do(w))]
+        for w in workloads
+    ]
+    table = Table(["Workload", "Pods", "Nearest node", "Why not there", "Fix"], "<><<<", rows)
+    lead = counted(len(group.pod_outcomes), "pod ", "pods")
+    return Entry(group.cause, lead, "bad" if group.new else "", details, ("cause", key), table)
+
+
+def _what_to_do(workload: PendingWorkload) -> tuple[str, str, str]:
+    """The nearest node, what is in the way there, and a fix."""
+    fix = "Ask `kubesched explain`." if workload.advice is None else "None was found."
+    for advice in (workload.advice or [])[:1]:
+        where = "there" if advice.node == advice.uncordon else f"on {advice.node}"
+        fix = f"{describe_advice(advice)}, and a pod fits {where}. {advice.caveat}".rstrip()
+    return workload.node or "", brief_causes(workload.nearest, _CAUSE_LENGTH), fix
+
+
+def _blocked(outcome: Outcome) -> Iterator[Entry]:
+    for budget, reason, pods in sorted(outcome.drain.blocked, key=lambda each: -len(each.pods)):
+        held = sorted((f"{pod.key} on {pod.spec.node_name}" for pod in pods), key=natural)
+        yield Entry(f"{budget} keeps {some(held)}: {reason}", link=("budget", budget))
+
+
+def _workloads(outcome: Outcome) -> Section:
+    nodes: dict[str, set[str]] = defaultdict(set)
+    for each in outcome.placed:
+        nodes[owner_name(each.pod)].add(each.node or "")
+    rows = []
+    for name, before, after, pending, blocked in outcome.workloads:
+        on = nodes[name]
+        where = some(sorted(on, key=natural)) if len(on) <= 2 else counted(len(on), "node")
+        counts = count(before), count(after), count(pending, "bad"), count(blocked, "bad")
+        rows.append([Cell(name, link=("workload", name)), *counts, Cell(where)])
+    table = Table(
+        ["Workload", "Before", "After", "Pending", "Blocked", "Placed on"], "<>>>><", rows
+    )
+    return Section("Workloads", "with the pods running before and after", table=table)
+
+
+def _steps(outcome: Outcome) -> Iterator[list[Cell]]:
+    """Those that were played, each at the time of its first copy."""
+    copies: dict[str, list[ScenarioEvent]] = defaultdict(list)
+    for event in outcome.events:
+        copies[event.place].append(event)
+    for first, *more in copies.values():
+        what = Reference.to(first.subject) if isinstance(first.subject, Object) else first.subject
+        repeats = f", and {len(more):,} more until {duration(more[-1].at)}" if more else ""
+        yield [Cell(duration(first.at), first.at), Cell(f"{first.action} {what}{repeats}")]
 
 
 def trace_page(moves: Sequence[Move]) -> Page:
@@ -179,34 +214,15 @@ def audit_page(missed: Sequence[MissedEvent]) -> Page:
     return page
 
 
-def _more(page: Page, left: int) -> None:
-    if left > 0:
-        page.say((f"and {left:,} more; see --report or -o json", FAINT), indent=2)
-
-
-def _placements(outcome: Outcome) -> list[tuple[str, str, str]]:
-    nodes: dict[str, Counter[str]] = {}
-    many = sum(each.pod.controller is None for each in outcome.placed) > _MOST_ROWS
-    for each in outcome.placed:
-        owner = "with no owner" if many and not each.pod.controller else owner_name(each.pod)
-        nodes.setdefault(owner, Counter())[each.node or ""] += 1
-    rows = []
-    for owner, on in sorted(nodes.items(), key=lambda each: -each[1].total()):
-        where = some(sorted(on)) if len(on) <= 3 else counted(len(on), "node")
-        rows.append((counted(on.total(), "pod ", "pods"), owner, f"on {where}"))
-    return rows
-
-
-def _add_usage(page: Page, usage: Usage) -> None:
+def _usage(usage: Usage) -> Section:
     cordoned = len(usage.names) - int(usage.schedulable.sum())
-    scope = f", on {counted(len(usage.names) - cordoned, 'node')}"
+    scope = f"on {counted(len(usage.names) - cordoned, 'node')}"
     scope += f" ({cordoned:,} more cordoned)" if cordoned else ""
-    page.heading("Requested", (scope, FAINT))
     rows = []
     for resource in usage.requested:
-        requested, allocatable = (rough_amount(resource, each) for each in usage.totals(resource))
-        share, fullest = usage.share(resource), usage.shares(resource).max(initial=0)
-        bar = ("#" * min(round(share * _BAR), _BAR)).ljust(_BAR, ".")
-        amounts = f"{requested} of {allocatable}"
-        rows.append((resource, bar, f"{share:.0%}", amounts, (f"fullest {fullest:.0%}", FAINT)))
-    page.table(rows, align="<<><<", indent=2)
+        share, fullest = usage.share(resource), float(usage.shares(resource).max(initial=0))
+        used = Cell(percent(share), share, bar=share)
+        of_all = Cell(amounts(resource, *usage.totals(resource)), share)
+        rows.append([Cell(resource), used, of_all, Cell(percent(fullest), fullest)])
+    table = Table(["Resource", "Share", "Amount", "Fullest node"], "<<<>", rows)
+    return Section("Requested", scope, table=table, least=len(rows))

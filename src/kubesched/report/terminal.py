@@ -85,6 +85,12 @@ class Page:
     def insert_under_first(self, other: "Page") -> None:
         self.lines[self._first_paragraph : self._first_paragraph] = other.lines
 
+    def split(self) -> tuple[str, "Page"]:
+        """The first paragraph as one line, and the rest."""
+        rest = Page(self.width)
+        rest.lines = self.lines[self._first_paragraph :]
+        return " ".join(line.plain.strip() for line in self.lines[: self._first_paragraph]), rest
+
     def gap(self) -> None:
         if self.lines and self.lines[-1]:
             self.lines.append(Text())

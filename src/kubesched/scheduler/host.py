@@ -81,6 +81,10 @@ class PluginHost:
         """What the profiles' plugins need watched."""
         return self.cluster.kinds
 
+    def framework_to_ask(self, pod: Pod) -> Framework:
+        """The first profile stands in for a scheduler that is not configured."""
+        return self.framework_for(pod) or next(iter(self.frameworks.values()))
+
     def framework_for(self, pod: Pod) -> Framework | None:
         return self.frameworks.get(self.config.profile_for(pod))
 

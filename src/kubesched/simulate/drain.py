@@ -40,10 +40,6 @@ class Blocked(NamedTuple):
     reason: str
     pods: list[Pod]
 
-    def __str__(self) -> str:
-        keeps = f"keeps {len(self.pods):,} pod(s) from being evicted"
-        return f"PodDisruptionBudget {self.budget} {keeps}: {self.reason}"
-
 
 def cordoned(node: Node, cordon: bool) -> Node:
     """With the taint that the node controller keeps in step with `spec.unschedulable`."""

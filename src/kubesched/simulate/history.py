@@ -1,6 +1,6 @@
 """What happened to each pod, and how deep the queue was, for the report and the trace."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer
 from kubesched.simulate.simulation import Simulation
 
-_KEPT_ENTRIES = 20
+_KEPT_ENTRIES, _FIRST = 20, 6
 
 
 class HistoryEntry(NamedTuple):
@@ -34,10 +34,12 @@ class Depth(NamedTuple):
 
 @dataclass(slots=True)
 class PodHistory:
-    entries: deque[HistoryEntry] = field(default_factory=lambda: deque(maxlen=_KEPT_ENTRIES))
-    """The latest ones."""
+    entries: list[HistoryEntry] = field(default_factory=list)
+    """The first and the last ones, and between them one that counts the others."""
     length: int = 0
     scores: ScoreSummary | None = None
+    refusals: Counter[str] | None = None
+    """If only one node was feasible: how many others each plugin refused, with its reasons."""
 
 
 class History(Observer):
@@ -60,6 +62,7 @@ class History(Observer):
         if decision.node:
             pod_history, scores = self._record(pod, "chose", decision.node), decision.scores
             pod_history.scores = None if scores is None else summarize_once(scores, decision.winner)
+            pod_history.refusals = _refusals(decision) if scores is None else None
         if status.code is Code.WAIT:
             self._record(pod, "waits at Permit")
         elif status.code is not Code.SUCCESS:
@@ -100,8 +103,12 @@ class History(Observer):
 
     def _record(self, pod: Pod, what: str, detail: str = "") -> PodHistory:
         pod_history = self.by_uid[pod.uid]
-        pod_history.entries.append(HistoryEntry(self._now(), what, detail))
+        entries = pod_history.entries
+        entries.append(HistoryEntry(self._now(), what, detail))
         pod_history.length += 1
+        if len(entries) > _KEPT_ENTRIES:
+            gap = f"{pod_history.length - _KEPT_ENTRIES + 1:,} more entries left out"
+            entries[_FIRST : _FIRST + 2] = [HistoryEntry(entries[_FIRST].time, "…", gap)]
         return pod_history
 
     def _depth(self, time: float) -> Depth:
@@ -109,6 +116,20 @@ class History(Observer):
         active = places[Place.ACTIVE] + places[Place.IN_FLIGHT]
         backoff = places[Place.BACKOFF] + places[Place.ERROR_BACKOFF]
         return Depth(time, self._attempts, active, backoff, places[Place.POOL], places[Place.GATED])
+
+
+def _refusals(decision: Decision) -> Counter[str] | None:
+    """None for a nominated node, which is taken with no look at the others."""
+    search = decision.search
+    if search is None or decision.node == decision.pod.status.nominated_node_name:
+        return None
+    counts: Counter[str] = Counter()
+    for plugin, status, positions in search.diagnosis.first_verdicts:
+        counts[f"{plugin}: {', '.join(status.reasons)}"] += len(positions)
+    if plugins := ", ".join(search.pre_filter.node_names):
+        others = len(decision.framework.services.cluster.nodes) - 1 - counts.total()
+        counts[f"{plugins}: left out at PreFilter"] += others
+    return +counts
 
 
 class Move(msgspec.Struct, rename={"before": "from", "after": "to", "rejected_by": "rejectedBy"}):

@@ -74,6 +74,8 @@ class Simulation(AbstractContextManager["Simulation"]):
         self.loaded = False
         self.started_at = 0.0
         """When the changes were made. A scenario's times and `until` count from it."""
+        self.running_before: list[Pod] = []
+        """The pods on nodes just before the changes."""
         self._running: asyncio.Task[None] | None = None
         self._intercept: Callable[[Pod], Pod | None] | None = None
 
@@ -148,6 +150,10 @@ class Simulation(AbstractContextManager["Simulation"]):
             self._intercept = outer
         for pod in filter(None, map(self.api.current, hidden.values())):
             self._report(None, pod)
+
+    def pods_on_nodes(self) -> list[Pod]:
+        """With those that are terminating, which still hold their room."""
+        return [pod for pod in self.api.objects(Pod) if pod.spec.node_name and not pod.finished]
 
     def pod_outcomes(self) -> list[PodOutcome]:
         """Every pod that needed a node, by name."""

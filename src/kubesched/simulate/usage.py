@@ -15,11 +15,8 @@ _ALWAYS_SHOWN = ("cpu", "memory")
 
 
 def occupied_nodes(simulation: Simulation) -> set[str]:
-    return {
-        pod.spec.node_name
-        for pod in simulation.api.objects(Pod)
-        if pod.spec.node_name and not pod.finished and not belongs_to_its_node(pod)
-    }
+    pods = simulation.pods_on_nodes()
+    return {pod.spec.node_name for pod in pods if not belongs_to_its_node(pod)}
 
 
 class Usage:
@@ -34,6 +31,7 @@ class Usage:
         self.allocatable = {each: np.array(nodes.allocatable(each)) for each in shown}
         self.schedulable = np.array([not node.spec.unschedulable for node in nodes], np.bool_)
         self.names = list(nodes.names)
+        self.labels = [node.labels for node in nodes]
 
     def totals(self, resource: str) -> tuple[int, int]:
         """Requested and allocatable, on the nodes that are not cordoned."""

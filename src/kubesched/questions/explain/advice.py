@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.evaluator import node_for
 from kubesched.explain.results import Evaluation, NodeResult, short_resource
 from kubesched.manifests.kinds import Workload, json_of
 from kubesched.manifests.limit_ranges import violations
@@ -18,6 +18,7 @@ from kubesched.plugins.coscheduling.gangs import gang_name
 from kubesched.plugins.taints import CORDON
 from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.questions.explain.view import View
+from kubesched.scheduler.host import PluginHost
 from kubesched.simulate.drain import cordoned
 
 MOST_ADVICE = 5
@@ -176,7 +177,7 @@ def toleration_of(taint: Taint) -> dict[str, str]:
     return {"key": taint.key, **match, "effect": taint.effect}
 
 
-async def advise(evaluator: Evaluator, evaluation: Evaluation, view: View) -> list[Advice]:
+async def advise(evaluator: PluginHost, evaluation: Evaluation, view: View) -> list[Advice]:
     """The smallest first. The evaluation must have every node's causes."""
     adviser = _Adviser(evaluator, evaluation, view)
     found = await adviser.verify(adviser.direct_fixes(single=True))
@@ -193,7 +194,7 @@ def in_order(found: list[Advice]) -> list[Advice]:
 
 
 class _Adviser:
-    def __init__(self, evaluator: Evaluator, evaluation: Evaluation, view: View) -> None:
+    def __init__(self, evaluator: PluginHost, evaluation: Evaluation, view: View) -> None:
         self._evaluator = evaluator
         self._pod = evaluation.pod
         self._view = view
@@ -221,7 +222,8 @@ class _Adviser:
                     self._evaluator.cluster.apply(cordoned(node, False))
                 for member in self._fellows:
                     self._evaluator.cluster.apply(advice.changed(member))
-                name = await self._evaluator.fits(advice.changed(self._pod))
+                framework = self._evaluator.framework_to_ask(self._pod)
+                name = await node_for(framework, advice.changed(self._pod))
             if (node := self._nodes.get(name or "")) and not self._is_off_limits(node, advice):
                 caveats = (_toleration_caveat(each, self._pod) for each in advice.taints)
                 caveat = next(filter(None, caveats), "")

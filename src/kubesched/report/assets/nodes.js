@@ -1,86 +1,88 @@
-// Utilisation per node: all of them as one picture, and a table.
+// The nodes as the run ends: all of them as one picture, and a table by node or by label.
 
-const NODES_LISTED = 8;
-const SKYLINE_HEIGHT = 110;
-
-const shareOf = (resource, index) =>
-  resource.allocatable[index] ? resource.requested[index] / resource.allocatable[index] : 0;
+const SKYLINE_HEIGHT = 80;
+const FIRST_RESOURCE = 2;
+const STATE_COLOURS = { open: "accent", added: "good", cordoned: "backoff", drained: "gated", "drain unfinished": "unschedulable" };
 
 /** One column for each node, the fullest first. With more nodes than pixels, columns overlap. */
-function drawSkyline(canvas, nodes, resource, order) {
+function drawSkyline(canvas, rows, column) {
   const scale = devicePixelRatio;
   canvas.width = canvas.clientWidth * scale;
   canvas.height = SKYLINE_HEIGHT * scale;
   const context = canvas.getContext("2d");
-  const pitch = canvas.width / order.length;
+  const pitch = canvas.width / rows.length;
   const gap = pitch > 6 * scale ? Math.min(pitch / 6, 8 * scale) : 0;
-  const [track, open, added, closed] = ["track", "accent", "good", "backoff"].map(colour);
-  order.forEach((index, place) => {
+  const track = colour("track");
+  const paints = Object.fromEntries(Object.entries(STATE_COLOURS).map(([state, name]) => [state, colour(name)]));
+  rows.forEach((row, place) => {
     const left = Math.round(place * pitch);
     const width = Math.max(1, Math.round((place + 1) * pitch - gap) - left);
     // An empty node keeps a sliver of its colour.
-    const height = Math.max(Math.min(shareOf(resource, index), 1) * canvas.height, 2 * scale);
+    const height = Math.max(Math.min(row[column].value, 1) * canvas.height, 2 * scale);
     context.fillStyle = track;
     context.fillRect(left, 0, width, canvas.height);
-    context.fillStyle = !nodes.open[index] ? closed : nodes.notes[index] === "added" ? added : open;
+    context.fillStyle = paints[row[1].text];
     context.fillRect(left, canvas.height - height, width, height);
   });
 }
 
-function usageCell(resource, index) {
-  if (!resource.allocatable[index]) return box("td.faint", "none");
-  const share = shareOf(resource, index);
-  const amounts = `${amount(resource, resource.requested[index])} of ${amount(resource, resource.allocatable[index])}`;
-  return box("td", box("div.amounts", percent(share), box("span.faint", amounts)), bar(share, share > 1 ? "bad" : ""));
-}
-
-function nodesCard(nodes, showPodsOn) {
-  const { names, resources } = nodes;
-  let resource = resources[0];
-  let order = [];
-  const note = (index) => nodes.notes[index] || (nodes.open[index] ? "" : "cordoned");
-  const row = (index) => box("tr",
-    box("td.text",
-      element("button.link", { onclick: () => showPodsOn(names[index]) }, names[index]),
-      box("span.faint", ` ${note(index)}`)),
-    resources.map((each) => usageCell(each, index)));
-  const head = ["Node", ...resources.map((each) => each.name)].map((title) => box("th", title));
-  const table = pagedTable("table.even", head, row, NODES_LISTED);
+function skyline({ header, rows }) {
+  let [column, order] = [FIRST_RESOURCE, []];
   const caption = box("div.caption");
-  const filter = search("Find a node", list);
-
-  function under(event) {
-    return order[Math.min(order.length - 1, Math.max(0, Math.floor((event.offsetX / canvas.clientWidth) * order.length)))];
-  }
-  function describe(event) {
-    const index = under(event);
-    if (index !== undefined) caption.textContent = `${names[index]}: ${percent(shareOf(resource, index))} of its ${resource.name} is requested.`;
-  }
-  function find(event) {
-    filter.value = names[under(event)] ?? "";
-    list();
-  }
-  function list() {
-    const text = filter.value.trim().toLowerCase();
-    table.show(order.filter((index) => `${names[index]} ${note(index)}`.toLowerCase().includes(text)));
-  }
-  function sortBy(chosen) {
-    resource = resources[chosen];
-    order = names.map((_, index) => index).filter((index) => resource.allocatable[index]);
-    order.sort((one, other) => shareOf(resource, other) - shareOf(resource, one));
-    caption.textContent = `One column for each of the ${counted(order.length, "node")} with ${resource.name}, from 0 to 100% requested, as the run ends.`;
-    draw();
-    list();
-  }
-  const draw = () => drawSkyline(canvas, nodes, resource, order);
+  const under = (event) => order[Math.min(order.length - 1, Math.max(0, Math.floor((event.offsetX / canvas.clientWidth) * order.length)))];
   const canvas = element("canvas", {
-    style: `height:${SKYLINE_HEIGHT}px`, role: "img", "aria-label": "Utilisation per node", onpointermove: describe, onclick: find,
+    style: `height:${SKYLINE_HEIGHT}px`, role: "img", "aria-label": "Utilisation per node; the table below has the values",
+    onpointermove(event) {
+      const row = under(event);
+      if (row) caption.textContent = `${row[0].text}: ${header[column]} ${row[column].text}`;
+    },
+    onclick: (event) => under(event) && openPanel(under(event)[0].link),
+  });
+  const draw = () => drawSkyline(canvas, order, column);
+  const picker = choice(header.slice(FIRST_RESOURCE), (chosen) => {
+    column = FIRST_RESOURCE + chosen;
+    order = rows.filter((row) => row[column].value >= 0).sort((one, other) => other[column].value - one[column].value);
+    caption.textContent = `One column for each of the ${counted(order.length, "node")} with ${header[column]}, from 0 to 100% requested.`;
+    draw();
   });
   new ResizeObserver(draw).observe(canvas);
-  const keys = [
-    nodes.notes.includes("added") && ["var(--good)", "added"],
-    nodes.open.includes(false) && ["var(--backoff)", "cordoned or drained"],
-  ].filter(Boolean);
-  const tools = [choice(resources.map((each) => each.name), sortBy), filter];
-  return card("Utilisation per node", tools, canvas, box("div.amounts", caption, legend(keys)), table);
+  const states = [...new Set(rows.map((row) => row[1].text))];
+  return [picker, canvas, box("div.between", caption, legend(states.map((state) => [`var(--${STATE_COLOURS[state]})`, state])))];
+}
+
+const byName = (rows) => rows.map((row) => [natural(row[0].text), row]).sort(([one], [other]) => (one > other) - (one < other)).map(([, row]) => row);
+
+/** A table of the nodes, and one for each label. A group has the positions of its nodes. */
+function readNodes({ resources, states, groups }) {
+  const rows = groups.filter(([key]) => !key).map(([, text, , cells]) => {
+    const state = states[text] ?? "open";
+    return [{ text, link: ["node", text], labels: [] }, { text: state, tone: state === "drain unfinished" ? "bad" : "" }, ...cells];
+  });
+  const count = (value) => ({ text: number(value), value });
+  const header = ["Node", "State", ...resources];
+  const byLabel = new Map();
+  for (const [key, text, positions, cells] of groups.filter(([key]) => key)) {
+    const members = positions.map((position) => rows[position]);
+    members.forEach((row) => row[0].labels.push(`${key}=${text}`));
+    const closed = members.filter((row) => !["open", "added"].includes(row[1].text));
+    if (!byLabel.has(key)) byLabel.set(key, { header: [key, "Nodes", "Cordoned", ...resources], align: "<>>", rows: [] });
+    byLabel.get(key).rows.push([{ text: text || '""', link: ["label", `${key}=${text}`, { header, rows: members }] }, count(members.length), count(closed.length), ...cells]);
+  }
+  return { table: { header, rows: byName(rows) }, byLabel };
+}
+
+function nodesCard({ nodes }) {
+  const view = box("div");
+  const keys = [...nodes.byLabel.keys()].sort();
+  let [table, text] = [null, ""];
+  const list = () => table.filter((rows) => matching(rows, text, (row) => row[0].text.toLowerCase(), (row) => row[1].text === text));
+  function groupBy(chosen) {
+    const groups = nodes.byLabel.get(keys[chosen - 1]);
+    table = dataTable(groups ? { ...groups, rows: byName(groups.rows) } : nodes.table);
+    view.replaceChildren(table);
+    list();
+  }
+  groupBy(0);
+  const filter = search("Name or state", (typed) => { text = typed; list(); });
+  return card("Nodes", [], skyline(nodes.table), box("div.tools", menu("Group by", ["node", ...keys], groupBy), filter), view);
 }

@@ -148,7 +148,7 @@ class World(Simulation):
         self.controllers = ControllerContext(self.api, Manifests([]))
         PodClaims(self.controllers)
         # A driver that is full, and whose reports the scheduler does not read, is retried for ever.
-        Volumes(self.controllers).provisioner._capacities.has_room = lambda *place: True
+        Volumes(self.controllers).provisioner._capacities.has_room = lambda *_, **__: True
 
     def take(self, step):
         getattr(self, step[0])(*step[1:])

@@ -62,7 +62,7 @@ def test_every_hook_is_declared_with_its_parameters_and_none_enables_a_point():
         for each in ast.walk(ast.parse(inspect.getsource(cls)))
         if isinstance(each, ast.FunctionDef) and not each.name.startswith("_")
     }
-    assert declared == METHODS | {"faults": ()}
+    assert declared == METHODS | {"faults": (), "victims_under_way": ()}
     assert [name for name in METHODS if hasattr(Plugin, name)] == ["setup"]
 
 

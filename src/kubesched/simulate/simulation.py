@@ -66,8 +66,8 @@ class Simulation(AbstractContextManager["Simulation"]):
         self.scheduler.observers.append(TerminationGuard(self.scheduler, self.api))
         self.loop.expects_answer = lambda: self.scheduler.activity.waiting
         self._idle = IdleSkipper(self.scheduler, self.api)
-        self._bad_input: InputError | None = None
-        self.loop.set_exception_handler(self._stop_on_bad_input)
+        self._error: Exception | None = None
+        self.loop.set_exception_handler(self._stop_on_error)
         self.api.subscribe(Pod, self.outcomes.pod_changed)
         for kind in self.scheduler.kinds:
             self.api.subscribe(kind, self._report)
@@ -119,8 +119,8 @@ class Simulation(AbstractContextManager["Simulation"]):
         self.scheduler.instant_retries.clear()
         self.loop.call_soon(self.controllers.settle)
         self.loop.run_until(deadline, when_idle)
-        if self._bad_input is not None:
-            raise self._bad_input
+        if self._error is not None:
+            raise self._error
         if self._running.done():
             self._running.result()
 
@@ -187,10 +187,11 @@ class Simulation(AbstractContextManager["Simulation"]):
         if not task.cancelled():
             self.loop.stop()
 
-    def _stop_on_bad_input(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    def _stop_on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """Controllers work in the loop's callbacks, where an error would only be logged."""
-        if isinstance(error := context.get("exception"), InputError):
-            self._bad_input = error
+        error = context.get("exception")
+        if isinstance(error, Exception if "handle" in context else InputError):
+            self._error = error
             loop.stop()
         else:
             loop.default_exception_handler(context)

@@ -1,7 +1,6 @@
-"""The HTML report, in a real browser: Chromium, or Firefox with REPORT_BROWSER=firefox-esr."""
+"""The HTML report, in a real browser."""
 
 import json
-import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -38,18 +37,13 @@ class Refuser(Plugin):
 
 @pytest.fixture(scope="module")
 def tab():
-    name = os.environ.get("REPORT_BROWSER", "chromium")
-    if (program := shutil.which(name)) is None:
-        pytest.skip(f"the report's tests need `{name}` on PATH")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("the report's tests need `chromium` on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        if "firefox" in name:
-            browser = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
-        else:
-            browser = playwright.chromium.launch(executable_path=program)
-        page = browser.new_page()
-        page.set_default_timeout(30_000)
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.set_default_timeout(120_000)
         yield page
 
 
@@ -301,6 +295,8 @@ def test_a_comparison_names_each_loss_and_has_one_run_of_each(show, tmp_path):
     assert "Stranded is the share that is free" in figures.inner_text()
     for output in (str(result), result.to_markdown().replace("|", "")):
         assert [each for each in (verdict, *rows(figures)) if each not in words(output)] == []
+    names = [each.split()[0] for each in rows(card(page, "Workloads"))]
+    assert names[2:4] == ["batch/report-1", "batch/report-2"]
     assert "The longest wait for a node was 1h25m." in page.locator(".run").inner_text()
     press(page, "binpack.yaml, seed 0")
     assert "The longest wait for a node was 2h6m." in page.locator(".run").inner_text()

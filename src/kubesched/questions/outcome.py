@@ -26,6 +26,11 @@ class WorkloadCounts(NamedTuple):
     pending: int
     blocked: int
 
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Lowest for the worst off."""
+        return min(self.after - self.before, 0), -self.pending - self.blocked
+
 
 class Drained:
     def __init__(self, simulation: Simulation) -> None:
@@ -122,7 +127,7 @@ class Outcome:
         names = {owner_name(each.pod) for each in self.pod_outcomes}
         names.update(blocked, before - after, after - before)
         counts = [WorkloadCounts(n, before[n], after[n], pending[n], blocked[n]) for n in names]
-        return sorted(counts, key=lambda w: (min(w.after - w.before, 0), -w.pending - w.blocked, w))
+        return sorted(counts, key=lambda w: (w.rank, w.workload))
 
     @cached_property
     def newly_pending(self) -> list[PodOutcome]:

@@ -171,7 +171,8 @@ def _workloads(outcome: Outcome) -> Section:
     for each in outcome.placed:
         nodes[owner_name(each.pod)].add(each.node or "")
     rows = []
-    for name, before, after, pending, blocked in outcome.workloads:
+    in_order = sorted(outcome.workloads, key=lambda each: (each.rank, natural(each.workload)))
+    for name, before, after, pending, blocked in in_order:
         on = nodes[name]
         where = some(sorted(on, key=natural)) if len(on) <= 2 else counted(len(on), "node")
         counts = count(before), count(after), count(pending, "bad"), count(blocked, "bad")

@@ -48,7 +48,7 @@ def _add_section(page: Page, section: Section, rows: int) -> None:
         lead = entry.lead and f"{entry.lead:>{width}}  "
         page.say((entry.text, _STYLES[entry.tone]), indent=2, lead=lead, limit=_MOST_LINES)
         for detail in entry.details:
-            page.say(detail, indent=2 + len(lead), limit=3)
+            page.say(detail, indent=2 + len(lead), limit=_MOST_LINES)
     if table := section.table:
         cells = [list(map(_span, row)) for row in table.rows[:rows]]
         page.table(cells, header=table.header, align=table.align, indent=2)

@@ -11,7 +11,7 @@ import time
 from itertools import pairwise
 
 from kubesched.cluster import ClusterState
-from kubesched.framework.dry_api import DryApi
+from kubesched.framework.api import DryApi
 from kubesched.objects import Node, Pod
 from kubesched.questions.configuration import read_config
 from kubesched.scheduler import Scheduler

@@ -8,7 +8,7 @@ from kubesched import Plugin, Status, testing
 from kubesched.cluster import ClusterState
 from kubesched.endpoint.configz import build_info
 from kubesched.endpoint.metrics import add_waiting_ages
-from kubesched.framework.dry_api import DryApi
+from kubesched.framework.api import DryApi
 from kubesched.questions.configuration import read_config
 from kubesched.scheduler import Scheduler
 

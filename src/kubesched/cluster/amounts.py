@@ -9,8 +9,7 @@ from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray
 from kubesched.cluster.memo import Memo
 from kubesched.cluster.nodetable import NodeTable
-from kubesched.cluster.overlay import Overlay
-from kubesched.cluster.podtable import MAX_TOTAL, PodTable
+from kubesched.cluster.podtable import MAX_TOTAL, Overlay, PodTable
 from kubesched.objects import Pod
 
 DERIVED_ARRAYS = 256

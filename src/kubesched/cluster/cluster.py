@@ -24,7 +24,7 @@ class ClusterView:
     def __init__(self, features: Features = DEFAULT_FEATURES) -> None:
         self.features = features
         self._tables = Tables()
-        self._transactions = Transactions()
+        self.transactions = Transactions()
         self._stores: dict[type[Object], Store[Any]] = {}
         self._placed: dict[str, Pod] = {}
         self._nominees: dict[str, Pod] = {}
@@ -46,7 +46,7 @@ class ClusterView:
         """All objects of a kind. Asking for a kind during `setup` is what gets it watched."""
         if kind not in self._stores:
             self._stores[kind] = Store(
-                self._transactions, lambda old, new: self.on_assumption(old, new)
+                self.transactions, lambda old, new: self.on_assumption(old, new)
             )
         return self._stores[kind]
 
@@ -107,12 +107,12 @@ class ClusterView:
         Listeners are told of an undoing as of any change, so an index needs no steps. A ledger
         that remembers more than the objects say registers one with each change to itself.
         """
-        if self._transactions.current is not None:
-            self._transactions.on_undo(guarded(step, None))
+        if self.transactions.current is not None:
+            self.transactions.on_undo(guarded(step, None))
 
     def on_keep(self, effect: Callable[[], object]) -> None:
         """Call `effect` now; in a transaction, only once that is kept."""
-        self._transactions.on_keep(guarded(effect, None))
+        self.transactions.on_keep(guarded(effect, None))
 
     def cache(self, size: int) -> Cache[Any, Any]:
         """A new bounded cache that is emptied when idle."""

@@ -5,7 +5,7 @@ need no mask for deleted nodes, and all nodes are a slice rather than a copy.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -97,11 +97,8 @@ class NodeTable:
         kept = node.metadata.annotations if self.annotations_matter else {}
         return replace(node.metadata, resource_version="", annotations=kept), node.spec, node.status
 
-    def _columns(self) -> Iterator[Column]:
-        yield self.zeros
-        yield from self.allocatable.values()
-        for _, coded in self.coded.values():
-            yield coded
+    def _columns(self) -> list[Column]:
+        return [self.zeros, *self.allocatable.values(), *(each for _, each in self.coded.values())]
 
 
 def _hashable(read: Reader, node: Node) -> Any:

@@ -181,7 +181,10 @@ class Selections:
     def _seed(self, query: Query) -> PodSet:
         for key in query.label_keys:
             if key not in self._by_label:
-                self._index_key(key)
+                by_value = self._by_label[key] = {}
+                for slot, pod in enumerate(self._pods):
+                    if pod is not None and (value := pod.metadata.labels.get(key)) is not None:
+                        by_value.setdefault(value, set()).add(slot)
             self._key_uses[key] += 1
         pod_set = PodSet()
         for slot in self._candidates(query.selector):
@@ -201,12 +204,6 @@ class Selections:
             return range(len(self._pods))
         fewest = min(choices, key=lambda sets: sum(map(len, sets)))
         return (slot for slots in fewest for slot in slots)
-
-    def _index_key(self, key: str) -> None:
-        by_value = self._by_label[key] = {}
-        for slot, pod in enumerate(self._pods):
-            if pod is not None and (value := pod.metadata.labels.get(key)) is not None:
-                by_value.setdefault(value, set()).add(slot)
 
     def _drop(self, query: Query, pod_set: PodSet) -> None:
         self._queries.remove((query, pod_set))

@@ -24,8 +24,7 @@ class SelectorIndex(Generic[K]):
         ]
         # The emptiest buckets, so that a label which all selectors share is not the one used.
         choices = choices or [[None]]
-        labels = min(choices, key=self._crowding)
-        self._filed[key] = labels
+        labels = self._filed[key] = min(choices, key=self._crowding)
         for label in labels:
             self._buckets.setdefault(label, {})[key] = selector
 

@@ -9,7 +9,7 @@ from kubesched.cluster.amounts import DERIVED_ARRAYS
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.cluster import ClusterView
 from kubesched.cluster.columns import drop_unused
-from kubesched.cluster.transaction import Transaction, Transactions
+from kubesched.cluster.transaction import Transaction
 from kubesched.objects import Features, Node, Object, Pod
 from kubesched.objects.features import DEFAULT_FEATURES
 
@@ -56,13 +56,9 @@ class ClusterState(ClusterView):
     def has_listeners(self, kind: type[Object]) -> bool:
         return bool(self.objects(kind)._listeners)
 
-    @property
-    def transactions(self) -> Transactions:
-        return self._transactions
-
     def transaction(self) -> Transaction:
         """For `async with`. It costs what it changes, and may be nested in another."""
-        return Transaction(self._transactions)
+        return Transaction(self.transactions)
 
     def apply(self, reported: Object, *, deleted: bool = False) -> list[Change]:
         """Take a report from the server, and return what changed."""
@@ -73,7 +69,7 @@ class ClusterState(ClusterView):
         deleted = deleted or (isinstance(reported, Pod) and reported.finished)
         changes = []
         if old is not None and (deleted or old.metadata.uid != reported.metadata.uid):
-            if type(old) is Node and self._transactions.current is not None:
+            if type(old) is Node and self.transactions.current is not None:
                 # The last row would take the node's place, and ties go by position.
                 raise ValueError(f"a transaction cannot remove the node {old.name}; cordon it")
             store._remember(old)
@@ -168,15 +164,28 @@ class ClusterState(ClusterView):
         tables = self._tables
         version = tables.nodes.version
         if new is None:
-            self._remove_node(old)
+            # In reverse, so that undoing a node's arrival frees slots in the order that they had.
+            for pod in [*tables.pods_on.get(old.name, {}).values(), *self.nominees(old.name)][::-1]:
+                tables.pods.remove(pod)
+            row, last = tables.nodes.row_of[old.name], len(tables.nodes.nodes) - 1
+            tables.nodes.remove(old.name)
+            if row != last:
+                tables.pods.move_node(last, row)
+        elif old is None:
+            row = tables.nodes.put(new)
+            tables.pods.fit_nodes(tables.nodes.capacity)
+            for pod in tables.pods_on.get(new.name, {}).values():
+                tables.pods.add(pod, row, nominated=False)
+            for pod in self.nominees(new.name):
+                tables.pods.add(pod, row, nominated=True)
         else:
-            self._put_node(new, known=old is not None)
+            tables.nodes.put(new)
         if tables.nodes.version != version:
             tables.forget_nodes()
 
     def _remember_node(self, old: Node | None, new: Node) -> None:
         """The derived arrays are set aside, since each took a pass over all nodes to make."""
-        if self._transactions.current is None:
+        if self.transactions.current is None:
             return
         tables = self._tables
         derived, tables.derived = tables.derived, Cache(DERIVED_ARRAYS)
@@ -185,10 +194,10 @@ class ClusterState(ClusterView):
             self._track_node(new, old)
             tables.derived = derived
 
-        self._transactions.on_undo(undo)
+        self.transactions.on_undo(undo)
 
     def _remember_pod(self, pod: Pod) -> None:
-        if not self._transactions._open or self._transactions.current is None:
+        if not self.transactions._open or self.transactions.current is None:
             return
         uid = pod.metadata.uid
         placed, nominee = self._placed.get(uid), self._nominees.get(uid)
@@ -209,7 +218,7 @@ class ClusterState(ClusterView):
             if in_order:
                 by_node[node_name] = {each: by_node[node_name][each] for each in in_order}
 
-        self._transactions.on_undo(undo)
+        self.transactions.on_undo(undo)
 
     def _track_pod(self, pod: Pod, old: Pod | None, new: Pod | None) -> Change:
         uid = pod.metadata.uid
@@ -255,26 +264,6 @@ class ClusterState(ClusterView):
             table.remove(old)
         if new is not None and new.spec.node_name in row_of:
             table.add(new, row_of[new.spec.node_name], nominated=nominated)
-
-    def _put_node(self, node: Node, *, known: bool) -> None:
-        tables = self._tables
-        row = tables.nodes.put(node)
-        if not known:
-            tables.pods.fit_nodes(tables.nodes.capacity)
-            for pod in tables.pods_on.get(node.name, {}).values():
-                tables.pods.add(pod, row, nominated=False)
-            for pod in self.nominees(node.name):
-                tables.pods.add(pod, row, nominated=True)
-
-    def _remove_node(self, node: Node) -> None:
-        tables = self._tables
-        # In reverse, so that undoing a node's arrival frees slots in the order that they had.
-        for pod in [*tables.pods_on.get(node.name, {}).values(), *self.nominees(node.name)][::-1]:
-            tables.pods.remove(pod)
-        row, last = tables.nodes.row_of[node.name], len(tables.nodes.nodes) - 1
-        tables.nodes.remove(node.name)
-        if row != last:
-            tables.pods.move_node(last, row)
 
 
 def _refile(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
-from operator import index
+from operator import attrgetter, index
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from kubesched.cluster.amounts import Amounts
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray, Values, read_only
 from kubesched.cluster.memo import Memo
-from kubesched.cluster.overlay import Overlay
 from kubesched.cluster.podsets import PodSet
-from kubesched.cluster.podtable import as_array
+from kubesched.cluster.podtable import Overlay, as_array
 from kubesched.objects import Node, NodeSelector, Pod, Requirement, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
 from kubesched.objects.selectors import NAME_FIELD
 
 T = TypeVar("T", bound=Hashable)
 
+_NAME = attrgetter("name")
 _NO_SLOTS = read_only(np.zeros(0, np.int64))
 _NOT_PODS = (
     "without() takes pods, a PodSet, PlacedPods or this cycle's ids of those. "
@@ -58,7 +58,7 @@ class Nodes(Amounts):
 
     def __iter__(self) -> Iterator["NodeInfo"]:
         nodes = self._tables.nodes.nodes
-        rows = self._row_list()
+        rows = range(self._size) if self._rows is None else self._rows.tolist()
         return map(NodeInfo, repeat(self), rows, map(nodes.__getitem__, rows))
 
     def __getitem__(self, position: int) -> "NodeInfo":
@@ -294,9 +294,6 @@ class Nodes(Amounts):
             raise TypeError(_NOT_PODS)
         return ids if ids.size else _NO_SLOTS
 
-    def _row_list(self) -> Sequence[int]:
-        return range(self._size) if self._rows is None else self._rows.tolist()
-
     def _match(self, selector: NodeSelector | None) -> BoolArray:
         matched = np.full(self._size, selector is None)
         for term in () if selector is None else selector.usable_terms:
@@ -305,7 +302,7 @@ class Nodes(Amounts):
                 met &= _admitted(self.label(each.key), each)
             for each in term.match_fields:
                 is_name = each.key == NAME_FIELD
-                met &= _admitted(self.column(_name), each) if is_name else each.admits("")
+                met &= _admitted(self.column(_NAME), each) if is_name else each.admits("")
             matched |= met
         return matched
 
@@ -347,10 +344,6 @@ def _admitted(values: Values[str], requirement: Requirement) -> BoolArray:
 
 def _taints(node: Node) -> tuple[Taint, ...] | None:
     return node.spec.taints or None
-
-
-def _name(node: Node) -> str:
-    return node.name
 
 
 class NodeInfo(Struct, eq=False):

@@ -1,10 +1,12 @@
 """Why a pod is refused, as data. The text for people is made from it last."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from kubesched.objects import format_amount, rough_amount
+
+_FORMATS = {"amount": format_amount, "rough": rough_amount}
 
 
 class Cause:
@@ -91,22 +93,18 @@ class Cause:
         return value
 
 
+@dataclass(repr=False)
 class _Amount:
     """Beside a value named `resource`, `{free:amount}` is a quantity and `{free:rough}` is one
     that is rounded for reading."""
 
-    _FORMATS: dict[str, Callable[[str, int], str]] = {
-        "amount": format_amount,
-        "rough": rough_amount,
-    }
-
-    def __init__(self, resource: str, amount: int) -> None:
-        self._resource, self._amount = resource, amount
+    resource: str
+    amount: int
 
     def __format__(self, spec: str) -> str:
-        if spec in self._FORMATS:
-            return self._FORMATS[spec](self._resource, self._amount)
-        return format(self._amount, spec)
+        if spec in _FORMATS:
+            return _FORMATS[spec](self.resource, self.amount)
+        return format(self.amount, spec)
 
 
 def _plain(value: object) -> object:

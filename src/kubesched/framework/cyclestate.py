@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from kubesched.framework.units import Domain
 from kubesched.objects import Pod
 
@@ -26,34 +28,26 @@ class MissingStateError(KeyError):
         return f'reading "{self.args[0]}" from cycleState: not found'
 
 
-class Attempt:
+class Attempt(Struct, kw_only=True, eq=False):
     """The framework's own notes, which a state shares with its clones."""
 
-    def __init__(
-        self,
-        *,
-        counted: bool = False,
-        timed: bool = False,
-        known_only: bool = False,
-        redraws: int = 0,
-    ) -> None:
-        self.counted = counted
-        """Whether this is a real attempt, and someone reads the metrics."""
-        self.timed = timed
-        """Whether each plugin's calls are timed."""
-        self.known_only = known_only
-        """Whether to leave out plugins that have not declared what they read."""
-        self.redraws = redraws
-        """How often a choice that chance made for this pod has come to nothing."""
-        self.domain: Domain | None = None
-        """For a member of a unit: where the unit is being tried."""
-        self.members_to_follow: Sequence[Pod] = ()
-        self.outside_reserve = True
-        """False where a pod is placed to answer a question, so only built-in plugins reserve."""
-        self.skip_filter: set[str] = set()
-        self.rejectors: set[str] = set()
-        """Plugins that stood in preemption's way."""
-        self._held: list[tuple[Callable[[float], None], float]] | None = []
+    counted: bool = False
+    """Whether this is a real attempt, and someone reads the metrics."""
+    timed: bool = False
+    """Whether each plugin's calls are timed."""
+    known_only: bool = False
+    """Whether to leave out plugins that have not declared what they read."""
+    redraws: int = 0
+    """How often a choice that chance made for this pod has come to nothing."""
+    domain: Domain | None = None
+    """For a member of a unit: where the unit is being tried."""
+    members_to_follow: Sequence[Pod] = ()
+    outside_reserve: bool = True
+    """False where a pod is placed to answer a question, so only built-in plugins reserve."""
+    skip_filter: set[str] = set()
+    rejectors: set[str] = set()
+    """Plugins that stood in preemption's way."""
+    _held: list[tuple[Callable[[float], None], float]] | None = []
 
     def measure(self, record: Callable[[float], None], value: float) -> None:
         """Deciding counts no metric, so measurements are held until the decision is committed."""

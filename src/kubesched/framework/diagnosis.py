@@ -9,7 +9,7 @@ from kubesched.cluster import BoolArray, IntArray, Nodes
 from kubesched.framework.status import Code, Status
 
 # One plugin's answer: statuses, each with a mask or with positions.
-_Answer = list[tuple[Status, BoolArray | IntArray]]
+Answer = list[tuple[Status, BoolArray | IntArray]]
 
 
 class Verdict(NamedTuple):
@@ -24,7 +24,7 @@ class Diagnosis:
         self.tolerates_errors = tolerates_errors
         """Whether an error on a node is only that node's verdict, and does not end the run."""
         self._feasible: BoolArray | None = None
-        self._answers: list[tuple[str, _Answer]] = []
+        self._answers: list[tuple[str, Answer]] = []
         self._first: list[Verdict] | None = None
 
     @property
@@ -91,7 +91,7 @@ class Diagnosis:
                 by_reason[reason].append(verdict.positions)
         return {reason: _count(parts, len(self.nodes)) for reason, parts in by_reason.items()}
 
-    def reject(self, plugin: str, answer: _Answer) -> None:
+    def reject(self, plugin: str, answer: Answer) -> None:
         self._answers.append((plugin, answer))
         self._first = None
         feasible = self.feasible

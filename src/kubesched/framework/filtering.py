@@ -10,15 +10,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, field
 
-from kubesched.cluster import BoolArray, IntArray, NodeInfo, Nodes
+from kubesched.cluster import IntArray, NodeInfo, Nodes
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.hooks import Hook, describe
-from kubesched.framework.pernode import ask_each
+from kubesched.framework.diagnosis import Answer, Diagnosis
+from kubesched.framework.hooks import Hook, ask_each, describe
 from kubesched.framework.status import NO_REJECTION, SKIP, Code, Rejection, Status
 from kubesched.objects import Pod
-
-_Answer = list[tuple[Status, BoolArray | IntArray]]
 
 
 class PreFilterResult(Struct):
@@ -65,9 +62,7 @@ class Filtering:
             if result is None:
                 continue
             if isinstance(result, AbstractSet):
-                if isinstance(names := hook.call(result, function=frozenset), Status):
-                    raise hook.error(names)
-                outcome.node_names[hook.name] = names
+                outcome.node_names[hook.name] = hook.require(frozenset, result)
                 if not exhaustive and not outcome.allowed:
                     outcome.rejections.append(_no_common_node(outcome).by(hook.name))
                     break
@@ -113,9 +108,7 @@ class Filtering:
         self, hook: Hook, state: CycleState, pod: Pod, node: NodeInfo | None = None
     ) -> CycleState:
         """A clone that has been told of the pods that this node's world adds and removes."""
-        clone: CycleState | Status = hook.call(function=state.clone)
-        if isinstance(clone, Status):
-            raise hook.error(clone)
+        clone: CycleState = hook.require(state.clone)
         if node is not None and hook.name in self.add_pod:
             changes = (self.remove_pod, node.removed_pods), (self.add_pod, node.added_pods)
             for hooks, others in changes:
@@ -150,23 +143,23 @@ class Filtering:
                     result = await result
                 if result is None:
                     continue
-                answer = _checked(hook, result, len(nodes))
+                # Through the hook, because a generator runs the plugin's code only now.
+                answer = hook.require(_rejections, result, len(nodes))
             if answer:
                 _record(hook, answer, diagnosis)
                 remaining = int(np.count_nonzero(diagnosis.feasible))
 
     async def _ask_each(
         self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, positions: IntArray
-    ) -> _Answer:
+    ) -> Answer:
         results = await ask_each(hook, state, pod, nodes.select(positions), self.parallelism)
-        if isinstance(results, Status):
-            raise hook.error(results)
         answers = zip(positions.tolist(), results, strict=True)
-        return _grouped(hook, [(at, hook.status(each)) for at, each in answers if each is not None])
+        statuses = [(at, hook.status(each)) for at, each in answers if each is not None]
+        return hook.require(_by_status, statuses)
 
     async def _ask_in_each_world(
         self, hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, positions: IntArray
-    ) -> _Answer:
+    ) -> Answer:
         if hook.per_node and hook.name not in self.add_pod:
             clone = self._state_in_world(hook, state, pod)
             return await self._ask_each(hook, clone, pod, nodes, positions)
@@ -178,17 +171,17 @@ class Filtering:
                 statuses.append((position, hook.status(await hook.run(its_state, pod, node))))
             else:
                 result = await hook.run(its_state, pod, node.alone)
-                answer = [] if result is None else _checked(hook, result, 1)
+                answer = [] if result is None else hook.require(_rejections, result, 1)
                 statuses += [(position, status) for status, _ in answer]
-        return _grouped(hook, statuses)
+        return hook.require(_by_status, statuses)
 
 
 def _known(hooks: list[Hook]) -> list[Hook]:
     return [hook for hook in hooks if hook.known]
 
 
-def _record(hook: Hook, answer: _Answer, diagnosis: Diagnosis) -> None:
-    recorded: _Answer = []
+def _record(hook: Hook, answer: Answer, diagnosis: Diagnosis) -> None:
+    recorded: Answer = []
     for status, where in answer:
         if status.rejected:
             recorded.append((status, where))
@@ -199,21 +192,13 @@ def _record(hook: Hook, answer: _Answer, diagnosis: Diagnosis) -> None:
     diagnosis.reject(hook.name, recorded)
 
 
-def _checked(hook: Hook, result: Any, size: int) -> _Answer:
-    # Through the hook, because a generator runs the plugin's code only now.
-    answer: _Answer | Status = hook.call(result, size, function=_rejections)
-    if isinstance(answer, Status):
-        raise hook.error(answer)
-    return answer
-
-
-def _rejections(result: Any, size: int) -> _Answer | Status:
+def _rejections(result: Any, size: int) -> Answer | Status:
     """What `filter` returned or yielded, checked, without the rejections that cover no node."""
     if isinstance(result, Status):
         result = result.where(np.ones(size, np.bool_))
     if isinstance(result, Rejection) or not isinstance(result, Iterable):
         result = [result]
-    answer: _Answer = []
+    answer: Answer = []
     for each in result:
         if not isinstance(each, Rejection):
             return Status.error(
@@ -233,15 +218,8 @@ def _rejections(result: Any, size: int) -> _Answer | Status:
     return answer
 
 
-def _grouped(hook: Hook, statuses: Iterable[tuple[int, Status]]) -> _Answer:
-    # Through the hook, because hashing a status makes the texts of its cause.
-    answer: _Answer | Status = hook.call(statuses, function=_by_status)
-    if isinstance(answer, Status):
-        raise hook.error(answer)
-    return answer
-
-
-def _by_status(statuses: Iterable[tuple[int, Status]]) -> _Answer:
+def _by_status(statuses: Iterable[tuple[int, Status]]) -> Answer:
+    """Call it through the hook, because hashing a status makes the texts of its cause."""
     by_status: dict[Status, list[int]] = defaultdict(list)
     for position, status in statuses:
         by_status[status].append(position)

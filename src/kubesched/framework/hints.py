@@ -66,9 +66,15 @@ class EventType(NamedTuple):
     whose: Whose = Whose.NOT_A_POD
 
     @property
+    @cache  # noqa: B019 (there are few event types)
     def label(self) -> str:
         """As upstream's metrics spell it."""
-        return _label(self)
+        kind = self.kind.KIND
+        resource = f"{kind.group}/{kind.name}" if kind.group else kind.name
+        if self.whose is not Whose.NOT_A_POD:
+            resource = "AssignedPod" if self.whose is Whose.ASSIGNED else "UnschedulablePod"
+        action = str(self.action.name).removesuffix("_OTHER")
+        return resource + action.title().replace("_", "")
 
     def concerns(self, hint: Hint) -> bool:
         return (
@@ -76,16 +82,6 @@ class EventType(NamedTuple):
             and bool(hint.actions & self.action)
             and (hint.pending or self.whose is not Whose.PENDING)
         )
-
-
-@cache
-def _label(event: EventType) -> str:
-    kind = event.kind.KIND
-    resource = f"{kind.group}/{kind.name}" if kind.group else kind.name
-    if event.whose is not Whose.NOT_A_POD:
-        resource = "AssignedPod" if event.whose is Whose.ASSIGNED else "UnschedulablePod"
-    action = str(event.action.name).removesuffix("_OTHER")
-    return resource + action.title().replace("_", "")
 
 
 class ClusterEvent(Struct):

@@ -1,20 +1,24 @@
 """Calls one method of one plugin: with a deadline, and so that no exception gets out."""
 
 import asyncio
+import inspect
 import math
 import reprlib
 from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from time import perf_counter
 from types import CoroutineType
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
+from kubesched.cluster import Nodes
 from kubesched.cluster.guard import PLUGIN_FAULTS
 from kubesched.framework import log
 from kubesched.framework.cyclestate import CycleState, MissingStateError
 from kubesched.framework.metrics import Metrics
 from kubesched.framework.status import SUCCESS, Code, PluginError, Status
 from kubesched.objects import Pod
+
+T = TypeVar("T")
 
 _BINDING_POINTS = ("PreBind", "Bind", "PostBind")
 _BINDING_TIMEOUT = 15 * 60
@@ -35,14 +39,9 @@ _POINT_NAMES = {
 class Callee(Protocol):
     """What a hook needs of its plugin."""
 
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def timeout(self) -> float: ...
-
-    @property
-    def many_worlds(self) -> bool: ...
+    name: ClassVar[str]
+    many_worlds: ClassVar[bool]
+    timeout: float
 
 
 # The plugin whose coroutine, task or deferred function is running.
@@ -123,6 +122,13 @@ class Hook:
             return self._failed(error)
         finally:
             activity.running = outer
+
+    def require(self, function: Callable[..., T | Status], *arguments: Any) -> T:
+        """As `call`, for a function that may run the plugin's code, but a status is raised."""
+        result: T | Status = self.call(*arguments, function=function)
+        if isinstance(result, Status):
+            raise self.error(result)
+        return result
 
     def start(self, state: CycleState, pod: Pod, argument: object) -> Any:
         """As `call`, for a method that may be `async`: then a coroutine comes back, to await.
@@ -222,3 +228,39 @@ def describe(value: object) -> str:
     # Unlike repr, this survives a value whose own __repr__ fails.
     text = reprlib.repr(value)
     return text if len(text) <= 40 else f"a {type(value).__name__}"
+
+
+async def ask_each(
+    hook: Hook, state: CycleState, pod: Pod, nodes: Nodes, parallelism: int
+) -> list[Any]:
+    """One result per node from a method that takes one node. All the calls share one deadline."""
+    function = hook.function
+
+    def in_turn(state: CycleState) -> list[Any]:
+        return [function(state, pod, node) for node in nodes]
+
+    async def side_by_side(state: CycleState) -> list[Any]:
+        results: list[Any] = [None] * len(nodes)
+        waiting = enumerate(nodes)
+
+        async def work() -> None:
+            for position, node in waiting:
+                try:
+                    results[position] = await function(state, pod, node)
+                except SystemExit as error:
+                    # In a task of its own, this would stop the event loop.
+                    raise RuntimeError(f"the plugin called exit({error})") from error
+
+        workers = [asyncio.create_task(work()) for _ in range(min(parallelism, len(nodes)))]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+        return results
+
+    ask = side_by_side if inspect.iscoroutinefunction(function) else in_turn
+    results: list[Any] | Status = await hook.run(state, function=ask)
+    if isinstance(results, Status):
+        raise hook.error(results)
+    return results

@@ -8,7 +8,10 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
+from operator import mul
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kubesched.framework import log
@@ -17,23 +20,14 @@ if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry, Metric
 
 Samples = Callable[[], Mapping[tuple[str, ...], float]]
+_NewSeries = Callable[[], "Counter | Histogram"]
 
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 
 
-def exponential_buckets(start: float, factor: float, count: int) -> list[float]:
-    # Multiply step by step: the rounding then gives the same `le` labels as upstream's.
-    buckets = [start]
-    while len(buckets) < count:
-        buckets.append(buckets[-1] * factor)
-    return buckets
-
-
+@dataclass(slots=True, eq=False)
 class Counter:
-    __slots__ = ("value",)
-
-    def __init__(self) -> None:
-        self.value: float = 0
+    value: float = 0
 
     def inc(self, amount: float = 1) -> None:
         self.value += amount
@@ -55,7 +49,7 @@ class Histogram:
 class Family(dict[Any, Any]):
     """A metric's series by label value, or by tuple of them."""
 
-    def __init__(self, labels: Sequence[str], new_series: Callable[[], Counter | Histogram]):
+    def __init__(self, labels: Sequence[str], new_series: _NewSeries):
         self._labels = labels
         self._new_series = new_series
         self._by_values: dict[tuple[str, ...], Counter | Histogram] = {}
@@ -101,8 +95,11 @@ class Metrics:
     ) -> Family:
         """`buckets` is a tuple of the first bound, the factor from one to the next and their
         number; or a list of the bounds."""
-        bounds = exponential_buckets(*buckets) if isinstance(buckets, tuple) else buckets
-        return self._family(name, "histogram", help, labels, lambda: Histogram(sorted(bounds)))
+        if isinstance(buckets, tuple):
+            start, factor, count = buckets
+            # Multiply step by step: the rounding then gives the same `le` labels as upstream's.
+            buckets = list(accumulate([factor] * (count - 1), mul, initial=start))
+        return self._family(name, "histogram", help, labels, lambda: Histogram(sorted(buckets)))
 
     def computed(self, name: str, help: str, labels: Sequence[str], read: Samples) -> None:
         """A gauge, or a counter if the name ends in `_total`, that costs nothing until it is
@@ -136,12 +133,7 @@ class Metrics:
                 yield metric
 
     def _family(
-        self,
-        name: str,
-        type: str,
-        help: str,
-        labels: Sequence[str],
-        new_series: Callable[[], Counter | Histogram],
+        self, name: str, type: str, help: str, labels: Sequence[str], new_series: _NewSeries
     ) -> Family:
         if name not in self._families or self._declared[name].type != type:
             family = Family(labels, new_series)

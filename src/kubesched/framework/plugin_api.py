@@ -7,8 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from kubesched.framework.api import Api, Event, O
-from kubesched.framework.dry_api import DryApi
+from kubesched.framework.api import Api, DryApi, Event, O
 from kubesched.framework.services import Services
 from kubesched.objects import Object, Pod
 

@@ -124,8 +124,7 @@ class Requeueing:
             started = perf_counter()
             result = self._hooks[plugin].call(hint.worth_retrying, pod, event, function=_ask_hint)
             # A hint that fails or forgets to answer must not strand the pod.
-            failed = type(result) is not bool
-            answer = "Error" if failed else "Queue" if result else "QueueSkip"
+            answer = "Error" if type(result) is not bool else "Queue" if result else "QueueSkip"
             if self._timing:
                 self._durations[plugin, event.type.label, answer].observe(perf_counter() - started)
             if answer != "QueueSkip":
@@ -133,8 +132,7 @@ class Requeueing:
         return False
 
     def _hints_for(self, plugin: str, event: EventType) -> list[Hint]:
-        relevant = self._relevant.get((plugin, event))
-        if relevant is None:
+        if (relevant := self._relevant.get((plugin, event))) is None:
             # Any change may be the one that a plugin which registered nothing waits for.
             hints = self.hints.get(plugin, [Hint(event.kind, pending=True)])
             relevant = self._relevant[plugin, event] = list(filter(event.concerns, hints))
@@ -159,7 +157,7 @@ def _tagged(key: object) -> tuple[object, ...]:
 
 
 def _registered(hook: Hook) -> list[Hint]:
-    hints = hook.call(function=lambda: list(hook.function()))
+    hints: list[Hint] | Status = hook.call(function=lambda: list(hook.function()))
     if isinstance(hints, Status):
         raise InputError(f"plugin {hook.name}: events_to_register() failed: {hints.message}")
     node_actions = Action(0)
@@ -180,5 +178,4 @@ def _registered(hook: Hook) -> list[Hint]:
     # A node often arrives tainted as not ready, so its arrival only ends when the taint goes.
     if Action.ADD in node_actions and Action.UPDATE_NODE_TAINT not in node_actions:
         hints.append(Hint(Node, Action.UPDATE_NODE_TAINT))
-    assert isinstance(hints, list)
     return hints

@@ -280,10 +280,9 @@ class Framework:
 
     def _at(self, point: str, *methods: str) -> list[Hook]:
         """These methods of the plugins at a point; with no point, of all plugins."""
+        services = self.services
         hooks = [
-            Hook(
-                self.plugins[name], method, self.name, self.services.activity, self.services.metrics
-            )
+            Hook(self.plugins[name], method, self.name, services.activity, services.metrics)
             for name in self.profile.points.get(point, self.plugins)
             for method in methods
             if hasattr(self.plugins[name], method)

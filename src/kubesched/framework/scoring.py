@@ -8,8 +8,7 @@ import numpy as np
 
 from kubesched.cluster import IntArray, Nodes
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.hooks import Hook, describe
-from kubesched.framework.pernode import ask_each
+from kubesched.framework.hooks import Hook, ask_each, describe
 from kubesched.framework.status import SKIP, Code, PluginError, Status
 from kubesched.objects import Pod
 

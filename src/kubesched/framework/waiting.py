@@ -20,10 +20,8 @@ class WaitingPod:
         self._timers = {}
         for plugin, seconds in timeouts.items():
             seconds = min(seconds, MAX_WAIT_SECONDS)
-            message = (
-                f"rejected due to timeout after waiting {_duration(seconds)} at plugin {plugin}"
-            )
-            self._timers[plugin] = loop.call_later(seconds, self.reject, plugin, message)
+            why = f"rejected due to timeout after waiting {_duration(seconds)} at plugin {plugin}"
+            self._timers[plugin] = loop.call_later(seconds, self.reject, plugin, why)
 
     @property
     def pending_plugins(self) -> list[str]:

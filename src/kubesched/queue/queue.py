@@ -10,7 +10,7 @@ room costs none.
 
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 from kubesched.framework.clock import Clock
 from kubesched.framework.hints import ClusterEvent, Whose
@@ -20,8 +20,7 @@ from kubesched.framework.status import Code
 from kubesched.objects import Features, Pod
 from kubesched.queue.entry import NOBODY, Place, QueuedPod, Rejected
 from kubesched.queue.eventlog import EventLog
-from kubesched.queue.heap import Heap
-from kubesched.queue.lanes import Lanes
+from kubesched.queue.heap import Heap, Lanes
 from kubesched.queue.pool import UnschedulablePool, WaitingGroup
 
 FLUSH_INTERVAL = 30
@@ -48,25 +47,20 @@ Recheck = Callable[[QueuedPod], Awaitable[tuple[Rejected, str] | None]]
 """None if the pod could now fit or preempt; else who rejects it now, and the message."""
 
 
+@dataclass(eq=False, repr=False)
 class SchedulingQueue:
-    def __init__(
-        self,
-        settings: QueueSettings,
-        clock: Clock,
-        *,
-        recheck: Recheck,
-        on_move: Callable[[QueuedPod, Place, str], None],
-        on_new_reasons: Callable[[QueuedPod], None],
-        lanes: bool = False,
-    ) -> None:
-        """`on_move` gets the pod in its new place, the old place, and the cause."""
-        self._settings = settings
-        self._clock = clock
-        self._recheck = recheck
-        self._on_move = on_move
-        self._on_new_reasons = on_new_reasons
+    settings: QueueSettings
+    clock: Clock
+    _: KW_ONLY
+    recheck: Recheck
+    on_move: Callable[[QueuedPod, Place, str], None]
+    """Gets the pod in its new place, the old place, and the cause."""
+    on_new_reasons: Callable[[QueuedPod], None]
+    lanes: bool = False
+
+    def __post_init__(self) -> None:
         self._pods: dict[str, QueuedPod] = {}
-        self._active: Heap[QueuedPod] | Lanes = Lanes() if lanes else Heap()
+        self._active: Heap[QueuedPod] | Lanes = Lanes() if self.lanes else Heap()
         self._backoff: Heap[QueuedPod] = Heap()
         self._error_backoff: Heap[QueuedPod] = Heap()
         self.pool = UnschedulablePool()
@@ -85,7 +79,7 @@ class SchedulingQueue:
     # Pods come, change and go.
 
     def add(self, pod: Pod, framework: Framework) -> None:
-        queued = self._pods[pod.uid] = QueuedPod(pod, framework, self._clock.now())
+        queued = self._pods[pod.uid] = QueuedPod(pod, framework, self.clock.now())
         _rank(queued)
         self._admit(queued, "UnschedulablePodAdd", at_once=True)
 
@@ -124,7 +118,7 @@ class SchedulingQueue:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._active or (self._backoff and self._settings.pop_from_backoff))
+        return bool(self._active or (self._backoff and self.settings.pop_from_backoff))
 
     async def pop(self) -> QueuedPod | None:
         """The next pod to try. None if the first one needed only a recheck, or is gated."""
@@ -141,11 +135,14 @@ class SchedulingQueue:
         """Starts an attempt. A unit's members are taken from wherever they wait."""
         self._leave(queued)
         if queued.flushed is not None:
-            self._excuse_hints_if_woken(queued)
+            # An event since the flush would have woken the pod anyway, so no hint is to blame.
+            if self._hinted(queued, self._flushed_events.since_joining(queued)):
+                queued.flushed = None
+            self._flushed_events.leave(queued)
         queued.attempts += 1
         queued.rejected, queued.activated_in_flight = NOBODY, False
         if queued.first_attempt_at is None:
-            queued.first_attempt_at = self._clock.now()
+            queued.first_attempt_at = self.clock.now()
         self.in_flight_events.join(queued)
         self._move(queued, Place.IN_FLIGHT, cause)
 
@@ -163,7 +160,7 @@ class SchedulingQueue:
     def fail(self, queued: QueuedPod, rejected: Rejected, message: str) -> None:
         if queued.place is Place.GONE:
             return
-        if not self._settings.precise:
+        if not self.settings.precise:
             rejected = rejected._replace(must_try=True)
         queued.rejected, queued.message, queued.flushed = rejected, message, None
         if rejected.plugins:
@@ -222,7 +219,7 @@ class SchedulingQueue:
 
     def flush(self) -> None:
         """Retries pods that a wrong hint may have missed. Call every `FLUSH_INTERVAL` seconds."""
-        oldest = self._clock.now() - self._settings.max_in_pool
+        oldest = self.clock.now() - self.settings.max_in_pool
         for queued, group in list(self.pool.group_of.items()):
             if queued.place is Place.POOL and queued.timestamp < oldest:
                 if not group.woken_by:
@@ -236,9 +233,9 @@ class SchedulingQueue:
     @property
     def flush_period(self) -> float | None:
         """How often the flush retries a pod. None if it never does, or if backoff has a say."""
-        stay = self._settings.max_in_pool
+        stay = self.settings.max_in_pool
         period = (stay // FLUSH_INTERVAL + 1) * FLUSH_INTERVAL
-        return period if self._settings.max_backoff + 1 <= stay < math.inf else None
+        return period if self.settings.max_backoff + 1 <= stay < math.inf else None
 
     def count_failures(self, rounds: int, period: float) -> None:
         """As if each pod in the pool will have failed that many more times, a period apart."""
@@ -250,12 +247,6 @@ class SchedulingQueue:
                 queued.backoff_ends += rounds * period
                 _rank(queued)
                 group.members.push(queued, queued.sort_key)
-
-    def _excuse_hints_if_woken(self, queued: QueuedPod) -> None:
-        """An event since the flush would have woken the pod anyway, so no hint is to blame."""
-        if self._hinted(queued, self._flushed_events.since_joining(queued)):
-            queued.flushed = None
-        self._flushed_events.leave(queued)
 
     def _hinted(
         self, queued: QueuedPod, events: list[ClusterEvent] | None, member: Pod | None = None
@@ -296,7 +287,7 @@ class SchedulingQueue:
         if key != group.key[1] and len(group.members) > 1:
             self._regroup(group)
             return False
-        if (verdict := await self._recheck(representative)) is not None:
+        if (verdict := await self.recheck(representative)) is not None:
             self._keep_waiting(group, key, *verdict)
         return verdict is None
 
@@ -327,7 +318,7 @@ class SchedulingQueue:
                 self.pool.add(queued, key)
                 if rejected.reasons != before.reasons:
                     queued.message = message
-                    self._on_new_reasons(queued)
+                    self.on_new_reasons(queued)
 
     # Moving.
 
@@ -339,10 +330,8 @@ class SchedulingQueue:
         queued.gate_failed = gate is not None and gate.code is Code.ERROR
         if gate is not None:
             plugins = frozenset([gate.plugin])
-            queued.rejected, queued.message = (
-                Rejected(plugins, plugins, must_try=True),
-                gate.message,
-            )
+            queued.rejected = Rejected(plugins, plugins, must_try=True)
+            queued.message = gate.message
             queued.flushed = None
             self._flushed_events.leave(queued)
             self._join_pool(queued)
@@ -390,20 +379,20 @@ class SchedulingQueue:
 
     def _move(self, queued: QueuedPod, place: Place, cause: str) -> None:
         before, queued.place = queued.place, place
-        self._on_move(queued, before, cause)
+        self.on_move(queued, before, cause)
 
     def _start_backoff(self, queued: QueuedPod) -> None:
-        settings = self._settings
+        settings = self.settings
         doublings = min((queued.errors or queued.rejections) - 1, 62)
         delay = min(settings.initial_backoff * 2**doublings, settings.max_backoff)
         delay = max(delay, queued.rejected.pause)
-        queued.timestamp = self._clock.now()
+        queued.timestamp = self.clock.now()
         # Upstream compares whole seconds, and a pod still backs off in the second of its expiry.
         queued.backoff_ends = math.floor(queued.timestamp + delay) + 1
         _rank(queued)
 
     def _backing_off(self, queued: QueuedPod) -> bool:
-        return queued.backoff_ends > self._clock.now()
+        return queued.backoff_ends > self.clock.now()
 
 
 def _rank(queued: QueuedPod) -> None:

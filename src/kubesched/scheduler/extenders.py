@@ -10,8 +10,7 @@ from kubesched.cluster import IntArray, Nodes
 from kubesched.framework import log, unchecked
 from kubesched.framework.api import ApiError
 from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.extender import EXTENDER, Candidates, Extender
-from kubesched.framework.services import Services
+from kubesched.framework.services import EXTENDER, Candidates, Extender, Services
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import InputError, Object, Pod
 from kubesched.objects.omitted import OMITTED_ANNOTATION

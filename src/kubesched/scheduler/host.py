@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 from kubesched.cluster import ClusterState
 from kubesched.cluster.guard import guarded
 from kubesched.framework import log
-from kubesched.framework.api import Api
+from kubesched.framework.api import Api, DryApi
 from kubesched.framework.chance import Chance
 from kubesched.framework.clock import Clock
-from kubesched.framework.dry_api import DryApi
 from kubesched.framework.hooks import Activity, is_built_in
 from kubesched.framework.runtime import Framework
 from kubesched.framework.services import Services

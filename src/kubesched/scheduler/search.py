@@ -10,9 +10,9 @@ from kubesched.cluster import BoolArray, Nodes
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.extender import EXTENDER
 from kubesched.framework.filtering import PreFilterResult, not_satisfied
 from kubesched.framework.runtime import Framework
+from kubesched.framework.services import EXTENDER
 from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Pod
 from kubesched.scheduler.sampling import Sampler

@@ -33,11 +33,8 @@ class Evictions:
         # From victim to preemptor, by UID. The watch may not show a victim as terminating yet,
         # and a preemptor must not evict twice.
         self._issued: dict[str, str] = {}
-        self._handle: Handle | None = None
+        self.handle: Handle | None = None
         cluster.subscribe_to_placements(self._placement_changed)
-
-    def attach(self, handle: Handle) -> None:
-        self._handle = handle
 
     def gates(self, pod: Pod) -> bool:
         if (under_way := self._rounds.get(pod.metadata.uid)) is not None:
@@ -127,8 +124,8 @@ class Evictions:
                 continue
             if (under_way := self._rounds.get(nominee.uid)) is not None:
                 under_way.victims_gone.set()
-            elif self._handle is not None:
-                self._handle.activate(nominee)
+            elif self.handle is not None:
+                self.handle.activate(nominee)
 
 
 def _observe(handle: Handle, succeeded: bool, seconds: float) -> None:

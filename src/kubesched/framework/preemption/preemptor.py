@@ -15,6 +15,7 @@ from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions
 from kubesched.framework.preemption.victims import RunningUnits, Victims, VictimSearch, by_harm
+from kubesched.framework.services import Candidates
 from kubesched.framework.status import PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 
@@ -109,7 +110,7 @@ class Preemptor(Plugin):
     def _set_up_base(self) -> None:
         self._budgets = self.handle.cluster.shared(Budgets)
         self._evictions = self.handle.cluster.shared(Evictions)
-        self._evictions.attach(self.handle)
+        self._evictions.handle = self.handle
         self.handle._services.priority_rules &= not self._has_own_rule
 
     @cached_property
@@ -131,7 +132,10 @@ class Preemptor(Plugin):
         search = VictimSearch(self.handle, self._budgets, units, state, pod, nodes)
         if type(self).evictable_together is not Preemptor.evictable_together:
             search.together = partial(self.evictable_together, state, pod)
-        victims = await search.find(evictable, self._candidates_wanted(count))
+        args = self.args if isinstance(self.args, Preemptor.Args) else Preemptor.Args()
+        share = count * args.min_candidate_nodes_percentage // 100
+        wanted = max(1, min(count, max(share, args.min_candidate_nodes_absolute)))
+        victims = await search.find(evictable, wanted)
         reasons.update(search.reasons)
         if victims is None:
             if search.errors:
@@ -178,20 +182,12 @@ class Preemptor(Plugin):
                 return ()
         return tuple(({victim.uid: victim for victim in chosen} | along).values())
 
-    def _candidates_wanted(self, count: int) -> int:
-        args = self.args if isinstance(self.args, Preemptor.Args) else Preemptor.Args()
-        share = count * args.min_candidate_nodes_percentage // 100
-        return max(1, min(count, max(share, args.min_candidate_nodes_absolute)))
-
     def _why_no_victims(self, pod: Pod, evictable: PlacedPods) -> Cause:
+        own_rule = self._has_own_rule
         if len(evictable.ids):
-            which = (
-                "that {plugin} may evict"
-                if self._has_own_rule
-                else "below its priority of {priority}"
-            )
+            which = "that {plugin} may evict" if own_rule else "below its priority of {priority}"
             text, kind = f"it would not fit even with all pods {which} gone", "victims-too-few"
-        elif self._has_own_rule:
+        elif own_rule:
             text, kind = "{plugin} may evict no pod in its way", "no-victims"
         else:
             text, kind = "no pod in its way has a priority below its {priority}", "no-victims"
@@ -211,7 +207,7 @@ class Preemptor(Plugin):
         return outcome.objection(victims[0].spec.node_name)
 
     async def _ask_extenders(self, pod: Pod, nodes: Nodes, victims: Victims) -> Victims:
-        candidates: dict[str, tuple[list[Pod], int]] = {}
+        candidates: Candidates = {}
         for id, violating in zip(victims.pods.ids.tolist(), victims.violating, strict=True):
             victim = nodes.pod(id)
             pods, violations = candidates.get(victim.spec.node_name, ([], 0))
@@ -230,7 +226,7 @@ def _no_candidate(node_count: int, reasons: dict[str, int], cause: Cause) -> Pos
     return _refusal(no_nodes_message(node_count, reasons), cause)._replace(nominated_node="")
 
 
-def _as_columns(candidates: dict[str, tuple[list[Pod], int]], nodes: Nodes) -> Victims:
+def _as_columns(candidates: Candidates, nodes: Nodes) -> Victims:
     """An extender may name other victims than it was offered, and gives its own violations."""
     placed = nodes.all.select(nodes.all.named(candidates)).placed_pods()
     index_of = {nodes.pod(id).uid: index for index, id in enumerate(placed.ids.tolist())}

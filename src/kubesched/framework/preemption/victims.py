@@ -165,9 +165,8 @@ class VictimSearch:
         """Puts one pod back on every node at each step, and returns those that cannot stay."""
         evictable, order = candidates.pods, _reprieve_order(candidates)
         turns = np.empty(len(order), np.int64)
-        turns[order] = np.arange(len(order)) - np.searchsorted(
-            evictable.positions, evictable.positions
-        )
+        first_on_node = np.searchsorted(evictable.positions, evictable.positions)
+        turns[order] = np.arange(len(order)) - first_on_node
         evicted = np.ones(len(order), np.bool_)
         for turn in range(turns.max(initial=-1) + 1):
             returning = np.flatnonzero(turns == turn)

@@ -10,11 +10,10 @@ from kubesched.framework.plugin import Plugin, points_of
 from kubesched.framework.runtime import Profile
 from kubesched.objects import Features, InputError, Pod
 from kubesched.objects.features import DEFAULT_FEATURES
-from kubesched.objects.quantity import is_extended_resource
 from kubesched.plugins import default_weights
 from kubesched.queue import QueueSettings
 from kubesched.scheduler import schema
-from kubesched.scheduler.profiles import build_profile, repeated
+from kubesched.scheduler.profiles import ProfileBuilder, repeated
 from kubesched.scheduler.registry import build_registry
 from kubesched.scheduler.strict import convert
 
@@ -45,11 +44,9 @@ class Config:
 
     def flushing_after(self, seconds: float | None) -> "Config":
         """For `--pod-max-in-unschedulable-pods-duration`, if it is given."""
-        return (
-            self
-            if seconds is None
-            else replace(self, queue=replace(self.queue, max_in_pool=seconds))
-        )
+        if seconds is None:
+            return self
+        return replace(self, queue=replace(self.queue, max_in_pool=seconds))
 
     def without_extender_binds(self) -> "Config":
         """For a simulation, in which an extender must not bind the real cluster's pods."""
@@ -117,11 +114,10 @@ def _profiles(
     faults: list[str],
     warnings: list[str],
 ) -> tuple[Profile, ...]:
-    registry, defaults = build_registry(plugins, _plugin_names(document)), default_weights(features)
-    profiles = (
-        build_profile(each, document, registry, defaults, f"profiles[{index}]", faults, warnings)
-        for index, each in enumerate(document.profiles)
-    )
+    sets = (each for profile in document.profiles for each in structs.astuple(profile.plugins))
+    registry = build_registry(plugins, {ref.name for each in sets for ref in each.enabled})
+    builder = ProfileBuilder(document, registry, default_weights(features), faults, warnings)
+    profiles = (builder.build(each, f"profiles[{at}]") for at, each in enumerate(document.profiles))
     return tuple(_ignoring_managed_resources(each, document) for each in profiles)
 
 
@@ -161,15 +157,6 @@ def _with_defaults(document: schema.Document) -> schema.Document:
     )
 
 
-def _plugin_names(document: schema.Document) -> set[str]:
-    return {
-        ref.name
-        for profile in document.profiles
-        for plugin_set in structs.astuple(profile.plugins)
-        for ref in plugin_set.enabled
-    }
-
-
 def _faults(document: schema.Document) -> Iterator[str]:
     if document.api_version != schema.API_VERSION:
         yield f"apiVersion: must be {schema.API_VERSION}, not {document.api_version!r}"
@@ -191,22 +178,11 @@ def _faults(document: schema.Document) -> Iterator[str]:
             yield f"profiles[{index}].schedulerName: is required"
         if not 0 <= (profile.percentage_of_nodes_to_score or 0) <= 100:
             yield f"profiles[{index}].percentageOfNodesToScore: must be from 0 to 100"
-    for name in repeated(
-        [each.scheduler_name for each in document.profiles if each.scheduler_name]
-    ):
+    for name in filter(None, repeated([each.scheduler_name or "" for each in document.profiles])):
         yield f"profiles: more than one has the schedulerName {name!r}. Rename one."
-    yield from _extender_faults(document.extenders)
-
-
-def _extender_faults(extenders: tuple[schema.ExtenderSection, ...]) -> Iterator[str]:
+    extenders = document.extenders
     for index, extender in enumerate(extenders):
         yield from (f"extenders[{index}].{fault}" for fault in extender.faults())
-        for position, resource in enumerate(extender.managed_resources):
-            if not is_extended_resource(resource.name):
-                yield (
-                    f"extenders[{index}].managedResources[{position}].name: {resource.name!r} is "
-                    "not an extended resource, such as example.com/gpu"
-                )
     if sum(bool(extender.bind_verb) for extender in extenders) > 1:
         yield "extenders: only one may have a bindVerb"
     for name in repeated([each.name for one in extenders for each in one.managed_resources]):

@@ -1,35 +1,28 @@
 """The state that the parts of one scheduler share, and the steps that several of them take."""
 
 import math
-from dataclasses import dataclass, field
 
-from kubesched.cluster import ClusterState
 from kubesched.framework import log
 from kubesched.framework.hints import Action, ClusterEvent, EventType, Whose
-from kubesched.framework.services import Services
 from kubesched.framework.status import Status
 from kubesched.objects import Object, Pod
 from kubesched.queue import Place, QueuedPod, Rejected, SchedulingQueue
-from kubesched.scheduler.inbox import Inbox
+from kubesched.scheduler.host import PluginHost
 from kubesched.scheduler.metrics import SchedulerMetrics
-from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.statuswriter import StatusWriter
 
 ASSIGNED_POD_ADD = EventType(Pod, Action.ADD, Whose.ASSIGNED)
 ASSIGNED_POD_DELETE = EventType(Pod, Action.DELETE, Whose.ASSIGNED)
 
 
-@dataclass
 class Context:
-    services: Services
-    cluster: ClusterState
-    queue: SchedulingQueue
-    inbox: Inbox
-    statuses: StatusWriter
-    metrics: SchedulerMetrics
-    observers: list[Observer] = field(default_factory=list)
-    assumptions: list[tuple[Object, Object]] = field(default_factory=list)
-    """What plugins have assumed and taken back, as old and new, until it is announced."""
+    def __init__(self, host: PluginHost, queue: SchedulingQueue) -> None:
+        self.services, self.cluster, self.queue = host.services, host.cluster, queue
+        self.inbox, self.observers = host.inbox, host.observers
+        self.statuses = StatusWriter(host.services)
+        self.metrics = SchedulerMetrics(host.services.metrics)
+        self.assumptions: list[tuple[Object, Object]] = []
+        """What plugins have assumed and taken back, as old and new, until it is announced."""
 
     def announce(self, event: ClusterEvent, max_priority: float = math.inf) -> None:
         self.queue.on_event(event, max_priority)
@@ -75,7 +68,11 @@ class Context:
             wakers = rejected.wakers | queued.framework.nominators
             rejected = rejected._replace(wakers=wakers, must_try=True)
         self.nomination_lost(lost)
-        if _was_rejected_from_outside(queued, status):
+        points = queued.framework.profile.points
+        late = queued.place is Place.IN_FLIGHT and status.rejected and status.plugin
+        if late and status.plugin not in points["reserve"] + points["permit"]:
+            # A plugin with no say at Reserve or Permit ended the pod's wait, as preemption does.
+            # Other nodes may have room, and that plugin's hints would never tell.
             self.queue.activate(pod)
         self.queue.fail(queued, rejected, status.message)
         if self.queue.get(pod) is queued and status.message:
@@ -86,11 +83,3 @@ class Context:
         pod, handle = queued.pod, queued.framework.handle
         handle.record_event(pod, "Warning", "FailedScheduling", "Scheduling", message)
         self.statuses.report_failure(pod, reason, message)
-
-
-def _was_rejected_from_outside(queued: QueuedPod, status: Status) -> bool:
-    """Whether a plugin with no say at Reserve or Permit ended the pod's wait, as preemption
-    does. Other nodes may have room, and that plugin's hints would never tell."""
-    points = queued.framework.profile.points
-    late = queued.place is Place.IN_FLIGHT and status.rejected and bool(status.plugin)
-    return late and status.plugin not in points["reserve"] + points["permit"]

@@ -12,11 +12,10 @@ from kubesched.framework.services import EXTENDER
 from kubesched.framework.status import PROCEEDING, Code, PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
-from kubesched.scheduler.binding import Binder, BindingCycle, late_rejection
+from kubesched.scheduler.binding import Binder, BindingCycle, Quorum, late_rejection
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, Context
 from kubesched.scheduler.decide import Decision, as_status, decide, run_post_filter
-from kubesched.scheduler.quorum import Quorum
-from kubesched.scheduler.sampling import Sampler
+from kubesched.scheduler.search import Sampler
 from kubesched.scheduler.twins import TwinFailures
 from kubesched.scheduler.unit_plan import UnitPlanner, plan_unit
 

@@ -15,8 +15,7 @@ from kubesched.framework.scoring import Scores
 from kubesched.framework.status import SUCCESS, Code, PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 from kubesched.queue import NOBODY, Rejected
-from kubesched.scheduler.sampling import Sampler
-from kubesched.scheduler.search import Search, find_feasible
+from kubesched.scheduler.search import Sampler, Search, find_feasible
 
 _NO_NODES = Status.unresolvable("no nodes available to schedule pods")
 _NO_FIT = Status.unschedulable()

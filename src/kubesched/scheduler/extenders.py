@@ -1,6 +1,7 @@
 """Upstream's extender protocol. The HTTP under it is passed in."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -133,15 +134,12 @@ class HttpExtender:
             await self._ask(self._section.bind_verb, request, _ExtenderResult)
         except PluginError as error:
             # With no answer it may have bound the pod all the same, and the room must stay taken.
-            if not isinstance(error.__cause__, ApiError) or not await self._bound(pod, node_name):
-                raise
+            if isinstance(error.__cause__, ApiError):
+                with suppress(ApiError):
+                    if await self._services.api.binding_outcome(pod, node_name):
+                        return True
+            raise
         return True
-
-    async def _bound(self, pod: Pod, node_name: str) -> bool:
-        try:
-            return await self._services.api.binding_outcome(pod, node_name)
-        except ApiError:
-            return False
 
     def _about(self, pod: Pod, nodes: Nodes) -> dict[str, Any]:
         self._note_sent(pod)

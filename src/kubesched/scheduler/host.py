@@ -1,6 +1,7 @@
 """Hosts the profiles' plugins on one cluster's state, for a scheduler or for what only asks."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
 from dataclasses import KW_ONLY, dataclass, field
@@ -19,7 +20,6 @@ from kubesched.framework.services import Services
 from kubesched.objects import Object, Pod
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.extenders import TransportFactory, build_extenders
-from kubesched.scheduler.inbox import Inbox
 from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.offline_loop import OfflineLoop
 
@@ -28,6 +28,39 @@ T = TypeVar("T")
 Work = Coroutine[Any, Any, object]
 
 _FIRST_LOAD_SECONDS = 5
+# Rounding may leave a deadline too near to move a virtual clock.
+_SHORTEST_SLEEP = 1e-4
+
+
+class Inbox:
+    """The changes that wait for the current scheduling cycle to end."""
+
+    def __init__(self) -> None:
+        self.entries: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._sleeper: asyncio.Future[None] | None = None
+
+    def put(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """The function may be `async`; the next entry then waits for it."""
+        self.entries.append((function, arguments))
+        if self._sleeper is not None:
+            self.wake()
+
+    def wake(self) -> None:
+        sleeper, self._sleeper = self._sleeper, None
+        if sleeper is not None and not sleeper.done():
+            sleeper.set_result(None)
+
+    async def sleep(self, seconds: float) -> None:
+        """Until there is an entry, `wake` is called, or the time is up."""
+        if self.entries:
+            return
+        loop = asyncio.get_running_loop()
+        sleeper = self._sleeper = loop.create_future()
+        timer = loop.call_later(max(seconds, _SHORTEST_SLEEP), self.wake)
+        try:
+            await sleeper
+        finally:
+            timer.cancel()
 
 
 @dataclass(eq=False)

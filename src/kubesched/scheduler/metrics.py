@@ -1,7 +1,7 @@
 """The metrics of the scheduler as a whole: attempts, the queue and the cache."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sized
 from time import perf_counter
 
 from kubesched.cluster import ClusterState
@@ -101,12 +101,7 @@ class SchedulerMetrics:
         if queue is not None:
             self._incoming[queue, cause].inc()
 
-    def watch(
-        self,
-        queue: SchedulingQueue,
-        cluster: ClusterState,
-        binding_cycles: Callable[[], int],
-    ) -> None:
+    def watch(self, queue: SchedulingQueue, cluster: ClusterState, binder: Sized) -> None:
         """Adds the metrics that are read off the scheduler's state, from any thread."""
         rejectors_seen: set[tuple[str, ...]] = set()
 
@@ -146,5 +141,5 @@ class SchedulerMetrics:
             "goroutines",
             "Tasks under way, by their work.",
             ["operation"],
-            lambda: {("binding",): binding_cycles()},
+            lambda: {("binding",): len(binder)},
         )

@@ -1,176 +1,147 @@
 """Merges a profile's plugin lists with the defaults, by upstream's rules."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 from msgspec.structs import fields
 
 from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, points_of
 from kubesched.framework.runtime import Profile
-from kubesched.scheduler.schema import API_VERSION, Document, PluginRef, PluginSet, ProfileSection
+from kubesched.scheduler.schema import API_VERSION, Document, PluginSet, ProfileSection
 from kubesched.scheduler.strict import convert, suggestion
 
-Registry = Mapping[str, type[Plugin]]
 
+@dataclass
+class ProfileBuilder:
+    document: Document
+    registry: Mapping[str, type[Plugin]]
+    defaults: Mapping[str, int]
+    faults: list[str]
+    warnings: list[str]
 
-def build_profile(
-    section: ProfileSection,
-    document: Document,
-    registry: Registry,
-    defaults: Mapping[str, int],
-    path: str,
-    faults: list[str],
-    warnings: list[str],
-) -> Profile:
-    sets: dict[str, PluginSet] = {
-        each.encode_name: getattr(section.plugins, each.name) for each in fields(section.plugins)
-    }
-    enabled = {
-        point: _usable(point, plugin_set, registry, f"{path}.plugins.{point}", faults, warnings)
-        for point, plugin_set in sets.items()
-    }
-    multi_point = _with_defaults(defaults, enabled["multiPoint"], sets["multiPoint"])
-    points = {
-        point: _order(point, enabled[point], sets[point], multi_point, registry) for point in POINTS
-    }
-    for name in list(points["postFilter"]):
-        if getattr(registry[name], "replaces_default_preemption", False):
-            points["postFilter"] = [p for p in points["postFilter"] if p != "DefaultPreemption"]
-            # Victims are chosen by Filter, where scheduler-plugins' configurations do not name it.
-            if name not in points["filter"] and "filter" in points_of(registry[name]):
-                points["filter"].append(name)
-    sorters = [name for name in points["queueSort"] if hasattr(registry[name], "queue_sort")]
-    if len(sorters) != 1:
-        faults.append(
-            f"{path}.plugins.queueSort: exactly one plugin must sort the queue, but there are "
-            f"{len(sorters)}. To replace PrioritySort, disable it."
+    def build(self, section: ProfileSection, path: str) -> Profile:
+        registry, document = self.registry, self.document
+        sets: dict[str, PluginSet] = {
+            each.encode_name: getattr(section.plugins, each.name)
+            for each in fields(section.plugins)
+        }
+        enabled = {at: self._usable(at, sets[at], f"{path}.plugins.{at}") for at in sets}
+        disabled = {at: {ref.name for ref in sets[at].disabled} for at in sets}
+        off = disabled["multiPoint"]
+        kept = {name: weight for name, weight in self.defaults.items() if not off & {"*", name}}
+        # A default that is enabled again keeps its place, and takes the new weight.
+        multi_point = kept | enabled["multiPoint"]
+        points = {at: self._order(at, enabled[at], disabled[at], multi_point) for at in POINTS}
+        for name in list(points["postFilter"]):
+            if getattr(registry[name], "replaces_default_preemption", False):
+                points["postFilter"] = [p for p in points["postFilter"] if p != "DefaultPreemption"]
+                # Filter chooses the victims, and scheduler-plugins' configurations omit it there.
+                if name not in points["filter"] and "filter" in points_of(registry[name]):
+                    points["filter"].append(name)
+        faults = []
+        sorters = [name for name in points["queueSort"] if hasattr(registry[name], "queue_sort")]
+        if len(sorters) != 1:
+            faults.append(
+                "queueSort: exactly one plugin must sort the queue, but there are "
+                f"{len(sorters)}. To replace PrioritySort, disable it."
+            )
+        for point, method in (("queueSort", "lane_of"), ("preFilter", "unit_of")):
+            names = [name for name in points[point] if hasattr(registry[name], method)]
+            if len(names) > 1:
+                faults.append(f"{point}: {' and '.join(names)} have {method}(). Keep one.")
+        if not points["bind"]:
+            faults.append("bind: no plugin binds. Enable one, such as DefaultBinder.")
+        self.faults += (f"{path}.plugins.{fault}" for fault in faults)
+        weights = {name: weight or 1 for name, weight in (multi_point | enabled["score"]).items()}
+        used = {name for names in points.values() for name in names}
+        args = self._args(section, f"{path}.pluginConfig", used)
+        percentage = section.percentage_of_nodes_to_score
+        return Profile(
+            name=section.scheduler_name or "",
+            plugins={name: (registry[name], args[name]) for name in args},
+            points=points,
+            weights=weights,
+            percentage_of_nodes_to_score=(
+                document.percentage_of_nodes_to_score if percentage is None else percentage
+            ),
+            parallelism=document.parallelism,
         )
-    for point, method in (("queueSort", "lane_of"), ("preFilter", "unit_of")):
-        if len(names := [name for name in points[point] if hasattr(registry[name], method)]) > 1:
-            faults.append(
-                f"{path}.plugins.{point}: {' and '.join(names)} have {method}(). Keep one."
-            )
-    if not points["bind"]:
-        faults.append(f"{path}.plugins.bind: no plugin binds. Enable one, such as DefaultBinder.")
-    weights = {ref.name: ref.weight or 1 for ref in (*multi_point, *enabled["score"])}
-    used = {name for names in points.values() for name in names}
-    args = _args(section, registry, f"{path}.pluginConfig", faults, warnings, used)
-    percentage = section.percentage_of_nodes_to_score
-    return Profile(
-        name=section.scheduler_name or "",
-        plugins={name: (registry[name], args[name]) for name in args},
-        points=points,
-        weights=weights,
-        percentage_of_nodes_to_score=(
-            document.percentage_of_nodes_to_score if percentage is None else percentage
-        ),
-        parallelism=document.parallelism,
-    )
 
+    def _usable(self, point: str, plugin_set: PluginSet, path: str) -> dict[str, int]:
+        """The enabled plugins that can be enabled here, with their weights."""
+        registry, faults = self.registry, self.faults
+        usable: dict[str, int] = {}
+        for index, ref in enumerate(plugin_set.enabled):
+            where = f"{path}.enabled[{index}]"
+            if ref.name not in registry:
+                faults.append(
+                    f"{where}: there is no plugin {ref.name!r}. "
+                    f"{suggestion(ref.name, list(registry))} Load one of your own with --plugin."
+                )
+            elif point != "multiPoint" and point not in (points := points_of(registry[ref.name])):
+                faults.append(
+                    f"{where}: {ref.name} does not extend {point}. It extends {', '.join(points)}."
+                )
+            elif not 0 <= ref.weight < 2**31:
+                faults.append(f"{where}.weight: must be from 1 to {2**31 - 1}, or left out")
+            elif ref.name in usable:
+                faults.append(f"{where}: {ref.name} is already enabled here. Remove one entry.")
+            else:
+                usable[ref.name] = ref.weight
+        self.warnings += (
+            f"{path}.disabled[{index}]: there is no plugin {ref.name!r}, so this disables nothing. "
+            + suggestion(ref.name, list(registry))
+            for index, ref in enumerate(plugin_set.disabled)
+            if ref.name != "*" and ref.name not in registry
+        )
+        return usable
 
-def _usable(
-    point: str,
-    plugin_set: PluginSet,
-    registry: Registry,
-    path: str,
-    faults: list[str],
-    warnings: list[str],
-) -> list[PluginRef]:
-    """The enabled plugins that can be enabled here."""
-    usable: dict[str, PluginRef] = {}
-    for index, ref in enumerate(plugin_set.enabled):
-        where = f"{path}.enabled[{index}]"
-        if ref.name not in registry:
-            faults.append(
-                f"{where}: there is no plugin {ref.name!r}. {suggestion(ref.name, list(registry))} "
-                "Load one of your own with --plugin."
-            )
-        elif point != "multiPoint" and point not in (points := points_of(registry[ref.name])):
-            faults.append(
-                f"{where}: {ref.name} does not extend {point}. It extends {', '.join(points)}."
-            )
-        elif not 0 <= ref.weight < 2**31:
-            faults.append(f"{where}.weight: must be from 1 to {2**31 - 1}, or left out")
-        elif ref.name in usable:
-            faults.append(f"{where}: {ref.name} is already enabled here. Remove one entry.")
-        else:
-            usable[ref.name] = ref
-    warnings += (
-        f"{path}.disabled[{index}]: there is no plugin {ref.name!r}, so this disables nothing. "
-        + suggestion(ref.name, list(registry))
-        for index, ref in enumerate(plugin_set.disabled)
-        if ref.name != "*" and ref.name not in registry
-    )
-    return list(usable.values())
+    def _order(
+        self, point: str, own: Collection[str], disabled: set[str], multi_point: Collection[str]
+    ) -> list[str]:
+        inherited = [
+            name
+            for name in multi_point
+            if point in points_of(self.registry[name]) and not disabled & {"*", name}
+        ]
+        return list(dict.fromkeys([*(name for name in own if name in inherited), *inherited, *own]))
 
-
-def _with_defaults(
-    defaults: Mapping[str, int], enabled: list[PluginRef], multi_point: PluginSet
-) -> list[PluginRef]:
-    disabled = {ref.name for ref in multi_point.disabled}
-    merged = {
-        name: PluginRef(name, weight)
-        for name, weight in defaults.items()
-        if name not in disabled and "*" not in disabled
-    }
-    # A default that is enabled again keeps its place, and takes the new weight.
-    return list((merged | {ref.name: ref for ref in enabled}).values())
-
-
-def _order(
-    point: str,
-    enabled: list[PluginRef],
-    plugin_set: PluginSet,
-    multi_point: list[PluginRef],
-    registry: Registry,
-) -> list[str]:
-    own = [ref.name for ref in enabled]
-    disabled = {ref.name for ref in plugin_set.disabled}
-    inherited = [
-        ref.name
-        for ref in multi_point
-        if point in points_of(registry[ref.name]) and not disabled & {"*", ref.name}
-    ]
-    return list(dict.fromkeys([name for name in own if name in inherited] + inherited + own))
-
-
-def _args(
-    section: ProfileSection,
-    registry: Registry,
-    path: str,
-    faults: list[str],
-    warnings: list[str],
-    used: set[str],
-) -> dict[str, PluginArgs]:
-    """The arguments of each plugin in use, in the registry's order."""
-    given: dict[str, tuple[str, dict[str, object]]] = {}
-    for index, entry in enumerate(section.plugin_config):
-        where = f"{path}[{index}]"
-        if entry.name in given:
-            faults.append(f"{where}: {entry.name} is configured twice. Merge the entries.")
-        elif entry.name not in registry:
-            warnings.append(
-                f"{where}: there is no plugin {entry.name!r}, so these arguments are not used. "
-                + suggestion(entry.name, list(registry))
-            )
-        else:
-            given[entry.name] = f"{where}.args", entry.args
-            if entry.name not in used:
-                warnings.append(f"{where}: {entry.name} is not enabled, so it gets no arguments.")
-    args = {}
-    for name, plugin in registry.items():
-        if name in used or name in given:
-            where, raw = given.get(name, (f"{path}[name={name}].args", {}))
-            if raw.get("kind", f"{name}Args") != f"{name}Args":
-                faults.append(f"{where}.kind: must be {name}Args, or left out")
-            if raw.get("apiVersion", API_VERSION) != API_VERSION:
-                faults.append(f"{where}.apiVersion: must be {API_VERSION}, or left out")
-            raw = {key: value for key, value in raw.items() if key not in ("apiVersion", "kind")}
-            if (typed := convert(raw, plugin.Args, where, faults)) is not None:
-                faults += _own_faults(typed, where)
-                if name in used:
-                    args[name] = typed
-    return args
+    def _args(self, section: ProfileSection, path: str, used: set[str]) -> dict[str, PluginArgs]:
+        """The arguments of each plugin in use, in the registry's order."""
+        registry, faults, warnings = self.registry, self.faults, self.warnings
+        given: dict[str, tuple[str, dict[str, object]]] = {}
+        for index, entry in enumerate(section.plugin_config):
+            where = f"{path}[{index}]"
+            if entry.name in given:
+                faults.append(f"{where}: {entry.name} is configured twice. Merge the entries.")
+            elif entry.name not in registry:
+                warnings.append(
+                    f"{where}: there is no plugin {entry.name!r}, so these arguments are not "
+                    f"used. {suggestion(entry.name, list(registry))}"
+                )
+            else:
+                given[entry.name] = f"{where}.args", entry.args
+                if entry.name not in used:
+                    warnings.append(
+                        f"{where}: {entry.name} is not enabled, so it gets no arguments."
+                    )
+        args = {}
+        for name, plugin in registry.items():
+            if name in used or name in given:
+                where, raw = given.get(name, (f"{path}[name={name}].args", {}))
+                if raw.get("kind", f"{name}Args") != f"{name}Args":
+                    faults.append(f"{where}.kind: must be {name}Args, or left out")
+                if raw.get("apiVersion", API_VERSION) != API_VERSION:
+                    faults.append(f"{where}.apiVersion: must be {API_VERSION}, or left out")
+                raw = {
+                    key: value for key, value in raw.items() if key not in ("apiVersion", "kind")
+                }
+                if (typed := convert(raw, plugin.Args, where, faults)) is not None:
+                    faults += _own_faults(typed, where)
+                    if name in used:
+                        args[name] = typed
+        return args
 
 
 def _own_faults(args: PluginArgs, path: str) -> list[str]:

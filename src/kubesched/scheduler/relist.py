@@ -11,7 +11,7 @@ from itertools import islice
 
 from kubesched.cluster import ClusterState
 from kubesched.objects import Object, Pod
-from kubesched.scheduler.inbox import Inbox
+from kubesched.scheduler.host import Inbox
 
 SLICE_STEPS = 250
 

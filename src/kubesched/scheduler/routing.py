@@ -90,7 +90,11 @@ class Router:
             self._context.nomination_lost(nominee)
             return self._pending_changed(old, new)
         if old is not None and not old.spec.node_name:
-            self._no_longer_pending(old, "Deleted" if new is None else "Bound")
+            self._context.queue.remove(old, "Deleted" if new is None else "Bound")
+            self._context.statuses.forget(old)
+            self._binder.abandon(old)
+            if new is None:
+                self._context.announce(ClusterEvent(_PENDING_POD_DELETE, old, None))
         if new is None or (nominee is not None and nominee.spec.node_name != new.spec.node_name):
             self._context.nomination_lost(nominee)
         if placed is not None and (new is None or placed.spec.node_name != new.spec.node_name):
@@ -113,8 +117,7 @@ class Router:
         # A bound pod is pending again if etcd was restored from before its bind.
         if old is None or old.spec.node_name:
             context.announce(ClusterEvent(_PENDING_POD_ADD, None, new))
-            framework = self._framework_for(new)
-            if framework is not None:
+            if (framework := self._framework_for(new)) is not None:
                 context.queue.add(new, framework)
             return _PENDING_POD_ADD
         actions = [] if only_status_changed(old, new) else pod_updates(old, new)
@@ -131,11 +134,3 @@ class Router:
             # Others may have been yielding to the nominee as it was.
             context.nomination_lost(old.on(node_name))
         return EventType(Pod, Action.UPDATE_OTHER, Whose.PENDING)
-
-    def _no_longer_pending(self, pod: Pod, cause: str) -> None:
-        context = self._context
-        context.queue.remove(pod, cause)
-        context.statuses.forget(pod)
-        self._binder.abandon(pod)
-        if cause == "Deleted":
-            context.announce(ClusterEvent(_PENDING_POD_DELETE, pod, None))

@@ -12,11 +12,9 @@ from kubesched.scheduler.binding import Binder
 from kubesched.scheduler.context import Context
 from kubesched.scheduler.cycle import SchedulingCycle
 from kubesched.scheduler.host import PluginHost
-from kubesched.scheduler.metrics import SchedulerMetrics
 from kubesched.scheduler.recheck import recheck
 from kubesched.scheduler.relist import PodLists
 from kubesched.scheduler.routing import Router
-from kubesched.scheduler.statuswriter import StatusWriter
 
 # How long cycles may follow each other before binds and watches get their turn. Doing each
 # kind of work in batches is markedly cheaper than taking turns after every pod.
@@ -46,20 +44,12 @@ class Scheduler(PluginHost):
             on_new_reasons=lambda queued: context.report(queued, "Unschedulable", queued.message),
             lanes=any(each.requeueing.lanes for each in self.frameworks.values()),
         )
-        context = self._context = Context(
-            self.services,
-            self.cluster,
-            self.queue,
-            self.inbox,
-            StatusWriter(self.services),
-            SchedulerMetrics(self.metrics),
-            self.observers,
-        )
+        context = self._context = Context(self, self.queue)
         self._binder = Binder(context)
         self._cycle = SchedulingCycle(context, self._binder)
         self._router = Router(context, self._binder, self.framework_for)
         self._pod_lists = PodLists(self.cluster, self.inbox, self._router.apply)
-        context.metrics.watch(self.queue, self.cluster, self._binder.__len__)
+        context.metrics.watch(self.queue, self.cluster, self._binder)
         self.instant_retries: Counter[str] = Counter()
         """By UID: attempts that followed a failure at the same instant of virtual time."""
         self.may_decide: Callable[[], bool] | None = None

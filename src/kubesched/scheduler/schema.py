@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from kubesched.objects import Struct
 from kubesched.objects.duration import parse_duration
+from kubesched.objects.quantity import is_extended_resource
 
 API_VERSION = "kubescheduler.config.k8s.io/v1"
 KIND = "KubeSchedulerConfiguration"
@@ -151,6 +152,12 @@ class ExtenderSection(Section, frozen=True):
             parse_duration(self.http_timeout)
         except ValueError as error:
             yield f"httpTimeout: {error}"
+        for index, resource in enumerate(self.managed_resources):
+            if not is_extended_resource(resource.name):
+                yield (
+                    f"managedResources[{index}].name: {resource.name!r} is not an extended "
+                    "resource, such as example.com/gpu"
+                )
 
 
 class Document(Section, frozen=True):

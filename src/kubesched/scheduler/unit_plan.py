@@ -314,13 +314,12 @@ async def decide_with_unit(
     members that go before this one are left placed."""
     attempt = attempt or Attempt()
     attempt.outside_reserve = False
-    planner = await plan_unit(framework, pod, attempt, preempt=preview)
-    if planner is not None and not planner.binds:
-        return planner.failure(pod, tuple(chain(*planner.placement.victims.values())))
-    if planner is not None and attempt.known_only:
-        # The unit deserves an attempt, even if this member is one that it must do without.
-        return Decision(framework, pod, CycleState())
-    if planner is not None:
+    if planner := await plan_unit(framework, pod, attempt, preempt=preview):
+        if not planner.binds:
+            return planner.failure(pod, tuple(chain(*planner.placement.victims.values())))
+        if attempt.known_only:
+            # The unit deserves an attempt, even if this member is one that it must do without.
+            return Decision(framework, pod, CycleState())
         placement = planner.placement
         for member in takewhile(lambda each: each is not pod, placement.nodes):
             framework.services.cluster.nominate(member, placement.nodes[member])

@@ -168,7 +168,7 @@ class Plugin(_Declared):
     timeout: float = 30
     """Seconds that an `async` method may take during a scheduling cycle."""
 
-    _idle_points: ClassVar[Sequence[str]] = ()
+    _idle_points: Sequence[str] = ()
     """Points at which a configuration may name it, though it does nothing there."""
 
     args: Any

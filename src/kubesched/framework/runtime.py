@@ -285,7 +285,7 @@ class Framework:
             Hook(self.plugins[name], method, self.name, services.activity, services.metrics)
             for name in self.profile.points.get(point, self.plugins)
             for method in methods
-            if hasattr(self.plugins[name], method)
+            if hasattr(self.plugins[name], method) and point not in self.plugins[name]._idle_points
         ]
         self.hooks += hooks
         return hooks

@@ -83,6 +83,7 @@ class DynamicResources(Plugin):
         self._extended = self._planner.extended
         self._writer = ClaimWriter(self.handle)
         self._features = self.handle.features
+        self._idle_points = () if self._features.prioritized_list_score else ("preScore", "score")
         self._seconds = parse_duration(self.args.filter_timeout)
         self._conditions = BindingConditions(self.handle, parse_duration(self.args.binding_timeout))
         self._no_claims, self._no_change = (
@@ -206,8 +207,7 @@ class DynamicResources(Plugin):
         return self._no_change
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
-        scores = self._features.prioritized_list_score and (state.get(_PLAN) or NOTHING).wanted
-        return None if scores else _SKIP
+        return None if (state.get(_PLAN) or NOTHING).wanted else _SKIP
 
     async def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> IntArray | int:
         """Favours the nodes that serve the earlier alternatives of prioritized lists."""

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from kubesched import Hint, Node, Plugin, Pod, Status
 from kubesched.cli import main
 from kubesched.plugins import SHIPPED
 from kubesched.scheduler.registry import load_plugins
@@ -132,10 +133,14 @@ def test_every_plugin_that_ships_passes(plugin):
 
 
 def test_hints_that_wake_a_pod_hundreds_of_times_are_no_mistake():
-    (plugin,) = load_plugins("Coscheduling")
-    result = check_plugin(plugin, budget_ms=None).results["hints"]
-    # Pods were rejected and woken, but there are no samples of the other kinds that it watches.
-    assert (result.outcome, "podgroups" in result.summary) == ("untested", True)
+    class WokenByAll(Plugin):
+        def events_to_register(self):
+            return [Hint(Pod, pending=True), Hint(Node)]
+
+        def filter_node(self, state, pod, node):
+            return Status.unschedulable("taken") if node.pods else None
+
+    assert check_plugin(WokenByAll, budget_ms=None).results["hints"].outcome == "passed"
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)

@@ -67,7 +67,7 @@ def test_the_weight_at_score_wins():
 )
 def test_only_a_stand_in_takes_kube_scheduler_s_lease(names, lease):
     config = load(profiles=[{"schedulerName": name} for name in names])
-    assert config.leader_election.resource_name == lease
+    assert config.document.leader_election.resource_name == lease
 
 
 def test_all_faults_are_reported_at_once_by_field_path():
@@ -139,4 +139,4 @@ def test_a_negative_weight_is_refused():
 def test_empty_values_mean_the_defaults():
     ignored = {"managedResources": [{"name": "a.io/b", "ignoredByScheduler": True}]}
     config = load(leaderElection={"leaseDuration": "0s", "resourceLock": ""}, extenders=[ignored])
-    assert config.leader_election == load().leader_election
+    assert config.document.leader_election == load().document.leader_election

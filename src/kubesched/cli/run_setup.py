@@ -37,7 +37,7 @@ _REVIEWS_PER_SECOND = 200
 
 def run(flags: Flags) -> None:
     config, release = _read_config(flags), _release(flags)
-    kubeconfig = flags["kubeconfig"] or config.client_connection.kubeconfig
+    kubeconfig = flags["kubeconfig"] or config.document.client_connection.kubeconfig
     credentials = Credentials(partial(find_target, kubeconfig, flags["context"], flags["master"]))
     try:
         asyncio.run(_run(config, release, credentials, flags))
@@ -54,7 +54,7 @@ def _read_config(flags: Flags) -> Config:
         profile_name=None if flags["dry_run"] else "kubesched",
         precise_requeue=flags["precise_requeue"],
     )
-    election = config.leader_election
+    election = config.document.leader_election
     election = structs.replace(election, **_given(flags, election.__struct_fields__))
     if faults := list(election.faults()):
         raise InputError(f"the --leader-elect flags: {'; '.join(faults)}.")
@@ -67,7 +67,7 @@ def _read_config(flags: Flags) -> Config:
     document = structs.replace(
         config.document,
         leader_election=election.with_defaults(config.profiles[0].name),
-        client_connection=structs.replace(config.client_connection, **limits),
+        client_connection=structs.replace(config.document.client_connection, **limits),
     )
     config = replace(config, document=document)
     return config.flushing_after(flags["pod_max_in_unschedulable_pods_duration"])
@@ -90,7 +90,7 @@ def _given(flags: Flags, names: Collection[str]) -> Flags:
 async def _run(
     config: Config, release: ReleaseOptions, credentials: Credentials, flags: Flags
 ) -> None:
-    limits = config.client_connection
+    limits = config.document.client_connection
     async with (
         Client(credentials, qps=limits.qps, burst=limits.burst) as client,
         aclosing(ExtenderConnections(client.require_lease)) as transport,

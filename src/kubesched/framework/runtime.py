@@ -168,14 +168,12 @@ class Framework:
         return outcome._replace(victims=tuple(deletions.victims.values()))
 
     async def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status:
-        hooks = self._reservers if state._attempt.outside_reserve else _built_in(self._reservers)
+        hooks = [h for h in self._reservers if h.built_in or state._attempt.outside_reserve]
         return await self._until_failure("Reserve", hooks, state, pod, node_name)
 
     async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         """On every Reserve plugin, whether or not its `reserve` was reached."""
-        hooks = (
-            self._unreservers if state._attempt.outside_reserve else _built_in(self._unreservers)
-        )
+        hooks = [h for h in self._unreservers if h.built_in or state._attempt.outside_reserve]
         await self._on_all("Unreserve", hooks[::-1], state, pod, node_name)
 
     async def permit(
@@ -292,10 +290,6 @@ class Framework:
 
     def _by_name(self, point: str, method: str) -> dict[str, Hook]:
         return {hook.name: hook for hook in self._at(point, method)}
-
-
-def _built_in(hooks: list[Hook]) -> list[Hook]:
-    return [hook for hook in hooks if hook.built_in]
 
 
 async def _called(hook: Hook) -> str:

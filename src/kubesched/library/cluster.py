@@ -29,10 +29,14 @@ from kubesched.questions.explain.answer import Explanations, check_names, explai
 from kubesched.questions.explain.explanation import Explainer
 from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gated_fields import with_gates_applied
-from kubesched.questions.omitted import reporting_omitted_reads
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.question import Question, run_question
-from kubesched.questions.runs import extender_connections, kinds_watched, simulating
+from kubesched.questions.runs import (
+    extender_connections,
+    kinds_watched,
+    reporting_omitted_reads,
+    simulating,
+)
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html import html_report, run_data
 from kubesched.scheduler.collector import free_earlier_runs, short_pauses

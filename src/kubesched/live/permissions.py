@@ -15,7 +15,7 @@ _CLAIMS = "resourceclaims.resource.k8s.io"
 
 async def missing_permissions(client: Client, config: Config) -> list[str]:
     """Returns those that scheduling cannot do without, and warns about the others."""
-    features, election = config.features, config.leader_election
+    features, election = config.features, config.document.leader_election
     essential = ["get pods", "create pods/binding", "patch pods/status"]
     effects = {
         "delete pods": "preemption will fail",

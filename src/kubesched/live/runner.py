@@ -63,10 +63,10 @@ class Runner:
         self._waiting_for: str | None = "the caches are not synced yet"
         self._scheduling = False
         self._elector = None
-        if api is not None and core.config.leader_election.leader_elect:
+        if api is not None and core.config.document.leader_election.leader_elect:
             self._elector = Elector(
                 client.credentials,
-                core.config.leader_election,
+                core.config.document.leader_election,
                 healthy=lambda: self.watchdog.problem() is None,
                 on_lost=self._on_lost,
             )

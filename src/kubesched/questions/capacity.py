@@ -132,9 +132,9 @@ def pods_that_fit(
 
 def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> NodeCapacity:
     @cache
-    def attempt(number: int) -> _Attempt:
+    def attempt(number: int) -> _CapacityTrial:
         with start(f"trying {number:,} more nodes") as simulation:
-            return _Attempt(simulation, question, shape, number)
+            return _CapacityTrial(simulation, question, shape, number)
 
     high = 0
     while (best := attempt(high)).wants_more and high < bound:
@@ -181,7 +181,7 @@ def _check_can_grow(obj: Object) -> None:
         )
 
 
-class _Attempt:
+class _CapacityTrial:
     """The question, run with some nodes added."""
 
     def __init__(self, simulation: Simulation, question: Question, shape: Shape, more: int) -> None:
@@ -197,7 +197,7 @@ class _Attempt:
         self.placed = sum(each.placed and not each.deleted for each in pod_outcomes)
         self.left = by_cause(simulation, pending)
 
-    def matches(self, other: "_Attempt") -> bool:
+    def matches(self, other: "_CapacityTrial") -> bool:
         return self.placed >= other.placed and self.pending <= other.pending
 
 

@@ -149,7 +149,9 @@ def add_advice(simulation: Simulation, groups: Sequence[PendingGroup], given: Ma
     async def fixes(queued: QueuedPod) -> list[Advice]:
         evaluation = await evaluate(queued.framework, queued.pod, Detail.CAUSES)
         is_stuck = evaluation.outcome == "unschedulable"
-        return await advise(scheduler, evaluation, view) if is_stuck else []
+        found = await advise(scheduler, evaluation, view) if is_stuck else []
+        # Undoing the drain is the last thing that whoever asked for it wants to hear.
+        return sorted(found, key=lambda each: each.uncordon in simulation.drain.still_cordoned())
 
     in_turn = chain.from_iterable(zip_longest(*(group.workloads for group in groups)))
     affordable = min(_MOST_ADVICE_WORK // max(len(scheduler.cluster.nodes), 1), _MOST_ADVISED)

@@ -1,12 +1,13 @@
-"""Starts the simulations that a question needs."""
+"""Starts the simulations that a question needs, and notes what their plugins cannot read."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Protocol
 
 from kubesched.explain.scorelog import score_logs
-from kubesched.objects import Object
-from kubesched.questions.omitted import reporting_omitted_reads
+from kubesched.framework import unchecked
+from kubesched.manifests.allow_list import fields_read, named, part
+from kubesched.objects import Object, omitted
 from kubesched.scheduler.collector import short_pauses
 from kubesched.scheduler.config import Config
 from kubesched.simulate.simulation import Simulation
@@ -57,8 +58,35 @@ def kinds_watched(*configs: Config) -> list[type[Object]]:
 
 def extender_connections(config: Config) -> "ExtenderConnections | None":
     """Their HTTP library takes a tenth of a second to import, and is seldom needed."""
-    if not config.extenders:
+    if not config.document.extenders:
         return None
     from kubesched.live.extender import ExtenderConnections
 
     return ExtenderConnections()
+
+
+@contextmanager
+def reporting_omitted_reads() -> Iterator[None]:
+    token = omitted.listener.set(_Reporter())
+    try:
+        yield
+    finally:
+        omitted.listener.reset(token)
+
+
+class _Reporter:
+    def annotation(self, key: str) -> None:
+        unchecked.add(
+            "annotations",
+            f"A plugin reads the annotation {key}, whose value the snapshot left out.",
+            f"Take the snapshot with --keep-annotations {key}, or with a plugin that has the key "
+            "in reads_annotations.",
+        )
+
+    def field(self, cls: type[Object], mark: str, path: tuple[str, ...]) -> None:
+        kept = fields_read(cls), named(mark.partition(" ")[2])
+        if all(part(fields, path) is None for fields in kept):
+            name = ".".join((cls.KIND.name, *path))
+            detail = f"A plugin reads {name}, which the snapshot does not keep."
+            fix = f"Add {name} to the plugin's reads_fields, and take the snapshot with the plugin."
+            unchecked.add("fields", detail, fix, kind=cls.KIND.name)

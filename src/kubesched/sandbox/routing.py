@@ -52,5 +52,5 @@ async def route_pods(client: Client, profiles: Sequence[str]) -> None:
 
 async def _create(client: Client, path: str, spec: Json) -> Json:
     """Returns the spec as it was admitted."""
-    body = json.dumps({"metadata": {"name": "sandbox"}, "spec": spec}).encode()
+    body = {"metadata": {"name": "sandbox"}, "spec": spec}
     return dict(json.loads(await client.request("POST", path, body))["spec"])

@@ -50,20 +50,8 @@ class Config:
 
     def without_extender_binds(self) -> "Config":
         """For a simulation, in which an extender must not bind the real cluster's pods."""
-        extenders = tuple(structs.replace(each, bind_verb="") for each in self.extenders)
+        extenders = tuple(structs.replace(each, bind_verb="") for each in self.document.extenders)
         return replace(self, document=structs.replace(self.document, extenders=extenders))
-
-    @property
-    def leader_election(self) -> schema.LeaderElection:
-        return self.document.leader_election
-
-    @property
-    def client_connection(self) -> schema.ClientConnection:
-        return self.document.client_connection
-
-    @property
-    def extenders(self) -> tuple[schema.ExtenderSection, ...]:
-        return self.document.extenders
 
 
 def load_config(

@@ -104,7 +104,7 @@ class PluginHost:
             self.offline,
             self.timing,
         )
-        services.extenders = build_extenders(config.extenders, services, self.transport)
+        services.extenders = build_extenders(config.document.extenders, services, self.transport)
         self.frameworks = {each.name: Framework(each, services) for each in config.profiles}
         self._in_setup = False
 

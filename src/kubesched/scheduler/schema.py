@@ -15,21 +15,21 @@ API_VERSION = "kubescheduler.config.k8s.io/v1"
 KIND = "KubeSchedulerConfiguration"
 
 
-class Section(Struct, frozen=True, gc=True, omit_defaults=False):
+class ConfigSection(Struct, frozen=True, gc=True, omit_defaults=False):
     pass
 
 
-class PluginRef(Section, frozen=True):
+class PluginRef(ConfigSection, frozen=True):
     name: str = ""
     weight: int = 0
 
 
-class PluginSet(Section, frozen=True):
+class PluginSet(ConfigSection, frozen=True):
     enabled: tuple[PluginRef, ...] = ()
     disabled: tuple[PluginRef, ...] = ()
 
 
-class Plugins(Section, frozen=True):
+class Plugins(ConfigSection, frozen=True):
     multi_point: PluginSet = PluginSet()
     pre_enqueue: PluginSet = PluginSet()
     queue_sort: PluginSet = PluginSet()
@@ -45,19 +45,19 @@ class Plugins(Section, frozen=True):
     post_bind: PluginSet = PluginSet()
 
 
-class PluginConfig(Section, frozen=True):
+class PluginConfig(ConfigSection, frozen=True):
     name: str = ""
     args: dict[str, Any] = {}
 
 
-class ProfileSection(Section, frozen=True):
+class ProfileSection(ConfigSection, frozen=True):
     scheduler_name: str | None = None
     percentage_of_nodes_to_score: int | None = None
     plugins: Plugins = Plugins()
     plugin_config: tuple[PluginConfig, ...] = ()
 
 
-class LeaderElection(Section, frozen=True):
+class LeaderElection(ConfigSection, frozen=True):
     leader_elect: bool = True
     lease_duration: str = "15s"
     renew_deadline: str = "10s"
@@ -96,7 +96,7 @@ class LeaderElection(Section, frozen=True):
             yield 'resourceLock: must be "leases"'
 
 
-class ClientConnection(Section, frozen=True):
+class ClientConnection(ConfigSection, frozen=True):
     kubeconfig: str = ""
     accept_content_types: str = ""
     content_type: str = ""
@@ -105,7 +105,7 @@ class ClientConnection(Section, frozen=True):
     burst: int = 100
 
 
-class ExtenderTLS(Section, frozen=True):
+class ExtenderTLS(ConfigSection, frozen=True):
     insecure: bool = False
     server_name: str = ""
     cert_file: str = ""
@@ -116,12 +116,12 @@ class ExtenderTLS(Section, frozen=True):
     ca_data: bytes = b""
 
 
-class ManagedResource(Section, frozen=True):
+class ManagedResource(ConfigSection, frozen=True):
     name: str = ""
     ignored_by_scheduler: bool = False
 
 
-class ExtenderSection(Section, frozen=True):
+class ExtenderSection(ConfigSection, frozen=True):
     url_prefix: str = ""
     filter_verb: str = ""
     preempt_verb: str = ""
@@ -160,7 +160,7 @@ class ExtenderSection(Section, frozen=True):
                 )
 
 
-class Document(Section, frozen=True):
+class Document(ConfigSection, frozen=True):
     api_version: str = ""
     kind: str = ""
     parallelism: int = 16

@@ -13,10 +13,9 @@ from kubesched.objects import LabelSelector, Node, Object, Pod, ReplicaSet, comp
 from kubesched.objects.patch import without_nulls
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.controllers.daemon_sets import DaemonSetController
-from kubesched.simulate.controllers.deployments import DeploymentController
+from kubesched.simulate.controllers.deployments import DeploymentController, ReplicaSetController
 from kubesched.simulate.controllers.jobs import JobController
 from kubesched.simulate.controllers.owned_pods import Controller, OwnedPods, Stall
-from kubesched.simulate.controllers.replica_sets import ReplicaSetController
 from kubesched.simulate.controllers.stateful_sets import StatefulSetController
 from kubesched.simulate.memory import MAX_WAIT_SECONDS, MemoryApi
 from kubesched.simulate.readiness import is_active, is_ready

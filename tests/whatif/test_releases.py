@@ -72,10 +72,10 @@ def test_a_release_that_only_removes_a_field_rolls_out(kind, field):
     "field",
     [{"tolerations": TOLERANT}, {"nodeSelector": {"a": "b"}}, {"affinity": one_per_node("web")}],
 )
-def test_a_placement_rule_that_a_webhook_may_have_added_starts_no_rollout(kind, field):
+def test_a_placement_rule_that_a_webhook_may_have_added_rolls_out_and_is_unchecked(kind, field):
     dump = [node("n", labels={"a": "b"}), pod_of(kind, **field)]
     same, less = (answer(dump, [workload(kind, "web", pod_spec(**each))]) for each in (field, {}))
-    assert same["pods"] == less["pods"] == []
+    assert (len(same["pods"]), len(less["pods"])) == (0, 1)
     assert (unsure(same), unsure(less)) == ([], [[f"{kind} default/web"]])
 
 

@@ -39,6 +39,7 @@ from kubesched.objects.omitted import OMITTED_VALUE
 _ONLY_FROM_A_TEMPLATE = re.compile(
     r"spec\.(hostNetwork|containers\[[^]]*\]\.(ports|command|args)).*"
 )
+_PLACEMENT = re.compile(r"spec\.(affinity|nodeSelector|topology|tolerations(?!.*(gpu|\.io/)))")
 _SHOW_THE_TEMPLATES = (
     "Give an unedited dump with the release as a file of its own, and add the output of "
     "`kubectl get deploy,rs,sts,ds,controllerrevisions -A -o yaml`."
@@ -171,7 +172,9 @@ def _before_release(workload: Workload, pods: Sequence[Pod], admission: Admissio
     if unsure := [each for each in fields if not _ONLY_FROM_A_TEMPLATE.match(each)]:
         detail = (
             f"Running pods have {unsure[0]}, which the release does not. If it removes that they "
-            "would roll out, but admission may have added it."
+            "roll out, but admission may have added it."
         )
         note_unchecked(workload, "admission", detail, _SHOW_THE_TEMPLATES)
-    return unbound_template(pod) if fields and not unsure else None
+    # Whoever waives that entry must not be told that a removed placement rule changes nothing.
+    rolls_out = len(unsure) < len(fields) or any(map(_PLACEMENT.match, unsure))
+    return unbound_template(pod) if rolls_out else None

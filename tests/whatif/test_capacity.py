@@ -93,13 +93,13 @@ def test_a_shape_that_does_not_help_is_given_with_its_own_cause(cli):
 @pytest.mark.parametrize(("big", "nodes", "trials"), [(5, 0, 3), (4, 17, 12)])
 def test_the_search_stops_early_only_if_no_number_of_nodes_helps(big, nodes, trials, monkeypatch):
     """Small pods take a part of each of the first new nodes."""
-    tried, try_nodes = [], capacity._Attempt
+    tried, try_nodes = [], capacity._CapacityTrial
 
     def counted(*arguments):
         tried.append(arguments[-1])
         return try_nodes(*arguments)
 
-    monkeypatch.setattr(capacity, "_Attempt", counted)
+    monkeypatch.setattr(capacity, "_CapacityTrial", counted)
     small = [pod(f"small-{number}", cpu="100m", priority=1) for number in range(16)]
     result = kubesched.load(node("n", cpu=2), small, pod("big", cpu=big)).capacity(nodes=node("s"))
     assert (result.count, result.to_dict()["bounded"]) == (nodes, False)

@@ -101,15 +101,20 @@ def run_study(
         manifests = replace(manifests, undecoded=read)
         sent = replace(study, question=replace(study.question, manifests=manifests))
         with suppress(*[NotPortable] * chosen):
-            runs = run_trials(_run, sent, trials, executor, jobs, progress)
+            runs = run_trials(_run_all, sent, trials, executor, jobs, progress)
             for warning in dict.fromkeys(each for run in runs for each in run.warnings):
                 log.warning(warning)
             return runs
-    return [_run(study, trial, progress) for trial in trials]
+    return _run_all(study, trials, progress)
 
 
-def _run(study: Study, trial: tuple[str, int], progress: Progress | None = None) -> Run:
-    name, seed = trial
+def _run_all(
+    study: Study, trials: Sequence[tuple[str, int]], progress: Progress | None = None
+) -> list[Run]:
+    return [_run(study, name, seed, progress) for name, seed in trials]
+
+
+def _run(study: Study, name: str, seed: int, progress: Progress | None) -> Run:
     is_first, label = seed == study.seeds[0], f"{name}, seed {seed}"
     free_earlier_runs()
     with (

@@ -36,17 +36,17 @@ def core_count() -> int:
 
 
 def run_trials(
-    run: Callable[[S, T], R],
+    run: Callable[[S, Sequence[T]], list[R]],
     shared: S,
     trials: Sequence[T],
     executor: Executor | None,
     jobs: int | None,
     progress: Progress | None,
 ) -> list[R]:
-    """`run(shared, trial)` for each trial, in order. With no executor, on `jobs` new processes."""
+    """`run(shared, batch)` answers each trial of a batch. With no executor, on new processes."""
     workers = min(jobs or _worker_count(executor), len(trials))
     try:
-        payload = dumps(shared)
+        payload = dumps((run, shared))
     except Exception as error:
         raise NotPortable(
             f"the plugins cannot be sent to other processes ({type(error).__name__}: {error}). "
@@ -64,7 +64,7 @@ def run_trials(
             cleanup.callback(pool.shutdown, kill_workers=True)
             executor = pool
         try:
-            futures = [executor.submit(_run_batch, run, payload, batch) for batch in batches]
+            futures = [executor.submit(_run_batch, payload, batch) for batch in batches]
             _wait(set(futures), f"{counted(len(trials), 'run')} on {workers} workers", progress)
             answers = [pickle.loads(future.result()) for future in futures]
         except InputError:
@@ -77,9 +77,9 @@ def run_trials(
     return [answers[index % workers][index // workers] for index in range(len(trials))]
 
 
-def _run_batch(run: Callable[[Any, T], object], payload: bytes, batch: Sequence[T]) -> bytes:
-    shared = pickle.loads(payload)
-    return dumps([run(shared, trial) for trial in batch])
+def _run_batch(payload: bytes, batch: Sequence[T]) -> bytes:
+    run, shared = pickle.loads(payload)
+    return dumps(run(shared, batch))
 
 
 def _wait(waiting: "set[Future[bytes]]", label: str, progress: Progress | None) -> None:

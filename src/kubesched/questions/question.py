@@ -35,6 +35,11 @@ class Question:
     settle: bool = False
 
     @property
+    def has_changes(self) -> bool:
+        of_nodes = self.additions or self.drained or self.failed
+        return bool(of_nodes or self.scalings or self.restarts or self.events)
+
+    @property
     def span(self) -> float:
         """Until the last event, or until the last pod would end if it did not have to wait."""
         return max((event.at + (event.run_for or 0) for event in self.events), default=0)

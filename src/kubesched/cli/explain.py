@@ -83,28 +83,12 @@ def _check(flags: Flags, output: str) -> None:
         )
     if flags["scheduler"] is not None and output == "markdown":
         raise click.UsageError("--scheduler has no -o markdown. Give table, json or yaml.")
-    if flags["paths"] and (flags["kubeconfig"] or flags["context"]):
-        raise click.UsageError("Give files with -f or a cluster, not both.")
 
 
 def _explain(names: tuple[str, ...], output: str, flags: Flags) -> None:
-    import kubesched
-
     for name in ("scheduler", *_FOR_ENDPOINT):
         del flags[name]
-    where = flags.pop("kubeconfig"), flags.pop("context")
-    if flags["paths"]:
-        cluster = whatif.load(flags)
-    else:
-        logs.set_up()
-        del flags["paths"]
-        admission = flags.pop("extended_resource_toleration")
-        cluster = kubesched.connect(
-            *where,
-            extended_resource_toleration=admission,
-            workload_rules=flags.pop("workload_rules"),
-            lazy=True,
-        )
+    cluster = whatif.load(flags)
     whatif.show(cluster.explain(*names, overview=output in ("table", "markdown"), **flags), output)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from kubesched.cli import RunFailure, logs, options, whatif
+from kubesched.cli import logs, options, whatif
 
 
 @click.command
@@ -24,10 +24,7 @@ from kubesched.cli import RunFailure, logs, options, whatif
     is_flag=True,
     help="Let --fail-on-pending pass workloads that are not turned into pods, such as CronJobs.",
 )
-@options.repeating(
-    "--allow-unchecked WHAT[:KIND]",
-    "Let the gate pass though this was not checked, such as budgets.",
-)
+@whatif.waiver_option
 @whatif.report_option
 @options.single("--metrics FILE", "Also write Prometheus metrics.")
 @click.option("--trace", is_flag=True, help="Show each move of a pod in the queue.")
@@ -64,9 +61,7 @@ def capacity(output: str, **flags: Any) -> None:
 )
 @click.option("--seeds", type=int, default=5, metavar="N", help="Runs of each. Default: 5.")
 @click.option("--from-scratch", is_flag=True, help="Schedule the running pods anew as well.")
-@click.option(
-    "--jobs", type=int, metavar="N", help="Processes to use. Default: all cores, for large inputs."
-)
+@whatif.jobs_option
 @whatif.common_options
 @whatif.time_options
 @whatif.report_option
@@ -75,12 +70,8 @@ def compare(output: str, **flags: Any) -> None:
 
     One that is given alone is compared with the default.
     """
-    from kubesched import WorkerError
-
-    try:
+    with whatif.run_failures():
         whatif.show(whatif.load(flags).compare(**flags), output)
-    except WorkerError as error:
-        raise RunFailure(str(error)) from error
 
 
 @click.command(short_help="Save what scheduling needs from a live cluster.")
@@ -106,13 +97,11 @@ def snapshot(file: str, kubeconfig: str | None, context: str | None, **flags: An
     A FILE that ends in .gz is gzipped. With --config or --plugin, the kinds that those plugins
     watch, and what they declare that they read, are saved too.
     """
-    from kubesched import ApiError, connect
+    from kubesched import connect
 
     logs.set_up()
-    try:
+    with whatif.run_failures():
         rules = flags.pop("workload_rules")
         cluster = connect(kubeconfig, context, workload_rules=rules, lazy=True)
         count = cluster.snapshot(file, **flags)
-    except ApiError as error:
-        raise click.ClickException(f"the cluster could not be read: {error}") from error
     click.echo(f"Saved {count:,} objects.", err=True)

@@ -2,12 +2,13 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubesched.cli import logs, options
+from kubesched.cli import RunFailure, logs, options
 from kubesched.cli.options import repeating, single
 from kubesched.cli.output import print_data, say
 
@@ -36,8 +37,7 @@ change_options = options.together(
         "--settle", is_flag=True, help="Place the input's own new pods before making the changes."
     ),
 )
-common_options = options.together(
-    options.file_options(required=True),
+_run_options = options.together(
     change_options,
     options.release_options,
     options.seed_option,
@@ -45,11 +45,29 @@ common_options = options.together(
     options.output_option,
     logs.log_options,
 )
+common_options = options.together(options.file_options(required=True), _run_options)
 time_options = options.together(
     single("--scenario FILE", "Play a Scenario: what happens, and when."),
     click.option("--until", metavar="DURATION", help="Stop at this virtual time, such as 30s."),
 )
 report_option = single("--report FILE", "Also write a report as one HTML file.")
+jobs_option = click.option(
+    "--jobs", type=int, metavar="N", help="Processes to use. Default: all cores, for large inputs."
+)
+waiver_option = repeating(
+    "--allow-unchecked WHAT[:KIND]",
+    "Let the gate pass though this was not checked, such as budgets.",
+)
+plan_options = options.together(
+    options.file_options(required=False),
+    options.cluster_options,
+    options.config_option,
+    options.plugin_option,
+    waiver_option,
+    report_option,
+    jobs_option,
+    _run_options,
+)
 
 
 def load(flags: Flags) -> "LoadedCluster":
@@ -58,12 +76,27 @@ def load(flags: Flags) -> "LoadedCluster":
 
     logs.set_up(flags.pop("verbosity", 0), flags.pop("logging_format", "text"))
     flags["progress"] = "auto"
-    return kubesched.load(
-        flags.pop("paths"),
-        namespace=flags.pop("namespace"),
-        extended_resource_toleration=flags.pop("extended_resource_toleration"),
-        workload_rules=flags.pop("workload_rules"),
+    paths, where = flags.pop("paths"), (flags.pop("kubeconfig", None), flags.pop("context", None))
+    if paths and any(where):
+        raise click.UsageError("Give files with -f or a cluster, not both.")
+    names = "namespace", "extended_resource_toleration", "workload_rules"
+    given = {name: flags.pop(name) for name in names}
+    return (
+        kubesched.load(paths, **given) if paths else kubesched.connect(*where, lazy=True, **given)
     )
+
+
+@contextmanager
+def run_failures() -> Iterator[None]:
+    """Around a question that reads a live cluster or starts workers."""
+    from kubesched import ApiError, WorkerError
+
+    try:
+        yield
+    except ApiError as error:
+        raise RunFailure(f"the cluster could not be read: {error}") from error
+    except WorkerError as error:
+        raise RunFailure(str(error)) from error
 
 
 def show(result: "Result", output: str, *, gated: bool = False) -> None:

@@ -22,16 +22,20 @@ from kubesched.questions.outcome import Outcome
 from kubesched.report.figures import amount, amounts, decimal, duration, natural, percent
 from kubesched.report.summary import Cell, Summary
 from kubesched.simulate.history import Depth, History, PodHistory
+from kubesched.simulate.usage import Usage
 
 Json = dict[str, Any]
 
-_SCRIPTS = ("dom", "table", "summary", "charts", "nodes", "pods", "panels", "page")
+_SCRIPTS = ("dom", "table", "summary", "charts", "nodes", "pictures", "pods", "panels", "page")
 _CHART_POINTS = 600
 
 
-def html_report(summary: Summary, runs: Sequence[Json]) -> str:
-    """`runs` has the `run_data` of a simulation, or of each configuration with its own summary."""
-    data = {"summary": summary, "runs": runs}
+def html_report(summary: Summary, runs: Sequence[Json] = (), pictures: Sequence[Json] = ()) -> str:
+    """`runs` has the `run_data` of a simulation, or of each configuration with its own summary.
+
+    A plan has no run, but one `picture` or more.
+    """
+    data = {"summary": summary, "runs": runs, "pictures": pictures}
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # With no "<" in the data, nothing in it can end its element or open a comment.
@@ -58,7 +62,7 @@ def run_data(outcome: Outcome, history: History) -> Json:
     by_time = _thinned(list({each.time: each for each in depths}.values()), 0)
     ticks = sorted({round(depths[-1].time * quarter / 4) for quarter in range(5)})
     return {
-        "nodes": _nodes(outcome),
+        "nodes": _nodes(outcome.usage, _node_states(outcome)),
         "budgets": outcome.budgets,
         "byTime": [(*each, duration(each[0])) for each in by_time],
         "byAttempt": [(*each, decimal(each[0])) for each in _thinned(depths, 1)],
@@ -68,13 +72,22 @@ def run_data(outcome: Outcome, history: History) -> Json:
     }
 
 
-def _nodes(outcome: Outcome) -> Json:
-    """By label and value, what those nodes hold. The label "" has each node by its name."""
+def picture(title: str, before: Usage, after: Usage) -> Json:
+    """The same nodes at two moments. The page tells which were added, and which are gone."""
+    return {"title": title, "before": _nodes(before, {}), "after": _nodes(after, {})}
+
+
+def _node_states(outcome: Outcome) -> dict[str, str]:
     usage, drain = outcome.usage, outcome.drain
     closed = set(compress(usage.names, ~usage.schedulable))
-    states = dict.fromkeys(outcome.added, "added") | dict.fromkeys(closed, "cordoned")
+    states = {name: "added" for name in outcome.added if name not in closed}
     states |= dict.fromkeys(closed.intersection(drain.nodes), "drained")
-    states |= dict.fromkeys(drain.held, "drain unfinished")
+    return states | dict.fromkeys(drain.held, "drain unfinished")
+
+
+def _nodes(usage: Usage, states: dict[str, str]) -> Json:
+    """By label and value, what those nodes hold. The label "" has each node by its name."""
+    states = dict.fromkeys(compress(usage.names, ~usage.schedulable), "cordoned") | states
 
     def cell(resource: str, nodes: list[int]) -> Cell:
         used, whole = (

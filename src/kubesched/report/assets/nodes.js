@@ -2,9 +2,9 @@
 
 const SKYLINE_HEIGHT = 80;
 const FIRST_RESOURCE = 2;
-const STATE_COLOURS = { open: "accent", added: "good", cordoned: "backoff", drained: "gated", "drain unfinished": "unschedulable" };
+const STATE_COLOURS = { open: "accent", added: "good", cordoned: "backoff", drained: "gated", "drain unfinished": "unschedulable", gone: "unschedulable" };
 
-/** One column for each node, the fullest first. With more nodes than pixels, columns overlap. */
+/** One column for each row, or a gap for none. With more nodes than pixels, columns overlap. */
 function drawSkyline(canvas, rows, column) {
   const scale = devicePixelRatio;
   canvas.width = canvas.clientWidth * scale;
@@ -15,6 +15,7 @@ function drawSkyline(canvas, rows, column) {
   const track = colour("track");
   const paints = Object.fromEntries(Object.entries(STATE_COLOURS).map(([state, name]) => [state, colour(name)]));
   rows.forEach((row, place) => {
+    if (!row) return;
     const left = Math.round(place * pitch);
     const width = Math.max(1, Math.round((place + 1) * pitch - gap) - left);
     // An empty node keeps a sliver of its colour.
@@ -26,10 +27,13 @@ function drawSkyline(canvas, rows, column) {
   });
 }
 
+/** The position of the column under the pointer. */
+const columnAt = ({ offsetX, target }, columns) => Math.min(columns - 1, Math.max(0, Math.floor((offsetX / target.clientWidth) * columns)));
+
 function skyline({ header, rows }) {
   let [column, order] = [FIRST_RESOURCE, []];
   const caption = box("div.caption");
-  const under = (event) => order[Math.min(order.length - 1, Math.max(0, Math.floor((event.offsetX / canvas.clientWidth) * order.length)))];
+  const under = (event) => order[columnAt(event, order.length)];
   const canvas = element("canvas", {
     style: `height:${SKYLINE_HEIGHT}px`, role: "img", "aria-label": "Utilisation per node; the table below has the values",
     onpointermove(event) {

@@ -21,7 +21,7 @@ function runView(run) {
   return [finder(run), summarySections(run.summary), queueCard(run), nodesCard(run), podsCard(run)];
 }
 
-function showReport({ summary, runs }) {
+function showReport({ summary, runs, pictures }) {
   const main = document.querySelector("main");
   const [verdict] = summary.verdicts;
   document.title = `${MARKS[verdict.tone] ?? ""} ${summary.verdicts.map((each) => each.text).join(" ")} · kubesched`;
@@ -30,6 +30,10 @@ function showReport({ summary, runs }) {
     run.nodes = readNodes(run.nodes);
     run.byState = podsByState(run);
     run.pods = [].concat(...Object.values(run.byState));
+  }
+  if (!runs.length) {
+    main.append(...(pictures.length ? [picturesCard(pictures)] : []), summarySections(summary));
+    return;
   }
   if (!runs[0].summary) {
     main.append(...runView({ ...runs[0], summary }));

@@ -57,6 +57,14 @@ BAD = {
         json.dumps(node("a", cpu="four")),
         ["Node a: status.capacity.cpu: 'four' is not a quantity"],
     ),
+    "a bad quantity in a new pod's status": (
+        POD + "status: {containerStatuses: [{name: app, allocatedResources: {cpu: lots}}]}",
+        ["status.containerStatuses[0].allocatedResources.cpu: 'lots' is not a quantity"],
+    ),
+    "a template action far into a file": (
+        f"---\n#{'-' * 9999}\n" * 300 + POD.replace("one", "{{ .Values.v }}"),
+        ["line 607", *HELM],
+    ),
     "a template action as a value": (POD.replace("one", "{{ .Values.v }}"), ["line 7", *HELM]),
     "a template action on its own line": ("{{- if .Values.on }}\n" + POD, ["line 1", *HELM]),
     "a template action in a block": (

@@ -45,7 +45,7 @@ def kubesched(*arguments):
 def placement_fields(pod):
     """All that the scheduler reads of a pod, less what is random: names, hashes and UIDs."""
     generated = [value for key, value in pod.labels.items() if GENERATED_LABELS.fullmatch(key)]
-    spec = msgspec.to_builtins(msgspec.structs.replace(pod.spec, node_name=""))
+    spec = msgspec.to_builtins(msgspec.structs.replace(pod.spec, node_name="", dns_policy=""))
     raw = pod.raw["spec"]
     spec["volumes"] = sorted(
         (each["name"], each.get("persistentVolumeClaim"), "ephemeral" in each)

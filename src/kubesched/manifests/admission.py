@@ -15,7 +15,6 @@ from kubesched.manifests.kinds import (
     Json,
     as_workload,
     builtin_kind,
-    extra_spec,
     known_classes,
     values_at,
 )
@@ -292,7 +291,7 @@ def _class_fields(kind: str, name: str, pods: Iterable[Pod]) -> Json | None:
     for pod in pods:
         if kind == "PriorityClass" and pod.spec.priority_class_name == name:
             return {"value": pod.priority, "preemptionPolicy": pod.spec.preemption_policy}
-        if kind == "RuntimeClass" and extra_spec(pod).runtime_class_name == name:
+        if kind == "RuntimeClass" and pod.spec.runtime_class_name == name:
             own = (each for each in pod.spec.tolerations if each.key not in _TOLERATED_BY_DEFAULT)
             if pod.spec.node_selector or any(own):
                 detail = "The input lacks these classes, which may add a selector or tolerations."

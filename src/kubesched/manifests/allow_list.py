@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import inspect
 
 from kubesched.manifests.admission import DEFAULT_CLASS_ANNOTATIONS, PLACEMENT_ANNOTATIONS
-from kubesched.manifests.kinds import WORKLOAD_KINDS, TemplateSpec, Workload, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, known_classes
 from kubesched.manifests.pod_security import READ_OF_A_CONTAINER, READ_OF_A_SPEC
 from kubesched.objects import Object
 
@@ -57,8 +57,7 @@ ANNOTATIONS = (
 _UNTYPED = {
     "*": "apiVersion kind metadata.generateName metadata.deletionGracePeriodSeconds",
     "Pod": """
-        spec.dnsPolicy spec.restartPolicy spec.affinity spec.tolerations
-        spec.topologySpreadConstraints
+        spec.restartPolicy spec.affinity spec.tolerations spec.topologySpreadConstraints
         status.containerStatuses.restartCount status.initContainerStatuses.restartCount
         status.containerStatuses.state.waiting.reason
         status.initContainerStatuses.state.waiting.reason
@@ -67,8 +66,7 @@ _UNTYPED = {
     "Workload": """
         spec.selector status.observedGeneration status.availableReplicas status.currentReplicas
         status.readyReplicas status.updatedReplicas status.currentNumberScheduled
-        status.desiredNumberScheduled status.numberAvailable status.numberReady
-        status.updatedNumberScheduled status.active status.terminating""",
+        status.numberAvailable status.numberReady status.active status.terminating""",
     "Node": "spec.providerID spec.taints.timeAdded",
     "Service": "spec.type spec.allocateLoadBalancerNodePorts spec.ports.nodePort",
     "PodDisruptionBudget": """
@@ -144,7 +142,7 @@ def fields_read(cls: type[Object]) -> Fields:
         read.append(typed(cls, untyped=True))
     if kind == "Pod":
         containers = dict.fromkeys(("containers", "initContainers"), named(READ_OF_A_CONTAINER))
-        read.append({"spec": merged(typed(TemplateSpec), named(READ_OF_A_SPEC), containers)})
+        read.append({"spec": merged(named(READ_OF_A_SPEC), containers)})
     elif kind in WORKLOAD_KINDS:
         spec = part(fields_read(known_classes()["Pod"]), ["spec"]) or {}
         read += typed(Workload), named(_UNTYPED["Workload"]), _at("spec.template.spec", spec)

@@ -9,22 +9,13 @@ import msgspec
 from msgspec.structs import fields
 
 from kubesched.manifests import limits
-from kubesched.manifests.kinds import (
-    WORKLOAD_KINDS,
-    Json,
-    PodTemplate,
-    Strategy,
-    Workload,
-    as_map,
-    as_workload,
-    builtin_kind,
-    json_of,
-)
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, Strategy, Workload, as_map, as_workload
 from kubesched.manifests.raw_values import NO_BREAK_ADVICE, NO_BREAK_SPACE, UNRENDERED
 from kubesched.objects import (
     LabelSelector,
     NodeSelector,
     Object,
+    Pod,
     Quantity,
     ReplicaSet,
     Struct,
@@ -105,25 +96,21 @@ def _locate(value: Any, place: str, json_type: str) -> tuple[list[str | int], An
     return path, value
 
 
-def check(obj: Object, *, dumped: bool) -> None:
+def check(obj: Object, kind: str, *, dumped: bool) -> None:
     """Raises `Fault`. A server has checked most of what a dump holds, but people edit workloads."""
-    kind = builtin_kind(obj)
     whole = not dumped or (kind in WORKLOAD_KINDS and not obj.controller)
-    view: Any = obj
-    try:
-        if kind in WORKLOAD_KINDS:
-            view = as_workload(obj)
-        elif kind == "Pod" and whole:
-            view = msgspec.convert(json_of(obj), PodTemplate)
-    except msgspec.ValidationError as error:
-        raise _type_fault(error, json_of(obj)) from error
-    # Of a plugin's kind, only the metadata is known.
-    if rule := _rule_for(view.__class__ if kind else Object, whole):
-        rule(view)
     if kind in WORKLOAD_KINDS:
-        _check_workload(view, whole)
-    elif kind == "Pod" and whole:
-        _check_has_containers(view.spec, "spec")
+        try:
+            obj = as_workload(obj)
+        except msgspec.ValidationError as error:
+            raise _type_fault(error, without_nulls(obj.raw)) from error
+    # Of a plugin's kind, only the metadata is known.
+    if rule := _rule_for(obj.__class__ if kind else Object, whole):
+        rule(obj)
+    if isinstance(obj, Workload):
+        _check_workload(obj, whole)
+    elif whole and isinstance(obj, Pod):
+        _check_has_containers(obj.spec, "spec")
     elif kind == "PodDisruptionBudget":
         for field in ("minAvailable", "maxUnavailable"):
             if (count := as_map(obj.raw.get("spec")).get(field)) is not None:
@@ -286,8 +273,8 @@ _RULES_FOR_MANIFESTS: dict[str, _Rule] = {
     "ObjectMeta.namespace": _check_rendered,
     "ObjectMeta.labels": _check_rendered,
     "Container.image": _check_rendered,
-    "TemplateSpec.priorityClassName": _check_rendered,
-    "TemplateSpec.nodeSelector": _check_rendered,
+    "PodSpec.priorityClassName": _check_rendered,
+    "PodSpec.nodeSelector": _check_rendered,
     "Toleration.operator": _one_of("", "Equal", "Exists", "Gt", "Lt"),
     "Toleration.effect": _one_of("", *_EFFECTS),
     "TopologySpreadConstraint.whenUnsatisfiable": _one_of("DoNotSchedule", "ScheduleAnyway"),

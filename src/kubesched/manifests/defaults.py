@@ -3,14 +3,14 @@
 The sums of quantities, in billionths, serve LimitRanges and quotas too.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 
 from kubesched.manifests.kinds import Json, as_map, values_at
-from kubesched.objects import Quantity, format_amount, parse_quantity, to_amount
+from kubesched.objects import format_amount, to_amount
 from kubesched.objects.podspec import PodSpec
+from kubesched.objects.quantity import parse_all
 from kubesched.objects.requests import container_totals
 
 NAMESPACE_LABEL = "kubernetes.io/metadata.name"
@@ -84,10 +84,6 @@ def merge_label_keys(pod: Json) -> None:
 def add_once(items: list[Json], item: Json) -> None:
     if item not in items:
         items.append(item)
-
-
-def parse_all(quantities: Mapping[str, Quantity]) -> dict[str, int]:
-    return {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
 
 
 def pod_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict[str, int]:

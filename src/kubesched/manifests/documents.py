@@ -1,6 +1,7 @@
 """Reads YAML or JSON, whichever a file holds, and writes YAML that reads back the same."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
@@ -28,7 +29,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 API_VERSION = "kubesched/v1"
 _MAX_FAULTS = 10
-# This much of the start of a file is kept, to quote from in an error.
+# This much of what was last read is kept, to quote from in an error.
 _QUOTABLE_CHUNKS = 8
 # A parser notices a no-break space up to about this many lines after it.
 _LINES_BACK = 20
@@ -36,7 +37,7 @@ _TEMPLATE_ACTION = re.compile(r"\{\{[-\s]*[.$a-zA-Z/(\"]")
 # How kubectl and the API server start an object. Matching it saves a pass over each one.
 _USUAL_START = re.compile(rb'\{"apiVersion":"([\w./-]+)","kind":"(\w+)","metadata":')
 _WHERE_SYNTAX_NEEDS_A_SPACE = re.compile(
-    r"^[-. ]*\xa0|[:,\[\]{}\"'|>] *\xa0|\xa0(?= *(?:[#\]}]|\r?$))", re.MULTILINE
+    r"^[-. ]*\xa0|[:,\[\]{}\"'|>] *\xa0|\xa0(?= *(?:[#\]}]|\r?$))"
 )
 
 
@@ -182,17 +183,25 @@ def _decode_map(source: Source, value: RawValue, decoder: Callable[[bytes], Any]
 
 
 def _values(source: Source, *, split_lists: bool) -> Iterator[RawValue]:
-    no_break_lines: list[int] = []
-    chunks = _noting_no_break_spaces(source.chunks(), no_break_lines)
-    head = "".join(islice(chunks, _QUOTABLE_CHUNKS))
+    recent: deque[str] = deque()
+    lines_before = 0
+
+    def chunks() -> Iterator[str]:
+        nonlocal lines_before
+        for chunk in source.chunks():
+            recent.append(chunk)
+            if len(recent) > _QUOTABLE_CHUNKS:
+                lines_before += recent.popleft().count("\n")
+            yield chunk
+
     try:
-        for count, value in enumerate(_json_then_yaml(chain([head], chunks), split_lists)):
+        for count, value in enumerate(_json_then_yaml(chunks(), split_lists)):
             if count > limits.MAX_OBJECTS:
                 raise too_many_objects(source.name)
             if value.data != b"null":
                 yield value
     except Unreadable as error:
-        problem = _in_context(error, head, no_break_lines)
+        problem = _in_context(error, "".join(recent), lines_before + 1)
         raise NotADocument(f"{source.name}: {problem}", error.line) from error
 
 
@@ -226,21 +235,22 @@ def _json_then_yaml(chunks: Iterator[str], split_lists: bool) -> Iterator[RawVal
         raise (yaml_error if in_later_document else json_error or yaml_error) from None
 
 
-def _in_context(error: Unreadable, text: str, no_break_lines: list[int]) -> str:
+def _in_context(error: Unreadable, text: str, first_line: int) -> str:
     """Name the likely cause of a syntax error, from its line or those just before; or quote it."""
-    lines = text.split("\n", error.line)
-    at_fault = "".join(lines[error.line - 1 : error.line])
+    lines = dict(enumerate(text.split("\n"), first_line))
+    at_fault = lines.get(error.line, "").rstrip()
     if isinstance(error, limits.PastLimit) or (at_fault.startswith("\t") and "{{" not in at_fault):
         return str(error)
     if at_fault.startswith("```"):
         return f"line {error.line}: is a Markdown code fence. Remove the lines that start with ```."
-    for number in range(min(error.line, len(lines)), max(0, error.line - 3), -1):
-        if _TEMPLATE_ACTION.search(lines[number - 1]):
+    for number in range(error.line, error.line - 3, -1):
+        if _TEMPLATE_ACTION.search(lines.get(number, "")):
             return f"line {number}: {UNRENDERED}"
-    if near := [each for each in no_break_lines if 0 <= error.line - each <= _LINES_BACK]:
-        return f"{error} The likely cause is on line {near[0]}. {NO_BREAK_ADVICE}"
-    if len(lines) > error.line and 0 < len(line := at_fault.rstrip()) <= 100:
-        return f"{error} The line is {line!r}."
+    for number in range(error.line - _LINES_BACK, error.line + 1):
+        if _WHERE_SYNTAX_NEEDS_A_SPACE.search(lines.get(number, "")):
+            return f"{error} The likely cause is on line {number}. {NO_BREAK_ADVICE}"
+    if error.line + 1 in lines and 0 < len(at_fault) <= 100:
+        return f"{error} The line is {at_fault!r}."
     return str(error)
 
 
@@ -258,16 +268,3 @@ def to_yaml(value: Any) -> str:
     """One YAML document that kubesched, kubectl and PyYAML all read back as `value`."""
     plain = msgspec.to_builtins(value)  # No two parts of the copy are one, so it gets no aliases.
     return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-
-
-def _noting_no_break_spaces(chunks: Iterator[str], lines: list[int]) -> Iterator[str]:
-    """Passes text on, and adds to `lines` those in which one may break the syntax."""
-    line = 1
-    for chunk in chunks:
-        start = 0
-        for found in _WHERE_SYNTAX_NEEDS_A_SPACE.finditer(chunk) if NO_BREAK_SPACE in chunk else ():
-            line += chunk.count("\n", start, found.start())
-            start = found.start()
-            lines.append(line)
-        line += chunk.count("\n", start)
-        yield chunk

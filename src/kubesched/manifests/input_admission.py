@@ -6,21 +6,15 @@ from contextlib import suppress
 import msgspec
 
 from kubesched.manifests.admission import Admission, ObjectRefusal, Refused, note_unchecked
-from kubesched.manifests.defaults import NAMESPACE_LABEL, parse_all
+from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.input_objects import InputObjects, ObjectKey
-from kubesched.manifests.kinds import (
-    Job,
-    ResourceQuota,
-    builtin_kind,
-    extra_spec,
-    json_of,
-    usual_class,
-)
+from kubesched.manifests.kinds import Job, ResourceQuota, builtin_kind, json_of, usual_class
 from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.manifests.overlay import is_recreated
 from kubesched.manifests.parser import Parser, is_dumped
 from kubesched.manifests.quota import CHARGED_KINDS, QuotaUsage, count_names, usage_of
 from kubesched.objects import Namespace, Node, Object, Pod
+from kubesched.objects.quantity import parse_all
 
 _Counted = dict[str, dict[tuple[str, str], Object]]
 """By namespace, and then by kind and name."""
@@ -141,7 +135,7 @@ def _updated_by(given: InputObjects, key: ObjectKey) -> Object | None:
 def _lacks_defaults(obj: Object) -> bool:
     """Whether an object that looks dumped was written by hand, so that no server defaulted it."""
     if isinstance(obj, Pod):
-        return not obj.metadata.resource_version and extra_spec(obj).dns_policy is None
+        return not (obj.metadata.resource_version or obj.spec.dns_policy)
     if isinstance(obj, Node):
         return not obj.status.allocatable
     if isinstance(obj, Namespace):

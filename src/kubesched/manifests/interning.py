@@ -8,6 +8,7 @@ _METADATA = ("namespace", "labels", "annotations", "owner_references")
 _SPEC = (
     "scheduler_name",
     "preemption_policy",
+    "dns_policy",
     "containers",
     "init_containers",
     "node_selector",

@@ -6,20 +6,11 @@ from functools import cache
 from itertools import count
 from typing import Any
 
-from kubesched.objects import (
-    Condition,
-    Kind,
-    Object,
-    ObjectMeta,
-    Pod,
-    Quantity,
-    Struct,
-    builtin_classes,
-)
+from kubesched.objects import Condition, Kind, Object, ObjectMeta, Quantity, Struct, builtin_classes
 from kubesched.objects.devices import ResourceClaimSpec
 from kubesched.objects.patch import without_nulls
 from kubesched.objects.podspec import PodSpec, Toleration
-from kubesched.objects.storage import OpaqueSource, PersistentVolumeClaimSpec, Volume
+from kubesched.objects.storage import VolumeClaimTemplate
 
 Json = dict[str, Any]
 
@@ -37,37 +28,9 @@ SKIPPED_ORDINALS_ANNOTATION = "kubesched.io/skipped-ordinals"
 _ORDINALS = re.compile(r"([0-9]{1,10})(?: *- *([0-9]{1,10}))?")
 
 
-class VolumeClaimTemplate(Struct, frozen=True):
-    metadata: ObjectMeta = ObjectMeta()
-    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
-
-
-class EphemeralSource(OpaqueSource, frozen=True):
-    volume_claim_template: VolumeClaimTemplate | None = None
-
-
-class TemplateVolume(Volume, frozen=True):
-    ephemeral: EphemeralSource | None = None
-
-
-class TemplateSpec(PodSpec, frozen=True):
-    volumes: tuple[TemplateVolume, ...] = ()
-    runtime_class_name: str = ""
-    active_deadline_seconds: int | None = None
-
-
 class PodTemplate(Struct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
-    spec: TemplateSpec = TemplateSpec()
-
-
-class _ExtraSpec(Struct, frozen=True):
-    dns_policy: Any = None
-    runtime_class_name: Any = None
-
-
-class _ExtraPod(Object, frozen=True):
-    spec: _ExtraSpec = _ExtraSpec()
+    spec: PodSpec = PodSpec()
 
 
 def as_map(value: Any) -> Json:
@@ -89,11 +52,6 @@ def json_of(obj: Object) -> Json:
     """A copy of the object with no nulls. Most have none, and are spared the walk."""
     raw: Json = without_nulls(obj.raw) if b"null" in obj.to_json() else obj.raw
     return raw
-
-
-def extra_spec(pod: Pod) -> _ExtraSpec:
-    """Fields that `PodSpec` leaves out, decoded alone, which is far cheaper than `raw`."""
-    return _ExtraPod.from_json(pod.to_json()).spec
 
 
 class RollingUpdate(Struct, frozen=True):

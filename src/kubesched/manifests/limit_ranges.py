@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from kubesched.manifests.defaults import containers_of, parse_all, pod_totals
+from kubesched.manifests.defaults import containers_of, pod_totals
 from kubesched.manifests.kinds import Json, LimitRange, LimitRangeItem
 from kubesched.objects import Object, Pod, Quantity, parse_quantity
 from kubesched.objects.podspec import PodSpec, ResourceRequirements
-from kubesched.objects.quantity import NANO, is_extended_resource
+from kubesched.objects.quantity import NANO, is_extended_resource, parse_all
 from kubesched.objects.storage import PersistentVolumeClaim
 
 _Amounts = dict[str, int]

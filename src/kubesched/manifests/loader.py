@@ -10,7 +10,7 @@ from kubesched.framework import unchecked
 from kubesched.manifests import limits
 from kubesched.manifests.admission import Admission
 from kubesched.manifests.defaults import NAMESPACE_LABEL
-from kubesched.manifests.documents import DocumentEntry, read_entries, too_many_objects
+from kubesched.manifests.documents import DocumentEntry, decode, read_entries, too_many_objects
 from kubesched.manifests.dumped_pods import find_changed_templates, match_dumped_pods
 from kubesched.manifests.identity import Identities
 from kubesched.manifests.input_admission import admit_objects, admit_to_nodes, count_objects
@@ -20,13 +20,14 @@ from kubesched.manifests.loaded import LISTING_KEY, Listing, Manifests
 from kubesched.manifests.operators.applying import Operators
 from kubesched.manifests.operators.resources import Bounds, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.parser import Parser, check_namespace
+from kubesched.manifests.parser import Parser, check_namespace, was_stored
 from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources, is_path
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.objects.workloads import PodDisruptionBudget
 
 _HOOK = "helm.sh/hook"
+_HOOK_BYTES = _HOOK.encode()
 _RUN_BY_A_RELEASE = {"pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"}
 
 
@@ -89,7 +90,7 @@ class _Loader:
                 self._end_list(source, entry)
             elif source.in_folder and not entry.kind and not entry.api_version:
                 warn(f"{source.name}: line {entry.line}: is left out, because it has no kind.")
-            elif hook := _unrun_hook(entry):
+            elif hook := _unrun_hook(entry, source.name):
                 warn(f"{source.name}: {hook} is left out: no install or upgrade runs that hook.")
             else:
                 self.add_entry(entry, source.name)
@@ -248,17 +249,14 @@ def _as_other_classes(objects: list[Object], kinds: list[type[Object]]) -> Itera
             yield from (cls.from_json(obj.to_json()) for obj in objects if type(obj) is known)
 
 
-def _unrun_hook(entry: DocumentEntry) -> str | None:
+def _unrun_hook(entry: DocumentEntry, place: str) -> str | None:
     """`helm template` prints every hook, though an install or an upgrade runs only some. Gives the
     object's kind, name and hooks, if it is new and no release would create it."""
-    if _HOOK.encode() not in entry.data:
+    if _HOOK_BYTES not in entry.data:
         return None
-    try:
-        meta = Object.from_json(entry.data).metadata
-    except msgspec.DecodeError:
-        return None
-    hooks = meta.annotations.get(_HOOK, "")
+    meta = as_map(decode(entry.data, place).get("metadata"))
+    hooks = str(as_map(meta.get("annotations")).get(_HOOK) or "")
     is_run = _RUN_BY_A_RELEASE.intersection(hook.strip().lower() for hook in hooks.split(","))
-    if not hooks or is_run or meta.resource_version or meta.uid or meta.creation_timestamp:
+    if not hooks or is_run or was_stored(meta):
         return None
-    return f"{entry.kind} {meta.name} ({_HOOK}: {hooks})"
+    return f"{entry.kind} {meta.get('name', '')} ({_HOOK}: {hooks})"

@@ -131,12 +131,12 @@ class Parser:
                 self._skip(entry, place)
                 return None
             obj = self._decode(cls, entry, place)
-            dumped = is_dumped(obj)
+            kind, dumped = builtin_kind(obj), is_dumped(obj)
             if not (dumped and isinstance(obj, Pod) and share_parts(obj, self._first_replicas)):
-                check(obj, dumped=dumped)
+                check(obj, kind, dumped=dumped)
         except Fault as fault:
             raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault
-        if kind := builtin_kind(obj):
+        if kind:
             self._note_typos(obj, kind, dumped, place)
         elif cls.KIND.name not in known_classes():
             self._note_workload(entry, place)
@@ -257,7 +257,7 @@ class Parser:
             meta["name"] = meta["generateName"] + encode_suffix(len(self.resources), 5)
         if not converted(Object, {"metadata": meta}).name:
             raise Fault(_NO_NAME, "metadata.name")
-        resource = CustomResource(rule, raw, place, _was_stored(meta))
+        resource = CustomResource(rule, raw, place, was_stored(meta))
         old = self.resources.get(resource.identity)
         if old and resource.dumped and not old.dumped:
             # A manifest lies over the dump, though it came first.
@@ -290,7 +290,7 @@ class Parser:
         else:
             return
         meta = _metadata(raw)
-        self.leave_unexpanded(entry.kind, self._key(meta, True), reason, fix, _was_stored(meta))
+        self.leave_unexpanded(entry.kind, self._key(meta, True), reason, fix, was_stored(meta))
 
     def leave_unexpanded(self, kind: str, key: str, reason: str, fix: str, dumped: bool) -> None:
         if not (dumped and (kind, key) in self.unexpanded):
@@ -343,7 +343,7 @@ def _metadata(raw: Json) -> Json:
     return as_map(raw.get("metadata"))
 
 
-def _was_stored(meta: Json) -> bool:
+def was_stored(meta: Json) -> bool:
     return any(meta.get(field) for field in ("uid", "resourceVersion", "creationTimestamp"))
 
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Container, Iterable
 
-from kubesched.manifests.defaults import as_text, parse_all, pod_totals
+from kubesched.manifests.defaults import as_text, pod_totals
 from kubesched.manifests.kinds import ResourceQuota, ScopeRequirement, values_at
 from kubesched.objects import Kind, Object, Pod, Requirement
 from kubesched.objects.devices import ResourceClaim
 from kubesched.objects.podspec import PodSpec
-from kubesched.objects.quantity import NANO
+from kubesched.objects.quantity import NANO, parse_all
 from kubesched.objects.storage import PersistentVolumeClaim
 
 CHARGED_KINDS = ("Pod", "PersistentVolumeClaim", "ResourceClaim")
@@ -90,8 +90,7 @@ def _in_scope(scope: ScopeRequirement, obj: Object) -> bool:
     if not isinstance(obj, Pod):
         return False
     if name in ("Terminating", "NotTerminating"):
-        has_deadline = obj.raw["spec"].get("activeDeadlineSeconds") is not None
-        return has_deadline == (name == "Terminating")
+        return (obj.spec.active_deadline_seconds is not None) == (name == "Terminating")
     if name in ("BestEffort", "NotBestEffort"):
         return _best_effort(obj.spec) == (name == "BestEffort")
     if name == "PriorityClass":

@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple, TypeGuard
 import msgspec
 
 from kubesched.manifests import limits
+from kubesched.manifests.raw_values import CUT_OFF, UNRENDERED
 from kubesched.objects import InputError, Object
 
 PathLike = str | os.PathLike[str]
@@ -50,7 +51,7 @@ class Source(NamedTuple):
                 yield from _without_logs(self._text(file))
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             problem = f"the gzip data is damaged or cut off ({error})."
-            raise InputError(f"{self.name}: {problem} Save or copy the file again.") from error
+            raise InputError(f"{self.name}: {problem} {CUT_OFF}") from error
         except OSError as error:
             raise _unreadable(self.name, error) from error
 
@@ -161,10 +162,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     if _KUSTOMIZATIONS.intersection(names):
         raise kustomize_error(folder)
     if "Chart.yaml" in names:
-        raise InputError(
-            f"{folder}: is an unrendered Helm chart. Render it first: "
-            "pipe the output of `helm template RELEASE CHART` to `-f -`."
-        )
+        raise InputError(f"{folder}: {UNRENDERED}")
     for name in (each for each in names if not each.startswith(".")):
         if os.path.isdir(folder / name):
             yield from _walk(folder / name, visited)

@@ -31,30 +31,29 @@ _UNREAD = {
     "ObjectMeta": "deletionGracePeriodSeconds generateName managedFields selfLink",
     "OwnerReference": "blockOwnerDeletion",
     "Condition": "lastHeartbeatTime",
-    "TemplateSpec": """
-        automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers
-        hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets os
-        readinessGates restartPolicy securityContext serviceAccount serviceAccountName
-        setHostnameAsFQDN shareProcessNamespace subdomain""",
+    "PodSpec": """
+        automountServiceAccountToken dnsConfig enableServiceLinks ephemeralContainers hostAliases
+        hostIPC hostPID hostname hostnameOverride imagePullSecrets os readinessGates restartPolicy
+        securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace
+        subdomain""",
     "Container": """
         args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe
-        resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
-        terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
-        workingDir""",
+        resizePolicy securityContext startupProbe stdin stdinOnce terminationMessagePath
+        terminationMessagePolicy tty volumeDevices volumeMounts workingDir""",
     "ContainerPort": "name",
     "ResourceRequirements": "claims",
     "Toleration": "tolerationSeconds",
     "Taint": "timeAdded",
     "NodeSpec": "configSource externalID podCIDR podCIDRs providerID",
     "NodeStatus": """
-        addresses config daemonEndpoints features nodeInfo phase runtimeHandlers volumesAttached
+        addresses config daemonEndpoints features phase runtimeHandlers volumesAttached
         volumesInUse""",
     "NodeSystemInfo": """
         architecture bootID containerRuntimeVersion kernelVersion kubeProxyVersion machineID
         operatingSystem osImage swap systemUUID""",
     "RestartRule": "exitCodes",
     "ImageSource": "pullPolicy",
-    "TemplateVolume": """
+    "Volume": """
         cephfs configMap csi downwardAPI emptyDir.medium emptyDir.sizeLimit fc flexVolume flocker
         gitRepo glusterfs hostPath.path hostPath.type image nfs photonPersistentDisk projected
         quobyte scaleIO secret storageos""",
@@ -98,16 +97,7 @@ _UNREAD = {
     "PriorityClass": "description",
     "RuntimeClass": "handler",
     "QuotaStatus": "hard",
-    "ResourceSliceSpec": "sharedCounters",
-    "Device": """
-        allNodes allowMultipleAllocations bindingFailureConditions nodeName nodeSelector taints""",
-    "DeviceCapacity": "requestPolicy",
-    "DeviceClassSpec": "extendedResourceName",
-    "ExactDeviceRequest": "tolerations",
     "AllocatedDeviceStatus": "data networkData shareID",
-    "Allocation": "allocationTimestamp",
-    "AllocatedDevice": """
-        bindingConditions bindingFailureConditions consumedCapacity shareID tolerations""",
 }
 # One class reads all workloads. Beside a selector and a template, each kind's spec has just these.
 _WORKLOAD_SPECS = {

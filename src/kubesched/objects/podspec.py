@@ -154,6 +154,9 @@ class PodSpec(Struct, frozen=True):
     host_network: bool = False
     host_users: bool = True
     termination_grace_period_seconds: int = 30
+    active_deadline_seconds: int | None = None
+    runtime_class_name: str = ""
+    dns_policy: str = ""
 
 
 class ContainerStatus(Struct, frozen=True):

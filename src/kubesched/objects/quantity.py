@@ -1,6 +1,7 @@
 """Kubernetes quantities, as exact integers."""
 
 import re
+from collections.abc import Mapping
 
 from kubesched.objects.parsed import remembered
 
@@ -36,6 +37,10 @@ def parse_quantity(quantity: Quantity) -> int:
     digits = int(whole + fraction) * _BINARY.get(suffix, 1)
     nanos: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
     return -nanos if sign == "-" else nanos
+
+
+def parse_all(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    return {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
 
 
 def to_amount(resource: str, nanos: int) -> int:

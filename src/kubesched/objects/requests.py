@@ -9,10 +9,9 @@ import msgspec
 from kubesched.objects.features import DEFAULT_FEATURES, Features
 from kubesched.objects.parsed import remembered
 from kubesched.objects.podspec import Container, ContainerStatus, PodSpec, PodStatus
-from kubesched.objects.quantity import Quantity, parse_quantity, to_amount
+from kubesched.objects.quantity import parse_all, parse_quantity, to_amount
 
 _Nanos = dict[str, int]
-_Quantities = dict[str, Quantity]
 
 # What a container that names no request counts for when nodes are scored by how full they are.
 _ASSUMED: _Nanos = {"cpu": parse_quantity("100m"), "memory": parse_quantity("200Mi")}
@@ -70,17 +69,17 @@ def compute_requests(
 
 def container_totals(spec: PodSpec, side: Literal["requests", "limits"]) -> dict[str, int]:
     """The most that the containers ask for at one time, in billionths."""
-    return _peak(spec, [_nanos(getattr(each.resources, side)) for each in _containers(spec)])
+    return _peak(spec, [parse_all(getattr(each.resources, side)) for each in _containers(spec)])
 
 
 @remembered(8192)
 def _compute(encoded: bytes) -> Requests:
     spec, status, infeasible, compares_totals = _decode(encoded)
-    overhead = _nanos(spec.overhead or {})
-    asked = [_nanos(each.resources.requests) for each in _containers(spec)]
+    overhead = parse_all(spec.overhead or {})
+    asked = [parse_all(each.resources.requests) for each in _containers(spec)]
     pod_level = {
         resource: nanos
-        for resource, nanos in _nanos(spec.resources.requests).items()
+        for resource, nanos in parse_all(spec.resources.requests).items()
         if resource in ("cpu", "memory") or resource.startswith("hugepages-")
     }
 
@@ -124,7 +123,7 @@ def _largest_of_each(spec: PodSpec, status: PodStatus, infeasible: bool) -> list
     """An ordinary init container is never resized."""
     holding = []
     for index, (container, reported) in enumerate(_with_statuses(spec, status)):
-        asked = _nanos(container.resources.requests)
+        asked = parse_all(container.resources.requests)
         if reported.resources and (index < len(spec.containers) or container.always_restarts):
             asked = _largest({} if infeasible else asked, *_sizes(reported))
         holding.append(asked)
@@ -135,7 +134,7 @@ def _allocated_and_actual(spec: PodSpec, status: PodStatus, infeasible: bool) ->
     all_allocated, all_actual = [], []
     for container, reported in _with_statuses(spec, status):
         allocated, actual = _sizes(reported)
-        known = allocated or ({} if infeasible else _nanos(container.resources.requests))
+        known = allocated or ({} if infeasible else parse_all(container.resources.requests))
         all_allocated.append(known)
         all_actual.append(actual or known)
     return [all_allocated, all_actual]
@@ -153,7 +152,7 @@ def _with_statuses(spec: PodSpec, status: PodStatus) -> list[tuple[Container, Co
 def _sizes(status: ContainerStatus | PodStatus) -> list[_Nanos]:
     """The allocated and the actual requests that a kubelet reports, which differ in a resize."""
     actual = status.resources.requests if status.resources else {}
-    return [_nanos(status.allocated_resources or {}), _nanos(actual)]
+    return [parse_all(status.allocated_resources or {}), parse_all(actual)]
 
 
 def _peak(spec: PodSpec, requests: list[_Nanos]) -> _Nanos:
@@ -169,10 +168,6 @@ def _peak(spec: PodSpec, requests: list[_Nanos]) -> _Nanos:
         else:
             starting.append(_sum(sidecars, request))
     return _largest(reduce(_sum, requests[:count], sidecars), *starting)
-
-
-def _nanos(quantities: _Quantities) -> _Nanos:
-    return {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
 
 
 def _sum(first: _Nanos, second: _Nanos) -> _Nanos:

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from kubesched.objects.base import Kind, Object, Struct
+from kubesched.objects.base import Kind, Object, ObjectMeta, Struct
 from kubesched.objects.quantity import NANO, Quantity, parse_quantity
 from kubesched.objects.selectors import LabelSelector, NodeSelector
 
@@ -72,21 +72,6 @@ class ImageSource(Struct, frozen=True):
     reference: str = ""
 
 
-class Volume(InTreeSources, frozen=True):
-    """An entry of a pod's `spec.volumes`."""
-
-    name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
-    ephemeral: OpaqueSource | None = None
-    iscsi: IscsiSource | None = None
-    rbd: RbdSource | None = None
-    image: ImageSource | None = None
-
-
-class VolumeStatus(Struct, frozen=True):
-    phase: str = ""
-
-
 class ClaimResources(Struct, frozen=True):
     requests: dict[str, Quantity] = {}
 
@@ -99,6 +84,30 @@ class PersistentVolumeClaimSpec(Struct, frozen=True):
     storage_class_name: str = ""
     volume_mode: str = "Filesystem"
     volume_attributes_class_name: str = ""
+
+
+class VolumeClaimTemplate(Struct, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
+
+
+class EphemeralSource(Struct, frozen=True):
+    volume_claim_template: VolumeClaimTemplate | None = None
+
+
+class Volume(InTreeSources, frozen=True):
+    """An entry of a pod's `spec.volumes`."""
+
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
+    iscsi: IscsiSource | None = None
+    rbd: RbdSource | None = None
+    image: ImageSource | None = None
+
+
+class VolumeStatus(Struct, frozen=True):
+    phase: str = ""
 
 
 class PersistentVolumeClaim(Object, frozen=True):

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from kubesched.framework import unchecked
-from kubesched.manifests.defaults import parse_all
 from kubesched.manifests.input_objects import InputObjects
 from kubesched.manifests.kinds import Json, as_workload, known_classes, resized
 from kubesched.manifests.operators.inventory import Inventory, resource_labels
@@ -18,6 +17,7 @@ from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.objects.omitted import OMITTED_ANNOTATION
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.podspec import PodSpec
+from kubesched.objects.quantity import parse_all
 from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
 from kubesched.plugins.coscheduling.gangs import PodGroup
 

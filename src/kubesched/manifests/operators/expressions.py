@@ -24,10 +24,6 @@ _MAP: Any = {"types": ["object", "null"]}
 _NUMBERS: Any = {"types": ["array-number"]}
 
 
-class ExpressionError(Exception):
-    """Its text quotes the expression."""
-
-
 class _Functions(Functions):
     @signature(_ANY, _ANY, _ANY)
     def _func_if(self, condition: Any, then: Any, otherwise: Any) -> Any:
@@ -72,7 +68,8 @@ _compile = cache(jmespath.compile)
 
 
 def fill(value: Any, scope: Json) -> Any:
-    """What comes to null is left out, and so is a map or a list that this leaves empty."""
+    """What comes to null is left out, and so is a map or a list that this leaves empty. Raises
+    `ValueError`, which quotes the expression."""
     if isinstance(value, str):
         if (whole := _whole(value)) is not None:
             return _evaluate(whole, scope)
@@ -143,5 +140,5 @@ def _evaluate(text: str, scope: Json) -> Any:
     try:
         value = _compile(text).search(scope, _OPTIONS)
     except (ValueError, TypeError, OverflowError) as error:
-        raise ExpressionError(f"$({text}): {str(error).rstrip('.')}") from error
+        raise ValueError(f"$({text}): {str(error).rstrip('.')}") from error
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from kubesched.manifests import limits
 from kubesched.manifests.kinds import SKIPPED_ORDINALS_ANNOTATION, Json, known_classes
-from kubesched.manifests.operators.expressions import ExpressionError, fill, merge
+from kubesched.manifests.operators.expressions import fill, merge
 from kubesched.manifests.operators.rules import PodSetRule, WorkloadRule
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION
 from kubesched.objects import InputError, Object
@@ -115,7 +115,7 @@ class CustomResource:
     def value(self, expression: Any, scope: Json | None = None) -> Any:
         try:
             return fill(expression, self._scope if scope is None else scope)
-        except ExpressionError as error:
+        except ValueError as error:
             raise InputError(f"{self.in_file}: {error}. Correct that field.") from error
 
     def count(self, expression: Any, scope: Json | None = None, most: int = 2**31) -> int | None:

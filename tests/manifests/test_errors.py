@@ -39,6 +39,14 @@ spec:
 LIST = {"apiVersion": "v1", "items": [node("a"), node("b"), pod("c")], "kind": "List"}
 HELM = ["unrendered Helm template", "helm template"]
 CUT = ["cut off", "again"]
+BAD_SELECTOR = {"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]}
+BAD_TERM = {"labelSelector": BAD_SELECTOR, "topologyKey": "zone"}
+KEYLESS_TERM = {"labelSelector": {}}
+
+
+def prefers(side, **term):
+    return {side: {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, **term}]}}
+
 
 BAD = {
     "a bad quantity": (
@@ -120,6 +128,18 @@ BAD = {
     "a mistyped effect": (
         json.dumps(pod("a", tolerations=[{"key": "k", "effect": "noschedule"}])),
         ["spec.tolerations[0].effect", "NoSchedule"],
+    ),
+    "a mistyped operator in a node's term": (
+        json.dumps(pod("a", affinity=prefers("nodeAffinity", preference=BAD_SELECTOR))),
+        ["[0].preference.matchExpressions[0].operator: 'in' is not one of In, "],
+    ),
+    "a mistyped operator in a pod's term": (
+        json.dumps(pod("a", affinity=prefers("podAffinity", podAffinityTerm=BAD_TERM))),
+        ["podAffinityTerm.labelSelector.matchExpressions[0].operator: 'in' is not one of In, "],
+    ),
+    "a term with no topologyKey": (
+        json.dumps(pod("a", affinity=prefers("podAntiAffinity", podAffinityTerm=KEYLESS_TERM))),
+        ["podAffinityTerm.topologyKey: is missing"],
     ),
     "no name": (POD.replace("  name: cart\n", ""), ["the Pod on line 1: metadata.name"]),
     "no kind": ("---\n" + POD.replace("kind: Pod\n", ""), ["line 2: the object has no kind"]),

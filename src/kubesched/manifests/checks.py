@@ -11,20 +11,10 @@ from msgspec.structs import fields
 from kubesched.manifests import limits
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, Strategy, Workload, as_map, as_workload
 from kubesched.manifests.raw_values import NO_BREAK_ADVICE, NO_BREAK_SPACE, UNRENDERED
-from kubesched.objects import (
-    LabelSelector,
-    NodeSelector,
-    Object,
-    Pod,
-    Quantity,
-    ReplicaSet,
-    Struct,
-    compile_selector,
-    parse_quantity,
-)
+from kubesched.objects import Object, Pod, Quantity, ReplicaSet, Struct, parse_quantity
 from kubesched.objects.patch import without_nulls
-from kubesched.objects.podspec import PodAffinityTerm, PodSpec
-from kubesched.objects.selectors import requirement_fault
+from kubesched.objects.podspec import PodSpec
+from kubesched.objects.selectors import Requirement, compile_selector, requirement_fault
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 _Rule = Callable[[Any], None]
@@ -233,25 +223,15 @@ def _check_rendered(value: object, *path: str | int) -> None:
         raise Fault(f"{value!r} {UNRENDERED}", *path)
 
 
-def _check_node_terms(selector: NodeSelector) -> None:
-    for index, term in enumerate(selector.node_selector_terms):
-        field, _, problem = (term.fault or "").partition(": ")
-        # The server lets some faults pass here, such as `Gt` with text.
-        if field.endswith(".operator"):
-            raise Fault(f"{problem}. Write one of those.", "nodeSelectorTerms", index, field)
+def _check_topology_key(key: str) -> None:
+    if not key:
+        raise Fault("is missing. Name a label of the nodes.")
 
 
-def _check_pod_term(term: PodAffinityTerm) -> None:
-    if not term.topology_key:
-        raise Fault("is missing. Name a label of the nodes.", "topologyKey")
-    _check_selector(term.label_selector, "labelSelector")
-
-
-def _check_selector(selector: LabelSelector | None, *path: str) -> None:
-    for index, requirement in enumerate(selector.match_expressions if selector else ()):
-        field, _, problem = (requirement_fault(requirement) or "").partition(": ")
-        if problem:
-            raise Fault(f"{problem}. Correct it.", *path, "matchExpressions", index, field)
+def _check_requirement(requirement: Requirement, only: str = "") -> None:
+    field, _, problem = (requirement_fault(requirement) or "").partition(": ")
+    if problem and only in ("", field):
+        raise Fault(f"{problem}. Correct it.", field)
 
 
 # By class and field. Quantities are found by their type.
@@ -278,7 +258,8 @@ _RULES_FOR_MANIFESTS: dict[str, _Rule] = {
     "Toleration.operator": _one_of("", "Equal", "Exists", "Gt", "Lt"),
     "Toleration.effect": _one_of("", *_EFFECTS),
     "TopologySpreadConstraint.whenUnsatisfiable": _one_of("DoNotSchedule", "ScheduleAnyway"),
-    "TopologySpreadConstraint.labelSelector": _check_selector,
-    "NodeAffinitySpec.requiredDuringSchedulingIgnoredDuringExecution": _check_node_terms,
-    "PodAffinity.requiredDuringSchedulingIgnoredDuringExecution": _check_pod_term,
+    "PodAffinityTerm.topologyKey": _check_topology_key,
+    "LabelSelector.matchExpressions": _check_requirement,
+    # The server lets some faults pass here, such as `Gt` with text.
+    "NodeSelectorTerm.matchExpressions": partial(_check_requirement, only="operator"),
 }

@@ -6,7 +6,6 @@ import pytest
 
 from kubesched import Plugin, Pod, Status
 from kubesched.objects import InputError
-from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.coscheduling.gangs import (
     ANNOTATION,
     LABEL,
@@ -15,7 +14,8 @@ from kubesched.plugins.coscheduling.gangs import (
     PodGroup,
     VolcanoPodGroup,
 )
-from kubesched.plugins.fairshare import FairShare
+from kubesched.plugins.coscheduling.plugin import Coscheduling
+from kubesched.plugins.queueing import FairShare
 from kubesched.testing import Cluster, node, pod
 from tests.support.scripted import scripted
 from tests.support.topology import term

@@ -2,23 +2,19 @@
 
 from kubesched import Features, Plugin
 from kubesched.plugins.capacityscheduling import CapacityScheduling
-from kubesched.plugins.coscheduling import Coscheduling
+from kubesched.plugins.coscheduling.plugin import Coscheduling
 from kubesched.plugins.defaultbinder import DefaultBinder
 from kubesched.plugins.defaultpreemption import DefaultPreemption
-from kubesched.plugins.dynamicresources import DynamicResources
-from kubesched.plugins.fairshare import FairShare
+from kubesched.plugins.dynamicresources.plugin import DynamicResources
 from kubesched.plugins.gpupacking import GpuPacking
 from kubesched.plugins.imagelocality import ImageLocality
 from kubesched.plugins.interpodaffinity.plugin import InterPodAffinity
-from kubesched.plugins.nodeaffinity import NodeAffinity
-from kubesched.plugins.nodedeclaredfeatures import NodeDeclaredFeatures
-from kubesched.plugins.nodename import NodeName
 from kubesched.plugins.nodeports import NodePorts
-from kubesched.plugins.noderesources.balanced import NodeResourcesBalancedAllocation
 from kubesched.plugins.noderesources.fit import NodeResourcesFit
+from kubesched.plugins.noderesources.strategies import NodeResourcesBalancedAllocation
+from kubesched.plugins.nodeselection import NodeAffinity, NodeDeclaredFeatures, NodeName
 from kubesched.plugins.podtopologyspread.plugin import PodTopologySpread
-from kubesched.plugins.prioritysort import PrioritySort
-from kubesched.plugins.schedulinggates import SchedulingGates
+from kubesched.plugins.queueing import FairShare, PrioritySort, SchedulingGates
 from kubesched.plugins.taints import NodeUnschedulable, TaintToleration
 from kubesched.plugins.volumes.binding import VolumeBinding
 from kubesched.plugins.volumes.limits import NodeVolumeLimits

@@ -8,7 +8,7 @@ import numpy as np
 import kubesched as ks
 from kubesched import Action, Cause, CycleState, Hint, Nodes, PlacedPods, Pod, Status
 from kubesched.plugins.defaultpreemption import DefaultPreemption
-from kubesched.plugins.fairshare import Shares
+from kubesched.plugins.queueing import Shares
 
 _Pods = Iterable[Pod]
 # A `max` that omits one of these sets it to 0, and they count even for a pod that asks for none.

@@ -115,7 +115,7 @@ class GpuPacking(FragmentationScorer):
     def setup(self) -> None:
         cluster = self.handle.cluster
         self._claims, self._classes = cluster.objects(ResourceClaim), cluster.objects(DeviceClass)
-        self._inventory, self._tables = DeviceInventory.of(self.handle), cluster.cache(128)
+        self._inventory, self._tables = cluster.shared(DeviceInventory), cluster.cache(128)
         super().setup()
         self._claims.subscribe(self._claim_changed)
         self._classes.subscribe(self._supply_changed)

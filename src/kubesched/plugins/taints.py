@@ -20,6 +20,7 @@ from kubesched import (
     Taint,
     scale_scores,
 )
+from kubesched.plugins.rejections import node_now_passes
 
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 _CORDONED = Status.unresolvable("node(s) were unschedulable")
@@ -32,7 +33,7 @@ class NodeUnschedulable(Plugin):
 
     def events_to_register(self) -> list[Hint]:
         return [
-            Hint(Node, Action.ADD | Action.UPDATE_NODE_TAINT, _now_uncordoned),
+            node_now_passes(Action.UPDATE_NODE_TAINT, lambda _, node: not node.spec.unschedulable),
             Hint(Pod, Action.UPDATE_POD_TOLERATION, _now_tolerant),
         ]
 
@@ -54,7 +55,7 @@ class TaintToleration(Plugin):
 
     def events_to_register(self) -> list[Hint]:
         return [
-            Hint(Node, Action.ADD | Action.UPDATE_NODE_TAINT, _now_tolerated),
+            node_now_passes(Action.UPDATE_NODE_TAINT, _tolerates),
             Hint(Pod, Action.UPDATE_POD_TOLERATION, lambda pod, old, new: new.uid == pod.uid),
         ]
 
@@ -106,17 +107,12 @@ def _soft_taints(node: Node) -> tuple[Taint, ...] | None:
     return tuple(each for each in node.spec.taints if each.effect == "PreferNoSchedule") or None
 
 
-def _now_tolerated(pod: Pod, old: Node | None, new: Node) -> bool:
-    was_rejected = old is None or bool(pod.untolerated(old.spec.taints))
-    return was_rejected and not pod.untolerated(new.spec.taints)
+def _tolerates(pod: Pod, node: Node) -> bool:
+    return not pod.untolerated(node.spec.taints)
 
 
 def _cordon(node: Node) -> bool | None:
     return node.spec.unschedulable or None
-
-
-def _now_uncordoned(pod: Pod, old: Node | None, new: Node) -> bool:
-    return not new.spec.unschedulable and (old is None or old.spec.unschedulable)
 
 
 def _now_tolerant(pod: Pod, old: Pod, new: Pod) -> bool:

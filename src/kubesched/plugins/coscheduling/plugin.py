@@ -10,6 +10,7 @@ from kubesched import (
     CycleState,
     Domain,
     Hint,
+    IntArray,
     Node,
     Nodes,
     Plugin,
@@ -17,6 +18,8 @@ from kubesched import (
     Pod,
     Status,
     Unit,
+    fingerprint,
+    is_extended_resource,
     parse_amount,
     requested_by,
 )
@@ -30,15 +33,10 @@ from kubesched.plugins.coscheduling.gangs import (
     VolcanoSpec,
     gang_name,
 )
-from kubesched.plugins.coscheduling.topology import fewest_together, ranked_domains
 from kubesched.plugins.coscheduling.volcano import keep_statuses
+from kubesched.plugins.domains import sum_by_code
 
-_NODE_CHANGES = (
-    Action.ADD
-    | Action.UPDATE_NODE_ALLOCATABLE
-    | Action.UPDATE_NODE_LABEL
-    | Action.UPDATE_NODE_TAINT
-)
+_NODE_UPDATES = Action.UPDATE_NODE_ALLOCATABLE | Action.UPDATE_NODE_LABEL | Action.UPDATE_NODE_TAINT
 
 
 class Coscheduling(Plugin):
@@ -71,7 +69,7 @@ class Coscheduling(Plugin):
             Hint(PodGroup, Action.ALL, self._is_own_group),
             Hint(VolcanoPodGroup, Action.ALL, self._is_own_group),
             Hint(Pod, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, self._counts_room),
-            Hint(Node, _NODE_CHANGES, self._counts_room),
+            Hint(Node, Action.ADD | _NODE_UPDATES, self._counts_room),
         ]
 
     def sharing_key(self, pod: Pod) -> object:
@@ -110,13 +108,13 @@ class Coscheduling(Plugin):
             return [unit.domain]
         if label := self._label(unit, REQUIRED_TOPOLOGY):
             lacking = f"needs nodes with the label {label}, and there are none"
-            return ranked_domains(label, pods, nodes) or _refusal(unit, lacking)
+            return _ranked_domains(label, pods, nodes) or _refusal(unit, lacking)
         label = self._label(unit, PREFERRED_TOPOLOGY)
         if label and (begun := self._begun_in(unit, label)).label:
             return [begun, Domain()]
-        if label and (ranked := ranked_domains(label, pods, nodes)):
+        if label and (ranked := _ranked_domains(label, pods, nodes)):
             whole = [each for each in ranked if each.room == len(pods)]
-            return [*whole, fewest_together(ranked, len(pods)), Domain()]
+            return [*whole, _fewest_together(ranked, len(pods)), Domain()]
         return [Domain()]
 
     def _incomplete(self, gang: Gang) -> Status | None:
@@ -174,3 +172,44 @@ class Coscheduling(Plugin):
 def _refusal(gang: Unit, obstacle: str) -> Status:
     cause = Cause("PodGroup {gang} {obstacle}", kind="gang", gang=gang.name, obstacle=obstacle)
     return Status.unresolvable(cause.summary).because(cause)
+
+
+def _ranked_domains(label: str, pods: Sequence[Pod], nodes: Nodes) -> list[Domain]:
+    """Those that may hold all the pods, the tightest first; then the others, the roomiest first.
+
+    Room is an upper bound on the members that fit. The pods come largest first, and tightness is
+    the room for more of the largest.
+    """
+    groups: dict[bytes, list[Pod]] = {}
+    for pod in pods:
+        key = fingerprint((pod.requests, pod.required_nodes, pod.spec.tolerations))
+        groups.setdefault(key, []).append(pod)
+    values = nodes.label(label)
+    room, slack = np.zeros(len(values.distinct), np.int64), None
+    for alike in groups.values():
+        copies = sum_by_code(values, _copies_that_fit(alike[0], nodes))
+        room += np.minimum(copies, len(alike))
+        slack = copies if slack is None else slack
+    assert slack is not None
+    ranks = sorted(
+        (-most, spare if most == len(pods) else -spare, value)
+        for value, most, spare in zip(values.distinct, room.tolist(), slack.tolist(), strict=True)
+        if value is not None
+    )
+    return [Domain(label, (value,), -most) for most, _, value in ranks]
+
+
+def _fewest_together(domains: list[Domain], count: int) -> Domain:
+    """As few of the ranked domains as may hold this many pods between them."""
+    enough = int(np.searchsorted(np.cumsum([each.room for each in domains]), count)) + 1
+    return Domain(domains[0].label, tuple(each.values[0] for each in domains[:enough]))
+
+
+def _copies_that_fit(pod: Pod, nodes: Nodes) -> IntArray:
+    copies = nodes.copies_that_fit({"pods": 1})
+    for name, amount in pod.needs.items():
+        # Where a node offers none of an extended resource, devices or an extender may.
+        counted = nodes.allocatable(name) > 0 if is_extended_resource(name) else True
+        np.minimum(copies, nodes.copies_that_fit({name: amount}), out=copies, where=counted)
+    eligible: IntArray = copies * (nodes.matching(pod.required_nodes) & nodes.tolerated_by(pod))
+    return eligible

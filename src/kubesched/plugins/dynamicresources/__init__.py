@@ -1,5 +1,1 @@
 """DynamicResources: allocates the devices that a pod's ResourceClaims ask for."""
-
-from kubesched.plugins.dynamicresources.plugin import DynamicResources
-
-__all__ = ["DynamicResources"]

@@ -1,12 +1,12 @@
 """Extended resources that a DeviceClass serves, on the nodes where no device plugin does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from kubesched import Handle, IntArray, Nodes, Pod, fingerprint, parse_amount
+from kubesched import ClusterView, IntArray, Nodes, Pod, fingerprint, parse_amount
 from kubesched.devices import EXTENDED_CLAIM_ANNOTATION, DeviceClass, ResourceClaim
 from kubesched.plugins.dynamicresources.inventory import DeviceInventory
 from kubesched.plugins.dynamicresources.pools import DevicePool
@@ -16,20 +16,18 @@ _NEVER = datetime.fromtimestamp(0, UTC)
 
 
 class ExtendedResources:
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, cluster: ClusterView) -> None:
         self.classes: dict[str, DeviceClass] = {}
         """By the name of the resource that each serves."""
-        self._inventory = DeviceInventory.of(handle)
-        self._store = handle.cluster.objects(DeviceClass)
-        self._store.subscribe(self._class_changed)
-
-    @classmethod
-    def of(cls, handle: Handle) -> Self | None:
-        """None in a release without them."""
-        is_on = handle.features.extended_resources_from_devices
-        return cls(handle) if is_on and handle.features.dynamic_resources else None
+        features = cluster.features
+        self.enabled = features.extended_resources_from_devices and features.dynamic_resources
+        if self.enabled:
+            self._inventory = cluster.shared(DeviceInventory)
+            self._store = cluster.objects(DeviceClass)
+            self._store.subscribe(self._class_changed)
 
     def asked_by(self, pod: Pod) -> list[str]:
+        """The resources that DynamicResources finds devices for, on nodes that offer none."""
         if not self.classes or self.classes.keys().isdisjoint(pod.requests):
             return []
         return sorted(each for each, n in pod.requests.items() if n and each in self.classes)
@@ -38,11 +36,8 @@ class ExtendedResources:
         """A hint's function."""
         return bool(self.asked_by(pod))
 
-    def amounts(self, names: Iterable[str], nodes: Nodes) -> dict[str, tuple[IntArray, IntArray]]:
-        """Allocatable and requested of each resource, with devices where a node offers none."""
-        return {name: self._amounts(name, nodes) for name in names}
-
-    def _amounts(self, resource: str, nodes: Nodes) -> tuple[IntArray, IntArray]:
+    def amounts(self, resource: str, nodes: Nodes) -> tuple[IntArray, IntArray]:
+        """Allocatable and requested, with devices where a node offers none."""
         inventory, listed = self._inventory, self.classes[resource].spec.selectors
         selectors = [inventory.selector(each.cel.expression) for each in listed if each.cel]
 

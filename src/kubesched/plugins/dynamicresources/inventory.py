@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from hashlib import blake2b
 from itertools import count
-from typing import Self
 
 import numpy as np
 
-from kubesched import Cache, ClusterView, Handle, IntArray, Node, Nodes, fingerprint
+from kubesched import Cache, ClusterView, IntArray, Node, Nodes, fingerprint
 from kubesched.devices import DeviceId, DeviceTaintRule, ResourceSlice
 from kubesched.plugins.dynamicresources.cel import CelSelector
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.dynamicresources.pools import DevicePool, PoolId, Reach, WholePool
+from kubesched.plugins.index import Index
 
 LAYERS = _LOCAL, _REMOTE = 0, 1
 """A node's own pools, and those that reach further. They are stamped apart, so that a change
@@ -46,7 +46,7 @@ class DeviceInventory:
         """By layer and row."""
         self._cluster = cluster
         self._rules = cluster.objects(DeviceTaintRule)
-        self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
+        self._slices: Index[PoolId, ResourceSlice] = Index()
         self._pools: dict[PoolId, WholePool] = {}
         self._by_node: dict[str, dict[PoolId, WholePool]] = {}
         """The remote pools are under the empty name."""
@@ -67,11 +67,6 @@ class DeviceInventory:
         cluster.objects(ResourceSlice).subscribe(self._slice_changed)
         self._rules.subscribe(self._rule_changed)
         cluster.objects(Node).subscribe(self._node_changed)
-
-    @classmethod
-    def of(cls, handle: Handle) -> Self:
-        """Call it in `setup`."""
-        return handle.cluster.shared(cls)
 
     def selector(self, expression: str) -> CelSelector:
         return self._selectors.get(expression, partial(CelSelector, expression))
@@ -126,21 +121,18 @@ class DeviceInventory:
     def _rule_changed(self, old: DeviceTaintRule | None, new: DeviceTaintRule | None) -> None:
         if (old and old.spec) != (new and new.spec):
             for rule in filter(None, (old, new)):
-                self._republished |= {id: None for id in self._slices if rule.selects(*id)}
+                self._republished |= {id: None for id in self._slices.by_key if rule.selects(*id)}
 
     def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         for each in filter(None, (old, new)):
             id = each.spec.driver, each.spec.pool.name
             self._republished[id] = None
-            if each is new:
-                self._slices.setdefault(id, {})[each.name] = each
-            elif self._slices[id].pop(each.name) and not self._slices[id]:
-                del self._slices[id]
+            self._slices.put(each.name, {id: each} if each is new else {})
 
     def _gather_pools(self) -> None:
         changed, self._republished = self._republished, {}
         old = [self._pools.pop(id) for id in changed if id in self._pools]
-        rules, published = list(self._rules), filter(None, map(self._slices.get, changed))
+        rules, published = list(self._rules), filter(None, map(self._slices.by_key.get, changed))
         new = [WholePool(slices.values(), rules, self._cluster.features) for slices in published]
         nodes = {pool.node for pool in old + new}
         for node in nodes:

@@ -10,6 +10,7 @@ import msgspec
 
 from kubesched import ClusterView, parse_quantity
 from kubesched.devices import Allocation, DeviceId, ResourceClaim
+from kubesched.plugins.index import Index
 
 DEALLOCATED = {"status": {"allocation": None, "reservedFor": None, "devices": None}}
 """A patch for a claim."""
@@ -30,8 +31,8 @@ class DeviceLedger:
         self.usage: dict[DeviceId, DeviceUsage] = {}
         """Only of the devices that are allocated."""
         self.on_change: Callable[[DeviceId], None] = lambda device: None
-        self.extended_claims: dict[str, dict[str, ResourceClaim]] = {}
-        """By pod UID and name: the stored claims for extended resources."""
+        self.extended_claims: Index[str, ResourceClaim] = Index()
+        """By pod UID: the stored claims for extended resources."""
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         """By claim UID: pods that share a claim take turns to write it."""
         self.withdrawals: dict[str, asyncio.Event] = {}
@@ -87,12 +88,8 @@ class DeviceLedger:
                 self._count(_holder(each), each.status.allocation, change)
         if new is None and claim.uid in self._held:
             self.hold(claim, None)
-        if old and (pod := old.extended_resources_of):
-            del self.extended_claims[pod][old.name]
-            if not self.extended_claims[pod]:
-                del self.extended_claims[pod]
-        if new and (pod := new.extended_resources_of):
-            self.extended_claims.setdefault(pod, {})[new.name] = new
+        pod = claim.extended_resources_of
+        self.extended_claims.put(claim.key, {pod: new} if new and pod else {})
         if self._waiters and (waiter := self._waiters.pop(claim.key, None)):
             waiter.set()
 

@@ -68,15 +68,15 @@ class ClaimPlanner:
         self._claims = cluster.objects(ResourceClaim)
         self._classes = cluster.objects(DeviceClass)
         self.ledger = cluster.shared(DeviceLedger)
-        self.inventory = DeviceInventory.of(handle)
-        self.extended = ExtendedResources.of(handle)
+        self.inventory = cluster.shared(DeviceInventory)
+        self.extended = ExtendedResources(cluster)
         self._node_fits = cluster.shared(_node_fits_cache)
 
     def plan(self, pod: Pod) -> Plan:
         """Raises `UnusableClaimError`."""
         claims = self.claims_of(pod)
-        resources = self.extended.asked_by(pod) if self.extended else []
-        for made in self.ledger.extended_claims.get(pod.uid, {}).values() if resources else ():
+        resources = self.extended.asked_by(pod)
+        for made in self.ledger.extended_claims[pod.uid].values() if resources else ():
             if not (self._handle.offline and made.is_reserved_for(pod)):
                 return Plan([], [], made)
             # The question is about a pod that runs, which keeps its devices.
@@ -89,7 +89,7 @@ class ClaimPlanner:
             raise UnusableClaimError(text, "allocating-claim", claim=claim.key)
         wanted, inventory = [], self.inventory
         for where, names in self._split(resources):
-            extended = self.extended.claim_for(pod, names) if self.extended and names else None
+            extended = self.extended.claim_for(pod, names) if names else None
             if asking := [*unallocated, extended.claim] if extended else unallocated:
                 classes = {each.name: each for claim in asking for each in self._classes_of(claim)}
                 demand = DeviceDemand(asking, classes, inventory.selector, self._handle.features)

@@ -31,13 +31,11 @@ from kubesched import (
 )
 from kubesched.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from kubesched.plugins.dynamicresources import causes
-from kubesched.plugins.dynamicresources.allocation import allocations
-from kubesched.plugins.dynamicresources.binding_conditions import BindingConditions
 from kubesched.plugins.dynamicresources.demand import DeviceDemand, alternatives
 from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
 from kubesched.plugins.dynamicresources.plan import NOTHING, ClaimPlanner, Plan, UnusableClaimError
-from kubesched.plugins.dynamicresources.search import SearchError
-from kubesched.plugins.dynamicresources.writes import ClaimUse, ClaimWriter
+from kubesched.plugins.dynamicresources.search import SearchError, allocations
+from kubesched.plugins.dynamicresources.writes import ClaimWriter
 
 _SKIP = Status.skip()
 _NO_FIT = Status.unresolvable("cannot allocate all claims")
@@ -81,11 +79,10 @@ class DynamicResources(Plugin):
     def setup(self) -> None:
         self._planner = ClaimPlanner(self.handle)
         self._extended = self._planner.extended
-        self._writer = ClaimWriter(self.handle)
+        self._writer = ClaimWriter(self.handle, parse_duration(self.args.binding_timeout))
         self._features = self.handle.features
         self._idle_points = () if self._features.prioritized_list_score else ("preScore", "score")
         self._seconds = parse_duration(self.args.filter_timeout)
-        self._conditions = BindingConditions(self.handle, parse_duration(self.args.binding_timeout))
         self._no_claims, self._no_change = (
             PostFilterResult(Status.unschedulable(*[text] * self._features.reports_no_deallocation))
             for text in ("no new claims to deallocate", "still not schedulable")
@@ -103,7 +100,7 @@ class DynamicResources(Plugin):
             Hint(ResourceSlice, Action.ALL),
             Hint(DeviceTaintRule, Action.UPDATE | Action.DELETE),
         ]
-        if self._extended:
+        if self._extended.enabled:
             hints.append(Hint(Node, Action.UPDATE_NODE_ALLOCATABLE, self._extended.concerns))
             # Another class may then serve the resource.
             hints.append(Hint(DeviceClass, Action.DELETE))
@@ -114,7 +111,7 @@ class DynamicResources(Plugin):
         if entries := pod.spec.resource_claims:
             names = [entry.resource_claim_name for entry in entries]
             claims = pod.uid if None in names else (pod.namespace, names)
-        if self._extended and "/" in "".join(pod.requests):
+        if self._extended.enabled and "/" in "".join(pod.requests):
             inits = [(each.restart_policy, each.resources) for each in pod.spec.init_containers]
             return claims, inits, [each.resources for each in pod.spec.containers]
         return claims
@@ -129,7 +126,8 @@ class DynamicResources(Plugin):
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
         state[_PLAN] = NOTHING
-        if not (pod.spec.resource_claims or (self._extended and self._extended.asked_by(pod))):
+        extended = self._extended
+        if not (pod.spec.resource_claims or (extended.classes and extended.asked_by(pod))):
             return _SKIP
         try:
             plan = state[_PLAN] = self._planner.plan(pod)
@@ -170,7 +168,7 @@ class DynamicResources(Plugin):
             yield Cause(summary, kind="allocating-claim", claim=plan.left_over.name)
         for claim in plan.allocated:
             if not self._available_on(claim, node.alone)[0]:
-                yield causes.unavailable(claim, self._conditions.fault(claim))
+                yield causes.unavailable(claim, self._writer.binding_fault(claim))
         row, inventory = node.alone.rows[0], self._planner.inventory
         if wanted := plan.wanted_on(row):
             # This method cannot wait, and the search pauses only to let other tasks run.
@@ -249,7 +247,7 @@ class DynamicResources(Plugin):
             return _NO_PRE_FILTER
         if plan.wanted:
             return Status.error("no devices were reserved; enable this plugin at reserve too")
-        return self._bind(pod, plan.uses, node_name) if plan.uses else None
+        return self._writer.bind(pod, plan.uses, node_name) if plan.uses else None
 
     async def _errors(
         self, demand: DeviceDemand, fits: NodeFits, verdicts: IntArray, nodes: Nodes
@@ -277,7 +275,7 @@ class DynamicResources(Plugin):
     def _available_on(self, claim: ResourceClaim, nodes: Nodes) -> BoolArray:
         assert claim.status.allocation is not None
         reached = nodes.matching(claim.status.allocation.node_selector)
-        return np.zeros_like(reached) if self._conditions.fault(claim) else reached
+        return np.zeros_like(reached) if self._writer.binding_fault(claim) else reached
 
     async def _hold(self, state: CycleState, plan: Plan, node_name: str) -> Status | None:
         if (node := self.handle.cluster.node(node_name)) is None:
@@ -297,11 +295,6 @@ class DynamicResources(Plugin):
                 self._planner.ledger.hold(use.claim, held)
         state[_PLAN] = Plan(claim_uses, [])
         return None
-
-    async def _bind(self, pod: Pod, claim_uses: list[ClaimUse], node_name: str) -> Status | None:
-        failure = await self._writer.bind(pod, claim_uses)
-        claims = [use.claim for use in claim_uses]
-        return failure or await self._conditions.wait(pod, claims, node_name)
 
     async def _free(self, pod: Pod, write: Awaitable[object], done: Status) -> PostFilterResult:
         try:

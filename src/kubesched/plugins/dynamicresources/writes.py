@@ -1,6 +1,7 @@
-"""Writes allocations and reservations to claims, and takes them back."""
+"""Writes allocations and reservations to claims, waits for the devices, and undoes writes."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from kubesched.plugins.dynamicresources.ledger import DEALLOCATED, DeviceLedger,
 FINALIZER = "resource.kubernetes.io/delete-protection"
 UNSTORED_NAME = "<extended-resources>"
 """What a claim for extended resources is called until PreBind creates it."""
+_FAILED = "device binding failed: claim="
+_TIMEOUT = "device binding timeout: claim="
 _TRIES_ON_CONFLICT = 5
 _SECONDS_FOR_WATCH = 120
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
@@ -35,13 +38,13 @@ class ClaimUse:
 
 
 class ClaimWriter:
-    def __init__(self, handle: Handle) -> None:
-        self._handle = handle
+    def __init__(self, handle: Handle, binding_timeout: float) -> None:
+        self._handle, self._seconds = handle, binding_timeout
         self._api = handle.api
         self._claims = handle.cluster.objects(ResourceClaim)
         self._ledger = handle.cluster.shared(DeviceLedger)
 
-    async def bind(self, pod: Pod, uses: list[ClaimUse]) -> Status | None:
+    async def bind(self, pod: Pod, uses: list[ClaimUse], node_name: str) -> Status | None:
         if (withdrawal := self._ledger.withdrawals.get(pod.uid)) is not None:
             await withdrawal.wait()
         try:
@@ -56,9 +59,16 @@ class ClaimWriter:
                     status = {"resourceClaimName": use.claim.name, "requestMappings": use.mappings}
                     with _trying_to(f"update pod {pod.key} ExtendedResourceClaimStatus"):
                         await self._api.patch_status(pod, {"extendedResourceClaimStatus": status})
+            if unready := [use.claim for use in uses if any(_progress(use.claim))]:
+                await self._await_devices(pod, unready, node_name)
         except ApiError as error:
             return Status.error(str(error))
         return None
+
+    def binding_fault(self, claim: ResourceClaim) -> str:
+        """Why the claim's devices will not become ready, if that is so."""
+        waits, failure = _progress(claim)
+        return _TIMEOUT + claim.name if waits and self._seconds_left(claim) <= 0 else failure
 
     def undo(self, pod: Pod, uses: list[ClaimUse]) -> None:
         """The allocations that were written stay, for the next attempt to use or deallocate."""
@@ -147,6 +157,36 @@ class ClaimWriter:
         use.unconfirmed = None
         return written
 
+    async def _await_devices(self, pod: Pod, claims: list[ResourceClaim], node_name: str) -> None:
+        """For devices that a driver has to make ready before the pod is bound."""
+        note = f"waiting for binding conditions for device on node {node_name}"
+        self._handle.record_event(pod, "Normal", "BindingConditionsPending", "Scheduling", note)
+        # The cache shows the claims as they were written once all that was deferred has run.
+        recorded = asyncio.Event()
+        self._handle.defer(recorded.set)
+        await recorded.wait()
+        for claim in claims:
+            try:
+                async with asyncio.timeout(self._seconds_left(claim)):
+                    while self._is_waiting(claim):
+                        await self._ledger.changed(claim)
+            except TimeoutError as error:
+                raise ApiError(0, _TIMEOUT + claim.name) from error
+
+    def _is_waiting(self, written: ResourceClaim) -> bool:
+        """Raises `ApiError` if the claim's devices will not become ready."""
+        claim = self._claims.get(written.name, written.namespace)
+        if claim is None or claim.uid != written.uid or claim.status.allocation is None:
+            raise ApiError(0, f"{_FAILED}{written.name} has lost its allocation")
+        waits, failure = _progress(claim)
+        if failure:
+            raise ApiError(0, failure)
+        return waits
+
+    def _seconds_left(self, claim: ResourceClaim) -> float:
+        since = claim.status.allocation and claim.status.allocation.allocation_timestamp
+        return self._seconds - ((self._handle.clock.wall() - since).total_seconds() if since else 0)
+
     def _record(self, written: ResourceClaim, held: Allocation | None = None) -> None:
         self._handle.defer(partial(self._ledger.record, written, held))
 
@@ -200,6 +240,22 @@ def without_finalizer(claim: ResourceClaim) -> dict[str, object]:
     """A patch."""
     kept = [each for each in claim.metadata.finalizers if each != FINALIZER]
     return {"metadata": {"finalizers": kept or None}}
+
+
+def _progress(claim: ResourceClaim) -> tuple[bool, str]:
+    """Whether some condition is not true yet, and the failure if one is reported."""
+    true = {
+        (status.driver, status.pool, status.device, each.type): each
+        for status in claim.status.devices
+        for each in status.conditions
+        if each.status == "True"
+    }
+    results = claim.results
+    for key in ((*each.id, name) for each in results for name in each.binding_failure_conditions):
+        if failed := true.get(key):
+            details = f"reason={failed.reason}, message={json.dumps(failed.message)}"
+            return False, f"{_FAILED}{claim.name}, {details}"
+    return any((*r.id, name) not in true for r in results for name in r.binding_conditions), ""
 
 
 def _with_consumers(claim: ResourceClaim, consumers: list[Consumer]) -> ResourceClaim:

@@ -52,7 +52,7 @@ class NodeResourcesFit(Plugin):
 
     def setup(self) -> None:
         self._scorer = Scorer(self.args.scoring_strategy)
-        self._extended = ExtendedResources.of(self.handle)
+        self._extended = ExtendedResources(self.handle.cluster)
 
     def events_to_register(self) -> list[Hint]:
         hints = [
@@ -60,7 +60,7 @@ class NodeResourcesFit(Plugin):
             Hint(Pod, Action.UPDATE_POD_SCALE_DOWN, self._shrank),
             Hint(Node, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, self._grew),
         ]
-        if self._extended:
+        if self._extended.enabled:
             hints.append(Hint(DeviceClass, Action.ADD | Action.UPDATE, self._extended.concerns))
         return hints
 
@@ -74,7 +74,7 @@ class NodeResourcesFit(Plugin):
         rejections: list[Rejection] = []
         for resource, amount in state[_WANTED].items():
             if (short := nodes.short_of(resource, amount)) is not None:
-                if resource in self._of_devices(pod):
+                if resource in self._extended.asked_by(pod):
                     short = short & (nodes.allocatable(resource) > 0)
                 resolvable, unresolvable = _insufficient(resource)
                 rejections.append(resolvable.where(short))
@@ -87,7 +87,7 @@ class NodeResourcesFit(Plugin):
         wanted = state[_WANTED]
         # The order of a manifest's keys must not show in the answer.
         short = sorted(node.shortfalls(wanted), key=lambda name: (_FIRST.get(name, 3), name))
-        short = [r for r in short if node.allocatable(r) or r not in self._of_devices(pod)]
+        short = [r for r in short if node.allocatable(r) or r not in self._extended.asked_by(pod)]
         return (_shortage(resource, wanted[resource], node) for resource in short)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> None:
@@ -95,8 +95,10 @@ class NodeResourcesFit(Plugin):
 
     def score(self, state: CycleState, pod: Pod, nodes: Nodes) -> NDArray[np.int16]:
         requests, score = pod.totals.wanted_for_score, self._scorer.score
-        if self._extended and (scored := self._scorer.names.intersection(self._of_devices(pod))):
-            return score(requests, nodes, self._extended.amounts(scored, nodes)).astype(np.int16)
+        extended = self._extended
+        if extended.classes and (scored := self._scorer.names.intersection(extended.asked_by(pod))):
+            given = {name: extended.amounts(name, nodes) for name in scored}
+            return score(requests, nodes, given).astype(np.int16)
         return nodes.memo((*requests.items(),), lambda of: score(requests, of).astype(np.int16))
 
     def _wanted(self, pod: Pod) -> Mapping[str, int]:
@@ -104,10 +106,6 @@ class NodeResourcesFit(Plugin):
         if self.args.ignored_resources or self.args.ignored_resource_groups:
             return {name: amount for name, amount in needs.items() if not self._ignored(name)}
         return needs
-
-    def _of_devices(self, pod: Pod) -> list[str]:
-        """The resources that DynamicResources finds devices for, on nodes that offer none."""
-        return self._extended.asked_by(pod) if self._extended else []
 
     def _ignored(self, resource: str) -> bool:
         return is_extended_resource(resource) and (
@@ -125,7 +123,7 @@ class NodeResourcesFit(Plugin):
         wanted = self._wanted(pod)
         before, after = {} if old is None else old.allocatable, new.allocatable
         # From the moment that the node does not offer it, such a resource sets no limit here.
-        after |= {name: sys.maxsize for name in self._of_devices(pod) if not after.get(name)}
+        after |= {name: sys.maxsize for name in self._extended.asked_by(pod) if not after.get(name)}
         return all(amount <= after.get(name, 0) for name, amount in wanted.items()) and any(
             after[name] > before.get(name, 0) for name in wanted
         )

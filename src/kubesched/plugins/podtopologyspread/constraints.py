@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kubesched import (
+    Action,
     BoolArray,
     Cause,
     ClusterView,
+    Hint,
     IntArray,
     NodeInfo,
     Nodes,
@@ -31,7 +33,7 @@ _NO_MINIMUM = 2**31 - 1
 
 Controller = ReplicationController | ReplicaSet | StatefulSet
 
-CONTROLLERS: dict[tuple[str, str], type[Controller]] = {
+_CONTROLLERS: dict[tuple[str, str], type[Controller]] = {
     (kind.KIND.api_version, kind.KIND.name): kind
     for kind in (ReplicationController, ReplicaSet, StatefulSet)
 }
@@ -41,7 +43,7 @@ class DefaultSelectors:
     """The selector of default constraints comes from a pod's Services and its controller."""
 
     def __init__(self, cluster: ClusterView) -> None:
-        self._controllers = {kind: cluster.objects(kind) for kind in CONTROLLERS.values()}
+        self._controllers = {kind: cluster.objects(kind) for kind in _CONTROLLERS.values()}
         self._services: dict[str, SelectorIndex[Service]] = {}
         cluster.objects(Service).subscribe(self._service_changed)
 
@@ -55,7 +57,9 @@ class DefaultSelectors:
         for service in () if services is None else services.matching(meta.labels):
             labels |= service.spec.selector
         controller = None
-        if (owner := pod.controller) and (kind := CONTROLLERS.get((owner.api_version, owner.kind))):
+        if (owner := pod.controller) and (
+            kind := _CONTROLLERS.get((owner.api_version, owner.kind))
+        ):
             controller = self._controllers[kind].get(owner.name, meta.namespace)
         if isinstance(controller, ReplicationController):
             labels |= controller.spec.selector
@@ -74,7 +78,7 @@ class DefaultSelectors:
             index.add(new, Selector.from_labels(new.spec.selector))
 
 
-def service_hint(pod: Pod, old: Service | None, new: Service | None) -> bool:
+def _service_hint(pod: Pod, old: Service | None, new: Service | None) -> bool:
     def contribution(service: Service | None) -> dict[str, str]:
         if service is None or service.namespace != pod.namespace:
             return {}
@@ -84,7 +88,7 @@ def service_hint(pod: Pod, old: Service | None, new: Service | None) -> bool:
     return not pod.spec.topology_spread_constraints and contribution(old) != contribution(new)
 
 
-def controller_hint(pod: Pod, old: Controller | None, new: Controller | None) -> bool:
+def _controller_hint(pod: Pod, old: Controller | None, new: Controller | None) -> bool:
     subject, owner = new or old, pod.controller
     if subject is None or owner is None or pod.spec.topology_spread_constraints:
         return False
@@ -140,6 +144,10 @@ class Constraints:
         if self._selectors is None or (selector := self._selectors.of(pod)) is None:
             return ()
         return [Constraint(each.topology_key, selector, each) for each in self.defaults]
+
+    def hints_for_defaults(self) -> list[Hint]:
+        controllers = (Hint(kind, Action.ALL, _controller_hint) for kind in _CONTROLLERS.values())
+        return [Hint(Service, Action.ALL, _service_hint), *controllers]
 
     def _own(self, pod: Pod) -> list[Constraint]:
         constraints = []

@@ -25,21 +25,13 @@ from kubesched import (
     PluginArgs,
     Pod,
     Rejection,
-    Service,
     StateKey,
     Status,
     TopologySpreadConstraint,
     is_qualified_name,
 )
 from kubesched.plugins.domains import labelled, sum_by_code
-from kubesched.plugins.podtopologyspread.constraints import (
-    CONTROLLERS,
-    Constraint,
-    Constraints,
-    Spread,
-    controller_hint,
-    service_hint,
-)
+from kubesched.plugins.podtopologyspread.constraints import Constraint, Constraints, Spread
 from kubesched.plugins.rejections import first_on_each_node
 
 HARD = "DoNotSchedule"
@@ -77,21 +69,19 @@ class SpreadArgs(PluginArgs, frozen=True):
         seen = set()
         for index, each in enumerate(self.default_constraints):
             path = f"defaultConstraints[{index}]"
-            yield from (f"{path}.{fault}" for fault in _constraint_faults(each))
-            if (each.topology_key, each.when_unsatisfiable) in seen:
+            key, when = each.topology_key, each.when_unsatisfiable
+            if not 0 < each.max_skew < 2**31:
+                yield f"{path}.maxSkew: must be from 1 to {2**31 - 1}, not {each.max_skew}"
+            if not is_qualified_name(key):
+                yield f"{path}.topologyKey: {key!r} is not a label key such as {ZONE_LABEL}"
+            if when not in (HARD, SOFT):
+                yield f"{path}.whenUnsatisfiable: {when!r} is not one of {HARD}, {SOFT}"
+            if each.label_selector is not None:
+                why = "each pod's Services and controller give the selector"
+                yield f"{path}.labelSelector: remove it; {why}"
+            if (key, when) in seen:
                 yield f"{path}: repeats an earlier topologyKey and whenUnsatisfiable; keep one"
-            seen.add((each.topology_key, each.when_unsatisfiable))
-
-
-def _constraint_faults(constraint: TopologySpreadConstraint) -> Iterator[str]:
-    if not 0 < constraint.max_skew < 2**31:
-        yield f"maxSkew: must be from 1 to {2**31 - 1}, not {constraint.max_skew}"
-    if not is_qualified_name(constraint.topology_key):
-        yield f"topologyKey: {constraint.topology_key!r} is not a label key such as {ZONE_LABEL}"
-    if constraint.when_unsatisfiable not in (HARD, SOFT):
-        yield f"whenUnsatisfiable: {constraint.when_unsatisfiable!r} is not one of {HARD}, {SOFT}"
-    if constraint.label_selector is not None:
-        yield "labelSelector: remove it; each pod's Services and controller give the selector"
+            seen.add((key, when))
 
 
 class SpreadScores(NamedTuple):
@@ -100,16 +90,6 @@ class SpreadScores(NamedTuple):
     raw: IntArray
     ranked: BoolArray | None
     """The nodes that take part, while the rest score 0. None if all do."""
-
-    def normalized(self, scores: IntArray) -> IntArray | int:
-        ranked = scores if self.ranked is None else scores[self.ranked]
-        if not len(ranked):
-            return 0
-        lowest, highest = int(ranked.min()), int(ranked.max())
-        result: IntArray | int = MAX_SCORE
-        if lowest < highest:
-            result = (highest + lowest - scores) * MAX_SCORE // highest
-        return result if self.ranked is None else result * self.ranked
 
 
 _SPREADS: StateKey[list[Spread]] = StateKey("PreFilterPodTopologySpread", clone=None)
@@ -132,13 +112,9 @@ class PodTopologySpread(Plugin):
         if not self._hard.defaults:
             actions = _PEER_ACTIONS | Action.UPDATE_POD_TOLERATION
             return [nodes, Hint(Pod, actions, self._pod_hint, same_namespace=True)]
-        return [
-            nodes,
-            # A change of owner has no action of its own.
-            Hint(Pod, Action.ALL, self._pod_hint, same_namespace=True),
-            Hint(Service, Action.ALL, service_hint),
-            *(Hint(kind, Action.ALL, controller_hint) for kind in CONTROLLERS.values()),
-        ]
+        # A change of owner has no action of its own.
+        pods = Hint(Pod, Action.ALL, self._pod_hint, same_namespace=True)
+        return [nodes, pods, *self._hard.hints_for_defaults()]
 
     def sharing_key(self, pod: Pod) -> object:
         spec = pod.spec
@@ -183,7 +159,15 @@ class PodTopologySpread(Plugin):
         return _NO_PRE_SCORE if spread is None else spread.raw
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
-        return state[_SCORES].normalized(scores)
+        ranked = state[_SCORES].ranked
+        counted = scores if ranked is None else scores[ranked]
+        if not len(counted):
+            return 0
+        lowest, highest = int(counted.min()), int(counted.max())
+        result: IntArray | int = MAX_SCORE
+        if lowest < highest:
+            result = (highest + lowest - scores) * MAX_SCORE // highest
+        return result if ranked is None else result * ranked
 
     def _pod_hint(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         if old is not None and new is not None and new.uid == pod.uid:

@@ -10,9 +10,13 @@ import numpy as np
 
 from kubesched import Cache, ClusterView, IntArray, Selector, compile_selector
 from kubesched.plugins.index import Index, remove_entry
-from kubesched.plugins.volumes.layout import NodeRows
 from kubesched.plugins.volumes.migration import CsiNodes
-from kubesched.plugins.volumes.topology import VolumeAffinity, capacity_affinity, volume_affinity
+from kubesched.plugins.volumes.topology import (
+    NodeRows,
+    VolumeAffinity,
+    capacity_affinity,
+    volume_affinity,
+)
 from kubesched.storage import (
     CSIDriver,
     CSIStorageCapacity,
@@ -33,8 +37,7 @@ _EMPTY: IntArray = np.zeros(0, np.int64)
 class VolumeDemand:
     """What a claim asks of a volume, apart from size and class."""
 
-    volume_mode: str
-    attributes_class: str
+    mode_and_attributes: tuple[str, str]
     access_modes: frozenset[str]
     selector: Selector
 
@@ -42,19 +45,12 @@ class VolumeDemand:
     def of(cls, claim: PersistentVolumeClaim) -> "VolumeDemand":
         spec = claim.spec
         selector = Selector() if spec.selector is None else compile_selector(spec.selector)
-        modes = frozenset(spec.access_modes)
-        return cls(spec.volume_mode, spec.volume_attributes_class_name, modes, selector)
-
-    def same_mode_and_attributes(self, volume: PersistentVolume) -> bool:
-        return (
-            volume.spec.volume_mode == self.volume_mode
-            and volume.spec.volume_attributes_class_name == self.attributes_class
-        )
+        return cls(_mode_and_attributes(claim), frozenset(spec.access_modes), selector)
 
     def __call__(self, volume: PersistentVolume) -> bool:
         return (
             self.selector.matches(volume.metadata.labels)
-            and self.same_mode_and_attributes(volume)
+            and _mode_and_attributes(volume) == self.mode_and_attributes
             and self.access_modes.issubset(volume.spec.access_modes)
         )
 
@@ -194,7 +190,7 @@ class VolumeInventory:
             and not volume.terminating
             and volume.storage_class == claim.storage_class
             and volume.size >= claim.size
-            and VolumeDemand.of(claim).same_mode_and_attributes(volume)
+            and _mode_and_attributes(volume) == _mode_and_attributes(claim)
         ]
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
@@ -214,6 +210,10 @@ class VolumeInventory:
             if (name := new.storage_class_name) not in self.capacities:
                 self.capacities[name] = AvailableStorage(self._rows, capacity_affinity)
             self.capacities[name].add(new.key, new, size)
+
+
+def _mode_and_attributes(target: PersistentVolume | PersistentVolumeClaim) -> tuple[str, str]:
+    return target.spec.volume_mode, target.spec.volume_attributes_class_name
 
 
 def _by_claim(volume: PersistentVolume) -> dict[str, PersistentVolume]:

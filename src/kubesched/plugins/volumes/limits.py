@@ -24,11 +24,12 @@ from kubesched import (
 )
 from kubesched.plugins.index import Index
 from kubesched.plugins.volumes import claims, migration
-from kubesched.plugins.volumes.layout import NodeNumbers
 from kubesched.plugins.volumes.migration import TranslationError, plugin_of, volume_handle
+from kubesched.plugins.volumes.topology import NodeNumbers
 from kubesched.storage import (
     CSIDriver,
     CSINode,
+    InTreeSources,
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
@@ -80,13 +81,19 @@ def _attachable_volumes(pod: Pod) -> list[Volume]:
 def _volume_need(volume: PersistentVolume) -> VolumeNeed | None:
     if csi := volume.spec.csi:
         return VolumeNeed(Disk(csi.driver, csi.volume_handle))
-    if (plugin := plugin_of(volume.spec)) is None:
+    need = _in_tree_need(volume.spec, volume.labels, volume.name)
+    # Only an inline volume that cannot be translated ends the attempt.
+    return need if need and need.disk else None
+
+
+def _in_tree_need(source: InTreeSources, labels: dict[str, str], name: str) -> VolumeNeed | None:
+    if (plugin := plugin_of(source)) is None:
         return None
     try:
-        handle = volume_handle(volume.spec, volume.labels)
-    except TranslationError:
-        return None
-    return VolumeNeed(Disk(plugin.driver, handle), plugin.name)
+        return VolumeNeed(Disk(plugin.driver, volume_handle(source, labels)), plugin.name)
+    except TranslationError as error:
+        fault = f"converting volume({name}) from inline to csi: {error}"
+        return VolumeNeed(None, plugin.name, fault)
 
 
 class Attachments:
@@ -122,7 +129,7 @@ class Attachments:
         """A claim that does not exist needs nothing."""
         for volume in _attachable_volumes(pod):
             if not (name := claims.claim_name(pod, volume)):
-                need = _inline_need(volume)
+                need = _in_tree_need(volume, {}, volume.name)
             elif (claim := self.claims.get(name, pod.namespace)) is None:
                 continue
             elif fault := claims.ownership_fault(pod, volume, claim):
@@ -218,16 +225,6 @@ class Attachments:
             self._mark_stale(each.spec.node_name)
 
 
-def _inline_need(volume: Volume) -> VolumeNeed | None:
-    if (plugin := plugin_of(volume)) is None:
-        return None
-    try:
-        return VolumeNeed(Disk(plugin.driver, volume_handle(volume, {})), plugin.name)
-    except TranslationError as error:
-        fault = f"converting volume({volume.name}) from inline to csi: {error}"
-        return VolumeNeed(None, plugin.name, fault)
-
-
 class NodeVolumeLimits(Plugin):
     many_worlds = True
 
@@ -237,14 +234,13 @@ class NodeVolumeLimits(Plugin):
         self._drivers = self.handle.cluster.objects(CSIDriver)
 
     def events_to_register(self) -> list[Hint]:
-        changed = Action.UPDATE | Action.DELETE
         return [
             Hint(Node, Action.ADD),
             Hint(CSINode, Action.ALL, self._drivers_changed),
-            Hint(CSIDriver, changed, _no_longer_required),
+            Hint(CSIDriver, Action.UPDATE | Action.DELETE, _no_longer_required),
             Hint(Pod, Action.DELETE, lambda pod, old, new: bool(_attachable_volumes(old))),
             Hint(Pod, Action.ADD, self._shares_a_disk),
-            Hint(PersistentVolumeClaim, Action.ALL, self._claim_matters),
+            Hint(PersistentVolumeClaim, Action.ALL, _claim_matters),
             Hint(PersistentVolume, Action.ALL, _disk_changed),
             Hint(StorageClass, Action.DELETE),
             Hint(VolumeAttachment, Action.DELETE),
@@ -363,16 +359,14 @@ class NodeVolumeLimits(Plugin):
         theirs = {need.disk for need in self._attachments.needs(new)}
         return bool(theirs) and any(need.disk in theirs for need in self._attachments.needs(pod))
 
-    def _claim_matters(
-        self, pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
-    ) -> bool:
-        """Any claim may be one that a placed or nominated pod is counted for."""
-        if old is None or new is None:
-            return True
-        before = old.spec.volume_name, old.storage_class
-        return before != (new.spec.volume_name, new.storage_class) or claims.is_own_claim(
-            pod, old, new
-        )
+
+def _claim_matters(
+    pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+) -> bool:
+    """Any claim may be one that a placed or nominated pod is counted for."""
+    if old is None or new is None or claims.is_own_claim(pod, old, new):
+        return True
+    return (old.spec.volume_name, old.storage_class) != (new.spec.volume_name, new.storage_class)
 
 
 def _is_required(driver: CSIDriver | None) -> bool:

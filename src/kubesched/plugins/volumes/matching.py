@@ -59,15 +59,7 @@ class Matching:
     ) -> None:
         self._inventory = inventory
         self._nodes = nodes
-        self._everywhere = np.ones(len(nodes), np.bool_)
-        self._unbound = [claim for claim in claims if not claim.bound]
-        self._matches = self._match_volumes()
-        # Each unbound claim, with the nodes on which its volume would have to be made.
-        self._provisioning = [
-            (claim, nodes.named([claim.selected_node]))
-            for claim in self._unbound
-            if claim.selected_node is not None
-        ] + [(claim, slots == NONE) for claim, slots, _ in self._matches]
+        self._matches = self._match_volumes([claim for claim in claims if not claim.bound])
         of_bound = [each for claim in claims if claim.bound for each in self._check_bound(claim)]
         of_unbound = list(self._check_unbound())
         self._obstacles = of_bound + of_unbound
@@ -86,10 +78,10 @@ class Matching:
         # A profile that leaves the plugin out of Filter may choose a node that it would refuse.
         if any(mask[row] for _, mask in self.rejections):
             return []
-        chosen = [Choice(claim, None) for claim in self._unbound if claim.selected_node is not None]
-        for claim, slots, volumes in self._matches:
-            chosen.append(Choice(claim, None if slots[row] == NONE else volumes[slots[row]]))
-        return chosen
+        return [
+            Choice(claim, None if slots[row] == NONE else volumes[slots[row]])
+            for claim, slots, volumes in self._matches
+        ]
 
     def utilizations(self) -> list[IntArray]:
         """For each class, the percentage of its storage that the claims would take, or NONE.
@@ -97,10 +89,9 @@ class Matching:
         On a node where they get any existing volume, what is to be provisioned does not count.
         """
         # By class: the claims' sizes, the storage that they are set against, and how many they are.
-        totals = {
-            each.storage_class: np.zeros((3, len(self._nodes)), np.int64) for each in self._unbound
-        }
-        provisions_all = self._everywhere.copy()
+        size = len(self._nodes)
+        totals: dict[str, IntArray] = defaultdict(lambda: np.zeros((3, size), np.int64))
+        provisions_all = np.ones(size, np.bool_)
         for claim, slots, volumes in self._matches:
             found = slots != NONE
             provisions_all &= ~found
@@ -108,7 +99,7 @@ class Matching:
             requested[found] += min(claim.size, _MOST_BYTES)
             capacity += _sizes(volumes, slots)
             count += found
-        for claim, _ in self._provisioning:
+        for claim, _, _ in self._matches:
             capacities = self._inventory.capacities.get(claim.storage_class)
             if capacities and self._needs_capacity(claim):
                 slots = capacities.smallest(claim.size)
@@ -126,14 +117,16 @@ class Matching:
     def _check_bound(self, claim: PersistentVolumeClaim) -> Iterator[Obstacle]:
         volume = self._inventory.volumes.get(claim.spec.volume_name)
         if volume is None:
-            yield Obstacle(_NO_VOLUME.where(self._everywhere), lambda _: missing_volume(claim))
+            everywhere = np.ones(len(self._nodes), np.bool_)
+            yield Obstacle(_NO_VOLUME.where(everywhere), lambda _: missing_volume(claim))
         else:
             yield from affinity_obstacles(self._inventory, claim, volume, self._nodes)
 
-    def _match_volumes(self) -> list[_Match]:
+    def _match_volumes(self, unbound: list[PersistentVolumeClaim]) -> list[_Match]:
         """Small claims choose first, so that they leave the large volumes to the large ones."""
-        unselected = [claim for claim in self._unbound if claim.selected_node is None]
-        matches = []
+        unselected = [claim for claim in unbound if claim.selected_node is None]
+        nowhere = np.full(len(self._nodes), NONE)
+        matches = [_Match(each, nowhere, []) for each in unbound if each.selected_node is not None]
         taken: defaultdict[str, list[IntArray]] = defaultdict(list)
         used: list[PersistentVolume] = []
         for claim in sorted(unselected, key=lambda claim: claim.size):
@@ -146,14 +139,19 @@ class Matching:
                 earlier.append(free.smallest(claim.size, VolumeDemand.of(claim), earlier))
                 matches.append(_Match(claim, earlier[-1], free.items))
             else:
-                matches.append(_Match(claim, np.full(len(self._nodes), NONE), []))
+                matches.append(_Match(claim, nowhere, []))
         return matches
 
     def _check_unbound(self) -> Iterator[Obstacle]:
-        for claim, needed in self._provisioning:
+        # Each unbound claim, with the nodes on which its volume would have to be made.
+        provisioning = []
+        for claim, slots, _ in self._matches:
+            needed = slots == NONE
             if claim.selected_node is not None:
+                needed = self._nodes.named([claim.selected_node])
                 yield Obstacle(_NONE_TO_BIND.where(~needed), partial(_selected_elsewhere, claim))
-        for claim, needed in self._provisioning:
+            provisioning.append((claim, needed))
+        for claim, needed in provisioning:
             yield from self._check_provisioning(claim, needed)
 
     def _needs_capacity(self, claim: PersistentVolumeClaim) -> bool:

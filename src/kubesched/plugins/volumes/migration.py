@@ -13,8 +13,12 @@ from kubesched import (
     NodeSelectorTerm,
     Requirement,
 )
-from kubesched.plugins.volumes.layout import NodeNumbers
-from kubesched.plugins.volumes.topology import ZONE_SEPARATOR, VolumeAffinity, label_affinity
+from kubesched.plugins.volumes.topology import (
+    ZONE_SEPARATOR,
+    NodeNumbers,
+    VolumeAffinity,
+    label_affinity,
+)
 from kubesched.storage import CSINode, InTreeSources, PersistentVolume
 
 
@@ -114,19 +118,15 @@ def _gce_location(labels: dict[str, str]) -> str:
     zones = (labels.get(BETA_ZONE_LABEL) or labels.get(ZONE_LABEL, "")).split(ZONE_SEPARATOR)
     if len(zones) == 1:
         return f"zones/{zones[0] or 'UNSPECIFIED'}"
+    failed = "failed to get region from zones"
     for zone in zones:
         if zone.count("-") != 2:
-            raise TranslationError(
-                "failed to get region from zones: zone in unexpected format, "
-                f"expected: {{locale}}-{{region}}-{{zone}}, got: {zone}"
-            )
+            expected = "expected: {locale}-{region}-{zone}"
+            raise TranslationError(f"{failed}: zone in unexpected format, {expected}, got: {zone}")
     regions = sorted({zone.rpartition("-")[0] for zone in zones})
     if len(regions) > 1:
-        listed = " ".join(f"{region}:{{}}" for region in regions)
-        raise TranslationError(
-            "failed to get region from zones: "
-            f"multiple or no regions gotten from zones, got: map[{listed}]"
-        )
+        got = f"map[{' '.join(region + ':{}' for region in regions)}]"
+        raise TranslationError(f"{failed}: multiple or no regions gotten from zones, got: {got}")
     return f"regions/{regions[0]}"
 
 

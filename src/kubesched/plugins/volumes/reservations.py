@@ -62,7 +62,11 @@ class Reservations:
 
     async def wait_until_bound(self, pod: Pod, node_name: str, written: list[Reservation]) -> None:
         """Raises `BindingError`."""
-        while not self._all_bound(node_name, written):
+        while node := self._cluster.node(node_name):
+            # One claim's failure must not wait for another claim's success.
+            bound = [self._is_bound(node, each) for each in written]
+            if all(bound):
+                return
             changed, keys = asyncio.Event(), [node_name]
             for claim, change in written:
                 keys += claim.key, change.key, self._observed(claim).spec.volume_name
@@ -71,17 +75,10 @@ class Reservations:
                 await changed.wait()
             finally:
                 self._waiters.put(pod.uid, {})
+        raise BindingError(f'failed to get node "{node_name}": node "{node_name}" not found')
 
     def _add_holders(self, key: str, uids: dict[str, None]) -> None:
         self._holders.setdefault(key, {}).update(uids)
-
-    def _all_bound(self, node_name: str, written: list[Reservation]) -> bool:
-        node = self._cluster.node(node_name)
-        if node is None:
-            raise BindingError(f'failed to get node "{node_name}": node "{node_name}" not found')
-        # One claim's failure must not wait for another claim's success.
-        bound = [self._is_bound(node, each) for each in written]
-        return all(bound)
 
     def _is_bound(self, node: NodeInfo, written: Reservation) -> bool:
         latest, claim = self._observed(written.change), self._observed(written.claim)

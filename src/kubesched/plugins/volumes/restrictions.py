@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from functools import partial
 from itertools import count, takewhile
 from typing import NamedTuple
 
@@ -107,23 +108,16 @@ class VolumeRestrictions(Plugin):
         return [_DISK_TAKEN.where(disk_taken), self._claim_taken.where(claim_taken)]
 
     def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        in_use = partial(Cause, kind="volume-in-use")
         for name in dict.fromkeys(named_claims(pod)):
             if (claim := self._claims.get(name, pod.namespace)) is None:
                 yield missing_claim(name)
             elif "ReadWriteOncePod" in claim.spec.access_modes:
+                texts = "claim {claim} is ReadWriteOncePod and in use", "by {pod} on {node}"
                 for holder in _holders(self._users[pod.namespace, name], node):
-                    yield Cause(
-                        "claim {claim} is ReadWriteOncePod and in use",
-                        "by {pod} on {node}",
-                        kind="volume-in-use",
-                        claim=name,
-                        pod=holder.key,
-                        node=holder.spec.node_name,
-                    )
+                    yield in_use(*texts, claim=name, pod=holder.key, node=holder.spec.node_name)
         yield from dict.fromkeys(
-            Cause(
-                "{disk} is in use", "by {pod}", kind="volume-in-use", disk=use.disk, pod=holder.key
-            )
+            in_use("{disk} is in use", "by {pod}", disk=use.disk, pod=holder.key)
             for use in _conflicting(pod)
             for holder in node.pods_in(self._users[use])
         )

@@ -1,8 +1,26 @@
-"""Lets the namespace that holds the least go first, among pods of equal priority."""
+"""Which pods enter the queue, and in what order they leave it."""
 
 from collections import Counter
 
-from kubesched import ClusterView, Node, Plugin, Pod
+from kubesched import ClusterView, Hint, Node, Plugin, Pod, Status
+
+
+class SchedulingGates(Plugin):
+    def events_to_register(self) -> list[Hint]:
+        """None is needed, since any update of a gated pod has PreEnqueue run again."""
+        return []
+
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        if not pod.spec.scheduling_gates:
+            return None
+        names = " ".join(gate.name for gate in pod.spec.scheduling_gates)
+        return Status.unresolvable(f"waiting for scheduling gates: [{names}]")
+
+
+class PrioritySort(Plugin):
+    def queue_sort(self, pod: Pod, queued_at: float) -> tuple[int, float]:
+        """The highest priority first, then the longest wait."""
+        return -pod.priority, queued_at
 
 
 class Shares:
@@ -32,7 +50,8 @@ class Shares:
 
 
 class FairShare(Plugin):
-    """It orders namespaces, and the profile's queue sort orders the pods of each."""
+    """Lets the namespace that holds the least go first, among pods of equal priority. The
+    profile's queue sort orders the pods of each namespace."""
 
     def setup(self) -> None:
         self._shares = self.handle.cluster.shared(Shares)

@@ -1,6 +1,7 @@
-"""`nodeSelector` and node affinity, the pod's own and that which the profile adds."""
+"""Keeps a pod on the nodes that it asks for: by name, by label, or by the kubelet's features."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -22,14 +23,33 @@ from kubesched import (
     Status,
     scale_scores,
 )
+from kubesched.plugins.rejections import node_now_passes
 
-_KIND = "node-affinity"
+_REASON = "node(s) didn't match the requested node name"
+_WRONG_NAME = Status.unresolvable(_REASON).because(Cause(_REASON, kind="node-name"))
 _MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 _ENFORCED = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")
 _CONFLICT = Status.unresolvable("pod affinity terms conflict")
+_LACKING = Status.unresolvable("node(s) didn't match Pod's required features")
+
+
+class NodeName(Plugin):
+    many_worlds = True
+
+    def events_to_register(self) -> list[Hint]:
+        return [Hint(Node, Action.ADD)]
+
+    def sharing_key(self, pod: Pod) -> object:
+        return pod.spec.node_name
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection | None:
+        name = pod.spec.node_name
+        return _WRONG_NAME.where(~nodes.named([name])) if name else None
 
 
 class NodeAffinity(Plugin):
+    """`nodeSelector` and node affinity, the pod's own and that which the profile adds."""
+
     class Args(PluginArgs, frozen=True):
         added_affinity: NodeAffinitySpec = NodeAffinitySpec()
 
@@ -47,7 +67,7 @@ class NodeAffinity(Plugin):
     many_worlds = True
 
     def events_to_register(self) -> list[Hint]:
-        return [Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL, self._now_matches)]
+        return [node_now_passes(Action.UPDATE_NODE_LABEL, self._matches)]
 
     def sharing_key(self, pod: Pod) -> object:
         return pod.spec.node_selector, pod.spec.affinity.node_affinity.required
@@ -94,13 +114,9 @@ class NodeAffinity(Plugin):
     def normalize_score(self, state: CycleState, pod: Pod, scores: IntArray) -> IntArray | int:
         return scale_scores(scores)
 
-    def _now_matches(self, pod: Pod, old: Node | None, new: Node) -> bool:
+    def _matches(self, pod: Pod, node: Node) -> bool:
         added = self.args.added_affinity.required
-
-        def passes(node: Node) -> bool:
-            return (added is None or added.matches(node)) and pod.selects(node)
-
-        return passes(new) and (old is None or not passes(old))
+        return (added is None or added.matches(node)) and pod.selects(node)
 
 
 def _named_nodes(required: NodeSelector) -> set[str] | None:
@@ -121,17 +137,64 @@ def _named_nodes(required: NodeSelector) -> set[str] | None:
 def _unmet(owner: str, selector: NodeSelector, node: NodeInfo) -> Iterator[Cause]:
     """The requirements that the node fails in the term that it comes closest to."""
     failures = [list(term.unmet(node.node)) for term in selector.usable_terms]
+    cause = partial(Cause, kind="node-affinity", owner=owner)
     if not failures:
-        yield Cause(
-            "the {owner} requires a node affinity with no valid term", kind=_KIND, owner=owner
-        )
+        yield cause("the {owner} requires a node affinity with no valid term")
     for requirement, value in min(failures, key=len, default=[]):
-        yield Cause(
-            "the {owner} requires {requirement}",
-            "has no {key}" if value is None else "has {key}={value}",
-            kind=_KIND,
-            owner=owner,
-            requirement=requirement,
-            key=requirement.key,
-            value=value,
-        )
+        summary = "the {owner} requires {requirement}"
+        detail = "has no {key}" if value is None else "has {key}={value}"
+        yield cause(summary, detail, requirement=requirement, key=requirement.key, value=value)
+
+
+class NodeDeclaredFeatures(Plugin):
+    many_worlds = True
+
+    def events_to_register(self) -> list[Hint]:
+        return [node_now_passes(Action.UPDATE, self._declares_all)]
+
+    def sharing_key(self, pod: Pod) -> object:
+        return sorted(self._needed(pod))
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
+        return None if self._needed(pod) else Status.skip()
+
+    def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> Rejection:
+        needed = self._needed(pod)
+        return _LACKING.where(~nodes.column(_declared).map(lambda has: needed.issubset(has or ())))
+
+    def explain_node(self, state: CycleState, pod: Pod, node: NodeInfo) -> Iterator[Cause]:
+        for feature in sorted(self._needed(pod).difference(_declared(node.node))):
+            yield Cause("the kubelet lacks {feature}", kind="node-feature", feature=feature)
+
+    def _needed(self, pod: Pod) -> set[str]:
+        needed: set[str] = set()
+        # A configuration may name this plugin for a release in which no node declares anything.
+        if not self.handle.features.node_declared_features:
+            return needed
+        spec = pod.spec
+        for container in spec.containers + spec.init_containers:
+            for rule in container.restart_policy_rules:
+                if rule.action == "RestartAllContainers":
+                    needed.add("RestartAllContainersOnContainerExits")
+        if spec.host_network and not spec.host_users:
+            needed.add("UserNamespacesHostNetworkSupport")
+        if _has_bind_mount_options(pod):
+            needed.add("VolumeBindMountOptions")
+        return needed
+
+    def _declares_all(self, pod: Pod, node: Node) -> bool:
+        return self._needed(pod).issubset(_declared(node))
+
+
+def _declared(node: Node) -> tuple[str, ...]:
+    return node.status.declared_features
+
+
+def _has_bind_mount_options(pod: Pod) -> bool:
+    """Every pod has mounts and hardly any has these options, so mounts are no typed field."""
+    if b'"bindMountOptions"' not in pod.to_json():
+        return False
+    spec = pod.raw["spec"]
+    containers = [*spec.get("containers", ()), *spec.get("initContainers", ())]
+    mounts = (mount for each in containers for mount in each.get("volumeMounts", ()))
+    return any(mount.get("bindMountOptions") for mount in mounts)

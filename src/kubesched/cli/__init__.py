@@ -13,6 +13,7 @@ _COMMANDS = {
     "explain": "explain:command",
     "capacity": "offline:capacity",
     "compare": "offline:compare",
+    "resilience": "offline:resilience",
     "check-plugin": "check_plugin:command",
     "sandbox": "sandbox:command",
     "snapshot": "offline:snapshot",

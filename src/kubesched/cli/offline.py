@@ -74,6 +74,24 @@ def compare(output: str, **flags: Any) -> None:
         whatif.show(whatif.load(flags).compare(**flags), output)
 
 
+@click.command(short_help="Lose each node and each zone in turn.")
+@options.repeating("--by node|LABEL", "What is lost together. Default: each node, then each zone.")
+@click.option(
+    "--mode", type=click.Choice(["fail", "drain"]), default="fail", help="How. Default: fail."
+)
+@click.option(
+    "--fail-on-risk", is_flag=True, help="Exit 1 if a case fails, or something was not checked."
+)
+@whatif.plan_options
+def resilience(output: str, **flags: Any) -> None:
+    """Say which nodes and zones the cluster can lose, why not the others, and what would help.
+
+    Reads the files given with -f, or else the cluster, to which it writes nothing.
+    """
+    with whatif.run_failures():
+        whatif.show(whatif.load(flags).resilience(**flags), output, gated=flags["fail_on_risk"])
+
+
 @click.command(short_help="Save what scheduling needs from a live cluster.")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @options.cluster_options

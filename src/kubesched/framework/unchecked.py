@@ -75,6 +75,10 @@ def extend(entries: Iterable[Unchecked]) -> None:
         collector.extend(entries)
 
 
+def so_far() -> list[Unchecked]:
+    return collector.entries if (collector := _current.get()) else []
+
+
 @contextmanager
 def collecting(earlier: Iterable[Unchecked] = ()) -> Iterator[UncheckedEntries]:
     collector = UncheckedEntries(earlier)

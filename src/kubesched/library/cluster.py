@@ -5,14 +5,30 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from kubesched import manifests as files
 from kubesched.explain import Evaluator
 from kubesched.framework import log, unchecked
 from kubesched.library import compare as comparing
-from kubesched.library.options import Options, Settings, collecting, flattened, listed, whole_number
-from kubesched.library.results import CapacityResult, CompareResult, ExplainResult, SimulateResult
+from kubesched.library.cases import run_cases
+from kubesched.library.options import (
+    Options,
+    Settings,
+    collecting,
+    flattened,
+    listed,
+    texts,
+    whole_number,
+)
+from kubesched.library.results import (
+    CapacityResult,
+    CompareResult,
+    ExplainResult,
+    ResilienceResult,
+    SimulateResult,
+)
 from kubesched.library.sources import Asked, ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.kinds import ControllerRevision
 from kubesched.manifests.limits import MAX_REPLICAS
@@ -22,6 +38,7 @@ from kubesched.manifests.sources import Given, PathLike
 from kubesched.objects import InputError, Pod
 from kubesched.questions import comparison
 from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
+from kubesched.questions.cases import Baseline
 from kubesched.questions.changes import Changes, make_question, read_shape, warn_about_input
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import end_state
@@ -31,6 +48,7 @@ from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.question import Question, run_question
+from kubesched.questions.resilience import resilience
 from kubesched.questions.runs import (
     extender_connections,
     kinds_watched,
@@ -39,6 +57,7 @@ from kubesched.questions.runs import (
 )
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html import html_report, run_data
+from kubesched.report.resilience import loss_pictures
 from kubesched.scheduler.collector import free_earlier_runs, short_pauses
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.offline_loop import OfflineLoop
@@ -294,6 +313,42 @@ class LoadedCluster:
         if write:
             reported = [run.report for run in runs if run.report is not None]
             write(html_report(result._whole_summary(), reported))
+        return result
+
+    def resilience(
+        self,
+        *,
+        by: str | Iterable[str] = (),
+        mode: Literal["fail", "drain"] = "fail",
+        config: DocumentSource | None = None,
+        fail_on_risk: bool = False,
+        report: PathLike | None = None,
+        jobs: int | None = None,
+        executor: Executor | None = None,
+        **options: Unpack[Options],
+    ) -> ResilienceResult:
+        """Lose each node, and each zone, in turn; or as `by` says: "node", or labels.
+
+        Changes such as `drain` are made first. `jobs` and `executor` are as for `compare`.
+        `fail_on_risk` only adds `failures` to `to_dict()`.
+        """
+        if mode not in ("fail", "drain"):
+            raise InputError(f"--mode: give fail or drain, not {mode!r:.60}.")
+        jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
+        with collecting() as notices:
+            settings = Settings(self.resilience, options, self._source)
+            profiles = settings.config(config, settings.plugins)
+            question = self._question(settings, profiles, kinds_watched(profiles))
+            write = settings.writer(report, "--report", *question.manifests.paths, config)
+            baseline = Baseline(question, profiles, settings.seed, settings.gate)
+            with baseline.settled(settings.progress) as settled:
+                run = partial(run_cases, settled, executor, jobs, settings.progress)
+                answer = resilience(settled, run, texts(by, "by"), mode)
+                pictures = loss_pictures(answer, settled, run) if write else []
+        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
+        result = ResilienceResult(notices, settings.gate, settings.features, answer, fail_on_risk)
+        if write:
+            write(html_report(result._whole_summary(), pictures=pictures))
         return result
 
     def snapshot(

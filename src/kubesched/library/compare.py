@@ -12,7 +12,7 @@ from kubesched.framework import log, unchecked
 from kubesched.framework.unchecked import Unchecked
 from kubesched.library import rows
 from kubesched.library.options import Settings, listed
-from kubesched.library.parallel import NotPortable, core_count, run_trials
+from kubesched.library.parallel import NotPortable, core_count, for_workers, run_trials
 from kubesched.library.rows import Row
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.objects import InputError, Pod
@@ -20,7 +20,6 @@ from kubesched.questions.comparison import Figure, measure
 from kubesched.questions.configuration import DocumentSource
 from kubesched.questions.question import Question
 from kubesched.questions.runs import simulating
-from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
 from kubesched.questions.warnings import collecting_warnings
 from kubesched.report.html import run_data
 from kubesched.report.progress import Progress
@@ -95,11 +94,7 @@ def run_study(
     if chosen and not log.enabled(1) and _decisions(study) >= _DECISIONS_WORTH_WORKERS:
         jobs = core_count()
     if executor is not None or (jobs or 1) > 1:
-        # No worker has use for what no plugin reads, which may hold secrets.
-        manifests = study.question.manifests
-        read = [each for each in manifests.undecoded if each.kind in CUSTOM_KINDS_READ]
-        manifests = replace(manifests, undecoded=read)
-        sent = replace(study, question=replace(study.question, manifests=manifests))
+        sent = replace(study, question=for_workers(study.question))
         with suppress(*[NotPortable] * chosen):
             runs = run_trials(_run_all, sent, trials, executor, jobs, progress)
             for warning in dict.fromkeys(each for run in runs for each in run.warnings):

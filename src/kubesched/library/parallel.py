@@ -5,11 +5,15 @@ import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Executor, Future, wait
 from contextlib import ExitStack
+from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
 
 from kubesched.library.pickling import dumps
 from kubesched.objects import InputError
+from kubesched.questions.question import Question
+from kubesched.questions.runs import WorkerError
+from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
 from kubesched.report.progress import Progress
 from kubesched.report.terminal import counted, span_of_time
 
@@ -18,10 +22,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _POLL_SECONDS = 0.25
-
-
-class WorkerError(RuntimeError):
-    """A worker died or failed, so there is no answer."""
 
 
 class NotPortable(InputError):
@@ -33,6 +33,12 @@ def core_count() -> int:
     import loky
 
     return int(loky.cpu_count())
+
+
+def for_workers(question: Question) -> Question:
+    """No worker has use for what no plugin reads, which may hold secrets."""
+    read = [each for each in question.manifests.undecoded if each.kind in CUSTOM_KINDS_READ]
+    return replace(question, manifests=replace(question.manifests, undecoded=read))
 
 
 def run_trials(
@@ -67,13 +73,10 @@ def run_trials(
             futures = [executor.submit(_run_batch, payload, batch) for batch in batches]
             _wait(set(futures), f"{counted(len(trials), 'run')} on {workers} workers", progress)
             answers = [pickle.loads(future.result()) for future in futures]
-        except InputError:
+        except (InputError, WorkerError):
             raise
         except Exception as error:
-            raise WorkerError(
-                f"a worker failed ({type(error).__name__}: {error}). If it died, it may have run "
-                "out of memory, or a plugin may have crashed it. Try fewer --jobs."
-            ) from error
+            raise WorkerError.of(f"{type(error).__name__}: {error}") from error
     return [answers[index % workers][index // workers] for index in range(len(trials))]
 
 

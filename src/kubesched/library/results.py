@@ -26,12 +26,14 @@ from kubesched.questions.end_state import as_dump
 from kubesched.questions.explain.answer import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
+from kubesched.questions.resilience import Resilience
 from kubesched.report import simulation as pages
 from kubesched.report.capacity import node_capacity_summary, pod_capacity_summary
 from kubesched.report.comparison import comparison_summary
 from kubesched.report.explain import explanation_page
 from kubesched.report.explain_overview import overview_page, remarks_page
 from kubesched.report.markdown import markdown
+from kubesched.report.resilience import resilience_summary
 from kubesched.report.summary import WARNING, Entry, Summary
 from kubesched.report.summary_page import notices_page, summary_page
 from kubesched.report.terminal import BAD, FAINT, Page, some
@@ -298,6 +300,43 @@ class CompareResult(Result):
 
     def _summary(self) -> Summary:
         return comparison_summary(self._comparison)
+
+
+@dataclass(eq=False, repr=False)
+class ResilienceResult(Result):
+    _answer: Resilience
+    _shows_failures: bool
+
+    @property
+    def pods(self) -> list[Row]:
+        """One for each case, and each pod that it leaves pending, preempted, lost or blocked."""
+        return [
+            {"by": case["by"], "name": case["name"], "pod": pod, "state": state}
+            for case in self._data()["cases"]
+            for state in ("pending", "preempted", "lost", "blocked")
+            for pod in case[state]
+        ]
+
+    @property
+    def nodes(self) -> list[Row]:
+        """One for each case, and each node that it loses."""
+        return [
+            {"by": case["by"], "name": case["name"], "node": node, "survives": case["survives"]}
+            for case in self._data()["cases"]
+            for node in case["nodes"]
+        ]
+
+    def _found(self) -> dict[str, int]:
+        return {"cases": sum(len(group.losses) for group in self._answer.groups)}
+
+    def _data(self) -> dict[str, Any]:
+        data = self._answer.to_json(not self.unwaived) | {
+            "verdict": self._summary().verdicts[0].text
+        }
+        return data | {"failures": self.failures} if self._shows_failures else data
+
+    def _summary(self) -> Summary:
+        return resilience_summary(self._answer, not self.unwaived)
 
 
 @dataclass(eq=False, repr=False)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests.admission import Refusal
@@ -75,7 +76,7 @@ class Manifests:
     def is_new(self, obj: Object) -> bool:
         return obj.uid in self.new_uids
 
-    @property
+    @cached_property
     def unrelated_pending_uids(self) -> frozenset[str]:
         """Those of `pending_uids` whose workloads the release does not name."""
         new = filter(self.is_new, self.objects)

@@ -3,25 +3,30 @@
 Where a fork is not safe, each case is replayed from the start, with the same result.
 """
 
+import gc
+import logging
 import os
 import pickle
+import signal
 import stat
 import sys
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
-from kubesched.framework import unchecked
-from kubesched.framework.unchecked import Unchecked
+from kubesched.framework import log, unchecked
+from kubesched.framework.unchecked import Unchecked, UncheckedEntries
 from kubesched.objects import Node
+from kubesched.questions.coverage import Coverage
 from kubesched.questions.gate import Gate
-from kubesched.questions.outcome import Outcome
+from kubesched.questions.outcome import Findings, Outcome
 from kubesched.questions.question import Question, run_question
-from kubesched.questions.runs import Follower, simulating
-from kubesched.questions.warnings import collecting_warnings
+from kubesched.questions.runs import Follower, WorkerError, simulating
+from kubesched.questions.warnings import collecting_warnings, keep_warnings
 from kubesched.scheduler.collector import free_earlier_runs
 from kubesched.scheduler.config import Config
 from kubesched.simulate.scenario import ScenarioEvent
@@ -66,59 +71,105 @@ class Baseline:
     gate: Gate
     then: Sequence[Case] = ()
     """Further changes, each once the one before has come to rest."""
+    found: Sequence[Unchecked] = field(default_factory=unchecked.so_far)
+    """What was noted about the input as a whole, which the gate counts in each case."""
 
     @contextmanager
     def settled(self, progress: Follower | None = None) -> Iterator["Settled"]:
         free_earlier_runs()
-        with simulating(self.config, self.seed, progress, "settling") as simulation:
-            settled = Settled(replace(self, then=()), simulation)
-            simulation.settle(self.question.manifests)
-            if self.question.has_changes:
-                run_question(simulation, self.question)
-            for case in self.then:
-                settled.change(case)
+        # The scheduler's task keeps the collectors that it starts under, for all later changes.
+        with (
+            collecting_warnings() as warnings,
+            unchecked.collecting(self.found) as found,
+            simulating(self.config, self.seed) as simulation,
+        ):
+            settled = Settled(replace(self, then=()), simulation, warnings, found)
+            with progress.following(simulation, "settling") if progress else nullcontext():
+                simulation.settle(self.question.manifests)
+                if self.question.has_changes:
+                    run_question(simulation, self.question)
+                for case in self.then:
+                    settled.change(case)
             yield settled
+        keep_warnings(warnings)
+        unchecked.extend(found.entries)
 
 
+@dataclass
 class Settled:
-    def __init__(self, baseline: Baseline, simulation: Simulation) -> None:
-        self.baseline, self.simulation = baseline, simulation
+    baseline: Baseline
+    simulation: Simulation
+    _warnings: list[str]
+    _found: UncheckedEntries
+
+    def __post_init__(self) -> None:
+        self._coverage = Coverage.of(self.baseline.question.manifests)
 
     def on_copy(self, work: Callable[["Settled"], R]) -> R:
         """`work` may change the copy, and returns what can be pickled. Calls may nest."""
-        if can_fork(_SOCKETS_OF_A_LOOP):
-            return _in_fork(lambda: work(self))
-        with self.baseline.settled() as replayed:
-            return work(replayed)
+        [result] = self.on_copies([work])
+        return result
 
-    def change(self, case: Case) -> None:
-        """Changes this simulation for good."""
+    def on_copies(self, works: Iterable[Callable[["Settled"], R]], jobs: int = 1) -> Iterator[R]:
+        """The results in order, from up to `jobs` forks at a time."""
+        if not can_fork():
+            yield from map(self._replayed, works)
+            return
+        forks: deque[_Fork[R]] = deque()
+        try:
+            for work in works:
+                forks.append(_Fork(partial(self._forked, work)))
+                if len(forks) == jobs:
+                    yield forks.popleft().result()
+            while forks:
+                yield forks.popleft().result()
+        finally:
+            for fork in forks:
+                fork.end()
+
+    def _forked(self, work: Callable[["Settled"], R]) -> R:
+        self.simulation.loop.detach_from_parent()
+        # Each case would print the same warnings. They come back in its result.
+        logging.getLogger("kubesched").propagate = log.enabled(1)
+        return work(self)
+
+    def _replayed(self, work: Callable[["Settled"], R]) -> R:
+        """As with a fork, the copy's notices come back only in its result."""
+        with collecting_warnings(), unchecked.collecting(), self.baseline.settled() as copy:
+            return work(copy)
+
+    def change(self, case: Case, *, brief: bool = False) -> None:
+        """Changes this simulation for good. After a `brief` change, do not ask for `outcome`."""
         api, manifests = self.simulation.api, self.baseline.question.manifests
         drained, failed = (
             [node for name in names if (node := api.find(Node, name))]
             for names in (case.drain, case.fail)
         )
         question = Question(manifests, case.add, (), drained, failed, events=case.events)
-        run_question(self.simulation, question)
+        run_question(self.simulation, question, brief=brief)
         self.baseline = replace(self.baseline, then=[*self.baseline.then, case])
 
     def outcome(self) -> Outcome:
         return Outcome(self.simulation, self.baseline.question)
 
+    def findings(self) -> Findings:
+        return Findings(self.simulation, self.baseline.question, self._coverage)
+
     def judge(self, case: Case) -> CaseResult:
         """Changes this simulation for good, and says what the gate makes of it."""
-        with collecting_warnings() as warnings, unchecked.collecting() as found:
-            self.change(case)
-            outcome = self.outcome()
-            found.extend(outcome.unchecked)
+        self.change(case, brief=True)
+        return self.result_of(self.findings())
+
+    def result_of(self, findings: Findings) -> CaseResult:
+        found = UncheckedEntries([*self._found.entries, *findings.unchecked]).entries
         return CaseResult(
-            self.baseline.gate.failures(outcome.failures(), found.entries),
-            [each.pod.key for each in outcome.newly_pending],
-            [e.pod.key for e in outcome.evictions if not e.was_for(outcome.pending_before)],
-            [each.pod.key for each in outcome.lost],
-            sorted(pod.key for each in outcome.drain.blocked for pod in each.pods),
-            found.entries,
-            warnings,
+            self.baseline.gate.failures(findings.failures(), found),
+            [each.pod.key for each in findings.newly_pending],
+            [each.pod.key for each in findings.newly_preempted],
+            [each.pod.key for each in findings.lost],
+            sorted(pod.key for each in findings.drain.blocked for pod in each.pods),
+            found,
+            list(self._warnings),
         )
 
     def try_case(self, case: Case) -> CaseResult:
@@ -140,8 +191,11 @@ class Settled:
         return None
 
 
-def can_fork(own_sockets: int = 0) -> bool:
-    """A fork has none of the other threads, and would share each socket with its siblings."""
+def can_fork() -> bool:
+    """A fork has none of the other threads, and would share each socket with its siblings.
+
+    Ask while one simulation is open.
+    """
     if sys.platform != "linux" or threading.active_count() > 1:
         return False
     sockets = 0
@@ -149,29 +203,41 @@ def can_fork(own_sockets: int = 0) -> bool:
         # One of them was the listing's own.
         with suppress(OSError):
             sockets += descriptor > 2 and stat.S_ISSOCK(os.fstat(descriptor).st_mode)
-    return sockets <= own_sockets
+    return sockets <= _SOCKETS_OF_A_LOOP
 
 
-def _in_fork(work: Callable[[], R]) -> R:
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
+class _Fork(Generic[R]):
+    def __init__(self, work: Callable[[], R]) -> None:
+        reading, writing = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
             try:
-                answer = pickle.dumps((work(), None))
-            except Exception as error:
-                answer = pickle.dumps((None, error))
-            with open(writing, "wb") as pipe:
-                pipe.write(answer)
+                # A collection would write to, and so copy, every page of the parent's objects.
+                gc.freeze()
+                with open(writing, "wb") as pipe:
+                    try:
+                        pipe.write(pickle.dumps((work(), None)))
+                    except Exception as error:
+                        pipe.write(pickle.dumps((None, error)))
+            finally:
+                os._exit(0)
+        os.close(writing)
+        self._pipe = os.fdopen(reading, "rb")
+
+    def result(self) -> R:
+        try:
+            answer = self._pipe.read()
         finally:
-            os._exit(0)
-    os.close(writing)
-    with open(reading, "rb") as pipe:
-        answer = pipe.read()
-    os.waitpid(child, 0)
-    if not answer:
-        raise ChildProcessError("the process of a case died")
-    result: R
-    result, raised = pickle.loads(answer)
-    if raised is not None:
-        raise raised
-    return result
+            self.end()
+        if not answer:
+            raise WorkerError.of("the process of a case died")
+        result: R
+        result, error = pickle.loads(answer)
+        if error is not None:
+            raise error
+        return result
+
+    def end(self) -> None:
+        self._pipe.close()
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)

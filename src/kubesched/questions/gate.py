@@ -17,6 +17,7 @@ FAILURES = {
     "stalled": ("workload", "stalled"),
     "refused": ("object", "refused"),
     "unexpanded": ("workload", "not turned into pods"),
+    "cases": ("case", "not survived"),
     "unchecked": ("thing", "not checked"),
 }
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests.revisions import owner_name
 from kubesched.objects import Pod, PodDisruptionBudget
+from kubesched.questions.coverage import Coverage
 from kubesched.questions.pending import PendingGroup, add_advice, by_cause
 from kubesched.questions.question import Question
 from kubesched.questions.unchecked_runs import check_run
@@ -65,21 +66,16 @@ class Drained:
         }
 
 
-class Outcome:
-    """Make it once `run_question` has returned. It keeps nothing of the simulation."""
+class Findings:
+    """All that the gate needs. Make it after `run_question`; it keeps nothing of the simulation."""
 
-    def __init__(self, simulation: Simulation, question: Question) -> None:
+    def __init__(self, simulation: Simulation, question: Question, coverage: Coverage) -> None:
         manifests, api, controllers = question.manifests, simulation.api, simulation.controllers
-        self.started_at = simulation.started_at
-        self.seconds = simulation.clock.now() - simulation.started_at
-        self.stopped = question.until is not None
-        self.events = [event for event in question.events if event.at <= round(self.seconds, 6)]
-        self.running_before, self.on_nodes = simulation.running_before, simulation.pods_on_nodes()
-        self.budgets = [each.key for each in api.objects(PodDisruptionBudget)]
         self.pod_outcomes = simulation.pod_outcomes()
         self.pending_before = manifests.unrelated_pending_uids
         """The UIDs of the pods that the dump had waiting, of workloads not in the release."""
         self.evictions = sorted(simulation.outcomes.evictions.values(), key=lambda e: e.pod.key)
+        self.newly_preempted = [e for e in self.evictions if not e.was_for(self.pending_before)]
         self.drain = Drained(simulation)
         self.stalled = controllers.workloads.stalls()
         self.refused = [*manifests.refused, *controllers.refusals()]
@@ -90,19 +86,69 @@ class Outcome:
         self.removed = _by_pod(controllers.nodes.removed)
         self.unready = _by_pod(controllers.nodes.unready())
         leaving = (pod.key for pod in api.objects(Pod) if pod.terminating)
-        self.cut_short = sorted(leaving) if api.timers and self.stopped else None
+        self.cut_short = sorted(leaving) if api.timers and question.until is not None else None
         """If `until` stopped the run while controllers had work: the pods then terminating."""
         self.unexpanded = manifests.unexpanded
-        self.usage = Usage(simulation)
-        self.groups: list[PendingGroup] = []
-        """The pending pods by cause. That asks the plugins, so it waits for `find_causes`."""
-        self.unchecked = check_run(self, simulation, manifests)
+        self.unchecked = check_run(self, simulation, manifests, coverage)
         self.placed = [each for each in self.pod_outcomes if each.placed]
         self.pending = [each for each in self.pod_outcomes if each.pending]
         drained = [PodProblem(pod, "it was drained") for pod in self.drain.lost]
         ownerless = (each for each in drained + self.removed if each.pod.controller is None)
         self.lost = _by_pod(each for each in ownerless if not belongs_to_its_node(each.pod))
         """The pods that were taken off a node, and that no owner brings back."""
+
+    @cached_property
+    def newly_pending(self) -> list[PodOutcome]:
+        """Leaves out pods that the dump had pending, and the replacements of their victims."""
+        old = self.pending_before
+        expected = Counter(owner_name(each.pod) for each in self.evictions if each.was_for(old))
+        new = []
+        for pod_outcome in self.pending:
+            if pod_outcome.pod.uid not in old:
+                expected[owner := owner_name(pod_outcome.pod)] -= 1
+                if expected[owner] < 0:
+                    new.append(pod_outcome)
+        return new
+
+    def failures(self) -> dict[str, int]:
+        """What the change made go wrong, by key, before any waiver."""
+        refused: Counter[tuple[str, str]] = Counter()
+        for refusal in self.refused:
+            refused[refusal.kind, refusal.name] += refusal.count
+        counts = {
+            "pending": len(self.newly_pending),
+            "preempted": len(self.newly_preempted),
+            "lost": len(self.lost),
+            "blocked": sum(len(each.pods) for each in self.drain.blocked),
+            "stuck": len(self.drain.stuck),
+            "unready": len(self.unready),
+            "stalled": sum(each.new for each in self.stalled),
+            "refused": (refused - self.refused_before).total(),
+            "unexpanded": sum(each.new for each in self.unexpanded),
+        }
+        return {key: count for key, count in counts.items() if count}
+
+    def other_failures(
+        self, shown: Container[str] = ("pending", "preempted", "unexpanded")
+    ) -> dict[str, int]:
+        """Without the keys that an answer accounts for in its own way."""
+        return {key: count for key, count in self.failures().items() if key not in shown}
+
+
+class Outcome(Findings):
+    """The findings, and what a report shows of the whole cluster."""
+
+    def __init__(self, simulation: Simulation, question: Question) -> None:
+        super().__init__(simulation, question, Coverage.of(question.manifests))
+        self.started_at = simulation.started_at
+        self.seconds = simulation.clock.now() - simulation.started_at
+        self.stopped = question.until is not None
+        self.events = [event for event in question.events if event.at <= round(self.seconds, 6)]
+        self.running_before, self.on_nodes = simulation.running_before, simulation.pods_on_nodes()
+        self.budgets = [each.key for each in simulation.api.objects(PodDisruptionBudget)]
+        self.usage = Usage(simulation)
+        self.groups: list[PendingGroup] = []
+        """The pending pods by cause. That asks the plugins, so it waits for `find_causes`."""
 
     def find_causes(self, simulation: Simulation, question: Question) -> None:
         old = {e.pod.uid for e in self.pending} - {e.pod.uid for e in self.newly_pending}
@@ -129,19 +175,6 @@ class Outcome:
         counts = [WorkloadCounts(n, before[n], after[n], pending[n], blocked[n]) for n in names]
         return sorted(counts, key=lambda w: (w.rank, w.workload))
 
-    @cached_property
-    def newly_pending(self) -> list[PodOutcome]:
-        """Leaves out pods that the dump had pending, and the replacements of their victims."""
-        old = self.pending_before
-        expected = Counter(owner_name(each.pod) for each in self.evictions if each.was_for(old))
-        new = []
-        for pod_outcome in self.pending:
-            if pod_outcome.pod.uid not in old:
-                expected[owner := owner_name(pod_outcome.pod)] -= 1
-                if expected[owner] < 0:
-                    new.append(pod_outcome)
-        return new
-
     @property
     def unfinished(self) -> list[Unchecked]:
         """Work that a real cluster would go on with, and that the next question does not see."""
@@ -159,30 +192,6 @@ class Outcome:
             Unchecked(what="unfinished", kind="", objects=each, detail=detail, fix=fix)
             for detail, each in found
         ]
-
-    def failures(self) -> dict[str, int]:
-        """What the change made go wrong, by key, before any waiver."""
-        refused: Counter[tuple[str, str]] = Counter()
-        for refusal in self.refused:
-            refused[refusal.kind, refusal.name] += refusal.count
-        counts = {
-            "pending": len(self.newly_pending),
-            "preempted": sum(not each.was_for(self.pending_before) for each in self.evictions),
-            "lost": len(self.lost),
-            "blocked": sum(len(each.pods) for each in self.drain.blocked),
-            "stuck": len(self.drain.stuck),
-            "unready": len(self.unready),
-            "stalled": sum(each.new for each in self.stalled),
-            "refused": (refused - self.refused_before).total(),
-            "unexpanded": sum(each.new for each in self.unexpanded),
-        }
-        return {key: count for key, count in counts.items() if count}
-
-    def other_failures(
-        self, shown: Container[str] = ("pending", "preempted", "unexpanded")
-    ) -> dict[str, int]:
-        """Without the keys that an answer accounts for in its own way."""
-        return {key: count for key, count in self.failures().items() if key not in shown}
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {

@@ -45,10 +45,12 @@ class Question:
         return max((event.at + (event.run_for or 0) for event in self.events), default=0)
 
 
-def run_question(simulation: Simulation, question: Question, samplers: Iterable[Step] = ()) -> None:
+def run_question(
+    simulation: Simulation, question: Question, samplers: Iterable[Step] = (), brief: bool = False
+) -> None:
     """All changes are made at the start. `samplers` are called at their times, which must rise.
 
-    Many questions about one input can share a start: give each a fork of a settled simulation.
+    `brief` leaves out the walks over the whole cluster that `Findings` has no need of.
     """
     if not simulation.loaded and (question.settle or _would_test_nothing(question)):
         simulation.settle(question.manifests)
@@ -57,7 +59,7 @@ def run_question(simulation: Simulation, question: Question, samplers: Iterable[
     with daemons_only if question.additions else nullcontext():
         if not simulation.loaded:
             simulation.load(question.manifests)
-        simulation.running_before = simulation.pods_on_nodes()
+        simulation.running_before = [] if brief else simulation.pods_on_nodes()
         for shape, number in question.additions:
             shape.add_to(simulation.controllers, number)
         simulation.controllers.fail(question.failed)
@@ -82,7 +84,8 @@ def run_question(simulation: Simulation, question: Question, samplers: Iterable[
             simulation.run(at)
         work()
     simulation.run(None if question.until is None else round(start + end, 6))
-    simulation.controllers.workloads.write_statuses()
+    if not brief:
+        simulation.controllers.workloads.write_statuses()
 
 
 def scale(simulation: Simulation, workload: Object, replicas: int) -> None:

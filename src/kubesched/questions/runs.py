@@ -16,6 +16,17 @@ if TYPE_CHECKING:
     from kubesched.live.extender import ExtenderConnections
 
 
+class WorkerError(RuntimeError):
+    """A worker died or failed, so there is no answer."""
+
+    @classmethod
+    def of(cls, why: str) -> "WorkerError":
+        return cls(
+            f"a worker failed ({why}). If it died, it may have run out of memory, or a plugin may "
+            "have crashed it. Try fewer --jobs."
+        )
+
+
 class Follower(Protocol):
     """Shows that a run is moving."""
 

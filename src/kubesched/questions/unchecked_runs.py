@@ -23,14 +23,15 @@ from kubesched.simulate.controllers.provisioner import Provisioner
 from kubesched.simulate.simulation import Simulation
 
 if TYPE_CHECKING:
-    from kubesched.questions.outcome import Outcome
+    from kubesched.questions.outcome import Findings
 
 _CLAIMED_KINDS = (*STORAGE_KINDS, *DEVICE_KINDS)
 
 
-def check_run(outcome: "Outcome", simulation: Simulation, manifests: Manifests) -> list[Unchecked]:
+def check_run(
+    outcome: "Findings", simulation: Simulation, manifests: Manifests, coverage: Coverage
+) -> list[Unchecked]:
     """Also marks as unknown the pods that got no node, if their claims could not be seen."""
-    coverage = Coverage.of(manifests)
     with unchecked.collecting() as found:
         add_unseen(coverage.unseen_pods)
         if coverage.is_dump:
@@ -46,7 +47,7 @@ def check_run(outcome: "Outcome", simulation: Simulation, manifests: Manifests) 
     return found.entries
 
 
-def _check_fit(outcome: "Outcome", simulation: Simulation, coverage: Coverage) -> None:
+def _check_fit(outcome: "Findings", simulation: Simulation, coverage: Coverage) -> None:
     unknown = set()
     for each in outcome.pod_outcomes:
         pod = each.pod
@@ -67,7 +68,7 @@ def _check_fit(outcome: "Outcome", simulation: Simulation, coverage: Coverage) -
     outcome.stalled = [one for one in outcome.stalled if f"{one.kind} {one.name}" not in unknown]
 
 
-def _check_pods(outcome: "Outcome", simulation: Simulation, coverage: Coverage) -> None:
+def _check_pods(outcome: "Findings", simulation: Simulation, coverage: Coverage) -> None:
     def find(kind: str, name: str, namespace: str) -> Any:
         now = simulation.api.find(known_classes()[kind], name, namespace)
         return now or coverage.find(kind, name, namespace)
@@ -87,7 +88,7 @@ def _check_pods(outcome: "Outcome", simulation: Simulation, coverage: Coverage) 
     checks.check_plugin_kinds(simulation.scheduler.kinds, list(alike.values()))
 
 
-def _check_budgets(outcome: "Outcome", coverage: Coverage, manifests: Manifests) -> None:
+def _check_budgets(outcome: "Findings", coverage: Coverage, manifests: Manifests) -> None:
     evicted = [*outcome.drain.evicted, *(each.pod for each in outcome.evictions)]
     guarded = {
         each.qualified_name: each.rule.kind
@@ -114,7 +115,7 @@ def _check_budgets(outcome: "Outcome", coverage: Coverage, manifests: Manifests)
             unchecked.add("budgets", detail, "Add that budget with -f.", [known_as(pod)], kind=kind)
 
 
-def _check_volumes(outcome: "Outcome", provisioner: Provisioner, coverage: Coverage) -> None:
+def _check_volumes(outcome: "Findings", provisioner: Provisioner, coverage: Coverage) -> None:
     if lucky := provisioner.pods_placed_by_luck():
         detail = "A new Immediate volume may be made where its pods get no node."
         fix = "Give its class volumeBindingMode: WaitForFirstConsumer."
@@ -151,7 +152,7 @@ def _check_device_taints(simulation: Simulation) -> None:
             unchecked.add("devices", detail, fix, [known_as(pod)], kind="NoExecute")
 
 
-def _check_unfinished(outcome: "Outcome", simulation: Simulation) -> None:
+def _check_unfinished(outcome: "Findings", simulation: Simulation) -> None:
     leaving = set(outcome.cut_short or ())
     rolling = [known_as(pod) for pod in outcome.retired if pod.key in leaving]
     draining = [known_as(pod) for pod in outcome.drain.under_way]

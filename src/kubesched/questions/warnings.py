@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -22,6 +22,12 @@ def collecting_warnings() -> Iterator[list[str]]:
     finally:
         logger.removeHandler(collector)
         _current.reset(token)
+
+
+def keep_warnings(texts: Iterable[str]) -> None:
+    """For those that an inner collector took."""
+    if collector := _current.get():
+        collector.texts += texts
 
 
 class _Collector(logging.Handler):

@@ -31,6 +31,7 @@ class Progress(Observer):
         try:
             yield
         finally:
+            simulation.scheduler.observers.remove(self)
             self.clear()
 
     def clear(self) -> None:

@@ -48,6 +48,14 @@ class OfflineLoop(asyncio.SelectorEventLoop):
         future.add_done_callback(ended)
         return future
 
+    def detach_from_parent(self) -> None:
+        """In a fork, whose epoll object and wake-up sockets are still those of its parent."""
+        loop: Any = self
+        for shared in (loop._ssock, loop._csock, self._hooked_selector):
+            shared.close()
+        loop._selector = self._hooked_selector = _HookedSelector(self._select)
+        loop._make_self_pipe()
+
     def __enter__(self) -> Self:
         return self
 

@@ -9,7 +9,7 @@ function verdictView({ text, tone = "" }, tag) {
 }
 
 function entryView({ text, lead, tone = "", details = [], link: target, table }) {
-  const more = table && box("details", box("summary", `By workload (${number(table.rows.length)})`));
+  const more = table && box("details", box("summary", `By ${table.header[0].toLowerCase()} (${number(table.rows.length)})`));
   more?.addEventListener("toggle", () => more.append(dataTable(table)), { once: true });
   return box("li", lead && box(`b.lead.${tone}`, `${lead.trim()} `),
     box("div", box(`p.${table ? "cause" : ""}`, target ? link(text, target) : text), details.map((each) => box("p", each)), more));

@@ -60,8 +60,7 @@ class HintAudit(Observer):
 
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
         self._forget(queued)
-        if decision.fits_nowhere:
-            self._rejectors[queued] = _first_rejectors(decision)
+        self._note_rejectors(queued, decision)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         if queued.place is Place.GONE:
@@ -98,21 +97,18 @@ class HintAudit(Observer):
         outcome = decision.post_filter
         if outcome is not None and outcome.status.code is Code.SUCCESS and decision.nominated_node:
             return Opening(decision.nominated_node, (*sorted(wakers),), by_preemption=True)
-        if decision.fits_nowhere:
-            self._rejectors[queued] = _first_rejectors(decision)
+        self._note_rejectors(queued, decision)
         return None
 
     def _forget(self, queued: QueuedPod) -> None:
         self._rejectors.pop(queued, None)
         self._overdue.pop(queued, None)
 
-
-def _first_rejectors(decision: Decision) -> dict[str, str]:
-    assert decision.search is not None
-    diagnosis = decision.search.diagnosis
-    names = diagnosis.nodes.names
-    return {
-        names[position]: verdict.plugin
-        for verdict in diagnosis.first_verdicts
-        for position in verdict.positions.tolist()
-    }
+    def _note_rejectors(self, queued: QueuedPod, decision: Decision) -> None:
+        if decision.fits_nowhere and (search := decision.search):
+            names, verdicts = search.diagnosis.nodes.names, search.diagnosis.first_verdicts
+            self._rejectors[queued] = {
+                names[position]: each.plugin
+                for each in verdicts
+                for position in each.positions.tolist()
+            }

@@ -55,7 +55,7 @@ def pick_nodes(nodes: Iterable[Node], text: str, place: str) -> list[Node]:
         names = [name.strip() for name in text.split(",")]
         for name in names:
             if name not in by_name:
-                close = suggestion(name, list(by_name)) if by_name else ""
+                close = suggestion(name, list(by_name))
                 fix = close if close.startswith("Did") else "Give names, or a selector: pool=batch."
                 raise InputError(f"{place}: there is no node {name!r}. {fix}")
         return [by_name[name] for name in names]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-Json = dict[str, Any]
+from kubesched.manifests.kinds import Json
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

@@ -83,11 +83,9 @@ def parse_scenario(
         )
     reader = _ScenarioReader(manifests, kinds)
     given = [(index, each) for index, each in enumerate(raw["events"]) if each is not None]
-    events = [
-        event
-        for typed, (index, as_given) in zip(document.events, given, strict=True)
-        for event in reader.read(typed, as_given, f"{source}: events[{index}]")
-    ]
+    events: list[ScenarioEvent] = []
+    for typed, (index, as_given) in zip(document.events, given, strict=True):
+        events += reader.read(typed, as_given, f"{source}: events[{index}]")
     for warning in reader.parser.warnings:
         log.warning(warning)
     return sorted(events, key=lambda event: event.at), replace(
@@ -145,27 +143,25 @@ class _ScenarioReader:
         resource = self.parser.resources.popitem()[1] if self.parser.resources else None
         if mistyped := self.parser.take_refusals():
             self.refused += mistyped
-            return
-        if resource and resource.rule.pods:
+        elif resource and resource.rule.pods:
             reason = "a Scenario cannot apply it"
             self.parser.leave_unexpanded(resource.rule.kind, resource.key, reason, _GIVE_IT, False)
-            return
-        if obj is None:
+        elif obj is None:
             self.parser.warnings.append(
                 f"{place}.apply: is left out, because kubesched does not simulate {raw['kind']}."
             )
             if resource and resource.rule.autoscaler:
                 detail = "An autoscaler that a Scenario applies is left out."
                 unchecked.add("autoscaler", detail, _GIVE_IT, [str(resource)], kind=raw["kind"])
-            return
-        if run_for is not None and obj.KIND.name not in ("Pod", "Job"):
+        elif run_for is not None and obj.KIND.name not in ("Pod", "Job"):
             raise InputError(
                 f"{place}.runFor: only the pods of a Pod or a Job come to an end. "
                 f"To end a {obj.KIND.name}, add an event that deletes it."
             )
-        for copy in range(event.count) if event.count else [None]:
-            time = round(at + every * (copy or 0), 6)
-            yield ScenarioEvent(time, place, "apply", obj, run_for=run_for, copy=copy)
+        else:
+            for copy in range(event.count) if event.count else [None]:
+                time = round(at + every * (copy or 0), 6)
+                yield ScenarioEvent(time, place, "apply", obj, run_for=run_for, copy=copy)
 
     def _reference(self, name: _Name, place: str) -> Reference:
         if not name.kind or not name.name:

@@ -49,18 +49,14 @@ class Shape:
         yield Node.from_dict({"metadata": meta, "spec": {"taints": taints}, "status": room})
         for obj in self.attached:
             raw = {key: value for key, value in obj.raw.items() if key != "status"}
-            meta = {
-                "namespace": obj.namespace,
-                "labels": obj.labels,
-                "annotations": obj.annotations,
-            }
-            meta["name"] = name if obj.KIND.name == "CSINode" else f"{name}-{obj.name}"
+            meta = {"name": name, "labels": obj.labels, "annotations": obj.annotations}
             if isinstance(obj, Pod):
                 meta["name"] = f"{obj.name.removesuffix(f'-{node.name}')}-{name}"
+                meta["namespace"] = obj.namespace
                 meta["ownerReferences"] = [OwnerReference("v1", "Node", name, controller=True)]
                 raw["spec"]["nodeName"] = name
             elif obj.KIND.name == "ResourceSlice":
-                spec = raw["spec"]
+                meta["name"], spec = f"{name}-{obj.name}", raw["spec"]
                 # The pool may have more slices on other nodes. The copy's has only these.
                 pools = [_pool_of(each) for each in self.attached if each.KIND == obj.KIND]
                 spec["pool"]["resourceSliceCount"] = pools.count(_pool_of(obj))

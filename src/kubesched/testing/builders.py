@@ -1,14 +1,14 @@
 """Pods and nodes in one line."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kubesched.manifests.defaults import default_object
+from kubesched.manifests.kinds import Json
 from kubesched.objects import Node, Object, Pod, Quantity
 from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
 from kubesched.objects.patch import merge_patch, without_nulls
 
 T = TypeVar("T", bound=Object)
-Json = dict[str, Any]
 
 
 def node(

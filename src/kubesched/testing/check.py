@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from kubesched.framework.plugin import Plugin
+from kubesched.manifests.kinds import Json
 from kubesched.objects import Object
 from kubesched.testing.checks import answers
 from kubesched.testing.checks.harness import Harness, PluginUnderTest
@@ -13,7 +14,6 @@ from kubesched.testing.checks.inputs import InputGenerator, Inputs
 from kubesched.testing.checks.lifetimes import clones, per_pod_data
 from kubesched.testing.checks.report import CheckFailed, CheckResult, Mistake, Report
 from kubesched.testing.checks.unreserve import unreserve
-from kubesched.testing.cluster import Json
 
 DEFAULT_BUDGET_MS = 50
 _CHECKS = {

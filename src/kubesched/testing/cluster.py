@@ -3,13 +3,14 @@
 import weakref
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from kubesched.explain.evaluator import evaluate
 from kubesched.explain.results import Detail
 from kubesched.framework.api import Event
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import Manifests
+from kubesched.manifests.kinds import Json
 from kubesched.objects import Namespace, Object, Pod, builtin_classes
 from kubesched.scheduler import schema
 from kubesched.scheduler.config import implied_document, load_config
@@ -18,7 +19,6 @@ from kubesched.simulate.simulation import Simulation
 from kubesched.testing.builders import defaulted
 
 T = TypeVar("T", bound=Object)
-Json = dict[str, Any]
 
 
 class Cluster:

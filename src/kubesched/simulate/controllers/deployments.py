@@ -139,10 +139,8 @@ class DeploymentController(Controller):
         active = sorted(active if left > 0 else active[::-1], key=lambda each: -each.workload.size)
         sizes = []
         for each in active:
-            size, before = (
-                each.workload.size,
-                annotated_number(each.workload, _MAX_REPLICAS, 0) or total,
-            )
+            size = each.workload.size
+            before = annotated_number(each.workload, _MAX_REPLICAS, 0) or total
             change = left and within(int(size * allowed / before + 0.5) - size, left)
             sizes.append(size + change)
             left -= change

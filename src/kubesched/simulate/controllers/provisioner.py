@@ -4,12 +4,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.framework import log
 from kubesched.manifests.identity import digest
-from kubesched.manifests.kinds import Json
+from kubesched.manifests.kinds import Json, values_at
 from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.objects import Node, Pod, compile_selector, parse_quantity
 from kubesched.objects.node import ZONE_LABEL
@@ -47,7 +47,7 @@ class Provisioner:
         self._keys_of_class: dict[str, list[str]] = {}
         self._guessed: dict[str, str] = {}
         """By claim, its volume's `_GUESSED`."""
-        self._topologies: dict[tuple[str, str], _NodesByTopology] = {}
+        self._topologies = cache(self._allowed_topologies)
         self._by_luck: dict[str, tuple[_Round, _NodesByTopology]] = {}
         """By claim, the topologies that its volume might as well have been made in."""
         self._taken: dict[tuple[_Round, _Topology], str] = {}
@@ -57,7 +57,7 @@ class Provisioner:
         """By node, the pods that might have come to it instead, and when each would have left."""
         self._unsure: list[Pod] = []
         for kind in (Node, CSINode, StorageClass):
-            context.api.subscribe(kind, lambda old, new: self._topologies.clear())
+            context.api.subscribe(kind, lambda old, new: self._topologies.cache_clear())
 
     def learn_from(self, volume: PersistentVolume) -> None:
         """New volumes of a class are tied to the same labels as those that it has, or to none."""
@@ -82,7 +82,7 @@ class Provisioner:
         """A driver picks a topology with no regard to the claim's `pods`. So that no answer
         rests on its luck, the one that suits the fewest of them is taken."""
         guess = "" if SHARED_MODES.intersection(claim.spec.access_modes) else ZONE_LABEL
-        key, topologies = claim.key, self._allowed_topologies(storage_class, guess)
+        key, topologies = claim.key, self._topologies(storage_class, guess)
         has_room = partial(self._capacities.has_room, storage_class.name, size=claim.size)
         choices = [topology for topology, nodes in topologies.items() if has_room(nodes[0].labels)]
         if not choices:
@@ -199,16 +199,14 @@ class Provisioner:
 
     def _allowed_topologies(self, storage_class: StorageClass, guess: str) -> _NodesByTopology:
         """Those that the class allows, with their nodes; where the driver runs, if that shows."""
-        if (storage_class.name, guess) not in self._topologies:
-            allowed, driver = class_affinity(storage_class), _driver_of(storage_class)
-            nodes = self._api.objects(Node)
-            with_driver = [node for node in nodes if self._driver_keys(node, driver) is not None]
-            found: _NodesByTopology = {}
-            for node in with_driver or nodes:
-                if allowed is None or allowed.matches(node):
-                    found.setdefault(self._topology(storage_class, node, guess), []).append(node)
-            self._topologies[storage_class.name, guess] = dict(sorted(found.items()))
-        return self._topologies[storage_class.name, guess]
+        allowed, driver = class_affinity(storage_class), _driver_of(storage_class)
+        nodes = self._api.objects(Node)
+        with_driver = [node for node in nodes if self._driver_keys(node, driver) is not None]
+        found: _NodesByTopology = {}
+        for node in with_driver or nodes:
+            if allowed is None or allowed.matches(node):
+                found.setdefault(self._topology(storage_class, node, guess), []).append(node)
+        return dict(sorted(found.items()))
 
     def _topology(self, storage_class: StorageClass, node: Node, guess: str) -> _Topology:
         keys = self._keys(storage_class, node)
@@ -224,11 +222,9 @@ class Provisioner:
 
     def _driver_keys(self, node: Node, name: str) -> list[str] | None:
         csi_node = self._api.find(CSINode, node.name)
-        drivers = csi_node.raw["spec"]["drivers"] if csi_node and csi_node.spec.drivers else ()
-        for driver in filter(None, drivers):
-            if driver.get("name") == name:
-                keys = driver.get("topologyKeys")
-                return list(map(str, keys)) if isinstance(keys, list) else []
+        for driver in values_at(csi_node.raw, "spec.drivers") if csi_node else ():
+            if driver and driver.get("name") == name:
+                return list(map(str, values_at(driver, "topologyKeys")))
         return None
 
 

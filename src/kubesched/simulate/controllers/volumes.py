@@ -51,10 +51,10 @@ class Volumes:
                 self._volume_changed(None, volume)
         self._api.subscribe(PersistentVolumeClaim, self._claim_changed)
         self._api.subscribe(PersistentVolume, self._volume_changed)
-        self._api.subscribe(StorageClass, self._class_changed)
+        self._api.subscribe(StorageClass, lambda old, new: context.soon(self._sync_all))
+        self._api.subscribe(LimitRange, lambda old, new: context.soon(self._sync_all))
         self._api.subscribe(CSIStorageCapacity, self._room_changed)
         self._api.subscribe(Node, self._room_changed)
-        self._api.subscribe(LimitRange, self._limits_changed)
 
     def _is_helped(self, claim: PersistentVolumeClaim) -> bool:
         """Whether a manifest brings the class that a dumped claim waits for."""
@@ -69,10 +69,6 @@ class Volumes:
     def _room_changed(self, old: Object | None, new: Object | None) -> None:
         while self._without_room:
             self._context.soon(self._sync, self._without_room.popitem()[0])
-
-    def _limits_changed(self, old: LimitRange | None, new: LimitRange | None) -> None:
-        for key in self._unbound:
-            self._context.soon(self._sync, key)
 
     def _claim_changed(
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
@@ -92,16 +88,12 @@ class Volumes:
         if new.spec.claim_ref:
             self._context.soon(self._sync, new.spec.claim_ref.key)
         else:
-            self._context.soon(self._sync_class, new.storage_class)
+            self._context.soon(self._sync_all, new.storage_class)
 
-    def _class_changed(self, old: StorageClass | None, new: StorageClass | None) -> None:
-        if new is not None:
-            self._context.soon(self._sync_class, new.name)
-            self._context.soon(self._sync_class, "")
-
-    def _sync_class(self, name: str) -> None:
-        for claim in [each for each in self._unbound.values() if each.storage_class == name]:
-            self._sync(claim.key)
+    def _sync_all(self, storage_class: str | None = None) -> None:
+        for claim in list(self._unbound.values()):
+            if storage_class in (None, claim.storage_class):
+                self._sync(claim.key)
 
     def _sync(self, key: str) -> None:
         claim = self._unbound.get(key)

@@ -27,8 +27,7 @@ class ChangeMaker:
         harness = self._harness
         for node in nodes:
             if others := [each for each in harness.all(Node) if each.name != node.name]:
-                harness.add(node)
-                yield f"{self._inputs.describe(node)} is added."
+                yield self._add(node)
                 yield self._remove(others[0])
             for pod in pods:
                 copies = []
@@ -79,10 +78,7 @@ class ChangeMaker:
     def _node_comes_or_goes(self, nodes: list[Node], placed: list[Pod]) -> str:
         if len(nodes) == 1:
             node = self._random.choice(self._inputs.nodes)
-            if node.name == nodes[0].name:
-                return ""
-            self._harness.add(node)
-            return f"{self._inputs.describe(node)} is added."
+            return "" if node.name == nodes[0].name else self._add(node)
         node = self._random.choice(nodes)
         # One change at a time, so its pods go first.
         leaving = [pod for pod in placed if pod.spec.node_name == node.name]
@@ -94,8 +90,11 @@ class ChangeMaker:
         model = self._random.choice([*self._inputs.pods, *self._inputs.placed])
         node = self._random.choice(nodes)
         pod = placed_copy(renamed(model, f"neighbour-{next(self._numbers)}"), node.name)
-        self._harness.add(pod)
-        return f"{self._inputs.describe(pod)} starts on {node.name}."
+        return self._add(pod, f"starts on {node.name}")
+
+    def _add(self, obj: Object, how: str = "is added") -> str:
+        self._harness.add(obj)
+        return f"{self._inputs.describe(obj)} {how}."
 
     def _remove(self, obj: Object) -> str:
         self._harness.delete(type(obj), obj.key)
@@ -104,23 +103,19 @@ class ChangeMaker:
 
     def _other_object(self) -> str:
         sample = self._random.choice(self._inputs.others)
-        name = f"{sample.KIND.name} {sample.key}"
         current = [each for each in self._harness.all(type(sample)) if each.key == sample.key]
         if not current:
-            self._harness.add(sample)
-            return f"{name} is created."
+            return self._add(sample, "is created")
         is_builtin = type(sample).__module__.startswith("kubesched.objects")
         # The API server lets few fields of its own kinds change.
         content = {k: v for k, v in sample.raw.items() if k not in _HEADER}
         patches = [] if is_builtin else _other_values(content)
         if not patches or self._random.random() < 0.3:
-            self._harness.delete(type(sample), sample.key)
-            return f"{name} is deleted."
+            return self._remove(sample)
         patch = self._random.choice(patches)
         if (changed := current[0].patched(patch)).raw == current[0].raw:
             return ""
-        self._harness.add(changed)
-        return f"{name} is patched with {patch}."
+        return self._add(changed, f"is patched with {patch}")
 
 
 def _other_values(value: Any) -> list[Any]:

@@ -13,13 +13,14 @@ from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.hints import Hint
 from kubesched.framework.plugin import Plugin
 from kubesched.framework.status import Code, PluginError, Status
+from kubesched.manifests.kinds import Json
 from kubesched.objects import Object, Pod
 from kubesched.questions.configuration import read_config
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.decide import decide, place, score
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing.checks.introspection import PluginInternals, Saved
-from kubesched.testing.cluster import Cluster, Json
+from kubesched.testing.cluster import Cluster
 
 Setup = Literal["usual", "injector first", "alone"]
 """Usually the injector runs after the plugin. Alone, the plugin does not score, and is the only
@@ -90,8 +91,7 @@ class FaultInjector(Plugin):
         self.has_unreserved = True
 
     def permit(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
-        fault = self.faults.get(pod.key, "")
-        return {"wait": Status.wait(600), "fail at Permit": _INJECTED}.get(fault)
+        return Status.wait(600) if self.faults.get(pod.key) == "wait" else self._fail(pod, "Permit")
 
     def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         return self._fail(pod, "PreBind")
@@ -159,16 +159,12 @@ class Harness(Cluster):
         return self
 
     def attempt(self, pod: Pod, fault: str = "", node: str = "") -> None:
-        """Has the pod tried now, and steered to `node` if it fits there."""
+        """Has the pod tried once, steered to `node` if it fits there. Afterwards it is gated."""
         self.injector.faults[pod.key], self.injector.preferred_node = fault, node
         # Ties must break alike in runs that are compared, however many came before.
         self.framework.handle.random.seed(0)
         self.scheduler.activate(self.get(Pod, pod.key))
         self.run()
-
-    def attempt_once(self, pod: Pod, fault: str, node: str = "") -> None:
-        """If anything wakes the pod afterwards, the injector gates it."""
-        self.attempt(pod, fault, node)
         self.injector.faults.pop(pod.key, None)
 
     def gate(self, pod: Pod) -> str | None:
@@ -184,7 +180,7 @@ class Harness(Cluster):
         if decision.node and node in ("", decision.node):
             assumed = self.scheduler.cluster.placed(pod) or pod
             status = await self.framework.permit(decision.state, assumed, decision.node)
-        del self.injector.faults[pod.key]
+        self.injector.faults.pop(pod.key, None)
         return decision.node if status is not None and status.plugin == FaultInjector.name else ""
 
     def placed_on(self, pod: Pod) -> str:

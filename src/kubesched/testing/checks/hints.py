@@ -88,14 +88,6 @@ def _dependencies(inputs: Inputs) -> list[_Dependency]:
     return read + [_Dependency(kind.KIND.plural, kind) for kind in kinds]
 
 
-class _RejectedPod(NamedTuple):
-    """A pod that the plugin keeps waiting, as it was before the change."""
-
-    pod: Pod
-    place: Place
-    description: str
-
-
 class _PluginAudit(HintAudit):
     """Also audits pods that are gated, or were rejected at Reserve or Permit.
 
@@ -109,7 +101,8 @@ class _PluginAudit(HintAudit):
         self._queued = list(harness.scheduler.queue)
         # The node of each pod's last attempt; empty if Filter left it none.
         self._chosen: dict[QueuedPod, str] = {}
-        self._rejections: dict[QueuedPod, _RejectedPod] = {}
+        # The pods that the plugin keeps waiting: where each was before the change, and why.
+        self._rejections: dict[QueuedPod, tuple[Place, str]] = {}
         self._wakers: dict[QueuedPod, EventType] = {}
         self.is_erratic: dict[QueuedPod, bool] = {}
         """For each pod that was ever rejected, whether its answer changes by itself."""
@@ -162,11 +155,11 @@ class _PluginAudit(HintAudit):
             self._rejections.pop(queued, None)
             self._chosen.pop(queued, None)
             if opening is None:
-                harness.attempt_once(queued.pod, "fail at Permit")
+                harness.attempt(queued.pod, "fail at Permit")
             elif queued in self._wakers:
                 self.helpful_events.add(self._wakers[queued])
         self._rejections = {
-            queued: _RejectedPod(queued.pod, queued.place, self._describe(queued))
+            queued: (queued.place, self._describe(queued))
             for queued in filter(self._is_rejected, self._queued)
             if queued.place is Place.GATED or queued in self._chosen
         }
@@ -183,16 +176,17 @@ class _PluginAudit(HintAudit):
         return is_waiting and self._harness.instance.name in queued.rejected.plugins
 
     def _waiting(self) -> list[QueuedPod]:
-        unmoved = (each for each, was in self._rejections.items() if each.place is was.place)
+        unmoved = (each for each, (place, _) in self._rejections.items() if each.place is place)
         return list(filter(self._is_rejected, unmoved))
 
     async def _find_opening(self, queued: QueuedPod) -> Opening | None:
         """For a rejected pod, past the point that rejected it; for another, past every point."""
-        harness, pod, was = self._harness, queued.pod, self._rejections.get(queued)
+        harness, pod = self._harness, queued.pod
+        was, _ = self._rejections.get(queued, (None, ""))
         plugins, node = (harness.instance.name,), self._chosen.get(queued, "") if was else ""
         if harness.gate(pod) is not None:
             return None
-        if was and was.place is Place.GATED:
+        if was is Place.GATED:
             return Opening("", plugins)
         async with self._scheduler.cluster.transaction():
             if (was and not node) or not harness.subject.has("reserve", "permit"):
@@ -211,11 +205,11 @@ class _PluginAudit(HintAudit):
         return self._harness.between_cycles(repeat)
 
     def _describe(self, queued: QueuedPod) -> str:
+        pod, node = self._inputs.describe(queued.pod), self._chosen.get(queued)
         if queued.place is Place.GATED:
-            return f'is gated ("{queued.message}").'
-        node = self._chosen[queued]
+            return f'{pod} is gated ("{queued.message}").'
         where = f"on {node} at Reserve or Permit" if node else "on every node"
-        return f'is rejected {where} ("{", ".join(sorted(queued.rejected.reasons))}").'
+        return f'{pod} is rejected {where} ("{", ".join(sorted(queued.rejected.reasons))}").'
 
     def _mistake(self, queued: QueuedPod, missed: MissedEvent, change: str) -> Mistake:
         event, describe, node = missed.event, self._inputs.describe, missed.opening.node
@@ -230,8 +224,8 @@ class _PluginAudit(HintAudit):
         else:
             summary = f"no hint hears of the {event.label} that lets a pod fit"
             fix = f"Add {call} to events_to_register()."
-        pod, _, rejection = self._rejections[queued]
+        _, rejection = self._rejections[queued]
         outcome = f"can get {node}" if node else "is not gated"
         nodes = f"The nodes are {' and '.join(map(describe, self._nodes))}."
-        end = f"Now {pod.name} {outcome}, but nothing wakes it."
-        return Mistake(summary, nodes, f"{describe(pod)} {rejection}", change, end, fix=fix)
+        end = f"Now {queued.pod.name} {outcome}, but nothing wakes it."
+        return Mistake(summary, nodes, rejection, change, end, fix=fix)

@@ -58,6 +58,8 @@ class Inputs(NamedTuple):
 
     def describe(self, obj: Object) -> str:
         """Such as "pod-1 (label team=a, cpu=2)"."""
+        if not isinstance(obj, Pod | Node):
+            return f"{obj.KIND.name} {obj.key}"
         values = ((field, field.of(obj)) for field in self.fields_of(type(obj)))
         shown = [field.show(value) for field, value in values if value not in (None, "default")]
         return f"{obj.name} ({', '.join(shown)})" if shown else obj.name
@@ -238,8 +240,7 @@ def placed_copy(pod: Pod, node_name: str) -> Pod:
 
 
 def _with_identity(pod: Pod) -> Pod:
-    namespace = pod.namespace or "default"
-    metadata = {"namespace": namespace, "uid": pod.uid or f"uid-{namespace}-{pod.name}"}
+    metadata = {"uid": pod.uid or f"uid-{pod.namespace}-{pod.name}"}
     return pod.patched({"metadata": metadata, "spec": {"schedulerName": None}})
 
 

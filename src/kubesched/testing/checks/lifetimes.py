@@ -3,7 +3,7 @@
 import io
 import reprlib
 from contextlib import redirect_stdout, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
 from types import FrameType
@@ -111,15 +111,14 @@ class _Overlap:
     order: _Pair
     names: list[str]
     succeeds: bool
-    readers: dict[str, None] = field(default_factory=dict)
-    """The functions that ran and mention one of the variables."""
 
     def check(self) -> None:
         """Fails only if putting the first pod's values back changes what its binding does."""
         (pod, _), (other, _), names = *self.order, self.names
         restored, overlapped = self.effects(restore=True), self.effects(restore=False)
         if overlapped != restored and overlapped == self.effects(restore=False):
-            method, describe = " or ".join(self.readers) or "the plugin", self.inputs.describe
+            late = dict.fromkeys(f"{name}()" for name, _ in overlapped if name in _LATE_METHODS)
+            method, describe = " or ".join(late) or "the plugin", self.inputs.describe
             raise Mistake(
                 f"{', '.join(names)} is overwritten while the pod before still needs it",
                 f"{describe(pod)} gets {self.nodes[0]}, and leaves {shown(self.own, names)}.",
@@ -140,15 +139,14 @@ class _Overlap:
             harness.attempt(other, "wait", others_node)
             self.theirs = harness.variables()
             self.nodes = harness.placed_on(pod), harness.placed_on(other)
-            for name in self.names if restore else ():
-                if name in self.own:
+            for name in self.names:
+                if restore and name in self.own:
                     self.own[name].restore()
             if (waiting := harness.framework.handle.waiting_pod(pod)) is None:
                 return []
             for plugin in waiting.pending_plugins if self.succeeds else ():
                 waiting.allow(plugin)
             waiting.reject(FaultInjector.name, "injected failure")
-            del harness.injector.faults[pod.key]
             with redirect_stdout(io.StringIO()) as printed, profiled(self._note):
                 harness.run()
             rest = {n: s.frozen for n, s in harness.variables().items() if n not in self.names}
@@ -156,11 +154,7 @@ class _Overlap:
 
     def _note(self, frame: FrameType, event: str, argument: object) -> None:
         own, code, caller = self.inputs.subject.code, frame.f_code, frame.f_back
-        if event == "call" and code in own:
-            mentioned = {*code.co_names, *code.co_freevars}
-            if any(name.rpartition(".")[2] in mentioned for name in self.names):
-                self.readers[f"{code.co_name}()"] = None
-        elif event == "return" and code in own and code.co_name in _LATE_METHODS:
+        if event == "return" and code in own and code.co_name in _LATE_METHODS:
             self._effects.append((code.co_name, freeze(argument)))
         elif event == "call" and code not in own and caller is not None and caller.f_code in own:
             module = frame.f_globals.get("__name__", "")

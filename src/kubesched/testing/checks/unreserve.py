@@ -89,7 +89,7 @@ class _FailedAttempt(NamedTuple):
                     if mute and hook.point in ("Reserve", "Unreserve"):
                         muting.enter_context(patch.object(hook, "function", lambda *_: None))
                 for pod in failing:
-                    harness.attempt_once(pod, f"fail at {point}", self.node)
+                    harness.attempt(pod, f"fail at {point}", self.node)
             crash = "".join(errors[:1])
             # A pod that the plugin itself still holds at Permit has not failed.
             is_held = any(map(harness.placed_on, failing))

@@ -67,12 +67,22 @@ def test_an_answer_reads_the_same_in_pieces_of_any_size(answer, body, reusable):
         (CHUNKED + b"xyz\r\n", ProtocolError),
         (OK + b"Content-Length: -1\r\n\r\n", ProtocolError),
         (b"SSH-2.0\r\n\r\n", ProtocolError),
-        pytest.param(b"x" * 100_000, ProtocolError, id="endless head"),
+        pytest.param(b"x" * 100_000, ProtocolError, id="endless junk"),
+        pytest.param(OK + b"X: " + b"x" * 100_000, ProtocolError, id="endless head"),
+        (OK + b"Content-Ty", ConnectionResetError),
+        (b"HTTP/1.1 100 Continue\r\n\r\n", ConnectionResetError),
     ],
 )
 def test_a_broken_answer_is_never_taken_for_a_whole_one(answer, error):
     with pytest.raises(error):
         asyncio.run(receive(answer, 4096))
+
+
+@pytest.mark.parametrize("extra", [b"junk", b"H", OK + b"Content-Length: 1\r\n\r\nb"])
+def test_data_that_no_request_asked_for_ends_the_connection(extra):
+    answer = OK + b"Content-Length: 1\r\n\r\na" + extra
+
+    assert asyncio.run(receive(answer, 4096)) == (b"a", False)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from kubesched.apiclient.pacing import RateLimiter
+from kubesched.apiclient.client import RateLimiter
 from kubesched.framework.api import ApiError, Event
 from kubesched.live import api as live_api
 from kubesched.live import events

@@ -2,12 +2,13 @@
 
 import asyncio
 import gzip
+import random
 import ssl
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from typing import Self, TypeVar
+from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import TypeVar
 
 import msgspec
 from yarl import URL
@@ -15,7 +16,6 @@ from yarl import URL
 from kubesched.apiclient.connections import ConnectionPool
 from kubesched.apiclient.credentials import Credentials, Identity
 from kubesched.apiclient.http import Connection, Response
-from kubesched.apiclient.pacing import Backoff, RateLimiter
 from kubesched.framework.api import ApiError
 
 T = TypeVar("T")
@@ -42,7 +42,51 @@ class FailureStatus(msgspec.Struct):
     message: str = ""
 
 
-class Client:
+class RateLimiter:
+    """A token bucket. Background requests get a token only when no other request waits."""
+
+    def __init__(self, qps: float, burst: int) -> None:
+        self._qps = qps
+        self._burst = max(burst, 1)
+        self._tokens = float(self._burst)
+        self._counted_at = 0.0
+        self._urgent_waiters = 0
+        self._background_turn = asyncio.Lock()
+
+    async def acquire(self, *, background: bool = False) -> None:
+        if background and (self._urgent_waiters or self._refill() < 1):
+            async with self._background_turn:
+                while self._urgent_waiters or self._refill() < 1:
+                    await asyncio.sleep(max(1 - self._tokens, 1) / self._qps)
+        # The count goes below zero, so that each waiter has its place in the order.
+        self._tokens = self._refill() - 1
+        if self._tokens < 0:
+            self._urgent_waiters += 1
+            try:
+                await asyncio.sleep(-self._tokens / self._qps)
+            finally:
+                self._urgent_waiters -= 1
+
+    def _refill(self) -> float:
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._qps)
+        self._counted_at = now
+        return self._tokens
+
+
+class Backoff:
+    """Doubling waits, with jitter so that clients do not all come back at once."""
+
+    def __init__(self, first: float = 0.2, longest: float = 5.0) -> None:
+        self._next = first
+        self._longest = longest
+
+    async def sleep(self) -> None:
+        await asyncio.sleep(self._next * random.uniform(0.5, 1.5))
+        self._next = min(self._next * 2, self._longest)
+
+
+class Client(AbstractAsyncContextManager["Client"]):
     """Belongs to the loop that first uses it. With `qps` of 0 or less there is no rate limit."""
 
     def __init__(self, credentials: Credentials, *, qps: float = 0, burst: int = 0) -> None:
@@ -60,9 +104,6 @@ class Client:
         self._limiter = RateLimiter(qps, burst) if qps > 0 else None
         self._pool = ConnectionPool(credentials)
         self._about_to_write: Connection | None = None
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
@@ -99,7 +140,7 @@ class Client:
 
         A request that the server turned away unread (429, or 401 with stale credentials) is
         sent again, as is a read whose connection was reset. A try fails after `seconds` of
-        silence. With `stream`, a good answer goes there in pieces, the first of them empty, and
+        silence. With `stream`, a good answer goes there in pieces, from its head on, and
         the rate limit does not apply. A `body` that is not bytes is sent as JSON.
         Without `wait_for_lease`, a write fails at once if `may_write` is false.
         """
@@ -131,7 +172,7 @@ class Client:
             if not status:
                 await asyncio.sleep(RESET_RETRY_SECONDS)
                 continue
-            if response.header(b"content-encoding") == b"gzip":
+            if response.headers.get(b"content-encoding") == b"gzip":
                 response.body = _decompressed(response.body)
             if status < 300:
                 return response.body
@@ -191,7 +232,7 @@ class Client:
             await self.credentials.refresh(refused=identity)
             fresh = self.credentials.identity
             return tries_left > 0 and (fresh.headers, fresh.tls) != (identity.headers, identity.tls)
-        retry_after = response.header(b"retry-after")
+        retry_after = response.headers.get(b"retry-after", b"")
         # After a 5xx only a read is sure to have done nothing.
         if tries_left > 0 and (response.status == 429 or (retry_after and method == "GET")):
             wait = float(retry_after) if retry_after.isdigit() else 1

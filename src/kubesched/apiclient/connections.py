@@ -120,13 +120,12 @@ def _find_proxy(target: ServerAndUser, server: URL) -> URL | None:
 
 
 def _proxy_from_environment(server: URL) -> str:
-    def setting(name: str) -> str:
-        return os.environ.get(name.upper()) or os.environ.get(name, "")
-
-    exemptions = [entry.strip().lower() for entry in setting("no_proxy").split(",")]
-    if is_loopback(server.host or "") or any(_exempts(entry, server) for entry in exemptions):
-        return ""
-    return setting(f"{server.scheme}_proxy")
+    no_proxy, proxy = (
+        os.environ.get(name.upper()) or os.environ.get(name, "")
+        for name in ("no_proxy", f"{server.scheme}_proxy")
+    )
+    is_exempt = any(_exempts(entry.strip().lower(), server) for entry in no_proxy.split(","))
+    return "" if is_exempt or is_loopback(server.host or "") else proxy
 
 
 def _exempts(entry: str, server: URL) -> bool:

@@ -131,9 +131,12 @@ class Credentials:
             certificate = self._issued.client_certificate_data.encode()
             key = self._issued.client_key_data.encode()
             lifetime = min(lifetime, max(self._issued.seconds_left - RETRY_SECONDS, RETRY_SECONDS))
-        identity = Identity(self._headers(user, token), self._tls_context(certificate, key))
+        headers, material = self._headers(user, token), (self._authority(), certificate, key)
+        # Connections are pooled by context, so a new one is made only for new material.
+        if self._tls is None or self._tls[0] != material:
+            self._tls = material, self.new_tls_context(certificate, key)
         self._reload_at = time.monotonic() + lifetime
-        return identity
+        return Identity(headers, self._tls[1])
 
     def _token(self, user: KubeconfigUser) -> str:
         # As with kubectl, a token stands in for a file that is not there.
@@ -153,15 +156,10 @@ class Credentials:
         return token
 
     def _headers(self, user: KubeconfigUser, token: str) -> bytes:
-        headers = []
-        if token:
-            headers.append(("Authorization", f"Bearer {token}"))
-        elif user.username:
-            headers.append(("Authorization", basic_auth(user.username, user.password)))
-        if user.as_user:
-            headers.append(("Impersonate-User", user.as_user))
-        if user.as_uid:
-            headers.append(("Impersonate-Uid", user.as_uid))
+        basic = user.username and basic_auth(user.username, user.password)
+        single = {"Authorization": f"Bearer {token}" if token else basic}
+        single |= {"Impersonate-User": user.as_user, "Impersonate-Uid": user.as_uid}
+        headers = [(name, value) for name, value in single.items() if value]
         headers += [("Impersonate-Group", group) for group in user.as_groups]
         for key, values in user.as_user_extra.items():
             headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
@@ -173,13 +171,6 @@ class Credentials:
     def _authority(self) -> bytes:
         cluster = self.target.cluster
         return cluster.certificate_authority_data or self._read(cluster.certificate_authority)
-
-    def _tls_context(self, certificate: bytes, key: bytes) -> ssl.SSLContext:
-        # Connections are pooled by context, so a new one is made only for new material.
-        material = (self._authority(), certificate, key)
-        if self._tls is None or self._tls[0] != material:
-            self._tls = material, self.new_tls_context(certificate, key)
-        return self._tls[1]
 
     def new_tls_context(self, certificate: bytes = b"", key: bytes = b"") -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -6,42 +6,34 @@ it was sent, and lets them check the lease with nothing in between.
 """
 
 import asyncio
-import re
 import socket
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import cast
 
-T = TypeVar("T")
-Reading = Generator[None, None, T]
-"""Reads part of an answer, and yields whenever it needs more data."""
+import msgspec
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 MAX_HEAD_BYTES = 1 << 16
-
-_STATUS_LINE = re.compile(rb"http/1\.([01]) (\d\d\d)")
+_FRAMING = {b"content-length", b"transfer-encoding"}
 
 
 class ProtocolError(ConnectionError):
     """The other end does not speak HTTP."""
 
 
-@dataclass(slots=True)
-class Response:
-    status: int
-    head: bytes
-    """The status line and headers, in lower case."""
+class Response(msgspec.Struct):
+    status: int = 0
+    """0 until the head has come."""
+    headers: dict[bytes, bytes] = {}
+    """In lower case."""
     body: bytes = b""
-
-    def header(self, name: bytes) -> bytes:
-        start = self.head.find(b"\r\n%b:" % name)
-        if start < 0:
-            return b""
-        return self.head[start + len(name) + 3 : self.head.index(b"\r\n", start + 2)].strip()
 
 
 class Connection(asyncio.Protocol):
+    """The parser calls the `on_` methods."""
+
     transport: asyncio.Transport
 
     def __init__(self) -> None:
@@ -51,20 +43,20 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._answer: asyncio.Future[Response] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._buffer, self._position = b"", 0
-        self._ended = False
 
     def send(
         self, request: bytes, silence: float, stream: Callable[[bytes], None] | None = None
     ) -> asyncio.Future[Response]:
         """Fails with an `OSError`, such as `TimeoutError` after `silence` seconds of nothing.
 
-        The body of a 200 goes to `stream` as it comes, if given, starting with an empty piece.
+        The body of a 200 goes to `stream` as it comes, if given; a piece may be empty.
         Close the connection if the answer is not awaited to its end.
         """
         self._answer = self._loop.create_future()
         self._stream = stream
-        self._reading = self._read_answer(is_tunnel=request.startswith(b"CONNECT"))
+        self._is_tunnel = request.startswith(b"CONNECT")
+        self._parser = HttpResponseParser(self)
+        self._response, self._received, self._complete = Response(), 0, False
         self._pieces: list[bytes] = []
         self.active_at = time.monotonic()
         self._timer = self._loop.call_later(silence, self._check_timeout, silence)
@@ -84,88 +76,64 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def eof_received(self) -> None:
-        self.reusable, self._ended = False, True
+        self.reusable = False
+        # A body with no stated length ends with the connection.
+        if self._answer and not self._response.headers.keys() & _FRAMING:
+            self._complete = bool(self._response.status)
         self.data_received(b"")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fail(exc or ConnectionResetError("the connection was closed"))
-        # An unfinished reading refers back to us, and the cycle would delay freeing both.
-        self.__dict__.pop("_reading", None)
+        # The parser refers back to us, and the cycle would delay freeing both.
+        self.__dict__.pop("_parser", None)
 
     def data_received(self, data: bytes) -> None:
         self.active_at = time.monotonic()
-        self._buffer, self._position = self._buffer[self._position :] + data, 0
         # A stream whose request was cancelled must get no more data.
         if self._answer is None or self._answer.cancelled():
             self.close()
             return
         try:
-            next(self._reading, None)
-            self._flush_stream()
+            self._parse(data)
+            if self._stream is not None and self._response.status == 200:
+                pieces, self._pieces = self._pieces, []
+                self._stream(b"".join(pieces))
         except Exception as error:
             self._fail(error)
+        if self._complete:
+            body, headers = b"".join(self._pieces), self._response.headers
+            if answer := self._end_request():
+                answer.set_result(Response(self._response.status, headers, body))
 
-    def _read_answer(self, *, is_tunnel: bool) -> Reading[None]:
-        response = yield from self._read_head()
-        if response.status != 200:
-            self._stream = None
-        elif self._stream is not None:
-            self._stream(b"")
-        if response.status not in (204, 304) and not is_tunnel:
-            yield from self._read_body(response)
-        self._flush_stream()
-        response.body = b"".join(self._pieces)
-        if self._position < len(self._buffer):
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ProtocolError("an answer came that no request asked for")
+        self._response.headers.clear()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._response.headers[name.lower()] = value.strip().lower()
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self._response.status, self._complete = status, self._is_tunnel
+            self.reusable &= self._parser.should_keep_alive()
+
+    def on_body(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+
+    def on_message_complete(self) -> None:
+        self._complete = bool(self._response.status)
+
+    def _parse(self, data: bytes) -> None:
+        self._received += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade) as error:
+            if not self._complete:
+                raise ProtocolError(f"the answer is not HTTP: {error}") from None
             self.close()  # Data came that no request asked for.
-        self._buffer, self._position = b"", 0
-        if answer := self._end_request():
-            answer.set_result(response)
-
-    def _read_head(self) -> Reading[Response]:
-        while True:
-            head = (yield from self._read_through(b"\r\n\r\n")).lower()
-            if (line := _STATUS_LINE.match(head)) is None:
-                raise ProtocolError("the answer is not HTTP")
-            response = Response(int(line[2]), head)
-            if line[1] == b"0" or b"close" in response.header(b"connection"):
-                self.reusable = False
-            if response.status >= 200:
-                return response
-
-    def _read_body(self, response: Response) -> Reading[None]:
-        if b"chunked" in response.header(b"transfer-encoding"):
-            while size := _size((yield from self._read_through(b"\r\n")).partition(b";")[0], 16):
-                yield from self._read_pieces(size)
-                yield from self._read_through(b"\r\n")
-            while (yield from self._read_through(b"\r\n")) != b"\r\n":
-                pass  # A trailer.
-        elif length := response.header(b"content-length"):
-            yield from self._read_pieces(_size(length, 10))
-        else:
-            while not self._ended:
-                yield from self._read_pieces(len(self._buffer) - self._position)
-                yield
-
-    def _read_through(self, delimiter: bytes) -> Reading[bytes]:
-        while (end := self._buffer.find(delimiter, self._position)) < 0:
-            if len(self._buffer) - self._position > MAX_HEAD_BYTES:
-                raise ProtocolError("the answer is not HTTP")
-            yield
-        start, self._position = self._position, end + len(delimiter)
-        return self._buffer[start : self._position]
-
-    def _read_pieces(self, size: int) -> Reading[None]:
-        while True:
-            self._pieces.append(piece := self._buffer[self._position : self._position + size])
-            self._position += len(piece)
-            if not (size := size - len(piece)):
-                return
-            yield
-
-    def _flush_stream(self) -> None:
-        if self._stream is not None and self._pieces:
-            pieces, self._pieces = self._pieces, []
-            self._stream(b"".join(pieces))
+        if not self._response.status and self._received > MAX_HEAD_BYTES:
+            raise ProtocolError("the answer's headers do not end")
 
     def _fail(self, error: Exception) -> None:
         if answer := self._end_request():
@@ -185,10 +153,3 @@ class Connection(asyncio.Protocol):
             self._timer = self._loop.call_later(left, self._check_timeout, silence)
         else:
             self._fail(TimeoutError())
-
-
-def _size(digits: bytes, base: int) -> int:
-    with suppress(ValueError):
-        if (size := int(digits, base)) >= 0:
-            return size
-    raise ProtocolError("the answer has a bad length")

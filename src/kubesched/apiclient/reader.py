@@ -8,8 +8,8 @@ from kubesched.apiclient import resources
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
-from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, NotServed, O, list_objects
-from kubesched.framework.api import ApiError
+from kubesched.apiclient.resources import UNFINISHED_PODS, Forbidden, NotServed, list_objects
+from kubesched.framework.api import ApiError, O
 from kubesched.scheduler.offline_loop import OfflineLoop
 from kubesched.scheduler.release import FoundVersion
 

@@ -9,11 +9,10 @@ import msgspec
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.repair import UNREADABLE, as_utf8, decode_with_repair
 from kubesched.framework import log
-from kubesched.framework.api import ApiError
-from kubesched.objects import Kind, Object
+from kubesched.framework.api import ApiError, O
+from kubesched.objects import Kind
 from kubesched.scheduler.release import FoundVersion
 
-O = TypeVar("O", bound=Object)  # noqa: E741
 T = TypeVar("T")
 
 PAGE_SIZE = 500
@@ -55,19 +54,8 @@ class _Head(msgspec.Struct, gc=False):
     metadata: Identifiers = msgspec.field(default_factory=Identifiers)
 
 
-class _ServedResource(msgspec.Struct):
-    name: str = ""
-
-
 class _Discovery(msgspec.Struct):
-    resources: list[_ServedResource] = []
-
-
-class _VersionInfo(msgspec.Struct, rename="camel"):
-    major: str = ""
-    minor: str = ""
-    emulation_major: str = ""
-    emulation_minor: str = ""
+    resources: list[dict[str, object]] = []
 
 
 class AccessDecision(msgspec.Struct):
@@ -155,21 +143,22 @@ async def is_served(client: Client, kind: Kind) -> bool:
             await client.request("GET", "/api/v1")
             return False
         raise
-    return any(resource.name == kind.plural for resource in discovery.resources)
+    return any(resource.get("name") == kind.plural for resource in discovery.resources)
 
 
 async def server_version(client: Client) -> FoundVersion | None:
     """The release that the server is, or emulates. None if it will not say."""
     try:
-        info = decode_answer(await client.request("GET", "/version", seconds=10), _VersionInfo)
+        info = decode_answer(await client.request("GET", "/version", seconds=10), dict[str, object])
     except ApiError as error:
         if error.code not in (403, 404):
             raise
         log.warning("Cannot read the API server's version. Give --emulated-version", err=str(error))
         return None
+    major = info.get("emulationMajor") or info.get("major", "")
+    minor = info.get("emulationMinor") or info.get("minor", "")
     # Some providers write the minor as "33+".
-    minor = (info.emulation_minor or info.minor).rstrip("+")
-    return FoundVersion(f"{info.emulation_major or info.major}.{minor}", "the API server's version")
+    return FoundVersion(f"{major}.{minor}".rstrip("+"), "the API server's version")
 
 
 async def review(client: Client, kind: Kind, spec: object, status: type[T]) -> T:

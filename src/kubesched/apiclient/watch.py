@@ -14,8 +14,7 @@ from typing import Protocol
 import msgspec
 
 from kubesched.apiclient import resources
-from kubesched.apiclient.client import Client, FailureStatus
-from kubesched.apiclient.pacing import Backoff
+from kubesched.apiclient.client import Backoff, Client, FailureStatus
 from kubesched.apiclient.repair import UNREADABLE, decode_with_repair
 from kubesched.apiclient.resources import Forbidden, NotServed
 from kubesched.framework import log

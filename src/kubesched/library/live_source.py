@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
-from kubesched.apiclient.resources import O
 from kubesched.cluster import Cache
 from kubesched.framework import log
+from kubesched.framework.api import O
 from kubesched.library.sources import Asked, Kinds, ParsedSource
 from kubesched.manifests import Manifests, load, with_kinds
 from kubesched.manifests.loaded import Listing

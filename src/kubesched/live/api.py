@@ -10,15 +10,15 @@ from typing import Any
 from kubesched.apiclient.client import (
     MERGE_PATCH,
     STRATEGIC_PATCH,
+    Backoff,
     Client,
     NoAnswer,
     suppress_status,
     with_retries,
 )
-from kubesched.apiclient.pacing import Backoff
-from kubesched.apiclient.resources import O, collection_path, decode_one, object_path
+from kubesched.apiclient.resources import collection_path, decode_one, object_path
 from kubesched.framework import log
-from kubesched.framework.api import ApiError, Event
+from kubesched.framework.api import ApiError, Event, O
 from kubesched.live import claims
 from kubesched.live.events import EventRecorder
 from kubesched.objects import Object, Pod

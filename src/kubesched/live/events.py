@@ -17,8 +17,7 @@ from functools import partial
 
 import msgspec
 
-from kubesched.apiclient.client import MERGE_PATCH, Client, suppress_status, with_retries
-from kubesched.apiclient.pacing import Backoff
+from kubesched.apiclient.client import MERGE_PATCH, Backoff, Client, suppress_status, with_retries
 from kubesched.apiclient.resources import collection_path, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event

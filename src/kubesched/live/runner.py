@@ -9,8 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from kubesched.apiclient.client import Client, is_transient
-from kubesched.apiclient.pacing import Backoff
+from kubesched.apiclient.client import Backoff, Client, is_transient
 from kubesched.apiclient.resources import server_version
 from kubesched.apiclient.watch import CannotSync, Watches
 from kubesched.explain.flight_recorder import Role

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from kubesched import testing
-from kubesched.apiclient.repair import decode_with_repair
+from kubesched.apiclient.resources import decode_with_repair
 from kubesched.manifests import Manifests
 from kubesched.objects import Pod
 from kubesched.sandbox import wait_until

@@ -126,6 +126,16 @@ def test_what_has_no_effect_is_warned_about():
     assert "no profile enables the plugin Mine" in warnings
 
 
+def test_extension_points_are_checked_as_fields_are():
+    with pytest.raises(InputError) as caught:
+        profile(prefilter={}, score=[], bind={"enable": []})
+    assert sorted(line.strip() for line in str(caught.value).splitlines()[1:]) == [
+        "profiles[0].plugins.bind.enable: unknown field. Did you mean enabled?",
+        "profiles[0].plugins.prefilter: unknown field. Did you mean preFilter?",
+        "profiles[0].plugins.score: must be a mapping, not []",
+    ]
+
+
 def test_an_older_api_version_is_refused():
     with pytest.raises(InputError, match=f"apiVersion: must be {API_VERSION}"):
         load(apiVersion=f"{API_VERSION}beta3")

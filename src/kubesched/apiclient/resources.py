@@ -1,5 +1,6 @@
 """Where objects live on the server, and how they are listed and decoded."""
 
+import re
 from collections.abc import Callable
 from typing import Generic, TypeVar
 from urllib.parse import quote, urlencode
@@ -7,9 +8,9 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from kubesched.apiclient.client import Client
-from kubesched.apiclient.repair import UNREADABLE, as_utf8, decode_with_repair
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, O
+from kubesched.manifests.limits import MAX_DEPTH
 from kubesched.objects import Kind
 from kubesched.scheduler.release import FoundVersion
 
@@ -18,6 +19,11 @@ T = TypeVar("T")
 PAGE_SIZE = 500
 REVIEW_SECONDS = 10.0
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+
+_ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)")
+_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]')
+_YEAR_OUT_OF_RANGE = re.compile(rb'"(?:(-\d{4}|0000)|\d{5})-\d\d-\d\dT\d\d:\d\d:\d\dZ"')
 
 
 class Forbidden(ApiError):
@@ -186,7 +192,7 @@ def decode_object(cls: type[O], data: bytes, identifiers: Identifiers) -> O | No
         data = data.replace(b',"managedFields":' + bytes(identifiers.managed_fields), b"", 1)
     try:
         # msgspec skips the fields that it does not need, so invalid UTF-8 would fail only in `raw`.
-        return decode_with_repair(cls.from_json, as_utf8(data))
+        return decode_with_repair(cls.from_json, _as_utf8(data))
     except UNREADABLE as error:
         key = identifiers.key
         log.error("Cannot decode an object", kind=cls.KIND.name, object=key, err=str(error))
@@ -198,3 +204,40 @@ def decode_one(cls: type[O], answer: bytes) -> O:
     if decoded is None:
         raise ApiError(502, f"cannot decode the {cls.KIND.name} that the server sent")
     return decoded
+
+
+def decode_with_repair(decode: Callable[[bytes], T], data: bytes) -> T:
+    """Reads JSON that an API server accepts and Python cannot. Raises one of `UNREADABLE`.
+
+    Anyone who may write one object can store such text, and one object must not spoil a whole list.
+    The repair works on the text because neither msgspec nor `json` can parse it.
+    """
+    try:
+        return decode(data)
+    except UNREADABLE:
+        # Like Go, read a stray byte or half a surrogate pair as U+FFFD.
+        data = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], _as_utf8(data))
+        return decode(_without_deep_values(_YEAR_OUT_OF_RANGE.sub(_nearest_time, data)))
+
+
+def _as_utf8(data: bytes) -> bytes:
+    return data.decode(errors="replace").encode()
+
+
+def _nearest_time(found: re.Match[bytes]) -> bytes:
+    return b'"0001-01-01T00:00:00Z"' if found[1] else b'"9999-12-31T23:59:59Z"'
+
+
+def _without_deep_values(data: bytes) -> bytes:
+    """Replaces values nested `MAX_DEPTH` deep with null. Scheduling reads none of them."""
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(data):
+        if token[0] in (b"[", b"{"):
+            depth += 1
+            if depth == MAX_DEPTH:
+                kept += [data[start : token.start()], b"null"]
+        elif token[0] in (b"]", b"}"):
+            if depth == MAX_DEPTH:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, data[start:]])

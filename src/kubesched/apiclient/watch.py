@@ -15,8 +15,7 @@ import msgspec
 
 from kubesched.apiclient import resources
 from kubesched.apiclient.client import Backoff, Client, FailureStatus
-from kubesched.apiclient.repair import UNREADABLE, decode_with_repair
-from kubesched.apiclient.resources import Forbidden, NotServed
+from kubesched.apiclient.resources import UNREADABLE, Forbidden, NotServed, decode_with_repair
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.manifests.typos import warn_of_unknown_fields

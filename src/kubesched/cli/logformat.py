@@ -150,9 +150,8 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
 
 
 def _traceback(record: logging.LogRecord) -> str:
-    if record.exc_info and (error := record.exc_info[1]) is not None:
-        return "".join(traceback.format_exception(error))
-    return ""
+    error = record.exc_info[1] if record.exc_info else None
+    return "" if error is None else "".join(traceback.format_exception(error))
 
 
 def _json(value: object) -> str:

@@ -1,9 +1,8 @@
-"""The metrics that only a live scheduler has: about its process, and how long pods have waited."""
+"""The metrics that only a live scheduler has: about its requests, and how long pods have waited."""
 
 import time
 from collections.abc import Callable
 
-from prometheus_client import ProcessCollector
 from yarl import URL
 
 from kubesched.apiclient.client import Client
@@ -23,7 +22,6 @@ def process_metrics(
 ) -> Metrics:
     """Starts to count the client's requests. `leading` is None where there is no election."""
     metrics = Metrics(prefix="")
-    ProcessCollector(registry=metrics.registry)
     info = build_info(config)
     metrics.computed(
         "kubesched_build_info", "What runs here.", [*info], lambda: {(*info.values(),): 1}
@@ -34,7 +32,7 @@ def process_metrics(
             "leader_election_master_status",
             "Whether this replica holds the Lease.",
             ["name"],
-            lambda: {("kube-scheduler",): leading()},
+            lambda: {"kube-scheduler": leading()},
         )
     requests = metrics.counter(
         "rest_client_requests_total", "Requests to the API server.", ["code", "host", "method"]
@@ -66,20 +64,20 @@ def add_waiting_ages(scheduler: Scheduler) -> None:
             return scheduler.clock.now() - queued.ungated_at
         return time.time() - created.timestamp()
 
-    def pending() -> dict[tuple[str, ...], float]:
-        oldest: dict[tuple[str, ...], float] = {(name,): 0 for name in scheduler.frameworks}
+    def pending() -> dict[str, float]:
+        oldest: dict[str, float] = dict.fromkeys(scheduler.frameworks, 0)
         for queued in scheduler.queue:
-            key = (queued.framework.name,)
+            key = queued.framework.name
             oldest[key] = max(oldest[key], age(queued.pod, queued))
         return oldest
 
-    def untried() -> dict[tuple[str, ...], float]:
-        oldest: dict[tuple[str, ...], float] = {}
+    def untried() -> dict[str, float]:
+        oldest: dict[str, float] = {}
         for pod in scheduler.cluster.objects(Pod).copy():
             if not (pod.spec.node_name or pod.condition("PodScheduled")):
                 # A pod that waits at Permit or PreBind has no condition either.
                 waited = 0 if scheduler.cluster.placed(pod) else age(pod, scheduler.queue.get(pod))
-                key = (pod.spec.scheduler_name,)
+                key = pod.spec.scheduler_name
                 oldest[key] = max(oldest.get(key, 0), waited)
         return oldest
 

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
 from kubesched.endpoint.auth import AccessControl
 from kubesched.endpoint.configz import configz
@@ -42,7 +44,7 @@ def build_routes(
     config: Config, live: Check, ready: Check, metrics: list[Metrics], recorder: Recorder | None
 ) -> dict[str, Route]:
     routes = _health_routes(live, ready)
-    routes["/metrics"] = partial(_metrics, metrics)
+    routes["/metrics"] = partial(_metrics, [ProcessCollector(registry=None), *metrics])
     routes["/configz"] = lambda _: _json(200, configz(config))
     if recorder is not None:
         routes["/debug/decisions"] = partial(_debug, recorder.decisions, RecordQuery._fields)
@@ -54,10 +56,9 @@ async def respond(
     routes: dict[str, Route], access: AccessControl, request: web.BaseRequest
 ) -> web.Response:
     certificate = request.get_extra_info("peercert")
-    response = await _refusal(access, request, certificate)
-    if response is None:
-        route = routes.get(request.path)
-        response = _text(404, "404 page not found\n") if route is None else route(request)
+    route = routes.get(request.path, lambda _: _text(404, "404 page not found\n"))
+    if (response := await _refusal(access, request, certificate)) is None:
+        response = route(request)
     if certificate:
         # Only a handshake checks that the certificate is still good.
         response.force_close()
@@ -128,8 +129,8 @@ def _health_routes(live: Check, ready: Check) -> dict[str, Route]:
     return routes
 
 
-def _metrics(sources: Sequence[Metrics], _: web.BaseRequest) -> web.Response:
-    return _text(200, "".join(source.exposition() for source in sources), _METRICS)
+def _metrics(sources: Sequence[Collector], _: web.BaseRequest) -> web.Response:
+    return _text(200, b"".join(map(generate_latest, sources)).decode(), _METRICS)
 
 
 def _debug(

@@ -9,18 +9,14 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from operator import mul
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from kubesched.framework import log
 
 if TYPE_CHECKING:
-    from prometheus_client import CollectorRegistry, Metric
-
-Samples = Callable[[], Mapping[tuple[str, ...], float]]
-_NewSeries = Callable[[], "Counter | Histogram"]
+    from prometheus_client import Metric
 
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 
@@ -33,45 +29,34 @@ class Counter:
         self.value += amount
 
 
+@dataclass(slots=True, eq=False)
 class Histogram:
-    __slots__ = ("bounds", "counts", "sum")
-
-    def __init__(self, bounds: list[float]) -> None:
-        self.bounds = bounds
-        self.counts = [0] * (len(bounds) + 1)
-        self.sum = 0.0
+    bounds: list[float]
+    counts: list[int]
+    sum: float = 0.0
 
     def observe(self, amount: float) -> None:
         self.counts[bisect_left(self.bounds, amount)] += 1
         self.sum += amount
 
 
+@dataclass(eq=False)
 class Family(dict[Any, Any]):
     """A metric's series by label value, or by tuple of them."""
 
-    def __init__(self, labels: Sequence[str], new_series: _NewSeries):
-        self._labels = labels
-        self._new_series = new_series
-        self._by_values: dict[tuple[str, ...], Counter | Histogram] = {}
-        if not labels:
-            self._by_values[()] = new_series()
-
-    def __missing__(self, key: object) -> Any:
-        values = tuple(map(str, key if isinstance(key, tuple) else (key,)))
-        if len(values) != len(self._labels):
-            raise ValueError(f"{key!r} is not one value for each of the labels {self._labels}")
-        series = self[key] = self._by_values.setdefault(values, self._new_series())
-        return series
-
-    def read(self) -> Mapping[tuple[str, ...], Counter | Histogram]:
-        return self._by_values.copy()
-
-
-class _Declared(NamedTuple):
     type: str
     help: str
     labels: Sequence[str]
-    read: Callable[[], Mapping[tuple[str, ...], float | Counter | Histogram]]
+    bounds: list[float] | None = None
+    compute: Callable[[], Mapping[Any, float]] | None = None
+
+    def __missing__(self, key: object) -> Any:
+        if len(values := _label_values(key)) != len(self.labels):
+            raise ValueError(f"{key!r} is not one value for each of the labels {self.labels}")
+        bounds = self.bounds
+        new = Counter() if bounds is None else Histogram(bounds, [0] * (len(bounds) + 1))
+        series = self[key] = self.setdefault(values, new)
+        return series
 
 
 class Metrics:
@@ -80,10 +65,9 @@ class Metrics:
     def __init__(self, prefix: str = "scheduler_") -> None:
         self._prefix = prefix
         self._families: dict[str, Family] = {}
-        self._declared: dict[str, _Declared] = {}
 
     def counter(self, name: str, help: str, labels: Sequence[str] = ()) -> Family:
-        return self._family(name, "counter", help, labels, Counter)
+        return self._declare(name, Family("counter", help, labels))
 
     def histogram(
         self,
@@ -99,81 +83,69 @@ class Metrics:
             start, factor, count = buckets
             # Multiply step by step: the rounding then gives the same `le` labels as upstream's.
             buckets = list(accumulate([factor] * (count - 1), mul, initial=start))
-        return self._family(name, "histogram", help, labels, lambda: Histogram(sorted(buckets)))
+        return self._declare(name, Family("histogram", help, labels, sorted(buckets)))
 
-    def computed(self, name: str, help: str, labels: Sequence[str], read: Samples) -> None:
-        """A gauge, or a counter if the name ends in `_total`, that costs nothing until it is
-        scraped. `read` is called from another thread than the scheduler's."""
-        type = "counter" if name.endswith("_total") else "gauge"
-        self._declare(name, _Declared(type, help, labels, read))
-
-    @cached_property
-    def registry(self) -> "CollectorRegistry":
-        from prometheus_client import CollectorRegistry
-
-        registry = CollectorRegistry()
-        registry.register(self)
-        return registry
+    def computed(
+        self, name: str, help: str, labels: Sequence[str], read: Callable[[], Mapping[Any, float]]
+    ) -> None:
+        """A gauge that costs nothing until it is scraped. `read` is called from another thread
+        than the scheduler's, and its keys are those of a `Family`."""
+        self._declare(name, Family("gauge", help, labels, compute=read))
 
     def exposition(self) -> str:
         """Everything, in the Prometheus text format."""
         from prometheus_client import generate_latest
 
-        return generate_latest(self.registry).decode()
+        return generate_latest(self).decode()
 
     def collect(self) -> "Iterator[Metric]":
         """As upstream's, a metric is left out until it has a series."""
-        for name, declared in sorted(self._declared.copy().items()):
+        for name, family in sorted(self._families.copy().items()):
             try:
-                metric = _rendered(self._prefix + name, declared)
+                metric = _rendered(self._prefix + name, family)
             except Exception as error:
                 log.error("Cannot read a metric", exception=error, metric=self._prefix + name)
                 continue
             if metric.samples:
                 yield metric
 
-    def _family(
-        self, name: str, type: str, help: str, labels: Sequence[str], new_series: _NewSeries
-    ) -> Family:
-        if name not in self._families or self._declared[name].type != type:
-            family = Family(labels, new_series)
-            self._declare(name, _Declared(type, help, labels, family.read))
-            self._families[name] = family
-        return self._families[name]
-
-    def _declare(self, name: str, declared: _Declared) -> None:
-        if name in self._declared:
-            raise ValueError(f"there is a metric named {name!r} already")
-        for each in (name, *declared.labels):
+    def _declare(self, name: str, family: Family) -> Family:
+        if (known := self._families.get(name)) is not None:
+            if known.type != family.type or known.compute:
+                raise ValueError(f"there is a metric named {name!r} already")
+            return known
+        for each in (name, *family.labels):
             if not _NAME.fullmatch(each):
                 raise ValueError(f"{each!r} cannot name a metric or label; use a-z, 0-9 and _")
-        self._declared[name] = declared
+        if not family.labels:
+            family.__missing__(())
+        self._families[name] = family
+        return family
 
 
-def _rendered(name: str, declared: _Declared) -> "Metric":
+def _label_values(key: object) -> tuple[str, ...]:
+    return tuple(map(str, key if isinstance(key, tuple) else (key,)))
+
+
+def _rendered(name: str, family: Family) -> "Metric":
     from prometheus_client import Metric
-
-    is_counter = declared.type == "counter"
-    name = name.removesuffix("_total") if is_counter else name
-    metric = Metric(name, declared.help, declared.type)
-    for values, series in sorted(declared.read().items()):
-        labels = dict(zip(declared.labels, map(str, values), strict=True))
-        if isinstance(series, Histogram):
-            _add_histogram(metric, labels, series)
-        else:
-            value = series.value if isinstance(series, Counter) else series
-            metric.add_sample(f"{name}_total" if is_counter else name, labels, float(value))
-    return metric
-
-
-def _add_histogram(metric: "Metric", labels: dict[str, str], series: Histogram) -> None:
     from prometheus_client.utils import floatToGoString
 
-    total = 0
-    for bound, count in zip([*series.bounds, math.inf], series.counts.copy(), strict=True):
-        total += count
-        # Go writes 1 where the library writes 1.0, and dashboards match on the text.
-        le = floatToGoString(bound).removesuffix(".0")  # type: ignore[no-untyped-call]
-        metric.add_sample(f"{metric.name}_bucket", labels | {"le": le}, total)
-    metric.add_sample(f"{metric.name}_sum", labels, series.sum)
-    metric.add_sample(f"{metric.name}_count", labels, total)
+    name = name.removesuffix("_total") if family.type == "counter" else name
+    metric = Metric(name, family.help, family.type)
+    by_key = family.compute() if family.compute else family.copy()
+    for values, series in sorted({_label_values(key): by_key[key] for key in by_key}.items()):
+        labels = dict(zip(family.labels, values, strict=True))
+        if isinstance(series, Counter):
+            metric.add_sample(f"{name}_total", labels, float(series.value))
+        elif isinstance(series, Histogram):
+            totals = list(accumulate(series.counts.copy()))
+            for bound, total in zip([*series.bounds, math.inf], totals, strict=True):
+                # Go writes 1 where the library writes 1.0, and dashboards match on the text.
+                le = floatToGoString(bound).removesuffix(".0")  # type: ignore[no-untyped-call]
+                metric.add_sample(f"{name}_bucket", labels | {"le": le}, total)
+            metric.add_sample(f"{name}_sum", labels, series.sum)
+            metric.add_sample(f"{name}_count", labels, totals[-1])
+        else:
+            metric.add_sample(name, labels, float(series))
+    return metric

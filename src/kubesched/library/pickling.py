@@ -10,7 +10,7 @@ import cloudpickle
 import msgspec
 from msgspec import structs
 
-from kubesched.scheduler.registry import import_source, source_of
+from kubesched.scheduler.registry import SOURCES, import_source
 
 
 def dumps(value: object) -> bytes:
@@ -23,7 +23,7 @@ def dumps(value: object) -> bytes:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         is_named_class = isinstance(obj, type) and "<locals>" not in obj.__qualname__
-        if is_named_class and (source := source_of(obj.__module__)):
+        if is_named_class and (source := SOURCES.get(obj.__module__)):
             return _class_from_source, (*source, obj.__qualname__)
         if isinstance(obj, msgspec.StructMeta) and not _is_importable(obj):
             return _reduced_struct(obj)

@@ -183,7 +183,8 @@ class EventRecorder:
             with suppress_status(404):
                 await self._send("PATCH", path, _progress(series), content_type=MERGE_PATCH)
                 return
-        series.name = series.name or _event_name(series)
+        name = series.name or f"{key.regarding.name}.{time.time_ns():x}"
+        series.name = name if len(name) <= 253 else str(uuid.uuid4())
         event = msgspec.to_builtins(key) | {
             "apiVersion": EVENTS.api_version,
             "kind": EVENTS.name,
@@ -213,11 +214,6 @@ def _progress(series: _RepeatedEvent) -> dict[str, object]:
     if series.count == 1:
         return {}
     return {"series": {"count": series.count, "lastObservedTime": micro_time(series.last)}}
-
-
-def _event_name(series: _RepeatedEvent) -> str:
-    name = f"{series.key.regarding.name}.{time.time_ns():x}"
-    return name if len(name) <= 253 else str(uuid.uuid4())
 
 
 def _truncated(note: str) -> str:

@@ -43,10 +43,8 @@ class FakeKubelet:
     async def _advance(self, pod: Json) -> None:
         """Makes every write that is due, since the watch does not report pods that have ended."""
         while write := next_write(pod, datetime.datetime.now(datetime.UTC)):
-            method, path, body = write
             try:
-                answer = await self._client.request(method, path, msgspec.json.encode(body))
-                pod = msgspec.json.decode(answer)
+                pod = msgspec.json.decode(await self._client.request(*write))
             except ApiError as error:
                 if is_transient(error):
                     await asyncio.sleep(0.5)

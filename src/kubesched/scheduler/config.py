@@ -1,5 +1,6 @@
 """From a KubeSchedulerConfiguration, or from none, to the profiles that the core runs."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +11,9 @@ from kubesched.framework.plugin import Plugin, points_of
 from kubesched.framework.runtime import Profile
 from kubesched.objects import Features, InputError, Pod
 from kubesched.objects.features import DEFAULT_FEATURES
-from kubesched.plugins import default_weights
 from kubesched.queue import QueueSettings
 from kubesched.scheduler import schema
-from kubesched.scheduler.profiles import ProfileBuilder, repeated
-from kubesched.scheduler.registry import build_registry
+from kubesched.scheduler.profiles import ProfileBuilder
 from kubesched.scheduler.strict import convert
 
 DEFAULT_PROFILE = "default-scheduler"
@@ -39,7 +38,7 @@ class Config:
 
     def with_features(self, features: Features) -> "Config":
         """For a release that became known only after the configuration was checked."""
-        profiles = _profiles(self.document, self.plugins, features, [], [])
+        profiles = ProfileBuilder(self.document, self.plugins, features).profiles
         return replace(self, profiles=profiles, features=features)
 
     def flushing_after(self, seconds: float | None) -> "Config":
@@ -68,12 +67,11 @@ def load_config(
     `profile_name`; with no name, it is the default scheduler and serves every pod.
     """
     faults: list[str] = []
-    warnings: list[str] = []
     given = implied_document(plugins, profile_name or DEFAULT_PROFILE) if raw is None else raw
     document = _with_defaults(convert(given, schema.Document, "", faults) or schema.Document())
-    faults += _faults(document)
-    profiles = _profiles(document, plugins, features, faults, warnings)
-    faults += _queue_sort_faults(profiles)
+    built = ProfileBuilder(document, plugins, features)
+    profiles, warnings = built.profiles, built.warnings
+    faults += (*_faults(document), *built.faults, *_queue_sort_faults(profiles))
     if faults:
         listed = f" {faults[0]}" if len(faults) == 1 else "".join(f"\n  {each}" for each in faults)
         raise InputError(f"{source}:{listed}")
@@ -93,20 +91,6 @@ def load_config(
         tuple(f"{source}: {warning}" for warning in warnings),
         serves_every_pod=raw is None and profile_name is None,
     )
-
-
-def _profiles(
-    document: schema.Document,
-    plugins: Sequence[type[Plugin]],
-    features: Features,
-    faults: list[str],
-    warnings: list[str],
-) -> tuple[Profile, ...]:
-    sets = (each for profile in document.profiles for each in structs.astuple(profile.plugins))
-    registry = build_registry(plugins, {ref.name for each in sets for ref in each.enabled})
-    builder = ProfileBuilder(document, registry, default_weights(features), faults, warnings)
-    profiles = (builder.build(each, f"profiles[{at}]") for at, each in enumerate(document.profiles))
-    return tuple(_ignoring_managed_resources(each, document) for each in profiles)
 
 
 def implied_document(
@@ -166,14 +150,14 @@ def _faults(document: schema.Document) -> Iterator[str]:
             yield f"profiles[{index}].schedulerName: is required"
         if not 0 <= (profile.percentage_of_nodes_to_score or 0) <= 100:
             yield f"profiles[{index}].percentageOfNodesToScore: must be from 0 to 100"
-    for name in filter(None, repeated([each.scheduler_name or "" for each in document.profiles])):
+    for name in _repeated([each.scheduler_name or "" for each in document.profiles]):
         yield f"profiles: more than one has the schedulerName {name!r}. Rename one."
     extenders = document.extenders
     for index, extender in enumerate(extenders):
         yield from (f"extenders[{index}].{fault}" for fault in extender.faults())
     if sum(bool(extender.bind_verb) for extender in extenders) > 1:
         yield "extenders: only one may have a bindVerb"
-    for name in repeated([each.name for one in extenders for each in one.managed_resources]):
+    for name in _repeated([each.name for one in extenders for each in one.managed_resources]):
         yield f"extenders: {name} is among the managedResources twice. Remove one."
 
 
@@ -190,15 +174,5 @@ def _queue_sort_faults(profiles: Sequence[Profile]) -> Iterator[str]:
             )
 
 
-def _ignoring_managed_resources(profile: Profile, document: schema.Document) -> Profile:
-    ignored = tuple(
-        resource.name
-        for extender in document.extenders
-        for resource in extender.managed_resources
-        if resource.ignored_by_scheduler
-    )
-    if not ignored or "NodeResourcesFit" not in profile.plugins:
-        return profile
-    plugin, args = profile.plugins["NodeResourcesFit"]
-    fit = plugin, structs.replace(args, ignored_resources=ignored)
-    return replace(profile, plugins={**profile.plugins, "NodeResourcesFit": fit})
+def _repeated(names: list[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if name and count > 1]

@@ -1,7 +1,7 @@
 """Upstream's extender protocol. The HTTP under it is passed in."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -56,19 +56,14 @@ class HttpExtender:
         diagnosis = Diagnosis(nodes)
         if not self._section.filter_verb:
             return diagnosis
-        position_of = {name: position for position, name in enumerate(nodes.names)}
-        try:
-            request = self._about(pod, nodes)
-            answer = await self._ask(self._section.filter_verb, request, _FilterResult)
-            passed = self._passed(answer, position_of)
-        except PluginError as error:
-            self._tolerate(error, pod)
-            return diagnosis
-        by_status: dict[Status, list[int]] = {}
-        for name, position in position_of.items():
-            if name not in passed:
-                by_status.setdefault(answer.status_of(name), []).append(position)
-        diagnosis.reject(EXTENDER, [(status, np.array(at)) for status, at in by_status.items()])
+        with self._tolerating_failure(pod):
+            answer = await self._ask(self._section.filter_verb, self._about(pod, nodes), _Filtered)
+            passed = self._passed(answer, set(nodes.names))
+            rejected: dict[Status, list[int]] = {}
+            for position, name in enumerate(nodes.names):
+                if name not in passed:
+                    rejected.setdefault(answer.status_of(name), []).append(position)
+            diagnosis.reject(EXTENDER, [(status, np.array(at)) for status, at in rejected.items()])
         return diagnosis
 
     async def prioritize(self, pod: Pod, nodes: Nodes) -> IntArray | None:
@@ -105,7 +100,7 @@ class HttpExtender:
             "NodeNameToVictims": None if cached else victims,
             "NodeNameToMetaVictims": victims if cached else None,
         }
-        try:
+        with self._tolerating_failure(pod):
             answer = await self._ask(self._section.preempt_verb, request, _PreemptionResult)
             accepted = {}
             for name, chosen in answer.nodenametometavictims.items():
@@ -117,9 +112,7 @@ class HttpExtender:
                         EXTENDER, f'expected at least one victim pod on node "{name}"'
                     )
             return accepted
-        except PluginError as error:
-            self._tolerate(error, pod)
-            return candidates
+        return candidates
 
     async def bind(self, pod: Pod, node_name: str) -> bool:
         if not self._section.bind_verb:
@@ -174,7 +167,7 @@ class HttpExtender:
             raise PluginError(EXTENDER, answer.error)
         return answer
 
-    def _passed(self, answer: "_FilterResult", offered: dict[str, int]) -> set[str]:
+    def _passed(self, answer: "_Filtered", offered: set[str]) -> set[str]:
         if self._section.node_cache_capable and answer.nodenames is not None:
             passed = answer.nodenames
         else:
@@ -199,12 +192,15 @@ class HttpExtender:
             "but the pod is not found on that node",
         )
 
-    def _tolerate(self, error: PluginError, pod: Pod) -> None:
-        if not self._section.ignorable:
-            raise error
-        log.warning(
-            "Skipping an ignorable extender", extender=self.name, pod=pod.key, err=str(error)
-        )
+    @contextmanager
+    def _tolerating_failure(self, pod: Pod) -> Iterator[None]:
+        try:
+            yield
+        except PluginError as error:
+            if not self._section.ignorable:
+                raise
+            why = str(error)
+            log.warning("Skipping an ignorable extender", extender=self.name, pod=pod.key, err=why)
 
 
 # Go matches field names in any case, and extenders rely on it. So the answers' keys are
@@ -242,7 +238,7 @@ class _NodeList(msgspec.Struct, frozen=True):
     items: tuple[_NodeItem, ...] = ()
 
 
-class _FilterResult(_ExtenderResult):
+class _Filtered(_ExtenderResult):
     nodes: _NodeList = _NodeList()
     nodenames: list[str] | None = None
     failednodes: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sized
+from functools import partial
 from time import perf_counter
 
 from kubesched.cluster import ClusterState
@@ -15,8 +16,6 @@ _QUEUES = {
     Place.POOL: "unschedulable",
     Place.GATED: "gated",
 }
-_MILLISECONDS = (0.001, 2, 15)
-_Samples = dict[tuple[str, ...], int]
 
 
 def pending_by_queue(places: Mapping[Place, int]) -> dict[str, int]:
@@ -30,19 +29,17 @@ def pending_by_queue(places: Mapping[Place, int]) -> dict[str, int]:
 class SchedulerMetrics:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
+        durations = partial(metrics.histogram, buckets=(0.001, 2, 15))
         self._attempts = metrics.counter(
             "schedule_attempts_total", "Attempts to schedule a pod.", ("result", "profile")
         )
-        self._attempt_durations = metrics.histogram(
+        self._attempt_durations = durations(
             "scheduling_attempt_duration_seconds",
             "Time that an attempt took, binding included.",
             ("result", "profile"),
-            buckets=_MILLISECONDS,
         )
-        self.algorithm_durations = metrics.histogram(
-            "scheduling_algorithm_duration_seconds",
-            "Time that choosing a node took.",
-            buckets=_MILLISECONDS,
+        self.algorithm_durations = durations(
+            "scheduling_algorithm_duration_seconds", "Time that choosing a node took."
         )[()]
         self._attempts_per_pod = metrics.histogram(
             "pod_scheduling_attempts", "Attempts that a bound pod needed.", buckets=(1, 2, 5)
@@ -53,11 +50,8 @@ class SchedulerMetrics:
             ("attempts",),
             buckets=(0.01, 2, 20),
         )
-        self.permit_waits = metrics.histogram(
-            "permit_wait_duration_seconds",
-            "Time that a pod waited at Permit.",
-            ("result",),
-            buckets=_MILLISECONDS,
+        self.permit_waits = durations(
+            "permit_wait_duration_seconds", "Time that a pod waited at Permit.", ("result",)
         )
         self.event_durations = metrics.histogram(
             "event_handling_duration_seconds",
@@ -103,14 +97,13 @@ class SchedulerMetrics:
 
     def watch(self, queue: SchedulingQueue, cluster: ClusterState, binder: Sized) -> None:
         """Adds the metrics that are read off the scheduler's state, from any thread."""
-        rejectors_seen: set[tuple[str, ...]] = set()
+        rejectors_seen: set[tuple[str, str]] = set()
 
-        def pending() -> _Samples:
-            places = Counter(queued.place for queued in queue)
-            return {(name,): count for name, count in pending_by_queue(places).items()}
+        def pending() -> dict[str, int]:
+            return pending_by_queue(Counter(queued.place for queued in queue))
 
-        def unschedulable() -> _Samples:
-            counts: Counter[tuple[str, ...]] = Counter(
+        def unschedulable() -> dict[tuple[str, str], int]:
+            counts = Counter(
                 (plugin, queued.framework.name)
                 for queued in queue
                 for plugin in queued.rejected.plugins
@@ -118,14 +111,14 @@ class SchedulerMetrics:
             rejectors_seen.update(counts)
             return {labels: counts[labels] for labels in rejectors_seen}
 
-        def in_flight() -> _Samples:
+        def in_flight() -> dict[str, int]:
             events = Counter(event.type.label for event in queue.in_flight_events)
             events["PodPopped"] = sum(queued.place is Place.IN_FLIGHT for queued in queue)
-            return {(label,): count for label, count in events.items()}
+            return events
 
-        def cache() -> _Samples:
+        def cache() -> dict[str, int]:
             sizes = cluster.sizes()
-            return {(name,): sizes[name] for name in ("nodes", "pods", "assumed_pods")}
+            return {name: sizes[name] for name in ("nodes", "pods", "assumed_pods")}
 
         computed = self._metrics.computed
         computed("pending_pods", "Pods that wait, by queue.", ["queue"], pending)
@@ -137,9 +130,4 @@ class SchedulerMetrics:
         )
         computed("inflight_events", "Events kept for pods in flight.", ["event"], in_flight)
         computed("cache_size", "Nodes and pods that the scheduler counts.", ["type"], cache)
-        computed(
-            "goroutines",
-            "Tasks under way, by their work.",
-            ["operation"],
-            lambda: {("binding",): len(binder)},
-        )
+        computed("goroutines", "Tasks under way.", ["operation"], lambda: {"binding": len(binder)})

@@ -1,31 +1,38 @@
 """Merges a profile's plugin lists with the defaults, by upstream's rules."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
-from msgspec.structs import fields
+from msgspec import structs
 
 from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, points_of
 from kubesched.framework.runtime import Profile
+from kubesched.objects import Features
+from kubesched.plugins import default_weights
+from kubesched.scheduler.registry import build_registry
 from kubesched.scheduler.schema import API_VERSION, Document, PluginSet, ProfileSection
 from kubesched.scheduler.strict import convert, suggestion
 
 
-@dataclass
 class ProfileBuilder:
-    document: Document
-    registry: Mapping[str, type[Plugin]]
-    defaults: Mapping[str, int]
-    faults: list[str]
-    warnings: list[str]
+    """Builds `profiles`, and notes `faults` and `warnings` on the way."""
 
-    def build(self, section: ProfileSection, path: str) -> Profile:
+    def __init__(
+        self, document: Document, plugins: Sequence[type[Plugin]], features: Features
+    ) -> None:
+        sets = (each for profile in document.profiles for each in profile.plugins.values())
+        self.registry = build_registry(plugins, {ref.name for each in sets for ref in each.enabled})
+        self.document, self.defaults = document, default_weights(features)
+        self.faults: list[str] = []
+        self.warnings: list[str] = []
+        self.profiles = tuple(
+            self._build(each, f"profiles[{index}]") for index, each in enumerate(document.profiles)
+        )
+
+    def _build(self, section: ProfileSection, path: str) -> Profile:
         registry, document = self.registry, self.document
-        sets: dict[str, PluginSet] = {
-            each.encode_name: getattr(section.plugins, each.name)
-            for each in fields(section.plugins)
-        }
+        sets = {at: section.plugins.get(at, PluginSet()) for at in ("multiPoint", *POINTS)}
+        unknown = [at for at in section.plugins if at not in sets]
+        faults = [f"{at}: unknown field. {suggestion(at, list(sets))}" for at in unknown]
         enabled = {at: self._usable(at, sets[at], f"{path}.plugins.{at}") for at in sets}
         disabled = {at: {ref.name for ref in sets[at].disabled} for at in sets}
         off = disabled["multiPoint"]
@@ -39,7 +46,6 @@ class ProfileBuilder:
                 # Filter chooses the victims, and scheduler-plugins' configurations omit it there.
                 if name not in points["filter"] and "filter" in points_of(registry[name]):
                     points["filter"].append(name)
-        faults = []
         sorters = [name for name in points["queueSort"] if hasattr(registry[name], "queue_sort")]
         if len(sorters) != 1:
             faults.append(
@@ -56,6 +62,10 @@ class ProfileBuilder:
         weights = {name: weight or 1 for name, weight in (multi_point | enabled["score"]).items()}
         used = {name for names in points.values() for name in names}
         args = self._args(section, f"{path}.pluginConfig", used)
+        managed = (each for extender in document.extenders for each in extender.managed_resources)
+        ignored = tuple(each.name for each in managed if each.ignored_by_scheduler)
+        if ignored and (fit := args.get("NodeResourcesFit")) is not None:
+            args["NodeResourcesFit"] = structs.replace(fit, ignored_resources=ignored)
         percentage = section.percentage_of_nodes_to_score
         return Profile(
             name=section.scheduler_name or "",
@@ -121,7 +131,7 @@ class ProfileBuilder:
                     f"used. {suggestion(entry.name, list(registry))}"
                 )
             else:
-                given[entry.name] = f"{where}.args", entry.args
+                given[entry.name] = f"{where}.args", entry.args.copy()
                 if entry.name not in used:
                     warnings.append(
                         f"{where}: {entry.name} is not enabled, so it gets no arguments."
@@ -130,13 +140,10 @@ class ProfileBuilder:
         for name, plugin in registry.items():
             if name in used or name in given:
                 where, raw = given.get(name, (f"{path}[name={name}].args", {}))
-                if raw.get("kind", f"{name}Args") != f"{name}Args":
+                if raw.pop("kind", f"{name}Args") != f"{name}Args":
                     faults.append(f"{where}.kind: must be {name}Args, or left out")
-                if raw.get("apiVersion", API_VERSION) != API_VERSION:
+                if raw.pop("apiVersion", API_VERSION) != API_VERSION:
                     faults.append(f"{where}.apiVersion: must be {API_VERSION}, or left out")
-                raw = {
-                    key: value for key, value in raw.items() if key not in ("apiVersion", "kind")
-                }
                 if (typed := convert(raw, plugin.Args, where, faults)) is not None:
                     faults += _own_faults(typed, where)
                     if name in used:
@@ -149,7 +156,3 @@ def _own_faults(args: PluginArgs, path: str) -> list[str]:
         return [f"{path}.{fault}" for fault in args.faults() or ()]
     except Exception as error:
         return [f"{path}: the plugin's faults() failed: {type(error).__name__}: {error}"]
-
-
-def repeated(names: list[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]

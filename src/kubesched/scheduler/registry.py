@@ -15,7 +15,8 @@ from kubesched.plugins import SHIPPED
 
 ENTRY_POINT_GROUP = "kubesched.plugins"
 
-_sources: dict[str, tuple[Path, bytes]] = {}
+SOURCES: dict[str, tuple[Path, bytes]] = {}
+"""What `import_source` made each module from, by the module's name."""
 _importing = threading.RLock()
 
 
@@ -93,7 +94,7 @@ def import_source(path: Path, source: bytes) -> ModuleType:
     with _importing:
         # Two files may share a name, and one file may be named twice.
         while name in sys.modules:
-            if _sources.get(name) == (path, source):
+            if SOURCES.get(name) == (path, source):
                 return sys.modules[name]
             name += "_"
         module = sys.modules[name] = ModuleType(name)
@@ -106,13 +107,8 @@ def import_source(path: Path, source: bytes) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
-        _sources[name] = path, source
+        SOURCES[name] = path, source
         return module
-
-
-def source_of(module_name: str) -> tuple[Path, bytes] | None:
-    """What `import_source` made this module from, if it did."""
-    return _sources.get(module_name)
 
 
 def _plugins_in(module: ModuleType, where: str) -> list[type[Plugin]]:

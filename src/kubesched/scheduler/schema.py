@@ -29,22 +29,6 @@ class PluginSet(ConfigSection, frozen=True):
     disabled: tuple[PluginRef, ...] = ()
 
 
-class Plugins(ConfigSection, frozen=True):
-    multi_point: PluginSet = PluginSet()
-    pre_enqueue: PluginSet = PluginSet()
-    queue_sort: PluginSet = PluginSet()
-    pre_filter: PluginSet = PluginSet()
-    filter: PluginSet = PluginSet()
-    post_filter: PluginSet = PluginSet()
-    pre_score: PluginSet = PluginSet()
-    score: PluginSet = PluginSet()
-    reserve: PluginSet = PluginSet()
-    permit: PluginSet = PluginSet()
-    pre_bind: PluginSet = PluginSet()
-    bind: PluginSet = PluginSet()
-    post_bind: PluginSet = PluginSet()
-
-
 class PluginConfig(ConfigSection, frozen=True):
     name: str = ""
     args: dict[str, Any] = {}
@@ -53,7 +37,8 @@ class PluginConfig(ConfigSection, frozen=True):
 class ProfileSection(ConfigSection, frozen=True):
     scheduler_name: str | None = None
     percentage_of_nodes_to_score: int | None = None
-    plugins: Plugins = Plugins()
+    plugins: dict[str, PluginSet] = {}
+    """By extension point, or `multiPoint`."""
     plugin_config: tuple[PluginConfig, ...] = ()
 
 

@@ -43,7 +43,10 @@ def _check(value: Any, type: inspect.Type, path: str, faults: list[str]) -> Any:
         return _check(value, options[0], path, faults) if len(options) == 1 else value
     if isinstance(type, inspect.StructType) and isinstance(value, dict):
         return dict(_check_fields(value, type, path, faults))
-    if isinstance(type, inspect.CollectionType) and isinstance(value, list):
+    if isinstance(type, inspect.DictType) and isinstance(value, dict):
+        checked = {at: _check(value[at], type.value_type, f"{path}.{at}", faults) for at in value}
+        return {at: item for at, item in checked.items() if item is not msgspec.UNSET}
+    if isinstance(type, inspect.CollectionType) and isinstance(value, list | tuple):
         items = (
             _check(item, type.item_type, f"{path}[{index}]", faults)
             for index, item in enumerate(value)
@@ -75,7 +78,7 @@ def _check_fields(
 def _mismatch(value: object, type: inspect.Type) -> str | None:
     number = isinstance(value, int | float) and not isinstance(value, bool)
     match type:
-        case inspect.StructType() | inspect.DictType() if not isinstance(value, dict):
+        case inspect.StructType() | inspect.DictType():
             return "a mapping"
         case inspect.CollectionType():
             return "a list"

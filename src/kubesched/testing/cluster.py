@@ -138,7 +138,7 @@ class Cluster:
         """The sum of the samples with this name that have these labels."""
         return sum(
             sample.value
-            for family in self._simulation.scheduler.metrics.registry.collect()
+            for family in self._simulation.scheduler.metrics.collect()
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )

@@ -9,6 +9,7 @@ import pytest
 
 from kubesched import testing
 from kubesched.explain import Evaluation, Evaluator
+from kubesched.manifests import Manifests
 from kubesched.objects import Node, Pod, parse_quantity
 from kubesched.questions.explain.cluster_reports import unexplained_refusal
 from kubesched.questions.explain.explanation import Explainer
@@ -93,7 +94,7 @@ async def check(case):
     nodes = {each.name: each.raw for each in objects if isinstance(each, Node)}
     evaluator = Evaluator(load_config(case["config"]))
     evaluator.load(objects)
-    explainer = Explainer(evaluator, View(objects, live=True), configured=True)
+    explainer = Explainer(evaluator, View(Manifests(objects), live=True), configured=True)
 
     async def outcome(pod, node):
         async with evaluator.cluster.transaction():

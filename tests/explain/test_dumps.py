@@ -44,7 +44,7 @@ ELSEWHERE = pod("far", on="gone", status=RUNNING)
             [SYSTEM, ELSEWHERE.patched({"spec": repelling(ZONE)}), pod("p", status=NO_CPU)],
             "such as gone",
         ),
-        ([SYSTEM, claim(), pod("p", spec=CLAIM, status=NO_CPU)], "has a class, and the files"),
+        ([SYSTEM, claim(), pod("p", spec=CLAIM, status=NO_CPU)], "files hold no StorageClass"),
         ([SYSTEM, CLASS, pod("p", spec=CLAIM, status=NO_CPU)], "the files hold no claims"),
     ],
 )

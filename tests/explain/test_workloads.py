@@ -148,6 +148,10 @@ def with_sidecar():
             "the pod differs from its present template",
         ),
         (
+            [replica("p", template("5", image="app:v0")), workload(template("5"), 1)],
+            "the pod differs from its present template",
+        ),
+        (
             [replica("p", with_sidecar()), workload(template("5"), 1)],
             "its template lacks the container proxy",
         ),

@@ -111,7 +111,7 @@ def test_history_is_found_by_victim_and_by_node():
     assert (why["pod"], why["priority"]) == ("default/web", 9)
     assert (why["victimPriorities"], why["obstacles"]) == (
         {"default/batch": 2},
-        ["Insufficient cpu"],
+        ("Insufficient cpu",),
     )
     assert found(node="a") == [("default/web", "bound"), ("default/web", "preempts")]
     assert found(node="b") == found(victim="default/web") == found(namespace="def") == []

@@ -41,8 +41,8 @@ def test_a_plugin_that_scores_all_nodes_alike_decides_nothing():
     ]
     assert summary.means == {"Taints": 300, "Fit": 50, "Spread": 12.5}
     assert summary.decided_by == {"Fit": 20}
-    assert summary.margins(summary.runner_up) == {"Fit": 20, "Spread": -5}
-    assert summary.margins(*scored_nodes(scores, [0])) == {"Fit": 80, "Spread": 20}
+    assert summary.leads_over(summary.runner_up) == {"Fit": 20}
+    assert summary.leads_over(*scored_nodes(scores, [0])) == {"Fit": 80, "Spread": 20}
 
 
 def test_ties_are_counted_and_the_runner_up_is_the_best_of_the_rest():

@@ -39,6 +39,7 @@ _RECORD_BYTES = 680
 _SUMMARY_BYTES = 900
 _PLUGIN_BYTES = 80
 _REJECTION_BYTES = 350
+_INTERNAL = ("number", "at", "wokenBy", "waited", "places", "size")
 
 _READY_OR_BACKING_OFF = frozenset([Place.ACTIVE, Place.BACKOFF, Place.ERROR_BACKOFF])
 _WAITING_OR_GONE = frozenset([Place.POOL, Place.GATED, Place.GONE])
@@ -75,7 +76,9 @@ class _RecordedRejection(Struct):
     nodes: list[str]
 
 
-class _Record(Struct):
+class _Record(Struct, rename="camel"):
+    """Served field by field, but for those in `_INTERNAL`."""
+
     number: int
     at: float
     pod: str
@@ -87,15 +90,15 @@ class _Record(Struct):
     woken_by: str
     waited: float
     places: tuple[int, ...]
-    node: str
+    node: str | None
     nodes: int
     feasible: int
     scores: ScoreSummary | None
     outcome: str = "binding"
-    message: str = ""
-    failed_plugin: str = ""
+    message: str | None = None
+    failed_plugin: str | None = None
     rejections: tuple[_RecordedRejection, ...] = ()
-    nominated_node: str = ""
+    nominated_node: str | None = None
     victims: dict[str, int] | None = None
     """With their priorities."""
     obstacles: tuple[str, ...] = ()
@@ -103,12 +106,13 @@ class _Record(Struct):
     size: int = 0
 
     def fail(self, status: Status) -> None:
-        self.message, self.failed_plugin = _truncated(status.message, _MAX_MESSAGE), status.plugin
+        self.message = _truncated(status.message, _MAX_MESSAGE) or None
+        self.failed_plugin = status.plugin or None
         rejected = "preempts" if self.victims else "unschedulable"
         self.outcome = rejected if status.rejected else "error"
 
     def measure(self) -> int:
-        size = _RECORD_BYTES + len(self.pod) + len(self.workload) + len(self.node)
+        size = _RECORD_BYTES + len(self.pod) + len(self.workload) + len(self.node or "")
         if self.scores is not None:
             size += _SUMMARY_BYTES + _PLUGIN_BYTES * len(self.scores.plugins)
         if self.outcome != "bound":
@@ -181,7 +185,7 @@ class Recorder(Observer):
             self._woken_by.pop(queued, ""),
             now - queued.timestamp,
             tuple(self._places.values()),
-            decision.node,
+            decision.node or None,
             len(self._scheduler.cluster.nodes if search is None else search.diagnosis.nodes),
             0 if search is None else len(search.feasible),
             None if decision.scores is None else summarize_once(decision.scores, decision.winner),
@@ -193,7 +197,7 @@ class Recorder(Observer):
             return
         if search is not None and not search.feasible:
             record.rejections = _largest_rejections(search.diagnosis)
-        record.nominated_node = decision.nominated_node
+        record.nominated_node = decision.nominated_node or None
         if decision.victims:
             record.victims = {each.key: each.priority for each in decision.victims[:_MAX_VICTIMS]}
             record.obstacles = _brief(decision.obstacles)
@@ -292,26 +296,11 @@ class Recorder(Observer):
         return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
     def _decision(self, record: _Record) -> dict[str, Any]:
-        return {
-            "pod": record.pod,
-            "uid": record.uid,
-            "workload": record.workload,
-            "priority": record.priority,
-            "profile": record.profile,
+        return {key: each for key, each in to_builtins(record).items() if key not in _INTERNAL} | {
             "time": self._time(record.at),
-            "attempt": record.attempt,
-            "outcome": record.outcome,
-            "node": record.node or None,
-            "message": record.message or None,
-            "failedPlugin": record.failed_plugin or None,
-            "nodes": record.nodes,
-            "feasible": record.feasible,
             "scores": record.scores and record.scores.to_json(),
-            "rejections": to_builtins(list(record.rejections)),
-            "nominatedNode": record.nominated_node or None,
             "victims": list(record.victims or ()),
             "victimPriorities": record.victims or {},
-            "obstacles": list(record.obstacles),
             "bindingSeconds": record.binding_seconds and round(record.binding_seconds, 3),
             "queue": {
                 "wokenBy": record.woken_by,

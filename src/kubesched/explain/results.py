@@ -57,11 +57,6 @@ class NodeResult:
         return {cause.kind for cause in self.all_causes} - {"nomination"}
 
     @property
-    def headings(self) -> tuple[str, ...]:
-        """Equal for the pods that fail the same rules, however much each of them wants."""
-        return tuple(dict.fromkeys(cause.heading for cause in self.all_causes))
-
-    @property
     def summaries(self) -> tuple[str, ...]:
         """Equal for the nodes that fail the same rules."""
         return tuple(dict.fromkeys(cause.summary for cause in self.all_causes))
@@ -104,11 +99,6 @@ class Evaluation:
         refusing = (name for name, result in self.nodes.items() if result.rejections)
         nodes = self.nodes
         return sorted(refusing, key=lambda n: (not nodes[n].usable, nodes[n].distance, n))
-
-    @property
-    def nearest(self) -> str | None:
-        """The nearest node that refuses the pod, if it could ever run there."""
-        return next((name for name in self.rejected_nodes[:1] if self.nodes[name].usable), None)
 
     @cached_property
     def groups(self) -> list[list[str]]:

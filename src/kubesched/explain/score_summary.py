@@ -5,7 +5,7 @@ A summary is taken for every pod, so it holds a few plain numbers and keeps no a
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from operator import itemgetter, sub
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from msgspec import Struct
 from kubesched.framework.scoring import Scores
 
 BEST_FEW = 3
-_lead = itemgetter(1)
 
 
 class ScoredNode(Struct, frozen=True):
@@ -49,28 +48,25 @@ class ScoreSummary(Struct, frozen=True):
     def scores_of(self, node: ScoredNode) -> dict[str, int]:
         return dict(zip(self.plugins, node.scores, strict=True))
 
-    def margins(self, other: ScoredNode) -> dict[str, int]:
-        """The winner's lead over a node by plugin, the largest first. Some may be negative."""
-        leads = zip(self.plugins, map(sub, self.best[0].scores, other.scores), strict=True)
-        return dict(sorted(filter(_lead, leads), key=_lead, reverse=True))
+    def leads_over(self, other: ScoredNode) -> dict[str, int]:
+        """The plugins that put the winner ahead of a node, the largest lead first."""
+        leads = zip(self.plugins, map(sub, self.winner.scores, other.scores), strict=True)
+        return dict(sorted((each for each in leads if each[1] > 0), key=lambda each: -each[1]))
 
     @property
     def decided_by(self) -> dict[str, int]:
-        """The plugins that put the winner ahead of the runner-up, the largest lead first."""
-        if self.runner_up is None:
-            return {}
-        return {plugin: lead for plugin, lead in self.margins(self.runner_up).items() if lead > 0}
+        return {} if self.runner_up is None else self.leads_over(self.runner_up)
+
+    def node_to_json(self, node: ScoredNode) -> dict[str, Any]:
+        return {"node": node.name, "total": node.total, "scores": self.scores_of(node)}
 
     def to_json(self) -> dict[str, Any]:
-        def entry(node: ScoredNode) -> dict[str, Any]:
-            return {"node": node.name, "total": node.total, "scores": self.scores_of(node)}
-
         return {
             "feasible": self.feasible,
             "tied": self.tied,
             "means": self.means,
-            "best": [entry(node) for node in self.best],
-            "runnerUp": self.runner_up and entry(self.runner_up),
+            "best": [self.node_to_json(node) for node in self.best],
+            "runnerUp": self.runner_up and self.node_to_json(self.runner_up),
             "decidedBy": self.decided_by,
         }
 

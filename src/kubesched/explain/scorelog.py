@@ -86,11 +86,4 @@ def _top(scores: tuple[int, ...], means: tuple[tuple[str, float], ...]) -> dict[
 
 def _log_every_score(pod: str, scores: Scores, summary: ScoreSummary) -> None:
     for node in scored_nodes(scores, range(summary.feasible)):
-        log.info(
-            "Scored a node",
-            v=EVERY_SCORE,
-            pod=pod,
-            node=node.name,
-            total=node.total,
-            scores=summary.scores_of(node),
-        )
+        log.info("Scored a node", v=EVERY_SCORE, pod=pod, **summary.node_to_json(node))

@@ -39,13 +39,12 @@ from kubesched.objects import InputError, Pod
 from kubesched.questions import comparison
 from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
 from kubesched.questions.cases import Baseline
-from kubesched.questions.changes import Changes, make_question, read_shape, warn_about_input
+from kubesched.questions.changes import Changes, checked_input, make_question, read_shape
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import end_state
-from kubesched.questions.explain.answer import Explanations, check_names, explain_all
-from kubesched.questions.explain.explanation import Explainer
+from kubesched.questions.explain.explanation import Explainer, Explanations, explain_all
+from kubesched.questions.explain.subjects import check_names
 from kubesched.questions.explain.workload_advice import advise_workloads
-from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.question import Question, run_question
 from kubesched.questions.resilience import resilience
@@ -379,8 +378,7 @@ class LoadedCluster:
             return save_snapshot(objects, redactor, listing, name, as_yaml=as_yaml)
 
     def _question(self, settings: Settings, config: Config, kinds: Kinds, **about: Any) -> Question:
-        manifests = with_gates_applied(self._source.manifests(kinds), config.features)
-        warn_about_input(manifests, config)
+        manifests = checked_input(self._source.manifests(kinds), config)
         return make_question(manifests, settings.changes, kinds, self._namespace, **about)
 
     def _explain(

@@ -23,7 +23,7 @@ from kubesched.objects import Features
 from kubesched.questions.capacity import NodeCapacity, PodCapacity
 from kubesched.questions.comparison import Comparison
 from kubesched.questions.end_state import as_dump
-from kubesched.questions.explain.answer import Explanations
+from kubesched.questions.explain.explanation import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.resilience import Resilience

@@ -10,10 +10,9 @@ from kubesched.manifests.kinds import class_of, known_classes
 from kubesched.manifests.loaded import Listing
 from kubesched.objects import Node, Object
 from kubesched.objects.features import newest_version
-from kubesched.questions.changes import list_unexpanded, warn_about_input
+from kubesched.questions.changes import checked_input, list_unexpanded
 from kubesched.questions.explain.subjects import ObjectName, Selection, select
 from kubesched.questions.explain.view import CoreEvent, EventsApiEvent, View
-from kubesched.questions.gated_fields import with_gates_applied
 from kubesched.questions.resources import for_explain
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.release import FoundVersion
@@ -63,12 +62,11 @@ class ParsedSource:
     def view(self, config: Config, kinds: Kinds, asked: Asked) -> tuple[View, Selection]:
         manifests = self.manifests([*kinds, CoreEvent, EventsApiEvent])
         manifests, names = for_explain(manifests, asked.names, asked.namespace)
-        manifests = with_gates_applied(manifests, config.features)
+        manifests = checked_input(manifests, config)
         targets = list(map(ObjectName.parse, names))
-        warn_about_input(manifests, config)
         list_unexpanded(manifests.unexpanded)
         manifests.require_nodes()
-        view = View.of_files(manifests)
+        view = View.of(manifests)
         return view, select(view, targets, asked.scope, asked.namespace or "default")
 
     def to_save(self, kinds: Kinds, listing: Listing) -> Iterator[Object]:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kubesched.framework import log, unchecked
@@ -12,7 +12,7 @@ from kubesched.manifests.documents import API_VERSION
 from kubesched.manifests.kinds import ROLLING_KINDS, WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.operators.resources import ObjectId
 from kubesched.manifests.sources import Given
-from kubesched.objects import InputError, Node, Object, Pod
+from kubesched.objects import Features, InputError, Node, Object, Pod
 from kubesched.questions.configuration import DocumentSource, read_document
 from kubesched.questions.explain.subjects import ObjectName
 from kubesched.questions.question import Question
@@ -218,7 +218,12 @@ def list_unexpanded(unexpanded: Sequence[Unexpanded]) -> None:
             unchecked.add("operator", detail, fix, [f"{kind} {name}"], kind=kind)
 
 
-def warn_about_input(manifests: Manifests, config: Config) -> None:
+def checked_input(manifests: Manifests, config: Config) -> Manifests:
+    """As the release's API server would take it. Warns of all that is amiss."""
+    # An object that a server has stored shows that its gates are on, so it stays as it is.
+    objects = [
+        _accepted(e, config.features) if manifests.is_new(e) else e for e in manifests.objects
+    ]
     unchecked.extend(manifests.unchecked)
     for warning in (*manifests.warnings, *manifests.refused):
         log.warning(str(warning))
@@ -240,3 +245,26 @@ def warn_about_input(manifests: Manifests, config: Config) -> None:
     for (what, name), count in waiting.items():
         if name not in served:
             log.warning(f"{count} {what} name the scheduler {name!r}; {result}.")
+    return replace(manifests, objects=objects)
+
+
+def _accepted(obj: Object, features: Features) -> Object:
+    """What the API server makes of pod fields that are behind a gate."""
+    if not (isinstance(obj, Pod) or builtin_kind(obj) in WORKLOAD_KINDS):
+        return obj
+    spec = obj.spec if isinstance(obj, Pod) else as_workload(obj).spec.template.spec
+    name, release = f"{obj.KIND.name} {obj.key}", f"Kubernetes {features.release}"
+    compares = any(each.operator in ("Gt", "Lt") for each in spec.tolerations)
+    if compares and not features.comparison_tolerations:
+        detail = f"By default, {release} refuses a toleration with the operator Gt or Lt."
+        flag = "--feature-gates=TaintTolerationComparisonOperators=true"
+        fix = f"If the cluster has 1.35 or later and the gate, pass {flag}."
+        unchecked.add("admission", detail, fix, [name])
+    if features.pod_level_resources or not (spec.resources.requests or spec.resources.limits):
+        return obj
+    log.warning(
+        f"{name}: {release} drops a pod's own spec.resources. If the cluster has the gate, pass "
+        "--feature-gates=PodLevelResources=true."
+    )
+    patch = {"spec": {"resources": None}}
+    return obj.patched(patch if isinstance(obj, Pod) else {"spec": {"template": patch}})

@@ -137,10 +137,8 @@ def _figures(outcome: Outcome, samples: list[_Sample]) -> Iterator[tuple[Figure,
     for resource in held:
         typical = typical_requests((each.pod for each in outcome.pod_outcomes), resource)
         share = fmean(usage.stranded(resource, typical) for usage, _ in samples)
-        yield (
-            Figure(f"stranded.{resource}", f"{resource} stranded", "share", "less", _STRANDED),
-            share,
-        )
+        label = f"{resource} stranded"
+        yield Figure(f"stranded.{resource}", label, "share", "less", _STRANDED), share
     waits = [each.waited for each in outcome.placed] or [0.0]
     yield Figure("wait.mean", "mean wait", "seconds", "less", _WAIT), fmean(waits)
     yield Figure("wait.p95", "95th percentile wait", "seconds"), float(np.percentile(waits, 95))

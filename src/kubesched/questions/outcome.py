@@ -89,7 +89,7 @@ class Findings:
         self.cut_short = sorted(leaving) if api.timers and question.until is not None else None
         """If `until` stopped the run while controllers had work: the pods then terminating."""
         self.unexpanded = manifests.unexpanded
-        self.unchecked = check_run(self, simulation, manifests, coverage)
+        self.unchecked = check_run(self, simulation, coverage)
         self.placed = [each for each in self.pod_outcomes if each.placed]
         self.pending = [each for each in self.pod_outcomes if each.pending]
         drained = [PodProblem(pod, "it was drained") for pod in self.drain.lost]

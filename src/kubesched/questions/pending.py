@@ -144,7 +144,7 @@ def by_cause(
 
 def add_advice(simulation: Simulation, groups: Sequence[PendingGroup], given: Manifests) -> None:
     """For the largest workload of each group, and then for the next, until the work is spent."""
-    scheduler, view = simulation.scheduler, View(given.objects)
+    scheduler, view = simulation.scheduler, View(given)
 
     async def fixes(queued: QueuedPod) -> list[Advice]:
         evaluation = await evaluate(queued.framework, queued.pod, Detail.CAUSES)

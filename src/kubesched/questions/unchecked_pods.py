@@ -1,7 +1,7 @@
 """The rules for `unchecked` that every question shares: what bears on one pod of its answer."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -46,11 +46,10 @@ _Owner = tuple[str, str, str]
 """Kind, name and namespace."""
 
 
-def add_unseen(unseen: Iterable[Unseen], pods: Iterable[Pod] = ()) -> None:
-    pods = list(pods)
-    for kind, reason, _, forbidden in unseen:
+def add_unseen(coverage: Coverage, unseen: Unseen, pods: Sequence[Pod] = ()) -> None:
+    for kind, reason in unseen.items():
         cls = known_classes().get(kind)
-        if forbidden:
+        if kind in (coverage.hidden if coverage.live else coverage.manifests.listing.forbidden):
             fix = f"Read the cluster with a role that may list {kind} objects in all namespaces."
         elif cls is None:
             fix = "Take the snapshot with the same --config and --plugin."
@@ -78,6 +77,7 @@ class PodChecks:
         self, coverage: Coverage, config: Config, find: Callable[[str, str, str], Any]
     ) -> None:
         self._coverage, self._config, self._find = coverage, config, find
+        self._input = coverage.manifests
         self._profiles = {each.name: each for each in config.profiles}
 
     def check(self, pod: Pod, *, placed: bool = False) -> None:
@@ -87,7 +87,7 @@ class PodChecks:
             detail = f"{cel.NOT_INSTALLED.capitalize()}."
             unchecked.add("devices", detail, cel.HOW_TO_INSTALL, [known_as(pod)], kind="CEL")
         if not self._coverage.exists(pod):
-            add_unseen(self._coverage.unseen_for_admission(pod), [pod])
+            add_unseen(self._coverage, self._coverage.unseen_for_admission(pod), [pod])
             self._check_namespace(pod)
             self._check_priority(pod)
             self._check_queue(pod)
@@ -97,18 +97,18 @@ class PodChecks:
     def check_suspended_jobs(self) -> None:
         """Jobs for Kueue are often written suspended, and then have no pod to check."""
         for job in self._coverage.all("Job"):
-            is_waiting = job.uid in self._coverage.new_uids and as_workload(job).spec.suspend
+            is_waiting = self._input.is_new(job) and as_workload(job).spec.suspend
             if is_waiting and _QUEUE_LABEL in job.labels:
                 _add_queue(f"Job {job.key}")
 
     def check_plugin_kinds(self, watched: Iterable[type[Object]], pods: list[Pod]) -> None:
         """A snapshot holds a custom kind only if a plugin asked for it when it was taken."""
         coverage = self._coverage
-        for kind in (cls.KIND.name for cls in watched if "Pod" in coverage.listing.listed):
+        for kind in (cls.KIND.name for cls in watched if "Pod" in self._input.listing.listed):
             if kind not in known_classes() and kind not in coverage.hidden and coverage.lacks(kind):
                 readers = [pod for pod in pods if kind != "PodGroup" or gang_name(pod)]
                 reason = f"a plugin reads {kind} objects, which the snapshot did not list"
-                add_unseen([Unseen(kind, reason)] if readers else [], readers)
+                add_unseen(coverage, {kind: reason} if readers else {}, readers)
 
     def _check_scheduler(self, pod: Pod, placed: bool) -> None:
         name, profile = pod.spec.scheduler_name, self._profiles.get(self._config.profile_for(pod))
@@ -134,7 +134,7 @@ class PodChecks:
 
     def _check_namespace(self, pod: Pod) -> None:
         kind, name, namespace = _owner(pod)
-        if namespace != "default" or self._coverage.namespace or pod.controller is None:
+        if namespace != "default" or self._input.namespace_chosen or pod.controller is None:
             return
         workload = self._coverage.find(kind, name, namespace)
         elsewhere = self._dumped_namespaces.get((kind, name))
@@ -151,7 +151,7 @@ class PodChecks:
             return
         if name:
             is_absent = not self._find("PriorityClass", name, "")
-            differs = is_absent and coverage.listing.has("PriorityClass")
+            differs = is_absent and self._input.listing.has("PriorityClass")
         else:
             defaults = (each.value for each in coverage.all("PriorityClass") if each.global_default)
             differs = pod.priority != min(defaults, default=0)
@@ -200,13 +200,12 @@ class PodChecks:
     @cached_property
     def _dumped_namespaces(self) -> dict[tuple[str, str], set[str]]:
         """By a workload's kind and name."""
-        found, coverage = defaultdict(set), self._coverage
+        found = defaultdict(set)
         for kind, name, namespace in self._siblings:
             found[kind, name].add(namespace)
-        for kind in WORKLOAD_KINDS:
-            for each in coverage.all(kind):
-                if each.uid not in coverage.new_uids or each.metadata.resource_version:
-                    found[kind, each.name].add(each.namespace)
+        for each in self._coverage.workloads():
+            if not self._input.is_new(each) or each.metadata.resource_version:
+                found[each.KIND.name, each.name].add(each.namespace)
         return found
 
     @cached_property
@@ -229,11 +228,11 @@ class PodChecks:
         return decoded | {space for space, _ in self._custom("ElasticQuota")}
 
     def _custom(self, kind: str) -> Iterator[tuple[str, Object]]:
-        for each in self._coverage.undecoded:
+        for each in self._input.undecoded:
             if each.kind == kind:
                 with suppress(msgspec.DecodeError):
                     obj = Object.from_json(each.entry.data)
-                    yield obj.namespace or self._coverage.namespace or "default", obj
+                    yield obj.namespace or self._input.namespace, obj
 
 
 def _owner(pod: Pod) -> _Owner:

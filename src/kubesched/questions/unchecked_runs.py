@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import Unchecked
-from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import ROLLING_KINDS, as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, REVISION_LABEL
 from kubesched.objects import Object, Pod, compile_selector
@@ -28,20 +27,18 @@ if TYPE_CHECKING:
 _CLAIMED_KINDS = (*STORAGE_KINDS, *DEVICE_KINDS)
 
 
-def check_run(
-    outcome: "Findings", simulation: Simulation, manifests: Manifests, coverage: Coverage
-) -> list[Unchecked]:
+def check_run(outcome: "Findings", simulation: Simulation, coverage: Coverage) -> list[Unchecked]:
     """Also marks as unknown the pods that got no node, if their claims could not be seen."""
     with unchecked.collecting() as found:
-        add_unseen(coverage.unseen_pods)
+        add_unseen(coverage, coverage.unseen("Pod"))
         if coverage.is_dump:
             _check_fit(outcome, simulation, coverage)
         _check_pods(outcome, simulation, coverage)
-        _check_budgets(outcome, coverage, manifests)
+        _check_budgets(outcome, coverage)
         _check_volumes(outcome, simulation.controllers.provisioner, coverage)
         _check_device_taints(simulation)
         if outcome.added:
-            add_unseen(coverage.unseen_daemon_sets)
+            add_unseen(coverage, coverage.unseen_daemon_sets)
         if outcome.cut_short is not None:
             _check_unfinished(outcome, simulation)
     return found.entries
@@ -56,15 +53,14 @@ def _check_fit(outcome: "Findings", simulation: Simulation, coverage: Coverage) 
             for name in claim_names(pod)
         }
         unseen = coverage.unseen_for_fit(pod, made)
-        if each.pending and (claimed := [one for one in unseen if one.kind in _CLAIMED_KINDS]):
+        if each.pending and (claimed := [unseen[k] for k in unseen if k in _CLAIMED_KINDS]):
             each.unknown, each.message = True, f"cannot be judged: {claimed[0]}"
             unknown.add(known_as(pod))
         if each.pending:
-            unseen += coverage.unseen_nodes
+            unseen |= coverage.unseen_nodes()
         elif each.placed and coverage.hidden:
-            unseen += coverage.unseen_for_choice("fits")
-        if unseen:
-            add_unseen(unseen, [pod])
+            unseen |= coverage.unseen_for_choice("fits")
+        add_unseen(coverage, unseen, [pod])
     outcome.stalled = [one for one in outcome.stalled if f"{one.kind} {one.name}" not in unknown]
 
 
@@ -88,14 +84,14 @@ def _check_pods(outcome: "Findings", simulation: Simulation, coverage: Coverage)
     checks.check_plugin_kinds(simulation.scheduler.kinds, list(alike.values()))
 
 
-def _check_budgets(outcome: "Findings", coverage: Coverage, manifests: Manifests) -> None:
+def _check_budgets(outcome: "Findings", coverage: Coverage) -> None:
     evicted = [*outcome.drain.evicted, *(each.pod for each in outcome.evictions)]
     guarded = {
         each.qualified_name: each.rule.kind
-        for each in (manifests.resources if evicted else ())
+        for each in (coverage.manifests.resources if evicted else ())
         if not (each.dumped or each.before) and each.value(each.rule.makes_budgets)
     }
-    if not evicted or not (coverage.unseen_budgets or guarded):
+    if not evicted or not (coverage.unseen_budgets() or guarded):
         return
     given = [
         (each.namespace, compile_selector(each.spec.selector))
@@ -108,7 +104,7 @@ def _check_budgets(outcome: "Findings", coverage: Coverage, manifests: Manifests
         if not pod.finished
         if not any(space == pod.namespace and each.matches(pod.labels) for space, each in given)
     ]:
-        add_unseen(coverage.unseen_budgets, exposed)
+        add_unseen(coverage, coverage.unseen_budgets(), exposed)
     for pod in exposed:
         if kind := guarded.get(pod.annotations.get(RESOURCE_ANNOTATION, "")):
             detail = f"The operator of a new {kind} would make a {BUDGETS}, which is not modelled."

@@ -1,40 +1,36 @@
 """One pod's explanation for a terminal: the answer first, then as much as fits the screen."""
 
+import sys
 from datetime import UTC
 from functools import partial
 
 from kubesched.questions.explain.explanation import Explanation
-from kubesched.report import explain_advice, explain_nodes, explain_scores
-from kubesched.report.explain_nodes import UNLIMITED, Limits
+from kubesched.report import explain_advice, explain_nodes
 from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, STRONG, Page, Span, age, some
 
 ASSUMED = "The default configuration is assumed. If yours differs, pass --config."
-# The first that fits the screen is used. What is least useful is given up first.
-_SHRINKING = (
-    Limits(groups=8, causes=6, nearest=3, advice=5, notes=6, lines=8),
-    Limits(groups=6, causes=4, nearest=3, advice=3, notes=4, lines=4),
-    Limits(groups=5, causes=3, nearest=3, advice=3, notes=4, lines=2),
-    Limits(groups=4, causes=3, nearest=0, advice=3, notes=3, lines=2),
-    Limits(groups=3, causes=3, nearest=0, advice=2, notes=3, lines=2),
-    Limits(groups=2, causes=2, nearest=0, advice=2, notes=2, lines=2),
-    Limits(groups=1, causes=2, nearest=0, advice=1, notes=2, lines=2),
-    Limits(groups=1, causes=1, nearest=0, advice=1, notes=1, lines=1),
-)
+_MOST_ROWS = 8
 
 
 def explanation_page(
     explanation: Explanation, *, height: int, nodes: tuple[str, ...] = (), all_nodes: bool = False
 ) -> Page:
     """`nodes` are shown in full, in place of the summary."""
-    for limits in [UNLIMITED] if all_nodes else _SHRINKING:
+    # `most` bounds the entries of each list, and the lines of each entry.
+    for most in [sys.maxsize] if all_nodes else range(_MOST_ROWS, 0, -1):
         page = Page()
-        _answer(page, explanation, limits)
-        _cluster_statements(page, explanation, limits)
-        if nodes or all_nodes:
-            _in_full(page, explanation, nodes)
+        _answer(page, explanation, most)
+        _cluster_statements(page, explanation, most)
+        if all_nodes:
+            explain_nodes.ranking(page, explanation.evaluation, "")
+            explain_nodes.every_node(page, explanation.evaluation)
+            explain_advice.in_full(page, explanation, most)
+        elif nodes:
+            for name in (each for each in nodes if each in explanation.evaluation.nodes):
+                explain_nodes.one_node(page, explanation.evaluation, name)
         elif not _held_up(explanation):
-            _findings(page, explanation, limits)
-        _notes(page, explanation, limits)
+            _findings(page, explanation, most)
+        _notes(page, explanation, most)
         if len(page.lines) <= height:
             break
     return page
@@ -54,7 +50,7 @@ def _held_up(explanation: Explanation) -> tuple[Span, str] | None:
     return None
 
 
-def _answer(page: Page, explanation: Explanation, limits: Limits) -> None:
+def _answer(page: Page, explanation: Explanation, most: int) -> None:
     pod, workload = explanation.subject.pod, explanation.subject.workload
     who: list[Span] = [(pod.key, STRONG)]
     if workload is not None and workload.KIND.name == "DaemonSet":
@@ -73,12 +69,12 @@ def _answer(page: Page, explanation: Explanation, limits: Limits) -> None:
     elif pod.spec.node_name:
         page.say(*who, " ran on " if pod.finished else " is on ", (pod.spec.node_name, GOOD), ".")
         again = "Re-evaluated on today's state, as if it had just arrived, it"
-        _verdict(page, [again], explanation, limits)
+        _verdict(page, [again], explanation, most)
     else:
-        _verdict(page, who, explanation, limits)
+        _verdict(page, who, explanation, most)
 
 
-def _verdict(page: Page, who: list[Span], explanation: Explanation, limits: Limits) -> None:
+def _verdict(page: Page, who: list[Span], explanation: Explanation, most: int) -> None:
     evaluation, pod, say = explanation.evaluation, explanation.subject.pod, partial(page.say, *who)
     waiting = explanation.exists and not pod.spec.node_name
     total, node, nominated = len(evaluation.nodes), evaluation.node, pod.status.nominated_node_name
@@ -89,11 +85,11 @@ def _verdict(page: Page, who: list[Span], explanation: Explanation, limits: Limi
             if node == nominated:
                 page.say("It is nominated to that node, so scores do not count.")
             elif evaluation.summary is not None:
-                explain_scores.deciders(page, evaluation.summary, total)
+                explain_nodes.deciders(page, evaluation.summary, total)
         case "preempts":
             say((" fits only by preemption", CAUTION), f", on {node}.")
             victims = [f"{each.key} (priority {each.priority})" for each in evaluation.victim_pods]
-            if evicted := some(victims, limits.groups):
+            if evicted := some(victims, most):
                 page.say(f"With priority {pod.priority}, it would evict {evicted}.")
         case "gated" if gates := [gate.name for gate in pod.spec.scheduling_gates]:
             say((" is gated", CAUTION), f" by {some(gates, len(gates))}.")
@@ -115,7 +111,7 @@ def _verdict(page: Page, who: list[Span], explanation: Explanation, limits: Limi
                 explain_advice.in_brief(page, explanation)
 
 
-def _cluster_statements(page: Page, explanation: Explanation, limits: Limits) -> None:
+def _cluster_statements(page: Page, explanation: Explanation, most: int) -> None:
     if not explanation.statements:
         return
     first = explanation.statements[0]
@@ -125,56 +121,44 @@ def _cluster_statements(page: Page, explanation: Explanation, limits: Limits) ->
         date = f"{first.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
         since = f" (for {age(first.time)})" if explanation.live else f" (since {date})"
     page.heading("The cluster said", (since, FAINT))
-    for source, message, time in explanation.statements[: limits.notes]:
+    for source, message, time in explanation.statements[:most]:
         when = f" ({age(time)} ago)" if time and explanation.live else ""
         who = "" if source == "PodScheduled" else f"{source}{when}: "
-        page.say((who, FAINT), " ".join(message.split()), indent=2, limit=limits.lines)
+        page.say((who, FAINT), " ".join(message.split()), indent=2, limit=most)
     if explanation.disagreement and not explanation.provisioning:
         lack = "" if explanation.live else "the files lack something, "
         why = f" The cluster has changed since, {lack}or its scheduler has other rules."
         page.say((f"kubesched disagrees: {explanation.disagreement}.", CAUTION), why, indent=2)
 
 
-def _findings(page: Page, explanation: Explanation, limits: Limits) -> None:
+def _findings(page: Page, explanation: Explanation, most: int) -> None:
     evaluation, own = explanation.evaluation, explanation.subject.pod.spec.node_name
     results = evaluation.nodes
     if evaluation.outcome == "fits":
-        explain_scores.ranking(page, evaluation, own)
+        explain_nodes.ranking(page, evaluation, own)
         if own in results and results[own].rejections:
-            explain_nodes.refusal(page, evaluation, own)
+            explain_nodes.one_node(page, evaluation, own)
         elif evaluation.rejected_nodes:
-            explain_nodes.groups(page, "Nodes that refuse it", evaluation, limits)
+            explain_nodes.groups(page, "Nodes that refuse it", evaluation, most)
     elif evaluation.outcome == "gated":
         if fitting := len(results) - len(evaluation.rejected_nodes):
             page.say(f"Once released, it would fit on {fitting:,} of the nodes as things stand.")
         elif results:
-            explain_nodes.groups(page, "Once released, it would meet", evaluation, limits)
+            explain_nodes.groups(page, "Once released, it would meet", evaluation, most)
     elif evaluation.outcome == "unknown":
         if any(each.cause_kinds != {"unknown"} for each in results.values()):
-            explain_nodes.groups(page, "As far as can be seen", evaluation, limits)
+            explain_nodes.groups(page, "As far as can be seen", evaluation, most)
     elif evaluation.rejected_nodes:
-        explain_nodes.groups(page, "Why each node refuses it", evaluation, limits)
-        explain_nodes.nearest(page, evaluation, limits)
-        explain_advice.in_full(page, explanation, limits)
+        explain_nodes.groups(page, "Why each node refuses it", evaluation, most)
+        if most >= explain_advice.ROOMY:
+            explain_nodes.nearest(page, evaluation)
+        explain_advice.in_full(page, explanation, most)
 
 
-def _in_full(page: Page, explanation: Explanation, names: tuple[str, ...]) -> None:
-    evaluation = explanation.evaluation
-    if not names:
-        explain_scores.ranking(page, evaluation, "")
-        explain_nodes.every_node(page, evaluation)
-        explain_advice.in_full(page, explanation, UNLIMITED)
-    for name in names:
-        if name in evaluation.nodes and evaluation.nodes[name].rejections:
-            explain_nodes.refusal(page, evaluation, name)
-        elif name in evaluation.nodes:
-            explain_scores.why_not(page, evaluation, name)
-
-
-def _notes(page: Page, explanation: Explanation, limits: Limits) -> None:
+def _notes(page: Page, explanation: Explanation, most: int) -> None:
     evaluation, subject = explanation.evaluation, explanation.subject
     page.gap()
-    for note in explanation.notes[: limits.notes]:
+    for note in explanation.notes[:most]:
         page.say(note, lead=("Note: ", CAUTION))
     if evaluation.no_preemption and not evaluation.waits_for_victims:
         # An outside plugin may have ended its text with a full stop.

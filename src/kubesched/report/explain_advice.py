@@ -3,15 +3,18 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+
+from msgspec.structs import astuple
 
 from kubesched.objects import format_amount, rough_amount
 from kubesched.questions.explain.advice import Advice, WorkloadFindings, toleration_of
 from kubesched.questions.explain.explanation import Explanation
 from kubesched.questions.explain.moves import Fragmentation
-from kubesched.questions.explain.shrinking import Cut
-from kubesched.report.explain_nodes import Limits, brief_causes
+from kubesched.report.explain_nodes import brief_causes
 from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, Page, some
+
+ROOMY = 5
+"""A page whose lists may be this long also has the parts that matter least."""
 
 # What YAML reads as a string even with no quotes.
 _BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z][\w./-]*")
@@ -48,8 +51,8 @@ def in_brief(page: Page, explanation: Explanation) -> None:
         page.say(f"{start}: {brief_causes(nearest, 2 * page.width - len(start) - 20)}.", limit=3)
 
 
-def in_full(page: Page, explanation: Explanation, limits: Limits) -> None:
-    owner, shown = explanation.workload, explanation.advice[: limits.advice]
+def in_full(page: Page, explanation: Explanation, most: int) -> None:
+    owner, shown = explanation.workload, explanation.advice[:most]
     verified = [each for each in shown if each.verified]
     if owner and verified:
         title = f"What would make all of {owner.kind} {owner.name} fit"
@@ -67,12 +70,18 @@ def in_full(page: Page, explanation: Explanation, limits: Limits) -> None:
         else:
             page.heading("What would make it fit", (" (each verified on its own)", FAINT))
         _numbered(page, for_pod, owner)
-    if explanation.fragmentation and (limits.nearest or not shown):
+    if explanation.fragmentation and (most >= ROOMY or not shown):
         _fragmentation(page, explanation.fragmentation)
 
 
 def describe_advice(advice: Advice) -> str:
-    return _joined([*_lowerings(advice.cuts), *_other_steps(advice)])
+    steps = []
+    for index, cut in enumerate(advice.cuts):
+        whose = "the pod's own" if cut.container is None else f"container {cut.container}'s"
+        what = "request and limit" if cut.resource.startswith("hugepages-") else "request"
+        amounts = "from {from} to {to}".format_map(cut.to_json())
+        steps.append(f"{'lower ' * (not index)}{whose} {cut.resource} {what} {amounts}")
+    return _joined(steps + _other_steps(advice))
 
 
 def _numbered(page: Page, listed: list[Advice], owner: WorkloadFindings | None) -> None:
@@ -98,7 +107,7 @@ def _numbered(page: Page, listed: list[Advice], owner: WorkloadFindings | None) 
 
 def _fragmentation(page: Page, found: Fragmentation) -> None:
     page.heading("There is enough room in all, but not on one node")
-    for resource, *amounts in found.resources:
+    for resource, *amounts in map(astuple, found.resources):
         wanted, free, most = (rough_amount(resource, each) for each in amounts)
         page.say(f"{resource}: it wants {wanted}; {free} free, at most {most} on a node.", indent=2)
     if not found.moves:
@@ -111,17 +120,7 @@ def _fragmentation(page: Page, found: Fragmentation) -> None:
 
 
 def _moves(found: Fragmentation) -> str:
-    return _joined([f"{pod.key} to {node}" for pod, node in found.moves])
-
-
-def _lowerings(cuts: tuple[Cut, ...]) -> Iterator[str]:
-    for index, cut in enumerate(cuts):
-        whose = "the pod's own" if cut.container is None else f"container {cut.container}'s"
-        if index and cuts[index - 1].container == cut.container:
-            whose = "its"
-        what = "request and limit" if cut.resource.startswith("hugepages-") else "request"
-        before, after = (format_amount(cut.resource, each) for each in (cut.before, cut.after))
-        yield f"{'lower ' * (not index)}{whose} {cut.resource} {what} from {before} to {after}"
+    return _joined(["{pod} to {to}".format_map(each) for each in found.moves])
 
 
 def _other_steps(advice: Advice) -> list[str]:

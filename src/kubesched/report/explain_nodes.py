@@ -1,36 +1,21 @@
-"""The nodes that refuse a pod: by cause, the nearest, one, or all."""
+"""What the nodes make of a pod: the causes of those that refuse it, and the others' scores."""
 
-import sys
-from typing import NamedTuple
+from itertools import chain, zip_longest
 
 from kubesched.explain.results import Evaluation, NodeResult, short_resource
+from kubesched.explain.score_summary import ScoredNode, ScoreSummary
 from kubesched.framework.cause import Cause
 from kubesched.objects import rough_amount
-from kubesched.report.terminal import BAD, FAINT, GOOD, Page, Span, counted, some, text
+from kubesched.report.terminal import BAD, FAINT, GOOD, STRONG, Page, Span, counted, some, text
 
-_ABOUT_AS_NEAR = 1.5
+_NEAREST = 3
 # By a cause's kind: what joins its summary to its detail, in place of a colon.
 _JOINERS = {"host-port": " ", "volume-in-use": " ", "node-affinity": ", but the node "}
+# The width of the plugin and mean columns. The nodes' names get the rest of a line.
+_BESIDE_NAMES = 45
 
 
-class Limits(NamedTuple):
-    """How much of each part of an explanation is shown."""
-
-    groups: int
-    causes: int
-    """In one group."""
-    nearest: int
-    advice: int
-    notes: int
-    """And as many of the cluster's statements."""
-    lines: int
-    """Of one cause or statement."""
-
-
-UNLIMITED = Limits(*[sys.maxsize] * len(Limits._fields))
-
-
-def groups(page: Page, title: str, evaluation: Evaluation, limits: Limits) -> None:
+def groups(page: Page, title: str, evaluation: Evaluation, most: int) -> None:
     """The largest first, and those that PreFilter left out last. The nearest is always shown."""
 
     def order(names: list[str]) -> tuple[bool, int]:
@@ -38,31 +23,25 @@ def groups(page: Page, title: str, evaluation: Evaluation, limits: Limits) -> No
 
     closest, *others = evaluation.groups
     ranked = [closest, *sorted(others, key=order)]
-    shown, rest = sorted(ranked[: limits.groups], key=order), ranked[limits.groups :]
+    shown, rest = sorted(ranked[:most], key=order), ranked[most:]
     page.heading(title)
     digits = len(f"{max(map(len, shown)):,}")
     for names in shown:
         lead = f"  {len(names):>{digits},} {'node ' if len(names) == 1 else 'nodes'}  "
-        _group(page, lead, names, evaluation, limits)
+        _group(page, lead, names, evaluation, most)
     if rest:
         nodes = counted(sum(map(len, rest)), "more node")
         page.say((f"{nodes} in {counted(len(rest), 'group')}: see --all-nodes", FAINT), indent=2)
 
 
-def nearest(page: Page, evaluation: Evaluation, limits: Limits) -> None:
-    """Of those about as near as the nearest, one from each group before a second from any."""
+def nearest(page: Page, evaluation: Evaluation) -> None:
+    """One from each group before a second from any."""
     results = evaluation.nodes
-    limit = results[evaluation.rejected_nodes[0]].distance + _ABOUT_AS_NEAR
-    near = sorted(
-        (rank, results[name].distance, name)
-        for group in evaluation.groups
-        for rank, name in enumerate(group[: limits.nearest])
-        if results[name].usable
-        if results[name].distance <= limit and (not rank or results[name].shortfall)
-    )
-    chosen = [name for _, name in sorted(each[1:] for each in near[: limits.nearest])]
+    in_turn = chain.from_iterable(zip_longest(*(each[:_NEAREST] for each in evaluation.groups)))
+    usable = [name for name in in_turn if name and results[name].usable]
+    chosen = sorted(usable[:_NEAREST], key=lambda name: results[name].distance)
     # With so few nodes or candidates, the list would only repeat what stands above it.
-    if len(chosen) > 1 and len(results) > limits.nearest:
+    if len(chosen) > 1 and len(results) > _NEAREST:
         page.heading("Nearest misses")
         space = page.width - max(map(len, chosen)) - 4
         page.table([(name, brief_causes(results[name], space)) for name in chosen], indent=2)
@@ -77,13 +56,6 @@ def brief_causes(result: NodeResult, space: int) -> str:
     whole = "; ".join(start + _sentences(others))
     summaries = start + list(dict.fromkeys(each.summary for each in others))
     return whole if len(whole) <= space else "; ".join(summaries)
-
-
-def refusal(page: Page, evaluation: Evaluation, name: str) -> None:
-    page.heading(f"Why not {name}?")
-    for plugin, causes in (evaluation.nodes[name].causes or {}).items():
-        for sentence in _sentences(causes, details=20):
-            page.say((sentence, BAD), (f" [{plugin}]", FAINT), indent=2, lead="- ")
 
 
 def every_node(page: Page, evaluation: Evaluation) -> None:
@@ -101,11 +73,11 @@ def every_node(page: Page, evaluation: Evaluation) -> None:
         page.table(rows, indent=2)
 
 
-def _group(page: Page, lead: str, names: list[str], evaluation: Evaluation, limits: Limits) -> None:
+def _group(page: Page, lead: str, names: list[str], evaluation: Evaluation, most: int) -> None:
     """The causes and numbers are those of the group's nearest node."""
     causes, indent = evaluation.nodes[names[0]].all_causes, len(lead)
     every = _sentences(causes, 2)
-    lines = [text("and " * bool(at), (each, BAD)) for at, each in enumerate(every[: limits.causes])]
+    lines = [text("and " * bool(at), (each, BAD)) for at, each in enumerate(every[:most])]
     more = f"and {counted(len(every) - len(lines), 'more cause')}, " * (len(every) > len(lines))
     if any(evaluation.nodes[name].all_causes != causes for name in names):
         start, names = f"{more}on {names[0]}; similar on ", names[1:]
@@ -117,7 +89,7 @@ def _group(page: Page, lead: str, names: list[str], evaluation: Evaluation, limi
     else:
         lines.append(text((place, FAINT)))
     for at, line in enumerate(lines):
-        page.say(line, lead=" " * indent if at else lead, limit=limits.lines)
+        page.say(line, lead=" " * indent if at else lead, limit=most)
 
 
 def _sentences(causes: list[Cause], details: int = 3) -> list[str]:
@@ -129,3 +101,97 @@ def _sentences(causes: list[Cause], details: int = 3) -> list[str]:
         f"{summary}{joiner}{some(each, details)}" if each else summary
         for (summary, joiner), each in by_summary.items()
     ]
+
+
+def deciders(page: Page, summary: ScoreSummary, node_count: int) -> None:
+    if summary.feasible == 1:
+        only = f"It is the only one of {node_count:,} nodes that fits."
+        page.say(only if node_count > 1 else "That is the only node.")
+        return
+    spans: list[Span] = [f"{summary.feasible:,} of {node_count:,} nodes fit."]
+    chance = "chance decides", STRONG
+    if summary.runner_up is None:
+        page.say(*spans, " All have the same total, so ", chance, ".")
+        return
+    if summary.tied > 1:
+        spans += [f" {summary.tied:,} tie for best, so ", chance, " among them."]
+    leads = [f"{plugin} (+{lead})" for plugin, lead in summary.decided_by.items()]
+    whom = "them" if summary.tied > 1 else summary.winner.name
+    page.say(*spans, " ", (some(leads), STRONG), f" put {whom} ahead of {summary.runner_up.name}.")
+
+
+def ranking(page: Page, evaluation: Evaluation, own: str) -> None:
+    """`own` is the node that the pod really has, if any."""
+    if evaluation.summary is not None and evaluation.summary.feasible > 1:
+        best_nodes(page, evaluation.summary, _scored(evaluation, own))
+
+
+def best_nodes(page: Page, summary: ScoreSummary, own: ScoredNode | None = None) -> None:
+    # Among many ties, the runner-up is more useful than a third tied node.
+    ranked = filter(None, [*summary.best[:2], summary.runner_up, *summary.best])
+    nodes = list(dict.fromkeys(ranked))[:3]
+    basis = f", weighted; the mean is over the {summary.feasible:,} that fit"
+    page.heading("Scores", (basis, FAINT))
+    _table(page, summary, [*filter(None, dict.fromkeys([*nodes, own]))], summary.decided_by)
+
+
+def one_node(page: Page, evaluation: Evaluation, name: str) -> None:
+    summary, node = evaluation.summary, _scored(evaluation, name)
+    page.heading(f"Why {name}?" if name == evaluation.node else f"Why not {name}?")
+    if causes := evaluation.nodes[name].causes:
+        for plugin, own in causes.items():
+            for sentence in _sentences(own, details=20):
+                page.say((sentence, BAD), (f" [{plugin}]", FAINT), indent=2, lead="- ")
+        return
+    if summary is None or node is None:
+        page.say("No filter refuses it.", indent=2)
+        return
+    leads, behind = summary.leads_over(node), summary.winner.total - node.total
+    if behind:
+        rank = 1 + sum(each.total > node.total for each in evaluation.nodes.values() if each.scores)
+        losses = some([f"{lead} on {plugin}" for plugin, lead in leads.items()])
+        page.say(
+            f"It fits, but ranks {rank:,} of {summary.feasible:,}, "
+            f"{counted(behind, 'point')} behind {summary.winner.name}. It loses {losses}.",
+            indent=2,
+        )
+    elif summary.tied > 1:
+        page.say("It ties for best, so it could just as well be picked.", indent=2)
+    else:
+        page.say("It has the highest total.", indent=2)
+    rival = summary.runner_up if node == summary.winner else node
+    page.gap()
+    decided = summary.decided_by if node == summary.winner else leads if behind else {}
+    _table(page, summary, [summary.winner, *([rival] if rival else [])], decided)
+
+
+def _scored(evaluation: Evaluation, name: str) -> ScoredNode | None:
+    result = evaluation.nodes.get(name)
+    if result is None or result.scores is None:
+        return None
+    return ScoredNode(name, result.total, tuple(result.scores.values()))
+
+
+def _table(
+    page: Page, summary: ScoreSummary, nodes: list[ScoredNode], decided: dict[str, int]
+) -> None:
+    """Plugins that decided come first and are starred, so that it shows with no colour too."""
+    names = [node.name for node in nodes]
+    lettered = sum(len(name) + 2 for name in names) > page.width - _BESIDE_NAMES
+    titles = list("ABCD"[: len(names)]) if lettered else names
+    means, scores = summary.means, [summary.scores_of(node) for node in nodes]
+
+    def row(plugin: str) -> list[Span]:
+        alike = all(each[plugin] == means[plugin] for each in scores)
+        style = GOOD if plugin in decided else FAINT if alike else ""
+        cells = [f"{plugin} *" if plugin in decided else plugin]
+        cells += [*(str(each[plugin]) for each in scores), f"{means[plugin]:.1f}"]
+        return [(cell, style) for cell in cells]
+
+    rows = [row(plugin) for plugin in dict.fromkeys([*decided, *summary.plugins])]
+    totals = ["total", *(str(node.total) for node in nodes), f"{sum(means.values()):.1f}"]
+    rows.append([(cell, STRONG) for cell in totals])
+    header = ["* decided" if decided else "", *titles, "mean"]
+    page.table(rows, header=header, align="<" + ">" * (len(nodes) + 1), indent=2)
+    for title, name in zip(titles, names, strict=True) if lettered else ():
+        page.say(name, indent=2, lead=(f"{title}: ", FAINT))

@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 
-from kubesched.questions.explain.answer import CauseGroup
+from kubesched.questions.explain.explanation import CauseGroup
 from kubesched.questions.explain.subjects import Selection
 from kubesched.report.explain import ASSUMED
 from kubesched.report.terminal import BAD, CAUTION, FAINT, GOOD, STRONG, Page, counted, some

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from kubesched.explain.score_summary import ScoreSummary
-from kubesched.questions.explain.answer import CauseGroup
-from kubesched.report import explain_scores
+from kubesched.questions.explain.explanation import CauseGroup
+from kubesched.report import explain_nodes
 from kubesched.report.explain_overview import by_cause
 from kubesched.report.terminal import (
     BAD,
@@ -39,19 +39,24 @@ _PLACES = {
 
 
 def recorded_page(record: Json) -> Page:
-    page, replica = Page(), record["replica"]
+    page, replica, decisions = Page(), record["replica"], record["decisions"]
+    subject = " on ".join(filter(None, (record["pod"] or record["workload"], record["node"])))
     if replica["standby"]:
         _standby(page, replica)
-    elif record["node"] and record["decisions"]:
-        total = counted(record["total"], "decision")
-        page.say((_subject(record), STRONG), f" has {total} recorded since {_since(record)}.")
-        _latest(page, record["decisions"])
     elif record["node"]:
-        _no_record(page, record)
+        _latest(page, decisions, f", of {record['total']:,} recorded for {subject}")
     elif record["pod"]:
         _pod(page, record)
     else:
         _many(page, record)
+    if not page.lines:
+        time = datetime.fromisoformat(replica["recordedSince"])
+        since = f"{time:%Y-%m-%d %H:%M:%S} UTC ({age(time)} ago)"
+        page.say("No record of ", (subject, STRONG), f" since {since}.")
+        page.say(
+            "This replica's records go back no further. With --v=1, each replica's log has its "
+            "binds and preemptions. Leave out --scheduler to judge a pod on today's state."
+        )
     return page
 
 
@@ -80,8 +85,6 @@ def _pod(page: Page, record: Json) -> None:
         [scheduler] = queue["causes"][0]["reasons"]
         names = (f"names the scheduler {scheduler}", BAD)
         page.say(name, " ", names, f", and none has tried it; {_serves(record)}.")
-    elif not record["preemptedBy"]:
-        _no_record(page, record)
     for each in queue["pods"]:
         left = each["backoffSeconds"]
         backoff = f", with {span_of_time(left)} of backoff left" if left else ""
@@ -126,35 +129,16 @@ def _many(page: Page, record: Json) -> None:
         page.say(("The queue holds no pods.", GOOD))
     elif record["decisions"]:
         page.say((record["workload"], STRONG), " has no pod in the queue.")
-    else:
-        _no_record(page, record)
     # The failures of pods that still wait are in the groups.
     failed = ("unschedulable", "error") if groups else ()
     _latest(page, [each for each in record["decisions"] if each["outcome"] not in failed])
 
 
-def _latest(page: Page, decisions: list[Json]) -> None:
+def _latest(page: Page, decisions: list[Json], basis: str = "") -> None:
     if decisions:
-        page.heading("Latest decisions")
+        page.heading("Latest decisions", (basis, FAINT))
         rows = [(_age(e), text(e["pod"], " ", _with_reason(e))) for e in decisions[:_LATEST]]
         page.table(rows, align=">", indent=2)
-
-
-def _no_record(page: Page, record: Json) -> None:
-    page.say("No record of ", (_subject(record), STRONG), f" since {_since(record)}.")
-    page.say(
-        "This replica's records go back no further. With --v=1, each replica's log has its binds "
-        "and preemptions. Leave out --scheduler to judge a pod on today's state."
-    )
-
-
-def _subject(record: Json) -> str:
-    return " on ".join(filter(None, (record["pod"] or record["workload"], record["node"])))
-
-
-def _since(record: Json) -> str:
-    time = datetime.fromisoformat(record["replica"]["recordedSince"])
-    return f"{time:%Y-%m-%d %H:%M:%S} UTC ({age(time)} ago)"
 
 
 def _serves(record: Json) -> str:
@@ -168,8 +152,8 @@ def _attempt(page: Page, decision: Json) -> None:
         page.gap()
     if decision["scores"]:
         summary = ScoreSummary.from_json(decision["scores"])
-        explain_scores.deciders(page, summary, decision["nodes"])
-        explain_scores.best_nodes(page, summary)
+        explain_nodes.deciders(page, summary, decision["nodes"])
+        explain_nodes.best_nodes(page, summary)
     elif decision["feasible"] == 1:
         page.say("That was the only node to consider, so nothing was scored.")
     if decision["rejections"]:

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct, to_builtins
 
 from kubesched.explain.evaluator import node_for
 from kubesched.explain.results import Evaluation, NodeResult, short_resource
 from kubesched.manifests.kinds import Workload, json_of
 from kubesched.manifests.limit_ranges import violations
-from kubesched.objects import Node, Pod, Taint, format_amount
+from kubesched.objects import Node, Pod, Taint
 from kubesched.objects.lifecycle_taints import is_lifecycle
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.quantity import is_extended_resource
@@ -32,7 +34,7 @@ _OS = "kubernetes.io/os"
 _ARCH = "kubernetes.io/arch"
 
 
-class Rollout(NamedTuple):
+class Rollout(Struct, frozen=True):
     """How a workload stands at the end of a simulation."""
 
     replicas: int
@@ -98,6 +100,9 @@ class Advice:
         deepest = {cut.resource: cut.share for cut in sorted(self.cuts, key=lambda cut: cut.share)}
         return sum(deepest.values()) + 0.5 * bool(self.uncordon) + 0.6 * len(self.taints)
 
+    def rank(self) -> tuple[bool, float]:
+        return bool(self.caveat), self.cost
+
     def changed(self, pod: Pod) -> Pod:
         raw = pod.raw
         self._apply(raw["spec"])
@@ -124,17 +129,8 @@ class Advice:
             spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration_of(taint)]
 
     def to_json(self) -> dict[str, Any]:
-        requests = [
-            {
-                "container": cut.container,
-                "resource": cut.resource,
-                "from": format_amount(cut.resource, cut.before),
-                "to": format_amount(cut.resource, cut.after),
-            }
-            for cut in self.cuts
-        ]
         return {
-            "requests": requests,
+            "requests": [cut.to_json() for cut in self.cuts],
             "tolerations": list(map(toleration_of, self.taints)),
             "uncordon": self.uncordon or None,
             "node": self.node,
@@ -142,12 +138,11 @@ class Advice:
             "maxUnavailable": self.max_unavailable or None,
             "delete": list(self.delete),
             "verifiedFor": "workload" if self.verified else "pod",
-            "rollout": self.rollout and self.rollout._asdict(),
+            "rollout": to_builtins(self.rollout),
         }
 
 
-@dataclass
-class WorkloadFindings:
+class WorkloadFindings(Struct, rename="camel"):
     """What simulations showed about the workload of a pod that fits nowhere."""
 
     kind: str
@@ -156,20 +151,10 @@ class WorkloadFindings:
     deadlocked: bool = False
     unchanged: Rollout | None = None
     """How a rollout that is under way ends if nothing is done."""
-    not_verified: str = ""
+    not_verified: str | None = None
     """Why some advice was not simulated."""
-    managed_by: str = ""
+    managed_by: str | None = None
     """The workload's own controller, which may undo a change to it."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "name": self.name,
-            "deadlocked": self.deadlocked,
-            "unchanged": self.unchanged and self.unchanged._asdict(),
-            "notVerified": self.not_verified or None,
-            "managedBy": self.managed_by or None,
-        }
 
 
 def toleration_of(taint: Taint) -> dict[str, str]:
@@ -186,18 +171,12 @@ async def advise(evaluator: PluginHost, evaluation: Evaluation, view: View) -> l
     if all(each.caveat for each in found):
         combined = await adviser.verify(adviser.direct_fixes(single=False))
         found += [each for each in combined if not (found and each.caveat)]
-    return in_order(found)
-
-
-def in_order(found: list[Advice]) -> list[Advice]:
-    return sorted(found, key=lambda each: (bool(each.caveat), each.cost))
+    return sorted(found, key=Advice.rank)
 
 
 class _Adviser:
     def __init__(self, evaluator: PluginHost, evaluation: Evaluation, view: View) -> None:
-        self._evaluator = evaluator
-        self._pod = evaluation.pod
-        self._view = view
+        self._evaluator, self._pod, self._view = evaluator, evaluation.pod, view
         self._nodes = evaluator.cluster.objects(Node)
         # A small cluster may run every pod on its control plane.
         self._has_workers = not all(map(_runs_control_plane, self._nodes))
@@ -208,9 +187,8 @@ class _Adviser:
         # A gang fits only if the other pods of the same template change too.
         pod, pods = self._pod, evaluator.cluster.objects(Pod)
         others = pods.in_namespace(pod.namespace) if gang_name(pod) and pod.controller else ()
-        self._fellows = [
-            p for p in others if p.controller == pod.controller and not p.spec.node_name
-        ]
+        waiting = (each for each in others if not each.spec.node_name)
+        self._fellows = [each for each in waiting if each.controller == pod.controller]
 
     async def verify(self, candidates: Iterator[Advice]) -> list[Advice]:
         """Of the candidates of one kind, only the first that works is kept."""
@@ -257,18 +235,15 @@ class _Adviser:
                 seen.add(taint)
 
     def _without_cuts(self, node: Node, result: NodeResult) -> Advice | None:
-        kinds = result.cause_kinds
-        if not kinds <= _FIXABLE:
+        kinds, lacking = result.cause_kinds, filter(None, map(short_resource, result.all_causes))
+        if not (kinds <= _FIXABLE and all(map(may_lower, lacking))):
             return None
         has_cordon = "cordon" in kinds
         taints = self._pod.untolerated(node.spec.taints) if "taint" in kinds else []
         taints = [each for each in taints if not (has_cordon and each == CORDON)]
-        if any(map(is_lifecycle, taints)) or not all(map(may_lower, result.shortfall or ())):
-            return None
-        if "pods" in map(short_resource, result.all_causes):
-            return None
         advice = Advice(taints=tuple(taints), uncordon=node.name if has_cordon else "")
-        return None if self._is_off_limits(node, advice) else advice
+        is_unsound = any(map(is_lifecycle, taints)) or self._is_off_limits(node, advice)
+        return None if is_unsound else advice
 
     def _is_off_limits(self, node: Node, advice: Advice) -> bool:
         """Judged by the node's labels."""

@@ -160,7 +160,7 @@ def _of_claims(pod: Pod, view: View) -> Iterator[Statement]:
         if claim is None:
             if view.live and visible:
                 yield Statement(f"claim {name}", "there is no such claim")
-        elif claim.uid not in view.new_uids and claim.status.phase != "Bound":
+        elif not view.manifests.is_new(claim) and claim.status.phase != "Bound":
             phase, events = claim.status.phase or "Pending", view.events_about(claim)
             why = f"{phase}: {events[0].message}" if events else phase
             yield Statement(f"claim {name}", why, events[0].time if events else None)

@@ -26,28 +26,48 @@ def read_view(
     """Raises `ApiError` if the cluster cannot be reached, or a named object may not be read."""
     default = namespace or reader.namespace
     own = sorted({target.namespace or default for target in targets} or {default})
-    lister = _Lister(reader, own)
+    objects: list[Object] = []
+
+    def read(cls: type[Object], where: str) -> bool:
+        """Returns whether it was allowed. Of a kind that is not served, there are no objects."""
+        only = UNFINISHED_PODS if cls is Pod else ""
+        try:
+            objects.extend(reader.list_objects(cls, namespace=where, field_selector=only))
+        except (Forbidden, NotServed) as error:
+            return isinstance(error, NotServed)
+        return True
+
     # The namespaces come first, since they are the way to the rest when rights are narrow.
-    classes: list[type[Object]] = [Namespace, *kinds]
-    for cls in dict.fromkeys(classes):
-        # A pod is spread by default only among the services and owners of its own namespace.
-        lister.read(cls, local=cls.KIND.name in SPREADING_KINDS)
+    watched: list[type[Object]] = [Namespace, *kinds]
+    classes, hidden, seen_in = {cls.KIND: cls for cls in watched}, {}, {}
     for name in (*ADMISSION_KINDS, *WORKLOAD_KINDS):
-        if all(cls.KIND != known_classes()[name].KIND for cls in classes):
-            lister.read(known_classes()[name], local=True)
-    listed = {(obj.KIND.name, obj.namespace, obj.name) for obj in lister.objects}
-    for kind, stated, name, word in dict.fromkeys(targets):
-        if listed.isdisjoint([(kind, stated or default, name), ("Pod", word, name)]):
-            found = reader.get(known_classes()[kind], name, stated or default)
-            lister.objects += [] if found is None else [found]
-    if not targets and lister.seen_in.get("Pod") == []:
+        classes.setdefault(known_classes()[name].KIND, known_classes()[name])
+    for kind, cls in classes.items():
+        if read(cls, ""):
+            continue
+        # A pod is admitted, and spread by default, by the objects of its own namespace alone.
+        local = cls not in watched or kind.name in SPREADING_KINDS
+        known = [obj.name for obj in objects if isinstance(obj, Namespace)]
+        everywhere = not local and 0 < len(known) <= _MOST_NAMESPACES
+        tried = (known if everywhere else own) if kind.namespaced else []
+        seen_in[kind.name] = allowed = [each for each in tried if read(cls, each)]
+        if not allowed:
+            hidden[kind.name] = f"you may not list {kind.plural}"
+        elif allowed != tried or not (local or everywhere):
+            where = allowed[0] if len(allowed) == 1 else f"{len(allowed)} namespaces"
+            hidden[kind.name] = f"you may list {kind.plural} only in {where}"
+    listed = {(obj.KIND.name, obj.namespace, obj.name) for obj in objects}
+    for kind_name, stated, name, word in dict.fromkeys(targets):
+        if listed.isdisjoint([(kind_name, stated or default, name), ("Pod", word, name)]):
+            found = reader.get(known_classes()[kind_name], name, stated or default)
+            objects += [] if found is None else [found]
+    if not targets and seen_in.get("Pod") == []:
         raise Forbidden(403, f"you may not list pods in {default}. Name a pod, or pass -n.")
-    objects, hidden = lister.objects, lister.hidden
     warned: set[tuple[str, str]] = set()
     for obj in objects:
         warn_of_unknown_fields(obj, warned)
     manifests = Manifests(objects, extended_resource_toleration=extended_resource_toleration)
-    return View(objects, live=True, hidden=hidden, manifests=manifests, seen_in=lister.seen_in)
+    return View(manifests, live=True, hidden=hidden, seen_in=seen_in)
 
 
 def read_events(reader: ClusterReader, view: View, pods: Iterable[Pod]) -> None:
@@ -58,37 +78,3 @@ def read_events(reader: ClusterReader, view: View, pods: Iterable[Pod]) -> None:
                 namespace, about = obj.namespace, f"involvedObject.name={obj.name}"
                 found = reader.list_objects(CoreEvent, namespace=namespace, field_selector=about)
                 view.events += found
-
-
-class _Lister:
-    def __init__(self, reader: ClusterReader, own: list[str]) -> None:
-        self._reader = reader
-        self._own = own
-        self.objects: list[Object] = []
-        self.hidden: dict[str, str] = {}
-        self.seen_in: dict[str, list[str]] = {}
-
-    def read(self, cls: type[Object], *, local: bool) -> None:
-        """`local`: whether the objects of the own namespaces are enough."""
-        kind = cls.KIND
-        if self._list(cls, ""):
-            return
-        known = [obj.name for obj in self.objects if isinstance(obj, Namespace)]
-        everywhere = not local and 0 < len(known) <= _MOST_NAMESPACES
-        tried = (known if everywhere else self._own) if kind.namespaced else []
-        allowed = [each for each in tried if self._list(cls, each)]
-        self.seen_in[kind.name] = allowed
-        if not allowed:
-            self.hidden[kind.name] = f"you may not list {kind.plural}"
-        elif allowed != tried or not (local or everywhere):
-            where = allowed[0] if len(allowed) == 1 else f"{len(allowed)} namespaces"
-            self.hidden[kind.name] = f"you may list {kind.plural} only in {where}"
-
-    def _list(self, cls: type[Object], namespace: str) -> bool:
-        """Returns whether it was allowed. Of a kind that is not served, there are no objects."""
-        only = UNFINISHED_PODS if cls is Pod else ""
-        try:
-            self.objects += self._reader.list_objects(cls, namespace=namespace, field_selector=only)
-        except (Forbidden, NotServed) as error:
-            return isinstance(error, NotServed)
-        return True

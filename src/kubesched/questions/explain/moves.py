@@ -1,17 +1,17 @@
 """Room that is split among nodes, and the fewest pods to move so that one node has enough."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import combinations, product
-from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from kubesched.explain.evaluator import Evaluator
 from kubesched.explain.results import Evaluation
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.manifests.kinds import as_workload
 from kubesched.manifests.pod_templates import has_ephemeral_volume
-from kubesched.objects import Node, Pod
+from kubesched.objects import Pod
 from kubesched.questions.explain.view import View
 from kubesched.simulate.drain import cordoned, protection
 
@@ -26,7 +26,7 @@ _CRITICAL_PRIORITY = 2_000_000_000
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class SplitResource(NamedTuple):
+class SplitResource(Struct):
     resource: str
     wanted: int
     free: int
@@ -35,23 +35,14 @@ class SplitResource(NamedTuple):
     """On one of them."""
 
 
-@dataclass
-class Fragmentation:
+class Fragmentation(Struct):
     resources: list[SplitResource]
-    node: str = ""
+    node: str | None
     """Where the moves make room."""
-    moves: list[tuple[Pod, str]] = field(default_factory=list)
-    """Each pod, and the node that its replacement gets."""
-    exhaustive: bool = True
+    moves: list[dict[str, str]]
+    """Each `pod`, and the node that its replacement goes `to`."""
+    exhaustive: bool = False
     """False if a limit on the search may have hidden fewer moves, or any."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "resources": [each._asdict() for each in self.resources],
-            "node": self.node or None,
-            "moves": [{"pod": pod.key, "to": node} for pod, node in self.moves],
-            "exhaustive": self.exhaustive,
-        }
 
 
 async def find_fragmentation(
@@ -70,7 +61,7 @@ async def find_fragmentation(
             split.append(SplitResource(resource, pod.requests[resource], sum(free), max(free)))
     if evaluation.waits_for_victims or not any(shortfalls.values()):
         return None
-    found = Fragmentation(split, exhaustive=False)
+    found = Fragmentation(split, None, [])
     if search and "PodDisruptionBudget" not in view.hidden:
         await _MoveSearch(evaluator, view, pod).run(shortfalls, found)
     return found if split or found.moves else None
@@ -113,23 +104,19 @@ class _MoveSearch:
         return sorted(pods, key=lambda pod: (-share(pod), pod.key))
 
     def _may_leave(self, pods: Sequence[Pod]) -> bool:
-        return not (
-            any(pod.uid in self._stuck for pod in pods)
-            or any(self._cluster.shared(Budgets).violations((0, pod) for pod in pods))
-            or any(map(self._is_pinned, pods))
-        )
+        if any(self._cluster.shared(Budgets).violations((0, pod) for pod in pods)):
+            return False
+        return not any(pod.uid in self._stuck or self._is_pinned(pod) for pod in pods)
 
     def _is_pinned(self, pod: Pod) -> bool:
         owner = pod.controller
         found = owner and self._view.find(owner.kind, owner.name, pod.namespace)
         return bool(found and as_workload(found).spec.template.spec.node_name)
 
-    async def _try(self, name: str, pods: Sequence[Pod]) -> list[tuple[Pod, str]]:
+    async def _try(self, name: str, pods: Sequence[Pod]) -> list[dict[str, str]]:
         """As people would: cordon the node, have the pods made again, and uncordon it."""
-        cluster = self._cluster
-        moves: list[tuple[Pod, str]] = []
-        node = cluster.objects(Node).get(name)
-        assert node is not None
+        cluster, node = self._cluster, self._view.find("Node", name)
+        moves: list[dict[str, str]] = []
         async with cluster.transaction():
             cluster.apply(cordoned(node, True))
             for pod in pods:
@@ -141,7 +128,7 @@ class _MoveSearch:
                     self._stuck.update([] if moves else [pod.uid])
                     return []
                 cluster.assume(replacement, str(target))
-                moves.append((pod, str(target)))
+                moves.append({"pod": pod.key, "to": str(target)})
             cluster.apply(node)
             self._decisions += 1
             return moves if await self._evaluator.fits(self._pod) == name else []
@@ -157,11 +144,7 @@ def _may_free(pods: Sequence[Pod], count: int, short: dict[str, int]) -> bool:
 
 def _may_move(pod: Pod) -> bool:
     """A pod whose claims go with it is left alone: their room elsewhere could not be verified."""
-    owner = pod.controller
-    return (
-        owner is not None
-        and owner.kind in _REPLACING_KINDS
-        and pod.priority < _CRITICAL_PRIORITY
-        and not (pod.terminating or pod.spec.resource_claims or has_ephemeral_volume(pod))
-        and not protection(pod, _LONG_AGO)
-    )
+    if pod.terminating or pod.spec.resource_claims or has_ephemeral_volume(pod):
+        return False
+    is_replaced = pod.controller is not None and pod.controller.kind in _REPLACING_KINDS
+    return is_replaced and pod.priority < _CRITICAL_PRIORITY and not protection(pod, _LONG_AGO)

@@ -38,12 +38,12 @@ def notes_on(pod: Pod, evaluation: Evaluation, cluster: ClusterState, view: View
         yield from _labels(pod, nodes)
         yield from _tolerations(pod, nodes)
     claims, results = view.claims_of(pod).values(), evaluation.nodes.values()
-    is_new = any(each is None or each.uid in view.new_uids for each in claims)
+    is_new = any(each is None or view.manifests.is_new(each) for each in claims)
     if is_new and any("unbound-claim" in each.cause_kinds for each in results):
         yield "A claim is new, and nothing provisions or binds it here. `kubesched simulate` does."
     if unseen := view.unseen_for_choice(outcome):
         choice = "another node" if outcome == "fits" else "other victims"
-        yield f"The scheduler may pick {choice}: {'; '.join(map(str, unseen))}."
+        yield f"The scheduler may pick {choice}: {'; '.join(unseen.values())}."
 
 
 def _devices(evaluation: Evaluation) -> Iterator[str]:
@@ -62,7 +62,7 @@ def provisioning(pod: Pod, view: View, outcome: Outcome) -> str:
 
     A claim keeps its node after a failed attempt, so this holds only where the pod still fits.
     """
-    if pod.spec.node_name or outcome not in ("fits", "unknown"):
+    if pod.spec.node_name or outcome not in ("fits", "unknown") or not view.exists(pod):
         return ""
     for claim in filter(None, view.claims_of(pod).values()):
         if claim.selected_node and not claim.spec.volume_name:

@@ -26,6 +26,10 @@ class Cut(NamedTuple):
     def share(self) -> float:
         return 1 - self.after / self.before
 
+    def to_json(self) -> dict[str, Any]:
+        before, after = (format_amount(self.resource, each) for each in (self.before, self.after))
+        return {"container": self.container, "resource": self.resource, "from": before, "to": after}
+
     def apply(self, spec: dict[str, Any]) -> None:
         containers = [*spec["containers"], *(spec.get("initContainers") or ())]
         holder = next((each for each in containers if each.get("name") == self.container), spec)

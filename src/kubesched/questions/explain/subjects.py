@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kubesched.framework import unchecked
+from kubesched.framework import log, unchecked
 from kubesched.manifests.kinds import Workload, as_workload
 from kubesched.manifests.pod_templates import has_ephemeral_volume
 from kubesched.manifests.revisions import made_from, owner_name, owner_of, template_of
@@ -130,9 +130,8 @@ class Selection:
 
     def add_pod(self, pod: Pod) -> None:
         others: Sequence[Object] = ()
-        if (
-            has_ephemeral_volume(pod) or pod.spec.resource_claims
-        ) and pod.uid in self.view.new_uids:
+        has_claims = has_ephemeral_volume(pod) or pod.spec.resource_claims
+        if has_claims and self.view.manifests.is_new(pod):
             expansion = expand(pod, self.view.manifests)
             pod, others = next(iter(expansion.pods), pod), expansion.others
         self.subjects.append(Subject(pod, others))
@@ -141,7 +140,7 @@ class Selection:
         """Its pending pods; if it has none or has been changed, the next that it would make."""
         pods = self.view.pods_of(workload)
         pending = [pod for pod in pods if _needs_node(pod)]
-        if pending and workload.uid not in self.view.new_uids:
+        if pending and not self.view.manifests.is_new(workload):
             for pod in pending:
                 self.add_pod(pod)
         elif workload.KIND.name == "DaemonSet" and pods:
@@ -156,7 +155,7 @@ class Selection:
         return not typed.spec.suspend and not typed.has_condition("Complete", "Failed")
 
     def _is_changed(self, workload: Object) -> bool:
-        pods = self.view.pods_of(workload) if workload.uid in self.view.new_uids else []
+        pods = self.view.pods_of(workload) if self.view.manifests.is_new(workload) else []
         if not pods or workload.KIND.name == "Job":
             return False
         template = template_of(workload)
@@ -200,6 +199,18 @@ def select(
     return selection
 
 
+def check_names(view: View, nodes: Sequence[str], namespace: str | None) -> None:
+    for name in nodes:
+        if view.find("Node", name) is None:
+            why = view.hidden.get("Node", "--all-nodes lists them")
+            raise InputError(f"--node: no node named {name!r} can be seen; {why}.")
+    known = [each.name for each in view.all("Namespace")]
+    if namespace and known and namespace not in known:
+        close = difflib.get_close_matches(namespace, known, 1)
+        fix = f"Did you mean {close[0]}?" if close else "Check -n."
+        log.warning(f"nothing is in the namespace {namespace!r}. {fix}")
+
+
 def _find(view: View, target: ObjectName, namespace: str | None, default: str) -> Object:
     stated = target.namespace or namespace
     found: Object | None = view.find(target.kind, target.name, stated or default)
@@ -232,7 +243,7 @@ def _find(view: View, target: ObjectName, namespace: str | None, default: str) -
 
 
 def _needs_node(pod: Pod) -> bool:
-    return not (pod.spec.node_name or pod.finished or pod.terminating)
+    return is_active(pod) and not pod.spec.node_name
 
 
 def _used_by(pod: Pod, others: Sequence[Object]) -> list[Object]:

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from kubesched.manifests import Manifests
-from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload
+from kubesched.manifests.kinds import as_workload
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.questions.coverage import Coverage
@@ -67,18 +66,12 @@ class EventsApiEvent(CoreEvent, frozen=True):
 
 @dataclass
 class View(Coverage):
-    manifests: Manifests = field(default_factory=lambda: Manifests([]))
-    """The same objects, for the simulator."""
     seen_in: dict[str, list[str]] = field(default_factory=dict)
     """By the name of a kind that may not be listed everywhere: the namespaces where it was."""
-    events: list[CoreEvent] = field(default_factory=list)
 
-    @classmethod
-    def of_files(cls, manifests: Manifests) -> "View":
-        view = cls.of(manifests)
-        view.events = [obj for obj in manifests.objects if isinstance(obj, CoreEvent)]
-        view.manifests = manifests
-        return view
+    @cached_property
+    def events(self) -> list[CoreEvent]:
+        return [obj for obj in self.manifests.objects if isinstance(obj, CoreEvent)]
 
     def events_about(self, obj: Object) -> list[CoreEvent]:
         """The last event of each reporter and reason, the newest first."""
@@ -89,10 +82,6 @@ class View(Coverage):
         for event in sorted(own, key=lambda e: (e.time or _LONG_AGO).timestamp(), reverse=True):
             latest.setdefault((event.reporter, event.reason), event)
         return list(latest.values())
-
-    def workloads(self, namespace: str | None = None) -> list[Object]:
-        every = (each for kind in WORKLOAD_KINDS for each in self.all(kind))
-        return [each for each in every if namespace in (None, each.namespace)]
 
     def owner(self, pod: Pod) -> tuple[str, str] | None:
         """The kind and name of the workload that people would change."""

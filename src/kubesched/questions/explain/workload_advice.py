@@ -7,29 +7,20 @@ from functools import cached_property
 from typing import Any
 
 from kubesched.explain import Evaluation, Evaluator
-from kubesched.framework import unchecked
 from kubesched.framework.hooks import is_built_in
 from kubesched.framework.runtime import Profile
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload, resized
-from kubesched.manifests.revisions import RESOURCE_ANNOTATION
-from kubesched.objects import InputError, Pod, parse_amount
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION, made_from, template_of
+from kubesched.objects import InputError, Pod
 from kubesched.objects.podspec import PodSpec
 from kubesched.plugins.defaultbinder import DefaultBinder
-from kubesched.questions.explain.advice import (
-    Advice,
-    Rollout,
-    WorkloadFindings,
-    in_order,
-    with_cuts,
-)
-from kubesched.questions.explain.answer import Explanations
-from kubesched.questions.explain.explanation import Explanation
+from kubesched.questions.explain.advice import Advice, Rollout, WorkloadFindings, with_cuts
+from kubesched.questions.explain.explanation import Explanation, Explanations
 from kubesched.questions.explain.shrinking import largest, may_lower
 from kubesched.questions.explain.subjects import Subject
 from kubesched.questions.explain.view import View
 from kubesched.questions.runs import simulating
-from kubesched.questions.warnings import collecting_warnings
 from kubesched.simulate.drain import cordoned
 from kubesched.simulate.readiness import is_active, is_ready
 from kubesched.simulate.simulation import Simulation
@@ -69,22 +60,17 @@ def advise_workloads(answer: Explanations, view: View, evaluator: Evaluator, see
 class _Rollouts:
     def __init__(self, view: View, evaluator: Evaluator, seed: int, *, for_many: bool) -> None:
         self.view, self.cluster, self._seed = view, evaluator.cluster, seed
-        config = evaluator.config
-        profiles = tuple(map(_without_outside_commits, config.profiles))
-        self._config = replace(config, profiles=profiles)
+        profiles = evaluator.config.profiles
+        self._config = replace(evaluator.config, profiles=tuple(map(_built_in_commits, profiles)))
         self.not_asked = {
             name
-            for given, used in zip(config.profiles, profiles, strict=True)
-            for point in ("reserve", "permit")
-            for name in set(given.points[point]) - set(used.points[point])
+            for each in profiles
+            for name in (*each.points["reserve"], *each.points["permit"])
+            if not is_built_in(each.plugins[name][0])
         }
         """The plugins that might refuse a pod at a step that is left out."""
         self._results: dict[object, Rollout] = {}
         self._runs_left, self._work_left = _MOST_RUNS, _COSTLY_WORK if for_many else _MOST_WORK
-
-    def is_costly(self, workload: Workload) -> bool:
-        """Whether a run takes seconds, too long to spend on alternatives or on likely failures."""
-        return self._work(workload) > _COSTLY_WORK
 
     def run(self, workload: Workload, advice: Advice, *, more: bool) -> Rollout:
         """`more`: with one more replica. Raises `_NotSimulated`."""
@@ -92,17 +78,12 @@ class _Rollouts:
         changed = as_workload(resized(changed, changed.size + 1)) if more else changed
         key = changed.to_json(), advice.uncordon, advice.delete
         if key not in self._results:
-            work = self._work(workload)
+            work = self.work(workload)
             if not self._runs_left or work > self._work_left:
                 raise _NotSimulated("the limit on simulations for one answer is reached")
             self._runs_left, self._work_left = self._runs_left - 1, self._work_left - work
             try:
-                # What a run says of the whole cluster is no part of this answer.
-                with (
-                    collecting_warnings(),
-                    unchecked.collecting(),
-                    simulating(self._config, self._seed) as simulation,
-                ):
+                with simulating(self._config, self._seed) as simulation:
                     simulation.settle(self._input(workload, changed, advice))
                     self._results[key] = _result(simulation, self.view, changed)
             except InputError as error:
@@ -126,19 +107,18 @@ class _Rollouts:
         new_uids, replaced = given.new_uids | {workload.uid}, {**given.replaced, **dumped}
         return replace(given, objects=objects, new_uids=new_uids, replaced=replaced)
 
-    def _work(self, workload: Workload) -> int:
+    def work(self, workload: Workload) -> int:
         return self._work_to_load + _WORK_TO_SCHEDULE * self._size(workload)
 
     def _size(self, workload: Workload) -> int:
-        is_daemon_set = workload.KIND.name == "DaemonSet"
-        return len(self.view.all("Node")) if is_daemon_set else workload.size
+        return len(self.view.all("Node")) if workload.KIND.name == "DaemonSet" else workload.size
 
     @cached_property
     def _work_to_load(self) -> int:
-        view = self.view
-        new = sum(self._size(as_workload(e)) for e in view.workloads() if e.uid in view.new_uids)
+        view, given = self.view, self.view.manifests
+        new = sum(self._size(as_workload(each)) for each in view.workloads() if given.is_new(each))
         pending = sum(not pod.spec.node_name for pod in view.all("Pod"))
-        return len(view.objects) + _WORK_TO_SCHEDULE * (new + pending)
+        return len(given.objects) + _WORK_TO_SCHEDULE * (new + pending)
 
 
 class _WorkloadAdviser:
@@ -168,7 +148,7 @@ class _WorkloadAdviser:
         for container in pod.spec.containers + pod.spec.init_containers:
             if container.name not in known and container.resources.requests:
                 raise _NotSimulated(f"its template lacks the container {container.name}")
-        unchanged = workload.uid not in view.new_uids and bool(self._pods)
+        unchanged = not view.manifests.is_new(workload) and bool(self._pods)
         self._more = subject.workload is not None and (unchanged or not workload.size)
         """Whether the subject is a pod that only one more replica would bring."""
 
@@ -181,9 +161,11 @@ class _WorkloadAdviser:
             fix = self._with_more_unavailable(unchanged := self._run(unchanged))
         findings.deadlocked, findings.unchanged = fix is not None, unchanged.rollout
         manager = self._workload.controller
-        managed_by = f"{manager.kind} {manager.name}" if manager else ""
+        managed_by = f"{manager.kind} {manager.name}" if manager else None
         findings.managed_by = self._resource or managed_by
-        verified, is_costly = [fix] if fix else [], self._rollouts.is_costly(self._workload)
+        verified = [fix] if fix else []
+        # A run that takes seconds is not spent on alternatives or on likely failures.
+        is_costly = self._rollouts.work(self._workload) > _COSTLY_WORK
         try:
             if unchanged.verified:
                 untried.clear()
@@ -202,7 +184,7 @@ class _WorkloadAdviser:
                     if not advice.caveat:
                         break
         finally:
-            others = in_order([each for each in verified if each is not fix])
+            others = sorted((each for each in verified if each is not fix), key=Advice.rank)
             explanation.advice = [*filter(None, [fix]), *others, *untried]
 
     def _verified(self, options: list[Advice]) -> Iterator[Advice]:
@@ -266,8 +248,8 @@ class _WorkloadAdviser:
 
 
 def _has_template(pod: Pod, workload: Workload) -> bool:
-    """In what decides its fit. It may be of an older version, or a webhook may have changed it."""
-    have, wanted = pod.spec, workload.spec.template.spec
+    """It may be of an older version, or a webhook may have added to what decides its fit."""
+    wanted = workload.spec.template.spec
 
     def rules(spec: PodSpec) -> tuple[object, ...]:
         # The server adds to these terms for `matchLabelKeys`, so they are only counted.
@@ -278,15 +260,7 @@ def _has_template(pod: Pod, workload: Workload) -> bool:
             workload.KIND.name == "DaemonSet" or spec.affinity.node_affinity.required,
         )
 
-    def requests(spec: PodSpec) -> set[tuple[str, str, int]]:
-        return {
-            (each.name, resource, parse_amount(resource, quantity))
-            for each in spec.containers + spec.init_containers
-            for resource, quantity in each.resources.requests.items()
-        }
-
-    tolerates = all(each in have.tolerations for each in wanted.tolerations)
-    return tolerates and rules(have) == rules(wanted) and requests(wanted) <= requests(have)
+    return made_from(pod, template_of(workload)) and rules(pod.spec) == rules(wanted)
 
 
 def _share(rooms: list[int], replicas: int, most_on_node: int, limit: int) -> int:
@@ -296,7 +270,7 @@ def _share(rooms: list[int], replicas: int, most_on_node: int, limit: int) -> in
     )
 
 
-def _without_outside_commits(profile: Profile) -> Profile:
+def _built_in_commits(profile: Profile) -> Profile:
     """From Reserve on, a plugin may act on the world outside, which asking must not do."""
     points = dict(profile.points)
     for point in ("reserve", "permit", "preBind", "bind", "postBind"):

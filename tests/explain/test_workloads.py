@@ -303,7 +303,6 @@ def test_gpus_that_are_split_among_nodes(explain):
         "resources": [{"resource": GPU, "wanted": 4, "free": 6, "most": 3}],
         "node": "g1",
         "moves": [{"pod": "default/s1", "to": "g2"}],
-        "exhaustive": True,
     }
     assert "it wants 4; 6 free, at most 3 on a node. Move default/s1 to g2" in explain.text("big")
 

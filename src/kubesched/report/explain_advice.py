@@ -110,13 +110,12 @@ def _fragmentation(page: Page, found: Fragmentation) -> None:
     for resource, *amounts in map(astuple, found.resources):
         wanted, free, most = (rough_amount(resource, each) for each in amounts)
         page.say(f"{resource}: it wants {wanted}; {free} free, at most {most} on a node.", indent=2)
-    if not found.moves:
-        none = "No pods that may be moved would" if found.exhaustive else "No moves were found to"
-        page.say((f"{none} make room.", FAINT), indent=2)
-        return
-    basis = f" (the fewest moves{'' if found.exhaustive else ' found'}; verified for this pod): "
-    steps = f"cordon {found.node}, delete what moves, and uncordon it once that runs again."
-    page.say("Move ", (_moves(found), GOOD), basis, steps, indent=2)
+    if found.moves:
+        basis = " (the fewest moves found; verified for this pod): "
+        steps = f"cordon {found.node}, delete what moves, and uncordon it once that runs again."
+        page.say("Move ", (_moves(found), GOOD), basis, steps, indent=2)
+    else:
+        page.say(("No moves were found to make room.", FAINT), indent=2)
 
 
 def _moves(found: Fragmentation) -> str:

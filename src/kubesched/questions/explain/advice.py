@@ -39,16 +39,9 @@ class Rollout(Struct, frozen=True):
 
     replicas: int
     ready: int
-    pending: int
-    preempted: int
-    """How many pods its own evicted."""
-    stalled: str
-    refused: str
-
-    @property
-    def succeeds(self) -> bool:
-        failed = self.pending or self.preempted or self.stalled or self.refused
-        return bool(self.ready) and not failed
+    stalled: bool
+    succeeds: bool
+    """Whether it ended with no pod pending or refused, and preempted none."""
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,8 @@ class Explanation:
         self.missing_data = list(explainer.unseen(subject).values())
         self.missing_node = notes.missing_node(pod, view)
         self.provisioning = notes.provisioning(pod, view, evaluation.outcome)
-        self.notes = (
-            [] if self.unexplained else list(dict.fromkeys(explainer.notes(pod, evaluation)))
-        )
+        noted = () if self.unexplained else explainer.notes(pod, evaluation)
+        self.notes = list(dict.fromkeys(noted))
         self.advice: list[Advice] = []
         self.behind_old_pods = False
         self.workload: WorkloadFindings | None = None

@@ -25,6 +25,9 @@ _CRITICAL_PRIORITY = 2_000_000_000
 # A protection that lasts for a time is taken to hold, so that the answer needs no clock.
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
+_Moves = list[dict[str, str]]
+"""Each `pod`, and the node that its replacement goes `to`."""
+
 
 class SplitResource(Struct):
     resource: str
@@ -39,10 +42,7 @@ class Fragmentation(Struct):
     resources: list[SplitResource]
     node: str | None
     """Where the moves make room."""
-    moves: list[dict[str, str]]
-    """Each `pod`, and the node that its replacement goes `to`."""
-    exhaustive: bool = False
-    """False if a limit on the search may have hidden fewer moves, or any."""
+    moves: _Moves
 
 
 async def find_fragmentation(
@@ -61,10 +61,10 @@ async def find_fragmentation(
             split.append(SplitResource(resource, pod.requests[resource], sum(free), max(free)))
     if evaluation.waits_for_victims or not any(shortfalls.values()):
         return None
-    found = Fragmentation(split, None, [])
+    found = None
     if search and "PodDisruptionBudget" not in view.hidden:
-        await _MoveSearch(evaluator, view, pod).run(shortfalls, found)
-    return found if split or found.moves else None
+        found = await _MoveSearch(evaluator, view, pod).run(shortfalls)
+    return Fragmentation(split, *(found or (None, []))) if split or found else None
 
 
 class _MoveSearch:
@@ -75,7 +75,7 @@ class _MoveSearch:
         self._stuck: set[str] = set()
         """The UIDs of pods that no other node takes."""
 
-    async def run(self, shortfalls: dict[str, dict[str, int]], found: Fragmentation) -> None:
+    async def run(self, shortfalls: dict[str, dict[str, int]]) -> tuple[str, _Moves] | None:
         """Tries every way with one move, then with two, and so on. The nearest nodes are first."""
         nearest = list(shortfalls.items())[:_MOST_NODES]
         options = [(name, short, self._movable(name, short)) for name, short in nearest if short]
@@ -84,14 +84,11 @@ class _MoveSearch:
             for pods in combinations(movable, size) if _may_free(movable, size, short) else ():
                 self._sets += 1
                 if self._sets > _MOST_SETS or self._decisions >= _MOST_DECISIONS:
-                    return
+                    return None
                 is_option = _may_free(pods, size, short) and self._may_leave(pods)
                 if is_option and (moves := await self._try(name, pods)):
-                    found.node, found.moves = name, moves
-                    found.exhaustive = size == 1 or len(nearest) == len(shortfalls)
-                    return
-        few = all(len(movable) <= _MOST_MOVES for _, _, movable in options)
-        found.exhaustive = few and len(nearest) == len(shortfalls)
+                    return name, moves
+        return None
 
     def _movable(self, name: str, short: dict[str, int]) -> list[Pod]:
         """The pods that hold some of what is short, the largest first."""
@@ -113,10 +110,10 @@ class _MoveSearch:
         found = owner and self._view.find(owner.kind, owner.name, pod.namespace)
         return bool(found and as_workload(found).spec.template.spec.node_name)
 
-    async def _try(self, name: str, pods: Sequence[Pod]) -> list[dict[str, str]]:
+    async def _try(self, name: str, pods: Sequence[Pod]) -> _Moves:
         """As people would: cordon the node, have the pods made again, and uncordon it."""
         cluster, node = self._cluster, self._view.find("Node", name)
-        moves: list[dict[str, str]] = []
+        moves: _Moves = []
         async with cluster.transaction():
             cluster.apply(cordoned(node, True))
             for pod in pods:

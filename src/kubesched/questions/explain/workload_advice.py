@@ -286,16 +286,12 @@ def _result(simulation: Simulation, view: View, workload: Workload) -> Rollout:
     def is_own(pod: Pod | None) -> bool:
         return bool(pod and pod.namespace == namespace and view.owner(pod) == (kind, workload.name))
 
-    def first_reason(findings: list[Any]) -> str:
-        own = (each for each in findings if (each.kind, each.name) == (kind, workload.key))
-        return next((each.reason for each in own), "")
+    def is_among(findings: list[Any]) -> bool:
+        return any((each.kind, each.name) == (kind, workload.key) for each in findings)
 
     pods = [pod for pod in api.objects(Pod) if is_own(pod) and is_active(pod)]
-    return Rollout(
-        replicas=len(pods) if kind == "DaemonSet" else workload.size,
-        ready=sum(map(is_ready, pods)),
-        pending=sum(not pod.spec.node_name for pod in pods),
-        preempted=sum(is_own(each.by) for each in simulation.outcomes.evictions.values()),
-        stalled=first_reason(simulation.controllers.workloads.stalls()),
-        refused=first_reason(simulation.controllers.refusals()),
-    )
+    ready, stalled = sum(map(is_ready, pods)), is_among(simulation.controllers.workloads.stalls())
+    preempts = any(is_own(each.by) for each in simulation.outcomes.evictions.values())
+    fails = stalled or preempts or is_among(simulation.controllers.refusals())
+    succeeds = bool(ready) and all(pod.spec.node_name for pod in pods) and not fails
+    return Rollout(len(pods) if kind == "DaemonSet" else workload.size, ready, stalled, succeeds)

@@ -4,6 +4,7 @@ Where a fork is not safe, each case is replayed from the start, with the same re
 """
 
 import gc
+import inspect
 import logging
 import os
 import pickle
@@ -15,12 +16,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, NamedTuple, TypeVar
 
 from kubesched.framework import log, unchecked
 from kubesched.framework.unchecked import Unchecked, UncheckedEntries
-from kubesched.objects import Node
+from kubesched.objects import Node, Requirement, Selector
 from kubesched.questions.coverage import Coverage
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Findings, Outcome
@@ -90,6 +91,8 @@ class Baseline:
                     run_question(simulation, self.question)
                 for case in self.then:
                     settled.change(case)
+            if can_fork():
+                settled._build_indexes()
             yield settled
         keep_warnings(warnings)
         unchecked.extend(found.entries)
@@ -127,6 +130,18 @@ class Settled:
             for fork in forks:
                 fork.end()
 
+    def _build_indexes(self) -> None:
+        """Those that are built on demand, or each fork would walk the whole cluster for its own."""
+        controllers, coverage = self.simulation.controllers, self._coverage
+        lazy = controllers, controllers.kubelet, controllers.volumes.attachments
+        for owner in (*lazy, coverage, controllers.manifests):
+            for name, member in inspect.getmembers(type(owner)):
+                if isinstance(member, cached_property):
+                    getattr(owner, name)
+        controllers.budgets.count_all()
+        for key in {key for pod in coverage.sample_pods.values() for key in pod.labels}:
+            self.simulation.scheduler.cluster.select(Selector((Requirement(key, "In", ("",)),)))
+
     def _forked(self, work: Callable[["Settled"], R]) -> R:
         self.simulation.loop.detach_from_parent()
         # Each case would print the same warnings. They come back in its result.
@@ -139,7 +154,7 @@ class Settled:
             return work(copy)
 
     def change(self, case: Case, *, brief: bool = False) -> None:
-        """Changes this simulation for good. After a `brief` change, do not ask for `outcome`."""
+        """Changes this simulation for good. After a `brief` change, ask only for `findings`."""
         api, manifests = self.simulation.api, self.baseline.question.manifests
         drained, failed = (
             [node for name in names if (node := api.find(Node, name))]

@@ -14,6 +14,7 @@ from kubesched.manifests import Manifests
 from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
+from kubesched.manifests.revisions import owner_of
 from kubesched.objects import Object, Pod, compile_selector
 from kubesched.objects.node import HOSTNAME_LABEL
 from kubesched.objects.storage import PersistentVolumeClaim
@@ -38,6 +39,12 @@ _PROVISIONING_MARKS = {
 
 Unseen = dict[str, str]
 """By the name of a kind: why some of its objects cannot be seen, as a clause."""
+OwnerId = tuple[str, str, str]
+"""Kind, name and namespace."""
+
+
+def owner_id(pod: Pod) -> OwnerId:
+    return *(owner_of(pod) or ("Pod", pod.name)), pod.namespace
 
 
 @dataclass
@@ -85,6 +92,12 @@ class Coverage:
     @cached_property
     def dumped_pods(self) -> list[Pod]:
         return [pod for pod in self.all("Pod") if not self.manifests.is_new(pod)]
+
+    @cached_property
+    def sample_pods(self) -> dict[OwnerId, Pod]:
+        """A dumped pod of each workload."""
+        last = {(p.namespace, owner.name): p for p in self.dumped_pods if (owner := p.controller)}
+        return {owner_id(pod): pod for pod in last.values()}
 
     @cached_property
     def is_dump(self) -> bool:

@@ -50,7 +50,7 @@ def run_question(
 ) -> None:
     """All changes are made at the start. `samplers` are called at their times, which must rise.
 
-    `brief` leaves out the walks over the whole cluster that `Findings` has no need of.
+    `brief` leaves out what costs as much as the cluster is large, and cannot change `Findings`.
     """
     if not simulation.loaded and (question.settle or _would_test_nothing(question)):
         simulation.settle(question.manifests)
@@ -83,7 +83,10 @@ def run_question(
         if (at := round(start + time, 6)) > simulation.clock.now():
             simulation.run(at)
         work()
-    simulation.run(None if question.until is None else round(start + end, 6))
+    # The built-in plugins' hints miss nothing, so a flush would change nothing for the dump's pods.
+    trusted = brief and all(each.all_built_in for each in simulation.scheduler.frameworks.values())
+    resting = question.manifests.unrelated_pending_uids if trusted else ()
+    simulation.run(None if question.until is None else round(start + end, 6), resting)
     if not brief:
         simulation.controllers.workloads.write_statuses()
 

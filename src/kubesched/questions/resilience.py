@@ -203,7 +203,7 @@ def _cure_with_nodes(mode: str, losses: list[Loss], settled: Settled) -> NodeCur
 
     def lose_with(number: int, cases: list[Loss], copy: Settled) -> list[dict[str, int]]:
         added = Counter(islice(cycle(spares), number))
-        copy.change(Case(add=[(shape(node), n) for node, n in added.items()]), brief=True)
+        copy.change(Case(add=[(shape(node), n) for node, n in added.items()]))
         nodes = copy.domains(worst.by)
         return [copy.try_case(losing(mode, nodes[each.name])).failures for each in cases]
 

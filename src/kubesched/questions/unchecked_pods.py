@@ -11,7 +11,7 @@ import msgspec
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import What
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_map, as_workload, known_classes
-from kubesched.manifests.revisions import RESOURCE_ANNOTATION, owner_of
+from kubesched.manifests.revisions import RESOURCE_ANNOTATION
 from kubesched.objects import Object, Pod
 from kubesched.plugins.coscheduling.gangs import VolcanoPodGroup, gang_name
 from kubesched.plugins.dynamicresources import cel
@@ -21,7 +21,9 @@ from kubesched.questions.coverage import (
     DEVICE_KINDS,
     STORAGE_KINDS,
     Coverage,
+    OwnerId,
     Unseen,
+    owner_id,
 )
 from kubesched.questions.sidecars import injectors_of
 from kubesched.scheduler.config import Config
@@ -41,9 +43,6 @@ _WHAT_BY_KIND: dict[str, What] = {
     "Node": "nodes",
     "Pod": "pods",
 }
-
-_Owner = tuple[str, str, str]
-"""Kind, name and namespace."""
 
 
 def add_unseen(coverage: Coverage, unseen: Unseen, pods: Sequence[Pod] = ()) -> None:
@@ -66,7 +65,7 @@ def add_unseen(coverage: Coverage, unseen: Unseen, pods: Sequence[Pod] = ()) -> 
 
 def known_as(pod: Pod) -> str:
     """By its workload, so that many replicas make one name."""
-    kind, name, namespace = _owner(pod)
+    kind, name, namespace = owner_id(pod)
     return f"{kind} {namespace}/{name}"
 
 
@@ -133,7 +132,7 @@ class PodChecks:
             unchecked.add("queue", detail, fix, [known_as(pod)], kind="ElasticQuota")
 
     def _check_namespace(self, pod: Pod) -> None:
-        kind, name, namespace = _owner(pod)
+        kind, name, namespace = owner_id(pod)
         if namespace != "default" or self._input.namespace_chosen or pod.controller is None:
             return
         workload = self._coverage.find(kind, name, namespace)
@@ -156,14 +155,14 @@ class PodChecks:
             defaults = (each.value for each in coverage.all("PriorityClass") if each.global_default)
             differs = pod.priority != min(defaults, default=0)
         # The replacement of a pod whose owner is absent is a copy, with the priority that it had.
-        sibling = self._siblings.get(_owner(pod)) if differs and not name else None
+        sibling = self._coverage.sample_pods.get(owner_id(pod)) if differs and not name else None
         if differs and not (sibling and sibling.priority == pod.priority):
             detail = "A server would refuse new pods, since no PriorityClass gives their priority."
             fix = "Name a PriorityClass that the cluster has, and remove spec.priority."
             unchecked.add("admission", detail, fix, [known_as(pod)], kind="PriorityClass")
 
     def _check_queue(self, pod: Pod) -> None:
-        owner = _owner(pod)
+        owner = owner_id(pod)
         workload = self._find(*owner) if owner[0] in WORKLOAD_KINDS else None
         labelled = _QUEUE_LABEL in pod.labels or (workload and _QUEUE_LABEL in workload.labels)
         if labelled or (owner[0] == "Job" and pod.namespace in self._with_default_queue):
@@ -171,7 +170,11 @@ class PodChecks:
 
     def _check_sidecars(self, pod: Pod) -> None:
         namespace = self._find("Namespace", pod.namespace, "")
-        sibling = self._siblings.get(_owner(pod)) if self._coverage.lacks_namespaces else None
+        sibling = (
+            self._coverage.sample_pods.get(owner_id(pod))
+            if self._coverage.lacks_namespaces
+            else None
+        )
         for injector in injectors_of(pod, namespace, sibling):
             detail = f"{injector.name} adds a sidecar to new pods, whose requests are not counted."
             fix = f"Give manifests that hold its container, {injector.container}."
@@ -179,8 +182,8 @@ class PodChecks:
 
     def _check_autoscaler(self, pod: Pod) -> None:
         """A snapshot has no such autoscalers, but they mark the pods that they have resized."""
-        owner = _owner(pod)
-        autoscaler, sibling = self._autoscalers.get(owner), self._siblings.get(owner)
+        owner = owner_id(pod)
+        autoscaler, sibling = self._autoscalers.get(owner), self._coverage.sample_pods.get(owner)
         marked = sibling is not None and _RESIZED_MARK in sibling.annotations
         resized = _resizes(autoscaler, pod) if autoscaler else marked
         # With no workload to go by, a replacement is a copy of the pod as it was resized.
@@ -191,17 +194,10 @@ class PodChecks:
             unchecked.add("autoscaler", detail, fix, [known_as(pod)], kind=kind)
 
     @cached_property
-    def _siblings(self) -> dict[_Owner, Pod]:
-        """A dumped pod of each workload."""
-        pods = self._coverage.dumped_pods
-        last = {(pod.namespace, owner.name): pod for pod in pods if (owner := pod.controller)}
-        return {_owner(pod): pod for pod in last.values()}
-
-    @cached_property
     def _dumped_namespaces(self) -> dict[tuple[str, str], set[str]]:
         """By a workload's kind and name."""
         found = defaultdict(set)
-        for kind, name, namespace in self._siblings:
+        for kind, name, namespace in self._coverage.sample_pods:
             found[kind, name].add(namespace)
         for each in self._coverage.workloads():
             if not self._input.is_new(each) or each.metadata.resource_version:
@@ -209,7 +205,7 @@ class PodChecks:
         return found
 
     @cached_property
-    def _autoscalers(self) -> dict[_Owner, Json]:
+    def _autoscalers(self) -> dict[OwnerId, Json]:
         found = {}
         for namespace, each in self._custom("VerticalPodAutoscaler"):
             match spec := msgspec.json.decode(each.to_json()).get("spec"):
@@ -233,10 +229,6 @@ class PodChecks:
                 with suppress(msgspec.DecodeError):
                     obj = Object.from_json(each.entry.data)
                     yield obj.namespace or self._input.namespace, obj
-
-
-def _owner(pod: Pod) -> _Owner:
-    return *(owner_of(pod) or ("Pod", pod.name)), pod.namespace
 
 
 def _add_queue(workload: str) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -96,12 +96,15 @@ class Simulation(AbstractContextManager["Simulation"]):
     def settle(self, manifests: Manifests) -> None:
         """Load and run, but spend no minutes on retrying pods that only an event would help."""
         self.load(manifests)
-        self._run(math.inf, lambda: self._settled(Place.POOL))
+        self._run(math.inf, lambda: self._settled(None))
 
-    def run(self, until: float | None = None) -> None:
-        """Up to a virtual time; with none, until only retries of the same failures are left."""
+    def run(self, until: float | None = None, resting: Container[str] = ()) -> None:
+        """Up to a virtual time; with none, until only retries of the same failures are left.
+
+        The end does not wait for the flush to retry the pods whose UIDs are in `resting`.
+        """
         if until is None:
-            self._run(math.inf, self._settled)
+            self._run(math.inf, lambda: self._settled(resting))
         else:
             self._run(until, lambda: False)
 
@@ -196,9 +199,13 @@ class Simulation(AbstractContextManager["Simulation"]):
         else:
             loop.default_exception_handler(context)
 
-    def _settled(self, at_rest: Place | None = None) -> bool:
+    def _settled(self, resting: Container[str] | None) -> bool:
+        """None lets every pod rest in the pool."""
         awaited = self.scheduler.activity.awaited.values()
         if self.api.timers or any(hook.point == "PostBind" for hook in awaited):
             return False
-        is_settled = self.outcomes.is_settled
-        return all(each.place is at_rest or is_settled(each) for each in self.scheduler.queue)
+        return all(
+            (each.place is Place.POOL and (resting is None or each.pod.uid in resting))
+            or self.outcomes.is_settled(each)
+            for each in self.scheduler.queue
+        )

@@ -26,7 +26,8 @@ class Controllers(ControllerContext):
         self.workloads = Workloads(self)
         self.nodes = NodeController(self)
         self._claims = PodClaims(self)
-        self.provisioner = Volumes(self).provisioner
+        self.volumes = Volumes(self)
+        self.provisioner = self.volumes.provisioner
         self.budgets = DisruptionController(self, self.workloads)
         self.settle()
         self.workloads.note_refusals_of_dump()

@@ -150,6 +150,11 @@ class DisruptionController:
             if not budget.owners[owned]:
                 del budget.owners[owned]
 
+    def count_all(self) -> None:
+        """Now, and not when a budget is first needed."""
+        for namespace in self._selectors:
+            self._count_namespace(namespace)
+
     def _count_namespace(self, namespace: str) -> None:
         """One walk over its pods serves all its budgets that have yet to be counted."""
         admission = self._context.admission

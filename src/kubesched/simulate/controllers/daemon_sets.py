@@ -114,8 +114,9 @@ class DaemonSetController(Controller):
             self.refusal = self.refusal._replace(count=len(self._refused))
 
     def stall(self) -> Stall | None:
-        old = sum(not self.is_current(pod) for pod in self.owned.ready.values())
-        if not old or not self._rolls or not (self._unavailable or self._leaving):
+        if not self._rolls or not (self._unavailable or self._leaving):
+            return None
+        if not (old := sum(not self.is_current(pod) for pod in self.owned.ready.values())):
             return None
         waiting = [*self.owned.waiting.values(), *self.stuck_pods()]
         return self.stalled(f"{old} node(s) still run an old pod", waiting)

@@ -28,7 +28,7 @@ class Volumes:
     def __init__(self, context: ControllerContext) -> None:
         self._context, self._api = context, context.api
         self.provisioner = Provisioner(context)
-        self._attachments = AttachDetachController(context)
+        self.attachments = AttachDetachController(context)
         self._without_room: dict[str, None] = {}
         """Claims for which no topology had a node and capacity."""
         index = self._api.index
@@ -139,7 +139,7 @@ class Volumes:
         if claim is None or storage_class is None or storage_class.provisioner == NO_PROVISIONER:
             return
         if not storage_class.waits_for_consumer:
-            pods = [p for p in self._attachments.pods_waiting_for(key) if not p.spec.node_name]
+            pods = [p for p in self.attachments.pods_waiting_for(key) if not p.spec.node_name]
             if volume := self.provisioner.provision_anywhere(claim, storage_class, pods):
                 self._bind(claim, volume)
             else:

@@ -16,9 +16,13 @@ class Chance(random.Random):
         return super().__new__(cls)
 
     def __init__(self, seed: int | None, cluster: ClusterState) -> None:
-        self._seed = random.getrandbits(64) if seed is None else seed
         self._transactions = cluster.transactions
-        super().__init__(self._seed)
+        super().__init__(0)
+        self.restart(random.getrandbits(64) if seed is None else seed)
+
+    def restart(self, seed: int) -> None:
+        self._seed = seed
+        self.seed(seed)
 
     def draw_for(self, state: CycleState, pod: Pod, count: int) -> int:
         """A number below `count` that depends on the seed and this pod, and on no other draw."""

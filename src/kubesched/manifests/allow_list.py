@@ -29,6 +29,8 @@ ANNOTATIONS = (
     "batch.kubernetes.io/job-completion-index",
     "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "container.apparmor.security.beta.kubernetes.io/*",
     "container.seccomp.security.alpha.kubernetes.io/*",
     "controller.kubernetes.io/pod-deletion-cost",
@@ -58,6 +60,7 @@ _UNTYPED = {
     "*": "apiVersion kind metadata.generateName metadata.deletionGracePeriodSeconds",
     "Pod": """
         spec.restartPolicy spec.affinity spec.tolerations spec.topologySpreadConstraints
+        spec.volumes.emptyDir.medium
         status.containerStatuses.restartCount status.initContainerStatuses.restartCount
         status.containerStatuses.state.waiting.reason
         status.initContainerStatuses.state.waiting.reason

@@ -47,6 +47,8 @@ class Case:
     drain: Sequence[str] = ()
     add: Sequence[tuple[Shape, int]] = ()
     events: Sequence[ScenarioEvent] = ()
+    seed: int | None = None
+    """Another one, for the ties from here on."""
 
 
 class CaseResult(NamedTuple):
@@ -74,6 +76,8 @@ class Baseline:
     """Further changes, each once the one before has come to rest."""
     found: Sequence[Unchecked] = field(default_factory=unchecked.so_far)
     """What was noted about the input as a whole, which the gate counts in each case."""
+    deferred: bool = False
+    """Whether all of the question waits for the first case, so that its nodes are there first."""
 
     @contextmanager
     def settled(self, progress: Follower | None = None) -> Iterator["Settled"]:
@@ -86,8 +90,9 @@ class Baseline:
         ):
             settled = Settled(replace(self, then=()), simulation, warnings, found)
             with progress.following(simulation, "settling") if progress else nullcontext():
-                simulation.settle(self.question.manifests)
-                if self.question.has_changes:
+                if not self.deferred:
+                    simulation.settle(self.question.manifests)
+                if not self.deferred and self.question.has_changes:
                     run_question(simulation, self.question)
                 for case in self.then:
                     settled.change(case)
@@ -161,6 +166,11 @@ class Settled:
             for names in (case.drain, case.fail)
         )
         question = Question(manifests, case.add, (), drained, failed, events=case.events)
+        if not self.simulation.loaded:
+            whole = self.baseline.question
+            question = replace(whole, additions=[*whole.additions, *case.add])
+        if case.seed is not None:
+            self.simulation.scheduler.services.chance.restart(case.seed)
         run_question(self.simulation, question, brief=brief)
         self.baseline = replace(self.baseline, then=[*self.baseline.then, case])
 

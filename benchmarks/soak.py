@@ -2,18 +2,22 @@
 
     python -m benchmarks.soak [--pods 50000]
 
-Starts a control plane on loopback. Passes if every queue and cache ends up empty, and memory
-is within 10% of its level after the first fifth of the pods. Memory takes some 10,000 pods to
-level off, so a short run can fail without a leak.
+Starts a control plane on loopback. With each wave of pods, nodes are replaced and pods preempt.
+Other pods stay pending from start to end, and the API server restarts twice. It passes if every
+queue and cache ends up empty, and memory levels off. That takes some 10,000 pods, so a short run
+can fail without a leak.
 """
 
 import argparse
 import json
 import signal
+import statistics
 import subprocess
 import sys
 import time
 
+from benchmarks.tables import print_header, print_row
+from benchmarks.workloads import PREFERRED, REQUIRED, made
 from kubesched.sandbox import wait_until
 from tests.support.client import in_parallel
 from tests.support.control_plane import ControlPlane
@@ -21,12 +25,18 @@ from tests.support.plane import node, pod, scheduled_condition
 from tests.support.run import start_kubesched
 
 NODES = 100
+NODES_REPLACED = 5
+PREEMPTORS = 5
+STUCK_PODS = 50
 WAVES_AT_LEAST = 5
 LARGEST_WAVE = 500
 APP_SIZE = 5
 ZONE = "topology.kubernetes.io/zone"
 HOST = "kubernetes.io/hostname"
 ALLOWED_GROWTH = 0.10
+"""From the end of the first fifth of the waves to the end of the last."""
+ALLOWED_LATE_GROWTH = 0.02
+"""From the fourth fifth to the last, by their medians."""
 
 
 def churning_pod(index):
@@ -34,40 +44,82 @@ def churning_pod(index):
     app = index // APP_SIZE
     labels = {"app": f"app-{app}", f"key-{app}": "yes", "pod": str(index)}
     own = {"labelSelector": {"matchLabels": {f"key-{app}": "yes"}}}
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
-    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
     spread = own | {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     nearby = {"weight": 1, "podAffinityTerm": own | {"topologyKey": HOST}}
     not_labelled = {"matchExpressions": [{"key": f"key-{app}", "operator": "DoesNotExist"}]}
     rules = [
         {"topologySpreadConstraints": [spread]},
-        {"affinity": {"podAntiAffinity": {required: [own | {"topologyKey": HOST}]}}},
-        {"affinity": {"podAffinity": {preferred: [nearby]}}},
-        {"affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": [not_labelled]}}}},
+        {"affinity": {"podAntiAffinity": {REQUIRED: [own | {"topologyKey": HOST}]}}},
+        {"affinity": {"podAffinity": {PREFERRED: [nearby]}}},
+        {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [not_labelled]}}}},
         {"tolerations": [{"key": f"key-{app}", "operator": "Exists"}]},
     ]
     fits_nowhere = {"nodeSelector": {f"key-{app}": "yes"}}
     rule = fits_nowhere if app % 20 == 19 else rules[app % len(rules)]
-    made = pod(f"pod-{index}", cpu="10m", labels=labels, **rule)
-    container = made["spec"]["containers"][0]
+    result = pod(f"pod-{index}", cpu="10m", labels=labels, **rule)
+    container = result["spec"]["containers"][0]
     container["image"] = f"app:{app}"
     container["resources"]["requests"]["memory"] = f"{1024 + index}Ki"
-    return made
+    return result
 
 
-def run_wave(plane, indexes):
-    """A node with a new name, label and taint also comes and goes with each wave."""
-    client, visitor = plane.client, f"visitor-{indexes[0]}"
-    taint = {"key": visitor, "effect": "PreferNoSchedule"}
-    client.create(node(visitor, labels={visitor: "yes", ZONE: "zone-0"}, taints=[taint]))
+def stuck_pod(index):
+    """Some are gated, and the others are woken by every node or pod that comes or goes."""
+    absent = {"labelSelector": {"matchLabels": {"app": "absent"}}, "topologyKey": HOST}
+    obstacles = [
+        {"cpu": 1000 + index, "priorityClassName": "high"},
+        {"nodeSelector": {"pool": f"retired-{index}"}},
+        {"affinity": {"podAffinity": {REQUIRED: [absent]}}},
+        {"schedulingGates": [{"name": "quota"}]},
+    ]
+    return pod(f"stuck-{index}", **obstacles[index % len(obstacles)])
+
+
+def ordinary_node(index):
+    return node(f"node-{index}", labels={ZONE: f"zone-{index % 3}", f"batch-{index}": "yes"})
+
+
+def preempt(client, name):
+    """A node with a new label and taint is filled, and each preemptor then evicts one pod."""
+    taint = {"key": name, "effect": "NoSchedule"}
+    there = {"nodeSelector": {name: "yes"}, "tolerations": [{"key": name, "operator": "Exists"}]}
+    client.create(node(name, cpu=PREEMPTORS, labels={name: "yes"}, taints=[taint]))
+    numbers, own = range(PREEMPTORS), {"cpu": 1, "labels": {"wave": name}, **there}
+
+    def running():
+        pods = client.list(
+            "Pod", labelSelector=f"wave={name}", fieldSelector=f"spec.nodeName={name}"
+        )
+        return {each["metadata"]["name"] for each in pods}
+
+    for role, priority in ("victim", ""), ("preemptor", "high"):
+        names = {f"{name}-{role}-{i}" for i in numbers}
+        client.create_many(pod(each, priorityClassName=priority, **own) for each in names)
+        wait_until(lambda names=names: running() == names, f"each {role} to be bound", timeout=600)
+    in_parallel(lambda each: client.delete("Pod", each), names)
+    client.delete("Node", name)
+
+
+def run_wave(client, number, indexes):
+    """The oldest nodes are replaced while pods are still on them."""
+
+    def decided():
+        return all(map(scheduled_condition, client.list("Pod", fieldSelector="spec.nodeName=")))
+
     client.create_many(map(churning_pod, indexes))
-    wait_until(
-        lambda: all(map(scheduled_condition, client.list("Pod", fieldSelector="spec.nodeName="))),
-        "the wave to be decided",
-        timeout=600,
-    )
+    preempt(client, f"contested-{number}")
+    wait_until(decided, "the wave to be decided", timeout=600)
+    for index in range(number * NODES_REPLACED, (number + 1) * NODES_REPLACED):
+        client.delete("Node", f"node-{index}")
+        client.create(ordinary_node(NODES + index))
     in_parallel(lambda index: client.delete("Pod", f"pod-{index}"), indexes)
-    client.delete("Node", visitor)
+
+
+def restart_apiserver(plane):
+    """With etcd's history gone, the scheduler must list everything again."""
+    plane.kill_apiserver()
+    plane.compact()
+    plane.start_apiserver()
 
 
 def megabytes(process):
@@ -91,23 +143,37 @@ def not_empty(scheduler):
     }
 
 
-def soak(plane, pods):
-    """Returns the scheduler, and its memory after a fifth of the pods and after all of them."""
-    nodes = [node(f"node-{i}", labels={ZONE: f"zone-{i % 3}"}) for i in range(NODES)]
-    plane.client.create_many(nodes)
+def soak(plane, pods, restarts=(0.1, 0.5)):
+    """Returns the scheduler and its memory after each wave. `restarts` are shares of the waves."""
+    client = plane.client
+    client.create(made("scheduling.k8s.io/v1", "PriorityClass", "high", value=100))
+    client.create_many(map(ordinary_node, range(NODES)))
     scheduler = start_kubesched(plane, flags=["--logging-format=json"])
-    wave = min(LARGEST_WAVE, pods // WAVES_AT_LEAST)
-    early = None
-    for start in range(0, pods, wave):
-        done = min(start + wave, pods)
-        run_wave(plane, range(start, done))
+    client.create_many(map(stuck_pod, range(STUCK_PODS)))
+    size, memory = min(LARGEST_WAVE, pods // WAVES_AT_LEAST), []
+    waves = [range(start, min(start + size, pods)) for start in range(0, pods, size)]
+    for number, indexes in enumerate(waves):
+        if number in (round(share * len(waves)) for share in restarts):
+            restart_apiserver(plane)
+        run_wave(client, number, indexes)
         scheduler.check_running()
-        if early is None and done >= pods / 5:
-            early = megabytes(scheduler)
-        print(f"{done:,} pods: {megabytes(scheduler):.1f} MB", file=sys.stderr)
-    late = megabytes(scheduler)
-    in_parallel(lambda each: plane.client.delete("Node", each["metadata"]["name"]), nodes)
-    return scheduler, early, late
+        memory.append(megabytes(scheduler))
+        print(f"{indexes.stop:,} pods: {memory[-1]:.1f} MB", file=sys.stderr)
+    assert len(client.list("Pod", fieldSelector="spec.nodeName=")) == STUCK_PODS
+    for kind in "Pod", "Node":
+        client.request("DELETE", client.path(kind, namespace="default"))
+    return scheduler, memory
+
+
+def fifths(memory):
+    return [memory[i * len(memory) // 5 : (i + 1) * len(memory) // 5] for i in range(5)]
+
+
+def levels_off(memory):
+    first, _, _, fourth, last = fifths(memory)
+    growth = last[-1] / first[-1] - 1
+    late_growth = statistics.median(last) / statistics.median(fourth) - 1
+    return growth <= ALLOWED_GROWTH and late_growth <= ALLOWED_LATE_GROWTH
 
 
 def main(arguments=None):
@@ -123,14 +189,15 @@ def main(arguments=None):
     if options.pods < WAVES_AT_LEAST:
         parser.error(f"--pods must be at least {WAVES_AT_LEAST}")
     with ControlPlane() as plane:
-        scheduler, early, late = soak(plane, options.pods)
+        scheduler, memory = soak(plane, options.pods)
         deadline = time.monotonic() + options.settle
         while (left := not_empty(scheduler)) and time.monotonic() < deadline:
             time.sleep(5)
-    growth = late / early - 1
-    print(f"Memory: {early:.1f} MB after a fifth, {late:.1f} MB at the end ({growth:+.1%})")
-    print(f"Left in queues and caches: {left or 'nothing'}")
-    return int(bool(left) or growth > ALLOWED_GROWTH)
+    levels = ", ".join(f"{part[-1]:.1f}" for part in fifths(memory))
+    is_level = levels_off(memory)
+    print_header("Pods", "MB after each fifth", "Memory levels off", "Left in queues and caches")
+    print_row(f"{options.pods:,}", levels, "yes" if is_level else "no", str(left or "nothing"))
+    return int(bool(left) or not is_level)
 
 
 if __name__ == "__main__":

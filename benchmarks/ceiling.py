@@ -1,36 +1,39 @@
-"""Binds every pending pod without deciding, and writes its event: the most the API server allows.
+"""Sends ready-made binds and nothing else: the most that the API server allows.
 
-python -m benchmarks.ceiling KUBECONFIG
+    python -m benchmarks.ceiling KUBECONFIG PLACEMENTS
+
+PLACEMENTS is a JSON file that lists the namespace, name and node of each pod.
 """
 
 import asyncio
+import json
 import sys
 from functools import partial
-from itertools import cycle
+from pathlib import Path
 
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
-from kubesched.apiclient.reader import ClusterReader
-from kubesched.framework.api import Event
-from kubesched.live.api import LiveApi
-from kubesched.objects import Node, Pod
-from kubesched.scheduler.binding import MAX_BINDS_UNDER_WAY
+
+CONNECTIONS = 64
+
+
+def bind_request(namespace, name, node):
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}}
+    binding["target"] = {"kind": "Node", "name": node}
+    return f"/api/v1/namespaces/{namespace}/pods/{name}/binding", json.dumps(binding).encode()
 
 
 async def bind_all(kubeconfig, placements):
-    async def work():
-        for pod, node in placements:
-            await api.bind(pod, node.name)
-            api.record_event(Event(pod, "Normal", "Scheduled", "Binding", "bound", "ceiling"))
+    requests = iter([bind_request(*each) for each in placements])
+
+    async def send():
+        for path, body in requests:
+            await client.request("POST", path, body)
 
     async with Client(Credentials(partial(find_target, kubeconfig))) as client:
-        api = LiveApi(client)
-        await asyncio.gather(api.events.run(), *(work() for _ in range(MAX_BINDS_UNDER_WAY)))
+        await asyncio.gather(*(send() for _ in range(CONNECTIONS)))
 
 
 if __name__ == "__main__":
-    with ClusterReader(sys.argv[1]) as reader:
-        pairs = zip(reader.list_objects(Pod), cycle(reader.list_objects(Node)), strict=False)
-        pairs = iter(list(pairs))
-    asyncio.run(bind_all(sys.argv[1], pairs))
+    asyncio.run(bind_all(sys.argv[1], json.loads(Path(sys.argv[2]).read_text())))

@@ -1,100 +1,154 @@
-"""kubesched against kube-scheduler, in turns, each on a fresh control plane.
+"""kubesched against kube-scheduler and the ceiling, in turns, each on a fresh control plane.
 
-python -m benchmarks.compare [--workload NAME]... [--pairs 3] [--size 5000]
+    python -m benchmarks.compare [--workload NAME]... [--pairs 3] [--size 5000]
+
+Each run is logged to standard error as it ends. The tables follow on standard output.
 """
 
 import argparse
 import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
 
 from benchmarks import measure
-from benchmarks.offline import seconds_per_pod
-from benchmarks.workloads import RULES, WORKLOADS
-from kubesched.manifests import read_documents
-from kubesched.sandbox.processes import free_port
-from kubesched.scheduler.collector import short_pauses
-from tests.support.run import DEPLOY
+from benchmarks.measure import ceiling, kubesched, upstream
+from benchmarks.planes import fresh_plane, prepare
+from benchmarks.tables import print_header, print_row, spread
+from benchmarks.workloads import WORKLOADS
+
+ATTEMPTS = 3
+VARIANTS = {
+    "python-filter": (measure.python_filter, upstream),
+    "verbose": (measure.verbose, kubesched),
+    "deploy-log": (measure.deploy_log, kubesched),
+}
+"""kubesched with other settings on `basic`, and what it is set against. They share their runs."""
 
 
-def spread(values, digits=2):
-    """The median, with the lowest and the highest."""
-    values = sorted(values)
-    text = f"{statistics.median(values):.{digits}f}"
-    return text if len(values) == 1 else f"{text} ({values[0]:.{digits}f}-{values[-1]:.{digits}f})"
+def sides(name):
+    """The workload, our contestant, and the one that it is set against."""
+    return ("basic", *VARIANTS[name]) if name in VARIANTS else (name, kubesched, upstream)
 
 
-def describe(label, results):
-    line = (
-        f"  {label:16}{spread([each.pods_per_second for each in results], 0):>16} pods/s"
-        f"{spread([each.cpu_per_pod * 1000 for each in results]):>22} ms CPU per pod"
-        f"{spread([each.peak_memory / 1e6 for each in results], 0):>15} MB"
+def run_once(prepared, workload, contestant):
+    run = measure.steady_flow if workload.flow else measure.burst
+    for _ in range(ATTEMPTS):
+        try:
+            with fresh_plane(prepared) as plane:
+                return run(plane, workload, contestant)
+        except measure.WatchDropped as error:
+            print(f"{contestant.__name__}: {error}; the run does not count", file=sys.stderr)
+    raise SystemExit(f"The server dropped the benchmark's watch in {ATTEMPTS} runs out of as many.")
+
+
+def run_workload(name, contestants, options, cache):
+    """Returns the results of each contestant, in the order of the pairs."""
+    workload, results = WORKLOADS[name](options.size), defaultdict(list)
+    prepared = prepare(workload, cache)
+    if not (workload.flow or options.no_ceiling):
+        contestants = [ceiling, *contestants]
+    for pair in range(options.pairs):
+        # Whoever always went first would gain, or lose, by the machine's drift.
+        for contestant in contestants[:: -1 if pair % 2 else 1]:
+            if contestant is not upstream or pair < (options.upstream_pairs or options.pairs):
+                started = time.monotonic()
+                results[contestant].append(result := run_once(prepared, workload, contestant))
+                took = time.monotonic() - started
+                print(f"{name}, {contestant.__name__}, {took:.0f} s: {result}", file=sys.stderr)
+    return results
+
+
+def median(results, field):
+    return statistics.median(getattr(each, field) for each in results)
+
+
+def ratio(ours, theirs, field, form=".2f"):
+    """Within each pair in which both ran."""
+    pairs = zip(ours, theirs, strict=False)
+    return spread((getattr(a, field) / getattr(b, field) for a, b in pairs), form)
+
+
+def burst_cells(ours, theirs, at_most):
+    def absolute(results):
+        return (
+            f"{median(results, 'pods_per_second'):,.0f}, "
+            f"{median(results, 'cpu_per_pod') * 1000:.1f} ms, "
+            f"{median(results, 'peak_memory') / 1e6:,.0f} MB"
+        )
+
+    ratios = [ratio(ours, theirs, f) for f in ("pods_per_second", "cpu_per_pod", "peak_memory")]
+    share = ["", ""]
+    if at_most:
+        rate = median(at_most, "pods_per_second")
+        share = [f"{rate:,.0f}", ratio(ours, at_most, "pods_per_second", ".0%")]
+    return absolute(theirs), absolute(ours), *ratios, *share
+
+
+def flow_cells(ours, theirs):
+    def absolute(results):
+        fields = "median_latency", "tail_latency", "cpu_per_pod_in_flow"
+        text = ", ".join(f"{median(results, field) * 1000:,.1f} ms" for field in fields)
+        unbound = max(each.unbound for each in results)
+        return f"at least {text}; {unbound} pods not bound" if unbound else text
+
+    ratios = [ratio(ours, theirs, field) for field in ("cpu_per_pod", "peak_memory")]
+    return absolute(theirs), absolute(ours), *ratios
+
+
+def print_tables(names, results):
+    """`results` may lack workloads, if the run ended early."""
+    rate, latency = "pods/s, CPU per pod, memory", "median, 99th percentile, CPU per pod"
+    ratios = "Times the pods/s", "Times the CPU", "Times the memory"
+    share = "Ceiling, pods/s", "Share of the ceiling"
+    against_upstream = "Burst", f"kube-scheduler: {rate}", "kubesched", *ratios, *share
+    against_basic = "Setting", f"`basic`: {rate}", "With the setting", *ratios, *share
+    flows = "Flow", f"kube-scheduler: {latency}", "kubesched"
+    flows += "Times the CPU, with start-up", "Times the memory"
+    tables = defaultdict(list)
+    for name in names:
+        workload, ours, theirs = sides(name)
+        if (runs := results.get(workload)) and isinstance(runs[ours][0], measure.SteadyFlow):
+            tables[flows].append((f"`{name}`", *flow_cells(runs[ours], runs[theirs])))
+        elif runs:
+            cells = burst_cells(runs[ours], runs[theirs], runs[ceiling])
+            header = against_upstream if theirs is upstream else against_basic
+            tables[header].append((f"`{name}`", *cells))
+    for header, rows in tables.items():
+        print_header(*header)
+        for row in rows:
+            print_row(*row)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--workload", action="extend", nargs="+", choices=[*WORKLOADS, *VARIANTS])
+    parser.add_argument("--pairs", type=int, default=3, help="with 0, it only fills --cache")
+    parser.add_argument(
+        "--upstream-pairs",
+        type=int,
+        help="run kube-scheduler, which takes most of the time, in only so many of the pairs",
     )
-    if results[0].latencies:
-        median, tail = ([each.latencies[i] * 1000 for each in results] for i in (0, 1))
-        line += f"   latency {spread(median, 0)} ms, 99th percentile {spread(tail, 0)} ms"
-    print(line)
-
-
-def compare(label, ours, theirs):
-    ratios = [
-        spread([getattr(a, name) / getattr(b, name) for a, b in zip(ours, theirs, strict=True)])
-        for name in ("pods_per_second", "cpu_per_pod", "peak_memory")
-    ]
-    print(f"  {label}: pods/s x{ratios[0]}, CPU x{ratios[1]}, memory x{ratios[2]}", flush=True)
-
-
-def verbose(plane, workload):
-    """With score summaries in the log, and the endpoint, which brings the flight recorder."""
-    return measure.kubesched(plane, workload, ["--v=4", f"--secure-port={free_port()}"])
-
-
-def with_deploy_log(plane, workload):
-    """With the log's flags of deploy/. There is no recorder, so the log pays for its summaries."""
-    spec = read_documents(DEPLOY / "deployment.yaml")[0]["spec"]["template"]["spec"]
-    flags = [each for each in spec["containers"][0]["args"] if each.startswith(("--v=", "--log"))]
-    assert flags, "deploy/ sets no log level"
-    return measure.kubesched(plane, workload, flags)
-
-
-def run_workload(name, size, pairs):
-    workload = WORKLOADS[name](size)
-    run = measure.trickle if name == "trickle" else measure.burst
-    contestants = {"kube-scheduler": measure.upstream, "kubesched": measure.kubesched}
-    if name == "basic":
-        contestants["no deciding"] = measure.ceiling
-    elif name == "verbose":
-        contestants = {"kubesched": measure.kubesched, "kubesched --v=4": verbose}
-    elif name == "deploy-log":
-        contestants = {"kubesched": measure.kubesched, "deploy/'s log": with_deploy_log}
-    results = {label: [] for label in contestants}
-    simulated = []
-    print(f"{name}: {len(workload.pods):,} pods", flush=True)
-    with measure.prepared(workload) as fresh_plane:
-        for pair in range(pairs):
-            # Whoever always went first would gain, or lose, by the machine's drift.
-            for label, contestant in list(contestants.items())[:: -1 if pair % 2 else 1]:
-                with fresh_plane() as plane:
-                    results[label].append(run(plane, workload, contestant))
-            if name in RULES:
-                with short_pauses():
-                    simulated.append(1 / seconds_per_pod(RULES[name], size, size))
-    for label, each in results.items():
-        describe(label, each)
-    first, second, *_ = results
-    compare(f"{second} against {first}", results[second], results[first])
-    if simulated:
-        runs = zip(simulated, results["kube-scheduler"], strict=True)
-        times = spread([rate / theirs.pods_per_second for rate, theirs in runs], 1)
-        print(f"  simulate: {spread(simulated, 0)} pods/s, x{times} of kube-scheduler", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", action="append", choices=WORKLOADS)
-    parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--size", type=int, default=5000, help="the number of nodes and of pods")
-    options = parser.parse_args()
-    for name in options.workload or WORKLOADS:
-        run_workload(name, options.size, options.pairs)
+    parser.add_argument("--no-ceiling", action="store_true")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps etcd's data between runs")
+    options = parser.parse_args(arguments)
+    names = options.workload or [*WORKLOADS, *VARIANTS]
+    contestants, results = defaultdict(dict), {}
+    for workload, *both in map(sides, names):
+        contestants[workload] |= dict.fromkeys(both)
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = options.cache or Path(scratch)
+        cache.mkdir(parents=True, exist_ok=True)
+        try:
+            for workload, each in contestants.items():
+                # kube-scheduler goes at one end, so that kubesched runs next to the ceiling.
+                in_order = sorted(each, key=lambda contestant: contestant is upstream)
+                results[workload] = run_workload(workload, in_order, options, cache)
+        finally:
+            print_tables(names, results)
 
 
 if __name__ == "__main__":

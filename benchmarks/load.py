@@ -7,15 +7,15 @@ the size and at the full size. Each run has a process of its own, and the median
 """
 
 import argparse
-import json
 import resource
 import statistics
 import tempfile
-import textwrap
 import time
 import uuid
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+import msgspec
 
 from kubesched.manifests import load, to_yaml
 
@@ -194,8 +194,9 @@ def write_dump(path, nodes):
             return
         file.write('{\n    "apiVersion": "v1",\n    "items": [')
         for index, obj in enumerate(objects(nodes)):
-            text = textwrap.indent(json.dumps(obj, indent=4, sort_keys=True), " " * 8)
-            file.write(f"{',' if index else ''}\n{text}")
+            text = msgspec.json.format(msgspec.json.encode(obj, order="sorted"), indent=4).decode()
+            text = f"\n{text}".replace("\n", "\n" + " " * 8)
+            file.write(f",{text}" if index else text)
         file.write('\n    ],\n    "kind": "List"\n}\n')
 
 

@@ -1,97 +1,120 @@
 """Runs one contestant on one workload, on a control plane of its own. Linux only."""
 
 import os
-import shutil
 import statistics
 import sys
-import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
-from benchmarks.workloads import app_pod
-from kubesched.apiclient.client import NoAnswer
+from kubesched.framework.api import ApiError
+from kubesched.manifests import read_documents
 from kubesched.sandbox import wait_until
-from tests.support.control_plane import ControlPlane
-from tests.support.run import start_kubesched
+from kubesched.sandbox.processes import free_port
+from tests.support.plane import scheduled_condition
+from tests.support.run import DEPLOY, start_kubesched
 
+HERE = Path(__file__).parent
 NO_LIMIT = {"clientConnection": {"qps": -1}}
 # An encoding that neither contestant asks for, so that neither gains from the server's cache of it.
 METADATA_ONLY = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io"
-PATIENCE = 600
-TRICKLE_PODS, TRICKLE_PER_SECOND, TRICKLE_ALIVE = 200, 10, 20
+PATIENCE = 300
+# How long after a flow's end its last pods are waited for. kube-scheduler can be a minute behind.
+FLOW_PATIENCE = 5
 
 
 @dataclass
-class Result:
+class Burst:
     pods_per_second: float
-    cpu_per_pod: float
+    cpu_per_pod: float | None = None
     """Seconds of the whole process, start-up included, until its last event is written."""
+    peak_memory: int | None = None
+
+
+@dataclass
+class SteadyFlow:
+    cpu_per_pod: float
+    """Seconds of the whole process, start-up included, for each pod that arrived."""
+    cpu_per_pod_in_flow: float
     peak_memory: int
-    latencies: tuple[float, float] | None = None
-    """Median and 99th percentile."""
+    median_latency: float
+    tail_latency: float
+    """The 99th percentile."""
+    unbound: int
+    """Pods still pending at the end. With any, latencies and CPU are lower bounds."""
+
+
+class WatchDropped(Exception):
+    """The run does not count, since binds were not seen when they happened."""
 
 
 def upstream(plane, workload):
     return plane.start_scheduler(NO_LIMIT)
 
 
-def kubesched(plane, workload, flags=()):
-    config = dict(NO_LIMIT)
-    if workload.plugin:
-        flags = [*flags, "--plugin", Path(workload.plugin).resolve()]
-        enabled = {"multiPoint": {"enabled": [{"name": "ReservedPool"}]}}
-        config["profiles"] = [{"plugins": enabled}]
+def kubesched(plane, workload, flags=(), config=NO_LIMIT):
     return start_kubesched(plane, config, flags, kubeconfig=plane.kubeconfig, wait_for=None)
 
 
+def python_filter(plane, workload):
+    profile = {"plugins": {"multiPoint": {"enabled": [{"name": "ReservedPool"}]}}}
+    flags = ["--plugin", HERE / "per_node_filter.py"]
+    return kubesched(plane, workload, flags, NO_LIMIT | {"profiles": [profile]})
+
+
+def verbose(plane, workload):
+    """With score summaries in the log, and the endpoint, which brings the flight recorder."""
+    return kubesched(plane, workload, ["--v=4", f"--secure-port={free_port()}"])
+
+
+def deploy_log(plane, workload):
+    """With the log's flags of deploy/. There is no recorder, so the log pays for its summaries."""
+    spec = read_documents(DEPLOY / "deployment.yaml")[0]["spec"]["template"]["spec"]
+    flags = [each for each in spec["containers"][0]["args"] if each.startswith(("--v=", "--log"))]
+    assert flags, "deploy/ sets no log level"
+    return kubesched(plane, workload, flags)
+
+
 def ceiling(plane, workload):
-    command = [sys.executable, "-m", "benchmarks.ceiling", str(plane.kubeconfig)]
-    return plane.spawn("ceiling", command, env={"PYTHONPATH": os.getcwd()})
+    nodes = cycle(each["metadata"]["name"] for each in workload.existing("Node"))
+    placements = plane.write_json("placements", [[*key(pod), next(nodes)] for pod in workload.pods])
+    command = [sys.executable, "-m", "benchmarks.ceiling", plane.kubeconfig, placements]
+    return plane.spawn("ceiling", command, cwd=HERE.parent)
 
 
-@contextmanager
-def prepared(workload):
-    """Creates the objects once. Gives a function that starts a new plane on a copy of them."""
-    with tempfile.TemporaryDirectory() as folder:
-        original = Path(folder, "original")
-        with ControlPlane(etcd_data=original) as plane:
-            for batch in (*workload.setting, workload.pods):
-                plane.client.create_many(batch)
-
-        @contextmanager
-        def fresh_plane():
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                copy = shutil.copytree(original, Path(scratch, "etcd"))
-                with ControlPlane(etcd_data=copy) as plane:
-                    yield plane
-
-        yield fresh_plane
+def key(pod):
+    return pod["metadata"]["namespace"], pod["metadata"]["name"]
 
 
 class Binds(threading.Thread):
-    """Notes when each pod is first seen with a node."""
+    """Notes when each of these pods is first seen with a node, all on one watch."""
 
-    def __init__(self, client):
+    def __init__(self, client, pods):
         super().__init__(daemon=True)
         self._client = client
         self._version = client.request("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
+        self._awaited = set(map(key, pods))
         self.times = {}
         self.start()
 
     def run(self):
-        query = {"fieldSelector": "spec.nodeName!=", "accept": METADATA_ONLY}
-        # The server hangs up on a watch that falls behind. It ends for good when the plane stops.
-        with suppress(NoAnswer):
-            while True:
-                for change, pod in self._client.watch(
-                    "Pod", resourceVersion=self._version, **query
-                ):
-                    self._version = pod["metadata"]["resourceVersion"]
-                    if change == "ADDED":
-                        self.times[pod["metadata"]["name"]] = time.perf_counter()
+        query = {"fieldSelector": "spec.nodeName!=", "resourceVersion": self._version}
+        with suppress(ApiError):
+            for _, pod in self._client.watch("Pod", accept=METADATA_ONLY, **query):
+                if key(pod) in self._awaited:
+                    self.times.setdefault(key(pod), time.perf_counter())
+
+    def all_seen(self):
+        """Raises if the watch ended first. The server hangs up on one that falls behind."""
+        watching = self.is_alive()
+        missing = len(self._awaited) - len(self.times)
+        if missing and not watching:
+            raise WatchDropped(f"the benchmark's watch ended {missing:,} binds before the last")
+        return not missing
 
 
 def usage(process):
@@ -102,12 +125,14 @@ def usage(process):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), peak
 
 
-def wait_for(process, condition, what):
+def wait_for(process, condition, what, timeout=PATIENCE):
     def holds():
-        process.check_running()
+        # The ceiling exits, with status 0, before the watch has shown its last binds.
+        if process.poll():
+            process.check_running()
         return condition()
 
-    wait_until(holds, what, timeout=PATIENCE, every=0.2)
+    wait_until(holds, what, timeout=timeout, every=0.2)
 
 
 def wait_for_last_event(process, client):
@@ -124,37 +149,74 @@ def wait_for_last_event(process, client):
 
 
 def burst(plane, workload, contestant):
-    binds, count = Binds(plane.client), len(workload.pods)
+    binds, count = Binds(plane.client, workload.pods), len(workload.pods)
     started = time.perf_counter()
     process = contestant(plane, workload)
-    wait_for(process, lambda: len(binds.times) >= count, "all pods to be bound")
+    wait_for(process, binds.all_seen, "all pods to be bound")
+    first, last = min(binds.times.values()), max(binds.times.values())
+    if contestant is ceiling:
+        return Burst(count / (last - first))
     events = wait_for_last_event(process, plane.client)
     if events < count:
-        print(f"  ({process.name} wrote only {events} events for {count} pods)")
+        print(f"{process.name} wrote only {events} events for {count} pods", file=sys.stderr)
     cpu, peak = usage(process)
     # A preemptor's work starts long before its bind, so there the clock starts with the process.
-    first = started if workload.preempts else min(binds.times.values())
-    last = max(binds.times.values())
-    return Result(count / (last - first), cpu / count, peak)
+    return Burst(count / (last - (started if workload.preempts else first)), cpu / count, peak)
 
 
-def trickle(plane, workload, contestant):
-    client, binds = plane.client, Binds(plane.client)
-    process = contestant(plane, workload)
-    last = workload.pods[-1]["metadata"]["name"]
-    wait_for(process, lambda: client.get("Pod", last)["status"].get("conditions"), "rejections")
+def wait_for_rejections(process, client):
+    """The cheap checks come first, since listing the pods takes the CPU from the scheduler."""
+
+    def rejected():
+        pending = client.list("Pod", fieldSelector="spec.nodeName=")
+        return all(map(scheduled_condition, pending))
+
+    wait_for(process, lambda: client.list("Event", limit="1"), "the first rejection")
     wait_for_last_event(process, client)
+    wait_for(process, rejected, "the pods that fit nowhere to be rejected")
+
+
+def play(flow, client, binds):
+    """Returns when each pod was created. A slow request does not put off the next."""
+    created = {}
+
+    def arrive(pod):
+        created[key(pod)] = time.perf_counter()
+        client.create(pod)
+
+    def leave(pod):
+        if key(pod) in binds.times:
+            client.delete("Pod", *reversed(key(pod)))
+
+    steps = [(at, getattr(client, method), *rest) for at, method, *rest in flow.changes]
+    for at, pod in flow.arrivals:
+        steps += (at, arrive, pod), (at + flow.lifetime, leave, pod)
+    started, requests = time.perf_counter(), []
+    with ThreadPoolExecutor(16) as pool:
+        for at, *call in sorted(steps, key=lambda step: step[0]):
+            time.sleep(max(0, started + at - time.perf_counter()))
+            requests.append(pool.submit(*call))
+    for each in requests:
+        each.result()
+    return created
+
+
+def steady_flow(plane, workload, contestant):
+    client, flow = plane.client, workload.flow
+    process = contestant(plane, workload)
+    wait_for_rejections(process, client)
+    binds = Binds(client, [pod for _, pod in flow.arrivals])
     cpu_before, _ = usage(process)
-    created, started = {}, time.perf_counter()
-    for index in range(TRICKLE_PODS):
-        time.sleep(max(0, started + index / TRICKLE_PER_SECOND - time.perf_counter()))
-        created[f"visitor-{index}"] = time.perf_counter()
-        client.create(app_pod(index, prefix="visitor"))
-        if (leaving := f"visitor-{index - TRICKLE_ALIVE}") in binds.times:
-            client.delete("Pod", leaving)
-    wait_for(process, lambda: len(binds.times) >= TRICKLE_PODS, "the visitors to be bound")
-    cpu, peak = usage(process)
-    waits = [binds.times[name] - at for name, at in created.items()]
-    latencies = statistics.median(waits), statistics.quantiles(waits, n=100)[98]
-    rate = TRICKLE_PODS / (max(binds.times.values()) - started)
-    return Result(rate, (cpu - cpu_before) / TRICKLE_PODS, peak, latencies)
+    created = play(flow, client, binds)
+    with suppress(TimeoutError):
+        wait_for(process, binds.all_seen, "the last pods to be bound", FLOW_PATIENCE)
+    bound, end, (cpu, peak) = dict(binds.times), time.perf_counter(), usage(process)
+    waits = [bound.get(pod, end) - at for pod, at in created.items()]
+    return SteadyFlow(
+        cpu_per_pod=cpu / len(created),
+        cpu_per_pod_in_flow=(cpu - cpu_before) / len(created),
+        peak_memory=peak,
+        median_latency=statistics.median(waits),
+        tail_latency=statistics.quantiles(waits, n=100, method="inclusive")[98],
+        unbound=len(created) - len(bound),
+    )

@@ -11,6 +11,7 @@ VERSION ?= 1.34
 demo: .venv/installed
 	$(BIN)/kubesched simulate -f examples/shop
 	$(BIN)/kubesched explain -f examples/shop search
+	$(BIN)/kubesched resilience -f examples/plans/cluster.yaml
 
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal

@@ -311,28 +311,27 @@ class ResilienceResult(Result):
     def pods(self) -> list[Row]:
         """One for each case, and each pod that it leaves pending, preempted, lost or blocked."""
         return [
-            {"by": case["by"], "name": case["name"], "pod": pod, "state": state}
-            for case in self._data()["cases"]
+            {"by": case.by, "name": case.name, "pod": pod, "state": state}
+            for case in self._answer.cases
             for state in ("pending", "preempted", "lost", "blocked")
-            for pod in case[state]
+            for pod in getattr(case, state)
         ]
 
     @property
     def nodes(self) -> list[Row]:
         """One for each case, and each node that it loses."""
         return [
-            {"by": case["by"], "name": case["name"], "node": node, "survives": case["survives"]}
-            for case in self._data()["cases"]
-            for node in case["nodes"]
+            {"by": case.by, "name": case.name, "node": node, "survives": case.survives}
+            for case in self._answer.cases
+            for node in case.nodes
         ]
 
     def _found(self) -> dict[str, int]:
-        return {"cases": sum(len(group.losses) for group in self._answer.groups)}
+        return {"cases": sum(len(group.cases) for group in self._answer.groups)}
 
     def _data(self) -> dict[str, Any]:
-        data = self._answer.to_json(not self.unwaived) | {
-            "verdict": self._summary().verdicts[0].text
-        }
+        data: dict[str, Any] = msgspec.to_builtins(self._answer)
+        data |= {"verified": not self.unwaived, "verdict": self._summary().verdicts[0].text}
         return data | {"failures": self.failures} if self._shows_failures else data
 
     def _summary(self) -> Summary:

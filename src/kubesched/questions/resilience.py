@@ -1,29 +1,30 @@
 """What losing each node, or each value of a label, does to a cluster, and what would cure it."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import cycle, islice
-from typing import Any, NamedTuple
+from itertools import cycle, islice, product
+from typing import Any
+
+from msgspec import Struct
 
 from kubesched.framework import log, unchecked
-from kubesched.manifests.kinds import known_classes
+from kubesched.framework.unchecked import Unchecked
+from kubesched.manifests.kinds import Json, known_classes
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, owner_name
 from kubesched.objects import InputError, Node
 from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
-from kubesched.questions.cases import Case, CaseResult, Settled
+from kubesched.questions.cases import Case, Settled
 from kubesched.questions.changes import qualified_name
 from kubesched.questions.outcome import Findings
 from kubesched.questions.pending import by_cause
 from kubesched.scheduler.strict import suggestion
-from kubesched.simulate.kubelet import PodProblem
-from kubesched.simulate.pod_outcomes import Eviction
 from kubesched.simulate.readiness import is_active, is_static
 from kubesched.simulate.shapes import Shape
 
-Json = dict[str, Any]
+Failures = dict[str, int]
 Run = Callable[[Sequence[Callable[[Settled], Any]]], list[Any]]
 """Does each piece of work on a copy."""
 
@@ -31,147 +32,243 @@ Run = Callable[[Sequence[Callable[[Settled], Any]]], list[Any]]
 _MOST_CURE_WORK = 2000
 _MOST_TRIES = 10
 _MOST_SPREAD = 30
+_POOL_LABEL = re.compile(r"(pool|nodegroup|instance-type)$", re.IGNORECASE)
 
 
-class LossCause(NamedTuple):
+class LossCause(Struct):
     kind: str
     detail: str
-    workloads: list[str]
+    pods: int = 0
+    workloads: Sequence[str] = ()
 
 
-class Loss(NamedTuple):
+class Loss(Struct):
+    """One case. From `failures` to `unchecked`, it has the fields of a `CaseResult`."""
+
     by: str
     name: str
     nodes: list[str]
-    result: CaseResult
+    survives: bool
+    failures: dict[str, int]
+    pending: list[str]
+    preempted: list[str]
+    lost: list[str]
+    blocked: list[str]
+    unchecked: list[Unchecked]
     causes: list[LossCause]
+    outages: Sequence[str] = ()
 
 
-class NodeCure(NamedTuple):
-    add: dict[Node, int]
-    left: dict[str, int]
-    """What still fails in the worst case of the group."""
-    survived: dict[str, bool]
-    """By name, the cases that were tried with these nodes."""
+class MoreNodes(Struct):
+    count: int
+    like: str
+    pool: list[str]
+    """The values of its labels that name a pool or an instance type."""
+    zone: str | None
+    """It differs from that node's if no other zone has the pool."""
 
 
-@dataclass
-class LossGroup:
-    """Cases with the same kinds of cause, the worst first."""
+class NodeCure(Struct):
+    add: list[MoreNodes]
+    failures: dict[str, Failures]
+    """What still fails, for each case that was tried with them."""
 
-    losses: list[Loss]
+
+class LossGroup(Struct):
+    """Cases that fail for the same kinds of cause, the worst first."""
+
+    by: str
+    cases: list[str]
     cure: NodeCure | None
 
 
-@dataclass
-class Resilience:
-    mode: str
-    before: Loss
-    """With no node lost."""
-    losses: list[Loss]
-    outages: dict[tuple[str, str], dict[str, int]]
-    """By a case's `by` and name: the workloads that have all their pods there, and how many."""
-    groups: list[LossGroup]
-    spreads: dict[str, dict[str, Json]] = field(default_factory=dict)
-    """By `by` and workload: the constraint that ends its outage."""
+class Outage(Struct):
+    """A workload whose running pods are all in one case's nodes."""
 
-    def to_json(self, verified: bool) -> Json:
-        cases = [
-            {"by": by, "name": name, "nodes": nodes, "survives": not result.failures}
-            | {key: value for key, value in result._asdict().items() if key != "warnings"}
-            | {
-                "unchecked": [e for e in result.unchecked if e not in self.before.result.unchecked],
-                "outages": sorted(self.outages.get((by, name), ())),
-                "causes": [cause._asdict() for cause in causes],
-            }
-            for by, name, nodes, result, causes in self.losses
-        ]
-        groups = [
-            {
-                "by": group.losses[0].by,
-                "cases": [each.name for each in group.losses],
-                "cure": group.cure
-                and {
-                    "addNodes": {node.name: number for node, number in group.cure.add.items()},
-                    "failures": group.cure.left,
-                    "survives": group.cure.survived,
-                    "verified": verified,
-                },
-            }
-            for group in self.groups
-        ]
-        spreads = [
-            {"by": by, "workload": name, "constraint": constraint, "verified": verified}
-            for by, found in self.spreads.items()
-            for name, constraint in found.items()
-        ]
-        summary = {"cases": len(cases), "failed": sum(not each["survives"] for each in cases)}
-        return {"mode": self.mode, "cases": cases, "summary": summary, "groups": groups} | {
-            "spreadCures": spreads,
-            "failuresBefore": self.before.result.failures,
-        }
+    workload: str
+    pods: int
+    by: str
+    name: str
+    cure: Json | None = None
+    """A spread constraint."""
+
+
+class Resilience(Struct, rename="camel"):
+    mode: str
+    failures_before: dict[str, int]
+    cases: list[Loss]
+    groups: list[LossGroup]
+    outages: list[Outage]
+    summary: dict[str, int]
 
 
 def resilience(settled: Settled, run: Run, bys: Sequence[str], mode: str) -> Resilience:
     domains = {by: settled.domains(by) for by in bys or ("node", ZONE_LABEL)}
-    for by in (by for by in bys if not domains[by]):
-        labels = {key for node in settled.simulation.api.objects(Node) for key in node.labels}
-        fix = suggestion(by, ["node", *sorted(labels)])
-        raise InputError(f"--by: no node has the label {by!r:.100}. {fix}")
-    cases = [(by, *each) for by, found in domains.items() for each in found.items()]
-    before, *losses = run([partial(_lose, mode, *case) for case in [("", "", []), *cases]])
-    for warning in dict.fromkeys(text for each in losses for text in each.result.warnings):
+    for by in bys:
+        if not domains[by]:
+            keys = {key for node in settled.simulation.api.objects(Node) for key in node.labels}
+            fix = suggestion(by, ["node", *sorted(keys)])
+            raise InputError(f"--by: no node has the label {by!r:.100}. {fix}")
+    cases = [("", "", []), *((by, *each) for by in domains for each in domains[by].items())]
+    answers, warnings = zip(*run([partial(_lose, mode, *case) for case in cases]), strict=True)
+    before, *losses = answers
+    for warning in dict.fromkeys(text for texts in warnings for text in texts):
         log.warning(warning)
-    unchecked.extend(entry for each in losses for entry in each.result.unchecked)
     alike = defaultdict(list)
-    for loss in sorted(losses, key=lambda each: -harm(each.result.failures)):
-        if harm(loss.result.failures):
+    for loss in sorted(losses, key=lambda each: -harm(each.failures)):
+        unchecked.extend(loss.unchecked)
+        loss.unchecked = [each for each in loss.unchecked if each not in before.unchecked]
+        if harm(loss.failures):
             alike[loss.by, frozenset(cause.kind for cause in loss.causes)].append(loss)
-    outages = {key: names for by in domains for key, names in _outages(settled, by).items()}
-    groups = list(alike.values())
-    cures = run(
-        [partial(_cure_with_nodes, mode, group) for group in groups]
-        + [partial(_cure_with_spread, by) for by in domains]
-    )
-    spreads = dict(zip(domains, cures[len(groups) :], strict=True))
-    return Resilience(mode, before, losses, outages, list(map(LossGroup, groups, cures)), spreads)
+    searches = [partial(_group_with_cure, mode, group) for group in alike.values()]
+    found = run([*searches, *(partial(_outages_with_cures, by) for by in domains)])
+    outages = [each for of_label in found[len(alike) :] for each in of_label]
+    by_name = {(loss.by, loss.name): loss for loss in losses}
+    for each in outages:
+        loss = by_name[each.by, each.name]
+        loss.outages = sorted([*loss.outages, each.workload])
+    summary = {"cases": len(losses), "failed": sum(not loss.survives for loss in losses)}
+    return Resilience(mode, before.failures, losses, found[: len(alike)], outages, summary)
+
+
+def harmful(failures: dict[str, int]) -> dict[str, int]:
+    """Without what could not be checked."""
+    return {key: n for key, n in failures.items() if key not in ("unchecked", "unexpanded")}
 
 
 def harm(failures: dict[str, int]) -> int:
-    """How many things go wrong, leaving out those that could not be checked."""
-    return sum(n for key, n in failures.items() if key not in ("unchecked", "unexpanded"))
+    return sum(harmful(failures).values())
 
 
 def losing(mode: str, nodes: Sequence[str]) -> Case:
     return Case(fail=nodes) if mode == "fail" else Case(drain=nodes)
 
 
-def _lose(mode: str, by: str, name: str, nodes: list[str], copy: Settled) -> Loss:
+def _lose(mode: str, by: str, name: str, nodes: list[str], copy: Settled) -> tuple[Loss, list[str]]:
     copy.change(losing(mode, nodes), brief=True)
     findings = copy.findings()
-    return Loss(by, name, nodes, copy.result_of(findings), list(_causes(copy, findings)))
+    causes, fields = list(_causes(copy, findings)), copy.result_of(findings)._asdict()
+    warnings = fields.pop("warnings")
+    return Loss(by, name, nodes, not fields["failures"], causes=causes, **fields), warnings
 
 
 def _causes(copy: Settled, findings: Findings) -> Iterator[LossCause]:
-    for group in by_cause(copy.simulation, findings.newly_pending):
-        yield LossCause(group.kind, group.cause, [each.name for each in group.workloads])
-    others: list[tuple[str, str, Sequence[Eviction | PodProblem]]] = [
-        ("preemption", "room is made only by preemption", findings.newly_preempted),
+    groups = by_cause(copy.simulation, findings.newly_pending)
+    found: list[tuple[str, str, Sequence[Any]]] = [
+        *((group.kind, group.cause, group.pod_outcomes) for group in groups),
+        ("preempted", "preempted, to make room", findings.newly_preempted),
         ("no-owner", "no owner brings the pod back", findings.lost),
         ("stuck", "a pod never finishes terminating", findings.drain.stuck),
         ("unready", "a pod is never ready", findings.unready),
     ]
-    for kind, detail, found in others:
-        if found:
-            yield LossCause(kind, detail, sorted({owner_name(each.pod) for each in found}))
+    of_pods = [(kind, detail, [each.pod for each in entries]) for kind, detail, entries in found]
     for budget, reason, pods in findings.drain.blocked:
-        detail = f"budget {budget} blocks the drain: {reason}"
-        yield LossCause("budget", detail, sorted(set(map(owner_name, pods))))
+        of_pods.append(("budget", f"budget {budget} blocks the drain: {reason}", pods))
+    for kind, detail, pods in of_pods:
+        if pods:
+            yield LossCause(kind, detail, len(pods), sorted(set(map(owner_name, pods))))
     if "refused" in findings.failures():
-        yield from (LossCause("refused", str(each), []) for each in findings.refused)
+        yield from (LossCause("refused", str(each)) for each in findings.refused)
     # A workload that waits for a pending pod has its cause already.
     if not findings.newly_pending:
-        yield from (LossCause("stalled", str(each), []) for each in findings.stalled if each.new)
+        yield from (LossCause("stalled", str(each)) for each in findings.stalled if each.new)
+
+
+def wants_room(loss: Loss) -> list[LossCause]:
+    """The causes that more nodes might remove."""
+    others = ["no-owner", "stuck", "unready", "budget", "refused", "stalled"]
+    others += ["volume-zone"] * (loss.by == ZONE_LABEL)
+    return [cause for cause in loss.causes if cause.kind not in others]
+
+
+def _group_with_cure(mode: str, losses: list[Loss], settled: Settled) -> LossGroup:
+    """The fewest nodes that do the most good in the worst case, as far as the work allows."""
+    worst, kubelet = losses[0], settled.simulation.controllers.kubelet
+    group = LossGroup(worst.by, [each.name for each in losses], None)
+    if not wants_room(worst) or not (spares := _spares(settled, worst)):
+        return group
+    shape = cache(lambda node: Shape(node, settled.baseline.question.manifests.objects))
+
+    def first(number: int) -> Counter[Node]:
+        return Counter(islice(cycle(spares), number))
+
+    def lose_with(added: Counter[Node], cases: list[Loss], copy: Settled) -> dict[str, Failures]:
+        copy.change(Case(add=[(shape(node), n) for node, n in added.items()]))
+        nodes = copy.domains(worst.by)
+        return {each.name: copy.try_case(losing(mode, nodes[each.name])).failures for each in cases}
+
+    def left_with(added: Counter[Node]) -> Failures:
+        return settled.on_copy(partial(lose_with, added, [worst]))[worst.name]
+
+    moved = max(1, sum(len(kubelet.pods_on(name)) for name in worst.nodes))
+    tries, most = max(2, min(_MOST_CURE_WORK // moved, _MOST_TRIES)), 2 * len(spares)
+    number = min(math.ceil(len(spares) * sum(c.pods for c in wants_room(worst)) / moved), most)
+    too_few, best, left, growing = 0, 0, worst.failures, True
+    for _ in range(tries):
+        failures = left_with(first(number))
+        if (harm(failures), number) < (harm(left), best):
+            too_few, best, left = best if growing else too_few, number, failures
+        elif number < best:
+            too_few = number
+        else:
+            # Pods that were pending before may have taken a single new node.
+            growing = number == 1
+        growing = growing and harm(left) > 0 and number < most
+        if (number := min(2 * number, most) if growing else (too_few + best) // 2) <= too_few:
+            break
+    if added := first(best):
+        for node in list(added)[: tries - 2]:
+            fewer = added - Counter({node: added[node]})
+            if fewer and harm(failures := left_with(fewer)) <= harm(left):
+                added, left = fewer, failures
+        add = [MoreNodes(n, e.name, _pool(e), e.labels.get(ZONE_LABEL)) for e, n in added.items()]
+        others = lose_with(added, [] if harm(left) else losses[1:tries], settled)
+        group.cure = NodeCure(add, {worst.name: left, **others})
+    return group
+
+
+def _spares(settled: Settled, loss: Loss) -> list[Node]:
+    """For each lost node, the most similar one to copy, from each of the other domains in turn.
+
+    Those for the nodes that held the pods in trouble come first.
+    """
+    api, kubelet = settled.simulation.api, settled.simulation.controllers.kubelet
+    given = (each for each in settled.baseline.question.manifests.objects if isinstance(each, Node))
+    models = [node for node in given if loss.by == "node" or node.labels.get(loss.by) != loss.name]
+    troubled = {name for cause in wants_room(loss) for name in cause.workloads}
+    lost = [node for name in loss.nodes if (node := api.find(Node, name))]
+    real, kind = set(models), cache(_kind)
+    if loss.by == ZONE_LABEL:
+        # A pool that only the lost zone has can be started in another.
+        zones = {node.labels[ZONE_LABEL]: node for node in models if ZONE_LABEL in node.labels}
+        for node, there in product(
+            {kind(node): node for node in lost[::-1]}.values(), zones.values()
+        ):
+            labels = {key: there.labels.get(key) for key in node.labels if "zone" in key}
+            models.append(node.patched({"metadata": {"labels": labels}}))
+    spares: list[Node] = []
+    used: Counter[str | None] = Counter()
+
+    def untroubled_share(node: Node) -> float:
+        pods = kubelet.pods_on(node.name)
+        return sum(owner_name(pod) not in troubled for pod in pods) / (len(pods) or 1)
+
+    def likeness(node: Node, other: Node) -> tuple[int, ...]:
+        shared, domain = node.labels.items() & other.labels.items(), other.labels.get(loss.by)
+        return kind(node) == kind(other), other in real, len(shared), -used[domain]
+
+    for node in sorted(lost, key=untroubled_share) if models else ():
+        spares.append(max(models, key=partial(likeness, node)))
+        used[spares[-1].labels.get(loss.by)] += 1
+    return spares
+
+
+def _pool(node: Node) -> list[str]:
+    return sorted({value for key, value in node.labels.items() if _POOL_LABEL.search(key)})
+
+
+def _kind(node: Node) -> str:
+    return str(_pool(node) or sorted(node.status.allocatable.items()))
 
 
 def _places(settled: Settled, by: str) -> dict[str, Counter[str | None]]:
@@ -184,104 +281,37 @@ def _places(settled: Settled, by: str) -> dict[str, Counter[str | None]]:
     return places
 
 
-def _outages(settled: Settled, by: str) -> dict[tuple[str, str], dict[str, int]]:
-    found: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for workload, places in _places(settled, by).items():
-        if len(places) == 1 and (name := next(iter(places))) is not None:
-            found[by, name][workload] = places[name]
-    return found
-
-
-def _cure_with_nodes(mode: str, losses: list[Loss], settled: Settled) -> NodeCure | None:
-    """The fewest nodes that do the most good in the worst case, as far as the work allows."""
-    worst, kubelet = losses[0], settled.simulation.controllers.kubelet
-    moved = max(1, sum(len(kubelet.pods_on(name)) for name in worst.nodes))
-    short = len(worst.result.pending) + len(worst.result.preempted)
-    if not short or not (spares := _spares(settled, worst)):
-        return None
-    shape = cache(lambda node: Shape(node, settled.baseline.question.manifests.objects))
-
-    def lose_with(number: int, cases: list[Loss], copy: Settled) -> list[dict[str, int]]:
-        added = Counter(islice(cycle(spares), number))
-        copy.change(Case(add=[(shape(node), n) for node, n in added.items()]))
-        nodes = copy.domains(worst.by)
-        return [copy.try_case(losing(mode, nodes[each.name])).failures for each in cases]
-
-    tries, most = max(2, min(_MOST_CURE_WORK // moved, _MOST_TRIES)), 2 * len(spares)
-    too_few, best, left, growing = 0, 0, worst.result.failures, True
-    number = min(math.ceil(len(spares) * short / moved), most)
-    for _ in range(tries):
-        [failures] = settled.on_copy(partial(lose_with, number, [worst]))
-        if (harm(failures), number) < (harm(left), best):
-            too_few, best, left = best if growing else too_few, number, failures
-        elif number < best:
-            too_few = number
-        else:
-            # Pods that were pending before may have taken a single new node.
-            growing = number == 1
-        growing = growing and harm(left) > 0 and number < most
-        if (number := min(2 * number, most) if growing else (too_few + best) // 2) <= too_few:
-            break
-    if not best:
-        return None
-    others = [] if harm(left) else losses[1:tries]
-    results = zip([worst, *others], [left, *lose_with(best, others, settled)], strict=True)
-    survived = {loss.name: not harm(failures) for loss, failures in results}
-    return NodeCure(Counter(islice(cycle(spares), best)), left, survived)
-
-
-def _spares(settled: Settled, loss: Loss) -> list[Node]:
-    """For each lost node, the input's most similar one outside that domain, in each other in turn.
-
-    Those of the nodes that held the pods in trouble come first.
-    """
-    api, kubelet = settled.simulation.api, settled.simulation.controllers.kubelet
-    given = [each for each in settled.baseline.question.manifests.objects if isinstance(each, Node)]
-    outside = [node for node in given if loss.by == "node" or node.name not in set(loss.nodes)]
-    troubled = {name for cause in loss.causes for name in cause.workloads}
-
-    def untroubled_share(name: str) -> float:
-        pods = kubelet.pods_on(name)
-        return sum(owner_name(pod) not in troubled for pod in pods) / (len(pods) or 1)
-
-    def likeness(lost: Node, other: Node) -> tuple[bool, int, bool]:
-        same_cpu = lost.status.allocatable.get("cpu") == other.status.allocatable.get("cpu")
-        return lost.name == other.name, len(lost.labels.items() & other.labels.items()), same_cpu
-
-    spares: list[Node] = []
-    used: Counter[str | None] = Counter()
-    for name in sorted(loss.nodes, key=untroubled_share) if outside else ():
-        lost = api.find(Node, name)
-        assert lost is not None
-        spares.append(max(outside, key=lambda n: (likeness(lost, n), -used[n.labels.get(loss.by)])))
-        used[spares[-1].labels.get(loss.by)] += 1
-    return spares
-
-
-def _cure_with_spread(by: str, copy: Settled) -> dict[str, Json]:
-    """Rolls a constraint out to the largest workloads that run in one domain only."""
-    api, constraints = copy.simulation.api, {}
-    key = HOSTNAME_LABEL if by == "node" else by
-    sizes = Counter(
-        {w: n for each in _outages(copy, by).values() for w, n in each.items() if n > 1}
-    )
+def _outages_with_cures(by: str, copy: Settled) -> list[Outage]:
+    """The largest first. A spread constraint is rolled out to those, and kept where it works."""
+    outages = [
+        Outage(workload, pods, by, name)
+        for workload, places in _places(copy, by).items()
+        for name, pods in places.items()
+        if len(places) == 1 and name is not None
+    ]
+    outages.sort(key=lambda each: (-each.pods, each.workload))
+    api, key = copy.simulation.api, HOSTNAME_LABEL if by == "node" else by
     kinds = (known_classes()[kind] for kind in ("Deployment", "StatefulSet"))
     workloads = {qualified_name(each): each for cls in kinds for each in api.objects(cls)}
-    for name in [name for name, _ in sizes.most_common() if name in workloads][:_MOST_SPREAD]:
-        spec = workloads[name].raw["spec"]
-        rule = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
-        constraints[name] = rule = rule | {"labelSelector": spec.get("selector")}
-        if workloads[name].KIND.name == "Deployment":
+    tried = [each for each in outages if each.pods > 1 and each.workload in workloads][
+        :_MOST_SPREAD
+    ]
+    for outage in tried:
+        spec = (workload := workloads[outage.workload]).raw["spec"]
+        outage.cure = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
+        outage.cure["labelSelector"] = spec.get("selector")
+        if workload.KIND.name == "Deployment":
             # Or the pods that the rollout replaces would count.
-            rule["matchLabelKeys"] = [TEMPLATE_HASH_LABEL]
+            outage.cure["matchLabelKeys"] = [TEMPLATE_HASH_LABEL]
         own = spec["template"]["spec"].get("topologySpreadConstraints") or ()
-        rules = [*(each for each in own if each.get("topologyKey") != key), rule]
-        template = {"spec": {"topologySpreadConstraints": rules}}
-        api.change(workloads[name], {"spec": {"template": template}})
-    if not constraints:
-        return {}
-    copy.change(Case(), brief=True)
-    findings, places = copy.findings(), _places(copy, by)
-    harmful = {owner_name(each.pod) for each in findings.pending}
-    harmful |= {owner_name(each.by) for each in findings.evictions if each.by}
-    return {n: rule for n, rule in constraints.items() if len(places[n]) > 1 and n not in harmful}
+        rules = [*(each for each in own if each.get("topologyKey") != key), outage.cure]
+        api.change(workload, {"spec": {"template": {"spec": {"topologySpreadConstraints": rules}}}})
+    if tried:
+        copy.change(Case(), brief=True)
+        findings, places = copy.findings(), _places(copy, by)
+        failed = {owner_name(each.pod) for each in findings.pending}
+        failed |= {owner_name(each.by) for each in findings.evictions if each.by}
+        for outage in tried:
+            if outage.workload in failed or len(places[outage.workload]) < 2:
+                outage.cure = None
+    return outages

@@ -237,6 +237,7 @@ class _Fork(Generic[R]):
         self._pid = os.fork()
         if self._pid == 0:
             try:
+                os.close(reading)
                 # A collection would write to, and so copy, every page of the parent's objects.
                 gc.freeze()
                 with open(writing, "wb") as pipe:

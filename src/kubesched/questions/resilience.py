@@ -268,7 +268,8 @@ def _pool(node: Node) -> list[str]:
 
 
 def _kind(node: Node) -> str:
-    return str(_pool(node) or sorted(node.status.allocatable.items()))
+    size = sorted(node.status.allocatable.items())
+    return str(_pool(node) or size)
 
 
 def _places(settled: Settled, by: str) -> dict[str, Counter[str | None]]:

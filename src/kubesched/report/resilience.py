@@ -81,18 +81,18 @@ def _causes(loss: Loss) -> list[str]:
 
 
 def _cure(cure: NodeCure, names: list[str], verified: bool) -> list[str]:
-    added, left = [], cure.failures.values()
+    added = []
     for each in cure.add:
         pool = f" ({', '.join(each.pool)})" if each.pool else ""
         zone = f" in zone {each.zone}" if each.zone else ""
         added.append(f"{counted(each.count, 'more node')} like {each.like}{pool}{zone}")
-    status = _STATUS[verified and all(each == harmful(each) for each in left)]
+    status = _STATUS[verified and all(each == harmful(each) for each in cure.failures.values())]
     text = f"{status}: {some(added, len(added))}."
-    if not (cured := sum(not harm(each) for each in left)):
+    if not (cured := [name for name, each in cure.failures.items() if not harm(each)]):
         return [f"Partial cure, {text}", f"That still leaves {_leaves(cure.failures[names[0]])}."]
-    return [f"Cure, {text}"] + [f"It cures {cured:,} of the {len(left):,} tried."] * (
-        cured < len(names)
-    )
+    others = some([name for name in cure.failures if name not in cured], 2)
+    reach = f"It cures {some(cured, 2)}{others and f', but not {others}'}."
+    return [f"Cure, {text}"] + [reach] * (len(cured) < len(names))
 
 
 def _outages(outages: list[Outage], verified: bool) -> Section:

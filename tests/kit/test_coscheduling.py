@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from kubesched import Plugin, Pod, Status
+from kubesched import Plugin, Pod, Preemptor, Status
 from kubesched.objects import InputError
 from kubesched.plugins.coscheduling.gangs import (
     ANNOTATION,
@@ -264,6 +264,22 @@ def test_a_gang_whose_members_keep_apart_evicts_nobody_in_vain():
     assert cluster.run_for(1800).pods_on("n0") == ["victim"]
     cluster.add(node("n1"))
     assert bound(cluster.run_for(45), "a") == 2
+
+
+def test_a_preemptor_is_told_which_members_must_still_find_room():
+    told = {}
+
+    class Noting(Preemptor):
+        replaces_default_preemption = True
+
+        def evictable(self, state, pod, nodes):
+            told.setdefault(pod.name, [each.name for each in state.members_to_follow])
+            return super().evictable(state, pod, nodes)
+
+    low = [pod(f"low-{n}", cpu=1, on=f"n{n}") for n in range(3)]
+    gang = group("a", 3), *members("a", 4, priority=10)
+    assert bound(cluster_of(3, *low, *gang, plugins=[Noting]).run_for(45), "a") == 3
+    assert told == {"a-0": ["a-1", "a-2"], "a-1": ["a-2"], "a-2": []}
 
 
 def test_a_gang_keeps_the_room_that_it_made_and_evicts_only_once():

@@ -41,7 +41,8 @@ class Attempt(Struct, kw_only=True, eq=False):
     """How often a choice that chance made for this pod has come to nothing."""
     domain: Domain | None = None
     """For a member of a unit: where the unit is being tried."""
-    members_to_follow: Sequence[Pod] = ()
+    members_to_follow: Callable[[], Sequence[Pod]] = tuple
+    """Listed only on demand: doing so for each member would be quadratic in the unit's size."""
     outside_reserve: bool = True
     """False where a pod is placed to answer a question, so only built-in plugins reserve."""
     skip_filter: set[str] = set()
@@ -92,7 +93,7 @@ class CycleState:
     @property
     def members_to_follow(self) -> Sequence[Pod]:
         """For a preemptor in a unit: the other members that must still find room with it."""
-        return self._attempt.members_to_follow
+        return self._attempt.members_to_follow()
 
     def get(self, key: StateKey[T]) -> T | None:
         return self._values.get(key)

@@ -90,15 +90,15 @@ class CapacityScheduling(DefaultPreemption):
             yield _TOO_FEW.where(np.array(short, np.bool_))
 
     def evictable(self, state: CycleState, pod: Pod, nodes: Nodes) -> PlacedPods:
-        # Judged pod by pod, two gangs that pass their guarantees would evict each other in turn.
-        coming = [pod, *state.members_to_follow, *self._nominees_ahead(pod)]
+        space = pod.namespace
         if not self._has_quota(pod):
             pods, spaces = nodes.pods_below(pod.priority), list(self._limits)
-        elif self._is_over_min(pod.namespace, coming):
-            pods, spaces = nodes.pods_below(pod.priority), [pod.namespace]
+        # Judged pod by pod, two gangs that pass their guarantees would evict each other in turn.
+        elif self._is_over_min(space, [pod, *state.members_to_follow, *self._nominees_ahead(pod)]):
+            pods, spaces = nodes.pods_below(pod.priority), [space]
         else:
             pods, spaces = nodes.placed_pods(), list(filter(self._is_over_min, self._limits))
-        theirs = [nodes.placed_pods(self._pods[space]).ids for space in spaces]
+        theirs = [nodes.placed_pods(self._pods[each]).ids for each in spaces]
         ids = np.concatenate([pods.ids[:0], *theirs])
         return pods.select(np.isin(pods.ids, ids, invert=not self._has_quota(pod)))
 

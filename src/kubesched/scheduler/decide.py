@@ -18,7 +18,7 @@ from kubesched.queue import NOBODY, Rejected
 from kubesched.scheduler.search import Sampler, Search, find_feasible
 
 _NO_NODES = Status.unresolvable("no nodes available to schedule pods")
-_NO_FIT = Status.unschedulable()
+NO_FIT = Status.unschedulable()
 
 
 class Decision(Struct):
@@ -121,7 +121,7 @@ async def decide(
     try:
         search = decision.search = await find_feasible(framework, state, pod, sampler)
         if not (feasible := search.feasible):
-            decision.status = _NO_FIT
+            decision.status = NO_FIT
             if preview and (outcome := await decision.preview()):
                 decision._conclude(outcome)
             return decision

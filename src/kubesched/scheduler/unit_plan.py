@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 
 import numpy as np
 
@@ -20,11 +20,10 @@ from kubesched.framework.units import ANYWHERE, Domain, Unit
 from kubesched.objects import Pod, format_amount
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.queue import Rejected
-from kubesched.scheduler.decide import Decision, decide, place
+from kubesched.scheduler.decide import NO_FIT, Decision, decide, place
 from kubesched.scheduler.search import Search, refused_outright
 
-_NO_FIT = Status.unschedulable()
-_NO_HELP = _NO_FIT.because(Cause("no evictions would let enough of its gang start", kind="gang"))
+_NO_HELP = NO_FIT.because(Cause("no evictions would let enough of its gang start", kind="gang"))
 
 
 @dataclass
@@ -110,7 +109,7 @@ class UnitPlanner:
             return decision
         decision.search, decision.rejected_unit = self._search, self._rejected
         node_name = self.placement.nodes.get(pod, "") if self.fits else ""
-        status = Status() if node_name else _NO_HELP if self._framework.preemptors else _NO_FIT
+        status = Status() if node_name else _NO_HELP if self._framework.preemptors else NO_FIT
         decision._conclude(PostFilterResult(status, node_name, victims))
         return decision
 
@@ -200,7 +199,7 @@ class UnitPlanner:
     def _evictable(self, hook: Hook) -> IntArray:
         assert isinstance(hook.plugin, Preemptor)
         nodes = self._cluster.nodes
-        self._state._attempt.members_to_follow = self.pods[1 : self._needed]
+        self._state._attempt.members_to_follow = lambda: self.pods[1 : self._needed]
         pods = hook.call(self._state, self.pods[0], nodes, function=hook.plugin.evictable)
         if not isinstance(pods, PlacedPods):
             raise hook.error(hook.status(pods))
@@ -248,8 +247,8 @@ class UnitPlanner:
 
     async def _preempt(self, decision: Decision, placement: Placement) -> None:
         pod, missing = decision.pod, self._needed - len(placement.nodes)
-        others = [each for each in self.pods if each is not pod and each not in placement.nodes]
-        decision.state._attempt.members_to_follow = others[: missing - 1]
+        others = (each for each in self.pods if each is not pod and each not in placement.nodes)
+        decision.state._attempt.members_to_follow = cache(lambda: list(islice(others, missing - 1)))
         outcome = await decision.preview(self._framework.preemptors)
         if outcome is not None and outcome.victims and outcome.nominated_node:
             await self._place(pod, outcome.nominated_node, outcome.victims, placement)

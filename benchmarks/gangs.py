@@ -10,8 +10,7 @@ import time
 from benchmarks.offline import typed
 from benchmarks.workloads import app_pod, nodes
 from kubesched.manifests import Manifests
-from kubesched.plugins.coscheduling.gangs import LABEL, PodGroup
-from kubesched.plugins.coscheduling.plugin import Coscheduling
+from kubesched.plugins.coscheduling import LABEL, Coscheduling, PodGroup
 from kubesched.scheduler.collector import short_pauses
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation

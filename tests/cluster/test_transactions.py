@@ -11,8 +11,7 @@ import pytest
 
 from kubesched import Node, Pod, PodDisruptionBudget, Selector
 from kubesched.devices import ResourceClaim
-from kubesched.plugins.coscheduling.gangs import LABEL, Gangs, PodGroup
-from kubesched.plugins.coscheduling.plugin import Coscheduling
+from kubesched.plugins.coscheduling import LABEL, Coscheduling, Gangs, PodGroup
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.volumes.matching import Choice
 from kubesched.plugins.volumes.reservations import Reservations

@@ -6,15 +6,15 @@ import pytest
 
 from kubesched import Plugin, Pod, Preemptor, Status
 from kubesched.objects import InputError
-from kubesched.plugins.coscheduling.gangs import (
+from kubesched.plugins.coscheduling import (
     ANNOTATION,
     LABEL,
     PREFERRED_TOPOLOGY,
     REQUIRED_TOPOLOGY,
+    Coscheduling,
     PodGroup,
     VolcanoPodGroup,
 )
-from kubesched.plugins.coscheduling.plugin import Coscheduling
 from kubesched.plugins.queueing import FairShare
 from kubesched.testing import Cluster, node, pod
 from tests.support.scripted import scripted
@@ -279,7 +279,7 @@ def test_a_preemptor_is_told_which_members_must_still_find_room():
     low = [pod(f"low-{n}", cpu=1, on=f"n{n}") for n in range(3)]
     gang = group("a", 3), *members("a", 4, priority=10)
     assert bound(cluster_of(3, *low, *gang, plugins=[Noting]).run_for(45), "a") == 3
-    assert told == {"a-0": ["a-1", "a-2"], "a-1": ["a-2"], "a-2": []}
+    assert told == {"a-0": ["a-1", "a-2"], "a-1": ["a-2"], "a-2": [], "a-3": []}
 
 
 def test_a_gang_keeps_the_room_that_it_made_and_evicts_only_once():

@@ -8,7 +8,7 @@ import pytest
 
 from kubesched import Pod
 from kubesched.plugins.capacityscheduling import CapacityScheduling
-from kubesched.plugins.coscheduling.gangs import LABEL, REQUIRED_TOPOLOGY
+from kubesched.plugins.coscheduling import LABEL, REQUIRED_TOPOLOGY
 from kubesched.plugins.queueing import FairShare
 from kubesched.testing import node, pod
 from tests.kit.test_capacity_scheduling import quota

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kubesched.plugins.coscheduling.gangs import PodGroup
+from kubesched.plugins.coscheduling import PodGroup
 from kubesched.sandbox import ApiError, wait_until
 from tests.kit import faulty
 from tests.manifests.test_real_cluster import kubesched

@@ -15,7 +15,7 @@ import yaml
 from kubesched.apiclient import credentials, kubeconfig
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
-from kubesched.apiclient.reader import ClusterReader
+from kubesched.apiclient.resources import ClusterReader
 from kubesched.endpoint.tls import self_signed
 from kubesched.objects import InputError
 from kubesched.sandbox import wait_until

@@ -4,7 +4,7 @@ from collections import Counter
 
 import kubesched
 from kubesched.plugins.capacityscheduling import ElasticQuota
-from kubesched.plugins.coscheduling.gangs import (
+from kubesched.plugins.coscheduling import (
     ANNOTATION,
     LABEL,
     REQUIRED_TOPOLOGY,

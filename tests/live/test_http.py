@@ -11,8 +11,7 @@ import pytest
 from yarl import URL
 
 from kubesched.apiclient.client import NoAnswer
-from kubesched.apiclient.connections import _proxy_from_environment
-from kubesched.apiclient.http import Connection, ProtocolError
+from kubesched.apiclient.http import Connection, ProtocolError, _proxy_from_environment
 from kubesched.endpoint.tls import self_signed
 from kubesched.framework.api import ApiError
 from kubesched.sandbox.processes import free_port

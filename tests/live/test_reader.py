@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
+from kubesched.apiclient.resources import ClusterReader, Forbidden, NotServed
 from kubesched.objects import Kind, Node, Object, Pod
 from tests.support.plane import node, pod
 

@@ -13,7 +13,7 @@ from kubesched.apiclient import resources, watch
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
-from kubesched.apiclient.reader import ClusterReader
+from kubesched.apiclient.resources import ClusterReader
 from kubesched.framework.api import ApiError
 from kubesched.live.api import MAX_TRIES, LiveApi
 from kubesched.manifests import typos

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from kubesched.manifests.kinds import known_classes
 from kubesched.manifests.redaction import Redactor
-from kubesched.plugins.coscheduling.gangs import PodGroup
+from kubesched.plugins.coscheduling import PodGroup
 from kubesched.sandbox import wait_until
 from tests.manifests.test_real_cluster import kubesched
 from tests.support.docs import ROOT

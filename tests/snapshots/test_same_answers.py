@@ -13,7 +13,7 @@ from kubesched.manifests import allow_list
 from kubesched.manifests.redaction import Redactor
 from kubesched.manifests.revisions import EXACT
 from kubesched.objects import Pod
-from kubesched.plugins.coscheduling.gangs import LABEL
+from kubesched.plugins.coscheduling import LABEL
 from tests.stories import generator as stories
 from tests.support import manifests
 from tests.support.conformance import read_cases

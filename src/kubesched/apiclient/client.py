@@ -13,9 +13,8 @@ from typing import TypeVar
 import msgspec
 from yarl import URL
 
-from kubesched.apiclient.connections import ConnectionPool
 from kubesched.apiclient.credentials import Credentials, Identity
-from kubesched.apiclient.http import Connection, Response
+from kubesched.apiclient.http import Connection, ConnectionPool, Response
 from kubesched.framework.api import ApiError
 
 T = TypeVar("T")

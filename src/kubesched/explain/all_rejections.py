@@ -18,7 +18,7 @@ from kubesched.framework.filtering import not_satisfied
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import Pod, Taint
-from kubesched.objects.lifecycle_taints import is_lifecycle, is_transient
+from kubesched.objects.node import is_lifecycle, is_transient
 from kubesched.plugins.taints import CORDON
 from kubesched.scheduler.decide import Decision
 from kubesched.scheduler.search import filter_by_extenders

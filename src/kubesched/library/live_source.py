@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
+from kubesched.apiclient.resources import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
 from kubesched.cluster import Cache
 from kubesched.framework import log
 from kubesched.framework.api import O

@@ -2,7 +2,7 @@
 
 from kubesched import Features, Plugin
 from kubesched.plugins.capacityscheduling import CapacityScheduling
-from kubesched.plugins.coscheduling.plugin import Coscheduling
+from kubesched.plugins.coscheduling import Coscheduling
 from kubesched.plugins.defaultbinder import DefaultBinder
 from kubesched.plugins.defaultpreemption import DefaultPreemption
 from kubesched.plugins.dynamicresources.plugin import DynamicResources

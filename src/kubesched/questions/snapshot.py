@@ -11,7 +11,7 @@ from typing import IO, cast
 
 import msgspec
 
-from kubesched.apiclient.reader import ClusterReader, Forbidden, NotServed
+from kubesched.apiclient.resources import ClusterReader, Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, ControllerRevision, class_of, known_classes
@@ -20,7 +20,7 @@ from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.redaction import Redactor
 from kubesched.objects import InputError, Kind, Object
 from kubesched.plugins.capacityscheduling import ElasticQuota
-from kubesched.plugins.coscheduling.gangs import VolcanoPodGroup
+from kubesched.plugins.coscheduling import VolcanoPodGroup
 from kubesched.questions.sidecars import MARKS
 from kubesched.scheduler.config import Config
 

@@ -13,7 +13,7 @@ from kubesched.framework.unchecked import What
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_map, as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION
 from kubesched.objects import Object, Pod
-from kubesched.plugins.coscheduling.gangs import VolcanoPodGroup, gang_name
+from kubesched.plugins.coscheduling import VolcanoPodGroup, gang_name
 from kubesched.plugins.dynamicresources import cel
 from kubesched.questions.coverage import (
     ADMISSION_KINDS,

@@ -8,8 +8,7 @@ from typing import Any
 from kubesched.manifests.kinds import json_of
 from kubesched.objects import Node, Object, Pod
 from kubesched.objects.base import OwnerReference
-from kubesched.objects.lifecycle_taints import is_transient
-from kubesched.objects.node import HOSTNAME_LABEL
+from kubesched.objects.node import HOSTNAME_LABEL, is_transient
 from kubesched.simulate.controllers import Controllers
 from kubesched.simulate.readiness import is_static
 

@@ -18,8 +18,8 @@ from kubesched.objects.omitted import OMITTED_ANNOTATION
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.podspec import PodSpec
 from kubesched.objects.quantity import parse_all
-from kubesched.plugins.coscheduling.gangs import LABEL as GANG_LABEL
-from kubesched.plugins.coscheduling.gangs import PodGroup
+from kubesched.plugins.coscheduling import LABEL as GANG_LABEL
+from kubesched.plugins.coscheduling import PodGroup
 
 _SET_BY_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp")
 # Admission works these out from the class, and refuses a pod whose own differ.

@@ -1,24 +1,29 @@
-"""The storage that claims can still get, indexed as it changes. All profiles share one."""
+"""The storage that each node can get and attach, as arrays that follow the cluster."""
 
 from bisect import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from kubesched import Cache, ClusterView, IntArray, Selector, compile_selector
-from kubesched.plugins.index import Index, remove_entry
-from kubesched.plugins.volumes.migration import CsiNodes
-from kubesched.plugins.volumes.topology import (
-    NodeRows,
-    VolumeAffinity,
-    capacity_affinity,
-    volume_affinity,
+from kubesched import (
+    Cache,
+    ClusterView,
+    IntArray,
+    Node,
+    Nodes,
+    NodeSelectorTerm,
+    Selector,
+    compile_selector,
 )
+from kubesched.plugins.index import Index, remove_entry
+from kubesched.plugins.volumes import topology
+from kubesched.plugins.volumes.topology import VolumeAffinity
 from kubesched.storage import (
     CSIDriver,
+    CSINode,
     CSIStorageCapacity,
     PersistentVolume,
     PersistentVolumeClaim,
@@ -30,7 +35,123 @@ T = TypeVar("T")
 NONE = -1
 """In place of a slot, and the size of a slot whose entry was removed."""
 
+NO_LIMIT = 2**62
+
 _EMPTY: IntArray = np.zeros(0, np.int64)
+# Up to this many nodes, looking at each is faster than a pass over a column.
+_FEW = 16
+
+
+class NodeRows:
+    def __init__(self, cluster: ClusterView) -> None:
+        self._cluster = cluster
+        self.version = 0
+        """Rises when a node is added, removed or relabelled: arrays must then be built again."""
+        self._by_name: dict[str, int] = {}
+        self._by_label: dict[str, dict[str | None, list[int]]] = {}
+        cluster.objects(Node).subscribe(self._node_changed)
+
+    @property
+    def nodes(self) -> Nodes:
+        return self._cluster.nodes
+
+    @property
+    def by_name(self) -> dict[str, int]:
+        if not self._by_name:
+            self._by_name = {name: row for row, name in enumerate(self.nodes.names)}
+        return self._by_name
+
+    def matching(self, affinity: VolumeAffinity) -> Sequence[int]:
+        """Cheap for an affinity that names a few nodes, as a local volume's does."""
+        if affinity is None:
+            return range(len(self.nodes))
+        rows: list[int] = []
+        for term in affinity.node_selector_terms:
+            if (few := self._few_matching(term)) is None:
+                return np.flatnonzero(self.nodes.matching(affinity)).tolist()
+            rows += few
+        return rows
+
+    def _few_matching(self, term: NodeSelectorTerm) -> list[int] | None:
+        requirements = term.match_expressions
+        for each in requirements:
+            if each.operator != "In":
+                continue
+            by_value = self._labelled(each.key)
+            rows = [row for value in each.values for row in by_value.get(value, ())]
+            if len(rows) <= _FEW:
+                if len(requirements) == 1:
+                    return rows
+                return [row for row in rows if not any(term.unmet(self.nodes[row].node))]
+        return None
+
+    def _labelled(self, key: str) -> dict[str | None, list[int]]:
+        if key not in self._by_label:
+            by_value = self._by_label[key] = {}
+            labels = self.nodes.label(key)
+            distinct = labels.distinct
+            for row, code in enumerate(labels.codes.tolist()):
+                by_value.setdefault(distinct[code], []).append(row)
+        return self._by_label[key]
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old is None or new is None or old.labels != new.labels:
+            self.version += 1
+            self._by_name, self._by_label = {}, {}
+
+
+class NodeNumbers(Index[str, int]):
+    """Numbers such as each driver's limit, by node name, whether or not the node exists yet."""
+
+    def __init__(self, cluster: ClusterView, default: int = 0) -> None:
+        super().__init__()
+        self._rows = cluster.shared(NodeRows)
+        self._default = default
+        self._version = self._rows.version
+        self._arrays: dict[str, IntArray] = {}
+
+    def put(self, name: str, values: Mapping[str, int]) -> None:
+        super().put(name, values)
+        if self._current_arrays() and (row := self._rows.by_name.get(name)) is not None:
+            for key, array in self._arrays.items():
+                array[row] = values.get(key, self._default)
+
+    def on(self, nodes: Nodes, key: str) -> IntArray:
+        if key not in self._current_arrays():
+            by_name = self[key]
+            numbers = [by_name.get(name, self._default) for name in self._rows.by_name]
+            self._arrays[key] = np.array(numbers, np.int64)
+        return nodes.take(self._arrays[key])
+
+    def _current_arrays(self) -> dict[str, IntArray]:
+        if self._version != self._rows.version:
+            self._version, self._arrays = self._rows.version, {}
+        return self._arrays
+
+
+class CsiNodes:
+    """What the CSINodes say, as numbers for all nodes."""
+
+    def __init__(self, cluster: ClusterView) -> None:
+        self.limits = NodeNumbers(cluster, NO_LIMIT)
+        """By driver."""
+        self.installed = NodeNumbers(cluster)
+        """By driver."""
+        self.declared = NodeNumbers(cluster)
+        """By in-tree plugin: where it is said to be migrated, which node affinity goes by."""
+        self.counted = NodeNumbers(cluster)
+        """By in-tree plugin: where its volumes count against the driver's limit."""
+        store = cluster.objects(CSINode)
+        self.limits.follow(store, lambda node: node.limits)
+        self.installed.follow(store, lambda node: {each.name: 1 for each in node.spec.drivers})
+        self.declared.follow(store, lambda node: dict.fromkeys(node.migrated_plugins, 1))
+        self.counted.follow(store, _counted_plugins)
+
+
+def _counted_plugins(csi_node: CSINode) -> dict[str, int]:
+    """Only Portworx still depends on what the node says."""
+    left_out = {topology.PORTWORX.name}.difference(csi_node.migrated_plugins)
+    return dict.fromkeys(topology.PLUGINS.keys() - left_out, 1)
 
 
 @dataclass(frozen=True)
@@ -166,6 +287,8 @@ class AvailableStorage(Generic[T]):
 
 
 class VolumeInventory:
+    """All profiles share one."""
+
     def __init__(self, cluster: ClusterView) -> None:
         self.claims = cluster.objects(PersistentVolumeClaim)
         self.volumes = cluster.objects(PersistentVolume)
@@ -198,7 +321,9 @@ class VolumeInventory:
             remove_entry(self.free, old.storage_class, old.name)
         if new is not None and new.free:
             if new.storage_class not in self.free:
-                self.free[new.storage_class] = AvailableStorage(self._rows, volume_affinity)
+                self.free[new.storage_class] = AvailableStorage(
+                    self._rows, topology.volume_affinity
+                )
             self.free[new.storage_class].add(new.name, new, new.size)
 
     def _capacity_changed(
@@ -208,7 +333,7 @@ class VolumeInventory:
             remove_entry(self.capacities, old.storage_class_name, old.key)
         if new is not None and (size := new.largest_volume) is not None:
             if (name := new.storage_class_name) not in self.capacities:
-                self.capacities[name] = AvailableStorage(self._rows, capacity_affinity)
+                self.capacities[name] = AvailableStorage(self._rows, topology.capacity_affinity)
             self.capacities[name].add(new.key, new, size)
 
 

@@ -23,9 +23,9 @@ from kubesched import (
     Status,
 )
 from kubesched.plugins.index import Index
-from kubesched.plugins.volumes import claims, migration
-from kubesched.plugins.volumes.migration import TranslationError, plugin_of, volume_handle
-from kubesched.plugins.volumes.topology import NodeNumbers
+from kubesched.plugins.volumes import claims, topology
+from kubesched.plugins.volumes.inventory import NO_LIMIT, CsiNodes, NodeNumbers
+from kubesched.plugins.volumes.topology import TranslationError, plugin_of, volume_handle
 from kubesched.storage import (
     CSIDriver,
     CSINode,
@@ -106,7 +106,7 @@ class Attachments:
         self.claims = cluster.objects(PersistentVolumeClaim)
         self._volumes = cluster.objects(PersistentVolume)
         self._classes = cluster.objects(StorageClass)
-        self.csi_nodes = cluster.shared(migration.CsiNodes)
+        self.csi_nodes = cluster.shared(CsiNodes)
         self.counts = NodeNumbers(cluster)
         self.users = cluster.tally(lambda pod: [True] if _attachable_volumes(pod) else [])
         self.nodes_with: Index[Disk, None] = Index()
@@ -159,9 +159,9 @@ class Attachments:
         if volume := self._volumes.get(claim.spec.volume_name):
             return _volume_need(volume)
         storage_class = self._classes.get(claim.storage_class)
-        if storage_class is None or storage_class.provisioner in migration.NEVER_COUNTED:
+        if storage_class is None or storage_class.provisioner in topology.NEVER_COUNTED:
             return None
-        plugin = migration.PLUGINS.get(storage_class.provisioner)
+        plugin = topology.PLUGINS.get(storage_class.provisioner)
         driver = plugin.driver if plugin else storage_class.provisioner
         return VolumeNeed(Disk(driver, claim.key, planned=True), plugin.name if plugin else "")
 
@@ -343,7 +343,7 @@ class NodeVolumeLimits(Plugin):
         """The figures of each driver whose limit the disks would break."""
         for driver, more in sorted(Counter(disk.driver for disk in disks - usage.by_pods).items()):
             attached = usage.counts[driver]
-            limit = self._csi_nodes.limits[driver].get(node.name, migration.NO_LIMIT)
+            limit = self._csi_nodes.limits[driver].get(node.name, NO_LIMIT)
             if attached + more > limit:
                 yield {"driver": driver, "attached": attached, "limit": limit, "more": more}
 

@@ -12,8 +12,7 @@ from kubesched.plugins.rejections import first_on_each_node
 from kubesched.plugins.volumes import topology
 from kubesched.plugins.volumes.claims import missing_volume, volume_fault
 from kubesched.plugins.volumes.inventory import NONE, VolumeDemand, VolumeInventory
-from kubesched.plugins.volumes.migration import TranslationError, plugin_of, translated_affinity
-from kubesched.plugins.volumes.topology import VolumeAffinity, class_affinity, volume_affinity
+from kubesched.plugins.volumes.topology import TranslationError, VolumeAffinity, volume_affinity
 from kubesched.storage import (
     NO_PROVISIONER,
     CSIStorageCapacity,
@@ -168,7 +167,7 @@ class Matching:
         if storage_class is None or storage_class.provisioner in ("", NO_PROVISIONER):
             yield Obstacle(_NONE_TO_BIND.where(needed), partial(self._no_volume, claim))
             return
-        if (affinity := class_affinity(storage_class)) is not None:
+        if (affinity := topology.class_affinity(storage_class)) is not None:
             allowed = self._nodes.matching(affinity)
             summary = _CLAIM + " can be provisioned only for {needs}"
             cause = partial(_request_fault, claim, "storage-topology", summary)
@@ -210,7 +209,7 @@ def affinity_obstacles(
     inventory: VolumeInventory, claim: PersistentVolumeClaim, volume: PersistentVolume, nodes: Nodes
 ) -> Iterator[Obstacle]:
     """Where a claim's volume cannot be used."""
-    affinity, plugin = volume_affinity(volume), plugin_of(volume.spec)
+    affinity, plugin = volume_affinity(volume), topology.plugin_of(volume.spec)
     cause = partial(volume_fault, claim, "volume-affinity", "needs {needs}")
     if plugin is None:
         if affinity is not None:
@@ -219,7 +218,7 @@ def affinity_obstacles(
     migrated = inventory.csi_nodes.declared.on(nodes, plugin.name) > 0
     yield _outside(affinity, WRONG_NODE.where(~migrated & ~nodes.matching(affinity)), cause)
     try:
-        affinity = translated_affinity(volume, plugin)
+        affinity = topology.translated_affinity(volume, plugin)
     except TranslationError as error:
         text, predicate = f"could not translate pv: {error}", "cannot be used through CSI"
         fault = volume_fault(claim, "volume-migration", predicate, "{error}", error=text)

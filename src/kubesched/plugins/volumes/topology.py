@@ -1,30 +1,54 @@
-"""The nodes on which storage can be used: as a node selector, and as arrays over all nodes."""
+"""The nodes on which storage can be used, and how CSI drivers see the in-tree volumes that they
+have taken over."""
 
-from collections.abc import Iterable, Mapping, Sequence
-
-import numpy as np
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from kubesched import (
-    ClusterView,
-    IntArray,
-    Node,
+    BETA_REGION_LABEL,
+    BETA_ZONE_LABEL,
+    REGION_LABEL,
+    ZONE_LABEL,
     NodeInfo,
-    Nodes,
     NodeSelector,
     NodeSelectorTerm,
     Requirement,
     compile_selector,
 )
-from kubesched.plugins.index import Index
-from kubesched.storage import CSIStorageCapacity, PersistentVolume, StorageClass
+from kubesched.storage import CSIStorageCapacity, InTreeSources, PersistentVolume, StorageClass
 
 VolumeAffinity = NodeSelector | None
 """None stands for every node."""
 
 ZONE_SEPARATOR = "__"
 """Between the zones in the label of a volume that spans several."""
-# Up to this many nodes, looking at each is faster than a pass over a column.
-_FEW = 16
+
+
+class InTreePlugin(NamedTuple):
+    name: str
+    driver: str
+    zone_label: str = ""
+    """The driver's own label for zones, if volumes are moved to it."""
+
+
+_EBS = InTreePlugin("kubernetes.io/aws-ebs", "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone")
+_GCE = InTreePlugin("kubernetes.io/gce-pd", "pd.csi.storage.gke.io", "topology.gke.io/zone")
+_AZURE = InTreePlugin("kubernetes.io/azure-disk", "disk.csi.azure.com")
+_CINDER = InTreePlugin(
+    "kubernetes.io/cinder", "cinder.csi.openstack.org", "topology.cinder.csi.openstack.org/zone"
+)
+PORTWORX = InTreePlugin("kubernetes.io/portworx-volume", "pxd.portworx.com")
+
+PLUGINS = {each.name: each for each in (_EBS, _GCE, _AZURE, _CINDER, PORTWORX)}
+NEVER_COUNTED = ("kubernetes.io/azure-file", "kubernetes.io/vsphere-volume")
+"""Migrated too, but kube-scheduler does not translate their volumes."""
+
+_EBS_URL = re.compile(r"aws://[^/]*/+(vol-[^/?#]*)/*(?:[?#].*)?")
+
+
+class TranslationError(Exception):
+    """The driver could not use this volume."""
 
 
 def label_affinity(required: NodeSelector | None) -> VolumeAffinity:
@@ -84,88 +108,82 @@ def _describe(requirement: Requirement) -> str:
     return f"{key} {operator} ({', '.join(values)})" if values else f"{key} {operator}"
 
 
-class NodeRows:
-    def __init__(self, cluster: ClusterView) -> None:
-        self._cluster = cluster
-        self.version = 0
-        """Rises when a node is added, removed or relabelled: arrays must then be built again."""
-        self._by_name: dict[str, int] = {}
-        self._by_label: dict[str, dict[str | None, list[int]]] = {}
-        cluster.objects(Node).subscribe(self._node_changed)
-
-    @property
-    def nodes(self) -> Nodes:
-        return self._cluster.nodes
-
-    @property
-    def by_name(self) -> dict[str, int]:
-        if not self._by_name:
-            self._by_name = {name: row for row, name in enumerate(self.nodes.names)}
-        return self._by_name
-
-    def matching(self, affinity: VolumeAffinity) -> Sequence[int]:
-        """Cheap for an affinity that names a few nodes, as a local volume's does."""
-        if affinity is None:
-            return range(len(self.nodes))
-        rows: list[int] = []
-        for term in affinity.node_selector_terms:
-            if (few := self._few_matching(term)) is None:
-                return np.flatnonzero(self.nodes.matching(affinity)).tolist()
-            rows += few
-        return rows
-
-    def _few_matching(self, term: NodeSelectorTerm) -> list[int] | None:
-        requirements = term.match_expressions
-        for each in requirements:
-            if each.operator != "In":
-                continue
-            by_value = self._labelled(each.key)
-            rows = [row for value in each.values for row in by_value.get(value, ())]
-            if len(rows) <= _FEW:
-                if len(requirements) == 1:
-                    return rows
-                return [row for row in rows if not any(term.unmet(self.nodes[row].node))]
-        return None
-
-    def _labelled(self, key: str) -> dict[str | None, list[int]]:
-        if key not in self._by_label:
-            by_value = self._by_label[key] = {}
-            labels = self.nodes.label(key)
-            distinct = labels.distinct
-            for row, code in enumerate(labels.codes.tolist()):
-                by_value.setdefault(distinct[code], []).append(row)
-        return self._by_label[key]
-
-    def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if old is None or new is None or old.labels != new.labels:
-            self.version += 1
-            self._by_name, self._by_label = {}, {}
+def plugin_of(source: InTreeSources) -> InTreePlugin | None:
+    if source.aws_elastic_block_store:
+        return _EBS
+    if source.gce_persistent_disk:
+        return _GCE
+    if source.azure_disk:
+        return _AZURE
+    if source.cinder:
+        return _CINDER
+    return PORTWORX if source.portworx_volume else None
 
 
-class NodeNumbers(Index[str, int]):
-    """Numbers such as each driver's limit, by node name, whether or not the node exists yet."""
+def volume_handle(source: InTreeSources, labels: dict[str, str]) -> str:
+    """The driver's name for the volume. `labels` are those of its PersistentVolume."""
+    if ebs := source.aws_elastic_block_store:
+        if not ebs.volume_id.startswith("aws://"):
+            return ebs.volume_id
+        if match := _EBS_URL.fullmatch(ebs.volume_id):
+            return match[1]
+        raise TranslationError(
+            "failed to translate Kubernetes ID to EBS Volume ID "
+            f"Invalid format for AWS volume ({ebs.volume_id})"
+        )
+    if gce := source.gce_persistent_disk:
+        return f"projects/UNSPECIFIED/{_gce_location(labels)}/disks/{gce.pd_name}"
+    if azure := source.azure_disk:
+        if azure.kind.lower() != "managed":
+            raise TranslationError(f"kind({azure.kind}) is not supported in csi migration")
+        return azure.disk_uri
+    disk = source.cinder or source.portworx_volume
+    return disk.volume_id if disk else ""
 
-    def __init__(self, cluster: ClusterView, default: int = 0) -> None:
-        super().__init__()
-        self._rows = cluster.shared(NodeRows)
-        self._default = default
-        self._version = self._rows.version
-        self._arrays: dict[str, IntArray] = {}
 
-    def put(self, name: str, values: Mapping[str, int]) -> None:
-        super().put(name, values)
-        if self._current_arrays() and (row := self._rows.by_name.get(name)) is not None:
-            for key, array in self._arrays.items():
-                array[row] = values.get(key, self._default)
+def translated_affinity(volume: PersistentVolume, plugin: InTreePlugin) -> VolumeAffinity:
+    """The volume's node affinity, with its zones under the driver's label."""
+    volume_handle(volume.spec, volume.labels)
+    required = volume.spec.node_affinity.required
+    if not plugin.zone_label:
+        return label_affinity(required)
+    terms = required.node_selector_terms if required else ()
+    in_affinity = [each for term in terms for each in term.match_expressions]
+    keys = {each.key for each in in_affinity}
+    source = keys if keys & {ZONE_LABEL, BETA_ZONE_LABEL} else volume.labels.keys()
+    zone = BETA_ZONE_LABEL if BETA_ZONE_LABEL in source and ZONE_LABEL not in source else ZONE_LABEL
+    with_values = {each.key for each in in_affinity if each.values}
+    renamed, added = {}, []
+    if zone in with_values:
+        renamed[zone] = plugin.zone_label
+    elif zones := {*map(str.strip, volume.labels.get(zone, "").split(ZONE_SEPARATOR))} - {""}:
+        added.append(Requirement(plugin.zone_label, "In", tuple(sorted(zones))))
+    if zone == BETA_ZONE_LABEL and BETA_REGION_LABEL in with_values:
+        renamed[BETA_REGION_LABEL] = REGION_LABEL
+    if not (renamed or added):
+        return label_affinity(required)
 
-    def on(self, nodes: Nodes, key: str) -> IntArray:
-        if key not in self._current_arrays():
-            by_name = self[key]
-            numbers = [by_name.get(name, self._default) for name in self._rows.by_name]
-            self._arrays[key] = np.array(numbers, np.int64)
-        return nodes.take(self._arrays[key])
+    def translated(term: NodeSelectorTerm) -> NodeSelectorTerm:
+        kept = [
+            Requirement(renamed.get(each.key, each.key), each.operator, each.values)
+            for each in term.match_expressions
+        ]
+        return NodeSelectorTerm((*kept, *added), term.match_fields)
 
-    def _current_arrays(self) -> dict[str, IntArray]:
-        if self._version != self._rows.version:
-            self._version, self._arrays = self._rows.version, {}
-        return self._arrays
+    return label_affinity(NodeSelector(tuple(map(translated, terms or [NodeSelectorTerm()]))))
+
+
+def _gce_location(labels: dict[str, str]) -> str:
+    zones = (labels.get(BETA_ZONE_LABEL) or labels.get(ZONE_LABEL, "")).split(ZONE_SEPARATOR)
+    if len(zones) == 1:
+        return f"zones/{zones[0] or 'UNSPECIFIED'}"
+    failed = "failed to get region from zones"
+    for zone in zones:
+        if zone.count("-") != 2:
+            expected = "expected: {locale}-{region}-{zone}"
+            raise TranslationError(f"{failed}: zone in unexpected format, {expected}, got: {zone}")
+    regions = sorted({zone.rpartition("-")[0] for zone in zones})
+    if len(regions) > 1:
+        got = f"map[{' '.join(region + ':{}' for region in regions)}]"
+        raise TranslationError(f"{failed}: multiple or no regions gotten from zones, got: {got}")
+    return f"regions/{regions[0]}"

@@ -13,10 +13,10 @@ from kubesched.explain.results import Evaluation, NodeResult, short_resource
 from kubesched.manifests.kinds import Workload, json_of
 from kubesched.manifests.limit_ranges import violations
 from kubesched.objects import Node, Pod, Taint
-from kubesched.objects.lifecycle_taints import is_lifecycle
+from kubesched.objects.node import is_lifecycle
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.quantity import is_extended_resource
-from kubesched.plugins.coscheduling.gangs import gang_name
+from kubesched.plugins.coscheduling import gang_name
 from kubesched.plugins.taints import CORDON
 from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.questions.explain.view import View

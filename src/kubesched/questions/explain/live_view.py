@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from kubesched.apiclient.reader import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
+from kubesched.apiclient.resources import UNFINISHED_PODS, ClusterReader, Forbidden, NotServed
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
 from kubesched.manifests.typos import warn_of_unknown_fields

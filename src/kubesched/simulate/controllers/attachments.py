@@ -6,7 +6,7 @@ from kubesched.manifests.kinds import json_of
 from kubesched.objects import Pod
 from kubesched.objects.storage import CSIDriver, PersistentVolume, PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import named_claims
-from kubesched.plugins.volumes.migration import plugin_of
+from kubesched.plugins.volumes.topology import plugin_of
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.readiness import is_ready
 

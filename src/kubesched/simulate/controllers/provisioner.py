@@ -22,8 +22,7 @@ from kubesched.objects.storage import (
     StorageClass,
 )
 from kubesched.plugins.volumes.claims import claim_keys
-from kubesched.plugins.volumes.migration import PLUGINS
-from kubesched.plugins.volumes.topology import class_affinity, label_keys, volume_affinity
+from kubesched.plugins.volumes.topology import PLUGINS, class_affinity, label_keys, volume_affinity
 from kubesched.simulate.controllers.attachments import SHARED_MODES
 from kubesched.simulate.controllers.context import ControllerContext
 from kubesched.simulate.memory import MemoryApi

@@ -13,8 +13,8 @@ from kubesched import Node, Pod, PodDisruptionBudget, Selector
 from kubesched.devices import ResourceClaim
 from kubesched.plugins.coscheduling import LABEL, Coscheduling, Gangs, PodGroup
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
+from kubesched.plugins.volumes.binding import Reservations
 from kubesched.plugins.volumes.matching import Choice
-from kubesched.plugins.volumes.reservations import Reservations
 from kubesched.scheduler.config import implied_document, load_config
 from kubesched.scheduler.decide import decide, place, run_post_filter
 from kubesched.storage import PersistentVolume, PersistentVolumeClaim

@@ -60,10 +60,6 @@ class _Issued(msgspec.Struct, rename="camel"):
         return math.inf if expiry is None else expiry.timestamp() - time.time()
 
 
-class _ExecCredential(msgspec.Struct):
-    status: _Issued
-
-
 class Credentials:
     """Shared between threads. The constructor raises `InputError`; later faults are logged."""
 
@@ -218,8 +214,8 @@ class Credentials:
             raise self._fault(f"{what} exited with {done.returncode}. Run it by hand to see why.")
         try:
             parse = json.loads if done.stdout.lstrip().startswith(b"{") else yaml.safe_load
-            issued = msgspec.convert(without_nulls(parse(done.stdout)), _ExecCredential).status
-        except (ValueError, yaml.YAMLError, msgspec.ValidationError):
+            issued = msgspec.convert(without_nulls(parse(done.stdout))["status"], _Issued)
+        except (ValueError, LookupError, TypeError, yaml.YAMLError, msgspec.ValidationError):
             issued = _Issued()
         if not issued.token and not issued.client_certificate_data:
             raise self._fault(f"{what} must print an ExecCredential with a token or certificate.")

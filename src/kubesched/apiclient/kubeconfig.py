@@ -1,9 +1,8 @@
 """Finds the server and the user to connect as, by kubectl's rules."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from yarl import URL
@@ -74,8 +73,7 @@ class KubeconfigContext(msgspec.Struct, frozen=True):
     namespace: str = ""
 
 
-@dataclass(frozen=True)
-class ServerAndUser:
+class ServerAndUser(NamedTuple):
     """A server and a user. Paths in them are absolute."""
 
     cluster: KubeconfigCluster

@@ -39,22 +39,14 @@ class NotServed(ApiError):
     """The server does not have this kind, in this version."""
 
 
-class _ListMeta(msgspec.Struct, rename="camel"):
-    resource_version: str = ""
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class _ListPage(msgspec.Struct):
-    metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
-    items: list[msgspec.Raw] | None = None
-
-
 class Identifiers(msgspec.Struct, rename="camel", gc=False):
     name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
     managed_fields: msgspec.Raw = msgspec.Raw()
+    next_page: str = msgspec.field(default="", name="continue")
+    """Of a list."""
 
     @property
     def key(self) -> str:
@@ -63,6 +55,10 @@ class Identifiers(msgspec.Struct, rename="camel", gc=False):
 
 class _Head(msgspec.Struct, gc=False):
     metadata: Identifiers = msgspec.field(default_factory=Identifiers)
+
+
+class _ListPage(_Head):
+    items: list[msgspec.Raw] | None = None
 
 
 class _Discovery(msgspec.Struct):

@@ -30,12 +30,9 @@ class Units:
     def domains(self, unit: Unit, pods: Sequence[Pod], nodes: Nodes) -> list[Domain] | Status:
         if (hook := self._domains) is None:
             return [unit.domain]
-
-        def ask() -> list[Domain] | Status:
-            answer = hook.function(unit, pods, nodes)
-            return answer if isinstance(answer, Status) else list(answer)
-
-        answer: list[Domain] | Status = hook.call(function=ask)
+        answer: list[Domain] | Status = hook.call(unit, pods, nodes)
+        if not isinstance(answer, Status):
+            answer = hook.call(answer, function=list)
         if isinstance(answer, Status) and answer.rejected:
             return answer
         if isinstance(answer, list) and all(isinstance(each, Domain) for each in answer):

@@ -1,4 +1,5 @@
 """Typed Kubernetes objects, quantities and selectors."""
+# ruff: noqa: F401
 
 from kubesched.objects import devices, storage
 from kubesched.objects.base import Condition, Kind, Object, ObjectMeta, Struct, builtin_classes
@@ -30,38 +31,3 @@ from kubesched.objects.workloads import (
     Service,
     StatefulSet,
 )
-
-__all__ = [
-    "Condition",
-    "Features",
-    "InputError",
-    "Kind",
-    "LabelSelector",
-    "Namespace",
-    "Node",
-    "NodeSelector",
-    "NodeSelectorTerm",
-    "Object",
-    "ObjectMeta",
-    "Pod",
-    "PodDisruptionBudget",
-    "Quantity",
-    "ReplicaSet",
-    "ReplicationController",
-    "Requirement",
-    "Selector",
-    "Service",
-    "StatefulSet",
-    "Struct",
-    "Taint",
-    "builtin_classes",
-    "compile_selector",
-    "devices",
-    "format_amount",
-    "parse_amount",
-    "parse_quantity",
-    "requested_by",
-    "rough_amount",
-    "storage",
-    "to_amount",
-]

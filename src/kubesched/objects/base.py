@@ -21,6 +21,7 @@ from kubesched.objects.patch import merge_patch, without_nulls
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
+_decoder = cache(msgspec.json.Decoder)
 
 
 class Struct(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
@@ -166,11 +167,6 @@ class Object(Struct, frozen=True, eq=False):
 
     def __repr__(self) -> str:
         return f"<{self.KIND.name} {self.key}>"
-
-
-@cache
-def _decoder(cls: type[Object]) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(cls)
 
 
 @cache

@@ -11,14 +11,17 @@ RELEASES = ("1.32", "1.33", "1.34", "1.35", "1.36", "1.37")
 DEFAULT_RELEASE = "1.34"
 
 
-def _releases(since: str = RELEASES[0], until: str = RELEASES[-1]) -> tuple[str, ...]:
-    return RELEASES[RELEASES.index(since) : RELEASES.index(until) + 1]
+def _releases(span: str) -> tuple[str, ...]:
+    """Those of "1.33..1.35", where either end may be open; none for an empty text."""
+    since, _, until = span.partition("..")
+    first, last = RELEASES.index(since or RELEASES[0]), RELEASES.index(until or RELEASES[-1])
+    return RELEASES[first : last + 1] if span else ()
 
 
-def _on(releases: tuple[str, ...], gate: str = "", settable: tuple[str, ...] = RELEASES) -> Any:
+def _on(span: str, gate: str = "", settable: str = "..") -> Any:
     """A feature that these releases have by default, and that `gate` switches in `settable`."""
-    row = {"on": releases, "gate": gate, "settable": settable}
-    return field(default=DEFAULT_RELEASE in releases, metadata=row)
+    row = {"on": _releases(span), "gate": gate, "settable": _releases(settable)}
+    return field(default=DEFAULT_RELEASE in row["on"], metadata=row)
 
 
 @dataclass(frozen=True)
@@ -31,66 +34,56 @@ class Features:
     """Why this release was chosen."""
 
     # Filters and their texts.
-    taint_reason_names_taint: bool = _on(_releases(until="1.33"))
-    old_single_pod_claim_reason: bool = _on(_releases(until="1.33"))
-    old_volume_affinity_reason: bool = _on(_releases(until="1.32"))
-    oversized_request_is_unresolvable: bool = _on(_releases("1.34"))
-    sidecar_ports: bool = _on(_releases("1.34"))
-    negative_namespace_selectors_match_all: bool = _on(_releases("1.34"))
-    node_name_filters_first: bool = _on(_releases("1.37"))
-    node_declared_features: bool = _on(_releases("1.36"), "NodeDeclaredFeatures", _releases("1.35"))
+    taint_reason_names_taint: bool = _on("..1.33")
+    old_single_pod_claim_reason: bool = _on("..1.33")
+    old_volume_affinity_reason: bool = _on("..1.32")
+    oversized_request_is_unresolvable: bool = _on("1.34..")
+    sidecar_ports: bool = _on("1.34..")
+    negative_namespace_selectors_match_all: bool = _on("1.34..")
+    node_name_filters_first: bool = _on("1.37..")
+    node_declared_features: bool = _on("1.36..", "NodeDeclaredFeatures", "1.35..")
 
     # Scores.
-    balance_skips_empty_pods: bool = _on(_releases("1.33"))
-    balance_scores_change: bool = _on(_releases("1.36"))
-    image_volumes_score: bool = _on(_releases("1.36"))
-    image_volumes_raise_limit: bool = _on(_releases("1.37"))
-    storage_capacity_score: bool = _on(
-        _releases("1.37"), "StorageCapacityScoring", _releases("1.33")
-    )
+    balance_skips_empty_pods: bool = _on("1.33..")
+    balance_scores_change: bool = _on("1.36..")
+    image_volumes_score: bool = _on("1.36..")
+    image_volumes_raise_limit: bool = _on("1.37..")
+    storage_capacity_score: bool = _on("1.37..", "StorageCapacityScoring", "1.33..")
 
     # What a bound pod takes up while it is resized.
-    resize_counts_status: bool = _on(
-        _releases("1.33"), "InPlacePodVerticalScaling", _releases(until="1.34")
-    )
-    resize_compares_totals: bool = _on(_releases("1.37"))
+    resize_counts_status: bool = _on("1.33..", "InPlacePodVerticalScaling", "..1.34")
+    resize_compares_totals: bool = _on("1.37..")
 
     # Fields that the API server accepts in a new pod. In a stored pod they always count.
-    pod_level_resources: bool = _on(_releases("1.34"), "PodLevelResources")
-    comparison_tolerations: bool = _on((), "TaintTolerationComparisonOperators", _releases("1.35"))
+    pod_level_resources: bool = _on("1.34..", "PodLevelResources")
+    comparison_tolerations: bool = _on("", "TaintTolerationComparisonOperators", "1.35..")
 
     # The queue, preemption and binding.
-    queueing_hints: bool = _on(RELEASES, "SchedulerQueueingHints", _releases(until="1.33"))
-    pop_from_backoff: bool = _on(_releases("1.33"), "SchedulerPopFromBackoffQ", _releases("1.33"))
-    async_preemption: bool = _on(_releases("1.33"), "SchedulerAsyncPreemption")
-    preemption_cancels_pre_bind: bool = _on(_releases("1.36"))
-    preemption_reports_success: bool = _on(_releases("1.37"))
-    nominates_while_binding: bool = _on(
-        _releases("1.35"), "NominatedNodeNameForExpectation", _releases("1.34")
-    )
+    queueing_hints: bool = _on("..", "SchedulerQueueingHints", "..1.33")
+    pop_from_backoff: bool = _on("1.33..", "SchedulerPopFromBackoffQ", "1.33..")
+    async_preemption: bool = _on("1.33..", "SchedulerAsyncPreemption")
+    preemption_cancels_pre_bind: bool = _on("1.36..")
+    preemption_reports_success: bool = _on("1.37..")
+    nominates_while_binding: bool = _on("1.35..", "NominatedNodeNameForExpectation", "1.34..")
     conditions_observe_generation: bool = _on(
-        _releases("1.34"), "PodObservedGenerationTracking", _releases("1.33", "1.34")
+        "1.34..", "PodObservedGenerationTracking", "1.33..1.34"
     )
 
     # Devices.
-    dynamic_resources: bool = _on(
-        _releases("1.34"), "DynamicResourceAllocation", _releases("1.34", "1.34")
-    )
-    prioritized_list_score: bool = _on(_releases("1.35"))
-    skips_incomplete_pools: bool = _on(_releases("1.35"))
-    skips_invalid_pools: bool = _on(_releases("1.35"))
-    pools_in_name_order: bool = _on(_releases("1.36"))
-    mixes_up_alternatives_for_all: bool = _on(_releases(until="1.35"))
+    dynamic_resources: bool = _on("1.34..", "DynamicResourceAllocation", "1.34..1.34")
+    prioritized_list_score: bool = _on("1.35..")
+    skips_incomplete_pools: bool = _on("1.35..")
+    skips_invalid_pools: bool = _on("1.35..")
+    pools_in_name_order: bool = _on("1.36..")
+    mixes_up_alternatives_for_all: bool = _on("..1.35")
     """Whether a later alternative that asks for all devices is served like the first."""
-    selector_errors_name_device: bool = _on(_releases("1.37"))
-    compact_allocation_config: bool = _on(_releases("1.37"))
-    allocation_timeout_is_error: bool = _on(_releases("1.36"))
-    reports_no_deallocation: bool = _on(_releases(until="1.36"))
+    selector_errors_name_device: bool = _on("1.37..")
+    compact_allocation_config: bool = _on("1.37..")
+    allocation_timeout_is_error: bool = _on("1.36..")
+    reports_no_deallocation: bool = _on("..1.36")
     """Whether PostFilter says `no new claims to deallocate` and `still not schedulable`."""
-    extended_resources_from_devices: bool = _on(
-        _releases("1.36"), "DRAExtendedResource", _releases("1.34")
-    )
-    claim_binding_permission: bool = _on(_releases("1.36"))
+    extended_resources_from_devices: bool = _on("1.36..", "DRAExtendedResource", "1.34..")
+    claim_binding_permission: bool = _on("1.36..")
     """Whether allocating a claim also needs rights on `resourceclaims/binding`."""
 
     @classmethod

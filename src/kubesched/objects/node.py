@@ -96,7 +96,7 @@ _TRANSIENT_PREFIXES = (
     "nidhogg.uswitch.com/",
 )
 # Cilium and the CSI drivers of AWS and Azure each put this after their own domain.
-_AGENT_NOT_READY = "/agent-not-ready"
+_NOT_READY = "/agent-not-ready"
 _RESERVED_PREFIXES = (
     "node-role.kubernetes.io/control",
     "node-role.kubernetes.io/etcd",
@@ -125,11 +125,7 @@ _LIKELY_VALUES = ("drain", "terminating", "shutdown", "reboot")
 def is_transient(taint: Taint) -> bool:
     """It is known to mark a node that is starting, failing or leaving, so a new node lacks it."""
     key = taint.key
-    return (
-        key in _TRANSIENT_KEYS
-        or key.startswith(_TRANSIENT_PREFIXES)
-        or key.endswith(_AGENT_NOT_READY)
-    )
+    return key in _TRANSIENT_KEYS or key.startswith(_TRANSIENT_PREFIXES) or key.endswith(_NOT_READY)
 
 
 def is_lifecycle(taint: Taint) -> bool:

@@ -110,12 +110,8 @@ class Pod(Object, frozen=True):
 
     @property
     def being_preempted(self) -> bool:
-        condition = self.condition("DisruptionTarget") if self.terminating else None
-        return (
-            condition is not None
-            and condition.status == "True"
-            and condition.reason == "PreemptionByScheduler"
-        )
+        found = self.condition("DisruptionTarget") if self.terminating else None
+        return bool(found and found.status == "True" and found.reason == "PreemptionByScheduler")
 
     @property
     def required_nodes(self) -> NodeSelector | None:

@@ -171,10 +171,7 @@ def _peak(spec: PodSpec, requests: list[_Nanos]) -> _Nanos:
 
 
 def _sum(first: _Nanos, second: _Nanos) -> _Nanos:
-    total = first.copy()
-    for resource, nanos in second.items():
-        total[resource] = total.get(resource, 0) + nanos
-    return total
+    return first | {resource: first.get(resource, 0) + nanos for resource, nanos in second.items()}
 
 
 def _largest(first: _Nanos, *others: _Nanos) -> _Nanos:

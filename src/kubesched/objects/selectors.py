@@ -23,9 +23,7 @@ def is_qualified_name(text: str) -> bool:
 
 
 def _integer(text: str) -> int | None:
-    if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63:
-        return int(text)
-    return None
+    return int(text) if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 class Requirement(Struct, frozen=True):

@@ -134,6 +134,12 @@ class PersistentVolumeClaim(Object, frozen=True):
     def selected_node(self) -> str | None:
         return self.annotations.get(SELECTED_NODE_ANNOTATION)
 
+    @property
+    def reference(self) -> dict[str, str]:
+        """For a volume's `claimRef`."""
+        identity = {"namespace": self.namespace, "name": self.name, "uid": self.uid}
+        return {"apiVersion": self.KIND.api_version, "kind": self.KIND.name, **identity}
+
 
 class ClaimReference(Struct, frozen=True):
     namespace: str = ""
@@ -183,20 +189,12 @@ class PersistentVolume(Object, frozen=True):
     @property
     def free(self) -> bool:
         """Whether any claim may have it."""
-        return (
-            self.spec.claim_ref is None
-            and self.status.phase == "Available"
-            and not self.terminating
-        )
+        return self.status.phase == "Available" and not (self.spec.claim_ref or self.terminating)
 
     def is_for(self, claim: PersistentVolumeClaim) -> bool:
         """A reference with no UID sets the volume aside for any claim of that name."""
-        reference = self.spec.claim_ref
-        return (
-            reference is not None
-            and reference.key == claim.key
-            and reference.uid in ("", claim.uid)
-        )
+        named = self.spec.claim_ref
+        return named is not None and named.key == claim.key and named.uid in ("", claim.uid)
 
 
 class TopologyRequirement(Struct, frozen=True):
@@ -252,11 +250,8 @@ class CSINode(Object, frozen=True):
     @property
     def limits(self) -> dict[str, int]:
         """How many volumes the node can attach, for each driver that says."""
-        return {
-            driver.name: driver.allocatable.count
-            for driver in self.spec.drivers
-            if driver.allocatable.count is not None
-        }
+        counts = ((driver.name, driver.allocatable.count) for driver in self.spec.drivers)
+        return {name: count for name, count in counts if count is not None}
 
     @property
     def migrated_plugins(self) -> list[str]:

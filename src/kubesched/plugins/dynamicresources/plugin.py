@@ -45,8 +45,6 @@ _NOT_AVAILABLE = Status.unresolvable("resourceclaim not available on the node")
 _LEFT_OVER = Status.unresolvable("cannot schedule extended resource claim")
 _NOT_FOUND = Status.error("claim allocation not found for node")
 _NO_PRE_FILTER = Status.error("not found")
-_DEALLOCATED = Status.unschedulable("deallocation of ResourceClaim completed")
-_DELETED = Status.unschedulable("deletion of ResourceClaim completed")
 _SECONDS_BEFORE_NEXT_DEALLOCATION = 10
 # An error that names its node or device takes a mask of its own, so their number is bounded.
 _MOST_ERRORS = 32
@@ -194,14 +192,14 @@ class DynamicResources(Plugin):
         if (result := self.preview_post_filter(state, pod, diagnosis)) is not None:
             return result
         if left_over := state[_PLAN].left_over:
-            return self._free(pod, self._writer.delete(left_over), _DELETED)
+            return self._free(pod, self._writer.delete(left_over), "deletion")
         for verdict in diagnosis.first_verdicts:
             if verdict.status.reasons == _NOT_AVAILABLE.reasons:
                 nodes = diagnosis.nodes.select(verdict.positions)
                 for claim in state[_PLAN].allocated:
                     unshared = all(each.uid == pod.uid for each in claim.status.reserved_for)
                     if unshared and not self._available_on(claim, nodes).all():
-                        return self._free(pod, self._writer.deallocate(claim), _DEALLOCATED)
+                        return self._free(pod, self._writer.deallocate(claim), "deallocation")
         return self._no_change
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Nodes) -> Status | None:
@@ -228,8 +226,7 @@ class DynamicResources(Plugin):
         return scale_scores(scores)
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-        plan = state.get(_PLAN)
-        if plan is None:
+        if (plan := state.get(_PLAN)) is None:
             return _NO_PRE_FILTER
         return self._hold(state, plan, node_name) if plan.wanted else None
 
@@ -242,8 +239,7 @@ class DynamicResources(Plugin):
         return None if plan is None or plan.uses else _SKIP
 
     def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> _Answer:
-        plan = state.get(_PLAN)
-        if plan is None:
+        if (plan := state.get(_PLAN)) is None:
             return _NO_PRE_FILTER
         if plan.wanted:
             return Status.error("no devices were reserved; enable this plugin at reserve too")
@@ -296,14 +292,14 @@ class DynamicResources(Plugin):
         state[_PLAN] = Plan(claim_uses, [])
         return None
 
-    async def _free(self, pod: Pod, write: Awaitable[object], done: Status) -> PostFilterResult:
+    async def _free(self, pod: Pod, write: Awaitable[object], action: str) -> PostFilterResult:
         try:
             await write
         except ApiError as error:
             # No event may follow a write that failed.
             self.handle.spawn(self._activate_later(pod))
             return PostFilterResult(Status.error(str(error)))
-        return PostFilterResult(done)
+        return PostFilterResult(Status.unschedulable(f"{action} of ResourceClaim completed"))
 
     async def _activate_later(self, pod: Pod) -> None:
         await asyncio.sleep(_SECONDS_BEFORE_NEXT_DEALLOCATION)

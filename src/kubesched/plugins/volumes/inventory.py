@@ -1,10 +1,10 @@
 """The storage that each node can get and attach, as arrays that follow the cluster."""
 
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from kubesched import (
     Nodes,
     NodeSelectorTerm,
     Selector,
+    Struct,
     compile_selector,
 )
 from kubesched.plugins.index import Index, remove_entry
@@ -44,31 +45,29 @@ _FEW = 16
 
 class NodeRows:
     def __init__(self, cluster: ClusterView) -> None:
-        self._cluster = cluster
+        self.cluster = cluster
         self.version = 0
         """Rises when a node is added, removed or relabelled: arrays must then be built again."""
         self._by_name: dict[str, int] = {}
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
+        self.caches: list[dict[str, Any]] = [self._by_name, self._by_label]
+        """These are emptied then."""
         cluster.objects(Node).subscribe(self._node_changed)
-
-    @property
-    def nodes(self) -> Nodes:
-        return self._cluster.nodes
 
     @property
     def by_name(self) -> dict[str, int]:
         if not self._by_name:
-            self._by_name = {name: row for row, name in enumerate(self.nodes.names)}
+            self._by_name |= {name: row for row, name in enumerate(self.cluster.nodes.names)}
         return self._by_name
 
     def matching(self, affinity: VolumeAffinity) -> Sequence[int]:
         """Cheap for an affinity that names a few nodes, as a local volume's does."""
         if affinity is None:
-            return range(len(self.nodes))
+            return range(len(self.cluster.nodes))
         rows: list[int] = []
         for term in affinity.node_selector_terms:
             if (few := self._few_matching(term)) is None:
-                return np.flatnonzero(self.nodes.matching(affinity)).tolist()
+                return np.flatnonzero(self.cluster.nodes.matching(affinity)).tolist()
             rows += few
         return rows
 
@@ -82,13 +81,13 @@ class NodeRows:
             if len(rows) <= _FEW:
                 if len(requirements) == 1:
                     return rows
-                return [row for row in rows if not any(term.unmet(self.nodes[row].node))]
+                return [row for row in rows if not any(term.unmet(self.cluster.nodes[row].node))]
         return None
 
     def _labelled(self, key: str) -> dict[str | None, list[int]]:
         if key not in self._by_label:
             by_value = self._by_label[key] = {}
-            labels = self.nodes.label(key)
+            labels = self.cluster.nodes.label(key)
             distinct = labels.distinct
             for row, code in enumerate(labels.codes.tolist()):
                 by_value.setdefault(distinct[code], []).append(row)
@@ -97,7 +96,8 @@ class NodeRows:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is None or new is None or old.labels != new.labels:
             self.version += 1
-            self._by_name, self._by_label = {}, {}
+            for cache in self.caches:
+                cache.clear()
 
 
 class NodeNumbers(Index[str, int]):
@@ -105,28 +105,22 @@ class NodeNumbers(Index[str, int]):
 
     def __init__(self, cluster: ClusterView, default: int = 0) -> None:
         super().__init__()
-        self._rows = cluster.shared(NodeRows)
-        self._default = default
-        self._version = self._rows.version
+        self._rows, self._default = cluster.shared(NodeRows), default
         self._arrays: dict[str, IntArray] = {}
+        self._rows.caches.append(self._arrays)
 
     def put(self, name: str, values: Mapping[str, int]) -> None:
         super().put(name, values)
-        if self._current_arrays() and (row := self._rows.by_name.get(name)) is not None:
+        if self._arrays and (row := self._rows.by_name.get(name)) is not None:
             for key, array in self._arrays.items():
                 array[row] = values.get(key, self._default)
 
     def on(self, nodes: Nodes, key: str) -> IntArray:
-        if key not in self._current_arrays():
+        if key not in self._arrays:
             by_name = self[key]
             numbers = [by_name.get(name, self._default) for name in self._rows.by_name]
             self._arrays[key] = np.array(numbers, np.int64)
         return nodes.take(self._arrays[key])
-
-    def _current_arrays(self) -> dict[str, IntArray]:
-        if self._version != self._rows.version:
-            self._version, self._arrays = self._rows.version, {}
-        return self._arrays
 
 
 class CsiNodes:
@@ -154,8 +148,7 @@ def _counted_plugins(csi_node: CSINode) -> dict[str, int]:
     return dict.fromkeys(topology.PLUGINS.keys() - left_out, 1)
 
 
-@dataclass(frozen=True)
-class VolumeDemand:
+class VolumeDemand(Struct, frozen=True):
     """What a claim asks of a volume, apart from size and class."""
 
     mode_and_attributes: tuple[str, str]
@@ -218,7 +211,7 @@ class AvailableStorage(Generic[T]):
         last = len(ranked)
         slot_of_rank = np.append(ranked, NONE)
         ranks, affinities = np.arange(last), self._affinities[ranked]
-        best = np.full(len(self._rows.nodes), last)
+        best = np.full(len(self._rows.cluster.nodes), last)
         # For each affinity, the answer is among its smallest len(taken) + 1 entries.
         for _ in range(len(taken) + 1):
             first = np.full(len(self._affinity_ids), last)
@@ -295,10 +288,12 @@ class VolumeInventory:
         self.classes = cluster.objects(StorageClass)
         self.drivers = cluster.objects(CSIDriver)
         self.csi_nodes = cluster.shared(CsiNodes)
-        self._rows = cluster.shared(NodeRows)
+        rows = cluster.shared(NodeRows)
         # Both by storage class, for the classes that have any.
-        self.free: dict[str, AvailableStorage[PersistentVolume]] = {}
-        self.capacities: dict[str, AvailableStorage[CSIStorageCapacity]] = {}
+        self.free: dict[str, AvailableStorage[PersistentVolume]]
+        self.free = defaultdict(lambda: AvailableStorage(rows, topology.volume_affinity))
+        self.capacities: dict[str, AvailableStorage[CSIStorageCapacity]]
+        self.capacities = defaultdict(lambda: AvailableStorage(rows, topology.capacity_affinity))
         self._by_claim: Index[str, PersistentVolume] = Index()
         self._by_claim.follow(self.volumes, _by_claim)
         self.volumes.subscribe(self._volume_changed)
@@ -320,10 +315,6 @@ class VolumeInventory:
         if old is not None and old.free:
             remove_entry(self.free, old.storage_class, old.name)
         if new is not None and new.free:
-            if new.storage_class not in self.free:
-                self.free[new.storage_class] = AvailableStorage(
-                    self._rows, topology.volume_affinity
-                )
             self.free[new.storage_class].add(new.name, new, new.size)
 
     def _capacity_changed(
@@ -332,9 +323,7 @@ class VolumeInventory:
         if old is not None and old.largest_volume is not None:
             remove_entry(self.capacities, old.storage_class_name, old.key)
         if new is not None and (size := new.largest_volume) is not None:
-            if (name := new.storage_class_name) not in self.capacities:
-                self.capacities[name] = AvailableStorage(self._rows, topology.capacity_affinity)
-            self.capacities[name].add(new.key, new, size)
+            self.capacities[new.storage_class_name].add(new.key, new, size)
 
 
 def _mode_and_attributes(target: PersistentVolume | PersistentVolumeClaim) -> tuple[str, str]:

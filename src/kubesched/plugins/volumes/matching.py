@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kubesched import BoolArray, Cause, IntArray, NodeInfo, Nodes, Rejection, Status
+from kubesched import Cause, IntArray, NodeInfo, Nodes, Rejection, Status
 from kubesched.plugins.rejections import first_on_each_node
 from kubesched.plugins.volumes import topology
 from kubesched.plugins.volumes.claims import missing_volume, volume_fault
@@ -34,7 +34,7 @@ _MOST_BYTES = 2**53
 
 class Obstacle(NamedTuple):
     rejection: Rejection
-    cause_on: Callable[[NodeInfo], Cause]
+    cause: Cause | Callable[[NodeInfo], Cause]
 
 
 class _Match(NamedTuple):
@@ -67,13 +67,13 @@ class Matching:
         self.rejections = sorted(firsts, key=lambda each: _REASON_ORDER.get(each.status, 0))
 
     def causes_on(self, node: NodeInfo) -> list[Cause]:
-        row = _row(node)
-        found = (each.cause_on(node) for each in self._obstacles if each.rejection.mask[row])
-        return list(dict.fromkeys(found))
+        row = node.alone.rows[0]
+        found = (cause for (_, mask), cause in self._obstacles if mask[row])
+        return list(dict.fromkeys(each(node) if callable(each) else each for each in found))
 
     def choices_on(self, node: NodeInfo) -> list[Choice]:
         """What the unbound claims get there."""
-        row = _row(node)
+        row = node.alone.rows[0]
         # A profile that leaves the plugin out of Filter may choose a node that it would refuse.
         if any(mask[row] for _, mask in self.rejections):
             return []
@@ -114,12 +114,10 @@ class Matching:
         return by_class
 
     def _check_bound(self, claim: PersistentVolumeClaim) -> Iterator[Obstacle]:
-        volume = self._inventory.volumes.get(claim.spec.volume_name)
-        if volume is None:
-            everywhere = np.ones(len(self._nodes), np.bool_)
-            yield Obstacle(_NO_VOLUME.where(everywhere), lambda _: missing_volume(claim))
-        else:
+        if volume := self._inventory.volumes.get(claim.spec.volume_name):
             yield from affinity_obstacles(self._inventory, claim, volume, self._nodes)
+        else:
+            yield Obstacle(_NO_VOLUME.where(self._nodes.matching(None)), missing_volume(claim))
 
     def _match_volumes(self, unbound: list[PersistentVolumeClaim]) -> list[_Match]:
         """Small claims choose first, so that they leave the large volumes to the large ones."""
@@ -142,27 +140,24 @@ class Matching:
         return matches
 
     def _check_unbound(self) -> Iterator[Obstacle]:
-        # Each unbound claim, with the nodes on which its volume would have to be made.
-        provisioning = []
-        for claim, slots, _ in self._matches:
-            needed = slots == NONE
-            if claim.selected_node is not None:
-                needed = self._nodes.named([claim.selected_node])
-                yield Obstacle(_NONE_TO_BIND.where(~needed), partial(_selected_elsewhere, claim))
-            provisioning.append((claim, needed))
-        for claim, needed in provisioning:
-            yield from self._check_provisioning(claim, needed)
+        for claim, _, _ in self._matches:
+            if (node := claim.selected_node) is not None:
+                summary = "claim {claim} is being provisioned for node {node}"
+                cause = Cause(summary, kind="selected-node", claim=claim.name, node=node)
+                yield Obstacle(_NONE_TO_BIND.where(~self._nodes.named([node])), cause)
+        for match in self._matches:
+            yield from self._check_provisioning(match)
 
     def _needs_capacity(self, claim: PersistentVolumeClaim) -> bool:
         storage_class = self._inventory.classes.get(claim.storage_class)
         driver = self._inventory.drivers.get(storage_class.provisioner) if storage_class else None
-        return bool(
-            driver and driver.spec.storage_capacity and "storage" in claim.spec.resources.requests
-        )
+        is_tracked = driver is not None and driver.spec.storage_capacity
+        return is_tracked and "storage" in claim.spec.resources.requests
 
-    def _check_provisioning(
-        self, claim: PersistentVolumeClaim, needed: BoolArray
-    ) -> Iterator[Obstacle]:
+    def _check_provisioning(self, match: _Match) -> Iterator[Obstacle]:
+        claim, node = match.claim, match.claim.selected_node
+        # The nodes on which its volume would have to be made.
+        needed = match.slots == NONE if node is None else self._nodes.named([node])
         storage_class = self._inventory.classes.get(claim.storage_class)
         if storage_class is None or storage_class.provisioner in ("", NO_PROVISIONER):
             yield Obstacle(_NONE_TO_BIND.where(needed), partial(self._no_volume, claim))
@@ -180,7 +175,7 @@ class Matching:
 
     def _no_capacity(self, claim: PersistentVolumeClaim, node: NodeInfo) -> Cause:
         capacities = self._inventory.capacities.get(claim.storage_class)
-        here = capacities.at(_row(node)) if capacities else []
+        here = capacities.at(node.alone.rows[0]) if capacities else []
         largest = max((each.largest_volume or 0 for each in here), default=None)
         summary = "not enough storage to provision " + _CLAIM
         detail = "room for {largest:amount}" if here else "the driver reports no capacity here"
@@ -193,7 +188,7 @@ class Matching:
             needs = topology.describe_affinity(volume_affinity(own[0]))
             return cause(detail, volume=own[0].name, needs=needs)
         free = self._inventory.free.get(claim.storage_class)
-        if not (here := free.at(_row(node)) if free else []):
+        if not (here := free.at(node.alone.rows[0]) if free else []):
             return cause("none of this class is free here")
         if not (suitable := list(filter(VolumeDemand.of(claim), here))):
             detail = "{free} free here, but with other modes, attributes or labels"
@@ -222,7 +217,7 @@ def affinity_obstacles(
     except TranslationError as error:
         text, predicate = f"could not translate pv: {error}", "cannot be used through CSI"
         fault = volume_fault(claim, "volume-migration", predicate, "{error}", error=text)
-        yield Obstacle(Status.error(text).where(migrated), lambda _: fault)
+        yield Obstacle(Status.error(text).where(migrated), fault)
     else:
         yield _outside(affinity, WRONG_NODE.where(migrated & ~nodes.matching(affinity)), cause)
 
@@ -238,20 +233,11 @@ def _outside(affinity: VolumeAffinity, nodes: Rejection, cause: Callable[..., Ca
     return Obstacle(nodes, cause_on)
 
 
-def _selected_elsewhere(claim: PersistentVolumeClaim, node: NodeInfo) -> Cause:
-    summary = "claim {claim} is being provisioned for node {node}"
-    return Cause(summary, kind="selected-node", claim=claim.name, node=claim.selected_node)
-
-
 def _request_fault(
     claim: PersistentVolumeClaim, kind: str, summary: str, detail: str, **values: Any
 ) -> Cause:
     values |= {"claim": claim.name, "storage_class": claim.storage_class, "size": claim.size}
     return Cause(summary, detail, kind=kind, resource="storage", **values)
-
-
-def _row(node: NodeInfo) -> int:
-    return int(node.alone.rows[0])
 
 
 def _sizes(items: Sequence[PersistentVolume | CSIStorageCapacity], slots: IntArray) -> IntArray:

@@ -1,6 +1,7 @@
 """Keeps a pod in the zones and regions that its volumes are labelled with."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -128,16 +129,10 @@ def _zone_labels(volume: PersistentVolume) -> _Labels:
 def _causes(claim: PersistentVolumeClaim, labels: _Labels, node: NodeInfo) -> Iterator[Cause]:
     for key, values in labels:
         if _outside(key, values, node.alone)[0]:
-            yield Cause(
-                "volume {volume} of claim {claim} is in {level} {where}",
-                "node has {labels}",
-                kind="volume-zone",
-                volume=claim.spec.volume_name,
-                claim=claim.name,
-                level="zone" if _LABELS[key] == ZONE_LABEL else "region",
-                where=" or ".join(values),
-                labels=node_labels(node, [key if key in node.labels else _LABELS[key]]),
-            )
+            level = "zone" if _LABELS[key] == ZONE_LABEL else "region"
+            has = node_labels(node, [key if key in node.labels else _LABELS[key]])
+            cause = partial(claims.volume_fault, claim, "volume-zone", "is in {level} {where}")
+            yield cause("node has {labels}", level=level, where=" or ".join(values), labels=has)
 
 
 def _outside(key: str, values: tuple[str, ...], nodes: Nodes) -> BoolArray:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.framework import log
 from kubesched.manifests.identity import digest
-from kubesched.manifests.kinds import Json, values_at
+from kubesched.manifests.kinds import values_at
 from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.objects import Node, Pod, compile_selector, parse_quantity
 from kubesched.objects.node import ZONE_LABEL
@@ -170,7 +170,7 @@ class Provisioner:
         spec = {
             "accessModes": claim.spec.access_modes,
             "capacity": {"storage": claim.spec.resources.requests.get("storage", 0)},
-            "claimRef": reference_to(claim),
+            "claimRef": claim.reference,
             "csi": {"driver": _driver_of(storage_class), "volumeHandle": name},
             "persistentVolumeReclaimPolicy": storage_class.raw.get("reclaimPolicy") or "Delete",
             "storageClassName": storage_class.name,
@@ -251,11 +251,6 @@ def _has_rules_beyond_one_node(pod: Pod) -> bool:
     spreads = (each.when_unsatisfiable for each in spec.topology_spread_constraints)
     terms = spec.affinity.pod_affinity.required + spec.affinity.pod_anti_affinity.required
     return bool(terms or spec.resource_claims) or "DoNotSchedule" in spreads
-
-
-def reference_to(claim: PersistentVolumeClaim) -> Json:
-    identity = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
-    return {"apiVersion": "v1", "kind": claim.KIND.name, **identity}
 
 
 class _StorageCapacities:

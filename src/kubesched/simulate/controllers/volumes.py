@@ -18,7 +18,7 @@ from kubesched.objects.storage import (
 )
 from kubesched.simulate.controllers.attachments import AttachDetachController
 from kubesched.simulate.controllers.context import ControllerContext
-from kubesched.simulate.controllers.provisioner import Provisioner, reference_to
+from kubesched.simulate.controllers.provisioner import Provisioner
 
 # A claim gets this once its class has been found, and its driver asked.
 _PROVISIONER_ANNOTATION = "volume.kubernetes.io/storage-provisioner"
@@ -154,7 +154,7 @@ class Volumes:
 
     def _bind(self, claim: PersistentVolumeClaim, volume: PersistentVolume) -> None:
         bound = {"phase": "Bound"}
-        self._api.change(volume, {"spec": {"claimRef": reference_to(claim)}, "status": bound})
+        self._api.change(volume, {"spec": {"claimRef": claim.reference}, "status": bound})
         annotations = {BIND_COMPLETED_ANNOTATION: "yes"}
         if not claim.spec.volume_name:
             annotations[BOUND_BY_CONTROLLER_ANNOTATION] = "yes"

@@ -4,6 +4,7 @@ from kubesched.cluster.amounts import Amounts
 from kubesched.cluster.cache import Cache, fingerprint
 from kubesched.cluster.cluster import ClusterView
 from kubesched.cluster.columns import BoolArray, IntArray, Values
+from kubesched.cluster.nodetable import NodeMask
 from kubesched.cluster.podsets import PodSet, Tally
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.cluster.state import Change, ClusterState
@@ -20,6 +21,7 @@ __all__ = [
     "ClusterView",
     "IntArray",
     "NodeInfo",
+    "NodeMask",
     "Nodes",
     "PlacedPods",
     "PodSet",

@@ -37,6 +37,7 @@ class Tables:
         self.memos.clear()
         self.ranges.clear()
         self.pods.least_free.clear()
+        self.pods.without_lower.clear()
         self._latest = -1, -1, None
 
     def latest_amounts(self, row: int) -> Hashable:

@@ -7,7 +7,7 @@ need no mask for deleted nodes, and all nodes are a slice rather than a copy.
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,6 +26,7 @@ class NodeTable:
         self.capacity = 64
         self.version = 0
         """Rises when a node comes, goes or changes, but not on a heartbeat."""
+        self.removals = 0
         self.annotations_matter = False
         """Whether those count as a change. No plugin that ships works anything out from them."""
         self.allocatable: dict[str, Column] = {}
@@ -67,6 +68,7 @@ class NodeTable:
             self.row_of[last.name] = row
             for column in self._columns():
                 column.move(len(self.nodes), row)
+        self.removals += 1
         self.version += 1
 
     def label(self, key: str) -> CodedColumn[str]:
@@ -99,6 +101,20 @@ class NodeTable:
 
     def _columns(self) -> list[Column]:
         return [self.zeros, *self.allocatable.values(), *(each for _, each in self.coded.values())]
+
+
+class NodeMask(NamedTuple):
+    """Some nodes, in a bit each. Once a node is removed, rows mean others, and it holds none."""
+
+    table: NodeTable
+    removals: int
+    bits: bytes
+
+    def holds(self, name: str) -> bool:
+        row = self.table.row_of.get(name)
+        if row is None or self.removals != self.table.removals or row >= 8 * len(self.bits):
+            return False
+        return bool(self.bits[row >> 3] & 128 >> (row & 7))
 
 
 def _hashable(read: Reader, node: Node) -> Any:

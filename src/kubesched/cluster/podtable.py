@@ -10,6 +10,7 @@ from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import Column, IntArray, drop_unused, read_only
@@ -80,6 +81,8 @@ class PodTable:
         self.counts: Cache[PodSet, Column] = Cache(256)
         self.tallies = Tallies()
         self.journal = Journal()
+        self.without_lower: Cache[int, Overlay] = Cache(4)
+        """By priority, until a pod comes or goes. Clear it when a node does."""
         self._free: list[int] = []
         self._node_capacity = 0
 
@@ -136,6 +139,9 @@ class PodTable:
         placed: IntArray = slots[self.priority.data[slots] != _NOT_PLACED]
         return placed
 
+    def below(self, priority: int) -> IntArray:
+        return np.flatnonzero(self.priority.data[: len(self.pods)] < min(priority, 2**31))
+
     def sum_by_row(self, resource: str, slots: IntArray, signs: IntArray) -> IntArray:
         """Per node: what the pods in these slots hold, each times its sign."""
         rows, amounts = self.row.data[slots], self.amounts(resource, slots) * signs
@@ -188,6 +194,8 @@ class PodTable:
     def _add_to_totals(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
         totals = pod.totals
         self.journal.record(row)
+        if self.without_lower:
+            self.without_lower.clear()
         held, scored = (("pods", 1), *totals.held.items()), totals.held_for_score
         self.requested.add(row, held, sign)
         self.requested_for_score.add(
@@ -237,34 +245,38 @@ class Overlay:
         self.slots = np.concatenate((added, removed))
         self._signs = _ADDED_AND_REMOVED.repeat((len(added), len(removed)))
         self._rows = pods.row.data[self.slots]
-        self._changes: dict[str | PodSet, IntArray] = {}
+        self._changes: Cache[str | PodSet, IntArray] = Cache(16)
 
     def change(self, of: str | PodSet) -> IntArray:
         """By how much each node's total of a resource, or count of a pod set, differs."""
-        if of not in self._changes:
-            change = np.zeros(self._node_count, np.int64)
-            if isinstance(of, PodSet):
-                np.add.at(change, self._rows, self.signs_in(of))
-            else:
-                np.add.at(change, self._rows, self._signs * self._pods.amounts(of, self.slots))
-            self._changes[of] = read_only(change)
-        return self._changes[of]
+        return self._changes.get(of, lambda: read_only(self._sum(of)))
 
-    def signs_in(self, pod_set: PodSet) -> IntArray:
-        """For each of `slots`: 1 if it is added, -1 if it is removed, and 0 outside the set."""
-        members = np.zeros(len(self._pods.pods), np.bool_)
-        members[as_array(pod_set.slots)] = True
-        signs: IntArray = self._signs * members[self.slots]
-        return signs
+    def signs_of(self, slots: IntArray) -> IntArray:
+        """For each slot: 1 if it is added, -1 if it is removed, and else 0."""
+        return self._sign_by_slot.take(slots, mode="clip").astype(np.int64)
+
+    def removed_from(self, rows: IntArray) -> IntArray:
+        wanted = np.zeros(self._node_count, np.bool_)
+        wanted[rows] = True
+        removed: IntArray = self.removed[wanted[self._rows[len(self.added) :]]]
+        return removed
 
     def pods_at(self, row: int, sign: int) -> list[Pod]:
-        changed = self._by_row.get(row, ())
-        return [self._pods.pod(slot) for slot, its_sign in changed if its_sign == sign]
+        here = np.flatnonzero(self._rows == row)
+        return list(map(self._pods.pod, self.slots[here[self._signs[here] == sign]].tolist()))
+
+    def _sum(self, of: str | PodSet) -> IntArray:
+        change = np.zeros(self._node_count, np.int64)
+        if isinstance(of, PodSet):
+            members = as_array(of.slots)
+            np.add.at(change, self._pods.row.data[members], self.signs_of(members))
+        else:
+            np.add.at(change, self._rows, self._signs * self._pods.amounts(of, self.slots))
+        return change
 
     @cached_property
-    def _by_row(self) -> dict[int, list[tuple[int, int]]]:
-        by_row: dict[int, list[tuple[int, int]]] = {}
-        columns = self._rows.tolist(), self.slots.tolist(), self._signs.tolist()
-        for row, slot, sign in zip(*columns, strict=True):
-            by_row.setdefault(row, []).append((slot, sign))
-        return by_row
+    def _sign_by_slot(self) -> NDArray[np.int8]:
+        """With a last 0, for the slots of pods that are nominated later."""
+        signs = np.zeros(len(self._pods.pods) + 1, np.int8)
+        signs[self.slots] = self._signs
+        return signs

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from kubesched.cluster.amounts import Amounts
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray, Values, read_only
 from kubesched.cluster.memo import Memo
+from kubesched.cluster.nodetable import NodeMask
 from kubesched.cluster.podsets import PodSet
 from kubesched.cluster.podtable import Overlay, as_array
 from kubesched.objects import Node, NodeSelector, Pod, Requirement, Taint
@@ -171,11 +172,12 @@ class Nodes(Amounts):
     def requested_by(self, pods: PodSet, resource: str) -> IntArray:
         """The part of `requested` that these pods hold on each node."""
         table, overlay = self._tables.pods, self._overlay
-        slots = table.placed_among(as_array(_pod_set(pods).slots))
+        members = as_array(_pod_set(pods).slots)
+        slots = table.placed_among(members)
         signs = np.ones_like(slots)
         if overlay is not None:
-            slots = np.concatenate((slots, overlay.slots))
-            signs = np.concatenate((signs, overlay.signs_in(pods)))
+            slots = np.concatenate((slots, members))
+            signs = np.concatenate((signs, overlay.signs_of(members)))
         return self.take(table.sum_by_row(resource, slots, signs))
 
     def placed_pods(self, pods: PodSet | None = None) -> PlacedPods:
@@ -187,9 +189,7 @@ class Nodes(Amounts):
 
     def pods_below(self, priority: int) -> PlacedPods:
         """The pods of lower priority that are really on these nodes."""
-        table = self._tables.pods
-        below = table.priority.data[: len(table.pods)] < min(priority, 2**31)
-        return self._placed(np.flatnonzero(below))
+        return self._placed(self._tables.pods.below(priority))
 
     def _placed(self, slots: IntArray) -> PlacedPods:
         table = self._tables.pods
@@ -256,6 +256,14 @@ class Nodes(Amounts):
             leaving[overlay.removed] = True
         return self._with_overlay(added, table.placed_among(leaving.nonzero()[0]))
 
+    def _without_lower(self, priority: int) -> "Nodes":
+        """`without(pods_below(priority))`. Its sums take a pass over all pods, so they are kept."""
+        table, size = self._tables.pods, len(self._tables.nodes.nodes)
+        overlay = table.without_lower.get(
+            priority, lambda: Overlay(table, size, _NO_SLOTS, table.below(priority))
+        )
+        return Nodes(self._tables, self._rows, overlay)
+
     def with_nominees(self, pod: Pod) -> "tuple[IntArray, Nodes] | None":
         """The positions of the nodes that have nominees of at least this pod's priority, and a
         what-if view of just those nodes with these nominees on them. None if there are none."""
@@ -263,20 +271,30 @@ class Nodes(Amounts):
         if not table.nominated:
             return None
         slots = table.nominees_ahead_of(pod)
-        positions = np.unique(self.positions_of(table.row.data[slots]))
-        positions = positions[positions >= 0]
-        if not len(positions):
+        has_nominees = np.zeros(len(self._tables.nodes.nodes), np.bool_)
+        has_nominees[table.row.data[slots]] = True
+        if not len(positions := self.take(has_nominees).nonzero()[0]):
             return None
         removed = _NO_SLOTS
         if (overlay := self._overlay) is not None:
-            removed = overlay.removed
+            removed = overlay.removed_from(self.rows[positions])
             if len(overlay.added):
                 slots = np.union1d(overlay.added, slots)
         return positions, self._with_overlay(slots, removed).select(positions)
 
+    def _plus_nominees(self, pod: Pod) -> "Nodes":
+        """All of these real nodes, with the nominees that `with_nominees` would add."""
+        return self._with_overlay(self._tables.pods.nominees_ahead_of(pod), _NO_SLOTS)
+
     def _with_overlay(self, added: IntArray, removed: IntArray) -> "Nodes":
         overlay = Overlay(self._tables.pods, len(self._tables.nodes.nodes), added, removed)
         return Nodes(self._tables, self._rows, overlay)
+
+    def _pack(self, mask: BoolArray) -> NodeMask:
+        """For a mask over all nodes."""
+        return NodeMask(
+            self._tables.nodes, self._tables.nodes.removals, np.packbits(mask).tobytes()
+        )
 
     def _slots_of(self, pods: Any) -> IntArray:
         table = self._tables.pods

@@ -75,6 +75,13 @@ class Diagnosis:
         return {plugin for plugin, answer in self._answers if answer}
 
     @property
+    def errors(self) -> list[Verdict]:
+        """The first verdicts that are errors."""
+        if any(status.code is Code.ERROR for _, answer in self._answers for status, _ in answer):
+            return [each for each in self.first_verdicts if each.status.code is Code.ERROR]
+        return []
+
+    @property
     def resolvable(self) -> BoolArray:
         """The rejected nodes on which evicting pods might help."""
         resolvable = ~self.feasible

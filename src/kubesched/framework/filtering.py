@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CoroutineType
 from typing import Any
 
@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from kubesched.cluster import IntArray, NodeInfo, Nodes
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Answer, Diagnosis
+from kubesched.framework.hints import Action
 from kubesched.framework.hooks import Hook, ask_each, describe
 from kubesched.framework.status import NO_REJECTION, SKIP, Code, Rejection, Status
 from kubesched.objects import Pod
@@ -44,6 +45,16 @@ class Filtering:
     add_pod: dict[str, Hook]
     remove_pod: dict[str, Hook]
     parallelism: int
+    pod_actions: dict[str, Action]
+    """By built-in plugin: what its hints say may help a pod, if another pod does it."""
+
+    def for_reprieve(self, state: CycleState) -> tuple["Filtering", bool]:
+        """For nodes that have passed, on which only the pods differ now: the filters that read
+        those, and whether one more pod can make one of them accept a node."""
+        active = (hook for hook in self.filters if hook.name not in state._attempt.skip_filter)
+        actions = {hook: self.pod_actions.get(hook.name, Action.ALL) for hook in active}
+        filters = [hook for hook, each in actions.items() if each & (Action.ADD | Action.DELETE)]
+        return replace(self, filters=filters), any(Action.ADD in each for each in actions.values())
 
     async def pre_filter(
         self, state: CycleState, pod: Pod, nodes: Nodes, *, exhaustive: bool = False

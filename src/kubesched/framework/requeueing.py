@@ -3,8 +3,10 @@
 from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
-from enum import IntEnum
+from enum import Flag, IntEnum, auto
+from functools import reduce
 from numbers import Integral, Real
+from operator import or_
 from time import perf_counter
 
 import numpy as np
@@ -26,6 +28,12 @@ class Wake(IntEnum):
     AT_ONCE = 2
 
 
+class Reach(Flag):
+    NAMESPACE = auto()
+    NODE = auto()
+    ALL = auto()
+
+
 class Requeueing:
     def __init__(
         self, at: Callable[..., list[Hook]], services: Services, observe: Callable[..., None]
@@ -42,6 +50,7 @@ class Requeueing:
         self._hooks = {hook.name: hook for hook in at("", "events_to_register")}
         self.hints = {name: _registered(hook) for name, hook in self._hooks.items()}
         self._relevant: dict[tuple[str, EventType], list[Hint]] = {}
+        self._reaches: dict[tuple[frozenset[str], EventType], Reach] = {}
         self._durations = services.metrics.histogram(
             "queueing_hint_execution_duration_seconds",
             "Time that a plugin's queueing hint took.",
@@ -96,27 +105,42 @@ class Requeueing:
             pass
         return pod.uid
 
-    def listens(self, plugins: Iterable[str], event: EventType, *, same_namespace: bool) -> bool:
-        """For a pod that is, or is not, in the namespace of the object that has changed."""
-        hints = (hint for plugin in plugins for hint in self._hints_for(plugin, event))
-        return any(same_namespace or not (h.same_namespace and self._asks_hints) for h in hints)
+    def reach(self, plugins: frozenset[str], event: EventType) -> Reach:
+        """Which of the pods that wait for these plugins hear of such an event."""
+
+        def of(hint: Hint) -> Reach:
+            if self._asks_hints and hint.same_namespace:
+                return Reach.NAMESPACE
+            return Reach.NODE if self._asks_hints and hint.same_node else Reach.ALL
+
+        if (reach := self._reaches.get((plugins, event))) is None:
+            hints = (hint for plugin in plugins for hint in self._hints_for(plugin, event))
+            reach = self._reaches[plugins, event] = reduce(or_, map(of, hints), Reach(0))
+        return reach
 
     def wakes(
-        self, pod: Pod, rejectors: Iterable[str], pending: Iterable[str], event: ClusterEvent
+        self,
+        pod: Pod,
+        rejectors: Iterable[str],
+        pending: Iterable[str],
+        event: ClusterEvent,
+        node_matters: bool,
     ) -> Wake:
         """`pending` are those of the rejectors that answered Pending."""
         for plugin in pending:
-            if self._says_queue(plugin, pod, event):
+            if self._says_queue(plugin, pod, event, node_matters):
                 return Wake.AT_ONCE
         for plugin in rejectors:
-            if self._says_queue(plugin, pod, event):
+            if self._says_queue(plugin, pod, event, node_matters):
                 return Wake.AFTER_BACKOFF
         return Wake.NO
 
-    def _says_queue(self, plugin: str, pod: Pod, event: ClusterEvent) -> bool:
+    def _says_queue(self, plugin: str, pod: Pod, event: ClusterEvent, node_matters: bool) -> bool:
         for hint in self._hints_for(plugin, event.type):
             if not self._asks_hints:
                 return True
+            if hint.same_node and not node_matters:
+                continue
             if hint.same_namespace and event.subject.namespace != pod.namespace:
                 continue
             if hint.worth_retrying is None:

@@ -4,7 +4,8 @@ import asyncio
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from time import perf_counter
 from types import CoroutineType
 
@@ -14,7 +15,8 @@ from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.filtering import Filtering
 from kubesched.framework.handle import Handle
-from kubesched.framework.hooks import Hook
+from kubesched.framework.hints import Action
+from kubesched.framework.hooks import Hook, is_built_in
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.plugin_api import deleting_for
 from kubesched.framework.preemption.preemptor import Preemptor
@@ -60,6 +62,7 @@ class Framework:
             by_name("filter", "add_pod"),
             by_name("filter", "remove_pod"),
             profile.parallelism,
+            {},
         )
         self.scoring = Scoring(
             at("preScore", "pre_score"),
@@ -89,9 +92,12 @@ class Framework:
         outside_attempts.release_measurements()
         observe = partial(self.observe, CycleState(outside_attempts))
         self.requeueing = Requeueing(at, services, observe)
-        for hints in self.requeueing.hints.values():
+        for name, hints in self.requeueing.hints.items():
             for hint in hints:
                 services.cluster.objects(hint.kind)
+            if is_built_in(type(self.plugins[name])):
+                actions = (hint.actions for hint in hints if hint.kind is Pod)
+                self.filtering.pod_actions[name] = reduce(or_, actions, Action(0))
         filters = self.filtering.pre_filters + self.filtering.filters
         self.works_per_node = bool(services.extenders) or any(hook.per_node for hook in self.hooks)
         self.all_built_in = all(hook.built_in for hook in self.hooks)

@@ -40,7 +40,8 @@ class NodePorts(Plugin):
         )
 
     def events_to_register(self) -> list[Hint]:
-        return [Hint(Node, Action.ADD), Hint(Pod, Action.DELETE, self._freed_a_port)]
+        freed = Hint(Pod, Action.DELETE, self._freed_a_port, same_node=True)
+        return [Hint(Node, Action.ADD), freed]
 
     def sharing_key(self, pod: Pod) -> object:
         return _host_ports(pod, self._sidecars)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from kubesched.cluster import NodeMask
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
 
@@ -42,6 +43,8 @@ class Rejected(NamedTuple):
     """The unit with which the pod was rejected. Its members wait as one group."""
     pause: float = 0
     """Seconds before which no event brings another attempt."""
+    unresolvable: NodeMask | None = None
+    """The nodes on which no pod's leaving would help."""
 
 
 NOBODY = Rejected()

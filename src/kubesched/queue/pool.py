@@ -1,9 +1,13 @@
 """The unschedulable pool. Pods that no plugin can tell apart wait, and are rechecked, together."""
 
-from collections.abc import Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
+from kubesched.cluster import NodeMask
 from kubesched.framework.hints import ClusterEvent
+from kubesched.framework.requeueing import Reach
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
 from kubesched.queue.entry import QueuedPod, Rejected
@@ -33,18 +37,55 @@ class WaitingGroup:
         return head
 
 
+@dataclass
+class _Listeners:
+    """The groups that wait for the same plugins, filed so that an event finds its own."""
+
+    groups: dict[tuple[Rejected, Hashable], WaitingGroup] = field(default_factory=dict)
+    by_namespace: dict[str, dict[WaitingGroup, None]] = field(default_factory=dict)
+    by_unresolvable: dict[NodeMask | None, dict[WaitingGroup, None]] = field(default_factory=dict)
+
+    def reached(self, reach: Reach, event: ClusterEvent) -> Iterable[WaitingGroup]:
+        if Reach.ALL in reach:
+            return self.groups.values()
+        found: dict[WaitingGroup, None] = {}
+        if Reach.NAMESPACE in reach:
+            found |= self.by_namespace.get(event.subject.namespace, {})
+        if Reach.NODE in reach:
+            node = event.node_left
+            for nodes, groups in self.by_unresolvable.items():
+                if nodes is None or not nodes.holds(node):
+                    found |= groups
+        return found
+
+    def discard(self, group: WaitingGroup) -> None:
+        del self.groups[group.key]
+        _unfile(self.by_unresolvable, group.key[0].unresolvable, group)
+        for namespace in group.namespaces:
+            _unfile(self.by_namespace, namespace, group)
+
+
+def _unfile(index: dict[Any, dict[WaitingGroup, None]], key: Hashable, group: WaitingGroup) -> None:
+    del index[key][group]
+    if not index[key]:
+        del index[key]
+
+
 class UnschedulablePool:
     def __init__(self) -> None:
-        self._groups: dict[_Wakers, dict[tuple[Rejected, Hashable], WaitingGroup]] = {}
+        self._listeners: defaultdict[_Wakers, _Listeners] = defaultdict(_Listeners)
         self.group_of: dict[QueuedPod, WaitingGroup] = {}
 
     def add(self, queued: QueuedPod, sharing_key: Hashable) -> WaitingGroup:
         wakers_key, key = (queued.framework, queued.rejected.wakers), (queued.rejected, sharing_key)
-        groups = self._groups.setdefault(wakers_key, {})
-        if key not in groups:
-            groups[key] = WaitingGroup(wakers_key, key)
-        group = self.group_of[queued] = groups[key]
-        group.namespaces.add(queued.pod.namespace)
+        listeners = self._listeners[wakers_key]
+        if (group := listeners.groups.get(key)) is None:
+            group = listeners.groups[key] = WaitingGroup(wakers_key, key)
+            listeners.by_unresolvable.setdefault(queued.rejected.unresolvable, {})[group] = None
+        self.group_of[queued] = group
+        if (namespace := queued.pod.namespace) not in group.namespaces:
+            group.namespaces.add(namespace)
+            listeners.by_namespace.setdefault(namespace, {})[group] = None
         group.members.push(queued, queued.sort_key)
         return group
 
@@ -53,22 +94,18 @@ class UnschedulablePool:
         if group is not None:
             group.members.discard(queued)
             if not group.members:
-                groups = self._groups[group.wakers_key]
-                del groups[group.key]
-                if not groups:
-                    del self._groups[group.wakers_key]
+                self._listeners[group.wakers_key].discard(group)
+                if not self._listeners[group.wakers_key].groups:
+                    del self._listeners[group.wakers_key]
         return group
 
     def listening(self, event: ClusterEvent) -> list[WaitingGroup]:
         """The groups that are not woken yet, and whose wakers registered this event."""
         found: list[WaitingGroup] = []
-        namespace = event.subject.namespace
-        for (framework, wakers), groups in self._groups.items():
-            if framework.requeueing.listens(wakers, event.type, same_namespace=False):
-                found += groups.values()
-            elif framework.requeueing.listens(wakers, event.type, same_namespace=True):
-                found += [each for each in groups.values() if namespace in each.namespaces]
+        for (framework, wakers), listeners in self._listeners.items():
+            if reach := framework.requeueing.reach(wakers, event.type):
+                found += listeners.reached(reach, event)
         return [each for each in found if not each.woken_by]
 
     def __iter__(self) -> Iterator[WaitingGroup]:
-        return iter([group for groups in self._groups.values() for group in groups.values()])
+        return iter([group for each in self._listeners.values() for group in each.groups.values()])

@@ -80,6 +80,7 @@ class Decision(Struct):
             pending,
             frozenset(reason for each in verdicts for reason in each.status.reasons),
             must_try=bool(pending),
+            unresolvable=diagnosis.nodes._pack(~diagnosis.resolvable),
         )
 
     async def preview(self, only: list[Hook] | None = None) -> PostFilterResult | None:

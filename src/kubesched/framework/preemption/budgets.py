@@ -1,48 +1,59 @@
 """Tells which evictions would break a PodDisruptionBudget."""
 
-from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 
 from kubesched.cluster import ClusterView, SelectorIndex
 from kubesched.objects import Pod, PodDisruptionBudget, compile_selector
 
+_Name = tuple[str, str]
+_MOST_PODS = 50_000
+
 
 class Budgets:
     def __init__(self, cluster: ClusterView) -> None:
-        self._by_namespace: dict[str, SelectorIndex[PodDisruptionBudget]] = {}
+        self._budgets: dict[_Name, PodDisruptionBudget] = {}
+        self._by_namespace: dict[str, SelectorIndex[_Name]] = {}
+        self._selecting = cluster.cache(_MOST_PODS)
+        """By pod, until a selector changes."""
         cluster.objects(PodDisruptionBudget).subscribe(self._changed)
 
     def __bool__(self) -> bool:
-        return bool(self._by_namespace)
+        return bool(self._budgets)
 
     def violations(self, pods: Iterable[tuple[int, Pod]]) -> list[bool]:
         """For pods with their node, most important first. Each node spends budgets of its own."""
-        spent: Counter[tuple[int, PodDisruptionBudget]] = Counter()
+        spent: dict[tuple[int, _Name], int] = {}
         violating = []
         for node, pod in pods:
-            budgets = self._covering(pod)
-            for budget in budgets:
-                spent[node, budget] += 1
-            violating.append(
-                any(spent[node, each] > each.status.disruptions_allowed for each in budgets)
-            )
+            violating.append(False)
+            if (names := self._selecting.peek(pod)) is None:
+                names = self._selecting.get(pod, partial(self._match, pod))
+            for name in names:
+                status = self._budgets[name].status
+                if pod.metadata.name not in status.disrupted_pods:
+                    count = spent[node, name] = spent.get((node, name), 0) + 1
+                    violating[-1] |= count > status.disruptions_allowed
         return violating
 
-    def _covering(self, pod: Pod) -> list[PodDisruptionBudget]:
+    def _match(self, pod: Pod) -> list[_Name]:
         index = self._by_namespace.get(pod.namespace)
         return [
-            budget
-            for budget in (() if index is None else index.matching(pod.labels))
-            if pod.name not in budget.status.disrupted_pods
+            name
+            for name in (() if index is None else index.matching(pod.labels))
             # As upstream, a selector never counts a pod with no labels; but an empty one does.
-            and (pod.labels or not compile_selector(budget.spec.selector).requirements)
+            if pod.labels or not compile_selector(self._budgets[name].spec.selector).requirements
         ]
 
     def _changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
+        if old is None or new is None or old.spec.selector != new.spec.selector:
+            self._selecting.clear()
         if old is not None:
-            self._by_namespace[old.namespace].remove(old)
+            del self._budgets[old.namespace, old.name]
+            self._by_namespace[old.namespace].remove((old.namespace, old.name))
             if not self._by_namespace[old.namespace]:
                 del self._by_namespace[old.namespace]
         if new is not None:
+            self._budgets[new.namespace, new.name] = new
             index = self._by_namespace.setdefault(new.namespace, SelectorIndex())
-            index.add(new, compile_selector(new.spec.selector))
+            index.add((new.namespace, new.name), compile_selector(new.spec.selector))

@@ -126,22 +126,23 @@ class Preemptor(Plugin):
         # From a random start, so that the same few nodes do not bear every preemption.
         offset = self.handle._services.chance.draw_for(state, pod, count)
         nodes = nodes.select(np.roll(np.arange(count), offset))
-        evictable = self.evictable(state, pod, nodes)
         hooks = self.handle._services.units
         units = RunningUnits(hooks, self._evictions, pod) if hooks else None
         search = VictimSearch(self.handle, self._budgets, units, state, pod, nodes)
         if type(self).evictable_together is not Preemptor.evictable_together:
             search.together = partial(self.evictable_together, state, pod)
+        if self._has_own_rule or units or search.together:
+            search.evictable = self.evictable(state, pod, nodes)
         args = self.args if isinstance(self.args, Preemptor.Args) else Preemptor.Args()
         share = count * args.min_candidate_nodes_percentage // 100
         wanted = max(1, min(count, max(share, args.min_candidate_nodes_absolute)))
-        victims = await search.find(evictable, wanted)
+        victims = await search.find(wanted)
         reasons.update(search.reasons)
         if victims is None:
             if search.errors:
                 listed = ", ".join(search.errors)
                 raise PluginError(self.name, listed if len(search.errors) == 1 else f"[{listed}]")
-            return _no_candidate(total, reasons, self._why_no_victims(pod, evictable))
+            return _no_candidate(total, reasons, self._why_no_victims(pod, search.has_evictable))
         if self.handle._services.extenders and not state.is_recheck:
             victims = await self._ask_extenders(pod, nodes, victims)
         if not len(victims.violating):
@@ -182,9 +183,9 @@ class Preemptor(Plugin):
                 return ()
         return tuple(({victim.uid: victim for victim in chosen} | along).values())
 
-    def _why_no_victims(self, pod: Pod, evictable: PlacedPods) -> Cause:
+    def _why_no_victims(self, pod: Pod, has_evictable: bool) -> Cause:
         own_rule = self._has_own_rule
-        if len(evictable.ids):
+        if has_evictable:
             which = "that {plugin} may evict" if own_rule else "below its priority of {priority}"
             text, kind = f"it would not fit even with all pods {which} gone", "victims-too-few"
         elif own_rule:

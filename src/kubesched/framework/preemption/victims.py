@@ -14,7 +14,6 @@ from kubesched.framework.diagnosis import Diagnosis
 from kubesched.framework.handle import Handle
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions
-from kubesched.framework.status import Code
 from kubesched.framework.unit_hooks import Units
 from kubesched.framework.units import Unit
 from kubesched.objects import Pod
@@ -78,6 +77,8 @@ class VictimSearch:
     pod: Pod
     nodes: Nodes
     """Those on which evicting might help, in the order in which to try them."""
+    evictable: PlacedPods | None = None
+    """None stands for all pods of lower priority."""
     together: Callable[[list[Pod]], Iterable[Pod]] | None = None
 
     def __post_init__(self) -> None:
@@ -85,35 +86,57 @@ class VictimSearch:
         """Why the nodes that were tried are no candidates."""
         self.errors: dict[str, None] = {}
         """The distinct errors that ruled a node out."""
+        self.has_evictable = False
         self._failed = np.zeros(len(self.nodes), np.bool_)
         self._breaks_budget: dict[int, bool] = {}
 
-    async def find(self, evictable: PlacedPods, wanted: int) -> Victims | None:
+    async def find(self, wanted: int) -> Victims | None:
         """Stops at `wanted` candidates, if by then one of them breaks no budget."""
-        occupied = np.unique(evictable.positions)
-        self.reasons[_NO_VICTIMS] = len(self.nodes) - len(occupied)
         found: list[Victims] = []
-        start, size = 0, wanted
-        while start < len(occupied):
-            batch = occupied[start : start + size]
-            within = (evictable.positions >= batch[0]) & (evictable.positions <= batch[-1])
-            found.append(await self._on_batch(batch, evictable.select(within)))
-            if (enough := _until_enough(_joined(found), wanted)) is not None:
-                return enough
-            start, size = start + size, 2 * size
+        untried = np.arange(len(self.nodes))
+        helped, size = untried[:0], wanted
+        while len(untried) or len(helped):
+            while len(untried) and len(helped) < wanted:
+                helped = np.concatenate((helped, await self._helped_among(untried[:size])))
+                untried, size = untried[size:], 4 * size
+            count = wanted << len(found)
+            if len(helped):
+                found.append(await self._on_helped(helped[:count]))
+                if (enough := _until_enough(_joined(found), wanted)) is not None:
+                    return enough
+            helped = helped[count:]
         victims = _joined(found) if found else None
         return victims if victims is not None and len(victims.violating) else None
 
-    async def _on_batch(self, batch: IntArray, evictable: PlacedPods) -> Victims:
-        if self.units is not None:
-            own = [self.units.is_own(pod) for _, pod in self._with_nodes(evictable)]
-            evictable = evictable.select(~np.array(own, np.bool_))
-        evictable = self._allowed_together(evictable)
-        diagnosis = await self._try(batch, evictable.ids)
+    async def _helped_among(self, batch: IntArray) -> IntArray:
+        """The nodes on which the pod fits once all that may be evicted has gone."""
+        nodes = self.nodes.select(batch)
+        if self.evictable is None:
+            world = nodes._without_lower(self.pod.priority)
+        else:
+            world = nodes.without(self._evictable_on(batch))
+        occupied = world.requested("pods") < nodes.requested("pods")
+        batch = batch[occupied]
+        self.reasons[_NO_VICTIMS] += len(occupied) - len(batch)
+        self.has_evictable |= bool(len(batch))
+        diagnosis = await self.handle.run_filters(self.state, self.pod, world.select(occupied))
+        self._note_errors(diagnosis, batch)
         self.reasons.update(diagnosis.reason_counts())
-        helped = np.zeros(len(self.nodes), np.bool_)
-        helped[batch] = diagnosis.feasible
-        evictable, violating = self._by_importance(evictable.select(helped[evictable.positions]))
+        helped: IntArray = batch[diagnosis.feasible]
+        return helped
+
+    def _evictable_on(self, positions: IntArray) -> PlacedPods:
+        if self.evictable is None:
+            pods = self.nodes.select(positions).pods_below(self.pod.priority)
+            return pods._replace(positions=positions[pods.positions])
+        pods = self.evictable.select(np.isin(self.evictable.positions, positions))
+        if self.units is not None:
+            own = [self.units.is_own(pod) for _, pod in self._with_nodes(pods)]
+            pods = pods.select(~np.array(own, np.bool_))
+        return self._allowed_together(pods)
+
+    async def _on_helped(self, positions: IntArray) -> Victims:
+        evictable, violating = self._by_importance(self._evictable_on(positions))
         candidates = self._with_units(evictable, violating)
         evicted = await self._reprieve(candidates) & ~self._failed[evictable.positions]
         # Those that were reprieved may be all that their unit needs.
@@ -152,14 +175,10 @@ class VictimSearch:
                 victims.units_cut[index] = len(members)
         return victims
 
-    async def _try(self, positions: IntArray, removed: IntArray) -> Diagnosis:
-        world = self.nodes.select(positions).without(removed)
-        diagnosis = await self.handle.run_filters(self.state, self.pod, world)
-        for verdict in diagnosis.first_verdicts:
-            if verdict.status.code is Code.ERROR:
-                self.errors[verdict.status.message] = None
-                self._failed[positions[verdict.positions]] = True
-        return diagnosis
+    def _note_errors(self, diagnosis: Diagnosis, positions: IntArray) -> None:
+        for verdict in diagnosis.errors:
+            self.errors[verdict.status.message] = None
+            self._failed[positions[verdict.positions]] = True
 
     async def _reprieve(self, candidates: Victims) -> BoolArray:
         """Puts one pod back on every node at each step, and returns those that cannot stay."""
@@ -168,10 +187,20 @@ class VictimSearch:
         first_on_node = np.searchsorted(evictable.positions, evictable.positions)
         turns[order] = np.arange(len(order)) - first_on_node
         evicted = np.ones(len(order), np.bool_)
+        filtering, arrivals_help = self.handle._filtering.for_reprieve(self.state)
+        # A node must pass with its nominees and without. If they cannot help, the first is enough.
+        nodes = self.nodes if arrivals_help else self.nodes._plus_nominees(self.pod)
         for turn in range(turns.max(initial=-1) + 1):
             returning = np.flatnonzero(turns == turn)
             evicted[returning] = False
-            diagnosis = await self._try(evictable.positions[returning], evictable.ids[evicted])
+            positions = evictable.positions[returning]
+            world = nodes.select(positions).without(evictable.ids[evicted])
+            diagnosis = Diagnosis(world, tolerates_errors=True)
+            await filtering.filter(
+                self.state, self.pod, world, nominees=arrivals_help, so_far=diagnosis
+            )
+            self.state._attempt.rejectors |= diagnosis.plugins
+            self._note_errors(diagnosis, positions)
             evicted[returning] = ~diagnosis.feasible
         return evicted
 

@@ -56,7 +56,7 @@ class NodeResourcesFit(Plugin):
 
     def events_to_register(self) -> list[Hint]:
         hints = [
-            Hint(Pod, Action.DELETE),
+            Hint(Pod, Action.DELETE, same_node=True),
             Hint(Pod, Action.UPDATE_POD_SCALE_DOWN, self._shrank),
             Hint(Node, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, self._grew),
         ]

@@ -238,7 +238,7 @@ class NodeVolumeLimits(Plugin):
             Hint(Node, Action.ADD),
             Hint(CSINode, Action.ALL, self._drivers_changed),
             Hint(CSIDriver, Action.UPDATE | Action.DELETE, _no_longer_required),
-            Hint(Pod, Action.DELETE, lambda pod, old, new: bool(_attachable_volumes(old))),
+            Hint(Pod, Action.DELETE, _had_volumes, same_node=True),
             Hint(Pod, Action.ADD, self._shares_a_disk),
             Hint(PersistentVolumeClaim, Action.ALL, _claim_matters),
             Hint(PersistentVolume, Action.ALL, _disk_changed),
@@ -367,6 +367,10 @@ def _claim_matters(
     if old is None or new is None or claims.is_own_claim(pod, old, new):
         return True
     return (old.spec.volume_name, old.storage_class) != (new.spec.volume_name, new.storage_class)
+
+
+def _had_volumes(pod: Pod, old: Pod, new: None) -> bool:
+    return bool(_attachable_volumes(old))
 
 
 def _is_required(driver: CSIDriver | None) -> bool:

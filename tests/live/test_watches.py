@@ -253,8 +253,8 @@ def test_the_newest_version_that_is_served_is_watched(plane, proxy, mirror):
 
 def test_an_unknown_field_is_warned_of_once(plane, mirror, monkeypatch, caplog):
     # No server that can be had stores a field that is new to kubesched, so it forgets two.
-    unread = typos._UNREAD["PodSpec"].replace(" subdomain", "").replace(" hostname ", " ")
-    monkeypatch.setitem(typos._UNREAD, "PodSpec", unread)
+    for field in ("subdomain", "hostname"):
+        monkeypatch.delitem(typos._api_types()["PodSpec"], field)
     for cached in ("_known", "_strict_decoder"):
         monkeypatch.setattr(typos, cached, cache(getattr(typos, cached).__wrapped__))
     plane.client.create_many([pod(name, subdomain="shop") for name in "ab"])

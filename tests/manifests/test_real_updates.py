@@ -7,11 +7,14 @@ import pytest
 
 from kubesched.manifests import load
 from kubesched.manifests.strategic_merge import strategic_merge
-from kubesched.manifests.typos import find_typos
+from kubesched.manifests.typos import API_FIELDS, find_typos
 from kubesched.objects.patch import merge_patch
 from kubesched.sandbox import SandboxError
+from tests.support.api_fields import api_fields
 from tests.support.manifests import manifest, pod, pod_spec, workload
 from tests.support.markers import served_classes
+
+DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 
 
 def claim(size="1Gi", **spec):
@@ -207,4 +210,27 @@ def test_no_field_of_the_server_is_taken_for_a_typo(plane):
         (schema,) = (each for name, each in schemas.items() if name.endswith(f".{kind}"))
         raw = with_every_field(schema, schemas)
         found += (f"{kind}.{each.name}" for each in find_typos(kind, raw))
-    assert not found, f"add these to _UNREAD in manifests/typos.py: {found}"
+    assert not found
+
+
+def test_the_list_of_fields_is_the_servers(plane):
+    stored = json.loads(API_FIELDS.read_text())
+
+    assert stored == api_fields(plane.client), "run python -m tests.support.api_fields"
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        {"livenessProbe": {"httpget": {"port": 80}}},
+        {"readinessProbe": {"tcpSocket": {"port": 80}, "periodSecond": 5}},
+        {"env": [{"name": "A", "valueFrom": {"secretKeyref": {"name": "a", "key": "b"}}}]},
+        {"securityContext": {"capabilities": {"Drop": ["ALL"]}}},
+    ],
+)
+def test_a_typo_in_a_block_that_scheduling_does_not_read_is_refused(plane, container):
+    new = workload("Deployment", "a", {"containers": [{"name": "a", "image": "a:1", **container}]})
+
+    with pytest.raises(Exception, match="unknown field"):
+        plane.client.request("POST", f"{DEPLOYMENTS}?fieldValidation=Strict", new)
+    assert "Did you mean" in load([[new]]).refused[0].reason

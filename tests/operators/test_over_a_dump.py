@@ -298,6 +298,25 @@ def estimates(*objects):
     return [each["detail"] for each in entries if each["what"] == "estimate"]
 
 
+@pytest.mark.parametrize(
+    ("strategy", "lacks"),
+    [
+        ({"type": "Rolling"}, []),
+        ({"resources": {"limits": {"cpu": 1}}}, ["the deployer pod, which asks for resources"]),
+        ({"recreateParams": {"mid": {"execNewPod": {"command": []}}}}, ["the pods of their hooks"]),
+    ],
+)
+def test_a_deployment_configs_own_pods_are_unchecked_if_they_take_room(strategy, lacks):
+    new = resource(
+        "apps.openshift.io/v1",
+        "DeploymentConfig",
+        replicas=1,
+        template=template(),
+        strategy=strategy,
+    )
+    assert estimates(machine(), new) == [f"New pods lack {each}." for each in lacks]
+
+
 @pytest.mark.parametrize(("cpu", "is_sure"), [(None, False), ("0.025", True), ("200m", False)])
 def test_an_operators_default_size_is_unchecked_unless_a_dumped_pod_shows_it(cpu, is_sure):
     service = resource("serving.knative.dev/v1", "Service", template=template())

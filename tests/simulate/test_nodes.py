@@ -51,6 +51,15 @@ def test_a_taint_evicts_once_it_is_no_longer_tolerated(how, tolerations, seconds
     assert cli.json("simulate", objects, *flags, GATE)["failures"] == {"lost": 1}
 
 
+def test_an_eviction_that_is_too_far_off_to_play_does_not_pass_the_gate(cli):
+    objects = [*NODES, running("p", "a", tolerations=tolerating(8 * 24 * 3600))]
+    answer = cli.json("simulate", objects, cli.scenario(taint(REPAIR)), GATE)
+    assert [(e["what"], e["objects"]) for e in answer["unchecked"]] == [
+        ("unfinished", ["Pod default/p"])
+    ]
+    assert answer["failures"] == {"unchecked": 1}
+
+
 def test_a_dumped_taint_counts_from_when_it_was_added(cli):
     tainted = dumped(node("a", taints=[REPAIR | {"timeAdded": "2024-12-31T23:59:10Z"}]))
     objects = [tainted, running("p", "a", tolerations=tolerating(60))]

@@ -5,7 +5,7 @@ The fields of the typed classes are found by themselves. Code that reads another
 `ANNOTATIONS`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache, reduce
 from typing import Any, Literal, TypeAlias
 
@@ -158,20 +158,17 @@ def _at(path: str, fields: Fields) -> Fields:
     return fields
 
 
-def typed(cls: type, *, untyped: "Fields | None" = None, more: Mapping[str, str] = {}) -> Fields:
-    """`untyped` is what to keep where the class says `Any`; by default, only that it is there.
-    `more` has further paths, by the name of the class that they are within."""
+def typed(cls: type, *, untyped: "Fields | None" = None) -> Fields:
+    """`untyped` is what to keep where the class says `Any`; by default, only that it is there."""
 
     def within(info: inspect.Type, outer: tuple[type, ...]) -> Fields:
         match info:
             case inspect.StructType() if info.cls not in outer:
-                own = {
+                return {
                     each.encode_name: within(each.type, (*outer, info.cls))
                     for each in info.fields
                     if not each.encode_name.startswith("$")
                 }
-                further: Any = named(more.get(info.cls.__name__, ""))
-                return {**further, **own}
             case inspect.DictType():
                 values = within(info.value_type, outer)
                 return True if values is True else {"*": values}

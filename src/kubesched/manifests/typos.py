@@ -1,12 +1,13 @@
 """Finds the fields of an object that kubesched does not know: typos, or those of a later release.
 
-A field is known if a typed class has it, or if it is listed here as one that is not read.
+A field is known if a typed class has it, or if the API server does.
 """
 
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -22,98 +23,12 @@ from kubesched.manifests.kinds import (
     builtin_kind,
     known_classes,
 )
-from kubesched.objects import LabelSelector, Object
+from kubesched.objects import Object
 
 MAX_TYPOS = 20
 
-# By the name of a class, the fields of the API that it leaves out. A test asks a server for them.
-_UNREAD = {
-    "ObjectMeta": "deletionGracePeriodSeconds generateName managedFields selfLink",
-    "OwnerReference": "blockOwnerDeletion",
-    "Condition": "lastHeartbeatTime",
-    "PodSpec": """
-        automountServiceAccountToken dnsConfig enableServiceLinks ephemeralContainers hostAliases
-        hostIPC hostPID hostname hostnameOverride imagePullSecrets os readinessGates restartPolicy
-        securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace
-        subdomain""",
-    "Container": """
-        args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe
-        resizePolicy securityContext startupProbe stdin stdinOnce terminationMessagePath
-        terminationMessagePolicy tty volumeDevices volumeMounts workingDir""",
-    "ContainerPort": "name",
-    "ResourceRequirements": "claims",
-    "Toleration": "tolerationSeconds",
-    "Taint": "timeAdded",
-    "NodeSpec": "configSource externalID podCIDR podCIDRs providerID",
-    "NodeStatus": """
-        addresses config daemonEndpoints features phase runtimeHandlers volumesAttached
-        volumesInUse""",
-    "NodeSystemInfo": """
-        architecture bootID containerRuntimeVersion kernelVersion kubeProxyVersion machineID
-        operatingSystem osImage swap systemUUID""",
-    "RestartRule": "exitCodes",
-    "ImageSource": "pullPolicy",
-    "Volume": """
-        cephfs configMap csi downwardAPI emptyDir.medium emptyDir.sizeLimit fc flexVolume flocker
-        gitRepo glusterfs hostPath.path hostPath.type image nfs photonPersistentDisk projected
-        quobyte scaleIO secret storageos""",
-    "PersistentVolumeSpec": """
-        cephfs fc flexVolume flocker glusterfs hostPath iscsi local mountOptions nfs
-        persistentVolumeReclaimPolicy photonPersistentDisk quobyte rbd scaleIO storageos""",
-    "OpaqueSource": "*",
-    "ClaimSource": "readOnly",
-    "DiskSource": "fsType partition readOnly secretRef",
-    "GcePersistentDiskSource": "fsType partition",
-    "AzureDiskSource": "cachingMode diskName fsType readOnly",
-    "IscsiSource": """
-        chapAuthDiscovery chapAuthSession fsType initiatorName iscsiInterface lun portals secretRef
-        targetPortal""",
-    "RbdSource": "fsType keyring secretRef user",
-    "CsiSource": """
-        controllerExpandSecretRef controllerPublishSecretRef fsType nodeExpandSecretRef
-        nodePublishSecretRef nodeStageSecretRef readOnly volumeAttributes""",
-    "VolumeClaimTemplate": "apiVersion kind status",
-    "PersistentVolumeClaimSpec": "dataSource dataSourceRef",
-    "ClaimResources": "limits",
-    "ClaimReference": "apiVersion fieldPath kind resourceVersion",
-    "VolumeStatus": """
-        accessModes allocatedResourceStatuses allocatedResources capacity conditions
-        currentVolumeAttributesClassName lastPhaseTransitionTime message modifyVolumeStatus
-        reason""",
-    "StorageClass": "allowVolumeExpansion mountOptions parameters reclaimPolicy",
-    "CSIDriverSpec": """
-        attachRequired fsGroupPolicy nodeAllocatableUpdatePeriodSeconds podInfoOnMount
-        requiresRepublish seLinuxMount tokenRequests volumeLifecycleModes""",
-    "CSINodeDriver": "nodeID topologyKeys",
-    "AttachmentSource": "inlineVolumeSpec",
-    "Namespace": "spec.finalizers",
-    "SpecWithLabels": """
-        allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs externalName
-        externalTrafficPolicy healthCheckNodePort internalTrafficPolicy ipFamilies ipFamilyPolicy
-        loadBalancerClass loadBalancerIP loadBalancerSourceRanges ports publishNotReadyAddresses
-        sessionAffinity sessionAffinityConfig trafficDistribution type""",
-    "SpecWithSelector": "maxUnavailable minAvailable unhealthyPodEvictionPolicy",
-    "BudgetStatus": "conditions currentHealthy desiredHealthy expectedPods observedGeneration",
-    "PriorityClass": "description",
-    "RuntimeClass": "handler",
-    "QuotaStatus": "hard",
-    "AllocatedDeviceStatus": "data networkData shareID",
-}
-# One class reads all workloads. Beside a selector and a template, each kind's spec has just these.
-_WORKLOAD_SPECS = {
-    "ReplicationController": "minReadySeconds replicas",
-    "ReplicaSet": "minReadySeconds replicas",
-    "Deployment": """
-        minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit strategy""",
-    "DaemonSet": "minReadySeconds revisionHistoryLimit updateStrategy",
-    "StatefulSet": """
-        minReadySeconds ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy replicas
-        revisionHistoryLimit serviceName updateStrategy volumeClaimTemplates""",
-    "Job": """
-        activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
-        manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy
-        successPolicy suspend ttlSecondsAfterFinished""",
-}
+API_FIELDS = Path(__file__).with_name("api_fields.json")
+"""By type, the names of a real server's fields and of their types. A test holds it to one."""
 # Where a scheduler may act on a field that a server has accepted.
 _SCHEDULED_BY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(WORKLOAD_KINDS, ("spec", "template", "spec")),
@@ -145,9 +60,9 @@ class UnknownField(NamedTuple):
         return f"{path_text(self.path)}: {self.problem}"
 
 
-def find_typos(kind: str, raw: Json) -> list[UnknownField]:
+def find_typos(kind: str, raw: Json, *, whole: bool = True) -> list[UnknownField]:
     """In an object of a built-in kind, or in a patch to one."""
-    return list(islice(_search(_known(kind), raw, ()), MAX_TYPOS + 1))
+    return list(islice(_search(_known(kind, whole=whole), raw, ()), MAX_TYPOS + 1))
 
 
 def stored_typos(obj: Object) -> list[UnknownField]:
@@ -157,7 +72,7 @@ def stored_typos(obj: Object) -> list[UnknownField]:
     try:
         _strict_decoder(kind).decode(obj.to_json())
     except msgspec.ValidationError:
-        return find_typos(kind, obj.raw)
+        return find_typos(kind, obj.raw, whole=False)
     return []
 
 
@@ -210,19 +125,33 @@ def _placement_fields() -> frozenset[str]:
     job: Any = _known("Job")
     pod = job["spec"]["template"]["spec"]
     levels = (job["spec"], job["metadata"], pod, pod["containers"], pod["resources"])
-    return frozenset(" ".join(_WORKLOAD_SPECS.values()).split()).union(*levels, pod["affinity"])
+    specs = (_api_types()[f"{kind}Spec"] for kind in WORKLOAD_KINDS)
+    return frozenset().union(*specs, *levels, pod["affinity"])
 
 
 @cache
-def _known(kind: str) -> Fields:
+def _api_types() -> dict[str, dict[str, str]]:
+    return msgspec.json.decode(API_FIELDS.read_bytes(), type=dict[str, dict[str, str]])
+
+
+@cache
+def _known(kind: str, *, whole: bool = True) -> Fields:
+    """Unless `whole`, a block that no typed class reads may hold anything."""
+
+    def combined(read: "Fields | None", type_name: str) -> Fields:
+        served = _api_types().get(type_name, {})
+        if not isinstance(read, dict) and not (whole and served):
+            return True
+        read = read if isinstance(read, dict) else {}
+        return {key: combined(read.get(key), served.get(key, "")) for key in {**served, **read}}
+
     is_workload = kind in WORKLOAD_KINDS
     cls = PodTemplate if kind == "Pod" else Workload if is_workload else known_classes()[kind]
-    known: Any = typed(cls, untyped=True, more=_UNREAD)
+    known: Any = combined(typed(cls, untyped=True), kind)
     if is_workload:
-        names = ("selector", "template", *_WORKLOAD_SPECS[kind].split())
-        known |= {"spec": {name: known["spec"].get(name, True) for name in names}, "status": True}
-        if kind != "ReplicationController":
-            known["spec"]["selector"] = typed(LabelSelector)
+        # One class reads all workloads, but each kind's spec has only its own fields.
+        spec = {name: known["spec"][name] for name in _api_types()[f"{kind}Spec"]}
+        known |= {"spec": spec, "status": True}
     return {"apiVersion": True, "kind": True, "status": True, **known}
 
 
@@ -235,7 +164,7 @@ def _strict_decoder(kind: str) -> "msgspec.json.Decoder[Any]":
             return dict[str, strict(known["*"])] | None  # type: ignore[misc]
         return _strict_type(*((key, strict(within), None) for key, within in known.items()))
 
-    return msgspec.json.Decoder(strict(_known(kind)))
+    return msgspec.json.Decoder(strict(_known(kind, whole=False)))
 
 
 @cache

@@ -128,6 +128,10 @@ rules:
 - group: apps.openshift.io
   kind: DeploymentConfig
   shortNames: [dc]
+  estimate: the deployer pod that runs during a rollout, and the pods of its hooks, are left out
+  lacks: >-
+    $(if(spec.strategy.resources.requests || spec.strategy.resources.limits, 'the deployer pod, which asks for resources',
+    if(spec.strategy.[rollingParams, recreateParams][].[pre, mid, post][].execNewPod, 'the pods of their hooks', null)))
   pods:
   - replicas: $(spec.replicas || `0`)
     labels: {deploymentconfig: $(metadata.name)}

@@ -4,6 +4,7 @@ the collection of pods whose node has gone."""
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from kubesched.framework import unchecked
 from kubesched.objects import Node, Object, Pod, Struct
 from kubesched.objects.base import Time
 from kubesched.objects.node import Taint
@@ -147,7 +148,11 @@ class NodeController:
             since = max(taint.time_added, pod.status.start_time or taint.time_added)
             seconds -= max(0, (self._api.clock.wall() - since).total_seconds())
         evict = partial(self._evict, pod, taint, arrived)
-        if seconds <= 0:
+        if seconds > MAX_WAIT_SECONDS:
+            detail = "A taint evicts pods after more than a week, which is not played."
+            fix = "Shorten tolerationSeconds, or remove it if the pods are meant to stay."
+            unchecked.add("unfinished", detail, fix, [f"Pod {pod.key}"], kind="Pod")
+        elif seconds <= 0:
             evict()
         else:
             self._cancels[pod.uid] = self._api.later(seconds, evict)
@@ -174,6 +179,6 @@ def _deadline(pod: Pod, taints: list[_TimedTaint]) -> tuple[float, _TimedTaint] 
     deadlines = []
     for taint in taints:
         seconds = next((t.toleration_seconds for t in tolerations if t.tolerates(taint)), 0)
-        if seconds is not None and seconds <= MAX_WAIT_SECONDS:
+        if seconds is not None:
             deadlines.append((seconds, taint))
     return min(deadlines, key=lambda each: each[0], default=None)

@@ -263,7 +263,12 @@ class BusyCluster:
 
 
 def dump(objects):
-    return json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    """As a server lists them, each with a version."""
+    items = [
+        each | {"metadata": each["metadata"] | {"resourceVersion": str(version)}}
+        for version, each in enumerate(objects, 1)
+    ]
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
 
 
 if __name__ == "__main__":

@@ -173,6 +173,7 @@ class World:
             return [each for each in pods if each.priority >= 1]
 
         self.check(emptied, staying)
+        self.check(some._without_lower(2), staying)
         found = emptied.with_nominees(pod("new", priority=1))
         with_nominees = [] if found is None else found[1].names
         assert with_nominees == [name for name in some.names if nominees(name)]
@@ -189,6 +190,8 @@ def test_columns_counts_and_caches_equal_a_rebuild(seed):
             world.step()
             nodes = world.cluster.nodes
             assert nodes.memo("room", room).tolist() == room(nodes).tolist()
+            kept, fresh = nodes._without_lower(2), nodes.without(nodes.pods_below(2))
+            assert kept.requested("cpu").tolist() == fresh.requested("cpu").tolist()
         world.check_all()
 
     for kind in (Pod, Node):

@@ -49,6 +49,13 @@ class TemplateVersion:
     def revision(self) -> str:
         return template_hash(self.template)
 
+    def is_run_by(self, other: "TemplateVersion") -> bool:
+        """Whether a ReplicaSet has this version. Hashing is slow, and most have an exact copy."""
+        meta = other.template["metadata"]
+        labels = {key: value for key, value in meta["labels"].items() if key != TEMPLATE_HASH_LABEL}
+        copied = other.template | {"metadata": meta | {"labels": labels}}
+        return self.template == copied or self.revision == other.revision
+
     def pod(self, *, ordinal: int = 0, node: str = "") -> Json:
         """`ordinal` is for StatefulSets and indexed Jobs, and `node` for DaemonSets."""
         pod: Json = msgspec.json.decode(self._common)

@@ -206,7 +206,7 @@ class DeploymentController(Controller):
     def _current(self) -> ReplicaSetController | None:
         # A template is hashed only when it is reached, and most old versions have no replicas.
         sets = sorted(self._sets(), key=lambda each: -each.workload.size)
-        return next((each for each in sets if each.desired.revision == self.desired.revision), None)
+        return next((each for each in sets if self.desired.is_run_by(each.desired)), None)
 
     def _shrink(self, version: ReplicaSetController, by: int) -> int:
         if by > 0:

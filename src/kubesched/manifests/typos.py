@@ -29,6 +29,8 @@ MAX_TYPOS = 20
 
 API_FIELDS = Path(__file__).with_name("api_fields.json")
 """By type, the names of a real server's fields and of their types. A test holds it to one."""
+# No typed class reads these volumes, but a new field of theirs may ask something of the node.
+_OF_THE_NODE = ("EmptyDirVolumeSource", "HostPathVolumeSource")
 # Where a scheduler may act on a field that a server has accepted.
 _SCHEDULED_BY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(WORKLOAD_KINDS, ("spec", "template", "spec")),
@@ -140,7 +142,7 @@ def _known(kind: str, *, whole: bool = True) -> Fields:
 
     def combined(read: "Fields | None", type_name: str) -> Fields:
         served = _api_types().get(type_name, {})
-        if not isinstance(read, dict) and not (whole and served):
+        if not isinstance(read, dict) and not (served and (whole or type_name in _OF_THE_NODE)):
             return True
         read = read if isinstance(read, dict) else {}
         return {key: combined(read.get(key), served.get(key, "")) for key in {**served, **read}}

@@ -221,9 +221,9 @@ class SimulateResult(_OutcomeResult):
         if self._shows_failures:
             data["failures"] = self.failures
         if self._moves is not None:
-            data["trace"] = [move.to_json() for move in self._moves]
+            data["trace"] = msgspec.to_builtins(self._moves)
         if self._missed is not None:
-            data["missedEvents"] = [each.to_json() for each in self._missed]
+            data["missedEvents"] = msgspec.to_builtins(self._missed)
         return data
 
     def _summary(self) -> Summary:

@@ -1,46 +1,31 @@
 """Finds the events that hints wrongly skip: after each change, tries every pod that still waits."""
 
-from typing import Any, NamedTuple
+from msgspec import Struct
 
-from kubesched.framework.hints import ClusterEvent, EventType
+from kubesched.framework.hints import ClusterEvent
 from kubesched.framework.status import Code
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
 from kubesched.scheduler.unit_plan import decide_with_unit
 
-
-class Opening(NamedTuple):
-    """Where a waiting pod could go now."""
-
-    node: str
-    plugins: tuple[str, ...]
-    """Those that had been keeping the pod off the node, and did not wake it."""
-    by_preemption: bool = False
+Opening = tuple[str, list[str], bool]
+"""Where a waiting pod could go now: the last three fields of a `MissedEvent`."""
 
 
-class MissedEvent(NamedTuple):
+class MissedEvent(Struct, rename={"subject": "object"}):
     time: float
     pod: str
-    event: EventType
+    event: str
     subject: str
-    opening: Opening
+    node: str
+    plugins: list[str]
+    """Those that had been keeping the pod off the node, and did not wake it."""
+    preempts: bool
 
     def __str__(self) -> str:
-        node, plugins, by_preemption = self.opening
-        could = "could preempt on" if by_preemption else "fits"
-        skipped = f"{', '.join(plugins)} skipped {self.event.label} of {self.subject}"
-        return f"{skipped} at {self.time:g} s, after which {self.pod} {could} {node}"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "time": self.time,
-            "pod": self.pod,
-            "plugins": list(self.opening.plugins),
-            "event": self.event.label,
-            "object": self.subject,
-            "node": self.opening.node,
-            "preempts": self.opening.by_preemption,
-        }
+        could = "could preempt on" if self.preempts else "fits"
+        skipped = f"{', '.join(self.plugins)} skipped {self.event} of {self.subject}"
+        return f"{skipped} at {self.time:g} s, after which {self.pod} {could} {self.node}"
 
 
 class HintAudit(Observer):
@@ -51,8 +36,8 @@ class HintAudit(Observer):
         self._event: ClusterEvent | None = None
         # For each pod that fits nowhere, who rejected each node when it was last tried.
         self._rejectors: dict[QueuedPod, dict[str, str]] = {}
-        # The pods of `missed` that have had no attempt since.
-        self._overdue: dict[QueuedPod, MissedEvent] = {}
+        # The pods of `missed` that have had no attempt since, with the event and the node.
+        self._overdue: dict[QueuedPod, tuple[ClusterEvent, str]] = {}
         self.missed: list[MissedEvent] = []
 
     def saw(self, event: ClusterEvent) -> None:
@@ -72,10 +57,9 @@ class HintAudit(Observer):
             return
         for queued in self._waiting():
             if queued not in self._overdue and (opening := await self._find_opening(queued)):
-                now = self._scheduler.clock.now()
-                missed = MissedEvent(now, queued.pod.key, event.type, event.subject.key, opening)
-                self._overdue[queued] = missed
-                self.missed.append(missed)
+                now, label, subject = self._scheduler.clock.now(), event.type.label, event.subject
+                self._overdue[queued] = event, opening[0]
+                self.missed.append(MissedEvent(now, queued.pod.key, label, subject.key, *opening))
 
     def _waiting(self) -> list[QueuedPod]:
         """One pod of each group that no hint has woken."""
@@ -93,10 +77,10 @@ class HintAudit(Observer):
             )
         if decision.node:
             rejector = self._rejectors[queued].get(decision.node)
-            return Opening(decision.node, (rejector,) if rejector in wakers else (*sorted(wakers),))
+            return decision.node, [rejector] if rejector in wakers else sorted(wakers), False
         outcome = decision.post_filter
         if outcome is not None and outcome.status.code is Code.SUCCESS and decision.nominated_node:
-            return Opening(decision.nominated_node, (*sorted(wakers),), by_preemption=True)
+            return decision.nominated_node, sorted(wakers), True
         self._note_rejectors(queued, decision)
         return None
 

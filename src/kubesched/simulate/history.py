@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -139,9 +139,6 @@ class Move(msgspec.Struct, rename={"before": "from", "after": "to", "rejected_by
     after: Place
     cause: str
     rejected_by: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self))
 
 
 class Trace(Observer):

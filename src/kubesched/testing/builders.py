@@ -1,14 +1,11 @@
 """Pods and nodes in one line."""
 
-from typing import TypeVar
-
+from kubesched.framework.api import O
 from kubesched.manifests.defaults import default_object
 from kubesched.manifests.kinds import Json
-from kubesched.objects import Node, Object, Pod, Quantity
+from kubesched.objects import Node, Pod, Quantity
 from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
 from kubesched.objects.patch import merge_patch, without_nulls
-
-T = TypeVar("T", bound=Object)
 
 
 def node(
@@ -67,7 +64,7 @@ def pod(
     return _built(Pod, raw, spec, status)
 
 
-def defaulted(cls: type[T], raw: Json) -> T:
+def defaulted(cls: type[O], raw: Json) -> O:
     """A pod or a node gets the API server's defaults, such as requests from limits."""
     # Typed first, so that a malformed field is reported by name.
     typed = cls.from_dict(raw)
@@ -81,7 +78,7 @@ def defaulted(cls: type[T], raw: Json) -> T:
     return cls.from_dict(copy)
 
 
-def _built(cls: type[T], raw: Json, spec: Json | None, status: Json | None) -> T:
+def _built(cls: type[O], raw: Json, spec: Json | None, status: Json | None) -> O:
     typed = {"apiVersion": cls.KIND.api_version, "kind": cls.KIND.name} | without_nulls(raw)
     return defaulted(cls, merge_patch(typed, {"spec": spec or {}, "status": status or {}}))
 

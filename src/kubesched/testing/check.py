@@ -1,19 +1,20 @@
 """Runs each check on a plugin, and makes the report."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from kubesched.framework.plugin import Plugin
-from kubesched.manifests.kinds import Json
+from kubesched.manifests import load, with_kinds
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json
 from kubesched.objects import Object
+from kubesched.simulate.expansion import expand
 from kubesched.testing.checks import answers
 from kubesched.testing.checks.harness import Harness, PluginUnderTest
 from kubesched.testing.checks.hints import hints
 from kubesched.testing.checks.inputs import InputGenerator, Inputs
-from kubesched.testing.checks.lifetimes import clones, per_pod_data
+from kubesched.testing.checks.lifetimes import clones, per_pod_data, unreserve
 from kubesched.testing.checks.report import CheckFailed, CheckResult, Mistake, Report
-from kubesched.testing.checks.unreserve import unreserve
 
 DEFAULT_BUDGET_MS = 50
 _CHECKS = {
@@ -73,6 +74,16 @@ def _result(check: Callable[[Inputs], CheckResult], inputs: Inputs) -> CheckResu
         return mistake.result
 
 
-def kinds_read_by(plugin: type[Plugin], args: Json) -> list[type[Object]]:
+def read_samples(
+    plugin: type[Plugin], args: Json, paths: Sequence[str], warn: Callable[[str], None]
+) -> list[Object]:
+    """The files' objects of the kinds that the plugin reads, with the pods of new workloads."""
     with PluginUnderTest(plugin, args).isolated() as subject, Harness(subject, ()) as harness:
-        return harness.scheduler.kinds
+        kinds = harness.scheduler.kinds
+    manifests = with_kinds(load(paths), kinds)
+    for warning in (*manifests.warnings, *manifests.unexpanded, *manifests.refused):
+        warn(str(warning))
+    new = (each for each in manifests.objects if manifests.is_new(each))
+    expansions = (expand(each, manifests) for each in new if each.KIND.name in WORKLOAD_KINDS)
+    made = (obj for each in expansions for obj in (*each.pods, *each.others))
+    return [obj for obj in (*manifests.objects, *made) if type(obj) in kinds]

@@ -3,11 +3,11 @@
 import weakref
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self
 
 from kubesched.explain.evaluator import evaluate
 from kubesched.explain.results import Detail
-from kubesched.framework.api import Event
+from kubesched.framework.api import Event, O
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import Json
@@ -17,8 +17,6 @@ from kubesched.scheduler.config import implied_document, load_config
 from kubesched.scheduler.release import Gates, ReleaseOptions
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing.builders import defaulted
-
-T = TypeVar("T", bound=Object)
 
 
 class Cluster:
@@ -73,14 +71,14 @@ class Cluster:
             else:
                 self._api.change(obj, {"metadata": {"uid": old.uid}})
 
-    def get(self, kind: type[T], name: str) -> T:
+    def get(self, kind: type[O], name: str) -> O:
         namespace, _, name = name.rpartition("/")
         found = self._api.find(kind, name, namespace or "default")
         if found is None:
             raise KeyError(f"there is no {kind.KIND.name} {name}")
         return found
 
-    def all(self, kind: type[T]) -> list[T]:
+    def all(self, kind: type[O]) -> list[O]:
         return list(self._api.objects(kind))
 
     def patch(self, kind: type[Object], name: str, patch: Json) -> None:

@@ -15,7 +15,7 @@ from kubesched.queue import QueuedPod
 from kubesched.scheduler import Decision, Observer
 from kubesched.testing.checks.harness import Harness
 from kubesched.testing.checks.inputs import Inputs, placed_copy, renamed
-from kubesched.testing.checks.reads import profiled
+from kubesched.testing.checks.introspection import profiled
 from kubesched.testing.checks.report import CheckResult, Mistake, not_applicable, passed, untested
 
 SPEED_NODES = 1000
@@ -25,7 +25,6 @@ _TRIES = 5
 def exceptions(plain: Inputs) -> CheckResult:
     """Only on the samples and on plain objects, since a generated value may well be nonsense."""
     for pod in plain.pods:
-        plain.subject.crashes.clear()
         with plain.harness() as harness:
             refusal = _refusal(harness, pod, scores=False)
             harness.answers(pod)

@@ -35,7 +35,7 @@ class PluginUnderTest(PluginInternals):
         super().__init__(plugin)
         self.plugin, self.args = plugin, args
         self.crashes: list[tuple[str, BaseException]] = []
-        """Where the core has caught an exception, and which; latest last."""
+        """Where the core has caught an exception in the latest harness, and which."""
         self.unreserve_errors: list[str] = []
         # Each is loaded once, for hundreds of harnesses.
         self.config = cache(partial(_config, self))
@@ -138,6 +138,7 @@ class Harness(Cluster):
 
     def __init__(self, subject: PluginUnderTest, objects: Iterable[Object], setup: Setup = "usual"):
         subject.reset()
+        subject.crashes, subject.unreserve_errors = [], []
         random.seed(0)
         self.subject = subject
         self._start(Simulation(subject.config(setup)))

@@ -1,26 +1,28 @@
 """Changes a small cluster under the hint audit, to find a pod that fits but is not woken."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import count
+from random import Random
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kubesched.framework.hints import Action, EventType, Whose
+from kubesched.framework.hints import Action, ClusterEvent, EventType, Whose
 from kubesched.objects import Node, Object, Pod
 from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision
 from kubesched.scheduler.decide import decide
-from kubesched.simulate.audit import HintAudit, MissedEvent, Opening
-from kubesched.testing.checks.changes import ChangeMaker
+from kubesched.simulate.audit import HintAudit, Opening
 from kubesched.testing.checks.harness import Harness
-from kubesched.testing.checks.inputs import Inputs
-from kubesched.testing.checks.reads import profiled
+from kubesched.testing.checks.inputs import Inputs, placed_copy, renamed
+from kubesched.testing.checks.introspection import profiled
 from kubesched.testing.checks.report import CheckResult, Mistake, not_applicable, passed, untested
 
 _STEPS_PER_POD = 30
 _MOST_STEPS = 300
 _REPEATS = 20
-_CLUSTER = "kubesched.cluster"
-_REJECTING_METHODS = ("pre_enqueue", "pre_filter", "filter", "filter_node", "reserve", "permit")
+
+_MOST_PLACED = 3
 
 
 class _Dependency(NamedTuple):
@@ -45,14 +47,15 @@ _READ_BY = {
 
 
 def hints(inputs: Inputs) -> CheckResult:
-    if not inputs.subject.has(*_REJECTING_METHODS):
+    has = inputs.subject.has
+    if not has("pre_enqueue", "pre_filter", "filter", "filter_node", "reserve", "permit"):
         return not_applicable("it filters no nodes")
-    if not inputs.subject.has("events_to_register"):
+    if not has("events_to_register"):
         return not_applicable("it has no events_to_register(), so every event wakes its pods")
     dependencies = _dependencies(inputs)
     with inputs._replace(nodes=inputs.nodes[:1], placed=[]).harness(setup="alone") as harness:
-        audit, changes = _PluginAudit(harness, inputs), ChangeMaker(harness, inputs)
-        if _PLACED_PODS in dependencies or inputs.subject.has("reserve", "permit"):
+        audit, changes = _PluginAudit(harness, inputs), _ChangeMaker(harness, inputs)
+        if _PLACED_PODS in dependencies or has("reserve", "permit"):
             audit.check(changes.fill_and_empty(inputs.nodes, inputs.pods, most=8))
             if not audit.covers(_POD_DELETIONS):
                 audit.check(changes.fill_and_empty(inputs.resource_mixes(), inputs.pods, most=8))
@@ -77,7 +80,7 @@ def _dependencies(inputs: Inputs) -> list[_Dependency]:
 
     def note(frame: FrameType, event: str, argument: object) -> None:
         is_own = frame.f_back is not None and frame.f_back.f_code in inputs.subject.code
-        if event == "call" and is_own and frame.f_globals["__name__"].startswith(_CLUSTER):
+        if event == "call" and is_own and "kubesched.cluster" in frame.f_globals["__name__"]:
             called.add(frame.f_code.co_name)
 
     with profiled(note), inputs.harness(setup="alone") as harness:
@@ -128,7 +131,7 @@ class _PluginAudit(HintAudit):
             self._harness.run()
             for queued in self._rejections:
                 if queued in self._overdue and self._always(queued, has_opening=True):
-                    raise self._mistake(queued, self._overdue[queued], change)
+                    raise self._mistake(queued, *self._overdue[queued], change)
             self._prepare()
 
     def decided(self, queued: QueuedPod, decision: Decision) -> None:
@@ -183,17 +186,17 @@ class _PluginAudit(HintAudit):
         """For a rejected pod, past the point that rejected it; for another, past every point."""
         harness, pod = self._harness, queued.pod
         was, _ = self._rejections.get(queued, (None, ""))
-        plugins, node = (harness.instance.name,), self._chosen.get(queued, "") if was else ""
+        plugins, node = [harness.instance.name], self._chosen.get(queued, "") if was else ""
         if harness.gate(pod) is not None:
             return None
         if was is Place.GATED:
-            return Opening("", plugins)
+            return "", plugins, False
         async with self._scheduler.cluster.transaction():
             if (was and not node) or not harness.subject.has("reserve", "permit"):
                 node = (await decide(harness.framework, pod, pick=False, preview=False)).node
             else:
                 node = await harness.permitted_node(pod, node)
-        return Opening(node, plugins) if node else None
+        return (node, plugins, False) if node else None
 
     def _always(self, queued: QueuedPod, *, has_opening: bool) -> bool:
         """No hint can foresee an answer that changes by itself, so it is asked for many times."""
@@ -211,9 +214,9 @@ class _PluginAudit(HintAudit):
         where = f"on {node} at Reserve or Permit" if node else "on every node"
         return f'{pod} is rejected {where} ("{", ".join(sorted(queued.rejected.reasons))}").'
 
-    def _mistake(self, queued: QueuedPod, missed: MissedEvent, change: str) -> Mistake:
-        event, describe, node = missed.event, self._inputs.describe, missed.opening.node
-        if missed.subject == missed.pod and event.kind is Pod:
+    def _mistake(self, queued: QueuedPod, missed: ClusterEvent, node: str, change: str) -> Mistake:
+        event, describe = missed.type, self._inputs.describe
+        if missed.subject.key == queued.pod.key and event.kind is Pod:
             event = event._replace(whose=Whose.OWN)
         action = str(event.action.name).removesuffix("_OTHER")
         pending = ", pending=True" if event.whose is Whose.PENDING else ""
@@ -224,8 +227,125 @@ class _PluginAudit(HintAudit):
         else:
             summary = f"no hint hears of the {event.label} that lets a pod fit"
             fix = f"Add {call} to events_to_register()."
-        _, rejection = self._rejections[queued]
         outcome = f"can get {node}" if node else "is not gated"
         nodes = f"The nodes are {' and '.join(map(describe, self._nodes))}."
         end = f"Now {queued.pod.name} {outcome}, but nothing wakes it."
-        return Mistake(summary, nodes, rejection, change, end, fix=fix)
+        return Mistake(summary, nodes, self._rejections[queued][1], change, end, fix=fix)
+
+
+class _ChangeMaker:
+    """Each change comes with its description."""
+
+    def __init__(self, harness: Harness, inputs: Inputs) -> None:
+        self._harness, self._inputs, self._random = harness, inputs, Random(0)
+        self._names = (f"neighbour-{number}" for number in count(1))
+
+    def fill_and_empty(self, nodes: list[Node], pods: list[Pod], *, most: int) -> Iterator[str]:
+        """On each node alone: schedules copies of each pod until one is rejected, and deletes them.
+
+        Random changes seldom use up a limit. Copies pass Reserve, so ledgers count them too.
+        """
+        harness = self._harness
+        for node in nodes:
+            if others := [each for each in harness.all(Node) if each.name != node.name]:
+                yield self._add(node)
+                yield self._remove(others[0])
+            for pod in pods:
+                copies = []
+                for _ in range(most):
+                    harness.add(copy := renamed(pod, next(self._names)))
+                    harness.attempt(copy)
+                    if not harness.placed_on(copy):
+                        harness.delete(Pod, copy.key)
+                        break
+                    copies.append(copy)
+                if copies:
+                    like = f"{len(copies)} pod(s) like {self._inputs.describe(pod)} on {node.name}"
+                    yield f"There are now {like}."
+                    harness.delete(Pod, copies.pop().key)
+                    yield f"Of the {like}, one is deleted."
+                    for copy in copies:
+                        harness.delete(Pod, copy.key)
+                    yield f"Of the {like}, the rest are deleted."
+
+    def at_random(self) -> str:
+        harness, inputs = self._harness, self._inputs
+        nodes, pending = harness.all(Node), [harness.get(Pod, pod.key) for pod in inputs.pods]
+        placed = [pod for pod in harness.all(Pod) if pod.spec.node_name]
+        changes: list[Callable[[], str]] = [partial(self._edit, nodes, inputs.nodes)] * 3
+        changes += [partial(self._edit, pending, inputs.pods)] * 2
+        comings_and_goings = self._node_comes_or_goes, self._placed_pod_comes_or_goes
+        changes += [partial(each, nodes, placed) for each in comings_and_goings] * 2
+        changes += [partial(self._edit, placed, inputs.pods)]
+        changes += [self._other_object] * (5 if inputs.others else 0)
+        while not (description := self._random.choice(changes)()):
+            pass
+        return description
+
+    def _edit(self, objects: Sequence[Object], like: Sequence[Object]) -> str:
+        fields = [field for field in self._inputs.fields_of(type(like[0])) if field.mutable]
+        if not objects or not fields:
+            return ""
+        obj, field = self._random.choice(objects), self._random.choice(fields)
+        # The inputs were chosen because their values matter.
+        values = field.values if self._random.random() < 0.3 else [field.of(each) for each in like]
+        old, new = field.of(obj), self._random.choice(values)
+        only_one_way = {"tolerations": new is None, "schedulingGates": new is not None}
+        if old == new or only_one_way.get(field.name):
+            return ""
+        self._harness.add(field.set(obj, new))
+        return f"{obj.name} changes from {field.show(old)} to {field.show(new)}."
+
+    def _node_comes_or_goes(self, nodes: list[Node], placed: list[Pod]) -> str:
+        if len(nodes) == 1:
+            node = self._random.choice(self._inputs.nodes)
+            return "" if node.name == nodes[0].name else self._add(node)
+        node = self._random.choice(nodes)
+        # One change at a time, so its pods go first.
+        leaving = [pod for pod in placed if pod.spec.node_name == node.name]
+        return self._remove(leaving[0] if leaving else node)
+
+    def _placed_pod_comes_or_goes(self, nodes: list[Node], placed: list[Pod]) -> str:
+        if self._random.randint(1, _MOST_PLACED) <= len(placed):
+            return self._remove(self._random.choice(placed))
+        model = self._random.choice([*self._inputs.pods, *self._inputs.placed])
+        node = self._random.choice(nodes).name
+        return self._add(placed_copy(renamed(model, next(self._names)), node), f"starts on {node}")
+
+    def _add(self, obj: Object, how: str = "is added") -> str:
+        self._harness.add(obj)
+        return f"{self._inputs.describe(obj)} {how}."
+
+    def _remove(self, obj: Object) -> str:
+        self._harness.delete(type(obj), obj.key)
+        where = f" from {obj.spec.node_name}" if isinstance(obj, Pod) else ""
+        return f"{self._inputs.describe(obj)} is deleted{where}."
+
+    def _other_object(self) -> str:
+        sample = self._random.choice(self._inputs.others)
+        current = [each for each in self._harness.all(type(sample)) if each.key == sample.key]
+        if not current:
+            return self._add(sample, "is created")
+        is_builtin = type(sample).__module__.startswith("kubesched.objects")
+        # The API server lets few fields of its own kinds change.
+        content = {
+            k: v for k, v in sample.raw.items() if k not in ("apiVersion", "kind", "metadata")
+        }
+        patches = [] if is_builtin else _other_values(content)
+        if not patches or self._random.random() < 0.3:
+            return self._remove(sample)
+        patch = self._random.choice(patches)
+        if (changed := current[0].patched(patch)).raw == current[0].raw:
+            return ""
+        return self._add(changed, f"is patched with {patch}")
+
+
+def _other_values(value: Any) -> list[Any]:
+    """Its own is among them. Those for a dict are patches that each set one field."""
+    if isinstance(value, dict):
+        return [{key: other} for key, item in value.items() for other in _other_values(item)]
+    if isinstance(value, bool):
+        return [True, False]
+    if isinstance(value, int | float):
+        return [value, 0, value * 10 + 1]
+    return [value, [] if isinstance(value, list) else None]

@@ -3,19 +3,16 @@
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from random import Random
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
+from kubesched.framework.api import O
 from kubesched.objects import Node, Object, Pod
-from kubesched.objects.node import HOSTNAME_LABEL
+from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
 from kubesched.testing import builders
-from kubesched.testing.checks import fields
-from kubesched.testing.checks.fields import Field
 from kubesched.testing.checks.harness import Harness, PluginAnswers, PluginUnderTest, Setup
-from kubesched.testing.checks.reads import Reads, lines_run, profiled
-
-T = TypeVar("T", bound=Object)
+from kubesched.testing.checks.introspection import Reads, lines_run, profiled
 
 _ROUNDS = 8
 _MOST_KEYS = 16
@@ -24,6 +21,126 @@ _PODS, _NODES = 8, 6
 _WORD = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?")
 _QUALIFIED = re.compile(rf"[a-z0-9.-]+\.[a-z]+/{_WORD.pattern}")
 _NUMBER = re.compile(r"\d+(\.\d+)?")
+
+
+class Field(NamedTuple):
+    kind: type[Object]
+    name: str
+    path: tuple[str | int, ...]
+    values: tuple[Any, ...]
+    """None stands for leaving the field out."""
+    mutable: bool = True
+    """Whether the API server lets it change."""
+    likely: tuple[str, ...] = ()
+    """Those of the values that the plugin's code or the samples have."""
+
+    def draw(self, random: Random) -> Any:
+        likely = [each for each in self.likely if each in self.values]
+        if None in self.values and random.random() < 0.2:
+            return None
+        return random.choice(likely if likely and random.random() < 0.5 else self.values)
+
+    def of(self, obj: Object) -> Any:
+        value: Any = obj.raw
+        try:
+            for step in self.path:
+                value = value[step]
+        except LookupError:
+            return None
+        return value
+
+    def set(self, obj: O, value: Any) -> O:
+        raw = obj.raw
+        self.write(raw, value)
+        return obj.from_dict(raw)
+
+    def write(self, raw: Any, value: Any) -> None:
+        for step in self.path[:-1]:
+            raw = raw[step] if isinstance(step, int) else raw.setdefault(step, {})
+        if value is None:
+            raw.pop(self.path[-1], None)
+        else:
+            raw[self.path[-1]] = value
+
+    def show(self, value: Any) -> str:
+        if value is None:
+            return f"no {self.name}"
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        return f"{self.name}={text}"
+
+
+def _keyed(kind: type[Object], part: str, key: str, values: Iterable[str]) -> Field:
+    """`part` is labels or annotations."""
+    return Field(kind, f"{part.removesuffix('s')} {key}", ("metadata", part, key), (None, *values))
+
+
+def _resource(name: str) -> list[Field]:
+    wanted, offered = {
+        "cpu": ((None, "100m", "1", "3"), ("2", "8", "64")),
+        "memory": ((None, "128Mi", "1Gi", "4Gi"), ("4Gi", "16Gi", "256Gi")),
+    }.get(name, ((None, "1", "2"), (None, "2", "8")))
+    return [
+        Field(Pod, name, (*_CONTAINER, "resources", "requests", name), wanted, mutable=False),
+        Field(Node, name, ("status", "allocatable", name), offered),
+    ]
+
+
+def _spec(name: str, *values: Any, mutable: bool = False) -> Field:
+    return Field(Pod, name, ("spec", *name.split(".")), (None, *values), mutable)
+
+
+_CONTAINER = ("spec", "containers", 0)
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_TAINTS = "taints tolerations tolerates tolerated_by untolerated"
+_SELECTORS = "node_selector nodeSelector node_affinity required_nodes selects"
+_NEIGHBOURS = "pod_affinity pod_anti_affinity topology_spread_constraints"
+_ZONES = ("zone-a", "zone-b")
+_IMAGES = ("registry.example/app:1", "other.example/tool:latest")
+_IN_ZONE = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": ["zone-b"]}]}
+_NEEDS_ZONE = {_REQUIRED: {"nodeSelectorTerms": [_IN_ZONE]}}
+_PREFERS_ZONE = {_PREFERRED: [{"weight": 50, "preference": _IN_ZONE}]}
+_TERM = {"topologyKey": ZONE_LABEL, "labelSelector": {"matchLabels": {"app": "a"}}}
+_NEAR = ({_REQUIRED: [_TERM]}, {_PREFERRED: [{"weight": 50, "podAffinityTerm": _TERM}]})
+_SPREADS = [
+    [_TERM | {"maxSkew": 1, "whenUnsatisfiable": rule}]
+    for rule in ("DoNotSchedule", "ScheduleAnyway")
+]
+_TAINTED = [[{"key": "special", "effect": each}] for each in ("NoSchedule", "PreferNoSchedule")]
+_OWNERS = [
+    [{"apiVersion": version, "kind": kind, "name": "owner", "uid": kind, "controller": True}]
+    for version, kind in (("example.com/v1", "Workload"), ("apps/v1", "DaemonSet"))
+]
+_OWNED = Field(Pod, "ownerReferences", ("metadata", "ownerReferences"), (None, *_OWNERS), False)
+_CONDITIONS = [[{"type": "Ready", "status": status}] for status in ("True", "False")]
+_HELD_IMAGES = [[{"names": [name], "sizeBytes": 2**29}] for name in _IMAGES]
+
+# Each typed field, after the names in a plugin's code that go with it.
+_BY_WORDS: list[tuple[str, Field]] = [
+    ("namespace", Field(Pod, "namespace", ("metadata", "namespace"), ("default", "other"), False)),
+    ("priority pods_below", _spec("priority", 10, 1000)),
+    ("priority_class_name priorityClassName", _spec("priorityClassName", "high")),
+    ("preemption_policy preemptionPolicy", _spec("preemptionPolicy", "Never")),
+    ("serviceAccountName", _spec("serviceAccountName", "a", "b")),
+    ("runtimeClassName", _spec("runtimeClassName", "a", "b")),
+    ("hostNetwork", _spec("hostNetwork", True)),
+    ("scheduling_gates schedulingGates", _spec("schedulingGates", [{"name": "a"}], mutable=True)),
+    (_TAINTS, _spec("tolerations", [{"operator": "Exists"}], mutable=True)),
+    (_TAINTS, Field(Node, "taints", ("spec", "taints"), (None, *_TAINTED))),
+    (_SELECTORS, _spec("nodeSelector", *({ZONE_LABEL: zone} for zone in _ZONES))),
+    (_SELECTORS, _spec("affinity.nodeAffinity", _NEEDS_ZONE, _PREFERS_ZONE)),
+    (f"{_SELECTORS} {_NEIGHBOURS}", _keyed(Node, "labels", ZONE_LABEL, _ZONES)),
+    (_NEIGHBOURS, _keyed(Pod, "labels", "app", ("a", "b"))),
+    ("pod_affinity", _spec("affinity.podAffinity", *_NEAR)),
+    ("pod_anti_affinity", _spec("affinity.podAntiAffinity", *_NEAR)),
+    ("topology_spread_constraints", _spec("topologySpreadConstraints", *_SPREADS)),
+    ("ports", Field(Pod, "ports", (*_CONTAINER, "ports"), (None, [{"hostPort": 80}]), False)),
+    ("image", Field(Pod, "image", (*_CONTAINER, "image"), _IMAGES)),
+    ("images", Field(Node, "images", ("status", "images"), (None, *_HELD_IMAGES), False)),
+    ("spec.unschedulable", Field(Node, "unschedulable", ("spec", "unschedulable"), (None, True))),
+    ("conditions", Field(Node, "conditions", ("status", "conditions"), tuple(_CONDITIONS))),
+    ("controller owner_references", _OWNED),
+]
 
 
 class Inputs(NamedTuple):
@@ -65,7 +182,7 @@ class Inputs(NamedTuple):
         return f"{obj.name} ({', '.join(shown)})" if shown else obj.name
 
 
-def renamed(obj: T, name: str) -> T:
+def renamed(obj: O, name: str) -> O:
     labels = {HOSTNAME_LABEL: name} if HOSTNAME_LABEL in obj.labels else {}
     uid = f"uid-{obj.namespace}-{name}"
     return obj.patched({"metadata": {"name": name, "uid": uid, "labels": labels}})
@@ -75,7 +192,7 @@ class InputGenerator:
     """Varies what the plugin is seen to read, until it reads nothing new and takes every value."""
 
     def __init__(self, subject: PluginUnderTest, samples: Sequence[Object]) -> None:
-        self._subject, self._samples = subject, samples
+        self._subject, self._samples, self._reads = subject, samples, Reads()
         pods = [each for each in samples if isinstance(each, Pod) and not each.finished]
         self._own_nodes = [each for each in samples if isinstance(each, Node)][:_MOST_SAMPLES]
         names = {node.name for node in self._own_nodes}
@@ -91,7 +208,6 @@ class InputGenerator:
         """The samples, with a pod and a node that have nothing special about them."""
         defaults = [each.default for each in msgspec.structs.fields(subject.plugin.Args)]
         self._constants = [*subject.constants, *_leaves([subject.args, *defaults])]
-        self._reads = Reads()
         self._unusable: set[tuple[tuple[str | int, ...], Any]] = set()
 
     def generate(self) -> Inputs:
@@ -103,8 +219,7 @@ class InputGenerator:
         return self._narrowed(generated, dict(zip(generated.pods, answers, strict=True)))
 
     def _watch(self, inputs: Inputs) -> list[PluginAnswers]:
-        crashes, reads = self._subject.crashes, self._reads
-        crashes.clear()
+        reads = self._reads
         with inputs.harness() as harness:
             answers = harness.answers(*inputs.pods)
             # The in-memory server would decode them anew, so these go to the scheduler itself.
@@ -116,7 +231,7 @@ class InputGenerator:
                 harness.run().answers(*pods)
                 for pod in pods:
                     harness.attempt(pod)
-        self._drop_unusable_values(inputs.fields, [error for _, error in crashes])
+        self._drop_unusable_values(inputs.fields, [error for _, error in self._subject.crashes])
         return answers
 
     def _drop_unusable_values(self, known: list[Field], errors: list[BaseException]) -> None:
@@ -138,18 +253,16 @@ class InputGenerator:
         for each in known:
             if each.path[0] == "metadata" and len(each.path) == 3:
                 objects[each.kind] = each.set(objects[each.kind], value if each is field else "1")
-        crashes = self._subject.crashes
-        crashes.clear()
         with Harness(self._subject, [*self.plain.others, *objects.values()]) as harness:
             harness.answers(objects[Pod])
             harness.attempt(objects[Pod])
-        return any(repr(value) in str(error) for _, error in crashes)
+        return any(repr(value) in str(error) for _, error in self._subject.crashes)
 
     def _fields(self) -> list[Field]:
         strings = [each for each in self._constants if isinstance(each, str)]
         names = self._subject.names.union(strings)
-        found = [field for words, field in fields.BY_WORDS if names.intersection(words.split())]
-        found += (*fields.resource("cpu"), *fields.resource("memory"))
+        found = [field for words, field in _BY_WORDS if names.intersection(words.split())]
+        found += (*_resource("cpu"), *_resource("memory"))
         reads, seen = list(self._reads), {key for _, _, key in self._reads}
         # A key that is compared, or read through `raw`, shows only as a constant.
         unseen = [key for key in strings if _QUALIFIED.fullmatch(key) and key not in seen]
@@ -159,12 +272,12 @@ class InputGenerator:
         words = [each for each in strings if _WORD.fullmatch(each) and each not in keys][:8]
         for kind, part, key in reads[:_MOST_KEYS]:
             if part == "resources":
-                found += [] if key == "pods" else fields.resource(key)
+                found += [] if key == "pods" else _resource(key)
             elif key != HOSTNAME_LABEL:
                 maps = (getattr(each, part) for each in self._samples)
                 likely = (*[each[key] for each in maps if key in each][:4], *words)
                 values = dict.fromkeys([*likely, *self._usual_values()])
-                found.append(fields.keyed(kind, part, key, values)._replace(likely=likely))
+                found.append(_keyed(kind, part, key, values)._replace(likely=likely))
         distinct: dict[Hashable, Field] = {}
         for field in found:
             unusable = [value for path, value in self._unusable if path == field.path]
@@ -183,7 +296,7 @@ class InputGenerator:
     def _draw(self, known: list[Field]) -> Inputs:
         random, given = Random(0), self.plain
 
-        def made(base: T, name: str) -> T:
+        def made(base: O, name: str) -> O:
             raw = renamed(base, name).raw
             for field in known:
                 if field.kind is type(base):
@@ -244,9 +357,9 @@ def _with_identity(pod: Pod) -> Pod:
     return pod.patched({"metadata": metadata, "spec": {"schedulerName": None}})
 
 
-def _varied(signatures: dict[T, tuple[Any, ...]], count: int) -> list[T]:
+def _varied(signatures: dict[O, tuple[Any, ...]], count: int) -> list[O]:
     """One of each signature first, and the most mixed signatures before the others."""
-    firsts: dict[tuple[Any, ...], T] = {}
+    firsts: dict[tuple[Any, ...], O] = {}
     for obj, signature in signatures.items():
         firsts.setdefault(signature, obj)
     mixed = sorted(firsts, key=lambda each: -len(set(each) - {None}))

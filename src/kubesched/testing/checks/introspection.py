@@ -1,4 +1,4 @@
-"""Finds a plugin's code, its constants, and the variables that outlive a call."""
+"""Finds a plugin's code and constants, the variables that outlive a call, and what it reads."""
 
 import copy
 import dis
@@ -6,24 +6,32 @@ import inspect
 import reprlib
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
 from enum import Enum
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import force_setattr, replace
 
+from kubesched.cluster import NodeInfo, Nodes
+from kubesched.framework.api import O
 from kubesched.framework.plugin import Plugin
-from kubesched.objects import Object
+from kubesched.objects import Node, Object, Pod
 
 _UNSET: Any = type("Unset", (), {"__repr__": lambda self: "unset"})()
 _CONTAINERS = (dict, list, set, deque)
 _WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget", partial: "func"}
 _DEPTH = 8
+
+_COLUMNS = Nodes.allocatable, Nodes.allocatable_range, Nodes.requested, Nodes.short_of
+_RESOURCE_READERS = {f.__code__ for f in (*_COLUMNS, NodeInfo.allocatable, NodeInfo.requested)}
 
 
 class Variable(NamedTuple):
@@ -239,3 +247,81 @@ def _package_of(module_name: str | None) -> object:
         return tuple(parts[: 2 if parts[0] == "kubesched" else 1])
     folder = Path(getattr(module, "__file__", None) or "site-packages/none").parent
     return module_name if folder.name.endswith("-packages") else folder
+
+
+class Reads(dict[tuple[type[Object], str, str], None]):
+    """Each is a kind; labels, annotations or resources; and a key. The first seen come first."""
+
+    def recording(self, obj: O) -> O:
+        """A copy that reports every key which is looked up in it."""
+        kind, meta, note_resource = type(obj), obj.metadata, partial(self._note, Pod, "resources")
+        labels = _RecordingDict(meta.labels, partial(self._note, kind, "labels"))
+        annotations = _RecordingDict(meta.annotations, partial(self._note, kind, "annotations"))
+        obj = replace(obj, metadata=replace(meta, labels=labels, annotations=annotations))
+        if isinstance(obj, Pod):
+            totals = copy(obj.totals)
+            totals.wanted = _RecordingDict(totals.wanted, note_resource)
+            force_setattr(obj, "_totals", totals)
+        elif isinstance(obj, Node):
+            offered = _RecordingDict(obj.status.allocatable, note_resource)
+            force_setattr(obj, "status", replace(obj.status, allocatable=offered))
+        return obj
+
+    def note_call(self, frame: FrameType, event: str, argument: object) -> None:
+        """Columns read no node for a key that none has, so their calls are noted as well."""
+        if event == "call" and frame.f_code is Nodes.label.__code__:
+            self._note(Node, "labels", frame.f_locals["key"])
+        elif event == "call" and frame.f_code in _RESOURCE_READERS:
+            self._note(Pod, "resources", frame.f_locals["resource"])
+
+    def _note(self, kind: type[Object], part: str, key: object) -> None:
+        if isinstance(key, str) and key:
+            self[kind, part, key] = None
+
+
+class _RecordingDict(dict[str, Any]):
+    def __init__(self, items: Any = (), note: Callable[[object], None] = lambda key: None) -> None:
+        super().__init__(items)
+        self.note = note
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.note(key)
+        return super().get(key, default)
+
+    def __getitem__(self, key: str) -> Any:
+        self.note(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self.note(key)
+        return super().__contains__(key)
+
+
+@contextmanager
+def lines_run(code: Container[CodeType]) -> Iterator[set[object]]:
+    """Collects the instructions of this code that run, which tell one branch from another."""
+    lines: set[object] = set()
+
+    def trace(frame: FrameType, event: str, argument: object) -> Any:
+        if frame.f_code not in code:
+            return None
+        frame.f_trace_opcodes = True
+        lines.add((frame.f_code, frame.f_lasti))
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield lines
+    finally:
+        sys.settrace(before)
+
+
+@contextmanager
+def profiled(listener: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    before = sys.getprofile()
+    sys.setprofile(listener)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)

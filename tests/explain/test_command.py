@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.plugins.coscheduling import LABEL, PodGroup
 from kubesched.testing import node, pod
 from tests.support import devices, volumes

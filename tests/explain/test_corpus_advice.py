@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from kubesched import testing
-from kubesched.explain import Evaluation, Evaluator
+from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.results import Evaluation
 from kubesched.manifests import Manifests
 from kubesched.objects import Node, Pod, parse_quantity
 from kubesched.questions.explain.cluster_reports import unexplained_refusal

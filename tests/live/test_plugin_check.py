@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 from kubesched import Plugin, Pod, Status, testing
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.live.plugin_check import find_broken_plugin
 from kubesched.questions.configuration import read_config
 from kubesched.sandbox.processes import free_port

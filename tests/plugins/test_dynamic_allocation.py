@@ -7,7 +7,7 @@ import pytest
 
 from kubesched import Features, Node, Pod
 from kubesched.cluster import ClusterState
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.framework.cyclestate import CycleState
 from kubesched.objects import InputError
 from kubesched.objects.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kubesched import CycleState, Pod, Rejection, ReplicaSet, Status, fingerprint
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.scheduler import schema
 from kubesched.scheduler.config import load_config
 from tests.support.topology import APPS, NAMESPACES, namespace, random_node, random_pod, service

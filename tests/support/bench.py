@@ -1,7 +1,7 @@
 """Calls one filter plugin directly."""
 
 from kubesched import CycleState, Status
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.scheduler import schema
 from kubesched.scheduler.config import load_config
 

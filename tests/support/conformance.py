@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.objects import Features
 from kubesched.scheduler import Observer
 from kubesched.scheduler.config import load_config

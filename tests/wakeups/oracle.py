@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from kubesched import Node, Pod
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.objects.devices import ResourceClaim, ResourceSlice
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.scheduler.decide import decide

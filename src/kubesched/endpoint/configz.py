@@ -48,14 +48,12 @@ def build_info(config: Config) -> dict[str, str]:
 
 
 def _profile(profile: Profile) -> dict[str, Any]:
-    def entry(point: str, name: str) -> dict[str, Any]:
-        weight = {"weight": profile.weights[name]} if point == "score" else {}
-        return {"name": name, **weight}
-
-    points = {
-        point: {"enabled": [entry(point, name) for name in names]}
+    points: dict[str, Any] = {
+        point: {"enabled": [{"name": name} for name in names]}
         for point, names in profile.points.items()
     }
+    for entry in points["score"]["enabled"]:
+        entry["weight"] = profile.weights[entry["name"]]
     return {
         "schedulerName": profile.name,
         "percentageOfNodesToScore": profile.percentage_of_nodes_to_score,

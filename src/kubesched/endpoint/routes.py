@@ -12,13 +12,11 @@ from prometheus_client.registry import Collector
 
 from kubesched.endpoint.auth import AccessControl
 from kubesched.endpoint.configz import configz
-from kubesched.explain.flight_recorder import DEFAULT_LIMIT, Recorder, RecordQuery
+from kubesched.explain.flight_recorder import Recorder, RecordQuery
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
 from kubesched.framework.metrics import Metrics
 from kubesched.scheduler.config import Config
-
-MAX_LIMIT = 1000
 
 Route = Callable[[web.BaseRequest], web.Response]
 Check = Callable[[], str | None]
@@ -33,10 +31,12 @@ _TEXT = "text/plain; charset=utf-8"
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _QUEUE_PARAMETERS = ("pod", "workload", "namespace", "limit")
+# By parameter: a pattern, and the same for people. Any other is a name.
 _SPELLINGS = {
-    "pod": "namespace/name",
-    "victim": "namespace/name",
-    "workload": "namespace/kind/name",
+    "pod": ("[^/]+/[^/]+", "namespace/name"),
+    "victim": ("[^/]+/[^/]+", "namespace/name"),
+    "workload": ("[^/]+/[^/]+/[^/]+", "namespace/kind/name"),
+    "limit": ("[0-9]{1,3}|1000", "a number from 0 to 1000"),
 }
 
 
@@ -138,21 +138,14 @@ def _debug(
 ) -> web.Response:
     # kubectl adds a timeout to what it sends.
     given: dict[str, Any] = {key: each for key, each in request.query.items() if key != "timeout"}
-    if fault := next(filter(None, (_fault(*each, known) for each in given.items())), None):
-        return _failure(400, "BadRequest", fault)
-    given["limit"] = int(given.get("limit", DEFAULT_LIMIT))
+    for name, value in given.items():
+        pattern, spelling = _SPELLINGS.get(name, ("[^/]+", "a name"))
+        if name not in known:
+            return _failure(400, "BadRequest", f"{name!r} is unknown. Use {', '.join(known)}.")
+        if not re.fullmatch(pattern, value):
+            return _failure(400, "BadRequest", f"{name}: write {spelling}.")
+        given[name] = int(value) if name == "limit" else value
     return _json(200, read(RecordQuery(**given)))
-
-
-def _fault(name: str, value: str, known: Sequence[str]) -> str:
-    if name not in known:
-        return f"there is no parameter {name!r}. Use {', '.join(known)}."
-    if name == "limit":
-        valid = re.fullmatch("[0-9]{1,9}", value) and int(value) <= MAX_LIMIT
-        return "" if valid else f"limit: write a number from 0 to {MAX_LIMIT}."
-    spelling, parts = _SPELLINGS.get(name, "a name"), value.split("/")
-    is_spelled_so = all(parts) and len(parts) == spelling.count("/") + 1
-    return "" if is_spelled_so else f"{name}: write {spelling}."
 
 
 def _quoted(text: str) -> str:

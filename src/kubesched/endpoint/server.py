@@ -33,9 +33,7 @@ class Endpoint:
     """Takes the port at once, or raises `InputError`; serves inside a `with` block."""
 
     def __init__(self, port: int, tls: Tls, auth: AccessControl, routes: dict[str, Route]) -> None:
-        self._tls = tls
-        self._auth = auth
-        self._routes = routes
+        self._tls, self._auth, self._routes = tls, auth, routes
         self._listener = _listen(tls.bind_address, port)
         self.port: int = self._listener.getsockname()[1]
         self._loop = asyncio.new_event_loop()

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from heapq import nlargest, nsmallest
-from itertools import count
+from itertools import chain, count
 from sys import getsizeof
 from typing import Any, NamedTuple
 
@@ -25,9 +25,7 @@ from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler import Decision, Observer, Scheduler
 from kubesched.scheduler.metrics import pending_by_queue
 
-MAX_BYTES = 10_000_000
-DEFAULT_LIMIT = 100
-
+_MAX_BYTES = 10_000_000
 _MAX_MESSAGE = 4000
 _MAX_REASON = 300
 _MAX_REASONS = 10
@@ -62,7 +60,7 @@ class RecordQuery(NamedTuple):
     namespace: str = ""
     victim: str = ""
     node: str = ""
-    limit: int = DEFAULT_LIMIT
+    limit: int = 100
 
     def covers(self, pod: str, workload: str) -> bool:
         in_namespace = not self.namespace or pod.startswith(f"{self.namespace}/")
@@ -144,11 +142,9 @@ class Recorder(Observer):
     """Add it to the scheduler's observers. Pods are named "namespace/name"."""
 
     def __init__(
-        self, scheduler: Scheduler, role: Callable[[], Role] = Role, max_bytes: int = MAX_BYTES
+        self, scheduler: Scheduler, role: Callable[[], Role] = Role, max_bytes: int = _MAX_BYTES
     ) -> None:
-        self._scheduler = scheduler
-        self._role = role
-        self._now = scheduler.clock.now
+        self._scheduler, self._role, self._now = scheduler, role, scheduler.clock.now
         self._started = self._now()
         self._numbers = count()
         # Two rings, so that a burst of pods that fit cannot push out why another one does not.
@@ -156,8 +152,7 @@ class Recorder(Observer):
         self._failed = _Ring(max_bytes // 2)
         self._binding: dict[QueuedPod, _Record] = {}
         self._woken_by: dict[QueuedPod, str] = {}
-        self._places = dict.fromkeys(Place, 0)
-        self._places.update(Counter(queued.place for queued in scheduler.queue))
+        self._places = dict.fromkeys(Place, 0) | Counter(each.place for each in scheduler.queue)
 
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         place, places = queued.place, self._places
@@ -219,11 +214,10 @@ class Recorder(Observer):
     def decisions(self, query: RecordQuery) -> dict[str, Any]:
         """The newest first."""
         # In this order, a record that moves to a ring meanwhile is seen at least once.
-        parts = self._binding.copy().values(), self._bound.records.copy()
+        rings = (ring.records.copy() for ring in (self._bound, self._failed))
         records = {
             record.number: record
-            for part in (*parts, self._failed.records.copy())
-            for record in part
+            for record in chain(self._binding.copy().values(), *rings)
             if query.covers(record.pod, record.workload)
             if query.node in ("", record.node, record.nominated_node)
             if not query.victim or query.victim in (record.victims or ())

@@ -6,7 +6,6 @@ from typing import Any
 from kubesched.explain.score_summary import ScoreSummary, decider, scored_nodes, summarize_once
 from kubesched.framework import log
 from kubesched.framework.backlog import Line, backlog
-from kubesched.framework.scoring import Scores
 from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import QueuedPod
@@ -51,7 +50,9 @@ class _ScoreLog(Observer):
                 summary = summarize_once(scores, decision.winner)
                 backlog.add(_CHOSEN, partial(_fields, pod, summary))
                 if self._every_score:
-                    _log_every_score(pod.key, scores, summary)
+                    for node in scored_nodes(scores, range(summary.feasible)):
+                        fields = summary.node_to_json(node)
+                        log.info("Scored a node", v=EVERY_SCORE, pod=pod.key, **fields)
         elif decision.node:
             log.info("Chose the only feasible node", v=SUMMARIES, pod=pod.key, node=decision.node)
 
@@ -82,8 +83,3 @@ def _top(scores: tuple[int, ...], means: tuple[tuple[str, float], ...]) -> dict[
     """A node's highest plugin scores. Cached, since the best nodes often tie."""
     top = sorted(zip(scores, means, strict=True), key=lambda each: -each[0])[:_TOP_PLUGINS]
     return {plugin: {"score": score, "mean": mean} for score, (plugin, mean) in top}
-
-
-def _log_every_score(pod: str, scores: Scores, summary: ScoreSummary) -> None:
-    for node in scored_nodes(scores, range(summary.feasible)):
-        log.info("Scored a node", v=EVERY_SCORE, pod=pod, **summary.node_to_json(node))

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, Unpack
 
 from kubesched import manifests as files
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.framework import log, unchecked
 from kubesched.library import compare as comparing
 from kubesched.library.cases import run_cases

@@ -12,7 +12,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from kubesched.explain import Evaluator
+from kubesched.explain.evaluator import Evaluator
 from kubesched.framework import log
 from kubesched.objects import Object, Pod
 from kubesched.scheduler.config import Config
@@ -61,8 +61,7 @@ class DryRun(Evaluator):
             self._series[kind, ""].inc(0)
         self._skipped = self._series["skipped", ""]
         self._to_recheck: deque[tuple[float, Pod, BindVerdict]] = deque()
-        self._judging = False
-        self._stopping = False
+        self._judging = self._stopping = False
         self._owner = asyncio.Lock()
 
     def notify(self, obj: Object, deleted: bool = False) -> None:
@@ -169,13 +168,11 @@ class DryRun(Evaluator):
             return BindVerdict(kind, "", evaluation.message or "there is no such node")
         for plugin, reasons in result.rejections.items():
             return BindVerdict(kind, plugin, ", ".join(reasons))
-        scores = result.scores or {}
-        others = [each.scores for each in evaluation.nodes.values() if each.scores]
-        total = sum(scores.values())
-        if not (better := [each for each in others if sum(each.values()) > total]):
+        better = [each for each in evaluation.nodes.values() if each.total > result.total]
+        if not better:
             return BindVerdict("stays", rank=1)
-        best = max(better, key=lambda each: sum(each.values()))
-        plugin = max(best, key=lambda name: best[name] - scores.get(name, 0))
+        own, best = result.scores or {}, max(better, key=lambda each: each.total).scores or {}
+        plugin = max(best, key=lambda name: best[name] - own.get(name, 0))
         return BindVerdict("moves", plugin, "scores another node higher", 1 + len(better))
 
     def _count(self, bound: Pod, verdict: BindVerdict) -> None:

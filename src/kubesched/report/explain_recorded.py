@@ -2,9 +2,9 @@
 
 from collections import Counter
 from datetime import datetime
-from typing import Any
 
 from kubesched.explain.score_summary import ScoreSummary
+from kubesched.manifests.kinds import Json
 from kubesched.questions.explain.explanation import CauseGroup
 from kubesched.report import explain_nodes
 from kubesched.report.explain_overview import by_cause
@@ -23,8 +23,6 @@ from kubesched.report.terminal import (
     text,
 )
 
-Json = dict[str, Any]
-
 _EARLIER = 5
 _LATEST = 15
 _PLACES = {
@@ -38,7 +36,14 @@ _PLACES = {
 }
 
 
-def recorded_page(record: Json) -> Page:
+def recorded_page(records: list[Json]) -> Page:
+    page = Page()
+    for record in records:
+        page.extend(_record(record))
+    return page
+
+
+def _record(record: Json) -> Page:
     page, replica, decisions = Page(), record["replica"], record["decisions"]
     subject = " on ".join(filter(None, (record["pod"] or record["workload"], record["node"])))
     if replica["standby"]:

@@ -193,9 +193,8 @@ class _Adviser:
                     self._evaluator.cluster.apply(cordoned(node, False))
                 for member in self._fellows:
                     self._evaluator.cluster.apply(advice.changed(member))
-                framework = self._evaluator.framework_to_ask(self._pod)
-                name = await node_for(framework, advice.changed(self._pod))
-            if (node := self._nodes.get(name or "")) and not self._is_off_limits(node, advice):
+                name = await node_for(self._evaluator, advice.changed(self._pod))
+            if (node := self._nodes.get(name)) and not self._is_off_limits(node, advice):
                 caveats = (_toleration_caveat(each, self._pod) for each in advice.taints)
                 caveat = next(filter(None, caveats), "")
                 found[_kind(advice)] = replace(advice, node=node.name, taint_caveat=caveat)

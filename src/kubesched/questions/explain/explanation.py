@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.evaluator import Evaluator, node_for
 from kubesched.explain.results import Detail, Evaluation, NodeResult, Outcome
 from kubesched.framework.cause import Cause
 from kubesched.manifests.revisions import owner_name, revision_of
@@ -141,7 +141,7 @@ class Explainer:
         async with self.with_related_objects(subject):
             for each in old:
                 self.evaluator.cluster.apply(each, deleted=True)
-            return await self.evaluator.fits(pod) is not None
+            return bool(await node_for(self.evaluator, pod))
 
     @cached_property
     def _served_names(self) -> set[str]:

@@ -6,7 +6,7 @@ from itertools import combinations, product
 
 from msgspec import Struct
 
-from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.evaluator import Evaluator, node_for
 from kubesched.explain.results import Evaluation
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.manifests.kinds import as_workload
@@ -121,14 +121,14 @@ class _MoveSearch:
             for pod in pods:
                 self._decisions += 1
                 cluster.apply(replacement := pod.unbound())
-                if (target := await self._evaluator.fits(replacement)) in (None, name):
+                if (target := await node_for(self._evaluator, replacement)) in ("", name):
                     self._stuck.update([] if moves else [pod.uid])
                     return []
-                cluster.assume(replacement, str(target))
-                moves.append({"pod": pod.key, "to": str(target)})
+                cluster.assume(replacement, target)
+                moves.append({"pod": pod.key, "to": target})
             cluster.apply(node)
             self._decisions += 1
-            return moves if await self._evaluator.fits(self._pod) == name else []
+            return moves if await node_for(self._evaluator, self._pod) == name else []
 
 
 def _may_free(pods: Sequence[Pod], count: int, short: dict[str, int]) -> bool:

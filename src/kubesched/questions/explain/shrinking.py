@@ -50,9 +50,8 @@ def may_lower(resource: str) -> bool:
 def ways_to_shrink(pod: Pod, resource: str, total: int) -> Iterator[list[Cut]]:
     """The smallest cuts first. No request goes to zero, which would only hide what it needs."""
     target = total - parse_amount(resource, (pod.spec.overhead or {}).get(resource, 0))
-    shared = parse_amount(resource, pod.spec.resources.requests.get(resource, 0))
     pod_level = []
-    if shared:
+    if shared := parse_amount(resource, pod.spec.resources.requests.get(resource, 0)):
         target = _rounded(resource, target)
         pod_level = [Cut(None, resource, shared, target)]
     if target > 0:

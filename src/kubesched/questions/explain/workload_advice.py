@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from kubesched.explain import Evaluation, Evaluator
+from kubesched.explain.evaluator import Evaluator
+from kubesched.explain.results import Evaluation
 from kubesched.framework.hooks import is_built_in
 from kubesched.framework.runtime import Profile
 from kubesched.manifests import Manifests

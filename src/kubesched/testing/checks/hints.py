@@ -20,6 +20,7 @@ from kubesched.testing.checks.report import CheckResult, Mistake, not_applicable
 
 _STEPS_PER_POD = 30
 _MOST_STEPS = 300
+# No hint can foresee an answer that changes by itself, so it is asked for many times.
 _REPEATS = 20
 
 _MOST_PLACED = 3
@@ -130,7 +131,7 @@ class _PluginAudit(HintAudit):
         for change in changes:
             self._harness.run()
             for queued in self._rejections:
-                if queued in self._overdue and self._always(queued, has_opening=True):
+                if queued in self._overdue and all(self._openings([queued] * _REPEATS)):
                     raise self._mistake(queued, *self._overdue[queued], change)
             self._prepare()
 
@@ -150,11 +151,7 @@ class _PluginAudit(HintAudit):
         names = {"", *(node.name for node in self._nodes)}
         settled = {each for each in self._waiting() if self._chosen.get(each, "") in names}
         unsettled = [each for each in self._queued if each in self._overdue or each not in settled]
-
-        async def openings() -> list[Opening | None]:
-            return [await self._find_opening(queued) for queued in unsettled]
-
-        for queued, opening in zip(unsettled, harness.between_cycles(openings), strict=True):
+        for queued, opening in zip(unsettled, self._openings(unsettled), strict=True):
             self._rejections.pop(queued, None)
             self._chosen.pop(queued, None)
             if opening is None:
@@ -168,7 +165,7 @@ class _PluginAudit(HintAudit):
         }
         for queued in list(self._rejections):
             if queued not in self.is_erratic:
-                self.is_erratic[queued] = not self._always(queued, has_opening=False)
+                self.is_erratic[queued] = any(self._openings([queued] * _REPEATS))
             # Another pod's attempt can make an opening too, and the next change is not its cause.
             if self.is_erratic[queued] or queued in self._overdue:
                 del self._rejections[queued]
@@ -198,14 +195,11 @@ class _PluginAudit(HintAudit):
                 node = await harness.permitted_node(pod, node)
         return (node, plugins, False) if node else None
 
-    def _always(self, queued: QueuedPod, *, has_opening: bool) -> bool:
-        """No hint can foresee an answer that changes by itself, so it is asked for many times."""
+    def _openings(self, pods: list[QueuedPod]) -> list[Opening | None]:
+        async def each() -> list[Opening | None]:
+            return [await self._find_opening(queued) for queued in pods]
 
-        async def repeat() -> bool:
-            openings = [await self._find_opening(queued) for _ in range(_REPEATS)]
-            return all((each is not None) == has_opening for each in openings)
-
-        return self._harness.between_cycles(repeat)
+        return self._harness.between_cycles(each)
 
     def _describe(self, queued: QueuedPod) -> str:
         pod, node = self._inputs.describe(queued.pod), self._chosen.get(queued)

@@ -1,6 +1,5 @@
 """Finds a plugin's code and constants, the variables that outlive a call, and what it reads."""
 
-import copy
 import dis
 import inspect
 import reprlib
@@ -220,7 +219,7 @@ def freeze(value: Any, depth: int = _DEPTH) -> Any:
 def _copied(value: Any, depth: int = _DEPTH) -> Any:
     if not depth or not isinstance(value, (*_CONTAINERS, np.ndarray)):
         return value
-    duplicate = copy.copy(value)
+    duplicate = copy(value)
     if isinstance(duplicate, dict | list):
         for key in duplicate if isinstance(duplicate, dict) else range(len(duplicate)):
             duplicate[key] = _copied(duplicate[key], depth - 1)

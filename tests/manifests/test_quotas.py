@@ -87,3 +87,10 @@ def test_a_pod_that_gets_stuck_on_a_dead_node_gives_back_its_quota(world):
         node("a", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}])
     )
     assert (len(cluster.pods), cluster.running(), cluster.findings.refused) == (2, {"app:1": 1}, [])
+
+
+def test_a_workload_that_arrives_past_a_count_is_itself_said_to_be_refused(tmp_path):
+    with closing(World(tmp_path, node("a"), quota({"count/deployments.apps": 0}))) as world:
+        world.apply(workload("Deployment", "web"))
+        (refusal,) = world.findings.refused
+        assert str(refusal).startswith("Deployment default/web is refused: exceeded quota: q")

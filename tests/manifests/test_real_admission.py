@@ -8,7 +8,8 @@ import re
 import pytest
 
 from kubesched.framework.api import ApiError
-from kubesched.manifests import Admission, Refused, load
+from kubesched.manifests import Refused, load
+from kubesched.manifests.admission import Admission
 from kubesched.objects import Namespace, Pod
 from kubesched.objects.patch import merge_patch
 from kubesched.sandbox import wait_until

@@ -127,7 +127,7 @@ def syntax():
 
 
 def test_each_annotation_whose_value_the_source_looks_up_is_kept(syntax):
-    """If this fails, add the key to `ANNOTATIONS` in manifests/allow_list.py."""
+    """If this fails, add the key to `_ANNOTATIONS` in manifests/redaction.py."""
     constants, arguments = {}, []
     for path, node in syntax:
         match node:

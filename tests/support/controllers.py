@@ -8,8 +8,9 @@ from uuid import NAMESPACE_OID, uuid5
 
 import pytest
 
-from kubesched.manifests import Parser, load
+from kubesched.manifests import load
 from kubesched.manifests.kinds import known_classes
+from kubesched.manifests.parser import Parser
 from kubesched.objects import Pod
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.readiness import is_active, is_ready

@@ -32,7 +32,7 @@ from kubesched.library.results import (
 from kubesched.library.sources import Asked, ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.kinds import ControllerRevision
 from kubesched.manifests.limits import MAX_REPLICAS
-from kubesched.manifests.loaded import Listing
+from kubesched.manifests.loader import Listing
 from kubesched.manifests.revisions import owner_name
 from kubesched.manifests.sources import Given, PathLike
 from kubesched.objects import InputError, Pod

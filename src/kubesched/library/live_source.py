@@ -11,7 +11,7 @@ from kubesched.framework import log
 from kubesched.framework.api import O
 from kubesched.library.sources import Asked, Kinds, ParsedSource
 from kubesched.manifests import Manifests, load, with_kinds
-from kubesched.manifests.loaded import Listing
+from kubesched.manifests.loader import Listing
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike
 from kubesched.objects import Object

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from kubesched.library.pickling import dumps
 from kubesched.objects import InputError
+from kubesched.questions.coverage import CUSTOM_KINDS_READ
 from kubesched.questions.question import Question
 from kubesched.questions.runs import WorkerError
-from kubesched.questions.unchecked_pods import CUSTOM_KINDS_READ
 from kubesched.report.progress import Progress
 from kubesched.report.terminal import counted, span_of_time
 

@@ -7,7 +7,7 @@ from kubesched.cluster import Cache
 from kubesched.framework import unchecked
 from kubesched.manifests import Manifests, load, with_kinds
 from kubesched.manifests.kinds import class_of, known_classes
-from kubesched.manifests.loaded import Listing
+from kubesched.manifests.loader import Listing
 from kubesched.objects import Node, Object
 from kubesched.objects.features import newest_version
 from kubesched.questions.changes import checked_input, list_unexpanded

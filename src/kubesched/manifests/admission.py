@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,14 +10,7 @@ from kubesched.framework import unchecked
 from kubesched.manifests import limit_ranges, pod_security
 from kubesched.manifests.defaults import add_once, containers_of, default_object, merge_label_keys
 from kubesched.manifests.identity import Identities
-from kubesched.manifests.kinds import (
-    WORKLOAD_KINDS,
-    Json,
-    as_workload,
-    builtin_kind,
-    known_classes,
-    values_at,
-)
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
 from kubesched.manifests.quota import QuotaUsage
 from kubesched.objects import Object, Pod
 from kubesched.objects.quantity import is_extended_resource
@@ -50,18 +43,15 @@ class Refused(Exception):
 
 
 class Refusal(NamedTuple):
-    """Objects that the API server would not create."""
+    """Pods of a workload that the API server would not create."""
 
     kind: str
-    """Of the object that was refused, or of the workload that wants it."""
     name: str
     """`namespace/name`."""
     reason: str
     count: int = 1  # type: ignore[assignment]
 
     def __str__(self) -> str:
-        if self.kind in known_classes() and self.kind not in WORKLOAD_KINDS:
-            return str(ObjectRefusal(*self))
         return f"{self.kind} {self.name}: {self.count} of its pods cannot be created: {self.reason}"
 
 
@@ -176,16 +166,16 @@ class Admission:
         if enforce:
             for limit_range in self.all_in("LimitRange", namespace):
                 limit_ranges.apply_defaults(limit_range, spec)
-            if holder := self.find("Namespace", "", namespace):
-                _note_placement_annotations(holder)
+            holder = self.find("Namespace", "", namespace)
+            for key in filter(holder.annotations.get, PLACEMENT_ANNOTATIONS) if holder else ():
+                why = f"By {key}, a server may add placement rules to these namespaces' new pods."
+                fix = "Put those rules in the manifests, and waive this."
+                note_unchecked(holder, "admission", why, fix)
         self._add_tolerations(spec)
         merge_label_keys(raw)
         for resolve in (self._resolve_priority, self._resolve_runtime):
-            try:
+            with nullcontext() if enforce else suppress(Refused):
                 resolve(spec)
-            except Refused:
-                if enforce:
-                    raise
 
     def _resolve_priority(self, spec: Json) -> None:
         if name := spec.get("priorityClassName"):
@@ -240,8 +230,8 @@ class Admission:
             if keys.isdisjoint((key, ""))
         )
         if self._tolerate_extended:
-            requested = set().union(*values_at(containers_of(spec), "resources.requests"))
-            for resource in sorted(filter(is_extended_resource, requested)):
+            requests = (c.get("resources", {}).get("requests", ()) for c in containers_of(spec))
+            for resource in sorted(filter(is_extended_resource, chain(*requests))):
                 toleration = {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
                 add_once(tolerations, toleration)
 
@@ -258,13 +248,16 @@ class Admission:
         if old is None:
             ranges = self.all_in("LimitRange", namespace)
             yield "; ".join(dict.fromkeys(limit_ranges.violations(ranges, obj)))
+        for usage in self.quota_usages(namespace):
+            yield usage.refusal(obj, old)
+
+    def quota_usages(self, namespace: str) -> list[QuotaUsage]:
         if namespace not in self._quota_usage:
             quotas = sorted(self.all_in("ResourceQuota", namespace), key=lambda each: each.name)
             held = [self.all_in(kind, namespace) for kind in _NAMESPACED_KINDS]
             usages = [QuotaUsage(quota, chain(*held), self._past_grace) for quota in quotas]
             self._quota_usage[namespace] = usages
-        for usage in self._quota_usage[namespace]:
-            yield usage.refusal(obj, old)
+        return self._quota_usage[namespace]
 
 
 def newest_first(obj: Object) -> tuple[float, str]:
@@ -275,14 +268,6 @@ def newest_first(obj: Object) -> tuple[float, str]:
 
 def note_unchecked(obj: Object, what: unchecked.What, detail: str, fix: str) -> None:
     unchecked.add(what, detail, fix, [f"{obj.KIND.name} {obj.key}"], kind=obj.KIND.name)
-
-
-def _note_placement_annotations(namespace: Object) -> None:
-    for key in PLACEMENT_ANNOTATIONS:
-        if namespace.annotations.get(key):
-            detail = f"By {key}, a server may add placement rules to these namespaces' new pods."
-            fix = "Put those rules in the manifests, and waive this."
-            note_unchecked(namespace, "admission", detail, fix)
 
 
 def _class_fields(kind: str, name: str, pods: Iterable[Pod]) -> Json | None:

@@ -2,7 +2,7 @@
 
 The fields of the typed classes are found by themselves. Code that reads another field, through
 `raw` or a view of its own, names it in `_UNTYPED`, and one that reads an annotation's value in
-`ANNOTATIONS`.
+`_ANNOTATIONS` of redaction.py.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,6 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import inspect
 
-from kubesched.manifests.admission import DEFAULT_CLASS_ANNOTATIONS, PLACEMENT_ANNOTATIONS
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, known_classes
 from kubesched.manifests.pod_security import READ_OF_A_CONTAINER, READ_OF_A_SPEC
 from kubesched.objects import Object
@@ -19,40 +18,6 @@ from kubesched.objects import Object
 Fields: TypeAlias = "dict[str, Fields] | Literal[True]"
 """True keeps a whole value. A dict keeps those fields of a map, or of each map in a list;
 its `*` stands for all other keys."""
-
-ANNOTATIONS = (
-    *DEFAULT_CLASS_ANNOTATIONS,
-    *PLACEMENT_ANNOTATIONS,
-    "argocd.argoproj.io/hook",
-    "argocd.argoproj.io/hook-delete-policy",
-    "argocd.argoproj.io/sync-options",
-    "batch.kubernetes.io/job-completion-index",
-    "batch.kubernetes.io/job-index-failure-count",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    "container.apparmor.security.beta.kubernetes.io/*",
-    "container.seccomp.security.alpha.kubernetes.io/*",
-    "controller.kubernetes.io/pod-deletion-cost",
-    "deployment.kubernetes.io/desired-replicas",
-    "deployment.kubernetes.io/max-replicas",
-    "descheduler.alpha.kubernetes.io/prefer-no-eviction",
-    "helm.sh/hook",
-    "helm.sh/hook-delete-policy",
-    "kapp.k14s.io/update-strategy",
-    "karpenter.sh/do-not-disrupt",
-    "karpenter.sh/do-not-evict",
-    "kubectl.kubernetes.io/restartedAt",
-    "kubesched.io/*",
-    "kustomize.toolkit.fluxcd.io/force",
-    "resource.kubernetes.io/extended-resource-claim",
-    "scheduling.k8s.io/group-name",
-    "seccomp.security.alpha.kubernetes.io/pod",
-    "storage.alpha.kubernetes.io/migrated-plugins",
-    "volume.beta.kubernetes.io/storage-class",
-    "volume.kubernetes.io/selected-node",
-)
-"""Patterns of the keys whose values are read. A snapshot adds those of sidecar injectors."""
 
 # By kind; `*` is every kind. A path keeps the whole value, but one that ends in `.*` only shows
 # that it is there. What is named in a Pod's spec is kept in pod templates too.

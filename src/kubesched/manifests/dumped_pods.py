@@ -108,13 +108,10 @@ def find_changed_templates(
 
 def _recorded_templates(undecoded: Iterable[Undecoded]) -> dict[tuple[str, str, str], Json]:
     """By a workload's kind, namespace and name, the template of its last ControllerRevision."""
-    revisions = []
-    for each in undecoded:
-        if each.kind == ControllerRevision.KIND.name:
-            with suppress(msgspec.DecodeError):
-                revisions.append(ControllerRevision.from_json(each.entry.data))
+    kind = ControllerRevision.KIND.name
+    revisions = (each.read_as(ControllerRevision) for each in undecoded if each.kind == kind)
     found = {}
-    for revision in sorted(revisions, key=lambda each: each.revision):
+    for revision in sorted(filter(None, revisions), key=lambda each: each.revision):
         with suppress(msgspec.DecodeError):
             template = template_of(Deployment.from_dict(revision.data))
             if (owner := revision.controller) and template["spec"]:
@@ -125,9 +122,12 @@ def _recorded_templates(undecoded: Iterable[Undecoded]) -> dict[tuple[str, str, 
 def _before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None) -> Json | None:
     """For a dumped workload: its real template, if the dump was edited."""
     template, status = template_of(workload), workload.status
+    revision = template_hash(template)
+    # An earlier simulation may have rolled the template out.
+    if any(revision_of(pod).endswith(revision) for pod in pods):
+        return None
     if recorded is not None:
-        is_same = template_hash(recorded) == template_hash(template)
-        return None if is_same or _was_simulated(template, pods) else recorded
+        return None if template_hash(recorded) == revision else recorded
     updated = pods
     if status.update_revision != status.current_revision:
         updated = [pod for pod in pods if revision_of(pod) == status.update_revision]
@@ -138,23 +138,14 @@ def _before_edit(workload: Workload, pods: Sequence[Pod], recorded: Json | None)
     kept = pruned(template, fields_read(Pod))
     meta = kept["metadata"]
     meta["annotations"] = dict.fromkeys(meta["annotations"], OMITTED_VALUE)
-    if not (
-        workload.spec.update_strategy.type == "OnDelete"
-        or any("vpaUpdates" in pod.annotations or made_from(pod, kept) for pod in updated)
-        or _was_simulated(template, pods)
-    ):
+    is_shown = any("vpaUpdates" in pod.annotations or made_from(pod, kept) for pod in updated)
+    if not is_shown and workload.spec.update_strategy.type != "OnDelete":
         detail = (
             "No pod has the template of these dumped workloads. If that was edited they would "
             "roll out, but a webhook may have changed the pods."
         )
         note_unchecked(workload, "admission", detail, _SHOW_THE_TEMPLATES)
     return None
-
-
-def _was_simulated(template: Json, pods: Sequence[Pod]) -> bool:
-    """Whether an earlier simulation has rolled the template out."""
-    revision = template_hash(template)
-    return any(revision_of(pod).endswith(revision) for pod in pods)
 
 
 def _before_release(workload: Workload, pods: Sequence[Pod], admission: Admission) -> Json | None:

@@ -1,19 +1,39 @@
-"""The objects of an input while it is loaded: what was dumped, and what lies over it."""
+"""The objects of an input while it is loaded: what was dumped, and what is admitted over it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
-from kubesched.manifests.admission import ObjectRefusal, Refusal, Refused
+from kubesched.manifests.admission import Admission, ObjectRefusal, Refusal, Refused, note_unchecked
+from kubesched.manifests.defaults import NAMESPACE_LABEL
 from kubesched.manifests.identity import Identities
-from kubesched.manifests.kinds import ROLLING_KINDS, WORKLOAD_KINDS, Json, builtin_kind
+from kubesched.manifests.kinds import (
+    ROLLING_KINDS,
+    WORKLOAD_KINDS,
+    Job,
+    Json,
+    ResourceQuota,
+    builtin_kind,
+    json_of,
+    usual_class,
+)
+from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.manifests.overlay import is_edited_copy, is_recreated, lay_over
+from kubesched.manifests.parser import Parser, is_dumped
+from kubesched.manifests.quota import CHARGED_KINDS, count_names, usage_of
 from kubesched.manifests.revisions import owner_of
-from kubesched.objects import Object, Pod, ReplicaSet
+from kubesched.objects import Namespace, Node, Object, Pod, ReplicaSet
 from kubesched.objects.devices import ResourceClaim
 from kubesched.objects.storage import PersistentVolume
 
 ObjectKey = tuple[type[Object], str, str]
+_Counted = dict[str, dict[tuple[str, str], Object]]
+"""By namespace, and then by kind and name."""
+
+_POLICY_KINDS = ("LimitRange", "ResourceQuota")
+# The control plane puts these into every namespace.
+_IN_EVERY_NAMESPACE = (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
 
 
 class _GivenVersion(NamedTuple):
@@ -131,3 +151,106 @@ def _references(obj: Object, raw: Json) -> Iterator[tuple[str, str, Json]]:
     elif isinstance(obj, ResourceClaim) and obj.status.reserved_for:
         for consumer in filter(None, raw["status"]["reservedFor"]):
             yield "Pod", obj.namespace, consumer
+
+
+def admit_objects(given: InputObjects, admission: Admission) -> None:
+    """Policies hold wherever they stand in the input, so what they apply to goes last."""
+    waiting = []
+    for key, obj in given.objects.items():
+        if key in given.new and obj.KIND.namespaced and builtin_kind(obj):
+            if key in given.replaced and not isinstance(obj, Pod):
+                admission.observe(None, _updated_by(given, key))
+            waiting.append((key, True))
+        elif key not in given.new and not _lacks_defaults(obj):
+            admission.observe(None, obj)
+        elif isinstance(obj, Pod):
+            waiting.append((key, False))
+        else:
+            given.objects[key] = admission.admit(key[0], json_of(obj), enforce=False)
+            admission.observe(None, given.objects[key])
+    waiting.sort(key=lambda each: (each[1], each[0][0].KIND.name not in _POLICY_KINDS))
+    for key, enforce in waiting:
+        try:
+            obj = admission.admit(key[0], json_of(given.objects[key]), enforce=enforce)
+            admission.observe(None, obj)
+            given.objects[key] = obj
+        except Refused as refused:
+            given.refuse(key, str(refused), _updated_by(given, key))
+
+
+def admit_to_nodes(given: InputObjects) -> None:
+    """A new pod that names its node comes after the dumped ones, in the order of the input."""
+    nodes = {obj.name: obj for obj in given.objects.values() if isinstance(obj, Node)}
+    pods = [(key, obj) for key, obj in given.objects.items() if isinstance(obj, Pod)]
+    if not (nodes and any(key in given.new and pod.spec.node_name for key, pod in pods)):
+        return
+    on_node: defaultdict[str, list[Pod]] = defaultdict(list)
+    for key, pod in sorted(pods, key=lambda each: each[0] in given.new):
+        is_pinned = (name := pod.spec.node_name) and key in given.new
+        if is_pinned and (reason := refusal_by_node(pod, nodes.get(name), on_node[name])):
+            given.refuse(key, reason)
+        else:
+            on_node[name].append(pod)
+
+
+def count_objects(given: InputObjects, parser: Parser, admission: Admission) -> None:
+    """Applies quotas to the kinds that no simulation holds, such as ConfigMaps. Only what the
+    input shows is counted, so what is refused here a cluster refuses too."""
+    quotas = [obj for obj in given.objects.values() if isinstance(obj, ResourceQuota)]
+    if not quotas:
+        return
+    dumped, new = _counted_objects(parser, quotas)
+    added: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for key in given.new - given.replaced.keys():
+        if key[0].KIND.name not in CHARGED_KINDS:
+            added[key[1]].update(usage_of(given.objects[key]))
+    for namespace in dict.fromkeys(quota.namespace for quota in quotas):
+        usages = admission.quota_usages(namespace)
+        for usage, obj in product(usages, dumped[namespace].values()):
+            usage.record(None, obj)
+        for obj in (obj for key, obj in new[namespace].items() if key not in dumped[namespace]):
+            if reason := next(filter(None, (each.refusal(obj) for each in usages)), None):
+                name = f"{namespace}/{obj.name}"
+                given.refused.append(ObjectRefusal(obj.KIND.name, name, reason))
+                continue
+            added[namespace].update(usage_of(obj))
+            for usage in usages:
+                usage.record(None, obj)
+        for usage in usages:
+            for name in usage.undecided(added[namespace]):
+                detail = f"A quota on {name} refuses the manifests, unless they exist already."
+                fix = "Add the namespace's objects of that kind to the dump."
+                note_unchecked(usage.quota, "admission", detail, fix)
+
+
+def _counted_objects(parser: Parser, quotas: list[ResourceQuota]) -> tuple[_Counted, _Counted]:
+    """Of the skipped objects that a quota limits, those that were dumped and the others."""
+    limited = {name for quota in quotas for name in quota.spec.hard}
+    always = {key: usual_class("v1", key[0])() for key in _IN_EVERY_NAMESPACE}
+    dumped: _Counted = defaultdict(lambda: dict(always))
+    new: _Counted = defaultdict(dict)
+    for index, each in enumerate(parser.undecoded):
+        cls = usual_class(each.api_version, each.kind)
+        if limited.intersection(count_names(cls.KIND)) and (obj := each.read_as(cls)):
+            held = (dumped if is_dumped(obj) else new)[obj.namespace or parser.namespace]
+            held[each.kind, obj.name or str(index)] = obj
+    return dumped, new
+
+
+def _updated_by(given: InputObjects, key: ObjectKey) -> Object | None:
+    """The dumped object that a manifest changes in place, with the UID that it has here."""
+    old, uid = given.replaced.get(key), given.objects[key].uid
+    if old is None or key[0] is Pod or (key[0] is Job and is_recreated(old, given.objects[key])):
+        return None
+    return old if old.uid == uid else old.patched({"metadata": {"uid": uid}})
+
+
+def _lacks_defaults(obj: Object) -> bool:
+    """Whether an object that looks dumped was written by hand, so that no server defaulted it."""
+    if isinstance(obj, Pod):
+        return not (obj.metadata.resource_version or obj.spec.dns_policy)
+    if isinstance(obj, Node):
+        return not obj.status.allocatable
+    if isinstance(obj, Namespace):
+        return NAMESPACE_LABEL not in obj.labels
+    return not obj.metadata.resource_version and builtin_kind(obj) != "PersistentVolumeClaim"

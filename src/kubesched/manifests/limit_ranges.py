@@ -6,7 +6,7 @@ from contextlib import suppress
 from kubesched.manifests.defaults import containers_of, pod_totals
 from kubesched.manifests.kinds import Json, LimitRange, LimitRangeItem
 from kubesched.objects import Object, Pod, Quantity, parse_quantity
-from kubesched.objects.podspec import PodSpec, ResourceRequirements
+from kubesched.objects.podspec import PodSpec
 from kubesched.objects.quantity import NANO, is_extended_resource, parse_all
 from kubesched.objects.storage import PersistentVolumeClaim
 
@@ -72,30 +72,24 @@ def _faults(item: LimitRangeItem, requests: _Amounts, limits: _Amounts) -> Itera
 
 
 def resource_faults(spec: PodSpec) -> Iterator[str]:
-    for container in spec.containers + spec.init_containers:
-        for fault in _resource_faults(container.resources):
-            yield f"container {container.name} {fault}"
-    for fault in _resource_faults(spec.resources):
-        yield f"the pod {fault}"
-
-
-def _resource_faults(resources: ResourceRequirements) -> Iterator[str]:
-    requests = resources.limits | resources.requests
-    for resource, request in requests.items():
-        limit = resources.limits.get(resource)
-        huge = resource.startswith(_HUGE_PAGES)
-        asked = f"requests {request} of {resource}"
-        if not huge and not is_extended_resource(resource):
-            if limit is not None and parse_quantity(request) > parse_quantity(limit):
-                yield f"{asked}, which must be less than or equal to its limit of {limit}"
-        elif limit is None:
-            yield f"{asked}, which cannot be overcommitted, so it needs an equal limit"
-        elif parse_quantity(request) != parse_quantity(limit):
-            yield f"{asked}, which must be equal to its limit of {limit}"
-        elif not _is_whole(resource, parse_quantity(request)):
-            yield f"{asked}, which must be a whole number{' of pages' * huge}"
-        elif huge and "cpu" not in requests and "memory" not in requests:
-            yield f"{asked}, so it must also ask for cpu or memory"
+    parts = [(f"container {c.name}", c.resources) for c in spec.containers + spec.init_containers]
+    for who, resources in (*parts, ("the pod", spec.resources)):
+        requests = resources.limits | resources.requests
+        for resource, request in requests.items():
+            limit = resources.limits.get(resource)
+            huge = resource.startswith(_HUGE_PAGES)
+            asked = f"{who} requests {request} of {resource}"
+            if not huge and not is_extended_resource(resource):
+                if limit is not None and parse_quantity(request) > parse_quantity(limit):
+                    yield f"{asked}, which must be less than or equal to its limit of {limit}"
+            elif limit is None:
+                yield f"{asked}, which cannot be overcommitted, so it needs an equal limit"
+            elif parse_quantity(request) != parse_quantity(limit):
+                yield f"{asked}, which must be equal to its limit of {limit}"
+            elif not _is_whole(resource, parse_quantity(request)):
+                yield f"{asked}, which must be a whole number{' of pages' * huge}"
+            elif huge and "cpu" not in requests and "memory" not in requests:
+                yield f"{asked}, so it must also ask for cpu or memory"
 
 
 def _is_whole(resource: str, nanos: int) -> bool:

@@ -4,6 +4,7 @@ import re
 from itertools import accumulate
 
 from kubesched.manifests.raw_values import Unreadable
+from kubesched.objects import InputError
 
 MIB = 2**20
 
@@ -31,6 +32,16 @@ _NOT_BRACKETS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[^"\[\]{}]++')
 
 def size_text(size: int) -> str:
     return f"{size // MIB:,} MiB"
+
+
+def check_pods(pods: int, size: int, place: str) -> None:
+    """Replacements count too, so that no input keeps a simulation making pods for ever."""
+    if pods > MAX_REPLICAS or size > MAX_REPLICA_BYTES:
+        raise InputError(
+            f"{place}: brings the pods that the simulation makes past the limit of "
+            f"{MAX_REPLICAS:,}, or of {size_text(MAX_REPLICA_BYTES)}. "
+            "Ask for fewer replicas, completions or copies."
+        )
 
 
 class PastLimit(Unreadable):

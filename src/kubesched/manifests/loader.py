@@ -1,34 +1,126 @@
 """Loads files into the objects that a cluster would hold once they had been applied."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import msgspec
 
 from kubesched.framework import unchecked
+from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests import limits
-from kubesched.manifests.admission import Admission
-from kubesched.manifests.defaults import NAMESPACE_LABEL
+from kubesched.manifests.admission import Admission, Refusal
 from kubesched.manifests.documents import DocumentEntry, decode, read_entries, too_many_objects
 from kubesched.manifests.dumped_pods import find_changed_templates, match_dumped_pods
 from kubesched.manifests.identity import Identities
-from kubesched.manifests.input_admission import admit_objects, admit_to_nodes, count_objects
-from kubesched.manifests.input_objects import InputObjects
+from kubesched.manifests.input_objects import (
+    InputObjects,
+    admit_objects,
+    admit_to_nodes,
+    count_objects,
+)
 from kubesched.manifests.kinds import Json, as_map, as_workload, known_classes, resized
-from kubesched.manifests.loaded import LISTING_KEY, Listing, Manifests
 from kubesched.manifests.operators.applying import Operators
-from kubesched.manifests.operators.resources import Bounds, ObjectId
+from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId
 from kubesched.manifests.operators.rules import WorkloadRules
-from kubesched.manifests.parser import Parser, check_namespace, was_stored
+from kubesched.manifests.parser import Parser, Undecoded, Unexpanded, check_namespace, was_stored
+from kubesched.manifests.revisions import owner_of
 from kubesched.manifests.sources import IN_MEMORY, Given, Source, find_sources, is_path
 from kubesched.objects import InputError, Namespace, Node, Object, Pod
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.objects.workloads import PodDisruptionBudget
 
+LISTING_KEY = "kubesched"
+"""Where a snapshot's List keeps its `Listing`."""
 _HOOK = "helm.sh/hook"
-_HOOK_BYTES = _HOOK.encode()
 _RUN_BY_A_RELEASE = {"pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"}
+
+
+@dataclass
+class Listing:
+    listed: set[str] = field(default_factory=set)
+    """The names of the kinds that were listed in every namespace, or that are not served."""
+    forbidden: set[str] = field(default_factory=set)
+    everything: bool = False
+    """For a cluster that was written by hand and then simulated, so that it only looks dumped."""
+    version: str = ""
+    """The API server's, if it was asked."""
+    unchecked: list[Unchecked] = field(default_factory=list)
+    """What was open about the input that a snapshot was made from, and that it does not show."""
+
+    def has(self, kind: str) -> bool:
+        return self.everything or kind in self.listed
+
+    def to_json(self) -> Json:
+        kinds = {"listed": sorted(self.listed), "forbidden": sorted(self.forbidden)}
+        others = {"version": self.version, "unchecked": self.unchecked}
+        return kinds | {key: value for key, value in others.items() if value}
+
+    def add(self, other: "Listing") -> None:
+        self.version = other.version or self.version
+        self.listed |= other.listed
+        self.forbidden = (self.forbidden | other.forbidden) - self.listed
+
+
+@dataclass(frozen=True)
+class Manifests:
+    objects: list[Object]
+    """In input order, defaulted and admitted. Namespaces that were only named come last."""
+    warnings: list[str] = field(default_factory=list)
+    undecoded: Sequence[Undecoded] = ()
+    namespace: str = "default"
+    """For objects that name none."""
+    unexpanded: list[Unexpanded] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+    """What the API server would not create or change. `objects` is as it would be left."""
+    new_uids: frozenset[str] = frozenset()
+    """Of the objects that no server has seen in this form."""
+    pending_uids: frozenset[str] = frozenset()
+    """Of the pods that were already waiting for a node in a dump."""
+    replaced: Mapping[str, Object] = field(default_factory=dict)
+    """By UID, the dumped version of each object that a later file changed."""
+    paths: tuple[str, ...] = ()
+    extended_resource_toleration: bool = False
+    namespace_chosen: bool = False
+    absent_claims: frozenset[tuple[str, str]] = frozenset()
+    """By namespace and name, those that running pods use and that the input lacks."""
+    rules: WorkloadRules = field(default_factory=WorkloadRules)
+    resources: Sequence[CustomResource] = ()
+    """The objects that a rule covers. They are among `undecoded` too."""
+    listing: Listing = field(default_factory=Listing)
+    unchecked: Sequence[Unchecked] = ()
+    """What was added to the collector while loading. Every answer from this input lists it."""
+
+    def is_new(self, obj: Object) -> bool:
+        return obj.uid in self.new_uids
+
+    @cached_property
+    def unrelated_pending_uids(self) -> frozenset[str]:
+        """Those of `pending_uids` whose workloads the release does not name."""
+        new = filter(self.is_new, self.objects)
+        named = {(obj.namespace, (obj.KIND.name, obj.name)) for obj in new}
+        pending = (obj for obj in self.objects if obj.uid in self.pending_uids)
+        return frozenset(pod.uid for pod in pending if (pod.namespace, owner_of(pod)) not in named)
+
+    @property
+    def unseen_claims(self) -> frozenset[tuple[str, str]]:
+        """Those of `absent_claims` that the cluster is likely to have."""
+        return frozenset() if self.listing.has("PersistentVolumeClaim") else self.absent_claims
+
+    @property
+    def skipped(self) -> Counter[str]:
+        kinds = (each.kind for each in self.undecoded if not self.rules.find(*each[:2]))
+        return Counter(kind for kind in kinds if kind != "ControllerRevision")
+
+    def require_nodes(self) -> None:
+        if not any(isinstance(obj, Node) for obj in self.objects):
+            raise InputError(
+                f"{', '.join(self.paths)}: the input has no nodes to schedule on. Add a file of "
+                "Node objects with -f, such as the output of `kubesched snapshot` or of "
+                "`kubectl get nodes -o yaml`."
+            )
 
 
 def load(
@@ -47,8 +139,8 @@ def load(
     with unchecked.collecting() as found:
         for source in find_sources(given):
             loader.read(source)
-        manifests = loader.finish(paths, extended_resource_toleration)
-    return replace(manifests, unchecked=found.entries, namespace_chosen=bool(namespace))
+        loaded = loader.finish(extended_resource_toleration)
+    return replace(loaded, paths=paths, unchecked=found.entries, namespace_chosen=bool(namespace))
 
 
 def with_kinds(manifests: Manifests, kinds: Iterable[type[Object]]) -> Manifests:
@@ -61,7 +153,7 @@ def with_kinds(manifests: Manifests, kinds: Iterable[type[Object]]) -> Manifests
             loader.add_entry(each.entry, each.place)
         else:
             rest.append(each)
-    more = loader.finish(manifests.paths, manifests.extended_resource_toleration)
+    more = loader.finish(manifests.extended_resource_toleration)
     held = {obj.name for obj in manifests.objects if type(obj) is Namespace}
     added = [obj for obj in more.objects if type(obj) is not Namespace or obj.name not in held]
     return replace(
@@ -149,12 +241,7 @@ class _Loader:
             count = nodes * is_new if workload.KIND.name == "DaemonSet" else workload.size
             pods += count
             size += count * len(workload.to_json()) * is_new
-            if pods > limits.MAX_REPLICAS or size > limits.MAX_REPLICA_BYTES:
-                raise InputError(
-                    f"{place}: {workload.KIND.name} {workload.key}: brings the pods that "
-                    f"workloads ask for past the limit of {limits.MAX_REPLICAS:,}, or of "
-                    f"{limits.size_text(limits.MAX_REPLICA_BYTES)}. Ask for fewer replicas."
-                )
+            limits.check_pods(pods, size, f"{place}: {workload.KIND.name} {workload.key}")
 
     def _keep_within(self, bounds: Mapping[ObjectId, Bounds]) -> None:
         for key, place in list(self._given.workloads.items()) if bounds else ():
@@ -163,7 +250,7 @@ class _Loader:
                 if (size := own.choose(has)) != has:
                     self._given.lay_over(key, resized(workload, size), False, place)
 
-    def finish(self, paths: tuple[str, ...], tolerate_extended: bool) -> Manifests:
+    def finish(self, tolerate_extended: bool) -> Manifests:
         given, parser = self._given, self._parser
         given.lay_over_dumps(self._dumps)
         operators = Operators(parser, given)
@@ -176,7 +263,7 @@ class _Loader:
         admit_objects(given, admission)
         admit_to_nodes(given)
         find_changed_templates(given, parser.undecoded, matched, admission)
-        count_objects(given, parser)
+        count_objects(given, parser, admission)
         objects = list(given.objects.values())
         new_uids = frozenset(given.objects[key].uid for key in given.new)
         pods = [obj for obj in objects if isinstance(obj, Pod) and obj.uid not in new_uids]
@@ -185,8 +272,10 @@ class _Loader:
             self._listing.add(Listing({"PodDisruptionBudget"}))
         live = [pod for pod in pods if not pod.finished]
         changed = [key for key in given.replaced if key in given.objects]
+        named = sorted({namespace for _, namespace, _ in given.objects} - {""})
+        implied = ({"name": name} for name in named if (Namespace, "", name) not in given.objects)
         return Manifests(
-            objects=[*objects, *self._implied_namespaces()],
+            objects=objects + [admission.admit(Namespace, {"metadata": each}) for each in implied],
             warnings=list(dict.fromkeys([*parser.warnings, *self._warnings(objects, pods)])),
             rules=parser.rules,
             resources=operators.resources,
@@ -199,7 +288,6 @@ class _Loader:
             new_uids=new_uids,
             pending_uids=frozenset(pod.uid for pod in live if not pod.spec.node_name),
             replaced={given.objects[key].uid: given.replaced[key] for key in changed},
-            paths=paths,
             extended_resource_toleration=tolerate_extended,
         )
 
@@ -214,13 +302,6 @@ class _Loader:
                     is_bound = isinstance(claim, PersistentVolumeClaim) and claim.spec.volume_name
                     if claim is None or (is_added and not is_bound):
                         yield key[1:]
-
-    def _implied_namespaces(self) -> Iterator[Namespace]:
-        for name in sorted({namespace for _, namespace, _ in self._given.objects} - {""}):
-            if (Namespace, "", name) not in self._given.objects:
-                uid = self._identities.uid("Namespace", "", name)
-                meta = {"name": name, "uid": uid, "labels": {NAMESPACE_LABEL: name}}
-                yield Namespace.from_dict({"metadata": meta})
 
     def _warnings(self, objects: list[Object], dumped: list[Pod]) -> Iterator[str]:
         """Of input that is valid, but is unlikely to be simulated as its author expects."""
@@ -252,7 +333,7 @@ def _as_other_classes(objects: list[Object], kinds: list[type[Object]]) -> Itera
 def _unrun_hook(entry: DocumentEntry, place: str) -> str | None:
     """`helm template` prints every hook, though an install or an upgrade runs only some. Gives the
     object's kind, name and hooks, if it is new and no release would create it."""
-    if _HOOK_BYTES not in entry.data:
+    if _HOOK.encode() not in entry.data:
         return None
     meta = as_map(decode(entry.data, place).get("metadata"))
     hooks = str(as_map(meta.get("annotations")).get(_HOOK) or "")

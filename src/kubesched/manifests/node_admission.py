@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from kubesched.manifests.kinds import as_map
-from kubesched.objects import Node, Pod, Taint
-from kubesched.objects.pod import requested_by
+from kubesched.objects import Node, Pod, Taint, requested_by
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.plugins.nodeports import clashing_ports, held_ports
 
@@ -31,10 +30,9 @@ def _problems(pod: Pod, node: Node, neighbours: list[Pod]) -> Iterator[str]:
     room = node.allocatable
     for resource, amount in pod.needs.items():
         # The kubelet ignores an extended resource that its node does not list.
-        if resource in room or not is_extended_resource(resource):
-            used = len(neighbours) if resource == "pods" else requested_by(neighbours, resource)
-            if used + amount > room.get(resource, 0):
-                yield f"has no room for it ({resource})"
+        counts = resource in room or not is_extended_resource(resource)
+        if counts and requested_by(neighbours, resource) + amount > room.get(resource, 0):
+            yield f"has no room for it ({resource})"
     if not pod.selects(node):
         yield "does not match its nodeSelector or node affinity"
     for port in clashing_ports(pod):

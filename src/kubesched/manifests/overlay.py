@@ -75,6 +75,7 @@ _FORCED = {
     "kustomize.toolkit.fluxcd.io/force": "enabled",
     "kapp.k14s.io/update-strategy": "replace",
 }
+RECREATION_ANNOTATIONS = (*_FORCED, *_HOOK_POLICIES, *(key for key, _ in _HOOK_POLICIES.values()))
 # Admission gives the others by a class that is not at hand, or a server lets them be removed.
 _FIXED_IN_A_POD = re.compile(r"spec\.(?!priority|preemptionPolicy|schedulingGates)")
 _FREE_IN_A_POD = """

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -77,6 +78,11 @@ class Undecoded(NamedTuple):
     def entry(self) -> DocumentEntry:
         data = zlib.decompress(self.compressed)
         return DocumentEntry(self.api_version, self.kind, data, self.line)
+
+    def read_as(self, cls: type[Object]) -> Any:
+        """None if it is not valid, which loading has not checked."""
+        with suppress(msgspec.DecodeError):
+            return cls.from_json(zlib.decompress(self.compressed))
 
 
 class Parser:

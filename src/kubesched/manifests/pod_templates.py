@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from kubesched.manifests.defaults import add_once
-from kubesched.manifests.kinds import Json, ResourceClaimTemplate, Workload, json_of
+from kubesched.manifests.kinds import Json, Workload, json_of
 from kubesched.manifests.revisions import (
     JOB_NAME_LABELS,
     JOB_UID_LABELS,
@@ -20,7 +20,6 @@ from kubesched.manifests.revisions import (
 from kubesched.objects import Node, Object, Pod
 
 JOB_INDEX = "batch.kubernetes.io/job-completion-index"
-POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 
 _DAEMON_TOLERATIONS = (
     ("not-ready", "NoExecute"),
@@ -38,12 +37,12 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 class TemplateVersion:
     """Makes the pods of one version of a workload. A Deployment's come from its ReplicaSet."""
 
-    def __init__(self, workload: Workload) -> None:
-        self.workload = workload
+    def __init__(self, workload: Workload, earlier_template: Json | None = None) -> None:
+        self.workload, self._earlier_template = workload, earlier_template
 
     @cached_property
     def template(self) -> Json:
-        return template_of(self.workload)
+        return self._earlier_template or template_of(self.workload)
 
     @cached_property
     def revision(self) -> str:
@@ -84,14 +83,24 @@ class TemplateVersion:
     def claims(self, ordinal: int) -> Iterator[Json]:
         """The volume claims of one pod of a StatefulSet."""
         for volume, template in self._claim_templates.items():
-            claim = _from_template(template, self.workload.namespace)
+            claim = from_template(template, self.workload.namespace)
             claim["metadata"]["name"] = self._claim_name(volume, ordinal)
             claim["metadata"]["labels"] |= self.workload.spec.selector.get("matchLabels") or {}
             yield claim
 
-    def replica_set(self, replicas: int) -> Json:
-        """A Deployment's ReplicaSet for this version."""
-        return replica_set(self.workload, self.revision, self.template, replicas)
+    def replica_set(self, replicas: int, revision: str = "") -> Json:
+        """A Deployment's ReplicaSet for this version. `revision` is one that a server gave it."""
+        deployment, template, selector = self.workload, self.template, self.workload.spec.selector
+        hashed = {TEMPLATE_HASH_LABEL: revision or self.revision}
+        labels = template["metadata"]["labels"] | hashed
+        made = from_template({"metadata": {"labels": labels}}, deployment.namespace, deployment)
+        made["metadata"]["name"] = f"{deployment.name}-{revision or self.revision}"
+        made["spec"] = {
+            "replicas": replicas,
+            "selector": selector | {"matchLabels": (selector.get("matchLabels") or {}) | hashed},
+            "template": template | {"metadata": template["metadata"] | {"labels": labels}},
+        }
+        return made
 
     def fit_on(self, node: Node) -> tuple[bool, bool]:
         """Whether a DaemonSet starts a pod on the node, and whether it leaves one running."""
@@ -118,7 +127,7 @@ class TemplateVersion:
     @cached_property
     def _common(self) -> bytes:
         workload, kind = self.workload, self.workload.KIND.name
-        pod = _from_template(self.template, workload.namespace, workload)
+        pod = from_template(self.template, workload.namespace, workload)
         meta, spec = pod["metadata"], pod["spec"]
         meta["generateName"] = f"{workload.name}-"
         if kind == "StatefulSet":
@@ -138,25 +147,6 @@ class TemplateVersion:
                         given.pop("tolerationSeconds", None)
                 add_once(spec["tolerations"], toleration)
         return msgspec.json.encode(pod)
-
-
-def replica_set(deployment: Workload, revision: str, template: Json, replicas: int) -> Json:
-    hashed = {TEMPLATE_HASH_LABEL: revision}
-    labels = template["metadata"]["labels"] | hashed
-    selector = deployment.spec.selector
-    return {
-        "metadata": {
-            "name": f"{deployment.name}-{revision}",
-            "namespace": deployment.namespace,
-            "labels": labels,
-            "ownerReferences": [reference_to(deployment)],
-        },
-        "spec": {
-            "replicas": replicas,
-            "selector": selector | {"matchLabels": (selector.get("matchLabels") or {}) | hashed},
-            "template": template | {"metadata": template["metadata"] | {"labels": labels}},
-        },
-    }
 
 
 def unbound_template(pod: Pod) -> Json:
@@ -183,39 +173,7 @@ def has_ephemeral_volume(pod: Pod) -> bool:
     return any(volume.ephemeral for volume in pod.spec.volumes)
 
 
-def ephemeral_claims(pod: Pod) -> Iterator[Json]:
-    for volume in json_of(pod)["spec"]["volumes"] if has_ephemeral_volume(pod) else ():
-        if template := volume.get("ephemeral", {}).get("volumeClaimTemplate"):
-            claim = _from_template(template, pod.namespace, pod)
-            claim["metadata"]["name"] = f"{pod.name}-{volume.get('name', '')}"
-            yield claim
-
-
-def unmade_device_claims(pod: Pod) -> dict[str, str]:
-    """The name of the template for each of the pod's claims that is still to be made."""
-    made = {status.name for status in pod.status.resource_claim_statuses}
-    return {
-        entry.name: entry.resource_claim_template_name
-        for entry in pod.spec.resource_claims
-        if entry.resource_claim_template_name and entry.name not in made
-    }
-
-
-def device_claim(pod: Pod, entry: str, template: ResourceClaimTemplate) -> Json:
-    claim = _from_template(template.raw.get("spec"), pod.namespace, pod)
-    claim["metadata"]["generateName"] = f"{pod.name}-{entry}-"
-    claim["metadata"]["annotations"][POD_CLAIM_ANNOTATION] = entry
-    return claim
-
-
-def with_device_claims(pod: Pod, claims: dict[str, str]) -> Pod:
-    """The pod, with the name of the claim that was made for each entry in its status."""
-    statuses = msgspec.to_builtins(list(pod.status.resource_claim_statuses))
-    statuses += ({"name": entry, "resourceClaimName": name} for entry, name in claims.items())
-    return pod.patched({"status": {"resourceClaimStatuses": statuses}})
-
-
-def _from_template(template: Any, namespace: str, owner: Object | None = None) -> Json:
+def from_template(template: Any, namespace: str, owner: Object | None = None) -> Json:
     made = as_template(template)
     made["metadata"]["namespace"] = namespace
     if owner is not None:

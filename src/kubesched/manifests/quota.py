@@ -35,7 +35,7 @@ class QuotaUsage:
     ) -> None:
         """`past_grace` has the UIDs of pods that should have gone by now."""
         self._past_grace = past_grace
-        self._name = quota.name
+        self.quota = quota
         self._hard = parse_all(quota.spec.hard)
         named = map(ScopeRequirement, quota.spec.scopes)
         self._scopes = [*named, *quota.spec.scope_selector.match_expressions]
@@ -54,7 +54,7 @@ class QuotaUsage:
         if not self._covers(obj):
             return None
         if isinstance(obj, Pod) and (unset := self._unset(obj.spec)):
-            return f"failed quota: {self._name}: must specify {unset}"
+            return f"failed quota: {self.quota.name}: must specify {unset}"
         usage = usage_of(obj)
         if old is not None:
             usage = Counter(usage) - Counter(usage_of(old))
@@ -62,10 +62,17 @@ class QuotaUsage:
         over = sorted(name for name in charged if self._used[name] + usage[name] > self._hard[name])
         if not over:
             return None
-        text = f"exceeded quota: {self._name}"
+        text = f"exceeded quota: {self.quota.name}"
         for word, amounts in (("requested", usage), ("used", self._used), ("limited", self._hard)):
             text += f", {word}: " + ",".join(f"{n}={as_text(n, amounts[n])}" for n in over)
         return text
+
+    def undecided(self, added: Counter[str]) -> list[str]:
+        """Where the quota counts objects that the input lacks, a manifest may or may not be new.
+        These are the limits that would be passed if all that was `added` is."""
+        used = Counter(parse_all(self.quota.status.used))
+        most = {name: max(self._used[name], hard) for name, hard in self._hard.items()}
+        return [name for name in most if added[name] and used[name] + added[name] > most[name]]
 
     def _unset(self, spec: PodSpec) -> str:
         if spec.resources.requests or spec.resources.limits:

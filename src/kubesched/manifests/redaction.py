@@ -13,21 +13,43 @@ from typing import Any
 
 import msgspec
 
-from kubesched.manifests.allow_list import (
-    ANNOTATIONS,
-    Fields,
-    fields_read,
-    merged,
-    named,
-    part,
-    pruned,
-)
+from kubesched.manifests.admission import DEFAULT_CLASS_ANNOTATIONS, PLACEMENT_ANNOTATIONS
+from kubesched.manifests.allow_list import Fields, fields_read, merged, named, part, pruned
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Job, Json, as_map, values_at
 from kubesched.manifests.operators.rules import WorkloadRules
+from kubesched.manifests.overlay import RECREATION_ANNOTATIONS
 from kubesched.manifests.revisions import parameters_checksum, template_hash, with_checksum
 from kubesched.manifests.typos import unknown_spec_fields
 from kubesched.objects import Kind, Object, Pod, StatefulSet
 from kubesched.objects.omitted import ALLOW_LISTED, OMITTED_ANNOTATION, OMITTED_VALUE
+
+_ANNOTATIONS = (
+    *DEFAULT_CLASS_ANNOTATIONS,
+    *PLACEMENT_ANNOTATIONS,
+    *RECREATION_ANNOTATIONS,
+    "batch.kubernetes.io/job-completion-index",
+    "batch.kubernetes.io/job-index-failure-count",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "container.apparmor.security.beta.kubernetes.io/*",
+    "container.seccomp.security.alpha.kubernetes.io/*",
+    "controller.kubernetes.io/pod-deletion-cost",
+    "deployment.kubernetes.io/desired-replicas",
+    "deployment.kubernetes.io/max-replicas",
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction",
+    "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/do-not-evict",
+    "kubectl.kubernetes.io/restartedAt",
+    "kubesched.io/*",
+    "resource.kubernetes.io/extended-resource-claim",
+    "scheduling.k8s.io/group-name",
+    "seccomp.security.alpha.kubernetes.io/pod",
+    "storage.alpha.kubernetes.io/migrated-plugins",
+    "volume.beta.kubernetes.io/storage-class",
+    "volume.kubernetes.io/selected-node",
+)
+"""Patterns of the keys whose values are read. A snapshot adds those of sidecar injectors."""
 
 # Their keys are the user's own, and pods keep them too.
 _WHOLE = (
@@ -56,7 +78,7 @@ class Redactor:
         for declared in sorted(set(fields)):
             kind, _, path = declared.partition(".")
             self._declared[kind] = f"{self._declared.get(kind, '')} {path}"
-        patterns = map(fnmatch.translate, (*ANNOTATIONS, *annotations))
+        patterns = map(fnmatch.translate, (*_ANNOTATIONS, *annotations))
         self._keeps_value = re.compile("|".join(patterns)).match
         self._by_kind: dict[Kind, Fields] = {}
         self._pod_spec = part(self._fields(Pod), ["spec"]) or {}
@@ -93,10 +115,9 @@ class Redactor:
         also = self._fields(watched) if watched else {}
         metadata = part(self._fields(Pod), ["metadata"]) or {}
         kept: Json = pruned(raw, merged(also, named("apiVersion kind"), {"metadata": metadata}))
+        words = words_read(self._rules, obj.KIND.group)
         for key in filter(raw.__contains__, ("spec", "status")):
-            kept[key] = with_only(
-                words_read(self._rules, obj.KIND.group), raw[key], part(also, [key])
-            )
+            kept[key] = with_only(words, raw[key], part(also, [key]))
         return kept
 
     def _fields(self, cls: type[Object]) -> Fields:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kubesched.framework import log, unchecked
-from kubesched.manifests import Manifests, Unexpanded, limits, load
+from kubesched.manifests import Manifests, limits, load
 from kubesched.manifests.documents import API_VERSION
 from kubesched.manifests.kinds import ROLLING_KINDS, WORKLOAD_KINDS, as_workload, builtin_kind
 from kubesched.manifests.operators.resources import ObjectId
+from kubesched.manifests.parser import Unexpanded
 from kubesched.manifests.sources import Given
 from kubesched.objects import Features, InputError, Node, Object, Pod
 from kubesched.questions.configuration import DocumentSource, read_document
@@ -221,18 +222,15 @@ def list_unexpanded(unexpanded: Sequence[Unexpanded]) -> None:
 def checked_input(manifests: Manifests, config: Config) -> Manifests:
     """As the release's API server would take it. Warns of all that is amiss."""
     # An object that a server has stored shows that its gates are on, so it stays as it is.
-    objects = [
-        _accepted(e, config.features) if manifests.is_new(e) else e for e in manifests.objects
-    ]
+    gates = config.features
+    objects = [_accepted(obj, gates) if manifests.is_new(obj) else obj for obj in manifests.objects]
     unchecked.extend(manifests.unchecked)
     for warning in (*manifests.warnings, *manifests.refused):
         log.warning(str(warning))
     if skipped := manifests.skipped:
-        listed = [f"{count:,} {kind}" for kind, count in skipped.most_common(_KINDS_NAMED)]
-        more = " and more" if len(skipped) > len(listed) else ""
-        log.note(
-            f"skipped {skipped.total():,} object(s) of other kinds: {', '.join(listed)}{more}."
-        )
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in skipped.most_common(_KINDS_NAMED))
+        more = " and more" if len(skipped) > _KINDS_NAMED else ""
+        log.note(f"skipped {skipped.total():,} object(s) of other kinds: {listed}{more}.")
     served = {profile.name for profile in config.profiles}
     waiting: Counter[tuple[str, str]] = Counter()
     for obj in manifests.objects:

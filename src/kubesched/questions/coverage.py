@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from kubesched.manifests import Manifests
 from kubesched.manifests.defaults import NAMESPACE_LABEL
-from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, known_classes, usual_class
 from kubesched.manifests.limit_ranges import LIMIT_RANGER_ANNOTATION
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import Object, Pod, compile_selector
@@ -29,6 +29,7 @@ SPREADING_KINDS = ("Service", "ReplicaSet", "ReplicationController", "StatefulSe
 POLICY_KINDS = ("LimitRange", "ResourceQuota")
 ADMISSION_KINDS = (*POLICY_KINDS, "PriorityClass", "RuntimeClass", "ResourceClaimTemplate")
 """What the API server consults when a workload makes a pod."""
+CUSTOM_KINDS_READ = ("VerticalPodAutoscaler", "LocalQueue", "ElasticQuota")
 _NOT_FOR_FILTERS = (*SPREADING_KINDS, *ADMISSION_KINDS, *WORKLOAD_KINDS, BUDGETS)
 
 _PROVISIONING_MARKS = {
@@ -102,9 +103,8 @@ class Coverage:
     @cached_property
     def is_dump(self) -> bool:
         """If not, the input was written by hand, and is all there is to its cluster."""
-        return not self.manifests.listing.everything and bool(
-            self.dumped_pods or self._has_kubelets
-        )
+        has_signs = bool(self.dumped_pods) or self._has_kubelets
+        return has_signs and not self.manifests.listing.everything
 
     @cached_property
     def is_real(self) -> bool:
@@ -148,8 +148,7 @@ class Coverage:
         kinds = [*POLICY_KINDS]
         kinds += ["PriorityClass"] * bool(pod.spec.priority_class_name)
         kinds += ["ResourceClaimTemplate"] * bool(pod.spec.resource_claims)
-        if "RuntimeClass" in self.hidden and pod.raw["spec"].get("runtimeClassName"):
-            kinds.append("RuntimeClass")
+        kinds += ["RuntimeClass"] * bool(pod.spec.runtime_class_name)
         unseen = self.unseen(*kinds)
         if pod.namespace in self._limited_namespaces:
             reason = "a LimitRange gave running pods their resources, and the dump has none"
@@ -183,6 +182,9 @@ class Coverage:
         for obj in self.manifests.objects:
             meta = obj.metadata
             by_kind[obj.KIND.name].setdefault((meta.namespace, meta.name), obj)
+        for each in self.manifests.undecoded:
+            if each.kind in CUSTOM_KINDS_READ and (found := each.read_as(usual_class(*each[:2]))):
+                by_kind[each.kind][found.namespace or self.manifests.namespace, found.name] = found
         return by_kind
 
     @cached_property
@@ -239,18 +241,12 @@ class Coverage:
             provisions = _got_past_claims(pod) or (given and given.selected_node)
             has_class = claim.storage_class and (provisions or self._has_provisioned)
             if has_class or (gets_default and self._has_provisioned):
-                yield (
-                    _CLASSES,
-                    "this cluster provisions volumes, and the files hold no StorageClass",
-                )
+                yield _CLASSES, f"this cluster provisions volumes, and the files hold no {_CLASSES}"
 
     @cached_property
     def _has_kubelets(self) -> bool:
-        for node in self.all("Node"):
-            match not self.manifests.is_new(node) and node.raw:
-                case {"status": {"nodeInfo": {"kubeletVersion": str(text)}}} if text[:1] == "v":
-                    return True
-        return False
+        dumped = (node for node in self.all("Node") if not self.manifests.is_new(node))
+        return any(node.status.node_info.kubelet_version.startswith("v") for node in dumped)
 
     @cached_property
     def _any_selects_namespaces(self) -> bool:

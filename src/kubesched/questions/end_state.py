@@ -6,7 +6,7 @@ from dataclasses import replace
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests import Manifests, load
 from kubesched.manifests.kinds import known_classes
-from kubesched.manifests.loaded import Listing
+from kubesched.manifests.loader import Listing
 from kubesched.objects import Object, Pod
 from kubesched.simulate.readiness import is_ready, ready_since
 from kubesched.simulate.simulation import Simulation

@@ -13,8 +13,7 @@ from kubesched.manifests.kinds import as_workload, resized, size_patch
 from kubesched.manifests.revisions import RESTARTED_ANNOTATION
 from kubesched.objects import Node, Object, Pod
 from kubesched.simulate.readiness import belongs_to_its_node
-from kubesched.simulate.scenario import Reference, ScenarioEvent
-from kubesched.simulate.scenario_runner import ScenarioRunner
+from kubesched.simulate.scenario import Reference, ScenarioEvent, ScenarioRunner
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
 

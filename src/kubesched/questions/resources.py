@@ -4,11 +4,12 @@ from dataclasses import replace
 from functools import cached_property
 
 from kubesched.framework import log, unchecked
-from kubesched.manifests import Manifests, Parser
+from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import WORKLOAD_KINDS, as_workload, builtin_kind, resized
 from kubesched.manifests.operators.applying import autoscaler_bounds
 from kubesched.manifests.operators.inventory import Inventory
 from kubesched.manifests.operators.resources import Bounds, CustomResource, ObjectId, Part, Replicas
+from kubesched.manifests.parser import Parser
 from kubesched.objects import InputError, Object, Pod
 from kubesched.questions.explain.subjects import is_builtin_word
 
@@ -64,10 +65,8 @@ class Resources:
         if not found or self._names_builtin(before, name, found):
             return None
         if len(found) > 1:
-            identities = (each.identity for each in found[:3])
-            names = " or ".join(
-                f"{ns}/{k.lower()}.{group}/{name}" for group, k, ns, _ in identities
-            )
+            ids = (each.identity for each in found[:3])
+            names = " or ".join(f"{ns}/{kind.lower()}.{group}/{name}" for group, kind, ns, _ in ids)
             raise InputError(f"{place}: {text!r} could be {names}. Write one of those.")
         if reason := found[0].value(found[0].rule.left_out):
             raise InputError(f"{place}: {found[0]} is not turned into pods: {reason}.")

@@ -66,7 +66,7 @@ def injectors_of(pod: Pod, namespace: Object | None, sibling: Pod | None) -> Ite
             on = _switch(namespace, each.namespace_marks)
         if on is None and sibling is not None:
             on = each.is_in(sibling) and _switch(sibling, each.pod_marks) is None
-        if on and not (each.skips_host_network and pod.raw["spec"].get("hostNetwork")):
+        if on and not (each.skips_host_network and pod.spec.host_network):
             yield each
 
 

@@ -15,7 +15,7 @@ from kubesched.apiclient.resources import ClusterReader, Forbidden, NotServed
 from kubesched.framework import log
 from kubesched.manifests import to_yaml
 from kubesched.manifests.kinds import WORKLOAD_KINDS, ControllerRevision, class_of, known_classes
-from kubesched.manifests.loaded import LISTING_KEY, Listing
+from kubesched.manifests.loader import LISTING_KEY, Listing
 from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.redaction import Redactor
 from kubesched.objects import InputError, Kind, Object

@@ -1,12 +1,9 @@
 """The rules for `unchecked` that every question shares: what bears on one pod of its answer."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
-
-import msgspec
 
 from kubesched.framework import unchecked
 from kubesched.framework.unchecked import What
@@ -27,8 +24,6 @@ from kubesched.questions.coverage import (
 )
 from kubesched.questions.sidecars import injectors_of
 from kubesched.scheduler.config import Config
-
-CUSTOM_KINDS_READ = ("VerticalPodAutoscaler", "LocalQueue", "ElasticQuota")
 
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _QUOTAS = "CapacityScheduling"
@@ -165,16 +160,15 @@ class PodChecks:
         owner = owner_id(pod)
         workload = self._find(*owner) if owner[0] in WORKLOAD_KINDS else None
         labelled = _QUEUE_LABEL in pod.labels or (workload and _QUEUE_LABEL in workload.labels)
-        if labelled or (owner[0] == "Job" and pod.namespace in self._with_default_queue):
+        # Kueue puts a Job that names no queue in the one called default.
+        by_default = owner[0] == "Job" and self._coverage.find("LocalQueue", "default", owner[2])
+        if labelled or by_default:
             _add_queue(known_as(pod))
 
     def _check_sidecars(self, pod: Pod) -> None:
         namespace = self._find("Namespace", pod.namespace, "")
-        sibling = (
-            self._coverage.sample_pods.get(owner_id(pod))
-            if self._coverage.lacks_namespaces
-            else None
-        )
+        coverage = self._coverage
+        sibling = coverage.sample_pods.get(owner_id(pod)) if coverage.lacks_namespaces else None
         for injector in injectors_of(pod, namespace, sibling):
             detail = f"{injector.name} adds a sidecar to new pods, whose requests are not counted."
             fix = f"Give manifests that hold its container, {injector.container}."
@@ -207,28 +201,16 @@ class PodChecks:
     @cached_property
     def _autoscalers(self) -> dict[OwnerId, Json]:
         found = {}
-        for namespace, each in self._custom("VerticalPodAutoscaler"):
-            match spec := msgspec.json.decode(each.to_json()).get("spec"):
+        for each in self._coverage.all("VerticalPodAutoscaler"):
+            match spec := each.raw.get("spec"):
                 case {"targetRef": {"kind": str(kind), "name": str(name)}}:
-                    found[kind, name, namespace] = spec
+                    found[kind, name, each.namespace or self._input.namespace] = spec
         return found
 
     @cached_property
-    def _with_default_queue(self) -> set[str]:
-        """Kueue puts a Job that names no queue in the one called default."""
-        return {space for space, each in self._custom("LocalQueue") if each.name == "default"}
-
-    @cached_property
     def _with_quota(self) -> set[str]:
-        decoded = {each.namespace for each in self._coverage.all("ElasticQuota")}
-        return decoded | {space for space, _ in self._custom("ElasticQuota")}
-
-    def _custom(self, kind: str) -> Iterator[tuple[str, Object]]:
-        for each in self._input.undecoded:
-            if each.kind == kind:
-                with suppress(msgspec.DecodeError):
-                    obj = Object.from_json(each.entry.data)
-                    yield obj.namespace or self._input.namespace, obj
+        quotas = self._coverage.all("ElasticQuota")
+        return {each.namespace or self._input.namespace for each in quotas}
 
 
 def _add_queue(workload: str) -> None:

@@ -7,7 +7,7 @@ from kubesched.framework import unchecked
 from kubesched.framework.unchecked import Unchecked
 from kubesched.manifests.kinds import ROLLING_KINDS, as_workload, known_classes
 from kubesched.manifests.revisions import RESOURCE_ANNOTATION, REVISION_LABEL
-from kubesched.objects import Object, Pod, compile_selector
+from kubesched.objects import Object, Pod
 from kubesched.objects.devices import (
     DeviceTaintRule,
     ResourceClaim,
@@ -18,7 +18,6 @@ from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.plugins.volumes.claims import claim_names
 from kubesched.questions.coverage import BUDGETS, DEVICE_KINDS, STORAGE_KINDS, Coverage
 from kubesched.questions.unchecked_pods import PodChecks, add_unseen, known_as
-from kubesched.simulate.controllers.provisioner import Provisioner
 from kubesched.simulate.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -34,8 +33,8 @@ def check_run(outcome: "Findings", simulation: Simulation, coverage: Coverage) -
         if coverage.is_dump:
             _check_fit(outcome, simulation, coverage)
         _check_pods(outcome, simulation, coverage)
-        _check_budgets(outcome, coverage)
-        _check_volumes(outcome, simulation.controllers.provisioner, coverage)
+        _check_budgets(outcome, simulation, coverage)
+        _check_volumes(outcome, simulation, coverage)
         _check_device_taints(simulation)
         if outcome.added:
             add_unseen(coverage, coverage.unseen_daemon_sets)
@@ -84,34 +83,24 @@ def _check_pods(outcome: "Findings", simulation: Simulation, coverage: Coverage)
     checks.check_plugin_kinds(simulation.scheduler.kinds, list(alike.values()))
 
 
-def _check_budgets(outcome: "Findings", coverage: Coverage) -> None:
+def _check_budgets(outcome: "Findings", simulation: Simulation, coverage: Coverage) -> None:
+    budgets = simulation.controllers.budgets
     evicted = [*outcome.drain.evicted, *(each.pod for each in outcome.evictions)]
     guarded = {
         each.qualified_name: each.rule.kind
         for each in (coverage.manifests.resources if evicted else ())
         if not (each.dumped or each.before) and each.value(each.rule.makes_budgets)
     }
-    if not evicted or not (coverage.unseen_budgets() or guarded):
-        return
-    given = [
-        (each.namespace, compile_selector(each.spec.selector))
-        for each in coverage.all(BUDGETS)
-        if each.spec.selector is not None
-    ]
-    if exposed := [
-        pod
-        for pod in evicted
-        if not pod.finished
-        if not any(space == pod.namespace and each.matches(pod.labels) for space, each in given)
-    ]:
-        add_unseen(coverage, coverage.unseen_budgets(), exposed)
+    exposed = [pod for pod in evicted if not (pod.finished or budgets.covering(pod))]
+    add_unseen(coverage, coverage.unseen_budgets() if exposed else {}, exposed)
     for pod in exposed:
         if kind := guarded.get(pod.annotations.get(RESOURCE_ANNOTATION, "")):
             detail = f"The operator of a new {kind} would make a {BUDGETS}, which is not modelled."
             unchecked.add("budgets", detail, "Add that budget with -f.", [known_as(pod)], kind=kind)
 
 
-def _check_volumes(outcome: "Findings", provisioner: Provisioner, coverage: Coverage) -> None:
+def _check_volumes(outcome: "Findings", simulation: Simulation, coverage: Coverage) -> None:
+    provisioner = simulation.controllers.volumes.provisioner
     if lucky := provisioner.pods_placed_by_luck():
         detail = "A new Immediate volume may be made where its pods get no node."
         fix = "Give its class volumeBindingMode: WaitForFirstConsumer."

@@ -1,15 +1,17 @@
 """Which changes to a pod's spec the API server accepts."""
 
-from typing import Any
-
 from kubesched.manifests.kinds import Json
+from kubesched.manifests.revisions import without_defaults
+from kubesched.objects.patch import without_nulls
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def refusal_of_spec(old_pod: Json, new_pod: Json) -> str:
     """Why the change is refused, or nothing if it is allowed."""
-    old, new = (_without_empty(pod.get("spec") or {}) for pod in (old_pod, new_pod))
+    old, new = (
+        without_defaults(without_nulls(pod.get("spec") or {})) for pod in (old_pod, new_pod)
+    )
     for field in sorted(old.keys() | new.keys()):
         if old.get(field) != new.get(field) and not _may_change(field, old, new):
             fix = "bind the pod" if field == "nodeName" else "replace the pod"
@@ -51,15 +53,5 @@ def _narrows_node_affinity(old: Json, new: Json) -> bool:
     )
 
 
-def _without(key: str, items: list[Json]) -> list[Any]:
+def _without(key: str, items: list[Json]) -> list[Json]:
     return [item | {key: None} for item in items]
-
-
-def _without_empty(value: Any) -> Any:
-    """To the server, an empty list, map or string is an absent one."""
-    if isinstance(value, dict):
-        pairs = ((key, _without_empty(item)) for key, item in value.items())
-        return {key: item for key, item in pairs if item not in (None, {}, [], "")}
-    if isinstance(value, list):
-        return [_without_empty(item) for item in value if item is not None]
-    return value

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 from kubesched.manifests import Manifests, Refusal, Refused
 from kubesched.manifests.admission import ObjectRefusal
-from kubesched.manifests.kinds import WORKLOAD_KINDS
+from kubesched.manifests.kinds import json_of
 from kubesched.manifests.overlay import lay_over
 from kubesched.objects import Node, Object, Pod
-from kubesched.objects.patch import without_nulls
 from kubesched.simulate.controllers.budgets import DisruptionController
 from kubesched.simulate.controllers.claims import PodClaims
 from kubesched.simulate.controllers.context import ControllerContext
@@ -27,35 +26,28 @@ class Controllers(ControllerContext):
         self.nodes = NodeController(self)
         self._claims = PodClaims(self)
         self.volumes = Volumes(self)
-        self.provisioner = self.volumes.provisioner
         self.budgets = DisruptionController(self, self.workloads)
         self.settle()
         self.workloads.note_refusals_of_dump()
 
     def apply(self, obj: Object) -> Object | None:
         """Create or change an object as `kubectl apply` would. None if admission refuses it."""
-        api, cls = self.api, type(obj)
-        old = api.find(cls, obj.name, obj.namespace)
+        api, cls, raw = self.api, type(obj), json_of(obj)
         try:
-            raw = without_nulls(obj.raw) if old is None else lay_over(old, obj)
-        except Refused as refused:
-            self.refuse(obj, str(refused))
-            return None
-        if raw is None:
-            return old
-        if old is not None and raw["metadata"].get("uid") == old.uid:
-            self.applied.add(old.uid)
-            return api.put(
-                cls.from_dict(raw) if cls is Pod else self.admission.admit(cls, raw, enforce=False)
-            )
-        if old is not None:
-            api.remove(old)
-            self.settle()
-        try:
+            if old := api.find(cls, obj.name, obj.namespace):
+                if (merged := lay_over(old, obj)) is None:
+                    return old
+                if (raw := merged)["metadata"].get("uid") == old.uid:
+                    self.applied.add(old.uid)
+                    if cls is Pod:
+                        return api.put(cls.from_dict(raw))
+                    return api.put(self.admission.admit(cls, raw, enforce=False))
+                api.remove(old)
+                self.settle()
             return self.create(cls, raw)
         except Refused as refused:
-            name = f"{obj.namespace}/{raw['metadata']['name']}"
-            self._refused.append(Refusal(cls.KIND.name, name, str(refused)))
+            # Only `raw` has a generated name.
+            self.refuse(cls.from_dict(raw), str(refused))
             return None
 
     def refuse(self, obj: Object, reason: str) -> None:
@@ -70,10 +62,3 @@ class Controllers(ControllerContext):
         for node in nodes:
             self.api.remove(node)
         self.settle()
-
-    def empty(self, namespace: str) -> None:
-        """As when the namespace is deleted, nothing brings its pods back."""
-        for kind in WORKLOAD_KINDS:
-            for workload in list(self.admission.all_in(kind, namespace)):
-                self.api.remove(workload)
-        self.delete_pods(*self.admission.all_in("Pod", namespace))

@@ -28,10 +28,6 @@ class _Figures(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class _WithFigures(Object, frozen=True):
-    status: _Figures = _Figures()
-
-
 class _TrackedBudget:
     def __init__(self, budget: PodDisruptionBudget, before: PodDisruptionBudget) -> None:
         """`before` is the version whose status it keeps, as a real one does across an apply."""
@@ -43,7 +39,7 @@ class _TrackedBudget:
         self.disrupted = dict(before.status.disrupted_pods)
         self.expected_in_dump = 0
         """What a server found its pods' owners to ask for; 0 if that is not known."""
-        figures = read_as(_WithFigures, before).status
+        figures = read_as(_Figures, self.status, before)
         synced = all(each.reason != _SYNC_FAILED for each in figures.conditions)
         if synced and before.spec == budget.spec and _needs_scale(earlier.get("spec", {})):
             self.expected_in_dump = figures.expected_pods

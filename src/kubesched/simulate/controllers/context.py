@@ -13,35 +13,27 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kubesched.manifests import Admission, Manifests, Refused, limits
-from kubesched.manifests.admission import OBSERVED_KINDS
+from kubesched.manifests import Manifests, Refused, limits
+from kubesched.manifests.admission import OBSERVED_KINDS, Admission
 from kubesched.manifests.kinds import Json, known_classes
 from kubesched.manifests.node_admission import refusal_by_node
 from kubesched.objects import InputError, Node, Object, Pod
+from kubesched.objects.patch import without_nulls
 from kubesched.objects.storage import PersistentVolumeClaim
 from kubesched.simulate.kubelet import Kubelet
 from kubesched.simulate.memory import MAX_WAIT_SECONDS, MemoryApi
 from kubesched.simulate.readiness import is_ready
 
 O = TypeVar("O", bound=Object)  # noqa: E741
+T = TypeVar("T")
 
 _Task = tuple[Callable[..., None], tuple[Hashable, ...]]
 
 
-def check_pods_made(pods: int, size: int, place: str) -> None:
-    """Replacements count too, so that no input keeps a simulation making pods for ever."""
-    if pods > limits.MAX_REPLICAS or size > limits.MAX_REPLICA_BYTES:
-        raise InputError(
-            f"{place}: brings the pods that the simulation makes past the limit of "
-            f"{limits.MAX_REPLICAS:,}, or of {limits.size_text(limits.MAX_REPLICA_BYTES)}. "
-            "Ask for fewer replicas, completions or copies."
-        )
-
-
-def read_as(view: type[O], obj: Object) -> O:
-    """For fields that the scheduler's classes leave out, and that loading so has not checked."""
+def read_as(view: type[T], part: object, obj: Object) -> T:
+    """For a part that the scheduler's classes leave out, and that loading so has not checked."""
     try:
-        return view.from_json(obj.to_json())
+        return msgspec.convert(without_nulls(part), view)
     except msgspec.ValidationError as error:
         raise InputError(f"{obj.KIND.name} {obj.key}: {error}. Correct that field.") from error
 
@@ -104,7 +96,7 @@ class ControllerContext:
             owner = obj.controller
             kind, name = (owner.kind, owner.name) if owner else ("Pod", obj.metadata.name)
             place = f"{kind} {obj.metadata.namespace}/{name}"
-            check_pods_made(self._pods_made + more, self._bytes_made + more * size, place)
+            limits.check_pods(self._pods_made + more, self._bytes_made + more * size, place)
         return self.api.write(obj)
 
     def _admit_to_node(self, pod: Pod) -> None:

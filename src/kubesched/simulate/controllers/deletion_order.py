@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cached_property
 from itertools import count
 
-from kubesched.manifests.kinds import Json, json_of
+from kubesched.manifests.kinds import Json, json_of, values_at
 from kubesched.objects import Pod
 from kubesched.simulate.readiness import is_active, is_ready, phase_of, ready_since
 
@@ -43,7 +43,7 @@ class _RankedPod:
         if not (pod.status.container_statuses or pod.status.init_container_statuses):
             return 0, 0
         status = json_of(pod)["status"]
-        names = {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
+        names = {each.name for each in pod.spec.init_containers if each.always_restarts}
         sidecars = [e for e in status.get("initContainerStatuses", ()) if e.get("name") in names]
         return _most_restarts(status.get("containerStatuses", [])), _most_restarts(sidecars)
 
@@ -125,9 +125,7 @@ class DeletionOrder:
 
 
 def _most_restarts(statuses: list[Json]) -> int:
-    return max(
-        (n for each in statuses if isinstance(n := each.get("restartCount"), int)), default=0
-    )
+    return max((n for n in values_at(statuses, "restartCount") if isinstance(n, int)), default=0)
 
 
 def _logarithmic_rank(time: datetime | None, now: float) -> tuple[int, float]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from copy import copy
 
-from kubesched.manifests import Refused, pod_templates
-from kubesched.manifests.admission import newest_first
+from kubesched.manifests.admission import Refused, newest_first
 from kubesched.manifests.kinds import Json
+from kubesched.manifests.pod_templates import TemplateVersion, unbound_template
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL, made_from
 from kubesched.objects import Pod, ReplicaSet
 from kubesched.simulate.controllers.context import annotated_number
@@ -75,9 +75,8 @@ class DeploymentController(Controller):
             return active == replicas or len(self.owned.versions) > 1
         if (current := self._current()) is None:
             return False
-        return (
-            annotated_number(current.workload, _DESIRED_REPLICAS, current.workload.size) == replicas
-        )
+        own = current.workload
+        return annotated_number(own, _DESIRED_REPLICAS, own.size) == replicas
 
     def sync(self) -> None:
         for version in list(self.owned.versions):
@@ -246,8 +245,8 @@ class DeploymentController(Controller):
         elif made_from(pod, self.desired.template):
             template = self.desired.template
         else:
-            template = pod_templates.unbound_template(pod)
-        revision = pod.labels[TEMPLATE_HASH_LABEL]
-        raw = pod_templates.replica_set(self.workload, revision, template, version.active)
+            template = unbound_template(pod)
+        earlier = TemplateVersion(self.workload, template)
+        raw = earlier.replica_set(version.active, pod.labels[TEMPLATE_HASH_LABEL])
         raw["metadata"]["uid"] = pod.controller.uid if pod.controller else ""
         self.context.api.add(self.context.admission.admit(ReplicaSet, raw, enforce=False))

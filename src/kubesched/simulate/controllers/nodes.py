@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from kubesched.framework import unchecked
-from kubesched.objects import Node, Object, Pod, Struct
+from kubesched.manifests.kinds import values_at
+from kubesched.objects import Node, Pod
 from kubesched.objects.base import Time
 from kubesched.objects.node import Taint
 from kubesched.objects.podspec import Toleration
@@ -23,17 +24,6 @@ class _TimedToleration(Toleration, frozen=True):
 
 class _TimedTaint(Taint, frozen=True):
     time_added: Time | None = None
-
-
-class _TimedSpec(Struct, frozen=True):
-    tolerations: tuple[_TimedToleration, ...] = ()
-    taints: tuple[_TimedTaint, ...] = ()
-
-
-class _WithTimes(Object, frozen=True):
-    """A pod or a node, with the fields that only eviction reads."""
-
-    spec: _TimedSpec = _TimedSpec()
 
 
 class NodeController:
@@ -92,19 +82,18 @@ class NodeController:
         needs_node = new is not None and not new.spec.node_name
         if needs_node or (old and not (self._taints or self._cancels or self._cycling)):
             return
-        if new is None or not is_active(new):
-            if old is not None:
-                self._cancel(old)
-            return
-        if old is None:
-            self._context.soon(self._context.kubelet.start_pinned, new)
-        if new.spec.node_name in self._taints:
-            self._context.soon(self._sync_pod, new, old is None or not old.spec.node_name)
+        if new is not None and is_active(new):
+            if old is None:
+                self._context.soon(self._context.kubelet.start_pinned, new)
+            if new.spec.node_name in self._taints:
+                self._context.soon(self._sync_pod, new, old is None or not old.spec.node_name)
+        elif old is not None:
+            self._cancel(old)
 
     def _taint_by_condition(self, name: str) -> None:
         if (node := self._api.find(Node, name)) is None:
             return
-        given = (node.raw.get("spec") or {}).get("taints") or ()
+        given = values_at(node.raw, "spec.taints")
         taints = [each for each in given if each.get("key") not in _TAINT_BY_STATUS.values()]
         if key := _TAINT_BY_STATUS.get(ready_status(node)):
             taints += ({"key": key, "effect": effect} for effect in ("NoSchedule", "NoExecute"))
@@ -122,7 +111,7 @@ class NodeController:
                 self._api.remove(pod)
             return
         if _no_execute(node):
-            taints = read_as(_WithTimes, node).spec.taints
+            taints = read_as(list[_TimedTaint], node.raw["spec"]["taints"], node)
             self._taints[name] = [each for each in taints if each.effect == "NoExecute"]
         kubelet.sync_node(name)
         for pod in kubelet.pods_on(name):
@@ -175,7 +164,8 @@ def _no_execute(*nodes: Node | None) -> bool:
 
 def _deadline(pod: Pod, taints: list[_TimedTaint]) -> tuple[float, _TimedTaint] | None:
     """How long the pod may stay. For each taint, only the first toleration that matches counts."""
-    tolerations = read_as(_WithTimes, pod).spec.tolerations if taints else ()
+    given = values_at(pod.raw, "spec.tolerations") if taints else ()
+    tolerations = read_as(list[_TimedToleration], given, pod) if given else ()
     deadlines = []
     for taint in taints:
         seconds = next((t.toleration_seconds for t in tolerations if t.tolerates(taint)), 0)

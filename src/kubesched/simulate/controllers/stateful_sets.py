@@ -20,9 +20,7 @@ class StatefulSetController(Controller):
         """The version of the last rollout that ended, which pods below the partition keep."""
         behind = (pod for pod in owned.pods.values() if not self.was_updated_in_dump(pod))
         if pod := min(behind, key=_ordinal, default=None):
-            raw = workload.raw
-            raw["spec"]["template"] = unbound_template(pod)
-            self._earlier = TemplateVersion(workload.from_dict(raw))
+            self._earlier = TemplateVersion(workload, unbound_template(pod))
         self._plan()
 
     def changed(self, workload: Workload) -> None:

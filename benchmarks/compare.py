@@ -20,6 +20,7 @@ from benchmarks.tables import print_header, print_row, spread
 from benchmarks.workloads import WORKLOADS
 
 ATTEMPTS = 3
+WATCH_ENDED = "the watch did not last to the last bind"
 VARIANTS = {
     "python-filter": (measure.python_filter, upstream),
     "verbose": (measure.verbose, kubesched),
@@ -36,12 +37,12 @@ def sides(name):
 def run_once(prepared, workload, contestant):
     run = measure.steady_flow if workload.flow else measure.burst
     for _ in range(ATTEMPTS):
-        try:
-            with fresh_plane(prepared) as plane:
-                return run(plane, workload, contestant)
-        except measure.WatchDropped as error:
-            print(f"{contestant.__name__}: {error}; the run does not count", file=sys.stderr)
-    raise SystemExit(f"The server dropped the benchmark's watch in {ATTEMPTS} runs out of as many.")
+        with fresh_plane(prepared) as plane:
+            result = run(plane, workload, contestant)
+        if result.watch_lasted:
+            break
+        print(f"{contestant.__name__}: {WATCH_ENDED}", file=sys.stderr)
+    return result
 
 
 def run_workload(name, contestants, options, cache):
@@ -110,12 +111,17 @@ def print_tables(names, results):
     tables = defaultdict(list)
     for name in names:
         workload, ours, theirs = sides(name)
-        if (runs := results.get(workload)) and isinstance(runs[ours][0], measure.SteadyFlow):
-            tables[flows].append((f"`{name}`", *flow_cells(runs[ours], runs[theirs])))
-        elif runs:
+        if not (runs := results.get(workload)):
+            continue
+        lasted = all(each.watch_lasted for each in runs[ours] + runs[theirs] + runs[ceiling])
+        label = f"`{name}`" if lasted else f"`{name}` ({WATCH_ENDED})"
+        if isinstance(runs[ours][0], measure.SteadyFlow):
+            tables[flows].append((label, *flow_cells(runs[ours], runs[theirs])))
+        else:
             cells = burst_cells(runs[ours], runs[theirs], runs[ceiling])
-            header = against_upstream if theirs is upstream else against_basic
-            tables[header].append((f"`{name}`", *cells))
+            tables[against_upstream if theirs is upstream else against_basic].append(
+                (label, *cells)
+            )
     for header, rows in tables.items():
         print_header(*header)
         for row in rows:

@@ -33,6 +33,8 @@ class Burst:
     cpu_per_pod: float | None = None
     """Seconds of the whole process, start-up included, until its last event is written."""
     peak_memory: int | None = None
+    watch_drops: int = 0
+    watch_lasted: bool = True
 
 
 @dataclass
@@ -46,10 +48,7 @@ class SteadyFlow:
     """The 99th percentile."""
     unbound: int
     """Pods still pending at the end. With any, latencies and CPU are lower bounds."""
-
-
-class WatchDropped(Exception):
-    """The run does not count, since binds were not seen when they happened."""
+    watch_lasted: bool
 
 
 def upstream(plane, workload):
@@ -91,30 +90,49 @@ def key(pod):
 
 
 class Binds(threading.Thread):
-    """Notes when each of these pods is first seen with a node, all on one watch."""
+    """Notes when each of these pods is first seen with a node.
+
+    The server drops a watch that falls behind, and a fresh server does so after some twenty events.
+    The next watch replays what was missed, but late. So the last bind must be seen by a watch that
+    was already open.
+    """
 
     def __init__(self, client, pods):
         super().__init__(daemon=True)
         self._client = client
-        self._version = client.request("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
         self._awaited = set(map(key, pods))
+        self._seen = self._opened_at = self._revision()
         self.times = {}
+        self.drops = 0
         self.start()
 
+    def _revision(self):
+        page = self._client.request("GET", "/api/v1/namespaces?limit=1")
+        return int(page["metadata"]["resourceVersion"])
+
     def run(self):
-        query = {"fieldSelector": "spec.nodeName!=", "resourceVersion": self._version}
+        query = {"fieldSelector": "spec.nodeName!=", "accept": METADATA_ONLY}
         with suppress(ApiError):
-            for _, pod in self._client.watch("Pod", accept=METADATA_ONLY, **query):
-                if key(pod) in self._awaited:
-                    self.times.setdefault(key(pod), time.perf_counter())
+            while True:
+                for _, pod in self._client.watch("Pod", resourceVersion=str(self._seen), **query):
+                    self._seen = int(pod["metadata"]["resourceVersion"])
+                    if key(pod) in self._awaited:
+                        self.times.setdefault(key(pod), time.perf_counter())
+                    if len(self.times) == len(self._awaited):
+                        return
+                self.drops += 1
+                self._opened_at = self._revision()
 
     def all_seen(self):
-        """Raises if the watch ended first. The server hangs up on one that falls behind."""
-        watching = self.is_alive()
-        missing = len(self._awaited) - len(self.times)
+        watching, missing = self.is_alive(), len(self._awaited) - len(self.times)
         if missing and not watching:
-            raise WatchDropped(f"the benchmark's watch ended {missing:,} binds before the last")
+            raise RuntimeError(f"The benchmark's watch failed, {missing} binds before the last.")
         return not missing
+
+    @property
+    def lasted(self):
+        """Whether the latest event was seen as it happened, and not in a replay."""
+        return not self.drops or self._seen > self._opened_at
 
 
 def usage(process):
@@ -155,13 +173,14 @@ def burst(plane, workload, contestant):
     wait_for(process, binds.all_seen, "all pods to be bound")
     first, last = min(binds.times.values()), max(binds.times.values())
     if contestant is ceiling:
-        return Burst(count / (last - first))
+        return Burst(count / (last - first), watch_drops=binds.drops, watch_lasted=binds.lasted)
     events = wait_for_last_event(process, plane.client)
     if events < count:
         print(f"{process.name} wrote only {events} events for {count} pods", file=sys.stderr)
     cpu, peak = usage(process)
     # A preemptor's work starts long before its bind, so there the clock starts with the process.
-    return Burst(count / (last - (started if workload.preempts else first)), cpu / count, peak)
+    seconds = last - (started if workload.preempts else first)
+    return Burst(count / seconds, cpu / count, peak, binds.drops, binds.lasted)
 
 
 def wait_for_rejections(process, client):
@@ -219,4 +238,5 @@ def steady_flow(plane, workload, contestant):
         median_latency=statistics.median(waits),
         tail_latency=statistics.quantiles(waits, n=100, method="inclusive")[98],
         unbound=len(created) - len(bound),
+        watch_lasted=binds.lasted,
     )

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from itertools import chain
+from itertools import chain, count
 
 import pytest
 
@@ -29,13 +29,27 @@ def test_the_ceiling_binds_every_pod_on_a_copy_and_writes_no_event(binaries, tmp
         assert not plane.client.list("Event", fieldSelector="involvedObject.kind=Pod")
 
 
-def test_a_watch_that_ends_before_the_last_bind_is_noticed(plane, monkeypatch):
-    watch = plane.client.watch
-    monkeypatch.setattr(plane.client, "watch", lambda *a, **k: watch(*a, timeoutSeconds="1", **k))
-    binds = measure.Binds(plane.client, [pod("never-bound")])
+@pytest.mark.parametrize(
+    ("bound_during", "lasted"),
+    [
+        pytest.param(1, False, id="the last bind is only replayed"),
+        pytest.param(2, True, id="the watch is back before the last bind"),
+    ],
+)
+def test_a_dropped_watch_is_resumed_and_checked(plane, monkeypatch, bound_during, lasted):
+    client = plane.client
+    watch, numbers, bound = client.watch, count(1), pod("cart", nodeName="worker")
 
-    with pytest.raises(measure.WatchDropped):
-        wait_until(binds.all_seen)
+    def first_ends_at_once(*arguments, **query):
+        if (number := next(numbers)) == bound_during:
+            client.create(bound)
+        return watch(*arguments, **query) if number > 1 else []
+
+    monkeypatch.setattr(client, "watch", first_ends_at_once)
+    binds = measure.Binds(client, [bound])
+
+    wait_until(binds.all_seen)
+    assert (list(binds.times), binds.drops, binds.lasted) == ([("default", "cart")], 1, lasted)
 
 
 def test_churn_leaves_the_stuck_pods_pending_and_the_nodes_as_they_were(plane):

@@ -75,7 +75,7 @@ COMMANDS = {
 }
 
 
-def _run(python, arguments):
+def cpu_seconds(python, arguments):
     """The CPU seconds that the command took."""
 
     def used():
@@ -93,8 +93,8 @@ def in_plain_runs(name, release, nodes):
     with tempfile.TemporaryDirectory() as folder:
         cluster = Path(folder, "cluster.json")
         cluster.write_text(dump(BusyCluster(nodes).objects))
-        plain = _run(release / ".venv/bin/python", ["simulate", "-f", cluster])
-        took = _run(sys.executable, [*arguments(Path(folder), nodes), "-f", cluster])
+        plain = cpu_seconds(release / ".venv/bin/python", ["simulate", "-f", cluster])
+        took = cpu_seconds(sys.executable, [*arguments(Path(folder), nodes), "-f", cluster])
     result = f"{nodes:,} nodes: {took:.1f} s, or {took / plain:.1f} plain runs"
     return f"{result} (target: {target})" if target else result
 

@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import kubesched
 from tests.support.plane import node, pod
 
@@ -16,4 +20,14 @@ def test_a_live_cluster_is_a_value_and_is_only_read(plane, proxy, tmp_path):
     assert cluster.explain().pending == ["default/large"]
     cluster.snapshot(tmp_path / "saved.json")
     assert kubesched.load(tmp_path / "saved.json").simulate() == result
+    assert {request.method for request in proxy.requests} == {"GET"}
+
+
+def test_resilience_reads_a_live_cluster_and_writes_nothing(plane, proxy):
+    for each in (node("a"), node("b"), pod("lone", nodeName="a")):
+        plane.client.create(each)
+    command = [sys.executable, "-m", "kubesched", "resilience", "--kubeconfig", proxy.kubeconfig]
+    printed = subprocess.run([*command, "-o", "json"], capture_output=True, check=True).stdout
+
+    assert [case["lost"] for case in json.loads(printed)["cases"]] == [["default/lone"], []]
     assert {request.method for request in proxy.requests} == {"GET"}

@@ -10,10 +10,13 @@ from axe_playwright_python.sync_playwright import Axe
 from markdown_it import MarkdownIt
 
 import kubesched
+from kubesched.report.html import html_report
+from kubesched.report.html import picture as picture_of
+from kubesched.report.summary import Entry, Summary
 from tests.support import reports
 from tests.support.manifests import node, pod, pod_spec, workload
 from tests.support.reports import LONG, ZONE
-from tests.support.whatif import EXAMPLES
+from tests.support.whatif import EXAMPLES, running
 
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 700}
 CUT_OFF = """[...document.querySelectorAll("main *")].filter((each) =>
@@ -302,3 +305,73 @@ def test_a_comparison_names_each_loss_and_has_one_run_of_each(show, tmp_path):
     assert "The longest wait for a node was 2h6m." in page.locator(".run").inner_text()
     assert page.evaluate(CUT_OFF) == []
     assert serious_violations(page) == []
+
+
+# For each canvas, and each of so many columns: how high the column is painted, in tenths.
+HEIGHTS = """(columns) => [...document.querySelectorAll("canvas")].map((canvas) => {
+  const { width, height } = canvas;
+  const copy = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
+  copy.drawImage(canvas, 0, 0);
+  return Array.from({ length: columns }, (_, column) => {
+    const { data } = copy.getImageData((column + 0.4) * width / columns, 0, 1, height);
+    const pixels = new Uint32Array(data.buffer);
+    const painted = pixels.filter((each) => each === pixels.at(-1));
+    return pixels.at(-1) ? Math.round(10 * painted.length / height) : null;
+  });
+})"""
+
+
+def heights(page, columns):
+    page.evaluate(
+        "new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))"
+    )
+    return page.evaluate(HEIGHTS, columns)
+
+
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_resilience_shows_the_nodes_before_and_after_each_kind_of_loss(show, tmp_path, size):
+    nodes = [node(name, cpu=10, labels={ZONE: name[0]}) for name in ("a1", "b1", "b2")]
+    sizes = {"a1": 9, "b1": 3, "b2": 2}
+    pods = [running(f"on-{n}", n, owner=f"ReplicaSet/{n}", cpu=cpu) for n, cpu in sizes.items()]
+    path = tmp_path / "report.html"
+    result = elsewhere(kubesched.load(nodes, pods).resilience, report=path)
+    page = show(path, size)
+    picture = card(page, "Nodes before and after")
+
+    assert page.locator("h1").inner_text() == result.to_dict()["verdict"]
+    picture.get_by_role("combobox").select_option("Without node a1")
+    assert rows(picture, "h3") == ["Before: 3 nodes", "After: 2 nodes"]
+    assert heights(page, 3) == [[9, 3, 2], [0, 3, 2]]
+    picture.get_by_role("combobox").select_option("Without zone b")
+    assert heights(page, 3) == [[9, 3, 2], [9, 0, 0]]
+    assert rows(picture) == [
+        "b1 gone 30%, 3 of 10",
+        "b2 gone 20%, 2 of 10",
+        "a1 open 90%, 9 of 10 90%, 9 of 10",
+    ]
+    picture.locator("canvas").last.hover()
+    assert picture.locator(".caption").inner_text() == "b1: 30%, 3 of 10 before; gone after"
+    press(picture, "pods")
+    assert rows(picture)[0] == "b1 gone 1%, 1 of 110"
+    failing = card(page, "Cannot fail")
+    assert "Cure, verified: 1 more node like a1 in zone a." in failing.inner_text()
+    failing.get_by_text("By node (1)").click()
+    failing.locator("tbody tr").wait_for()
+    assert rows(failing) == ["a1 1 pod left pending default/replicaset/a1: not enough cpu"]
+    assert page.evaluate(CUT_OFF) == []
+    assert serious_violations(page) == []
+
+
+def test_a_picture_leaves_a_gap_for_a_node_that_is_yet_to_be_added(show, tmp_path):
+    cluster = kubesched.load(node("a", cpu=10), running("web", "a", cpu=8), pod("new", cpu=5))
+    before, after = (
+        elsewhere(cluster.simulate, add_nodes={"a": more})._outcome.usage for more in (0, 1)
+    )
+    path = tmp_path / "report.html"
+    pictures = [picture_of(MARKUP, before, after)]
+    path.write_text(html_report(Summary([Entry("A plan.")]), pictures=pictures))
+    page = show(path)
+
+    assert heights(page, 2) == [[8, None], [8, 5]]
+    assert rows(card(page, "Nodes before and after"))[0] == "a-new-1 added 50%, 5 of 10"
+    assert MARKUP in page.locator("main").inner_text()

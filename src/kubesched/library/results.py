@@ -26,7 +26,7 @@ from kubesched.questions.end_state import as_dump
 from kubesched.questions.explain.explanation import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.resilience import Resilience
+from kubesched.questions.resilience import Resilience, harmful
 from kubesched.report import simulation as pages
 from kubesched.report.capacity import node_capacity_summary, pod_capacity_summary
 from kubesched.report.comparison import comparison_summary
@@ -327,7 +327,9 @@ class ResilienceResult(Result):
         ]
 
     def _found(self) -> dict[str, int]:
-        return {"cases": sum(len(group.cases) for group in self._answer.groups)}
+        """If the changes leave no node, there is no case to count what they did."""
+        failed = sum(len(group.cases) for group in self._answer.groups)
+        return {"cases": failed} if self._answer.cases else harmful(self._answer.failures_before)
 
     def _data(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.to_builtins(self._answer)

@@ -44,7 +44,9 @@ def resilience_summary(answer: Resilience, verified: bool) -> Summary:
     sections += [_outages(answer.outages, verified)] if answer.outages else []
     before = _leaves(answer.failures_before)
     remarks = [f"Even with no node lost: {before}. Each case counts that."] if before else []
-    return Summary([Entry(f"{text}.", tone="bad" if groups else "good")], remarks, sections)
+    return Summary(
+        [Entry(f"{text}.", tone="bad" if groups or before else "good")], remarks, sections
+    )
 
 
 def _members(answer: Resilience) -> list[list[Loss]]:

@@ -25,21 +25,21 @@ def run_cases(
     works: Works[R],
 ) -> list[R]:
     """Each on a copy, in order. Workers stand in for a process that cannot fork, as a notebook."""
-    baseline, results = settled.baseline, []
+    baseline = settled.baseline
     replayed = 0 if can_fork() else len(works) * len(baseline.question.manifests.objects)
     if works and (executor or (jobs != 1 and replayed > _OBJECTS_WORTH_WORKERS)):
         sent = replace(baseline, question=for_workers(baseline.question))
         with suppress(*[NotPortable] * (executor is None)):
             return run_trials(_run_batch, sent, works, executor, jobs, progress)
-    for result in settled.on_copies(works, jobs or core_count()):
-        results.append(result)
-        if progress:
-            progress.show(f"case {len(results):,} of {len(works):,}")
-    if progress:
-        progress.clear()
+    if progress is None:
+        return settled.on_copies(works, jobs or core_count())
+    results = settled.on_copies(
+        works, jobs or core_count(), lambda done: progress.show(f"case {done:,} of {len(works):,}")
+    )
+    progress.clear()
     return results
 
 
 def _run_batch(baseline: Baseline, works: Works[R]) -> list[R]:
     with baseline.settled() as settled:
-        return list(settled.on_copies(works))
+        return settled.on_copies(works)

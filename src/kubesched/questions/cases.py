@@ -8,15 +8,17 @@ import inspect
 import logging
 import os
 import pickle
+import select
 import signal
 import stat
 import sys
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from kubesched.framework import log, unchecked
@@ -115,25 +117,33 @@ class Settled:
 
     def on_copy(self, work: Callable[["Settled"], R]) -> R:
         """`work` may change the copy, and returns what can be pickled. Calls may nest."""
-        [result] = self.on_copies([work])
-        return result
+        return self.on_copies([work])[0]
 
-    def on_copies(self, works: Iterable[Callable[["Settled"], R]], jobs: int = 1) -> Iterator[R]:
+    def on_copies(
+        self,
+        works: Iterable[Callable[["Settled"], R]],
+        jobs: int = 1,
+        show: Callable[[int], None] = lambda done: None,
+    ) -> list[R]:
         """The results in order, from up to `jobs` forks at a time."""
-        if not can_fork():
-            yield from map(self._replayed, works)
-            return
-        forks: deque[_Fork[R]] = deque()
+        results: dict[int, R] = {}
+        running: dict[_Fork[R], int] = {}
+        waiting = enumerate(works)
+        for index, work in () if can_fork() else waiting:
+            results[index] = self._replayed(work)
+            show(len(results))
         try:
-            for work in works:
-                forks.append(_Fork(partial(self._forked, work)))
-                if len(forks) == jobs:
-                    yield forks.popleft().result()
-            while forks:
-                yield forks.popleft().result()
+            while (starting := list(islice(waiting, jobs - len(running)))) or running:
+                for index, work in starting:
+                    running[_Fork(partial(self._forked, work))] = index
+                for fork in select.select(running, [], [])[0]:
+                    index = running.pop(fork)
+                    results[index] = fork.result()
+                    show(len(results))
         finally:
-            for fork in forks:
+            for fork in running:
                 fork.end()
+        return [results[index] for index in range(len(results))]
 
     def _build_indexes(self) -> None:
         """Those that are built on demand, or each fork would walk the whole cluster for its own."""
@@ -208,13 +218,6 @@ class Settled:
                 found[name].append(node.name)
         return dict(sorted(found.items()))
 
-    def first_fatal_loss(self, by: str) -> tuple[str, CaseResult] | None:
-        """None if the cluster survives the failure of each node, or of each value of a label."""
-        for name, nodes in self.domains(by).items():
-            if (result := self.try_case(Case(fail=nodes))).failures:
-                return name, result
-        return None
-
 
 def can_fork() -> bool:
     """A fork has none of the other threads, and would share each socket with its siblings.
@@ -249,6 +252,9 @@ class _Fork(Generic[R]):
                 os._exit(0)
         os.close(writing)
         self._pipe = os.fdopen(reading, "rb")
+
+    def fileno(self) -> int:
+        return self._pipe.fileno()
 
     def result(self) -> R:
         try:

@@ -29,7 +29,7 @@ Run = Callable[[Sequence[Callable[[Settled], Any]]], list[Any]]
 """Does each piece of work on a copy."""
 
 # The work on one cure is counted in pods that lose their node, so that it needs no clock.
-_MOST_CURE_WORK = 2000
+_MOST_CURE_WORK = 2500
 _MOST_TRIES = 10
 _MOST_SPREAD = 30
 _POOL_LABEL = re.compile(r"(pool|nodegroup|instance-type)$", re.IGNORECASE)
@@ -110,7 +110,9 @@ def resilience(settled: Settled, run: Run, bys: Sequence[str], mode: str) -> Res
             fix = suggestion(by, ["node", *sorted(keys)])
             raise InputError(f"--by: no node has the label {by!r:.100}. {fix}")
     cases = [("", "", []), *((by, *each) for by in domains for each in domains[by].items())]
-    answers, warnings = zip(*run([partial(_lose, mode, *case) for case in cases]), strict=True)
+    # Last first, so that the zones, which take longest, leave no core idle at the end.
+    works = [partial(_lose, mode, *case) for case in reversed(cases)]
+    answers, warnings = zip(*reversed(run(works)), strict=True)
     before, *losses = answers
     for warning in dict.fromkeys(text for texts in warnings for text in texts):
         log.warning(warning)
@@ -201,7 +203,7 @@ def _group_with_cure(mode: str, losses: list[Loss], settled: Settled) -> LossGro
         return settled.on_copy(partial(lose_with, added, [worst]))[worst.name]
 
     moved = max(1, sum(len(kubelet.pods_on(name)) for name in worst.nodes))
-    tries, most = max(2, min(_MOST_CURE_WORK // moved, _MOST_TRIES)), 2 * len(spares)
+    tries, most = min(math.ceil(_MOST_CURE_WORK / moved), _MOST_TRIES), 2 * len(spares)
     number = min(math.ceil(len(spares) * sum(c.pods for c in wants_room(worst)) / moved), most)
     too_few, best, left, growing = 0, 0, worst.failures, True
     for _ in range(tries):
@@ -217,12 +219,12 @@ def _group_with_cure(mode: str, losses: list[Loss], settled: Settled) -> LossGro
         if (number := min(2 * number, most) if growing else (too_few + best) // 2) <= too_few:
             break
     if added := first(best):
-        for node in list(added)[: tries - 2]:
+        for node in list(added)[: max(0, tries - 2)]:
             fewer = added - Counter({node: added[node]})
             if fewer and harm(failures := left_with(fewer)) <= harm(left):
                 added, left = fewer, failures
         add = [MoreNodes(n, e.name, _pool(e), e.labels.get(ZONE_LABEL)) for e, n in added.items()]
-        others = lose_with(added, [] if harm(left) else losses[1:tries], settled)
+        others = {} if harm(left) else lose_with(added, losses[1:tries], settled)
         group.cure = NodeCure(add, {worst.name: left, **others})
     return group
 

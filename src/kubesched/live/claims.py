@@ -16,12 +16,12 @@ from kubesched.objects.devices import ResourceClaim
 
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\x00"
-# For each message, its fields' numbers and types. A list stands for a repeated field.
-_SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
+# For each message, its fields' numbers and types.
+_SCHEMA = {
     "Envelope": {"claim": (2, "Claim")},
     "Claim": {"metadata": (1, "Metadata"), "status": (3, "Status")},
-    "Metadata": {"resource_version": (6, "string"), "finalizers": (14, ["string"])},
-    "Status": {"reserved_for": (2, ["Consumer"])},
+    "Metadata": {"resource_version": (6, "string"), "finalizers": (14, "string")},
+    "Status": {"reserved_for": (2, "Consumer")},
     "Consumer": {
         "api_group": (1, "string"),
         "resource": (3, "string"),
@@ -29,6 +29,7 @@ _SCHEMA: dict[str, dict[str, tuple[int, str | list[str]]]] = {
         "uid": (5, "string"),
     },
 }
+_REPEATED = "finalizers", "reserved_for"
 
 
 async def put_as_protobuf(
@@ -67,13 +68,9 @@ def _envelope_class() -> Any:
 
     file = descriptor_pb2.FileDescriptorProto(name="claim.proto")
     for message, fields in _SCHEMA.items():
-        descriptor = file.message_type.add(name=message)
+        add_field = file.message_type.add(name=message).field.add
         for name, (number, kind) in fields.items():
-            field = descriptor.field.add(name=name, number=number, label="LABEL_OPTIONAL")
-            if isinstance(kind, list):
-                field.label, kind = field.LABEL_REPEATED, kind[0]
-            if kind == "string":
-                field.type = field.TYPE_STRING
-            else:
-                field.type, field.type_name = field.TYPE_MESSAGE, kind
+            label = "LABEL_REPEATED" if name in _REPEATED else "LABEL_OPTIONAL"
+            of_type = {"type": "TYPE_STRING"} if kind == "string" else {"type_name": kind}
+            add_field(name=name, number=number, label=label, **of_type)
     return message_factory.GetMessages([file])["Envelope"]

@@ -166,10 +166,8 @@ def release_numbers(version: str) -> tuple[int, int] | None:
 
 
 def newest_version(versions: Iterable[str]) -> str | None:
-    by_numbers = {
-        numbers: each for each in sorted(set(versions)) if (numbers := release_numbers(each))
-    }
-    return by_numbers[max(by_numbers)] if by_numbers else None
+    known = sorted((numbers, each) for each in set(versions) if (numbers := release_numbers(each)))
+    return known[-1][1] if known else None
 
 
 def nearest_release(numbers: tuple[int, int]) -> str:

@@ -52,10 +52,8 @@ class UnitPlanner:
         self.unit = unit
         self.pods = sorted(pods, key=_largest_first)
         self.nominations = {pod: self._cluster.nominated_node(pod) for pod in self.pods}
-        self._evictions = self._cluster.shared(Evictions)
-        self.is_evicting = bool(unit.missing) and any(
-            map(self._evictions.gates, unit.waiting.values())
-        )
+        self._evictions = evictions = self._cluster.shared(Evictions)
+        self.is_evicting = unit.missing > 0 and any(map(evictions.gates, unit.waiting.values()))
         """Whether some members are gated while pods are evicted for them. A plan for the others
         alone would evict again."""
         self.placement = Placement()

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -179,15 +179,12 @@ class VolumeBinding(Plugin):
 
     def pre_bind(
         self, state: CycleState, pod: Pod, node_name: str
-    ) -> Coroutine[Any, Any, Status | None] | None:
-        reserved = state.get(_RESERVED)
-        return self._bind_volumes(pod, node_name, reserved) if reserved else None
+    ) -> Awaitable[Status | None] | None:
+        return self._bind_volumes(state, pod, node_name) if state.get(_RESERVED) else None
 
-    async def _bind_volumes(
-        self, pod: Pod, node_name: str, reserved: list[Reservation]
-    ) -> Status | None:
+    async def _bind_volumes(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         try:
-            written = [await self._write(each) for each in reserved]
+            written = [await self._write(each) for each in state[_RESERVED]]
             async with asyncio.timeout(self.args.bind_timeout_seconds):
                 await self._reservations.wait_until_bound(pod, node_name, written)
         except ApiError as error:

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from benchmarks import openb
+from kubesched import testing
 from tests.support.manifests import node, pod, pod_spec, workload
 from tests.support.whatif import placements, running
 
@@ -142,3 +143,14 @@ def test_a_deleted_namespace_takes_its_pods_along(cli):
     events = [{"at": "1s", "apply": pod("next", cpu=4)}]
     events.append({"at": "1m", "delete": {"kind": "Namespace", "name": "lab"}})
     assert bound_at(cli, objects, *events)["next"] == 90
+
+
+def test_pods_that_found_no_nodes_are_tried_again_when_one_comes(cli):
+    nodes = [testing.node(name).raw for name in ("first", "second")]
+    scenario = cli.scenario({"at": "0s", "fail": "first"}, {"at": "1h", "apply": nodes[1]})
+
+    data = cli.json(
+        "simulate", [nodes[0], running("web", "first", owner="ReplicaSet/web")], scenario
+    )
+
+    assert [each["node"] for each in data["pods"]] == ["second"]

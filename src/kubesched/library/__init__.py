@@ -1,6 +1,7 @@
 """kubesched from Python: a cluster as a value, its questions as methods, and results as data."""
 
 from kubesched.library.cluster import LoadedCluster, connect, load
+from kubesched.library.plans import ConsolidateResult, SizeResult
 from kubesched.library.results import (
     CapacityResult,
     CompareResult,
@@ -14,11 +15,13 @@ from kubesched.questions.runs import WorkerError
 __all__ = [
     "CapacityResult",
     "CompareResult",
+    "ConsolidateResult",
     "ExplainResult",
     "LoadedCluster",
     "ResilienceResult",
     "Result",
     "SimulateResult",
+    "SizeResult",
     "WorkerError",
     "connect",
     "load",

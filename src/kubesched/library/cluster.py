@@ -1,9 +1,9 @@
 """A cluster as a value. Each offline command is a method, and none of them changes it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Unpack
@@ -19,9 +19,11 @@ from kubesched.library.options import (
     collecting,
     flattened,
     listed,
+    seconds,
     texts,
     whole_number,
 )
+from kubesched.library.plans import ConsolidateResult, SizeResult
 from kubesched.library.results import (
     CapacityResult,
     CompareResult,
@@ -38,7 +40,7 @@ from kubesched.manifests.sources import Given, PathLike
 from kubesched.objects import InputError, Pod
 from kubesched.questions import comparison
 from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
-from kubesched.questions.cases import Baseline
+from kubesched.questions.cases import Baseline, Settled
 from kubesched.questions.changes import Changes, checked_input, make_question, read_shape
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import end_state
@@ -46,6 +48,10 @@ from kubesched.questions.explain.explanation import Explainer, Explanations, exp
 from kubesched.questions.explain.subjects import check_names
 from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.outcome import Outcome
+from kubesched.questions.plan.consolidate import Consolidator
+from kubesched.questions.plan.node_types import Provider, read_node_types
+from kubesched.questions.plan.search import Search
+from kubesched.questions.plan.size import Sizer, offers_of
 from kubesched.questions.question import Question, run_question
 from kubesched.questions.resilience import resilience
 from kubesched.questions.runs import (
@@ -55,7 +61,7 @@ from kubesched.questions.runs import (
     simulating,
 )
 from kubesched.questions.warnings import collecting_warnings
-from kubesched.report.html import html_report, run_data
+from kubesched.report.html import html_report, picture, run_data
 from kubesched.report.resilience import loss_pictures
 from kubesched.scheduler.collector import free_earlier_runs, short_pauses
 from kubesched.scheduler.config import Config
@@ -70,6 +76,7 @@ _MOST_PODS = 10_000
 _MOST_NODES = 1_000
 _MOST_SEEDS = 100
 _MOST_JOBS = 1024
+_LIMIT = "--time-limit"
 
 
 def load(
@@ -350,6 +357,83 @@ class LoadedCluster:
             write(html_report(result._whole_summary(), pictures=pictures))
         return result
 
+    def consolidate(
+        self,
+        *,
+        node_types: DocumentSource | None = None,
+        survive: str | Iterable[str] = (),
+        time_limit: float | str | None = None,
+        plan: PathLike | None = None,
+        config: DocumentSource | None = None,
+        report: PathLike | None = None,
+        jobs: int | None = None,
+        executor: Executor | None = None,
+        **options: Unpack[Options],
+    ) -> ConsolidateResult:
+        """Find the dearest set of nodes that can be drained, and say why each other node stays."""
+        with collecting() as notices:
+            settings = Settings(self.consolidate, options, self._source)
+            search = Search(settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT))
+            profiles = settings.config(config, settings.plugins)
+            types = [] if node_types is None else read_node_types(node_types)
+            question = self._question(settings, profiles, kinds_watched(profiles))
+            inputs = *question.manifests.paths, config, node_types
+            write_plan = settings.writer(plan, "--plan", *inputs)
+            write = settings.writer(report, "--report", *inputs)
+            baseline = Baseline(question, profiles, settings.seed, settings.gate)
+            with _running(search, baseline, settings, jobs, executor) as settled:
+                answer = Consolidator(settled, search, types).consolidate()
+            answer.estimate_packing(baseline, types)
+        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
+        replay, about = answer.replay, (notices, settings.gate, settings.features)
+        result = ConsolidateResult(*about, replay.outcome, answer, replay.losses)
+        if write_plan:
+            write_plan(files.to_yaml(answer.scenario))
+        if write:
+            nodes = picture("With the plan", answer.before, replay.after)
+            write(html_report(result._whole_summary(), pictures=[nodes]))
+        return result
+
+    def size(
+        self,
+        *,
+        node_types: DocumentSource,
+        zones: str | Iterable[str] = (),
+        provider: Provider = "none",
+        survive: str | Iterable[str] = (),
+        time_limit: float | str | None = None,
+        write_nodes: PathLike | None = None,
+        config: DocumentSource | None = None,
+        report: PathLike | None = None,
+        jobs: int | None = None,
+        executor: Executor | None = None,
+        **options: Unpack[Options],
+    ) -> SizeResult:
+        """Find the cheapest new nodes with which the scheduler places the pods."""
+        with collecting() as notices:
+            settings = Settings(self.size, options, self._source)
+            search = Search(settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT))
+            profiles = settings.config(config, settings.plugins)
+            types, kinds = read_node_types(node_types), kinds_watched(profiles)
+            question = self._question(settings, profiles, kinds, needs_nodes=False)
+            offers = offers_of(types, texts(zones, "zones"), provider, question.manifests)
+            inputs = *question.manifests.paths, config, node_types
+            write_fleet = settings.writer(write_nodes, "--write-nodes", *inputs)
+            write = settings.writer(report, "--report", *inputs)
+            baseline = Baseline(question, profiles, settings.seed, settings.gate, deferred=True)
+            with _running(search, baseline, settings, jobs, executor):
+                answer = Sizer(search, offers).size()
+        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
+        fleet, about = answer.fleet, (notices, settings.gate, settings.features)
+        result = SizeResult(*about, fleet.outcome, answer, fleet.losses)
+        if write_fleet:
+            items = [obj.raw for obj in fleet.objects()]
+            write_fleet(files.to_yaml({"apiVersion": "v1", "kind": "List", "items": items}))
+        if write:
+            nodes = picture("With the new nodes", answer.before, fleet.outcome.usage)
+            write(html_report(result._whole_summary(), pictures=[nodes]))
+        return result
+
     def snapshot(
         self,
         file: PathLike,
@@ -401,6 +485,21 @@ class LoadedCluster:
         with collecting():
             advise_workloads(answer, view, evaluator, seed)
         return answer
+
+
+@contextmanager
+def _running(
+    search: Search, start: Baseline, settings: Settings, jobs: int | None, executor: Executor | None
+) -> Iterator[Settled]:
+    """Lends the search a simulation, which the result must not keep."""
+    jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
+    with start.settled(progress := settings.progress) as settled:
+        search.run = partial(run_cases, settled, executor, jobs, None)
+        search.show = progress.show if progress else search.show
+        yield settled
+    search.run, search.show = list, str
+    if progress:
+        progress.clear()
 
 
 def _check_still_there(names: Iterable[str], changed: SimulateResult) -> None:

@@ -98,7 +98,7 @@ class Baseline:
                     run_question(simulation, self.question)
                 for case in self.then:
                     settled.change(case)
-            if can_fork():
+            if simulation.loaded and can_fork():
                 settled._build_indexes()
             yield settled
         keep_warnings(warnings)

@@ -17,7 +17,7 @@ from kubesched.objects import Pod
 from kubesched.queue import NOBODY, Rejected
 from kubesched.scheduler.search import Sampler, Search, find_feasible
 
-_NO_NODES = Status.unresolvable("no nodes available to schedule pods")
+NO_NODES = Status.unresolvable("no nodes available to schedule pods")
 NO_FIT = Status.unschedulable()
 
 
@@ -117,7 +117,7 @@ async def decide(
     """
     decision = Decision(framework, pod, state := CycleState(attempt))
     if not framework.services.cluster.nodes:
-        decision.status = _NO_NODES
+        decision.status = NO_NODES
         return decision
     try:
         search = decision.search = await find_feasible(framework, state, pod, sampler)

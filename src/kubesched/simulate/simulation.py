@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from kubesched.manifests import Manifests
-from kubesched.objects import InputError, Object, Pod
+from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.queue import Place
 from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
+from kubesched.scheduler.decide import NO_NODES
 from kubesched.scheduler.extenders import TransportFactory
 from kubesched.simulate.controllers import Controllers
 from kubesched.simulate.drain import Drain
@@ -204,8 +205,10 @@ class Simulation(AbstractContextManager["Simulation"]):
         awaited = self.scheduler.activity.awaited.values()
         if self.api.timers or any(hook.point == "PostBind" for hook in awaited):
             return False
+        # A pod that found no nodes at all only backs off, and a node may have come since.
+        stale = NO_NODES.message if self.api.objects(Node) else None
         return all(
             (each.place is Place.POOL and (resting is None or each.pod.uid in resting))
-            or self.outcomes.is_settled(each)
+            or (self.outcomes.is_settled(each) and each.message != stale)
             for each in self.scheduler.queue
         )

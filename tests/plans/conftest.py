@@ -1,0 +1,1 @@
+from tests.whatif.conftest import cli  # noqa: F401

@@ -26,7 +26,9 @@ _FOR_ENDPOINT = ("scheduler", "token", "certificate_authority", "insecure_skip_t
 @options.single("--scheduler URL", "Show what this running kubesched recorded.")
 @click.option("--token", help="With --scheduler: a bearer token, in place of the kubeconfig's.")
 @options.single("--certificate-authority FILE", "With --scheduler: its CA, if not the cluster's.")
-@click.option("--insecure-skip-tls-verify", is_flag=True, help="With --scheduler: trust anyone.")
+@click.option(
+    "--insecure-skip-tls-verify", is_flag=True, help="With --scheduler: trust any certificate."
+)
 def command(names: tuple[str, ...], output: str, **flags: Any) -> None:
     """Say why pods are pending, or where they would land and why.
 

@@ -26,6 +26,7 @@ from kubesched.manifests.kinds import Json
 from kubesched.objects import InputError
 from kubesched.questions.explain.subjects import ObjectName, is_builtin_word
 from kubesched.report.explain_recorded import recorded_page
+from kubesched.report.terminal import Page
 
 _FOR_EVALUATION = (
     "paths config plugin all_nodes workload_rules drain fail add_nodes scale rollout settle "
@@ -51,7 +52,10 @@ def show_records(names: tuple[str, ...], output: str, flags: Flags) -> None:
     except ApiError as error:
         raise RunFailure(f"the scheduler could not be read: {error}") from error
     if output == "table":
-        recorded_page(records).print()
+        page = Page()
+        for record in records:
+            page.extend(recorded_page(record))
+        page.print()
     else:
         print_data({"records": records}, output)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kubesched.cluster import BoolArray, NodeInfo, Nodes
 from kubesched.explain.results import Detail, Evaluation, NodeResult, Outcome, short_resource
-from kubesched.explain.score_summary import summarize
+from kubesched.explain.score_summary import scored_nodes, summarize
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.diagnosis import Diagnosis
@@ -156,14 +156,12 @@ async def _describe_scores(
         return
     tied = scores.best[scores.nodes.named([current_node])[scores.best]]
     best = int(tied[0]) if len(tied) else pick_best(decision, scores)
-    evaluation.summary = summarize(scores, best)
+    summary = evaluation.summary = summarize(scores, best)
     if decision.scores is not None:
-        evaluation.node = scores.nodes[best].name
+        evaluation.node = summary.winner.name
     if evaluation.node in evaluation.nodes:
-        by_plugin = {name: each.tolist() for name, each in scores.by_plugin.items()}
-        for position, name in enumerate(scores.nodes.names):
-            row = {plugin: each[position] for plugin, each in by_plugin.items()}
-            evaluation.nodes[name].scores = row
+        for node in scored_nodes(scores, range(summary.feasible)):
+            evaluation.nodes[node.name].scores = summary.scores_of(node)
 
 
 class _AllRejections:

@@ -36,9 +36,7 @@ async def find_broken_plugin(host: PluginHost) -> str | None:
         own = [pod for pod in pods if host.framework_for(pod) is framework]
         for hook, errors in (await _failures(framework, suspects, _sample(own or pods))).items():
             # One pod may just be odd.
-            if len(errors) > 1 or hook in await _failures(
-                framework, {hook}, [_plain_pod(framework)]
-            ):
+            if len(errors) > 1 or await _failures(framework, {hook}, [_plain_pod(framework)]):
                 return f"plugin {hook} raises on every pod that it was tried on: {errors[0]}"
     return None
 

@@ -264,7 +264,8 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def to_yaml(value: Any) -> str:
+def to_yaml(value: Any, *, flow: bool = False) -> str:
     """One YAML document that kubesched, kubectl and PyYAML all read back as `value`."""
     plain = msgspec.to_builtins(value)  # No two parts of the copy are one, so it gets no aliases.
-    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    layout: Any = {"default_flow_style": flow, "sort_keys": False, "width": 2**30}
+    return str(yaml.dump(plain, Dumper=_Dumper, allow_unicode=True, **layout))

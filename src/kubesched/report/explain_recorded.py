@@ -36,14 +36,7 @@ _PLACES = {
 }
 
 
-def recorded_page(records: list[Json]) -> Page:
-    page = Page()
-    for record in records:
-        page.extend(_record(record))
-    return page
-
-
-def _record(record: Json) -> Page:
+def recorded_page(record: Json) -> Page:
     page, replica, decisions = Page(), record["replica"], record["decisions"]
     subject = " on ".join(filter(None, (record["pod"] or record["workload"], record["node"])))
     if replica["standby"]:

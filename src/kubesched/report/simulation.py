@@ -8,7 +8,7 @@ from kubesched.objects import Object
 from kubesched.questions.gate import FAILURES
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import PendingGroup, PendingWorkload
-from kubesched.report.explain_advice import describe_advice
+from kubesched.report.explain import describe_advice
 from kubesched.report.explain_nodes import brief_causes
 from kubesched.report.figures import amounts, duration, natural, percent
 from kubesched.report.summary import Cell, Entry, Section, Summary, Table, count

@@ -197,9 +197,8 @@ class Admission:
                 raise Refused(f"spec.{field} differs from that of PriorityClass {found.name}")
 
     def _resolve_runtime(self, spec: Json) -> None:
-        if not (name := spec.get("runtimeClassName")):
-            return
-        if "overhead" in spec and not self.find("RuntimeClass", "", name):
+        name = spec.get("runtimeClassName")
+        if not name or ("overhead" in spec and not self.find("RuntimeClass", "", name)):
             return
         if (found := self._class("RuntimeClass", name)) is None:
             raise Refused(f'RuntimeClass "{name}" not found. {_ADD_THE_CLASS}')

@@ -131,8 +131,12 @@ def _entries(source: Source, values: Iterator[RawValue]) -> Iterator[_Read]:
         found = _USUAL_START.match(data)
         if found and not found[2].endswith(b"List"):
             entry, items = DocumentEntry(found[1].decode(), found[2].decode(), data, line), b""
+        elif source.in_folder and not data.startswith(b"{"):
+            entry, items = DocumentEntry("", "", b"{}", line), b""
         else:
-            entry, items = _inspect(source, value)
+            header = _decode_map(source, value, _decode_header)
+            entry = DocumentEntry(str(header.api_version or ""), str(header.kind or ""), data, line)
+            items = bytes(header.items)
         is_list = items.startswith(b"[") or (items == b"null" and entry.kind.endswith("List"))
         if is_list and is_item:
             inner = JsonReader(iter([data.decode()]), split_lists=True).values()
@@ -147,14 +151,6 @@ def _entries(source: Source, values: Iterator[RawValue]) -> Iterator[_Read]:
             yield from waiting
             waiting = []
             yield entry
-
-
-def _inspect(source: Source, value: RawValue) -> tuple[DocumentEntry, bytes]:
-    if source.in_folder and not value.data.startswith(b"{"):
-        return DocumentEntry("", "", b"{}", value.line), b""
-    header = _decode_map(source, value, _decode_header)
-    api_version, kind = str(header.api_version or ""), str(header.kind or "")
-    return DocumentEntry(api_version, kind, value.data, value.line), bytes(header.items)
 
 
 def _close_list(source: Source, whole: DocumentEntry, waiting: list[_Read]) -> Iterator[_Read]:

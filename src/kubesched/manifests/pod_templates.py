@@ -69,9 +69,9 @@ class TemplateVersion:
             spec["subdomain"] = self.workload.spec.service_name
             meta["labels"]["statefulset.kubernetes.io/pod-name"] = meta["name"]
             meta["labels"]["apps.kubernetes.io/pod-index"] = str(ordinal)
-            if claims := {each: self._claim_name(each, ordinal) for each in self._claim_templates}:
+            if claims := self._claim_templates:
                 own = [each for each in spec.get("volumes", ()) if each.get("name") not in claims]
-                sources = {each: {"claimName": claim} for each, claim in claims.items()}
+                sources = {each: {"claimName": self._claim_name(each, ordinal)} for each in claims}
                 made = [{"name": each, "persistentVolumeClaim": sources[each]} for each in claims]
                 spec["volumes"] = made + own
         elif kind == "Job" and self.workload.spec.completion_mode == "Indexed":

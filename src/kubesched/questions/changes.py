@@ -172,11 +172,9 @@ def qualified_name(obj: Object) -> str:
 
 
 def _new_replicas(has: int, amount: str, place: str) -> int:
-    replicas = int(amount) + (has if amount[0] in "+-" else 0)
-    if not 0 <= replicas <= limits.MAX_REPLICAS:
-        raise InputError(
-            f"{place}: that is {replicas:,} replicas. Ask for 0 to {limits.MAX_REPLICAS:,}."
-        )
+    replicas, most = int(amount) + (has if amount[0] in "+-" else 0), limits.MAX_REPLICAS
+    if not 0 <= replicas <= most:
+        raise InputError(f"{place}: that is {replicas:,} replicas. Ask for 0 to {most:,}.")
     return replicas
 
 
@@ -202,9 +200,8 @@ def read_shape(shape: Given, manifests: Manifests, option: str) -> Shape:
         manifests = load([shape])
         nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]
         if len(nodes) != 1:
-            raise InputError(
-                f"{manifests.paths[0]}: it holds {len(nodes)} nodes. Give a file with one Node."
-            )
+            problem = f"{manifests.paths[0]}: it holds {len(nodes)} nodes."
+            raise InputError(f"{problem} Give a file with one Node.")
         # The warnings about a dumped node would be about its missing pods.
         for warning in manifests.warnings if manifests.is_new(nodes[0]) else ():
             log.warning(warning)

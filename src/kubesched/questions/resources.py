@@ -60,8 +60,11 @@ class Resources:
         with_pods = (each for each in self._given.resources if each.rule.pods)
         named = [each for each in with_pods if each.identity.name == name]
         found = [each for each in named if _is_named(each, before, namespace)]
-        if not named:
-            self._take_over_part(name)
+        # One set of a resource's pods can be named, though a dump has no workload for it.
+        for each in () if named else self._given.resources:
+            is_near = name.startswith(f"{each.identity.name}-") and self._runs(each)
+            if is_near and any(part.name == name for part in each.parts()):
+                self.sizes(each)
         if not found or self._names_builtin(before, name, found):
             return None
         if len(found) > 1:
@@ -104,7 +107,7 @@ class Resources:
             if exists and replicas is not None and not _is_resized(part, replicas):
                 continue
             if (workload := inventory.take_over(resource, part)) is None:
-                self._parser.parse(part.manifest, f"{resource.place}: {resource}")
+                self._parser.parse(part.manifest, resource.in_file)
                 workload = inventory.create(resource, part)
             sizes[workload] = as_workload(workload).size if replicas is None else part.size
         return sizes
@@ -146,13 +149,6 @@ class Resources:
         for resource in filter(self._runs, self._given.resources):
             if any(pods.behaves_as != "Job" for pods in resource.rule.pods):
                 self.sizes(resource)
-
-    def _take_over_part(self, name: str) -> None:
-        """One set of a resource's pods can be named, though a dump has no workload for it."""
-        for each in self._given.resources:
-            is_near = name.startswith(f"{each.identity.name}-") and self._runs(each)
-            if is_near and any(part.name == name for part in each.parts()):
-                self.sizes(each)
 
     def _check_listed(self, kind: str, what: unchecked.What) -> None:
         given = self._given

@@ -161,5 +161,5 @@ def _is_halfway(workload: Object) -> bool:
     has = status.get("replicas", status.get("currentNumberScheduled", 0))
     old = has - status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
     rolls = not spec.paused and spec.update_strategy.type != "OnDelete"
-    unmade = workload.KIND.name == "StatefulSet" and has < as_workload(workload).size
+    unmade = workload.KIND.name == "StatefulSet" and has < spec.replicas
     return unmade or (rolls and old > spec.update_strategy.rolling_update.partition)

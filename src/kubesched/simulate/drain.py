@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import filterfalse
 from typing import NamedTuple
 
-from kubesched.manifests.kinds import json_of
+from kubesched.manifests.kinds import json_of, values_at
 from kubesched.objects import InputError, Node, Pod, PodDisruptionBudget, Requirement, Selector
 from kubesched.objects.duration import parse_duration
 from kubesched.plugins.taints import CORDON
@@ -19,7 +19,6 @@ from kubesched.simulate.memory import MemoryApi
 from kubesched.simulate.readiness import belongs_to_its_node, is_active, is_ready, phase_of
 
 _RETRY_SECONDS = 5
-_CORDON = {"key": CORDON.key, "effect": CORDON.effect}
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 # With the values that protect a pod; None for any.
 _PROTECTIONS = {
@@ -43,9 +42,8 @@ class Blocked(NamedTuple):
 
 def cordoned(node: Node, cordon: bool) -> Node:
     """With the taint that the node controller keeps in step with `spec.unschedulable`."""
-    taints = (node.raw.get("spec") or {}).get("taints") or []
-    taints = [taint for taint in taints if taint.get("key") != _CORDON["key"]] + [_CORDON] * cordon
-    return node.patched({"spec": {"unschedulable": cordon, "taints": taints}})
+    others = [each for each in values_at(node.raw, "spec.taints") if each.get("key") != CORDON.key]
+    return node.patched({"spec": {"unschedulable": cordon, "taints": others + [CORDON] * cordon}})
 
 
 def pick_nodes(nodes: Iterable[Node], text: str, place: str) -> list[Node]:

@@ -132,9 +132,8 @@ class Inventory:
 
     def _register(self, resource: CustomResource, part: Part, manifest: Json) -> Object:
         workload = known_classes()[manifest["kind"]].from_dict(manifest)
-        name = workload.name
-        if ObjectId.of(workload) in self._objects:
-            name = _second_name(resource, name)
+        is_taken = ObjectId.of(workload) in self._objects
+        name = _second_name(resource, workload.name) if is_taken else workload.name
         uid = self._identities.uid(workload.KIND.name, workload.namespace, name)
         workload = workload.patched({"metadata": {"name": name, "uid": uid}})
         self._objects[ObjectId.of(workload)] = workload

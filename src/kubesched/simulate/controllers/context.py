@@ -94,8 +94,7 @@ class ControllerContext:
             self._pods_made += 1
             self._bytes_made += size
             owner = obj.controller
-            kind, name = (owner.kind, owner.name) if owner else ("Pod", obj.metadata.name)
-            place = f"{kind} {obj.metadata.namespace}/{name}"
+            place = f"{owner.kind} {obj.namespace}/{owner.name}" if owner else f"Pod {obj.key}"
             limits.check_pods(self._pods_made + more, self._bytes_made + more * size, place)
         return self.api.write(obj)
 

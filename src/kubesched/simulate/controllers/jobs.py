@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import count, islice
 
-from kubesched.framework import unchecked
+from kubesched.manifests.admission import note_unchecked
 from kubesched.manifests.kinds import Json, PodFailurePolicy, PodFailureRule, Workload
 from kubesched.manifests.limits import MAX_REPLICAS
 from kubesched.manifests.overlay import is_rerun_hook
@@ -77,7 +77,7 @@ class JobController(Controller):
             if self.workload.spec.success_policy.rules:
                 detail = "A successPolicy may end these Jobs sooner, and is not modelled."
                 fix = "Remove it, or delete the Job at the time when it would end."
-                unchecked.add("estimate", detail, fix, [f"Job {self.workload.key}"], kind="Job")
+                note_unchecked(self.workload, "estimate", detail, fix)
         elif old.uid not in self.context.retired and self._is_running():
             self._pod_failed(new or old)
 
@@ -144,7 +144,7 @@ class JobController(Controller):
         elif starts and self.workload.status.start_time:
             detail = "Running Jobs start a pod, and the time that they have left is not known."
             fix = "Let them finish first, or compare status.startTime with activeDeadlineSeconds."
-            unchecked.add("unfinished", detail, fix, [f"Job {self.workload.key}"], kind="Job")
+            note_unchecked(self.workload, "unfinished", detail, fix)
 
     def _holds_its_place(self, pod: Pod) -> bool:
         """Under the replacement policy `Failed`, a terminating pod has not failed yet."""

@@ -7,7 +7,7 @@ import msgspec
 
 from kubesched.cluster.selectorindex import SelectorIndex
 from kubesched.manifests import Refusal, Refused, pod_templates
-from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, Workload, as_workload, known_classes
+from kubesched.manifests.kinds import WORKLOAD_KINDS, Workload, as_workload, known_classes
 from kubesched.manifests.revisions import TEMPLATE_HASH_LABEL
 from kubesched.objects import LabelSelector, Node, Object, Pod, ReplicaSet, compile_selector
 from kubesched.objects.patch import without_nulls
@@ -258,16 +258,15 @@ def _adopt_orphans(api: MemoryApi, workloads: Iterable[Workload]) -> None:
 
 
 def _adopt(api: MemoryApi, workload: Workload, pod: Pod) -> bool:
-    kind, name, uid = workload.KIND, workload.name, workload.uid
-    if kind.name == "StatefulSet" and pod.name.rpartition("-")[0] != name:
+    owner = pod_templates.reference_to(workload)
+    if owner["kind"] == "StatefulSet" and pod.name.rpartition("-")[0] != workload.name:
         return False
-    if kind.name == "Deployment":
+    if owner["kind"] == "Deployment":
         if TEMPLATE_HASH_LABEL not in pod.labels:
             return False
-        kind, name = ReplicaSet.KIND, f"{name}-{pod.labels[TEMPLATE_HASH_LABEL]}"
+        name = f"{workload.name}-{pod.labels[TEMPLATE_HASH_LABEL]}"
         stored = api.find(ReplicaSet, name, pod.namespace)
-        uid = stored.uid if stored else ""
-    owner: Json = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
+        owner |= {"kind": "ReplicaSet", "name": name, "uid": stored.uid if stored else ""}
     others = pod.raw["metadata"].get("ownerReferences") or []
-    api.change(pod, {"metadata": {"ownerReferences": [*others, owner | {"controller": True}]}})
+    api.change(pod, {"metadata": {"ownerReferences": [*others, owner]}})
     return True

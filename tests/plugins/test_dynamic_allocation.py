@@ -14,9 +14,10 @@ from kubesched.objects.devices import DeviceClass, DeviceTaintRule, ResourceClai
 from kubesched.plugins.dynamicresources import search
 from kubesched.plugins.dynamicresources.cel import CelSelector
 from kubesched.plugins.dynamicresources.demand import DeviceDemand
-from kubesched.plugins.dynamicresources.inventory import DeviceInventory, WholePool
+from kubesched.plugins.dynamicresources.inventory import DeviceInventory
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
 from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
+from kubesched.plugins.dynamicresources.pools import WholePool
 from kubesched.scheduler.config import load_config
 from kubesched.testing import Cluster, node, pod
 from tests.support.devices import (

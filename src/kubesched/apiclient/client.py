@@ -21,7 +21,6 @@ T = TypeVar("T")
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
-STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 MAX_TRIES = 10
 MAX_RETRY_AFTER_SECONDS = 60.0
@@ -83,6 +82,17 @@ class Backoff:
     async def sleep(self) -> None:
         await asyncio.sleep(self._next * random.uniform(0.5, 1.5))
         self._next = min(self._next * 2, self._longest)
+
+    async def retry(self, send: Callable[[], Awaitable[T]], tries: int) -> T:
+        """For requests that do no harm when carried out twice."""
+        for _ in range(tries - 1):
+            try:
+                return await send()
+            except ApiError as error:
+                if not is_transient(error):
+                    raise
+            await self.sleep()
+        return await send()
 
 
 class Client(AbstractAsyncContextManager["Client"]):
@@ -250,18 +260,6 @@ class Client(AbstractAsyncContextManager["Client"]):
 def is_transient(error: ApiError) -> bool:
     """Whether the same request may well succeed later."""
     return error.code in (0, 401, 408, 429) or error.code >= 500
-
-
-async def with_retries(send: Callable[[], Awaitable[T]], tries: int, backoff: Backoff) -> T:
-    """For requests that do no harm when carried out twice."""
-    for _ in range(tries - 1):
-        try:
-            return await send()
-        except ApiError as error:
-            if not is_transient(error):
-                raise
-        await backoff.sleep()
-    return await send()
 
 
 @contextmanager

@@ -7,15 +7,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from kubesched.apiclient.client import (
-    MERGE_PATCH,
-    STRATEGIC_PATCH,
-    Backoff,
-    Client,
-    NoAnswer,
-    suppress_status,
-    with_retries,
-)
+from kubesched.apiclient.client import MERGE_PATCH, Backoff, Client, NoAnswer, suppress_status
 from kubesched.apiclient.resources import collection_path, decode_one, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event, O
@@ -24,6 +16,7 @@ from kubesched.live.events import EventRecorder
 from kubesched.objects import Object, Pod
 from kubesched.objects.devices import ResourceClaim
 
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 # The server abandons any request after a minute, so one that gave no answer is over by then.
 MAX_REQUEST_SECONDS = 65.0
 # A bind that gets no answer is safe to send again, so the first wait is short.
@@ -176,7 +169,7 @@ class LiveApi:
 
     async def _repeat(self, method: str, path: str, body: object = b"", **options: Any) -> bytes:
         send = partial(self._client.request, method, path, body, **options)
-        return await with_retries(send, MAX_TRIES, Backoff())
+        return await Backoff().retry(send, MAX_TRIES)
 
 
 def _path(obj: Object) -> str:

@@ -17,7 +17,7 @@ from functools import partial
 
 import msgspec
 
-from kubesched.apiclient.client import MERGE_PATCH, Backoff, Client, suppress_status, with_retries
+from kubesched.apiclient.client import MERGE_PATCH, Backoff, Client, suppress_status
 from kubesched.apiclient.resources import collection_path, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError, Event
@@ -161,7 +161,7 @@ class EventRecorder:
                 series = self._queue.popleft()
                 count, backoff = series.count, Backoff(first=0.5, longest=10)
                 try:
-                    await with_retries(partial(self._write, series), MAX_TRIES, backoff)
+                    await backoff.retry(partial(self._write, series), MAX_TRIES)
                 except ApiError as error:
                     log.warning("Cannot write an event", event=series.name, err=str(error))
                 series.written, series.queued = count, False

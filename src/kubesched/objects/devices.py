@@ -1,7 +1,6 @@
 """The resource.k8s.io kinds: devices, their classes and the claims on them."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import field
 from msgspec.structs import astuple
@@ -12,8 +11,6 @@ from kubesched.objects.pod import Pod
 from kubesched.objects.podspec import Toleration, untolerated
 from kubesched.objects.quantity import Quantity, format_amount, parse_amount, parse_quantity
 from kubesched.objects.selectors import NodeSelector
-
-T = TypeVar("T")
 
 _API_VERSION = "resource.k8s.io/v1"
 EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
@@ -315,8 +312,3 @@ def device_claim_names(pod: Pod) -> list[str]:
     """The ResourceClaims that its spec names, and those that were made from its templates."""
     entries = pod.spec.resource_claims + pod.status.resource_claim_statuses
     return [each.resource_claim_name for each in entries if each.resource_claim_name]
-
-
-def look_up(entries: Mapping[str, T], driver: str, qualified_name: str) -> T | None:
-    """An attribute or a capacity. A device may leave out the domain if that is its driver."""
-    return entries.get(qualified_name) or entries.get(qualified_name.removeprefix(f"{driver}/"))

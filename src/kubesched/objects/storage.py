@@ -4,7 +4,7 @@ from msgspec import field
 
 from kubesched.objects.base import Kind, Object, ObjectMeta, Struct
 from kubesched.objects.quantity import NANO, Quantity, parse_quantity
-from kubesched.objects.selectors import LabelSelector, NodeSelector
+from kubesched.objects.selectors import LabelSelector, NodeSelector, Selector, compile_selector
 
 BETA_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 BIND_COMPLETED_ANNOTATION = "pv.kubernetes.io/bind-completed"
@@ -131,6 +131,11 @@ class PersistentVolumeClaim(Object, frozen=True):
         return bool(self.spec.volume_name) and BIND_COMPLETED_ANNOTATION in self.annotations
 
     @property
+    def selector(self) -> Selector:
+        """For a volume's labels. A claim that has none takes any."""
+        return Selector() if self.spec.selector is None else compile_selector(self.spec.selector)
+
+    @property
     def selected_node(self) -> str | None:
         return self.annotations.get(SELECTED_NODE_ANNOTATION)
 
@@ -216,6 +221,11 @@ class StorageClass(Object, frozen=True):
     @property
     def waits_for_consumer(self) -> bool:
         return self.volume_binding_mode == "WaitForFirstConsumer"
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its volumes are made by hand."""
+        return self.provisioner == NO_PROVISIONER
 
 
 class CSIDriverSpec(Struct, frozen=True):

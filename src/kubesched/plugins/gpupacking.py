@@ -14,7 +14,8 @@ from kubesched import parse_quantity as amount
 from kubesched.devices import Device, DeviceClass, ResourceClaim, ResourceClaimSpec, ResourceSlice
 from kubesched.plugins.dynamicresources.cel import CelSelector
 from kubesched.plugins.dynamicresources.demand import DeviceDemand
-from kubesched.plugins.dynamicresources.inventory import DeviceInventory, PublishedDevice
+from kubesched.plugins.dynamicresources.inventory import DeviceInventory
+from kubesched.plugins.dynamicresources.pools import PublishedDevice
 
 WHOLE = 1000  # GPUs are counted in thousandths.
 _MOST_PODS, _MOST_SHAPES = 5000, 64

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from kubesched import Cause
 from kubesched.devices import DeviceId, ResourceClaim
 from kubesched.plugins.dynamicresources.demand import DeviceDemand, Option, Traits
-from kubesched.plugins.dynamicresources.inventory import DevicePool
 from kubesched.plugins.dynamicresources.ledger import DeviceUsage
+from kubesched.plugins.dynamicresources.pools import DevicePool
 
 
 def unavailable(claim: ResourceClaim, fault: str) -> Cause:

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from kubesched import Cache, fingerprint
-from kubesched.devices import Device, look_up
+from kubesched.devices import Device
+from kubesched.plugins.dynamicresources.pools import look_up
 
 RUNTIME_ERROR = "CEL runtime error: "
 NOT_INSTALLED = "device selectors need the package cel-expr-python, which is not installed"

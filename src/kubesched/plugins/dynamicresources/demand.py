@@ -15,11 +15,10 @@ from kubesched.devices import (
     DeviceRequest,
     ExactDeviceRequest,
     ResourceClaim,
-    look_up,
 )
 from kubesched.plugins.dynamicresources.cel import RUNTIME_ERROR, CelSelector
-from kubesched.plugins.dynamicresources.inventory import DevicePool, PublishedDevice
 from kubesched.plugins.dynamicresources.ledger import DeviceUsage
+from kubesched.plugins.dynamicresources.pools import DevicePool, PublishedDevice, look_up
 
 MAX_ALTERNATIVES = 8
 

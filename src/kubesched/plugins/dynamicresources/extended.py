@@ -8,7 +8,8 @@ import numpy as np
 
 from kubesched import ClusterView, IntArray, Nodes, Pod, fingerprint, parse_amount
 from kubesched.devices import EXTENDED_CLAIM_ANNOTATION, DeviceClass, ResourceClaim
-from kubesched.plugins.dynamicresources.inventory import DeviceInventory, DevicePool
+from kubesched.plugins.dynamicresources.inventory import DeviceInventory
+from kubesched.plugins.dynamicresources.pools import DevicePool
 from kubesched.plugins.dynamicresources.writes import UNSTORED_NAME, ClaimUse
 
 _NEVER = datetime.fromtimestamp(0, UTC)

@@ -20,7 +20,7 @@ from kubesched.devices import (
     ResourceClaim,
 )
 from kubesched.plugins.dynamicresources.demand import Candidate, ClaimFailure, DeviceDemand, Option
-from kubesched.plugins.dynamicresources.inventory import PublishedDevice
+from kubesched.plugins.dynamicresources.pools import PublishedDevice
 
 MAX_DEVICES_PER_CLAIM = 32
 _STEPS_BETWEEN_PAUSES = 500

@@ -3,13 +3,7 @@
 from typing import Any
 
 from kubesched import Cause, ClusterView, Pod
-from kubesched.storage import (
-    NO_PROVISIONER,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-    Volume,
-)
+from kubesched.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, Volume
 
 
 def claim_name(pod: Pod, volume: Volume) -> str:
@@ -73,7 +67,7 @@ def unbound_claim(cluster: ClusterView, claim: PersistentVolumeClaim) -> Cause:
         why = "it has no storage class, and no volume has been given to it"
     elif storage_class is None:
         why = "its storage class {storage_class} does not exist"
-    elif storage_class.provisioner == NO_PROVISIONER:
+    elif storage_class.is_static:
         why = "class {storage_class} cannot provision, and no volume has been given to it"
     else:
         why = "waiting for {provisioner} to provision it"

@@ -3,22 +3,13 @@
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from kubesched import (
-    Cache,
-    ClusterView,
-    IntArray,
-    Node,
-    Nodes,
-    NodeSelectorTerm,
-    Selector,
-    Struct,
-    compile_selector,
-)
+from kubesched import Cache, ClusterView, IntArray, Node, Nodes, NodeSelectorTerm, Selector
 from kubesched.plugins.index import Index, remove_entry
 from kubesched.plugins.volumes import topology
 from kubesched.plugins.volumes.topology import VolumeAffinity
@@ -148,7 +139,8 @@ def _counted_plugins(csi_node: CSINode) -> dict[str, int]:
     return dict.fromkeys(topology.PLUGINS.keys() - left_out, 1)
 
 
-class VolumeDemand(Struct, frozen=True):
+@dataclass(frozen=True)
+class VolumeDemand:
     """What a claim asks of a volume, apart from size and class."""
 
     mode_and_attributes: tuple[str, str]
@@ -157,9 +149,7 @@ class VolumeDemand(Struct, frozen=True):
 
     @classmethod
     def of(cls, claim: PersistentVolumeClaim) -> "VolumeDemand":
-        spec = claim.spec
-        selector = Selector() if spec.selector is None else compile_selector(spec.selector)
-        return cls(_mode_and_attributes(claim), frozenset(spec.access_modes), selector)
+        return cls(_mode_and_attributes(claim), frozenset(claim.spec.access_modes), claim.selector)
 
     def __call__(self, volume: PersistentVolume) -> bool:
         return (

@@ -13,12 +13,7 @@ from kubesched.plugins.volumes import topology
 from kubesched.plugins.volumes.claims import missing_volume, volume_fault
 from kubesched.plugins.volumes.inventory import NONE, VolumeDemand, VolumeInventory
 from kubesched.plugins.volumes.topology import TranslationError, VolumeAffinity, volume_affinity
-from kubesched.storage import (
-    NO_PROVISIONER,
-    CSIStorageCapacity,
-    PersistentVolume,
-    PersistentVolumeClaim,
-)
+from kubesched.storage import CSIStorageCapacity, PersistentVolume, PersistentVolumeClaim
 
 WRONG_NODE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
 _NONE_TO_BIND = Status.unresolvable("node(s) didn't find available persistent volumes to bind")
@@ -159,7 +154,7 @@ class Matching:
         # The nodes on which its volume would have to be made.
         needed = match.slots == NONE if node is None else self._nodes.named([node])
         storage_class = self._inventory.classes.get(claim.storage_class)
-        if storage_class is None or storage_class.provisioner in ("", NO_PROVISIONER):
+        if storage_class is None or storage_class.is_static or not storage_class.provisioner:
             yield Obstacle(_NONE_TO_BIND.where(needed), partial(self._no_volume, claim))
             return
         if (affinity := topology.class_affinity(storage_class)) is not None:

@@ -5,11 +5,10 @@ It finishes what the scheduler starts when it sets a volume's `claimRef` or sele
 
 from kubesched.manifests import limit_ranges
 from kubesched.manifests.kinds import LimitRange
-from kubesched.objects import LabelSelector, Node, Object, compile_selector
+from kubesched.objects import Node, Object
 from kubesched.objects.storage import (
     BIND_COMPLETED_ANNOTATION,
     BOUND_BY_CONTROLLER_ANNOTATION,
-    NO_PROVISIONER,
     SELECTED_NODE_ANNOTATION,
     CSIStorageCapacity,
     PersistentVolume,
@@ -127,8 +126,7 @@ class Volumes:
         storage_class = self._api.find(StorageClass, claim.storage_class)
         if storage_class is not None and storage_class.waits_for_consumer:
             return None
-        selector = compile_selector(claim.spec.selector or LabelSelector())
-        free = self._free[claim.storage_class].values()
+        selector, free = claim.selector, self._free[claim.storage_class].values()
         suitable = (each for each in free if _suits(each, claim) and selector.matches(each.labels))
         # The volume with the fewest access modes that will do, and of those the smallest.
         return min(suitable, key=lambda v: (len(v.spec.access_modes), v.size, v.name), default=None)
@@ -136,7 +134,7 @@ class Volumes:
     def _provision(self, key: str) -> None:
         claim = self._unbound.get(key)
         storage_class = self._api.find(StorageClass, claim.storage_class) if claim else None
-        if claim is None or storage_class is None or storage_class.provisioner == NO_PROVISIONER:
+        if claim is None or storage_class is None or storage_class.is_static:
             return
         if not storage_class.waits_for_consumer:
             pods = [p for p in self.attachments.pods_waiting_for(key) if not p.spec.node_name]

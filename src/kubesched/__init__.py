@@ -11,12 +11,16 @@ else:
     # NumPy takes longer to import than `kubesched --help` may take in all.
     _EXPORTERS = ("kubesched._public", "kubesched.library")
 
+    def _exports(module: str) -> list[str]:
+        names = vars(import_module(module))
+        return names.get("__all__") or [name for name in names if not name.startswith("_")]
+
     def __getattr__(name: str) -> Any:
         if name == "__all__":
-            return [each for module in _EXPORTERS for each in import_module(module).__all__]
+            return [each for module in _EXPORTERS for each in _exports(module)]
         # `from kubesched import devices` asks here first, perhaps while an exporter is loading.
         for module in () if name.startswith("_") or find_spec(f"{__name__}.{name}") else _EXPORTERS:
-            if name in import_module(module).__all__:
+            if name in _exports(module):
                 return getattr(import_module(module), name)
         raise AttributeError(f"module 'kubesched' has no attribute {name!r}")
 

@@ -1,145 +1,78 @@
-"""The names that `kubesched` exports, which it imports only when one is asked for."""
+"""The names that `kubesched` exports, which it imports only when one is asked for.
 
-from kubesched.cluster import (
-    Amounts,
-    BoolArray,
-    Cache,
-    ClusterView,
-    IntArray,
-    NodeInfo,
-    Nodes,
-    PlacedPods,
-    PodSet,
-    SelectorIndex,
-    Store,
-    Tally,
-    Values,
-    fingerprint,
-)
-from kubesched.framework import log
-from kubesched.framework.api import ApiError
-from kubesched.framework.cause import Cause
-from kubesched.framework.cyclestate import CycleState, StateKey
-from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
-from kubesched.framework.handle import Handle
-from kubesched.framework.hints import Action, Hint
-from kubesched.framework.plugin import Plugin, PluginArgs
-from kubesched.framework.preemption.preemptor import Preemptor
-from kubesched.framework.scoring import MAX_SCORE, scale_scores
-from kubesched.framework.status import Code, PluginError, PostFilterResult, Rejection, Status
-from kubesched.framework.units import Domain, Unit
-from kubesched.framework.waiting import WaitingPod
-from kubesched.objects import (
-    Features,
-    InputError,
-    Kind,
-    LabelSelector,
-    Namespace,
-    Node,
-    NodeSelector,
-    NodeSelectorTerm,
-    Object,
-    Pod,
-    PodDisruptionBudget,
-    Quantity,
-    ReplicaSet,
-    ReplicationController,
-    Requirement,
-    Selector,
-    Service,
-    StatefulSet,
-    Struct,
-    Taint,
-    compile_selector,
-    format_amount,
-    parse_amount,
-    parse_quantity,
-    requested_by,
-)
-from kubesched.objects.duration import parse_duration
-from kubesched.objects.node import (
-    BETA_REGION_LABEL,
-    BETA_ZONE_LABEL,
-    HOSTNAME_LABEL,
-    REGION_LABEL,
-    ZONE_LABEL,
-)
-from kubesched.objects.podspec import NodeAffinitySpec, PodAffinityTerm, TopologySpreadConstraint
-from kubesched.objects.quantity import is_extended_resource
-from kubesched.objects.selectors import is_qualified_name
+`as` marks each as exported for type checkers.
+"""
 
-__all__ = [
-    "BETA_REGION_LABEL",
-    "BETA_ZONE_LABEL",
-    "HOSTNAME_LABEL",
-    "MAX_SCORE",
-    "REGION_LABEL",
-    "ZONE_LABEL",
-    "Action",
-    "Amounts",
-    "ApiError",
-    "BoolArray",
-    "Cache",
-    "Cause",
-    "ClusterView",
-    "Code",
-    "CycleState",
-    "Diagnosis",
-    "Domain",
-    "Features",
-    "Handle",
-    "Hint",
-    "InputError",
-    "IntArray",
-    "Kind",
-    "LabelSelector",
-    "Namespace",
-    "Node",
-    "NodeAffinitySpec",
-    "NodeInfo",
-    "NodeSelector",
-    "NodeSelectorTerm",
-    "Nodes",
-    "Object",
-    "PlacedPods",
-    "Plugin",
-    "PluginArgs",
-    "PluginError",
-    "Pod",
-    "PodAffinityTerm",
-    "PodDisruptionBudget",
-    "PodSet",
-    "PostFilterResult",
-    "Preemptor",
-    "Quantity",
-    "Rejection",
-    "ReplicaSet",
-    "ReplicationController",
-    "Requirement",
-    "Selector",
-    "SelectorIndex",
-    "Service",
-    "StateKey",
-    "StatefulSet",
-    "Status",
-    "Store",
-    "Struct",
-    "Taint",
-    "Tally",
-    "TopologySpreadConstraint",
-    "Unit",
-    "Values",
-    "WaitingPod",
-    "compile_selector",
-    "fingerprint",
-    "format_amount",
-    "is_extended_resource",
-    "is_qualified_name",
-    "log",
-    "no_nodes_message",
-    "parse_amount",
-    "parse_duration",
-    "parse_quantity",
-    "requested_by",
-    "scale_scores",
-]
+from kubesched.cluster import Amounts as Amounts
+from kubesched.cluster import BoolArray as BoolArray
+from kubesched.cluster import Cache as Cache
+from kubesched.cluster import ClusterView as ClusterView
+from kubesched.cluster import IntArray as IntArray
+from kubesched.cluster import NodeInfo as NodeInfo
+from kubesched.cluster import Nodes as Nodes
+from kubesched.cluster import PlacedPods as PlacedPods
+from kubesched.cluster import PodSet as PodSet
+from kubesched.cluster import SelectorIndex as SelectorIndex
+from kubesched.cluster import Store as Store
+from kubesched.cluster import Tally as Tally
+from kubesched.cluster import Values as Values
+from kubesched.cluster import fingerprint as fingerprint
+from kubesched.framework import log as log
+from kubesched.framework.api import ApiError as ApiError
+from kubesched.framework.cause import Cause as Cause
+from kubesched.framework.cyclestate import CycleState as CycleState
+from kubesched.framework.cyclestate import StateKey as StateKey
+from kubesched.framework.filtering import Diagnosis as Diagnosis
+from kubesched.framework.filtering import no_nodes_message as no_nodes_message
+from kubesched.framework.handle import Handle as Handle
+from kubesched.framework.hints import Action as Action
+from kubesched.framework.hints import Hint as Hint
+from kubesched.framework.plugin import Plugin as Plugin
+from kubesched.framework.plugin import PluginArgs as PluginArgs
+from kubesched.framework.preemption.preemptor import Preemptor as Preemptor
+from kubesched.framework.scoring import MAX_SCORE as MAX_SCORE
+from kubesched.framework.scoring import scale_scores as scale_scores
+from kubesched.framework.status import Code as Code
+from kubesched.framework.status import PluginError as PluginError
+from kubesched.framework.status import PostFilterResult as PostFilterResult
+from kubesched.framework.status import Rejection as Rejection
+from kubesched.framework.status import Status as Status
+from kubesched.framework.units import Domain as Domain
+from kubesched.framework.units import Unit as Unit
+from kubesched.framework.waiting import WaitingPod as WaitingPod
+from kubesched.objects import Features as Features
+from kubesched.objects import InputError as InputError
+from kubesched.objects import Kind as Kind
+from kubesched.objects import LabelSelector as LabelSelector
+from kubesched.objects import Namespace as Namespace
+from kubesched.objects import Node as Node
+from kubesched.objects import NodeSelector as NodeSelector
+from kubesched.objects import NodeSelectorTerm as NodeSelectorTerm
+from kubesched.objects import Object as Object
+from kubesched.objects import Pod as Pod
+from kubesched.objects import PodDisruptionBudget as PodDisruptionBudget
+from kubesched.objects import Quantity as Quantity
+from kubesched.objects import ReplicaSet as ReplicaSet
+from kubesched.objects import ReplicationController as ReplicationController
+from kubesched.objects import Requirement as Requirement
+from kubesched.objects import Selector as Selector
+from kubesched.objects import Service as Service
+from kubesched.objects import StatefulSet as StatefulSet
+from kubesched.objects import Struct as Struct
+from kubesched.objects import Taint as Taint
+from kubesched.objects import compile_selector as compile_selector
+from kubesched.objects import format_amount as format_amount
+from kubesched.objects import parse_amount as parse_amount
+from kubesched.objects import parse_quantity as parse_quantity
+from kubesched.objects import requested_by as requested_by
+from kubesched.objects.duration import parse_duration as parse_duration
+from kubesched.objects.node import BETA_REGION_LABEL as BETA_REGION_LABEL
+from kubesched.objects.node import BETA_ZONE_LABEL as BETA_ZONE_LABEL
+from kubesched.objects.node import HOSTNAME_LABEL as HOSTNAME_LABEL
+from kubesched.objects.node import REGION_LABEL as REGION_LABEL
+from kubesched.objects.node import ZONE_LABEL as ZONE_LABEL
+from kubesched.objects.podspec import NodeAffinitySpec as NodeAffinitySpec
+from kubesched.objects.podspec import PodAffinityTerm as PodAffinityTerm
+from kubesched.objects.podspec import TopologySpreadConstraint as TopologySpreadConstraint
+from kubesched.objects.quantity import is_extended_resource as is_extended_resource
+from kubesched.objects.selectors import is_qualified_name as is_qualified_name

@@ -73,7 +73,7 @@ def test_a_new_leader_knows_how_long_pods_have_waited():
         await scheduler.catch_up()
         before = hours(scheduler)
         running = asyncio.create_task(scheduler.run())
-        while not scheduler.services.waiting:
+        while not scheduler.waiting:
             await asyncio.sleep(0)
         at_permit = hours(scheduler)
         running.cancel()

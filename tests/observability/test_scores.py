@@ -14,7 +14,7 @@ from kubesched.cli import logs
 from kubesched.cluster import ClusterState
 from kubesched.explain.score_summary import ScoreSummary, decider, scored_nodes, summarize
 from kubesched.explain.scorelog import score_logs
-from kubesched.framework.backlog import Line, backlog
+from kubesched.framework.log import Line, backlog
 from kubesched.framework.scoring import Scores
 from kubesched.testing import Cluster, node, pod
 

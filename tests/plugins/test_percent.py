@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from kubesched.plugins.noderesources.strategies import percent
+from kubesched.plugins.noderesources import percent
 
 
 @pytest.mark.parametrize("bits", [7, 20, 45, 46, 47, 50, 56])

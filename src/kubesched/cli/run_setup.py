@@ -19,7 +19,7 @@ from kubesched.cli.output import warn
 from kubesched.endpoint.configz import build_info
 from kubesched.explain.scorelog import score_logs
 from kubesched.framework import log
-from kubesched.framework.backlog import backlog
+from kubesched.framework.log import backlog
 from kubesched.live.api import LiveApi
 from kubesched.live.dryrun import DryRun
 from kubesched.live.extender import ExtenderConnections

@@ -1,4 +1,4 @@
-"""The part of a view that tells what nodes offer and what is requested on them."""
+"""What nodes offer and what is requested on them, and the arrays that are worked out from that."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from kubesched.cluster.cache import Cache
-from kubesched.cluster.columns import ArrayT, BoolArray, IntArray
-from kubesched.cluster.memo import Memo
+from kubesched.cluster.columns import Array, ArrayT, BoolArray, IntArray, read_only
 from kubesched.cluster.nodetable import NodeTable
 from kubesched.cluster.podtable import MAX_TOTAL, Overlay, PodTable
 from kubesched.objects import Pod
 
 DERIVED_ARRAYS = 256
+_MEMO_STATES = 64
 
 
 class Tables:
@@ -134,3 +134,35 @@ class Amounts:
         except (AttributeError, IndexError, TypeError) as error:
             raise TypeError("take() needs an array with an entry for each of nodes.all") from error
         return taken
+
+
+class Memo:
+    """The array behind one key of `Nodes.memo`, which is patched as pods come and go."""
+
+    __slots__ = ("_array", "_by_state", "_end", "_writable", "asked")
+
+    def __init__(self) -> None:
+        self.asked = False
+        self._end = -(10**18)
+        """The journal's end when the array was last right."""
+        self._by_state: dict[Hashable, Any] = {}
+
+    def current(self, tables: Tables, compute: Callable[[Amounts], Array]) -> Array:
+        journal = tables.pods.journal
+        if (rows := journal.since(self._end)) is None:
+            self._writable = np.array(compute(Amounts(tables)))
+            self._array = read_only(self._writable.view())
+        elif len(rows) > 1:
+            changed = np.array(rows)
+            self._writable[changed] = compute(Amounts(tables, changed))
+        elif rows:
+            # As replicas are placed, equal nodes pass through the same amounts. Looking up the
+            # result for those costs a tenth of what NumPy takes to compute a single row.
+            state = tables.latest_amounts(rows[0])
+            if state not in self._by_state:
+                if len(self._by_state) == _MEMO_STATES:
+                    self._by_state.clear()
+                self._by_state[state] = compute(Amounts(tables, np.array(rows)))[0]
+            self._writable[rows[0]] = self._by_state[state]
+        self._end = journal.end
+        return self._array

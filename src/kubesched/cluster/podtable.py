@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import Column, IntArray, drop_unused, read_only
-from kubesched.cluster.memo import Journal
 from kubesched.cluster.podsets import PodSet, Selections, Tallies
 from kubesched.objects import Pod
 
@@ -22,7 +21,27 @@ from kubesched.objects import Pod
 MAX_TOTAL = 2**62
 # In the priority column of a slot that is empty or holds a nominee.
 _NOT_PLACED = np.iinfo(np.int64).max
+_JOURNAL_ROWS = 1024
 _ADDED_AND_REMOVED = np.array([1, -1])
+
+
+class Journal:
+    """The latest rows whose totals have changed."""
+
+    def __init__(self) -> None:
+        self._rows: list[int] = []
+        self.end = 0
+
+    def record(self, row: int) -> None:
+        if len(self._rows) == 2 * _JOURNAL_ROWS:
+            del self._rows[:_JOURNAL_ROWS]
+        self._rows.append(row)
+        self.end += 1
+
+    def since(self, end: int) -> list[int] | None:
+        """None if that was too long ago."""
+        start = len(self._rows) - (self.end - end)
+        return None if start < 0 else self._rows[start:]
 
 
 class _Totals:

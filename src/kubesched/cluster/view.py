@@ -9,9 +9,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from kubesched.cluster.amounts import Amounts
+from kubesched.cluster.amounts import Amounts, Memo
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray, Values, read_only
-from kubesched.cluster.memo import Memo
 from kubesched.cluster.nodetable import NodeMask
 from kubesched.cluster.podsets import PodSet
 from kubesched.cluster.podtable import Overlay, as_array
@@ -142,19 +141,13 @@ class Nodes(Amounts):
         """An array in which a node's entry depends only on `key` and on that node's own amounts:
         allocatable and requested. `compute` gets only nodes whose amounts have changed."""
         tables = self._tables
-        memo, journal = tables.memos.get((tables.caller(), key), Memo), tables.pods.journal
+        memo = tables.memos.get((tables.caller(), key), Memo)
         # Many keys come only once, and for those the nodes of this view are all that is needed.
         if self._overlay is not None or not memo.asked:
             tables.nodes.annotations_matter |= not (memo.asked or tables.caller_is_built_in())
             memo.asked = True
             return np.asarray(compute(Amounts(tables, self._rows, self._overlay)))  # type: ignore[return-value]
-        changed = journal.since(memo.end)
-        if changed is None:
-            memo.fill(np.asarray(compute(Amounts(tables))))
-        else:
-            memo.patch(changed, lambda rows: compute(Amounts(tables, rows)), tables.latest_amounts)
-        memo.end = journal.end
-        return self.take(memo.array)  # type: ignore[return-value]
+        return self.take(memo.current(tables, compute))  # type: ignore[return-value]
 
     # The pods on them.
 

@@ -13,8 +13,7 @@ from kubesched.explain.results import Detail, Evaluation, NodeResult, Outcome, s
 from kubesched.explain.score_summary import scored_nodes, summarize
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.filtering import PreFilterResult, not_satisfied
+from kubesched.framework.filtering import Diagnosis, PreFilterResult, not_satisfied
 from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Object, Pod, Taint
@@ -22,7 +21,6 @@ from kubesched.objects.node import is_lifecycle, is_transient
 from kubesched.plugins.taints import CORDON
 from kubesched.scheduler.decide import Decision, pick_best, run_post_filter, score
 from kubesched.scheduler.host import PluginHost
-from kubesched.scheduler.search import filter_by_extenders
 from kubesched.scheduler.unit_plan import decide_with_unit
 
 _NO_POST_FILTER = Cause("the profile does not preempt", kind="no-preemption")
@@ -331,7 +329,8 @@ async def _run_every_filter(
     for plugin, allowed in pre_filter.node_names.items():
         diagnosis.reject(plugin, [(not_satisfied([plugin]), ~nodes.named(allowed))])
     await framework.filtering.filter(state, pod, nodes, exhaustive=True, so_far=diagnosis)
-    await filter_by_extenders(framework, pod, diagnosis)
+    for extender in framework.services.extenders:
+        await extender.filter(pod, diagnosis)
     return _AllRejections(Decision(framework, pod, state), diagnosis, pre_filter)
 
 

@@ -17,7 +17,7 @@ from msgspec import Struct, to_builtins
 
 from kubesched.cluster import IntArray
 from kubesched.explain.score_summary import ScoreSummary, summarize_once
-from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.filtering import Diagnosis
 from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.manifests.revisions import owner_name
 from kubesched.objects import Pod

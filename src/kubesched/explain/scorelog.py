@@ -5,7 +5,7 @@ from typing import Any
 
 from kubesched.explain.score_summary import ScoreSummary, decider, scored_nodes, summarize_once
 from kubesched.framework import log
-from kubesched.framework.backlog import Line, backlog
+from kubesched.framework.log import Line, backlog
 from kubesched.framework.status import PROCEEDING, Code, Status
 from kubesched.objects import Pod
 from kubesched.queue import QueuedPod

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kubesched.cluster import NodeInfo, Nodes
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.filtering import Diagnosis
 from kubesched.framework.handle import Handle
 from kubesched.framework.hints import Hint
 from kubesched.framework.status import PostFilterResult, Rejection, Status

@@ -12,13 +12,11 @@ from types import CoroutineType
 from kubesched.cluster.guard import PLUGIN_FAULTS
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt, CycleState
-from kubesched.framework.diagnosis import Diagnosis
-from kubesched.framework.filtering import Filtering
-from kubesched.framework.handle import Handle
+from kubesched.framework.filtering import Diagnosis, Filtering
+from kubesched.framework.handle import Handle, deleting_for
 from kubesched.framework.hints import Action
 from kubesched.framework.hooks import Hook, is_built_in
 from kubesched.framework.plugin import Plugin, PluginArgs
-from kubesched.framework.plugin_api import deleting_for
 from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.requeueing import Requeueing
 from kubesched.framework.scoring import Scoring

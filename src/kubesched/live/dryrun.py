@@ -48,7 +48,6 @@ class DryRun(Evaluator):
 
     def __init__(self, config: Config, seed: int, transport: TransportFactory) -> None:
         super().__init__(config, seed=seed, transport=transport)
-        self.metrics = self.services.metrics
         self.verdicts: Counter[str] = Counter()
         self._reasons: Counter[BindVerdict] = Counter()
         self._ranks: Counter[str] = Counter()

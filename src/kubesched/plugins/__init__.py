@@ -10,8 +10,7 @@ from kubesched.plugins.gpupacking import GpuPacking
 from kubesched.plugins.imagelocality import ImageLocality
 from kubesched.plugins.interpodaffinity.plugin import InterPodAffinity
 from kubesched.plugins.nodeports import NodePorts
-from kubesched.plugins.noderesources.fit import NodeResourcesFit
-from kubesched.plugins.noderesources.strategies import NodeResourcesBalancedAllocation
+from kubesched.plugins.noderesources import NodeResourcesBalancedAllocation, NodeResourcesFit
 from kubesched.plugins.nodeselection import NodeAffinity, NodeDeclaredFeatures, NodeName
 from kubesched.plugins.podtopologyspread.plugin import PodTopologySpread
 from kubesched.plugins.queueing import FairShare, PrioritySort, SchedulingGates

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from kubesched.framework.diagnosis import no_nodes_message
+from kubesched.framework.filtering import no_nodes_message
 from kubesched.manifests import pod_templates
 from kubesched.manifests.kinds import as_workload
 from kubesched.manifests.operators.resources import CustomResource

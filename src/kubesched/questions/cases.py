@@ -180,7 +180,7 @@ class Settled:
             whole = self.baseline.question
             question = replace(whole, additions=[*whole.additions, *case.add])
         if case.seed is not None:
-            self.simulation.scheduler.services.chance.restart(case.seed)
+            self.simulation.scheduler.chance.restart(case.seed)
         run_question(self.simulation, question, brief=brief)
         self.baseline = replace(self.baseline, then=[*self.baseline.then, case])
 

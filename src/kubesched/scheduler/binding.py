@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.diagnosis import no_nodes_message
+from kubesched.framework.filtering import no_nodes_message
 from kubesched.framework.status import SUCCESS, Code, Status
 from kubesched.framework.units import Unit
 from kubesched.objects import Pod

@@ -17,10 +17,10 @@ ASSIGNED_POD_DELETE = EventType(Pod, Action.DELETE, Whose.ASSIGNED)
 
 class Context:
     def __init__(self, host: PluginHost, queue: SchedulingQueue) -> None:
-        self.services, self.cluster, self.queue = host.services, host.cluster, queue
+        self.services, self.cluster, self.queue = host, host.cluster, queue
         self.inbox, self.observers = host.inbox, host.observers
-        self.statuses = StatusWriter(host.services)
-        self.metrics = SchedulerMetrics(host.services.metrics)
+        self.statuses = StatusWriter(host)
+        self.metrics = SchedulerMetrics(host.metrics)
         self.assumptions: list[tuple[Object, Object]] = []
         """What plugins have assumed and taken back, as old and new, until it is announced."""
 

@@ -15,7 +15,6 @@ from kubesched.queue import NOBODY, Place, QueuedPod, Rejected
 from kubesched.scheduler.binding import Binder, BindingCycle, Quorum, late_rejection
 from kubesched.scheduler.context import ASSIGNED_POD_ADD, Context
 from kubesched.scheduler.decide import Decision, as_status, decide, run_post_filter
-from kubesched.scheduler.search import Sampler
 from kubesched.scheduler.twins import TwinFailures
 from kubesched.scheduler.unit_plan import UnitPlanner, plan_unit
 
@@ -26,7 +25,8 @@ class SchedulingCycle:
     def __init__(self, context: Context, binder: Binder) -> None:
         self._context = context
         self._binder = binder
-        self._sampler = Sampler()
+        self._next_node = 0
+        """A search starts where the last one stopped, so that every node gets its turn."""
         self._twins = TwinFailures(context.cluster)
         self._count = 0
 
@@ -51,7 +51,7 @@ class SchedulingCycle:
             return
         # Committing runs PostFilter itself, so a preview would be the same work twice.
         attempt = self._new_attempt(queued)
-        decision = await decide(framework, pod, attempt, sampler=self._sampler, preview=False)
+        decision = await decide(framework, pod, attempt, sample_from=self._next_node, preview=False)
         await self._commit(queued, decision, started)
         if not decision.node:
             self._twins.remember(queued, decision)
@@ -133,7 +133,7 @@ class SchedulingCycle:
         context, search, rejected = self._context, decision.search, NOBODY
         decision.state._attempt.release_measurements()
         if search is not None and search.examined:
-            self._sampler = self._sampler.advanced(search.examined, len(search.diagnosis.nodes))
+            self._next_node = (self._next_node + search.examined) % len(search.diagnosis.nodes)
         if decision.fits_nowhere and quorum is not None:
             decision._conclude(PostFilterResult(Status.unschedulable()))
         elif decision.fits_nowhere:

@@ -10,7 +10,7 @@ import numpy as np
 from kubesched.cluster import IntArray, Nodes
 from kubesched.framework import log, unchecked
 from kubesched.framework.api import ApiError
-from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.filtering import Diagnosis, group_by_status
 from kubesched.framework.services import EXTENDER, Candidates, Extender, Services
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import InputError, Object, Pod
@@ -52,19 +52,17 @@ class HttpExtender:
             for each in pod.spec.containers + pod.spec.init_containers
         )
 
-    async def filter(self, pod: Pod, nodes: Nodes) -> Diagnosis:
-        diagnosis = Diagnosis(nodes)
-        if not self._section.filter_verb:
-            return diagnosis
+    async def filter(self, pod: Pod, diagnosis: Diagnosis) -> None:
+        positions = np.flatnonzero(diagnosis.feasible)
+        if not (self._section.filter_verb and len(positions) and self.is_interested(pod)):
+            return
+        nodes = diagnosis.nodes.select(positions)
         with self._tolerating_failure(pod):
             answer = await self._ask(self._section.filter_verb, self._about(pod, nodes), _Filtered)
             passed = self._passed(answer, set(nodes.names))
-            rejected: dict[Status, list[int]] = {}
-            for position, name in enumerate(nodes.names):
-                if name not in passed:
-                    rejected.setdefault(answer.status_of(name), []).append(position)
-            diagnosis.reject(EXTENDER, [(status, np.array(at)) for status, at in rejected.items()])
-        return diagnosis
+            names = zip(positions.tolist(), nodes.names, strict=True)
+            if failed := [(at, answer.status_of(name)) for at, name in names if name not in passed]:
+                diagnosis.reject(EXTENDER, group_by_status(failed))
 
     async def prioritize(self, pod: Pod, nodes: Nodes) -> IntArray | None:
         if not self._section.prioritize_verb:

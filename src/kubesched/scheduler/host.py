@@ -13,8 +13,7 @@ from kubesched.cluster.guard import guarded
 from kubesched.framework import log
 from kubesched.framework.api import Api, DryApi
 from kubesched.framework.chance import Chance
-from kubesched.framework.clock import Clock
-from kubesched.framework.hooks import Activity, is_built_in
+from kubesched.framework.hooks import is_built_in
 from kubesched.framework.runtime import Framework
 from kubesched.framework.services import Services
 from kubesched.objects import Object, Pod
@@ -64,48 +63,35 @@ class Inbox:
 
 
 @dataclass(eq=False)
-class PluginHost:
+class PluginHost(Services):
     """Await `start` before giving it objects of each of `kinds`, and `stop` at the end."""
 
     config: Config
-    api: Api | None = None
+    server: Api | None = None
     """With none, nothing is ever written."""
     _: KW_ONLY
-    clock: Clock = field(default_factory=Clock)
     seed: int | None = 0
     transport: TransportFactory | None = None
     observers: list[Observer] = field(default_factory=list)
-    offline: bool = True
-    timing: bool = False
 
     def __post_init__(self) -> None:
-        config = self.config
+        config, activity = self.config, self.activity
+        self.features = config.features
         self.inbox = Inbox()
-        activity = self.activity = Activity()
         self.cluster = ClusterState(
             lambda pod: self.framework_for(pod) is not None,
             lambda: id(activity.caller),
             config.features,
             lambda: is_built_in(type(activity.caller)),
         )
+        self.api = self.server or DryApi(self.cluster)
+        self.chance = Chance(self.seed, self.cluster)
+        self.extenders = build_extenders(config.document.extenders, self, self.transport)
         # What `setup` spawns is held until there is work to schedule.
         self._from_setup: list[tuple[Work, Context]] = []
-        self._in_setup = True
         self._tasks: dict[asyncio.Task[None], Work] = {}
-        chance = Chance(self.seed, self.cluster)
-        services = self.services = Services(
-            self.cluster,
-            self.api or DryApi(self.cluster),
-            self,
-            self.clock,
-            chance,
-            activity,
-            config.features,
-            self.offline,
-            self.timing,
-        )
-        services.extenders = build_extenders(config.document.extenders, services, self.transport)
-        self.frameworks = {each.name: Framework(each, services) for each in config.profiles}
+        self._in_setup = True
+        self.frameworks = {each.name: Framework(each, self) for each in config.profiles}
         self._in_setup = False
 
     @property
@@ -199,17 +185,8 @@ class PluginHost:
         if self._in_setup:
             self._from_setup.append((work, self.activity.context()))
         else:
-            self.cluster.on_undo(self._start_task(work, self.activity.context()).cancel)
-
-    def activate(self, pod: Pod) -> None:
-        """Only a scheduler has a queue."""
-
-    def clear_nomination(self, pod: Pod) -> None:
-        """Only a scheduler changes nominations."""
-
-    def cancel_pre_bind(self, pod: Pod, why: str) -> bool:
-        """Only a scheduler binds."""
-        return False
+            task = self._start_task(work, self.activity.context())
+            self.cluster.transactions.on_undo(task.cancel)
 
     def evicted(self, victim: Pod, preemptor: Pod | None, *, counted: bool) -> None:
         for observer in self.observers:

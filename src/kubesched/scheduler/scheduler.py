@@ -14,7 +14,6 @@ from kubesched.scheduler.binding import Binder
 from kubesched.scheduler.context import Context
 from kubesched.scheduler.cycle import SchedulingCycle
 from kubesched.scheduler.host import PluginHost
-from kubesched.scheduler.relist import PodLists
 from kubesched.scheduler.routing import Router
 from kubesched.scheduler.unit_plan import decide_with_unit
 
@@ -37,7 +36,6 @@ class Scheduler(PluginHost):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.metrics = self.services.metrics
         self.queue = SchedulingQueue(
             self.config.queue.for_release(self.config.features),
             self.clock,
@@ -49,8 +47,7 @@ class Scheduler(PluginHost):
         context = self._context = Context(self, self.queue)
         self._binder = Binder(context)
         self._cycle = SchedulingCycle(context, self._binder)
-        self._router = Router(context, self._binder, self.framework_for)
-        self._pod_lists = PodLists(self.cluster, self.inbox, self._router.apply)
+        self._router = Router(context, self._binder)
         context.metrics.watch(self.queue, self.cluster, self._binder)
         self.instant_retries: Counter[str] = Counter()
         """By UID: attempts that followed a failure at the same instant of virtual time."""
@@ -61,8 +58,8 @@ class Scheduler(PluginHost):
         self._owner = asyncio.Lock()
 
     def notify(self, reported: Object, deleted: bool = False) -> None:
-        if self._pod_lists and isinstance(reported, Pod):
-            self._pod_lists.add_report(reported, deleted)
+        if self._router.pod_lists and isinstance(reported, Pod):
+            self._router.pod_lists.append(map(self._router.apply, [reported], [deleted]))
         else:
             self.inbox.put(self._router.apply, reported, deleted)
 
@@ -70,17 +67,14 @@ class Scheduler(PluginHost):
         self, kind: type[Object], listed: Iterable[Any], unreadable: Collection[str] = ()
     ) -> None:
         """Report a whole list. What is neither in it nor, by key, `unreadable` was deleted."""
-        if kind is Pod:
-            self._pod_lists.add_list(listed, unreadable)
-        else:
-            self.inbox.put(self._router.replace, kind, listed, unreadable)
+        self._router.replace(kind, listed, unreadable)
 
     async def catch_up(self) -> None:
         """Apply what has been reported, without scheduling."""
         async with self._owner:
             await self.drain()
-            while self._pod_lists:
-                self._pod_lists.apply_slice()
+            while self._router.pod_lists:
+                self._router.apply_slice()
                 await self.drain()
 
     async def run(self) -> None:
@@ -117,7 +111,7 @@ class Scheduler(PluginHost):
             "queued_pods": len(self.queue),
             "in_flight_events": len(list(self.queue.in_flight_events)),
             "binding_cycles": len(self._binder),
-            "waiting_pods": len(self.services.waiting),
+            "waiting_pods": len(self.waiting),
             "status_writes": len(self._context.statuses),
             "inbox": len(self.inbox.entries),
         }
@@ -151,7 +145,7 @@ class Scheduler(PluginHost):
         queue, clock = self.queue, self.clock
         self._next_flush = clock.now() + FLUSH_INTERVAL
         next_turn = clock.now() + _TIME_SLICE
-        if self.services.units:
+        if self.units:
             await self.drain()
             await self._cycle.complete_units()
         while not self._stopping:

@@ -20,8 +20,7 @@ from kubesched.framework.units import ANYWHERE, Domain, Unit
 from kubesched.objects import Pod, format_amount
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.queue import Rejected
-from kubesched.scheduler.decide import NO_FIT, Decision, decide, place
-from kubesched.scheduler.search import Search, refused_outright
+from kubesched.scheduler.decide import NO_FIT, Decision, Search, decide, place, refused_outright
 
 _NO_HELP = NO_FIT.because(Cause("no evictions would let enough of its gang start", kind="gang"))
 

@@ -10,7 +10,7 @@ import numpy as np
 from kubesched.cluster import Nodes, PlacedPods
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import Attempt, CycleState
-from kubesched.framework.diagnosis import Diagnosis, no_nodes_message
+from kubesched.framework.filtering import Diagnosis, no_nodes_message
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions

@@ -10,7 +10,7 @@ import numpy as np
 
 from kubesched.cluster import BoolArray, IntArray, Nodes, PlacedPods
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.diagnosis import Diagnosis
+from kubesched.framework.filtering import Diagnosis
 from kubesched.framework.handle import Handle
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions

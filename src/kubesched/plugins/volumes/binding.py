@@ -29,7 +29,7 @@ from kubesched import (
     Status,
 )
 from kubesched.plugins.index import Index, remove_entry
-from kubesched.plugins.noderesources.strategies import ShapePoint, shape_faults, tabulate
+from kubesched.plugins.noderesources import ShapePoint, shape_faults, tabulate
 from kubesched.plugins.volumes import claims
 from kubesched.plugins.volumes.inventory import NONE, VolumeInventory
 from kubesched.plugins.volumes.matching import WRONG_NODE, Choice, Matching, affinity_obstacles

@@ -20,7 +20,7 @@ from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod, compile_selector
 from kubesched.objects.node import HOSTNAME_LABEL, ZONE_LABEL
 from kubesched.plugins.nodeports import clashing_ports
-from kubesched.plugins.noderesources.fit import NodeResourcesFit
+from kubesched.plugins.noderesources import NodeResourcesFit
 from kubesched.plugins.volumes.claims import claim_keys
 from kubesched.scheduler.host import PluginHost
 from kubesched.simulate.simulation import Simulation

@@ -1,1 +1,0 @@
-"""The plugins that weigh requests against what nodes have."""

@@ -237,7 +237,8 @@ def test_what_a_running_scheduler_says_outranks_this_configuration(plane, explai
 def test_a_cluster_that_does_not_answer(plane, explain):
     kubeconfig = plane.write_kubeconfig(server=f"https://127.0.0.1:{free_port()}")
 
-    assert "could not be read" in explain.run("--kubeconfig", kubeconfig, status=1).stderr
+    said = explain.run("--kubeconfig", kubeconfig, status=1).stderr
+    assert "error: the cluster could not be read" in said
 
 
 FUSSY = """

@@ -55,19 +55,17 @@ def build_routes(
 async def respond(
     routes: dict[str, Route], access: AccessControl, request: web.BaseRequest
 ) -> web.Response:
-    certificate = request.get_extra_info("peercert")
     route = routes.get(request.path, lambda _: _text(404, "404 page not found\n"))
-    if (response := await _refusal(access, request, certificate)) is None:
+    if (response := await _refusal(access, request)) is None:
         response = route(request)
-    if certificate:
+    if request.get_extra_info("peercert"):
         # Only a handshake checks that the certificate is still good.
         response.force_close()
     return response
 
 
-async def _refusal(
-    access: AccessControl, request: web.BaseRequest, certificate: dict[str, Any] | None
-) -> web.Response | None:
+async def _refusal(access: AccessControl, request: web.BaseRequest) -> web.Response | None:
+    certificate = request.get_extra_info("peercert")
     user = await access.authenticate(certificate, request.headers.get("Authorization", ""))
     if user is None:
         return _failure(401, "Unauthorized", "Unauthorized")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 
 import msgspec
@@ -11,8 +11,6 @@ from kubesched.manifests.kinds import as_workload
 from kubesched.manifests.revisions import owner_of
 from kubesched.objects import Kind, Object, Pod, Struct
 from kubesched.questions.coverage import Coverage
-
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class _Involved(Struct, frozen=True):
@@ -79,7 +77,7 @@ class View(Coverage):
         ids = [_Involved(kind=obj.KIND.name, name=obj.name, uid=uid) for uid in ("", obj.uid)]
         own = [e for e in self.events if e.involved_object in ids and e.namespace == obj.namespace]
         latest: dict[tuple[str, str], CoreEvent] = {}
-        for event in sorted(own, key=lambda e: (e.time or _LONG_AGO).timestamp(), reverse=True):
+        for event in sorted(own, key=lambda e: e.time.timestamp() if e.time else 0, reverse=True):
             latest.setdefault((event.reporter, event.reason), event)
         return list(latest.values())
 

@@ -3,8 +3,10 @@
 import pytest
 
 from kubesched import Action, Hint, Node, Pod, Status
+from kubesched.scheduler import scheduler
 from kubesched.testing import Cluster, node, pod
 from tests.support.scripted import scripted
+from tests.support.topology import HOST
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,37 @@ def test_a_pod_that_leaves_wakes_only_pods_that_could_use_its_node(same_node, le
     with Cluster(node("never"), node("full"), other, pod("p"), plugins=[plugin]).run() as cluster:
         cluster.delete(Pod, "q")
         assert cluster.run_for(20).attempts("p") == attempts
+
+
+@pytest.mark.parametrize(("leaving", "rechecks"), [("lower", 0), ("equal", 1)])
+def test_a_pod_that_preemption_could_do_without_wakes_nobody(leaving, rechecks, monkeypatch):
+    asked, recheck = [], scheduler.recheck
+    monkeypatch.setattr(scheduler, "recheck", lambda queued: asked.append(1) or recheck(queued))
+    running = [
+        pod(name, cpu=2, priority=rank, on="n") for rank, name in enumerate(["lower", "equal"])
+    ]
+    with Cluster(node("n", cpu=4), *running, pod("p", cpu=3, priority=1)).run_for(20) as cluster:
+        cluster.delete(Pod, leaving)
+        cluster.run_for(100)
+    assert len(asked) == rechecks
+
+
+def test_a_lower_pod_does_wake_one_that_needs_another_lower_pod_beside_it():
+    term = {"labelSelector": {"matchLabels": {"app": "peer"}}, "topologyKey": HOST}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    running = pod("peer", labels={"app": "peer"}, on="n"), pod("large", cpu=2, on="n")
+    waiting = pod("p", cpu=3, priority=1, spec={"affinity": near})
+    with Cluster(node("n", cpu=4), *running, waiting).run_for(20) as cluster:
+        cluster.delete(Pod, "large")
+        assert "p" in cluster.run_for(60).pods_on("n")
+
+
+def test_a_term_that_looks_into_another_namespace_hears_of_its_pods():
+    term = {"labelSelector": {}, "topologyKey": HOST, "namespaces": ["other"]}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    with Cluster(node("n"), pod("p", spec={"affinity": near})).run_for(20) as cluster:
+        cluster.add(pod("q", namespace="other", on="n"))
+        assert "p" in cluster.run_for(20).pods_on("n")
 
 
 def test_a_node_that_takes_the_row_of_a_useless_one_still_wakes_the_pod():

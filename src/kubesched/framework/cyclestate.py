@@ -48,6 +48,8 @@ class Attempt(Struct, kw_only=True, eq=False):
     skip_filter: set[str] = set()
     rejectors: set[str] = set()
     """Plugins that stood in preemption's way."""
+    lower_pods_matter: bool = True
+    """False if the pod is known to fit nowhere, whichever pods of lower priority leave."""
     _held: list[tuple[Callable[[float], None], float]] | None = []
 
     def measure(self, record: Callable[[float], None], value: float) -> None:

@@ -175,15 +175,18 @@ class Filtering:
     remove_pod: dict[str, Hook]
     parallelism: int
     pod_actions: dict[str, Action]
-    """By built-in plugin: what its hints say may help a pod, if another pod does it."""
+    """By built-in plugin: the changes to a node's pods that can make it accept the node."""
+
+    def pods_may_help(self, plugins: Iterable[str]) -> bool:
+        return any(Action.ADD in self.pod_actions.get(name, Action.ALL) for name in plugins)
 
     def for_reprieve(self, state: CycleState) -> tuple["Filtering", bool]:
         """For nodes that have passed, on which only the pods differ now: the filters that read
         those, and whether one more pod can make one of them accept a node."""
         active = (hook for hook in self.filters if hook.name not in state._attempt.skip_filter)
-        actions = {hook: self.pod_actions.get(hook.name, Action.ALL) for hook in active}
-        filters = [hook for hook, each in actions.items() if each & (Action.ADD | Action.DELETE)]
-        return replace(self, filters=filters), any(Action.ADD in each for each in actions.values())
+        moves = Action.ADD | Action.DELETE
+        filters = [hook for hook in active if self.pod_actions.get(hook.name, moves) & moves]
+        return replace(self, filters=filters), self.pods_may_help(hook.name for hook in filters)
 
     async def pre_filter(
         self, state: CycleState, pod: Pod, nodes: Nodes, *, exhaustive: bool = False

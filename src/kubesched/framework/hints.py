@@ -47,11 +47,12 @@ class Hint:
     _: KW_ONLY
     pending: bool = False
     """Also hear of other pods that have no node yet."""
-    same_namespace: bool = False
-    """Hear only of objects in the waiting pod's namespace, which saves most calls."""
+    same_namespace: bool | Callable[[], bool] = False
+    """Hear only of objects in the waiting pod's namespace, which saves most calls. A function
+    says whether that is enough for now."""
     same_node: bool = False
     """Another pod's leaving helps only on its own node, so hear of none that leaves a node where
-    the waiting pod was rejected as unresolvable."""
+    that is known to be of no use to the waiting pod."""
 
 
 class Whose(IntEnum):
@@ -96,12 +97,6 @@ class ClusterEvent(Struct):
     def subject(self) -> Object:
         subject: Object = self.old if self.new is None else self.new
         return subject
-
-    @property
-    def node_left(self) -> str:
-        """The node on which a pod has given its room back, if that is the event."""
-        is_left = self.new is None and self.type.whose is Whose.ASSIGNED
-        return self.old.spec.node_name if is_left else ""
 
 
 def node_updates(old: Node, new: Node) -> list[Action]:

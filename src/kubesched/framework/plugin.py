@@ -168,6 +168,8 @@ class Plugin(_Declared):
     timeout: float = 30
     """Seconds that an `async` method may take during a scheduling cycle."""
 
+    _pods_never_help = False
+    """Whether more pods on a node never make its Filter accept that same node."""
     _idle_points: Sequence[str] = ()
     """Points at which a configuration may name it, though it does nothing there."""
 

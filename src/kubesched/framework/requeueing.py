@@ -50,7 +50,10 @@ class Requeueing:
         self._hooks = {hook.name: hook for hook in at("", "events_to_register")}
         self.hints = {name: _registered(hook) for name, hook in self._hooks.items()}
         self._relevant: dict[tuple[str, EventType], list[Hint]] = {}
-        self._reaches: dict[tuple[frozenset[str], EventType], Reach] = {}
+        self._reaches: dict[Hashable, Reach] = {}
+        self._changing = [
+            h for some in self.hints.values() for h in some if callable(h.same_namespace)
+        ]
         self._durations = services.metrics.histogram(
             "queueing_hint_execution_duration_seconds",
             "Time that a plugin's queueing hint took.",
@@ -109,13 +112,14 @@ class Requeueing:
         """Which of the pods that wait for these plugins hear of such an event."""
 
         def of(hint: Hint) -> Reach:
-            if self._asks_hints and hint.same_namespace:
+            if self._asks_hints and _is_local(hint):
                 return Reach.NAMESPACE
             return Reach.NODE if self._asks_hints and hint.same_node else Reach.ALL
 
-        if (reach := self._reaches.get((plugins, event))) is None:
+        key = plugins, event, *map(_is_local, self._changing)
+        if (reach := self._reaches.get(key)) is None:
             hints = (hint for plugin in plugins for hint in self._hints_for(plugin, event))
-            reach = self._reaches[plugins, event] = reduce(or_, map(of, hints), Reach(0))
+            reach = self._reaches[key] = reduce(or_, map(of, hints), Reach(0))
         return reach
 
     def wakes(
@@ -141,7 +145,7 @@ class Requeueing:
                 return True
             if hint.same_node and not node_matters:
                 continue
-            if hint.same_namespace and event.subject.namespace != pod.namespace:
+            if hint.same_namespace and event.subject.namespace != pod.namespace and _is_local(hint):
                 continue
             if hint.worth_retrying is None:
                 return True
@@ -161,6 +165,10 @@ class Requeueing:
             hints = self.hints.get(plugin, [Hint(event.kind, pending=True)])
             relevant = self._relevant[plugin, event] = list(filter(event.concerns, hints))
         return relevant
+
+
+def _is_local(hint: Hint) -> bool:
+    return hint.same_namespace() if callable(hint.same_namespace) else hint.same_namespace
 
 
 def _ask_hint(worth_retrying: Callable[..., object], pod: Pod, event: ClusterEvent) -> object:

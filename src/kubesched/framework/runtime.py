@@ -93,9 +93,11 @@ class Framework:
         for name, hints in self.requeueing.hints.items():
             for hint in hints:
                 services.cluster.objects(hint.kind)
-            if is_built_in(type(self.plugins[name])):
-                actions = (hint.actions for hint in hints if hint.kind is Pod)
-                self.filtering.pod_actions[name] = reduce(or_, actions, Action(0))
+            if is_built_in(type(plugin := self.plugins[name])):
+                actions = reduce(or_, (h.actions for h in hints if h.kind is Pod), Action(0))
+                if plugin._pods_never_help:
+                    actions &= ~Action.ADD
+                self.filtering.pod_actions[name] = actions
         filters = self.filtering.pre_filters + self.filtering.filters
         self.works_per_node = bool(services.extenders) or any(hook.per_node for hook in self.hooks)
         self.all_built_in = all(hook.built_in for hook in self.hooks)

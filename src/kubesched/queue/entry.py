@@ -1,5 +1,6 @@
 """A pod in the queue: where it waits, and why."""
 
+import math
 from collections.abc import Hashable
 from enum import StrEnum
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from kubesched.cluster import NodeMask
+from kubesched.framework.hints import ClusterEvent, Whose
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
 
@@ -26,6 +28,21 @@ class Place(StrEnum):
     __hash__ = str.__hash__
 
 
+class UselessRoom(NamedTuple):
+    """The pods whose leaving would not help on their own node."""
+
+    nodes: NodeMask | None = None
+    """All pods on these, which refuse the waiting pod as unresolvable."""
+    below: float = -math.inf
+    """All pods below this priority, which preemption has tried to do without."""
+
+    def is_freed_by(self, event: ClusterEvent) -> bool:
+        if event.new is not None or event.type.whose is not Whose.ASSIGNED:
+            return False
+        spec = event.old.spec
+        return spec.priority < self.below or bool(self.nodes and self.nodes.holds(spec.node_name))
+
+
 class Rejected(NamedTuple):
     """Who keeps a pod waiting."""
 
@@ -43,8 +60,7 @@ class Rejected(NamedTuple):
     """The unit with which the pod was rejected. Its members wait as one group."""
     pause: float = 0
     """Seconds before which no event brings another attempt."""
-    unresolvable: NodeMask | None = None
-    """The nodes on which no pod's leaving would help."""
+    useless: UselessRoom = UselessRoom()
 
 
 NOBODY = Rejected()

@@ -5,12 +5,11 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubesched.cluster import NodeMask
 from kubesched.framework.hints import ClusterEvent
 from kubesched.framework.requeueing import Reach
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
-from kubesched.queue.entry import QueuedPod, Rejected
+from kubesched.queue.entry import QueuedPod, Rejected, UselessRoom
 from kubesched.queue.heap import Heap
 
 _Wakers = tuple[Framework, frozenset[str]]
@@ -43,7 +42,7 @@ class _Listeners:
 
     groups: dict[tuple[Rejected, Hashable], WaitingGroup] = field(default_factory=dict)
     by_namespace: dict[str, dict[WaitingGroup, None]] = field(default_factory=dict)
-    by_unresolvable: dict[NodeMask | None, dict[WaitingGroup, None]] = field(default_factory=dict)
+    by_useless: dict[UselessRoom, dict[WaitingGroup, None]] = field(default_factory=dict)
 
     def reached(self, reach: Reach, event: ClusterEvent) -> Iterable[WaitingGroup]:
         if Reach.ALL in reach:
@@ -52,15 +51,14 @@ class _Listeners:
         if Reach.NAMESPACE in reach:
             found |= self.by_namespace.get(event.subject.namespace, {})
         if Reach.NODE in reach:
-            node = event.node_left
-            for nodes, groups in self.by_unresolvable.items():
-                if nodes is None or not nodes.holds(node):
+            for useless, groups in self.by_useless.items():
+                if not useless.is_freed_by(event):
                     found |= groups
         return found
 
     def discard(self, group: WaitingGroup) -> None:
         del self.groups[group.key]
-        _unfile(self.by_unresolvable, group.key[0].unresolvable, group)
+        _unfile(self.by_useless, group.key[0].useless, group)
         for namespace in group.namespaces:
             _unfile(self.by_namespace, namespace, group)
 
@@ -81,7 +79,7 @@ class UnschedulablePool:
         listeners = self._listeners[wakers_key]
         if (group := listeners.groups.get(key)) is None:
             group = listeners.groups[key] = WaitingGroup(wakers_key, key)
-            listeners.by_unresolvable.setdefault(queued.rejected.unresolvable, {})[group] = None
+            listeners.by_useless.setdefault(queued.rejected.useless, {})[group] = None
         self.group_of[queued] = group
         if (namespace := queued.pod.namespace) not in group.namespaces:
             group.namespaces.add(namespace)

@@ -161,7 +161,7 @@ class SchedulingQueue:
         if queued.place is Place.GONE:
             return
         if rejected.must_try or not self.settings.precise:
-            rejected = rejected._replace(must_try=True, unresolvable=None)
+            rejected = rejected._replace(must_try=True, useless=NOBODY.useless)
         queued.rejected, queued.message, queued.flushed = rejected, message, None
         if rejected.plugins:
             queued.rejections, queued.errors = queued.rejections + 1, 0
@@ -261,7 +261,7 @@ class SchedulingQueue:
             # The room that the pod itself gives back is of no use to it.
             if event.type.whose is Whose.ASSIGNED and event.subject.uid == pod.uid:
                 continue
-            matters = not (rejected.unresolvable and rejected.unresolvable.holds(event.node_left))
+            matters = not rejected.useless.is_freed_by(event)
             wake = max(wake, wakes(pod, rejected.wakers, rejected.pending, event, matters))
             if wake is Wake.AT_ONCE or (wake and not rejected.pending):
                 break

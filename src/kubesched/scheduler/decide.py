@@ -1,6 +1,7 @@
 """The one way from a pod to a node. The scheduling cycle, `explain` and all trials take it."""
 
 import asyncio
+import math
 from contextlib import suppress
 from itertools import chain, zip_longest
 from time import perf_counter
@@ -26,6 +27,7 @@ from kubesched.framework.status import SUCCESS, Code, PluginError, PostFilterRes
 from kubesched.objects import Pod
 from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
 from kubesched.queue import NOBODY, Rejected
+from kubesched.queue.entry import UselessRoom
 
 NO_NODES = Status.unresolvable("no nodes available to schedule pods")
 NO_FIT = Status.unschedulable()
@@ -97,13 +99,14 @@ class Decision(Struct):
         verdicts = diagnosis.first_verdicts
         plugins = frozenset(diagnosis.rejectors.union(self.search.pre_filter.node_names))
         pending = frozenset(each.plugin for each in verdicts if each.status.code is Code.PENDING)
+        below = -math.inf if self.state._attempt.lower_pods_matter else self.pod.priority
         return Rejected(
             plugins,
             plugins | self.state._attempt.rejectors,
             pending,
             frozenset(reason for each in verdicts for reason in each.status.reasons),
             must_try=bool(pending),
-            unresolvable=diagnosis.nodes._pack(~diagnosis.resolvable),
+            useless=UselessRoom(diagnosis.nodes._pack(~diagnosis.resolvable), below),
         )
 
     async def preview(self, only: list[Hook] | None = None) -> PostFilterResult | None:

@@ -142,6 +142,8 @@ class Preemptor(Plugin):
             if search.errors:
                 listed = ", ".join(search.errors)
                 raise PluginError(self.name, listed if len(search.errors) == 1 else f"[{listed}]")
+            if search.is_hopeless and self.handle._services.priority_rules:
+                state._attempt.lower_pods_matter = False
             return _no_candidate(total, reasons, self._why_no_victims(pod, search.has_evictable))
         if self.handle._services.extenders and not state.is_recheck:
             victims = await self._ask_extenders(pod, nodes, victims)

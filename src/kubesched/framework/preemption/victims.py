@@ -87,6 +87,8 @@ class VictimSearch:
         self.errors: dict[str, None] = {}
         """The distinct errors that ruled a node out."""
         self.has_evictable = False
+        self.is_hopeless = self.evictable is None
+        """Whether the nodes refuse the pod with any part of the lower priorities gone, too."""
         self._failed = np.zeros(len(self.nodes), np.bool_)
         self._breaks_budget: dict[int, bool] = {}
 
@@ -123,6 +125,8 @@ class VictimSearch:
         self._note_errors(diagnosis, batch)
         self.reasons.update(diagnosis.reason_counts())
         helped: IntArray = batch[diagnosis.feasible]
+        if len(helped) or self.handle._filtering.pods_may_help(diagnosis.rejectors):
+            self.is_hopeless = False
         return helped
 
     def _evictable_on(self, positions: IntArray) -> PlacedPods:

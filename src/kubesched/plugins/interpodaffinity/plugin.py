@@ -179,8 +179,9 @@ class InterPodAffinity(Plugin):
 
     def events_to_register(self) -> list[Hint]:
         comes_or_goes = Action.ADD | Action.DELETE
+        of_pods = comes_or_goes | Action.UPDATE_POD_LABEL
         return [
-            Hint(Pod, comes_or_goes | Action.UPDATE_POD_LABEL, self._pod_hint),
+            Hint(Pod, of_pods, self._pod_hint, same_namespace=lambda: self._terms.are_local),
             Hint(Node, comes_or_goes | Action.UPDATE_NODE_LABEL, self._node_hint),
             Hint(Namespace, Action.ALL, self._namespace_hint),
         ]

@@ -71,6 +71,8 @@ class Terms:
         self._selected = cluster.cache(256)
         # The label keys that the anti-affinity of a placed pod has ever asked about.
         self._keys_read: set[str] = set()
+        self.are_local = True
+        """Whether no required term so far looks outside of its pod's namespace."""
         self.anti_affinity_of_placed = PlacedTerms(cluster, self, self._anti_affinity_of)
         """The placed pods' required anti-affinity."""
 
@@ -80,7 +82,13 @@ class Terms:
         if not (to.required or to.preferred or away.required or away.preferred):
             return _NO_RULES
         key = fingerprint((pod.metadata.namespace, to, away))
-        rules: Rules = self._rules.get(key, lambda: _compile_rules(pod))
+        rules: Rules = self._rules.get(key, lambda: self._compiled(pod))
+        return rules
+
+    def _compiled(self, pod: Pod) -> Rules:
+        rules = _compile_rules(pod)
+        for term in rules.affinity + rules.anti_affinity:
+            self.are_local &= term.namespace_selector is None and term.namespaces == {pod.namespace}
         return rules
 
     def labels_read(self, pod: Pod) -> object:

@@ -102,6 +102,7 @@ class PodTopologySpread(Plugin):
 
     args: SpreadArgs
     many_worlds = True
+    _pods_never_help = True
 
     def setup(self) -> None:
         self._hard = Constraints(self.handle.cluster, HARD, self.args.defaults)

@@ -7,8 +7,6 @@ import gc
 import inspect
 import logging
 import os
-import pickle
-import select
 import signal
 import stat
 import sys
@@ -19,7 +17,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, NamedTuple, TypeVar
 
 from kubesched.framework import log, unchecked
 from kubesched.framework.unchecked import Unchecked, UncheckedEntries
@@ -127,7 +126,7 @@ class Settled:
     ) -> list[R]:
         """The results in order, from up to `jobs` forks at a time."""
         results: dict[int, R] = {}
-        running: dict[_Fork[R], int] = {}
+        running: dict[Any, tuple[int, int]] = {}
         waiting = enumerate(works)
         for index, work in () if can_fork() else waiting:
             results[index] = self._replayed(work)
@@ -135,14 +134,15 @@ class Settled:
         try:
             while (starting := list(islice(waiting, jobs - len(running)))) or running:
                 for index, work in starting:
-                    running[_Fork(partial(self._forked, work))] = index
-                for fork in select.select(running, [], [])[0]:
-                    index = running.pop(fork)
-                    results[index] = fork.result()
+                    pipe, pid = _fork(partial(self._forked, work))
+                    running[pipe] = pid, index
+                for ready in wait(running):
+                    results[running[ready][1]] = _answer(ready)
+                    _end(ready, running.pop(ready)[0])
                     show(len(results))
         finally:
-            for fork in running:
-                fork.end()
+            for pipe, (pid, _) in running.items():
+                _end(pipe, pid)
         return [results[index] for index in range(len(results))]
 
     def _build_indexes(self) -> None:
@@ -234,42 +234,34 @@ def can_fork() -> bool:
     return sockets <= _SOCKETS_OF_A_LOOP
 
 
-class _Fork(Generic[R]):
-    def __init__(self, work: Callable[[], R]) -> None:
-        reading, writing = os.pipe()
-        self._pid = os.fork()
-        if self._pid == 0:
-            try:
-                os.close(reading)
-                # A collection would write to, and so copy, every page of the parent's objects.
-                gc.freeze()
-                with open(writing, "wb") as pipe:
-                    try:
-                        pipe.write(pickle.dumps((work(), None)))
-                    except Exception as error:
-                        pipe.write(pickle.dumps((None, error)))
-            finally:
-                os._exit(0)
-        os.close(writing)
-        self._pipe = os.fdopen(reading, "rb")
-
-    def fileno(self) -> int:
-        return self._pipe.fileno()
-
-    def result(self) -> R:
+def _fork(work: Callable[[], object]) -> tuple[Connection, int]:
+    """The pipe on which the answer comes, and the fork's process id."""
+    reading, writing = Pipe(duplex=False)
+    if (pid := os.fork()) == 0:
         try:
-            answer = self._pipe.read()
+            reading.close()
+            # A collection would write to, and so copy, every page of the parent's objects.
+            gc.freeze()
+            writing.send((work(), None))
+        except Exception as error:
+            writing.send((None, error))
         finally:
-            self.end()
-        if not answer:
-            raise WorkerError.of("the process of a case died")
-        result: R
-        result, error = pickle.loads(answer)
-        if error is not None:
-            raise error
-        return result
+            os._exit(0)
+    writing.close()
+    return reading, pid
 
-    def end(self) -> None:
-        self._pipe.close()
-        os.kill(self._pid, signal.SIGKILL)
-        os.waitpid(self._pid, 0)
+
+def _answer(pipe: Any) -> Any:
+    try:
+        result, error = pipe.recv()
+    except (EOFError, OSError):
+        raise WorkerError.of("the process of a case died") from None
+    if error is not None:
+        raise error
+    return result
+
+
+def _end(pipe: Any, pid: int) -> None:
+    pipe.close()
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)

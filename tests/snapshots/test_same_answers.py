@@ -56,7 +56,9 @@ def answer(result, path):
 def test_decisions(seed, corpus, schema, tmp_path):
     case = corpus[seed * len(corpus) // 24]
     probes = [probe["pod"] for probe in case["probes"][:8]]
-    dump = [with_markers(each, schema) for each in (*case["objects"], *probes)]
+    marked = json.dumps([with_markers(each, schema) for each in (*case["objects"], *probes)])
+    # A marker names its path, but a pod has the values of the template that it was made from.
+    dump = json.loads(re.sub(r"<\w+\.spec\.template\.", "<Pod.", marked))
     options = {"config": case["config"]} if case["config"] else {"plugin": PLUGINS}
     answers = []
     for path in both(dump, tmp_path, **options):

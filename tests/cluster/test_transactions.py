@@ -10,6 +10,7 @@ from random import Random
 import pytest
 
 from kubesched import Node, Pod, PodDisruptionBudget, Selector
+from kubesched.cluster import ClusterState
 from kubesched.devices import ResourceClaim
 from kubesched.plugins.coscheduling import LABEL, Coscheduling, Gangs, PodGroup
 from kubesched.plugins.dynamicresources.ledger import DeviceLedger
@@ -18,7 +19,7 @@ from kubesched.plugins.volumes.matching import Choice
 from kubesched.scheduler.config import implied_document, load_config
 from kubesched.scheduler.decide import decide, place, run_post_filter
 from kubesched.storage import PersistentVolume, PersistentVolumeClaim
-from kubesched.testing import pod
+from kubesched.testing import node, pod
 from tests.support.topology import HOST
 from tests.wakeups import themes, world
 from tests.wakeups.makers import CLASSES, MAKERS, make
@@ -423,6 +424,33 @@ def test_kept_changes_equal_the_same_changes_with_no_transaction(seed):
         made, expected = run.between_cycles(in_a_transaction)
         # An object that is deleted and made again in a transaction keeps its place in its store.
         assert twin.between_cycles(directly) | {"order": None} == expected | {"order": None}
+
+
+@pytest.mark.parametrize("assumes", [False, True])
+def test_an_undo_step_may_register_its_own_reverse(assumes):
+    def add(ledger, amount):
+        calls.append(ledger)
+        assert len(calls) < 50
+        if assumes and ledger == "own":
+            nodes.assume(cordoned) if amount > 0 else nodes.restore(cordoned)
+        totals[ledger] += amount
+        cluster.on_undo(lambda: add(ledger, -amount))
+
+    async def try_and_undo():
+        async with cluster.transaction():
+            async with cluster.transaction() as inner:
+                add("own", 1)
+                inner.keep()
+            assert totals == Counter(own=1, cordons=assumes)
+
+    cluster, totals, calls = ClusterState(), Counter(), []
+    nodes, cordoned = cluster.objects(Node), node("a", spec={"unschedulable": True})
+    nodes.subscribe(lambda old, new: old and add("cordons", 1 if new.spec.unschedulable else -1))
+    cluster.apply(node("a"))
+    for turn in (1, 2):
+        asyncio.run(try_and_undo())
+        assert (totals, calls.count("own")) == (Counter(), 2 * turn)
+        assert not nodes.get("a").spec.unschedulable
 
 
 class Racks(themes.Theme):

@@ -258,6 +258,16 @@ def test_a_gang_preempts_only_if_all_of_it_could_then_fit():
     assert bound(cluster.run_for(45), "a") == 3
 
 
+@pytest.mark.parametrize(("size", "victims"), [(3, 3), (4, 0)])
+def test_a_gang_counts_as_one_attempt_to_preempt_whether_or_not_it_evicts(size, victims):
+    low = [pod(f"low-{n}", cpu=1, on=f"n{n}") for n in range(3)]
+    cluster = cluster_of(3, *low, group("a", size), *members("a", size, priority=10)).run()
+    failures = cluster.metric(ATTEMPTS, result="unschedulable", profile="default-scheduler")
+    assert cluster.metric("scheduler_preemption_attempts_total") == failures / size >= 1
+    assert cluster.metric("scheduler_preemption_victims_count") == bool(victims)
+    assert cluster.metric("scheduler_preemption_victims_sum") == victims
+
+
 def test_a_gang_whose_members_keep_apart_evicts_nobody_in_vain():
     objects = pod("victim", cpu=4, on="n0"), group("a", 2)
     cluster = cluster_of(1, *objects, *members("a", 2, apart=True, priority=10), cpu=4)

@@ -11,7 +11,7 @@ from kubesched.cluster.columns import drop_unused
 from kubesched.cluster.guard import guarded
 from kubesched.cluster.podsets import PodSet, Query, Tally
 from kubesched.cluster.store import Listener, Store
-from kubesched.cluster.transaction import Transaction, Transactions
+from kubesched.cluster.transaction import LedgerStep, Transaction, Transactions
 from kubesched.cluster.view import NodeInfo, Nodes
 from kubesched.objects import Features, Node, Object, Pod, Selector
 from kubesched.objects.features import DEFAULT_FEATURES
@@ -114,13 +114,14 @@ class ClusterView:
         return shared
 
     def on_undo(self, step: Callable[[], object]) -> None:
-        """In a transaction, have `step` called if it is undone. Outside of one, do nothing.
+        """In a transaction, have `step` called if it is undone. Otherwise, do nothing.
 
         Listeners are told of an undoing as of any change, so an index needs no steps. A ledger
-        that remembers more than the objects say registers one with each change to itself.
+        that remembers more than the objects say registers one with each change to itself. A
+        step may call this too, to no effect.
         """
-        if self.transactions.current is not None:
-            self.transactions.on_undo(guarded(step, None))
+        if self.transactions.current is not None and not self.transactions.in_ledger_step:
+            self.transactions.on_undo(LedgerStep(guarded(step, None)))
 
     def on_keep(self, effect: Callable[[], object]) -> None:
         """Call `effect` now; in a transaction, only once that is kept."""

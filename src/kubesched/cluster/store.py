@@ -59,7 +59,7 @@ class Store(Generic[T]):
 
     def assume(self, changed: T) -> None:
         """Show this version until the server reports a later one, or until `restore`."""
-        old = self.get(changed.name, _namespace(changed))
+        old = self._version_of(changed)
         if (
             old is not None
             and old.uid == changed.uid
@@ -67,16 +67,22 @@ class Store(Generic[T]):
         ):
             self._remember(old)
             self._observed.setdefault(old.key, old)
-            self._set(old, changed)
-            self._transactions.on_keep(lambda: self._on_assumption(old, changed))
+            self._show(old, changed)
 
     def restore(self, target: T) -> None:
         """Take back an assumption, if it still stands."""
-        assumed = self.get(target.name, _namespace(target))
+        assumed = self._version_of(target)
         if assumed is not None and target.key in self._observed:
             self._remember(assumed)
-            self._set(assumed, observed := self._observed.pop(target.key))
-            self._transactions.on_keep(lambda: self._on_assumption(assumed, observed))
+            self._show(assumed, self._observed.pop(target.key))
+
+    def _show(self, old: T, new: T) -> None:
+        transactions = self._transactions
+        # This is undone even if a ledger's step asks for it, so the listeners' steps must count.
+        outer, transactions.in_ledger_step = transactions.in_ledger_step, False
+        self._set(old, new)
+        transactions.in_ledger_step = outer
+        transactions.on_keep(lambda: self._on_assumption(old, new))
 
     def _remember(self, target: T) -> None:
         """Before a change to the object with this one's name, so that it can be undone."""

@@ -8,6 +8,7 @@ import asyncio
 import types
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
 T = TypeVar("T")
@@ -15,6 +16,10 @@ T = TypeVar("T")
 Step = Callable[[], object]
 
 _current: "ContextVar[Transaction | None]" = ContextVar("transaction", default=None)
+
+
+class LedgerStep(partial[object]):
+    """A plugin's undo step. If it registers its own reverse, the two would take turns for ever."""
 
 
 class Transaction:
@@ -60,7 +65,9 @@ class Transaction:
         # Listeners are told of each reversal, and the steps that they then log are undone too.
         cancelled = None
         while self._undo_steps:
-            if isinstance(result := self._undo_steps.pop()(), types.CoroutineType):
+            step = self._undo_steps.pop()
+            self._transactions.in_ledger_step = type(step) is LedgerStep
+            if isinstance(result := step(), types.CoroutineType):
                 try:
                     await result
                 except asyncio.CancelledError as error:
@@ -75,6 +82,7 @@ class Transactions:
     def __init__(self) -> None:
         self._open: list[Transaction] = []
         self._waiters: list[asyncio.Future[None]] = []
+        self.in_ledger_step = False
 
     @property
     def current(self) -> Transaction | None:
@@ -109,6 +117,7 @@ class Transactions:
 
     def _close(self) -> None:
         self._open.pop()
+        self.in_ledger_step = False
         if not self._open:
             waiters, self._waiters = self._waiters, []
             for waiter in waiters:

@@ -3,10 +3,10 @@
 import asyncio
 import inspect
 import random
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -144,7 +144,7 @@ class Deletions:
     """The pods that PostFilter deletes for one pod, itself or in the tasks that it starts."""
 
     preemptor: Pod
-    victims: dict[str, Pod] = field(default_factory=dict)
+    victims: dict[str, Pod]
     """By UID."""
     ended: bool = False
     """Whether PostFilter has returned, so that the metrics have counted the victims so far."""
@@ -154,8 +154,8 @@ _deletions: ContextVar[Deletions | None] = ContextVar("deletions", default=None)
 
 
 @contextmanager
-def deleting_for(preemptor: Pod) -> Iterator[Deletions]:
-    deletions = Deletions(preemptor)
+def deleting_for(preemptor: Pod, victims: Iterable[Pod] = ()) -> Iterator[Deletions]:
+    deletions = Deletions(preemptor, {victim.uid: victim for victim in victims})
     token = _deletions.set(deletions)
     try:
         yield deletions

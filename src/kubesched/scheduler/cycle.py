@@ -6,6 +6,7 @@ from time import perf_counter
 
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt
+from kubesched.framework.handle import deleting_for
 from kubesched.framework.hints import ClusterEvent
 from kubesched.framework.preemption.evictions import Evictions
 from kubesched.framework.services import EXTENDER
@@ -111,15 +112,15 @@ class SchedulingCycle:
         for pod in () if planner.is_evicting else planner.pods:
             context.nomination_lost(context.cluster.nominate(pod, nodes.get(pod, "")))
         for pod, victims in placement.victims.items():
-            context.cluster.shared(Evictions).start(framework.handle, pod, nodes[pod], victims)
-        if placement.victims:
-            context.metrics.preemption_attempts.inc()
-            context.metrics.preemption_victims.observe(sum(map(len, placement.victims.values())))
+            with deleting_for(pod, victims):
+                context.cluster.shared(Evictions).start(framework.handle, pod, nodes[pod], victims)
+        evicted = sum(map(len, placement.victims.values()))
         for pod in planner.need_post_filter:
             alone = await decide(framework, pod, preview=False)
-            if alone.search is not None and alone.fits_nowhere:
-                diagnosis = alone.search.diagnosis
-                await framework.post_filter(alone.state, pod, diagnosis, framework.non_preemptors)
+            if alone.fits_nowhere:
+                await run_post_filter(alone, framework.non_preemptors)
+                evicted += len(alone.victims)
+        context.metrics.post_filter_ended(framework, evicted)
         for pod in planner.pods:
             queued, started = self._take(pod), perf_counter()
             decision = planner.failure(pod, placement.victims.get(pod, ()))
@@ -156,7 +157,7 @@ class SchedulingCycle:
             context.fail(queued, decision.status, rejected, nominated_node, started)
 
     async def _post_filter(self, decision: Decision) -> Rejected:
-        framework, pod, metrics = decision.framework, decision.pod, self._context.metrics
+        framework, pod = decision.framework, decision.pod
         try:
             if decision.post_filter is None:
                 await run_post_filter(decision)
@@ -167,10 +168,7 @@ class SchedulingCycle:
         assert outcome is not None
         if outcome.status.code is Code.ERROR:
             log.info("PostFilter failed", v=1, pod=pod.key, err=outcome.status.message)
-        if outcome.victims or framework.preemptors:
-            metrics.preemption_attempts.inc()
-        if outcome.victims:
-            metrics.preemption_victims.observe(len(outcome.victims))
+        self._context.metrics.post_filter_ended(framework, len(outcome.victims))
         if not framework.can_preview:
             rejected = rejected._replace(must_try=True)
         extenders = framework.services.extenders

@@ -188,11 +188,11 @@ def pick_best(decision: Decision, scores: Scores) -> int:
     return int(best[chance.draw_for(decision.state, decision.pod, len(best))])
 
 
-async def run_post_filter(decision: Decision) -> None:
+async def run_post_filter(decision: Decision, only: list[Hook] | None = None) -> None:
     """For a pod that fits nowhere. It may evict pods, unless a transaction is open."""
     assert decision.search is not None
     state, diagnosis = decision.state, decision.search.diagnosis
-    decision._conclude(await decision.framework.post_filter(state, decision.pod, diagnosis))
+    decision._conclude(await decision.framework.post_filter(state, decision.pod, diagnosis, only))
 
 
 async def place(framework: Framework, pod: Pod, attempt: Attempt | None = None) -> Decision:

@@ -7,6 +7,7 @@ from time import perf_counter
 
 from kubesched.cluster import ClusterState
 from kubesched.framework.metrics import Metrics
+from kubesched.framework.runtime import Framework
 from kubesched.queue import Place, QueuedPod, SchedulingQueue
 
 _QUEUES = {
@@ -62,7 +63,7 @@ class SchedulerMetrics:
         self._incoming = metrics.counter(
             "queue_incoming_pods_total", "Pods put in a queue, by cause.", ("queue", "event")
         )
-        self.preemption_attempts = metrics.counter(
+        self._preemption_attempts = metrics.counter(
             "preemption_attempts_total", "Times that preemption was tried."
         )[()]
         self.preemption_victims = metrics.histogram(
@@ -81,6 +82,13 @@ class SchedulerMetrics:
     def attempt_ended(self, profile: str, result: str, started: float) -> None:
         self._attempts[result, profile].inc()
         self._attempt_durations[result, profile].observe(perf_counter() - started)
+
+    def post_filter_ended(self, framework: Framework, victims: int) -> None:
+        """For one pod, or for a whole unit."""
+        if victims or framework.preemptors:
+            self._preemption_attempts.inc()
+        if victims:
+            self.preemption_victims.observe(victims)
 
     def bound(self, queued: QueuedPod, now: float) -> None:
         self._attempts_per_pod.observe(queued.attempts)

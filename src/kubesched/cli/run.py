@@ -50,10 +50,9 @@ _ENDPOINT_FILES = {
     "--authorization-kubeconfig": "For checking rights. Default: the pod's account, if in a pod.",
 }
 
-
-def _switch(*names: str, **settings: Any) -> Callable[[Any], Any]:
-    """A boolean as Go takes it: `--flag`, `--flag=true` or `--flag=false`."""
-    return click.option(*names, type=bool, is_flag=False, flag_value=True, **settings)
+# A boolean as Go takes it: `--flag`, `--flag=true` or `--flag=false`.
+_switch = partial(click.option, type=bool, is_flag=False, flag_value=True)
+_ttl = partial(click.option, type=options.duration, hidden=True)
 
 
 def _rate(text: str) -> float:
@@ -92,10 +91,6 @@ def _unsupported(reason: str, _: click.Context, flag: click.Parameter, values: l
         if reason in _REFUSED:
             raise click.UsageError(f"{flag.opts[0]} is not supported: {reason}.")
         warn(f"{flag.opts[0]} has no effect: {reason}.")
-
-
-def _ttl(flag: str, name: str) -> Callable[[Any], Any]:
-    return click.option(flag, name, type=options.duration, hidden=True)
 
 
 @click.command("run")

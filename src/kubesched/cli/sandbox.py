@@ -58,8 +58,14 @@ def command(
     from kubesched.report.terminal import counted
     from kubesched.sandbox import SandboxError
     from kubesched.sandbox.binaries import find_binaries
-    from kubesched.sandbox.schedulers import KubeschedProgram, SchedulerProgram, UpstreamProgram
-    from kubesched.sandbox.session import fake_nodes, nodes_from, run_sandbox
+    from kubesched.sandbox.session import (
+        KubeschedProgram,
+        SchedulerProgram,
+        UpstreamProgram,
+        fake_nodes,
+        nodes_from,
+        run_sandbox,
+    )
 
     nodes = nodes_from(paths) if paths else fake_nodes(3 if count is None else count)
     schedulers: list[SchedulerProgram] = []

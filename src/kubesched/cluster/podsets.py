@@ -62,11 +62,9 @@ class Tally(Generic[K]):
         return [self._sets[key] for key in keys]
 
     def _leave(self, slot: int, keys: tuple[K, ...]) -> list[PodSet]:
-        left = []
-        for key in keys:
-            pod_set = self._sets[key]
+        left = [self._sets[key] for key in keys]
+        for key, pod_set in zip(keys, left, strict=True):
             pod_set.slots.remove(slot)
-            left.append(pod_set)
             if not pod_set:
                 self._emptied[key] = self._sets.pop(key)
                 if self._selector_of is not None:
@@ -94,11 +92,14 @@ class Tallies:
             tally = self._tallies[keys_of, selector_of] = Tally(keys_of, selector_of)
             for slot, pod in enumerate(pods):
                 if pod is not None:
-                    self._enter(slot, _keys(pod, [tally]))
+                    self.enter(slot, pod, [tally])
         return self._tallies[keys_of, selector_of]
 
-    def enter(self, slot: int, pod: Pod) -> list[PodSet]:
-        return self._enter(slot, _keys(pod, self._tallies.values()))
+    def enter(self, slot: int, pod: Pod, only: list[Tally[Any]] | None = None) -> list[PodSet]:
+        if not (held := _keys(pod, only or self._tallies.values())):
+            return []
+        self._keys_at.setdefault(slot, []).extend(held)
+        return [each for tally, keys in held for each in tally._enter(slot, keys)]
 
     def leave(self, slot: int) -> list[PodSet]:
         held = self._keys_at.pop(slot, ())
@@ -106,12 +107,6 @@ class Tallies:
 
     def unchanged(self, slot: int, pod: Pod) -> bool:
         return _keys(pod, self._tallies.values()) == self._keys_at.get(slot, [])
-
-    def _enter(self, slot: int, held: _Keys) -> list[PodSet]:
-        if not held:
-            return []
-        self._keys_at.setdefault(slot, []).extend(held)
-        return [each for tally, keys in held for each in tally._enter(slot, keys)]
 
 
 def _keys(pod: Pod, tallies: Iterable[Tally[Any]]) -> _Keys:

@@ -23,8 +23,7 @@ class SelectorIndex(Generic[K]):
             if requirement.operator == "In"
         ]
         # The emptiest buckets, so that a label which all selectors share is not the one used.
-        choices = choices or [[None]]
-        labels = self._filed[key] = min(choices, key=self._crowding)
+        labels = self._filed[key] = min(choices, key=self._crowding) if choices else [None]
         for label in labels:
             self._buckets.setdefault(label, {})[key] = selector
 

@@ -18,7 +18,7 @@ from kubesched.framework.runtime import Framework
 from kubesched.framework.status import Code, PluginError, Status
 from kubesched.objects import Object, Pod, Taint
 from kubesched.objects.node import is_lifecycle, is_transient
-from kubesched.plugins.taints import CORDON
+from kubesched.plugins.nodeselection import CORDON
 from kubesched.scheduler.decide import Decision, pick_best, run_post_filter, score
 from kubesched.scheduler.host import PluginHost
 from kubesched.scheduler.unit_plan import decide_with_unit

@@ -12,9 +12,6 @@ from kubesched.objects import Pod
 class Chance(random.Random):
     """The stream that plugins share. An undone transaction gives back what was drawn in it."""
 
-    def __new__(cls, seed: int | None, cluster: ClusterState) -> "Chance":
-        return super().__new__(cls)
-
     def __init__(self, seed: int | None, cluster: ClusterState) -> None:
         self._transactions = cluster.transactions
         super().__init__(0)

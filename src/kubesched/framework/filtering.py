@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from kubesched.cluster import BoolArray, IntArray, NodeInfo, Nodes
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.hints import Action
-from kubesched.framework.hooks import Hook, ask_each, describe
+from kubesched.framework.hooks import Hook, ask_each, wrong
 from kubesched.framework.status import NO_REJECTION, SKIP, Code, Rejection, Status
 from kubesched.objects import Pod
 
@@ -344,10 +344,8 @@ def _rejections(result: Any, size: int) -> Answer | Status:
     answer: Answer = []
     for each in result:
         if not isinstance(each, Rejection):
-            return Status.error(
-                f"returned {describe(result)}; return None, or rejections such as "
-                'Status.unschedulable("why").where(mask)'
-            )
+            wanted = 'None, or rejections such as Status.unschedulable("why").where(mask)'
+            return wrong(result, wanted)
         if each is NO_REJECTION:
             continue
         mask = np.asarray(each.mask)

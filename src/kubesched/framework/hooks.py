@@ -167,10 +167,7 @@ class Hook:
             return SUCCESS
         if isinstance(result, Status):
             return result
-        return Status.error(
-            f"returned {describe(result)}; return None for success, "
-            'or a status such as Status.unschedulable("why")'
-        )
+        return wrong(result, 'None for success, or a status such as Status.unschedulable("why")')
 
     def error(self, status: Status) -> PluginError:
         """The error that ends an attempt, in upstream's words."""
@@ -228,6 +225,13 @@ def describe(value: object) -> str:
     # Unlike repr, this survives a value whose own __repr__ fails.
     text = reprlib.repr(value)
     return text if len(text) <= 40 else f"a {type(value).__name__}"
+
+
+def wrong(result: object, wanted: str) -> Status:
+    """The error for an answer that is not of the wanted form. A status speaks for itself."""
+    if isinstance(result, Status):
+        return result
+    return Status.error(f"returned {describe(result)}; return {wanted}")
 
 
 async def ask_each(

@@ -8,7 +8,7 @@ import numpy as np
 
 from kubesched.cluster import IntArray, Nodes
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.hooks import Hook, ask_each, describe
+from kubesched.framework.hooks import Hook, ask_each, wrong
 from kubesched.framework.status import SKIP, Code, PluginError, Status
 from kubesched.objects import Pod
 
@@ -151,15 +151,13 @@ def _numbers(hook: Hook, result: Any, size: int) -> Any:
         return result
     if isinstance(result, list):
         result = next((each for each in result if isinstance(each, Status)), result)
-    if isinstance(result, Status):
-        raise hook.error(result)
     try:
         numbers = np.asarray(result)
     except ValueError:
         numbers = np.asarray(None)
     if numbers.dtype.kind not in "iufb" or numbers.shape not in ((size,), ()):
         wanted = "a number" if hook.per_node else f"a number for each of the {size} nodes"
-        raise hook.error(Status.error(f"returned {describe(result)}; return {wanted}"))
+        raise hook.error(wrong(result, wanted))
     return numbers if numbers.shape else numbers.item()
 
 

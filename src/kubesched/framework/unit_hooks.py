@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kubesched.cluster import Nodes
-from kubesched.framework.hooks import Hook, describe
+from kubesched.framework.hooks import Hook, wrong
 from kubesched.framework.status import Status
 from kubesched.framework.units import Domain, Unit
 from kubesched.objects import Pod
@@ -25,7 +25,7 @@ class Units:
         unit = self._unit_of.call(pod)
         if unit is None or isinstance(unit, Unit):
             return unit
-        raise self._unit_of.error(_wrong(unit, "None or a Unit"))
+        raise self._unit_of.error(wrong(unit, "None or a Unit"))
 
     def domains(self, unit: Unit, pods: Sequence[Pod], nodes: Nodes) -> list[Domain] | Status:
         if (hook := self._domains) is None:
@@ -37,10 +37,4 @@ class Units:
             return answer
         if isinstance(answer, list) and all(isinstance(each, Domain) for each in answer):
             return answer
-        raise hook.error(_wrong(answer, "a rejection, or a list of Domain"))
-
-
-def _wrong(result: object, wanted: str) -> Status:
-    if isinstance(result, Status):
-        return result
-    return Status.error(f"returned {describe(result)}; return {wanted}")
+        raise hook.error(wrong(answer, "a rejection, or a list of Domain"))

@@ -11,10 +11,15 @@ from kubesched.plugins.imagelocality import ImageLocality
 from kubesched.plugins.interpodaffinity.plugin import InterPodAffinity
 from kubesched.plugins.nodeports import NodePorts
 from kubesched.plugins.noderesources import NodeResourcesBalancedAllocation, NodeResourcesFit
-from kubesched.plugins.nodeselection import NodeAffinity, NodeDeclaredFeatures, NodeName
+from kubesched.plugins.nodeselection import (
+    NodeAffinity,
+    NodeDeclaredFeatures,
+    NodeName,
+    NodeUnschedulable,
+    TaintToleration,
+)
 from kubesched.plugins.podtopologyspread.plugin import PodTopologySpread
 from kubesched.plugins.queueing import FairShare, PrioritySort, SchedulingGates
-from kubesched.plugins.taints import NodeUnschedulable, TaintToleration
 from kubesched.plugins.volumes.binding import VolumeBinding
 from kubesched.plugins.volumes.limits import NodeVolumeLimits
 from kubesched.plugins.volumes.restrictions import VolumeRestrictions

@@ -141,12 +141,12 @@ async def decide(
     the first that fits. A plugin may still have effects of its own, so whoever does not commit
     the decision calls this in a transaction.
     """
-    decision = Decision(framework, pod, state := CycleState(attempt))
+    decision = Decision(framework, pod, CycleState(attempt))
     if not framework.services.cluster.nodes:
         decision.status = NO_NODES
         return decision
     try:
-        search = decision.search = await _find_feasible(framework, state, pod, sample_from)
+        search = decision.search = await _find_feasible(decision, sample_from)
         if not (feasible := search.feasible):
             decision.status = NO_FIT
             if preview and (outcome := await decision.preview()):
@@ -247,10 +247,9 @@ def _in_turns(nodes: Nodes) -> IntArray:
     return np.array([row for row in in_turns if row is not None], np.int64)
 
 
-async def _find_feasible(
-    framework: Framework, state: CycleState, pod: Pod, start: int | None
-) -> Search:
+async def _find_feasible(decision: Decision, start: int | None) -> Search:
     """PreFilter, Filter and the extenders' filters. Raises `PluginError`."""
+    framework, state, pod = decision.framework, decision.state, decision.pod
     cluster = framework.services.cluster
     nodes = cluster.nodes
     started = perf_counter()
@@ -272,14 +271,14 @@ async def _find_feasible(
     if nominated is not None and (domain is None or domain.mask(nominated.alone)[0]):
         # An error on this node will be met again, among all nodes, if it matters.
         with suppress(PluginError):
-            first = await _search(framework, state, pod, nominated.alone, pre_filter, None)
+            first = await _search(decision, nominated.alone, pre_filter, None)
         if first is not None and first.feasible:
             return first
     if inside is None and not pre_filter.node_names:
-        return await _search(framework, state, pod, nodes, pre_filter, start)
+        return await _search(decision, nodes, pre_filter, start)
     allowed = nodes.named(pre_filter.allowed) if pre_filter.node_names else nodes.matching(None)
     tried = nodes.select(allowed if inside is None else allowed & inside)
-    search = await _search(framework, state, pod, tried, pre_filter, start)
+    search = await _search(decision, tried, pre_filter, start)
     if inside is not None and framework.units is not None:
         search.diagnosis.reject(framework.units.plugin, [(_OUTSIDE_DOMAIN, ~inside)])
     if named := set(pre_filter.node_names):
@@ -302,13 +301,9 @@ def refused_outright(nodes: Nodes, why: PreFilterResult, domain: BoolArray | Non
 
 
 async def _search(
-    framework: Framework,
-    state: CycleState,
-    pod: Pod,
-    nodes: Nodes,
-    pre_filter: PreFilterResult,
-    start: int | None,
+    decision: Decision, nodes: Nodes, pre_filter: PreFilterResult, start: int | None
 ) -> Search:
+    framework, state, pod = decision.framework, decision.state, decision.pod
     started, examined = perf_counter(), 0
     try:
         if start is not None and (wanted := _sample_size(framework, len(nodes))) < len(nodes):

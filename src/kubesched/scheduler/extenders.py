@@ -1,6 +1,6 @@
 """Upstream's extender protocol. The HTTP under it is passed in."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from kubesched.cluster import IntArray, Nodes
 from kubesched.framework import log, unchecked
 from kubesched.framework.api import ApiError
 from kubesched.framework.filtering import Diagnosis, group_by_status
-from kubesched.framework.services import EXTENDER, Candidates, Extender, Services
+from kubesched.framework.services import EXTENDER, Candidates, Services
 from kubesched.framework.status import PluginError, Status
 from kubesched.objects import InputError, Object, Pod
 from kubesched.objects.omitted import OMITTED_ANNOTATION
@@ -26,23 +26,15 @@ TransportFactory = Callable[[ExtenderSection], Transport]
 _SCALE = 10
 
 
-def build_extenders(
-    sections: Sequence[ExtenderSection], services: Services, transport: TransportFactory | None
-) -> list[Extender]:
-    if not sections:
-        return []
-    if transport is None:
-        raise InputError("extenders: they cannot be called here. Remove them to go on without.")
-    # Ignorable ones go last, as upstream orders them.
-    ordered = sorted(sections, key=lambda section: section.ignorable)
-    return [HttpExtender(section, transport(section), services) for section in ordered]
-
-
 class HttpExtender:
-    def __init__(self, section: ExtenderSection, post: Transport, services: Services) -> None:
+    def __init__(
+        self, section: ExtenderSection, transport: TransportFactory | None, services: Services
+    ) -> None:
+        if transport is None:
+            raise InputError("extenders: they cannot be called here. Remove them to go on without.")
         self.name = section.name
         self._section = section
-        self._post = post
+        self._post = transport(section)
         self._services = services
         self._managed = {resource.name for resource in section.managed_resources}
 

@@ -18,7 +18,7 @@ from kubesched.framework.runtime import Framework
 from kubesched.framework.services import Services
 from kubesched.objects import Object, Pod
 from kubesched.scheduler.config import Config
-from kubesched.scheduler.extenders import TransportFactory, build_extenders
+from kubesched.scheduler.extenders import HttpExtender, TransportFactory
 from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.offline_loop import OfflineLoop
 
@@ -86,7 +86,9 @@ class PluginHost(Services):
         )
         self.api = self.server or DryApi(self.cluster)
         self.chance = Chance(self.seed, self.cluster)
-        self.extenders = build_extenders(config.document.extenders, self, self.transport)
+        # Ignorable ones go last, as upstream orders them.
+        sections = sorted(config.document.extenders, key=lambda section: section.ignorable)
+        self.extenders = [HttpExtender(section, self.transport, self) for section in sections]
         # What `setup` spawns is held until there is work to schedule.
         self._from_setup: list[tuple[Work, Context]] = []
         self._tasks: dict[asyncio.Task[None], Work] = {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kubesched.manifests.kinds import json_of, values_at
 from kubesched.objects import InputError, Node, Pod, PodDisruptionBudget, Requirement, Selector
 from kubesched.objects.duration import parse_duration
-from kubesched.plugins.taints import CORDON
+from kubesched.plugins.nodeselection import CORDON
 from kubesched.scheduler.strict import suggestion
 from kubesched.simulate.controllers.budgets import DisruptionController
 from kubesched.simulate.kubelet import Kubelet, PodProblem

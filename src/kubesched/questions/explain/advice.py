@@ -17,7 +17,7 @@ from kubesched.objects.node import is_lifecycle
 from kubesched.objects.patch import merge_patch
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.plugins.coscheduling import gang_name
-from kubesched.plugins.taints import CORDON
+from kubesched.plugins.nodeselection import CORDON
 from kubesched.questions.explain.shrinking import Cut, may_lower, ways_to_shrink
 from kubesched.questions.explain.view import View
 from kubesched.scheduler.host import PluginHost

@@ -19,9 +19,9 @@ import numpy as np
 from benchmarks import openb
 from examples.plugins.gpu_share import RESOURCE, WHOLE, GpuShare
 from kubesched import MAX_SCORE, Node, Pod
+from kubesched.framework import schema
 from kubesched.manifests import Manifests
 from kubesched.plugins.gpupacking import distinct_rows
-from kubesched.scheduler import schema
 from kubesched.scheduler.collector import short_pauses
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation

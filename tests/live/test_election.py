@@ -8,9 +8,9 @@ import pytest
 
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import find_target
+from kubesched.framework.schema import LeaderElection
 from kubesched.live.election import Elector
 from kubesched.sandbox import wait_until
-from kubesched.scheduler.schema import LeaderElection
 from tests.support.proxy import Fault
 
 

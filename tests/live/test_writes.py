@@ -10,12 +10,12 @@ from aiohttp.test_utils import RawTestServer
 
 from kubesched.apiclient.client import RateLimiter
 from kubesched.framework.api import ApiError, Event
+from kubesched.framework.schema import ExtenderSection
 from kubesched.live import api as live_api
 from kubesched.live import events
 from kubesched.live.api import LiveApi
 from kubesched.live.extender import ExtenderConnections
 from kubesched.objects import Pod
-from kubesched.scheduler.schema import ExtenderSection
 from tests.support.plane import placements, pod
 from tests.support.proxy import Fault
 

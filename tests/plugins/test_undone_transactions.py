@@ -8,7 +8,7 @@ import pytest
 
 from kubesched import CycleState, Pod, Rejection, ReplicaSet, Status, fingerprint
 from kubesched.explain.evaluator import Evaluator
-from kubesched.scheduler import schema
+from kubesched.framework import schema
 from kubesched.scheduler.config import load_config
 from tests.support.topology import APPS, NAMESPACES, namespace, random_node, random_pod, service
 

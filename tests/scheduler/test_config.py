@@ -1,8 +1,8 @@
 import pytest
 
+from kubesched.framework.schema import API_VERSION, KIND
 from kubesched.objects import InputError
 from kubesched.scheduler.config import load_config
-from kubesched.scheduler.schema import API_VERSION, KIND
 from tests.support.scripted import scripted
 
 MINE = scripted("Mine", filter=None, score=0)

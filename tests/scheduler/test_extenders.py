@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 from kubesched.endpoint.tls import self_signed
+from kubesched.framework.schema import API_VERSION, KIND
 from kubesched.live.extender import ExtenderConnections
 from kubesched.manifests import Manifests
 from kubesched.scheduler.config import load_config
-from kubesched.scheduler.schema import API_VERSION, KIND
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing import node, pod
 from tests.support.extender import Extender, only, prefer

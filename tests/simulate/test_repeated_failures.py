@@ -5,10 +5,10 @@ import random
 import pytest
 
 from kubesched import Node, Plugin, Pod, Status
+from kubesched.framework.schema import API_VERSION, KIND
 from kubesched.manifests import Manifests
 from kubesched.scheduler import Observer, cycle
 from kubesched.scheduler.config import implied_document, load_config
-from kubesched.scheduler.schema import API_VERSION, KIND
 from kubesched.simulate.simulation import Simulation
 from kubesched.testing import node, pod
 

@@ -2,7 +2,7 @@
 
 from kubesched import CycleState, Status
 from kubesched.explain.evaluator import Evaluator
-from kubesched.scheduler import schema
+from kubesched.framework import schema
 from kubesched.scheduler.config import load_config
 
 HEADER = {"apiVersion": schema.API_VERSION, "kind": schema.KIND}

@@ -1,11 +1,12 @@
-"""Calls one method of one plugin: with a deadline, and so that no exception gets out."""
+"""Calls the methods of plugins: with a deadline, and so that no exception gets out."""
 
 import asyncio
 import inspect
 import math
 import reprlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass
 from time import perf_counter
 from types import CoroutineType
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -16,6 +17,7 @@ from kubesched.framework import log
 from kubesched.framework.cyclestate import CycleState, MissingStateError
 from kubesched.framework.metrics import Metrics
 from kubesched.framework.status import SUCCESS, Code, PluginError, Status
+from kubesched.framework.units import Domain, Unit
 from kubesched.objects import Pod
 
 T = TypeVar("T")
@@ -268,3 +270,34 @@ async def ask_each(
     if isinstance(results, Status):
         raise hook.error(results)
     return results
+
+
+@dataclass
+class Units:
+    """Asks a plugin which pods form a unit, and where to try one. Both methods raise
+    `PluginError`: a gang must never be taken for single pods."""
+
+    _unit_of: Hook
+    _domains: Hook | None = None
+
+    @property
+    def plugin(self) -> str:
+        return self._unit_of.name
+
+    def of(self, pod: Pod) -> Unit | None:
+        unit = self._unit_of.call(pod)
+        if unit is None or isinstance(unit, Unit):
+            return unit
+        raise self._unit_of.error(wrong(unit, "None or a Unit"))
+
+    def domains(self, unit: Unit, pods: Sequence[Pod], nodes: Nodes) -> list[Domain] | Status:
+        if (hook := self._domains) is None:
+            return [unit.domain]
+        answer: list[Domain] | Status = hook.call(unit, pods, nodes)
+        if not isinstance(answer, Status):
+            answer = hook.call(answer, function=list)
+        if isinstance(answer, Status) and answer.rejected:
+            return answer
+        if isinstance(answer, list) and all(isinstance(each, Domain) for each in answer):
+            return answer
+        raise hook.error(wrong(answer, "a rejection, or a list of Domain"))

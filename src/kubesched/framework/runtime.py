@@ -15,14 +15,13 @@ from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.filtering import Diagnosis, Filtering
 from kubesched.framework.handle import Handle, deleting_for
 from kubesched.framework.hints import Action
-from kubesched.framework.hooks import Hook, is_built_in
+from kubesched.framework.hooks import Hook, Units, is_built_in
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.requeueing import Requeueing
 from kubesched.framework.scoring import Scoring
 from kubesched.framework.services import Services
 from kubesched.framework.status import SKIP, SUCCESS, Code, PluginError, PostFilterResult, Status
-from kubesched.framework.unit_hooks import Units
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import InputError, Pod
 

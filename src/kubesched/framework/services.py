@@ -1,45 +1,18 @@
-"""What all profiles of a scheduler share, and what they may ask of their host and extenders."""
+"""What all profiles of a scheduler share, and what they may ask of their host."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
-from kubesched.cluster import ClusterState, IntArray, Nodes
+from kubesched.cluster import ClusterState
 from kubesched.framework.api import Api
 from kubesched.framework.chance import Chance
 from kubesched.framework.clock import Clock
-from kubesched.framework.filtering import Diagnosis
-from kubesched.framework.hooks import Activity
+from kubesched.framework.extenders import Extender
+from kubesched.framework.hooks import Activity, Units
 from kubesched.framework.metrics import Metrics
-from kubesched.framework.unit_hooks import Units
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import Features, Pod
-
-EXTENDER = "Extender"
-"""The name under which extenders count as a pod's rejector."""
-
-Candidates = dict[str, tuple[list[Pod], int]]
-"""For preemption, by node name: the victims, and how many of them break a budget."""
-
-
-class Extender(Protocol):
-    """Each method raises `PluginError` on a failure that the attempt must not survive."""
-
-    name: str
-
-    def is_interested(self, pod: Pod) -> bool: ...
-
-    async def filter(self, pod: Pod, diagnosis: Diagnosis) -> None:
-        """Rejects some of the nodes that are still feasible; none if it failed and is ignorable."""
-
-    async def prioritize(self, pod: Pod, nodes: Nodes) -> IntArray | None:
-        """Weighted and on the plugins' scale; None if it does not prioritize, or failed."""
-
-    async def process_preemption(self, pod: Pod, candidates: Candidates) -> Candidates:
-        """The candidates that it accepts."""
-
-    async def bind(self, pod: Pod, node_name: str) -> bool:
-        """False if it does not bind."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,7 +27,7 @@ class Services:
     offline: bool = True
     timing: bool = False
     """Whether anyone reads the metrics of events, attempts and plugins, which are not free."""
-    extenders: Sequence[Extender] = ()
+    extenders: list[Extender] = field(default_factory=list)
     units: list[Units] = field(default_factory=list)
     """Those of each profile that has any, since a victim may be another profile's pod."""
     priority_rules: bool = True

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from kubesched.framework import log, unchecked
+from kubesched.framework.schema import Document
 from kubesched.framework.unchecked import Unchecked
 from kubesched.library import rows
 from kubesched.library.options import Settings, listed
@@ -26,7 +27,6 @@ from kubesched.report.progress import Progress
 from kubesched.report.simulation import simulation_summary
 from kubesched.scheduler.collector import free_earlier_runs
 from kubesched.scheduler.config import Config
-from kubesched.scheduler.schema import Document
 from kubesched.simulate.history import History
 
 Configs = DocumentSource | Sequence[DocumentSource] | Mapping[str, DocumentSource]

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from kubesched.explain.evaluator import Evaluator
 from kubesched.framework import log
+from kubesched.framework.extenders import TransportFactory
 from kubesched.objects import Object, Pod
 from kubesched.scheduler.config import Config
-from kubesched.scheduler.extenders import TransportFactory
 
 RECHECK_SECONDS = 2.0
 REPORT_SECONDS = 60.0

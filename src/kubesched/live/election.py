@@ -25,10 +25,10 @@ from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.resources import collection_path, decode_answer, object_path
 from kubesched.framework import log
 from kubesched.framework.api import ApiError
+from kubesched.framework.schema import LeaderElection
 from kubesched.live.events import micro_time
 from kubesched.objects import Kind
 from kubesched.objects.duration import parse_duration
-from kubesched.scheduler.schema import LeaderElection
 
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 GIVE_UP_AFTER_LEASES = 4

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from kubesched.apiclient.credentials import load_certificate
 from kubesched.framework.api import ApiError
+from kubesched.framework.extenders import Transport
+from kubesched.framework.schema import ExtenderSection, ExtenderTLS
 from kubesched.objects import InputError
 from kubesched.objects.duration import parse_duration
-from kubesched.scheduler.extenders import Transport
-from kubesched.scheduler.schema import ExtenderSection, ExtenderTLS
 
 if TYPE_CHECKING:
     import aiohttp

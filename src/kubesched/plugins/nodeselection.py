@@ -1,6 +1,6 @@
 """The plugins that judge a node by its own fields: name, labels, features, cordon and taints."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -26,7 +26,6 @@ from kubesched import (
     Taint,
     scale_scores,
 )
-from kubesched.plugins.rejections import node_now_passes
 
 _REASON = "node(s) didn't match the requested node name"
 _WRONG_NAME = Status.unresolvable(_REASON).because(Cause(_REASON, kind="node-name"))
@@ -38,6 +37,15 @@ CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 _CORDONED = Status.unresolvable("node(s) were unschedulable")
 _UNTOLERATED = Status.unresolvable("node(s) had untolerated taint(s)")
 _SOFT_COUNTS: StateKey[IntArray | None] = StateKey("PreScoreTaintToleration", clone=None)
+
+
+def _node_now_passes(updates: Action, passes: Callable[[Pod, Node], bool]) -> Hint:
+    """The hint for a node that passes a filter, and is new or did not pass before."""
+
+    def worth_retrying(pod: Pod, old: Node | None, new: Node) -> bool:
+        return passes(pod, new) and (old is None or not passes(pod, old))
+
+    return Hint(Node, Action.ADD | updates, worth_retrying)
 
 
 class NodeName(Plugin):
@@ -74,7 +82,7 @@ class NodeAffinity(Plugin):
     many_worlds = True
 
     def events_to_register(self) -> list[Hint]:
-        return [node_now_passes(Action.UPDATE_NODE_LABEL, self._matches)]
+        return [_node_now_passes(Action.UPDATE_NODE_LABEL, self._matches)]
 
     def sharing_key(self, pod: Pod) -> object:
         return pod.spec.node_selector, pod.spec.affinity.node_affinity.required
@@ -157,7 +165,7 @@ class NodeDeclaredFeatures(Plugin):
     many_worlds = True
 
     def events_to_register(self) -> list[Hint]:
-        return [node_now_passes(Action.UPDATE, self._declares_all)]
+        return [_node_now_passes(Action.UPDATE, self._declares_all)]
 
     def sharing_key(self, pod: Pod) -> object:
         return sorted(self._needed(pod))
@@ -212,7 +220,7 @@ class NodeUnschedulable(Plugin):
 
     def events_to_register(self) -> list[Hint]:
         return [
-            node_now_passes(Action.UPDATE_NODE_TAINT, lambda _, node: not node.spec.unschedulable),
+            _node_now_passes(Action.UPDATE_NODE_TAINT, lambda _, node: not node.spec.unschedulable),
             Hint(Pod, Action.UPDATE_POD_TOLERATION, _now_tolerant),
         ]
 
@@ -234,7 +242,7 @@ class TaintToleration(Plugin):
 
     def events_to_register(self) -> list[Hint]:
         return [
-            node_now_passes(Action.UPDATE_NODE_TAINT, _tolerates),
+            _node_now_passes(Action.UPDATE_NODE_TAINT, _tolerates),
             Hint(Pod, Action.UPDATE_POD_TOLERATION, lambda pod, old, new: new.uid == pod.uid),
         ]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kubesched.framework import log
+from kubesched.framework import log, schema
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import read_documents
 from kubesched.manifests.documents import API_VERSION
@@ -16,7 +16,6 @@ from kubesched.manifests.operators.rules import WorkloadRules
 from kubesched.manifests.sources import PathLike, to_json
 from kubesched.objects import Features, InputError, Object
 from kubesched.objects.features import DEFAULT_FEATURES
-from kubesched.scheduler import schema
 from kubesched.scheduler.config import Config, load_config
 from kubesched.scheduler.registry import load_plugins
 

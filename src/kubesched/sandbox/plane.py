@@ -13,10 +13,10 @@ from kubesched.apiclient.client import Client
 from kubesched.apiclient.credentials import Credentials
 from kubesched.apiclient.kubeconfig import KubeconfigCluster, KubeconfigUser, ServerAndUser
 from kubesched.endpoint.tls import self_signed
+from kubesched.framework import schema
 from kubesched.framework.api import ApiError
 from kubesched.sandbox.binaries import program
 from kubesched.sandbox.processes import Process, ProcessGroup, SandboxError, free_port
-from kubesched.scheduler import schema
 from kubesched.scheduler.offline_loop import OfflineLoop
 
 Json = dict[str, Any]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kubesched.apiclient.client import Client
 from kubesched.apiclient.resources import is_served
+from kubesched.framework import schema
 from kubesched.framework.api import ApiError
 from kubesched.manifests import load, read_documents
 from kubesched.objects import InputError, Kind, Node
@@ -21,7 +22,6 @@ from kubesched.questions.warnings import collecting_warnings
 from kubesched.sandbox.kubelet import FakeKubelet
 from kubesched.sandbox.plane import ControlPlane, Json
 from kubesched.sandbox.processes import Process, free_port
-from kubesched.scheduler import schema
 from kubesched.scheduler.config import DEFAULT_PROFILE
 from kubesched.scheduler.registry import load_plugins, plugin_file
 from kubesched.scheduler.strict import convert

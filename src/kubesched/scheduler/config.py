@@ -9,12 +9,12 @@ from msgspec import structs
 
 from kubesched.framework.plugin import POINTS, Plugin, PluginArgs, points_of
 from kubesched.framework.runtime import Profile
+from kubesched.framework.schema import API_VERSION, KIND, Document, PluginSet, ProfileSection
 from kubesched.objects import Features, InputError, Pod
 from kubesched.objects.features import DEFAULT_FEATURES
 from kubesched.plugins import default_weights
 from kubesched.queue import QueueSettings
 from kubesched.scheduler.registry import build_registry
-from kubesched.scheduler.schema import API_VERSION, KIND, Document, PluginSet, ProfileSection
 from kubesched.scheduler.strict import convert, suggestion
 
 DEFAULT_PROFILE = "default-scheduler"

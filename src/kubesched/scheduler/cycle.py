@@ -6,10 +6,10 @@ from time import perf_counter
 
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt
+from kubesched.framework.extenders import EXTENDER
 from kubesched.framework.handle import deleting_for
 from kubesched.framework.hints import ClusterEvent
 from kubesched.framework.preemption.evictions import Evictions
-from kubesched.framework.services import EXTENDER
 from kubesched.framework.status import PROCEEDING, Code, PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 from kubesched.queue import NOBODY, Place, QueuedPod, Rejected

@@ -13,6 +13,7 @@ from kubesched.cluster import BoolArray, IntArray, Nodes
 from kubesched.framework import log
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import Attempt, CycleState
+from kubesched.framework.extenders import EXTENDER
 from kubesched.framework.filtering import (
     Diagnosis,
     PreFilterResult,
@@ -22,7 +23,6 @@ from kubesched.framework.filtering import (
 from kubesched.framework.hooks import Hook
 from kubesched.framework.runtime import Framework
 from kubesched.framework.scoring import Scores
-from kubesched.framework.services import EXTENDER
 from kubesched.framework.status import SUCCESS, Code, PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL

@@ -13,12 +13,12 @@ from kubesched.cluster.guard import guarded
 from kubesched.framework import log
 from kubesched.framework.api import Api, DryApi
 from kubesched.framework.chance import Chance
+from kubesched.framework.extenders import Extender, TransportFactory
 from kubesched.framework.hooks import is_built_in
 from kubesched.framework.runtime import Framework
 from kubesched.framework.services import Services
-from kubesched.objects import Object, Pod
+from kubesched.objects import InputError, Object, Pod
 from kubesched.scheduler.config import Config
-from kubesched.scheduler.extenders import HttpExtender, TransportFactory
 from kubesched.scheduler.observer import Observer
 from kubesched.scheduler.offline_loop import OfflineLoop
 
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 Work = Coroutine[Any, Any, object]
 
+_NO_TRANSPORT = "extenders: they cannot be called here. Remove them to go on without."
 _FIRST_LOAD_SECONDS = 5
 # Rounding may leave a deadline too near to move a virtual clock.
 _SHORTEST_SLEEP = 1e-4
@@ -87,8 +88,11 @@ class PluginHost(Services):
         self.api = self.server or DryApi(self.cluster)
         self.chance = Chance(self.seed, self.cluster)
         # Ignorable ones go last, as upstream orders them.
-        sections = sorted(config.document.extenders, key=lambda section: section.ignorable)
-        self.extenders = [HttpExtender(section, self.transport, self) for section in sections]
+        for section in sorted(config.document.extenders, key=lambda section: section.ignorable):
+            if self.transport is None:
+                raise InputError(_NO_TRANSPORT)
+            post = self.transport(section)
+            self.extenders.append(Extender(section, post, self.cluster, self.api, activity))
         # What `setup` spawns is held until there is work to schedule.
         self._from_setup: list[tuple[Work, Context]] = []
         self._tasks: dict[asyncio.Task[None], Work] = {}

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from kubesched.framework.extenders import TransportFactory
 from kubesched.manifests import Manifests
 from kubesched.objects import InputError, Node, Object, Pod
 from kubesched.queue import Place
 from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
 from kubesched.scheduler.decide import NO_NODES
-from kubesched.scheduler.extenders import TransportFactory
 from kubesched.simulate.controllers import Controllers
 from kubesched.simulate.drain import Drain
 from kubesched.simulate.idle import IdleSkipper

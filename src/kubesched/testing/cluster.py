@@ -7,12 +7,12 @@ from typing import Self
 
 from kubesched.explain.evaluator import evaluate
 from kubesched.explain.results import Detail
+from kubesched.framework import schema
 from kubesched.framework.api import Event, O
 from kubesched.framework.plugin import Plugin
 from kubesched.manifests import Manifests
 from kubesched.manifests.kinds import Json
 from kubesched.objects import Namespace, Object, Pod, builtin_classes
-from kubesched.scheduler import schema
 from kubesched.scheduler.config import implied_document, load_config
 from kubesched.scheduler.release import Gates, ReleaseOptions
 from kubesched.simulate.simulation import Simulation

@@ -10,12 +10,12 @@ import numpy as np
 from kubesched.cluster import Nodes, PlacedPods
 from kubesched.framework.cause import Cause
 from kubesched.framework.cyclestate import Attempt, CycleState
+from kubesched.framework.extenders import Candidates
 from kubesched.framework.filtering import Diagnosis, no_nodes_message
 from kubesched.framework.plugin import Plugin, PluginArgs
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions
 from kubesched.framework.preemption.victims import RunningUnits, Victims, VictimSearch, by_harm
-from kubesched.framework.services import Candidates
 from kubesched.framework.status import PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
 

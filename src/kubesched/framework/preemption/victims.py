@@ -12,9 +12,9 @@ from kubesched.cluster import BoolArray, IntArray, Nodes, PlacedPods
 from kubesched.framework.cyclestate import CycleState
 from kubesched.framework.filtering import Diagnosis
 from kubesched.framework.handle import Handle
+from kubesched.framework.hooks import Units
 from kubesched.framework.preemption.budgets import Budgets
 from kubesched.framework.preemption.evictions import Evictions
-from kubesched.framework.unit_hooks import Units
 from kubesched.framework.units import Unit
 from kubesched.objects import Pod
 

@@ -56,11 +56,6 @@ class SpreadArgs(PluginArgs, frozen=True):
     def system_defaulted(self) -> bool:
         return self.defaulting_type in ("", "System")
 
-    @property
-    def defaults(self) -> tuple[TopologySpreadConstraint, ...]:
-        """The constraints of a pod that has none of its own."""
-        return _SYSTEM_DEFAULTS if self.system_defaulted else self.default_constraints
-
     def faults(self) -> Iterator[str]:
         if not self.system_defaulted and self.defaulting_type != "List":
             yield f"defaultingType: {self.defaulting_type!r} is not one of System, List"
@@ -105,8 +100,9 @@ class PodTopologySpread(Plugin):
     _pods_never_help = True
 
     def setup(self) -> None:
-        self._hard = Constraints(self.handle.cluster, HARD, self.args.defaults)
-        self._soft = Constraints(self.handle.cluster, SOFT, self.args.defaults)
+        defaults = _SYSTEM_DEFAULTS if self.args.system_defaulted else self.args.default_constraints
+        self._hard = Constraints(self.handle.cluster, HARD, defaults)
+        self._soft = Constraints(self.handle.cluster, SOFT, defaults)
 
     def events_to_register(self) -> list[Hint]:
         nodes = Hint(Node, _NODE_ACTIONS, self._node_hint)

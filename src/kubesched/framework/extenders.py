@@ -2,20 +2,27 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from kubesched.cluster import IntArray, Nodes
+from kubesched.cluster import ClusterView, IntArray, Nodes
 from kubesched.framework import log, unchecked
-from kubesched.framework.api import ApiError
+from kubesched.framework.api import Api, ApiError
 from kubesched.framework.filtering import Diagnosis, group_by_status
-from kubesched.framework.services import EXTENDER, Candidates, Services
+from kubesched.framework.hooks import Activity
+from kubesched.framework.schema import ExtenderSection
 from kubesched.framework.status import PluginError, Status
-from kubesched.objects import InputError, Object, Pod
+from kubesched.objects import Object, Pod
 from kubesched.objects.omitted import OMITTED_ANNOTATION
-from kubesched.scheduler.schema import ExtenderSection
+
+EXTENDER = "Extender"
+"""The name under which extenders count as a pod's rejector."""
+
+Candidates = dict[str, tuple[list[Pod], int]]
+"""For preemption, by node name: the victims, and how many of them break a budget."""
 
 Transport = Callable[[str, bytes], Awaitable[bytes]]
 """Posts JSON to a verb and returns the answer. Raises `ApiError`, with code 0 for no answer."""
@@ -26,17 +33,19 @@ TransportFactory = Callable[[ExtenderSection], Transport]
 _SCALE = 10
 
 
-class HttpExtender:
-    def __init__(
-        self, section: ExtenderSection, transport: TransportFactory | None, services: Services
-    ) -> None:
-        if transport is None:
-            raise InputError("extenders: they cannot be called here. Remove them to go on without.")
-        self.name = section.name
-        self._section = section
-        self._post = transport(section)
-        self._services = services
-        self._managed = {resource.name for resource in section.managed_resources}
+@dataclass(eq=False)
+class Extender:
+    """Each method raises `PluginError` on a failure that the attempt must not survive."""
+
+    _section: ExtenderSection
+    _post: Transport
+    _cluster: ClusterView
+    _api: Api
+    _activity: Activity
+
+    def __post_init__(self) -> None:
+        self.name = self._section.name
+        self._managed = {resource.name for resource in self._section.managed_resources}
 
     def is_interested(self, pod: Pod) -> bool:
         return not self._managed or any(
@@ -45,6 +54,7 @@ class HttpExtender:
         )
 
     async def filter(self, pod: Pod, diagnosis: Diagnosis) -> None:
+        """Rejects some of the nodes that are still feasible; none if it failed and is ignorable."""
         positions = np.flatnonzero(diagnosis.feasible)
         if not (self._section.filter_verb and len(positions) and self.is_interested(pod)):
             return
@@ -57,6 +67,7 @@ class HttpExtender:
                 diagnosis.reject(EXTENDER, group_by_status(failed))
 
     async def prioritize(self, pod: Pod, nodes: Nodes) -> IntArray | None:
+        """Weighted and on the plugins' scale; None if it does not prioritize, or failed."""
         if not self._section.prioritize_verb:
             return None
         try:
@@ -72,6 +83,7 @@ class HttpExtender:
         return np.array([max(-(2**55), min(score, 2**55)) for score in by_host.values()], np.int64)
 
     async def process_preemption(self, pod: Pod, candidates: Candidates) -> Candidates:
+        """The candidates that it accepts."""
         if not self._section.preempt_verb:
             return candidates
         cached = self._section.node_cache_capable
@@ -105,6 +117,7 @@ class HttpExtender:
         return candidates
 
     async def bind(self, pod: Pod, node_name: str) -> bool:
+        """False if it does not bind."""
         if not self._section.bind_verb:
             return False
         request = {
@@ -119,7 +132,7 @@ class HttpExtender:
             # With no answer it may have bound the pod all the same, and the room must stay taken.
             if isinstance(error.__cause__, ApiError):
                 with suppress(ApiError):
-                    if await self._services.api.binding_outcome(pod, node_name):
+                    if await self._api.binding_outcome(pod, node_name):
                         return True
             raise
         return True
@@ -142,7 +155,7 @@ class HttpExtender:
             )
 
     async def _ask(self, verb: str, request: object, answer_type: Any) -> Any:
-        self._services.activity.extender_calls += 1
+        self._activity.extender_calls += 1
         try:
             body = await self._post(verb, msgspec.json.encode(request))
             answer = msgspec.convert(_folded(msgspec.json.decode(body)), answer_type)
@@ -152,7 +165,7 @@ class HttpExtender:
             message = f"extender {self.name} gave an answer to {verb} that is not valid: {error}"
             raise PluginError(EXTENDER, message) from error
         finally:
-            self._services.activity.extender_calls -= 1
+            self._activity.extender_calls -= 1
         if isinstance(answer, _ExtenderResult) and answer.error:
             raise PluginError(EXTENDER, answer.error)
         return answer
@@ -172,7 +185,7 @@ class HttpExtender:
         return set(passed)
 
     def _victim(self, uid: str, node_name: str) -> Pod:
-        node = self._services.cluster.node(node_name)
+        node = self._cluster.node(node_name)
         for pod in node.pods if node is not None else ():
             if pod.uid == uid:
                 return pod

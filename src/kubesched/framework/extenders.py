@@ -87,9 +87,8 @@ class Extender:
         if not self._section.preempt_verb:
             return candidates
         cached = self._section.node_cache_capable
-        self._note_sent(
-            pod, *(each for pods, _ in candidates.values() for each in pods if not cached)
-        )
+        sent = () if cached else (each for pods, _ in candidates.values() for each in pods)
+        self._note_sent(pod, *sent)
         victims = {
             name: {
                 "Pods": [{"UID": each.uid} if cached else each.raw for each in pods],
@@ -110,9 +109,8 @@ class Extender:
                     pods = [self._victim(each.uid, name) for each in chosen.pods]
                     accepted[name] = pods, chosen.numpdbviolations
                 elif not self._section.ignorable:
-                    raise PluginError(
-                        EXTENDER, f'expected at least one victim pod on node "{name}"'
-                    )
+                    why = f'expected at least one victim pod on node "{name}"'
+                    raise PluginError(EXTENDER, why)
             return accepted
         return candidates
 
@@ -175,13 +173,12 @@ class Extender:
             passed = answer.nodenames
         else:
             passed = [each.metadata.name for each in answer.nodes.items]
-        for name in passed:
-            if name not in offered:
-                raise PluginError(
-                    EXTENDER,
-                    f'extender "{self.name}" claims a filtered node "{name}" '
-                    "which is not found in the input node list",
-                )
+        if unknown := [name for name in passed if name not in offered]:
+            raise PluginError(
+                EXTENDER,
+                f'extender "{self.name}" claims a filtered node "{unknown[0]}" '
+                "which is not found in the input node list",
+            )
         return set(passed)
 
     def _victim(self, uid: str, node_name: str) -> Pod:

@@ -129,7 +129,8 @@ class Handle:
     ) -> None:
         if len(encoded := note.encode(errors="replace")) > _NOTE_LIMIT:
             note = encoded[: _NOTE_LIMIT - 4].decode(errors="ignore") + " ..."
-        self.api.record_event(Event(regarding, type, reason, action, note, self.profile, related))
+        event = Event(regarding, type, reason, action, note, self.profile, related)
+        self.cluster.transactions.on_keep(lambda: self._services.api.record_event(event))
 
 
 def _a_pod(pod: Pod) -> Pod:
@@ -219,9 +220,6 @@ class PluginApi:
                 self._services.evicted(victim, preemptor, counted=counted)
 
         await self._write(delete)
-
-    def record_event(self, event: Event) -> None:
-        self._transactions.on_keep(lambda: self._api.record_event(event))
 
     def _has_assumed_node(self, pod: Pod) -> bool:
         """From Reserve on, a plugin's pod names its node. The server takes that only in a bind."""

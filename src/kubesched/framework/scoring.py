@@ -94,15 +94,13 @@ class Scoring:
                 continue
             if type(result) is CoroutineType:
                 result = await result
-            if result is not None:
-                status = hook.status(result)
-                if status.code is Code.SKIP:
-                    skipped.add(hook.name)
-                    continue
-                if status.code is not Code.SUCCESS:
-                    raise hook.error(status)
-            if state._attempt.counted:
-                state._attempt.measure(hook.count_evaluations, 1)
+            if result is None or (status := hook.status(result)).code is Code.SUCCESS:
+                if state._attempt.counted:
+                    state._attempt.measure(hook.count_evaluations, 1)
+            elif status.code is Code.SKIP:
+                skipped.add(hook.name)
+            else:
+                raise hook.error(status)
         return skipped
 
     async def score(self, state: CycleState, pod: Pod, nodes: Nodes, skipped: set[str]) -> Scores:

@@ -51,15 +51,10 @@ class ResourceSpec(Struct, frozen=True):
 DEFAULT_RESOURCES = (ResourceSpec("cpu", 1), ResourceSpec("memory", 1))
 
 
-def scored_resources(
-    resources: tuple[ResourceSpec, ...], requests: Mapping[str, int]
-) -> list[ResourceSpec]:
+def _scored(resources: tuple[ResourceSpec, ...], requests: Mapping[str, int]) -> list[ResourceSpec]:
     """A pod that wants no GPU is not judged by how many of them are in use."""
-    return [
-        resource
-        for resource in resources or DEFAULT_RESOURCES
-        if resource.name in _ALWAYS_SCORED or requests.get(resource.name)
-    ]
+    listed = resources or DEFAULT_RESOURCES
+    return [each for each in listed if each.name in _ALWAYS_SCORED or requests.get(each.name)]
 
 
 class ShapePoint(Struct, frozen=True):
@@ -116,7 +111,7 @@ class Scorer:
         what to take as allocatable and as requested."""
         total: Any = None
         weights: Any = 0
-        for resource in scored_resources(self._resources, requests):
+        for resource in _scored(self._resources, requests):
             name, weight = resource.name, resource.weight or 1
             if name in given:
                 (allocatable, requested), least, most = given[name], 0, _EXACT_IN_FLOATS
@@ -203,7 +198,7 @@ class NodeResourcesBalancedAllocation(Plugin):
         return nodes.memo((self, *requests.items()), partial(self._score, requests))
 
     def _score(self, requests: Mapping[str, int], nodes: Amounts) -> NDArray[np.int16]:
-        names = [each.name for each in scored_resources(self.args.resources, requests)]
+        names = [each.name for each in _scored(self.args.resources, requests)]
         balance = self._balance(names, requests, nodes)
         if self.handle.features.balance_scores_change:
             # From 50 to 100, with 75 for a pod that leaves the balance as it is.

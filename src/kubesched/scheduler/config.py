@@ -73,15 +73,14 @@ class ProfileBuilder:
         ignored = tuple(each.name for each in managed if each.ignored_by_scheduler)
         if ignored and (fit := args.get("NodeResourcesFit")) is not None:
             args["NodeResourcesFit"] = structs.replace(fit, ignored_resources=ignored)
-        percentage = section.percentage_of_nodes_to_score
+        if (percentage := section.percentage_of_nodes_to_score) is None:
+            percentage = document.percentage_of_nodes_to_score
         return Profile(
             name=section.scheduler_name or "",
             plugins={name: (registry[name], args[name]) for name in args},
             points=points,
             weights=weights,
-            percentage_of_nodes_to_score=(
-                document.percentage_of_nodes_to_score if percentage is None else percentage
-            ),
+            percentage_of_nodes_to_score=percentage,
             parallelism=document.parallelism,
         )
 

@@ -32,16 +32,14 @@ class SchedulingCycle:
         self._count = 0
 
     async def run(self, queued: QueuedPod) -> None:
-        context, pod = self._context, queued.pod
+        context, framework, pod = self._context, queued.framework, queued.pod
         if pod.terminating:
             note = f"skip schedule deleting pod: {pod.key}"
-            queued.framework.handle.record_event(
-                pod, "Warning", "FailedScheduling", "Scheduling", note
-            )
+            framework.handle.record_event(pod, "Warning", "FailedScheduling", "Scheduling", note)
             context.queue.remove(pod, "Terminating")
             context.nomination_lost(context.cluster.nominate(pod, ""))
             return
-        framework, started = queued.framework, perf_counter()
+        started = perf_counter()
         if framework.units is not None:
             trial = Attempt(redraws=queued.redraws)
             if planner := await plan_unit(framework, pod, trial, is_queued=context.queue.get):

@@ -14,12 +14,15 @@ from kubesched.framework import log
 from kubesched.framework.api import Api, DryApi
 from kubesched.framework.chance import Chance
 from kubesched.framework.extenders import Extender, TransportFactory
+from kubesched.framework.hints import ClusterEvent
 from kubesched.framework.hooks import is_built_in
 from kubesched.framework.runtime import Framework
 from kubesched.framework.services import Services
+from kubesched.framework.status import Status
 from kubesched.objects import InputError, Object, Pod
+from kubesched.queue import Place, QueuedPod
 from kubesched.scheduler.config import Config
-from kubesched.scheduler.observer import Observer
+from kubesched.scheduler.decide import Decision
 from kubesched.scheduler.offline_loop import OfflineLoop
 
 T = TypeVar("T")
@@ -30,6 +33,31 @@ _NO_TRANSPORT = "extenders: they cannot be called here. Remove them to go on wit
 _FIRST_LOAD_SECONDS = 5
 # Rounding may leave a deadline too near to move a virtual clock.
 _SHORTEST_SLEEP = 1e-4
+
+
+class Observer:
+    """Records, logs or traces the work. Each method is called on the loop, and must be quick."""
+
+    needs_every_attempt = True
+    """If no observer does, a simulation may only count the attempts that repeat a failure."""
+
+    def decided(self, queued: QueuedPod, decision: Decision) -> None:
+        """A scheduling cycle has ended. The decision keeps its node if Reserve or Permit failed."""
+
+    def evicted(self, victim: Pod, preemptor: Pod | None) -> None:
+        """A plugin has deleted a pod that had a node, to make room for another or not."""
+
+    def binding_ended(self, queued: QueuedPod, node_name: str, status: Status) -> None:
+        """A binding cycle has ended; on failure, `status.plugin` names the plugin."""
+
+    def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
+        """A pod has moved to `queued.place`."""
+
+    def saw(self, event: ClusterEvent) -> None:
+        """The queue has been told of a change."""
+
+    def after_change(self) -> Awaitable[None] | None:
+        """One entry of the inbox has been applied. The next waits for what this returns."""
 
 
 class Inbox:

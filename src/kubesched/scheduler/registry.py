@@ -39,11 +39,10 @@ def load_plugins(source: str) -> list[type[Plugin]]:
     if file is None and (entry := _entry_points().get(source)) is not None:
         return _load_entry(entry)
     try:
-        module = (
-            import_source(file.resolve(), file.read_bytes())
-            if file
-            else importlib.import_module(source)
-        )
+        if file is None:
+            module = importlib.import_module(source)
+        else:
+            module = import_source(file.resolve(), file.read_bytes())
     except (Exception, SystemExit) as error:
         raise InputError(f"plugin {source}: {_describe(error, source)}") from error
     return _plugins_in(module, f"plugin {source}")

@@ -26,14 +26,13 @@ class ReleaseOptions:
     @classmethod
     def read(cls, emulated_version: str | None, feature_gates: Gates | None) -> Self:
         """Both may name kube-scheduler's component, as in `kube=1.33` and `kube:Name=true`."""
-        if emulated_version is not None:
-            if isinstance(emulated_version, str):
-                emulated_version = emulated_version.removeprefix("kube=")
-            if not (isinstance(emulated_version, str) and release_numbers(emulated_version)):
-                raise InputError(
-                    f'--emulated-version: give a release as text, such as "{RELEASES[-1]}", '
-                    f"not {emulated_version!r:.60}."
-                )
+        if isinstance(release := emulated_version, str):
+            release = release.removeprefix("kube=")
+        if release is not None and not (isinstance(release, str) and release_numbers(release)):
+            raise InputError(
+                f'--emulated-version: give a release as text, such as "{RELEASES[-1]}", '
+                f"not {release!r:.60}."
+            )
         if isinstance(feature_gates, Mapping):
             feature_gates = [f"{name}={value}" for name, value in feature_gates.items()]
         elif isinstance(feature_gates, str) or not isinstance(feature_gates, Iterable | None):
@@ -45,7 +44,7 @@ class ReleaseOptions:
                 gates[name] = value.lower() == "true"
             elif setting:
                 raise InputError(f"--feature-gates: write {name}=true or {name}=false.")
-        return cls(emulated_version, gates)
+        return cls(release, gates)
 
     def features(self, found: FoundVersion | None = None) -> Features:
         """`found` is the cluster's own version, if that is known."""

@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from time import perf_counter
-from typing import Any
 
 from msgspec.structs import astuple
 
@@ -54,13 +53,7 @@ class Router:
             if context.services.timing:
                 context.metrics.event_durations[event.label].observe(perf_counter() - started)
 
-    def replace(
-        self, kind: type[Object], listed: Iterable[Any], unreadable: Collection[str]
-    ) -> None:
-        """A fresh list: whatever is not in it was deleted while nobody was watching."""
-        if kind is not Pod:
-            self._context.inbox.put(self._apply_list, kind, listed, unreadable)
-            return
+    def replace_pods(self, listed: Iterable[Pod], unreadable: Collection[str]) -> None:
         if not self.pod_lists:
             self._context.inbox.put(self._next_slice)
         self.pod_lists.append(self._steps(list(listed), set(unreadable)))
@@ -101,9 +94,10 @@ class Router:
             yield
         yield from map(self.apply, pending)
 
-    def _apply_list(
+    def replace(
         self, kind: type[Object], listed: Iterable[Object], unreadable: Collection[str]
     ) -> None:
+        """A list of any other kind: what is not in it was deleted while nobody was watching."""
         by_key = {each.key: each for each in listed}
         store = self._context.cluster.objects(kind)
         for gone in self._context.cluster.missing_from(kind, by_key.values(), unreadable):

@@ -67,7 +67,10 @@ class Scheduler(PluginHost):
         self, kind: type[Object], listed: Iterable[Any], unreadable: Collection[str] = ()
     ) -> None:
         """Report a whole list. What is neither in it nor, by key, `unreadable` was deleted."""
-        self._router.replace(kind, listed, unreadable)
+        if kind is Pod:
+            self._router.replace_pods(listed, unreadable)
+        else:
+            self.inbox.put(self._router.replace, kind, listed, unreadable)
 
     async def catch_up(self) -> None:
         """Apply what has been reported, without scheduling."""
@@ -223,8 +226,5 @@ async def recheck(queued: QueuedPod) -> tuple[Rejected, str] | None:
         # The members' messages are written by an attempt alone.
         return (rejected, queued.message) if rejected == queued.rejected else None
     # With some plugins left out, only an attempt can give the right message for new reasons.
-    if rejected.must_try or (
-        rejected.reasons != queued.rejected.reasons and not framework.all_known
-    ):
-        return None
-    return rejected, decision.status.message
+    needs_message = rejected.reasons != queued.rejected.reasons and not framework.all_known
+    return None if rejected.must_try or needs_message else (rejected, decision.status.message)

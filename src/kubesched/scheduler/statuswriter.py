@@ -120,10 +120,7 @@ class StatusWriter:
 
 
 def _status_of(pod: Pod) -> _SchedulingStatus:
-    scheduled = pod.condition("PodScheduled")
-    condition = None
-    if scheduled is not None and scheduled.status == "False":
-        condition = _ScheduledCondition(
-            scheduled.reason, scheduled.message, scheduled.observed_generation
-        )
+    found, condition = pod.condition("PodScheduled"), None
+    if found is not None and found.status == "False":
+        condition = _ScheduledCondition(found.reason, found.message, found.observed_generation)
     return _SchedulingStatus(condition, pod.status.nominated_node_name)

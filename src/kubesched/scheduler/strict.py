@@ -21,9 +21,8 @@ def convert(raw: object, cls: type[S], path: str, faults: list[str]) -> S | None
         return msgspec.convert(checked, cls)
     except msgspec.ValidationError as error:
         message, _, field = str(error).partition(" - at `$")
-        fault = f"{path}{field.rstrip('`')}".lstrip(".") + f": {message}"
         if not any(known.startswith(path) for known in faults):
-            faults.append(fault)
+            faults.append(f"{path}{field.rstrip('`')}".lstrip(".") + f": {message}")
         return None
 
 

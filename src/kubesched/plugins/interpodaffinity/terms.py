@@ -98,9 +98,7 @@ class Terms:
         if len(read) > _MAX_LABEL_KEYS:
             return labels
         own = _label_keys(self.of(pod).affinity)
-        return len(read), sorted(
-            each for each in labels.items() if each[0] in read or each[0] in own
-        )
+        return len(read), sorted((key, labels[key]) for key in labels if key in read or key in own)
 
     def target(self, *terms: Term) -> MatchedPods:
         """The pods that all of these terms of the incoming pod match."""

@@ -33,17 +33,16 @@ _NO_MINIMUM = 2**31 - 1
 
 Controller = ReplicationController | ReplicaSet | StatefulSet
 
-_CONTROLLERS: dict[tuple[str, str], type[Controller]] = {
-    (kind.KIND.api_version, kind.KIND.name): kind
-    for kind in (ReplicationController, ReplicaSet, StatefulSet)
-}
+_CONTROLLERS: tuple[type[Controller], ...] = (ReplicationController, ReplicaSet, StatefulSet)
 
 
 class DefaultSelectors:
     """The selector of default constraints comes from a pod's Services and its controller."""
 
     def __init__(self, cluster: ClusterView) -> None:
-        self._controllers = {kind: cluster.objects(kind) for kind in _CONTROLLERS.values()}
+        self._controllers = {
+            (kind.KIND.api_version, kind.KIND.name): cluster.objects(kind) for kind in _CONTROLLERS
+        }
         self._services: dict[str, SelectorIndex[Service]] = {}
         cluster.objects(Service).subscribe(self._service_changed)
 
@@ -56,11 +55,9 @@ class DefaultSelectors:
         labels: dict[str, str] = {}
         for service in () if services is None else services.matching(meta.labels):
             labels |= service.spec.selector
-        controller = None
-        if (owner := pod.controller) and (
-            kind := _CONTROLLERS.get((owner.api_version, owner.kind))
-        ):
-            controller = self._controllers[kind].get(owner.name, meta.namespace)
+        controller, owner = None, pod.controller
+        if owner and (store := self._controllers.get((owner.api_version, owner.kind))) is not None:
+            controller = store.get(owner.name, meta.namespace)
         if isinstance(controller, ReplicationController):
             labels |= controller.spec.selector
         elif controller is not None and controller.spec.selector is not None:
@@ -146,7 +143,7 @@ class Constraints:
         return [Constraint(each.topology_key, selector, each) for each in self.defaults]
 
     def hints_for_defaults(self) -> list[Hint]:
-        controllers = (Hint(kind, Action.ALL, _controller_hint) for kind in _CONTROLLERS.values())
+        controllers = (Hint(kind, Action.ALL, _controller_hint) for kind in _CONTROLLERS)
         return [Hint(Service, Action.ALL, _service_hint), *controllers]
 
     def _own(self, pod: Pod) -> list[Constraint]:

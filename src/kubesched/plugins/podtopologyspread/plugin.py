@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -202,7 +202,7 @@ def _raw_scores(
     has_keys = labelled(nodes, keys)
     size = int(np.count_nonzero(has_keys))
     ranked = None if size == len(nodes) else has_keys
-    costs = []
+    total: Any = None
     peers, selector = None, None
     for constraint in constraints:
         if peers is None or constraint.selector != selector:
@@ -215,10 +215,7 @@ def _raw_scores(
             cost = _cost_by_domain(nodes, counted, ranked, constraint, system)
         if system and not (has_label := labelled(nodes, (constraint.key,))).all():
             cost *= has_label
-        costs.append(cost)
-    total, *others = costs
-    for cost in others:
-        total += cost
+        total = cost if total is None else np.add(total, cost, out=total)
     # Halves round up, where NumPy's own rounding would go to the even number.
     total += 0.5
     raw = total.astype(np.int64)

@@ -1,14 +1,15 @@
 """kubesched from Python: a cluster as a value, its questions as methods, and results as data."""
 
 from kubesched.library.cluster import LoadedCluster, connect, load
-from kubesched.library.plans import ConsolidateResult, SizeResult
 from kubesched.library.results import (
     CapacityResult,
     CompareResult,
+    ConsolidateResult,
     ExplainResult,
     ResilienceResult,
     Result,
     SimulateResult,
+    SizeResult,
 )
 from kubesched.questions.runs import WorkerError
 

@@ -12,7 +12,6 @@ from kubesched import manifests as files
 from kubesched.explain.evaluator import Evaluator
 from kubesched.framework import log, unchecked
 from kubesched.library import compare as comparing
-from kubesched.library.cases import run_cases
 from kubesched.library.options import (
     Options,
     Settings,
@@ -23,13 +22,15 @@ from kubesched.library.options import (
     texts,
     whole_number,
 )
-from kubesched.library.plans import ConsolidateResult, SizeResult
+from kubesched.library.parallel import run_cases
 from kubesched.library.results import (
     CapacityResult,
     CompareResult,
+    ConsolidateResult,
     ExplainResult,
     ResilienceResult,
     SimulateResult,
+    SizeResult,
 )
 from kubesched.library.sources import Asked, ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.kinds import ControllerRevision
@@ -60,7 +61,7 @@ from kubesched.questions.runs import (
     reporting_omitted_reads,
     simulating,
 )
-from kubesched.questions.warnings import collecting_warnings
+from kubesched.questions.warnings import collecting_warnings, keep_warnings
 from kubesched.report.html import html_report, picture, run_data
 from kubesched.report.resilience import loss_pictures
 from kubesched.scheduler.collector import free_earlier_runs, short_pauses
@@ -75,7 +76,6 @@ from kubesched.simulate.simulation import Simulation
 _MOST_PODS = 10_000
 _MOST_NODES = 1_000
 _MOST_SEEDS = 100
-_MOST_JOBS = 1024
 _LIMIT = "--time-limit"
 
 
@@ -150,10 +150,8 @@ class LoadedCluster:
         **options: Unpack[Options],
     ) -> SimulateResult:
         """Schedule on virtual time. `fail_on_pending` only adds `failures` to `to_dict()`."""
-        with collecting() as notices:
-            settings = Settings(
-                self.simulate, options, self._source, scenario, until, allow_unexpanded
-            )
+        timed = {"scenario": scenario, "until": until, "allow_unexpanded": allow_unexpanded}
+        with self._asking(self.simulate, options, config, **timed) as settings:
             profiles = settings.config(
                 config, settings.plugins, pod_max_in_unschedulable_pods_duration
             )
@@ -162,9 +160,8 @@ class LoadedCluster:
             ) as simulation:
                 scheduler = simulation.scheduler
                 question = self._question(settings, profiles, scheduler.kinds)
-                inputs = *question.manifests.paths, config
-                write_report = settings.writer(report, "--report", *inputs)
-                write_metrics = settings.writer(metrics, "--metrics", *inputs)
+                write_report = settings.writer(report, "--report")
+                write_metrics = settings.writer(metrics, "--metrics")
                 tracer = Trace(simulation.clock) if trace else None
                 audit = HintAudit(scheduler) if audit_hints else None
                 history = History(simulation) if report else None
@@ -176,11 +173,8 @@ class LoadedCluster:
                 if write_metrics:
                     write_metrics(scheduler.metrics.exposition())
                 outcome.find_causes(simulation, question)
-        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
         result = SimulateResult(
-            notices,
-            settings.gate,
-            settings.features,
+            *settings.basis(),
             outcome,
             _end=end,
             _config=profiles,
@@ -216,23 +210,20 @@ class LoadedCluster:
             raise InputError("Give --node or --all-nodes, not both.")
         namespace = namespace or self._namespace
         cluster = LoadedCluster(self._source, namespace)
-        with collecting() as notices:
-            settings = Settings(self.explain, options, self._source)
+        with self._asking(self.explain, options, config) as settings:
             asked = Asked(flattened(names), namespace, None if all_namespaces else namespace)
             if changes := settings.changes != Changes():
                 changed = cluster.simulate(config=config, **options)
                 cluster = changed.cluster
-                notices.warnings.extend(changed.warnings)
+                keep_warnings(changed.warnings)
                 others = changed._outcome.other_failures(shown=("pending", "unexpanded"))
                 _check_still_there(asked.names, changed)
             profiles = settings.config(config, settings.plugins)
             answer = cluster._explain(profiles, settings.seed, asked, nodes, each=not overview)
         if overview and answer.groups and (nodes or all_nodes):
             raise InputError("--node and --all-nodes need one pod. Name it.")
-        notices.tried.extend(settings.tried([self._source.describe()], [config]))
-        return ExplainResult(
-            notices, settings.gate, settings.features, answer, nodes, all_nodes, others, changes
-        )
+        settings.paths = [self._source.describe()]
+        return ExplainResult(*settings.basis(), answer, nodes, all_nodes, others, changes)
 
     def capacity(
         self,
@@ -253,22 +244,19 @@ class LoadedCluster:
 
         def start(label: str) -> AbstractContextManager[Simulation]:
             free_earlier_runs()
-            return simulating(profiles, settings.seed, settings.progress, label)
+            return simulating(baseline.config, settings.seed, settings.progress, label)
 
         answer: PodCapacity | NodeCapacity
-        with collecting() as notices:
-            settings = Settings(self.capacity, options, self._source)
-            profiles = settings.config(config, settings.plugins)
-            about = {"needs_nodes": nodes is None, "subject": workload}
-            question = self._question(settings, profiles, kinds_watched(profiles), **about)
+        with self._asking(self.capacity, options, config) as settings:
+            baseline = self._baseline(settings, needs_nodes=nodes is None, subject=workload)
+            question = baseline.question
             if nodes is None:
                 answer = pods_that_fit(start, question, str(workload), self._namespace, bound)
             else:
                 shape = read_shape(nodes, question.manifests, "--nodes")
                 answer = nodes_needed(start, question, shape, bound)
             unchecked.extend(answer.outcome.unchecked)
-        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
-        return CapacityResult(notices, settings.gate, settings.features, answer.outcome, answer)
+        return CapacityResult(*settings.basis(), answer.outcome, answer)
 
     def compare(
         self,
@@ -289,21 +277,20 @@ class LoadedCluster:
         processes; with neither, to all cores if there is enough work. Raises `WorkerError`.
         """
         count = whole_number(seeds, "--seeds", 1, _MOST_SEEDS)
-        jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
-        with collecting() as notices:
-            settings = Settings(self.compare, options, self._source, scenario, until)
+        documents = list(config.values()) if isinstance(config, dict) else config
+        own = {"scenario": scenario, "until": until, "jobs": jobs}
+        with self._asking(self.compare, options, documents, **own) as settings:
             configs = comparing.read_configs(config, settings)
             first = next(iter(configs.values()))
             question = self._question(settings, first, kinds_watched(*configs.values()))
-            documents = config.values() if isinstance(config, dict) else listed(config)
-            write = settings.writer(report, "--report", *question.manifests.paths, *documents)
+            write = settings.writer(report, "--report")
             if from_scratch:
                 question = replace(question, manifests=comparison.from_scratch(question.manifests))
             numbers = list(range(settings.seed, settings.seed + count))
             study = comparing.Study(question, configs, numbers, bool(report))
-            runs = comparing.run_study(study, executor, jobs, settings.progress)
+            runs = comparing.run_study(study, executor, settings.jobs, settings.progress)
             for run in runs:
-                notices.warnings.extend(run.warnings)
+                keep_warnings(run.warnings)
                 unchecked.extend(run.unchecked)
             if not any(run.had_work for run in runs):
                 log.warning(
@@ -314,8 +301,7 @@ class LoadedCluster:
             for index, name in enumerate(configs)
         ]
         figures = comparison.Comparison(numbers, columns, question.span > 0)
-        notices.tried.extend(settings.tried(question.manifests.paths, documents, from_scratch))
-        result = CompareResult(notices, settings.gate, settings.features, figures, runs)
+        result = CompareResult(*settings.basis(from_scratch), figures, runs)
         if write:
             reported = [run.report for run in runs if run.report is not None]
             write(html_report(result._whole_summary(), reported))
@@ -340,19 +326,14 @@ class LoadedCluster:
         """
         if mode not in ("fail", "drain"):
             raise InputError(f"--mode: give fail or drain, not {mode!r:.60}.")
-        jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
-        with collecting() as notices:
-            settings = Settings(self.resilience, options, self._source)
-            profiles = settings.config(config, settings.plugins)
-            question = self._question(settings, profiles, kinds_watched(profiles))
-            write = settings.writer(report, "--report", *question.manifests.paths, config)
-            baseline = Baseline(question, profiles, settings.seed, settings.gate)
+        with self._asking(self.resilience, options, config, jobs=jobs) as settings:
+            baseline = self._baseline(settings)
+            write = settings.writer(report, "--report")
             with baseline.settled(settings.progress) as settled:
-                run = partial(run_cases, settled, executor, jobs, settings.progress)
+                run = partial(run_cases, settled, executor, settings.jobs, settings.progress)
                 answer = resilience(settled, run, texts(by, "by"), mode)
                 pictures = loss_pictures(answer, settled, run) if write else []
-        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
-        result = ResilienceResult(notices, settings.gate, settings.features, answer, fail_on_risk)
+        result = ResilienceResult(*settings.basis(), answer, fail_on_risk)
         if write:
             write(html_report(result._whole_summary(), pictures=pictures))
         return result
@@ -371,22 +352,17 @@ class LoadedCluster:
         **options: Unpack[Options],
     ) -> ConsolidateResult:
         """Find the dearest set of nodes that can be drained, and say why each other node stays."""
-        with collecting() as notices:
-            settings = Settings(self.consolidate, options, self._source)
+        with self._asking(self.consolidate, options, config, jobs=jobs) as settings:
             search = Search(settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT))
-            profiles = settings.config(config, settings.plugins)
             types = [] if node_types is None else read_node_types(node_types)
-            question = self._question(settings, profiles, kinds_watched(profiles))
-            inputs = *question.manifests.paths, config, node_types
-            write_plan = settings.writer(plan, "--plan", *inputs)
-            write = settings.writer(report, "--report", *inputs)
-            baseline = Baseline(question, profiles, settings.seed, settings.gate)
-            with _running(search, baseline, settings, jobs, executor) as settled:
+            baseline = self._baseline(settings)
+            write_plan = settings.writer(plan, "--plan", node_types)
+            write = settings.writer(report, "--report", node_types)
+            with _running(search, baseline, settings, executor) as settled:
                 answer = Consolidator(settled, search, types).consolidate()
             answer.estimate_packing(baseline, types)
-        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
-        replay, about = answer.replay, (notices, settings.gate, settings.features)
-        result = ConsolidateResult(*about, replay.outcome, answer, replay.losses)
+        replay = answer.replay
+        result = ConsolidateResult(*settings.basis(), replay.outcome, answer, replay.losses)
         if write_plan:
             write_plan(files.to_yaml(answer.scenario))
         if write:
@@ -410,22 +386,17 @@ class LoadedCluster:
         **options: Unpack[Options],
     ) -> SizeResult:
         """Find the cheapest new nodes with which the scheduler places the pods."""
-        with collecting() as notices:
-            settings = Settings(self.size, options, self._source)
+        with self._asking(self.size, options, config, jobs=jobs) as settings:
             search = Search(settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT))
-            profiles = settings.config(config, settings.plugins)
-            types, kinds = read_node_types(node_types), kinds_watched(profiles)
-            question = self._question(settings, profiles, kinds, needs_nodes=False)
-            offers = offers_of(types, texts(zones, "zones"), provider, question.manifests)
-            inputs = *question.manifests.paths, config, node_types
-            write_fleet = settings.writer(write_nodes, "--write-nodes", *inputs)
-            write = settings.writer(report, "--report", *inputs)
-            baseline = Baseline(question, profiles, settings.seed, settings.gate, deferred=True)
-            with _running(search, baseline, settings, jobs, executor):
+            types = read_node_types(node_types)
+            baseline = replace(self._baseline(settings, needs_nodes=False), deferred=True)
+            offers = offers_of(types, texts(zones, "zones"), provider, baseline.question.manifests)
+            write_fleet = settings.writer(write_nodes, "--write-nodes", node_types)
+            write = settings.writer(report, "--report", node_types)
+            with _running(search, baseline, settings, executor):
                 answer = Sizer(search, offers).size()
-        notices.tried.extend(settings.tried(question.manifests.paths, [config]))
-        fleet, about = answer.fleet, (notices, settings.gate, settings.features)
-        result = SizeResult(*about, fleet.outcome, answer, fleet.losses)
+        fleet = answer.fleet
+        result = SizeResult(*settings.basis(), fleet.outcome, answer, fleet.losses)
         if write_fleet:
             items = [obj.raw for obj in fleet.objects()]
             write_fleet(files.to_yaml({"apiVersion": "v1", "kind": "List", "items": items}))
@@ -461,8 +432,19 @@ class LoadedCluster:
             objects = self._source.to_save(kinds, listing)
             return save_snapshot(objects, redactor, listing, name, as_yaml=as_yaml)
 
+    @contextmanager
+    def _asking(self, method: Any, options: Options, config: Any, **own: Any) -> Iterator[Settings]:
+        with collecting() as notices:
+            yield Settings(notices, method, options, self._source, config, **own)
+
+    def _baseline(self, settings: Settings, **about: Any) -> Baseline:
+        config = settings.config(settings.given_config, settings.plugins)
+        question = self._question(settings, config, kinds_watched(config), **about)
+        return Baseline(question, config, settings.seed, settings.gate)
+
     def _question(self, settings: Settings, config: Config, kinds: Kinds, **about: Any) -> Question:
         manifests = checked_input(self._source.manifests(kinds), config)
+        settings.paths = manifests.paths
         return make_question(manifests, settings.changes, kinds, self._namespace, **about)
 
     def _explain(
@@ -489,12 +471,11 @@ class LoadedCluster:
 
 @contextmanager
 def _running(
-    search: Search, start: Baseline, settings: Settings, jobs: int | None, executor: Executor | None
+    search: Search, start: Baseline, settings: Settings, executor: Executor | None
 ) -> Iterator[Settled]:
     """Lends the search a simulation, which the result must not keep."""
-    jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
     with start.settled(progress := settings.progress) as settled:
-        search.run = partial(run_cases, settled, executor, jobs, None)
+        search.run = partial(run_cases, settled, executor, settings.jobs, None)
         search.show = progress.show if progress else search.show
         yield settled
     search.run, search.show = list, str

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from kubesched.framework import unchecked
 from kubesched.library.sources import ClusterSource
 from kubesched.manifests.sources import Given
-from kubesched.objects import InputError, Object
+from kubesched.objects import Features, InputError, Object
 from kubesched.objects.duration import parse_duration
 from kubesched.questions.changes import Changes
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config
@@ -27,6 +27,8 @@ from kubesched.scheduler.release import Gates, ReleaseOptions
 from kubesched.scheduler.strict import suggestion
 
 Texts = str | Iterable[str]
+
+_MOST_JOBS = 1024
 
 
 class Options(TypedDict, total=False):
@@ -68,12 +70,15 @@ class Settings:
 
     def __init__(
         self,
+        notices: Notices,
         method: Callable[..., object],
         options: Options,
         cluster: ClusterSource,
+        config: Any,
         scenario: DocumentSource | None = None,
         until: float | str | None = None,
         allow_unexpanded: bool = False,
+        jobs: int | None = None,
     ) -> None:
         for name in options.keys() - Options.__annotations__:
             own = inspect.signature(method).parameters.values()
@@ -95,6 +100,10 @@ class Settings:
             scenario=scenario,
             until=seconds(until, "--until"),
         )
+        self._notices, self.given_config = notices, config
+        self.paths: Sequence[str] = ()
+        """Of the input, once it has been read."""
+        self.jobs = None if jobs is None else whole_number(jobs, "--jobs", 1, _MOST_JOBS)
         self.plugins = listed(options.get("plugin"))
         self.seed = whole_number(options.get("seed", 0), "--seed")
         self.gate = Gate(allow_unexpanded, texts(options.get("allow_unchecked"), "allow_unchecked"))
@@ -112,20 +121,17 @@ class Settings:
         config = read_config(source, plugins, precise_requeue=self._precise, features=self.features)
         return config.flushing_after(longest_wait)
 
-    def tried(self, inputs: Iterable[str], configs: Iterable[Any], anew: bool = False) -> list[str]:
-        """The input, the release, and each option that bears on the answer."""
-        given = {
-            "config": list(filter(None, configs)),
-            "plugin": self.plugins,
-            **vars(self.changes),
-        }
+    def basis(self, anew: bool = False) -> tuple[Notices, Gate, Features]:
+        """What every result starts with. `tried` has the input, the release and the options."""
+        configs = list(filter(None, listed(self.given_config)))
+        given = {"config": configs, "plugin": self.plugins, **vars(self.changes)}
         given |= {"from_scratch": anew, "seed": self.seed or None}
-        said = [", ".join(inputs), f"Kubernetes {self.features.release}"]
+        said = [", ".join(self.paths), f"Kubernetes {self.features.release}"]
         said += ["default configuration"] * (not given["config"])
         for option, value in given.items():
             values = () if value is False or value == "current" else listed(value)
             said += (f"--{option.replace('_', '-')} {_as_given(v)}".rstrip() for v in values)
-        return said
+        return self._notices._replace(tried=said), self.gate, self.features
 
     def writer(self, path: object, option: str, *inputs: object) -> Callable[[str], None] | None:
         """The path is checked before the run, so that a long one is not lost to a mistyped path."""
@@ -138,7 +144,8 @@ class Settings:
             raise InputError(f"{option}: {str(file)!r} is a directory. Name a file.")
         if not os.path.isdir(file.parent):
             raise InputError(f"{option}: there is no folder {str(file.parent)!r}. Create it first.")
-        for each in (*inputs, *self.plugins, self.changes.scenario):
+        given = *listed(self.given_config), *self.plugins
+        for each in (*inputs, *self.paths, *given, self.changes.scenario):
             if isinstance(each, str | os.PathLike) and Path(each).resolve() == file.resolve():
                 raise InputError(f"{option} would overwrite the input {file}. Name another file.")
         return partial(_write, file)

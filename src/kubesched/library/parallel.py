@@ -1,16 +1,17 @@
-"""Runs independent trials on an `Executor`, in one batch for each worker."""
+"""Runs independent trials on an `Executor`, in one batch for each worker, or in forks."""
 
 import pickle
 import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Executor, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
 
 from kubesched.library.pickling import dumps
 from kubesched.objects import InputError
+from kubesched.questions.cases import Baseline, Settled, can_fork
 from kubesched.questions.coverage import CUSTOM_KINDS_READ
 from kubesched.questions.question import Question
 from kubesched.questions.runs import WorkerError
@@ -20,7 +21,10 @@ from kubesched.report.terminal import counted, span_of_time
 S = TypeVar("S")
 T = TypeVar("T")
 R = TypeVar("R")
+Works = Sequence[Callable[[Settled], R]]
 
+# Starting a worker takes about as long as loading this many objects.
+_OBJECTS_WORTH_WORKERS = 10_000
 _POLL_SECONDS = 0.25
 
 
@@ -78,6 +82,34 @@ def run_trials(
         except Exception as error:
             raise WorkerError.of(f"{type(error).__name__}: {error}") from error
     return [answers[index % workers][index // workers] for index in range(len(trials))]
+
+
+def run_cases(
+    settled: Settled,
+    executor: Executor | None,
+    jobs: int | None,
+    progress: Progress | None,
+    works: Works[R],
+) -> list[R]:
+    """Each on a copy, in order. Workers stand in for a process that cannot fork, as a notebook."""
+    baseline = settled.baseline
+    replayed = 0 if can_fork() else len(works) * len(baseline.question.manifests.objects)
+    if works and (executor or (jobs != 1 and replayed > _OBJECTS_WORTH_WORKERS)):
+        sent = replace(baseline, question=for_workers(baseline.question))
+        with suppress(*[NotPortable] * (executor is None)):
+            return run_trials(_run_settled, sent, works, executor, jobs, progress)
+    if progress is None:
+        return settled.on_copies(works, jobs or core_count())
+    results = settled.on_copies(
+        works, jobs or core_count(), lambda done: progress.show(f"case {done:,} of {len(works):,}")
+    )
+    progress.clear()
+    return results
+
+
+def _run_settled(baseline: Baseline, works: Works[R]) -> list[R]:
+    with baseline.settled() as settled:
+        return settled.on_copies(works)
 
 
 def _run_batch(payload: bytes, batch: Sequence[T]) -> bytes:

@@ -294,6 +294,16 @@ def test_an_executor_gives_the_same_answer_and_report(single_threaded, tmp_path)
     assert {row["name"] for row in result.pods} == {"a", "c"}
 
 
+def test_a_process_with_threads_sends_much_work_to_workers(monkeypatch):
+    cluster = kubesched.load(zoned("a1", "b1"), deployment("web", 5))
+    expected = cluster.resilience(by="node", jobs=1)
+    monkeypatch.setattr("kubesched.library.parallel._OBJECTS_WORTH_WORKERS", 0)
+    monkeypatch.setattr("kubesched.library.parallel.core_count", lambda: 1)
+    monkeypatch.delattr("kubesched.questions.cases.Settled._replayed")
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(cluster.resilience, by="node").result() == expected
+
+
 STOPS = """
 import os, pathlib, time
 from kubesched import Plugin

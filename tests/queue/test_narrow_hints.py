@@ -69,6 +69,16 @@ def test_a_term_that_looks_into_another_namespace_hears_of_its_pods():
         assert "p" in cluster.run_for(20).pods_on("n")
 
 
+def test_the_pods_of_a_node_that_is_gone_wake_nobody():
+    hints = [Hint(Pod, Action.DELETE, same_node=True)]
+    plugin = scripted("X", filter_node=refuse, events_to_register=hints)
+    objects = node("full"), node("lost"), pod("q", on="lost"), pod("p")
+    with Cluster(*objects, plugins=[plugin]).run() as cluster:
+        cluster.delete(Node, "lost")
+        assert cluster.run_for(100).attempts("p") == 1
+        assert cluster.pods_on("lost") == []
+
+
 def test_a_node_that_takes_the_row_of_a_useless_one_still_wakes_the_pod():
     useless, other = node("a", taints=["no:NoSchedule"]), pod("q", cpu=1, on="b")
     with Cluster(useless, node("b", cpu=1), other, pod("p", cpu=1)).run() as cluster:

@@ -104,15 +104,16 @@ class NodeTable:
 
 
 class NodeMask(NamedTuple):
-    """Some nodes, in a bit each. Once a node is removed, rows mean others, and it holds none."""
+    """Some nodes, in a bit each, and all that are gone. Removing one moves rows, and voids bits."""
 
     table: NodeTable
     removals: int
     bits: bytes
 
     def holds(self, name: str) -> bool:
-        row = self.table.row_of.get(name)
-        if row is None or self.removals != self.table.removals or row >= 8 * len(self.bits):
+        if (row := self.table.row_of.get(name)) is None:
+            return True
+        if self.removals != self.table.removals or row >= 8 * len(self.bits):
             return False
         return bool(self.bits[row >> 3] & 128 >> (row & 7))
 

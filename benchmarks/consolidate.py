@@ -12,6 +12,7 @@ import os
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import kubesched
@@ -23,8 +24,10 @@ from kubesched.questions.question import Question
 from kubesched.scheduler.config import load_config
 
 
-def one_at_a_time(objects):
+def one_at_a_time(size, seed):
     """The CPUs that are kept."""
+    sys.setrecursionlimit(20 * size + 1000)
+    objects = BusyCluster(size, seed).objects
     pods = [each for each in objects if each["kind"] == "Pod"]
     running = [each for each in pods if "nodeName" in each["spec"]]
     owners = [each["metadata"]["ownerReferences"][0]["name"] for each in running]
@@ -51,8 +54,18 @@ def kept_of(nodes, settled):
     return sum(cpus for _, cpus in nodes)
 
 
-def cpu_seconds():
-    return sum(os.times()[:4])
+def measure(size, seed):
+    """The CPUs before and after."""
+    objects = BusyCluster(size, seed).objects
+    started, cpu = time.monotonic(), sum(os.times()[:4])
+    result = kubesched.load(objects).consolidate()
+    took = f"{time.monotonic() - started:.0f} s, {sum(os.times()[:4]) - cpu:.0f} s of CPU"
+    assert result.ok, result
+    summary = result.to_dict()["summary"]
+    before, after, bound = (summary[key] for key in ("costBefore", "costAfter", "lowerBound"))
+    line = f"keeps {after:,.0f} of {before:,.0f} CPUs, {after / bound - 1:.1%} over the bound"
+    print(f"{size:,} nodes, seed {seed}: {line} ({took})", flush=True)
+    return before, after
 
 
 def main():
@@ -60,27 +73,16 @@ def main():
     parser.add_argument("--nodes", type=int, default=60)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--no-baseline", action="store_true")
-    options, gains = parser.parse_args(), []
-    sys.setrecursionlimit(20 * options.nodes + 1000)
-    for seed in range(options.seeds):
-        objects = BusyCluster(options.nodes, seed).objects
-        started, cpu = time.monotonic(), cpu_seconds()
-        result = kubesched.load(objects).consolidate()
-        took = f"{time.monotonic() - started:.0f} s, {cpu_seconds() - cpu:.0f} s of CPU"
-        assert result.ok, result
-        summary = result.to_dict()["summary"]
-        before, after, bound = (summary[key] for key in ("costBefore", "costAfter", "lowerBound"))
-        line = f"keeps {after:,.0f} of {before:,.0f} CPUs, {after / bound - 1:.1%} over the bound"
-        line += f" ({took})"
-        if not options.no_baseline:
-            kept = one_at_a_time(objects)
-            gains.append((before - after) / (before - kept) - 1)
-            line += f"; one at a time keeps {kept:,.0f}"
-        print(f"{options.nodes:,} nodes, seed {seed}: {line}", flush=True)
-    if gains:
-        print(
-            f"It saves {statistics.mean(gains):.0%} more on average, and at least {min(gains):.0%}."
-        )
+    options = parser.parse_args()
+    plans = [measure(options.nodes, seed) for seed in range(options.seeds)]
+    if not options.no_baseline:
+        with ProcessPoolExecutor() as pool:
+            kept = list(pool.map(partial(one_at_a_time, options.nodes), range(options.seeds)))
+        print("One at a time keeps", ", ".join(f"{each:,.0f}" for each in kept))
+        gains = [
+            (all_ - ours) / (all_ - k) - 1 for (all_, ours), k in zip(plans, kept, strict=True)
+        ]
+        print(f"The plans save {statistics.mean(gains):.0%} more, and at least {min(gains):.0%}.")
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ class Consolidation:
         with collecting_warnings(), unchecked.collecting(), packed.settled() as settled:
             search.run = lambda works: list(settled.on_copies(works))
             planner = Consolidator(settled, search, types)
-            plan = planner.best_plan()[0] if search.survive else planner.proposal()
+            plan = planner.best_plan()[0] if search.survive else planner.rehearse(self.remove, True)
         if not search.cut_short:
             self.packed_cost = round(sum(self.costs[n] for n in self.costs if n not in plan), 6)
 
@@ -197,20 +197,20 @@ class Consolidator:
         best, verified = list[str](), None
         easiest = sorted(self._candidates([]), key=lambda name: sum(self._shares[name]))
         for part in (32, 8) if self._search.deadline < math.inf else ():
-            plan = self._rehearse(easiest[: len(easiest) // part])
+            plan = self.rehearse(easiest[: len(easiest) // part])
             if plan and not self._search.time_is_up():
                 seen = self._replay(plan)
                 best, verified = (best, verified) if self._faults(plan, seen) else (plan, seen[0])
-        plan, retries = self.proposal(), _PROPOSAL_WORK // len(self._on)
+        plan, retries = self._proposal(), _PROPOSAL_WORK // len(self._on)
         while self._value(plan) > self._value(best) and not self._search.time_is_up():
             if not (faults := self._faults(plan, seen := self._replay(plan))):
                 return plan, seen[0]
             self._fixed |= faults
             retries -= 2
-            plan = self.proposal() if retries > 0 else [n for n in plan if n not in faults]
+            plan = self._proposal() if retries > 0 else [n for n in plan if n not in faults]
         return best, verified or self._replay([])[0]
 
-    def proposal(self) -> list[str]:
+    def _proposal(self) -> list[str]:
         """The best of the model's sets, each cut down and then extended in rehearsals."""
         cost, best, refuted = self._problem.cost, list[str](), list[IntArray]()
         moves = np.array([len(pods) for pods in self._on.values()])
@@ -227,7 +227,7 @@ class Consolidator:
             chosen = list(compress(self._on, counts == 0))
             if turn and self._value(chosen) <= self._value(best):
                 break
-            best = max(best, self._rehearse(chosen, extend=extend), key=self._value)
+            best = max(best, self.rehearse(chosen, extend), key=self._value)
             refuted += [counts] if turn else []
         return best
 
@@ -241,7 +241,7 @@ class Consolidator:
         others = self._on.keys() - self._fixed.keys() - set(plan)
         return sorted(others, key=lambda n: (-self._costs[n], sum(self._shares[n]), n))
 
-    def _rehearse(self, plan: list[str], *, extend: bool = False) -> list[str]:
+    def rehearse(self, plan: list[str], extend: bool = False) -> list[str]:
         """Until all of it goes through. Large pods go first, while there is room for them."""
         others = self._candidates(plan) if extend else []
         while True:
@@ -255,7 +255,7 @@ class Consolidator:
     def _scenario(self, plan: Sequence[str], start: int = 0) -> Json:
         """Each drain has time to end before the next. A Scenario needs at least one event."""
         graces = (pod.spec.termination_grace_period_seconds for n in plan for pod in self._on[n])
-        pause = min(2 * max(graces, default=0) + 30, 1500)
+        pause = min(max(graces, default=0) + 30, 1500)
         cordon = {"spec": {"unschedulable": True}} if plan else {}
         events: list[Json] = [
             {"at": f"{start}s", "patch": {"kind": "Node", "metadata": {"name": name}, **cordon}}

@@ -20,7 +20,7 @@ def read(tmp_path, text, encoding="utf-8"):
         f"{HEADER}small,4,16Gi,0.19",
         "Our prices,,\r\n\r\n Price ,Name,CPU,Memory,\r\n$0.19,small,4.0,16 GiB,\r\n,,,,\r\n",
         "sep=;\nname;cpu;memory;price;pods\nsmall;4;16Gi;0,19 €;\n",
-        '"name"\t"cpu"\t"memory"\t"price"\r"small"\t"4"\t"16Gi"\t"0.19"\r',
+        '"name"\t"cpu"\t"memory"\t"price"\r"small"\t"4"\t"16Gi"\t"1.9E-01"\r',
         f"{YAML}- {{name: small, cpu: 4, memory: 16Gi, price: 0.19}}",
     ],
 )

@@ -98,7 +98,10 @@ def _why_too_small(fleet: Fleet) -> str:
     text += "".join(f": {group.cause}" for group in outcome.groups[:1])
     resource = max(("cpu", "memory"), key=outcome.usage.share)
     used, whole = outcome.usage.totals(resource)
-    if 0 < sum(each.pod.requests.get(resource, 0) for each in outcome.pending) <= whole - used:
+    short = (
+        e.pod for group in outcome.groups if group.kind == "resources" for e in group.pod_outcomes
+    )
+    if 0 < sum(pod.requests.get(resource, 0) for pod in short) <= whole - used:
         free = f"{amount(resource, whole - used)} of {resource} is free"
         text += f". In all, {free}, but the scheduler has spread it over the nodes"
     return f"{text}."

@@ -24,7 +24,7 @@ from kubesched.objects.quantity import parse_amount
 from kubesched.plugins.volumes.claims import claim_keys
 from kubesched.questions.cases import Baseline, Case, Settled
 from kubesched.questions.plan.draining import DrainReplay, Kept, Rehearsal, objection, replay
-from kubesched.questions.plan.model import Model, Problem
+from kubesched.questions.plan.model import Demand, Model, Problem
 from kubesched.questions.plan.node_types import TYPE_LABEL, NodeType
 from kubesched.questions.plan.search import FatalLoss, Search, lose
 from kubesched.questions.resilience import harm
@@ -35,9 +35,13 @@ from kubesched.simulate.scenario import KIND, parse_scenario
 from kubesched.simulate.usage import Usage
 
 # Proposals are counted in nodes, so that a small cluster gets many, and no clock is needed.
-_PROPOSAL_WORK = 120
+_PROPOSAL_WORK = 180
 _MOST_PROPOSALS = 12
+_GENTLE_RETRIES = 3
 _MOST_PODS_TRIED_ALONE = 2000
+# A pod is confined if it may use less than this share of the nodes. Other pods spread to those
+# nodes too, so a first proposal takes it to be this much larger.
+_CONFINED, _CROWDING = 0.6, 1.5
 _SPARE = Kept("spare", "its room is needed after a loss")
 _NOT_VERIFIED = Kept("replay", "no plan with it was verified")
 _NOT_TRIED = Kept("time-limit", "the search was cut short")
@@ -134,6 +138,12 @@ def _packing(config: Config) -> Config:
     return replace(config, profiles=tuple(profiles))
 
 
+def _crowded(group: tuple[Demand, list[int]]) -> tuple[Demand, list[int]]:
+    demand, homes = group
+    factor = _CROWDING if demand.allowed.mean() < _CONFINED else 1
+    return demand._replace(needs=demand.needs * factor), homes
+
+
 class Consolidator:
     def __init__(self, settled: Settled, search: Search, types: Sequence[NodeType]) -> None:
         simulation = self._simulation = settled.simulation
@@ -171,6 +181,11 @@ class Consolidator:
         ]
         cost, most = np.array([*self._costs.values()]), np.ones(len(names), np.int64)
         self._problem = Problem(model.groups(self._pods), cost, self._least(), most, losses)
+        self._confined = np.zeros(len(names))
+        """By row, the part of an average node that its confined pods take."""
+        for demand, homes in self._problem.groups:
+            if demand.allowed.mean() < _CONFINED:
+                np.add.at(self._confined, homes, max(demand.needs[:2] / usual))
 
     def consolidate(self) -> Consolidation:
         bound = self._model.bound(self._problem, self._search.seconds_left / 4)
@@ -205,9 +220,11 @@ class Consolidator:
         while self._value(plan) > self._value(best) and not self._search.time_is_up():
             if not (faults := self._faults(plan, seen := self._replay(plan))):
                 return plan, seen[0]
+            if 0 < retries <= _GENTLE_RETRIES:
+                faults = dict(self._cheaper_cure(plan, *each) for each in faults.items())
             self._fixed |= faults
-            retries -= 2
-            plan = self._proposal() if retries > 0 else [n for n in plan if n not in faults]
+            is_anew, retries = retries > _GENTLE_RETRIES, retries - 1
+            plan = self._proposal() if is_anew else [n for n in plan if n not in faults]
         return best, verified or self._replay([])[0]
 
     def _proposal(self) -> list[str]:
@@ -221,7 +238,8 @@ class Consolidator:
         extend = not self._problem.losses
         for turn in range(min(max(_PROPOSAL_WORK // len(cost), 1), _MOST_PROPOSALS)):
             weights = cost - cost.mean() * (moves if turn else moves + burden)
-            problem = replace(self._problem, cost=weights, least=self._least())
+            groups = self._problem.groups if turn else list(map(_crowded, self._problem.groups))
+            problem = replace(self._problem, groups=groups, cost=weights, least=self._least())
             counts = self._model.propose(problem, self._search.seconds_left / 2, refuted=refuted)
             counts = problem.most if counts is None else counts
             chosen = list(compress(self._on, counts == 0))
@@ -234,6 +252,10 @@ class Consolidator:
     def _value(self, plan: Sequence[str]) -> tuple[float, int]:
         return round(sum(self._costs[n] for n in plan), 9), -sum(len(self._on[n]) for n in plan)
 
+    def _difficulty(self, name: str) -> float:
+        shares = self._shares[name] or [0]
+        return max(shares) + float(self._confined[self._model.row_of[name]]) / (sum(shares) or 1)
+
     def _least(self) -> IntArray:
         return np.array([name in self._fixed for name in self._on], np.int64)
 
@@ -242,10 +264,10 @@ class Consolidator:
         return sorted(others, key=lambda n: (-self._costs[n], sum(self._shares[n]), n))
 
     def rehearse(self, plan: list[str], extend: bool = False) -> list[str]:
-        """Until all of it goes through. Large pods go first, while there is room for them."""
+        """Until all of it goes through. Confined and large pods go first, while there is room."""
         others = self._candidates(plan) if extend else []
         while True:
-            plan = sorted(plan, key=lambda name: -max(self._shares[name], default=0))
+            plan = sorted(plan, key=self._difficulty, reverse=True)
             found = self._rehearsal.drain(plan, others)
             self._stuck |= {name: kept for name, kept in found.items() if kept}
             if (drained := [name for name, kept in found.items() if not kept]) == plan:
@@ -289,6 +311,21 @@ class Consolidator:
         worse = (e for e in losses if harm(e.failures) > self._tolerated(e.by, e.name))
         return faults or next((self._spares(plan, loss) for loss in worse), {})
 
+    def _cheaper_cure(self, plan: list[str], name: str, kept: Kept) -> tuple[str, Kept]:
+        """Keeping a small node with room for the pod may do as well as keeping its own."""
+        cheaper = [each for each in plan if self._costs[each] < self._costs[name]]
+        for other in self._with_room(cheaper, kept.pods)[:1]:
+            return other, Kept("needed", f"its room is needed, or else {kept.detail}", kept.pods)
+        return name, kept
+
+    def _with_room(self, names: list[str], pods: Sequence[Pod]) -> list[str]:
+        """The cheapest of these nodes that hold the pods together, or none."""
+        most = np.isin([*self._on], names).astype(np.int64)
+        groups = self._model.groups(pod.on("") for pod in pods)
+        problem = Problem(groups, self._problem.cost, 0 * most, most)
+        counts = self._model.propose(problem, self._search.seconds_left)
+        return [] if counts is None else list(compress(self._on, counts))
+
     def _tolerated(self, by: str, name: str) -> int:
         """A loss that is fatal already may stay so, but get no worse."""
         if (by, name) not in self._harm_of_loss:
@@ -298,10 +335,7 @@ class Consolidator:
 
     def _spares(self, plan: list[str], loss: FatalLoss) -> dict[str, Kept]:
         lost = self._settled.domains(loss.by)[loss.name]
-        most = np.array([name in plan and name not in lost for name in self._on], np.int64)
-        problem = Problem(self._model.groups(loss.wanting), self._problem.cost, 0 * most, most)
-        counts = self._model.propose(problem, self._search.seconds_left)
-        spares = [] if counts is None else [n for n in plan if counts[self._model.row_of[n]]]
+        spares = self._with_room([name for name in plan if name not in lost], loss.wanting)
         kept = Kept("spare", f"its room is needed if {loss.by} {loss.name} is lost")
         return dict.fromkeys(spares or plan[len(plan) // 2 :], kept)
 

@@ -202,6 +202,6 @@ def _value(cell: str, has_commas: bool, place: str) -> Any:
         fix = "Use one decimal mark throughout, and no separator of thousands."
         raise InputError(f"{place}: {cell!r:.60} is ambiguous. {fix}")
     cell = cell.replace(",", ".")
-    if not re.fullmatch(r"[0-9]{0,12}\.?[0-9]+([eE][-+]?[0-9])?", cell):
+    if not re.fullmatch(r"[0-9]{0,12}\.?[0-9]+([eE][-+]?[0-9]{1,2})?", cell):
         return cell
     return int(number) if (number := float(cell)).is_integer() else number

@@ -310,13 +310,20 @@ class Sizer:
         return problem.least if counts is None else counts
 
     def _trim(self, bound: float) -> None:
-        """Tries a small fleet without each of its nodes, the dearest first."""
-        for row in np.argsort(-self._cost, kind="stable"):
-            while (best := self._enough[0]).counts[row] and self._cost[row] > _TRIMMED * best.cost:
-                if best.cost - self._cost[row] >= bound - 1e-6:
-                    self._try(best.counts - _with(0 * best.counts, [row]), self._for_sale)
-                if self._enough[0] is best:
-                    break
+        """Tries a small fleet without one of its nodes, or with the next cheaper in its place."""
+        best, offers = self._enough[0], self._catalogue.offers
+        dearest_first = sorted(offers, key=lambda row: -self._cost[row])
+        for row in dearest_first:
+            if best.counts[row] and self._cost[row] > _TRIMMED * best.cost:
+                there = (each for each in dearest_first if offers[each].zone == offers[row].zone)
+                cheaper = [each for each in there if self._cost[each] < self._cost[row]]
+                for instead in ([], cheaper[:1]):
+                    counts = _with(best.counts, instead) - _with(0 * best.counts, [row])
+                    if round(self._cost @ counts, 6) >= bound:
+                        self._try(counts, self._for_sale)
+                    if self._enough[0] is not best:
+                        return self._trim(bound)
+        return None
 
     def _try(self, counts: IntArray, offered: BoolArray, ceiling: float = math.inf) -> Fleet | None:
         """None if it costs too much, or if the time is up."""

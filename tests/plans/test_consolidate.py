@@ -210,3 +210,8 @@ def test_forks_and_replays_on_an_executor_give_the_same_plan():
 )
 def test_bad_options(cli, flag, message):
     assert message in cli.error("consolidate", quarter_full(2), flag)
+
+
+def test_a_cluster_with_no_pods_or_with_no_node_left(cli):
+    assert plan_for(node("a"), node("b"))["remove"] == ["a", "b"]
+    assert "no node is left" in cli.error("consolidate", [node("a")], "--fail=a")

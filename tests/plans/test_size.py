@@ -68,6 +68,16 @@ def test_what_is_counted_in_the_fleet_and_in_the_bound(objects, of_type, options
     assert data["failures"] == {}
 
 
+def test_no_more_of_a_free_type_is_had_than_is_needed():
+    assert fleet(size([workload("web", 5, 1000)], SMALL | {"price": 0})) == {"small": 2}
+
+
+def test_a_type_that_a_cheaper_one_outdoes_is_not_even_the_runner_up():
+    data = size([workload("web", 4, 1000)], SMALL | {"name": "dear", "price": 2}, SMALL, LARGE)
+
+    assert (fleet(data), fleet(data["runnerUp"])) == ({"small": 1}, {"large": 1})
+
+
 def test_volume_limits_are_counted():
     assert fleet(size(with_disks(7), SMALL | {"volumes": 2}, zones="a")) == {"small": 4}
 

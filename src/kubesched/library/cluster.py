@@ -475,7 +475,9 @@ def _running(
 ) -> Iterator[Settled]:
     """Lends the search a simulation, which the result must not keep."""
     with start.settled(progress := settings.progress) as settled:
-        search.run = partial(run_cases, settled, executor, settings.jobs, None)
+        # All seeds at once, so that no core is idle while the last one runs.
+        jobs = settings.jobs or (None if executor else len(search.seeds))
+        search.run = partial(run_cases, settled, executor, jobs, None)
         search.show = progress.show if progress else search.show
         yield settled
     search.run, search.show = list, str

@@ -31,27 +31,18 @@ def consolidation_summary(plan: Consolidation, verified: bool) -> Summary:
     down = defaultdict(set)
     for pod in (pod for pod, _ in plan.replay.moves if pod.uid in plan.outages):
         down[pod.spec.node_name].add(owner_name(pod))
-    rows = [
-        [
-            Cell(n),
-            _priced(plan.costs[n]),
-            count(moved[n]),
-            Cell(some(sorted(down[n]), 2), tone="caution"),
-        ]
-        for n in plan.remove
-    ]
+    rows = []
+    for name in plan.remove:
+        outages = Cell(some(sorted(down[name]), 2), tone="caution")
+        rows.append([Cell(name), _priced(plan.costs[name]), count(moved[name]), outages])
     table = Table(["Node", "Cost", "Pods", "Down until moved"], "<>><", rows)
     by_reason = defaultdict(list)
     for name in sorted(plan.kept, key=natural):
         by_reason[plan.kept[name].reason].append([Cell(name), Cell(plan.kept[name].detail)])
-    stays = [
-        Entry(
-            f"{each[0][0].text}: {each[0][1].text}",
-            f"{len(each):,} {reason}",
-            table=Table(["Node", "Why"], "<<", each),
-        )
-        for reason, each in sorted(by_reason.items(), key=lambda item: len(item[1]))
-    ]
+    stays = []
+    for reason, alike in sorted(by_reason.items(), key=lambda item: len(item[1])):
+        first, lead = ": ".join(cell.text for cell in alike[0]), f"{len(alike):,} {reason}"
+        stays.append(Entry(first, lead, table=Table(["Node", "Why"], "<<", alike)))
     sections = [Section("Drain", "in this order, once all are cordoned", table=table, least=3)]
     sections = [*sections * bool(rows), Section("Stay", "by reason", stays, least=len(stays))]
     return Summary([Entry(text, tone="good" if plan.remove else "")], remarks, sections)
@@ -60,9 +51,8 @@ def consolidation_summary(plan: Consolidation, verified: bool) -> Summary:
 def sizing_summary(sizing: Sizing, verified: bool) -> Summary:
     fleet, outcome = sizing.fleet, sizing.fleet.outcome
     nodes = counted(fleet.types.total(), "new node") if fleet.offers else "No new nodes"
-    text = (
-        f"{nodes}, at a cost of {_cost(fleet.cost)}: {counted(len(outcome.placed), 'pod')} placed"
-    )
+    placed = counted(len(outcome.placed), "pod")
+    text = f"{nodes}, at a cost of {_cost(fleet.cost)}: {placed} placed"
     text += f", and {len(outcome.pending):,} that no type can hold." if outcome.pending else "."
     remarks = _remarks(fleet.cost, sizing.lower_bound, sizing.search, fleet.losses, verified)
     remarks += other_failures(outcome.other_failures(("pending", "unexpanded")))
@@ -75,15 +65,16 @@ def sizing_summary(sizing: Sizing, verified: bool) -> Summary:
         remarks.append(f"The runner-up costs {_cost(other.cost)}: {_described(other)}.")
     if pods := sizing.without_requests:
         names = some(sorted(set(map(owner_name, pods))))
-        remarks.append(f"With no requests, {counted(len(pods), 'pod')} got no room: {names}.")
+        remarks.append(
+            f"No room is counted for {counted(len(pods), 'pod')} with no requests: {names}."
+        )
     rows = [
         [Cell(each.type.name), Cell(each.zone or "-"), count(n), _priced(each.type.price * n)]
         for each, n in fleet.offers
     ]
-    sections = [
-        Section("Fleet", table=Table(["Type", "Zone", "Nodes", "Cost"], "<<>>", rows), least=6)
-    ]
-    sections = [*sections * bool(rows), *pending_sections(outcome.groups, new=True)]
+    table = Table(["Type", "Zone", "Nodes", "Cost"], "<<>>", rows)
+    sections = [Section("Fleet", table=table, least=6)] if rows else []
+    sections += pending_sections(outcome.groups, new=True)
     is_short = outcome.pending or outcome.failures() or fleet.losses
     return Summary([Entry(text, tone="bad" if is_short else "good")], remarks, sections)
 
@@ -98,10 +89,8 @@ def _why_too_small(fleet: Fleet) -> str:
     text += "".join(f": {group.cause}" for group in outcome.groups[:1])
     resource = max(("cpu", "memory"), key=outcome.usage.share)
     used, whole = outcome.usage.totals(resource)
-    short = (
-        e.pod for group in outcome.groups if group.kind == "resources" for e in group.pod_outcomes
-    )
-    if 0 < sum(pod.requests.get(resource, 0) for pod in short) <= whole - used:
+    short = (e for group in outcome.groups if group.kind == "resources" for e in group.pod_outcomes)
+    if 0 < sum(each.pod.requests.get(resource, 0) for each in short) <= whole - used:
         free = f"{amount(resource, whole - used)} of {resource} is free"
         text += f". In all, {free}, but the scheduler has spread it over the nodes"
     return f"{text}."

@@ -1,6 +1,7 @@
 """The dearest set of nodes that can go, and why each of the others stays."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
@@ -68,8 +69,8 @@ class Consolidation:
     @property
     def commands(self) -> list[str]:
         drain = "kubectl drain --ignore-daemonsets --delete-emptydir-data"
-        cordon = [f"kubectl cordon {' '.join(self.remove)}"] if self.remove else []
-        return [*cordon, *(f"{drain} {name}" for name in self.remove)]
+        cordon = [f"kubectl cordon {shlex.join(self.remove)}"] if self.remove else []
+        return [*cordon, *(f"{drain} {shlex.quote(name)}" for name in self.remove)]
 
     def estimate_packing(self, baseline: Baseline, types: Sequence[NodeType]) -> None:
         """Only a plan that must survive a loss is replayed. Ask with no simulation open."""
@@ -148,7 +149,8 @@ class Consolidator:
     def __init__(self, settled: Settled, search: Search, types: Sequence[NodeType]) -> None:
         simulation = self._simulation = settled.simulation
         self._settled, self._search, host = settled, search, simulation.scheduler
-        names = host.cluster.nodes.names
+        if not (names := host.cluster.nodes.names):
+            raise InputError("--fail: no node is left to consolidate. Fail fewer.")
         self._costs = _node_costs([each.node for each in host.cluster.nodes], types)
         self._on: dict[str, list[Pod]] = {name: [] for name in names}
         for pod in filter(is_active, simulation.pods_on_nodes()):
@@ -225,6 +227,8 @@ class Consolidator:
             self._fixed |= faults
             is_anew, retries = retries > _GENTLE_RETRIES, retries - 1
             plan = self._proposal() if is_anew else [n for n in plan if n not in faults]
+        # What was stuck in a larger plan need not be in this one.
+        self._stuck.clear()
         return best, verified or self._replay([])[0]
 
     def _proposal(self) -> list[str]:
@@ -252,9 +256,9 @@ class Consolidator:
     def _value(self, plan: Sequence[str]) -> tuple[float, int]:
         return round(sum(self._costs[n] for n in plan), 9), -sum(len(self._on[n]) for n in plan)
 
-    def _difficulty(self, name: str) -> float:
+    def _ease(self, name: str) -> float:
         shares = self._shares[name] or [0]
-        return max(shares) + float(self._confined[self._model.row_of[name]]) / (sum(shares) or 1)
+        return -max(shares) - float(self._confined[self._model.row_of[name]]) / (sum(shares) or 1)
 
     def _least(self) -> IntArray:
         return np.array([name in self._fixed for name in self._on], np.int64)
@@ -267,7 +271,7 @@ class Consolidator:
         """Until all of it goes through. Confined and large pods go first, while there is room."""
         others = self._candidates(plan) if extend else []
         while True:
-            plan = sorted(plan, key=self._difficulty, reverse=True)
+            plan = sorted((n for n in plan if n not in self._fixed), key=self._ease)
             found = self._rehearsal.drain(plan, others)
             self._stuck |= {name: kept for name, kept in found.items() if kept}
             if (drained := [name for name, kept in found.items() if not kept]) == plan:

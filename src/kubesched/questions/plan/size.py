@@ -143,6 +143,16 @@ class Catalogue(NamedTuple):
     def chosen(self, counts: IntArray) -> list[tuple[Offer, int]]:
         return [(offer, int(counts[row])) for row, offer in self.offers.items() if counts[row]]
 
+    def worthwhile(self, groups: Groups) -> BoolArray:
+        """Not the offers for which a cheaper one, with the same zone and labels, has as much."""
+        has = np.column_stack([self.model.room, *(demand.allowed for demand, _ in groups)])
+        kept, worthwhile = defaultdict[str, list[int]](list), np.zeros(len(has), np.bool_)
+        for row, offer in sorted(self.offers.items(), key=lambda item: item[1].type.price):
+            cheaper = kept[repr((offer.zone, offer.type.labels, offer.type.volumes))]
+            worthwhile[row] = not (has[cheaper] >= has[row]).all(axis=1).any()
+            cheaper += [row] if worthwhile[row] else []
+        return worthwhile
+
     def try_fleet(
         self, counts: IntArray, offered: BoolArray, survive: Sequence[str], seed: int, copy: Settled
     ) -> Fleet:
@@ -211,13 +221,14 @@ class Sizer:
         self._running = {pod.uid: pod for pod in pods if pod.spec.node_name}
         groups = model.groups(pod for pod in pods if not pod.spec.node_name)
         self._groups = [each for each in groups if model.fits(each[0]).any()]
+        self._worthwhile = self._catalogue.worthwhile(model.groups(pods))
         self._tried: dict[bytes, Fleet] = {}
         self._enough: list[Fleet] = []
         """The best first."""
 
     def size(self) -> Sizing:
         """The first fleet shows which pods can be placed at all, and the rest is about those."""
-        everything = self._for_sale
+        everything = self._worthwhile
         self._search_from(self._problem(everything), _USUAL_MARGIN)
         self._enough = self._enough or list(self._tried.values())[:1]
         if any(e.pod.spec.affinity.pod_affinity.required for e in self._enough[0].outcome.pending):
@@ -228,7 +239,7 @@ class Sizer:
         for margin in _OTHER_MARGINS if len(set(self._type_of[everything])) > 1 else ():
             self._search_from(self._problem(everything), margin, self._enough[0].cost)
         for least, rows in self._single_types():
-            if least < self._enough[0].cost and self._holds_all(rows):
+            if least < self._enough[0].cost and (rows & everything).any() and self._holds_all(rows):
                 self._search_from(self._problem(rows), 0, self._enough[0].cost, tolerance=0)
         self._trim(bound)
         others = (everything & (self._type_of != e) for e, _ in self._enough[0].types.most_common())
@@ -306,7 +317,9 @@ class Sizer:
     def _propose(self, problem: Problem, margin: float = 0) -> IntArray:
         """A first answer is owed, however little time there is."""
         seconds = max(self._search.seconds_left / 4, 0 if self._enough else 1)
-        counts = self._model.propose(problem, seconds, margin)
+        # Even a type that is free should not be had in any number.
+        cost = problem.cost + 1e-5 * (problem.cost.max() or 1)
+        counts = self._model.propose(replace(problem, cost=cost), seconds, margin)
         return problem.least if counts is None else counts
 
     def _trim(self, bound: float) -> None:

@@ -77,7 +77,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=["pools", "plain", "autoscaler"])
     parser.add_argument("--nodes", type=int, default=60)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     for name in options.case or ["pools", "plain", "autoscaler"]:
         if name == "autoscaler":

@@ -51,7 +51,7 @@ from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.outcome import Outcome
 from kubesched.questions.plan.consolidate import Consolidator
 from kubesched.questions.plan.node_types import Provider, read_node_types
-from kubesched.questions.plan.search import Search
+from kubesched.questions.plan.search import PlanSearch
 from kubesched.questions.plan.size import Sizer, offers_of
 from kubesched.questions.question import Question, run_question
 from kubesched.questions.resilience import resilience
@@ -353,7 +353,9 @@ class LoadedCluster:
     ) -> ConsolidateResult:
         """Find the dearest set of nodes that can be drained, and say why each other node stays."""
         with self._asking(self.consolidate, options, config, jobs=jobs) as settings:
-            search = Search(settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT))
+            search = PlanSearch(
+                settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT)
+            )
             types = [] if node_types is None else read_node_types(node_types)
             baseline = self._baseline(settings)
             write_plan = settings.writer(plan, "--plan", node_types)
@@ -387,7 +389,9 @@ class LoadedCluster:
     ) -> SizeResult:
         """Find the cheapest new nodes with which the scheduler places the pods."""
         with self._asking(self.size, options, config, jobs=jobs) as settings:
-            search = Search(settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT))
+            search = PlanSearch(
+                settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT)
+            )
             types = read_node_types(node_types)
             baseline = replace(self._baseline(settings, needs_nodes=False), deferred=True)
             offers = offers_of(types, texts(zones, "zones"), provider, baseline.question.manifests)
@@ -471,7 +475,7 @@ class LoadedCluster:
 
 @contextmanager
 def _running(
-    search: Search, start: Baseline, settings: Settings, executor: Executor | None
+    search: PlanSearch, start: Baseline, settings: Settings, executor: Executor | None
 ) -> Iterator[Settled]:
     """Lends the search a simulation, which the result must not keep."""
     with start.settled(progress := settings.progress) as settled:

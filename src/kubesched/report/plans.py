@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kubesched.manifests.revisions import owner_name
 from kubesched.questions.plan.consolidate import Consolidation
-from kubesched.questions.plan.search import FatalLoss, Search
+from kubesched.questions.plan.search import FatalLoss, PlanSearch
 from kubesched.questions.plan.size import Fleet, Sizing
 from kubesched.report.figures import amount, natural, percent
 from kubesched.report.simulation import describe_failures, other_failures, pending_sections
@@ -97,7 +97,7 @@ def _why_too_small(fleet: Fleet) -> str:
 
 
 def _remarks(
-    cost: float, bound: float, search: Search, losses: Sequence[FatalLoss], verified: bool
+    cost: float, bound: float, search: PlanSearch, losses: Sequence[FatalLoss], verified: bool
 ) -> list[str]:
     gap = f", and this is {percent(cost / bound - 1)} above that" if 0 < bound < cost else ""
     least = "None can cost less." if cost <= bound else f"None can cost under {_cost(bound)}{gap}."

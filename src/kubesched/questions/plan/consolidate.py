@@ -27,7 +27,7 @@ from kubesched.questions.cases import Baseline, Case, Settled
 from kubesched.questions.plan.draining import DrainReplay, Kept, Rehearsal, objection, replay
 from kubesched.questions.plan.model import Demand, Model, Problem
 from kubesched.questions.plan.node_types import TYPE_LABEL, NodeType
-from kubesched.questions.plan.search import FatalLoss, Search, lose
+from kubesched.questions.plan.search import FatalLoss, PlanSearch, lose
 from kubesched.questions.resilience import harm
 from kubesched.questions.warnings import collecting_warnings, keep_warnings
 from kubesched.scheduler.config import Config
@@ -59,7 +59,7 @@ class Consolidation:
     outages: set[str]
     """The UIDs of the moved pods whose workload then has none running."""
     scenario: Json
-    search: Search
+    search: PlanSearch
     packed_cost: float | None = None
 
     @property
@@ -146,7 +146,7 @@ def _crowded(group: tuple[Demand, list[int]]) -> tuple[Demand, list[int]]:
 
 
 class Consolidator:
-    def __init__(self, settled: Settled, search: Search, types: Sequence[NodeType]) -> None:
+    def __init__(self, settled: Settled, search: PlanSearch, types: Sequence[NodeType]) -> None:
         simulation = self._simulation = settled.simulation
         self._settled, self._search, host = settled, search, simulation.scheduler
         if not (names := host.cluster.nodes.names):

@@ -12,7 +12,7 @@ from kubesched.manifests.revisions import revision_of
 from kubesched.objects import Node, Pod
 from kubesched.questions.cases import Case, CaseResult, Settled
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.plan.search import FatalLoss, Search, fatal_losses
+from kubesched.questions.plan.search import FatalLoss, PlanSearch, fatal_losses
 from kubesched.scheduler.decide import place
 from kubesched.simulate.drain import cordoned, empty_dirs, protection
 from kubesched.simulate.readiness import is_ready
@@ -75,7 +75,7 @@ def _objections(simulation: Simulation, pod: Pod) -> Iterator[tuple[str, str]]:
 class Rehearsal:
     """Drains in transactions, which is quicker than a simulation, and nearly the same."""
 
-    def __init__(self, simulation: Simulation, pods: Iterable[Pod], search: Search) -> None:
+    def __init__(self, simulation: Simulation, pods: Iterable[Pod], search: PlanSearch) -> None:
         """`pods` are those that a drain evicts."""
         self._simulation, self._host, self._search = simulation, simulation.scheduler, search
         self._pods = {pod.uid: (pod, _replacement(pod)) for pod in pods}

@@ -23,7 +23,7 @@ class FatalLoss(NamedTuple):
     wanting: list[Pod]
 
 
-class Search:
+class PlanSearch:
     run: Run
     """Does each piece of work on a copy of the simulation that the search starts from."""
 

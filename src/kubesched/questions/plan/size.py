@@ -23,7 +23,7 @@ from kubesched.questions.outcome import Outcome
 from kubesched.questions.pending import by_cause
 from kubesched.questions.plan.model import Groups, Model, Problem
 from kubesched.questions.plan.node_types import NodeType, Provider, storage_drivers
-from kubesched.questions.plan.search import FatalLoss, Search, fatal_losses, wanting_room
+from kubesched.questions.plan.search import FatalLoss, PlanSearch, fatal_losses, wanting_room
 from kubesched.questions.question import run_question
 from kubesched.questions.warnings import keep_warnings
 from kubesched.simulate.readiness import belongs_to_its_node
@@ -84,7 +84,7 @@ class Sizing:
     """The dearest fleet that was tried and found wanting, of those that cost less."""
     lower_bound: float
     before: Usage
-    search: Search
+    search: PlanSearch
 
     @property
     def limit(self) -> tuple[str, float]:
@@ -209,7 +209,7 @@ def _survey(offers: Sequence[Offer], copy: Settled) -> tuple[Catalogue, list[Pod
 
 
 class Sizer:
-    def __init__(self, search: Search, offers: Sequence[Offer]) -> None:
+    def __init__(self, search: PlanSearch, offers: Sequence[Offer]) -> None:
         self._search = search
         [(self._catalogue, pods, self._before)] = search.run([partial(_survey, offers)])
         model: Model = self._catalogue.model

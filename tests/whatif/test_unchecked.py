@@ -283,6 +283,15 @@ def test_added_nodes_need_the_daemon_sets():
     assert whats(simulate(NODES, agent, known, add_nodes={"a": 1})) == []
 
 
+def test_a_node_given_beside_a_dump_runs_the_dumps_daemon_sets_first():
+    agent = running("agent", "a", owner="DaemonSet/agent", app="agent", cpu=1)
+    known = dumped(workload("DaemonSet", "agent", pod_spec(cpu=1)))
+    new, whole = node("new", cpu=4), pod("whole", cpu=4)
+    assert simulate(REAL[0], agent, known, new, whole).pending == ["default/whole"]
+    assert "kinds" in whats(simulate(REAL[0], agent, new, whole))
+    assert "kinds" not in whats(simulate(REAL[0], agent, whole))
+
+
 @pytest.mark.parametrize(
     ("objects", "expected"),
     [

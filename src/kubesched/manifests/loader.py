@@ -97,6 +97,12 @@ class Manifests:
         return obj.uid in self.new_uids
 
     @cached_property
+    def nodes_beside_dump(self) -> list[Node]:
+        """Those given as manifests where others are dumped. The dump's DaemonSets are due there."""
+        nodes = [obj for obj in self.objects if isinstance(obj, Node)]
+        return [] if all(map(self.is_new, nodes)) else list(filter(self.is_new, nodes))
+
+    @cached_property
     def unrelated_pending_uids(self) -> frozenset[str]:
         """Those of `pending_uids` whose workloads the release does not name."""
         new = filter(self.is_new, self.objects)

@@ -55,7 +55,8 @@ def run_question(
         simulation.settle(question.manifests)
     # The new nodes' DaemonSets take their share before other pods see the room.
     daemons_only = simulation.intercepting_pods(lambda p: p if belongs_to_its_node(p) else None)
-    with daemons_only if question.additions else nullcontext():
+    has_new_nodes = not simulation.loaded and bool(question.manifests.nodes_beside_dump)
+    with daemons_only if question.additions or has_new_nodes else nullcontext():
         if not simulation.loaded:
             simulation.load(question.manifests)
         simulation.running_before = [] if brief else simulation.pods_on_nodes()
@@ -64,7 +65,7 @@ def run_question(
         simulation.controllers.fail(question.failed)
         if question.drained:
             simulation.drain.start(question.drained)
-        if simulation.controllers.nodes.added:
+        if simulation.controllers.nodes.added or has_new_nodes:
             simulation.run(simulation.clock.now())
     for workload, replicas in question.scalings:
         scale(simulation, workload, replicas)

@@ -36,7 +36,7 @@ def check_run(outcome: "Findings", simulation: Simulation, coverage: Coverage) -
         _check_budgets(outcome, simulation, coverage)
         _check_volumes(outcome, simulation, coverage)
         _check_device_taints(simulation)
-        if outcome.added:
+        if outcome.added or simulation.controllers.manifests.nodes_beside_dump:
             add_unseen(coverage, coverage.unseen_daemon_sets)
         if outcome.cut_short is not None:
             _check_unfinished(outcome, simulation)

@@ -37,6 +37,8 @@ class DaemonSetController(Controller):
         has_work = self.dumped is not self.desired or not pods or behind
         if has_work or (short and self.depends_on_admission()):
             self.changed(self.workload)
+        for node in self.context.manifests.nodes_beside_dump:
+            self.node_changed(None, node)
 
     def was_updated_in_dump(self, pod: Pod) -> bool:
         return self._revision_in_dump in (None, pod.labels.get(REVISION_LABEL))

@@ -8,7 +8,9 @@ from kubesched import PodDisruptionBudget
 from kubesched.cluster import ClusterState
 from kubesched.framework.filtering import Filtering
 from kubesched.framework.preemption.budgets import Budgets
+from kubesched.simulate.simulation import Simulation
 from kubesched.testing import Cluster, node, pod
+from kubesched.testing import cluster as kit
 from tests.support.topology import HOST
 
 
@@ -52,6 +54,10 @@ def outcome(seed):
 
 
 def test_reprieving_with_only_the_filters_that_read_pods_spares_the_same_ones(monkeypatch):
+    # While metrics are kept, as they are in the kit, every filter runs.
+    monkeypatch.setattr(
+        kit, "Simulation", lambda config, seed, timing: Simulation(config, seed=seed)
+    )
     quick = [outcome(seed) for seed in range(25)]
     monkeypatch.setattr(Filtering, "for_reprieve", lambda self, state: (self, True))
 

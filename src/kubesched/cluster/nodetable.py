@@ -6,8 +6,9 @@ need no mask for deleted nodes, and all nodes are a slice rather than a copy.
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -103,10 +104,11 @@ class NodeTable:
         return [self.zeros, *self.allocatable.values(), *(each for _, each in self.coded.values())]
 
 
-class NodeMask(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class NodeMask:
     """Some nodes, in a bit each, and all that are gone. Removing one moves rows, and voids bits."""
 
-    table: NodeTable
+    table: NodeTable = field(compare=False)
     removals: int
     bits: bytes
 

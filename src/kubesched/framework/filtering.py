@@ -183,6 +183,9 @@ class Filtering:
     def for_reprieve(self, state: CycleState) -> tuple["Filtering", bool]:
         """For nodes that have passed, on which only the pods differ now: the filters that read
         those, and whether one more pod can make one of them accept a node."""
+        if state._attempt.counted:
+            # The metric of evaluations has to agree with upstream's.
+            return self, True
         active = (hook for hook in self.filters if hook.name not in state._attempt.skip_filter)
         moves = Action.ADD | Action.DELETE
         filters = [hook for hook in active if self.pod_actions.get(hook.name, moves) & moves]

@@ -147,7 +147,7 @@ def test_each_annotation_whose_value_the_source_looks_up_is_kept(syntax):
 
 
 # Files that name fields in order to drop, compare or check them, or that never see a snapshot.
-NOT_READERS = ("checksum", "revisions", "typos", "no_break_spaces", "event_kinds", "node_types")
+NOT_READERS = ("checksum", "revisions", "typos", "no_break_spaces", "event_kinds")
 # Fields that the simulator writes and never reads.
 ONLY_WRITTEN = {"blockOwnerDeletion", "ephemeralContainers", "imagePullPolicy"}
 ONLY_WRITTEN |= {"extendedResourceClaimStatus", "requestMappings", "requestName", "resourceName"}

@@ -362,32 +362,6 @@ def test_resilience_shows_the_nodes_before_and_after_each_kind_of_loss(show, tmp
     assert serious_violations(page) == []
 
 
-def test_consolidate_shows_the_nodes_that_go_and_why_the_others_stay(show, tmp_path):
-    nodes = [node(name, cpu=10) for name in "abc"]
-    pods = [running("big", "a", cpu=8), running("web", "b", owner="ReplicaSet/web", cpu=3)]
-    path = tmp_path / "report.html"
-    cluster = kubesched.load(nodes, pods, running("bare", "c", cpu=4))
-    result = elsewhere(cluster.consolidate, report=path)
-    page = show(path)
-
-    assert page.locator("h1").inner_text() == result.to_dict()["verdict"]
-    assert heights(page, 3) == [[8, 4, 3], [8, 7, 0]]
-    assert rows(card(page, "Drain")) == ["b 10 1 default/replicaset/web"]
-    assert "default/big has no owner" in card(page, "Stay").inner_text()
-    assert serious_violations(page) == []
-
-
-def test_size_shows_the_new_nodes_beside_those_that_there_are(show, tmp_path):
-    cluster = kubesched.load(node("a", cpu=10), running("web", "a", cpu=8), pod("new", cpu=5))
-    types = {"types": [{"name": "ten", "cpu": 10, "memory": "16Gi", "price": 0.5}]}
-    elsewhere(cluster.size, node_types=types, report=(path := tmp_path / "report.html"))
-    page = show(path, PHONE)
-
-    assert heights(page, 2) == [[8, None], [8, 5]]
-    assert rows(card(page, "Fleet")) == ["ten - 1 0.5"]
-    assert page.evaluate(CUT_OFF) == []
-
-
 def test_a_picture_leaves_a_gap_for_a_node_that_is_yet_to_be_added(show, tmp_path):
     cluster = kubesched.load(node("a", cpu=10), running("web", "a", cpu=8), pod("new", cpu=5))
     before, after = (

@@ -14,8 +14,6 @@ _COMMANDS = {
     "capacity": "offline:capacity",
     "compare": "offline:compare",
     "resilience": "offline:resilience",
-    "consolidate": "offline:consolidate",
-    "size": "offline:size",
     "check-plugin": "check_plugin:command",
     "sandbox": "sandbox:command",
     "snapshot": "offline:snapshot",

@@ -92,48 +92,6 @@ def resilience(output: str, **flags: Any) -> None:
         whatif.show(whatif.load(flags).resilience(**flags), output, gated=flags["fail_on_risk"])
 
 
-_search_options = options.together(
-    options.repeating("--survive node|LABEL", "Keep room to lose any node, or any value of LABEL."),
-    click.option("--time-limit", metavar="DURATION", help="Give the best so far after, say, 30s."),
-    whatif.plan_options,
-)
-
-
-@click.command(short_help="Find the nodes that can go, and why the others stay.")
-@options.single("--node-types FILE", "Prices, as CSV or NodeTypes. Default: a node costs its CPUs.")
-@options.single("--plan FILE", "Also write the plan as a Scenario, for simulate --scenario.")
-@_search_options
-def consolidate(output: str, **flags: Any) -> None:
-    """Find the dearest set of nodes that can be drained, and say why each other node stays.
-
-    Reads the files given with -f, or else the cluster, to which it writes nothing.
-    """
-    with whatif.run_failures():
-        whatif.show(whatif.load(flags).consolidate(**flags), output)
-
-
-@click.command(short_help="Find the cheapest nodes for the workloads.")
-@options.single("--node-types FILE", "What can be bought, as CSV or NodeTypes. Required.")
-@options.repeating("--zones A,B,C", "Where. Default: the zones of the input's nodes.")
-@click.option(
-    "--provider",
-    type=click.Choice(["eks", "gke", "aks", "none"]),
-    default="none",
-    help="Whose reservations to take off each node. Default: none.",
-)
-@options.single("--write-nodes FILE", "Also write the new nodes as manifests, for simulate -f.")
-@_search_options
-def size(output: str, **flags: Any) -> None:
-    """Find the cheapest new nodes with which the scheduler places the pods.
-
-    Reads the files given with -f, or else the cluster, to which it writes nothing.
-    """
-    if flags["node_types"] is None:
-        raise click.UsageError("Give --node-types FILE, with a header: name,cpu,memory,price")
-    with whatif.run_failures():
-        whatif.show(whatif.load(flags).size(**flags), output)
-
-
 @click.command(short_help="Save what scheduling needs from a live cluster.")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @options.cluster_options

@@ -14,12 +14,8 @@ class Chance(random.Random):
 
     def __init__(self, seed: int | None, cluster: ClusterState) -> None:
         self._transactions = cluster.transactions
-        super().__init__(0)
-        self.restart(random.getrandbits(64) if seed is None else seed)
-
-    def restart(self, seed: int) -> None:
-        self._seed = seed
-        self.seed(seed)
+        self._seed = random.getrandbits(64) if seed is None else seed
+        super().__init__(self._seed)
 
     def draw_for(self, state: CycleState, pod: Pod, count: int) -> int:
         """A number below `count` that depends on the seed and this pod, and on no other draw."""

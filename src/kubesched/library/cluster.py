@@ -18,7 +18,6 @@ from kubesched.library.options import (
     collecting,
     flattened,
     listed,
-    seconds,
     texts,
     whole_number,
 )
@@ -26,11 +25,9 @@ from kubesched.library.parallel import run_cases
 from kubesched.library.results import (
     CapacityResult,
     CompareResult,
-    ConsolidateResult,
     ExplainResult,
     ResilienceResult,
     SimulateResult,
-    SizeResult,
 )
 from kubesched.library.sources import Asked, ClusterSource, Kinds, ParsedSource
 from kubesched.manifests.kinds import ControllerRevision
@@ -41,7 +38,7 @@ from kubesched.manifests.sources import Given, PathLike
 from kubesched.objects import InputError, Pod
 from kubesched.questions import comparison
 from kubesched.questions.capacity import NodeCapacity, PodCapacity, nodes_needed, pods_that_fit
-from kubesched.questions.cases import Baseline, Settled
+from kubesched.questions.cases import Baseline
 from kubesched.questions.changes import Changes, checked_input, make_question, read_shape
 from kubesched.questions.configuration import DocumentSource, PluginSource, read_config, read_rules
 from kubesched.questions.end_state import end_state
@@ -49,10 +46,6 @@ from kubesched.questions.explain.explanation import Explainer, Explanations, exp
 from kubesched.questions.explain.subjects import check_names
 from kubesched.questions.explain.workload_advice import advise_workloads
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.plan.consolidate import Consolidator
-from kubesched.questions.plan.node_types import Provider, read_node_types
-from kubesched.questions.plan.search import PlanSearch
-from kubesched.questions.plan.size import Sizer, offers_of
 from kubesched.questions.question import Question, run_question
 from kubesched.questions.resilience import resilience
 from kubesched.questions.runs import (
@@ -62,7 +55,7 @@ from kubesched.questions.runs import (
     simulating,
 )
 from kubesched.questions.warnings import collecting_warnings, keep_warnings
-from kubesched.report.html import html_report, picture, run_data
+from kubesched.report.html import html_report, run_data
 from kubesched.report.resilience import loss_pictures
 from kubesched.scheduler.collector import free_earlier_runs, short_pauses
 from kubesched.scheduler.config import Config
@@ -76,7 +69,6 @@ from kubesched.simulate.simulation import Simulation
 _MOST_PODS = 10_000
 _MOST_NODES = 1_000
 _MOST_SEEDS = 100
-_LIMIT = "--time-limit"
 
 
 def load(
@@ -338,77 +330,6 @@ class LoadedCluster:
             write(html_report(result._whole_summary(), pictures=pictures))
         return result
 
-    def consolidate(
-        self,
-        *,
-        node_types: DocumentSource | None = None,
-        survive: str | Iterable[str] = (),
-        time_limit: float | str | None = None,
-        plan: PathLike | None = None,
-        config: DocumentSource | None = None,
-        report: PathLike | None = None,
-        jobs: int | None = None,
-        executor: Executor | None = None,
-        **options: Unpack[Options],
-    ) -> ConsolidateResult:
-        """Find the dearest set of nodes that can be drained, and say why each other node stays."""
-        with self._asking(self.consolidate, options, config, jobs=jobs) as settings:
-            search = PlanSearch(
-                settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT)
-            )
-            types = [] if node_types is None else read_node_types(node_types)
-            baseline = self._baseline(settings)
-            write_plan = settings.writer(plan, "--plan", node_types)
-            write = settings.writer(report, "--report", node_types)
-            with _running(search, baseline, settings, executor) as settled:
-                answer = Consolidator(settled, search, types).consolidate()
-            answer.estimate_packing(baseline, types)
-        replay = answer.replay
-        result = ConsolidateResult(*settings.basis(), replay.outcome, answer, replay.losses)
-        if write_plan:
-            write_plan(files.to_yaml(answer.scenario))
-        if write:
-            nodes = picture("With the plan", answer.before, replay.after)
-            write(html_report(result._whole_summary(), pictures=[nodes]))
-        return result
-
-    def size(
-        self,
-        *,
-        node_types: DocumentSource,
-        zones: str | Iterable[str] = (),
-        provider: Provider = "none",
-        survive: str | Iterable[str] = (),
-        time_limit: float | str | None = None,
-        write_nodes: PathLike | None = None,
-        config: DocumentSource | None = None,
-        report: PathLike | None = None,
-        jobs: int | None = None,
-        executor: Executor | None = None,
-        **options: Unpack[Options],
-    ) -> SizeResult:
-        """Find the cheapest new nodes with which the scheduler places the pods."""
-        with self._asking(self.size, options, config, jobs=jobs) as settings:
-            search = PlanSearch(
-                settings.seed, texts(survive, "survive"), seconds(time_limit, _LIMIT)
-            )
-            types = read_node_types(node_types)
-            baseline = replace(self._baseline(settings, needs_nodes=False), deferred=True)
-            offers = offers_of(types, texts(zones, "zones"), provider, baseline.question.manifests)
-            write_fleet = settings.writer(write_nodes, "--write-nodes", node_types)
-            write = settings.writer(report, "--report", node_types)
-            with _running(search, baseline, settings, executor):
-                answer = Sizer(search, offers).size()
-        fleet = answer.fleet
-        result = SizeResult(*settings.basis(), fleet.outcome, answer, fleet.losses)
-        if write_fleet:
-            items = [obj.raw for obj in fleet.objects()]
-            write_fleet(files.to_yaml({"apiVersion": "v1", "kind": "List", "items": items}))
-        if write:
-            nodes = picture("With the new nodes", answer.before, fleet.outcome.usage)
-            write(html_report(result._whole_summary(), pictures=[nodes]))
-        return result
-
     def snapshot(
         self,
         file: PathLike,
@@ -471,22 +392,6 @@ class LoadedCluster:
         with collecting():
             advise_workloads(answer, view, evaluator, seed)
         return answer
-
-
-@contextmanager
-def _running(
-    search: PlanSearch, start: Baseline, settings: Settings, executor: Executor | None
-) -> Iterator[Settled]:
-    """Lends the search a simulation, which the result must not keep."""
-    with start.settled(progress := settings.progress) as settled:
-        # All seeds at once, so that no core is idle while the last one runs.
-        jobs = settings.jobs or (None if executor else len(search.seeds))
-        search.run = partial(run_cases, settled, executor, jobs, None)
-        search.show = progress.show if progress else search.show
-        yield settled
-    search.run, search.show = list, str
-    if progress:
-        progress.clear()
 
 
 def _check_still_there(names: Iterable[str], changed: SimulateResult) -> None:

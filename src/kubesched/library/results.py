@@ -26,9 +26,6 @@ from kubesched.questions.end_state import as_dump
 from kubesched.questions.explain.explanation import Explanations
 from kubesched.questions.gate import Gate
 from kubesched.questions.outcome import Outcome
-from kubesched.questions.plan.consolidate import Consolidation
-from kubesched.questions.plan.search import FatalLoss
-from kubesched.questions.plan.size import Sizing
 from kubesched.questions.resilience import Resilience, harmful
 from kubesched.report import simulation as pages
 from kubesched.report.capacity import node_capacity_summary, pod_capacity_summary
@@ -36,7 +33,6 @@ from kubesched.report.comparison import comparison_summary
 from kubesched.report.explain import explanation_page
 from kubesched.report.explain_overview import overview_page, remarks_page
 from kubesched.report.markdown import markdown
-from kubesched.report.plans import consolidation_summary, sizing_summary
 from kubesched.report.resilience import resilience_summary
 from kubesched.report.summary import WARNING, Entry, Summary
 from kubesched.report.summary_page import notices_page, summary_page
@@ -342,51 +338,6 @@ class ResilienceResult(Result):
 
     def _summary(self) -> Summary:
         return resilience_summary(self._answer, not self.unwaived)
-
-
-@dataclass(eq=False, repr=False)
-class _PlanResult(_OutcomeResult):
-    """`pods` and `nodes` are as the first seed's replay left them."""
-
-    _answer: Consolidation | Sizing
-    _losses: list[FatalLoss]
-
-    def _data(self) -> dict[str, Any]:
-        return self._answer.to_json() | {
-            "verdict": self._summary().verdicts[0].text,
-            "verified": not self.unwaived,
-            "cutShort": self._answer.search.cut_short,
-            "fatalLosses": [{"by": each.by, "name": each.name} for each in self._losses],
-            "failures": self.failures,
-        }
-
-    def _found(self) -> dict[str, int]:
-        return self._outcome.failures() | {"cases": len(self._losses)}
-
-
-@dataclass(eq=False, repr=False)
-class ConsolidateResult(_PlanResult):
-    _answer: Consolidation
-
-    def _summary(self) -> Summary:
-        return consolidation_summary(self._answer, not self.unwaived)
-
-    def _appendix(self) -> Page:
-        page = Page()
-        for command in self._answer.commands:
-            page.verbatim(command)
-        return page
-
-
-@dataclass(eq=False, repr=False)
-class SizeResult(_PlanResult):
-    _answer: Sizing
-
-    def _found(self) -> dict[str, int]:
-        return super()._found() | {"pending": len(self._outcome.pending)}
-
-    def _summary(self) -> Summary:
-        return sizing_summary(self._answer, not self.unwaived)
 
 
 @dataclass(eq=False, repr=False)

@@ -25,7 +25,6 @@ _UNTYPED = {
     "*": "apiVersion kind metadata.generateName metadata.deletionGracePeriodSeconds",
     "Pod": """
         spec.restartPolicy spec.affinity spec.tolerations spec.topologySpreadConstraints
-        spec.volumes.emptyDir.medium
         status.containerStatuses.restartCount status.initContainerStatuses.restartCount
         status.containerStatuses.state.waiting.reason
         status.initContainerStatuses.state.waiting.reason

@@ -30,8 +30,6 @@ _ANNOTATIONS = (
     "batch.kubernetes.io/job-completion-index",
     "batch.kubernetes.io/job-index-failure-count",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "container.apparmor.security.beta.kubernetes.io/*",
     "container.seccomp.security.alpha.kubernetes.io/*",
     "controller.kubernetes.io/pod-deletion-cost",

@@ -17,10 +17,6 @@ _LABEL_VALUE = re.compile(f"({_NAME})?")
 _QUALIFIED_NAME = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_PART}(\.{_DNS_PART})*/)?{_NAME}")
 
 
-def is_label_value(text: str) -> bool:
-    return _LABEL_VALUE.fullmatch(text) is not None
-
-
 def is_qualified_name(text: str) -> bool:
     """As a label's key or a resource's name must be."""
     return _QUALIFIED_NAME.fullmatch(text) is not None

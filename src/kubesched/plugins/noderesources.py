@@ -316,11 +316,6 @@ class NodeResourcesFit(Plugin):
             return score(requests, nodes, given).astype(np.int16)
         return nodes.memo((*requests.items(),), lambda of: score(requests, of).astype(np.int16))
 
-    def counted(self, pod: Pod) -> dict[str, int]:
-        """What must be free of any node's allocatable amounts, for the planner's model."""
-        of_devices = self._extended.asked_by(pod)
-        return {name: each for name, each in self._wanted(pod).items() if name not in of_devices}
-
     def _wanted(self, pod: Pod) -> Mapping[str, int]:
         needs = pod.needs
         if self.args.ignored_resources or self.args.ignored_resource_groups:

@@ -25,13 +25,12 @@ from kubesched.framework.unchecked import Unchecked, UncheckedEntries
 from kubesched.objects import Node, Requirement, Selector
 from kubesched.questions.coverage import Coverage
 from kubesched.questions.gate import Gate
-from kubesched.questions.outcome import Findings, Outcome
+from kubesched.questions.outcome import Findings
 from kubesched.questions.question import Question, run_question
 from kubesched.questions.runs import Follower, WorkerError, simulating
 from kubesched.questions.warnings import collecting_warnings, keep_warnings
 from kubesched.scheduler.collector import free_earlier_runs
 from kubesched.scheduler.config import Config
-from kubesched.simulate.scenario import ScenarioEvent
 from kubesched.simulate.shapes import Shape
 from kubesched.simulate.simulation import Simulation
 
@@ -47,9 +46,6 @@ class Case:
     fail: Sequence[str] = ()
     drain: Sequence[str] = ()
     add: Sequence[tuple[Shape, int]] = ()
-    events: Sequence[ScenarioEvent] = ()
-    seed: int | None = None
-    """Another one, for the ties from here on."""
 
 
 class CaseResult(NamedTuple):
@@ -77,8 +73,6 @@ class Baseline:
     """Further changes, each once the one before has come to rest."""
     found: Sequence[Unchecked] = field(default_factory=unchecked.so_far)
     """What was noted about the input as a whole, which the gate counts in each case."""
-    deferred: bool = False
-    """Whether all of the question waits for the first case, so that its nodes are there first."""
 
     @contextmanager
     def settled(self, progress: Follower | None = None) -> Iterator["Settled"]:
@@ -91,13 +85,12 @@ class Baseline:
         ):
             settled = Settled(replace(self, then=()), simulation, warnings, found)
             with progress.following(simulation, "settling") if progress else nullcontext():
-                if not self.deferred:
-                    simulation.settle(self.question.manifests)
-                if not self.deferred and self.question.has_changes:
+                simulation.settle(self.question.manifests)
+                if self.question.has_changes:
                     run_question(simulation, self.question)
                 for case in self.then:
                     settled.change(case)
-            if simulation.loaded and can_fork():
+            if can_fork():
                 settled._build_indexes()
             yield settled
         keep_warnings(warnings)
@@ -175,17 +168,9 @@ class Settled:
             [node for name in names if (node := api.find(Node, name))]
             for names in (case.drain, case.fail)
         )
-        question = Question(manifests, case.add, (), drained, failed, events=case.events)
-        if not self.simulation.loaded:
-            whole = self.baseline.question
-            question = replace(whole, additions=[*whole.additions, *case.add])
-        if case.seed is not None:
-            self.simulation.scheduler.chance.restart(case.seed)
+        question = Question(manifests, case.add, (), drained, failed)
         run_question(self.simulation, question, brief=brief)
         self.baseline = replace(self.baseline, then=[*self.baseline.then, case])
-
-    def outcome(self) -> Outcome:
-        return Outcome(self.simulation, self.baseline.question)
 
     def findings(self) -> Findings:
         return Findings(self.simulation, self.baseline.question, self._coverage)

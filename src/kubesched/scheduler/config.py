@@ -288,14 +288,14 @@ def _faults(document: Document) -> Iterator[str]:
             yield f"profiles[{index}].schedulerName: is required"
         if not 0 <= (profile.percentage_of_nodes_to_score or 0) <= 100:
             yield f"profiles[{index}].percentageOfNodesToScore: must be from 0 to 100"
-    for name in repeated([each.scheduler_name or "" for each in document.profiles]):
+    for name in _repeated([each.scheduler_name or "" for each in document.profiles]):
         yield f"profiles: more than one has the schedulerName {name!r}. Rename one."
     extenders = document.extenders
     for index, extender in enumerate(extenders):
         yield from (f"extenders[{index}].{fault}" for fault in extender.faults())
     if sum(bool(extender.bind_verb) for extender in extenders) > 1:
         yield "extenders: only one may have a bindVerb"
-    for name in repeated([each.name for one in extenders for each in one.managed_resources]):
+    for name in _repeated([each.name for one in extenders for each in one.managed_resources]):
         yield f"extenders: {name} is among the managedResources twice. Remove one."
 
 
@@ -312,7 +312,7 @@ def _queue_sort_faults(profiles: Sequence[Profile]) -> Iterator[str]:
             )
 
 
-def repeated(names: list[str]) -> list[str]:
+def _repeated(names: list[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if name and count > 1]
 
 

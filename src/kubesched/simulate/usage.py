@@ -22,9 +22,8 @@ def occupied_nodes(simulation: Simulation) -> set[str]:
 class Usage:
     """Arrays by node, for cpu, memory, pods and each resource that some pod holds."""
 
-    def __init__(self, simulation: Simulation, without: Iterable[str] = ()) -> None:
+    def __init__(self, simulation: Simulation) -> None:
         nodes = simulation.scheduler.cluster.nodes
-        nodes = nodes.select(~nodes.named(without))
         offered = {resource for node in nodes for resource in node.status.allocatable}
         others = sorted(offered - {*_ALWAYS_SHOWN, "pods"})
         shown = [*_ALWAYS_SHOWN, *(each for each in others if nodes.requested(each).any()), "pods"]

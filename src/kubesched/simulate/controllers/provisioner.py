@@ -171,7 +171,7 @@ class Provisioner:
             "accessModes": claim.spec.access_modes,
             "capacity": {"storage": claim.spec.resources.requests.get("storage", 0)},
             "claimRef": claim.reference,
-            "csi": {"driver": driver_of(storage_class), "volumeHandle": name},
+            "csi": {"driver": _driver_of(storage_class), "volumeHandle": name},
             "persistentVolumeReclaimPolicy": storage_class.raw.get("reclaimPolicy") or "Delete",
             "storageClassName": storage_class.name,
             "volumeAttributesClassName": claim.spec.volume_attributes_class_name,
@@ -198,7 +198,7 @@ class Provisioner:
 
     def _allowed_topologies(self, storage_class: StorageClass, guess: str) -> _NodesByTopology:
         """Those that the class allows, with their nodes; where the driver runs, if that shows."""
-        allowed, driver = class_affinity(storage_class), driver_of(storage_class)
+        allowed, driver = class_affinity(storage_class), _driver_of(storage_class)
         nodes = self._api.objects(Node)
         with_driver = [node for node in nodes if self._driver_keys(node, driver) is not None]
         found: _NodesByTopology = {}
@@ -214,7 +214,7 @@ class Provisioner:
 
     def _keys(self, storage_class: StorageClass, node: Node) -> list[str] | None:
         """The labels that a volume of the class is tied to. None if the input does not show."""
-        if (keys := self._driver_keys(node, driver_of(storage_class))) is not None:
+        if (keys := self._driver_keys(node, _driver_of(storage_class))) is not None:
             return keys
         learned = self._keys_of_class.get(storage_class.name)
         return learned or label_keys(class_affinity(storage_class)) or learned
@@ -227,7 +227,7 @@ class Provisioner:
         return None
 
 
-def driver_of(storage_class: StorageClass) -> str:
+def _driver_of(storage_class: StorageClass) -> str:
     provisioner = storage_class.provisioner
     return PLUGINS[provisioner].driver if provisioner in PLUGINS else provisioner
 

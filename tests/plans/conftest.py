@@ -1,1 +1,0 @@
-from tests.whatif.conftest import cli  # noqa: F401

@@ -38,16 +38,20 @@ class Refuser(Plugin):
 """
 
 
-@pytest.fixture(scope="module")
-def tab():
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("the report's tests need `chromium` on PATH")
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def tab(request):
+    if (program := shutil.which(request.param)) is None:
+        pytest.skip(f"the report's tests need `{request.param}` on PATH")
     from playwright.sync_api import sync_playwright
 
+    # The channel drives a stock Firefox, where the default needs Playwright's own build.
+    channel = "moz-firefox" if request.param == "firefox" else None
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        browser = playwright[request.param].launch(executable_path=program, channel=channel)
+        page = browser.new_page()
         page.set_default_timeout(120_000)
         yield page
+        browser.close()
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from pathlib import Path
 import msgspec
 
 from kubesched.manifests import load, to_yaml
+from kubesched.scheduler.collector import short_pauses
 
 PODS_PER_NODE = 30
 REPLICAS = 25
@@ -203,7 +204,8 @@ def write_dump(path, nodes):
 def measure(path):
     """Pods, seconds, seconds of CPU, and the peak of resident memory in MB."""
     start, cpu = time.perf_counter(), time.process_time()
-    manifests = load([path])
+    with short_pauses():
+        manifests = load([path])
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     return sum(obj.KIND.name == "Pod" for obj in manifests.objects), seconds, cpu, peak

@@ -108,7 +108,7 @@ def show(result: "Result", output: str, *, gated: bool = False) -> None:
     elif output == "markdown":
         click.echo(result.to_markdown(), nl=False)
     else:
-        print_data(result.to_dict(), output)
+        print_data(result._encoded() if output == "json" else result.to_dict(), output)
     if failed:
         from kubesched.report.simulation import describe_failures
 

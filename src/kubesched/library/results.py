@@ -95,12 +95,15 @@ class Result(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """A fresh copy of what the command prints with `-o json`."""
+        return msgspec.json.decode(self._encoded(), type=dict[str, Any])
+
+    def _encoded(self) -> msgspec.Raw:
         data = self._data() | {
             "kubernetesVersion": self.kubernetes_version,
             "warnings": self.warnings,
             "unchecked": self.unchecked,
         }
-        return msgspec.json.decode(msgspec.json.encode(data), type=dict[str, Any])
+        return msgspec.Raw(msgspec.json.encode(data))
 
     def to_markdown(self) -> str:
         """What the command prints with `-o markdown`: short enough for a comment on GitHub."""

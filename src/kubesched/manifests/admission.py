@@ -6,6 +6,9 @@ from contextlib import nullcontext, suppress
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+from msgspec.structs import replace
+
 from kubesched.framework import unchecked
 from kubesched.manifests import limit_ranges, pod_security
 from kubesched.manifests.defaults import add_once, containers_of, default_object, merge_label_keys
@@ -13,6 +16,7 @@ from kubesched.manifests.identity import Identities
 from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, as_workload, builtin_kind, known_classes
 from kubesched.manifests.quota import QuotaUsage
 from kubesched.objects import Object, Pod
+from kubesched.objects.base import trimmed
 from kubesched.objects.quantity import is_extended_resource
 from kubesched.objects.storage import BETA_CLASS_ANNOTATION
 
@@ -134,8 +138,7 @@ class Admission:
         meta = raw["metadata"]
         namespace = meta.get("namespace", "")
         if not meta.get("name"):
-            names = self._identities.names(namespace, meta.get("generateName", ""))
-            meta["name"] = next(each for each in names if not self.find(kind, namespace, each))
+            meta["name"] = self._free_name(kind, namespace, meta.get("generateName", ""))
         if not meta.get("uid"):
             meta["uid"] = self._identities.uid(cls.KIND.name, namespace, meta["name"])
         default_object(kind, raw)
@@ -153,6 +156,24 @@ class Admission:
         if is_checked and (reason := next(filter(None, self._objections(obj, raw, old)), None)):
             raise Refused(reason)
         return obj
+
+    def admit_copy(self, pod: Pod, raw: Json) -> Pod:
+        """Another replica like `pod`, which `raw` has just been admitted as. Only a quota can tell
+        the two apart, so they share their parts."""
+        meta, namespace = raw["metadata"], pod.metadata.namespace
+        name = meta["name"] = self._free_name("Pod", namespace, meta["generateName"])
+        uid = meta["uid"] = self._identities.uid("Pod", namespace, name)
+        own = replace(pod.metadata, name=name, uid=uid, resource_version=meta["resourceVersion"])
+        data = trimmed(msgspec.json.encode(raw))
+        copy = replace(pod, metadata=own, _json=data, _totals=pod.totals)
+        for usage in self.quota_usages(namespace):
+            if reason := usage.refusal(copy):
+                raise Refused(reason)
+        return copy
+
+    def _free_name(self, kind: str, namespace: str, prefix: str) -> str:
+        names = self._identities.names(namespace, prefix)
+        return next(each for each in names if not self.find(kind, namespace, each))
 
     def defaulted_pod(self, raw: Json) -> Json:
         """With all that admission would add, whether or not it is then refused."""

@@ -130,8 +130,11 @@ class InputObjects:
         }
         for key, obj in self.objects.items() if new_uids else ():
             uid = new_uids.get((obj.KIND.name, *key[1:]))
-            owners = ((each.kind, key[1], each.name) for each in obj.metadata.owner_references)
-            if uid or key[0] in (PersistentVolume, ResourceClaim) or new_uids.keys() & owners:
+            owners = [(each.kind, key[1], each.name) for each in obj.metadata.owner_references]
+            refers = key[0] in (PersistentVolume, ResourceClaim)
+            if uid and not (owners or refers):
+                self.objects[key] = obj._with_uid(uid)
+            elif uid or refers or new_uids.keys() & owners:
                 raw = obj.raw
                 raw["metadata"]["uid"] = uid or obj.uid
                 for kind, namespace, reference in _references(obj, raw):

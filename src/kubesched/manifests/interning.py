@@ -19,23 +19,27 @@ _SPEC = (
 _STATUS = ("phase", "container_statuses", "init_container_statuses")
 
 
-def share_parts(pod: Pod, first_replicas: dict[str, Pod]) -> bool:
-    """Whether the pod has just the quantities of one that came before."""
+def share_parts(pod: Pod, latest: dict[str, Pod]) -> bool:
+    """With the owner's `latest` pod; pods with no owner are often like their neighbours too.
+    Returns whether the pod has just the quantities of that one."""
     owners = pod.metadata.owner_references
-    first = first_replicas.setdefault(owners[0].name, pod) if owners else pod
-    if first is pod:
+    owner = owners[0].name if owners else ""
+    earlier, latest[owner] = latest.get(owner), pod
+    if earlier is None:
         return False
     spec, status = pod.spec, pod.status
-    _share(pod.metadata, first.metadata, _METADATA)
-    _share(spec, first.spec, _SPEC)
-    _share(status, first.status, _STATUS)
+    _share(pod.metadata, earlier.metadata, _METADATA)
+    _share(spec, earlier.spec, _SPEC)
+    _share(status, earlier.status, _STATUS)
     return (
-        spec.containers is first.spec.containers
-        and spec.init_containers is first.spec.init_containers
-        and spec.resources == first.spec.resources
-        and spec.overhead == first.spec.overhead
-        and status.container_statuses is first.status.container_statuses
-        and status.init_container_statuses is first.status.init_container_statuses
+        spec.containers is earlier.spec.containers
+        and spec.init_containers is earlier.spec.init_containers
+        and spec.resources == earlier.spec.resources
+        and spec.overhead == earlier.spec.overhead
+        and status.container_statuses is earlier.status.container_statuses
+        and status.init_container_statuses is earlier.status.init_container_statuses
+        and status.resources == earlier.status.resources
+        and status.allocated_resources == earlier.status.allocated_resources
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 from kubesched.manifests import limits
 from kubesched.manifests.limits import check_depth, too_deep, too_large
 from kubesched.manifests.raw_values import CUT_OFF, RawValue, Unreadable
+from kubesched.objects.base import trimmed
 
 # This much text is held past the position, so a chunk seldom ends within a value.
 _LOOKAHEAD = 2**14
@@ -130,7 +131,7 @@ class JsonReader:
                 self._at = len(self._buffer)
                 raise self._invalid("expected a value")
             self._read_more()
-        data = msgspec.json.format(self._buffer[self._at : end], indent=-1)
+        data = trimmed(msgspec.json.format(self._buffer[self._at : end], indent=-1))
         if len(data) > self._limit:
             raise too_large(line, self._limit)
         check_depth(data, line)

@@ -111,7 +111,7 @@ class Parser:
         self._typos = 0
         self._new_jobs: set[str] = set()
         self._refusals: list[Refusal] = []
-        self._first_replicas: dict[str, Pod] = {}
+        self._latest_pods: dict[str, Pod] = {}
 
     def parse(self, raw: Json, place: str) -> Object | None:
         """The object, not admitted yet, or None for a kind that does not matter.
@@ -138,7 +138,7 @@ class Parser:
                 return None
             obj = self._decode(cls, entry, place)
             kind, dumped = builtin_kind(obj), is_dumped(obj)
-            if not (dumped and isinstance(obj, Pod) and share_parts(obj, self._first_replicas)):
+            if not (dumped and isinstance(obj, Pod) and share_parts(obj, self._latest_pods)):
                 check(obj, kind, dumped=dumped)
         except Fault as fault:
             raise InputError(f"{place}: {self._describe(entry, place)}: {fault}") from fault

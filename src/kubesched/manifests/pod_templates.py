@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from kubesched.manifests.defaults import add_once
-from kubesched.manifests.kinds import Json, Workload, json_of
+from kubesched.manifests.identity import digest
+from kubesched.manifests.kinds import Json, Workload, as_map, json_of
 from kubesched.manifests.revisions import (
     JOB_NAME_LABELS,
     JOB_UID_LABELS,
@@ -50,10 +51,16 @@ class TemplateVersion:
 
     def is_run_by(self, other: "TemplateVersion") -> bool:
         """Whether a ReplicaSet has this version. Hashing is slow, and most have an exact copy."""
-        meta = other.template["metadata"]
-        labels = {key: value for key, value in meta["labels"].items() if key != TEMPLATE_HASH_LABEL}
-        copied = other.template | {"metadata": meta | {"labels": labels}}
-        return self.template == copied or self.revision == other.revision
+        return self._digest == other._digest or self.revision == other.revision
+
+    @cached_property
+    def _digest(self) -> int:
+        """Of the template as written, less its hash label. Keeping templates takes memory."""
+        written = self._earlier_template or as_map(self.workload.raw.get("spec")).get("template")
+        meta = as_map(as_map(written).get("metadata"))
+        labels = as_map(meta.get("labels")) | {TEMPLATE_HASH_LABEL: ""}
+        parts = labels, meta.get("annotations"), as_map(written).get("spec")
+        return digest(msgspec.json.encode(parts, order="sorted").decode(), 16)
 
     def pod(self, *, ordinal: int = 0, node: str = "") -> Json:
         """`ordinal` is for StatefulSets and indexed Jobs, and `node` for DaemonSets."""

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from kubesched.objects.omitted import (
     OMITTED_ANNOTATION,
@@ -22,6 +22,11 @@ from kubesched.objects.patch import merge_patch, without_nulls
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 _decoder = cache(msgspec.json.Decoder)
+
+
+def trimmed(encoded: bytes) -> bytes:
+    """For JSON that is kept: what msgspec returns holds on to the spare room of its buffer."""
+    return bytes(memoryview(encoded))
 
 
 class Struct(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
@@ -109,7 +114,7 @@ class Object(Struct, frozen=True, eq=False):
 
     @classmethod
     def from_dict(cls, raw: dict[str, Any]) -> Self:
-        return cls.from_json(msgspec.json.encode(raw))
+        return cls.from_json(trimmed(msgspec.json.encode(raw)))
 
     def to_json(self) -> bytes:
         return self._json
@@ -127,6 +132,13 @@ class Object(Struct, frozen=True, eq=False):
     def patched(self, patch: dict[str, Any]) -> Self:
         """Return a changed copy. Maps merge, None removes, conditions merge by type."""
         return self.from_dict(merge_patch(self.raw, patch))
+
+    def _with_uid(self, uid: str) -> Self:
+        """Unlike a patched copy, it goes on sharing its parts with other objects."""
+        raw = self.raw
+        raw["metadata"]["uid"] = uid
+        metadata = replace(self.metadata, uid=uid)
+        return replace(self, metadata=metadata, _json=trimmed(msgspec.json.encode(raw)))
 
     @property
     def name(self) -> str:

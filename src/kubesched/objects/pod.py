@@ -1,14 +1,16 @@
 """Pods."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from functools import lru_cache
+from typing import Any, Self
 
 import msgspec
 from msgspec import field
 from msgspec.structs import force_setattr, replace
 
-from kubesched.objects.base import Condition, Kind, Object
+from kubesched.objects.base import Condition, Kind, Object, ObjectMeta
 from kubesched.objects.features import Features
 from kubesched.objects.node import Node, Taint
 from kubesched.objects.parsed import remembered
@@ -18,11 +20,14 @@ from kubesched.objects.requests import Requests, compute_requests
 from kubesched.objects.selectors import NodeSelector, NodeSelectorTerm, Selector
 
 _SCHEDULED = Condition("PodScheduled")
-_RUNNING = {
-    "phase": "Running",
-    "nominatedNodeName": None,
-    "conditions": [{"type": "PodScheduled", "status": "True", "reason": None, "message": None}],
-}
+_STAMPS = {"resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds"}
+_MOST_PATCHES = 8
+
+
+class _Patch(bytes):
+    """As JSON. It has a class of its own so that no input can be decoded into one."""
+
+    __slots__ = ()
 
 
 class Pod(Object, frozen=True):
@@ -31,28 +36,49 @@ class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
     _totals: Requests | None = field(default=None, name="$totals")
-    _started: bool = field(default=False, name="$started")
+    _patches: tuple[_Patch, ...] = field(default=(), name="$patches")
+    """Those that the typed fields show already. Rewriting the JSON waits until it is read."""
 
     @property
     def raw(self) -> dict[str, Any]:
         raw = super().raw
         if self.spec.node_name:
             raw.setdefault("spec", {})["nodeName"] = self.spec.node_name
-        if self._started:
-            version = {"resourceVersion": self.metadata.resource_version}
-            status = _RUNNING | {"startTime": msgspec.to_builtins(self.status.start_time)}
-            merge_patch(raw, {"metadata": version, "status": status})
+        for patch in self._patches:
+            merge_patch(raw, msgspec.json.decode(patch))
+        if self._patches and (version := self.metadata.resource_version):
+            raw.setdefault("metadata", {})["resourceVersion"] = version
         return raw
 
     def to_json(self) -> bytes:
-        return msgspec.json.encode(self.raw) if self._started else self._json
+        return msgspec.json.encode(self.raw) if self._patches else self._json
+
+    def patched(self, patch: dict[str, Any]) -> Self:
+        stamps = patch.get("metadata") or {}
+        is_small = patch.keys() <= {"metadata", "status"} and _STAMPS.issuperset(stamps)
+        if is_small and "resourceVersion" in stamps and len(self._patches) < _MOST_PATCHES:
+            with suppress(msgspec.ValidationError):
+                return self._with_status_and_stamps(patch)
+        return super().patched(patch)
+
+    def _with_status_and_stamps(self, patch: dict[str, Any]) -> Self:
+        """What a server does to a pod most often, at a cost that its spec has no part in."""
+        status, stamps = self.status, msgspec.convert(patch["metadata"], ObjectMeta)
+        metadata = replace(self.metadata, resource_version=stamps.resource_version)
+        if "deletionTimestamp" in patch["metadata"]:
+            metadata = replace(metadata, deletion_timestamp=stamps.deletion_timestamp)
+        if "status" in patch:
+            merged = merge_patch({"status": msgspec.to_builtins(status)}, patch)
+            status = msgspec.convert(merged.get("status", {}), PodStatus)
+        patches = *self._patches, _Patch(msgspec.json.encode(patch))
+        return replace(self, metadata=metadata, status=status, _totals=None, _patches=patches)
 
     def on(self, node_name: str) -> "Pod":
         """A copy that is on this node, as the scheduler assumes before the server agrees."""
         return replace(self, spec=replace(self.spec, node_name=node_name))
 
     def _started_on(self, node_name: str, at: datetime, version: str) -> "Pod":
-        """A copy that is bound and running. Rewriting its JSON waits until someone reads that."""
+        """A copy that is bound and running."""
         conditions = {each.type: each for each in self.status.conditions}
         conditions["PodScheduled"] = replace(
             conditions.get("PodScheduled", _SCHEDULED), status="True", reason="", message=""
@@ -66,7 +92,8 @@ class Pod(Object, frozen=True):
         )
         metadata = replace(self.metadata, resource_version=version)
         spec = replace(self.spec, node_name=node_name)
-        return replace(self, metadata=metadata, spec=spec, status=status, _started=True)
+        patches = self._patches + _running_since(at)
+        return replace(self, metadata=metadata, spec=spec, status=status, _patches=patches)
 
     def unbound(self) -> "Pod":
         """A copy as it was when it arrived: with no node, and of its status only its claims."""
@@ -137,6 +164,13 @@ class Pod(Object, frozen=True):
             if condition.type == type:
                 return condition
         return None
+
+
+@lru_cache(maxsize=1)
+def _running_since(at: datetime) -> tuple[_Patch]:
+    bound = {"type": "PodScheduled", "status": "True", "reason": None, "message": None}
+    status = {"phase": "Running", "startTime": at, "nominatedNodeName": None, "conditions": [bound]}
+    return (_Patch(msgspec.json.encode({"status": status})),)
 
 
 @remembered(1024)

@@ -87,7 +87,7 @@ def _compute(encoded: bytes) -> Requests:
         versions: list[list[_Nanos]], absent: _Nanos, replace: _Nanos, *whole: _Nanos
     ) -> dict[str, int]:
         """The largest of several versions of the containers' requests, and of `whole` totals."""
-        peaks = (_peak(spec, [absent | each for each in version]) for version in versions)
+        peaks = [_peak(spec, [absent | each for each in version]) for version in versions]
         summed = _largest({}, *peaks, *whole) | replace
         return {name: to_amount(name, nanos) for name, nanos in _sum(summed, overhead).items()}
 

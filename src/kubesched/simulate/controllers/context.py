@@ -83,10 +83,11 @@ class ControllerContext:
         pods = (each for each in self.manifests.objects if isinstance(each, Pod))
         return {p.uid: p.terminating for p in pods if self.is_dumped(p) and not is_ready(p)}
 
-    def create(self, cls: type[O], raw: Json, *, more: int = 0) -> O:
-        """Raises `Refused`, or `InputError` if this pod and `more` like it are too many."""
+    def create(self, cls: type[O], raw: Json, *, more: int = 0, like: Pod | None = None) -> O:
+        """Raises `Refused`, or `InputError` if this pod and `more` like it are too many. `like` is
+        the pod that the last call made of the same `raw`."""
         self.api.stamp(raw)
-        obj = self.admission.admit(cls, raw)
+        obj: Any = self.admission.admit_copy(like, raw) if like else self.admission.admit(cls, raw)
         if isinstance(obj, Pod):
             if obj.spec.node_name:
                 self._admit_to_node(obj)
@@ -96,7 +97,8 @@ class ControllerContext:
             owner = obj.controller
             place = f"{owner.kind} {obj.namespace}/{owner.name}" if owner else f"Pod {obj.key}"
             limits.check_pods(self._pods_made + more, self._bytes_made + more * size, place)
-        return self.api.write(obj)
+        created: O = self.api.write(obj)
+        return created
 
     def _admit_to_node(self, pod: Pod) -> None:
         name = pod.spec.node_name

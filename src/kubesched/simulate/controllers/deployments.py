@@ -35,8 +35,9 @@ class ReplicaSetController(Controller):
 
     def sync(self) -> None:
         owned, wanted = self.owned, self.workload.size
+        raw, last = self.desired.pod() if wanted > owned.active else {}, None
         for missing in range(wanted - owned.active, 0, -1):
-            if not self.create(self.desired.pod(), missing):
+            if (last := self.create(raw, missing, like=last)) is None:
                 return
         if owned.active <= wanted:
             return

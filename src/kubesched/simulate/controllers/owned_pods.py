@@ -184,15 +184,16 @@ class Controller:
             self.refusal = None
             self.sync()
 
-    def create(self, pod: Json, missing: int, claims: Iterable[Json] = ()) -> bool:
+    def create(
+        self, pod: Json, missing: int, claims: Iterable[Json] = (), like: Pod | None = None
+    ) -> Pod | None:
         """`missing` pods are reported if this one is refused."""
         try:
             self.context.create_missing_claims(claims)
-            self.context.create(Pod, pod, more=missing - 1)
+            return self.context.create(Pod, pod, more=missing - 1, like=like)
         except Refused as refused:
             self.refuse(str(refused), missing)
-            return False
-        return True
+            return None
 
     def refuse(self, reason: str, missing: int) -> None:
         self.refusal = Refusal(*known_as(self.workload), reason, missing)

@@ -21,7 +21,7 @@ else:
         # `from kubesched import devices` asks here first, perhaps while an exporter is loading.
         for module in () if name.startswith("_") or find_spec(f"{__name__}.{name}") else _EXPORTERS:
             if name in _exports(module):
-                return getattr(import_module(module), name)
+                return globals().setdefault(name, getattr(import_module(module), name))
         raise AttributeError(f"module 'kubesched' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """Commands and options, and nothing else. Each imports what it needs only when it runs."""
 
+import os
 from pkgutil import resolve_name
 from typing import Any
 
@@ -38,6 +39,8 @@ class _Commands(click.Group):
         return resolve_name(f"{__name__}.{where}") if where else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        # NumPy's linear algebra starts a thread for each core, and each would spin for 0.1 s.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         from kubesched.objects import InputError
 
         try:

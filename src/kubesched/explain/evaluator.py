@@ -253,7 +253,10 @@ class _AllRejections:
             # A generator or a faulty template fails only when read, so both are read in the guard.
             causes = hook.function(self._state, self._pod, node)
             listed = [causes] if isinstance(causes, Cause) else causes or ()
-            return list({each: each.heading for each in (cause.by(plugin) for cause in listed)})
+            own = [each.by(plugin) for each in listed]
+            if hook.built_in and len({each.summary for each in own}) == len(own):
+                return own
+            return list({each: each.heading for each in own})
 
         causes = hook.call(function=read)
         return causes if isinstance(causes, list) else []
@@ -361,4 +364,4 @@ def _origin(cause: Cause) -> object:
     # Replicas that avoid each other are refused by their own term and by the other's.
     if cause.kind == "pod-anti-affinity" and "selector" in cause.values:
         return tuple(str(cause.values.get(name)) for name in ("selector", "key", "pod"))
-    return cause.plugin, cause
+    return id(cause)

@@ -1,9 +1,11 @@
 """What evaluating a pod gives: its outcome, and each node's rejections or scores."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 from kubesched.explain.score_summary import ScoreSummary
@@ -49,17 +51,22 @@ class NodeResult:
 
     @property
     def all_causes(self) -> list[Cause]:
-        return list(dict.fromkeys(each for some in (self.causes or {}).values() for each in some))
+        return list(dict.fromkeys(self.causes_with_repeats))
+
+    @property
+    def causes_with_repeats(self) -> Iterator[Cause]:
+        """Telling two causes apart makes their texts, which for all nodes takes long."""
+        return chain.from_iterable((self.causes or {}).values())
 
     @property
     def cause_kinds(self) -> set[str]:
         """Without "nomination", which only adds to another cause."""
-        return {cause.kind for cause in self.all_causes} - {"nomination"}
+        return {cause.kind for cause in self.causes_with_repeats} - {"nomination"}
 
     @property
     def summaries(self) -> tuple[str, ...]:
         """Equal for the nodes that fail the same rules."""
-        return tuple(dict.fromkeys(cause.summary for cause in self.all_causes))
+        return tuple(dict.fromkeys(cause.summary for cause in self.causes_with_repeats))
 
     def to_json(self) -> dict[str, Any]:
         rejections = [{"plugin": name, "reasons": why} for name, why in self.rejections.items()]

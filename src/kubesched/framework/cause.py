@@ -47,10 +47,8 @@ class Cause:
         return self._text(self._heading) or self.summary
 
     def by(self, plugin: str) -> "Cause":
-        cause = Cause(
-            self._summary, self._detail, kind=self.kind, heading=self._heading, **self.values
-        )
-        cause.plugin = plugin
+        cause = Cause.__new__(Cause)
+        vars(cause).update(vars(self), plugin=plugin)
         return cause
 
     def with_summary(self, text: str) -> "Cause":
@@ -81,7 +79,7 @@ class Cause:
         return self.kind, self.summary, self.detail
 
     def _text(self, template: str) -> str:
-        if not self.values:
+        if not (self.values and template):
             return str(template)
         return template.format_map({name: self._shown(each) for name, each in self.values.items()})
 

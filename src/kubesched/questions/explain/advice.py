@@ -227,7 +227,8 @@ class _Adviser:
                 seen.add(taint)
 
     def _without_cuts(self, node: Node, result: NodeResult) -> Advice | None:
-        kinds, lacking = result.cause_kinds, filter(None, map(short_resource, result.all_causes))
+        kinds = result.cause_kinds
+        lacking = filter(None, map(short_resource, result.causes_with_repeats))
         if not (kinds <= _FIXABLE and all(map(may_lower, lacking))):
             return None
         has_cordon = "cordon" in kinds

@@ -148,6 +148,9 @@ class World:
             assert sums == [requested_by(pods, name) for pods in annotated]
         for selector in NODE_SELECTORS:
             assert view.matching(selector).tolist() == [selector.matches(n) for n in nodes]
+        racks = [each.labels.get("rack") for each in self.nodes.values()]
+        assert view.label("rack").everywhere == all(racks)
+        assert view.label("rack").unique == (all(racks) and len(set(racks)) == len(racks))
         plain = pod("plain")
         tolerated = [not plain.untolerated(n.spec.taints) for n in nodes]
         assert view.tolerated_by(plain).tolist() == tolerated
@@ -168,9 +171,9 @@ class World:
         def staying(name):
             return [each for each in self.placed_on(name) if each.priority >= 2]
 
-        def nominees(name):
+        def nominees(name, lowest=1):
             pods = [self.pods[each] for each, where in self.nominated.items() if where == name]
-            return [each for each in pods if each.priority >= 1]
+            return [each for each in pods if each.priority >= lowest]
 
         self.check(emptied, staying)
         self.check(some._without_lower(2), staying)
@@ -180,6 +183,15 @@ class World:
         if found is not None:
             self.check(found[1], lambda name: staying(name) + nominees(name))
             self.check(found[1].without(self.pods.values()), lambda name: [])
+            self.check(found[1]._plus_nominees(pod("new")), lambda n: staying(n) + nominees(n, 0))
+        # As in a reprieve: pods come back, and some of them go again.
+        lower = some.pods_below(2).ids
+        back, gone_again = lower[::2], lower[::4]
+        world = emptied._changed(back, lower[:0])
+        world.requested("cpu")
+        world = world._changed(lower[:0], gone_again)
+        spared = [some.pod(id) for id in back[1::2]]
+        self.check(world, lambda n: staying(n) + [p for p in spared if p.spec.node_name == n])
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -192,6 +204,14 @@ def test_columns_counts_and_caches_equal_a_rebuild(seed):
             assert nodes.memo("room", room).tolist() == room(nodes).tolist()
             kept, fresh = nodes._without_lower(2), nodes.without(nodes.pods_below(2))
             assert kept.requested("cpu").tolist() == fresh.requested("cpu").tolist()
+            asking = world.random.choice([pod("new", priority=1), *world.pods.values()])
+            ahead = [
+                each.spec.node_name
+                for each in world.cluster.nominees()
+                if each.priority >= asking.priority and each.uid != asking.uid
+            ]
+            added = kept._plus_nominees(asking).requested("pods") - kept.requested("pods")
+            assert added.tolist() == [ahead.count(name) for name in nodes.names]
         world.check_all()
 
     for kind in (Pod, Node):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from kubesched import Selector
+from kubesched import Plugin, Pod, Selector
 from kubesched.cluster import ClusterState
 from kubesched.cluster.podtable import MAX_TOTAL
-from kubesched.testing import node, pod
+from kubesched.testing import Cluster, node, pod
 
 
 def with_uid(obj):
@@ -169,3 +169,17 @@ def test_nodes_that_hold_different_amounts_are_told_apart(cluster):
     cluster.apply(with_uid(pod("more", cpu=1, on="b")))
     tables = cluster._tables
     assert tables.latest_amounts(1) != tables.latest_amounts(0)
+
+
+def test_a_tally_of_an_outside_plugin_follows_a_change_of_status():
+    class Phases(Plugin):
+        def setup(self):
+            Phases.tally = self.handle.cluster.tally(lambda each: [each.status.phase])
+
+        def pre_filter(self, state, pod, nodes):
+            return None
+
+    with Cluster(node("n"), pod("p", on="n"), plugins=[Phases]).run() as cluster:
+        cluster.patch(Pod, "p", {"status": {"phase": "Unknown"}})
+        cluster.run()
+        assert list(Phases.tally.keys()) == ["Unknown"]

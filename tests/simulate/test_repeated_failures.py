@@ -7,6 +7,7 @@ import pytest
 from kubesched import Node, Plugin, Pod, Status
 from kubesched.framework.schema import API_VERSION, KIND
 from kubesched.manifests import Manifests
+from kubesched.queue import QueuedPod
 from kubesched.scheduler import Observer, cycle
 from kubesched.scheduler.config import implied_document, load_config
 from kubesched.simulate.simulation import Simulation
@@ -102,6 +103,29 @@ def test_results_are_those_of_playing_every_attempt(seed, searches):
     # Metrics need every attempt played.
     assert short == play(seed, timing=True)
     assert fewer < len(searches) - fewer
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_kept_sharing_key_is_the_one_that_the_plugins_would_give(seed, monkeypatch):
+    kept, agreed = QueuedPod.sharing_key, []
+
+    def compared(queued):
+        agreed.append(kept(queued) == queued.framework.requeueing.sharing_key(queued.pod, ()))
+        return kept(queued)
+
+    monkeypatch.setattr(QueuedPod, "sharing_key", compared)
+    play(seed)
+    assert set(agreed) == {True}
+
+
+def test_a_change_to_a_waiting_pod_changes_its_kept_sharing_key():
+    with started(room("n", "1"), sized("p", "2")) as simulation:
+        simulation.run(1)
+        [queued] = simulation.scheduler.queue
+        before = queued.sharing_key()
+        simulation.api.change(queued.pod, {"spec": {"tolerations": [{"operator": "Exists"}]}})
+        simulation.run(2)
+        assert queued.sharing_key() != before
 
 
 def test_twins_that_fit_nowhere_cost_two_searches(searches):

@@ -37,7 +37,7 @@ class Tables:
         self.memos.clear()
         self.ranges.clear()
         self.pods.least_free.clear()
-        self.pods.without_lower.clear()
+        self.pods.overlays.clear()
         self._latest = -1, -1, None
 
     def latest_amounts(self, row: int) -> Hashable:
@@ -82,12 +82,15 @@ class Amounts:
 
     def requested(self, resource: str) -> IntArray:
         """The sum over the pods on each node."""
-        column = self._tables.pods.requested.columns.get(resource, self._tables.nodes.zeros)
+        totals = self._tables.pods.requested
+        column = totals.columns.get(resource, self._tables.nodes.zeros)
         requested: IntArray = self.take(column.frozen)
         if self._overlay is None:
             return requested
-        changed = requested + self.take(self._overlay.change(resource))
-        return np.where(requested < MAX_TOTAL, changed, MAX_TOTAL)
+        changed: IntArray = requested + self.take(self._overlay.change(resource))
+        if totals.has_saturated:
+            changed[requested == MAX_TOTAL] = MAX_TOTAL
+        return changed
 
     def free(self, resource: str) -> IntArray:
         """Negative on a node that is overcommitted."""

@@ -1,6 +1,9 @@
 """A bounded cache that also lets go of what nobody asks for any more."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from itertools import compress, repeat
+from operator import is_
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -34,6 +37,13 @@ class Cache(Generic[K, V]):
         self._young[key] = value
         return value
 
+    def get_each(self, keys: Sequence[K], compute: Callable[[K], V]) -> list[V]:
+        """As `get` for each key, at a fraction of the cost where most have an entry."""
+        values: list[V] = list(map(self._young.get, keys, repeat(_ABSENT)))
+        for index in compress(range(len(keys)), map(is_, values, repeat(_ABSENT))):
+            values[index] = self.get(keys[index], partial(compute, keys[index]))
+        return values
+
     def peek(self, key: K) -> V | None:
         """The entry if there is one, without counting as a use."""
         value = self._young.get(key)
@@ -46,8 +56,9 @@ class Cache(Generic[K, V]):
                 self._on_drop(key, value)
 
     def clear(self) -> None:
-        self.age()
-        self.age()
+        if self._young or self._old:
+            self.age()
+            self.age()
 
     def values(self) -> Iterator[V]:
         yield from self._young.values()

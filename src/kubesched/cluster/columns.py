@@ -37,18 +37,20 @@ class Column:
 class CodedColumn(Column, Generic[T]):
     """Values as small integers: equal values share a code, and code 0 is None."""
 
-    __slots__ = ("_free", "_uses", "code_of", "values")
+    __slots__ = ("_free", "_uses", "code_of", "rows_set", "values")
 
     def __init__(self, capacity: int) -> None:
         super().__init__(capacity)
         self.values: list[T | None] = [None]
         self.code_of: dict[T, int] = {}
+        self.rows_set = 0
         self._uses = [0]
         self._free: list[int] = []
 
     def set(self, row: int, value: T | None) -> None:
         old = int(self.data[row])
         self.data[row] = 0 if value is None else self._acquire(value)
+        self.rows_set += (value is not None) - (old > 0)
         if (released := self.values[old]) is not None:
             self._uses[old] -= 1
             if not self._uses[old]:
@@ -72,10 +74,12 @@ class CodedColumn(Column, Generic[T]):
 class Values(Generic[T]):
     """One value per node, such as a label's. Work is done once per distinct value."""
 
-    __slots__ = ("_column", "_take")
+    __slots__ = ("_column", "_node_count", "_take")
 
-    def __init__(self, column: CodedColumn[T], take: Callable[[IntArray], IntArray]) -> None:
-        self._column, self._take = column, take
+    def __init__(
+        self, column: CodedColumn[T], take: Callable[[IntArray], IntArray], node_count: int
+    ) -> None:
+        self._column, self._take, self._node_count = column, take, node_count
 
     @property
     def codes(self) -> IntArray:
@@ -91,6 +95,16 @@ class Values(Generic[T]):
     def unused(self) -> bool:
         """Whether no node of the whole cluster has a value. Takes constant time."""
         return not self._column.code_of
+
+    @property
+    def everywhere(self) -> bool:
+        """Whether every node of the whole cluster has a value. Takes constant time."""
+        return self._column.rows_set == self._node_count
+
+    @property
+    def unique(self) -> bool:
+        """Whether every node of the whole cluster has a value of its own. Takes constant time."""
+        return len(self._column.code_of) == self._node_count
 
     @property
     def present(self) -> BoolArray:

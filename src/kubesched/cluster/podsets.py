@@ -81,6 +81,8 @@ class Tallies:
     def __init__(self) -> None:
         self._tallies: dict[Hashable, Tally[Any]] = {}
         self._keys_at: dict[int, _Keys] = {}
+        self.read_whole_pods = False
+        """Those of the plugins that ship read only a pod's spec, labels and identity."""
 
     def get(
         self,
@@ -105,8 +107,11 @@ class Tallies:
         held = self._keys_at.pop(slot, ())
         return [each for tally, keys in held for each in tally._leave(slot, keys)]
 
-    def unchanged(self, slot: int, pod: Pod) -> bool:
-        return _keys(pod, self._tallies.values()) == self._keys_at.get(slot, [])
+    def unchanged(self, slot: int, old: Pod, new: Pod) -> bool:
+        """For two versions with the same labels."""
+        if not self.read_whole_pods and old.spec == new.spec:
+            return True
+        return _keys(new, self._tallies.values()) == self._keys_at.get(slot, [])
 
 
 def _keys(pod: Pod, tallies: Iterable[Tally[Any]]) -> _Keys:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubesched.cluster.cache import Cache
-from kubesched.cluster.columns import Column, IntArray, drop_unused, read_only
+from kubesched.cluster.columns import BoolArray, Column, IntArray, drop_unused, read_only
 from kubesched.cluster.podsets import PodSet, Selections, Tallies
 from kubesched.objects import Pod
 
@@ -22,7 +22,9 @@ MAX_TOTAL = 2**62
 # In the priority column of a slot that is empty or holds a nominee.
 _NOT_PLACED = np.iinfo(np.int64).max
 _JOURNAL_ROWS = 1024
-_ADDED_AND_REMOVED = np.array([1, -1])
+_OVERLAY_SUMS = 32
+_COMING_AND_GOING = np.array([1, -1])
+_NONE = read_only(np.zeros(0, np.int64))
 
 
 class Journal:
@@ -50,6 +52,7 @@ class _Totals:
     def __init__(self) -> None:
         self.columns: dict[str, Column] = {}
         self.exact: dict[str, list[int]] = {}
+        self.has_saturated = False
         self._capacity = 0
 
     def add(self, row: int, amounts: Iterable[tuple[str, int]], sign: int) -> None:
@@ -59,7 +62,9 @@ class _Totals:
                 exact = self.exact[resource] = [0] * self._capacity
                 self.columns[resource] = Column(self._capacity)
             total = exact[row] = exact[row] + sign * amount
-            self.columns[resource].data[row] = total if total < MAX_TOTAL else MAX_TOTAL
+            if total >= MAX_TOTAL:
+                total, self.has_saturated = MAX_TOTAL, True
+            self.columns[resource].data[row] = total
 
     def grow(self, capacity: int) -> None:
         for resource, column in self.columns.items():
@@ -100,12 +105,13 @@ class PodTable:
         self.counts: Cache[PodSet, Column] = Cache(256)
         self.tallies = Tallies()
         self.journal = Journal()
-        self.without_lower: Cache[int, Overlay] = Cache(4)
-        """By priority, until a pod comes or goes. Clear it when a node does."""
+        self.overlays: Cache[Hashable, Overlay] = Cache(8)
+        """Those that many pods ask for, until a pod comes or goes. Clear it when a node does."""
         self._free: list[int] = []
         self._node_capacity = 0
 
     def add(self, pod: Pod, row: int, *, nominated: bool) -> None:
+        self.overlays.clear()
         slot = self._free.pop() if self._free else self._new_slot()
         self.pods[slot] = pod
         self.slot_of[pod.metadata.uid] = slot
@@ -120,6 +126,7 @@ class PodTable:
             self._add_to_totals(pod, row, sets, 1)
 
     def remove(self, pod: Pod) -> None:
+        self.overlays.clear()
         slot = self.slot_of.pop(pod.metadata.uid)
         sets = self.selections.leave(slot, pod) + self.tallies.leave(slot)
         if slot in self.nominated:
@@ -141,7 +148,7 @@ class PodTable:
             or old.terminating != new.terminating
             or not old.totals.holds_same(new.totals)
             or old.spec.priority != new.spec.priority
-            or not self.tallies.unchanged(slot, new)
+            or not self.tallies.unchanged(slot, old, new)
         ):
             return False
         self.pods[slot] = new
@@ -153,10 +160,13 @@ class PodTable:
         assert pod is not None
         return pod
 
-    def placed_among(self, slots: IntArray) -> IntArray:
-        """Leaves out the slots that are empty or hold a nominee."""
-        placed: IntArray = slots[self.priority.data[slots] != _NOT_PLACED]
+    def is_placed(self, slots: IntArray) -> BoolArray:
+        """False for the slots that are empty or hold a nominee."""
+        placed: BoolArray = self.priority.data[slots] != _NOT_PLACED
         return placed
+
+    def placed_among(self, slots: IntArray) -> IntArray:
+        return slots[self.is_placed(slots)]
 
     def below(self, priority: int) -> IntArray:
         return np.flatnonzero(self.priority.data[: len(self.pods)] < min(priority, 2**31))
@@ -176,10 +186,8 @@ class PodTable:
         held: IntArray = self.held[resource].data[slots]
         return held
 
-    def nominees_ahead_of(self, pod: Pod) -> IntArray:
-        slots = as_array(self.nominated)
-        ahead = as_array(self.nominated.values()) >= pod.spec.priority
-        return np.sort(slots[ahead & (slots != self.slot_of.get(pod.uid, -1))])
+    def nominees_from(self, priority: int) -> IntArray:
+        return as_array(self.nominated)[as_array(self.nominated.values()) >= priority]
 
     def drop_unused_resources(self) -> None:
         self.least_free.clear()
@@ -213,8 +221,6 @@ class PodTable:
     def _add_to_totals(self, pod: Pod, row: int, sets: list[PodSet], sign: int) -> None:
         totals = pod.totals
         self.journal.record(row)
-        if self.without_lower:
-            self.without_lower.clear()
         held, scored = (("pods", 1), *totals.held.items()), totals.held_for_score
         self.requested.add(row, held, sign)
         self.requested_for_score.add(
@@ -254,35 +260,44 @@ def as_array(slots: Collection[int]) -> IntArray:
 
 
 class Overlay:
-    """For a what-if run, without touching the tables: the slots of the nominees that are `added`,
-    and of the placed pods that are `removed`."""
+    """For a what-if run, without touching the tables: the slots of pods that come (sign 1) and go
+    (sign -1). A pod that has gone and come back is listed twice."""
 
-    def __init__(self, pods: PodTable, node_count: int, added: IntArray, removed: IntArray) -> None:
+    def __init__(
+        self, pods: PodTable, node_count: int, slots: IntArray = _NONE, signs: IntArray = _NONE
+    ) -> None:
         self._pods = pods
         self._node_count = node_count
-        self.added, self.removed = added, removed
-        self.slots = np.concatenate((added, removed))
-        self._signs = _ADDED_AND_REMOVED.repeat((len(added), len(removed)))
-        self._rows = pods.row.data[self.slots]
-        self._changes: Cache[str | PodSet, IntArray] = Cache(16)
+        self._slots, self._signs = slots, signs
+        self._changes: dict[str | PodSet, IntArray] = {}
+
+    def plus(self, coming: IntArray = _NONE, going: IntArray = _NONE) -> "Overlay":
+        """With more changes. The sums that are known are carried over, at the cost of these."""
+        slots = np.concatenate((coming, going))
+        signs = _COMING_AND_GOING.repeat((len(coming), len(going)))
+        every = np.concatenate((self._slots, slots)), np.concatenate((self._signs, signs))
+        more, rows = Overlay(self._pods, self._node_count, *every), self._pods.row.data[slots]
+        for of, change in self._changes.items():
+            if isinstance(of, str):
+                more._changes[of] = change = change.copy()
+                np.add.at(change, rows, signs * self._pods.amounts(of, slots))
+        return more
 
     def change(self, of: str | PodSet) -> IntArray:
         """By how much each node's total of a resource, or count of a pod set, differs."""
-        return self._changes.get(of, lambda: read_only(self._sum(of)))
+        if (change := self._changes.get(of)) is None:
+            if len(self._changes) == _OVERLAY_SUMS:
+                self._changes.clear()
+            change = self._changes[of] = read_only(self._sum(of))
+        return change
 
     def signs_of(self, slots: IntArray) -> IntArray:
         """For each slot: 1 if it is added, -1 if it is removed, and else 0."""
         return self._sign_by_slot.take(slots, mode="clip").astype(np.int64)
 
-    def removed_from(self, rows: IntArray) -> IntArray:
-        wanted = np.zeros(self._node_count, np.bool_)
-        wanted[rows] = True
-        removed: IntArray = self.removed[wanted[self._rows[len(self.added) :]]]
-        return removed
-
     def pods_at(self, row: int, sign: int) -> list[Pod]:
-        here = np.flatnonzero(self._rows == row)
-        return list(map(self._pods.pod, self.slots[here[self._signs[here] == sign]].tolist()))
+        here = self._slots[self._rows == row]
+        return list(map(self._pods.pod, sorted(set(here[self.signs_of(here) == sign].tolist()))))
 
     def _sum(self, of: str | PodSet) -> IntArray:
         change = np.zeros(self._node_count, np.int64)
@@ -290,12 +305,16 @@ class Overlay:
             members = as_array(of.slots)
             np.add.at(change, self._pods.row.data[members], self.signs_of(members))
         else:
-            np.add.at(change, self._rows, self._signs * self._pods.amounts(of, self.slots))
+            np.add.at(change, self._rows, self._signs * self._pods.amounts(of, self._slots))
         return change
+
+    @cached_property
+    def _rows(self) -> IntArray:
+        return self._pods.row.data[self._slots]
 
     @cached_property
     def _sign_by_slot(self) -> NDArray[np.int8]:
         """With a last 0, for the slots of pods that are nominated later."""
         signs = np.zeros(len(self._pods.pods) + 1, np.int8)
-        signs[self.slots] = self._signs
+        np.add.at(signs, self._slots, self._signs.astype(np.int8))
         return signs

@@ -1,6 +1,7 @@
 """What the scheduler believes about the cluster: as plugins read it, and as it is changed."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ from kubesched.objects.features import DEFAULT_FEATURES
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
 S = TypeVar("S")
+
+_VERSION = attrgetter("version")
 
 
 class Change(Struct):
@@ -79,7 +82,9 @@ class ClusterView:
         selector_of: Callable[[K], Selector] | None = None,
     ) -> Tally[K]:
         """Group placed pods by `keys_of(pod)` from now on. It may read nothing but the pod."""
-        return self._tables.pods.tallies.get(keys_of, selector_of, self._tables.pods.pods)
+        table = self._tables.pods
+        table.tallies.read_whole_pods |= not self._tables.caller_is_built_in()
+        return table.tallies.get(keys_of, selector_of, table.pods)
 
     def placed(self, pod: Pod) -> Pod | None:
         """The pod as it is counted on its node, if it is bound or assumed."""
@@ -163,7 +168,12 @@ class ClusterState(ClusterView):
     @property
     def version(self) -> int:
         """Rises with any change but to a pod that has neither a node nor a nomination."""
-        return self._pod_moves + sum([s.version for k, s in self._stores.items() if k is not Pod])
+        of_objects: int = sum(map(_VERSION, self._stores.values()))
+        return self._pod_moves + of_objects - self._stores[Pod].version
+
+    def has_any(self, kind: type[Object]) -> bool:
+        """Unlike `objects`, this does not get the kind watched."""
+        return bool(self._stores.get(kind))
 
     def has_listeners(self, kind: type[Object]) -> bool:
         return bool(self.objects(kind)._listeners)

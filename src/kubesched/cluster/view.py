@@ -85,11 +85,13 @@ class Nodes(Amounts):
     # The Node objects.
 
     def label(self, key: str) -> Values[str]:
-        return Values(self._tables.nodes.label(key), self.take)
+        table = self._tables.nodes
+        return Values(table.label(key), self.take, len(table.nodes))
 
     def column(self, read: Callable[[Node], T | None]) -> Values[T]:
         """Any field as a column that is kept up to date. Pass the same function each time."""
-        return Values(self._tables.nodes.column(read), self.take)
+        table = self._tables.nodes
+        return Values(table.column(read), self.take, len(table.nodes))
 
     def named(self, names: Iterable[str]) -> BoolArray:
         names = [names] if isinstance(names, str) else names
@@ -197,6 +199,9 @@ class Nodes(Amounts):
             return pod
         raise ValueError(f"pod() takes one of this cycle's placed_pods().ids, not {id!r}")
 
+    def _pods(self, ids: IntArray) -> list[Pod]:
+        return list(map(self._tables.pods.pods.__getitem__, ids.tolist()))  # type: ignore[arg-type]
+
     # Other views.
 
     @property
@@ -222,8 +227,9 @@ class Nodes(Amounts):
         if not isinstance(which, np.ndarray):
             items = [which] if isinstance(which, str) else _listed(which)
             which = self.named(items) if all(isinstance(each, str) for each in items) else items
-        elif self._rows is None and which.dtype == np.bool_ and which.shape == (self._size,):
-            return Nodes(self._tables, which.nonzero()[0], self._overlay)
+        elif which.dtype == np.bool_ and which.shape == (self._size,):
+            rows = which.nonzero()[0] if self._rows is None else self._rows[which]
+            return Nodes(self._tables, rows, self._overlay)
         return Nodes(self._tables, _selected(self.rows, which, "nodes"), self._overlay)
 
     def positions_of(self, rows: IntArray) -> IntArray:
@@ -237,51 +243,60 @@ class Nodes(Amounts):
     def without(self, ids: Pods) -> "Nodes":
         """A what-if view in which some pods have left: give their ids, or the pods themselves.
         A pod that is on no node is ignored."""
-        table, overlay = self._tables.pods, self._overlay
+        table, overlay = self._tables.pods, self._overlay or self._no_changes
         leaving = np.zeros(len(table.pods), np.bool_)
         try:
             leaving[self._slots_of(ids)] = True
         except IndexError:
             raise TypeError(_NOT_PODS) from None
-        added = _NO_SLOTS
-        if overlay is not None:
-            added = overlay.added[~leaving[overlay.added]]
-            leaving[overlay.removed] = True
-        return self._with_overlay(added, table.placed_among(leaving.nonzero()[0]))
+        slots = leaving.nonzero()[0]
+        is_there = table.is_placed(slots) + overlay.signs_of(slots) > 0
+        return self._changed(_NO_SLOTS, slots[is_there])
+
+    def _changed(self, coming: IntArray, going: IntArray) -> "Nodes":
+        """A what-if view. The pods that come must be absent from this one, and the others in it."""
+        overlay = self._overlay or self._no_changes
+        return Nodes(self._tables, self._rows, overlay.plus(coming, going))
 
     def _without_lower(self, priority: int) -> "Nodes":
         """`without(pods_below(priority))`. Its sums take a pass over all pods, so they are kept."""
-        table, size = self._tables.pods, len(self._tables.nodes.nodes)
-        overlay = table.without_lower.get(
-            priority, lambda: Overlay(table, size, _NO_SLOTS, table.below(priority))
+        table = self._tables.pods
+        overlay = table.overlays.get(
+            priority, lambda: self._no_changes.plus(going=table.below(priority))
         )
         return Nodes(self._tables, self._rows, overlay)
 
     def with_nominees(self, pod: Pod) -> "tuple[IntArray, Nodes] | None":
         """The positions of the nodes that have nominees of at least this pod's priority, and a
         what-if view of just those nodes with these nominees on them. None if there are none."""
-        table = self._tables.pods
-        if not table.nominated:
+        if not self._has_nominees:
             return None
-        slots = table.nominees_ahead_of(pod)
-        has_nominees = np.zeros(len(self._tables.nodes.nodes), np.bool_)
-        has_nominees[table.row.data[slots]] = True
-        if not len(positions := self.take(has_nominees).nonzero()[0]):
+        real = Nodes(self._tables, self._rows)
+        has_more = real._plus_nominees(pod).requested("pods") > real.requested("pods")
+        if not len(positions := has_more.nonzero()[0]):
             return None
-        removed = _NO_SLOTS
-        if (overlay := self._overlay) is not None:
-            removed = overlay.removed_from(self.rows[positions])
-            if len(overlay.added):
-                slots = np.union1d(overlay.added, slots)
-        return positions, self._with_overlay(slots, removed).select(positions)
+        return positions, self._plus_nominees(pod).select(positions)
+
+    @property
+    def _has_nominees(self) -> bool:
+        return bool(self._tables.pods.nominated)
 
     def _plus_nominees(self, pod: Pod) -> "Nodes":
-        """All of these real nodes, with the nominees that `with_nominees` would add."""
-        return self._with_overlay(self._tables.pods.nominees_ahead_of(pod), _NO_SLOTS)
+        """All of these nodes, with the nominees that `with_nominees` would add."""
+        table, base = self._tables.pods, self._overlay
+        own = table.slot_of.get(pod.metadata.uid, -1)
 
-    def _with_overlay(self, added: IntArray, removed: IntArray) -> "Nodes":
-        overlay = Overlay(self._tables.pods, len(self._tables.nodes.nodes), added, removed)
+        def add_nominees() -> Overlay:
+            slots, overlay = table.nominees_from(pod.spec.priority), base or self._no_changes
+            is_absent = slots != own if base is None else (slots != own) > base.signs_of(slots)
+            return overlay.plus(slots[is_absent])
+
+        overlay = table.overlays.get((base, pod.spec.priority, own), add_nominees)
         return Nodes(self._tables, self._rows, overlay)
+
+    @property
+    def _no_changes(self) -> Overlay:
+        return Overlay(self._tables.pods, len(self._tables.nodes.nodes))
 
     def _pack(self, mask: BoolArray) -> NodeMask:
         """For a mask over all nodes."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import CoroutineType
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ from msgspec import Struct, field
 
 from kubesched.cluster import BoolArray, IntArray, NodeInfo, Nodes
 from kubesched.framework.cyclestate import CycleState
-from kubesched.framework.hints import Action
 from kubesched.framework.hooks import Hook, ask_each, wrong
 from kubesched.framework.status import NO_REJECTION, SKIP, Code, Rejection, Status
 from kubesched.objects import Pod
@@ -56,6 +56,7 @@ class Diagnosis:
         self._feasible: BoolArray | None = None
         self._answers: list[tuple[str, Answer]] = []
         self._first: list[Verdict] | None = None
+        self._resolvable: BoolArray | None = None
 
     @property
     def feasible(self) -> BoolArray:
@@ -114,11 +115,12 @@ class Diagnosis:
     @property
     def resolvable(self) -> BoolArray:
         """The rejected nodes on which evicting pods might help."""
-        resolvable = ~self.feasible
-        for verdict in self.first_verdicts:
-            if verdict.status.code is not Code.UNSCHEDULABLE:
-                resolvable[verdict.positions] = False
-        return resolvable
+        if self._resolvable is None:
+            self._resolvable = ~self.feasible
+            for verdict in self.first_verdicts:
+                if verdict.status.code is not Code.UNSCHEDULABLE:
+                    self._resolvable[verdict.positions] = False
+        return self._resolvable.copy()
 
     def reason_counts(self) -> dict[str, int]:
         """How many nodes give each reason."""
@@ -130,7 +132,7 @@ class Diagnosis:
 
     def reject(self, plugin: str, answer: Answer) -> None:
         self._answers.append((plugin, answer))
-        self._first = None
+        self._first = self._resolvable = None
         feasible = self.feasible
         for _, where in answer:
             if where.dtype == np.bool_:
@@ -140,7 +142,7 @@ class Diagnosis:
 
     def leave_out(self, positions: IntArray) -> None:
         """Make nodes infeasible that nobody rejected here, as when a search has found enough."""
-        self._answers.append(("", []))
+        self.reject("", [])
         self.feasible[positions] = False
 
     def absorb(self, part: "Diagnosis", positions: IntArray) -> None:
@@ -156,7 +158,7 @@ def no_nodes_message(node_count: int, reason_counts: dict[str, int]) -> str:
 
 
 def _positions(where: BoolArray | IntArray) -> IntArray:
-    return np.flatnonzero(where) if where.dtype == np.bool_ else where  # type: ignore[return-value]
+    return where.nonzero()[0] if where.dtype == np.bool_ else where  # type: ignore[return-value]
 
 
 def _count(parts: list[IntArray], size: int) -> int:
@@ -174,22 +176,37 @@ class Filtering:
     add_pod: dict[str, Hook]
     remove_pod: dict[str, Hook]
     parallelism: int
-    pod_actions: dict[str, Action]
-    """By built-in plugin: the changes to a node's pods that can make it accept the node."""
+    pod_blind: set[str]
+    """The built-in plugins whose verdict on a node no pod's coming or going changes."""
+    never_helped: set[str]
+    """The built-in plugins that one more pod on a node cannot make accept it."""
+    passed: AbstractSet[str] = frozenset()
+    """Those that are known to accept the nodes, and so are only counted."""
 
     def pods_may_help(self, plugins: Iterable[str]) -> bool:
-        return any(Action.ADD in self.pod_actions.get(name, Action.ALL) for name in plugins)
+        return not self.never_helped.issuperset(plugins)
 
-    def for_reprieve(self, state: CycleState) -> tuple["Filtering", bool]:
-        """For nodes that have passed, on which only the pods differ now: the filters that read
-        those, and whether one more pod can make one of them accept a node."""
-        if state._attempt.counted:
-            # The metric of evaluations has to agree with upstream's.
-            return self, True
-        active = (hook for hook in self.filters if hook.name not in state._attempt.skip_filter)
-        moves = Action.ADD | Action.DELETE
-        filters = [hook for hook in active if self.pod_actions.get(hook.name, moves) & moves]
-        return replace(self, filters=filters), self.pods_may_help(hook.name for hook in filters)
+    def for_reprieve(self) -> "Filtering":
+        """For nodes that have passed, and on which only the pods differ now."""
+        return replace(self, passed=self.pod_blind)
+
+    def takes_all_nodes(self, state: CycleState) -> bool:
+        """Whether a what-if run on all nodes costs about what one on a few does. It must not stand
+        in for that one while evaluations are counted, since the count has to be upstream's."""
+        attempt = state._attempt
+        return not attempt.counted and attempt.skip_filter >= self._one_by_one
+
+    def nominees_only_hinder(self, state: CycleState) -> bool:
+        """Whether one run with the nominees gives the same as one with them and one without."""
+        return self.takes_all_nodes(state) and state._attempt.skip_filter >= self._helped
+
+    @cached_property
+    def _one_by_one(self) -> set[str]:
+        return {hook.name for hook in self.filters if hook.per_node or not hook.plugin.many_worlds}
+
+    @cached_property
+    def _helped(self) -> set[str]:
+        return {hook.name for hook in self.filters} - self.never_helped
 
     async def pre_filter(
         self, state: CycleState, pod: Pod, nodes: Nodes, *, exhaustive: bool = False
@@ -241,13 +258,17 @@ class Filtering:
         `so_far` has rejections to go on from. An error counts only on a node that is feasible.
         """
         diagnosis = so_far or Diagnosis(nodes)
-        if nominees and (nominated := nodes.with_nominees(pod)) is not None:
+        if not (nominees and nodes._has_nominees):
+            pass
+        elif not exhaustive and self.nominees_only_hinder(state):
+            nodes = nodes._plus_nominees(pod)
+        elif (nominated := nodes.with_nominees(pod)) is not None:
             positions, with_nominees = nominated
             first_pass = Diagnosis(with_nominees, tolerates_errors=diagnosis.tolerates_errors)
             first_pass.leave_out(np.flatnonzero(~diagnosis.feasible[positions]))
-            await self._run_filters(state, pod, first_pass, exhaustive)
+            await self._run_filters(state, pod, with_nominees, first_pass, exhaustive)
             diagnosis.absorb(first_pass, positions)
-        await self._run_filters(state, pod, diagnosis, exhaustive)
+        await self._run_filters(state, pod, nodes, diagnosis, exhaustive)
         return diagnosis
 
     def _state_in_world(
@@ -266,9 +287,9 @@ class Filtering:
         return clone
 
     async def _run_filters(
-        self, state: CycleState, pod: Pod, diagnosis: Diagnosis, exhaustive: bool
+        self, state: CycleState, pod: Pod, nodes: Nodes, diagnosis: Diagnosis, exhaustive: bool
     ) -> None:
-        attempt, nodes = state._attempt, diagnosis.nodes
+        attempt = state._attempt
         remaining = len(nodes) if diagnosis.unanimous else int(np.count_nonzero(diagnosis.feasible))
         what_if, skipped = nodes.what_if, attempt.skip_filter
         for hook in _known(self.filters) if attempt.known_only else self.filters:
@@ -278,6 +299,8 @@ class Filtering:
                 return
             if attempt.counted:
                 attempt.measure(hook.count_evaluations, remaining)
+            if hook.name in self.passed:
+                continue
             one_world_at_a_time = what_if and not hook.plugin.many_worlds
             if hook.per_node or one_world_at_a_time:
                 positions = np.flatnonzero(diagnosis.feasible | exhaustive)
@@ -342,7 +365,7 @@ def _rejections(result: Any, size: int) -> Answer | Status:
     """What `filter` returned or yielded, checked, without the rejections that cover no node."""
     if isinstance(result, Status):
         result = result.where(np.ones(size, np.bool_))
-    if isinstance(result, Rejection) or not isinstance(result, Iterable):
+    if isinstance(result, Rejection) or not isinstance(result, (list, Iterable)):
         result = [result]
     answer: Answer = []
     for each in result:

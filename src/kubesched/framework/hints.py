@@ -1,5 +1,6 @@
 """Changes in the cluster, and the hints that tell whether one may help a waiting pod."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum, IntFlag, auto
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from kubesched.cluster import NodeMask
 from kubesched.objects import Node, Object, Pod
 
 
@@ -99,6 +101,21 @@ class ClusterEvent(Struct):
         return subject
 
 
+class UselessRoom(NamedTuple):
+    """The pods whose leaving would not help a waiting pod on their own node."""
+
+    nodes: NodeMask | None = None
+    """All pods on these, which refuse the waiting pod as unresolvable."""
+    below: float = -math.inf
+    """All pods below this priority, which preemption has tried to do without."""
+
+    def is_freed_by(self, event: ClusterEvent) -> bool:
+        if event.new is not None or event.type.whose is not Whose.ASSIGNED:
+            return False
+        spec = event.old.spec
+        return spec.priority < self.below or bool(self.nodes and self.nodes.holds(spec.node_name))
+
+
 def node_updates(old: Node, new: Node) -> list[Action]:
     """Empty for a heartbeat."""
 
@@ -149,6 +166,9 @@ def only_status_changed(old: Pod, new: Pod) -> bool:
         raw = pod.raw
         for bookkeeping in ("resourceVersion", "managedFields"):
             raw["metadata"].pop(bookkeeping, None)
-        return raw["metadata"], raw.get("spec"), pod.status.resource_claim_statuses
+        return raw["metadata"], raw.get("spec")
 
-    return rest(old) == rest(new)
+    if old.status.resource_claim_statuses != new.status.resource_claim_statuses:
+        return False
+    is_copy = old._json is new._json and old.spec is new.spec and old.terminating == new.terminating
+    return is_copy or rest(old) == rest(new)

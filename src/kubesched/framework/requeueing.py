@@ -3,23 +3,21 @@
 from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
-from enum import Flag, IntEnum, auto
-from functools import reduce
+from enum import IntEnum
 from numbers import Integral, Real
-from operator import or_
 from time import perf_counter
+from typing import Literal
 
 import numpy as np
 
 from kubesched.cluster import fingerprint
-from kubesched.framework.hints import Action, ClusterEvent, EventType, Hint
+from kubesched.framework.hints import Action, ClusterEvent, EventType, Hint, UselessRoom
 from kubesched.framework.hooks import Hook, describe
 from kubesched.framework.services import Services
 from kubesched.framework.status import SUCCESS, Code, Status
 from kubesched.objects import InputError, Node, Object, Pod
 
 _NUMBERS = (int, float, Real, Decimal, np.bool_)
-_PLAIN_NUMBERS = frozenset([int, float])
 
 
 class Wake(IntEnum):
@@ -28,10 +26,8 @@ class Wake(IntEnum):
     AT_ONCE = 2
 
 
-class Reach(Flag):
-    NAMESPACE = auto()
-    NODE = auto()
-    ALL = auto()
+Reach = Literal["namespace", "node", "all"]
+"""Who hears of an event: pods of its namespace, those that could use its node, or all."""
 
 
 class Requeueing:
@@ -46,11 +42,12 @@ class Requeueing:
         self._queue_sort = at("queueSort", "queue_sort")[0]
         self.lanes = at("queueSort", "lane_of", "lane_rank")
         self._sharing_keys = at("", "sharing_key")
-        self._shares = {hook.name for hook in self._sharing_keys}
+        self.declared = {hook.name for hook in self._sharing_keys}
+        """The plugins that have a sharing key."""
         self._hooks = {hook.name: hook for hook in at("", "events_to_register")}
         self.hints = {name: _registered(hook) for name, hook in self._hooks.items()}
         self._relevant: dict[tuple[str, EventType], list[Hint]] = {}
-        self._reaches: dict[Hashable, Reach] = {}
+        self._reaches: dict[Hashable, set[Reach]] = {}
         self._changing = [
             h for some in self.hints.values() for h in some if callable(h.same_namespace)
         ]
@@ -73,11 +70,11 @@ class Requeueing:
         return gate
 
     def sort_key(self, pod: Pod, queued_at: float) -> tuple[object, ...]:
-        """Tagged by type, so that no two keys can fail to compare inside the heap."""
+        """An outside plugin's is tagged by type, so that no two can fail to compare in the heap."""
         hook = self._queue_sort
         key = hook.call(pod, queued_at)
-        if type(key) is tuple and _PLAIN_NUMBERS.issuperset(map(type, key)):
-            return tuple([part for number in key for part in (0, number)])
+        if hook.built_in and type(key) is tuple:
+            return key
         key = hook.call(key, function=_tagged)
         return key if type(key) is tuple else _tagged(None)
 
@@ -98,28 +95,28 @@ class Requeueing:
         A plugin that comes to read more of pods must change the key of all of them. Before
         each recheck, the queue asks again for that of one pod of the group.
         """
-        if not self._shares.issuperset(rejectors):
+        if not self.declared.issuperset(rejectors):
             return pod.uid
         parts = [hook.call(pod) for hook in self._sharing_keys]
         try:
-            if not any(isinstance(part, Status) for part in parts):
+            if Status not in map(type, parts):
                 return fingerprint((pod.priority, parts))
         except (TypeError, ValueError, OverflowError, RecursionError):
             pass
         return pod.uid
 
-    def reach(self, plugins: frozenset[str], event: EventType) -> Reach:
+    def reach(self, plugins: frozenset[str], event: EventType) -> set[Reach]:
         """Which of the pods that wait for these plugins hear of such an event."""
 
         def of(hint: Hint) -> Reach:
             if self._asks_hints and _is_local(hint):
-                return Reach.NAMESPACE
-            return Reach.NODE if self._asks_hints and hint.same_node else Reach.ALL
+                return "namespace"
+            return "node" if self._asks_hints and hint.same_node else "all"
 
         key = plugins, event, *map(_is_local, self._changing)
         if (reach := self._reaches.get(key)) is None:
             hints = (hint for plugin in plugins for hint in self._hints_for(plugin, event))
-            reach = self._reaches[key] = reduce(or_, map(of, hints), Reach(0))
+            reach = self._reaches[key] = set(map(of, hints))
         return reach
 
     def wakes(
@@ -128,22 +125,22 @@ class Requeueing:
         rejectors: Iterable[str],
         pending: Iterable[str],
         event: ClusterEvent,
-        node_matters: bool,
+        useless: UselessRoom,
     ) -> Wake:
         """`pending` are those of the rejectors that answered Pending."""
         for plugin in pending:
-            if self._says_queue(plugin, pod, event, node_matters):
+            if self._says_queue(plugin, pod, event, useless):
                 return Wake.AT_ONCE
         for plugin in rejectors:
-            if self._says_queue(plugin, pod, event, node_matters):
+            if self._says_queue(plugin, pod, event, useless):
                 return Wake.AFTER_BACKOFF
         return Wake.NO
 
-    def _says_queue(self, plugin: str, pod: Pod, event: ClusterEvent, node_matters: bool) -> bool:
+    def _says_queue(self, plugin: str, pod: Pod, event: ClusterEvent, useless: UselessRoom) -> bool:
         for hint in self._hints_for(plugin, event.type):
             if not self._asks_hints:
                 return True
-            if hint.same_node and not node_matters:
+            if hint.same_node and useless.is_freed_by(event):
                 continue
             if hint.same_namespace and event.subject.namespace != pod.namespace and _is_local(hint):
                 continue

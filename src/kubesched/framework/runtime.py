@@ -13,10 +13,11 @@ from kubesched.cluster.guard import PLUGIN_FAULTS
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt, CycleState
 from kubesched.framework.filtering import Diagnosis, Filtering
-from kubesched.framework.handle import Handle, deleting_for
+from kubesched.framework.handle import Handle
 from kubesched.framework.hints import Action
 from kubesched.framework.hooks import Hook, Units, is_built_in
 from kubesched.framework.plugin import Plugin, PluginArgs
+from kubesched.framework.plugin_api import deleting_for
 from kubesched.framework.preemption.preemptor import Preemptor
 from kubesched.framework.requeueing import Requeueing
 from kubesched.framework.scoring import Scoring
@@ -59,7 +60,8 @@ class Framework:
             by_name("filter", "add_pod"),
             by_name("filter", "remove_pod"),
             profile.parallelism,
-            {},
+            set(),
+            set(),
         )
         self.scoring = Scoring(
             at("preScore", "pre_score"),
@@ -94,9 +96,10 @@ class Framework:
                 services.cluster.objects(hint.kind)
             if is_built_in(type(plugin := self.plugins[name])):
                 actions = reduce(or_, (h.actions for h in hints if h.kind is Pod), Action(0))
-                if plugin._pods_never_help:
-                    actions &= ~Action.ADD
-                self.filtering.pod_actions[name] = actions
+                if not actions & (Action.ADD | Action.DELETE):
+                    self.filtering.pod_blind.add(name)
+                if plugin._pods_never_help or Action.ADD not in actions:
+                    self.filtering.never_helped.add(name)
         filters = self.filtering.pre_filters + self.filtering.filters
         self.works_per_node = bool(services.extenders) or any(hook.per_node for hook in self.hooks)
         self.all_built_in = all(hook.built_in for hook in self.hooks)

@@ -111,7 +111,7 @@ def by_cause(
         if queued is None or gated or not queued.rejected.plugins:
             queued = None
         else:
-            sharing_key = queued.framework.requeueing.sharing_key(queued.pod, ())
+            sharing_key = queued.sharing_key()
         alike.setdefault((sharing_key, each.message), (queued, gated, []))[2].append(each)
     groups: dict[Hashable, PendingGroup] = {}
     # Whoever drains a node knows that it is cordoned, and asks why the others will not do.

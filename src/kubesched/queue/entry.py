@@ -1,14 +1,12 @@
 """A pod in the queue: where it waits, and why."""
 
-import math
 from collections.abc import Hashable
 from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from kubesched.cluster import NodeMask
-from kubesched.framework.hints import ClusterEvent, Whose
+from kubesched.framework.hints import UselessRoom
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
 
@@ -26,21 +24,6 @@ class Place(StrEnum):
 
     # Enum's own is written in Python, and every move looks its place up.
     __hash__ = str.__hash__
-
-
-class UselessRoom(NamedTuple):
-    """The pods whose leaving would not help on their own node."""
-
-    nodes: NodeMask | None = None
-    """All pods on these, which refuse the waiting pod as unresolvable."""
-    below: float = -math.inf
-    """All pods below this priority, which preemption has tried to do without."""
-
-    def is_freed_by(self, event: ClusterEvent) -> bool:
-        if event.new is not None or event.type.whose is not Whose.ASSIGNED:
-            return False
-        spec = event.old.spec
-        return spec.priority < self.below or bool(self.nodes and self.nodes.holds(spec.node_name))
 
 
 class Rejected(NamedTuple):
@@ -91,3 +74,16 @@ class QueuedPod(Struct, eq=False):
     """Whether it is gated by an error, which no event need follow."""
     flushed: Rejected | None = None
     """Who had rejected it, if nothing but the flush brought it to this attempt."""
+    _sharing_key: tuple[int, Hashable] = -1, None
+    """With the cluster's version when it was made."""
+
+    def sharing_key(self) -> Hashable:
+        """The built-in plugins read nothing but the pod and the cluster, so their key is kept."""
+        framework = self.framework
+        version = framework.services.cluster.version
+        if version != self._sharing_key[0] or not framework.all_built_in:
+            self._sharing_key = version, framework.requeueing.sharing_key(self.pod, ())
+        return self._sharing_key[1]
+
+    def forget_sharing_key(self) -> None:
+        self._sharing_key = -1, None

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubesched.framework.hints import ClusterEvent
+from kubesched.framework.hints import ClusterEvent, UselessRoom
 from kubesched.framework.requeueing import Reach
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
-from kubesched.queue.entry import QueuedPod, Rejected, UselessRoom
+from kubesched.queue.entry import QueuedPod, Rejected
 from kubesched.queue.heap import Heap
 
 _Wakers = tuple[Framework, frozenset[str]]
@@ -44,13 +44,13 @@ class _Listeners:
     by_namespace: dict[str, dict[WaitingGroup, None]] = field(default_factory=dict)
     by_useless: dict[UselessRoom, dict[WaitingGroup, None]] = field(default_factory=dict)
 
-    def reached(self, reach: Reach, event: ClusterEvent) -> Iterable[WaitingGroup]:
-        if Reach.ALL in reach:
+    def reached(self, reach: set[Reach], event: ClusterEvent) -> Iterable[WaitingGroup]:
+        if "all" in reach:
             return self.groups.values()
         found: dict[WaitingGroup, None] = {}
-        if Reach.NAMESPACE in reach:
+        if "namespace" in reach:
             found |= self.by_namespace.get(event.subject.namespace, {})
-        if Reach.NODE in reach:
+        if "node" in reach:
             for useless, groups in self.by_useless.items():
                 if not useless.is_freed_by(event):
                     found |= groups

@@ -87,6 +87,8 @@ class SchedulingQueue:
         """`events` are the pod's own changes, which only it hears of."""
         queued = self._pods[pod.uid]
         queued.pod = pod
+        if events:
+            queued.forget_sharing_key()
         if not events or queued.place is Place.BINDING:
             return
         cause = events[0].type.label
@@ -261,8 +263,7 @@ class SchedulingQueue:
             # The room that the pod itself gives back is of no use to it.
             if event.type.whose is Whose.ASSIGNED and event.subject.uid == pod.uid:
                 continue
-            matters = not rejected.useless.is_freed_by(event)
-            wake = max(wake, wakes(pod, rejected.wakers, rejected.pending, event, matters))
+            wake = max(wake, wakes(pod, rejected.wakers, rejected.pending, event, rejected.useless))
             if wake is Wake.AT_ONCE or (wake and not rejected.pending):
                 break
         return wake
@@ -364,7 +365,8 @@ class SchedulingQueue:
         pod, rejected = queued.pod, queued.rejected
         if rejected.must_try or rejected.unit:
             return rejected.unit or pod.uid
-        return queued.lane, queued.framework.requeueing.sharing_key(pod, rejected.wakers)
+        is_shared = queued.framework.requeueing.declared >= rejected.wakers
+        return queued.lane, queued.sharing_key() if is_shared else pod.uid
 
     def _leave(self, queued: QueuedPod) -> None:
         if queued.place is Place.IN_FLIGHT:

@@ -26,8 +26,8 @@ class Context:
 
     def announce(self, event: ClusterEvent, max_priority: float = math.inf) -> None:
         self.queue.on_event(event, max_priority)
-        for observer in self.observers:
-            observer.saw(event)
+        if self.services.auditor is not None:
+            self.services.auditor.saw(event)
 
     def room_freed(self, pod: Pod) -> None:
         self.announce(ClusterEvent(ASSIGNED_POD_DELETE, pod, None))

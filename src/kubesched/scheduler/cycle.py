@@ -7,8 +7,8 @@ from time import perf_counter
 from kubesched.framework import log
 from kubesched.framework.cyclestate import Attempt
 from kubesched.framework.extenders import EXTENDER
-from kubesched.framework.handle import deleting_for
 from kubesched.framework.hints import ClusterEvent
+from kubesched.framework.plugin_api import deleting_for
 from kubesched.framework.preemption.evictions import Evictions
 from kubesched.framework.status import PROCEEDING, Code, PluginError, PostFilterResult, Status
 from kubesched.objects import Pod
@@ -162,7 +162,8 @@ class SchedulingCycle:
         except Exception as error:
             decision.status = as_status(error)
             return NOBODY
-        outcome, rejected = decision.post_filter, decision.rejected
+        outcome = decision.post_filter
+        rejected = decision.concluded = decision.rejected
         assert outcome is not None
         if outcome.status.code is Code.ERROR:
             log.info("PostFilter failed", v=1, pod=pod.key, err=outcome.status.message)

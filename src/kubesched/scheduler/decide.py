@@ -20,6 +20,7 @@ from kubesched.framework.filtering import (
     no_nodes_message,
     not_satisfied,
 )
+from kubesched.framework.hints import UselessRoom
 from kubesched.framework.hooks import Hook
 from kubesched.framework.runtime import Framework
 from kubesched.framework.scoring import Scores
@@ -27,7 +28,6 @@ from kubesched.framework.status import SUCCESS, Code, PluginError, PostFilterRes
 from kubesched.objects import Pod
 from kubesched.objects.node import BETA_REGION_LABEL, BETA_ZONE_LABEL, REGION_LABEL, ZONE_LABEL
 from kubesched.queue import NOBODY, Rejected
-from kubesched.queue.entry import UselessRoom
 
 NO_NODES = Status.unresolvable("no nodes available to schedule pods")
 NO_FIT = Status.unschedulable()
@@ -64,8 +64,8 @@ class Decision(Struct):
     """The node's position among the feasible ones, and so in `scores`."""
     post_filter: PostFilterResult | None = None
     """For a pod that fits nowhere. None if that was not asked, or if only trying would tell."""
-    rejected_unit: Rejected | None = None
-    """For a member of a unit that cannot be bound now: who keeps all of them waiting."""
+    concluded: Rejected | None = None
+    """`rejected`, where that is known already: from the pod's unit, or from its twin."""
 
     @property
     def fits_nowhere(self) -> bool:
@@ -93,8 +93,8 @@ class Decision(Struct):
     @property
     def rejected(self) -> Rejected:
         """Who keeps a pod that fits nowhere waiting."""
-        if self.rejected_unit or self.search is None or self.search.feasible:
-            return self.rejected_unit or NOBODY
+        if self.concluded or self.search is None or self.search.feasible:
+            return self.concluded or NOBODY
         diagnosis = self.search.diagnosis
         verdicts = diagnosis.first_verdicts
         plugins = frozenset(diagnosis.rejectors.union(self.search.pre_filter.node_names))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
 from dataclasses import KW_ONLY, dataclass, field
 from types import CoroutineType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from kubesched.cluster import ClusterState
 from kubesched.cluster.guard import guarded
@@ -53,10 +53,12 @@ class Observer:
     def moved(self, queued: QueuedPod, before: Place, cause: str) -> None:
         """A pod has moved to `queued.place`."""
 
+
+class Auditor(Protocol):
     def saw(self, event: ClusterEvent) -> None:
         """The queue has been told of a change."""
 
-    def after_change(self) -> Awaitable[None] | None:
+    def after_change(self) -> Awaitable[None]:
         """One entry of the inbox has been applied. The next waits for what this returns."""
 
 
@@ -107,6 +109,7 @@ class PluginHost(Services):
         config, activity = self.config, self.activity
         self.features = config.features
         self.inbox = Inbox()
+        self.auditor: Auditor | None = None
         self.cluster = ClusterState(
             lambda pod: self.framework_for(pod) is not None,
             lambda: id(activity.caller),
@@ -186,9 +189,8 @@ class PluginHost(Services):
             result = function(*arguments)
             if type(result) is CoroutineType:
                 await result
-            for observer in self.observers:
-                if (work := observer.after_change()) is not None:
-                    await work
+            if self.auditor is not None:
+                await self.auditor.after_change()
 
     async def between_cycles(self, work: Callable[[], Awaitable[T]]) -> T:
         """Awaits `work()` as the owner of the state, as whoever opens a transaction must."""

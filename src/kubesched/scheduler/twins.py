@@ -18,13 +18,14 @@ def failure_is_repeatable(queued: QueuedPod) -> bool:
     """Whether finding no node for the pod depends on nothing but its sharing key and the cluster,
     and has no effect, not even on metrics. Others' plugins may read a clock or a service."""
     framework, pod, services = queued.framework, queued.pod, queued.framework.services
+    is_known = framework.all_built_in and framework.all_known and framework.can_preview
+    if not is_known or services.timing or not services.offline or services.units:
+        return False
     cluster = services.cluster
     # PostFilter frees devices. An extended resource gets a claim that the spec does not name.
-    has_claims = ResourceClaim in cluster.kinds and len(cluster.objects(ResourceClaim)) > 0
+    has_claims = cluster.has_any(ResourceClaim)
     devices = pod.spec.resource_claims or (has_claims and any("/" in each for each in pod.requests))
-    is_known = framework.all_built_in and framework.all_known and framework.can_preview
-    is_measured = services.timing or not services.offline
-    return is_known and not (is_measured or services.units or devices or cluster.nominee(pod))
+    return not (devices or cluster.nominee(pod))
 
 
 class TwinFailures:
@@ -42,7 +43,7 @@ class TwinFailures:
             self._version = None
             self._decisions.clear()
         elif self._decisions and failure_is_repeatable(queued):
-            known = self._decisions.peek(_key(queued))
+            known = self._decisions.peek((queued.framework, queued.sharing_key()))
             return known and replace(known, pod=queued.pod)
         return None
 
@@ -56,8 +57,4 @@ class TwinFailures:
             self._version = self._cluster.version
             self._decisions.clear()
         elif failure_is_repeatable(queued):
-            self._decisions.get(_key(queued), lambda: decision)
-
-
-def _key(queued: QueuedPod) -> tuple[Framework, Hashable]:
-    return queued.framework, queued.framework.requeueing.sharing_key(queued.pod, ())
+            self._decisions.get((queued.framework, queued.sharing_key()), lambda: decision)

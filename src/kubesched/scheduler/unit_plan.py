@@ -104,7 +104,7 @@ class UnitPlanner:
         if self._error is not None and not self.fits:
             decision.status = self._error
             return decision
-        decision.search, decision.rejected_unit = self._search, self._rejected
+        decision.search, decision.concluded = self._search, self._rejected
         node_name = self.placement.nodes.get(pod, "") if self.fits else ""
         status = Status() if node_name else _NO_HELP if self._framework.preemptors else NO_FIT
         decision._conclude(PostFilterResult(status, node_name, victims))

@@ -39,6 +39,7 @@ class HintAudit(Observer):
         # The pods of `missed` that have had no attempt since, with the event and the node.
         self._overdue: dict[QueuedPod, tuple[ClusterEvent, str]] = {}
         self.missed: list[MissedEvent] = []
+        scheduler.auditor = self
 
     def saw(self, event: ClusterEvent) -> None:
         self._event = event

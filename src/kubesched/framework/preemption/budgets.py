@@ -1,7 +1,7 @@
 """Tells which evictions would break a PodDisruptionBudget."""
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Sequence
+from itertools import compress
 
 from kubesched.cluster import ClusterView, SelectorIndex
 from kubesched.objects import Pod, PodDisruptionBudget, compile_selector
@@ -21,29 +21,28 @@ class Budgets:
     def __bool__(self) -> bool:
         return bool(self._budgets)
 
-    def violations(self, pods: Iterable[tuple[int, Pod]]) -> list[bool]:
-        """For pods with their node, most important first. Each node spends budgets of its own."""
+    def violations(self, pods: Sequence[Pod], nodes: Sequence[int] = ()) -> list[bool]:
+        """For pods with the most important first. If `nodes` says where each is, every node spends
+        budgets of its own."""
         spent: dict[tuple[int, _Name], int] = {}
-        violating = []
-        for node, pod in pods:
-            violating.append(False)
-            if (names := self._selecting.peek(pod)) is None:
-                names = self._selecting.get(pod, partial(self._match, pod))
-            for name in names:
-                status = self._budgets[name].status
-                if pod.metadata.name not in status.disrupted_pods:
-                    count = spent[node, name] = spent.get((node, name), 0) + 1
-                    violating[-1] |= count > status.disruptions_allowed
+        violating = [False] * len(pods)
+        selecting = self._selecting.get_each(pods, self._match)
+        for index in compress(range(len(pods)), selecting):
+            for name in selecting[index]:
+                status, account = self._budgets[name].status, (nodes[index] if nodes else 0, name)
+                if not (status.disrupted_pods and pods[index].name in status.disrupted_pods):
+                    count = spent[account] = spent.get(account, 0) + 1
+                    violating[index] |= count > status.disruptions_allowed
         return violating
 
-    def _match(self, pod: Pod) -> list[_Name]:
+    def _match(self, pod: Pod) -> tuple[_Name, ...]:
         index = self._by_namespace.get(pod.namespace)
-        return [
+        return tuple(
             name
             for name in (() if index is None else index.matching(pod.labels))
             # As upstream, a selector never counts a pod with no labels; but an empty one does.
             if pod.labels or not compile_selector(self._budgets[name].spec.selector).requirements
-        ]
+        )
 
     def _changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old is None or new is None or old.spec.selector != new.spec.selector:

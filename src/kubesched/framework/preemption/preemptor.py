@@ -125,7 +125,7 @@ class Preemptor(Plugin):
             return _no_candidate(total, reasons, _UNRESOLVABLE)
         # From a random start, so that the same few nodes do not bear every preemption.
         offset = self.handle._services.chance.draw_for(state, pod, count)
-        nodes = nodes.select(np.roll(np.arange(count), offset))
+        nodes = nodes.select(np.arange(-offset, count - offset))
         hooks = self.handle._services.units
         units = RunningUnits(hooks, self._evictions, pod) if hooks else None
         search = VictimSearch(self.handle, self._budgets, units, state, pod, nodes)

@@ -96,7 +96,8 @@ class VictimSearch:
         """Stops at `wanted` candidates, if by then one of them breaks no budget."""
         found: list[Victims] = []
         untried = np.arange(len(self.nodes))
-        helped, size = untried[:0], wanted
+        helped = untried[:0]
+        size = len(untried) if self.handle._filtering.takes_all_nodes(self.state) else wanted
         while len(untried) or len(helped):
             while len(untried) and len(helped) < wanted:
                 helped = np.concatenate((helped, await self._helped_among(untried[:size])))
@@ -151,7 +152,9 @@ class VictimSearch:
         pods = pods.select(np.lexsort((pods.start_times, -pods.priorities, pods.positions)))
         violating = np.zeros(len(pods.ids), np.bool_)
         if self.budgets:
-            violating[:] = self.budgets.violations(self._with_nodes(pods))
+            violating[:] = self.budgets.violations(
+                self.nodes._pods(pods.ids), pods.positions.tolist()
+            )
         return pods, violating
 
     def _allowed_together(self, pods: PlacedPods) -> PlacedPods:
@@ -159,13 +162,13 @@ class VictimSearch:
             return pods
         victims = self._with_units(*self._by_importance(pods))
         pods = victims.pods.select(_reprieve_order(victims)[::-1])
-        listed = list(map(self.nodes.pod, pods.ids.tolist()))
+        listed = self.nodes._pods(pods.ids)
         by_node = groupby(listed, lambda pod: pod.spec.node_name)
         allowed = {pod for _, on_node in by_node for pod in together(list(on_node))}
         return pods.select(np.array([pod in allowed for pod in listed], np.bool_))
 
     def _with_nodes(self, pods: PlacedPods) -> Iterator[tuple[int, Pod]]:
-        return zip(pods.positions.tolist(), map(self.nodes.pod, pods.ids.tolist()), strict=True)
+        return zip(pods.positions.tolist(), self.nodes._pods(pods.ids), strict=True)
 
     def _with_units(self, pods: PlacedPods, violating: BoolArray) -> Victims:
         victims = Victims(pods, violating.copy(), np.zeros_like(pods.ids))
@@ -173,8 +176,7 @@ class VictimSearch:
         for index, members in enumerate(along):
             if members:
                 if id(members) not in self._breaks_budget:
-                    violations = self.budgets.violations((0, each) for each in members)
-                    self._breaks_budget[id(members)] = any(violations)
+                    self._breaks_budget[id(members)] = any(self.budgets.violations(members))
                 victims.violating[index] |= self._breaks_budget[id(members)]
                 victims.units_cut[index] = len(members)
         return victims
@@ -191,21 +193,24 @@ class VictimSearch:
         first_on_node = np.searchsorted(evictable.positions, evictable.positions)
         turns[order] = np.arange(len(order)) - first_on_node
         evicted = np.ones(len(order), np.bool_)
-        filtering, arrivals_help = self.handle._filtering.for_reprieve(self.state)
-        # A node must pass with its nominees and without. If they cannot help, the first is enough.
-        nodes = self.nodes if arrivals_help else self.nodes._plus_nominees(self.pod)
+        filtering = self.handle._filtering.for_reprieve()
+        with_nominees = filtering.nominees_only_hinder(self.state)
+        nodes = self.nodes._plus_nominees(self.pod) if with_nominees else self.nodes
+        refused = evictable.ids[:0]
+        worlds = nodes._changed(refused, evictable.ids)
         for turn in range(turns.max(initial=-1) + 1):
-            returning = np.flatnonzero(turns == turn)
-            evicted[returning] = False
-            positions = evictable.positions[returning]
-            world = nodes.select(positions).without(evictable.ids[evicted])
-            diagnosis = Diagnosis(world, tolerates_errors=True)
+            returning = (turns == turn).nonzero()[0]
+            ids, positions = evictable.ids[returning], evictable.positions[returning]
+            worlds = worlds._changed(ids, refused)
+            tried = worlds.select(positions)
+            diagnosis = Diagnosis(tried, tolerates_errors=True)
             await filtering.filter(
-                self.state, self.pod, world, nominees=arrivals_help, so_far=diagnosis
+                self.state, self.pod, tried, nominees=not with_nominees, so_far=diagnosis
             )
             self.state._attempt.rejectors |= diagnosis.plugins
             self._note_errors(diagnosis, positions)
             evicted[returning] = ~diagnosis.feasible
+            refused = ids[evicted[returning]]
         return evicted
 
 

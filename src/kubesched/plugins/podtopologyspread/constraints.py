@@ -1,7 +1,8 @@
 """A pod's constraints, its own or the defaults, and how the pods that each counts are spread."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from kubesched import (
     compile_selector,
     fingerprint,
 )
-from kubesched.plugins.domains import labelled, sum_in_domain
+from kubesched.plugins.domains import sum_in_domain
 
 # The minimum over no domains, which no count exceeds.
 _NO_MINIMUM = 2**31 - 1
@@ -110,13 +111,13 @@ class Constraint(NamedTuple):
         return nodes.count(cluster.select(self.selector, namespaces, terminating=False))
 
     def eligible(self, pod: Pod, nodes: Nodes, keys: Sequence[str]) -> BoolArray | None:
-        """The nodes with these labels that the inclusion policies let in; None if all are."""
-        mask = labelled(nodes, keys)
+        """The nodes with these labels that the inclusion policies let in. None stands for all."""
+        masks = [each.present for each in map(nodes.label, keys) if not each.everywhere]
         if self.spec.node_affinity_policy == "Honor" and (required := pod.required_nodes):
-            mask = mask & nodes.matching(required)
+            masks.append(nodes.matching(required))
         if self.spec.node_taints_policy == "Honor":
-            mask = mask & nodes.tolerated_by(pod)
-        return None if mask.all() else mask
+            masks.append(nodes.tolerated_by(pod))
+        return reduce(and_, masks) if masks else None
 
 
 class Constraints:

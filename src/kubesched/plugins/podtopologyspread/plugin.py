@@ -136,8 +136,8 @@ class PodTopologySpread(Plugin):
     def filter(self, state: CycleState, pod: Pod, nodes: Nodes) -> list[Rejection]:
         found = []
         for spread in state[_SPREADS]:
-            if not (has_label := labelled(nodes, (spread.constraint.key,))).all():
-                found.append(_UNLABELLED.where(~has_label))
+            if not (domains := nodes.label(spread.constraint.key)).everywhere:
+                found.append(_UNLABELLED.where(~domains.present))
             found.append(_SKEWED.where(spread.exceeded(nodes)))
         return first_on_each_node(found)
 
@@ -199,9 +199,9 @@ def _raw_scores(
     """The fewer of its peers share a node's domains, the better the node. Under the `system`
     defaults a node takes part with whichever of the labels it has."""
     keys = () if system else [each.key for each in constraints]
-    has_keys = labelled(nodes, keys)
-    size = int(np.count_nonzero(has_keys))
-    ranked = None if size == len(nodes) else has_keys
+    lacking = [key for key in keys if not nodes.label(key).everywhere]
+    ranked = labelled(nodes, lacking) if lacking else None
+    size = len(nodes) if ranked is None else int(np.count_nonzero(ranked))
     total: Any = None
     peers, selector = None, None
     for constraint in constraints:
@@ -213,8 +213,8 @@ def _raw_scores(
             eligible = constraint.eligible(pod, cluster.nodes, keys)
             counted = peers if eligible is None else peers * eligible
             cost = _cost_by_domain(nodes, counted, ranked, constraint, system)
-        if system and not (has_label := labelled(nodes, (constraint.key,))).all():
-            cost *= has_label
+        if system and not (domains := nodes.label(constraint.key)).everywhere:
+            cost *= domains.present
         total = cost if total is None else np.add(total, cost, out=total)
     # Halves round up, where NumPy's own rounding would go to the even number.
     total += 0.5

@@ -268,10 +268,11 @@ class NodeVolumeLimits(Plugin):
             return rejections
         self._attachments.refresh()
         over, recount = self._over_limit(needs, nodes)
-        # Also count the nodes that run a pod with a faulty volume, or may have nominees.
+        # Also count the nodes with a pod whose volume is faulty, or a nominee with any volume.
         recount |= nodes.named(self._attachments.faulty)
-        if nodes.what_if and (nominated := nodes.with_nominees(pod)) is not None:
-            recount[nominated[0]] = True
+        if nodes.what_if:
+            users = filter(_attachable_volumes, self.handle.cluster.nominees())
+            recount |= nodes.named(each.spec.node_name for each in users)
         for position in np.flatnonzero(recount & ~lacking).tolist():
             node = nodes[position]
             usage = self._attachments.usage(node.name, node.pods)

@@ -101,7 +101,7 @@ class _MoveSearch:
         return sorted(pods, key=lambda pod: (-share(pod), pod.key))
 
     def _may_leave(self, pods: Sequence[Pod]) -> bool:
-        if any(self._cluster.shared(Budgets).violations((0, pod) for pod in pods)):
+        if any(self._cluster.shared(Budgets).violations(pods)):
             return False
         return not any(pod.uid in self._stuck or self._is_pinned(pod) for pod in pods)
 

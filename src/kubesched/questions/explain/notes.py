@@ -27,7 +27,7 @@ def notes_on(pod: Pod, evaluation: Evaluation, cluster: ClusterState, view: View
         yield "The pod is being deleted, so no scheduler will place it."
     yield from _quantities(pod, nodes)
     if victims:
-        breaks = cluster.shared(Budgets).violations((0, each) for each in victims)
+        breaks = cluster.shared(Budgets).violations(victims)
         if key := next((each.key for each in compress(victims, breaks)), None):
             yield f"Evicting {key} breaks a PodDisruptionBudget. Preemption does so if it must."
     elif outcome == "unschedulable" and not evaluation.waits_for_victims:

@@ -39,6 +39,7 @@ spec:
 LIST = {"apiVersion": "v1", "items": [node("a"), node("b"), pod("c")], "kind": "List"}
 HELM = ["unrendered Helm template", "helm template"]
 CUT = ["cut off", "again"]
+SPREAD = {"whenUnsatisfiable": "DoNotSchedule"}
 BAD_SELECTOR = {"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]}
 BAD_TERM = {"labelSelector": BAD_SELECTOR, "topologyKey": "zone"}
 KEYLESS_TERM = {"labelSelector": {}}
@@ -128,6 +129,14 @@ BAD = {
     "a mistyped effect": (
         json.dumps(pod("a", tolerations=[{"key": "k", "effect": "noschedule"}])),
         ["spec.tolerations[0].effect", "NoSchedule"],
+    ),
+    "a spread constraint with no maxSkew": (
+        json.dumps(pod("a", topologySpreadConstraints=[SPREAD | {"topologyKey": "zone"}])),
+        ["spec.topologySpreadConstraints[0].maxSkew: is missing or below 1"],
+    ),
+    "a spread constraint with no key": (
+        json.dumps(pod("a", topologySpreadConstraints=[SPREAD | {"maxSkew": 1}])),
+        ["spec.topologySpreadConstraints[0].topologyKey: is missing"],
     ),
     "a mistyped operator in a node's term": (
         json.dumps(pod("a", affinity=prefers("nodeAffinity", preference=BAD_SELECTOR))),

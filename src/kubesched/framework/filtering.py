@@ -197,8 +197,13 @@ class Filtering:
         return not attempt.counted and attempt.skip_filter >= self._one_by_one
 
     def nominees_only_hinder(self, state: CycleState) -> bool:
-        """Whether one run with the nominees gives the same as one with them and one without."""
-        return self.takes_all_nodes(state) and state._attempt.skip_filter >= self._helped
+        """Whether one run with the nominees accepts the same nodes as that and one without."""
+        return not state._attempt.counted and state._attempt.skip_filter >= self._helped
+
+    def _one_run_will_do(self, state: CycleState) -> bool:
+        # A unit's planner also reads the verdicts that come after a node's first, and their order.
+        is_alone = state._attempt.domain is None
+        return is_alone and self.takes_all_nodes(state) and self.nominees_only_hinder(state)
 
     @cached_property
     def _one_by_one(self) -> set[str]:
@@ -260,7 +265,7 @@ class Filtering:
         diagnosis = so_far or Diagnosis(nodes)
         if not (nominees and nodes._has_nominees):
             pass
-        elif not exhaustive and self.nominees_only_hinder(state):
+        elif not exhaustive and self._one_run_will_do(state):
             nodes = nodes._plus_nominees(pod)
         elif (nominated := nodes.with_nominees(pod)) is not None:
             positions, with_nominees = nominated
@@ -270,6 +275,13 @@ class Filtering:
             diagnosis.absorb(first_pass, positions)
         await self._run_filters(state, pod, nodes, diagnosis, exhaustive)
         return diagnosis
+
+    async def what_if(
+        self, state: CycleState, pod: Pod, nodes: Nodes, nominees: bool = True
+    ) -> Diagnosis:
+        """As `filter`, but an error on a node only makes that node infeasible."""
+        diagnosis = Diagnosis(nodes, tolerates_errors=True)
+        return await self.filter(state, pod, nodes, nominees=nominees, so_far=diagnosis)
 
     def _state_in_world(
         self, hook: Hook, state: CycleState, pod: Pod, node: NodeInfo | None = None

@@ -43,8 +43,7 @@ class Handle:
 
         A node on which a plugin answers Error is infeasible, with that status as its verdict.
         """
-        diagnosis = Diagnosis(nodes, tolerates_errors=True)
-        await self._filtering.filter(state, pod, nodes, so_far=diagnosis)
+        diagnosis = await self._filtering.what_if(state, pod, nodes)
         state._attempt.rejectors |= diagnosis.rejectors
         return diagnosis
 
@@ -100,8 +99,9 @@ class Handle:
             and self._services.cancel_pre_bind(victim, f"preempted by {plugin}")
         ):
             try:
-                await self.api.patch_status(victim, {"conditions": [condition]})
-                await self.api._delete(victim, preemptor)
+                async with self._services.eviction_turns:
+                    await self.api.patch_status(victim, {"conditions": [condition]})
+                    await self.api._delete(victim, preemptor)
             except ApiError as error:
                 # The victim is gone, also if another pod has taken its name.
                 if error.code in (404, 409):

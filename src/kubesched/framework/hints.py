@@ -170,5 +170,5 @@ def only_status_changed(old: Pod, new: Pod) -> bool:
 
     if old.status.resource_claim_statuses != new.status.resource_claim_statuses:
         return False
-    is_copy = old._json is new._json and old.spec is new.spec and old.terminating == new.terminating
-    return is_copy or rest(old) == rest(new)
+    is_copy = old._json is new._json and old.spec is new.spec
+    return (is_copy and not (old.terminating or new.terminating)) or rest(old) == rest(new)

@@ -1,5 +1,6 @@
 """What all profiles of a scheduler share, and what they may ask of their host."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,9 @@ from kubesched.framework.hooks import Activity, Units
 from kubesched.framework.metrics import Metrics
 from kubesched.framework.waiting import WaitingPod
 from kubesched.objects import Features, Pod
+
+# Each needs a connection, and opening one costs both sides more than several requests do.
+MAX_EVICTIONS_UNDER_WAY = 32
 
 
 @dataclass(eq=False, kw_only=True)
@@ -35,6 +39,9 @@ class Services:
     activity: Activity = field(default_factory=Activity)
     metrics: Metrics = field(default_factory=Metrics)
     waiting: dict[str, WaitingPod] = field(default_factory=dict)
+    eviction_turns: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(MAX_EVICTIONS_UNDER_WAY)
+    )
 
     def defer(self, change: Callable[[], object]) -> None:
         raise NotImplementedError

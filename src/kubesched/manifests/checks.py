@@ -13,7 +13,7 @@ from kubesched.manifests.kinds import WORKLOAD_KINDS, Json, Strategy, Workload, 
 from kubesched.manifests.raw_values import NO_BREAK_ADVICE, NO_BREAK_SPACE, UNRENDERED
 from kubesched.objects import Object, Pod, Quantity, ReplicaSet, Struct, parse_quantity
 from kubesched.objects.patch import without_nulls
-from kubesched.objects.podspec import PodSpec
+from kubesched.objects.podspec import PodSpec, TopologySpreadConstraint
 from kubesched.objects.selectors import Requirement, compile_selector, requirement_fault
 
 O = TypeVar("O", bound=Object)  # noqa: E741
@@ -223,9 +223,15 @@ def _check_rendered(value: object, *path: str | int) -> None:
         raise Fault(f"{value!r} {UNRENDERED}", *path)
 
 
-def _check_topology_key(key: str) -> None:
+def _check_topology_key(key: str, *path: str) -> None:
     if not key:
-        raise Fault("is missing. Name a label of the nodes.")
+        raise Fault("is missing. Name a label of the nodes.", *path)
+
+
+def _check_spread(constraint: TopologySpreadConstraint) -> None:
+    if constraint.max_skew < 1:
+        raise Fault("is missing or below 1. Write 1 or more.", "maxSkew")
+    _check_topology_key(constraint.topology_key, "topologyKey")
 
 
 def _check_requirement(requirement: Requirement, only: str = "") -> None:
@@ -255,6 +261,7 @@ _RULES_FOR_MANIFESTS: dict[str, _Rule] = {
     "Container.image": _check_rendered,
     "PodSpec.priorityClassName": _check_rendered,
     "PodSpec.nodeSelector": _check_rendered,
+    "PodSpec.topologySpreadConstraints": _check_spread,
     "Toleration.operator": _one_of("", "Equal", "Exists", "Gt", "Lt"),
     "Toleration.effect": _one_of("", *_EFFECTS),
     "TopologySpreadConstraint.whenUnsatisfiable": _one_of("DoNotSchedule", "ScheduleAnyway"),

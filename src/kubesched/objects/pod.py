@@ -56,7 +56,8 @@ class Pod(Object, frozen=True):
     def patched(self, patch: dict[str, Any]) -> Self:
         stamps = patch.get("metadata") or {}
         is_small = patch.keys() <= {"metadata", "status"} and _STAMPS.issuperset(stamps)
-        if is_small and "resourceVersion" in stamps and len(self._patches) < _MOST_PATCHES:
+        can_wait = type(self) is Pod and len(self._patches) < _MOST_PATCHES
+        if is_small and can_wait and "resourceVersion" in stamps:
             with suppress(msgspec.ValidationError):
                 return self._with_status_and_stamps(patch)
         return super().patched(patch)
@@ -169,7 +170,7 @@ class Pod(Object, frozen=True):
 @lru_cache(maxsize=1)
 def _running_since(at: datetime) -> tuple[_Patch]:
     bound = {"type": "PodScheduled", "status": "True", "reason": None, "message": None}
-    status = {"phase": "Running", "startTime": at, "nominatedNodeName": None, "conditions": [bound]}
+    status = {"phase": "Running", "nominatedNodeName": None, "conditions": [bound], "startTime": at}
     return (_Patch(msgspec.json.encode({"status": status})),)
 
 

@@ -14,8 +14,6 @@ from kubesched.objects import Pod
 # How long a preemptor stays gated after its evictions. Victims with no grace period are
 # gone by then, so it needs no attempt in between; and a failed eviction is not retried at once.
 _SETTLING_SECONDS = 1
-# Each needs a connection, and opening one costs both sides more than several requests do.
-MAX_EVICTIONS_UNDER_WAY = 32
 
 
 @dataclass
@@ -35,7 +33,6 @@ class Evictions:
         # From victim to preemptor, by UID. The watch may not show a victim as terminating yet,
         # and a preemptor must not evict twice.
         self._issued: dict[str, str] = {}
-        self._turns = asyncio.Semaphore(MAX_EVICTIONS_UNDER_WAY)
         self.handle: Handle | None = None
         cluster.subscribe_to_placements(self._placement_changed)
 
@@ -105,8 +102,7 @@ class Evictions:
 
     async def _evict(self, handle: Handle, victim: Pod, pod: Pod) -> str:
         try:
-            async with self._turns:
-                await handle.evict(victim, pod)
+            await handle.evict(victim, pod)
         except ApiError as error:
             self._issued.pop(victim.uid, None)
             log.error("Could not evict a pod", pod=victim.key, preemptor=pod.key, err=str(error))

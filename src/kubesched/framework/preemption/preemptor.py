@@ -132,7 +132,8 @@ class Preemptor(Plugin):
         if type(self).evictable_together is not Preemptor.evictable_together:
             search.together = partial(self.evictable_together, state, pod)
         if self._has_own_rule or units or search.together:
-            search.evictable = self.evictable(state, pod, nodes)
+            given = self.evictable(state, pod, nodes)
+            search.evictable = given.select(np.sort(np.unique(given.ids, return_index=True)[1]))
         args = self.args if isinstance(self.args, Preemptor.Args) else Preemptor.Args()
         share = count * args.min_candidate_nodes_percentage // 100
         wanted = max(1, min(count, max(share, args.min_candidate_nodes_absolute)))

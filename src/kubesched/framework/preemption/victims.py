@@ -96,12 +96,17 @@ class VictimSearch:
         """Stops at `wanted` candidates, if by then one of them breaks no budget."""
         found: list[Victims] = []
         untried = np.arange(len(self.nodes))
-        helped = untried[:0]
-        size = len(untried) if self.handle._filtering.takes_all_nodes(self.state) else wanted
+        helped, size = untried[:0], wanted
+        if wanted < len(untried) and self.handle._filtering.takes_all_nodes(self.state):
+            # Where too few nodes are helped, the batches below would come to all nodes anyway.
+            occupied, diagnosis = await self._without_evictable(untried)
+            if np.count_nonzero(diagnosis.feasible) < wanted and not diagnosis.errors:
+                helped, untried = self._helped_among(untried, occupied, diagnosis), untried[:0]
         while len(untried) or len(helped):
             while len(untried) and len(helped) < wanted:
-                helped = np.concatenate((helped, await self._helped_among(untried[:size])))
-                untried, size = untried[size:], 4 * size
+                batch, untried, size = untried[:size], untried[size:], 4 * size
+                more = self._helped_among(batch, *await self._without_evictable(batch))
+                helped = np.concatenate((helped, more))
             count = wanted << len(found)
             if len(helped):
                 found.append(await self._on_helped(helped[:count]))
@@ -111,18 +116,23 @@ class VictimSearch:
         victims = _joined(found) if found else None
         return victims if victims is not None and len(victims.violating) else None
 
-    async def _helped_among(self, batch: IntArray) -> IntArray:
-        """The nodes on which the pod fits once all that may be evicted has gone."""
+    async def _without_evictable(self, batch: IntArray) -> tuple[BoolArray, Diagnosis]:
+        """Which nodes have pods that may be evicted, and the verdicts on them without those."""
         nodes = self.nodes.select(batch)
         if self.evictable is None:
             world = nodes._without_lower(self.pod.priority)
         else:
             world = nodes.without(self._evictable_on(batch))
         occupied = world.requested("pods") < nodes.requested("pods")
+        world, filtering = world.select(occupied), self.handle._filtering
+        return occupied, await filtering.what_if(self.state, self.pod, world)
+
+    def _helped_among(self, batch: IntArray, occupied: BoolArray, diagnosis: Diagnosis) -> IntArray:
+        """The nodes on which the pod then fits. Notes why it does not on the others."""
         batch = batch[occupied]
         self.reasons[_NO_VICTIMS] += len(occupied) - len(batch)
         self.has_evictable |= bool(len(batch))
-        diagnosis = await self.handle.run_filters(self.state, self.pod, world.select(occupied))
+        self.state._attempt.rejectors |= diagnosis.rejectors
         self._note_errors(diagnosis, batch)
         self.reasons.update(diagnosis.reason_counts())
         helped: IntArray = batch[diagnosis.feasible]
@@ -203,10 +213,7 @@ class VictimSearch:
             ids, positions = evictable.ids[returning], evictable.positions[returning]
             worlds = worlds._changed(ids, refused)
             tried = worlds.select(positions)
-            diagnosis = Diagnosis(tried, tolerates_errors=True)
-            await filtering.filter(
-                self.state, self.pod, tried, nominees=not with_nominees, so_far=diagnosis
-            )
+            diagnosis = await filtering.what_if(self.state, self.pod, tried, not with_nominees)
             self.state._attempt.rejectors |= diagnosis.plugins
             self._note_errors(diagnosis, positions)
             evicted[returning] = ~diagnosis.feasible

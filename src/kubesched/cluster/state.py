@@ -1,7 +1,6 @@
 """What the scheduler believes about the cluster: as plugins read it, and as it is changed."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -11,7 +10,7 @@ from kubesched.cluster.cache import Cache
 from kubesched.cluster.columns import drop_unused
 from kubesched.cluster.guard import guarded
 from kubesched.cluster.podsets import PodSet, Query, Tally
-from kubesched.cluster.store import Listener, Store
+from kubesched.cluster.store import ChangeCount, Listener, Store
 from kubesched.cluster.transaction import LedgerStep, Transaction, Transactions
 from kubesched.cluster.view import NodeInfo, Nodes
 from kubesched.objects import Features, Node, Object, Pod, Selector
@@ -20,8 +19,6 @@ from kubesched.objects.features import DEFAULT_FEATURES
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
 S = TypeVar("S")
-
-_VERSION = attrgetter("version")
 
 
 class Change(Struct):
@@ -41,6 +38,7 @@ class ClusterView:
         self._tables = Tables()
         self.transactions = Transactions()
         self._stores: dict[type[Object], Store[Any]] = {}
+        self._changes = ChangeCount()
         self._placed: dict[str, Pod] = {}
         self._nominees: dict[str, Pod] = {}
         self._nominees_on: dict[str, dict[str, Pod]] = {}
@@ -61,7 +59,7 @@ class ClusterView:
         """All objects of a kind. Asking for a kind during `setup` is what gets it watched."""
         if kind not in self._stores:
             self._stores[kind] = Store(
-                self.transactions, lambda old, new: self.on_assumption(old, new)
+                self.transactions, self._changes, lambda old, new: self.on_assumption(old, new)
             )
         return self._stores[kind]
 
@@ -168,8 +166,7 @@ class ClusterState(ClusterView):
     @property
     def version(self) -> int:
         """Rises with any change but to a pod that has neither a node nor a nomination."""
-        of_objects: int = sum(map(_VERSION, self._stores.values()))
-        return self._pod_moves + of_objects - self._stores[Pod].version
+        return self._pod_moves + self._changes.total - self._stores[Pod].version
 
     def has_any(self, kind: type[Object]) -> bool:
         """Unlike `objects`, this does not get the kind watched."""

@@ -12,9 +12,20 @@ T = TypeVar("T", bound=Object)
 Listener = Callable[[T | None, T | None], None]
 
 
+class ChangeCount:
+    """Of all the stores of one cluster."""
+
+    total = 0
+
+
 class Store(Generic[T]):
-    def __init__(self, transactions: Transactions, on_assumption: Callable[[T, T], None]) -> None:
-        self._transactions = transactions
+    def __init__(
+        self,
+        transactions: Transactions,
+        changes: ChangeCount,
+        on_assumption: Callable[[T, T], None],
+    ) -> None:
+        self._transactions, self._changes = transactions, changes
         self._on_assumption = on_assumption
         self._by_namespace: dict[str, dict[str, Any]] = {}
         # What an open transaction removes stays as None, so that undoing keeps the order.
@@ -142,6 +153,7 @@ class Store(Generic[T]):
 
     def _announce(self, old: T | None, new: T | None) -> None:
         self.version += 1
+        self._changes.total += 1
         for listener in self._listeners:
             listener(old, new)
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from msgspec import structs
+
 from kubesched.framework.filtering import no_nodes_message
 from kubesched.manifests import pod_templates
 from kubesched.manifests.kinds import as_workload
@@ -202,7 +204,7 @@ class _CapacityTrial:
 
 
 def _never_preempting(pod: Pod) -> Pod:
-    return pod.patched({"spec": {"preemptionPolicy": "Never"}})
+    return structs.replace(pod, spec=structs.replace(pod.spec, preemption_policy="Never"))
 
 
 class _Copies:

@@ -1,6 +1,6 @@
 """Keeps cluster events for the pods that cannot react to them yet."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import islice
 
@@ -14,7 +14,7 @@ class EventLog:
     def __init__(self, limit: int) -> None:
         self._events: deque[ClusterEvent] = deque(maxlen=limit)
         self._end = 0
-        self._readers: dict[QueuedPod, int] = {}
+        self._readers: OrderedDict[QueuedPod, int] = OrderedDict()
 
     def join(self, reader: QueuedPod) -> None:
         self._readers[reader] = self._end
@@ -29,7 +29,7 @@ class EventLog:
         missed = self._end - self._readers[reader]
         if missed > len(self._events):
             return None
-        return list(islice(reversed(self._events), missed))[::-1]
+        return list(islice(reversed(self._events), missed))[::-1] if missed else []
 
     def leave(self, reader: QueuedPod) -> None:
         if self._readers.pop(reader, None) is not None and self._events:

@@ -1,6 +1,7 @@
 """Writes the PodScheduled condition and the nominated node, in the background."""
 
 import asyncio
+from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from kubesched.framework import log
@@ -30,7 +31,8 @@ class StatusWriter:
     def __init__(self, services: Services) -> None:
         self._cluster, self._api, self._clock = services.cluster, services.api, services.clock
         self._observes_generation = services.features.conditions_observe_generation
-        self._waiting: dict[str, Pod] = {}
+        # A plain dict would step over every entry that has been taken from its front.
+        self._waiting: OrderedDict[str, Pod] = OrderedDict()
         self._conditions: dict[str, _ScheduledCondition] = {}
         # The watch may lag behind a write, so this is what to compare with once there is one.
         self._written: dict[str, _SchedulingStatus] = {}

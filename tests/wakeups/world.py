@@ -214,7 +214,9 @@ class World(Simulation):
         """An error that every attempt meets, such as having no nodes, is retried for ever."""
         if queued.place is Place.ERROR_BACKOFF:
             return queued.errors > 2 and oracle.always_fails(self, queued)
-        return queued.place in (Place.POOL, Place.GATED)
+        # A woken group's recheck may wait out a backoff that is longer than the quiet.
+        group = self.scheduler.queue.pool.group_of.get(queued)
+        return group is not None and group.representative is None
 
     def _any_in_error_backoff(self):
         return any(each.place is Place.ERROR_BACKOFF for each in self.scheduler.queue)

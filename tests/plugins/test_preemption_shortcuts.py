@@ -72,6 +72,9 @@ def test_fewer_runs_of_fewer_filters_give_the_same_victims_and_messages(monkeypa
     monkeypatch.setattr(Filtering, "takes_all_nodes", lambda self, state: False)
 
     assert quick == [outcome(seed) for seed in range(25)]
+    # Two runs in a reprieve may name other wakers, but must spare the same pods.
+    monkeypatch.setattr(Filtering, "nominees_only_hinder", lambda self, state: False)
+    assert [placed for placed, _ in quick] == [outcome(seed)[0] for seed in range(25)]
     assert sum(sum(name[0] == "r" for name in placed) < 16 for placed, _ in quick) > 20
 
 

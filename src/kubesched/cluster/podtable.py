@@ -24,7 +24,7 @@ _NOT_PLACED = np.iinfo(np.int64).max
 _JOURNAL_ROWS = 1024
 _OVERLAY_SUMS = 32
 _COMING_AND_GOING = np.array([1, -1])
-_NONE = read_only(np.zeros(0, np.int64))
+NO_SLOTS = read_only(np.zeros(0, np.int64))
 
 
 class Journal:
@@ -264,14 +264,18 @@ class Overlay:
     (sign -1). A pod that has gone and come back is listed twice."""
 
     def __init__(
-        self, pods: PodTable, node_count: int, slots: IntArray = _NONE, signs: IntArray = _NONE
+        self,
+        pods: PodTable,
+        node_count: int,
+        slots: IntArray = NO_SLOTS,
+        signs: IntArray = NO_SLOTS,
     ) -> None:
         self._pods = pods
         self._node_count = node_count
         self._slots, self._signs = slots, signs
         self._changes: dict[str | PodSet, IntArray] = {}
 
-    def plus(self, coming: IntArray = _NONE, going: IntArray = _NONE) -> "Overlay":
+    def plus(self, coming: IntArray = NO_SLOTS, going: IntArray = NO_SLOTS) -> "Overlay":
         """With more changes. The sums that are known are carried over, at the cost of these."""
         slots = np.concatenate((coming, going))
         signs = _COMING_AND_GOING.repeat((len(coming), len(going)))

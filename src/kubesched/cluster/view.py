@@ -13,7 +13,7 @@ from kubesched.cluster.amounts import Amounts, Memo
 from kubesched.cluster.columns import ArrayT, BoolArray, IntArray, Values, read_only
 from kubesched.cluster.nodetable import NodeMask
 from kubesched.cluster.podsets import PodSet
-from kubesched.cluster.podtable import Overlay, as_array
+from kubesched.cluster.podtable import NO_SLOTS, Overlay, as_array
 from kubesched.objects import Node, NodeSelector, Pod, Requirement, Taint
 from kubesched.objects.node import NodeSpec, NodeStatus
 from kubesched.objects.selectors import NAME_FIELD
@@ -21,7 +21,6 @@ from kubesched.objects.selectors import NAME_FIELD
 T = TypeVar("T", bound=Hashable)
 
 _NAME = attrgetter("name")
-_NO_SLOTS = read_only(np.zeros(0, np.int64))
 _NOT_PODS = (
     "without() takes pods, a PodSet, PlacedPods or this cycle's ids of those. "
     "For a mask over PlacedPods, write without(placed.select(mask))"
@@ -251,7 +250,7 @@ class Nodes(Amounts):
             raise TypeError(_NOT_PODS) from None
         slots = leaving.nonzero()[0]
         is_there = table.is_placed(slots) + overlay.signs_of(slots) > 0
-        return self._changed(_NO_SLOTS, slots[is_there])
+        return self._changed(NO_SLOTS, slots[is_there])
 
     def _changed(self, coming: IntArray, going: IntArray) -> "Nodes":
         """A what-if view. The pods that come must be absent from this one, and the others in it."""
@@ -318,7 +317,7 @@ class Nodes(Amounts):
         ids = np.asarray(pods)
         if ids.dtype == np.bool_:
             raise TypeError(_NOT_PODS)
-        return ids if ids.size else _NO_SLOTS
+        return ids if ids.size else NO_SLOTS
 
     def _match(self, selector: NodeSelector | None) -> BoolArray:
         matched = np.full(self._size, selector is None)

@@ -31,15 +31,15 @@ class Identities:
     def uid(self, kind: str, namespace: str, name: str) -> str:
         """Differs each time that a name is used again."""
         key = f"{self._salt}/{kind}/{namespace}/{name}"
-        uses = self._uses[key] = self._uses.get(key, 0) + 1
-        text = blake2b(f"{key}/{uses}".encode(), digest_size=16).hexdigest()
+        self._uses[key] += 1
+        text = f"{digest(f'{key}/{self._uses[key]}', 16):032x}"
         return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
     def names(self, namespace: str, prefix: str) -> Iterator[str]:
         """For a `generateName`, with no end. The caller takes the first that is free."""
         prefix = prefix[:_MAX_PREFIX]
         key = f"{namespace}/{prefix}"
-        start = digest(key) % len(_LETTERS) ** _SUFFIX_LENGTH
+        start = digest(key)
         while True:
             self._uses[key] += 1
             yield prefix + encode_suffix(start + self._uses[key] * _STRIDE, _SUFFIX_LENGTH)

@@ -20,6 +20,12 @@ def labelled(nodes: Nodes, keys: Iterable[str]) -> BoolArray:
     return nodes.derive((labelled, wanted), has_all)
 
 
+def labelled_unless_all(nodes: Nodes, keys: Iterable[str]) -> BoolArray | None:
+    """As `labelled`, but None if every node of the cluster has these labels."""
+    lacking = [key for key in keys if not nodes.label(key).everywhere]
+    return labelled(nodes, lacking) if lacking else None
+
+
 def sum_by_code(domains: Values[str], amounts: IntArray) -> IntArray:
     """For each code, the sum over the nodes that have it. Code 0, no label, stays 0."""
     # Few nodes hold any one app's pods, and finding those is cheaper than adding up zeros.

@@ -133,6 +133,7 @@ class Preemptor(Plugin):
             search.together = partial(self.evictable_together, state, pod)
         if self._has_own_rule or units or search.together:
             given = self.evictable(state, pod, nodes)
+            # A pod that is named twice would free its room twice.
             search.evictable = given.select(np.sort(np.unique(given.ids, return_index=True)[1]))
         args = self.args if isinstance(self.args, Preemptor.Args) else Preemptor.Args()
         share = count * args.min_candidate_nodes_percentage // 100

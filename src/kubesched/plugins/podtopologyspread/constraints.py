@@ -27,7 +27,7 @@ from kubesched import (
     compile_selector,
     fingerprint,
 )
-from kubesched.plugins.domains import sum_in_domain
+from kubesched.plugins.domains import labelled_unless_all, sum_in_domain
 
 # The minimum over no domains, which no count exceeds.
 _NO_MINIMUM = 2**31 - 1
@@ -112,7 +112,8 @@ class Constraint(NamedTuple):
 
     def eligible(self, pod: Pod, nodes: Nodes, keys: Sequence[str]) -> BoolArray | None:
         """The nodes with these labels that the inclusion policies let in. None stands for all."""
-        masks = [each.present for each in map(nodes.label, keys) if not each.everywhere]
+        has_keys = labelled_unless_all(nodes, keys)
+        masks = [] if has_keys is None else [has_keys]
         if self.spec.node_affinity_policy == "Honor" and (required := pod.required_nodes):
             masks.append(nodes.matching(required))
         if self.spec.node_taints_policy == "Honor":

@@ -30,7 +30,7 @@ from kubesched import (
     TopologySpreadConstraint,
     is_qualified_name,
 )
-from kubesched.plugins.domains import labelled, sum_by_code
+from kubesched.plugins.domains import labelled_unless_all, sum_by_code
 from kubesched.plugins.podtopologyspread.constraints import Constraint, Constraints, Spread
 from kubesched.plugins.rejections import first_on_each_node
 
@@ -199,8 +199,7 @@ def _raw_scores(
     """The fewer of its peers share a node's domains, the better the node. Under the `system`
     defaults a node takes part with whichever of the labels it has."""
     keys = () if system else [each.key for each in constraints]
-    lacking = [key for key in keys if not nodes.label(key).everywhere]
-    ranked = labelled(nodes, lacking) if lacking else None
+    ranked = labelled_unless_all(nodes, keys)
     size = len(nodes) if ranked is None else int(np.count_nonzero(ranked))
     total: Any = None
     peers, selector = None, None

@@ -292,10 +292,14 @@ def test_repeats_fold_into_a_series(plane, proxy, with_client, cart):
     assert event["regarding"]["uid"] == cart.uid
 
 
-@pytest.mark.parametrize("now_there", ["itself", "nothing", "a namesake"])
+@pytest.mark.parametrize("now_there", ["itself", "nothing", "a namesake", "a later version"])
 def test_a_series_ends_with_its_pod_and_loses_no_count(plane, with_client, cart, now_there):
-    namesake = cart.patched({"metadata": {"uid": "another"}})
-    found = {"itself": cart, "nothing": None, "a namesake": namesake}[now_there]
+    found = {
+        "itself": cart,
+        "nothing": None,
+        "a namesake": cart.patched({"metadata": {"uid": "another"}}),
+        "a later version": cart.patched({"metadata": {"resourceVersion": "999999999"}}),
+    }[now_there]
     goes_on = found is cart
 
     async def scenario(client):

@@ -1,8 +1,9 @@
 """Writes events in the background, folding repeats into series as client-go does.
 
 The first occurrence creates the event and the second patches in a series. Later ones are only
-counted, and written when the series has gone idle or has not been written for a long time. The
-series of a pod that has gone cannot go on, so it ends without waiting to go idle.
+counted, and written when the series has gone idle or has not been written for a long time. A
+series is about one version of its object. So once a pod has changed or gone, its series cannot go
+on, and ends without waiting to go idle.
 """
 
 import asyncio
@@ -76,7 +77,7 @@ class EventRecorder:
         self, client: Client, busy: Callable[[], bool], clock: Callable[[], float] = time.time
     ) -> None:
         self.find_pod: Callable[[str, str], Pod | None] | None = None
-        """Looks a pod up by name and namespace, so that a deleted pod's series can end."""
+        """Looks a pod up by name and namespace, to tell whether its series can go on."""
         self._send = partial(client.request, background=True)
         self._busy = busy
         self._clock = clock
@@ -119,7 +120,7 @@ class EventRecorder:
     def sweep(self) -> None:
         now = self._clock()
         for series in list(self._recent.values()):
-            over = now - series.last >= IDLE_SECONDS or self._has_gone(series.key.regarding)
+            over = now - series.last >= IDLE_SECONDS or self._is_outdated(series.key.regarding)
             if over:
                 del self._recent[series.key]
             if over or now - series.queued_at >= REFRESH_SECONDS:
@@ -135,11 +136,11 @@ class EventRecorder:
     def sizes(self) -> dict[str, int]:
         return {"queued_events": len(self._queue), "event_series": len(self._recent)}
 
-    def _has_gone(self, subject: _ObjectReference) -> bool:
+    def _is_outdated(self, subject: _ObjectReference) -> bool:
         if self.find_pod is None or subject.kind != Pod.KIND.name:
             return False
         pod = self.find_pod(subject.name, subject.namespace)
-        return pod is None or pod.uid != subject.uid
+        return pod is None or _reference(pod) != subject
 
     def _enqueue(self, series: _RepeatedEvent) -> None:
         if series.queued or series.written == series.count:

@@ -96,7 +96,7 @@ def test_the_search_stops_early_only_if_no_number_of_nodes_helps(big, nodes, tri
     tried, try_nodes = [], capacity._CapacityTrial
 
     def counted(*arguments):
-        tried.append(arguments[-1])
+        tried.append(arguments)
         return try_nodes(*arguments)
 
     monkeypatch.setattr(capacity, "_CapacityTrial", counted)
@@ -104,6 +104,8 @@ def test_the_search_stops_early_only_if_no_number_of_nodes_helps(big, nodes, tri
     result = kubesched.load(node("n", cpu=2), small, pod("big", cpu=big)).capacity(nodes=node("s"))
     assert (result.count, result.to_dict()["bounded"]) == (nodes, False)
     assert len(tried) <= trials
+    left = [group["pods"] for group in result.to_dict()["stillPending"]]
+    assert left == ([] if nodes else [["default/big"]])
 
 
 def test_the_count_of_nodes_is_bounded(cli):

@@ -6,7 +6,6 @@ Both are answered by scheduling, and neither counts capacity that only preemptio
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from msgspec import structs
@@ -133,17 +132,23 @@ def pods_that_fit(
 
 
 def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> NodeCapacity:
-    @cache
-    def attempt(number: int) -> _CapacityTrial:
-        with start(f"trying {number:,} more nodes") as simulation:
-            return _CapacityTrial(simulation, question, shape, number)
+    trials: dict[int, _CapacityTrial] = {}
+
+    def attempt(number: int, *, explained: bool = False) -> _CapacityTrial:
+        known = trials.get(number)
+        if known is None or (explained and known.pending and not known.left):
+            with start(f"trying {number:,} more nodes") as simulation:
+                trials[number] = _CapacityTrial(simulation, question, shape, number, explained)
+        return trials[number]
 
     high = 0
     while (best := attempt(high)).wants_more and high < bound:
         more = min(max(1, 2 * high), bound)
         # Other pods may use up a few new nodes. If one for every pod is no better, none is.
         plenty = min(max(more, best.placed + best.pending), bound)
-        if attempt(more).wants_more and all(best.matches(attempt(n)) for n in (more, plenty)):
+        some = attempt(more, explained=more == plenty)
+        is_no_better = some.wants_more and best.matches(some)
+        if is_no_better and best.matches(attempt(plenty, explained=True)):
             best = attempt(plenty)
             best.wants_more = False
             break
@@ -155,9 +160,9 @@ def nodes_needed(start: Start, question: Question, shape: Shape, bound: int) -> 
             high = middle
         else:
             low = middle
-    # Only a trial with a node to spare shows why one more would not help.
-    left = best.left if best.pending == attempt(high).pending else attempt(high).left
     first, last = attempt(0), attempt(high)
+    # Only a trial with a node to spare shows why one more would not help.
+    left = best.left if best.pending == last.pending else attempt(high, explained=True).left
     later_pods = max(0, last.placed + last.pending - first.placed - first.pending)
     return NodeCapacity(
         shape.node.name, first.pending, high, left, best.wants_more, later_pods, last.outcome
@@ -184,9 +189,14 @@ def _check_can_grow(obj: Object) -> None:
 
 
 class _CapacityTrial:
-    """The question, run with some nodes added."""
+    """The question, run with some nodes added.
 
-    def __init__(self, simulation: Simulation, question: Question, shape: Shape, more: int) -> None:
+    Finding causes is costly, so one that the search will go past has them only if `explained`.
+    """
+
+    def __init__(
+        self, simulation: Simulation, question: Question, shape: Shape, more: int, explained: bool
+    ) -> None:
         enlarged = replace(question, additions=[*question.additions, (shape, more)])
         with simulation.intercepting_pods(_never_preempting):
             run_question(simulation, enlarged)
@@ -197,7 +207,7 @@ class _CapacityTrial:
         all_used = occupied_nodes(simulation).issuperset(outcome.added[len(outcome.added) - more :])
         self.pending, self.wants_more = len(pending), bool(pending) and all_used
         self.placed = sum(each.placed and not each.deleted for each in pod_outcomes)
-        self.left = by_cause(simulation, pending)
+        self.left = by_cause(simulation, pending) if explained or not self.wants_more else []
 
     def matches(self, other: "_CapacityTrial") -> bool:
         return self.placed >= other.placed and self.pending <= other.pending

@@ -7,14 +7,14 @@ import pytest
 from kubesched import testing
 from kubesched.manifests import Manifests
 from kubesched.objects import Pod
-from kubesched.scheduler import routing
+from kubesched.scheduler import relist
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
 
 
 @pytest.fixture
 def simulation(monkeypatch):
-    monkeypatch.setattr(routing, "SLICE_STEPS", 1)
+    monkeypatch.setattr(relist, "SLICE_STEPS", 1)
     with Simulation(load_config(None)) as simulation:
         simulation.load(Manifests([]))
         yield simulation

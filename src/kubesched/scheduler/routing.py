@@ -1,14 +1,5 @@
-"""Takes each report from the server to the cluster's state, and as events to the queue.
+"""Takes each report from the server to the cluster's state, and as events to the queue."""
 
-A fresh list of pods is applied in slices, so that scheduling goes on beside a large one. Between
-two slices, no room may appear that is not there. So pods that take room come first, and deletions
-after them. Pending pods come last, so that none preempts for room that is free.
-"""
-
-import asyncio
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
 from time import perf_counter
 
 from msgspec.structs import astuple
@@ -31,15 +22,11 @@ from kubesched.scheduler.context import ASSIGNED_POD_ADD, ASSIGNED_POD_DELETE, C
 _PENDING_POD_ADD = EventType(Pod, Action.ADD, Whose.PENDING)
 _PENDING_POD_DELETE = EventType(Pod, Action.DELETE, Whose.PENDING)
 
-SLICE_STEPS = 250
-
 
 class Router:
     def __init__(self, context: Context, binder: Binder) -> None:
         self._context = context
         self._binder = binder
-        self.pod_lists: deque[Iterator[None]] = deque()
-        """The steps that are left of lists of pods, and of the reports that wait behind them."""
         context.cluster.on_assumption = self._assumed
 
     def apply(self, reported: Object, deleted: bool = False) -> None:
@@ -52,59 +39,6 @@ class Router:
                 event = self._object_changed(change.old, change.new)
             if context.services.timing:
                 context.metrics.event_durations[event.label].observe(perf_counter() - started)
-
-    def replace_pods(self, listed: Iterable[Pod], unreadable: Collection[str]) -> None:
-        if not self.pod_lists:
-            self._context.inbox.put(self._next_slice)
-        self.pod_lists.append(self._steps(list(listed), set(unreadable)))
-
-    def apply_slice(self) -> None:
-        for _ in range(SLICE_STEPS):
-            if self.pod_lists and not [*islice(self.pod_lists[0], 1)]:
-                self.pod_lists.popleft()
-
-    def _next_slice(self) -> None:
-        self.apply_slice()
-        if self.pod_lists:
-            # By way of the loop, or the inbox would never be empty for a cycle to start.
-            asyncio.get_running_loop().call_soon(self._context.inbox.put, self._next_slice)
-
-    def _steps(self, listed: list[Pod], present: set[str]) -> Iterator[None]:
-        pods = self._context.cluster.objects(Pod)
-        changed, replacing, pending = list[Pod](), list[Pod](), list[Pod]()
-        for pod in _consumed(listed):
-            present.add(pod.key)
-            known = pods.observed(pod.name, pod.namespace)
-            if not _is_news(pod, known):
-                pass
-            elif not pod.spec.node_name:
-                pending.append(pod)
-            elif known is None or not known.spec.node_name:
-                self.apply(pod)
-            else:
-                (changed if known.uid == pod.uid else replacing).append(pod)
-            yield
-        # Each of these frees room that another of them may take.
-        for pod in replacing:
-            self.apply(pod)
-        yield from map(self.apply, changed)
-        for pod in _consumed(pods.copy()):
-            if pod.key not in present:
-                self.apply(pod, True)
-            yield
-        yield from map(self.apply, pending)
-
-    def replace(
-        self, kind: type[Object], listed: Iterable[Object], unreadable: Collection[str]
-    ) -> None:
-        """A list of any other kind: what is not in it was deleted while nobody was watching."""
-        by_key = {each.key: each for each in listed}
-        store = self._context.cluster.objects(kind)
-        for gone in self._context.cluster.missing_from(kind, by_key.values(), unreadable):
-            self.apply(gone, True)
-        for each in by_key.values():
-            if _is_news(each, store.observed(each.name, each.namespace)):
-                self.apply(each)
 
     def _assumed(self, old: Object, new: Object) -> None:
         # Plugins assume in the middle of a cycle, when the queue must hold still.
@@ -182,15 +116,3 @@ class Router:
             # Others may have been yielding to the nominee as it was.
             context.nomination_lost(old.on(node_name))
         return EventType(Pod, Action.UPDATE_OTHER, Whose.PENDING)
-
-
-def _consumed(pods: list[Pod]) -> Iterator[Pod]:
-    """Lets go of each in turn, since freeing all of them at the end would be a pause too."""
-    pods.reverse()
-    while pods:
-        yield pods.pop()
-
-
-def _is_news(listed: Object, known: Object | None) -> bool:
-    version = listed.metadata.resource_version
-    return known is None or not version or known.metadata.resource_version != version

@@ -14,6 +14,7 @@ from kubesched.scheduler.binding import Binder
 from kubesched.scheduler.context import Context
 from kubesched.scheduler.cycle import SchedulingCycle
 from kubesched.scheduler.host import PluginHost
+from kubesched.scheduler.relist import Relister
 from kubesched.scheduler.routing import Router
 from kubesched.scheduler.unit_plan import decide_with_unit
 
@@ -48,6 +49,7 @@ class Scheduler(PluginHost):
         self._binder = Binder(context)
         self._cycle = SchedulingCycle(context, self._binder)
         self._router = Router(context, self._binder)
+        self._relister = Relister(context, self._router.apply)
         context.metrics.watch(self.queue, self.cluster, self._binder)
         self.instant_retries: Counter[str] = Counter()
         """By UID: attempts that followed a failure at the same instant of virtual time."""
@@ -58,8 +60,8 @@ class Scheduler(PluginHost):
         self._owner = asyncio.Lock()
 
     def notify(self, reported: Object, deleted: bool = False) -> None:
-        if self._router.pod_lists and isinstance(reported, Pod):
-            self._router.pod_lists.append(map(self._router.apply, [reported], [deleted]))
+        if self._relister.steps and isinstance(reported, Pod):
+            self._relister.steps.append(map(self._router.apply, [reported], [deleted]))
         else:
             self.inbox.put(self._router.apply, reported, deleted)
 
@@ -68,16 +70,16 @@ class Scheduler(PluginHost):
     ) -> None:
         """Report a whole list. What is neither in it nor, by key, `unreadable` was deleted."""
         if kind is Pod:
-            self._router.replace_pods(listed, unreadable)
+            self._relister.replace_pods(listed, unreadable)
         else:
-            self.inbox.put(self._router.replace, kind, listed, unreadable)
+            self.inbox.put(self._relister.replace, kind, listed, unreadable)
 
     async def catch_up(self) -> None:
         """Apply what has been reported, without scheduling."""
         async with self._owner:
             await self.drain()
-            while self._router.pod_lists:
-                self._router.apply_slice()
+            while self._relister.steps:
+                self._relister.apply_slice()
                 await self.drain()
 
     async def run(self) -> None:

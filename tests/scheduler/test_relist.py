@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from kubesched import testing
+from kubesched import Status, testing
 from kubesched.manifests import Manifests
-from kubesched.objects import Pod
+from kubesched.objects import Node, Pod
 from kubesched.scheduler import relist
 from kubesched.scheduler.config import load_config
 from kubesched.simulate.simulation import Simulation
+from tests.support.scripted import scripted
 
 
 @pytest.fixture
@@ -65,3 +66,17 @@ def test_pods_are_scheduled_meanwhile_and_later_reports_win(simulation):
     assert order.index("waiting") < order.index("p49")
     assert {each.name for each in pods} == {"waiting", *(each.name for each in many[:-1])}
     assert pods.get("waiting", "default").spec.node_name == "n2"
+
+
+@pytest.mark.parametrize("source", ["files", "lists"])
+def test_pods_that_come_first_are_not_woken_by_each_object_that_follows(source):
+    calls, nodes = [], [testing.node(f"n{index}") for index in range(10)]
+    plugin = scripted("Gate", calls, pre_enqueue=Status.unresolvable("not yet"))
+    waiting = listed("waiting", "")
+    with Simulation(load_config(None, [plugin])) as simulation:
+        simulation.load(Manifests([waiting, *nodes] if source == "files" else []))
+        if source == "lists":
+            simulation.scheduler.replace(Pod, [waiting])
+            simulation.scheduler.replace(Node, nodes)
+        simulation.run(1)
+    assert calls == ["Gate.pre_enqueue"]

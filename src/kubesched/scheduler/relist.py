@@ -24,7 +24,8 @@ class Relister:
 
     def replace_pods(self, listed: Iterable[Pod], unreadable: Collection[str]) -> None:
         if not self.steps:
-            self._inbox.put(self._next_slice)
+            # After the lists of other kinds, whose every object would wake the gated pods.
+            self._inbox.put(self._inbox.put, self._next_slice)
         self.steps.append(self._steps_of(list(listed), set(unreadable)))
 
     def apply_slice(self) -> None:

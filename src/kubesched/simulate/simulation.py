@@ -86,7 +86,8 @@ class Simulation(AbstractContextManager["Simulation"]):
         times = (at for pod in pods for at in (pod.status.start_time, ready_since(pod)))
         later = (at for at in times if at and at.tzinfo and EPOCH < at < _FAR_FUTURE)
         self.clock.epoch = max(later, default=EPOCH)
-        for obj in manifests.objects:
+        # Pods last, or each later object would wake all those that are gated for want of one.
+        for obj in sorted(manifests.objects, key=lambda each: isinstance(each, Pod)):
             self.api.restore(obj)
         for pod in [each for each in self.api.objects(Pod) if each.being_preempted]:
             self.api.terminate(pod)

@@ -1,4 +1,4 @@
-"""Hints that hear only of their pod's namespace, or of the nodes that it could use."""
+"""Hints that hear only of their pod's namespace, of what it names, or of the nodes it could use."""
 
 import pytest
 
@@ -85,3 +85,52 @@ def test_a_node_that_takes_the_row_of_a_useless_one_still_wakes_the_pod():
         cluster.delete(Node, "a")
         cluster.delete(Pod, "q")
         assert cluster.run_for(20).pods_on("b") == ["p"]
+
+
+def wanted_node(each):
+    return [each.labels["wants"]]
+
+
+def waiting_for_nodes(*pods, names=wanted_node):
+    hints = [Hint(Node, Action.ADD, names=names)]
+    plugin = scripted("X", filter_node=Status.unresolvable("x"), events_to_register=hints)
+    return Cluster(node("n"), *pods, plugins=[plugin]).run()
+
+
+def test_an_object_wakes_only_the_pods_that_name_it():
+    with waiting_for_nodes(*(pod(name, labels={"wants": name}) for name in "ab")) as cluster:
+        cluster.add(node("b"))
+        cluster.run_for(20)
+        assert [cluster.attempts(name) for name in "ab"] == [1, 2]
+
+
+@pytest.mark.parametrize("names", [wanted_node, lambda _: "other", lambda _: None])
+def test_a_pod_whose_names_cannot_be_had_hears_of_every_object(names):
+    with waiting_for_nodes(pod("p"), names=names) as cluster:
+        cluster.add(node("b"))
+        assert cluster.run_for(20).attempts("p") == 2
+
+
+def test_a_pod_that_changes_hears_of_the_object_that_it_names_now():
+    with waiting_for_nodes(pod("p", labels={"wants": "a"})) as cluster:
+        cluster.patch(Pod, "p", {"metadata": {"labels": {"wants": "b"}}})
+        before = cluster.run_for(20).attempts("p")
+        cluster.add(node("a"))
+        assert cluster.run_for(20).attempts("p") == before
+        cluster.add(node("b"))
+        assert cluster.run_for(20).attempts("p") == before + 1
+
+
+def test_an_object_costs_no_call_for_the_pods_that_name_others():
+    asked = []
+    pods = (pod(f"p{index}", labels={"wants": f"n{index}"}) for index in range(20))
+
+    def names(each):
+        asked.append(each.name)
+        return wanted_node(each)
+
+    with waiting_for_nodes(*pods, names=names) as cluster:
+        asked.clear()
+        cluster.add(node("n7"))
+        cluster.run_for(20)
+    assert set(asked) == {"p7"}

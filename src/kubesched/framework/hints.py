@@ -1,7 +1,7 @@
 """Changes in the cluster, and the hints that tell whether one may help a waiting pod."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum, IntFlag, auto
 from functools import cache
@@ -55,6 +55,9 @@ class Hint:
     same_node: bool = False
     """Another pod's leaving helps only on its own node, so hear of none that leaves a node where
     that is known to be of no use to the waiting pod."""
+    names: Callable[[Pod], Iterable[str]] | None = None
+    """Hear only of objects with these names, such as the waiting pod's claims. An event then costs
+    nothing for the other pods. It may read the pod's metadata, spec and claim statuses alone."""
 
 
 class Whose(IntEnum):

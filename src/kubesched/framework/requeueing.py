@@ -26,8 +26,10 @@ class Wake(IntEnum):
     AT_ONCE = 2
 
 
-Reach = Literal["namespace", "node", "all"]
-"""Who hears of an event: pods of its namespace, those that could use its node, or all."""
+Reach = Literal["name", "namespace", "node", "all"]
+"""Who hears of an event: pods that name its object, pods of its namespace, those that could use
+its node, or all."""
+ANY_NAME = "*"
 
 
 class Requeueing:
@@ -50,6 +52,9 @@ class Requeueing:
         self._reaches: dict[Hashable, set[Reach]] = {}
         self._changing = [
             h for some in self.hints.values() for h in some if callable(h.same_namespace)
+        ]
+        self._naming = [
+            (name, h.names) for name, some in self.hints.items() for h in some if h.names
         ]
         self._durations = services.metrics.histogram(
             "queueing_hint_execution_duration_seconds",
@@ -109,6 +114,8 @@ class Requeueing:
         """Which of the pods that wait for these plugins hear of such an event."""
 
         def of(hint: Hint) -> Reach:
+            if self._asks_hints and hint.names:
+                return "name"
             if self._asks_hints and _is_local(hint):
                 return "namespace"
             return "node" if self._asks_hints and hint.same_node else "all"
@@ -118,6 +125,15 @@ class Requeueing:
             hints = (hint for plugin in plugins for hint in self._hints_for(plugin, event))
             reach = self._reaches[key] = set(map(of, hints))
         return reach
+
+    def names(self, pod: Pod, plugins: frozenset[str]) -> set[str]:
+        """Those of the objects that the pod hears of by name, if it waits for these plugins."""
+        return set().union(*[self._named(by, of, pod) for by, of in self._naming if by in plugins])
+
+    def _named(self, plugin: str, names: Callable[[Pod], Iterable[str]], pod: Pod) -> set[str]:
+        # A function that fails must not strand the pod.
+        found = self._hooks[plugin].call(names, pod, function=_ask_names)
+        return found if type(found) is set else {ANY_NAME}
 
     def wakes(
         self,
@@ -144,6 +160,10 @@ class Requeueing:
                 continue
             if hint.same_namespace and event.subject.namespace != pod.namespace and _is_local(hint):
                 continue
+            if hint.names is not None:
+                names = self._named(plugin, hint.names, pod)
+                if not (event.subject.name in names or ANY_NAME in names):
+                    continue
             if hint.worth_retrying is None:
                 return True
             started = perf_counter()
@@ -166,6 +186,12 @@ class Requeueing:
 
 def _is_local(hint: Hint) -> bool:
     return hint.same_namespace() if callable(hint.same_namespace) else hint.same_namespace
+
+
+def _ask_names(names: Callable[[Pod], Iterable[str]], pod: Pod) -> set[str]:
+    if isinstance(answer := names(pod), str):
+        raise TypeError(f"a hint's names gave the text {answer!r}. Give a list of names")
+    return set(answer)
 
 
 def _ask_hint(worth_retrying: Callable[..., object], pod: Pod, event: ClusterEvent) -> object:

@@ -301,9 +301,6 @@ class ResourceClaim(Object, frozen=True):
     def results(self) -> tuple[AllocatedDevice, ...]:
         return self.status.allocation.devices.results if self.status.allocation else ()
 
-    def is_used_by(self, pod: Pod) -> bool:
-        return self.namespace == pod.namespace and self.name in device_claim_names(pod)
-
     def is_reserved_for(self, consumer: Object) -> bool:
         return any(each.uid == consumer.uid for each in self.status.reserved_for)
 

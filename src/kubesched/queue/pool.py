@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubesched.framework.hints import ClusterEvent, UselessRoom
-from kubesched.framework.requeueing import Reach
+from kubesched.framework.requeueing import ANY_NAME, Reach
 from kubesched.framework.runtime import Framework
 from kubesched.objects import Pod
 from kubesched.queue.entry import QueuedPod, Rejected
@@ -24,6 +24,8 @@ class WaitingGroup:
     """For a unit, by sharing key: the members that hints are asked about."""
     namespaces: set[str] = field(default_factory=set)
     """Those of all who have been members."""
+    names: set[str] = field(default_factory=set)
+    """Those of the objects that any of them has heard of by name."""
     woken_by: str = ""
     """The event that woke the group, until a recheck finds no room."""
     representative: QueuedPod | None = None
@@ -41,6 +43,7 @@ class _Listeners:
     """The groups that wait for the same plugins, filed so that an event finds its own."""
 
     groups: dict[tuple[Rejected, Hashable], WaitingGroup] = field(default_factory=dict)
+    by_name: dict[str, dict[WaitingGroup, None]] = field(default_factory=dict)
     by_namespace: dict[str, dict[WaitingGroup, None]] = field(default_factory=dict)
     by_useless: dict[UselessRoom, dict[WaitingGroup, None]] = field(default_factory=dict)
 
@@ -48,6 +51,8 @@ class _Listeners:
         if "all" in reach:
             return self.groups.values()
         found: dict[WaitingGroup, None] = {}
+        if "name" in reach:
+            found |= self.by_name.get(event.subject.name, {}) | self.by_name.get(ANY_NAME, {})
         if "namespace" in reach:
             found |= self.by_namespace.get(event.subject.namespace, {})
         if "node" in reach:
@@ -61,6 +66,8 @@ class _Listeners:
         _unfile(self.by_useless, group.key[0].useless, group)
         for namespace in group.namespaces:
             _unfile(self.by_namespace, namespace, group)
+        for name in group.names:
+            _unfile(self.by_name, name, group)
 
 
 def _unfile(index: dict[Any, dict[WaitingGroup, None]], key: Hashable, group: WaitingGroup) -> None:
@@ -84,6 +91,9 @@ class UnschedulablePool:
         if (namespace := queued.pod.namespace) not in group.namespaces:
             group.namespaces.add(namespace)
             listeners.by_namespace.setdefault(namespace, {})[group] = None
+        for name in queued.framework.requeueing.names(queued.pod, queued.rejected.wakers):
+            group.names.add(name)
+            listeners.by_name.setdefault(name, {})[group] = None
         group.members.push(queued, queued.sort_key)
         return group
 

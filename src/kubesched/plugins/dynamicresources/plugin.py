@@ -29,7 +29,13 @@ from kubesched import (
     parse_duration,
     scale_scores,
 )
-from kubesched.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
+from kubesched.devices import (
+    DeviceClass,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceSlice,
+    device_claim_names,
+)
 from kubesched.plugins.dynamicresources import causes
 from kubesched.plugins.dynamicresources.demand import DeviceDemand, alternatives
 from kubesched.plugins.dynamicresources.node_fits import NodeFit, NodeFits
@@ -89,7 +95,8 @@ class DynamicResources(Plugin):
     def events_to_register(self) -> list[Hint]:
         hints = [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
-            Hint(ResourceClaim, Action.ALL, _is_own_or_frees),
+            Hint(ResourceClaim, Action.ALL, same_namespace=True, names=device_claim_names),
+            Hint(ResourceClaim, Action.UPDATE | Action.DELETE, _frees_devices),
             Hint(
                 Pod, Action.UPDATE_POD_GENERATED_RESOURCE_CLAIM, lambda p, _, new: p.uid == new.uid
             ),
@@ -314,9 +321,9 @@ def _one_by_one(mask: BoolArray) -> Iterator[tuple[int, BoolArray]]:
         yield position, mask & covered
 
 
-def _is_own_or_frees(pod: Pod, old: ResourceClaim | None, new: ResourceClaim | None) -> bool:
+def _frees_devices(pod: Pod, old: ResourceClaim, new: ResourceClaim | None) -> bool:
     # Even a claim with no allocation frees devices when it goes, if it was being allocated.
-    if new is None or new.is_used_by(pod):
+    if new is None:
         return True
-    before = old and old.status.allocation
+    before = old.status.allocation
     return before is not None and before != new.status.allocation

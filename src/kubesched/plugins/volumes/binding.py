@@ -106,7 +106,7 @@ class VolumeBinding(Plugin):
         written = Action.ADD | Action.UPDATE
         return [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
-            Hint(PersistentVolumeClaim, written, claims.is_own_claim),
+            claims.OWN_CLAIM_WRITTEN,
             Hint(PersistentVolume, Action.ALL, self._volume_matters),
             Hint(StorageClass, written, self._is_own_class),
             Hint(CSINode, Action.ALL, _migration_changed),

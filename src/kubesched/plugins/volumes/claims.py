@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kubesched import Cause, ClusterView, Pod
+from kubesched import Action, Cause, ClusterView, Hint, Pod
 from kubesched.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, Volume
 
 
@@ -22,6 +22,11 @@ def claim_names(pod: Pod) -> list[str]:
     return [name for each in pod.spec.volumes if (name := claim_name(pod, each))]
 
 
+OWN_CLAIM_WRITTEN = Hint(
+    PersistentVolumeClaim, Action.ADD | Action.UPDATE, same_namespace=True, names=claim_names
+)
+
+
 def claim_keys(pod: Pod) -> list[str]:
     return [f"{pod.metadata.namespace}/{name}" for name in claim_names(pod)]
 
@@ -39,10 +44,6 @@ def claims_key(pod: Pod, volumes: list[Volume]) -> object:
         return None
     # An ephemeral volume's claim is named after its pod, and must be owned by it.
     return pod.uid if any(each.ephemeral for each in volumes) else (pod.namespace, volumes)
-
-
-def is_own_claim(pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim) -> bool:
-    return new.key in claim_keys(pod)
 
 
 def ownership_fault(pod: Pod, volume: Volume, claim: PersistentVolumeClaim) -> Cause | None:

@@ -365,7 +365,7 @@ def _claim_matters(
     pod: Pod, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
 ) -> bool:
     """Any claim may be one that a placed or nominated pod is counted for."""
-    if old is None or new is None or claims.is_own_claim(pod, old, new):
+    if old is None or new is None or new.key in claims.claim_keys(pod):
         return True
     return (old.spec.volume_name, old.storage_class) != (new.spec.volume_name, new.storage_class)
 

@@ -23,7 +23,7 @@ from kubesched import (
     StateKey,
     Status,
 )
-from kubesched.plugins.volumes.claims import is_own_claim, missing_claim, named_claims
+from kubesched.plugins.volumes.claims import OWN_CLAIM_WRITTEN, missing_claim, named_claims
 from kubesched.storage import PersistentVolumeClaim
 
 _SKIP = Status.skip()
@@ -64,7 +64,7 @@ class VolumeRestrictions(Plugin):
             # The pods of a node that is gone no longer count, even before they go too.
             Hint(Node, Action.ADD | Action.DELETE),
             Hint(Pod, Action.DELETE, _frees_a_volume),
-            Hint(PersistentVolumeClaim, Action.ADD | Action.UPDATE, is_own_claim),
+            OWN_CLAIM_WRITTEN,
         ]
 
     def sharing_key(self, pod: Pod) -> object:

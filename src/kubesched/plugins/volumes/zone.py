@@ -53,7 +53,7 @@ class VolumeZone(Plugin):
         written = Action.ADD | Action.UPDATE
         return [
             Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL),
-            Hint(PersistentVolumeClaim, written, claims.is_own_claim),
+            claims.OWN_CLAIM_WRITTEN,
             Hint(PersistentVolume, written, self._is_own_volume),
             Hint(StorageClass, Action.ADD, lambda pod, old, new: new.waits_for_consumer),
         ]

@@ -120,7 +120,7 @@ class _PluginAudit(HintAudit):
         helpful = (each for each in self.helpful_events if each.whose is not Whose.PENDING)
         heard = [(event.kind, event.action) for event in helpful]
         for hint in self._hints:
-            if hint.worth_retrying is None:
+            if hint.worth_retrying is None and hint.names is None:
                 # Hearing of new pods does not make up for missing those that leave.
                 mask = Action.DELETE if hint.kind is Pod else Action.ALL
                 heard.append((hint.kind, hint.actions & mask))

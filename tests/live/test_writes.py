@@ -318,6 +318,25 @@ def test_a_series_ends_with_its_pod_and_loses_no_count(plane, with_client, cart,
     assert event["series"]["count"] == (2 if goes_on else 5)
 
 
+def test_a_series_that_ends_during_a_write_loses_no_count(plane, with_client, cart):
+    async def scenario(client):
+        recorder = events.EventRecorder(client, busy=lambda: False)
+        recorder.find_pod = lambda *key: None
+        recorder.record(failure(cart))
+        await recorder.flush(60)
+        recorder.record(failure(cart))
+        while recorder.sizes()["queued_events"]:
+            await asyncio.sleep(0)
+        recorder.record(failure(cart))
+        recorder.sweep()
+        await recorder.flush(60)
+
+    with_client(plane.kubeconfig, scenario)
+
+    [event] = plane.client.list("Event.events.k8s.io", "default")
+    assert event["series"]["count"] == 3
+
+
 def test_an_event_survives_a_long_name_a_long_note_and_a_lost_reply(plane, proxy, call):
     about = Pod.from_dict(plane.client.create(pod("p" * 253)))
     proxy.inject(Fault.LOSE_REPLY, path="/events", times=1)

@@ -166,7 +166,8 @@ class EventRecorder:
                 except ApiError as error:
                     log.warning("Cannot write an event", event=series.name, err=str(error))
                 series.written, series.queued = count, False
-                if count == 1:
+                # Repeats during the write wait for a sweep, unless the series is new or has ended.
+                if count == 1 or self._recent.get(series.key) is not series:
                     self._enqueue(series)
         finally:
             # A done-callback would run later, and an event recorded before it would get no writer.

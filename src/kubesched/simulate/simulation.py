@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from kubesched.framework.extenders import TransportFactory
 from kubesched.manifests import Manifests
 from kubesched.objects import InputError, Node, Object, Pod
+from kubesched.objects.devices import ResourceSlice
 from kubesched.queue import Place
 from kubesched.scheduler import Observer, Scheduler
 from kubesched.scheduler.config import Config
@@ -86,8 +87,8 @@ class Simulation(AbstractContextManager["Simulation"]):
         times = (at for pod in pods for at in (pod.status.start_time, ready_since(pod)))
         later = (at for at in times if at and at.tzinfo and EPOCH < at < _FAR_FUTURE)
         self.clock.epoch = max(later, default=EPOCH)
-        # Pods last, or each later object would wake all those that are gated for want of one.
-        for obj in sorted(manifests.objects, key=lambda each: isinstance(each, Pod)):
+        # Nodes and devices first, or each would wake every pod whose claim is yet to come.
+        for obj in sorted(manifests.objects, key=lambda o: type(o) not in (Node, ResourceSlice)):
             self.api.restore(obj)
         for pod in [each for each in self.api.objects(Pod) if each.being_preempted]:
             self.api.terminate(pod)

@@ -172,6 +172,12 @@ class HintSkipsUpdates(Disk):
         return old is None
 
 
+class HintNamesTooFew(Disk):
+    def events_to_register(self):
+        nodes = Hint(Node, Action.ADD | Action.UPDATE_NODE_LABEL, names=lambda pod: ["other"])
+        return [nodes, Hint(Pod, Action.UPDATE_POD_LABEL)]
+
+
 class NoHintForNewNodes(Disk):
     def events_to_register(self):
         return [Hint(Node, Action.UPDATE_NODE_LABEL), Hint(Pod, Action.UPDATE_POD_LABEL)]

@@ -67,6 +67,7 @@ def check(plugin, **options):
         ("AssumesReserveRan", "unreserve", "It fails: KeyError"),
         ("GivesBackWhatItNeverTook", "unreserve", "breaks when reserve() never ran"),
         ("HintSkipsUpdates", "hints", "a hint skips the NodeUpdateNodeLabel"),
+        ("HintNamesTooFew", "hints", "Have the names of Hint(Node"),
         ("NoHintForNewNodes", "hints", "Add Hint(Node, Action.ADD)"),
         ("NoHintForDeletedPods", "hints", "Add Hint(Pod, Action.DELETE)"),
         ("NoHintForGateUpdates", "hints", "Gate main is patched with {'spec': {'open': True}}"),

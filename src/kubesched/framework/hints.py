@@ -56,8 +56,8 @@ class Hint:
     """Another pod's leaving helps only on its own node, so hear of none that leaves a node where
     that is known to be of no use to the waiting pod."""
     names: Callable[[Pod], Iterable[str]] | None = None
-    """Hear only of objects with these names, such as the waiting pod's claims. An event then costs
-    nothing for the other pods. It may read the pod's metadata, spec and claim statuses alone."""
+    """Hear only of objects with these names, such as the waiting pod's claims, which saves most
+    calls. It may read only the pod's metadata, spec and claim statuses."""
 
 
 class Whose(IntEnum):

@@ -191,7 +191,7 @@ def _check_can_grow(obj: Object) -> None:
 class _CapacityTrial:
     """The question, run with some nodes added.
 
-    Finding causes is costly, so one that the search will go past has them only if `explained`.
+    Finding causes is costly, so a trial that wants more nodes finds them only if `explained`.
     """
 
     def __init__(

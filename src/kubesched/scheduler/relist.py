@@ -24,7 +24,8 @@ class Relister:
 
     def replace_pods(self, listed: Iterable[Pod], unreadable: Collection[str]) -> None:
         if not self.steps:
-            # After the lists of other kinds, whose every object would wake the gated pods.
+            # Queued twice, to go behind the lists of other kinds that have come by then.
+            # Each of their objects would wake the gated pods.
             self._inbox.put(self._inbox.put, self._next_slice)
         self.steps.append(self._steps_of(list(listed), set(unreadable)))
 

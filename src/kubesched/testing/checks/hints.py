@@ -215,9 +215,12 @@ class _PluginAudit(HintAudit):
         action = str(event.action.name).removesuffix("_OTHER")
         pending = ", pending=True" if event.whose is Whose.PENDING else ""
         call = f"Hint({event.kind.__name__}, Action.{action}{pending})"
-        if any(map(event.concerns, self._hints)):
+        if hints := list(filter(event.concerns, self._hints)):
             summary = f"a hint skips the {event.label} that lets a pod fit"
             fix = f"Have the function of {call} return True for this change."
+            if all(hint.names for hint in hints):
+                fix = f"Have the names of {call} include {missed.subject.name!r}, "
+                fix += "and its function, if it has one, return True."
         else:
             summary = f"no hint hears of the {event.label} that lets a pod fit"
             fix = f"Add {call} to events_to_register()."
